@@ -1,0 +1,3 @@
+from lanewright.cli.main import main
+
+main()

@@ -1,0 +1,1 @@
+"""Twin, prove, probe, judge."""

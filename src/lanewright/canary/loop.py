@@ -1,0 +1,199 @@
+"""The canary: twin, prove, probe, judge."""
+
+from __future__ import annotations
+
+import asyncio
+import os
+import time
+from collections.abc import Mapping
+from dataclasses import asdict, replace
+
+from lanewright import paths
+from lanewright.canary.change import changed_knobs
+from lanewright.canary.record import Recorder, opening_record
+from lanewright.canary.sampling import GATED, Sampler
+from lanewright.canary.twins import SIDES, Side, TwinError, Twins
+from lanewright.errors import LanewrightError
+from lanewright.measure.check import Check
+from lanewright.measure.inspection import Inspection, inspect
+from lanewright.measure.probes import health, warm_repeat
+from lanewright.measure.probes.speed import Gain
+from lanewright.measure.proofs import judge_placement, judge_proofs, prove
+from lanewright.measure.shape import affordable_depth, choose_shape
+from lanewright.progress import Progress
+from lanewright.redact import Redactor
+from lanewright.serving.lanes.model import Lane
+from lanewright.serving.launch import Launch, lane_redactor
+from lanewright.serving.prepare import check_lane, prepare_launch
+from lanewright.serving.runtimes.devices import find_device, refuse_if_busy, reserved
+from lanewright.serving.runtimes.local import production_window
+from lanewright.store.runs import Record, open_store
+
+_ROOM_FOR_A_RUN = 32_000_000
+_CHECKS = ("boot", "proofs", "placement", "health", "warm_repeat", *(probe.name for probe in GATED))
+
+
+class _Warnings(Progress):
+    """Passes progress on with secrets masked, and keeps the warnings for the record."""
+
+    def __init__(self, progress: Progress, redactor: Redactor) -> None:
+        self._progress, self._redactor = progress, redactor
+        self.kept: list[str] = []
+
+    def step(self, text: str) -> None:
+        self._progress.step(self._redactor.text(text))
+
+    def note(self, text: str) -> None:
+        self._progress.note(self._redactor.text(text))
+
+    def warn(self, text: str) -> None:
+        if text not in self.kept:
+            self.kept.append(text)
+            self._progress.warn(self._redactor.text(text))
+
+
+def run_canary(baseline: Lane, candidate: Lane, progress: Progress) -> Record:
+    """Both sides are judged by the baseline's gate, and placed by its twin section."""
+    started = time.monotonic()
+    redactor = lane_redactor(baseline, candidate)
+    progress = warnings = _Warnings(progress, redactor)
+    launches = _prepare(baseline, candidate, progress)
+    device = find_device([launch.lane for launch in launches.values()], progress)
+    with (
+        open_store(paths.home()) as store,
+        reserved(device, progress) as locks,
+    ):
+        if not baseline.twin.production:
+            refuse_if_busy(device, baseline, progress)
+        with store.recording(baseline.name, opening_record(launches, warnings.kept, redactor)) as recording:
+            recorder = Recorder(recording, redactor)
+            progress.note(f"run {recording.id}")
+            try:
+                env = dict(os.environ) | baseline.env
+                with production_window(baseline, env, redactor, [*locks, recording.lock], progress) as hold:
+                    if baseline.twin.production:
+                        refuse_if_busy(device, baseline, progress)
+                    twins = Twins(launches, device, recording.folder, hold, progress)
+                    asyncio.run(_compare_and_clean_up(twins, recorder, progress))
+                    seconds = {"wall_seconds": time.monotonic() - started, "engine_seconds": twins.engine_seconds}
+                    recorder.fields(verdict=recorder.verdict, timing=seconds)
+            except LanewrightError as error:
+                recorder.fields(error=str(error))
+                raise LanewrightError(redactor.text(error.what), where=error.where, remedy=error.remedy) from None
+            finally:
+                recorder.fields(warnings=warnings.kept)
+        return store.find(recording.id)
+
+
+def _prepare(baseline: Lane, candidate: Lane, progress: Progress) -> dict[Side, Launch]:
+    for section in {"gate", "twin"} & candidate.model_fields_set:
+        if getattr(candidate, section) != getattr(baseline, section):
+            progress.warn(f"{candidate.where(section)}: this {section} section is not used; the baseline's is")
+    lanes = (baseline, candidate.model_copy(update={"gate": baseline.gate, "twin": baseline.twin}))
+    for lane in lanes:
+        check_lane(lane)
+    paths.require_space(paths.home(), _ROOM_FOR_A_RUN, "a run")
+    launches = {side: prepare_launch(lane, progress) for side, lane in zip(SIDES, lanes, strict=True)}
+    for label in dict.fromkeys(launch.build.label for launch in launches.values()):
+        progress.note(f"engine: {label}")
+    for launch in launches.values():
+        for hazard in launch.hazards():
+            progress.warn(hazard)
+    return launches
+
+
+async def _compare_and_clean_up(twins: Twins, recorder: Recorder, progress: Progress) -> None:
+    try:
+        await _compare(twins, recorder, progress)
+    except TwinError as failure:
+        _record_failure(failure, twins.launches, recorder)
+    finally:
+        await twins.close()
+    for name in _CHECKS:
+        if name not in recorder.checks:
+            recorder.check(Check(name, "skipped", "the candidate had already failed"))
+
+
+async def _compare(twins: Twins, recorder: Recorder, progress: Progress) -> None:
+    baseline, candidate = (twins.launches[side] for side in SIDES)
+    changed, gate = changed_knobs(baseline, candidate), baseline.lane.gate
+
+    async with twins.using("baseline") as target:
+        progress.step("reading the baseline's evidence")
+        before = await inspect(target, baseline, lambda: twins.log("baseline"), (), progress)
+    recorder.prove("baseline", prove(baseline, before.evidence))
+    twins.plan_candidate_boot()
+    depth = gate.depth
+    if not twins.together:  # now or never, without another boot
+        depth = depth or await _depth(twins, before, progress)
+
+    async with twins.using("candidate") as target:
+        recorder.check(Check("boot", "pass", "a completion came back"))
+        progress.step("reading the candidate's evidence")
+        after = await inspect(target, candidate, lambda: twins.log("candidate"), changed, progress)
+    recorder.prove("candidate", prove(candidate, replace(after.evidence, baseline=before.evidence)))
+    _judge_inspections(before, after, changed, candidate, recorder, progress)
+    gains = _pool_gain(before, after)
+    recorder.fields(gains=[asdict(gain) for gain in gains])
+    if recorder.verdict == "fail":
+        return
+
+    same_model = baseline.weights == candidate.weights
+    capacities = [side.evidence.capacity for side in (before, after)]
+    shape = choose_shape(baseline.lane, depth or await _depth(twins, before, progress), capacities, same_model)
+    twins.plan_sampling()
+    recorder.fields(shape=asdict(shape), schedule="together" if twins.together else "turns")
+    gains += await Sampler(twins, shape, gate, same_model, recorder.sample, recorder.check, progress).run()
+    recorder.fields(gains=[asdict(gain) for gain in gains])
+    if twins.together or twins.running == "candidate":
+        async with twins.using("candidate") as target:
+            recorder.check(health.judge(before.fault, await health.fault(target)))
+
+
+async def _depth(twins: Twins, baseline: Inspection, progress: Progress) -> int:
+    async with twins.using("baseline") as target:
+        progress.step("finding a depth that the baseline can afford")
+        return await affordable_depth(target, baseline.evidence.capacity)
+
+
+def _judge_inspections(
+    before: Inspection, after: Inspection, changed: list[str], candidate: Launch, recorder: Recorder, progress: Progress
+) -> None:
+    proofs, warnings = judge_proofs(recorder.proofs["baseline"], recorder.proofs["candidate"], changed)
+    placed = before.evidence.capacity.placement
+    if before.fault:
+        warnings.append(f"the baseline is not sound: {before.fault}")
+    if placed and not placed.on_gpu and candidate.lane.twin.device not in ("auto", "cpu"):
+        warnings.append(f"twin.device names a GPU, but the baseline runs on the CPU: {placed.quote}")
+    for warning in warnings:
+        progress.warn(warning)
+    recorder.check(proofs)
+    recorder.check(judge_placement(placed, after.evidence.capacity.placement, candidate))
+    recorder.check(health.judge(before.fault, after.fault))
+    recorder.check(warm_repeat.judge(before.repeat, after.repeat, candidate.knobs.get("prefix_caching") is False))
+
+
+def _pool_gain(before: Inspection, after: Inspection) -> list[Gain]:
+    old, new = before.evidence.capacity.pool, after.evidence.capacity.pool
+    if not (old and new):
+        return []
+    gains = [Gain.exact("kv_pool", "tokens", old.tokens, new.tokens, new.tokens / old.tokens)]
+    if old.size and new.size:
+        gains.append(Gain.exact("kv_memory", "MiB", old.size / 2**20, new.size / 2**20, old.size / new.size))
+    return gains
+
+
+def _record_failure(failure: TwinError, launches: Mapping[Side, Launch], recorder: Recorder) -> None:
+    diagnosis = failure.diagnosis
+    summary = f"{failure.what}: {diagnosis.cause}" if diagnosis.cause else failure.what
+    evidence = diagnosis.line.quote if diagnosis.line else None
+    if failure.side == "baseline":
+        raise LanewrightError(
+            f"the baseline does not work, so there is nothing to compare with: {summary}"
+            + (f" ({evidence})" if evidence else ""),
+            where=launches["baseline"].lane.where(),
+            remedy=diagnosis.remedy or "`lanewright runs last --log baseline` shows its log",
+        )
+    recorder.check(Check("health" if failure.served else "boot", "fail", summary, evidence, diagnosis.remedy))
+    if "candidate" not in recorder.proofs:
+        recorder.prove("candidate", prove(launches["candidate"], None))

@@ -1,0 +1,76 @@
+"""Build a run's record as the canary goes, with secrets masked."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict
+from typing import Any
+
+from lanewright.canary.change import changes
+from lanewright.canary.twins import SIDES, Side
+from lanewright.measure.check import Check
+from lanewright.measure.gate.rules import RISK, Verdict, overall
+from lanewright.measure.probes.base import Sample
+from lanewright.measure.proofs import Proof
+from lanewright.redact import Redactor, masked_env
+from lanewright.serving.launch import Launch
+from lanewright.store.runs import Record, Recording
+
+_SHOWN_PORT = 0  # each boot takes a free one
+
+
+def opening_record(launches: Mapping[Side, Launch], warnings: Sequence[str], redactor: Redactor) -> Record:
+    """What is stored before anything boots. The gate is part of it."""
+    lanes = {side: launch.lane for side, launch in launches.items()}
+    sides = {
+        side: {
+            "file": str(lane.path.absolute()),
+            "lane": lane.model_dump(mode="json") | {"env": masked_env(lane.env)},
+            **launches[side].describe(_SHOWN_PORT),
+        }
+        for side, lane in lanes.items()
+    }
+    record: Record = redactor.data(
+        {
+            "verdict": None,
+            "changes": [asdict(change) for change in changes(*(launches[side] for side in SIDES))],
+            "proofs": [],
+            "checks": [],
+            "gains": [],
+            "warnings": warnings,
+            "error": None,
+            "gate": lanes["baseline"].gate.model_dump(mode="json") | {"confidence": 1 - 2 * RISK},
+            "shape": None,
+            "schedule": None,
+            "timing": None,
+            "baseline_proofs": [],
+            **sides,
+        }
+    )
+    return record
+
+
+class Recorder:
+    def __init__(self, recording: Recording, redactor: Redactor) -> None:
+        self._recording = recording
+        self._redactor = redactor
+        self.checks: dict[str, Check] = {}
+        self.proofs: dict[Side, list[Proof]] = {}
+
+    @property
+    def verdict(self) -> Verdict:
+        return overall(check.verdict for check in self.checks.values())
+
+    def fields(self, **fields: Any) -> None:
+        self._recording.update(self._redactor.data(fields))
+
+    def check(self, check: Check) -> None:
+        self.checks[check.name] = check
+        self.fields(checks=[asdict(each) for each in self.checks.values()])
+
+    def prove(self, side: Side, proofs: list[Proof]) -> None:
+        self.proofs[side] = proofs
+        self.fields(**{"proofs" if side == "candidate" else "baseline_proofs": [asdict(proof) for proof in proofs]})
+
+    def sample(self, probe: str, trial: int, side: Side, sample: Sample) -> None:
+        self._recording.add_sample(probe, trial, side, self._redactor.data(sample))

@@ -1,0 +1,107 @@
+"""A run as lines of text: the answer first, then its evidence."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from lanewright.store.runs import Record
+
+_Row = tuple[str, str, list[str]]
+
+
+def outcome(run: Record) -> str:
+    return str(run["verdict"] or run["state"])
+
+
+def value_text(value: Any) -> str:
+    return "unset" if value is None else value if isinstance(value, str) else json.dumps(value)
+
+
+def change_text(run: Record) -> str:
+    parts = [
+        f"{change['setting']} {value_text(change['baseline'])} → {value_text(change['candidate'])}"
+        for change in run["changes"]
+    ]
+    return ", ".join(parts) or "against itself"
+
+
+def verdict_lines(run: Record, *, everything: bool = False) -> Iterator[str]:
+    """Without `everything`, knobs that are unchanged and proven, and checks that do not apply, are left out."""
+    yield f"{outcome(run).upper()}  {run['lane']}: {change_text(run)}"
+    if run["error"]:
+        yield f"  {run['error']}"
+    changed = {change["setting"] for change in run["changes"]}
+    proofs = [proof for proof in run["proofs"] if everything or proof["status"] != "proven" or proof["knob"] in changed]
+    checks = [check for check in run["checks"] if everything or _worth_showing(check, bool(proofs))]
+    failed = [check for check in checks if check["verdict"] == "fail"]
+    rows = [*map(_check_row, failed), *(_proof_row(proof, everything) for proof in proofs)]
+    rows += [_check_row(check) for check in checks if check not in failed]
+    rows += [_gain_row(gain) for gain in run["gains"] if everything or not gain["low"] == gain["high"] == 1]
+    yield from _aligned(rows)
+    yield from (f"  warning: {warning}" for warning in run["warnings"])
+    took = f", {run['timing']['wall_seconds']:.0f} s" if run["timing"] else ""
+    yield f"  run {run['id']}{took}"
+
+
+def detail_lines(run: Record) -> Iterator[str]:
+    for side in ("baseline", "candidate"):
+        build, model = run[side]["build"], run[side]["model"]
+        yield f"  {side}: {run[side]['file']}"
+        yield f"    build  {build['label']}, {build['digest'] or 'digest unknown'}"
+        yield f"    model  {model['name']}, {model['digest'] or 'digest unknown'}"
+    yield f"  logs: {', '.join(run['logs']) or 'none stored'}"
+
+
+def history_lines(runs: Sequence[Record]) -> Iterator[str]:
+    width = max((len(outcome(run)) for run in runs), default=0)
+    for run in runs:
+        started = run["started"][:16].replace("T", " ")
+        yield f"{outcome(run).upper():{width}}  {run['id']}  {started} UTC  {run['lane']}: {change_text(run)}"
+
+
+def _worth_showing(check: Record, proofs_shown: bool) -> bool:
+    if check["name"] == "proofs":
+        return not proofs_shown
+    if check["verdict"] == "skipped":  # a probe that the baseline cannot do is a gap in the verdict
+        return check["estimate"] is not None or (check["name"] != "placement" and "baseline" in check["summary"])
+    return bool(check["name"] != "boot" or check["verdict"] != "pass")
+
+
+def _notes(item: Record) -> list[str]:
+    return [*(item["evidence"] or "").splitlines(), *([f"try: {item['remedy']}"] if item["remedy"] else [])]
+
+
+def _proof_row(proof: Record, everything: bool) -> _Row:
+    if proof["status"] == "unproven":
+        return proof["knob"], "unproven", [f"passed through as {proof['emitted']}"]
+    lead = f"asked {value_text(proof['requested'])}"
+    if proof["observed"] is not None:
+        lead += (
+            f", engine {'shows' if proof['status'] in ('unknown', 'inert') else 'gave'} {value_text(proof['observed'])}"
+        )
+    emitted = [f"emitted: {proof['emitted'] or 'no flag'}"] if everything else []
+    return proof["knob"], proof["status"], [lead, *emitted, *_notes(proof)]
+
+
+def _check_row(check: Record) -> _Row:
+    return check["name"], check["verdict"], [check["summary"], *_notes(check)]
+
+
+def _number(value: float) -> str:
+    return f"{value:,.0f}" if value >= 100 else f"{value:.3g}"
+
+
+def _gain_row(gain: Record) -> _Row:
+    interval = "" if gain["low"] == gain["high"] else f" [{gain['low']:.2f}, {gain['high']:.2f}]"
+    direction = "better" if gain["low"] > 1 else "worse" if gain["high"] < 1 else "alike"
+    sizes = f"{_number(gain['baseline'])} → {_number(gain['candidate'])} {gain['unit']}"
+    return gain["name"], direction, [f"{sizes}, gain ×{gain['ratio']:.2f}{interval}"]
+
+
+def _aligned(rows: Sequence[_Row]) -> Iterator[str]:
+    names, states = (max((len(row[column]) for row in rows), default=0) for column in (0, 1))
+    for name, state, (lead, *notes) in rows:
+        yield f"  {name:{names}}  {state:{states}}  {lead}"
+        yield from (f"  {'':{names}}  {note}" for note in notes)

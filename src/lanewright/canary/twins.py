@@ -1,0 +1,210 @@
+"""The baseline and the candidate: boot them, decide whether both fit, and explain their deaths."""
+
+from __future__ import annotations
+
+import asyncio
+import signal
+import time
+from collections import Counter
+from collections.abc import AsyncIterator, Mapping, Sequence
+from contextlib import asynccontextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+from lanewright.client import Client, RefusedError, RequestError, StalledError, UnreachableError
+from lanewright.errors import LanewrightError
+from lanewright.measure.target import Target
+from lanewright.progress import Progress
+from lanewright.serving.engines.diagnosis import Diagnosis, diagnose
+from lanewright.serving.engines.evidence import COPYING_PROMPT
+from lanewright.serving.engines.log import Log
+from lanewright.serving.launch import Launch
+from lanewright.serving.runtimes.devices import Device
+from lanewright.serving.runtimes.local import Ending, OwnedProcess, free_port
+
+Side = Literal["baseline", "candidate"]
+SIDES: tuple[Side, Side] = ("baseline", "candidate")
+
+_DYING_SECONDS = 5  # an engine answers 500, or drops the connection, a moment before it exits
+_LOADING = (502, 503, 504)
+_UNSEEN_MARGIN = 4  # a candidate that has not booted yet may be this much larger than the baseline
+_SEEN_MARGIN = 1.25  # buffers grow at depth
+
+
+def other(side: Side) -> Side:
+    return "candidate" if side == "baseline" else "baseline"
+
+
+@dataclass
+class TwinError(Exception):
+    side: Side
+    served: bool  # False if it never gave a completion
+    what: str
+    diagnosis: Diagnosis
+
+
+@dataclass
+class _Twin:
+    process: OwnedProcess
+    target: Target
+    boot_lines: int | None = None  # the log's length when it became ready
+
+
+class Twins:
+    def __init__(
+        self, launches: Mapping[Side, Launch], device: Device, folder: Path, hold: Sequence[int], progress: Progress
+    ) -> None:
+        self.launches = launches
+        self.settings = launches["baseline"].lane.twin
+        self.together = False
+        self.engine_seconds = 0.0
+        self._device, self._folder, self._hold, self._progress = device, folder, hold, progress
+        self._up: dict[Side, _Twin] = {}
+        self._boots: Counter[Side] = Counter()
+        self._baseline_size: list[int] = []
+
+    @property
+    def running(self) -> Side:
+        """A side that can be used without a reboot."""
+        return "baseline" if "baseline" in self._up else "candidate"
+
+    def log(self, side: Side) -> Log:
+        return Log.read(self._up[side].process.log)
+
+    @asynccontextmanager
+    async def using(self, side: Side) -> AsyncIterator[Target]:
+        """The side's twin, booted if need be. Any request that fails inside becomes a TwinError."""
+        if side not in self._up:
+            await self._make_room_and_boot(side)
+        try:
+            yield self._up[side].target
+        except RequestError as error:
+            raise await self._failure(side, error.what) from error
+        if not self._up[side].process.alive:
+            raise await self._failure(side, "it exited")
+
+    async def close(self) -> None:
+        try:
+            await self._stop("candidate")
+        finally:
+            await self._stop("baseline")
+
+    def plan_candidate_boot(self) -> None:
+        """Keep the baseline up only where there is plainly room, since a crowded engine quietly takes less."""
+        sizes = [self.launches[side].model.size for side in SIDES]
+        self.together = self._baseline_fits(_UNSEEN_MARGIN * max(1, sizes[1] / sizes[0] if all(sizes) else 1))
+
+    def plan_sampling(self) -> None:
+        """With the candidate up, it is known how much is left for the baseline."""
+        self.together = self.together or self._baseline_fits(_SEEN_MARGIN)
+        self._progress.note(
+            f"both twins fit on {self._device.label}, so their samples are interleaved"
+            if self.together
+            else f"the twins take turns on {self._device.label}, rebooting between them"
+        )
+
+    def _baseline_fits(self, margin: float) -> bool:
+        if self.settings.schedule != "auto":
+            return self.settings.schedule == "together"
+        free = self._device.free()
+        if not any(self._baseline_size) or len(free) != len(self._baseline_size):
+            return False
+        return all(room >= size * margin for room, size in zip(free, self._baseline_size, strict=True))
+
+    async def _make_room_and_boot(self, side: Side) -> None:
+        if other(side) in self._up and not self.together:
+            async with self.using(other(side)):  # notices a twin that died after its last answer
+                pass
+            await self._stop(other(side))
+        crowded = bool(self._up)
+        try:
+            await self._boot(side)
+        except TwinError as failure:
+            if not (crowded and failure.diagnosis.memory):
+                raise
+            self._progress.note(f"the {side} ran out of memory beside the {other(side)}; trying it alone")
+            self.settings = self.settings.model_copy(update={"schedule": "turns"})
+            self.together = False
+            await self._make_room_and_boot(side)
+
+    async def _boot(self, side: Side) -> None:
+        launch, port, free_before = self.launches[side], free_port(), self._device.free()
+        self._boots[side] += 1
+        started = time.monotonic()
+        process = OwnedProcess(launch.command(port), self._folder / f"{side}-{self._boots[side]}.log", self._hold)
+        client = Client(f"http://127.0.0.1:{port}", api_key=launch.api_key, timeout=self.settings.request_timeout)
+        twin = self._up[side] = _Twin(process, Target(client, launch.engine))
+        try:
+            await self._until_ready(side, started)
+            twin.boot_lines = len(self.log(side).lines)
+            # The first prefill, decode and draft each compile or load something.
+            await client.complete(COPYING_PROMPT, 8, ignore_eos=True)
+        except RequestError as error:
+            raise await self._failure(side, error.what) from error
+        finally:
+            self.engine_seconds += time.monotonic() - started - client.busy_seconds
+        if self._boots[side] == 1:
+            self._progress.note(f"the {side} answered after {time.monotonic() - started:.1f} s")
+        if side == "baseline" and not self._baseline_size:
+            taken = [max(0, before - after) for before, after in zip(free_before, self._device.free(), strict=False)]
+            # Mapped weights count as available memory, though a twin needs them resident.
+            self._baseline_size = taken if self._device.gpus else [max(size, process.memory()) for size in taken]
+
+    async def _until_ready(self, side: Side, started: float) -> None:
+        twin = self._up[side]
+        while twin.process.alive:
+            waited = time.monotonic() - started
+            self._progress.step(f"booting the {side}: {waited:.0f} s")
+            try:
+                async with asyncio.timeout(self.settings.boot_timeout - waited):
+                    await asyncio.sleep(min(1, 0.02 + waited / 50))
+                    await twin.target.client.find_model()
+                    await twin.target.client.complete("Hello", 1)
+                return
+            except TimeoutError:
+                limit = self.settings.boot_timeout
+                raise await self._failure(side, f"no completion within twin.boot_timeout ({limit:g} s)") from None
+            except (UnreachableError, StalledError):
+                continue
+            except RefusedError as error:
+                if error.status not in _LOADING:
+                    raise
+        raise await self._failure(side, "it exited")
+
+    async def _failure(self, side: Side, symptom: str) -> TwinError:
+        twin, launch = self._up[side], self.launches[side]
+        deadline = time.monotonic() + _DYING_SECONDS
+        while twin.process.alive and time.monotonic() < deadline:
+            await asyncio.sleep(0.05)
+        # Read a living engine's log first, since being stopped makes it print errors of its own.
+        log = Log.read(twin.process.log)
+        ending = await self._stop(side)
+        code, served = ending.exit_code if ending else None, twin.boot_lines is not None
+        if code == 0 and not served and launch.lane.build.launcher:
+            raise LanewrightError(
+                f"the {side}'s launcher returned before its engine answered",
+                where=launch.lane.where("build", "launcher", "start"),
+                remedy="keep the engine in the foreground (no `docker run -d`), so that its log can be read",
+            )
+        if code is None:
+            what = f"the engine stopped serving: {symptom}" if served else f"the engine never served: {symptom}"
+        else:
+            log = Log.read(twin.process.log)
+            how = signal.strsignal(-code) if code < 0 else f"exit code {code}"
+            what = f"the engine died {'while serving' if served else 'before its first completion'} ({how})"
+        return TwinError(side, served, what, diagnose(launch.engine, log.after(twin.boot_lines or 0), code))
+
+    async def _stop(self, side: Side) -> Ending | None:
+        twin = self._up.pop(side, None)
+        if twin is None:
+            return None
+        self._progress.step(f"stopping the {side}")
+        self.engine_seconds += twin.target.client.busy_seconds
+        try:
+            ending = twin.process.stop()
+        finally:
+            await twin.target.client.close()
+        if ending.stop_error and ending.exit_code is None:
+            self._progress.warn(f"the {side}'s stop command failed ({ending.stop_error}); its engine may still run")
+        return ending

@@ -1,0 +1,217 @@
+"""The one OpenAI-protocol client: streaming, timing, usage and typed errors."""
+
+from __future__ import annotations
+
+import json
+import math
+import time
+from collections.abc import AsyncIterator, Iterator, Mapping, Sequence
+from contextlib import asynccontextmanager, contextmanager
+from dataclasses import dataclass, field
+from typing import Any
+
+import aiohttp
+
+from lanewright.errors import LanewrightError
+
+MAX_REPLY_BYTES = 32 << 20
+
+
+class RequestError(LanewrightError):
+    """A request brought no usable reply."""
+
+
+class UnreachableError(RequestError):
+    """Nothing listens there, or the connection broke."""
+
+
+class StalledError(RequestError):
+    """The deadline passed."""
+
+
+class GarbledError(RequestError):
+    """The reply does not follow the protocol."""
+
+
+class RefusedError(RequestError):
+    def __init__(self, path: str, status: int, body: str) -> None:
+        super().__init__(f"{path} answered {status}: {' '.join(body.split())[:300]}")
+        self.status = status
+
+
+@dataclass(frozen=True)
+class Token:
+    logprob: float  # NaN where the engine sent null
+    top: dict[str, float]  # probabilities, not their logarithms
+
+
+@dataclass
+class Completion:
+    text: str = ""
+    tokens: list[Token] = field(default_factory=list)
+    prompt_tokens: int = 0
+    output_tokens: int = 0
+    cached_tokens: int | None = None  # None is unknown, never zero
+    seconds: float = 0.0
+    first_token_seconds: float | None = None  # streamed requests only
+    timings: dict[str, Any] = field(default_factory=dict)  # llama.cpp's own account
+
+
+class Client:
+    def __init__(self, url: str, *, api_key: str | None = None, timeout: float = 600) -> None:
+        self.url = url.rstrip("/")
+        self.model = ""
+        self.busy_seconds = 0.0
+        self._timeout = timeout
+        self._session = aiohttp.ClientSession(
+            headers={"Authorization": f"Bearer {api_key}"} if api_key else None,
+            timeout=aiohttp.ClientTimeout(total=timeout),
+            # Engines drop idle connections after a few seconds, and reusing one as it closes looks like a death.
+            connector=aiohttp.TCPConnector(force_close=True),
+            read_bufsize=1 << 20,
+        )
+
+    async def close(self) -> None:
+        await self._session.close()
+
+    async def find_model(self) -> None:
+        listing = await self.json("/v1/models")
+        with _protocol("/v1/models"):
+            self.model = listing["data"][0]["id"]
+
+    async def text(self, path: str, body: Mapping[str, Any] | None = None) -> str:
+        """GET, or POST when there is a body."""
+        async with self._request(path, body) as response:
+            return await _read(path, response)
+
+    async def json(self, path: str, body: Mapping[str, Any] | None = None) -> Any:
+        text = await self.text(path, body)
+        with _protocol(path):
+            return json.loads(text)
+
+    async def page(self, path: str, body: Mapping[str, Any] | None = None) -> Any:
+        """Like `json`, for a route that this server may not have: None if it does not."""
+        try:
+            return await self.json(path, body)
+        except (RefusedError, GarbledError):
+            return None
+
+    async def complete(
+        self, prompt: str | Sequence[int], max_tokens: int, *, stream: bool = False, **options: Any
+    ) -> Completion:
+        """A greedy completion. Options such as `logprobs` and `ignore_eos` go into the request as they are."""
+        path = "/v1/completions"
+        body = {"model": self.model, "prompt": prompt, "max_tokens": max_tokens, "temperature": 0, **options}
+        if stream:
+            body |= {"stream": True, "stream_options": {"include_usage": True}}
+        completion = Completion()
+        started = time.perf_counter()
+        async with self._request(path, body) as response:
+            async for event in _events(path, response, stream):
+                with _protocol(path):
+                    _absorb(completion, event)
+                if stream and completion.first_token_seconds is None and event.get("choices"):
+                    completion.first_token_seconds = time.perf_counter() - started
+        completion.seconds = time.perf_counter() - started
+        if not completion.prompt_tokens:
+            raise GarbledError(f"the reply from {path} ended without its token counts")
+        return completion
+
+    @asynccontextmanager
+    async def _request(self, path: str, body: Mapping[str, Any] | None) -> AsyncIterator[aiohttp.ClientResponse]:
+        started = time.perf_counter()
+        method = "GET" if body is None else "POST"
+        try:
+            async with self._session.request(method, self.url + path, json=body, allow_redirects=False) as response:
+                if response.status != 200:
+                    raise RefusedError(path, response.status, await _read(path, response))
+                yield response
+        except TimeoutError as error:
+            raise StalledError(f"{path} gave no whole answer in {self._timeout:g} s") from error
+        except aiohttp.ClientError as error:
+            raise UnreachableError(f"the connection for {path} failed ({error})") from error
+        finally:
+            self.busy_seconds += time.perf_counter() - started
+
+
+@contextmanager
+def _protocol(path: str) -> Iterator[None]:
+    try:
+        yield
+    except (ValueError, LookupError, TypeError, AttributeError, OverflowError, RecursionError) as error:
+        raise GarbledError(f"the reply from {path} is not in the expected form ({error!r:.200})") from error
+
+
+async def _chunks(path: str, response: aiohttp.ClientResponse) -> AsyncIterator[bytes]:
+    size = 0
+    async for chunk in response.content.iter_any():
+        size += len(chunk)
+        if size > MAX_REPLY_BYTES:
+            raise GarbledError(f"the reply from {path} is larger than {MAX_REPLY_BYTES >> 20} MiB")
+        yield chunk
+
+
+async def _read(path: str, response: aiohttp.ClientResponse) -> str:
+    return b"".join([chunk async for chunk in _chunks(path, response)]).decode(errors="replace")
+
+
+async def _payloads(path: str, response: aiohttp.ClientResponse) -> AsyncIterator[str]:
+    pending = bytearray()
+    async for chunk in _chunks(path, response):
+        pending += chunk
+        if b"\n" not in chunk:
+            continue
+        *lines, pending = pending.split(b"\n")
+        for line in lines:
+            name, _, payload = line.decode(errors="replace").partition(":")
+            if name == "error":  # how older llama.cpp builds report a failure in mid-stream
+                raise RefusedError(path, 500, payload)
+            if name == "data" and payload.strip() not in ("", "[DONE]"):
+                yield payload
+
+
+async def _events(path: str, response: aiohttp.ClientResponse, stream: bool) -> AsyncIterator[dict[str, Any]]:
+    def parse(payload: str) -> dict[str, Any]:
+        with _protocol(path):
+            event: dict[str, Any] = json.loads(payload)
+            if event.get("error"):
+                raise RefusedError(path, 500, json.dumps(event["error"]))
+        return event
+
+    if stream:
+        async for payload in _payloads(path, response):
+            yield parse(payload)
+    else:
+        yield parse(await _read(path, response))
+
+
+def _absorb(completion: Completion, event: dict[str, Any]) -> None:
+    for choice in event.get("choices") or []:
+        completion.text += choice.get("text") or ""
+        completion.tokens += _tokens(choice.get("logprobs") or {})
+    completion.timings |= event.get("timings") or {}
+    if usage := event.get("usage"):
+        completion.prompt_tokens = int(usage["prompt_tokens"])
+        completion.output_tokens = int(usage["completion_tokens"])
+        cached = (usage.get("prompt_tokens_details") or {}).get("cached_tokens")
+        if cached is None and "prompt_n" in completion.timings:
+            cached = completion.prompt_tokens - completion.timings["prompt_n"]
+        completion.cached_tokens = None if cached is None else int(cached)
+
+
+def _tokens(logprobs: dict[str, Any]) -> list[Token]:
+    if "content" in logprobs:  # llama.cpp answers completions in the chat form
+        return [
+            _token(entry["logprob"], [(top["token"], top["logprob"]) for top in entry.get("top_logprobs") or []])
+            for entry in logprobs["content"] or []
+        ]
+    chosen = logprobs.get("token_logprobs") or []
+    tops = logprobs.get("top_logprobs") or [None] * len(chosen)
+    return [_token(logprob, list((top or {}).items())) for logprob, top in zip(chosen, tops, strict=True)]
+
+
+def _token(logprob: float | None, alternatives: list[tuple[str, float | None]]) -> Token:
+    top: dict[str, float] = {}
+    for text, value in alternatives:  # fragments of different characters can share one spelling
+        top[text] = top.get(text, 0.0) + (math.nan if value is None else math.exp(value))
+    return Token(math.nan if logprob is None else float(logprob), top)

@@ -1,0 +1,1 @@
+"""Proofs, probes and the gate."""

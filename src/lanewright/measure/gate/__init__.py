@@ -1,0 +1,1 @@
+"""Statistics that turn samples into verdicts. No I/O."""

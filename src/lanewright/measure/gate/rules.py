@@ -1,0 +1,51 @@
+"""When to look at the samples, and what to conclude. Every value is a loss: higher is worse for the candidate."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+from lanewright.measure.gate.intervals import Interval, bounded_mean, centre, mean
+
+Verdict = Literal["pass", "fail", "inconclusive", "skipped"]
+
+RISK = 0.025  # at each end, over all looks together: a 95% interval
+LOOKS = 5  # few, because twins that take turns are rebooted for each
+_RISK_PER_LOOK = RISK / LOOKS
+
+
+@dataclass(frozen=True)
+class Rule:
+    trials: tuple[int, ...]  # how many have been run at each look; the last is the budget
+    interval: Callable[[Sequence[float]], Interval]
+
+
+def _slowdown(log_ratios: Sequence[float]) -> Interval:
+    found = centre(log_ratios, _RISK_PER_LOOK)
+    return Interval(math.expm1(found.estimate), math.expm1(found.low), math.expm1(found.high))
+
+
+# Eight pairs are the fewest with which a rank test can reach the risk of one look.
+SLOWDOWN = Rule((8, 12, 20, 36, 64), _slowdown)
+RECALL_DROP = Rule((2, 3, 5, 9, 18), lambda drops: bounded_mean(drops, -1, 1, RISK))
+DISTANCE = Rule((2, 3, 4, 7, 12), lambda distances: bounded_mean(distances, 0, 1, RISK))
+LIKELIHOOD_DROP = Rule((8, 12, 16, 24, 32), lambda drops: mean(drops, _RISK_PER_LOOK))
+
+
+def judge(interval: Interval, margin: float) -> Verdict:
+    if interval.high < margin:
+        return "pass"
+    return "fail" if interval.low > margin else "inconclusive"
+
+
+def ratio(numerators: Sequence[float], denominators: Sequence[float]) -> Interval:
+    """The geometric mean of paired ratios, for gains that are shown and not judged."""
+    found = mean([math.log(top / bottom) for top, bottom in zip(numerators, denominators, strict=True)], RISK)
+    return Interval(math.exp(found.estimate), math.exp(found.low), math.exp(found.high))
+
+
+def overall(verdicts: Iterable[Verdict]) -> Verdict:
+    seen = set(verdicts)
+    return "fail" if "fail" in seen else "inconclusive" if "inconclusive" in seen else "pass"

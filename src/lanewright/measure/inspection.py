@@ -1,0 +1,42 @@
+"""The first look at a twin: collect its evidence, and see whether it is sound."""
+
+from __future__ import annotations
+
+import asyncio
+from collections.abc import Callable, Collection
+from dataclasses import dataclass, replace
+from random import Random
+
+from lanewright.measure.probes import health, warm_repeat
+from lanewright.measure.probes.base import HEADROOM
+from lanewright.measure.target import Target
+from lanewright.measure.text.material import document
+from lanewright.progress import Progress
+from lanewright.serving.engines.evidence import Evidence, Repeat
+from lanewright.serving.engines.log import Log
+from lanewright.serving.launch import Launch
+
+_LOG_DELAY = 0.05  # engines write their logs from another thread
+
+
+@dataclass(frozen=True)
+class Inspection:
+    evidence: Evidence
+    repeat: Repeat
+    fault: str | None
+
+
+async def inspect(
+    target: Target, launch: Launch, read_log: Callable[[], Log], changed: Collection[str], progress: Progress
+) -> Inspection:
+    fault = await health.fault(target)
+    facts = await launch.engine.gather(target.client, launch.knobs, changed, progress)
+    await asyncio.sleep(_LOG_DELAY)
+    evidence = Evidence(launch.knobs, read_log().without(launch.engine.echo), facts)
+    capacity = launch.engine.capacity(evidence)
+    tokens = warm_repeat.length(capacity.block_tokens)
+    if capacity.context:
+        tokens = min(tokens, max(capacity.context - HEADROOM, capacity.context // 2))
+    prompt = "".join(await target.fit(document(Random("repeat"), tokens), tokens))
+    repeat = await warm_repeat.measure(target, prompt)
+    return Inspection(replace(evidence, capacity=capacity, repeat=repeat), repeat, fault)

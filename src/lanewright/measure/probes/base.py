@@ -1,0 +1,45 @@
+"""What the paired probes have in common."""
+
+from __future__ import annotations
+
+from collections.abc import Awaitable, Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from lanewright.measure.gate.intervals import Interval
+from lanewright.measure.gate.rules import Rule
+from lanewright.measure.target import Target
+from lanewright.serving.lanes.model import Gate
+
+# A sample with a "fault" cannot be compared. On the baseline that skips the check; on the candidate it fails it.
+Sample = dict[str, Any]
+Trial = Callable[[Target], Awaitable[Sample]]
+
+# Room that a prompt of the full depth leaves for cues and replies.
+HEADROOM = 64
+
+
+@dataclass(frozen=True)
+class Shape:
+    """Sizes in tokens, fixed before the first sample and the same on both sides."""
+
+    depth: int
+    prefix_tokens: int
+    new_tokens: int
+    output_tokens: int
+
+
+@dataclass(frozen=True)
+class Probe:
+    name: str
+    # Builds the numbered trial once, with any running twin as the ruler; both sides then run that same trial.
+    trial: Callable[[Target, Shape, int], Awaitable[Trial]]
+
+
+@dataclass(frozen=True)
+class GatedProbe(Probe):
+    rule: Rule
+    margin: Callable[[Gate], float]
+    losses: Callable[[Sample, Sample], list[float]]  # from the baseline's sample and the candidate's
+    describe: Callable[[Interval, float, Sequence[Sample], Sequence[Sample]], str]
+    too_hard: Callable[[Sequence[Sample]], str | None] = lambda _: None  # asked of the baseline's first samples

@@ -1,0 +1,82 @@
+"""Fidelity: how far apart the two sides' next-token distributions are on the same text."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping, Sequence
+from itertools import islice
+from random import Random
+
+from lanewright.client import RefusedError
+from lanewright.measure.gate.intervals import Interval
+from lanewright.measure.gate.rules import DISTANCE
+from lanewright.measure.probes.base import GatedProbe, Sample, Shape, Trial
+from lanewright.measure.target import Target
+from lanewright.measure.text.material import filler, heading, paragraphs
+
+TOP_TOKENS = 20  # the most that vLLM gives by default
+# Runs of neighbouring words at several depths. The jumps go through the prefill kernels and the steps through the
+# decode kernels, and each position extends the last, so that the cache makes the whole trial one prefill.
+_STATIONS = 6
+_STEPS = 8
+
+
+def distance(first: Mapping[str, float], second: Mapping[str, float]) -> float:
+    """Total variation, with all the tokens that a side does not list counted as one."""
+    listed = sum(abs(first.get(token, 0) - second.get(token, 0)) for token in first.keys() | second.keys())
+    return min(1.0, (listed + abs(sum(first.values()) - sum(second.values()))) / 2)
+
+
+async def _trial(ruler: Target, shape: Shape, number: int) -> Trial:
+    random = Random(f"fidelity {number}")
+    words, cuts = heading(random), list[int]()
+    for station, paragraph in enumerate(random.sample(paragraphs(), _STATIONS), 1):
+        # Positions always fall in real prose; generated sentences only make up the depth.
+        room = shape.depth * station // _STATIONS - await ruler.count("".join(words))
+        prose = await ruler.fit(paragraph[: -random.randint(1, _STEPS)], room)
+        spare = room - await ruler.count("".join(prose))
+        words += await ruler.fit(list(islice(filler(random), spare)), spare) if spare > 2 * _STEPS else []
+        words += prose
+        cuts += range(len(words) - min(_STEPS, len(prose)) + 1, len(words) + 1)
+
+    async def run(target: Target) -> Sample:
+        depths, tops = [], []
+        for cut in cuts:
+            try:
+                reply = await target.client.complete("".join(words[:cut]), 1, logprobs=TOP_TOKENS)
+            except RefusedError as error:
+                if error.status >= 500:
+                    raise
+                return {"fault": f"refuses to give log-probabilities ({error.what})"}
+            top = reply.tokens[0].top if reply.tokens else {}
+            if not all(math.isfinite(chance) for chance in top.values()):
+                return {"fault": f"gives log-probabilities that are not finite at depth {reply.prompt_tokens}"}
+            depths.append(reply.prompt_tokens)
+            tops.append({token: round(chance, 6) for token, chance in top.items()})
+        return {"depths": depths, "tops": tops} if any(tops) else {"fault": "gives no log-probabilities"}
+
+    return run
+
+
+def _pairs(baseline: Sample, candidate: Sample) -> list[tuple[dict[str, float], dict[str, float]]]:
+    # llama.cpp lists nothing where its token is half a character, which says nothing about either side.
+    return [pair for pair in zip(baseline["tops"], candidate["tops"], strict=True) if all(pair)]
+
+
+def _describe(found: Interval, margin: float, baseline: Sequence[Sample], candidate: Sequence[Sample]) -> str:
+    pairs = [pair for sides in zip(baseline, candidate, strict=True) for pair in _pairs(*sides)]
+    agreed = sum(max(first, key=first.__getitem__) == max(second, key=second.__getitem__) for first, second in pairs)
+    return (
+        f"distance {found.estimate:.3f} [{found.low:.3f}, {found.high:.3f}]; margin {margin:g}, "
+        f"same top token at {agreed} of {len(pairs)} positions"
+    )
+
+
+FIDELITY = GatedProbe(
+    "fidelity",
+    _trial,
+    DISTANCE,
+    margin=lambda gate: gate.distance,
+    losses=lambda baseline, candidate: [distance(*pair) for pair in _pairs(baseline, candidate)],
+    describe=_describe,
+)

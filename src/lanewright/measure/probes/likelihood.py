@@ -1,0 +1,53 @@
+"""Likelihood of reference text. When the model itself changes, distance says only different; this says worse."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+
+from lanewright.client import RefusedError
+from lanewright.measure.gate.intervals import Interval
+from lanewright.measure.gate.rules import LIKELIHOOD_DROP
+from lanewright.measure.probes.base import GatedProbe, Sample, Shape, Trial
+from lanewright.measure.target import Target
+from lanewright.measure.text.material import paragraphs
+
+_CONTEXT_WORDS = 4
+
+
+async def _trial(ruler: Target, shape: Shape, number: int) -> Trial:
+    words = await ruler.fit(paragraphs()[number], shape.depth)
+    context, text = "".join(words[:_CONTEXT_WORDS]).lstrip(), "".join(words[_CONTEXT_WORDS:])
+
+    async def run(target: Target) -> Sample:
+        try:
+            scores = await target.engine.score(target.client, context, text)
+        except RefusedError as error:
+            if error.status >= 500:
+                raise
+            return {"fault": f"refuses to score a text ({error.what})"}
+        if not scores or not all(map(math.isfinite, scores)):
+            return {"fault": "gives no finite log-probability for some of the text"}
+        return {"nats": -sum(scores), "tokens": len(scores)}
+
+    return run
+
+
+def _describe(found: Interval, margin: float, baseline: Sequence[Sample], candidate: Sequence[Sample]) -> str:
+    tokens = sum(sample["tokens"] for sample in baseline)
+    before, after = (sum(sample["nats"] for sample in side) / tokens for side in (baseline, candidate))
+    return (
+        f"{before:.3f} → {after:.3f} nats per token, {found.estimate:+.3f} [{found.low:+.3f}, {found.high:+.3f}]; "
+        f"margin {margin:+g}, {tokens:,} tokens"
+    )
+
+
+LIKELIHOOD = GatedProbe(
+    "likelihood",
+    _trial,
+    LIKELIHOOD_DROP,
+    margin=lambda gate: gate.likelihood_drop,
+    # Both totals are over the baseline's token count, so that two tokenizers can be compared.
+    losses=lambda baseline, candidate: [(candidate["nats"] - baseline["nats"]) / baseline["tokens"]],
+    describe=_describe,
+)

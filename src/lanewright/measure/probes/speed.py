@@ -1,0 +1,84 @@
+"""Speed: prefill, time to first token, a warm repeat, and decode near the start and at depth. Shown, not judged."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from random import Random
+from statistics import median
+
+from lanewright.client import Completion
+from lanewright.measure.gate.rules import ratio
+from lanewright.measure.probes import warm_repeat
+from lanewright.measure.probes.base import Probe, Sample, Shape, Trial
+from lanewright.measure.target import Target
+from lanewright.measure.text.material import document
+
+TRIALS = 4
+_SHALLOW_WORDS = 8
+_OUTPUT_TOKENS = 17  # the first comes with the prefill
+_UNITS = {
+    "prefill": "tokens/s",
+    "first_token": "s",
+    "warm_repeat": "s",
+    "decode_shallow": "tokens/s",
+    "decode_deep": "tokens/s",
+}
+
+
+@dataclass(frozen=True)
+class Gain:
+    name: str
+    unit: str
+    baseline: float
+    candidate: float
+    ratio: float  # above 1 where the candidate is better
+    low: float
+    high: float
+
+    @classmethod
+    def exact(cls, name: str, unit: str, baseline: float, candidate: float, ratio: float) -> Gain:
+        return cls(name, unit, baseline, candidate, ratio, ratio, ratio)
+
+
+def _decode_rate(reply: Completion) -> float | None:
+    if reply.first_token_seconds is None or reply.output_tokens < 2:
+        return None
+    return (reply.output_tokens - 1) / (reply.seconds - reply.first_token_seconds)
+
+
+async def _trial(ruler: Target, shape: Shape, number: int) -> Trial:
+    deep = "".join(await ruler.fit(document(Random(f"deep {number}"), shape.depth), shape.depth))
+    shallow = "".join(document(Random(f"shallow {number}"), _SHALLOW_WORDS))
+
+    async def run(target: Target) -> Sample:
+        await target.client.complete("Hello", 1)  # wakes an engine that slept while the other side ran
+        near = await target.client.complete(shallow, _OUTPUT_TOKENS, stream=True, ignore_eos=True)
+        repeat = await warm_repeat.measure(target, deep)
+        far = await target.client.complete(deep, _OUTPUT_TOKENS, stream=True, ignore_eos=True)
+        return {
+            "prompt_tokens": repeat.prompt_tokens,
+            "cached_tokens": repeat.cached_tokens,
+            "cold_seconds": repeat.cold_seconds,
+            "prefill": repeat.prompt_tokens / repeat.cold_seconds,
+            "first_token": near.first_token_seconds,
+            "warm_repeat": repeat.warm_seconds,
+            "decode_shallow": _decode_rate(near),
+            "decode_deep": _decode_rate(far),
+        }
+
+    return run
+
+
+def gains(baseline: Sequence[Sample], candidate: Sequence[Sample]) -> list[Gain]:
+    found = []
+    for name, unit in _UNITS.items():
+        pairs = [(a[name], b[name]) for a, b in zip(baseline, candidate, strict=True) if a[name] and b[name]]
+        if len(pairs) > 1:
+            before, after = zip(*pairs, strict=True)
+            better = ratio(before, after) if unit == "s" else ratio(after, before)
+            found.append(Gain(name, unit, median(before), median(after), better.estimate, better.low, better.high))
+    return found
+
+
+SPEED = Probe("speed", _trial)

@@ -1,0 +1,54 @@
+"""The typical turn: new tokens on a warm prefix, then a reply. This is the speed that the gate judges."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from random import Random
+from statistics import median
+
+from lanewright.measure.gate.intervals import Interval
+from lanewright.measure.gate.rules import SLOWDOWN
+from lanewright.measure.probes.base import GatedProbe, Sample, Shape, Trial
+from lanewright.measure.target import Target
+from lanewright.measure.text.material import document
+
+
+async def _trial(ruler: Target, shape: Shape, number: int) -> Trial:
+    prefix = await ruler.fit(document(Random("turn prefix"), shape.prefix_tokens), shape.prefix_tokens)
+    first, *rest = document(Random(f"turn {number}"), shape.new_tokens + 1)
+    whole = await ruler.fit([*prefix, f" {first}", *rest], await ruler.count("".join(prefix)) + shape.new_tokens)
+
+    async def run(target: Target) -> Sample:
+        await target.client.complete("".join(prefix) or "Hello", 1)
+        # Without ignore_eos a side could win by saying less.
+        reply = await target.client.complete("".join(whole), shape.output_tokens, stream=True, ignore_eos=True)
+        if reply.output_tokens < shape.output_tokens:
+            return {"fault": f"stops after {reply.output_tokens} of the {shape.output_tokens} tokens asked for"}
+        return {
+            "seconds": reply.seconds,
+            "first_token_seconds": reply.first_token_seconds,
+            "prompt_tokens": reply.prompt_tokens,
+            "cached_tokens": reply.cached_tokens,
+            "output_tokens": reply.output_tokens,
+        }
+
+    return run
+
+
+def _describe(found: Interval, margin: float, baseline: Sequence[Sample], candidate: Sequence[Sample]) -> str:
+    before, after = (median(sample["seconds"] for sample in side) for side in (baseline, candidate))
+    return (
+        f"{before:.2f} s → {after:.2f} s, {found.estimate:+.1%} [{found.low:+.1%}, {found.high:+.1%}]; "
+        f"margin {margin:+.0%}, {len(baseline)} pairs"
+    )
+
+
+TURN = GatedProbe(
+    "typical_turn",
+    _trial,
+    SLOWDOWN,
+    margin=lambda gate: gate.slowdown,
+    losses=lambda baseline, candidate: [math.log(candidate["seconds"] / baseline["seconds"])],
+    describe=_describe,
+)

@@ -1,0 +1,54 @@
+"""Choose how deep the probes go."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from random import Random
+
+from lanewright.errors import LanewrightError
+from lanewright.measure.probes import warm_repeat
+from lanewright.measure.probes.base import HEADROOM, Shape
+from lanewright.measure.target import Target
+from lanewright.measure.text.material import document
+from lanewright.serving.engines.evidence import Capacity
+from lanewright.serving.lanes.model import Lane
+
+_LEAST_DEPTH = 128
+_FIRST_DEPTH, _LAST_DEPTH = 512, 32_768
+_PREFILL_SECONDS = 0.7  # doubling stops here, so the depth chosen takes about a second
+_ASSUMED_CONTEXT = 2048  # where the engine does not say
+_OTHER_TOKENIZER = 0.75  # another model may need more tokens for the same text
+
+
+async def affordable_depth(target: Target, capacity: Capacity) -> int:
+    """A small GPU and a large one should both finish a canary in minutes."""
+    depth = _FIRST_DEPTH
+    while depth < min(_LAST_DEPTH, (capacity.context or _ASSUMED_CONTEXT) - HEADROOM):
+        prompt = "".join(await target.fit(document(Random(f"depth {depth}"), depth), depth))
+        if (await target.client.complete(prompt, 1)).seconds >= _PREFILL_SECONDS:
+            break
+        depth *= 2
+    return depth
+
+
+def choose_shape(lane: Lane, depth: int, sides: Sequence[Capacity], same_model: bool) -> Shape:
+    context = min(side.context or _ASSUMED_CONTEXT for side in sides)
+    room = int(context * (1 if same_model else _OTHER_TOKENIZER)) - HEADROOM
+    cacheable = warm_repeat.length(max(side.block_tokens for side in sides))
+    gate, turn = lane.gate, lane.gate.turn
+    depth = gate.depth or min(max(depth, cacheable), room)
+    if not _LEAST_DEPTH <= depth <= room:
+        raise LanewrightError(
+            f"a context of {context:,} tokens cannot hold probes of {max(depth, _LEAST_DEPTH):,} and their replies",
+            where=lane.where("gate", "depth") if gate.depth else lane.where("knobs", "max_context"),
+            remedy="raise max_context" + (f", or lower gate.depth to {room}" if room >= _LEAST_DEPTH else ""),
+        )
+    prefix_room = room - turn.new_tokens - turn.output_tokens
+    prefix = turn.prefix_tokens or min(max(depth // 2, cacheable), prefix_room)
+    if not 0 <= prefix <= prefix_room:
+        raise LanewrightError(
+            f"a context of {context:,} tokens cannot hold the typical turn",
+            where=lane.where("gate", "turn"),
+            remedy="raise max_context, or shorten gate.turn",
+        )
+    return Shape(depth, prefix, turn.new_tokens, turn.output_tokens)

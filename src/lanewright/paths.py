@@ -1,0 +1,41 @@
+"""Where state and downloads live."""
+
+from __future__ import annotations
+
+import os
+import shutil
+from pathlib import Path
+
+import platformdirs
+
+from lanewright.errors import LanewrightError
+
+
+def home() -> Path:
+    chosen = os.environ.get("LANEWRIGHT_HOME")
+    return Path(chosen).expanduser().absolute() if chosen else platformdirs.user_data_path("lanewright")
+
+
+def cache() -> Path:
+    return platformdirs.user_cache_path("lanewright")
+
+
+def require_space(folder: Path, size: int, purpose: str) -> None:
+    folder.mkdir(parents=True, exist_ok=True)
+    free = shutil.disk_usage(folder).free
+    if free < size:
+        raise LanewrightError(
+            f"the disk is too full for {purpose}: {folder} has {free / 1e6:,.0f} MB free and needs {size / 1e6:,.0f}",
+            remedy="free some space, or move that folder with LANEWRIGHT_HOME (runs) or XDG_CACHE_HOME (downloads)",
+        )
+
+
+def write_whole(path: Path, text: str) -> None:
+    """Write so that a reader, or a crash, never meets half a file."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    partial = path.with_name(f"{path.name}.{os.getpid()}.partial")
+    try:
+        partial.write_text(text, encoding="utf-8")
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)

@@ -1,0 +1,69 @@
+"""Recognise secrets, and keep them out of logs, the store and the screen."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from itertools import pairwise
+from typing import Any
+
+MASK = "***"
+# Replacing anything shorter wherever it occurs would shred ordinary log lines.
+_SHORTEST = 4
+_SHORTEST_INHERITED = 12
+
+_SECRET_NAME = re.compile(
+    r"(^|[_-])(auth|authorization|cookie|dsn|hft|pass|pat|pw)($|[_-])"
+    r"|key$|keys$|key[_-]id$|token$|(^|[_-])token[_-]\d|secret|passw|passphrase|credential",
+    re.IGNORECASE,
+)
+_SECRET_VALUE = re.compile(
+    r"(hf_|sk-|gh[pousr]_|glpat-|xox[abp]-|AKIA|eyJ|Bearer )[\w.=+/-]{6,}"
+    r"|(?=.*\d)(?=.*[a-z])(?!GPU-|MIG-)[\w+=-]{24,}"
+)
+_URL_PASSWORD = re.compile(r"://(?:[^/\s:@]*:)?([^/\s@]+)@")
+
+
+def _is_secret(name: str, value: str) -> bool:
+    return bool(_SECRET_NAME.search(name) or _SECRET_VALUE.fullmatch(value))
+
+
+def secrets_in(env: Mapping[str, str], words: Sequence[str]) -> set[str]:
+    """Secret values in an environment, in the words of a command, and in what this process inherited."""
+    named = list(env.items())
+    named += [(flag, value) for flag, value in pairwise(words) if flag.startswith("-") and _SECRET_NAME.search(flag)]
+    named += [(name, value) for name, equals, value in (word.partition("=") for word in words) if equals]
+    found = {value for name, value in named if _is_secret(name, value) and not value.startswith("--")}
+    found |= {password for text in (*env.values(), *words) for password in _URL_PASSWORD.findall(text)}
+    found |= {
+        value
+        for name, value in os.environ.items()
+        if _SECRET_NAME.search(name) and len(value) >= _SHORTEST_INHERITED and not value.startswith("/")
+    }
+    # A key list or a PEM block may come back one piece at a time.
+    found |= {piece for value in found for piece in re.split(r"[,\n]", value) if len(piece) >= _SHORTEST_INHERITED}
+    return {value for value in found if len(value) >= _SHORTEST and value.lower() not in ("true", "false", "none")}
+
+
+def masked_env(env: Mapping[str, str]) -> dict[str, str]:
+    return {name: MASK if _is_secret(name, value) else value for name, value in env.items()}
+
+
+class Redactor:
+    def __init__(self, secrets: Iterable[str]) -> None:
+        self.secrets = sorted(secrets, key=len, reverse=True)
+
+    def text(self, text: str) -> str:
+        for secret in self.secrets:
+            text = text.replace(secret, MASK)
+        return text
+
+    def data(self, value: Any) -> Any:
+        if isinstance(value, str):
+            return self.text(value)
+        if isinstance(value, Mapping):
+            return {key: self.data(item) for key, item in value.items()}
+        if isinstance(value, list | tuple):
+            return [self.data(item) for item in value]
+        return value

@@ -1,0 +1,1 @@
+"""From a lane file to a running engine."""

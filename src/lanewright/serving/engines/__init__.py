@@ -1,0 +1,1 @@
+"""What is known about each engine, one folder each."""

@@ -1,0 +1,108 @@
+"""The tables and functions that describe one engine."""
+
+from __future__ import annotations
+
+from collections.abc import Awaitable, Callable, Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Annotated, Any, Literal
+
+from pydantic import BeforeValidator, Field
+
+from lanewright.client import Client
+from lanewright.progress import Progress
+from lanewright.serving.engines.evidence import Capacity, Evidence, Reader
+from lanewright.serving.engines.flags import Dialect
+from lanewright.serving.lanes.model import Lane
+from lanewright.serving.models.facts import ModelFacts
+from lanewright.serving.models.resolve import Format
+
+Count = Annotated[int, Field(ge=1, le=65_536)]
+Lower = BeforeValidator(lambda value: value.strip().lower() if isinstance(value, str) else value)
+OffIsNone = BeforeValidator(lambda value: "none" if str(value).lower() in ("off", "false", "no") else value)
+CommaList = BeforeValidator(lambda value: value.split(",") if isinstance(value, str) else value)
+
+
+@dataclass(frozen=True)
+class Request:
+    """What a knob may look at while it spells its flags."""
+
+    knobs: Mapping[str, Any]
+    args: Sequence[str]
+    dialect: Dialect
+
+
+Emitter = Callable[[Any, Request], list[str]]
+
+
+@dataclass(frozen=True)
+class Knob:
+    name: str
+    type: Any
+    summary: str
+    flags: tuple[str, ...]  # each entry is one flag's spellings, the usual one last
+    read: Reader
+    emit: Emitter | None = None  # by default the first flag and the value
+    if_unknown: str = "check that the engine's whole log reaches its standard output or error"
+    part_of: str | None = None  # a knob that must be on for this one to mean anything
+    refers_to: Literal["model", "file"] | None = None
+    changes_model: bool = False
+    also_called: str | None = None  # only for suggestions
+
+    @property
+    def spellings(self) -> dict[str, str]:
+        return {spelling: group.split()[-1] for group in self.flags for spelling in group.split()}
+
+    def words(self, value: Any, request: Request) -> list[str]:
+        return self.emit(value, request) if self.emit else [self.flags[0].split()[-1], str(value)]
+
+
+def switch(flag: str) -> Emitter:
+    return lambda on, _: [flag if on else f"--no-{flag.removeprefix('--')}"]
+
+
+def table(*knobs: Knob) -> dict[str, Knob]:
+    return {knob.name: knob for knob in knobs}
+
+
+@dataclass(frozen=True)
+class Build:
+    command: tuple[str, ...]  # empty under a launcher
+    label: str
+    dialect: Dialect = field(default_factory=Dialect)
+    digest: str | None = None
+
+
+@dataclass(frozen=True)
+class FailureRule:
+    pattern: str
+    cause: str
+    remedy: str
+    memory: bool = False  # it might have booted with the device to itself
+
+
+@dataclass(frozen=True)
+class Engine:
+    name: str
+    model_format: Format
+    knobs: Mapping[str, Knob]
+
+    # The command
+    expected_build: Callable[[Lane], Build]  # starts and downloads nothing
+    prepare_build: Callable[[Lane, Progress], Build]
+    model_words: Callable[[str, Build], list[str]]
+    implied_knobs: Callable[[Mapping[str, Any]], dict[str, Any]]  # where the engine's own default cannot be trusted
+    evidence_words: Callable[[Lane, Request], list[str]]  # flags that make the engine show its evidence
+    twin_env: Callable[[Lane, Mapping[str, Any]], dict[str, str]]
+    hazards: Callable[[Request, ModelFacts], Iterable[tuple[str, str]]]  # a knob, and why it is likely to fail
+    model_flags: tuple[str, ...]
+    help_flag: str
+    api_key_variable: str
+    setting_variables: str | None  # the prefix of variables that act as flags, which a twin must not inherit
+
+    # The running engine
+    echo: str  # log lines that only repeat the request
+    gather: Callable[[Client, Mapping[str, Any], Collection[str], Progress], Awaitable[dict[str, Any]]]
+    capacity: Callable[[Evidence], Capacity]
+    tokenize: Callable[[Client, str], Awaitable[list[int]]]
+    score: Callable[[Client, str, str], Awaitable[list[float]]]  # log-probabilities of a text after a context
+    failures: tuple[FailureRule, ...]

@@ -1,0 +1,80 @@
+"""Which flags a build knows, and which a command line holds."""
+
+from __future__ import annotations
+
+import json
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+_OPTION_LINE = re.compile(r" {0,2}((?:--?[A-Za-z][\w.-]*(?: [A-Z_]+(?=, -))?(?:, +)?)+)(?: (\S+))?")
+_CHOICES = re.compile(r"[\[{]([\w.-]+(?:[|,][\w.-]+)+)[\]}]|([a-z][a-z0-9-]*(?:,[a-z][a-z0-9-]*)+)")
+
+
+@dataclass(frozen=True)
+class Dialect:
+    """Read from the build's --help where it can be run; otherwise only what its version is known to lack."""
+
+    listed: Mapping[str, frozenset[str]] | None = None  # each flag, with its choices if the help lists them
+    lacking: frozenset[str] = frozenset()  # "--flag" or "--flag=choice"
+
+    @classmethod
+    def from_help(cls, text: str) -> Dialect | None:
+        listed: dict[str, frozenset[str]] = {}
+        for line in text.splitlines():
+            if (match := _OPTION_LINE.match(line)) and "has been removed" not in line:
+                choices = _CHOICES.fullmatch((match[2] or "").rstrip(","))
+                values = frozenset(re.split("[|,]", choices[1] or choices[2])) if choices else frozenset()
+                listed |= dict.fromkeys(re.findall(r"(?<!\S)--?[\w.-]+", match[1]), values)
+        return cls(listed) if "--port" in listed else None
+
+    def has(self, flag: str) -> bool:
+        flag = flag.partition(".")[0]
+        return flag not in self.lacking if self.listed is None else flag in self.listed
+
+    def offers(self, flag: str, choice: str) -> bool:
+        if self.listed is None:
+            return self.has(flag) and f"{flag}={choice}" not in self.lacking
+        return choice in self.listed.get(flag, ())
+
+    def refuses(self, flag: str, choice: str) -> bool:
+        """Whether the flag is known to take only other values."""
+        return (self.listed is None or bool(self.listed.get(flag))) and not self.offers(flag, choice)
+
+
+@dataclass(frozen=True)
+class Option:
+    flag: str
+    values: tuple[str, ...]
+    position: int
+
+
+def options(words: Sequence[str]) -> list[Option]:
+    """Split a command line as both engines do: `--a_b` is `--a-b`, and `--a=b` is `--a b`."""
+    found: list[Option] = []
+    for position, word in enumerate(words):
+        if re.match(r"--?[A-Za-z][\w.+-]*(=|$)", word):
+            name, equals, value = word.partition("=")
+            flag, dot, key = name.partition(".")
+            found.append(Option(flag.replace("_", "-") + dot + key, (value,) if equals else (), position))
+        elif found:
+            found[-1] = Option(found[-1].flag, (*found[-1].values, word), found[-1].position)
+    return found
+
+
+def with_json_keys(option: Option) -> list[Option]:
+    """The option, and one for each key of its JSON value, spelt `--flag.key` as vLLM also accepts."""
+    try:
+        items = json.loads(option.values[0]).items()
+    except (IndexError, ValueError, AttributeError, RecursionError):
+        return [option]
+    return [option, *(Option(f"{option.flag}.{key}", (json.dumps(value),), option.position) for key, value in items)]
+
+
+def last_value(words: Sequence[str], *spellings: str) -> str | None:
+    values = [option.values for option in options(words) if option.flag in spellings and option.values]
+    return values[-1][0] if values else None
+
+
+def mentions(words: Sequence[str], *spellings: str) -> bool:
+    return any(option.flag in spellings for option in options(words))

@@ -1,0 +1,28 @@
+"""llama.cpp's server."""
+
+from lanewright.serving.engines.base import Engine
+from lanewright.serving.engines.llamacpp import builds, knobs, readers, server
+from lanewright.serving.engines.llamacpp.failures import FAILURES, hazards
+
+LLAMACPP = Engine(
+    name="llama.cpp",
+    model_format="gguf",
+    knobs=knobs.KNOBS,
+    expected_build=builds.expected_build,
+    prepare_build=builds.prepare_build,
+    model_words=lambda model, _: ["--model", model],
+    implied_knobs=knobs.implied_knobs,
+    evidence_words=knobs.evidence_words,
+    twin_env=lambda lane, knobs: {},
+    hazards=hazards,
+    model_flags=("-m", "--model", "-hf", "-hfr", "--hf-repo", "-mu", "--model-url"),
+    help_flag="--help",
+    api_key_variable="LLAMA_API_KEY",
+    setting_variables="LLAMA_ARG_",
+    echo=r"will be overwritten by command line argument",
+    gather=server.gather,
+    capacity=readers.capacity,
+    tokenize=server.tokenize,
+    score=server.score,
+    failures=FAILURES,
+)

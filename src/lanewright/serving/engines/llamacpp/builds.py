@@ -1,0 +1,88 @@
+"""Which llama.cpp runs a lane, and which flags that build knows."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from lanewright.errors import LanewrightError
+from lanewright.progress import Progress
+from lanewright.serving.engines.base import Build
+from lanewright.serving.engines.executable import existing_path, expected_path
+from lanewright.serving.engines.flags import Dialect
+from lanewright.serving.engines.llamacpp import conda
+from lanewright.serving.lanes.model import Lane
+from lanewright.serving.models.digest import digest_of
+
+PINNED = 9222
+
+# The first and last conda-forge build whose --help lists the flag. Used only where the build itself cannot be asked.
+_SPANS: dict[str, tuple[int, int | None]] = {
+    "--n-cpu-moe": (6191, None),
+    "--flash-attn=on": (6402, None),
+    "--flash-attn=off": (6402, None),
+    "--no-jinja": (7327, None),
+    "--sleep-idle-seconds": (7700, None),
+    "--cache-prompt": (7880, None),
+    "--no-cache-prompt": (7880, None),
+    "--spec-type": (7880, None),
+    "--spec-ngram-size-m": (7880, 9221),
+    "--spec-ngram-size-n": (7880, 9221),
+    "--draft-max": (0, 9221),
+    "--spec-type=draft-simple": (9222, None),
+    "--spec-type=draft-mtp": (9222, None),
+    "--spec-draft-n-max": (9222, None),
+    "--spec-ngram-simple-size-m": (9222, None),
+    "--spec-ngram-simple-size-n": (9222, None),
+    "--no-log-prefix": (9222, None),
+}
+
+
+def dialect_of(version: int) -> Dialect:
+    return Dialect(
+        lacking=frozenset(flag for flag, (first, last) in _SPANS.items() if not first <= version <= (last or version))
+    )
+
+
+def _version(lane: Lane) -> int:
+    number = (lane.build.version or str(PINNED)).lstrip("bv")
+    if not number.isdecimal():
+        raise LanewrightError(
+            f"{lane.build.version} is not a llama.cpp build number",
+            where=lane.where("build", "version"),
+            remedy=f"write one such as {PINNED}",
+        )
+    return int(number)
+
+
+def expected_build(lane: Lane) -> Build:
+    version = _version(lane)
+    if lane.build.launcher:
+        return Build((), "llama.cpp through a launcher", dialect_of(version))
+    if lane.build.executable:
+        path = expected_path(lane, lane.build.executable)
+        return Build((path,), f"llama.cpp at {path}", dialect_of(version))
+    variant = conda.variants(lane.twin.device)[0]
+    command = (str(conda.server_path(version, variant)),)
+    return Build(command, f"llama.cpp {version} for {variant.name} from conda-forge", dialect_of(version))
+
+
+def prepare_build(lane: Lane, progress: Progress) -> Build:
+    build = expected_build(lane)
+    if lane.build.launcher:
+        return build
+    if lane.build.executable:
+        path = existing_path(lane, lane.build.executable, "point build.executable at llama-server").resolve()
+        # In a shared build most of the engine is in its libraries.
+        libraries = {
+            library.resolve()
+            for folder in (path.parent, path.parent.parent / "lib")
+            for pattern in ("libllama*", "libggml*", "libmtmd*")
+            for library in folder.glob(pattern)
+            if library.is_file()
+        }
+        return replace(build, digest=digest_of([path, *sorted(libraries)], progress))
+    try:
+        installed = conda.install(_version(lane), conda.variants(lane.twin.device), progress)
+    except LanewrightError as error:
+        raise error.at(lane.where("build", "version")) from None
+    return replace(installed, dialect=build.dialect)

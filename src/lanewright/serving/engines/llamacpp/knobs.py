@@ -1,0 +1,233 @@
+"""llama.cpp's knobs, and how each build spells them."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Annotated, Any, Literal
+
+from pydantic import BeforeValidator, Field
+
+from lanewright.serving.engines import evidence
+from lanewright.serving.engines.base import CommaList, Count, Knob, Lower, OffIsNone, Request, table
+from lanewright.serving.engines.flags import last_value, mentions
+from lanewright.serving.engines.llamacpp import readers
+from lanewright.serving.lanes.model import Lane, Text, Tokens
+
+_PARALLEL = "-np --parallel"
+_ALL_LAYERS = 999
+_NGRAM_LOOKUP = 12  # the engine's default
+
+CacheType = Literal["f32", "f16", "bf16", "q8_0", "q5_1", "q5_0", "q4_1", "q4_0", "iq4_nl"]
+Layers = Annotated[int, Field(ge=0, le=9999)]
+
+
+def _context(tokens: int, request: Request) -> list[str]:
+    # --ctx-size is the sum over all slots.
+    in_args = last_value(request.args, *_PARALLEL.split()) or ""
+    slots = request.knobs.get("max_sequences") or (int(in_args) if in_args.isdecimal() else 1)
+    return ["--ctx-size", str(tokens * slots)]
+
+
+def _prefix_caching(on: bool, request: Request) -> list[str]:
+    if on and not request.dialect.has("--cache-prompt"):
+        return []  # these builds always cache
+    return ["--cache-prompt" if on else "--no-cache-prompt"]
+
+
+def _flash_attention(on: bool, request: Request) -> list[str]:
+    if request.dialect.offers("--flash-attn", "off"):
+        return ["--flash-attn", "on" if on else "off"]
+    return ["--flash-attn"] if on else []  # these builds have only the switch
+
+
+def _speculation(method: str, request: Request) -> list[str]:
+    if method == "none":
+        return ["--spec-type", "none"] if request.dialect.has("--spec-type") else []
+    if method == "draft" and not request.dialect.offers("--spec-type", "draft-simple"):
+        return []  # naming a draft model turns it on
+    return ["--spec-type", {"ngram": "ngram-simple", "draft": "draft-simple", "mtp": "draft-mtp"}[method]]
+
+
+def _speculative_tokens(tokens: int, request: Request) -> list[str]:
+    renamed = request.dialect.has("--spec-draft-n-max")
+    words = ["--spec-draft-n-max" if renamed else "--draft-max", str(tokens)]
+    if request.knobs["speculation"] == "ngram":
+        size = "--spec-ngram-simple-size" if renamed else "--spec-ngram-size"
+        words += [f"{size}-m", str(tokens)]
+        if tokens < _NGRAM_LOOKUP and not mentions(request.args, f"{size}-n"):
+            words += [f"{size}-n", str(tokens)]  # a draft shorter than the lookup is never made
+    return words
+
+
+def _template_name(name: str, request: Request) -> list[str]:
+    # With Jinja on, the engine takes the name itself for the template, and every chat prompt becomes that one word.
+    return [*(["--no-jinja"] if request.dialect.has("--no-jinja") else []), "--chat-template", name]
+
+
+KNOBS = table(
+    Knob("max_context", Tokens, "Tokens per request.", ("-c --ctx-size",), readers.context, _context),
+    Knob("max_sequences", Count, "Requests served at once (slots).", (_PARALLEL,), readers.slots, also_called="slots"),
+    Knob(
+        "prefix_caching",
+        bool,
+        "Reuse the KV cache of a prompt's shared start.",
+        ("--cache-prompt", "--no-cache-prompt"),
+        evidence.prefix_caching,
+        _prefix_caching,
+    ),
+    Knob(
+        "kv_cache_dtype",
+        Annotated[CacheType, Lower],
+        "The type of the K and V caches.",
+        ("-ctk --cache-type-k", "-ctv --cache-type-v"),
+        readers.cache_type,
+        lambda kind, _: ["--cache-type-k", kind, "--cache-type-v", kind],
+    ),
+    Knob(
+        "flash_attention",
+        bool,
+        "Use flash attention.",
+        ("-fa --flash-attn",),
+        readers.flash_attention,
+        _flash_attention,
+    ),
+    Knob(
+        "gpu_layers",
+        Annotated[
+            Layers,
+            BeforeValidator(
+                lambda value: _ALL_LAYERS if str(value).lower() == "all" else value,
+                json_schema_input_type=Layers | Literal["all"],
+            ),
+        ],
+        "Layers on the GPU: a number, or all.",
+        ("-ngl --gpu-layers --n-gpu-layers",),
+        readers.gpu_layers,
+    ),
+    Knob(
+        "cpu_expert_layers",
+        Layers,
+        "Layers whose experts stay on the CPU.",
+        ("-ncmoe --n-cpu-moe", "-cmoe --cpu-moe"),
+        readers.cpu_experts,
+        if_unknown="add `-lv 5` to args, so that the engine logs each tensor that it moves",
+    ),
+    Knob(
+        "tensor_split",
+        Annotated[list[Annotated[float, Field(ge=0, le=1e9)]], Field(min_length=2, max_length=64), CommaList],
+        "Each GPU's share of the model.",
+        ("-ts --tensor-split",),
+        readers.tensor_split,
+        lambda shares, _: ["--tensor-split", ",".join(f"{share:g}" for share in shares)],
+    ),
+    Knob(
+        "max_batch_tokens",
+        Tokens,
+        "Tokens in one scheduling step.",
+        ("-b --batch-size",),
+        readers.context_setting("n_batch"),
+    ),
+    Knob(
+        "micro_batch_tokens",
+        Tokens,
+        "Tokens in one pass through the model.",
+        ("-ub --ubatch-size",),
+        readers.context_setting("n_ubatch"),
+    ),
+    Knob(
+        "speculation",
+        Annotated[Literal["none", "ngram", "draft", "mtp"], Lower, OffIsNone],
+        "How tokens are drafted.",
+        ("--spec-type",),
+        readers.speculation,
+        _speculation,
+    ),
+    Knob(
+        "speculative_tokens",
+        Annotated[int, Field(ge=1, le=1024)],
+        "Tokens in one draft.",
+        ("--draft --draft-n --draft-max", "--spec-draft-n-max", "--spec-ngram-size-m", "--spec-ngram-simple-size-m"),
+        readers.speculative_tokens,
+        _speculative_tokens,
+        if_unknown="no draft came near this length, or the build does not log its drafts (7880 and later do)",
+        part_of="speculation",
+    ),
+    Knob(
+        "draft_model",
+        Text,
+        "The model that drafts, named like the lane's own.",
+        ("-md --spec-draft-model --model-draft",),
+        readers.draft_model,
+        part_of="speculation",
+        refers_to="model",
+    ),
+    Knob(
+        "idle_sleep_seconds",
+        Annotated[int, Field(ge=1, le=31_536_000)],
+        "Unload the model after this long without a request.",
+        ("--sleep-idle-seconds",),
+        readers.idle_sleep,
+        if_unknown="a canary waits for the sleep only when this knob changes, and for at most 900 s",
+    ),
+    Knob(
+        "projector",
+        Text,
+        "A GGUF file that gives the model sight or hearing.",
+        ("-mm --mmproj", "--no-mmproj"),
+        readers.projector,
+        refers_to="file",
+    ),
+    Knob(
+        "chat_template",
+        Annotated[str, Field(pattern=r"^[\w.-]+$", examples=["chatml"])],
+        "The name of one of the engine's built-in chat templates.",
+        ("--chat-template", "--chat-template-file", "--jinja"),
+        readers.template_name,
+        _template_name,
+    ),
+    Knob(
+        "chat_template_file",
+        Text,
+        "A Jinja chat template.",
+        ("--chat-template-file", "--chat-template", "--no-jinja"),
+        readers.template_file,
+        lambda path, _: ["--jinja", "--chat-template-file", path],
+        if_unknown="the file must be readable here, to be compared with what the engine serves",
+        refers_to="file",
+    ),
+    Knob("threads", Annotated[int, Field(ge=1, le=512)], "CPU threads.", ("-t --threads",), readers.threads),
+    Knob(
+        "lora",
+        Annotated[list[Text], Field(max_length=64), CommaList],
+        "GGUF adapters, applied to every request.",
+        ("--lora", "--lora-scaled"),
+        readers.lora,
+        lambda files, request: (
+            ["--lora", ",".join(files)]
+            # Builds that know --sleep-idle-seconds take one list; older ones take the flag again.
+            if files and request.dialect.has("--sleep-idle-seconds")
+            else [word for file in files for word in ("--lora", file)]
+        ),
+        if_unknown="no probe shows an adapter's effect; compare its answers with the base model's",
+        refers_to="file",
+        changes_model=True,
+    ),
+)
+
+
+def implied_knobs(knobs: Mapping[str, Any]) -> dict[str, Any]:
+    # Left alone, newer builds make four slots that share the context, so no request is sure of max_context.
+    return {"prefix_caching": True} | ({"max_sequences": 1} if "max_context" in knobs else {})
+
+
+def evidence_words(lane: Lane, request: Request) -> list[str]:
+    words = [] if mentions(request.args, "-a", "--alias") else ["--alias", lane.name]
+    if not mentions(request.args, "--metrics"):
+        words += ["--metrics"]
+    # The builds that prefix their log lines by default also hide the resolved settings below level 4.
+    chosen = mentions(request.args, "-lv", "--verbosity", "--log-verbosity", "-v", "--verbose", "--log-verbose")
+    if request.dialect.has("--no-log-prefix") and not chosen:
+        words += ["-lv", "4"]
+    if lane.twin.device == "cpu" and not mentions(request.args, "-dev", "--device"):
+        words += ["--device", "none"]
+    return words

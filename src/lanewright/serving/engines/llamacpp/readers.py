@@ -1,0 +1,248 @@
+"""Read each llama.cpp knob back from the engine's evidence."""
+
+from __future__ import annotations
+
+import re
+from pathlib import Path
+
+from lanewright.serving.engines.evidence import (
+    Capacity,
+    Evidence,
+    Placement,
+    Pool,
+    Reader,
+    Reading,
+    confirmed_by_pool,
+    drafting,
+    from_hit,
+    quotes,
+)
+from lanewright.serving.engines.llamacpp.server import TEMPLATE_TEST_MESSAGE
+from lanewright.serving.engines.log import Hit, Log
+
+_MIB = 1 << 20
+_CONTEXT_PADDING = 256
+_SPLIT_TOLERANCE = 0.1  # whole layers move, and the output layer is larger than the rest
+_BITS = {"f32": 32, "f16": 16, "bf16": 16, "q8_0": 8.5, "q5_1": 6, "q5_0": 5.5, "q4_1": 5, "q4_0": 4.5, "iq4_nl": 4.5}
+_METHODS = {"ngram-simple": "ngram", "draft-simple": "draft", "draft-mtp": "mtp"}
+
+_KV_SIZE = r"size = +(?P<mib>[\d.]+) MiB \( *(?P<cells>\d+) cells,.*?(/(?P<streams>\d+))? seqs\), K \((?P<k>\w+)\).*V \((?P<v>\w+)\)"  # noqa: E501
+_BUFFER = r"load_tensors: +(?P<device>\S+) model buffer size = +(?P<mib>[\d.]+) MiB"
+_HOST_BUFFER = r"CPU|BLAS|AMX|_Host$"
+_DRAFT_STATISTICS = r"statistics +(?P<method>[\w-]+):.*#gen drafts = +(?P<drafts>\d+).*#gen tokens = +(?P<tokens>\d+)"
+
+
+def _load(evidence: Evidence) -> Log:
+    """The main model's real load: a fitting pass comes before it, and a draft model or a reload after."""
+    boot = evidence.log.before(r"loading draft model '|initializing slots")
+    return boot.after_last("llama_model_loader: loaded meta data")
+
+
+def _buffers(evidence: Evidence) -> list[Hit]:
+    return list(_load(evidence).hits(_BUFFER))
+
+
+def _gpu_buffers(evidence: Evidence) -> list[Hit]:
+    return [hit for hit in _buffers(evidence) if not re.search(_HOST_BUFFER, hit["device"]) and float(hit["mib"])]
+
+
+def _pool(evidence: Evidence) -> Pool | None:
+    caches = list(_load(evidence).hits(_KV_SIZE))  # a sliding-window model has two
+    if not caches:
+        return None
+    tokens = max(int(hit["cells"]) * int(hit["streams"] or 1) for hit in caches)
+    bits = [_BITS.get(caches[0][half], 0) for half in "kv"]
+    size = sum(float(hit["mib"]) for hit in caches) * _MIB
+    return Pool(tokens, size, sum(bits) / 2 if all(bits) else None, caches[0].quote)
+
+
+def capacity(evidence: Evidence) -> Capacity:
+    shown = _gpu_buffers(evidence) or _buffers(evidence)
+    placement = Placement(bool(_gpu_buffers(evidence)), shown[0].quote) if shown else None
+    reading = _slot_context(evidence)
+    return Capacity(reading.observed if reading else None, 1, _pool(evidence), placement)
+
+
+def _slot_context(evidence: Evidence) -> Reading | None:
+    served = evidence.fact("/props", "default_generation_settings", "n_ctx")
+    hit = evidence.log.first(r"(?:new slot,? n_ctx(?:_slot)?|n_slots = \d+, n_ctx_slot) = (\d+)")
+    if not served:
+        return from_hit(hit)
+    return Reading(served, quotes(hit) if hit and int(hit[1]) == served else (f"/props: n_ctx = {served}",))
+
+
+def context(requested: int, evidence: Evidence) -> Reading | None:
+    reading = _slot_context(evidence)
+    if reading is None or reading.observed == requested:
+        return reading
+    if requested < reading.observed < requested + _CONTEXT_PADDING:
+        return reading.marked("proven", f"the engine rounds a context up to a multiple of {_CONTEXT_PADDING}")
+    capped = evidence.log.first(r"exceeds the training context of the model")
+    return Reading(reading.observed, (*quotes(capped), *reading.quotes))
+
+
+def slots(_: int, evidence: Evidence) -> Reading | None:
+    served = evidence.fact("/props", "total_slots")
+    logged = from_hit(evidence.log.first(r"\bn_slots = (\d+)"))
+    return logged or (Reading(served, (f"/props: total_slots = {served}",)) if served else None)
+
+
+def context_setting(name: str) -> Reader:
+    return lambda _, evidence: from_hit(_load(evidence).last(rf"llama_context: {name} += (\d+)"))
+
+
+def threads(_: int, evidence: Evidence) -> Reading | None:
+    return from_hit(evidence.log.first(r"system_info: n_threads = (\d+)"))
+
+
+def cache_type(_: str, evidence: Evidence) -> Reading | None:
+    hit = _load(evidence).first(_KV_SIZE)
+    if hit is None:
+        return None
+    observed = hit["k"] if hit["k"] == hit["v"] else f"K {hit['k']}, V {hit['v']}"
+    return confirmed_by_pool(Reading(observed, quotes(hit)), evidence)
+
+
+def flash_attention(_: bool, evidence: Evidence) -> Reading | None:
+    load = _load(evidence)
+    hit = load.last(r"(?:flash_attn +=|Flash Attention was auto, set to) (enabled|disabled|1|0)\b")
+    if hit is None:
+        return None
+    forced = load.first(r"flash_attn .*forcing off|enabling flash_attn since")
+    return Reading(hit[1] in ("enabled", "1"), quotes(forced, hit))
+
+
+def gpu_layers(requested: int, evidence: Evidence) -> Reading | None:
+    if not _buffers(evidence):
+        return None
+    if not _gpu_buffers(evidence):  # some builds claim "offloaded" layers even with no device
+        return Reading(0, quotes(evidence.log.first("no usable GPU found"), *_buffers(evidence)))
+    hit = _load(evidence).last(r"offloaded (\d+)/(\d+) layers to GPU")
+    if hit is None:
+        return None
+    reading = Reading(int(hit[1]), quotes(hit, *_gpu_buffers(evidence)))
+    return reading.marked("proven") if int(hit[1]) == int(hit[2]) <= requested else reading
+
+
+def cpu_experts(requested: int, evidence: Evidence) -> Reading | None:
+    load = _load(evidence)
+    if not _buffers(evidence):
+        return None
+    dense = load.last(r"n_expert += 0$")
+    if dense or not _gpu_buffers(evidence):
+        why = "the model has no experts" if dense else "the whole model is on the CPU already"
+        return Reading(0, (*quotes(dense or _buffers(evidence)[0]), why), "inert" if requested else None)
+    if moved := list(load.hits(r"tensor blk\.(\d+)\.ffn_\w+_(?:ch)?exps.* buffer type overridd?en to")):
+        # A model's first layers may be dense, so the last layer moved tells the setting, not their count.
+        layers, total = max(int(hit[1]) for hit in moved) + 1, load.last(r"n_layer += (\d+)")
+        whole = total is not None and layers == int(total[1]) <= requested
+        return Reading(layers, quotes(moved[0], moved[-1]), "proven" if whole else None)
+    before = evidence.baseline
+    if before is None or not _gpu_buffers(before) or before.knobs.get("cpu_expert_layers", 0) == requested:
+        return None
+    was, now = (sum(float(hit["mib"]) for hit in _gpu_buffers(side)) for side in (before, evidence))
+    followed = now < was if requested > before.knobs.get("cpu_expert_layers", 0) else now > was
+    lines = (*quotes(*_gpu_buffers(evidence)), f"weights on the GPU went from {was:,.0f} to {now:,.0f} MiB")
+    return Reading(requested, lines) if followed else Reading(None, lines, "inert")
+
+
+def tensor_split(requested: list[float], evidence: Evidence) -> Reading | None:
+    if not _buffers(evidence):
+        return None
+    buffers = _gpu_buffers(evidence)
+    if not buffers:
+        return Reading(None, (*quotes(*_buffers(evidence)), "no weights are on a GPU"), "inert")
+    sizes = dict.fromkeys(range(len(requested)), 0.0)
+    for hit in buffers:
+        number = int(found[0]) if (found := re.search(r"\d+", hit["device"])) else 0
+        sizes[number] = sizes.get(number, 0.0) + float(hit["mib"])
+    shares = [size / sum(sizes.values()) for size in sizes.values()]
+    wanted = [share / (sum(requested) or 1) for share in requested]
+    close = all(abs(got - asked) <= _SPLIT_TOLERANCE for got, asked in zip(shares, wanted, strict=False))
+    return Reading([round(share, 2) for share in shares], quotes(*buffers), "proven" if close else "overridden")
+
+
+def speculation(requested: str, evidence: Evidence) -> Reading | None:
+    timings = evidence.fact("copying")
+    if not timings:
+        return None
+    drafted, accepted = timings.get("draft_n", 0), timings.get("draft_n_accepted", 0)
+    hit = evidence.log.last(_DRAFT_STATISTICS)
+    method = hit["method"].replace("_", "-") if hit else None
+    account = f"timings of a copying task: draft_n = {drafted}, draft_n_accepted = {accepted}"
+    refusal = evidence.log.first(r"speculative decoding not supported|failed to initialize speculative")
+    return drafting(requested, _METHODS.get(method or "", method), drafted, account, *quotes(hit, refusal))
+
+
+def speculative_tokens(requested: int, evidence: Evidence) -> Reading | None:
+    hit = evidence.log.last(_DRAFT_STATISTICS)
+    if hit is None or not int(hit["drafts"]):
+        return None
+    mean = int(hit["tokens"]) / int(hit["drafts"])
+    lines = (hit.quote, f"a draft held {mean:.1f} tokens on average")
+    if mean > requested:
+        return Reading(round(mean, 1), lines)
+    # A draft ends early at the end of a reply, or where the drafter is unsure.
+    return Reading(requested, lines) if mean >= requested / 2 else Reading(None, lines, "unknown")
+
+
+def draft_model(requested: str, evidence: Evidence) -> Reading | None:
+    reading = from_hit(evidence.log.first(r"loading draft model '(.*)'"), str)
+    if reading and not evidence.fact("copying", "draft_n"):
+        return reading.marked("inert", "it drafted nothing in a copying task")
+    return reading
+
+
+def idle_sleep(requested: int, evidence: Evidence) -> Reading | None:
+    idle = evidence.fact("idle")
+    if not idle:
+        return None
+    if not idle["asleep"]:
+        return Reading(None, (f"/props: is_sleeping = false after {idle['seconds']:.0f} idle seconds",), "inert")
+    account = f"/props: is_sleeping = true after {idle['seconds']:.1f} idle seconds"
+    lines = (account, *quotes(evidence.log.last("entering sleeping state")))
+    return Reading(round(idle["seconds"]), lines, "proven" if idle["seconds"] > requested - 1 else "overridden")
+
+
+def projector(requested: str, evidence: Evidence) -> Reading | None:
+    modalities = evidence.fact("/props", "modalities")
+    if not modalities:
+        return None
+    senses = [sense for sense, present in modalities.items() if present]
+    lines = (
+        f"/props: modalities = {', '.join(senses) or 'text only'}",
+        *quotes(evidence.log.first("loaded multimodal")),
+    )
+    return Reading(requested, lines) if senses else Reading(None, lines, "inert")
+
+
+def _template(requested: str, evidence: Evidence, is_served: bool) -> Reading | None:
+    prompt = evidence.fact("/apply-template", "prompt")
+    if prompt is None:
+        return None
+    lines = (f"/apply-template turned a one-line chat into {prompt[:160]!r}",)
+    if TEMPLATE_TEST_MESSAGE not in prompt:
+        return Reading("a template that drops the message", lines)
+    return Reading(requested if is_served else "another template", lines)
+
+
+def template_name(requested: str, evidence: Evidence) -> Reading | None:
+    served = evidence.fact("/props", "chat_template") or ""
+    # The engine swaps this one name for its source.
+    return _template(requested, evidence, served == requested or (requested == "chatml" and "<|im_start|>" in served))
+
+
+def template_file(requested: str, evidence: Evidence) -> Reading | None:
+    if not Path(requested).is_file():
+        return None
+    wanted = Path(requested).read_text(encoding="utf-8", errors="replace")
+    return _template(requested, evidence, (evidence.fact("/props", "chat_template") or "").split() == wanted.split())
+
+
+def lora(requested: list[str], evidence: Evidence) -> Reading | None:
+    adapters = evidence.fact("/lora-adapters")
+    if not isinstance(adapters, list):
+        return None
+    active = [adapter["path"] for adapter in adapters if adapter["scale"]]
+    reading = Reading(active, (f"/lora-adapters lists {len(active)} in use",))
+    return reading.marked("unknown") if requested and active == requested else reading  # loaded is not effective

@@ -1,0 +1,82 @@
+"""An engine's log, as numbered lines that can be searched and quoted."""
+
+from __future__ import annotations
+
+import re
+from collections import deque
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from itertools import islice, takewhile
+from pathlib import Path
+
+# Settings are printed near the start and deaths near the end, so a very long log loses its middle.
+_LINES_AT_EACH_END = 20_000
+_LONGEST_LINE = 16_000
+_LONGEST_QUOTE = 240
+_ESCAPES = re.compile(r"\x1b\[[0-9;?]*[ -/]*[@-~]|[\x00-\x08\x0b-\x1f\x7f]")
+
+
+@dataclass(frozen=True)
+class Line:
+    number: int
+    text: str
+
+    @property
+    def quote(self) -> str:
+        return f"log line {self.number}: {self.text.strip()[: 4 * _LONGEST_QUOTE]}"
+
+
+@dataclass(frozen=True)
+class Hit:
+    line: Line
+    match: re.Match[str]
+
+    def __getitem__(self, group: int | str) -> str:
+        return self.match[group]
+
+    @property
+    def quote(self) -> str:
+        """The line, or only the matching part of a very long one."""
+        if len(self.line.text) <= _LONGEST_QUOTE:
+            return self.line.quote
+        return f"log line {self.line.number}: … {self.match[0][:_LONGEST_QUOTE]} …"
+
+
+@dataclass(frozen=True)
+class Log:
+    lines: tuple[Line, ...] = ()
+
+    @classmethod
+    def of(cls, texts: Iterable[str]) -> Log:
+        numbered = enumerate((text[:_LONGEST_LINE] for text in texts), 1)
+        kept = [*islice(numbered, _LINES_AT_EACH_END), *deque(numbered, _LINES_AT_EACH_END)]
+        return cls(tuple(Line(number, _ESCAPES.sub("", text).rstrip()) for number, text in kept))
+
+    @classmethod
+    def read(cls, path: Path) -> Log:
+        # Only \n ends a line, so that numbers agree with an editor's despite progress bars.
+        with path.open(encoding="utf-8", errors="replace", newline="\n") as stream:
+            return cls.of(stream)
+
+    def hits(self, pattern: str) -> Iterator[Hit]:
+        search = re.compile(pattern).search
+        return (Hit(line, match) for line in self.lines if (match := search(line.text)))
+
+    def first(self, pattern: str) -> Hit | None:
+        return next(self.hits(pattern), None)
+
+    def last(self, pattern: str) -> Hit | None:
+        return next(iter(deque(self.hits(pattern), 1)), None)
+
+    def before(self, pattern: str) -> Log:
+        return Log(tuple(takewhile(lambda line: not re.search(pattern, line.text), self.lines)))
+
+    def after(self, number: int) -> Log:
+        return Log(tuple(line for line in self.lines if line.number > number))
+
+    def after_last(self, pattern: str) -> Log:
+        hit = self.last(pattern)
+        return self.after(hit.line.number) if hit else self
+
+    def without(self, pattern: str) -> Log:
+        return Log(tuple(line for line in self.lines if not re.search(pattern, line.text)))

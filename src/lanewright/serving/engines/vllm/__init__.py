@@ -1,0 +1,28 @@
+"""vLLM's OpenAI-compatible server."""
+
+from lanewright.serving.engines.base import Engine
+from lanewright.serving.engines.vllm import builds, knobs, readers, server
+from lanewright.serving.engines.vllm.failures import FAILURES, hazards
+
+VLLM = Engine(
+    name="vllm",
+    model_format="safetensors",
+    knobs=knobs.KNOBS,
+    expected_build=builds.expected_build,
+    prepare_build=builds.prepare_build,
+    model_words=builds.model_words,
+    implied_knobs=knobs.implied_knobs,
+    evidence_words=knobs.evidence_words,
+    twin_env=knobs.twin_env,
+    hazards=hazards,
+    model_flags=("--model",),
+    help_flag="--help=all",
+    api_key_variable="VLLM_API_KEY",
+    setting_variables=None,
+    echo=r"non-default args:|args: Namespace\(",
+    gather=server.gather,
+    capacity=readers.capacity,
+    tokenize=server.tokenize,
+    score=server.score,
+    failures=FAILURES,
+)

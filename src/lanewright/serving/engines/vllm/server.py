@@ -1,0 +1,71 @@
+"""vLLM's own routes."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Collection, Mapping
+from typing import Any
+
+from prometheus_client.parser import text_string_to_metric_families
+
+from lanewright.client import Client, GarbledError, RefusedError
+from lanewright.progress import Progress
+from lanewright.serving.engines.evidence import COPYING_PROMPT
+
+NEEDS_DEV_MODE = {"max_sequences", "max_batch_tokens", "lookup_window", "sleep_mode", "scheduling_policy"}
+# /server_info also holds the engine's environment and hub token, so only these are kept.
+_RESOLVED = (
+    ("scheduler_config", "max_num_seqs"),
+    ("scheduler_config", "max_num_batched_tokens"),
+    ("scheduler_config", "policy"),
+    ("speculative_config", "prompt_lookup_max"),
+    ("model_config", "enable_sleep_mode"),
+)
+
+
+async def gather(client: Client, knobs: Mapping[str, Any], _: Collection[str], progress: Progress) -> dict[str, Any]:
+    facts = {"/v1/models": await client.page("/v1/models")}
+    before, facts["cache_config"] = await _metrics(client)
+    if "speculation" in knobs and before:
+        await client.complete(COPYING_PROMPT, 64, ignore_eos=True)
+        after = (await _metrics(client))[0]
+        facts["copying"] = {name: after[name] - before.get(name, 0) for name in after if "spec_decode" in name}
+    if NEEDS_DEV_MODE & knobs.keys():
+        config = (await client.page("/server_info?config_format=json") or {}).get("vllm_config")
+        if isinstance(config, dict):
+            facts["/server_info"] = {f"{part}.{key}": (config.get(part) or {}).get(key) for part, key in _RESOLVED}
+    if knobs.get("sleep_mode") and "/server_info" in facts:
+        progress.step("putting the twin to sleep and waking it")
+        await client.text("/sleep?level=1", {})
+        await client.text("/wake_up", {})
+        facts["slept"] = True
+    return facts
+
+
+async def _metrics(client: Client) -> tuple[dict[str, float], dict[str, str]]:
+    """The engine's counters, each summed over its labels, and the labels of its cache configuration."""
+    try:
+        families = list(text_string_to_metric_families(await client.text("/metrics")))
+    except (RefusedError, ValueError):
+        return {}, {}
+    counters: dict[str, float] = {}
+    cache_config: dict[str, str] = {}
+    for sample in (sample for family in families for sample in family.samples):
+        if sample.name == "vllm:cache_config_info":
+            cache_config = sample.labels
+        elif sample.name.startswith("vllm:") and sample.name.endswith("_total"):
+            counters[sample.name] = counters.get(sample.name, 0) + sample.value
+    return counters, cache_config
+
+
+async def tokenize(client: Client, text: str) -> list[int]:
+    match await client.json("/tokenize", {"model": client.model, "prompt": text}):
+        case {"tokens": list(tokens)}:
+            return tokens
+    raise GarbledError("/tokenize gave no tokens")
+
+
+async def score(client: Client, context: str, text: str) -> list[float]:
+    start, tokens = len(await tokenize(client, context)), await tokenize(client, context + text)
+    echoed = (await client.complete(tokens, 1, echo=True, logprobs=1)).tokens
+    return [echoed[position].logprob if position < len(echoed) else math.nan for position in range(start, len(tokens))]

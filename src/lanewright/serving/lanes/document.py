@@ -1,0 +1,161 @@
+"""Read a YAML file as people save it, remembering each value's line.
+
+Every scalar stays text, so `1.10`, `on` and `010` reach the engine as written; a field's own type converts it later.
+"""
+
+from __future__ import annotations
+
+import codecs
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from ruamel.yaml import YAML
+from ruamel.yaml.error import YAMLError
+from ruamel.yaml.events import CollectionEndEvent, CollectionStartEvent
+from ruamel.yaml.nodes import MappingNode, Node, ScalarNode, SequenceNode
+
+from lanewright.errors import LanewrightError
+
+MAX_BYTES = 128 << 10
+MAX_DEPTH = 20
+MAX_VALUES = 10_000
+
+Keys = tuple[str, ...]
+_CORE_TAG = "tag:yaml.org,2002:"
+_BOMS = (
+    (codecs.BOM_UTF32_LE, "utf-32"),
+    (codecs.BOM_UTF32_BE, "utf-32"),
+    (codecs.BOM_UTF16_LE, "utf-16"),
+    (codecs.BOM_UTF16_BE, "utf-16"),
+)
+
+
+@dataclass
+class Document:
+    data: Any
+    places: dict[Keys, str] = field(default_factory=dict)
+
+
+def read_document(path: Path) -> Document:
+    try:
+        with path.open("rb") as stream:
+            raw = stream.read(MAX_BYTES + 1)
+    except OSError as error:
+        raise LanewrightError(
+            f"cannot read this file ({error.strerror})", where=str(path), remedy="check the path"
+        ) from error
+    if len(raw) > MAX_BYTES:
+        raise LanewrightError(
+            f"the file is larger than {MAX_BYTES >> 10} KiB", where=str(path), remedy="check that it is a lane file"
+        )
+    return parse_document(_decode(raw, path), str(path))
+
+
+def _decode(raw: bytes, path: Path) -> str:
+    unmarked = "utf-16-be" if raw[:1] == b"\0" else "utf-16-le" if raw[1:2] == b"\0" else "utf-8-sig"
+    encoding = next((name for bom, name in _BOMS if raw.startswith(bom)), unmarked)
+    try:
+        return raw.decode(encoding)
+    except UnicodeDecodeError as error:
+        line = raw.count(b"\n", 0, error.start) + 1
+        raise LanewrightError(
+            "this is not UTF-8 or UTF-16 text", where=f"{path}:{line}", remedy="save the file as UTF-8"
+        ) from error
+
+
+def parse_document(text: str, name: str) -> Document:
+    try:
+        _check_depth(text, name)
+        root = YAML(typ="safe", pure=True).compose(text)
+    except (YAMLError, ValueError, OverflowError, AssertionError) as error:
+        raise _syntax_error(error, text, name) from None  # the original quotes the line, which may hold a secret
+    builder = _Builder(name)
+    return Document(None if root is None else builder.build(root, ()), {(): f"{name}:1", **builder.places})
+
+
+def _check_depth(text: str, name: str) -> None:
+    depth = 0
+    for event in YAML(typ="safe", pure=True).parse(text):
+        depth += isinstance(event, CollectionStartEvent) - isinstance(event, CollectionEndEvent)
+        if depth > MAX_DEPTH:
+            where = f"{name}:{event.start_mark.line + 1}"
+            raise LanewrightError(f"values are nested more than {MAX_DEPTH} deep", where=where, remedy="flatten them")
+
+
+def _syntax_error(error: Exception, text: str, name: str) -> LanewrightError:
+    mark = getattr(error, "problem_mark", None)
+    line = mark.line + 1 if mark else text.count("\n", 0, getattr(error, "position", 0)) + 1
+    problem = getattr(error, "problem", None) or getattr(error, "reason", None) or "it cannot be parsed"
+    remedy = "check the indentation, and quote values that hold special characters"
+    if "'\\t'" in problem:
+        problem, remedy = "it has a tab", "indent with spaces"
+    elif "another document" in problem:
+        problem, remedy = "a second document starts here", "keep one lane in each file"
+    elif "undefined alias" in problem or "tag handle" in problem:
+        problem, remedy = "a value starts with * or !", "put it in quotes"
+    return LanewrightError(f"not valid YAML: {problem}", where=f"{name}:{line}", remedy=remedy)
+
+
+class _Builder:
+    def __init__(self, name: str) -> None:
+        self.name = name
+        self.places: dict[Keys, str] = {}
+        self.values = 0
+        self.characters = 0
+
+    def place(self, node: Node) -> str:
+        return f"{self.name}:{node.start_mark.line + 1}"
+
+    def build(self, node: Node, keys: Keys, depth: int = 0) -> Any:
+        self.values += 1
+        self.characters += len(node.value) if isinstance(node, ScalarNode) else 0
+        if self.values > MAX_VALUES or self.characters > 2 * MAX_BYTES or depth > MAX_DEPTH:
+            raise LanewrightError(
+                f"the file, with its aliases expanded, is too large (the limit is {MAX_VALUES:,} values)",
+                where=self.place(node),
+                remedy="remove aliases that repeat each other",
+            )
+        tag = str(node.tag)
+        if not tag.startswith(_CORE_TAG) or "python" in tag:
+            raise LanewrightError("YAML tags are not read", where=self.place(node), remedy="put the value in quotes")
+        if isinstance(node, ScalarNode):
+            if "\0" in node.value or any("\ud800" <= letter <= "\udfff" for letter in node.value):
+                raise LanewrightError("this escape is not a character", where=self.place(node), remedy="remove it")
+            return None if tag == f"{_CORE_TAG}null" else node.value
+        if isinstance(node, MappingNode):
+            return self.mapping(node, keys, depth)
+        for index, item in enumerate(node.value):
+            self.places[(*keys, str(index))] = self.place(item)
+        return [self.build(item, (*keys, str(index)), depth + 1) for index, item in enumerate(node.value)]
+
+    def mapping(self, node: MappingNode, keys: Keys, depth: int) -> dict[str, Any]:
+        inherited: dict[str, Any] = {}
+        own: dict[str, Any] = {}
+        for key_node, value_node in sorted(node.value, key=lambda pair: pair[0].value != "<<"):
+            if not isinstance(key_node, ScalarNode):
+                raise LanewrightError(
+                    "a key must be plain text", where=self.place(key_node), remedy="quote values that hold braces"
+                )
+            if key_node.value == "<<":
+                inherited = self.merged(value_node, keys, depth) | inherited
+                continue
+            # Variable names are the only keys whose case matters.
+            key = key_node.value if keys == ("env",) else key_node.value.lower()
+            if key in own:
+                raise LanewrightError(
+                    f"{key!r} is given twice (first at {self.places[(*keys, key)]})",
+                    where=self.place(key_node),
+                    remedy="keep one",
+                )
+            self.places[(*keys, key)] = self.place(key_node)
+            own[key] = self.build(value_node, (*keys, key), depth + 1)
+        return inherited | own
+
+    def merged(self, node: Node, keys: Keys, depth: int) -> dict[str, Any]:
+        merged: dict[str, Any] = {}
+        for source in node.value if isinstance(node, SequenceNode) else [node]:
+            if not isinstance(source, MappingNode):
+                raise LanewrightError("<< takes a mapping", where=self.place(source), remedy="point it at one")
+            merged = self.build(source, keys, depth + 1) | merged
+        return merged

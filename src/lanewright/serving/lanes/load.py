@@ -1,0 +1,134 @@
+"""From a file and any --set changes to a checked lane."""
+
+from __future__ import annotations
+
+import os
+import re
+import shlex
+from collections.abc import Sequence
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from pydantic import TypeAdapter, ValidationError
+
+from lanewright.errors import LanewrightError
+from lanewright.serving.engines.base import Engine
+from lanewright.serving.engines.registry import ENGINES
+from lanewright.serving.lanes import messages
+from lanewright.serving.lanes.document import Document, parse_document, read_document
+from lanewright.serving.lanes.model import Lane, place_of
+
+_SETTABLE = ("model", "args", "env", "build", "knobs")
+_VARIABLE = re.compile(r"\$\$|\$\{(\w+)\}")
+
+
+def load_lane(path: Path, changes: Sequence[str] = ()) -> Lane:
+    document = read_document(path)
+    if not isinstance(document.data, dict):
+        raise LanewrightError(
+            "the file is empty" if document.data is None else "this is not a lane file",
+            where=f"{path}:1",
+            remedy="a lane needs the lines `name: …`, `engine: …` and `model: …`",
+        )
+    for change in changes:
+        _apply(document, change)
+    try:
+        lane = Lane.model_validate(_tidied(document))
+    except ValidationError as error:
+        raise messages.invalid(error, document.places) from None
+    lane.read_from(path, document.places)
+    engine = _engine(lane)
+    if lane.twin.host and not lane.build.launcher:
+        raise LanewrightError(
+            "twin.host needs a launcher", where=lane.where("twin", "host"), remedy="add build.launcher, such as ssh"
+        )
+    knobs = _typed_knobs(lane, engine, document)
+    return lane.model_copy(update={"engine": engine.name, "knobs": knobs, "env": _expanded_env(lane)})
+
+
+def _apply(document: Document, change: str) -> None:
+    name, equals, text = change.partition("=")
+    name, text = name.strip(), text.strip()
+    where = f"--set {name}"
+    if not equals or not name:
+        raise LanewrightError("a change needs a name and a value", where=where, remedy="write --set KNOB=VALUE")
+    first, _, rest = name.partition(".")
+    first = first.lower()
+    if first in Lane.model_fields and first not in _SETTABLE:
+        raise LanewrightError(f"{first} is not part of a change", where=where, remedy="edit it in the lane file")
+    keys = (first, *filter(None, [rest] if first == "env" else rest.lower().split(".")))
+    keys = keys if first in _SETTABLE else ("knobs", *keys)
+    try:
+        structured = text[:1] in ("[", "{") and first != "env"
+        value = parse_document(text, where).data if structured else text if text not in ("", "null") else None
+    except LanewrightError as error:
+        error.where = where
+        raise
+    section = document.data
+    for key in keys[:-1]:
+        if not isinstance(section.get(key), dict):
+            section[key] = {}
+        section = section[key]
+    section[keys[-1]] = value
+    document.places = {known: place for known, place in document.places.items() if known[: len(keys)] != keys}
+    document.places[keys] = where
+
+
+def _without_blanks(section: dict[str, Any]) -> dict[str, Any]:
+    return {
+        key: _without_blanks(value) if isinstance(value, dict) else value
+        for key, value in section.items()
+        if value is not None
+    }
+
+
+def _tidied(document: Document) -> dict[str, Any]:
+    """Accept the other natural spellings of a value. A key with no value is the same as no key."""
+    data = _without_blanks(document.data)
+    if isinstance(data.get("args"), str):
+        try:
+            data["args"] = shlex.split(data["args"].replace("\\\n", " "))
+        except ValueError as error:
+            where = place_of(document.places, ("args",))
+            raise LanewrightError("args has an open quote", where=where, remedy="close it, or write a list") from error
+    if isinstance(twin := data.get("twin"), dict):
+        if isinstance(twin.get("device"), list):
+            twin["device"] = ",".join(map(str, twin["device"]))
+        for key in twin.keys() & {"device", "schedule"}:
+            twin[key] = str(twin[key]).lower().replace(" ", "")
+    return data
+
+
+def _engine(lane: Lane) -> Engine:
+    name = re.sub(r"^llama[-_ ]?cpp$", "llama.cpp", lane.engine.lower())
+    if name not in ENGINES:
+        raise LanewrightError(
+            f"unknown engine {lane.engine!r}", where=lane.where("engine"), remedy=messages.suggestion(name, ENGINES)
+        )
+    return ENGINES[name]
+
+
+def _typed_knobs(lane: Lane, engine: Engine, document: Document) -> dict[str, Any]:
+    for name in document.data.get("knobs") or {}:  # blank ones too: a misspelt `--set knob=` must not pass unseen
+        if name not in engine.knobs:
+            raise messages.unknown_knob(name, engine, lane.where("knobs", name))
+    typed = {}
+    for name, value in lane.knobs.items():
+        adapter = TypeAdapter(engine.knobs[name].type)
+        try:
+            typed[name] = adapter.dump_python(adapter.validate_python(value), mode="json")
+        except ValidationError as error:
+            raise messages.invalid(error, document.places, ("knobs", name)) from None
+    return typed
+
+
+def _expanded_env(lane: Lane) -> dict[str, str]:
+    def expand(name: str, match: re.Match[str]) -> str:
+        if match[1] and match[1] not in os.environ:
+            raise LanewrightError(
+                f"${{{match[1]}}} is not set", where=lane.where("env", name), remedy="export it, or write $$ for a $"
+            )
+        return os.environ[match[1]] if match[1] else "$"
+
+    return {name: _VARIABLE.sub(partial(expand, name), value) for name, value in lane.env.items()}

@@ -1,0 +1,143 @@
+"""What a lane file holds. Knobs are typed by each engine's table."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import BaseModel, ConfigDict, Field, PrivateAttr, StringConstraints, model_validator
+
+FORMAT_VERSION = 1
+
+Text = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1)]
+Seconds = Annotated[float, Field(gt=0, le=86_400)]
+Tokens = Annotated[int, Field(ge=1, le=100_000_000)]
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False, use_attribute_docstrings=True)
+
+
+class Launcher(Section):
+    start: Text
+    """Runs the engine in the foreground, without a shell. Holds {port} and {args}, and may hold {model} and {host}."""
+    stop: Text
+    """A shell command that ends that engine. May hold {port} and {host}."""
+
+    @model_validator(mode="after")
+    def _has_placeholders(self) -> Self:
+        if missing := [name for name in ("{port}", "{args}") if name not in self.start]:
+            raise ValueError(f"the start command lacks {' and '.join(missing)}; put it where the engine should get it")
+        return self
+
+
+class BuildChoice(Section):
+    version: Annotated[str, Field(pattern=r"^[bv]?\d+(\.\w+){0,3}$", examples=["9222"])] | None = None
+    """A llama.cpp build to install from conda-forge. Beside an executable or launcher, it only names their version."""
+    executable: Text | None = None
+    """llama-server, vllm, or the Python of an environment that has vLLM."""
+    launcher: Launcher | None = None
+    """Commands that run the engine in a container or on another host."""
+
+    @model_validator(mode="after")
+    def _has_one_way_to_start(self) -> Self:
+        if self.executable and self.launcher:
+            raise ValueError("it names both an executable and a launcher; keep one")
+        return self
+
+
+class Production(Section):
+    stop: Text
+    """A shell command that frees the device before the twins boot."""
+    start: Text
+    """A shell command that starts production again and returns. It runs however the canary ends."""
+
+
+class TwinSettings(Section):
+    device: Annotated[str, Field(pattern=r"^(auto|cpu|\d+(,\d+)*)$", examples=["auto", "cpu", "0", "0,1"])] = "auto"
+    """auto (every visible GPU, else the CPU), cpu, or GPU numbers."""
+    host: Annotated[str, Field(pattern=r"^\w[\w.@:-]*$", examples=["me@gpu-box"])] | None = None
+    """The ssh destination where the launcher runs the engine. Paths then name files on that host."""
+    schedule: Literal["auto", "together", "turns"] = "auto"
+    """Whether both twins stay up together or take turns. auto measures whether both fit."""
+    share_device: bool = False
+    """Go ahead even though something else is using the GPU."""
+    production: Production | None = None
+    """Commands that stop production for the canary and start it again."""
+    boot_timeout: Seconds = 1800
+    """Seconds from the start to the first completion."""
+    request_timeout: Seconds = 600
+    """Seconds for one request."""
+
+
+class Turn(Section):
+    prefix_tokens: Tokens | None = None
+    """The warm prefix. By default half the depth."""
+    new_tokens: Tokens = 64
+    """Tokens added to the prefix."""
+    output_tokens: Tokens = 64
+    """Tokens generated."""
+
+
+class Gate(Section):
+    slowdown: Annotated[float, Field(gt=0, le=100)] = 0.15
+    """How much slower the typical turn may be: 0.15 is 15%."""
+    recall_drop: Annotated[float, Field(gt=0, lt=1)] = 0.10
+    """How much lower recall may be: 0.10 is 10 points."""
+    distance: Annotated[float, Field(gt=0, lt=1)] = 0.05
+    """How far apart the next-token distributions may be, when the model is the same."""
+    likelihood_drop: Annotated[float, Field(gt=0, le=100)] = 0.05
+    """How many nats per token worse the reference text may score, when the model changes."""
+    turn: Turn = Turn()
+    """The shape of the typical turn."""
+    depth: Annotated[int, Field(ge=128, le=2_000_000)] | None = None
+    """Tokens in the deepest probe. By default what the baseline prefills in about a second."""
+
+
+class Lane(Section):
+    version: Annotated[int, Field(ge=1, le=FORMAT_VERSION)] = FORMAT_VERSION
+    """The version of this file format."""
+    name: Annotated[str, Field(pattern=r"^\w[\w./-]*$", max_length=100, examples=["chat", "qwen3-8b"])]
+    """What clients call the model."""
+    engine: Text
+    """llama.cpp or vllm."""
+    model: Text
+    """A hub id, a hub GGUF as repo:quant, or a path. A hub name may end in @revision."""
+    knobs: dict[str, Any] = {}
+    """Settings that Lanewright both emits and proves."""
+    args: tuple[str, ...] = ()
+    """Passed to the engine as they are, and listed as unproven."""
+    env: dict[Annotated[str, Field(pattern=r"^[A-Za-z_]\w*$", examples=["HF_TOKEN"])], str] = {}
+    """The engine's environment. ${NAME} takes a value from yours."""
+    build: BuildChoice = BuildChoice()
+    """Which engine build runs the lane."""
+    twin: TwinSettings = TwinSettings()
+    """Where and how twins run."""
+    gate: Gate = Gate()
+    """The margins that a candidate must keep."""
+
+    _path: Path = PrivateAttr(Path("lane.yaml"))
+    _places: dict[tuple[str, ...], str] = PrivateAttr(default_factory=dict)
+
+    @property
+    def path(self) -> Path:
+        return self._path
+
+    @property
+    def folder(self) -> Path:
+        """Relative paths in the file start here."""
+        return self._path.absolute().parent
+
+    def where(self, *keys: str) -> str:
+        """The file and line, or the --set, that gave this setting."""
+        return place_of(self._places, keys)
+
+    def read_from(self, path: Path, places: dict[tuple[str, ...], str]) -> Self:
+        self._path, self._places = path, places
+        return self
+
+
+def place_of(places: dict[tuple[str, ...], str], keys: tuple[str, ...]) -> str:
+    while keys and keys not in places:
+        keys = keys[:-1]
+    return places.get(keys, "lane")

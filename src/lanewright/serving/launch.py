@@ -1,0 +1,113 @@
+"""Everything that is needed to start a lane's engine."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+from lanewright.redact import Redactor, masked_env, secrets_in
+from lanewright.serving import launcher
+from lanewright.serving.engines.base import Build, Engine, Request
+from lanewright.serving.engines.flags import last_value
+from lanewright.serving.lanes.model import Lane
+from lanewright.serving.models.resolve import Model
+from lanewright.serving.runtimes.devices import device_env
+from lanewright.serving.runtimes.local import Command
+
+
+def lane_redactor(*lanes: Lane) -> Redactor:
+    secrets: set[str] = set()
+    for lane in lanes:
+        shell = [lane.build.launcher.stop] if lane.build.launcher else []
+        shell += [lane.twin.production.stop, lane.twin.production.start] if lane.twin.production else []
+        shell_words = [word.strip("'\"") for command in shell for word in command.split()]
+        secrets |= secrets_in(lane.env, [*lane.args, *launcher.start_words(lane), *shell_words])
+    return Redactor(secrets)
+
+
+@dataclass(frozen=True)
+class Launch:
+    lane: Lane
+    engine: Engine
+    build: Build
+    model: Model
+    knobs: Mapping[str, Any]  # with models and files as the engine is given them
+    emitted: Mapping[str, list[str]]
+    digests: Mapping[str, list[str]] = field(default_factory=dict)  # of what a knob refers to, else its name
+
+    @cached_property
+    def redactor(self) -> Redactor:
+        return lane_redactor(self.lane)
+
+    @property
+    def _request(self) -> Request:
+        return Request(self.knobs, self.lane.args, self.build.dialect)
+
+    @property
+    def env(self) -> dict[str, str]:
+        """What the engine gets on top of this process's environment."""
+        return self.engine.twin_env(self.lane, self.knobs) | self.lane.env | device_env(self.lane.twin)
+
+    @property
+    def api_key(self) -> str | None:
+        variable = self.engine.api_key_variable
+        words = [*launcher.start_words(self.lane), *self.lane.args]
+        keys = last_value(words, "--api-key") or self.lane.env.get(variable) or os.environ.get(variable)
+        if file := last_value(self.lane.args, "--api-key-file"):
+            keys = (self.lane.folder / file).read_text() if (self.lane.folder / file).is_file() else keys
+        return next(iter((keys or "").replace(",", " ").split()), None)
+
+    @property
+    def weights(self) -> tuple[object, ...]:
+        """Equal for two launches that serve the same weights."""
+        extras = [name for name in self.knobs if self.engine.knobs[name].changes_model and self.knobs[name]]
+        return (
+            self.model.digest or self.model.argument,
+            *(self.digests.get(name) or self.knobs[name] for name in extras),
+        )
+
+    def argv(self, port: int, args: list[str] | None = None) -> list[str]:
+        if args is None:
+            once_each = dict.fromkeys(tuple(words) for words in self.emitted.values())  # knobs may share a flag
+            args = [word for words in once_each for word in words]
+            args += [*self.engine.evidence_words(self.lane, self._request), *self.lane.args]
+        model = self.engine.model_words(self.model.argument, self.build)
+        if chosen := self.lane.build.launcher:
+            return launcher.start_command(
+                self.lane, port, self.model.argument, args if "{model}" in chosen.start else [*model, *args]
+            )
+        return [*self.build.command, *model, "--host", "127.0.0.1", "--port", str(port), *args]
+
+    def command(self, port: int, args: list[str] | None = None) -> Command:
+        """`args`, if given, take the place of every flag that the lane would pass."""
+        stray = self.engine.setting_variables
+        inherited = {name: value for name, value in os.environ.items() if not (stray and name.startswith(stray))}
+        stop = launcher.stop_command(self.lane, port)
+        return Command(self.argv(port, args), inherited | self.env, self.lane.folder, self.redactor, stop)
+
+    def hazards(self) -> list[str]:
+        found = list(self.engine.hazards(self._request, self.model.facts))
+        asked, most = self.knobs.get("max_context", 0), self.model.facts.context
+        if most and asked > most:
+            found.append(
+                ("max_context", f"max_context {asked} is beyond the model's {most}, so expect a cap or a refusal")
+            )
+        return [f"{self.lane.where('knobs', knob)}: {text}" for knob, text in found]
+
+    def describe(self, port: int) -> dict[str, Any]:
+        """As JSON, with secrets masked."""
+        described: dict[str, Any] = self.redactor.data(
+            {
+                "argv": self.argv(port),
+                "env": masked_env(self.env),
+                "stop": launcher.stop_command(self.lane, port),
+                "build": {"label": self.build.label, "digest": self.build.digest},
+                "model": {"name": self.lane.model, "path": self.model.argument, "digest": self.model.digest},
+                "knobs": self.knobs,
+                "knob_digests": self.digests,
+            }
+        )
+        return described

@@ -1,0 +1,182 @@
+"""The device that twins run on: who else is using it, and how much room it has."""
+
+from __future__ import annotations
+
+import csv
+import fcntl
+import os
+import subprocess
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+import psutil
+
+from lanewright import paths
+from lanewright.errors import LanewrightError
+from lanewright.progress import Progress
+from lanewright.serving.lanes.model import Lane, TwinSettings
+
+_MIB = 1 << 20
+# A desktop holds a few hundred MiB; a served model holds more than this.
+_BUSY_PROCESS = 512 * _MIB
+_BUSY_CARD = 1536 * _MIB
+_RELEASE_SECONDS = 120
+_DRM = Path("/sys/class/drm")
+
+
+@dataclass(frozen=True)
+class Gpu:
+    number: str
+    name: str
+    used: int
+    total: int
+    uuid: str = ""
+    users: tuple[str, ...] = ()
+
+    @property
+    def busy(self) -> bool:
+        return bool(self.users) or self.used > _BUSY_CARD
+
+
+@dataclass(frozen=True)
+class Device:
+    """Some GPUs; or, with none, a host's CPU."""
+
+    host: str | None
+    gpus: tuple[str, ...]
+
+    @property
+    def label(self) -> str:
+        place = f"GPU {','.join(self.gpus)}" if self.gpus else "an unknown device" if self.host else "the CPU"
+        return f"{place} on {self.host}" if self.host else place
+
+    def survey(self) -> list[Gpu]:
+        return [gpu for gpu in _gpus(self.host) if gpu.number in self.gpus] if self.gpus else []
+
+    def free(self) -> list[int]:
+        """Free bytes on each part of the device; nothing where that cannot be read."""
+        if self.gpus:
+            return [gpu.total - gpu.used for gpu in self.survey()]
+        return [] if self.host else [psutil.virtual_memory().available]
+
+
+def device_env(settings: TwinSettings) -> dict[str, str]:
+    if settings.device == "auto":
+        return {}
+    visible = "" if settings.device == "cpu" else settings.device
+    # Without the order, CUDA numbers its cards differently from nvidia-smi.
+    names = ("CUDA_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES", "GGML_VK_VISIBLE_DEVICES")
+    return dict.fromkeys(names, visible) | {"CUDA_DEVICE_ORDER": "PCI_BUS_ID"}
+
+
+def find_device(lanes: Sequence[Lane], progress: Progress) -> Device:
+    """Every GPU that any of these lanes can reach."""
+    lane = lanes[0]
+    settings = lane.twin
+    if settings.device == "cpu":
+        return Device(settings.host, ())
+    gpus = _gpus(settings.host)
+    if not gpus and (settings.host or settings.device != "auto"):
+        progress.warn("no GPU answered nvidia-smi, so whether something else is using the device is unknown")
+    if settings.device == "auto":
+        return Device(settings.host, tuple(gpu.number for gpu in gpus if any(_sees(each, gpu) for each in lanes)))
+    numbers = tuple(dict.fromkeys(settings.device.split(",")))
+    if gpus and (missing := set(numbers) - {gpu.number for gpu in gpus}):
+        raise LanewrightError(
+            f"there is no GPU {min(missing)}",
+            where=lane.where("twin", "device"),
+            remedy=f"choose from {', '.join(gpu.number for gpu in gpus)}",
+        )
+    return Device(settings.host, numbers)
+
+
+def _sees(lane: Lane, gpu: Gpu) -> bool:
+    variable = "CUDA_VISIBLE_DEVICES" if gpu.uuid else "HIP_VISIBLE_DEVICES"
+    visible = lane.env.get(variable, None if lane.twin.host else os.environ.get(variable))
+    if visible is None:
+        return True
+    names = [name.strip() for name in visible.split(",")]
+    return gpu.number in names or any(name.startswith("GPU-") and gpu.uuid.startswith(name) for name in names)
+
+
+def _gpus(host: str | None) -> list[Gpu]:
+    return _nvidia(host) or ([] if host else _amd())
+
+
+def _nvidia_smi(host: str | None, query: str) -> list[list[str]]:
+    command = ["nvidia-smi", query, "--format=csv,noheader,nounits"]
+    try:
+        done = subprocess.run(
+            ["ssh", "-o", "BatchMode=yes", host, *command] if host else command,
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            text=True,
+            timeout=30,
+            check=True,
+        )
+    except (OSError, subprocess.SubprocessError):
+        return []
+    return list(csv.reader(done.stdout.splitlines(), skipinitialspace=True))
+
+
+def _mib(text: str) -> int:
+    return int(text) * _MIB if text.isdecimal() else 0  # unified-memory boards say [N/A]
+
+
+def _nvidia(host: str | None) -> list[Gpu]:
+    cards = [row for row in _nvidia_smi(host, "--query-gpu=index,name,memory.used,memory.total,uuid") if len(row) == 5]
+    apps = _nvidia_smi(host, "--query-compute-apps=gpu_uuid,pid,used_memory,process_name") if cards else []
+    users = [(row[0], f"{row[3]} (pid {row[1]})") for row in apps if len(row) > 3 and _mib(row[2]) >= _BUSY_PROCESS]
+    return [
+        Gpu(number, name, _mib(used), _mib(total), uuid, tuple(user for card, user in users if card == uuid))
+        for number, name, used, total, uuid in cards
+    ]
+
+
+def _amd() -> list[Gpu]:
+    folders = sorted({file.parent.resolve() for file in _DRM.glob("card*/device/mem_info_vram_total")})
+
+    def size(folder: Path, kind: str) -> int:
+        return int((folder / f"mem_info_vram_{kind}").read_text())
+
+    return [Gpu(str(number), "AMD", size(card, "used"), size(card, "total")) for number, card in enumerate(folders)]
+
+
+@contextmanager
+def reserved(device: Device, progress: Progress) -> Iterator[list[int]]:
+    """Queue behind this user's other canaries on the device. Yields the descriptors that hold its locks."""
+    folder = paths.cache() / "devices"
+    folder.mkdir(parents=True, exist_ok=True)
+    with ExitStack() as stack:
+        locks = []
+        for part in sorted(device.gpus) or ["cpu"]:
+            lock = stack.enter_context((folder / f"{device.host or 'local'}-{part}.lock").open("w"))
+            try:
+                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except BlockingIOError:
+                progress.note(f"waiting for another canary to leave {device.label}")
+                fcntl.flock(lock, fcntl.LOCK_EX)
+            locks.append(lock.fileno())
+        yield locks
+
+
+def refuse_if_busy(device: Device, lane: Lane, progress: Progress) -> None:
+    if not device.gpus and not device.host and (load := psutil.cpu_percent(0.1)) > 40:
+        progress.warn(f"other work is using {load:.0f}% of the CPU, which makes timings noisy")
+    # Production may hold its memory for a while after its stop command returns.
+    deadline = time.monotonic() + (_RELEASE_SECONDS if lane.twin.production else 0)
+    while not lane.twin.share_device and (busy := [gpu for gpu in device.survey() if gpu.busy]):
+        if time.monotonic() >= deadline:
+            gpu = busy[0]
+            raise LanewrightError(
+                f"GPU {gpu.number} ({gpu.name}) is in use by {', '.join(gpu.users) or 'something else'}, "
+                f"with {gpu.used // _MIB:,} of {gpu.total // _MIB:,} MiB taken",
+                where=lane.where("twin", "device"),
+                remedy="choose a free twin.device, give twin.production commands that stop and start it, "
+                "or set twin.share_device: true",
+            )
+        progress.step(f"waiting for production to leave GPU {busy[0].number}")
+        time.sleep(1)

@@ -1,0 +1,158 @@
+"""A process that cleans up after Lanewright, however Lanewright ends.
+
+It reads one JSON order from standard input, and then waits for that pipe to close. The kernel closes it even after a
+SIGKILL. It runs in a session of its own, so a signal to Lanewright's process group does not reach it.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import ctypes
+import json
+import os
+import select
+import signal
+import subprocess
+import sys
+import tempfile
+import threading
+import time
+from typing import IO, Any
+
+import psutil
+
+from lanewright.redact import Redactor
+
+_PR_SET_PDEATHSIG, _PR_SET_CHILD_SUBREAPER = 1, 36
+_GRACE_SECONDS = 10
+_STOP_COMMAND_SECONDS = 120
+_PRODUCTION_COMMAND_SECONDS = 1800
+_LONGEST_LINE = 1 << 20
+_told_to_end = threading.Event()
+
+
+def _report(**fields: Any) -> None:
+    with contextlib.suppress(OSError):  # nobody may be left to read it
+        os.write(1, json.dumps(fields).encode() + b"\n")
+
+
+def _released(wait: float) -> bool:
+    return _told_to_end.is_set() or bool(select.select([0], [], [], wait)[0])
+
+
+def _prctl(option: int, value: int) -> None:
+    if sys.platform == "linux":
+        ctypes.CDLL(None).prctl(option, value, 0, 0, 0)
+
+
+def _shell(command: str, order: dict[str, Any], seconds: float) -> str | None:
+    """Run a command; say what went wrong, if anything did."""
+    # A file, not a pipe: a daemon that the command starts would hold a pipe open.
+    with tempfile.TemporaryFile() as output:
+        streams: dict[str, Any] = {"stdin": subprocess.DEVNULL, "stdout": output, "stderr": output}
+        try:
+            process = subprocess.Popen(
+                command, shell=True, cwd=order["cwd"], env=order["env"], start_new_session=True, **streams
+            )
+            code = process.wait(seconds)
+        except subprocess.TimeoutExpired:
+            return f"it did not return in {seconds:g} s"
+        except OSError as error:
+            return str(error)
+        output.seek(max(0, output.tell() - 4096))
+        said = " ".join(Redactor(order["secrets"]).text(output.read().decode(errors="replace")).split())[-300:]
+    return f"exit code {code}{f': {said}' if said else ''}" if code else None
+
+
+def _copy_log(source: IO[bytes], path: str, redactor: Redactor) -> None:
+    lines = iter(lambda: source.readline(_LONGEST_LINE), b"")
+    try:
+        with open(path, "ab", buffering=0) as log:  # noqa: PTH123 - pathlib is not worth its import time here
+            for line in lines:
+                log.write(redactor.text(line.decode(errors="replace")).encode())
+    except OSError as error:
+        _report(log_error=error.strerror)
+        _told_to_end.set()
+        for _ in lines:  # an engine that cannot write would hang instead of ending
+            pass
+
+
+def _living_descendants() -> list[psutil.Process]:
+    living = []
+    for process in psutil.Process().children(recursive=True):
+        with contextlib.suppress(psutil.Error):
+            # A zombie leader whose other threads are still ending has not yet given back its memory.
+            if process.status() != psutil.STATUS_ZOMBIE or process.num_threads() > 1:
+                living.append(process)
+    return living
+
+
+def _end_tree(engine: subprocess.Popen[bytes]) -> None:
+    for number, patience in ((signal.SIGTERM, _GRACE_SECONDS), (signal.SIGKILL, _STOP_COMMAND_SECONDS)):
+        deadline = time.monotonic() + patience
+        signalled: set[psutil.Process] = set()
+        while (living := _living_descendants()) and time.monotonic() < deadline:
+            for process in set(living) - signalled:  # once each: a second SIGTERM makes some engines skip clean-up
+                with contextlib.suppress(psutil.Error):
+                    process.send_signal(number)
+            signalled |= set(living)
+            time.sleep(0.01)
+    with contextlib.suppress(OSError):  # where there is no subreaper, orphans are found only by their group
+        os.killpg(engine.pid, signal.SIGKILL)
+    engine.poll()
+    with contextlib.suppress(ChildProcessError):
+        while os.waitpid(-1, os.WNOHANG)[0]:
+            pass
+
+
+def _keep_engine(order: dict[str, Any]) -> None:
+    _prctl(_PR_SET_CHILD_SUBREAPER, 1)  # orphans of the engine become ours, and so stay findable
+    try:
+        engine = subprocess.Popen(
+            order["argv"],
+            cwd=order["cwd"],
+            env=order["env"],
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            start_new_session=True,
+            preexec_fn=lambda: _prctl(_PR_SET_PDEATHSIG, signal.SIGKILL),  # in case the keeper itself is killed
+        )
+    except OSError as error:
+        _report(error=f"cannot run {order['argv'][0]} ({error.strerror})")
+        return
+    copier = threading.Thread(
+        target=_copy_log, args=(engine.stdout, order["log"], Redactor(order["secrets"])), daemon=True
+    )
+    copier.start()
+    _report(started=True)
+    while engine.poll() is None and not _released(0.05):
+        pass
+    _report(exit_code=engine.returncode)
+    try:
+        if order["stop"]:
+            _report(stop_error=_shell(order["stop"], order, _STOP_COMMAND_SECONDS))
+    finally:
+        _end_tree(engine)
+        copier.join(5)
+
+
+def _keep_window(order: dict[str, Any]) -> None:
+    try:
+        _report(error=_shell(order["stop"], order, _PRODUCTION_COMMAND_SECONDS))
+        while not _released(1):
+            pass
+    finally:
+        _report(start_error=_shell(order["start"], order, _PRODUCTION_COMMAND_SECONDS))
+
+
+def main() -> None:
+    for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
+        signal.signal(number, lambda *_: _told_to_end.set())
+    if line := sys.stdin.buffer.readline():
+        order = json.loads(line)
+        (_keep_engine if "argv" in order else _keep_window)(order)
+
+
+if __name__ == "__main__":
+    main()

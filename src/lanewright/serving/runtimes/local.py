@@ -1,0 +1,143 @@
+"""Engines as processes of this machine, each owned by a keeper."""
+
+from __future__ import annotations
+
+import json
+import socket
+import subprocess
+import sys
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import psutil
+
+from lanewright.errors import LanewrightError
+from lanewright.progress import Progress
+from lanewright.redact import Redactor
+from lanewright.serving.lanes.model import Lane
+
+
+@dataclass(frozen=True)
+class Command:
+    argv: Sequence[str]
+    env: Mapping[str, str]
+    cwd: Path
+    redactor: Redactor
+    stop: str | None = None
+
+
+def free_port() -> int:
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return int(probe.getsockname()[1])
+
+
+class _Keeper:
+    def __init__(self, order: Mapping[str, Any], hold: Sequence[int]) -> None:
+        """`hold` are descriptors, such as locks, that must stay open until the keeper has cleaned up."""
+        self.process = subprocess.Popen(
+            [sys.executable, "-P", "-m", "lanewright.serving.runtimes.keeper"],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.DEVNULL,
+            pass_fds=hold,
+            start_new_session=True,
+        )
+        assert self.process.stdin and self.process.stdout
+        self.leash, self._reports = self.process.stdin, self.process.stdout
+        self.said: dict[str, Any] = {}
+        self.leash.write(json.dumps(order).encode() + b"\n")
+        self.leash.flush()
+
+    def first_error(self) -> str | None:
+        error: str | None = json.loads(self._reports.readline() or '{"error": "its keeper ended early"}').get("error")
+        return error
+
+    def release(self) -> dict[str, Any]:
+        """Have it clean up, wait for that, and return all that it reported."""
+        self.leash.close()
+        if not self._reports.closed:
+            with self._reports:
+                for line in self._reports:
+                    self.said |= json.loads(line)
+        self.process.wait()
+        return self.said
+
+
+@dataclass(frozen=True)
+class Ending:
+    exit_code: int | None  # None if it was still running when it was stopped
+    stop_error: str | None
+
+
+class OwnedProcess:
+    """An engine that cannot outlive this process."""
+
+    def __init__(self, command: Command, log: Path, hold: Sequence[int] = ()) -> None:
+        self.log = log
+        log.touch()
+        order = {"argv": list(command.argv), "stop": command.stop, "log": str(log), "cwd": str(command.cwd)}
+        self._keeper = _Keeper(order | {"env": dict(command.env), "secrets": command.redactor.secrets}, hold)
+        if error := self._keeper.first_error():
+            self._keeper.release()
+            raise LanewrightError(error, remedy="check the lane's build section")
+
+    @property
+    def alive(self) -> bool:
+        return self._keeper.process.poll() is None
+
+    def memory(self) -> int:
+        """Resident bytes of the whole tree; 0 if it has gone."""
+        try:
+            tree = psutil.Process(self._keeper.process.pid).children(recursive=True)
+            return sum(process.memory_info().rss for process in tree)
+        except psutil.Error:
+            return 0
+
+    def stop(self) -> Ending:
+        """Returns when every process of the tree has ended."""
+        said = self._keeper.release()
+        if problem := said.pop("log_error", None):
+            raise LanewrightError(
+                f"cannot write the engine's log ({problem})",
+                where=str(self.log),
+                remedy="free some disk space, or set LANEWRIGHT_HOME",
+            )
+        return Ending(said.get("exit_code"), said.get("stop_error"))
+
+
+@contextmanager
+def production_window(
+    lane: Lane, env: Mapping[str, str], redactor: Redactor, hold: Sequence[int], progress: Progress
+) -> Iterator[tuple[int, ...]]:
+    """Stop production, and start it again afterwards.
+
+    Yields what each twin's keeper must hold. It includes the window's own leash, so that after a SIGKILL production
+    starts only once the last twin has left the device.
+    """
+    production = lane.twin.production
+    if production is None:
+        yield tuple(hold)
+        return
+    progress.note("stopping production")
+    order = production.model_dump() | {"cwd": str(lane.folder), "env": dict(env), "secrets": redactor.secrets}
+    keeper = _Keeper(order, hold)
+    try:
+        if error := keeper.first_error():
+            raise LanewrightError(
+                f"the command that stops production failed ({error})",
+                where=lane.where("twin", "production", "stop"),
+                remedy="mend it; the start command was run, and no twin was booted",
+            )
+        yield (*hold, keeper.leash.fileno())
+    finally:
+        progress.note("starting production again")
+        if error := keeper.release().get("start_error", "its keeper was killed"):
+            raise LanewrightError(
+                f"PRODUCTION MAY BE DOWN: the command that starts it failed ({error})",
+                where=lane.where("twin", "production", "start"),
+                remedy="start it by hand; `lanewright runs last` shows what the canary found",
+            )
