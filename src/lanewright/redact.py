@@ -5,7 +5,6 @@ from __future__ import annotations
 import os
 import re
 from collections.abc import Iterable, Mapping, Sequence
-from itertools import pairwise
 from typing import Any
 
 MASK = "***"
@@ -22,6 +21,7 @@ _SECRET_VALUE = re.compile(
     r"(hf_|sk-|gh[pousr]_|glpat-|xox[abp]-|AKIA|eyJ|Bearer )[\w.=+/-]{6,}"
     r"|(?=.*\d)(?=.*[a-z])(?!GPU-|MIG-)[\w+=-]{24,}"
 )
+_ASSIGNMENT = re.compile(r"""(?<![\w-])([\w-]+)=["']?(?=([^\s"']+))""")
 _URL_PASSWORD = re.compile(r"://(?:[^/\s:@]*:)?([^/\s@]+)@")
 
 
@@ -32,9 +32,17 @@ def _is_secret(name: str, value: str) -> bool:
 def secrets_in(env: Mapping[str, str], words: Sequence[str]) -> set[str]:
     """Secret values in an environment, in the words of a command, and in what this process inherited."""
     named = list(env.items())
-    named += [(flag, value) for flag, value in pairwise(words) if flag.startswith("-") and _SECRET_NAME.search(flag)]
-    named += [(name, value) for name, equals, value in (word.partition("=") for word in words) if equals]
-    found = {value for name, value in named if _is_secret(name, value) and not value.startswith("--")}
+    flag = ""
+    for word in words:
+        named += _ASSIGNMENT.findall(word)
+        if word.startswith("-"):
+            flag = "" if "=" in word or not _SECRET_NAME.search(word) else word
+        elif flag:
+            named.append((flag, word))
+            flag = flag if flag.replace("_", "-") == "--api-key" else ""  # vLLM takes several keys
+        if " " in word:  # a command for a shell
+            named += [("secret", secret) for secret in secrets_in({}, [part.strip("'\"") for part in word.split(" ")])]
+    found = {value for name, value in named if _is_secret(name, value)}
     found |= {password for text in (*env.values(), *words) for password in _URL_PASSWORD.findall(text)}
     found |= {
         value

@@ -24,7 +24,7 @@ GATED = (FIDELITY, LIKELIHOOD, RECALL, TURN)
 
 @dataclass(frozen=True)
 class _Job:
-    probe: str
+    probe: Probe
     number: int
     trial: Trial
 
@@ -69,18 +69,21 @@ class Sampler:
         async with self.twins.using(first) as ruler:
             groups = [
                 [
-                    _Job(probe.name, number, await probe.trial(ruler, self.shape, number))
+                    _Job(probe, number, await probe.trial(ruler, self.shape, number))
                     for number in range(len(self._sides(probe)[0]), total)
                 ]
                 for probe, total in wanted
             ]
         order = (interleaved if self.twins.together else in_turns)(groups, first, other(first))
         for done, (side, job) in enumerate(order):
+            name = job.probe.name
             async with self.twins.using(side) as target:
-                self.progress.step(f"{job.probe} on the {side}: {done + 1} of {len(order)} in this round")
+                self.progress.step(f"{name} on the {side}: {done + 1} of {len(order)} in this round")
+                if job.probe.timed:
+                    await self.twins.until_quiet(other(side))
                 sample = await job.trial(target)
-            self._samples.setdefault((job.probe, side), {})[job.number] = sample
-            self.keep_sample(job.probe, job.number, side, sample)
+            self._samples.setdefault((name, side), {})[job.number] = sample
+            self.keep_sample(name, job.number, side, sample)
 
     def _judge(self, probe: GatedProbe, look: int) -> Check:
         baseline, candidate = self._sides(probe)

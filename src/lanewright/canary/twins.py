@@ -27,6 +27,7 @@ Side = Literal["baseline", "candidate"]
 SIDES: tuple[Side, Side] = ("baseline", "candidate")
 
 _DYING_SECONDS = 5  # an engine answers 500, or drops the connection, a moment before it exits
+_QUIET_WINDOW, _QUIET_LOOKS = 0.05, 40
 _LOADING = (502, 503, 504)
 _UNSEEN_MARGIN = 4  # a candidate that has not booted yet may be this much larger than the baseline
 _SEEN_MARGIN = 1.25  # buffers grow at depth
@@ -83,6 +84,17 @@ class Twins:
             raise await self._failure(side, error.what) from error
         if not self._up[side].process.alive:
             raise await self._failure(side, "it exited")
+
+    async def until_quiet(self, side: Side) -> None:
+        """An engine spins for up to a second after a request, which would slow a twin that shares its cores."""
+        if side not in self._up or self._device.gpus:
+            return
+        process = self._up[side].process
+        for _ in range(_QUIET_LOOKS):
+            before = process.cpu_seconds()
+            await asyncio.sleep(_QUIET_WINDOW)
+            if process.cpu_seconds() - before < _QUIET_WINDOW / 3:
+                return
 
     async def close(self) -> None:
         try:

@@ -23,8 +23,8 @@ def lane_redactor(*lanes: Lane) -> Redactor:
     for lane in lanes:
         shell = [lane.build.launcher.stop] if lane.build.launcher else []
         shell += [lane.twin.production.stop, lane.twin.production.start] if lane.twin.production else []
-        shell_words = [word.strip("'\"") for command in shell for word in command.split()]
-        secrets |= secrets_in(lane.env, [*lane.args, *launcher.start_words(lane), *shell_words])
+        for words in (lane.args, launcher.start_words(lane), shell):
+            secrets |= secrets_in(lane.env, words)
     return Redactor(secrets)
 
 

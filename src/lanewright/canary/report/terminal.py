@@ -33,7 +33,12 @@ def verdict_lines(run: Record, *, everything: bool = False) -> Iterator[str]:
     if run["error"]:
         yield f"  {run['error']}"
     changed = {change["setting"] for change in run["changes"]}
-    proofs = [proof for proof in run["proofs"] if everything or proof["status"] != "proven" or proof["knob"] in changed]
+    booted = any(check["name"] == "boot" and check["verdict"] == "pass" for check in run["checks"])
+    proofs = [
+        proof
+        for proof in run["proofs"]
+        if everything or proof["knob"] in changed or (booted and proof["status"] != "proven")
+    ]
     checks = [check for check in run["checks"] if everything or _worth_showing(check, bool(proofs))]
     failed = [check for check in checks if check["verdict"] == "fail"]
     rows = [*map(_check_row, failed), *(_proof_row(proof, everything) for proof in proofs)]

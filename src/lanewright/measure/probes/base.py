@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Awaitable, Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from lanewright.measure.gate.intervals import Interval
@@ -34,6 +34,7 @@ class Probe:
     name: str
     # Builds the numbered trial once, with any running twin as the ruler; both sides then run that same trial.
     trial: Callable[[Target, Shape, int], Awaitable[Trial]]
+    timed: bool = field(default=False, kw_only=True)
 
 
 @dataclass(frozen=True)

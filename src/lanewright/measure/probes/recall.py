@@ -26,7 +26,8 @@ _THINGS = (
     "clock sword pencil bottle blanket camera feather guitar helmet lemon magnet needle pillow shovel ticket "
     "umbrella whistle egg"
 ).split()
-_ASKING = "\n\nAs the text above says:"
+_LEAD = " Here is"
+_ASKING = f"\n\nAs the text above says:{_LEAD}"
 
 
 @dataclass(frozen=True)
@@ -46,15 +47,15 @@ async def _trial(ruler: Target, shape: Shape, number: int) -> Trial:
     random = Random(f"recall {number}")
     count = min(NEEDLES, shape.depth // _TOKENS_PER_NEEDLE)
     names, things = random.sample(_NAMES, count), random.sample(_THINGS, count)
-    facts = [(f" {name} carries the", thing) for name, thing in zip(names, things, strict=True)]
+    facts = [(f" {name}'s", thing) for name, thing in zip(names, things, strict=True)]
     opening = "".join(heading(random))
-    bare = opening + "".join(f"{cue} {answer}." for cue, answer in facts) + _ASKING
+    bare = opening + "".join(f"{_LEAD}{cue} {answer}." for cue, answer in facts) + _ASKING
     spare = shape.depth - await ruler.count(bare)
     sentences = await ruler.fit(["".join(filler_sentence(random)) for _ in range(max(0, spare) // 12)], spare)
     text, needles = opening, []
     for index, (cue, answer) in enumerate(facts):
         needles.append(_Needle(cue, answer, len(text)))
-        text += f"{cue} {answer}."
+        text += f"{_LEAD}{cue} {answer}."
         text += "".join(sentences[len(sentences) * index // count : len(sentences) * (index + 1) // count])
     text += _ASKING
     total = await ruler.count(text)
@@ -81,8 +82,8 @@ def _describe(found: Interval, margin: float, baseline: Sequence[Sample], candid
     (before, asked), (after, _) = _score(baseline), _score(candidate)
     deepest = max(depth for sample in baseline for depth in sample["depths"])
     return (
-        f"{before} → {after} of {asked} needles up to {deepest:,} tokens back, {100 * found.estimate:.1f} points lost "
-        f"[{100 * found.low:.1f}, {100 * found.high:.1f}]; margin {100 * margin:g}"
+        f"{before} → {after} of {asked} needles up to {deepest:,} tokens back, {0 - 100 * found.estimate:+.1f} points "
+        f"[{-100 * found.high:+.1f}, {-100 * found.low:+.1f}]; margin -{100 * margin:g}"
     )
 
 

@@ -81,4 +81,4 @@ def gains(baseline: Sequence[Sample], candidate: Sequence[Sample]) -> list[Gain]
     return found
 
 
-SPEED = Probe("speed", _trial)
+SPEED = Probe("speed", _trial, timed=True)

@@ -51,4 +51,5 @@ TURN = GatedProbe(
     margin=lambda gate: gate.slowdown,
     losses=lambda baseline, candidate: [math.log(candidate["seconds"] / baseline["seconds"])],
     describe=_describe,
+    timed=True,
 )

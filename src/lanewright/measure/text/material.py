@@ -49,7 +49,7 @@ def filler(random: Random) -> Iterator[str]:
 
 def heading(random: Random) -> list[str]:
     """An opening that no other text shares, so that the cache holds nothing of what follows."""
-    return [f"{random.randrange(10**6):06}", "."]
+    return [f"{random.randrange(10**6):06}."]
 
 
 def document(random: Random, tokens: int) -> list[str]:

@@ -75,17 +75,11 @@ def _apply(document: Document, change: str) -> None:
     document.places[keys] = where
 
 
-def _without_blanks(section: dict[str, Any]) -> dict[str, Any]:
-    return {
-        key: _without_blanks(value) if isinstance(value, dict) else value
-        for key, value in section.items()
-        if value is not None
-    }
-
-
 def _tidied(document: Document) -> dict[str, Any]:
-    """Accept the other natural spellings of a value. A key with no value is the same as no key."""
-    data = _without_blanks(document.data)
+    """Accept the other natural spellings of a value."""
+    data = dict(document.data)
+    if isinstance(data.get("env"), dict):
+        data["env"] = {name: value for name, value in data["env"].items() if value is not None}
     if isinstance(data.get("args"), str):
         try:
             data["args"] = shlex.split(data["args"].replace("\\\n", " "))
@@ -96,7 +90,7 @@ def _tidied(document: Document) -> dict[str, Any]:
         if isinstance(twin.get("device"), list):
             twin["device"] = ",".join(map(str, twin["device"]))
         for key in twin.keys() & {"device", "schedule"}:
-            twin[key] = str(twin[key]).lower().replace(" ", "")
+            twin[key] = twin[key] and str(twin[key]).lower().replace(" ", "")
     return data
 
 
@@ -110,11 +104,12 @@ def _engine(lane: Lane) -> Engine:
 
 
 def _typed_knobs(lane: Lane, engine: Engine, document: Document) -> dict[str, Any]:
-    for name in document.data.get("knobs") or {}:  # blank ones too: a misspelt `--set knob=` must not pass unseen
-        if name not in engine.knobs:
-            raise messages.unknown_knob(name, engine, lane.where("knobs", name))
     typed = {}
     for name, value in lane.knobs.items():
+        if name not in engine.knobs:
+            raise messages.unknown_knob(name, engine, lane.where("knobs", name))
+        if value is None:
+            continue
         adapter = TypeAdapter(engine.knobs[name].type)
         try:
             typed[name] = adapter.dump_python(adapter.validate_python(value), mode="json")

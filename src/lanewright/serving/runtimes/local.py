@@ -6,7 +6,7 @@ import json
 import socket
 import subprocess
 import sys
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -90,10 +90,15 @@ class OwnedProcess:
         return self._keeper.process.poll() is None
 
     def memory(self) -> int:
-        """Resident bytes of the whole tree; 0 if it has gone."""
+        """Resident bytes of the whole tree."""
+        return int(self._total(lambda process: process.memory_info().rss))
+
+    def cpu_seconds(self) -> float:
+        return self._total(lambda process: sum(process.cpu_times()[:2]))
+
+    def _total(self, amount: Callable[[psutil.Process], float]) -> float:
         try:
-            tree = psutil.Process(self._keeper.process.pid).children(recursive=True)
-            return sum(process.memory_info().rss for process in tree)
+            return sum(map(amount, psutil.Process(self._keeper.process.pid).children(recursive=True)))
         except psutil.Error:
             return 0
 

@@ -29,7 +29,9 @@ _METHODS = {"ngram-simple": "ngram", "draft-simple": "draft", "draft-mtp": "mtp"
 _KV_SIZE = r"size = +(?P<mib>[\d.]+) MiB \( *(?P<cells>\d+) cells,.*?(/(?P<streams>\d+))? seqs\), K \((?P<k>\w+)\).*V \((?P<v>\w+)\)"  # noqa: E501
 _BUFFER = r"load_tensors: +(?P<device>\S+) model buffer size = +(?P<mib>[\d.]+) MiB"
 _HOST_BUFFER = r"CPU|BLAS|AMX|_Host$"
-_DRAFT_STATISTICS = r"statistics +(?P<method>[\w-]+):.*#gen drafts = +(?P<drafts>\d+).*#gen tokens = +(?P<tokens>\d+)"
+_DRAFT_STATISTICS = (
+    r"statistics +(?P<method>[\w-]+):.*#gen drafts = +(?P<drafts>[1-9]\d*).*#gen tokens = +(?P<tokens>\d+)"
+)
 
 
 def _load(evidence: Evidence) -> Log:
@@ -176,7 +178,7 @@ def speculation(requested: str, evidence: Evidence) -> Reading | None:
 
 def speculative_tokens(requested: int, evidence: Evidence) -> Reading | None:
     hit = evidence.log.last(_DRAFT_STATISTICS)
-    if hit is None or not int(hit["drafts"]):
+    if hit is None:
         return None
     mean = int(hit["tokens"]) / int(hit["drafts"])
     lines = (hit.quote, f"a draft held {mean:.1f} tokens on average")

@@ -1,0 +1,34 @@
+import os
+
+import pytest
+from hypothesis import settings
+
+from tests.support.workbench import Workbench, write_script
+
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=150, database=None)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(autouse=True)
+def isolated(request, tmp_path, monkeypatch):
+    """A home for each test. Only tests of real engines share the download cache and see the real GPUs."""
+    monkeypatch.setenv("LANEWRIGHT_HOME", str(tmp_path / "home"))
+    for name in ("FORCE_COLOR", "TTY_COMPATIBLE"):
+        monkeypatch.delenv(name, raising=False)
+    if not any(request.node.get_closest_marker(name) for name in ("llamacpp", "slow", "vllm")):
+        monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
+        monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
+        monkeypatch.setenv("HIP_VISIBLE_DEVICES", "")
+        monkeypatch.setenv("PATH", f"{tmp_path / 'bin'}{os.pathsep}{os.environ['PATH']}")
+        write_script(tmp_path / "bin" / "nvidia-smi", "exit 9")
+
+
+@pytest.fixture
+def bench(tmp_path):
+    workbench = Workbench(tmp_path)
+    yield workbench
+    for process in workbench.started:
+        if process.poll() is None:
+            process.terminate()
+            process.communicate()
+    assert [process.info["cmdline"] for process in workbench.survivors()] == []

@@ -1,0 +1,71 @@
+from random import Random
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from lanewright.errors import LanewrightError
+from lanewright.measure.gate.rules import LIKELIHOOD_DROP
+from lanewright.measure.probes import recall
+from lanewright.measure.probes.base import Shape
+from lanewright.measure.probes.fidelity import distance
+from lanewright.measure.shape import choose_shape
+from lanewright.measure.target import Target
+from lanewright.measure.text.material import document, paragraphs
+from lanewright.serving.engines.evidence import Capacity
+from lanewright.serving.lanes.model import Lane
+
+
+class LetterRuler(Target):
+    async def count(self, text):
+        return len(text)
+
+
+@given(st.lists(st.text("ab", min_size=1, max_size=9), max_size=40), st.integers(-3, 200))
+async def test_fit_takes_the_longest_start_that_fits(words, tokens):
+    fitted = await LetterRuler(None, None).fit(words, tokens)
+
+    assert fitted == words[: len(fitted)]
+    assert len("".join(fitted)) <= max(tokens, 0)
+    assert fitted == words or len("".join(words[: len(fitted) + 1])) > tokens
+
+
+def test_distance_is_total_variation():
+    assert distance({"a": 0.6, "b": 0.4}, {"a": 0.6, "b": 0.4}) == 0
+    assert distance({"a": 0.6, "b": 0.4}, {"a": 0.5, "b": 0.5}) == pytest.approx(0.1)
+    assert distance({"a": 0.9}, {"b": 0.9}) == pytest.approx(0.9)
+    assert distance({"a": 0.9}, {"a": 0.5}) == pytest.approx(0.4)
+
+
+def test_no_answer_is_taken_for_another():
+    for answer in recall._THINGS:
+        others = [thing for thing in recall._THINGS if thing != answer]
+        assert recall.is_recalled(f" **{answer.title()}", answer)
+        assert not any(recall.is_recalled(f" {reply}", answer) for reply in ["", answer[:2], *others])
+
+
+def test_documents_are_seeded_long_enough_and_share_no_opening():
+    texts = [document(Random(seed), 5000) for seed in range(20)]
+
+    assert texts[0] == document(Random(0), 5000)
+    assert {len(text) for text in texts} == {5000}
+    assert len({text[0] for text in texts}) == 20
+    assert len(paragraphs()) >= LIKELIHOOD_DROP.trials[-1]
+
+
+@pytest.mark.parametrize(
+    ("sides", "same_model", "shape"),
+    [
+        ([Capacity(8192), Capacity(8192)], True, Shape(1024, 512, 64, 64)),
+        ([Capacity(8192), Capacity(512)], True, Shape(448, 224, 64, 64)),
+        ([Capacity(1024), Capacity(1024)], False, Shape(704, 352, 64, 64)),
+        ([Capacity(8192), Capacity(8192, block_tokens=2096)], True, Shape(4224, 4224, 64, 64)),
+    ],
+)
+def test_probes_fit_both_contexts_and_outgrow_the_cache_block(sides, same_model, shape):
+    assert choose_shape(Lane(name="x", engine="vllm", model="m"), 1024, sides, same_model) == shape
+
+
+def test_a_depth_beyond_the_context_is_refused():
+    with pytest.raises(LanewrightError, match=r"lower gate\.depth to 960"):
+        choose_shape(Lane(name="x", engine="vllm", model="m", gate={"depth": 2000}), 512, [Capacity(1024)], True)

@@ -1,0 +1,155 @@
+"""Canaries on a real llama.cpp, which is installed from conda-forge, with a model from the hub."""
+
+import json
+import os
+import signal
+import subprocess
+from pathlib import Path
+
+import pytest
+
+from lanewright.progress import Progress
+from lanewright.serving.engines.llamacpp import builds
+from lanewright.serving.lanes.load import load_lane
+from lanewright.serving.prepare import prepare_launch
+from tests.support.workbench import SMALL_MODEL, named, verdicts, wait_until
+
+quick, slow = pytest.mark.llamacpp, pytest.mark.slow
+
+
+@pytest.fixture
+def lane(bench):
+    # A shared test machine's noise must not decide these verdicts; benchmarks/ runs the default speed margin.
+    fields = {"knobs": {"max_context": 4096}, "twin": {"device": "cpu"}, "gate": {"slowdown": 3, "depth": 512}}
+    fields["gate"]["turn"] = {"output_tokens": 8}
+    return bench.lane(engine="llama.cpp", model=SMALL_MODEL, **fields)
+
+
+def launch_of(bench, lane, *changes):
+    return prepare_launch(load_lane(bench.folder / lane, changes), Progress())
+
+
+@quick
+def test_a_quantised_cache_is_proven_by_its_size_and_passes(bench, lane):
+    run = bench.canary(lane, "kv_cache_dtype=q8_0")
+
+    proof = named(run["proofs"], "knob")["kv_cache_dtype"]
+    assert (run["verdict"], proof["status"]) == ("pass", "proven")
+    assert "47.81 MiB" in proof["evidence"]
+    assert named(run["gains"])["kv_memory"]["ratio"] == pytest.approx(90 / 47.81)
+    assert verdicts(run)["recall"] == "pass"
+
+
+@quick
+def test_a_capped_context_is_overridden_and_the_quoted_line_is_in_the_stored_log(bench, lane):
+    run = bench.canary(lane, "max_context=16384")
+
+    proof = named(run["proofs"], "knob")["max_context"]
+    assert (run["verdict"], proof["status"], proof["observed"]) == ("fail", "overridden", 8192)
+    place, _, text = proof["evidence"].splitlines()[0].partition(": ")
+    log = bench.run("runs", "last", "--log", "candidate").stdout.split("\n")
+    assert log[int(place.split()[-1]) - 1] == text
+    assert text.endswith("capping")
+
+
+@quick
+def test_a_wrong_rope_base_is_healthy_and_fails_on_fidelity(bench, lane):
+    run = bench.canary(lane, "args=--rope-freq-base 10000")
+
+    assert (run["verdict"], verdicts(run)["health"], verdicts(run)["fidelity"]) == ("fail", "pass", "fail")
+    assert named(run["proofs"], "knob")["--rope-freq-base"]["status"] == "unproven"
+
+
+@quick
+def test_a_quantised_v_cache_without_flash_attention_fails_with_the_real_cause(bench, lane):
+    run = bench.canary(lane, "kv_cache_dtype=q8_0", "flash_attention=off")
+
+    assert run["verdict"] == "fail"
+    assert "V cache quantization requires flash_attn" in named(run["checks"])["boot"]["evidence"]
+    assert any("needs flash attention" in warning for warning in run["warnings"])
+
+
+@quick
+def test_layers_that_stay_on_the_cpu_fail(bench, lane):
+    proof = named(bench.canary(lane, "gpu_layers=all")["proofs"], "knob")["gpu_layers"]
+
+    assert (proof["status"], proof["observed"]) == ("overridden", 0)
+
+
+@quick
+def test_no_real_twin_survives_a_sigkill(bench, lane):
+    process = bench.start("canary", lane)
+    wait_until(lambda: sum("--model" in each.info["cmdline"] for each in bench.survivors()) == 2, 600)
+
+    os.killpg(process.pid, signal.SIGKILL)
+    process.communicate()
+
+    wait_until(lambda: not bench.survivors())
+    assert bench.json("runs", "last")["state"] == "interrupted"
+
+
+@quick
+def test_a_lane_passes_against_itself(bench, lane):
+    run = bench.canary(lane)
+
+    assert run["verdict"] == "pass"
+    assert named(run["checks"])["fidelity"]["estimate"] < 1e-4
+
+
+@slow
+def test_a_coarser_quantisation_fails_on_likelihood(bench, lane):
+    run = bench.canary(lane, f"model={SMALL_MODEL}:Q4_0")
+
+    assert (verdicts(run)["likelihood"], verdicts(run)["fidelity"]) == ("fail", "skipped")
+    assert run["baseline"]["model"]["digest"] != run["candidate"]["model"]["digest"]
+
+
+@slow
+def test_an_older_build_through_a_launcher_is_compared_in_turns(bench, lane):
+    server = launch_of(bench, lane, "build.version=8646").build.command[0]
+    fields = json.loads((bench.folder / lane).read_text())
+    turns = bench.lane("turns.yaml", **fields | {"twin": {"device": "cpu", "schedule": "turns"}})
+    start = f"build.launcher.start={server} --port {{port}} -m {{model}} {{args}}"
+
+    run = bench.canary(turns, start, "build.launcher.stop=true")
+
+    assert (run["verdict"], run["schedule"]) == ("pass", "turns")
+    assert "-lv" in run["baseline"]["argv"]
+    assert "-lv" not in run["candidate"]["argv"], "flags are spelt from the launcher's own --help"
+
+
+@slow
+def test_a_split_gguf_loads(bench, lane):
+    launch = launch_of(bench, lane)
+    splitter = Path(launch.build.command[0]).with_name("llama-gguf-split")
+    subprocess.run([splitter, "--split-max-tensors", "150", launch.model.argument, bench.folder / "m"], check=True)
+
+    run = bench.canary(lane, "model=m-00002-of-00002.gguf", "max_context=16384")
+
+    assert (verdicts(run)["boot"], verdicts(run)["health"]) == ("pass", "pass")
+
+
+@slow
+@pytest.mark.parametrize("version", [5649, 8646, builds.PINNED])
+def test_the_table_of_flags_agrees_with_the_builds_own_help(bench, lane, version):
+    asked, tabled = launch_of(bench, lane, f"build.version={version}").build.dialect, builds.dialect_of(version)
+
+    assert asked.listed
+    for entry in builds._SPANS:
+        flag, _, choice = entry.partition("=")
+        assert (
+            asked.offers(flag, choice) == tabled.offers(flag, choice) if choice else asked.has(flag) == tabled.has(flag)
+        ), entry
+
+
+@slow
+def test_the_demo_shows_a_pass_and_two_kinds_of_failure(bench):
+    done = bench.run("demo")
+
+    assert done.returncode == 0
+    assert [line[:4] for line in done.stdout.splitlines() if line.startswith(("PASS", "FAIL"))] == [
+        "PASS",
+        "FAIL",
+        "FAIL",
+    ]
+    assert "What to try next" in done.stdout

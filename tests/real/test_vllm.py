@@ -1,0 +1,114 @@
+"""Canaries on the CPU build of vLLM that `make test-vllm` installs."""
+
+import asyncio
+import json
+import subprocess
+
+import pytest
+
+from lanewright.canary.twins import Twins
+from lanewright.measure.probes.fidelity import distance
+from lanewright.progress import Progress
+from lanewright.serving.lanes.load import load_lane
+from lanewright.serving.prepare import prepare_launch
+from lanewright.serving.runtimes.devices import Device
+from tests.support.workbench import ROOT, SMALL_MODEL, named
+
+pytestmark = pytest.mark.vllm
+
+PYTHON = ROOT / ".venv-vllm" / "bin" / "python"
+ON_A_CPU = {
+    "VLLM_CPU_KVCACHE_SPACE": 1,
+    "VLLM_CPU_NUM_OF_RESERVED_CPU": 0,
+    "VLLM_HOST_IP": "127.0.0.1",
+    "GLOO_SOCKET_IFNAME": "lo",
+}
+
+
+@pytest.fixture
+def lane(bench):
+    def write(**knobs):
+        fields = {"build": {"executable": str(PYTHON)}, "env": ON_A_CPU, "args": ["--enforce-eager"]}
+        # A shared test machine's noise must not decide these verdicts.
+        gate = {"depth": 512, "slowdown": 3, "turn": {"output_tokens": 8}}
+        return bench.lane(engine="vllm", model=SMALL_MODEL, knobs={"max_context": 4096, **knobs}, gate=gate, **fields)
+
+    return write
+
+
+def test_prefix_caching_is_proven_with_a_warm_speed_up(bench, lane):
+    run = bench.canary(lane(prefix_caching=False), "prefix_caching=true")
+
+    assert named(run["proofs"], "knob")["prefix_caching"]["status"] == "proven"
+    samples = bench.json("runs", "last", "--samples")["samples"]
+    cached = {sample["side"]: sample["reading"]["cached_tokens"] for sample in samples if sample["probe"] == "speed"}
+    assert cached["baseline"] == 0 < cached["candidate"]
+    assert "warm_repeat" in named(run["gains"])
+
+
+def test_an_fp8_cache_is_proven_by_a_doubled_pool(bench, lane):
+    run = bench.canary(lane(), "kv_cache_dtype=fp8_e4m3")
+
+    assert named(run["proofs"], "knob")["kv_cache_dtype"]["status"] == "proven"
+    assert named(run["gains"])["kv_pool"]["ratio"] == 2
+
+
+def test_ngram_speculation_is_proven_by_its_counters(bench, lane):
+    proof = named(bench.canary(lane(), "speculation=ngram")["proofs"], "knob")["speculation"]
+
+    assert proof["status"] == "proven"
+    assert "vllm:spec_decode_num_draft_tokens_total" in proof["evidence"]
+
+
+def test_align_mode_on_a_dense_model_fails_with_the_workers_error(bench, lane):
+    run = bench.canary(lane(), "mamba_cache_mode=align")
+
+    assert run["verdict"] == "fail"
+    assert "no mamba layers in the model" in named(run["checks"])["boot"]["evidence"]
+
+
+def test_sleep_mode_on_a_cpu_is_never_proven(bench, lane):
+    run = bench.canary(lane(), "sleep_mode=true")
+
+    assert run["verdict"] == "fail"
+    assert named(run["proofs"], "knob")["sleep_mode"]["status"] != "proven"
+
+
+CONTEXT, TEXT = "In 1874 the harbour", " master's daughter counted 36 boats, and wrote each name in a café's ledger."
+REFERENCE = """
+import json, sys, torch, transformers
+
+name, context, text = sys.argv[1:]
+tokenizer = transformers.AutoTokenizer.from_pretrained(name)
+model = transformers.AutoModelForCausalLM.from_pretrained(name, dtype=torch.float32)
+ids = tokenizer(context + text).input_ids
+logprobs = model(torch.tensor([ids])).logits[0].log_softmax(-1).detach()
+scores = [logprobs[at - 1, ids[at]].item() for at in range(len(tokenizer(context).input_ids), len(ids))]
+top = {tokenizer.decode([index]): value.exp().item() for value, index in zip(*logprobs[-1].topk(20))}
+print(json.dumps({"ids": ids, "scores": scores, "top": top}))
+"""
+
+
+async def answers(launch, folder):
+    twins = Twins({"baseline": launch}, Device(None, ()), folder, (), Progress())
+    try:
+        async with twins.using("baseline") as target:
+            ids = await launch.engine.tokenize(target.client, CONTEXT + TEXT)
+            reply = await target.client.complete(CONTEXT + TEXT, 1, logprobs=20)
+            return ids, await launch.engine.score(target.client, CONTEXT, TEXT), reply.tokens[0].top
+    finally:
+        await twins.close()
+
+
+# vLLM computes in bfloat16, and llama.cpp's cache is float16.
+@pytest.mark.parametrize(("engine", "nats", "apart"), [("llama.cpp", 0.02, 0.005), ("vllm", 0.4, 0.08)])
+def test_the_converter_and_both_scorers_agree_with_transformers(bench, lane, engine, nats, apart):
+    file = lane() if engine == "vllm" else bench.lane(engine=engine, model=f"{SMALL_MODEL}:F32")
+    launch = prepare_launch(load_lane(bench.folder / file), Progress())
+    reference = json.loads(subprocess.check_output([PYTHON, "-c", REFERENCE, SMALL_MODEL, CONTEXT, TEXT]))
+
+    ids, scores, top = asyncio.run(answers(launch, bench.folder))
+
+    assert ids == reference["ids"]
+    assert scores == pytest.approx(reference["scores"], abs=nats)
+    assert distance(top, reference["top"]) < apart

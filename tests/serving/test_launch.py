@@ -1,0 +1,168 @@
+import json
+import shlex
+
+import pytest
+
+from lanewright.errors import LanewrightError
+from lanewright.serving.engines.flags import Dialect, Option, options
+from lanewright.serving.lanes.load import load_lane
+from lanewright.serving.prepare import expected_launch
+from tests.support.workbench import write_gguf
+
+
+@pytest.fixture
+def launch(bench):
+    def render(engine, *changes, model="owner/repo", **fields):
+        path = bench.folder / bench.lane(engine=engine, model=model, **fields)
+        return expected_launch(load_lane(path, changes))[0]
+
+    return render
+
+
+@pytest.mark.parametrize(
+    ("engine", "changes", "expected"),
+    [
+        ("llama.cpp", "max_context=1024", "--ctx-size 1024 --parallel 1 --cache-prompt"),
+        ("llama.cpp", "max_context=1024 max_sequences=4", "--ctx-size 4096 --parallel 4"),
+        ("llama.cpp", "max_context=1024 'args=-np 2'", "--ctx-size 2048 --cache-prompt"),
+        ("llama.cpp", "prefix_caching=false", "--no-cache-prompt"),
+        ("llama.cpp", "flash_attention=no", "--flash-attn off"),
+        ("llama.cpp", "flash_attention=yes build.version=6191", "8080 --flash-attn --alias"),
+        ("llama.cpp", "kv_cache_dtype=q4_0", "--cache-type-k q4_0 --cache-type-v q4_0"),
+        ("llama.cpp", "gpu_layers=all tensor_split=3,1.5", "--n-gpu-layers 999 --tensor-split 3,1.5"),
+        ("llama.cpp", "speculation=ngram speculative_tokens=24", "--spec-draft-n-max 24 --spec-ngram-simple-size-m 24"),
+        ("llama.cpp", "speculation=ngram speculative_tokens=4 build.version=8646", "-size-m 4 --spec-ngram-size-n 4"),
+        ("llama.cpp", "speculation=none speculative_tokens=4", "--spec-type none --alias"),
+        ("llama.cpp", "chat_template=llama3", "--no-jinja --chat-template llama3"),
+        ("llama.cpp", "lora=/a,/b", "--lora /a,/b"),
+        ("llama.cpp", "lora=/a,/b build.version=6191", "--lora /a --lora /b"),
+        ("llama.cpp", "threads=2 'args=-t 2'", "--threads 2"),
+        ("vllm", "", "serve owner/repo --host 127.0.0.1 --port 8080 --enable-prefix-caching"),
+        ("vllm", "build.executable=/v/bin/python3", "-m vllm.entrypoints.openai.api_server --model owner/repo"),
+        ("vllm", "prefix_caching=false sleep_mode=false", "--no-enable-prefix-caching --no-enable-sleep-mode"),
+        ("vllm", "kv_cache_bytes=2GiB", "--kv-cache-memory-bytes 2147483648"),
+        ("vllm", "graph_capture_sizes=4,8", "--cudagraph-capture-sizes 4 8"),
+        ("vllm", "graph_capture_sizes=4,8 build.version=0.35", "--compilation-config.cudagraph_capture_sizes [4, 8]"),
+        ("vllm", "lora.voice=/a", "--enable-lora --lora-modules voice=/a"),
+        ("vllm", "args=--no_enable_prefix_caching", "8080 --served-model-name"),
+    ],
+)
+def test_knobs_are_spelt_for_the_build(launch, engine, changes, expected):
+    assert expected in " ".join(launch(engine, *shlex.split(changes)).argv(8080))
+
+
+def test_the_speculation_knobs_share_one_flag(launch):
+    argv = launch("vllm", "speculation=ngram", "lookup_window=4").argv(8080)
+
+    assert argv.count("--speculative-config") == 1
+    config = json.loads(argv[argv.index("--speculative-config") + 1])
+    assert config == {"method": "ngram", "num_speculative_tokens": 3, "prompt_lookup_max": 4}
+
+
+def test_dev_mode_is_on_only_where_a_proof_needs_it(launch):
+    assert "VLLM_SERVER_DEV_MODE" not in launch("vllm", "max_context=1024").env
+    assert launch("vllm", "max_sequences=4").env["VLLM_SERVER_DEV_MODE"] == "1"
+
+
+def test_a_twin_does_not_inherit_settings_from_the_shell(launch, monkeypatch):
+    monkeypatch.setenv("LLAMA_ARG_CTX_SIZE", "64")
+    env = launch("llama.cpp", "env.LLAMA_ARG_THREADS=2").command(8080).env
+
+    assert [name for name in env if name.startswith("LLAMA_ARG_")] == ["LLAMA_ARG_THREADS"]
+
+
+@pytest.mark.parametrize(
+    ("engine", "changes", "words"),
+    [
+        ("llama.cpp", "max_context=1024 'args=-c 512'", "-c in args contradicts the knob max_context"),
+        ("llama.cpp", "kv_cache_dtype=q8_0 'args=--cache_type_v f16'", "contradicts"),
+        ("llama.cpp", "prefix_caching=true args=--no-cache-prompt", "contradicts"),
+        ("vllm", "max_context=1024 args=--max_model_len=512", "contradicts"),
+        ("vllm", "speculation=none args=--speculative-config.method=ngram", "contradicts"),
+        ("vllm", """graph_capture_sizes=4 'args=-cc {\\"cudagraph_capture_sizes\\":[8]}'""", "contradicts"),
+        ("vllm", "'args=--host 0.0.0.0'", "loopback"),
+        ("llama.cpp", "'args=-m other.gguf'", "name the model"),
+        ("llama.cpp", "speculative_tokens=4", "means nothing without speculation"),
+        ("llama.cpp", "idle_sleep_seconds=5 build.version=6191", "needs --sleep-idle-seconds"),
+        ("llama.cpp", "prefix_caching=false build.version=6191", "needs --no-cache-prompt"),
+        ("llama.cpp", "speculation=mtp build.version=8646", "needs --spec-type draft-mtp"),
+        ("vllm", "mamba_cache_mode=align build.version=0.35.0", "needs --mamba-cache-mode"),
+    ],
+)
+def test_what_cannot_take_effect_is_refused(launch, engine, changes, words):
+    with pytest.raises(LanewrightError, match=words):
+        launch(engine, *shlex.split(changes))
+
+
+@pytest.mark.parametrize(
+    ("engine", "risky", "mended", "words"),
+    [
+        ("llama.cpp", "kv_cache_dtype=q8_0 flash_attention=off", "flash_attention=on", "needs flash attention"),
+        ("llama.cpp", "'args=-ctv q8_0 -fa off'", "args=-ctk q8_0 -fa off", "needs flash attention"),
+        ("llama.cpp", "kv_cache_dtype=q8_0 build.version=6191", "flash_attention=on", "needs flash attention"),
+        ("llama.cpp", "model=m.gguf max_context=4097", "max_context=4096", "beyond the model's 4096"),
+        ("vllm", "model=dense max_context=4097", "max_context=4096", "beyond the model's 4096"),
+        ("vllm", "speculation=ngram speculative_tokens=5 graph_capture_sizes=1,2,4", "speculative_tokens=3", "= 6"),
+        ("vllm", "mamba_cache_mode=align prefix_caching=off", "prefix_caching=on", "needs prefix_caching"),
+        ("vllm", "mamba_cache_mode=align model=dense", "model=hybrid", "dense model"),
+    ],
+)
+def test_known_hazards_are_warned_of(launch, tmp_path, engine, risky, mended, words):
+    write_gguf(tmp_path / "m.gguf", context=4096)
+    for name, layers in (("dense", "full_attention"), ("hybrid", "linear_attention")):
+        (tmp_path / name).mkdir()
+        (tmp_path / name / "model.safetensors").touch()
+        config = {"text_config": {"max_position_embeddings": 4096, "layer_types": [layers]}}
+        (tmp_path / name / "config.json").write_text(json.dumps(config))
+
+    [warning] = launch(engine, *shlex.split(risky)).hazards()
+    assert words in warning
+    assert launch(engine, *shlex.split(risky), mended).hazards() == []
+
+
+@pytest.mark.parametrize(
+    "start", ["ssh {host} vllm serve {model} --port {port} {args}", "sh -c 'vllm serve {model} --port {port} {args}'"]
+)
+def test_words_stay_words_through_a_launchers_shell(launch, start):
+    fields = {"build": {"launcher": {"start": start, "stop": "true"}}, "twin": {"host": "box"}}
+    argv = launch("vllm", model="/my models/a", args=["--x", "$(date); {port}"], **fields).argv(7)
+
+    remote = shlex.split(" ".join(argv[2:]))
+    assert remote[:5] == ["vllm", "serve", "/my models/a", "--port", "7"]
+    assert remote[-2:] == ["--x", "$(date); {port}"]
+
+
+def test_a_container_gets_the_model_as_one_word(launch, tmp_path):
+    model = write_gguf(tmp_path / "my model.gguf")
+    launcher = {"start": "docker run -v {model}:/m.gguf -p {port}:8080 image -m /m.gguf {args}", "stop": "rm {port}"}
+    command = launch("llama.cpp", model=model.name, build={"launcher": launcher}).command(7)
+
+    assert command.argv[:10] == [*f"docker|run|-v|{model}:/m.gguf|-p|7:8080|image|-m|/m.gguf|--cache-prompt".split("|")]
+    assert command.stop == "rm 7"
+
+
+def test_options_are_split_as_the_engines_split_them():
+    assert options(["--a_b=1", "-n", "-1", "--c", "x", "y", "--d"]) == [
+        Option("--a-b", ("1",), 0),
+        Option("-n", ("-1",), 1),
+        Option("--c", ("x", "y"), 3),
+        Option("--d", (), 6),
+    ]
+
+
+def test_help_gives_flags_and_their_choices():
+    dialect = Dialect.from_help(
+        "--port PORT   where\n"
+        "-fa,   --flash-attn [on|off|auto]   kernel\n"
+        "-ts,   --tensor-split N0,N1,N2,...   shares\n"
+        "--draft-max N    the argument has been removed.\n"
+        "  --kv-cache-dtype {auto,fp8}\n"
+        "  --size SIZE, -tp SIZE\n"
+        "                        --only-mentioned here\n"
+    )
+
+    assert set(dialect.listed) == set("--port -fa --flash-attn -ts --tensor-split --kv-cache-dtype --size -tp".split())
+    assert dialect.offers("--flash-attn", "off")
+    assert dialect.refuses("--kv-cache-dtype", "nvfp4")
+    assert not dialect.refuses("--tensor-split", "3,1")
+    assert Dialect.from_help("command not found") is None

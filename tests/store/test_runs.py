@@ -1,0 +1,78 @@
+import sqlite3
+import subprocess
+import sys
+
+import pytest
+
+from lanewright.errors import LanewrightError
+from lanewright.store import database
+from lanewright.store.runs import open_store
+
+WRITER = """
+import sys
+from pathlib import Path
+from lanewright.store.runs import open_store
+
+for _ in range(5):
+    with open_store(Path(sys.argv[1])) as store, store.recording("chat", {}) as run:
+        for trial in range(40):
+            run.add_sample("probe", trial, "baseline", {"value": trial})
+            run.update({"done": trial + 1})
+"""
+
+
+def test_writers_that_start_together_on_a_new_store_lose_nothing(tmp_path):
+    writers = [subprocess.Popen([sys.executable, "-c", WRITER, tmp_path]) for _ in range(4)]
+    assert [writer.wait() for writer in writers] == [0] * 4
+
+    with open_store(tmp_path) as store:
+        runs = store.recent(100)
+        assert [(run["state"], run["done"], len(store.samples(run["id"]))) for run in runs] == [
+            ("finished", 40, 40)
+        ] * 20
+
+
+def test_a_run_is_found_by_part_of_its_id(tmp_path):
+    with open_store(tmp_path) as store:
+        for lane in ("a", "b"):
+            with store.recording(lane, {}) as run:
+                (run.folder / "candidate-1.log").write_text("booted\n")
+
+        assert store.find(run.id[-8:])["lane"] == "b"
+        assert store.log(run.id, "candidate") == "booted\n"
+        assert [found["lane"] for found in store.recent(9, "a")] == ["a"]
+        with pytest.raises(LanewrightError, match="more than one"):
+            store.find("-")
+
+
+def test_a_later_migration_keeps_runs_and_an_older_program_then_refuses(tmp_path, monkeypatch):
+    with open_store(tmp_path) as store, store.recording("chat", {"verdict": "pass"}):
+        pass
+    later = [*database._migrations(), "ALTER TABLE runs ADD COLUMN note TEXT"]
+    with monkeypatch.context() as patch:
+        patch.setattr(database, "_migrations", lambda: later)
+        with open_store(tmp_path) as store:
+            assert store.find("last")["verdict"] == "pass"
+
+    with pytest.raises(LanewrightError, match="upgrade Lanewright"), open_store(tmp_path):
+        pass
+
+
+def test_a_migration_that_fails_changes_nothing(tmp_path, monkeypatch):
+    later = [*database._migrations(), "DROP TABLE samples; NOT SQL"]
+    monkeypatch.setattr(database, "_migrations", lambda: later)
+    with pytest.raises(LanewrightError), open_store(tmp_path):
+        pass
+
+    connection = sqlite3.connect(tmp_path / "runs.sqlite")
+    assert connection.execute("SELECT count(*) FROM samples").fetchone() == (0,)
+    assert connection.execute("PRAGMA user_version").fetchone() == (len(later) - 1,)
+    connection.close()
+
+
+def test_a_damaged_store_is_named_and_left_alone(tmp_path):
+    (tmp_path / "runs.sqlite").write_text("not a database" * 100)
+
+    with pytest.raises(LanewrightError, match="move that file aside"), open_store(tmp_path):
+        pass
+    assert (tmp_path / "runs.sqlite").read_text() == "not a database" * 100

@@ -1,0 +1,58 @@
+"""Capture a real engine's evidence as a fixture.
+
+    python -m tests.support.capture NAME LANE.yaml [KNOB=VALUE]...
+
+writes tests/fixtures/NAME.log and, if the engine served, NAME.json. Local folders are replaced by neutral ones.
+"""
+
+import asyncio
+import json
+import sys
+import tempfile
+from dataclasses import asdict
+from pathlib import Path
+
+from lanewright import paths
+from lanewright.canary.twins import TwinError, Twins
+from lanewright.measure.inspection import inspect
+from lanewright.measure.proofs import prove
+from lanewright.progress import Progress
+from lanewright.serving.lanes.load import load_lane
+from lanewright.serving.prepare import prepare_launch
+from lanewright.serving.runtimes.devices import Device
+from tests.support.workbench import ROOT
+
+
+async def capture(launch, folder):
+    twins = Twins({"baseline": launch}, Device(None, ()), folder, (), Progress())
+    try:
+        async with twins.using("baseline") as target:
+            found = await inspect(target, launch, lambda: twins.log("baseline"), launch.knobs, Progress())
+            return found.evidence, (folder / "baseline-1.log").read_bytes()
+    except TwinError as failure:
+        print(failure)
+        return None, (folder / "baseline-1.log").read_bytes()
+    finally:
+        await twins.close()
+
+
+def main(name, lane, *changes):
+    launch = prepare_launch(load_lane(Path(lane), changes), Progress())
+    with tempfile.TemporaryDirectory() as folder:
+        evidence, log = asyncio.run(capture(launch, Path(folder)))
+    files = {".log": log.decode()}
+    if evidence:
+        kept = {"knobs": evidence.knobs, "facts": evidence.facts, "repeat": asdict(evidence.repeat)}
+        files[".json"] = json.dumps(kept) + "\n"
+        for proof in prove(launch, evidence):
+            print(proof.knob, proof.status, proof.observed, proof.evidence, sep=" | ")
+    build = Path(launch.build.command[0]).parents[1]
+    local = {build: "/engine", paths.cache(): "/cache", launch.lane.folder: "/lane", Path.home(): "/home"}
+    for suffix, text in files.items():
+        for folder, neutral in local.items():
+            text = text.replace(str(folder), neutral)
+        (ROOT / "tests" / "fixtures" / f"{name}{suffix}").write_bytes(text.encode())
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])

@@ -1,0 +1,109 @@
+"""Run the real command in an isolated home, as a user would."""
+
+import json
+import os
+import struct
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import psutil
+
+ROOT = Path(__file__).parents[2]
+SMALL_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+
+
+def write_gguf(path, context=8192):
+    """A header with no tensors."""
+
+    def text(value):
+        return struct.pack("<Q", len(value)) + value.encode()
+
+    entries = text("general.architecture") + struct.pack("<I", 8) + text("llama")
+    entries += text("llama.context_length") + struct.pack("<II", 4, context)
+    path.write_bytes(b"GGUF" + struct.pack("<IQQ", 3, 0, 2) + entries)
+    return path
+
+
+def write_script(path, body):
+    path.parent.mkdir(exist_ok=True)
+    path.write_text(f"#!/bin/sh\n{body}\n")
+    path.chmod(0o755)
+    return path
+
+
+def wait_until(condition, seconds=60):
+    deadline = time.monotonic() + seconds
+    while not condition():
+        assert time.monotonic() < deadline, "waited in vain"
+        time.sleep(0.02)
+
+
+def is_running(pid):
+    try:
+        return psutil.Process(pid).status() != psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return False
+
+
+def named(items, key="name"):
+    return {item[key]: item for item in items}
+
+
+def verdicts(run):
+    return {check["name"]: check["verdict"] for check in run["checks"]}
+
+
+class Workbench:
+    def __init__(self, folder):
+        self.folder = folder
+        self.started = []
+
+    def lane(self, file="lane.yaml", **fields):
+        (self.folder / file).write_text(json.dumps({"name": "chat", **fields}, indent=2))
+        return file
+
+    def scripted_lane(self, fault="", file="lane.yaml", env=None, **fields):
+        script = Path(__file__).with_name("scripted_engine.py")
+        write_script(self.folder / "server", f'exec "{sys.executable}" -S "{script}" "$@"')
+        write_gguf(self.folder / "model.gguf")
+        files = {"PIDS": str(self.folder / "pids"), "EVENTS": str(self.folder / "events")}
+        # The wide speed margin keeps a busy test machine from deciding a verdict.
+        defaults = {"model": "model.gguf", "build": {"executable": "./server"}, "gate": {"depth": 256, "slowdown": 9}}
+        return self.lane(file, engine="llama.cpp", env={"FAULT": fault, **files, **(env or {})}, **defaults | fields)
+
+    def start(self, *words, **options):
+        command = [sys.executable, "-m", "lanewright", *words]
+        pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+        self.started.append(subprocess.Popen(command, cwd=self.folder, start_new_session=True, **pipes, **options))
+        return self.started[-1]
+
+    def run(self, *words, **options):
+        process = self.start(*words, **options)
+        out, err = process.communicate(timeout=1500)
+        assert "Traceback" not in err, err
+        return subprocess.CompletedProcess(words, process.returncode, out, err)
+
+    def json(self, *words):
+        return json.loads(self.run(*words, "--json").stdout)
+
+    def canary(self, lane, *changes, candidate=None):
+        words = [word for change in changes for word in ("--set", change)]
+        done = self.run("canary", lane, *words, *(["--candidate", candidate] if candidate else []), "--json")
+        run = json.loads(done.stdout)
+        assert done.returncode == {"pass": 0, "fail": 1, "inconclusive": 3}.get(run.get("verdict")), done.stderr
+        return run
+
+    def lines(self, name):
+        path = self.folder / name
+        return path.read_text().splitlines() if path.exists() else []
+
+    def survivors(self):
+        """Processes started from this home: engines, their workers and their keepers."""
+        home = os.environ["LANEWRIGHT_HOME"]
+        return [
+            process
+            for process in psutil.process_iter(["environ", "cmdline"])
+            if (process.info["environ"] or {}).get("LANEWRIGHT_HOME") == home and process.pid != os.getpid()
+        ]

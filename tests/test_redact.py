@@ -1,0 +1,42 @@
+import pytest
+
+from lanewright.redact import MASK, Redactor, masked_env, secrets_in
+
+
+@pytest.mark.parametrize(
+    "name", ["HF_TOKEN", "VLLM_API_KEY", "apikey", "AWS_SECRET_ACCESS_KEY", "DB_PASSWORD", "GH_PAT", "MY_CREDENTIALS"]
+)
+def test_a_secret_is_known_by_its_name(name):
+    assert masked_env({name: "x"}) == {name: MASK}
+    assert "open-sesame" in secrets_in({name: "open-sesame"}, [])
+
+
+def test_ordinary_settings_stay_visible():
+    env = {
+        "TOKENIZERS_PARALLELISM": "false",
+        "VLLM_MAX_NUM_BATCHED_TOKENS": "8192",
+        "LD_LIBRARY_PATH": "/usr/local/cuda-12.9/lib64/and/some/more",
+        "CUDA_VISIBLE_DEVICES": "GPU-8f6e1c2a-0b1d-4c3e-9a7f-123456789abc",
+        "PYTORCH_CUDA_ALLOC_CONF": "expandable_segments:True",
+    }
+    args = ["--max-num-batched-tokens", "8192", "--long-prefill-token-threshold", "4096", "--temp=0.5"]
+
+    assert masked_env(env) == env
+    assert secrets_in(env, args) == secrets_in({}, [])
+
+
+@pytest.mark.parametrize(
+    "words",
+    [
+        ["--api-key", "open-sesame"],
+        ["--api-key", "another-one", "open-sesame", "--x"],
+        ["--api_key=open-sesame"],
+        ["-hft", "open-sesame"],
+        ["-e", "HF_TOKEN=open-sesame"],
+        ["--env=HF_TOKEN=open-sesame"],
+        ["sh", "-c", "HF_TOKEN=open-sesame vllm serve"],
+        ["https://me:open-sesame@example.org"],
+    ],
+)
+def test_a_secret_in_a_command_is_masked(words):
+    assert "open-sesame" not in Redactor(secrets_in({}, words)).text("it said open-sesame")
