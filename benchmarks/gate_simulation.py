@@ -1,8 +1,8 @@
 """How often the gate is wrong, on simulated samples. It uses the product's own rules, looks and orders.
 
-    python benchmarks/gate_simulation.py [--spread 0.06] [--drift 0.06] [--trials 1000]
+    python benchmarks/gate_simulation.py [--spread S] [--drift D] [--boot B] [--trials 1000]
 
-`self_canaries.py` prints a machine's spread and drift. The peer is the usual shortcut: a fresh 95% t interval at each
+`self_canaries.py` prints those three for a machine. The peer is the usual shortcut: a fresh 95% t interval at each
 look, with no allowance for looking again.
 """
 
@@ -20,13 +20,17 @@ from lanewright.measure.gate.intervals import Interval, mean
 from lanewright.measure.gate.order import in_turns, interleaved
 from lanewright.serving.lanes.model import Gate
 
-SPREAD, DRIFT = 0.06, 0.06  # see docs/figures.md
+SPREAD, DRIFT, BOOT = 0.06, 0.06, 0.01  # see docs/figures.md
 _PERSISTENCE = 0.9  # of the drift, from one request to the next
 _T3_PAIR_SPREAD = 1.8  # the robust spread of the difference of two draws from Student's t with 3 degrees of freedom
 
 
-def turn_times(random, slowdown, rule, *, arrange, spread, drift):
-    """Heavy-tailed noise, a stall in one request in fifty, a level that wanders, and a steady warming-up."""
+def turn_times(random, slowdown, rule, *, arrange, spread, drift, boot):
+    """Heavy-tailed noise, a stall in one request in fifty, a level that wanders, and a steady warming-up.
+
+    The two boots also differ by a fixed amount, which no number of samples reveals.
+    """
+    offset = math.log1p(slowdown) + random.normal(0, boot)
     level, trend, step = random.normal(0, drift), random.normal(0, drift / 50), 0
     for done, total in zip((0, *rule.trials), rule.trials, strict=False):
         times = {}
@@ -35,7 +39,7 @@ def turn_times(random, slowdown, rule, *, arrange, spread, drift):
             stall = random.exponential(0.5) if random.random() < 0.02 else 0
             step += 1
             times[side, trial] = level + trend * step + stall + random.standard_t(3) * spread / _T3_PAIR_SPREAD
-        yield [times["candidate", n] - times["baseline", n] + math.log1p(slowdown) for n in range(done, total)]
+        yield [times["candidate", n] - times["baseline", n] + offset for n in range(done, total)]
 
 
 def _batches(rule, per_trial, draw):
@@ -71,9 +75,11 @@ def _plain_slowdown(values):
     return Interval(*map(math.expm1, (found.estimate, found.low, found.high)))
 
 
-def rows(spread=SPREAD, drift=DRIFT):
+def rows(spread=SPREAD, drift=DRIFT, boot=BOOT):
     gate = Gate()
-    together, turns = (partial(turn_times, arrange=way, spread=spread, drift=drift) for way in (interleaved, in_turns))
+    together, turns = (
+        partial(turn_times, arrange=way, spread=spread, drift=drift, boot=boot) for way in (interleaved, in_turns)
+    )
     return [
         Row("typical turn, interleaved", rules.SLOWDOWN, gate.slowdown, together, _plain_slowdown),
         Row("typical turn, taking turns", rules.SLOWDOWN, gate.slowdown, turns, _plain_slowdown),
@@ -83,14 +89,14 @@ def rows(spread=SPREAD, drift=DRIFT):
     ]
 
 
-def simulate(row, margins, trials=1000, interval=None):
+def simulate(row, margins, trials=1000, peer=None):
     """The share of each verdict for a candidate whose true loss is `margins` times the margin."""
     random, seen = np.random.default_rng([20, round(10 * margins)]), Counter()
     for _ in range(trials):
         values = []
         for batch in row.samples(random, margins * row.margin, row.rule):
             values += batch
-            verdict = rules.judge((interval or row.rule.interval)(values), row.margin)
+            verdict = rules.judge(peer(values) if peer else row.rule.interval(values, row.margin), row.margin)
             if verdict != "inconclusive":
                 break
         seen[verdict] += 1
@@ -101,11 +107,12 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--spread", type=float, default=SPREAD)
     parser.add_argument("--drift", type=float, default=DRIFT)
+    parser.add_argument("--boot", type=float, default=BOOT)
     parser.add_argument("--trials", type=int, default=1000)
     options = parser.parse_args()
     print("| check | equal: passes | equal: fails | at the margin: passes | at twice: fails | peer at the margin |")
     print("| --- | --- | --- | --- | --- | --- |")
-    for row in rows(options.spread, options.drift):
+    for row in rows(options.spread, options.drift, options.boot):
         equal, at, twice = (simulate(row, margins, options.trials) for margins in (0, 1, 2))
         shares = (
             equal["pass"],

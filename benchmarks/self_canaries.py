@@ -30,7 +30,7 @@ def timed_canary(lane):
                 resident = process.memory_info().rss
                 own = max(own, resident)
                 with_keepers = max(with_keepers, resident + sum(kid.memory_info().rss for kid in process.children()))
-            time.sleep(0.25)
+            time.sleep(1)
         output.seek(0)
         run = json.load(output)
     if run.get("error"):
@@ -58,7 +58,7 @@ def main():
     parser.add_argument("--runs", type=int, default=10)
     parser.add_argument("--home", help="keep the runs in this folder")
     options = parser.parse_args()
-    differences, levels = [], []
+    differences, levels, offsets, offset_errors = [], [], [], []
     print("verdict       pairs   wall s  engines s  wall/engines  own MB  with keepers")
     with tempfile.TemporaryDirectory() as scratch:
         os.environ["LANEWRIGHT_HOME"] = options.home or scratch
@@ -67,6 +67,8 @@ def main():
             baseline, candidate = log_turn_times(run)
             differences += list(candidate - baseline)
             levels += list((candidate + baseline) / 2 - np.mean([baseline, candidate]))
+            offsets.append(np.mean(candidate - baseline))
+            offset_errors.append(np.var(candidate - baseline, ddof=1) / len(baseline))
             engines = run["timing"]["engine_seconds"]
             print(
                 f"{run['verdict']:13} {len(baseline):5} {wall:8.1f} {engines:10.1f} {wall / engines:13.3f}"
@@ -78,6 +80,8 @@ def main():
     print(f"robust spread {spread(differences):.3f}, deviation {differences.std():.3f},", end=" ")
     print(f"largest {np.abs(differences).max():.3f}")
     print(f"drift that both sides share: deviation {np.sqrt(max(0, np.var(levels) - differences.var() / 4)):.3f}")
+    beyond_noise = np.sqrt(max(0, np.mean(np.square(offsets)) - np.mean(offset_errors)))
+    print(f"difference between two boots, beyond what that noise explains: deviation {beyond_noise:.3f}")
 
 
 if __name__ == "__main__":

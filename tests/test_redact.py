@@ -35,8 +35,32 @@ def test_ordinary_settings_stay_visible():
         ["-e", "HF_TOKEN=open-sesame"],
         ["--env=HF_TOKEN=open-sesame"],
         ["sh", "-c", "HF_TOKEN=open-sesame vllm serve"],
+        ["curl -H 'Authorization: Bearer open-sesame' localhost"],
+        ["curl -u admin:open-sesame localhost"],
+        ["--config", '{"api_key": "open-sesame"}'],
         ["https://me:open-sesame@example.org"],
     ],
 )
 def test_a_secret_in_a_command_is_masked(words):
     assert "open-sesame" not in Redactor(secrets_in({}, words)).text("it said open-sesame")
+
+
+@pytest.mark.parametrize(
+    "env",
+    [
+        {"HF_TOKEN_READ": "open-sesame"},
+        {"OTEL_HEADERS": "Authorization=Bearer open-sesame"},
+        {"REDIS": "host=x password=open-sesame"},
+        {"STORAGE": "Name=x;AccountKey=open-sesame;Suffix=y"},
+        {"WEIGHTS": "https://example.org/m?sig=open-sesame&v=1"},
+    ],
+)
+def test_a_secret_inside_a_value_is_masked(env):
+    assert "open-sesame" not in str(Redactor(secrets_in(env, [])).data(env))
+
+
+def test_a_weak_secret_does_not_corrupt_evidence_or_the_verdict():
+    redactor = Redactor(secrets_in({"A_KEY": "llama", "B_KEY": "pass", "DOCKER_HOST": "ssh://ubuntu@box"}, []))
+    record = {"verdict": "pass", "evidence": "llama_context: /home/ubuntu, key llama"}
+
+    assert redactor.data(record) == {"verdict": "pass", "evidence": "llama_context: /home/ubuntu, key ***"}

@@ -100,8 +100,14 @@ class Client:
         self, prompt: str | Sequence[int], max_tokens: int, *, stream: bool = False, **options: Any
     ) -> Completion:
         """A greedy completion. Options such as `logprobs` and `ignore_eos` go into the request as they are."""
-        path = "/v1/completions"
-        body = {"model": self.model, "prompt": prompt, "max_tokens": max_tokens, "temperature": 0, **options}
+        return await self._generate("/v1/completions", {"prompt": prompt, **options}, max_tokens, stream)
+
+    async def chat(self, messages: Sequence[Mapping[str, str]], max_tokens: int) -> Completion:
+        """A greedy chat reply. Its text includes any reasoning."""
+        return await self._generate("/v1/chat/completions", {"messages": messages}, max_tokens, False)
+
+    async def _generate(self, path: str, request: Mapping[str, Any], max_tokens: int, stream: bool) -> Completion:
+        body = {"model": self.model, "max_tokens": max_tokens, "temperature": 0, **request}
         if stream:
             body |= {"stream": True, "stream_options": {"include_usage": True}}
         completion = Completion()
@@ -187,7 +193,9 @@ async def _events(path: str, response: aiohttp.ClientResponse, stream: bool) -> 
 
 def _absorb(completion: Completion, event: dict[str, Any]) -> None:
     for choice in event.get("choices") or []:
-        completion.text += choice.get("text") or ""
+        message = choice.get("message") or {}
+        completion.text += message.get("reasoning_content") or message.get("reasoning") or ""
+        completion.text += choice.get("text") or message.get("content") or ""
         completion.tokens += _tokens(choice.get("logprobs") or {})
     completion.timings |= event.get("timings") or {}
     if usage := event.get("usage"):

@@ -10,19 +10,25 @@ from typing import Any
 MASK = "***"
 # Replacing anything shorter wherever it occurs would shred ordinary log lines.
 _SHORTEST = 4
-_SHORTEST_INHERITED = 12
+_DISTINCTIVE = 12  # long enough not to occur by chance
+
+_OWN_WORDS = ("verdict", "status")  # fields that only ever hold Lanewright's vocabulary
 
 _SECRET_NAME = re.compile(
-    r"(^|[_-])(auth|authorization|cookie|dsn|hft|pass|pat|pw)($|[_-])"
-    r"|key$|keys$|key[_-]id$|token$|(^|[_-])token[_-]\d|secret|passw|passphrase|credential",
+    r"(^|[_-])(auth|authorization|cookie|dsn|hft|pass|pat|pw|sig|signature|webhook)($|[_-])"
+    r"|keys?$|key[_-]id$|token$|token[_-](?!threshold|budget|count|limit|id|file|path)|secret|passw|passphrase|credential",
     re.IGNORECASE,
 )
 _SECRET_VALUE = re.compile(
     r"(hf_|sk-|gh[pousr]_|glpat-|xox[abp]-|AKIA|eyJ|Bearer )[\w.=+/-]{6,}"
     r"|(?=.*\d)(?=.*[a-z])(?!GPU-|MIG-)[\w+=-]{24,}"
 )
-_ASSIGNMENT = re.compile(r"""(?<![\w-])([\w-]+)=["']?(?=([^\s"']+))""")
-_URL_PASSWORD = re.compile(r"://(?:[^/\s:@]*:)?([^/\s@]+)@")
+_ASSIGNMENT = re.compile(r"""(?<![\w-])([\w-]+)(?:=|"\s*:\s*)["']?(?=([^\s"';&]+))""")
+_EMBEDDED = re.compile(
+    r"""(?:://[^/\s:@]*:|https?://(?=[^/\s:@]+@))([^/\s@]+)@"""  # in a URL
+    r"""|\b(?:Bearer|Basic) +([^\s"',]+)"""
+    r"""|(?:^|\s)(?:-u|--user)[ =]["']?[^\s:]+:(?!\d+\b)([^\s"']+)"""  # curl's user:password
+)
 
 
 def _is_secret(name: str, value: str) -> bool:
@@ -32,6 +38,7 @@ def _is_secret(name: str, value: str) -> bool:
 def secrets_in(env: Mapping[str, str], words: Sequence[str]) -> set[str]:
     """Secret values in an environment, in the words of a command, and in what this process inherited."""
     named = list(env.items())
+    named += [pair for value in env.values() for pair in _ASSIGNMENT.findall(value)]
     flag = ""
     for word in words:
         named += _ASSIGNMENT.findall(word)
@@ -43,14 +50,14 @@ def secrets_in(env: Mapping[str, str], words: Sequence[str]) -> set[str]:
         if " " in word:  # a command for a shell
             named += [("secret", secret) for secret in secrets_in({}, [part.strip("'\"") for part in word.split(" ")])]
     found = {value for name, value in named if _is_secret(name, value)}
-    found |= {password for text in (*env.values(), *words) for password in _URL_PASSWORD.findall(text)}
+    found |= {"".join(groups) for text in (*env.values(), " ".join(words)) for groups in _EMBEDDED.findall(text)}
     found |= {
         value
         for name, value in os.environ.items()
-        if _SECRET_NAME.search(name) and len(value) >= _SHORTEST_INHERITED and not value.startswith("/")
+        if _SECRET_NAME.search(name) and len(value) >= _DISTINCTIVE and not value.startswith("/")
     }
     # A key list or a PEM block may come back one piece at a time.
-    found |= {piece for value in found for piece in re.split(r"[,\n]", value) if len(piece) >= _SHORTEST_INHERITED}
+    found |= {piece for value in found for piece in re.split(r"[,\n]", value) if len(piece) >= _DISTINCTIVE}
     return {value for value in found if len(value) >= _SHORTEST and value.lower() not in ("true", "false", "none")}
 
 
@@ -61,17 +68,21 @@ def masked_env(env: Mapping[str, str]) -> dict[str, str]:
 class Redactor:
     def __init__(self, secrets: Iterable[str]) -> None:
         self.secrets = sorted(secrets, key=len, reverse=True)
+        # A short secret may also be part of an ordinary word, which proofs need to read.
+        patterns = [
+            re.escape(secret) if len(secret) >= _DISTINCTIVE else rf"(?<!\w){re.escape(secret)}(?!\w)"
+            for secret in self.secrets
+        ]
+        self._pattern = re.compile("|".join(patterns)) if patterns else None
 
     def text(self, text: str) -> str:
-        for secret in self.secrets:
-            text = text.replace(secret, MASK)
-        return text
+        return self._pattern.sub(MASK, text) if self._pattern else text
 
     def data(self, value: Any) -> Any:
         if isinstance(value, str):
             return self.text(value)
         if isinstance(value, Mapping):
-            return {key: self.data(item) for key, item in value.items()}
+            return {key: item if key in _OWN_WORDS else self.data(item) for key, item in value.items()}
         if isinstance(value, list | tuple):
             return [self.data(item) for item in value]
         return value

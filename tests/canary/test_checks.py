@@ -11,6 +11,7 @@ def test_a_sound_lane_passes_against_itself(bench):
     assert (run["verdict"], run["state"], run["changes"]) == ("pass", "finished", [])
     assert verdicts(run) == {
         **dict.fromkeys(["boot", "proofs", "health", "warm_repeat", "fidelity", "recall", "typical_turn"], "pass"),
+        **dict.fromkeys(["chat", "generation"], "pass"),
         **dict.fromkeys(["placement", "likelihood"], "skipped"),
     }
     assert {proof["status"] for proof in run["proofs"]} == {"proven"}
@@ -24,6 +25,8 @@ def test_a_sound_lane_passes_against_itself(bench):
         ("empty", "health", "no text"),
         ("nan", "health", "not finite"),
         ("no-logprobs", "health", "no log-probabilities"),
+        ("mute", "chat", "no text"),
+        ("garbles", "generation", "garbles"),
         ("cold", "proofs", "prefix_caching is inert"),
         ("cold", "warm_repeat", "loses the prefix cache"),
         ("drifts", "fidelity", "distance 0.300"),
@@ -38,6 +41,12 @@ def test_a_fault_fails_its_check(bench, fault, check, words):
     found = named(run["checks"])[check]
     assert (run["verdict"], found["verdict"]) == ("fail", "fail")
     assert words in found["summary"]
+
+
+def test_a_new_chat_template_is_pointed_out(bench):
+    assert any(
+        "20 → 30 tokens" in text for text in bench.canary(bench.scripted_lane(), "env.FAULT=template")["warnings"]
+    )
 
 
 def test_a_silent_fall_back_to_the_cpu_fails(bench):

@@ -70,6 +70,13 @@ def test_a_candidate_crowded_out_of_memory_gets_the_device_to_itself(bench):
     assert (run["verdict"], run["schedule"]) == ("pass", "turns")
 
 
+def test_a_twin_that_comes_back_smaller_is_not_measured(bench):
+    done = bench.run("canary", bench.scripted_lane("gpu,shrinks", twin={"schedule": "turns"}))
+
+    assert done.returncode == 2
+    assert "another context or placement" in done.stderr
+
+
 WINDOW = {"stop": 'echo production stopped >> "$EVENTS"', "start": 'echo production started >> "$EVENTS"'}
 
 
@@ -138,6 +145,23 @@ def test_a_launcher_that_detaches_is_refused_and_cleaned_up(bench):
 
     assert done.returncode == 2
     assert "foreground" in done.stderr
+
+
+def test_a_launchers_own_failure_is_no_verdict_on_the_candidate(bench):
+    start = "build.launcher.start=sh -c 'echo connection lost; exit 255' {port} {args}"
+    changes = ["--set", "build.executable=", "--set", start, "--set", "build.launcher.stop=false"]
+    done = bench.run("canary", bench.scripted_lane(), *changes)
+
+    assert done.returncode == 2
+    assert "connection lost" in done.stderr
+    assert "its engine may still run" in done.stderr
+
+
+def test_a_gpu_that_cannot_be_read_is_not_taken_for_free(bench):
+    write_script(bench.folder / "bin" / "nvidia-smi", "exit 18")
+
+    assert "whether the GPU is in use is unknown" in bench.run("canary", bench.scripted_lane()).stderr
+    assert bench.lines("events") == []
 
 
 def fake_gpu(bench, *, base_mib, engine_mib=0):

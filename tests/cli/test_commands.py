@@ -84,6 +84,23 @@ def test_bad_input_is_refused_before_anything_boots(bench, change, words):
     assert bench.lines("events") == []
 
 
+@pytest.mark.parametrize(
+    ("twin", "change", "words"),
+    [
+        ({}, "speculative_tokens=5", "does nothing while speculation is none"),
+        ({}, "env.OMP_NUM_THREADS=1", "does not pass OMP_NUM_THREADS on"),
+        ({"device": 1}, "threads=1", "does not pass twin.device on"),
+    ],
+)
+def test_a_setting_that_would_not_reach_the_engine_is_refused(bench, twin, change, words):
+    build = {"launcher": {"start": "./docker run -p {port}:8080 image {args}", "stop": "true"}}
+    lane = bench.scripted_lane(build=build, knobs={"speculation": "none"}, twin=twin)
+    done = bench.run("canary", lane, "--set", change)
+
+    assert done.returncode == 2
+    assert words in done.stderr
+
+
 def test_a_full_disk_is_a_plain_error(bench):
     def small_files():
         resource.setrlimit(resource.RLIMIT_FSIZE, (150_000, 150_000))

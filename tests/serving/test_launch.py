@@ -1,11 +1,13 @@
 import json
 import shlex
+from dataclasses import replace
 
 import pytest
 
 from lanewright.errors import LanewrightError
 from lanewright.serving.engines.flags import Dialect, Option, options
 from lanewright.serving.lanes.load import load_lane
+from lanewright.serving.models.resolve import Model
 from lanewright.serving.prepare import expected_launch
 from tests.support.workbench import write_gguf
 
@@ -25,6 +27,7 @@ def launch(bench):
         ("llama.cpp", "max_context=1024", "--ctx-size 1024 --parallel 1 --cache-prompt"),
         ("llama.cpp", "max_context=1024 max_sequences=4", "--ctx-size 4096 --parallel 4"),
         ("llama.cpp", "max_context=1024 'args=-np 2'", "--ctx-size 2048 --cache-prompt"),
+        ("llama.cpp", "max_context=1024 max_sequences=4 args=-kvu", "--ctx-size 1024 --parallel 4"),
         ("llama.cpp", "prefix_caching=false", "--no-cache-prompt"),
         ("llama.cpp", "flash_attention=no", "--flash-attn off"),
         ("llama.cpp", "flash_attention=yes build.version=6191", "8080 --flash-attn --alias"),
@@ -43,7 +46,7 @@ def launch(bench):
         ("vllm", "kv_cache_bytes=2GiB", "--kv-cache-memory-bytes 2147483648"),
         ("vllm", "graph_capture_sizes=4,8", "--cudagraph-capture-sizes 4 8"),
         ("vllm", "graph_capture_sizes=4,8 build.version=0.35", "--compilation-config.cudagraph_capture_sizes [4, 8]"),
-        ("vllm", "lora.voice=/a", "--enable-lora --lora-modules voice=/a"),
+        ("vllm", "lora.Voice=/a", "--enable-lora --lora-modules Voice=/a"),
         ("vllm", "args=--no_enable_prefix_caching", "8080 --served-model-name"),
     ],
 )
@@ -139,6 +142,24 @@ def test_a_container_gets_the_model_as_one_word(launch, tmp_path):
 
     assert command.argv[:10] == [*f"docker|run|-v|{model}:/m.gguf|-p|7:8080|image|-m|/m.gguf|--cache-prompt".split("|")]
     assert command.stop == "rm 7"
+
+
+def test_a_launcher_can_pass_the_environment_on(launch):
+    def argv(start):
+        fields = {"build": {"launcher": {"start": start, "stop": "true"}}, "env": {"A": "b c", "D": "e"}}
+        return launch("llama.cpp", **fields).argv(7)
+
+    assert argv("docker run --env={env_names} -p {port} {args}")[2:5] == ["--env=A", "--env=D", "-p"]
+    assert argv("ssh box env {env} server {port} {args}")[3:6] == ["'A=b c'", "D=e", "server"]
+
+
+def test_a_model_that_a_launcher_fetches_is_the_same_by_name(launch):
+    local = replace(launch("vllm"), model=Model("/cache/m", "sha256:ab"))
+    launcher = {"launcher": {"start": "docker run {port} {args}", "stop": "true"}}
+
+    assert local.serves_same_model(launch("vllm", build=launcher))
+    assert not local.serves_same_model(launch("vllm", model="owner/other", build=launcher))
+    assert not launch("llama.cpp").serves_same_model(launch("llama.cpp", "lora=/a"))
 
 
 def test_options_are_split_as_the_engines_split_them():

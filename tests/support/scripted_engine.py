@@ -64,10 +64,18 @@ def complete(body):
     top = [{"token": " yes", "logprob": math.log(chance)}, {"token": " no", "logprob": math.log(0.9 - chance)}]
     token = {"logprob": None if "nan" in faults else top[0]["logprob"], "top_logprobs": top}
     choice = {"text": "" if "empty" in faults else f" {known[1]}" if known else " yes" * count}
+    if body["prompt"].endswith("Crate") and "empty" not in faults:
+        choice["text"] = " 16 is on the north quay.\nCrate " + ("16 is" if "garbles" in faults else "17 is")
     usage = {"prompt_tokens": len(words), "completion_tokens": count}
     usage |= {} if "no-usage-details" in faults else {"prompt_tokens_details": {"cached_tokens": shared}}
     logprobs = {"content": [token]} if body.get("logprobs") and "no-logprobs" not in faults else None
     return {"choices": [choice | {"logprobs": logprobs}], "usage": usage}
+
+
+def chat(_):
+    message = {"content": None if "mute" in faults else "A skiff."}
+    usage = {"prompt_tokens": 30 if "template" in faults else 20, "completion_tokens": 3}
+    return {"choices": [{"message": message}], "usage": usage}
 
 
 def forced(body):
@@ -80,6 +88,7 @@ ROUTES = {
     "/props": lambda _: {"default_generation_settings": {"n_ctx": options.ctx_size // options.parallel}},
     "/tokenize": lambda body: {"tokens": [len(word) for word in body["content"].split()]},
     "/v1/completions": complete,
+    "/v1/chat/completions": chat,
     "/completion": forced,
 }
 
@@ -125,6 +134,7 @@ if "forks" in faults:  # a worker in a session of its own, whose parent is gone
 signal.signal(signal.SIGTERM, leave)
 append("EVENTS", "engine up")
 say(f"system_info: n_threads = {1 if 'one-thread' in faults else options.threads}")
-say(f"load_tensors: {'CUDA0' if 'gpu' in faults else 'CPU'} model buffer size = 100.00 MiB")
+shrunk = "shrinks" in faults and Path(os.environ["EVENTS"]).read_text().count("engine up") > 2
+say(f"load_tensors: {'CUDA0' if 'gpu' in faults else 'CPU'} model buffer size = {60 if shrunk else 100}.00 MiB")
 say(f"initializing slots, n_slots = {options.parallel}")
 HTTPServer(("127.0.0.1", options.port), Handler).serve_forever()

@@ -6,7 +6,12 @@ import shlex
 from dataclasses import dataclass
 from typing import Any
 
+from lanewright.errors import LanewrightError
 from lanewright.redact import masked_env
+from lanewright.serving import launcher
+from lanewright.serving.arguments import effective_knobs
+from lanewright.serving.engines.registry import ENGINES
+from lanewright.serving.lanes.model import Lane
 from lanewright.serving.launch import Launch
 
 
@@ -15,6 +20,22 @@ class Change:
     setting: str
     baseline: Any  # None where it is not set
     candidate: Any
+
+
+def refuse_idle_changes(baseline: Lane, candidate: Lane) -> None:
+    """A change that never reaches the engine would pass as the lane against itself."""
+    engine = ENGINES[candidate.engine]
+    for name in candidate.knobs.keys() - effective_knobs(candidate, engine).keys():
+        if candidate.knobs[name] != baseline.knobs.get(name):
+            parent = engine.knobs[name].part_of
+            where = candidate.where("knobs", name)
+            raise LanewrightError(
+                f"{name} does nothing while {parent} is none", where=where, remedy=f"set {parent} too"
+            )
+    for name, value in candidate.env.items():
+        if value != baseline.env.get(name) and launcher.drops(candidate, name):
+            where = candidate.where("env", name)
+            raise LanewrightError(f"the launcher does not pass {name} on", where=where, remedy=launcher.PASS_ENV_ON)
 
 
 def changed_knobs(baseline: Launch, candidate: Launch) -> list[str]:

@@ -9,14 +9,14 @@ from collections.abc import Mapping
 from dataclasses import asdict, replace
 
 from lanewright import paths
-from lanewright.canary.change import changed_knobs
+from lanewright.canary.change import changed_knobs, refuse_idle_changes
 from lanewright.canary.record import Recorder, opening_record
 from lanewright.canary.sampling import GATED, Sampler
 from lanewright.canary.twins import SIDES, Side, TwinError, Twins
 from lanewright.errors import LanewrightError
 from lanewright.measure.check import Check
 from lanewright.measure.inspection import Inspection, inspect
-from lanewright.measure.probes import health, warm_repeat
+from lanewright.measure.probes import chat, generation, health, warm_repeat
 from lanewright.measure.probes.speed import Gain
 from lanewright.measure.proofs import judge_placement, judge_proofs, prove
 from lanewright.measure.shape import affordable_depth, choose_shape
@@ -30,7 +30,16 @@ from lanewright.serving.runtimes.local import production_window
 from lanewright.store.runs import Record, open_store
 
 _ROOM_FOR_A_RUN = 32_000_000
-_CHECKS = ("boot", "proofs", "placement", "health", "warm_repeat", *(probe.name for probe in GATED))
+_CHECKS = (
+    "boot",
+    "proofs",
+    "placement",
+    "health",
+    "chat",
+    "generation",
+    "warm_repeat",
+    *(probe.name for probe in GATED),
+)
 
 
 class _Warnings(Progress):
@@ -92,6 +101,7 @@ def _prepare(baseline: Lane, candidate: Lane, progress: Progress) -> dict[Side, 
     lanes = (baseline, candidate.model_copy(update={"gate": baseline.gate, "twin": baseline.twin}))
     for lane in lanes:
         check_lane(lane)
+    refuse_idle_changes(*lanes)
     paths.require_space(paths.home(), _ROOM_FOR_A_RUN, "a run")
     launches = {side: prepare_launch(lane, progress) for side, lane in zip(SIDES, lanes, strict=True)}
     for label in dict.fromkeys(launch.build.label for launch in launches.values()):
@@ -132,16 +142,16 @@ async def _compare(twins: Twins, recorder: Recorder, progress: Progress) -> None
         progress.step("reading the candidate's evidence")
         after = await inspect(target, candidate, lambda: twins.log("candidate"), changed, progress)
     recorder.prove("candidate", prove(candidate, replace(after.evidence, baseline=before.evidence)))
-    _judge_inspections(before, after, changed, candidate, recorder, progress)
+    _judge_inspections(before, after, changed, twins, recorder, progress)
     gains = _pool_gain(before, after)
     recorder.fields(gains=[asdict(gain) for gain in gains])
-    if recorder.verdict == "fail":
-        return
+    if any(recorder.checks[name].verdict == "fail" for name in ("proofs", "placement", "health")):
+        return  # this is not the engine that was asked for, so its speed and answers would mean nothing
 
-    same_model = baseline.weights == candidate.weights
+    same_model = baseline.serves_same_model(candidate)
     capacities = [side.evidence.capacity for side in (before, after)]
     shape = choose_shape(baseline.lane, depth or await _depth(twins, before, progress), capacities, same_model)
-    twins.plan_sampling()
+    await twins.plan_sampling()
     recorder.fields(shape=asdict(shape), schedule="together" if twins.together else "turns")
     gains += await Sampler(twins, shape, gate, same_model, recorder.sample, recorder.check, progress).run()
     recorder.fields(gains=[asdict(gain) for gain in gains])
@@ -157,19 +167,23 @@ async def _depth(twins: Twins, baseline: Inspection, progress: Progress) -> int:
 
 
 def _judge_inspections(
-    before: Inspection, after: Inspection, changed: list[str], candidate: Launch, recorder: Recorder, progress: Progress
+    before: Inspection, after: Inspection, changed: list[str], twins: Twins, recorder: Recorder, progress: Progress
 ) -> None:
     proofs, warnings = judge_proofs(recorder.proofs["baseline"], recorder.proofs["candidate"], changed)
+    baseline, candidate = (twins.launches[side] for side in SIDES)
     placed = before.evidence.capacity.placement
     if before.fault:
         warnings.append(f"the baseline is not sound: {before.fault}")
-    if placed and not placed.on_gpu and candidate.lane.twin.device not in ("auto", "cpu"):
-        warnings.append(f"twin.device names a GPU, but the baseline runs on the CPU: {placed.quote}")
+    if placed and not placed.on_gpu and twins.device.gpus and baseline.knobs.get("gpu_layers") != 0:
+        warnings.append(f"the baseline runs on the CPU, and not on {twins.device.label}: {placed.quote}")
+    warnings += filter(None, [chat.warning(before.chat, after.chat)])
     for warning in warnings:
         progress.warn(warning)
     recorder.check(proofs)
     recorder.check(judge_placement(placed, after.evidence.capacity.placement, candidate))
     recorder.check(health.judge(before.fault, after.fault))
+    recorder.check(chat.judge(before.chat, after.chat))
+    recorder.check(generation.judge(before.generated, after.generated))
     recorder.check(warm_repeat.judge(before.repeat, after.repeat, candidate.knobs.get("prefix_caching") is False))
 
 

@@ -94,7 +94,8 @@ class Sampler:
         losses = [loss for pair in zip(baseline, candidate, strict=True) for loss in probe.losses(*pair)]
         if not losses:
             return Check(probe.name, "inconclusive", "no sample of one side could be paired with the other's")
-        found, margin = probe.rule.interval(losses), probe.margin(self.gate)
+        margin = probe.margin(self.gate)
+        found = probe.rule.interval(losses, margin)
         verdict, summary = judge(found, margin), probe.describe(found, margin, baseline, candidate)
         if probe is FIDELITY and not self.same_model:
             verdict, summary = "skipped", f"the model changes, so this is only reported: {summary}"

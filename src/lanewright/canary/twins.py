@@ -17,7 +17,7 @@ from lanewright.errors import LanewrightError
 from lanewright.measure.target import Target
 from lanewright.progress import Progress
 from lanewright.serving.engines.diagnosis import Diagnosis, diagnose
-from lanewright.serving.engines.evidence import COPYING_PROMPT
+from lanewright.serving.engines.evidence import COPYING_PROMPT, Evidence
 from lanewright.serving.engines.log import Log
 from lanewright.serving.launch import Launch
 from lanewright.serving.runtimes.devices import Device
@@ -28,6 +28,8 @@ SIDES: tuple[Side, Side] = ("baseline", "candidate")
 
 _DYING_SECONDS = 5  # an engine answers 500, or drops the connection, a moment before it exits
 _QUIET_WINDOW, _QUIET_LOOKS = 0.05, 40
+_WARM_UP = {"prompt": COPYING_PROMPT, "max_tokens": 8, "temperature": 0, "ignore_eos": True}
+_LAUNCHER_FAILURES = (125, 255)  # the exit codes that docker and ssh keep for their own errors
 _LOADING = (502, 503, 504)
 _UNSEEN_MARGIN = 4  # a candidate that has not booted yet may be this much larger than the baseline
 _SEEN_MARGIN = 1.25  # buffers grow at depth
@@ -60,10 +62,11 @@ class Twins:
         self.settings = launches["baseline"].lane.twin
         self.together = False
         self.engine_seconds = 0.0
-        self._device, self._folder, self._hold, self._progress = device, folder, hold, progress
+        self.device, self._folder, self._hold, self._progress = device, folder, hold, progress
         self._up: dict[Side, _Twin] = {}
         self._boots: Counter[Side] = Counter()
         self._baseline_size: list[int] = []
+        self._first_boot: dict[Side, object] = {}
 
     @property
     def running(self) -> Side:
@@ -87,7 +90,7 @@ class Twins:
 
     async def until_quiet(self, side: Side) -> None:
         """An engine spins for up to a second after a request, which would slow a twin that shares its cores."""
-        if side not in self._up or self._device.gpus:
+        if side not in self._up or self.device.gpus:
             return
         process = self._up[side].process
         for _ in range(_QUIET_LOOKS):
@@ -107,19 +110,24 @@ class Twins:
         sizes = [self.launches[side].model.size for side in SIDES]
         self.together = self._baseline_fits(_UNSEEN_MARGIN * max(1, sizes[1] / sizes[0] if all(sizes) else 1))
 
-    def plan_sampling(self) -> None:
+    async def plan_sampling(self) -> None:
         """With the candidate up, it is known how much is left for the baseline."""
         self.together = self.together or self._baseline_fits(_SEEN_MARGIN)
+        if self.together and "baseline" not in self._up:
+            await self._make_room_and_boot("baseline")  # which may yet find that they must take turns
         self._progress.note(
-            f"both twins fit on {self._device.label}, so their samples are interleaved"
+            f"both twins fit on {self.device.label}, so their samples are interleaved"
             if self.together
-            else f"the twins take turns on {self._device.label}, rebooting between them"
+            else f"the twins take turns on {self.device.label}, rebooting between them"
         )
 
     def _baseline_fits(self, margin: float) -> bool:
         if self.settings.schedule != "auto":
             return self.settings.schedule == "together"
-        free = self._device.free()
+        launchers = [launch.lane.build.launcher for launch in self.launches.values()]
+        if all(launcher and "{port}" not in launcher.stop for launcher in launchers):
+            return False  # such a stop command cannot tell two twins apart
+        free = self.device.free()
         if not any(self._baseline_size) or len(free) != len(self._baseline_size):
             return False
         return all(room >= size * margin for room, size in zip(free, self._baseline_size, strict=True))
@@ -141,7 +149,7 @@ class Twins:
             await self._make_room_and_boot(side)
 
     async def _boot(self, side: Side) -> None:
-        launch, port, free_before = self.launches[side], free_port(), self._device.free()
+        launch, port, free_before = self.launches[side], free_port(), self.device.free()
         self._boots[side] += 1
         started = time.monotonic()
         process = OwnedProcess(launch.command(port), self._folder / f"{side}-{self._boots[side]}.log", self._hold)
@@ -151,17 +159,30 @@ class Twins:
             await self._until_ready(side, started)
             twin.boot_lines = len(self.log(side).lines)
             # The first prefill, decode and draft each compile or load something.
-            await client.complete(COPYING_PROMPT, 8, ignore_eos=True)
+            await client.page("/v1/completions", {"model": client.model, **_WARM_UP})
         except RequestError as error:
             raise await self._failure(side, error.what) from error
         finally:
             self.engine_seconds += time.monotonic() - started - client.busy_seconds
+        self._check_same_as_first_boot(side)
         if self._boots[side] == 1:
             self._progress.note(f"the {side} answered after {time.monotonic() - started:.1f} s")
         if side == "baseline" and not self._baseline_size:
-            taken = [max(0, before - after) for before, after in zip(free_before, self._device.free(), strict=False)]
+            taken = [max(0, before - after) for before, after in zip(free_before, self.device.free(), strict=False)]
             # Mapped weights count as available memory, though a twin needs them resident.
-            self._baseline_size = taken if self._device.gpus else [max(size, process.memory()) for size in taken]
+            self._baseline_size = taken if self.device.gpus else [max(size, process.memory()) for size in taken]
+
+    def _check_same_as_first_boot(self, side: Side) -> None:
+        """Proofs come from the first boot, and an engine that finds less memory later may quietly take less."""
+        launch = self.launches[side]
+        capacity = launch.engine.capacity(Evidence(launch.knobs, self.log(side).without(launch.engine.echo)))
+        now = capacity.context, capacity.placement and (capacity.placement.on_gpu, capacity.placement.gpu_mib)
+        if self._first_boot.setdefault(side, now) != now:
+            raise LanewrightError(
+                f"the {side} came up with another context or placement when it was booted again",
+                where=launch.lane.where("twin"),
+                remedy="set twin.schedule: turns, and fix max_context and any GPU placement in the lane",
+            )
 
     async def _until_ready(self, side: Side, started: float) -> None:
         twin = self._up[side]
@@ -205,7 +226,15 @@ class Twins:
             log = Log.read(twin.process.log)
             how = signal.strsignal(-code) if code < 0 else f"exit code {code}"
             what = f"the engine died {'while serving' if served else 'before its first completion'} ({how})"
-        return TwinError(side, served, what, diagnose(launch.engine, log.after(twin.boot_lines or 0), code))
+        diagnosis = diagnose(launch.engine, log.after(twin.boot_lines or 0), code)
+        if launch.lane.build.launcher and code in _LAUNCHER_FAILURES and not diagnosis.cause:
+            raise LanewrightError(
+                f"the {side}'s launcher failed with exit code {code}"
+                + (f" ({diagnosis.line.quote})" if diagnosis.line else ""),
+                where=launch.lane.where("build", "launcher", "start"),
+                remedy="mend it, and check that it left no engine running",
+            )
+        return TwinError(side, served, what, diagnosis)
 
     async def _stop(self, side: Side) -> Ending | None:
         twin = self._up.pop(side, None)
@@ -217,6 +246,6 @@ class Twins:
             ending = twin.process.stop()
         finally:
             await twin.target.client.close()
-        if ending.stop_error and ending.exit_code is None:
+        if ending.stop_error:
             self._progress.warn(f"the {side}'s stop command failed ({ending.stop_error}); its engine may still run")
         return ending

@@ -46,6 +46,11 @@ def main() -> None:
         remedy = "free some disk space" if full else "check the path and its permissions"
         where = os.fsdecode(error.filename) if error.filename else None
         _fail(LanewrightError(error.strerror or str(error), where=where, remedy=remedy))
+    except Exception as error:  # Python's own exit code, 1, would read as a failed canary
+        if os.environ.get("LANEWRIGHT_DEBUG"):
+            raise
+        remedy = "please report it, with the traceback that LANEWRIGHT_DEBUG=1 prints"
+        _fail(LanewrightError(f"Lanewright has a bug ({type(error).__name__})", remedy=remedy))
 
 
 def _interrupt() -> None:

@@ -7,7 +7,8 @@ from collections.abc import Callable, Collection
 from dataclasses import dataclass, replace
 from random import Random
 
-from lanewright.measure.probes import health, warm_repeat
+from lanewright.errors import LanewrightError
+from lanewright.measure.probes import chat, generation, health, warm_repeat
 from lanewright.measure.probes.base import HEADROOM
 from lanewright.measure.target import Target
 from lanewright.measure.text.material import document
@@ -16,6 +17,7 @@ from lanewright.serving.engines.evidence import Evidence, Repeat
 from lanewright.serving.engines.log import Log
 from lanewright.serving.launch import Launch
 
+_LEAST_CONTEXT = 256
 _LOG_DELAY = 0.05  # engines write their logs from another thread
 
 
@@ -24,6 +26,8 @@ class Inspection:
     evidence: Evidence
     repeat: Repeat
     fault: str | None
+    generated: str
+    chat: chat.Chat
 
 
 async def inspect(
@@ -36,7 +40,14 @@ async def inspect(
     capacity = launch.engine.capacity(evidence)
     tokens = warm_repeat.length(capacity.block_tokens)
     if capacity.context:
-        tokens = min(tokens, max(capacity.context - HEADROOM, capacity.context // 2))
+        if capacity.context < _LEAST_CONTEXT:
+            raise LanewrightError(
+                f"a context of {capacity.context} tokens is too short for the probes",
+                where=launch.lane.where("knobs", "max_context"),
+                remedy=f"raise max_context to {_LEAST_CONTEXT} or more",
+            )
+        tokens = min(tokens, capacity.context - HEADROOM)
     prompt = "".join(await target.fit(document(Random("repeat"), tokens), tokens))
     repeat = await warm_repeat.measure(target, prompt)
-    return Inspection(replace(evidence, capacity=capacity, repeat=repeat), repeat, fault)
+    evidence = replace(evidence, capacity=capacity, repeat=repeat)
+    return Inspection(evidence, repeat, fault, await generation.measure(target), await chat.measure(target))

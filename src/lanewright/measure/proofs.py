@@ -34,7 +34,8 @@ def prove(launch: Launch, evidence: Evidence | None) -> list[Proof]:
         knob = launch.engine.knobs[name]
         reading = knob.read(requested, evidence) if evidence else Reading(None, ("the engine never served",), "unknown")
         reading = reading or Reading(None, ("the engine showed nothing about it",), "unknown")
-        status = reading.status or ("proven" if reading.observed == requested else "overridden")
+        as_logged = launch.redactor.data(requested)
+        status = reading.status or ("proven" if reading.observed in (requested, as_logged) else "overridden")
         remedy = knob.if_unknown if evidence and status == "unknown" else None
         emitted = shlex.join(launch.emitted[name])
         proofs.append(Proof(name, requested, emitted, reading.observed, status, "\n".join(reading.quotes), remedy))

@@ -60,14 +60,16 @@ class Launch:
             keys = (self.lane.folder / file).read_text() if (self.lane.folder / file).is_file() else keys
         return next(iter((keys or "").replace(",", " ").split()), None)
 
-    @property
-    def weights(self) -> tuple[object, ...]:
-        """Equal for two launches that serve the same weights."""
-        extras = [name for name in self.knobs if self.engine.knobs[name].changes_model and self.knobs[name]]
-        return (
-            self.model.digest or self.model.argument,
-            *(self.digests.get(name) or self.knobs[name] for name in extras),
-        )
+    def serves_same_model(self, other: Launch) -> bool:
+        def adapters(launch: Launch) -> list[str]:
+            names = [name for name in launch.digests if launch.engine.knobs[name].changes_model]
+            return [digest for name in names for digest in launch.digests[name]]
+
+        if self.model.digest and other.model.digest:
+            same = self.model.digest == other.model.digest
+        else:  # a launcher's engine fetched its own
+            same = (self.lane.engine, self.lane.model) == (other.lane.engine, other.lane.model)
+        return same and adapters(self) == adapters(other)
 
     def argv(self, port: int, args: list[str] | None = None) -> list[str]:
         if args is None:
@@ -76,9 +78,8 @@ class Launch:
             args += [*self.engine.evidence_words(self.lane, self._request), *self.lane.args]
         model = self.engine.model_words(self.model.argument, self.build)
         if chosen := self.lane.build.launcher:
-            return launcher.start_command(
-                self.lane, port, self.model.argument, args if "{model}" in chosen.start else [*model, *args]
-            )
+            args = args if "{model}" in chosen.start else [*model, *args]
+            return launcher.start_command(self.lane, port, self.model.argument, args, self.env)
         return [*self.build.command, *model, "--host", "127.0.0.1", "--port", str(port), *args]
 
     def command(self, port: int, args: list[str] | None = None) -> Command:
@@ -95,7 +96,11 @@ class Launch:
             found.append(
                 ("max_context", f"max_context {asked} is beyond the model's {most}, so expect a cap or a refusal")
             )
-        return [f"{self.lane.where('knobs', knob)}: {text}" for knob, text in found]
+        return [f"{self.lane.where('knobs', knob)}: {text}" for knob, text in found] + [
+            f"{self.lane.where('env', name)}: the launcher does not pass {name} on; {launcher.PASS_ENV_ON}"
+            for name in self.lane.env
+            if launcher.drops(self.lane, name)
+        ]
 
     def describe(self, port: int) -> dict[str, Any]:
         """As JSON, with secrets masked."""

@@ -44,7 +44,7 @@ def expected_launch(lane: Lane) -> tuple[Launch, list[str]]:
 def check_lane(lane: Lane) -> None:
     """Raise for whatever can be known to be wrong before anything is downloaded."""
     engine = ENGINES[lane.engine]
-    launcher.start_words(lane)
+    launcher.check_launcher(lane)
     build = engine.expected_build(lane)
     if lane.build.executable or lane.build.launcher:  # only its own --help may refuse a knob
         build = replace(build, dialect=Dialect())
@@ -52,6 +52,9 @@ def check_lane(lane: Lane) -> None:
 
 
 def prepare_launch(lane: Lane, progress: Progress) -> Launch:
+    def fetched(source: Source, _: str) -> Model:
+        return resolve_model(source, lane.env, progress)
+
     def with_digest(path: Path, where: str) -> Model:
         _existing_file(path, where)
         files = sorted(file for file in path.iterdir() if file.is_file()) if path.is_dir() else [path]
@@ -60,12 +63,12 @@ def prepare_launch(lane: Lane, progress: Progress) -> Launch:
     engine = ENGINES[lane.engine]
     build = engine.prepare_build(lane, progress)
     build = replace(build, digest=build.digest or launcher.image_digest(lane))
-    model = _model(lane, engine, lane.model, lambda source, _: resolve_model(source, progress), lane.where("model"))
+    model = _model(lane, engine, lane.model, fetched, lane.where("model"))
     dialect = _asked_dialect(Launch(lane, engine, build, model, {}, {}), progress)
     if dialect is None:
         progress.warn(f"{build.label} gave no --help, so its flags are spelt for build.version, or the newest known")
     build = replace(build, dialect=dialect or build.dialect)
-    return _launch(lane, engine, build, lambda source, _: resolve_model(source, progress), with_digest)
+    return _launch(lane, engine, build, fetched, with_digest)
 
 
 def _existing_file(path: Path, where: str) -> Model:
@@ -126,7 +129,8 @@ def _asked_dialect(launch: Launch, progress: Progress) -> Dialect | None:
     progress.step(f"asking {launch.build.label} for its flags")
     with tempfile.TemporaryDirectory() as folder:
         try:
-            process = OwnedProcess(launch.command(free_port(), [launch.engine.help_flag]), Path(folder) / "help")
+            command = replace(launch.command(free_port(), [launch.engine.help_flag]), stop_after_exit=False)
+            process = OwnedProcess(command, Path(folder) / "help")
         except LanewrightError as error:
             raise error.at(launch.lane.where("build")) from None
         try:

@@ -36,14 +36,20 @@ def test_an_interval_holds_its_estimate_and_mirrors_with_the_sides(values):
 
 
 def test_a_little_agreement_is_not_a_pass():
-    assert judge(RECALL_DROP.interval([0] * 29), 0.10) == "inconclusive"
-    assert judge(RECALL_DROP.interval([0] * 48), 0.10) == "pass"
-    assert judge(SLOWDOWN.interval([0.0] * 7), 0.15) == "inconclusive"
-    assert judge(SLOWDOWN.interval([0.0] * 8), 0.15) == "pass"
+    assert judge(RECALL_DROP.interval([0] * 29, 0.10), 0.10) == "inconclusive"
+    assert judge(RECALL_DROP.interval([0] * 48, 0.10), 0.10) == "pass"
+    assert judge(SLOWDOWN.interval([0.0] * 7, 0.15), 0.15) == "inconclusive"
+    assert judge(SLOWDOWN.interval([0.0] * 8, 0.15), 0.15) == "pass"
 
 
 def test_one_stall_does_not_decide_the_speed():
-    assert judge(SLOWDOWN.interval([0.01, -0.01] * 9 + [0.0, math.log(50)]), 0.15) == "pass"
+    assert judge(SLOWDOWN.interval([0.01, -0.01] * 9 + [0.0, math.log(50)], 0.15), 0.15) == "pass"
+
+
+def test_very_steady_timings_near_the_margin_decide_nothing():
+    verdicts = [judge(SLOWDOWN.interval([math.log1p(loss)] * 96, 0.15), 0.15) for loss in (0.09, 0.11, 0.19, 0.21)]
+
+    assert verdicts == ["pass", "inconclusive", "inconclusive", "fail"]
 
 
 def test_verdicts():

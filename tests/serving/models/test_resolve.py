@@ -19,7 +19,7 @@ SPLIT = ["Q8_0/m-Q8_0-00001-of-00002.gguf", "Q8_0/m-Q8_0-00002-of-00002.gguf"]
 
 
 def resolve(name, folder):
-    return resolve_model(locate(name, "gguf", folder), Progress())
+    return resolve_model(locate(name, "gguf", folder), {}, Progress())
 
 
 @pytest.mark.parametrize(

@@ -71,7 +71,7 @@ def _worth_showing(check: Record, proofs_shown: bool) -> bool:
         return not proofs_shown
     if check["verdict"] == "skipped":  # a probe that the baseline cannot do is a gap in the verdict
         return check["estimate"] is not None or (check["name"] != "placement" and "baseline" in check["summary"])
-    return bool(check["name"] != "boot" or check["verdict"] != "pass")
+    return bool(check["name"] not in ("boot", "chat", "generation") or check["verdict"] != "pass")
 
 
 def _notes(item: Record) -> list[str]:

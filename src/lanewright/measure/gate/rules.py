@@ -19,7 +19,12 @@ _RISK_PER_LOOK = RISK / LOOKS
 @dataclass(frozen=True)
 class Rule:
     trials: tuple[int, ...]  # how many have been run at each look; the last is the budget
-    interval: Callable[[Sequence[float]], Interval]
+    sampled: Callable[[Sequence[float]], Interval]
+    least_reach: float = 0  # as a share of the margin, for errors that more samples do not average away
+
+    def interval(self, values: Sequence[float], margin: float) -> Interval:
+        found, reach = self.sampled(values), self.least_reach * margin
+        return Interval(found.estimate, min(found.low, found.estimate - reach), max(found.high, found.estimate + reach))
 
 
 def _slowdown(log_ratios: Sequence[float]) -> Interval:
@@ -28,7 +33,8 @@ def _slowdown(log_ratios: Sequence[float]) -> Interval:
 
 
 # Eight pairs are the fewest with which a rank test can reach the risk of one look.
-SLOWDOWN = Rule((8, 12, 20, 36, 64), _slowdown)
+# Two boots of one engine differ a little in speed, and every pair comes from the same two.
+SLOWDOWN = Rule((8, 14, 24, 44, 96), _slowdown, least_reach=1 / 3)
 RECALL_DROP = Rule((2, 3, 5, 9, 18), lambda drops: bounded_mean(drops, -1, 1, RISK))
 DISTANCE = Rule((2, 3, 4, 7, 12), lambda distances: bounded_mean(distances, 0, 1, RISK))
 LIKELIHOOD_DROP = Rule((8, 12, 16, 24, 32), lambda drops: mean(drops, _RISK_PER_LOOK))

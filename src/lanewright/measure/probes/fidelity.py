@@ -15,8 +15,8 @@ from lanewright.measure.target import Target
 from lanewright.measure.text.material import filler, heading, paragraphs
 
 TOP_TOKENS = 20  # the most that vLLM gives by default
-# Runs of neighbouring words at several depths. The jumps go through the prefill kernels and the steps through the
-# decode kernels, and each position extends the last, so that the cache makes the whole trial one prefill.
+# Runs of neighbouring words at several depths. Each position extends the last, so that the cache makes the whole
+# trial about one prefill.
 _STATIONS = 6
 _STEPS = 8
 

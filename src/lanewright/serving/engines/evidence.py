@@ -10,11 +10,16 @@ from lanewright.serving.engines.log import Hit, Log
 
 Status = Literal["proven", "overridden", "inert", "unknown", "unproven"]
 
+_POOL_SHAPERS = ("max_context", "max_sequences", "max_batch_tokens", "micro_batch_tokens", "tensor_parallel")
+
 # Any model can continue this by copying, which is what makes a drafter propose tokens.
-COPYING_PROMPT = (
-    "The miller kept a ledger of every sack that crossed his yard, and he read it aloud each night to the cat. " * 4
-    + "The miller"
+# An n-gram draft is no longer than the passage, so the passage is longer than the usual limit of 48 tokens.
+_PASSAGE = (
+    "The miller kept a ledger of every sack that crossed his yard, and he read it aloud each night to a grey cat, "
+    "who did not care for sums at all, but stayed because her basket stood beside the only stove in that cold house, "
+    "and because supper always came afterwards. "
 )
+COPYING_PROMPT = 2 * _PASSAGE + _PASSAGE[: _PASSAGE.index(" night")]
 
 
 @dataclass(frozen=True)
@@ -54,6 +59,7 @@ class Pool:
 class Placement:
     on_gpu: bool
     quote: str
+    gpu_mib: float | None = None  # of weights, where the engine chooses how many go there
 
 
 @dataclass(frozen=True)
@@ -132,4 +138,9 @@ def confirmed_by_pool(reading: Reading, evidence: Evidence) -> Reading:
     ratio = before.tokens / pool.tokens * (pool.size / before.size if pool.size and before.size else 1)
     account = f"a token takes {ratio:.2f} times the baseline's KV memory"
     moved = ratio < 0.97 if pool.bits < before.bits else ratio > 1.03
-    return replace(reading, quotes=(*reading.quotes, account)) if moved else reading.marked("inert", account)
+    if moved:
+        return replace(reading, quotes=(*reading.quotes, account))
+    # With sliding windows or recurrent layers, the memory per token also depends on these.
+    assert evidence.baseline
+    alike = all(evidence.knobs.get(name) == evidence.baseline.knobs.get(name) for name in _POOL_SHAPERS)
+    return reading.marked("inert" if alike else "unknown", account)

@@ -37,6 +37,11 @@ class Document:
     places: dict[Keys, str] = field(default_factory=dict)
 
 
+def spelt_key(under: Keys, key: str) -> str:
+    """Case matters only in names that the user chose: variables, and the keys inside a knob."""
+    return key if under == ("env",) or (under[:1] == ("knobs",) and len(under) > 1) else key.lower()
+
+
 def read_document(path: Path) -> Document:
     try:
         with path.open("rb") as stream:
@@ -140,8 +145,7 @@ class _Builder:
             if key_node.value == "<<":
                 inherited = self.merged(value_node, keys, depth) | inherited
                 continue
-            # Variable names are the only keys whose case matters.
-            key = key_node.value if keys == ("env",) else key_node.value.lower()
+            key = spelt_key(keys, key_node.value)
             if key in own:
                 raise LanewrightError(
                     f"{key!r} is given twice (first at {self.places[(*keys, key)]})",

@@ -16,7 +16,7 @@ from lanewright.errors import LanewrightError
 from lanewright.serving.engines.base import Engine
 from lanewright.serving.engines.registry import ENGINES
 from lanewright.serving.lanes import messages
-from lanewright.serving.lanes.document import Document, parse_document, read_document
+from lanewright.serving.lanes.document import Document, Keys, parse_document, read_document, spelt_key
 from lanewright.serving.lanes.model import Lane, place_of
 
 _SETTABLE = ("model", "args", "env", "build", "knobs")
@@ -57,8 +57,9 @@ def _apply(document: Document, change: str) -> None:
     first = first.lower()
     if first in Lane.model_fields and first not in _SETTABLE:
         raise LanewrightError(f"{first} is not part of a change", where=where, remedy="edit it in the lane file")
-    keys = (first, *filter(None, [rest] if first == "env" else rest.lower().split(".")))
-    keys = keys if first in _SETTABLE else ("knobs", *keys)
+    keys: Keys = (first,) if first in _SETTABLE else ("knobs", first)
+    for key in filter(None, rest.split(".")):
+        keys = (*keys, spelt_key(keys, key))
     try:
         structured = text[:1] in ("[", "{") and first != "env"
         value = parse_document(text, where).data if structured else text if text not in ("", "null") else None

@@ -27,7 +27,7 @@ class Section(BaseModel):
 
 class Launcher(Section):
     start: Text
-    """Runs the engine in the foreground, without a shell. Holds {port} and {args}, and may hold {model} and {host}."""
+    """Runs the engine in the foreground, without a shell. Must hold {port} and {args}."""
     stop: Text
     """A shell command that ends that engine. May hold {port} and {host}."""
 
@@ -39,7 +39,9 @@ class Launcher(Section):
 
 
 class BuildChoice(Section):
-    version: Annotated[str, Field(pattern=r"^[bv]?\d+(\.\w+){0,3}$", examples=["9222"])] | None = None
+    version: (
+        Annotated[str, Field(pattern=r"^[bv]?[0-9]{1,9}(\.\w+){0,3}$", max_length=40, examples=["9222"])] | None
+    ) = None
     """A llama.cpp build to install from conda-forge. Beside an executable or launcher, it only names their version."""
     executable: Text | None = None
     """llama-server, vllm, or the Python of an environment that has vLLM."""

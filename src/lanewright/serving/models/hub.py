@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import httpx2 as httpx
@@ -23,20 +24,34 @@ _OFFLINE = (httpx.TransportError, errors.OfflineModeIsEnabled)
 Chooser = Callable[[Sequence[str]], list[str]]
 
 
-def fetch(repo: str, revision: str | None, choose: Chooser, progress: Progress) -> list[Path]:
+@dataclass(frozen=True)
+class _Access:
+    """The token and cache that the lane's own engine would use."""
+
+    token: str | None = field(repr=False)
+    cache: Path
+
+    @classmethod
+    def of(cls, env: Mapping[str, str]) -> _Access:
+        cache = env.get("HF_HUB_CACHE") or (env.get("HF_HOME") and f"{env['HF_HOME']}/hub")
+        return cls(env.get("HF_TOKEN") or None, Path(cache or hub.constants.HF_HUB_CACHE))
+
+
+def fetch(repo: str, revision: str | None, choose: Chooser, env: Mapping[str, str], progress: Progress) -> list[Path]:
     """The chosen files, side by side in one folder. What the hub's own cache has is linked, not fetched again."""
+    access = _Access.of(env)
     progress.step(f"asking the hub about {repo}")
     try:
         try:
-            info = hub.model_info(repo, revision=revision, timeout=_TIMEOUT)
+            info = hub.model_info(repo, revision=revision, timeout=_TIMEOUT, token=access.token)
         except _OFFLINE:
-            if (kept := _from_hub_cache(repo, revision, choose)) is None:
+            if (kept := _from_hub_cache(repo, revision, choose, access)) is None:
                 raise
             return kept
         commit = str(info.sha)
         folder = paths.cache() / "models" / repo.replace("/", "--") / commit
         names = choose([sibling.rfilename for sibling in info.siblings or []])
-        return [_fetch_file(repo, commit, name, folder, progress) for name in names]
+        return [_fetch_file(repo, commit, name, folder, access, progress) for name in names]
     except _OFFLINE as error:
         raise LanewrightError(
             f"cannot reach the model hub for {repo} ({error})",
@@ -52,8 +67,8 @@ def fetch(repo: str, revision: str | None, choose: Chooser, progress: Progress) 
         ) from error
 
 
-def _from_hub_cache(repo: str, revision: str | None, choose: Chooser) -> list[Path] | None:
-    root = Path(hub.constants.HF_HUB_CACHE) / f"models--{repo.replace('/', '--')}"
+def _from_hub_cache(repo: str, revision: str | None, choose: Chooser, access: _Access) -> list[Path] | None:
+    root = access.cache / f"models--{repo.replace('/', '--')}"
     ref = root / "refs" / (revision or "main")
     folder = root / "snapshots" / (ref.read_text().strip() if ref.is_file() else revision or "main")
     if not folder.is_dir():
@@ -61,31 +76,31 @@ def _from_hub_cache(repo: str, revision: str | None, choose: Chooser) -> list[Pa
     return [folder / name for name in choose([str(path.relative_to(folder)) for path in folder.rglob("*")])]
 
 
-def _fetch_file(repo: str, commit: str, name: str, folder: Path, progress: Progress) -> Path:
+def _fetch_file(repo: str, commit: str, name: str, folder: Path, access: _Access, progress: Progress) -> Path:
     target = folder / name
     if not re.fullmatch(r"\w+", commit) or name.startswith("/") or ".." in Path(name).parts:
         raise LanewrightError(f"{repo} lists a file outside its folder ({name})", remedy="use another source")
     with one_at_a_time(target, progress):
         if not target.exists():
             target.unlink(missing_ok=True)  # a link into a cache that has since been cleared
-            cached = hub.try_to_load_from_cache(repo, name, revision=commit)
+            cached = hub.try_to_load_from_cache(repo, name, access.cache, commit)
             if isinstance(cached, str):
                 target.symlink_to(Path(cached).resolve())
             else:
-                _download(hub.hf_hub_url(repo, name, revision=commit), target, progress)
+                _download(hub.hf_hub_url(repo, name, revision=commit), target, access, progress)
     return target
 
 
-def _download(url: str, target: Path, progress: Progress) -> None:
+def _download(url: str, target: Path, access: _Access, progress: Progress) -> None:
     # hf_hub_download starts again from nothing in each process, which is too dear for a file of 40 GB.
-    metadata = hub.get_hf_file_metadata(url, timeout=_TIMEOUT)
+    metadata = hub.get_hf_file_metadata(url, token=access.token, timeout=_TIMEOUT)
     size = metadata.size or 0
     partial = target.with_name(f"{target.name}.partial")
     partial.touch()
     paths.require_space(target.parent, size - partial.stat().st_size, target.name)
     for attempt in range(1, _ATTEMPTS + 1):
         try:
-            _continue(url, partial, size, progress)
+            _continue(url, partial, size, access, progress)
             break
         except httpx.TransportError:
             if attempt == _ATTEMPTS:
@@ -97,11 +112,15 @@ def _download(url: str, target: Path, progress: Progress) -> None:
     partial.replace(target)
 
 
-def _continue(url: str, partial: Path, size: int, progress: Progress) -> None:
+def _continue(url: str, partial: Path, size: int, access: _Access, progress: Progress) -> None:
     have = partial.stat().st_size
     if size and have >= size:
         return
-    headers = build_hf_headers() | {"Accept-Encoding": "identity"} | ({"Range": f"bytes={have}-"} if have else {})
+    headers = (
+        build_hf_headers(token=access.token)
+        | {"Accept-Encoding": "identity"}
+        | ({"Range": f"bytes={have}-"} if have else {})
+    )
     timeout = max(_TIMEOUT, hub.constants.HF_HUB_DOWNLOAD_TIMEOUT)
     with hub.get_session().stream("GET", url, headers=headers, timeout=timeout, follow_redirects=True) as response:
         response.raise_for_status()

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import re
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
@@ -46,7 +47,7 @@ class Source:
         """Lists the files that a hub name last resolved to, so that a fetched model needs no network."""
         return paths.cache() / "models" / "index" / text_digest(f"{self.name} {self.form}")
 
-    def choose(self, names: list[str]) -> list[str]:
+    def choose(self, names: Sequence[str]) -> list[str]:
         label = self.repo or str(self.path)
         if self.form == "gguf" or self.quant:
             try:
@@ -83,12 +84,12 @@ def expected_model(source: Source) -> Model:
     return Model(_argument(files), facts=_facts(files))
 
 
-def resolve_model(source: Source, progress: Progress) -> Model:
+def resolve_model(source: Source, env: Mapping[str, str], progress: Progress) -> Model:
     files = _files_at_hand(source)
     if files is None:
         from lanewright.serving.models import hub
 
-        files = hub.fetch(str(source.repo), source.revision, lambda names: source.choose(list(names)), progress)
+        files = hub.fetch(str(source.repo), source.revision, source.choose, env, progress)
         paths.write_whole(source.index, json.dumps([str(file) for file in files]))
     if source.form == "gguf" and not _is_gguf(files):
         files = [_converted(source, files, progress)]

@@ -24,6 +24,7 @@ _MIB = 1 << 20
 _BUSY_PROCESS = 512 * _MIB
 _BUSY_CARD = 1536 * _MIB
 _RELEASE_SECONDS = 120
+_NO_GPU = (6, 9, 12, 127)  # exit codes: no device, no driver, no library, no such command
 _DRM = Path("/sys/class/drm")
 
 
@@ -78,9 +79,15 @@ def find_device(lanes: Sequence[Lane], progress: Progress) -> Device:
     settings = lane.twin
     if settings.device == "cpu":
         return Device(settings.host, ())
-    gpus = _gpus(settings.host)
-    if not gpus and (settings.host or settings.device != "auto"):
-        progress.warn("no GPU answered nvidia-smi, so whether something else is using the device is unknown")
+    try:
+        gpus = _gpus(settings.host)
+    except LanewrightError as error:
+        if not settings.share_device:
+            raise error.at(lane.where("twin", "device")) from None
+        return Device(settings.host, ())
+    partitioned = "MIG-" in lane.env.get("CUDA_VISIBLE_DEVICES", os.environ.get("CUDA_VISIBLE_DEVICES", ""))
+    if partitioned or (not gpus and (settings.host or settings.device != "auto")):
+        progress.warn("this device cannot be read, so whether something else is using it is unknown")
     if settings.device == "auto":
         return Device(settings.host, tuple(gpu.number for gpu in gpus if any(_sees(each, gpu) for each in lanes)))
     numbers = tuple(dict.fromkeys(settings.device.split(",")))
@@ -117,8 +124,15 @@ def _nvidia_smi(host: str | None, query: str) -> list[list[str]]:
             timeout=30,
             check=True,
         )
-    except (OSError, subprocess.SubprocessError):
+    except OSError:
         return []
+    except subprocess.SubprocessError as error:
+        if getattr(error, "returncode", None) in _NO_GPU:
+            return []
+        raise LanewrightError(
+            f"nvidia-smi failed, so whether the GPU is in use is unknown ({error})",
+            remedy="mend it, or set twin.device: cpu or twin.share_device: true",
+        ) from error
     return list(csv.reader(done.stdout.splitlines(), skipinitialspace=True))
 
 

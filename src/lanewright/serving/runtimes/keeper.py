@@ -130,7 +130,7 @@ def _keep_engine(order: dict[str, Any]) -> None:
         pass
     _report(exit_code=engine.returncode)
     try:
-        if order["stop"]:
+        if order["stop"] and (engine.returncode is None or order["stop_after_exit"]):
             _report(stop_error=_shell(order["stop"], order, _STOP_COMMAND_SECONDS))
     finally:
         _end_tree(engine)

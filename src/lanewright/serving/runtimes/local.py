@@ -27,6 +27,7 @@ class Command:
     cwd: Path
     redactor: Redactor
     stop: str | None = None
+    stop_after_exit: bool = True  # a launcher that has ended may have left its engine running
 
 
 def free_port() -> int:
@@ -79,8 +80,16 @@ class OwnedProcess:
     def __init__(self, command: Command, log: Path, hold: Sequence[int] = ()) -> None:
         self.log = log
         log.touch()
-        order = {"argv": list(command.argv), "stop": command.stop, "log": str(log), "cwd": str(command.cwd)}
-        self._keeper = _Keeper(order | {"env": dict(command.env), "secrets": command.redactor.secrets}, hold)
+        order = {
+            "argv": list(command.argv),
+            "env": dict(command.env),
+            "cwd": str(command.cwd),
+            "stop": command.stop,
+            "stop_after_exit": command.stop_after_exit,
+            "log": str(log),
+            "secrets": command.redactor.secrets,
+        }
+        self._keeper = _Keeper(order, hold)
         if error := self._keeper.first_error():
             self._keeper.release()
             raise LanewrightError(error, remedy="check the lane's build section")

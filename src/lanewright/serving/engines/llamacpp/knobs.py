@@ -22,6 +22,8 @@ Layers = Annotated[int, Field(ge=0, le=9999)]
 
 
 def _context(tokens: int, request: Request) -> list[str]:
+    if mentions(request.args, "-kvu", "--kv-unified"):  # every slot may then use all of it
+        return ["--ctx-size", str(tokens)]
     # --ctx-size is the sum over all slots.
     in_args = last_value(request.args, *_PARALLEL.split()) or ""
     slots = request.knobs.get("max_sequences") or (int(in_args) if in_args.isdecimal() else 1)
@@ -149,7 +151,7 @@ KNOBS = table(
         ("--draft --draft-n --draft-max", "--spec-draft-n-max", "--spec-ngram-size-m", "--spec-ngram-simple-size-m"),
         readers.speculative_tokens,
         _speculative_tokens,
-        if_unknown="no draft came near this length, or the build does not log its drafts (7880 and later do)",
+        if_unknown="drafts did not reach this length, or the build does not log its drafts (7880 and later do)",
         part_of="speculation",
     ),
     Knob(

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from itertools import pairwise, zip_longest
 from pathlib import Path
 
 from lanewright.serving.engines.evidence import (
@@ -12,6 +13,7 @@ from lanewright.serving.engines.evidence import (
     Pool,
     Reader,
     Reading,
+    Status,
     confirmed_by_pool,
     drafting,
     from_hit,
@@ -21,13 +23,13 @@ from lanewright.serving.engines.llamacpp.server import TEMPLATE_TEST_MESSAGE
 from lanewright.serving.engines.log import Hit, Log
 
 _MIB = 1 << 20
+_FEWEST_DRAFTS = 4
 _CONTEXT_PADDING = 256
-_SPLIT_TOLERANCE = 0.1  # whole layers move, and the output layer is larger than the rest
+_SPLIT_TOLERANCE = 0.06  # whole layers move, and the output layer is larger than the rest
 _BITS = {"f32": 32, "f16": 16, "bf16": 16, "q8_0": 8.5, "q5_1": 6, "q5_0": 5.5, "q4_1": 5, "q4_0": 4.5, "iq4_nl": 4.5}
 _METHODS = {"ngram-simple": "ngram", "draft-simple": "draft", "draft-mtp": "mtp"}
 
 _KV_SIZE = r"size = +(?P<mib>[\d.]+) MiB \( *(?P<cells>\d+) cells,.*?(/(?P<streams>\d+))? seqs\), K \((?P<k>\w+)\).*V \((?P<v>\w+)\)"  # noqa: E501
-_BUFFER = r"load_tensors: +(?P<device>\S+) model buffer size = +(?P<mib>[\d.]+) MiB"
 _HOST_BUFFER = r"CPU|BLAS|AMX|_Host$"
 _DRAFT_STATISTICS = (
     r"statistics +(?P<method>[\w-]+):.*#gen drafts = +(?P<drafts>[1-9]\d*).*#gen tokens = +(?P<tokens>\d+)"
@@ -40,12 +42,17 @@ def _load(evidence: Evidence) -> Log:
     return boot.after_last("llama_model_loader: loaded meta data")
 
 
-def _buffers(evidence: Evidence) -> list[Hit]:
-    return list(_load(evidence).hits(_BUFFER))
+def _buffers(evidence: Evidence, kind: str = "model") -> list[Hit]:
+    return list(_load(evidence).hits(rf"(?P<device>\S+) {kind} buffer size = +(?P<mib>[\d.]+) MiB"))
 
 
-def _gpu_buffers(evidence: Evidence) -> list[Hit]:
-    return [hit for hit in _buffers(evidence) if not re.search(_HOST_BUFFER, hit["device"]) and float(hit["mib"])]
+def _gpu_buffers(evidence: Evidence, kind: str = "model") -> list[Hit]:
+    buffers = _buffers(evidence, kind)
+    return [hit for hit in buffers if not re.search(_HOST_BUFFER, hit["device"]) and float(hit["mib"])]
+
+
+def _gpu_mib(evidence: Evidence) -> float:
+    return sum(float(hit["mib"]) for hit in _gpu_buffers(evidence))
 
 
 def _pool(evidence: Evidence) -> Pool | None:
@@ -60,7 +67,7 @@ def _pool(evidence: Evidence) -> Pool | None:
 
 def capacity(evidence: Evidence) -> Capacity:
     shown = _gpu_buffers(evidence) or _buffers(evidence)
-    placement = Placement(bool(_gpu_buffers(evidence)), shown[0].quote) if shown else None
+    placement = Placement(bool(_gpu_buffers(evidence)), shown[0].quote, _gpu_mib(evidence)) if shown else None
     reading = _slot_context(evidence)
     return Capacity(reading.observed if reading else None, 1, _pool(evidence), placement)
 
@@ -139,29 +146,46 @@ def cpu_experts(requested: int, evidence: Evidence) -> Reading | None:
         layers, total = max(int(hit[1]) for hit in moved) + 1, load.last(r"n_layer += (\d+)")
         whole = total is not None and layers == int(total[1]) <= requested
         return Reading(layers, quotes(moved[0], moved[-1]), "proven" if whole else None)
-    before = evidence.baseline
-    if before is None or not _gpu_buffers(before) or before.knobs.get("cpu_expert_layers", 0) == requested:
+    return _experts_by_difference(requested, evidence)
+
+
+def _experts_by_difference(requested: int, evidence: Evidence) -> Reading | None:
+    """At its usual verbosity the engine names no tensor, but weights must leave the GPU if this knob alone rose."""
+    before, knob = evidence.baseline, "cpu_expert_layers"
+    if before is None or {**before.knobs, knob: requested} != evidence.knobs:
         return None
-    was, now = (sum(float(hit["mib"]) for hit in _gpu_buffers(side)) for side in (before, evidence))
-    followed = now < was if requested > before.knobs.get("cpu_expert_layers", 0) else now > was
-    lines = (*quotes(*_gpu_buffers(evidence)), f"weights on the GPU went from {was:,.0f} to {now:,.0f} MiB")
-    return Reading(requested, lines) if followed else Reading(None, lines, "inert")
+    # With neither knob, the engine may have kept some experts on the CPU of its own accord.
+    was = before.knobs.get(knob, 0 if "gpu_layers" in before.knobs else None)
+    if was in (None, requested):
+        return None
+    moved = _gpu_mib(before) - _gpu_mib(evidence)
+    status: Status = "proven" if moved * (requested - was) > 0 else "inert"
+    return Reading(f"{-moved:+,.0f} MiB of weights on the GPU", quotes(*_gpu_buffers(evidence)), status)
+
+
+def _shares(buffers: list[Hit], devices: int) -> list[float]:
+    sizes = dict.fromkeys(range(devices), 0.0)
+    for hit in buffers:
+        number = int(found[0]) if (found := re.search(r"\d+", hit["device"])) else 0
+        sizes[number] = sizes.get(number, 0.0) + float(hit["mib"])
+    return [size / sum(sizes.values()) for size in sizes.values()]
 
 
 def tensor_split(requested: list[float], evidence: Evidence) -> Reading | None:
     if not _buffers(evidence):
         return None
-    buffers = _gpu_buffers(evidence)
-    if not buffers:
+    if not _gpu_buffers(evidence):
         return Reading(None, (*quotes(*_buffers(evidence)), "no weights are on a GPU"), "inert")
-    sizes = dict.fromkeys(range(len(requested)), 0.0)
-    for hit in buffers:
-        number = int(found[0]) if (found := re.search(r"\d+", hit["device"])) else 0
-        sizes[number] = sizes.get(number, 0.0) + float(hit["mib"])
-    shares = [size / sum(sizes.values()) for size in sizes.values()]
     wanted = [share / (sum(requested) or 1) for share in requested]
-    close = all(abs(got - asked) <= _SPLIT_TOLERANCE for got, asked in zip(shares, wanted, strict=False))
-    return Reading([round(share, 2) for share in shares], quotes(*buffers), "proven" if close else "overridden")
+    # The engine deals out whole layers. Their weights show that unless experts stay behind; their caches still do.
+    readings = []
+    for buffers in filter(None, (_gpu_buffers(evidence), _gpu_buffers(evidence, "KV"))):
+        shares = _shares(buffers, len(wanted))
+        pairs = zip_longest(shares, wanted, fillvalue=0.0)
+        close = all(abs(got - asked) <= _SPLIT_TOLERANCE and bool(got) == bool(asked) for got, asked in pairs)
+        observed = [round(share, 2) for share in shares]
+        readings.append(Reading(observed, quotes(*buffers), "proven" if close else "overridden"))
+    return next((reading for reading in readings if reading.status == "proven"), readings[-1])
 
 
 def speculation(requested: str, evidence: Evidence) -> Reading | None:
@@ -177,15 +201,22 @@ def speculation(requested: str, evidence: Evidence) -> Reading | None:
 
 
 def speculative_tokens(requested: int, evidence: Evidence) -> Reading | None:
-    hit = evidence.log.last(_DRAFT_STATISTICS)
-    if hit is None:
+    # The engine logs running totals after each request, and the copying task added the most.
+    totals = [
+        (0, 0, ""),
+        *((int(hit["drafts"]), int(hit["tokens"]), hit.quote) for hit in evidence.log.hits(_DRAFT_STATISTICS)),
+    ]
+    drafts, tokens, quote = max(
+        ((d1 - d0, t1 - t0, quote) for (d0, t0, _), (d1, t1, quote) in pairwise(totals)), default=(0, 0, "")
+    )
+    if drafts < _FEWEST_DRAFTS:
         return None
-    mean = int(hit["tokens"]) / int(hit["drafts"])
-    lines = (hit.quote, f"a draft held {mean:.1f} tokens on average")
-    if mean > requested:
-        return Reading(round(mean, 1), lines)
-    # A draft ends early at the end of a reply, or where the drafter is unsure.
-    return Reading(requested, lines) if mean >= requested / 2 else Reading(None, lines, "unknown")
+    lines = (quote, f"a copying task made {drafts} drafts of {tokens} tokens in all")
+    if tokens > drafts * requested:
+        return Reading(round(tokens / drafts, 1), lines)
+    # Only the last draft may be cut short by the end of the reply. Shorter ones may mean a lower limit, or only doubt.
+    full = tokens == drafts * requested or (tokens > (drafts - 1) * requested and tokens % drafts)
+    return Reading(requested, lines) if full else Reading(round(tokens / drafts, 1), lines, "unknown")
 
 
 def draft_model(requested: str, evidence: Evidence) -> Reading | None:

@@ -28,7 +28,7 @@ async def gather(
     if "lora" in knobs:
         facts["/lora-adapters"] = await client.page("/lora-adapters")
     if "speculation" in knobs:
-        length = max(64, 2 * knobs.get("speculative_tokens", 0))
+        length = max(64, 6 * knobs.get("speculative_tokens", 0))
         facts["copying"] = (await client.complete(COPYING_PROMPT, length, ignore_eos=True)).timings
     limit = _LONGEST_IDLE_WAIT if "idle_sleep_seconds" in changed else _SHORT_IDLE_WAIT
     if knobs.get("idle_sleep_seconds", math.inf) <= limit:

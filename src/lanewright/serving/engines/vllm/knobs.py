@@ -15,7 +15,7 @@ from lanewright.serving.engines.vllm.server import NEEDS_DEV_MODE
 from lanewright.serving.lanes.model import Lane, Text, Tokens
 
 _SPECULATION = ("-sc --speculative-config", "--spec-method", "--spec-model", "--spec-tokens")
-_DEV_MODE = "the twin needs VLLM_SERVER_DEV_MODE=1; pass it on in the launcher, as in `docker run -e`"
+_DEV_MODE = "the twin needs VLLM_SERVER_DEV_MODE=1; a launcher must pass it on, as with --env={env_names}"
 
 Name = Annotated[str, Field(pattern=r"^\w+$")]
 Upper = BeforeValidator(lambda value: value.upper() if isinstance(value, str) else value)
@@ -172,7 +172,7 @@ KNOBS = table(
         ("--enable-sleep-mode", "--no-enable-sleep-mode"),
         readers.sleep_mode,
         switch("--enable-sleep-mode"),
-        if_unknown=_DEV_MODE,
+        if_unknown=f"a canary tries a sleep only when this knob changes, and {_DEV_MODE}",
     ),
     Knob(
         "scheduling_policy",

@@ -183,8 +183,11 @@ def capture_sizes(requested: list[int], evidence: Evidence) -> Reading | None:
     reading = Reading(sizes, quotes(hit, captured))
     if sizes != sorted(set(requested)):
         return reading
-    if skipped := evidence.log.last("Skipping CUDA graph capture"):
+    if skipped := evidence.log.last("Skipping CUDA graph capture|setting cudagraph_mode=NONE"):
         return reading.marked("inert", skipped.quote)
+    step = evidence.knobs.get("speculative_tokens", 0) + 1
+    if any(size % step for size in sizes):
+        return reading.marked("unknown", f"the worker may round these to multiples of {step}, and does not log it")
     return reading.marked("proven") if captured else reading.marked("unknown", "no capture was logged")
 
 
@@ -206,7 +209,11 @@ def scheduling_policy(requested: str, evidence: Evidence) -> Reading | None:
 
 
 def attention_backend(_: str, evidence: Evidence) -> Reading | None:
-    chosen = evidence.log.first(r"Using (?:AttentionBackendEnum\.)?([A-Z][A-Z0-9_]+) (?:attention )?backend")
+    # Lines about MoE and vision backends are worded much the same.
+    chosen = evidence.log.first(
+        r"Using (?:AttentionBackendEnum\.)?([A-Z][A-Z0-9_]+) "
+        r"(?:attention backend|backend(?:\.$| \(selected via| out of potential backends))"
+    )
     if chosen:
         return from_hit(chosen, str)
     # The CPU platform has one backend for ordinary attention, and names it only by refusing the others.

@@ -23,7 +23,9 @@ _RESOLVED = (
 )
 
 
-async def gather(client: Client, knobs: Mapping[str, Any], _: Collection[str], progress: Progress) -> dict[str, Any]:
+async def gather(
+    client: Client, knobs: Mapping[str, Any], changed: Collection[str], progress: Progress
+) -> dict[str, Any]:
     facts = {"/v1/models": await client.page("/v1/models")}
     before, facts["cache_config"] = await _metrics(client)
     if "speculation" in knobs and before:
@@ -34,7 +36,8 @@ async def gather(client: Client, knobs: Mapping[str, Any], _: Collection[str], p
         config = (await client.page("/server_info?config_format=json") or {}).get("vllm_config")
         if isinstance(config, dict):
             facts["/server_info"] = {f"{part}.{key}": (config.get(part) or {}).get(key) for part, key in _RESOLVED}
-    if knobs.get("sleep_mode") and "/server_info" in facts:
+    # A sleep copies all the weights into the host's memory, which is too dear for a knob that did not change.
+    if knobs.get("sleep_mode") and "sleep_mode" in changed and "/server_info" in facts:
         progress.step("putting the twin to sleep and waking it")
         await client.text("/sleep?level=1", {})
         await client.text("/wake_up", {})

@@ -1,0 +1,45 @@
+"""Chat: the other probes send plain completions, which never meet the chat template."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from lanewright.client import RefusedError
+from lanewright.measure.check import Check
+from lanewright.measure.target import Target
+
+
+@dataclass(frozen=True)
+class Chat:
+    reply: str = ""
+    prompt_tokens: int = 0
+    refusal: str | None = None
+
+    @property
+    def fault(self) -> str | None:
+        return self.refusal or (None if self.reply.strip() else "a chat reply has no text")
+
+
+async def measure(target: Target) -> Chat:
+    try:
+        reply = await target.client.chat([{"role": "user", "content": "Name one kind of boat."}], 16)
+    except RefusedError as error:
+        return Chat(refusal=error.what)
+    return Chat(reply.text, reply.prompt_tokens)
+
+
+def judge(baseline: Chat, candidate: Chat) -> Check:
+    if candidate.fault is None:
+        return Check("chat", "pass", f"a chat request is answered: {candidate.reply!r}")
+    if baseline.fault:
+        return Check("chat", "skipped", f"the baseline cannot chat either: {baseline.fault}")
+    return Check("chat", "fail", candidate.fault)
+
+
+def warning(baseline: Chat, candidate: Chat) -> str | None:
+    if baseline.fault or candidate.fault or baseline.prompt_tokens == candidate.prompt_tokens:
+        return None
+    return (
+        f"a chat is now worded differently ({baseline.prompt_tokens} → {candidate.prompt_tokens} tokens), "
+        "and no check judges a template's quality; read some replies"
+    )

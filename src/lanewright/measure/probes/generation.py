@@ -1,0 +1,30 @@
+"""Generation: does a reply stay right after its first token?
+
+The other probes read one token at a time, so they cannot see a draft, a decode graph or a recurrent state go wrong. A
+counted list has one right continuation, and makes a drafter's guesses be accepted and rejected in turn.
+"""
+
+from __future__ import annotations
+
+from lanewright.measure.check import Check
+from lanewright.measure.target import Target
+
+_LIST = "".join(f"Crate {number} is on the north quay.\n" for number in range(11, 30))
+_GIVEN = _LIST.index("Crate 16") + len("Crate")
+_OUTPUT_TOKENS = 40
+
+
+async def measure(target: Target) -> str:
+    return (await target.client.complete(_LIST[:_GIVEN], _OUTPUT_TOKENS, ignore_eos=True)).text
+
+
+def _is_right(reply: str) -> bool:
+    return "\n" in reply.strip() and _LIST[_GIVEN:].strip().startswith(reply.strip())
+
+
+def judge(baseline: str, candidate: str) -> Check:
+    if _is_right(candidate):
+        return Check("generation", "pass", f"a counted list is continued for {_OUTPUT_TOKENS} tokens without a slip")
+    if not _is_right(baseline):
+        return Check("generation", "skipped", "the baseline cannot continue a counted list either")
+    return Check("generation", "fail", "it garbles a counted list that the baseline continues", f"{candidate[:200]!r}")

@@ -1,0 +1,45 @@
+from dataclasses import replace
+
+import pytest
+
+from lanewright.serving.engines.diagnosis import diagnose
+from lanewright.serving.engines.log import Log
+from tests.support.captured import FIXTURES, NOT_PROVEN, engine_of
+
+DEATHS = {
+    "llamacpp-9222-v-cache": "V cache quantization requires flash_attn",
+    "llamacpp-9222-bad-flag": "invalid argument: --nonesuch",
+    "llamacpp-9222-bad-projector": "Failed to load CLIP model",
+    "vllm-0.32-align": "AssertionError: no mamba layers in the model",
+    "vllm-0.32-sleep": "Value error, Sleep mode is not supported",
+    "vllm-0.32-too-long": "max_model_len (65536) is greater",
+}
+
+
+@pytest.mark.parametrize("with_rules", [True, False])
+@pytest.mark.parametrize("name", DEATHS)
+def test_the_root_cause_is_found_even_where_no_rule_knows_it(name, with_rules):
+    engine = engine_of(name) if with_rules else replace(engine_of(name), failures=())
+
+    assert DEATHS[name] in diagnose(engine, Log.read(FIXTURES / f"{name}.log")).line.text
+
+
+@pytest.mark.parametrize("name", NOT_PROVEN)
+def test_no_rule_matches_a_sound_log(name):
+    assert diagnose(engine_of(name), Log.read(FIXTURES / f"{name}.log")).cause is None
+
+
+def test_a_kill_with_nothing_in_the_log_points_at_memory():
+    diagnosis = diagnose(engine_of("llamacpp"), Log.of(["saving prompt"]), exit_code=-9)
+
+    assert (diagnosis.line, diagnosis.memory) == (None, True)
+
+
+def test_a_long_log_keeps_both_ends_and_true_numbers():
+    log = Log.of(f"\x1b[31mline {number}\x1b[0m\r\n" for number in range(1, 100_001))
+
+    assert len(log.lines) == 40_000
+    assert [line.quote for line in (log.lines[0], log.lines[-1])] == [
+        "log line 1: line 1",
+        "log line 100000: line 100000",
+    ]

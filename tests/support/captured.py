@@ -1,0 +1,66 @@
+"""What real engines showed, and what each capture must prove."""
+
+import json
+from dataclasses import replace
+from pathlib import Path
+
+from lanewright.measure.proofs import prove
+from lanewright.serving.engines.base import Build
+from lanewright.serving.engines.evidence import Evidence, Repeat
+from lanewright.serving.engines.log import Log
+from lanewright.serving.engines.registry import ENGINES
+from lanewright.serving.lanes.model import Lane
+from lanewright.serving.launch import Launch
+from lanewright.serving.models.resolve import Model
+
+FIXTURES = Path(__file__).parents[1] / "fixtures"
+
+# Every knob of a capture that is not listed here must be proven.
+NOT_PROVEN = {
+    "llamacpp-9222-plain": {},
+    "llamacpp-9222-tuned": {"lora": ("unknown", ["/lane/zero.gguf"])},
+    "llamacpp-9222-draft": {},
+    "llamacpp-9222-ignored": {
+        "max_context": ("overridden", 8192),
+        "gpu_layers": ("overridden", 0),
+        "cpu_expert_layers": ("inert", 0),
+        "tensor_split": ("inert", None),
+        "micro_batch_tokens": ("overridden", 128),
+        "speculation": ("inert", "none"),
+    },
+    "llamacpp-8646": {},
+    "llamacpp-5649": {"gpu_layers": ("overridden", 0), "speculative_tokens": ("unknown", None)},
+    "vllm-0.32-plain": {"lora": ("unknown", {"voice": "/lane/peft"})},
+    "vllm-0.32-tuned": {
+        "ssm_state_dtype": ("inert", "float32"),
+        "graph_capture_sizes": ("inert", []),
+        "scheduling_policy": ("unknown", "priority"),
+        "attention_backend": ("overridden", "CPU_ATTN"),
+        "memory_utilization": ("inert", 0.3),
+        "kv_cache_bytes": ("overridden", 1 << 30),
+    },
+}
+
+
+def engine_of(name):
+    return ENGINES["vllm" if name.startswith("vllm") else "llama.cpp"]
+
+
+def evidence_of(name, *, edit=lambda log: log, knobs=None, facts=None, baseline=None):
+    engine, kept = engine_of(name), json.loads((FIXTURES / f"{name}.json").read_text())
+    log = Log.of(edit((FIXTURES / f"{name}.log").read_bytes().decode()).split("\n")).without(engine.echo)
+    facts = kept["facts"] | (facts or {})
+    evidence = Evidence(knobs or kept["knobs"], log, facts, repeat=Repeat(**kept["repeat"]), baseline=baseline)
+    return replace(evidence, capacity=engine.capacity(evidence))
+
+
+def proofs_of(name, folder, **changes):
+    """`folder` stands in for /lane, where a proof needs to read a file."""
+    evidence, engine = evidence_of(name, **changes), engine_of(name)
+    knobs = dict(evidence.knobs)
+    if "chat_template_file" in knobs and not changes:
+        (folder / "t.jinja").write_text(evidence.fact("/props", "chat_template"))
+        knobs["chat_template_file"] = str(folder / "t.jinja")
+    lane = Lane(name="x", engine=engine.name, model="m")
+    launch = Launch(lane, engine, Build((), ""), Model("m"), knobs, {knob: [] for knob in knobs})
+    return {proof.knob: proof for proof in prove(launch, evidence)}
