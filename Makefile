@@ -8,7 +8,8 @@ demo: .venv/installed
 	$(BIN)/lanewright demo
 
 test: .venv/installed-dev
-	$(BIN)/pytest
+	$(BIN)/pytest --numprocesses 2 -m 'not llamacpp and not slow and not vllm'
+	$(BIN)/pytest -m llamacpp
 
 test-slow: .venv/installed-dev
 	$(BIN)/pytest -m slow

@@ -40,7 +40,7 @@ args: ["--generation-config", "vllm"]   # passed through, and listed as unproven
 #   launcher:
 #     start: >-
 #       docker run --rm --name twin-{port} --gpus all --ipc host -p 127.0.0.1:{port}:8000
-#       -e HF_TOKEN -e VLLM_SERVER_DEV_MODE vllm/vllm-openai:v0.32.0 {model} {args}
+#       --env={env_names} vllm/vllm-openai:v0.32.0 {model} {args}
 #     stop: docker rm -f twin-{port}
 
 # twin:

@@ -88,7 +88,7 @@ def test_no_real_twin_survives_a_sigkill(bench, lane):
     assert bench.json("runs", "last")["state"] == "interrupted"
 
 
-@quick
+@slow
 def test_a_lane_passes_against_itself(bench, lane):
     run = bench.canary(lane)
 

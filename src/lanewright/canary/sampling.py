@@ -75,12 +75,15 @@ class Sampler:
                 for probe, total in wanted
             ]
         order = (interleaved if self.twins.together else in_turns)(groups, first, other(first))
+        quiet: Side | None = None  # a side that is known to have gone idle
         for done, (side, job) in enumerate(order):
             name = job.probe.name
+            quiet = None if quiet == side else quiet
             async with self.twins.using(side) as target:
                 self.progress.step(f"{name} on the {side}: {done + 1} of {len(order)} in this round")
-                if job.probe.timed:
-                    await self.twins.until_quiet(other(side))
+                if job.probe.timed and quiet is None:
+                    quiet = other(side)
+                    await self.twins.until_quiet(quiet)
                 sample = await job.trial(target)
             self._samples.setdefault((name, side), {})[job.number] = sample
             self.keep_sample(name, job.number, side, sample)
