@@ -49,6 +49,14 @@ def test_a_new_chat_template_is_pointed_out(bench):
     )
 
 
+def test_a_fallback_that_only_the_candidate_logs_is_a_warning(bench):
+    def warned(lane, *changes):
+        return any("dropped to make it fit" in text for text in bench.canary(lane, *changes)["warnings"])
+
+    assert warned(bench.scripted_lane(), "env.FAULT=shifts")
+    assert not warned(bench.scripted_lane("shifts"))
+
+
 def test_a_silent_fall_back_to_the_cpu_fails(bench):
     lane = bench.scripted_lane("gpu")
 

@@ -27,7 +27,7 @@ async def capture(launch, folder):
     twins = Twins({"baseline": launch}, Device(None, ()), folder, (), Progress())
     try:
         async with twins.using("baseline") as target:
-            found = await inspect(target, launch, lambda: twins.log("baseline"), launch.knobs, Progress())
+            found = await inspect(target, launch, lambda: twins.log("baseline"), Progress(), launch.knobs)
             return found.evidence, (folder / "baseline-1.log").read_bytes()
     except TwinError as failure:
         print(failure)

@@ -129,6 +129,8 @@ if "crashes" in faults:
     say("0.01 E load: the tensor table is inconsistent")
     say("0.02 I goodbye")
     sys.exit(1)
+if "shifts" in faults:
+    say("0.01 W slot update_slots: slot context shift")
 if "forks" in faults:  # a worker in a session of its own, whose parent is gone
     subprocess.run('sleep 300 & echo $! >> "$PIDS"', shell=True, start_new_session=True)
 signal.signal(signal.SIGTERM, leave)

@@ -5,23 +5,22 @@ from __future__ import annotations
 import asyncio
 import os
 import time
-from collections.abc import Mapping
-from dataclasses import asdict, replace
+from dataclasses import asdict
 
 from lanewright import paths
 from lanewright.canary.change import changed_knobs, refuse_idle_changes
-from lanewright.canary.record import Recorder, opening_record
+from lanewright.canary.failure import TwinError
+from lanewright.canary.record import RecordedProgress, Recorder, opening_record
 from lanewright.canary.sampling import GATED, Sampler
-from lanewright.canary.twins import SIDES, Side, TwinError, Twins
+from lanewright.canary.twins import SIDES, Side, Twins
 from lanewright.errors import LanewrightError
 from lanewright.measure.check import Check
+from lanewright.measure.comparison import compare, pool_gains
 from lanewright.measure.inspection import Inspection, inspect
-from lanewright.measure.probes import chat, generation, health, warm_repeat
-from lanewright.measure.probes.speed import Gain
-from lanewright.measure.proofs import judge_placement, judge_proofs, prove
+from lanewright.measure.probes import health
+from lanewright.measure.proofs import prove
 from lanewright.measure.shape import affordable_depth, choose_shape
 from lanewright.progress import Progress
-from lanewright.redact import Redactor
 from lanewright.serving.lanes.model import Lane
 from lanewright.serving.launch import Launch, lane_redactor
 from lanewright.serving.prepare import check_lane, prepare_launch
@@ -42,30 +41,11 @@ _CHECKS = (
 )
 
 
-class _Warnings(Progress):
-    """Passes progress on with secrets masked, and keeps the warnings for the record."""
-
-    def __init__(self, progress: Progress, redactor: Redactor) -> None:
-        self._progress, self._redactor = progress, redactor
-        self.kept: list[str] = []
-
-    def step(self, text: str) -> None:
-        self._progress.step(self._redactor.text(text))
-
-    def note(self, text: str) -> None:
-        self._progress.note(self._redactor.text(text))
-
-    def warn(self, text: str) -> None:
-        if text not in self.kept:
-            self.kept.append(text)
-            self._progress.warn(self._redactor.text(text))
-
-
 def run_canary(baseline: Lane, candidate: Lane, progress: Progress) -> Record:
     """Both sides are judged by the baseline's gate, and placed by its twin section."""
     started = time.monotonic()
     redactor = lane_redactor(baseline, candidate)
-    progress = warnings = _Warnings(progress, redactor)
+    progress = warnings = RecordedProgress(progress, redactor)
     launches = _prepare(baseline, candidate, progress)
     device = find_device([launch.lane for launch in launches.values()], progress)
     with (
@@ -83,7 +63,7 @@ def run_canary(baseline: Lane, candidate: Lane, progress: Progress) -> Record:
                     if baseline.twin.production:
                         refuse_if_busy(device, baseline, progress)
                     twins = Twins(launches, device, recording.folder, hold, progress)
-                    asyncio.run(_compare_and_clean_up(twins, recorder, progress))
+                    asyncio.run(_run_and_clean_up(twins, recorder, progress))
                     seconds = {"wall_seconds": time.monotonic() - started, "engine_seconds": twins.engine_seconds}
                     recorder.fields(verdict=recorder.verdict, timing=seconds)
             except LanewrightError as error:
@@ -112,11 +92,13 @@ def _prepare(baseline: Lane, candidate: Lane, progress: Progress) -> dict[Side, 
     return launches
 
 
-async def _compare_and_clean_up(twins: Twins, recorder: Recorder, progress: Progress) -> None:
+async def _run_and_clean_up(twins: Twins, recorder: Recorder, progress: Progress) -> None:
     try:
-        await _compare(twins, recorder, progress)
+        await _run(twins, recorder, progress)
     except TwinError as failure:
-        _record_failure(failure, twins.launches, recorder)
+        recorder.check(failure.as_check())
+        if "candidate" not in recorder.proven:
+            recorder.prove("candidate", prove(twins.launches["candidate"], None))
     finally:
         await twins.close()
     for name in _CHECKS:
@@ -124,14 +106,14 @@ async def _compare_and_clean_up(twins: Twins, recorder: Recorder, progress: Prog
             recorder.check(Check(name, "skipped", "the candidate had already failed"))
 
 
-async def _compare(twins: Twins, recorder: Recorder, progress: Progress) -> None:
+async def _run(twins: Twins, recorder: Recorder, progress: Progress) -> None:
     baseline, candidate = (twins.launches[side] for side in SIDES)
     changed, gate = changed_knobs(baseline, candidate), baseline.lane.gate
 
     async with twins.using("baseline") as target:
         progress.step("reading the baseline's evidence")
-        before = await inspect(target, baseline, lambda: twins.log("baseline"), (), progress)
-    recorder.prove("baseline", prove(baseline, before.evidence))
+        before = await inspect(target, baseline, lambda: twins.log("baseline"), progress)
+    recorder.prove("baseline", before.proofs)
     twins.plan_candidate_boot()
     depth = gate.depth
     if not twins.together:  # now or never, without another boot
@@ -140,10 +122,14 @@ async def _compare(twins: Twins, recorder: Recorder, progress: Progress) -> None
     async with twins.using("candidate") as target:
         recorder.check(Check("boot", "pass", "a completion came back"))
         progress.step("reading the candidate's evidence")
-        after = await inspect(target, candidate, lambda: twins.log("candidate"), changed, progress)
-    recorder.prove("candidate", prove(candidate, replace(after.evidence, baseline=before.evidence)))
-    _judge_inspections(before, after, changed, twins, recorder, progress)
-    gains = _pool_gain(before, after)
+        after = await inspect(target, candidate, lambda: twins.log("candidate"), progress, changed, before.evidence)
+    recorder.prove("candidate", after.proofs)
+    checks, warnings = compare(before, after, changed, twins.device)
+    for check in checks:
+        recorder.check(check)
+    for warning in warnings:
+        progress.warn(warning)
+    gains = pool_gains(before, after)
     recorder.fields(gains=[asdict(gain) for gain in gains])
     if any(recorder.checks[name].verdict == "fail" for name in ("proofs", "placement", "health")):
         return  # this is not the engine that was asked for, so its speed and answers would mean nothing
@@ -164,50 +150,3 @@ async def _depth(twins: Twins, baseline: Inspection, progress: Progress) -> int:
     async with twins.using("baseline") as target:
         progress.step("finding a depth that the baseline can afford")
         return await affordable_depth(target, baseline.evidence.capacity)
-
-
-def _judge_inspections(
-    before: Inspection, after: Inspection, changed: list[str], twins: Twins, recorder: Recorder, progress: Progress
-) -> None:
-    proofs, warnings = judge_proofs(recorder.proofs["baseline"], recorder.proofs["candidate"], changed)
-    baseline, candidate = (twins.launches[side] for side in SIDES)
-    placed = before.evidence.capacity.placement
-    if before.fault:
-        warnings.append(f"the baseline is not sound: {before.fault}")
-    if placed and not placed.on_gpu and twins.device.gpus and baseline.knobs.get("gpu_layers") != 0:
-        warnings.append(f"the baseline runs on the CPU, and not on {twins.device.label}: {placed.quote}")
-    warnings += filter(None, [chat.warning(before.chat, after.chat)])
-    for warning in warnings:
-        progress.warn(warning)
-    recorder.check(proofs)
-    recorder.check(judge_placement(placed, after.evidence.capacity.placement, candidate))
-    recorder.check(health.judge(before.fault, after.fault))
-    recorder.check(chat.judge(before.chat, after.chat))
-    recorder.check(generation.judge(before.generated, after.generated))
-    recorder.check(warm_repeat.judge(before.repeat, after.repeat, candidate.knobs.get("prefix_caching") is False))
-
-
-def _pool_gain(before: Inspection, after: Inspection) -> list[Gain]:
-    old, new = before.evidence.capacity.pool, after.evidence.capacity.pool
-    if not (old and new):
-        return []
-    gains = [Gain.exact("kv_pool", "tokens", old.tokens, new.tokens, new.tokens / old.tokens)]
-    if old.size and new.size:
-        gains.append(Gain.exact("kv_memory", "MiB", old.size / 2**20, new.size / 2**20, old.size / new.size))
-    return gains
-
-
-def _record_failure(failure: TwinError, launches: Mapping[Side, Launch], recorder: Recorder) -> None:
-    diagnosis = failure.diagnosis
-    summary = f"{failure.what}: {diagnosis.cause}" if diagnosis.cause else failure.what
-    evidence = diagnosis.line.quote if diagnosis.line else None
-    if failure.side == "baseline":
-        raise LanewrightError(
-            f"the baseline does not work, so there is nothing to compare with: {summary}"
-            + (f" ({evidence})" if evidence else ""),
-            where=launches["baseline"].lane.where(),
-            remedy=diagnosis.remedy or "`lanewright runs last --log baseline` shows its log",
-        )
-    recorder.check(Check("health" if failure.served else "boot", "fail", summary, evidence, diagnosis.remedy))
-    if "candidate" not in recorder.proofs:
-        recorder.prove("candidate", prove(launches["candidate"], None))

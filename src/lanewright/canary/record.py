@@ -12,6 +12,7 @@ from lanewright.measure.check import Check
 from lanewright.measure.gate.rules import RISK, Verdict, overall
 from lanewright.measure.probes.base import Sample
 from lanewright.measure.proofs import Proof
+from lanewright.progress import Progress
 from lanewright.redact import Redactor, masked_env
 from lanewright.serving.launch import Launch
 from lanewright.store.runs import Record, Recording
@@ -50,12 +51,31 @@ def opening_record(launches: Mapping[Side, Launch], warnings: Sequence[str], red
     return record
 
 
+class RecordedProgress(Progress):
+    """Passes progress on with secrets masked, and keeps the warnings for the record."""
+
+    def __init__(self, progress: Progress, redactor: Redactor) -> None:
+        self._progress, self._redactor = progress, redactor
+        self.kept: list[str] = []
+
+    def step(self, text: str) -> None:
+        self._progress.step(self._redactor.text(text))
+
+    def note(self, text: str) -> None:
+        self._progress.note(self._redactor.text(text))
+
+    def warn(self, text: str) -> None:
+        if text not in self.kept:
+            self.kept.append(text)
+            self._progress.warn(self._redactor.text(text))
+
+
 class Recorder:
     def __init__(self, recording: Recording, redactor: Redactor) -> None:
         self._recording = recording
         self._redactor = redactor
         self.checks: dict[str, Check] = {}
-        self.proofs: dict[Side, list[Proof]] = {}
+        self.proven: set[Side] = set()
 
     @property
     def verdict(self) -> Verdict:
@@ -69,7 +89,7 @@ class Recorder:
         self.fields(checks=[asdict(each) for each in self.checks.values()])
 
     def prove(self, side: Side, proofs: list[Proof]) -> None:
-        self.proofs[side] = proofs
+        self.proven.add(side)
         self.fields(**{"proofs" if side == "candidate" else "baseline_proofs": [asdict(proof) for proof in proofs]})
 
     def sample(self, probe: str, trial: int, side: Side, sample: Sample) -> None:

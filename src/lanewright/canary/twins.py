@@ -1,9 +1,8 @@
-"""The baseline and the candidate: boot them, decide whether both fit, and explain their deaths."""
+"""The baseline and the candidate: boot them, decide whether both fit, and stop them."""
 
 from __future__ import annotations
 
 import asyncio
-import signal
 import time
 from collections import Counter
 from collections.abc import AsyncIterator, Mapping, Sequence
@@ -12,11 +11,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
+from lanewright.canary.failure import TwinError
 from lanewright.client import Client, RefusedError, RequestError, StalledError, UnreachableError
 from lanewright.errors import LanewrightError
 from lanewright.measure.target import Target
 from lanewright.progress import Progress
-from lanewright.serving.engines.diagnosis import Diagnosis, diagnose
 from lanewright.serving.engines.evidence import COPYING_PROMPT, Evidence
 from lanewright.serving.engines.log import Log
 from lanewright.serving.launch import Launch
@@ -29,7 +28,6 @@ SIDES: tuple[Side, Side] = ("baseline", "candidate")
 _DYING_SECONDS = 5  # an engine answers 500, or drops the connection, a moment before it exits
 _QUIET_WINDOW, _QUIET_LOOKS = 0.05, 40
 _WARM_UP = {"prompt": COPYING_PROMPT, "max_tokens": 8, "temperature": 0, "ignore_eos": True}
-_LAUNCHER_FAILURES = (125, 255)  # the exit codes that docker and ssh keep for their own errors
 _LOADING = (502, 503, 504)
 _UNSEEN_MARGIN = 4  # a candidate that has not booted yet may be this much larger than the baseline
 _SEEN_MARGIN = 1.25  # buffers grow at depth
@@ -37,14 +35,6 @@ _SEEN_MARGIN = 1.25  # buffers grow at depth
 
 def other(side: Side) -> Side:
     return "candidate" if side == "baseline" else "baseline"
-
-
-@dataclass
-class TwinError(Exception):
-    side: Side
-    served: bool  # False if it never gave a completion
-    what: str
-    diagnosis: Diagnosis
 
 
 @dataclass
@@ -141,7 +131,7 @@ class Twins:
         try:
             await self._boot(side)
         except TwinError as failure:
-            if not (crowded and failure.diagnosis.memory):
+            if not (crowded and failure.finding.memory):
                 raise
             self._progress.note(f"the {side} ran out of memory beside the {other(side)}; trying it alone")
             self.settings = self.settings.model_copy(update={"schedule": "turns"})
@@ -213,28 +203,10 @@ class Twins:
         # Read a living engine's log first, since being stopped makes it print errors of its own.
         log = Log.read(twin.process.log)
         ending = await self._stop(side)
-        code, served = ending.exit_code if ending else None, twin.boot_lines is not None
-        if code == 0 and not served and launch.lane.build.launcher:
-            raise LanewrightError(
-                f"the {side}'s launcher returned before its engine answered",
-                where=launch.lane.where("build", "launcher", "start"),
-                remedy="keep the engine in the foreground (no `docker run -d`), so that its log can be read",
-            )
-        if code is None:
-            what = f"the engine stopped serving: {symptom}" if served else f"the engine never served: {symptom}"
-        else:
+        code = ending.exit_code if ending else None
+        if code is not None:
             log = Log.read(twin.process.log)
-            how = signal.strsignal(-code) if code < 0 else f"exit code {code}"
-            what = f"the engine died {'while serving' if served else 'before its first completion'} ({how})"
-        diagnosis = diagnose(launch.engine, log.after(twin.boot_lines or 0), code)
-        if launch.lane.build.launcher and code in _LAUNCHER_FAILURES and not diagnosis.cause:
-            raise LanewrightError(
-                f"the {side}'s launcher failed with exit code {code}"
-                + (f" ({diagnosis.line.quote})" if diagnosis.line else ""),
-                where=launch.lane.where("build", "launcher", "start"),
-                remedy="mend it, and check that it left no engine running",
-            )
-        return TwinError(side, served, what, diagnosis)
+        return TwinError(side, launch, log.after(twin.boot_lines or 0), twin.boot_lines is not None, symptom, code)
 
     async def _stop(self, side: Side) -> Ending | None:
         twin = self._up.pop(side, None)

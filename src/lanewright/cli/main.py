@@ -10,7 +10,7 @@ from typing import NoReturn
 
 import typer
 
-from lanewright.cli import canary, lanes, output, runs
+from lanewright.cli import canary, explain, lanes, output, runs
 from lanewright.errors import LanewrightError
 
 app = typer.Typer(
@@ -21,7 +21,7 @@ app = typer.Typer(
     rich_markup_mode=None,
     pretty_exceptions_enable=False,  # its tracebacks would print local variables, secrets among them
 )
-for command in (canary.demo, canary.canary, lanes.render, runs.runs, lanes.schema):
+for command in (canary.demo, canary.canary, lanes.render, runs.runs, explain.explain, lanes.schema):
     app.command()(command)
 
 

@@ -10,6 +10,7 @@ from random import Random
 from lanewright.errors import LanewrightError
 from lanewright.measure.probes import chat, generation, health, warm_repeat
 from lanewright.measure.probes.base import HEADROOM
+from lanewright.measure.proofs import Proof, prove
 from lanewright.measure.target import Target
 from lanewright.measure.text.material import document
 from lanewright.progress import Progress
@@ -23,7 +24,9 @@ _LOG_DELAY = 0.05  # engines write their logs from another thread
 
 @dataclass(frozen=True)
 class Inspection:
+    launch: Launch
     evidence: Evidence
+    proofs: list[Proof]
     repeat: Repeat
     fault: str | None
     generated: str
@@ -31,7 +34,12 @@ class Inspection:
 
 
 async def inspect(
-    target: Target, launch: Launch, read_log: Callable[[], Log], changed: Collection[str], progress: Progress
+    target: Target,
+    launch: Launch,
+    read_log: Callable[[], Log],
+    progress: Progress,
+    changed: Collection[str] = (),
+    baseline: Evidence | None = None,
 ) -> Inspection:
     fault = await health.fault(target)
     facts = await launch.engine.gather(target.client, launch.knobs, changed, progress)
@@ -49,5 +57,6 @@ async def inspect(
         tokens = min(tokens, capacity.context - HEADROOM)
     prompt = "".join(await target.fit(document(Random("repeat"), tokens), tokens))
     repeat = await warm_repeat.measure(target, prompt)
-    evidence = replace(evidence, capacity=capacity, repeat=repeat)
-    return Inspection(evidence, repeat, fault, await generation.measure(target), await chat.measure(target))
+    evidence = replace(evidence, capacity=capacity, repeat=repeat, baseline=baseline)
+    generated, chatted = await generation.measure(target), await chat.measure(target)
+    return Inspection(launch, evidence, prove(launch, evidence), repeat, fault, generated, chatted)

@@ -96,11 +96,20 @@ class Launch:
             found.append(
                 ("max_context", f"max_context {asked} is beyond the model's {most}, so expect a cap or a refusal")
             )
-        return [f"{self.lane.where('knobs', knob)}: {text}" for knob, text in found] + [
-            f"{self.lane.where('env', name)}: the launcher does not pass {name} on; {launcher.PASS_ENV_ON}"
-            for name in self.lane.env
-            if launcher.drops(self.lane, name)
+        retired = [
+            f"{self.lane.where('env', name)}: newer builds ignore {name}; use the knob {knob}"
+            for name, knob in self.engine.retired_variables.items()
+            if name in self.lane.env
         ]
+        return (
+            [f"{self.lane.where('knobs', knob)}: {text}" for knob, text in found]
+            + retired
+            + [
+                f"{self.lane.where('env', name)}: the launcher does not pass {name} on; {launcher.PASS_ENV_ON}"
+                for name in self.lane.env
+                if launcher.drops(self.lane, name)
+            ]
+        )
 
     def describe(self, port: int) -> dict[str, Any]:
         """As JSON, with secrets masked."""

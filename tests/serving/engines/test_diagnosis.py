@@ -2,7 +2,7 @@ from dataclasses import replace
 
 import pytest
 
-from lanewright.serving.engines.diagnosis import diagnose
+from lanewright.serving.engines.diagnosis import diagnose, scan
 from lanewright.serving.engines.log import Log
 from tests.support.captured import FIXTURES, NOT_PROVEN, engine_of
 
@@ -19,14 +19,16 @@ DEATHS = {
 @pytest.mark.parametrize("with_rules", [True, False])
 @pytest.mark.parametrize("name", DEATHS)
 def test_the_root_cause_is_found_even_where_no_rule_knows_it(name, with_rules):
-    engine = engine_of(name) if with_rules else replace(engine_of(name), failures=())
+    engine = engine_of(name) if with_rules else replace(engine_of(name), log_rules=())
 
     assert DEATHS[name] in diagnose(engine, Log.read(FIXTURES / f"{name}.log")).line.text
 
 
 @pytest.mark.parametrize("name", NOT_PROVEN)
-def test_no_rule_matches_a_sound_log(name):
-    assert diagnose(engine_of(name), Log.read(FIXTURES / f"{name}.log")).cause is None
+def test_a_log_of_an_engine_that_served_has_no_error(name):
+    findings = scan(engine_of(name), Log.read(FIXTURES / f"{name}.log").lines)
+
+    assert [finding for finding in findings if finding.severity == "error"] == []
 
 
 def test_a_kill_with_nothing_in_the_log_points_at_memory():

@@ -59,6 +59,19 @@ def detail_lines(run: Record) -> Iterator[str]:
     yield f"  logs: {', '.join(run['logs']) or 'none stored'}"
 
 
+def explanation_lines(explained: Record) -> Iterator[str]:
+    findings = explained["findings"]
+    lead = findings[0]["cause"] if explained["verdict"] != "pass" else "no error"
+    yield f"{explained['verdict'].upper()}  {explained['log']}: {lead}"
+    for finding in findings:
+        times = f" ({finding['count']:,} times)" if finding["count"] > 1 else ""
+        yield f"  {finding['severity']:7}  {finding['cause']}{times}"
+        if finding["line"]:
+            yield f"           log line {finding['line_number']}: {finding['line'][:600]}"
+        yield f"           try: {finding['remedy']}"
+    yield from _aligned([_proof_row(proof, everything=False) for proof in explained["proofs"]])
+
+
 def history_lines(runs: Sequence[Record]) -> Iterator[str]:
     width = max((len(outcome(run)) for run in runs), default=0)
     for run in runs:

@@ -16,6 +16,8 @@ from lanewright.serving.lanes.model import Lane
 from lanewright.serving.models.facts import ModelFacts
 from lanewright.serving.models.resolve import Format
 
+Severity = Literal["error", "warning", "info"]
+
 Count = Annotated[int, Field(ge=1, le=65_536)]
 Lower = BeforeValidator(lambda value: value.strip().lower() if isinstance(value, str) else value)
 OffIsNone = BeforeValidator(lambda value: "none" if str(value).lower() in ("off", "false", "no") else value)
@@ -73,10 +75,11 @@ class Build:
 
 
 @dataclass(frozen=True)
-class FailureRule:
-    pattern: str
+class LogRule:
+    pattern: str  # must not depend on the value of a number
     cause: str
     remedy: str
+    severity: Severity = "error"
     memory: bool = False  # it might have booted with the device to itself
 
 
@@ -100,9 +103,18 @@ class Engine:
     setting_variables: str | None  # the prefix of variables that act as flags, which a twin must not inherit
 
     # The running engine
-    echo: str  # log lines that only repeat the request
     gather: Callable[[Client, Mapping[str, Any], Collection[str], Progress], Awaitable[dict[str, Any]]]
     capacity: Callable[[Evidence], Capacity]
     tokenize: Callable[[Client, str], Awaitable[list[int]]]
     score: Callable[[Client, str, str], Awaitable[list[float]]]  # log-probabilities of a text after a context
-    failures: tuple[FailureRule, ...]
+
+    # Its log, as patterns
+    echo: str  # lines that only repeat the request
+    log_prefix: str  # what stands before a message, with a group named level
+    signature: str  # lines that no other engine writes
+    booting: str
+    ready: str
+    harmless: str  # warnings that sound runs print
+    log_rules: tuple[LogRule, ...]
+
+    retired_variables: Mapping[str, str] = field(default_factory=dict)  # each with the knob that took its place

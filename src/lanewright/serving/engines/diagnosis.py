@@ -1,48 +1,155 @@
-"""Find why an engine died. The last line of its log is rarely the reason."""
+"""What an engine's log says went wrong. Its last line is rarely the reason."""
 
 from __future__ import annotations
 
 import re
 import signal
-from dataclasses import dataclass
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
 
-from lanewright.serving.engines.base import Engine
+from lanewright.serving.engines.base import Engine, LogRule, Severity
 from lanewright.serving.engines.log import Line, Log
 
-# Errors that only report another process's, or an earlier, error.
-_CONSEQUENCE = (
-    r"EngineDeadError|See (the )?(root cause|stack trace) above|initialization failed|CancelledError|SystemExit"
-    r"|KeyboardInterrupt|BrokenPipeError|check the stack trace above|exiting due to|\bWARNING\b|Warning:"
+_MOST_UNKNOWN = 20  # of each severity
+_AFTERMATH_LINES = 12  # an engine reports one error at each level of its call stack
+_RANK = {"error": 0, "warning": 1, "info": 2}
+
+_EXCEPTION = re.compile(r"[A-Za-z_][\w.]*(Error|Exception|Timeout)(: |$)|  (Value error|Assertion failed), ")
+_FATAL = re.compile(
+    r"GGML_ASSERT|GGML_ABORT|^ *what\(\): |Fatal Python error|(CUDA|HIP|ROCm) error: |^(\S+: )?(?i:error|fatal)\b[: ]"
+    r"|^[\w ]+: +(failed to|couldn't|error) |command not found"
 )
-_EXCEPTION = r"(^|[\])] +)[\w.]*(Error|Exception|Interrupt)(: |$)"
-_ERROR_LINE = r"^[\d.]+ E |GGML_ASSERT|what\(\):|(?i:\b(error|fatal)\b[: ]|\bfailed to\b|\bcouldn't\b|not found)"
-_VALIDATION_HEADING = r"validation errors? for "
+# Errors that only report another process's, or an earlier, error.
+_CONSEQUENCE = re.compile(
+    r"EngineDeadError|(root cause|stack trace) above|initialization failed|BrokenPipeError|exiting due to"
+    r"|EngineCore (encountered a fatal error|failed to start)|WorkerProc (hit an exception|failed)|died unexpectedly"
+    r"|validation errors? for |Segmentation fault|core dumped|Main process exited, code=(killed|dumped)"
+    r"|Main process exited, code=exited, status=[1-9]|exited with code [1-9]|^Traceback \(most"
+)
+_ORDERLY = re.compile(r"CancelledError|KeyboardInterrupt|SystemExit|status=15/TERM|with code (130|143)")
+_OVERRIDE = re.compile(
+    r"(?i)\bignor(e|ed|ing)\b|\boverrid|\bfall(ing|s)? ?back|\bdisabl(ed|ing)\b|\bnot supported|\bunsupported"
+    r"|\bforcing\b|\binstead\b|\btruncat(ing|ed\b(?! =))|\bcapping\b|\bno effect|\breset\b|\breduced\b|\bsetting \S+ to"
+)
+_UNMARKED_WARNING = re.compile(r"(?i)^(\S+: )?warning[: ]|\bignoring\b|will be (ignored|disabled)|falling back|forcing")
+
+_UNKNOWN: dict[Severity, tuple[str, str]] = {
+    "error": ("an error that no rule knows", "search the engine's issue tracker for this line"),
+    "warning": ("the engine may have changed or ignored a setting", "check that this is what you meant"),
+    "info": ("a warning that no rule knows", "read it if the engine misbehaves"),
+}
+_AFTERMATH = LogRule(
+    "", "the engine stopped, and the reason is not in this log", "get the lines before this one, with standard error"
+)
 
 
 @dataclass(frozen=True)
-class Diagnosis:
+class Finding:
+    severity: Severity
     line: Line | None
-    cause: str | None = None
-    remedy: str | None = None
+    cause: str
+    remedy: str
+    known: bool = True  # by a rule
     memory: bool = False
+    count: int = 1
 
 
-def diagnose(engine: Engine, log: Log, exit_code: int | None = None) -> Diagnosis:
-    log = log.without(engine.echo)
-    known = [(hit.line, rule) for rule in engine.failures if (hit := _messages(log).first(rule.pattern))]
-    if known:
-        line, rule = min(known, key=lambda found: found[0].number)
-        return Diagnosis(line, rule.cause, rule.remedy, rule.memory)
-    if exit_code in (-signal.SIGKILL, 128 + signal.SIGKILL):
+class Scanner:
+    """Takes a log line by line, and keeps only a bounded number of findings."""
+
+    def __init__(self, engines: Sequence[Engine]) -> None:
+        self._prefixes = [re.compile(engine.log_prefix) for engine in engines]
+        self._rules = [(re.compile(rule.pattern), rule) for engine in engines for rule in engine.log_rules]
+        self._echo = re.compile("|".join(engine.echo for engine in engines))
+        self._harmless = re.compile("|".join(engine.harmless for engine in engines))
+        self._found: dict[object, Finding] = {}
+        self._aftermath: Line | None = None
+        self._last_error = -_AFTERMATH_LINES
+
+    def feed(self, line: Line) -> bool:
+        """False if the line means nothing, whatever numbers it holds."""
+        level, message = self._split(line.text)
+        if self._echo.search(message) or (message.startswith("  ") and not _is_indented_error(message)):
+            return False  # the request, or the source lines of a traceback
+        for pattern, rule in self._rules:
+            if (level, rule.severity) != ("W", "error") and pattern.search(message):
+                self._add(rule, Finding(rule.severity, line, rule.cause, rule.remedy, memory=rule.memory))
+                return True
+        if self._harmless.search(message):
+            return False
+        if _ORDERLY.search(message):
+            if self._aftermath and "Traceback" in self._aftermath.text:
+                self._aftermath = None
+            return True
+        if level != "W" and _CONSEQUENCE.search(message):
+            if self._aftermath is None or "Traceback" in self._aftermath.text:
+                self._aftermath = line
+            return True
+        severity = _severity(level, message)
+        if severity:
+            self._add_unknown(severity, line, message)
+        return severity is not None
+
+    def findings(self) -> list[Finding]:
+        """The root cause first. A line that a rule knows outranks one that only looks like an error."""
+        found = list(self._found.values())
+        if self._aftermath and not any(finding.severity == "error" for finding in found):
+            found.append(Finding("error", self._aftermath, _AFTERMATH.cause, _AFTERMATH.remedy, known=False))
+        return sorted(found, key=lambda finding: (_RANK[finding.severity], not finding.known))
+
+    def _split(self, text: str) -> tuple[str, str]:
+        """The first letter of the line's level, if it has one, and its message."""
+        match = max(filter(None, (prefix.match(text) for prefix in self._prefixes)), key=re.Match.end, default=None)
+        return ((match["level"] or "")[:1], text[match.end() :]) if match else ("", text)
+
+    def _add(self, key: object, finding: Finding) -> None:
+        earlier = self._found.get(key)
+        self._found[key] = replace(earlier, count=earlier.count + 1) if earlier else finding
+        if finding.severity == "error" and finding.line:
+            self._last_error = finding.line.number
+
+    def _add_unknown(self, severity: Severity, line: Line, message: str) -> None:
+        key = re.sub(r"[0-9a-f]*\d[0-9a-f]*", "", message[:200])
+        if key not in self._found:
+            if severity == "error" and line.number - self._last_error < _AFTERMATH_LINES:
+                self._last_error = line.number
+                return
+            if sum(not each.known and each.severity == severity for each in self._found.values()) >= _MOST_UNKNOWN:
+                return
+        self._add(key, Finding(severity, line, *_UNKNOWN[severity], known=False))
+
+
+def _is_indented_error(message: str) -> bool:
+    return bool(_EXCEPTION.match(message) or message.lstrip().startswith("what():"))
+
+
+def _severity(level: str, message: str) -> Severity | None:
+    if level == "W":
+        return None if _EXCEPTION.match(message) else "warning" if _OVERRIDE.search(message) else "info"
+    if level in ("I", "D"):
+        return None
+    # vLLM logs every line of a traceback, and its state, as an error; llama.cpp's errors name a function first.
+    if (
+        _EXCEPTION.match(message)
+        or _FATAL.search(message)
+        or (level == "E" and re.match(r"(srv |slot )? *\w+: ", message))
+    ):
+        return "error"
+    return "warning" if not level and _UNMARKED_WARNING.search(message) else None
+
+
+def scan(engine: Engine, lines: Iterable[Line]) -> list[Finding]:
+    scanner = Scanner([engine])
+    for line in lines:
+        scanner.feed(line)
+    return scanner.findings()
+
+
+def diagnose(engine: Engine, log: Log, exit_code: int | None = None) -> Finding:
+    """Why this engine died."""
+    error = next((finding for finding in scan(engine, log.lines) if finding.severity == "error"), None)
+    if exit_code in (-signal.SIGKILL, 128 + signal.SIGKILL) and not (error and error.known):
         cause = "it was killed from outside, which most often means that the host ran out of memory"
-        return Diagnosis(None, cause, "look for the kill in `dmesg`", memory=True)
-    own = log.without(_CONSEQUENCE)
-    hit = own.first(_EXCEPTION) or own.first(_ERROR_LINE) or log.last(r"\S")
-    if hit and re.search(_VALIDATION_HEADING, hit.line.text):
-        hit = log.after(hit.line.number).first(r"\[type=") or hit
-    return Diagnosis(hit.line if hit else None)
-
-
-def _messages(log: Log) -> Log:
-    """The log without the source lines that tracebacks print, which hold messages that were not raised there."""
-    return log.without(r"(^|[\])] ) {4,}(raise|assert) |(^|[\])] ) {4,}f?[\"']")
+        return Finding("error", None, cause, "look for the kill in `dmesg`", memory=True)
+    last = log.without(engine.echo).last(r"\S")
+    return error or Finding("error", last.line if last else None, _AFTERMATH.cause, _AFTERMATH.remedy, known=False)

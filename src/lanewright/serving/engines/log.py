@@ -11,9 +11,13 @@ from pathlib import Path
 
 # Settings are printed near the start and deaths near the end, so a very long log loses its middle.
 _LINES_AT_EACH_END = 20_000
-_LONGEST_LINE = 16_000
+LONGEST_LINE = 16_000
 _LONGEST_QUOTE = 240
 _ESCAPES = re.compile(r"\x1b\[[0-9;?]*[ -/]*[@-~]|[\x00-\x08\x0b-\x1f\x7f]")
+
+
+def cleaned(text: str) -> str:
+    return _ESCAPES.sub("", text).rstrip()
 
 
 @dataclass(frozen=True)
@@ -48,9 +52,9 @@ class Log:
 
     @classmethod
     def of(cls, texts: Iterable[str]) -> Log:
-        numbered = enumerate((text[:_LONGEST_LINE] for text in texts), 1)
+        numbered = enumerate((text[:LONGEST_LINE] for text in texts), 1)
         kept = [*islice(numbered, _LINES_AT_EACH_END), *deque(numbered, _LINES_AT_EACH_END)]
-        return cls(tuple(Line(number, _ESCAPES.sub("", text).rstrip()) for number, text in kept))
+        return cls(tuple(Line(number, cleaned(text)) for number, text in kept))
 
     @classmethod
     def read(cls, path: Path) -> Log:

@@ -1,8 +1,8 @@
 """llama.cpp's server."""
 
 from lanewright.serving.engines.base import Engine
-from lanewright.serving.engines.llamacpp import builds, knobs, readers, server
-from lanewright.serving.engines.llamacpp.failures import FAILURES, hazards
+from lanewright.serving.engines.llamacpp import builds, knobs, messages, readers, server
+from lanewright.serving.engines.llamacpp.hazards import hazards
 
 LLAMACPP = Engine(
     name="llama.cpp",
@@ -24,5 +24,10 @@ LLAMACPP = Engine(
     capacity=readers.capacity,
     tokenize=server.tokenize,
     score=server.score,
-    failures=FAILURES,
+    log_prefix=messages.PREFIX,
+    signature=messages.SIGNATURE,
+    booting=messages.BOOTING,
+    ready=messages.READY,
+    harmless=messages.HARMLESS,
+    log_rules=messages.RULES,
 )

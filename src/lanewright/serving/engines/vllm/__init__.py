@@ -1,8 +1,8 @@
 """vLLM's OpenAI-compatible server."""
 
 from lanewright.serving.engines.base import Engine
-from lanewright.serving.engines.vllm import builds, knobs, readers, server
-from lanewright.serving.engines.vllm.failures import FAILURES, hazards
+from lanewright.serving.engines.vllm import builds, knobs, messages, readers, server
+from lanewright.serving.engines.vllm.hazards import hazards
 
 VLLM = Engine(
     name="vllm",
@@ -24,5 +24,11 @@ VLLM = Engine(
     capacity=readers.capacity,
     tokenize=server.tokenize,
     score=server.score,
-    failures=FAILURES,
+    log_prefix=messages.PREFIX,
+    signature=messages.SIGNATURE,
+    booting=messages.BOOTING,
+    ready=messages.READY,
+    harmless=messages.HARMLESS,
+    log_rules=messages.RULES,
+    retired_variables={"VLLM_ATTENTION_BACKEND": "attention_backend"},
 )

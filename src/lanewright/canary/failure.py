@@ -1,0 +1,51 @@
+"""A twin that stopped answering: what happened, and whose fault it is."""
+
+from __future__ import annotations
+
+import signal
+
+from lanewright.errors import LanewrightError
+from lanewright.measure.check import Check
+from lanewright.serving.engines.diagnosis import diagnose
+from lanewright.serving.engines.log import Log
+from lanewright.serving.launch import Launch
+
+_LAUNCHER_FAILURES = (125, 255)  # the exit codes that docker and ssh keep for their own errors
+
+
+class TwinError(Exception):
+    def __init__(self, side: str, launch: Launch, log: Log, served: bool, symptom: str, exit_code: int | None) -> None:
+        """`exit_code` is None for an engine that was still running."""
+        if exit_code is None:
+            what = f"the engine {'stopped serving' if served else 'never served'}: {symptom}"
+        else:
+            how = signal.strsignal(-exit_code) if exit_code < 0 else f"exit code {exit_code}"
+            what = f"the engine died {'while serving' if served else 'before its first completion'} ({how})"
+        self.finding = diagnose(launch.engine, log, exit_code)
+        super().__init__(f"{what}: {self.finding.cause}" if self.finding.known else what)
+        self._side, self._lane, self._served, self._exit_code = side, launch.lane, served, exit_code
+
+    def as_check(self) -> Check:
+        """The candidate's failed check. Raises where the failure says nothing about the candidate."""
+        finding, lane = self.finding, self._lane
+        evidence = finding.line.quote if finding.line else None
+        quoted = f" ({evidence})" if evidence else ""
+        remedy = finding.remedy if finding.known else f"read the log with `lanewright runs last --log {self._side}`"
+        start = lane.where("build", "launcher", "start")
+        if lane.build.launcher and not finding.known:
+            if self._exit_code == 0 and not self._served:
+                raise LanewrightError(
+                    f"the {self._side}'s launcher returned before its engine answered",
+                    where=start,
+                    remedy="keep the engine in the foreground (no `docker run -d`), so that its log can be read",
+                )
+            if self._exit_code in _LAUNCHER_FAILURES:
+                raise LanewrightError(
+                    f"the {self._side}'s launcher failed with exit code {self._exit_code}{quoted}",
+                    where=start,
+                    remedy="mend it, and check that it left no engine running",
+                )
+        if self._side == "baseline":
+            what = f"the baseline does not work, so there is nothing to compare with: {self}{quoted}"
+            raise LanewrightError(what, where=lane.where(), remedy=remedy)
+        return Check("health" if self._served else "boot", "fail", str(self), evidence, remedy)

@@ -1,0 +1,64 @@
+"""`explain`."""
+
+from __future__ import annotations
+
+import sys
+from contextlib import nullcontext
+from dataclasses import asdict
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from lanewright.cli import output
+
+
+def explain(
+    log: Annotated[str, typer.Argument(metavar="LOG", help="An engine's log, or - for standard input.")],
+    lane: Annotated[
+        Path | None, typer.Option(metavar="LANE.yaml", help="Also prove this lane's knobs from it.")
+    ] = None,
+    as_json: output.JsonFlag = False,
+) -> None:
+    """Say what a vLLM or llama.cpp log shows went wrong.
+
+    The root cause comes first, then overrides, fallbacks and ignored settings.
+    """
+    from lanewright.canary.report.terminal import explanation_lines
+    from lanewright.measure import explanation
+    from lanewright.redact import Redactor, secrets_in
+    from lanewright.serving.engines.logfile import read_lines
+    from lanewright.serving.lanes.load import load_lane
+    from lanewright.serving.prepare import expected_launch
+
+    launch = expected_launch(load_lane(lane))[0] if lane else None
+    name = "standard input" if log == "-" else log
+    with nullcontext(sys.stdin.buffer) if log == "-" else Path(log).open("rb") as stream:  # noqa: SIM117
+        with output.showing_progress() as progress:
+            found = explanation.explain(read_lines(stream, name), name, launch, progress)
+    findings = [
+        {
+            "severity": finding.severity,
+            "line": finding.line.text.strip() if finding.line else "",
+            "line_number": finding.line.number if finding.line else None,
+            "count": finding.count,
+            "cause": finding.cause,
+            "remedy": finding.remedy,
+        }
+        for finding in found.findings
+    ]
+    secrets = secrets_in({}, [str(finding["line"]) for finding in findings])
+    document = Redactor(secrets.union(launch.redactor.secrets if launch else ())).data(
+        {
+            "verdict": found.verdict,
+            "log": name,
+            "engine": found.engine,
+            "findings": findings,
+            "proofs": [asdict(proof) for proof in found.proofs],
+        }
+    )
+    if as_json:
+        output.print_json(document)
+    else:
+        output.print_lines(explanation_lines(document))
+    raise typer.Exit(output.EXIT_CODES[found.verdict])

@@ -1,0 +1,124 @@
+"""Explain a log on its own, and prove a lane's knobs from it."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+
+from lanewright.errors import LanewrightError
+from lanewright.measure.gate.rules import Verdict
+from lanewright.measure.proofs import Proof, prove
+from lanewright.progress import Progress
+from lanewright.serving.engines.base import Engine
+from lanewright.serving.engines.diagnosis import Finding, Scanner
+from lanewright.serving.engines.evidence import Evidence
+from lanewright.serving.engines.log import Line, Log, cleaned
+from lanewright.serving.engines.logfile import unwrapped
+from lanewright.serving.engines.registry import ENGINES
+from lanewright.serving.launch import Launch
+
+_MOST_SHAPES = 20_000
+_LONGEST_SHAPE = 1000
+_MOST_BOOT_LINES = 5000
+_LINES_PER_STEP = 200_000
+_NO_DIGITS = b"0123456789"
+_NEEDS_A_TWIN = "a log alone does not show this; `lanewright canary` asks the running engine"
+
+
+@dataclass(frozen=True)
+class Explanation:
+    engine: str | None
+    verdict: Verdict
+    findings: list[Finding]
+    proofs: list[Proof]
+
+
+class _Boots:
+    """Which engine wrote the log, and the lines of its last start-up."""
+
+    def __init__(self, engines: list[Engine]) -> None:
+        self._engines = engines
+        self.engine: Engine | None = None
+        self.began = self.ready = False
+        self.lines: list[Line] = []
+
+    def feed(self, line: Line) -> bool:
+        """True if the line marks the start or the end of a start-up."""
+        self.engine = self.engine or next((e for e in self._engines if re.search(e.signature, line.text)), None)
+        begins = any(re.search(engine.booting, line.text) for engine in self._engines)
+        ready = any(re.search(engine.ready, line.text) for engine in self._engines)
+        if begins and self.began:
+            # A few settings are printed just before the line that marks a start.
+            self.lines, self.ready = [kept for kept in self.lines if line.number - kept.number < 15], False
+        self.began, self.ready = self.began or begins, self.ready or ready
+        if len(self.lines) < _MOST_BOOT_LINES:
+            self.lines.append(line)
+        return begins or ready
+
+
+def explain(texts: Iterable[str], name: str, launch: Launch | None, progress: Progress) -> Explanation:
+    engines = list(ENGINES.values())
+    scanner, boots, last = Scanner(engines), _Boots(engines), None
+    # A long log repeats a few lines with other numbers, and each of those needs reading only once.
+    meaningless: set[bytes] = set()
+    for number, text in enumerate(texts, 1):
+        if number % _LINES_PER_STEP == 0:
+            progress.step(f"reading {name}: {number:,} lines")
+        shape = text.encode(errors="replace").translate(None, _NO_DIGITS)
+        if shape in meaningless and (boots.ready or len(boots.lines) >= _MOST_BOOT_LINES):
+            continue
+        line = Line(number, cleaned(unwrapped(cleaned(text))))
+        last = line if line.text else last
+        if not (boots.feed(line) | scanner.feed(line)) and boots.ready and len(shape) < _LONGEST_SHAPE:
+            if len(meaningless) >= _MOST_SHAPES:
+                meaningless.clear()
+            meaningless.add(shape)
+
+    findings = scanner.findings()
+    if last is None:
+        raise LanewrightError("the log is empty", where=name, remedy="engines log to standard error too; add 2>&1")
+    if boots.engine is None and not findings:
+        raise LanewrightError("this does not look like a vLLM or llama.cpp log", where=name, remedy="check the file")
+    proofs = _proofs(launch, boots, name) if launch else []
+    return _judged(findings, proofs, boots, last)
+
+
+def _proofs(launch: Launch, boots: _Boots, name: str) -> list[Proof]:
+    engine = launch.engine
+    if boots.engine not in (None, engine):
+        raise LanewrightError(
+            f"the lane runs {engine.name}, but {name} was not written by it",
+            where=launch.lane.where("engine"),
+            remedy="give the lane that this log came from",
+        )
+    # A variable that the engine has stopped reading still says what the user wanted.
+    wanted = {knob: launch.lane.env[old] for old, knob in engine.retired_variables.items() if old in launch.lane.env}
+    launch = replace(
+        launch, knobs={**wanted, **launch.knobs}, emitted={knob: [] for knob in wanted} | {**launch.emitted}
+    )
+    evidence = Evidence(launch.knobs, Log(tuple(boots.lines)).without(engine.echo))
+    proofs = prove(launch, replace(evidence, capacity=engine.capacity(evidence)))
+    return [replace(proof, remedy=_NEEDS_A_TWIN) if proof.status == "unknown" else proof for proof in proofs]
+
+
+def _judged(findings: list[Finding], proofs: list[Proof], boots: _Boots, last: Line) -> Explanation:
+    errors = [finding for finding in findings if finding.severity == "error"]
+    faults = [_as_finding(proof, boots.lines) for proof in proofs if proof.status in ("overridden", "inert")]
+    rest = [finding for finding in findings if finding.severity != "error"]
+    verdict: Verdict = "fail" if errors or faults else "pass" if boots.began and boots.ready else "inconclusive"
+    if verdict == "inconclusive" and boots.began:
+        cause = "the log ends before the engine was ready: it is cut off, or the engine hung or was killed"
+        rest.insert(0, Finding("warning", last, cause, "get the rest, or look for an out-of-memory kill in `dmesg`"))
+    elif verdict == "inconclusive":
+        cause = "the log does not hold the engine's start-up, where most overrides are printed"
+        rest.append(Finding("info", boots.lines[0], cause, "give the log from its first line"))
+    return Explanation(boots.engine.name if boots.engine else None, verdict, [*errors, *faults, *rest], proofs)
+
+
+def _as_finding(proof: Proof, lines: list[Line]) -> Finding:
+    quoted = re.search(r"log line (\d+):", proof.evidence)
+    line = next((line for line in lines if quoted and line.number == int(quoted[1])), None)
+    outcome = "it has no effect" if proof.status == "inert" else f"the engine gave {proof.observed}"
+    remedy = f"set the knob {proof.knob} to a value that the engine honours, and canary it"
+    return Finding("warning", line, f"{proof.knob} is {proof.status}: asked {proof.requested}, but {outcome}", remedy)

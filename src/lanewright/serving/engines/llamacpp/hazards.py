@@ -1,0 +1,25 @@
+"""Settings that are known to fail on llama.cpp, to warn of before a boot."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from lanewright.serving.engines.base import Request
+from lanewright.serving.engines.flags import last_value, mentions
+from lanewright.serving.models.facts import ModelFacts
+
+
+def hazards(request: Request, _: ModelFacts) -> Iterator[tuple[str, str]]:
+    knobs, args = request.knobs, request.args
+    v_type = knobs.get("kv_cache_dtype") or last_value(args, "-ctv", "--cache-type-v") or "f16"
+    flash_off = knobs.get("flash_attention") is False or last_value(args, "-fa", "--flash-attn") in ("off", "0")
+    if not request.dialect.offers("--flash-attn", "off"):  # in these builds it is off unless asked for
+        flash_off = not (knobs.get("flash_attention") or {"-fa", "--flash-attn"} & set(args))
+    if "q" in v_type and flash_off:
+        yield "flash_attention", f"a {v_type} V cache needs flash attention, and the engine dies at boot without it"
+    if knobs.get("speculation") == "draft" and "draft_model" not in knobs:
+        yield "speculation", "draft speculation does nothing without a draft_model"
+    if knobs.get("max_sequences", 1) > 1 and mentions(args, "-kvu", "--kv-unified"):
+        yield "max_sequences", "with --kv-unified the slots share one context, so long requests at once can fail"
+    if knobs.get("micro_batch_tokens", 0) > knobs.get("max_batch_tokens", float("inf")):
+        yield "micro_batch_tokens", "the engine cuts the micro-batch down to max_batch_tokens"

@@ -1,0 +1,71 @@
+"""Read a log as people capture it, a line at a time, in memory that does not grow with it."""
+
+from __future__ import annotations
+
+import codecs
+import gzip
+import io
+import json
+import re
+import zlib
+from collections.abc import Iterator
+from typing import Any, BinaryIO
+
+from lanewright.errors import LanewrightError
+from lanewright.serving.engines.log import LONGEST_LINE
+
+_TIME = r"\d{4}-\d\d-\d\d[T ]\d\d:\d\d:\d\d[\d.,]*(?:Z|[+-]\d\d:?\d\d)?"
+_WRAPPERS = re.compile(
+    rf"(?:(?:\w{{3}} [ \d]\d [\d:.]+|{_TIME}|\[ *[\d.]+\]) \S+ [^\s\[]+\[\d+\]: ?)?"  # journald and syslog
+    r"(?:[\w.-]+ +\|(?: |$))?"  # compose
+    r"(?:\[pod/[^\]]+\] )?"  # kubectl --prefix
+    rf"(?:{_TIME} (?:std(?:out|err) [FP] )?)?"  # --timestamps, and a container runtime's own files
+)
+_NOT_TEXT = re.compile(rb"[\x00-\x06\x0e-\x1a\x1c-\x1f]")
+
+
+def read_lines(stream: BinaryIO, name: str) -> Iterator[str]:
+    """Plain or gzipped, UTF-8 or UTF-16. A line past the limit is cut, and still counts as one."""
+    try:
+        buffered: io.BufferedReader[Any] = io.BufferedReader(stream)
+        if buffered.peek(2)[:2] == b"\x1f\x8b":
+            buffered = io.BufferedReader(gzip.open(buffered))  # noqa: SIM115
+        start = buffered.peek(4096)[:4096]
+        # Where there are newlines, a lone carriage return belongs to a progress bar.
+        newline = "\r" if b"\r" in start and b"\n" not in start else "\n"
+        text = io.TextIOWrapper(buffered, _encoding(start, name), errors="replace", newline=newline)
+        while line := text.readline(LONGEST_LINE):
+            yield line
+            while line and not line.endswith(newline):
+                line = text.readline(1 << 20)
+    except (EOFError, zlib.error, gzip.BadGzipFile) as error:
+        raise LanewrightError("this archive is cut short or damaged", where=name, remedy="copy it again") from error
+
+
+def _encoding(start: bytes, name: str) -> str:
+    if start.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):  # what PowerShell's > writes
+        return "utf-16"
+    if len(start) > 8 and all(start[::2]) and not any(start[1::2]):
+        return "utf-16-le"
+    start = start.lstrip(b"\0")  # logrotate's copytruncate leaves a hole
+    if len(_NOT_TEXT.findall(start)) > len(start) / 20:
+        raise LanewrightError(
+            "this is not a text log", where=name, remedy="export it as text, as `docker logs` or `journalctl` do"
+        )
+    return "utf-8-sig"
+
+
+def unwrapped(text: str) -> str:
+    """The engine's own line, without what Docker, compose, journald or kubectl put around it."""
+    if text.startswith("{"):
+        try:
+            record = json.loads(text)
+            inner = record.get("log", record.get("MESSAGE"))
+            # journald writes a message that holds colour codes as a list of bytes.
+            inner = bytes(inner).decode(errors="replace") if isinstance(inner, list) else inner
+        except (ValueError, TypeError, RecursionError):
+            inner = None
+        if isinstance(inner, str):
+            return inner.rstrip("\r\n")
+    match = _WRAPPERS.match(text)
+    return text[match.end() :] if match else text
