@@ -1,8 +1,9 @@
-"""`render` and `schema`."""
+"""`render`, `import` and `schema`."""
 
 from __future__ import annotations
 
 import shlex
+import sys
 from pathlib import Path
 from typing import Annotated
 
@@ -43,6 +44,29 @@ def render(
     assignments = [f"{name}={shlex.quote(value)}" for name, value in shown["env"].items()]
     stop = [f"# stopped with: {' '.join(shown['stop'].splitlines())}"] if shown["stop"] else []
     output.print_lines([f"# {shown['build']['label']}", " ".join([*assignments, shlex.join(shown["argv"])]), *stop])
+
+
+def import_(
+    file: Annotated[
+        str, typer.Argument(metavar="FILE", help="A command line, script or compose file; - reads one in.")
+    ],
+    service: Annotated[str | None, typer.Option(metavar="NAME", help="Which engine, if it starts several.")] = None,
+    as_json: output.JsonFlag = False,
+) -> None:
+    """Print the lane file for a command line or a compose service.
+
+    Known flags become knobs, the rest args, and an image a launcher. Nothing is run.
+    """
+    from lanewright.serving.importing.lane import import_lane
+    from lanewright.serving.lanes.document import MAX_BYTES, decode, read_text
+
+    name = "standard input" if file == "-" else file
+    text = decode(sys.stdin.buffer.read(MAX_BYTES + 1), name) if file == "-" else read_text(Path(file))
+    imported = import_lane(text, name, Path(file).absolute().parent, service)
+    if as_json:
+        output.print_json({"lane": imported.lane, "notes": imported.notes})
+    else:
+        output.print_plain(imported.as_yaml())
 
 
 def schema() -> None:

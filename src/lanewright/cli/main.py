@@ -21,8 +21,8 @@ app = typer.Typer(
     rich_markup_mode=None,
     pretty_exceptions_enable=False,  # its tracebacks would print local variables, secrets among them
 )
-for command in (canary.demo, canary.canary, lanes.render, runs.runs, explain.explain, lanes.schema):
-    app.command()(command)
+for command in (canary.demo, canary.canary, lanes.import_, lanes.render, runs.runs, explain.explain, lanes.schema):
+    app.command(command.__name__.rstrip("_"))(command)
 
 
 def _fail(error: LanewrightError) -> NoReturn:

@@ -33,6 +33,8 @@ class Request:
     dialect: Dialect
 
 
+Given = Mapping[str, tuple[str, ...]]  # a command line's flags, by their usual spellings
+Proposal = tuple[dict[str, Any], tuple[str, ...]]  # knobs, and the flags that they would stand for
 Emitter = Callable[[Any, Request], list[str]]
 
 
@@ -117,4 +119,10 @@ class Engine:
     harmless: str  # warnings that sound runs print
     log_rules: tuple[LogRule, ...]
 
+    # How its users start it
+    program: str  # a pattern for the words before the arguments
+    image: str  # a pattern for images that start it by themselves
+    name_flags: tuple[str, ...]
+    knobs_of: Callable[[Given], Iterable[Proposal]]
+    flag_variables: Mapping[str, str] = field(default_factory=dict)  # each with the flag that it acts as
     retired_variables: Mapping[str, str] = field(default_factory=dict)  # each with the knob that took its place

@@ -43,39 +43,40 @@ def spelt_key(under: Keys, key: str) -> str:
 
 
 def read_document(path: Path) -> Document:
+    return parse_document(read_text(path), str(path))
+
+
+def read_text(path: Path) -> str:
     try:
         with path.open("rb") as stream:
-            raw = stream.read(MAX_BYTES + 1)
+            return decode(stream.read(MAX_BYTES + 1), str(path))
     except OSError as error:
         raise LanewrightError(
             f"cannot read this file ({error.strerror})", where=str(path), remedy="check the path"
         ) from error
+
+
+def decode(raw: bytes, name: str) -> str:
     if len(raw) > MAX_BYTES:
-        raise LanewrightError(
-            f"the file is larger than {MAX_BYTES >> 10} KiB", where=str(path), remedy="check that it is a lane file"
-        )
-    return parse_document(_decode(raw, path), str(path))
-
-
-def _decode(raw: bytes, path: Path) -> str:
+        raise LanewrightError(f"the file is larger than {MAX_BYTES >> 10} KiB", where=name, remedy="check the path")
     unmarked = "utf-16-be" if raw[:1] == b"\0" else "utf-16-le" if raw[1:2] == b"\0" else "utf-8-sig"
-    encoding = next((name for bom, name in _BOMS if raw.startswith(bom)), unmarked)
+    encoding = next((codec for bom, codec in _BOMS if raw.startswith(bom)), unmarked)
     try:
         return raw.decode(encoding)
     except UnicodeDecodeError as error:
         line = raw.count(b"\n", 0, error.start) + 1
         raise LanewrightError(
-            "this is not UTF-8 or UTF-16 text", where=f"{path}:{line}", remedy="save the file as UTF-8"
+            "this is not UTF-8 or UTF-16 text", where=f"{name}:{line}", remedy="save the file as UTF-8"
         ) from error
 
 
-def parse_document(text: str, name: str) -> Document:
+def parse_document(text: str, name: str, *, keep_case: bool = False) -> Document:
     try:
         _check_depth(text, name)
         root = YAML(typ="safe", pure=True).compose(text)
     except (YAMLError, ValueError, OverflowError, AssertionError) as error:
         raise _syntax_error(error, text, name) from None  # the original quotes the line, which may hold a secret
-    builder = _Builder(name)
+    builder = _Builder(name, keep_case)
     return Document(None if root is None else builder.build(root, ()), {(): f"{name}:1", **builder.places})
 
 
@@ -103,8 +104,9 @@ def _syntax_error(error: Exception, text: str, name: str) -> LanewrightError:
 
 
 class _Builder:
-    def __init__(self, name: str) -> None:
+    def __init__(self, name: str, keep_case: bool) -> None:
         self.name = name
+        self.keep_case = keep_case
         self.places: dict[Keys, str] = {}
         self.values = 0
         self.characters = 0
@@ -145,7 +147,7 @@ class _Builder:
             if key_node.value == "<<":
                 inherited = self.merged(value_node, keys, depth) | inherited
                 continue
-            key = spelt_key(keys, key_node.value)
+            key = key_node.value if self.keep_case else spelt_key(keys, key_node.value)
             if key in own:
                 raise LanewrightError(
                     f"{key!r} is given twice (first at {self.places[(*keys, key)]})",

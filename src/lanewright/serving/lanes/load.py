@@ -20,7 +20,7 @@ from lanewright.serving.lanes.document import Document, Keys, parse_document, re
 from lanewright.serving.lanes.model import Lane, place_of
 
 _SETTABLE = ("model", "args", "env", "build", "knobs")
-_VARIABLE = re.compile(r"\$\$|\$\{(\w+)\}")
+_VARIABLE = re.compile(r"\$\$|\$\{(\w+)(?::-([^}]*))?\}")
 
 
 def load_lane(path: Path, changes: Sequence[str] = ()) -> Lane:
@@ -121,6 +121,8 @@ def _typed_knobs(lane: Lane, engine: Engine, document: Document) -> dict[str, An
 
 def _expanded_env(lane: Lane) -> dict[str, str]:
     def expand(name: str, match: re.Match[str]) -> str:
+        if match[2] is not None:
+            return os.environ.get(match[1]) or match[2]
         if match[1] and match[1] not in os.environ:
             raise LanewrightError(
                 f"${{{match[1]}}} is not set", where=lane.where("env", name), remedy="export it, or write $$ for a $"

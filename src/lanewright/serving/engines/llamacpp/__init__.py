@@ -1,7 +1,7 @@
 """llama.cpp's server."""
 
 from lanewright.serving.engines.base import Engine
-from lanewright.serving.engines.llamacpp import builds, knobs, messages, readers, server
+from lanewright.serving.engines.llamacpp import builds, importing, knobs, messages, readers, server
 from lanewright.serving.engines.llamacpp.hazards import hazards
 
 LLAMACPP = Engine(
@@ -30,4 +30,9 @@ LLAMACPP = Engine(
     ready=messages.READY,
     harmless=messages.HARMLESS,
     log_rules=messages.RULES,
+    program=importing.PROGRAM,
+    image=importing.IMAGE,
+    name_flags=("-a", "--alias"),
+    knobs_of=importing.knobs_of,
+    flag_variables=importing.FLAG_VARIABLES,
 )

@@ -1,7 +1,7 @@
 """vLLM's OpenAI-compatible server."""
 
 from lanewright.serving.engines.base import Engine
-from lanewright.serving.engines.vllm import builds, knobs, messages, readers, server
+from lanewright.serving.engines.vllm import builds, importing, knobs, messages, readers, server
 from lanewright.serving.engines.vllm.hazards import hazards
 
 VLLM = Engine(
@@ -30,5 +30,9 @@ VLLM = Engine(
     ready=messages.READY,
     harmless=messages.HARMLESS,
     log_rules=messages.RULES,
+    program=importing.PROGRAM,
+    image=importing.IMAGE,
+    name_flags=("--served-model-name",),
+    knobs_of=importing.knobs_of,
     retired_variables={"VLLM_ATTENTION_BACKEND": "attention_backend"},
 )

@@ -1,0 +1,1 @@
+"""From the way an engine is started today to a lane file."""

@@ -1,0 +1,203 @@
+import contextlib
+import shlex
+
+import pytest
+from hypothesis import HealthCheck, given, settings
+from hypothesis import strategies as st
+
+from lanewright.errors import LanewrightError
+from lanewright.serving.importing.lane import import_lane
+from lanewright.serving.lanes.load import load_lane
+from lanewright.serving.prepare import expected_launch
+
+
+@pytest.fixture
+def launch(tmp_path):
+    """Import, save, and load again, as a user would."""
+
+    def imported(text, service=None):
+        (tmp_path / "lane.yaml").write_text(import_lane(text, "start", tmp_path, service).as_yaml())
+        return expected_launch(load_lane(tmp_path / "lane.yaml"))[0]
+
+    return imported
+
+
+@pytest.mark.parametrize(
+    ("flags", "knobs", "args"),
+    [
+        ("--max_model_len=32k -tp 2", {"max_context": 32000, "tensor_parallel": 2}, ""),
+        ("--max-model-len 32K --no-enable-prefix-caching", {"max_context": 32768, "prefix_caching": False}, ""),
+        ("--max-model-len -1 --dtype=half", {}, "--max-model-len -1 --dtype=half"),
+        ("--gpu-memory-utilization 0.90 --host 0.0.0.0 --port 1", {"memory_utilization": 0.9}, ""),
+        (
+            """--speculative-config '{"method": "ngram", "num_speculative_tokens": 5}'""",
+            {"speculation": "ngram", "speculative_tokens": 5},
+            "",
+        ),
+        ("--speculative-config.method mtp", {"speculation": "mtp"}, ""),
+        ("""-sc '{"method": "ngram", "odd": "$1"}'""", {}, """-sc '{"method": "ngram", "odd": "$1"}'"""),
+        ("--enable-lora --lora-modules A=/a b=/b", {"lora": {"A": "/a", "b": "/b"}}, ""),
+        ("--cudagraph-capture-sizes 1 2 --enforce-eager", {}, "--cudagraph-capture-sizes 1 2 --enforce-eager"),
+        ("--served-model-name one two", {}, "--served-model-name one two"),
+    ],
+)
+def test_vllm_flags_become_knobs_or_stay_as_written(launch, flags, knobs, args):
+    lane = launch(f"vllm serve owner/repo {flags}").lane
+
+    assert (lane.model, lane.knobs, list(lane.args)) == ("owner/repo", knobs, shlex.split(args))
+
+
+@pytest.mark.parametrize(
+    ("flags", "knobs", "args"),
+    [
+        ("-c 8192 -np 2 -ngl 99", {"max_context": 4096, "max_sequences": 2, "gpu_layers": 99}, ""),
+        ("-c 8192 -np 2 -kvu", {"max_context": 8192, "max_sequences": 2}, "-kvu"),
+        ("-c 1000 -np 3", {"max_sequences": 3}, "-c 1000"),
+        ("-c 0 -ngl -1 -fa auto", {}, "-c 0 -ngl -1 -fa auto"),
+        ("-fa -ctk q8_0 -ctv q8_0", {"kv_cache_dtype": "q8_0", "flash_attention": True}, ""),
+        ("-fa off -ctk q8_0", {"flash_attention": False}, "-ctk q8_0"),
+        ("-md d.gguf --draft-max 8", {"speculation": "draft", "speculative_tokens": 8}, ""),
+        ("--lora a --lora b --chat-template llama3", {}, "--lora a --lora b --chat-template llama3"),
+        ("-ts 3,1 --jinja --temp 0.60", {"tensor_split": [3, 1]}, "--jinja --temp 0.60"),
+    ],
+)
+def test_llamacpp_flags_become_knobs_or_stay_as_written(launch, flags, knobs, args):
+    lane = launch(f"./bin/llama-server -m m.gguf {flags}").lane
+
+    assert {name: value for name, value in lane.knobs.items() if name != "draft_model"} == knobs
+    assert (lane.build.executable, list(lane.args)) == ("./bin/llama-server", shlex.split(args))
+
+
+SCRIPT = """\
+#!/bin/bash
+# it's the big one
+set -e
+SIZE=4096
+export OMP_NUM_THREADS=8
+cd /srv && CUDA_VISIBLE_DEVICES=1 nohup /v/bin/python3 -m vllm.entrypoints.openai.api_server \\
+  --model "owner/repo" --served-model-name chat \\
+  --max-model-len $SIZE --seed "${SEED:-7}" > log 2>&1 &   # in the background
+"""
+
+
+@pytest.mark.parametrize("text", [SCRIPT, SCRIPT.replace("\n", "\r\n"), SCRIPT.replace("\\\n", "\\ \n")])
+def test_a_start_script(launch, text):
+    lane = launch(text).lane
+
+    assert (lane.name, lane.knobs, lane.args) == ("chat", {"max_context": 4096}, ("--seed", "7"))
+    assert lane.env == {"OMP_NUM_THREADS": "8", "CUDA_VISIBLE_DEVICES": "1"}
+    assert lane.build.executable == "/v/bin/python3"
+
+
+def test_docker_run_keeps_its_mounts_and_gpus_but_not_productions_name_or_port(launch):
+    imported = launch(
+        """sudo docker run -dit --restart=always --name llm -p8000:8000 --gpus '"device=0,1"' --ipc=host
+        -v /hf:/hf -e A=b -e PASSED vllm/vllm-openai:v1 owner/repo --max-num-seqs 4""".replace("\n", "")
+    )
+
+    assert shlex.join(imported.argv(7)).startswith(
+        "docker run --rm --name lanewright-7 --env=VLLM_NO_USAGE_STATS --env=VLLM_SERVER_DEV_MODE --env=A "
+        """--gpus '"device=0,1"' --ipc host -v /hf:/hf --env PASSED --publish 127.0.0.1:7:7 """
+        "vllm/vllm-openai:v1 owner/repo --host 0.0.0.0 --port 7 --max-num-seqs 4"
+    )
+    assert imported.command(7).stop == "docker rm --force lanewright-7"
+
+
+COMPOSE = """\
+name: stack
+services:
+  db: {image: postgres}
+  llm:
+    image: ghcr.io/ggml-org/llama.cpp:${TAG}
+    command: >
+      -m /models/m.gguf --ctx-size ${SIZE:-2048}
+      --parallel 2
+    environment:
+      LLAMA_ARG_N_GPU_LAYERS: 99
+      LLAMA_ARG_N_PARALLEL: 8
+      LLAMA_ARG_PORT: 80
+      Price: 5$$
+      HF_TOKEN: ${UNSET_TOKEN}
+    volumes: ["./models:/models:ro", "cache:/cache"]
+    ports: ["80:80"]
+    oom_score_adj: 5
+    deploy:
+      resources:
+        reservations:
+          devices: [{driver: nvidia, device_ids: ["1"], capabilities: [gpu]}]
+  other:
+    image: mine
+    network_mode: host
+    entrypoint: [bash, -c]
+    command: ["pip install x && vllm serve owner/repo --seed 1"]
+volumes:
+  cache:
+"""
+
+
+def test_a_compose_service(launch, tmp_path):
+    (tmp_path / ".env").write_text("TAG='server-cuda'  # pinned\r\n")
+    imported = launch(COMPOSE, "llm")
+
+    assert imported.lane.knobs == {"max_context": 1024, "max_sequences": 2, "gpu_layers": 99}
+    assert imported.lane.env == {"Price": "5$", "HF_TOKEN": ""}
+    assert (
+        f'--volume {tmp_path}/models:/models:ro --volume stack_cache:/cache --gpus "device=1" --publish 127.0.0.1:7:7 '
+        "ghcr.io/ggml-org/llama.cpp:server-cuda --model /models/m.gguf --host 0.0.0.0 --port 7 --ctx-size 2048"
+    ) in " ".join(imported.argv(7))
+    assert "# the service's `oom_score_adj` was not carried over" in (tmp_path / "lane.yaml").read_text()
+
+
+def test_a_service_that_starts_through_a_shell_on_the_hosts_network(launch):
+    command = " ".join(launch(COMPOSE, "other").argv(7))
+
+    assert "--network host --entrypoint vllm mine serve owner/repo --host 127.0.0.1 --port 7" in command
+
+
+def test_secrets_are_not_printed(tmp_path):
+    line = "HF_TOKEN=open-sesame vllm serve a/b --api-key close-sesame --hf-token ajar-sesame"
+    text = import_lane(line, "start", tmp_path).as_yaml()
+
+    assert "sesame" not in text
+    assert "VLLM_API_KEY: ${VLLM_API_KEY}" in text
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("", "start: nothing here starts"),
+        ("\nvllm serve 'a/b", "start:2: a quote is left open"),
+        ("\n\nllama-server -c 1", "start:3: it names no model"),
+        ("vllm serve $SURELY_NOT_SET", "start:1: $SURELY_NOT_SET is not set"),
+        ("docker run --gpus all", "start:1: this `docker run` names no image"),
+        ("services:\n  a: [1]", "start:2: this is not a compose service"),
+        (COMPOSE, "choose one with --service: llm, other"),
+    ],
+)
+def test_bad_input_is_named(launch, text, message):
+    with pytest.raises(LanewrightError) as caught:
+        launch(text)
+
+    assert message in str(caught.value)
+
+
+@settings(suppress_health_check=[HealthCheck.function_scoped_fixture])
+@given(
+    st.sampled_from([SCRIPT, COMPOSE]),
+    st.integers(0, 600),
+    st.integers(0, 9),
+    st.text("-:[]{}$'\"#=\\ \n;a0", max_size=5),
+)
+def test_any_damage_gives_a_lane_or_a_plain_error(launch, text, start, length, junk):
+    with contextlib.suppress(LanewrightError):
+        damaged = text[:start] + junk + text[start + length :]
+        assert launch(damaged.replace("${TAG}", "x"), "llm" if text is COMPOSE else None).lane.model
+
+
+def test_an_imported_lane_can_be_canaried(bench):
+    bench.scripted_lane()
+    (bench.folder / "server").rename(bench.folder / "llama-server")
+    (bench.folder / "start.sh").write_text("./llama-server -m model.gguf -c 1024 --port 80\n", encoding="utf-16")
+    (bench.folder / "new.yaml").write_text(bench.run("import", "start.sh").stdout + "gate: {slowdown: 9}\n")
+
+    assert bench.canary("new.yaml", "threads=1")["verdict"] == "pass"
