@@ -13,6 +13,7 @@ def test_a_secret_is_known_by_its_name(name):
 
 def test_ordinary_settings_stay_visible():
     env = {
+        "SERVED": "qwen3-coder-30b-a3b-instruct",
         "TOKENIZERS_PARALLELISM": "false",
         "VLLM_MAX_NUM_BATCHED_TOKENS": "8192",
         "LD_LIBRARY_PATH": "/usr/local/cuda-12.9/lib64/and/some/more",
@@ -38,6 +39,8 @@ def test_ordinary_settings_stay_visible():
         ["curl -H 'Authorization: Bearer open-sesame' localhost"],
         ["curl -u admin:open-sesame localhost"],
         ["--config", '{"api_key": "open-sesame"}'],
+        ["ValueError: bad ['--api-key', 'open-sesame']"],
+        ["settings: {'api_key': ['open-sesame']}"],
         ["https://me:open-sesame@example.org"],
     ],
 )

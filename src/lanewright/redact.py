@@ -19,13 +19,16 @@ _SECRET_NAME = re.compile(
     r"|keys?$|key[_-]id$|token$|token[_-](?!threshold|budget|count|limit|id|file|path)|secret|passw|passphrase|credential",
     re.IGNORECASE,
 )
+_ISSUED = r"(?:hf_|sk-|gh[pousr]_|glpat-|xox[abp]-|AKIA|eyJ)"
 _SECRET_VALUE = re.compile(
-    r"(hf_|sk-|gh[pousr]_|glpat-|xox[abp]-|AKIA|eyJ|Bearer )[\w.=+/-]{6,}"
-    r"|(?=.*\d)(?=.*[a-z])(?!GPU-|MIG-)[\w+=-]{24,}"
+    rf"(?:{_ISSUED}|Bearer )[\w.=+/-]{{6,}}"
+    r"|(?=.*\d)(?=.*[a-z])(?=.*[^\W_]{12})(?!GPU-|MIG-)[\w+=-]{24,}"  # long and random, unlike a model's name
 )
-_ASSIGNMENT = re.compile(r"""(?<![\w-])([\w-]+)(?:=|"\s*:\s*)["']?(?=([^\s"';&]+))""")
+# name=value, or a pair as JSON or Python prints one
+_ASSIGNMENT = re.compile(r"""(?<![\w-])([\w-]+)(?:=|["']\s*:\s*\[?|(?<=key|ken)["'], *)["']?(?=([^\s"';&]+))""")
 _EMBEDDED = re.compile(
     r"""(?:://[^/\s:@]*:|https?://(?=[^/\s:@]+@))([^/\s@]+)@"""  # in a URL
+    rf"|\b({_ISSUED}(?=[\w.-]*[A-Z\d])[\w.-]{{20,}})"
     r"""|\b(?:Bearer|Basic) +([^\s"',]+)"""
     r"""|(?:^|\s)(?:-u|--user)[ =]["']?[^\s:]+:(?!\d+\b)([^\s"']+)"""  # curl's user:password
 )

@@ -115,6 +115,35 @@ def test_a_message_that_no_rule_knows_is_still_found(name, line, severity):
     assert (finding.severity, finding.known, finding.line.text) == (severity, False, line)
 
 
+ERROR = "(APIServer pid=1) ERROR 01-02 03:04:05 [a.py:1] "
+
+
+@pytest.mark.parametrize(
+    ("name", "lines"),
+    [
+        (LLAMA, ["cudaMalloc failed: out of memory", "llama_context: retrying without pipeline parallelism"]),
+        (LLAMA, ["frob_load: failed to open an optional plug-in"]),
+        (VLLM, [f"{ERROR}Error retrieving the file list: timed out, retrying 1 of 2"]),
+        (VLLM, [f"{ERROR}Error in extracting tool call", f"{ERROR}Traceback (most recent", f"{ERROR}KeyError: 'a'"]),
+        (VLLM, ["INFO 01-02 03:04:05 [a.py:1] Received request c-1: prompt: 'why CUDA out of memory?'"]),
+    ],
+)
+def test_what_the_engine_came_through_is_not_an_error(name, lines):
+    assert explained(with_line(name, "\n".join(lines))).verdict == "pass"
+
+
+def test_the_last_failure_of_a_restart_loop_comes_first():
+    found = explained([*lines_of("vllm-0.32-align"), *lines_of(VLLM), f"{ERROR}frob.exc.CompilerGaveUp: no"])
+
+    assert [finding.known for finding in found.findings[:2]] == [False, True]
+    assert found.findings[0].line.text.endswith("CompilerGaveUp: no")
+
+
+@pytest.mark.parametrize("last", ["Killed", "llm-1 exited with code 137", "llm.service: Failed with result 'oom-kill'"])
+def test_a_kill_points_at_the_hosts_memory(last):
+    assert "killed from outside" in explained([*lines_of(LLAMA), last]).findings[0].cause
+
+
 def test_a_death_whose_cause_was_cut_away_is_still_an_error():
     found = explained(line for line in lines_of("vllm-0.32-align") if "no mamba layers" not in line)
 

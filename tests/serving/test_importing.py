@@ -1,5 +1,6 @@
 import contextlib
 import shlex
+from pathlib import Path
 
 import pytest
 from hypothesis import HealthCheck, given, settings
@@ -89,6 +90,32 @@ def test_a_start_script(launch, text):
     assert lane.build.executable == "/v/bin/python3"
 
 
+@pytest.mark.parametrize(
+    "text",
+    [
+        'OPTS="--max-model-len 512 -tp 2"\nvllm serve a/b --port 1 $OPTS "$@"',
+        "vllm serve --port 1 a/b ${SURELY_NOT_SET:---max-model-len 512} -tp 2",
+        "uv run vllm serve a/b --max-model-len 512 -tp 2",
+        "[Service]\nExecStart=/v/vllm serve a/b --max-model-len 512 -tp 2",
+        "services: {a: {image: vllm, command: 'a/b --port 1 ${NONE:---max-model-len 512} $NONE -tp 2'}}",
+        "services: {a: {image: x, environment: {N: 512}, command: [sh, -c, vllm serve a/b --max-model-len $$N -tp 2]}}",
+    ],
+)
+def test_flags_are_found_however_they_reach_the_engine(launch, text):
+    lane = launch(text).lane
+
+    assert (lane.model, lane.knobs, lane.args) == ("a/b", {"max_context": 512, "tensor_parallel": 2}, ())
+
+
+def test_what_a_lane_cannot_say_is_noted(launch, tmp_path):
+    script = "cd /srv\n. v/activate\nexport A=1 B=~/b:$SURELY_NOT_SET\nA=2\nllama-server -hf a/b -hff c-Q8_0.gguf"
+    lane = launch(script).lane
+
+    assert (lane.model, lane.env) == ("a/b:c-Q8_0", {"A": "2", "B": f"{Path.home()}/b:"})
+    assert (tmp_path / "lane.yaml").read_text().startswith("# the script runs in /srv")
+    assert "# the script reads v/activate" in (tmp_path / "lane.yaml").read_text()
+
+
 def test_docker_run_keeps_its_mounts_and_gpus_but_not_productions_name_or_port(launch):
     imported = launch(
         """sudo docker run -dit --restart=always --name llm -p8000:8000 --gpus '"device=0,1"' --ipc=host
@@ -169,6 +196,9 @@ def test_secrets_are_not_printed(tmp_path):
         ("\nvllm serve 'a/b", "start:2: a quote is left open"),
         ("\n\nllama-server -c 1", "start:3: it names no model"),
         ("vllm serve $SURELY_NOT_SET", "start:1: $SURELY_NOT_SET is not set"),
+        ("A=$(hostname -i) vllm serve a/b", "start:1: a value comes from a command"),
+        ('vllm serve a/b "${A[@]}"', "or an array"),
+        ("vllm serve --config c.yaml", "a file of more settings"),
         ("docker run --gpus all", "start:1: this `docker run` names no image"),
         ("services:\n  a: [1]", "start:2: this is not a compose service"),
         (COMPOSE, "choose one with --service: llm, other"),

@@ -21,6 +21,7 @@ from lanewright.serving.launch import Launch
 _MOST_SHAPES = 20_000
 _LONGEST_SHAPE = 1000
 _MOST_BOOT_LINES = 5000
+_PREAMBLE_LINES = 15  # a few settings are printed just before the line that marks a start
 _LINES_PER_STEP = 200_000
 _NO_DIGITS = b"0123456789"
 _NEEDS_A_TWIN = "a log alone does not show this; `lanewright canary` asks the running engine"
@@ -37,8 +38,9 @@ class Explanation:
 class _Boots:
     """Which engine wrote the log, and the lines of its last start-up."""
 
-    def __init__(self, engines: list[Engine]) -> None:
-        self._engines = engines
+    def __init__(self, engines: list[Engine], scanner: Scanner) -> None:
+        self._engines, self._scanner = engines, scanner
+        self._began_at = 0
         self.engine: Engine | None = None
         self.began = self.ready = False
         self.lines: list[Line] = []
@@ -48,9 +50,14 @@ class _Boots:
         self.engine = self.engine or next((e for e in self._engines if re.search(e.signature, line.text)), None)
         begins = any(re.search(engine.booting, line.text) for engine in self._engines)
         ready = any(re.search(engine.ready, line.text) for engine in self._engines)
-        if begins and self.began:
-            # A few settings are printed just before the line that marks a start.
-            self.lines, self.ready = [kept for kept in self.lines if line.number - kept.number < 15], False
+        if begins and self.began and (self.ready or line.number - self._began_at > _PREAMBLE_LINES):
+            self.lines = [kept for kept in self.lines if line.number - kept.number < _PREAMBLE_LINES]
+            self.ready = False
+            self._scanner.restarted()
+        if begins:
+            self._began_at = line.number
+        if ready:
+            self._scanner.became_ready()
         self.began, self.ready = self.began or begins, self.ready or ready
         if len(self.lines) < _MOST_BOOT_LINES:
             self.lines.append(line)
@@ -59,7 +66,8 @@ class _Boots:
 
 def explain(texts: Iterable[str], name: str, launch: Launch | None, progress: Progress) -> Explanation:
     engines = list(ENGINES.values())
-    scanner, boots, last = Scanner(engines), _Boots(engines), None
+    scanner = Scanner(engines)
+    boots, last = _Boots(engines, scanner), None
     # A long log repeats a few lines with other numbers, and each of those needs reading only once.
     meaningless: set[bytes] = set()
     for number, text in enumerate(texts, 1):

@@ -78,7 +78,7 @@ class Build:
 
 @dataclass(frozen=True)
 class LogRule:
-    pattern: str  # must not depend on the value of a number
+    pattern: str  # once the engine is ready, lines that differ only in their numbers are tried once
     cause: str
     remedy: str
     severity: Severity = "error"
@@ -124,5 +124,6 @@ class Engine:
     image: str  # a pattern for images that start it by themselves
     name_flags: tuple[str, ...]
     knobs_of: Callable[[Given], Iterable[Proposal]]
+    model_file_flags: tuple[str, ...] = ()  # that pick one file of a hub repository
     flag_variables: Mapping[str, str] = field(default_factory=dict)  # each with the flag that it acts as
     retired_variables: Mapping[str, str] = field(default_factory=dict)  # each with the knob that took its place

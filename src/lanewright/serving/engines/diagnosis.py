@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 import signal
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 
 from lanewright.serving.engines.base import Engine, LogRule, Severity
@@ -14,7 +14,9 @@ _MOST_UNKNOWN = 20  # of each severity
 _AFTERMATH_LINES = 12  # an engine reports one error at each level of its call stack
 _RANK = {"error": 0, "warning": 1, "info": 2}
 
-_EXCEPTION = re.compile(r"[A-Za-z_][\w.]*(Error|Exception|Timeout)(: |$)|  (Value error|Assertion failed), ")
+_EXCEPTION = re.compile(
+    r"[A-Za-z_][\w.]*(Error|Exception|Timeout)(: |$)|([a-z_]\w*\.)+[A-Z]\w+: |  (Value error|Assertion failed), "
+)
 _FATAL = re.compile(
     r"GGML_ASSERT|GGML_ABORT|^ *what\(\): |Fatal Python error|(CUDA|HIP|ROCm) error: |^(\S+: )?(?i:error|fatal)\b[: ]"
     r"|^[\w ]+: +(failed to|couldn't|error) |command not found"
@@ -26,6 +28,9 @@ _CONSEQUENCE = re.compile(
     r"|validation errors? for |Segmentation fault|core dumped|Main process exited, code=(killed|dumped)"
     r"|Main process exited, code=exited, status=[1-9]|exited with code [1-9]|^Traceback \(most"
 )
+_FUNCTION = re.compile(r"(srv |slot )? *\w+: ")
+_RETRY = re.compile(r"(?i)\bretrying\b")
+_ONE_REQUEST = re.compile(r"Error in (preprocessing|extracting|applying) ")
 _ORDERLY = re.compile(r"CancelledError|KeyboardInterrupt|SystemExit|status=15/TERM|with code (130|143)")
 _OVERRIDE = re.compile(
     r"(?i)\bignor(e|ed|ing)\b|\boverrid|\bfall(ing|s)? ?back|\bdisabl(ed|ing)\b|\bnot supported|\bunsupported"
@@ -38,6 +43,12 @@ _UNKNOWN: dict[Severity, tuple[str, str]] = {
     "warning": ("the engine may have changed or ignored a setting", "check that this is what you meant"),
     "info": ("a warning that no rule knows", "read it if the engine misbehaves"),
 }
+_KILLED = LogRule(
+    r"^Killed$|: +\d+ Killed\b|oom-kill|OOMKilled|exited with code 137|status=9/KILL",
+    "it was killed from outside, which most often means that the host ran out of memory",
+    "look for the kill in `dmesg`",
+    memory=True,
+)
 _AFTERMATH = LogRule(
     "", "the engine stopped, and the reason is not in this log", "get the lines before this one, with standard error"
 )
@@ -52,6 +63,7 @@ class Finding:
     known: bool = True  # by a rule
     memory: bool = False
     count: int = 1
+    boot: int = 0  # how many times the engine had been started again
 
 
 class Scanner:
@@ -59,24 +71,38 @@ class Scanner:
 
     def __init__(self, engines: Sequence[Engine]) -> None:
         self._prefixes = [re.compile(engine.log_prefix) for engine in engines]
-        self._rules = [(re.compile(rule.pattern), rule) for engine in engines for rule in engine.log_rules]
+        rules = [_KILLED, *(rule for engine in engines for rule in engine.log_rules)]
+        self._rules = [(re.compile(rule.pattern), rule) for rule in rules]
         self._echo = re.compile("|".join(engine.echo for engine in engines))
         self._harmless = re.compile("|".join(engine.harmless for engine in engines))
         self._found: dict[object, Finding] = {}
         self._aftermath: Line | None = None
         self._last_error = -_AFTERMATH_LINES
+        self._boot = 0
+        self._in_one_request = False  # the next exception failed a request, not the engine
 
     def feed(self, line: Line) -> bool:
         """False if the line means nothing, whatever numbers it holds."""
         level, message = self._split(line.text)
         if self._echo.search(message) or (message.startswith("  ") and not _is_indented_error(message)):
             return False  # the request, or the source lines of a traceback
+        if _ONE_REQUEST.match(message):
+            self._in_one_request = True
+            return True
+        retried = bool(_RETRY.search(message))
+        if retried:
+            self._demote(lambda finding: line.number - _number(finding) < _AFTERMATH_LINES)
+        minor = level == "W" or retried
+        if _EXCEPTION.match(message):
+            minor, self._in_one_request = minor or self._in_one_request, False
+            if self._aftermath and "Traceback" in self._aftermath.text:
+                self._aftermath = None
         for pattern, rule in self._rules:
-            if (level, rule.severity) != ("W", "error") and pattern.search(message):
+            if not (minor and rule.severity == "error") and pattern.search(message):
                 self._add(rule, Finding(rule.severity, line, rule.cause, rule.remedy, memory=rule.memory))
                 return True
         if self._harmless.search(message):
-            return False
+            return retried
         if _ORDERLY.search(message):
             if self._aftermath and "Traceback" in self._aftermath.text:
                 self._aftermath = None
@@ -87,15 +113,34 @@ class Scanner:
             return True
         severity = _severity(level, message)
         if severity:
-            self._add_unknown(severity, line, message)
-        return severity is not None
+            self._add_unknown("warning" if minor and severity == "error" else severity, line, message)
+        return severity is not None or retried
+
+    def restarted(self) -> None:
+        self._boot += 1
+        self._last_error = -_AFTERMATH_LINES
+
+    def became_ready(self) -> None:
+        """Lines that only looked like errors were not, if this start-up came through."""
+        self._demote(lambda finding: not finding.known and not self._is_grave(finding))
+
+    def _is_grave(self, finding: Finding) -> bool:
+        level, message = self._split(finding.line.text if finding.line else "")
+        return bool(_EXCEPTION.match(message) or "GGML_A" in message or (level == "E" and _FUNCTION.match(message)))
 
     def findings(self) -> list[Finding]:
-        """The root cause first. A line that a rule knows outranks one that only looks like an error."""
+        """The root cause of the last failure first. A line that a rule knows outranks one that only looks bad."""
         found = list(self._found.values())
         if self._aftermath and not any(finding.severity == "error" for finding in found):
             found.append(Finding("error", self._aftermath, _AFTERMATH.cause, _AFTERMATH.remedy, known=False))
-        return sorted(found, key=lambda finding: (_RANK[finding.severity], not finding.known))
+        return sorted(found, key=lambda finding: (_RANK[finding.severity], -finding.boot, not finding.known))
+
+    def _demote(self, recovered: Callable[[Finding], bool]) -> None:
+        for key, finding in list(self._found.items()):
+            if finding.severity == "error" and finding.boot == self._boot and recovered(finding):
+                cause = f"the engine carried on after this: {finding.cause}"
+                self._found["recovered", key] = replace(self._found.pop(key), severity="warning", cause=cause)
+                self._last_error = -_AFTERMATH_LINES
 
     def _split(self, text: str) -> tuple[str, str]:
         """The first letter of the line's level, if it has one, and its message."""
@@ -104,12 +149,13 @@ class Scanner:
 
     def _add(self, key: object, finding: Finding) -> None:
         earlier = self._found.get(key)
-        self._found[key] = replace(earlier, count=earlier.count + 1) if earlier else finding
+        first = earlier if earlier and earlier.boot == self._boot else replace(finding, boot=self._boot)
+        self._found[key] = replace(first, count=earlier.count + 1) if earlier else first
         if finding.severity == "error" and finding.line:
             self._last_error = finding.line.number
 
     def _add_unknown(self, severity: Severity, line: Line, message: str) -> None:
-        key = re.sub(r"[0-9a-f]*\d[0-9a-f]*", "", message[:200])
+        key = severity, re.sub(r"[0-9a-f]*\d[0-9a-f]*", "", message[:200])
         if key not in self._found:
             if severity == "error" and line.number - self._last_error < _AFTERMATH_LINES:
                 self._last_error = line.number
@@ -117,6 +163,10 @@ class Scanner:
             if sum(not each.known and each.severity == severity for each in self._found.values()) >= _MOST_UNKNOWN:
                 return
         self._add(key, Finding(severity, line, *_UNKNOWN[severity], known=False))
+
+
+def _number(finding: Finding) -> int:
+    return finding.line.number if finding.line else 0
 
 
 def _is_indented_error(message: str) -> bool:
@@ -129,11 +179,7 @@ def _severity(level: str, message: str) -> Severity | None:
     if level in ("I", "D"):
         return None
     # vLLM logs every line of a traceback, and its state, as an error; llama.cpp's errors name a function first.
-    if (
-        _EXCEPTION.match(message)
-        or _FATAL.search(message)
-        or (level == "E" and re.match(r"(srv |slot )? *\w+: ", message))
-    ):
+    if _EXCEPTION.match(message) or _FATAL.search(message) or (level == "E" and _FUNCTION.match(message)):
         return "error"
     return "warning" if not level and _UNMARKED_WARNING.search(message) else None
 
@@ -149,7 +195,6 @@ def diagnose(engine: Engine, log: Log, exit_code: int | None = None) -> Finding:
     """Why this engine died."""
     error = next((finding for finding in scan(engine, log.lines) if finding.severity == "error"), None)
     if exit_code in (-signal.SIGKILL, 128 + signal.SIGKILL) and not (error and error.known):
-        cause = "it was killed from outside, which most often means that the host ran out of memory"
-        return Finding("error", None, cause, "look for the kill in `dmesg`", memory=True)
+        return Finding("error", None, _KILLED.cause, _KILLED.remedy, memory=True)
     last = log.without(engine.echo).last(r"\S")
     return error or Finding("error", last.line if last else None, _AFTERMATH.cause, _AFTERMATH.remedy, known=False)

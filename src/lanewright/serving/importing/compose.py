@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from lanewright.serving.importing.container import Container
-from lanewright.serving.importing.shell import DOLLAR, filled
+from lanewright.serving.importing.shell import DOLLAR, filled, settled
 
 # Keys that become the `docker run` option of the same name, or of the name given.
 _OPTIONS = {
@@ -69,7 +69,9 @@ def _interpolated(value: Any, variables: Mapping[str, str]) -> Any:
 
 
 def _words(value: str | list[str]) -> list[str]:
-    return shlex.split(value.replace("\\\n", " ")) if isinstance(value, str) else [str(word) for word in value]
+    if isinstance(value, str):  # compose fills in variables before it splits
+        return shlex.split(settled(value).replace("\\\n", " "))
+    return [str(word) for word in value]
 
 
 def _each(value: Any) -> list[Any]:

@@ -37,6 +37,10 @@ class Flags:
         self._left = [entry for entry in self._left if entry[0] not in flags]
         return taken[-1] if taken else ()
 
+    def drop_address(self) -> None:
+        for flag in ("--host", "--port"):
+            self.leading += self.take(flag)[1:]  # the model may come after it
+
     def rest(self) -> list[str]:
         return [word for _, _, words in self._left for word in words]
 

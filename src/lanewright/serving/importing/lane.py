@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import io
-import os
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from itertools import product
 from pathlib import Path, PurePath
 from typing import Any
 
@@ -21,7 +21,7 @@ from lanewright.serving.importing.container import Container, from_docker_run, l
 from lanewright.serving.importing.knobs import Flags, take_knobs
 from lanewright.serving.lanes.document import parse_document, read_text
 
-_UNSET = re.compile(r"\$\{(\w+)(?::-([^}]*))?\}|\$\(")
+_WRAPPERS = ("uv", "uvx", "poetry", "pixi", "conda", "micromamba", "numactl", "taskset", "nice", "stdbuf")
 _EXAMPLES = "`vllm serve …`, `llama-server …`, `docker run …` or a compose file"
 
 
@@ -35,6 +35,7 @@ class _Start:
     env: dict[str, str]
     where: str
     container: Container | None = None
+    notes: list[str] = field(default_factory=list)
 
 
 @dataclass
@@ -88,21 +89,26 @@ def _command(command: shell.ShellCommand, where: str) -> _Start | None:
         container = from_docker_run(command.words, command.env)
     except LanewrightError as error:
         raise error.at(where) from None
-    return _in_container(container, where) if container else _engine_in(command.words, command.env, where)
+    start = _in_container(container, where) if container else _engine_in(command.words, command.env, where)
+    if start:
+        start.notes += command.notes
+    return start
 
 
 def _engine_in(words: Sequence[str], env: dict[str, str], where: str) -> _Start | None:
-    for length in range(1, min(len(words), 8) + 1):
-        for engine in ENGINES.values():
-            if re.fullmatch(engine.program, " ".join(words[:length])):
-                return _Start(engine, list(words[:length]), list(words[length:]), dict(env), where)
+    wrapped = bool(words) and PurePath(words[0]).name in _WRAPPERS
+    for first, length, engine in product(range(12 if wrapped else 1), range(1, 5), ENGINES.values()):
+        program = list(words[first : first + length])
+        if re.fullmatch(engine.program, " ".join(program)):
+            notes = [f"it ran under {words[0]}, which a twin does not: check build.executable"] * bool(first)
+            return _Start(engine, program, list(words[first + length :]), dict(env), where, notes=notes)
     return None
 
 
 def _in_container(container: Container, where: str) -> _Start | None:
     words = [*(container.entrypoint or []), *container.command]
     if len(words) == 3 and PurePath(words[0]).name in ("sh", "bash") and words[1] in ("-c", "-lc"):
-        inner = list(shell.commands(words[2].replace(shell.DOLLAR, "$"), where))
+        inner = list(shell.commands(words[2].replace(shell.DOLLAR, "$"), where, container.env))
         starts = [start for each in inner if (start := _engine_in(each.words, container.env | each.env, where))]
         if starts and len(inner) > 1:
             container.notes.append("the container also ran other commands, which a twin does not")
@@ -119,34 +125,35 @@ def _in_container(container: Container, where: str) -> _Start | None:
 
 
 def _settled(word: str) -> str:
-    """A word outside env cannot keep a variable, so it takes the value that a shell would give it now."""
+    return shell.settled(word).replace(shell.DOLLAR, "$")
 
-    def value(match: re.Match[str]) -> str:
-        if found := (match[1] and os.environ.get(match[1])) or match[2]:
-            return found
-        what = f"${match[1]} is not set" if match[1] else "a word is the output of a command"
-        raise LanewrightError(what, remedy="write its value in, or export it")
 
-    return _UNSET.sub(value, word.replace("$(pwd)", str(Path.cwd()))).replace(shell.DOLLAR, "$")
+def _flags(start: _Start, env: dict[str, str]) -> Flags:
+    """The engine's flags, without its address. Variables that act as flags move out of `env`, and its key moves in."""
+    engine = start.engine
+    from_env = [word for name, flag in engine.flag_variables.items() if name in env for word in (flag, env.pop(name))]
+    written, defaults = Flags(start.words, engine), Flags(from_env, engine)
+    if len(keys := written.given.get("--api-key", ())) == 1:  # a lane can take it from the environment only in env
+        written.take("--api-key")
+        env[engine.api_key_variable] = keys[0]
+    written.drop_address()
+    defaults.take("--host", "--port", *written.given)  # a flag wins over a variable
+    for flag in written.given.keys() & {"--config", "--models-preset"}:
+        raise LanewrightError(f"{flag} names a file of more settings", remedy="write them as flags, and import that")
+    return Flags(
+        [word for word in map(_settled, (*written.leading, *defaults.rest(), *written.rest())) if word], engine
+    )
 
 
 def _lane(start: _Start) -> Imported:
     engine, container, env = start.engine, start.container, dict(start.env)
-    from_env = [word for name, flag in engine.flag_variables.items() if name in env for word in (flag, env.pop(name))]
-    written = Flags(start.words, engine)
-    if len(keys := written.given.get("--api-key", ())) == 1:  # a lane can take it from the environment only in env
-        written.take("--api-key")
-        env[engine.api_key_variable] = keys[0]
-    written.take("--host", "--port")
-    # A flag wins over a variable.
-    defaults = Flags(from_env, engine)
-    defaults.take("--host", "--port", *written.given)
-    flags = Flags([_settled(word) for word in (*written.leading, *defaults.rest(), *written.rest())], engine)
-
+    flags = _flags(start, env)
     models = [*flags.leading, *flags.take(*engine.model_flags)]
     if len(models) != 1:
         what = "it names no model" if not models else "it has a word that is neither a flag's value nor the model"
         raise LanewrightError(what, remedy="name one model, and check the line continuations")
+    for file in flags.take(*engine.model_file_flags):
+        models[0] = f"{models[0].partition(':')[0]}:{PurePath(file).stem}"
     names = next((flags.given[flag] for flag in engine.name_flags if flag in flags.given), ())
     name = re.sub(r"[^\w./-]+", "-", names[0] if names else PurePath(models[0]).name.removesuffix(".gguf"))
     if names == (name,):
@@ -155,7 +162,7 @@ def _lane(start: _Start) -> Imported:
 
     lane: dict[str, Any] = {"name": name.strip("./-")[:100] or "lane", "engine": engine.name, "model": models[0]}
     lane |= {"knobs": knobs, "args": flags.rest(), "env": env, "build": _build(start, models[0])}
-    notes = list(container.notes) if container else []
+    notes = [*start.notes, *(container.notes if container else [])]
     notes += [
         f"{knob} was left to the engine; a lane sets it to {str(value).lower()}"
         for knob, value in engine.implied_knobs(knobs).items()
@@ -182,11 +189,12 @@ def _build(start: _Start, model: str) -> dict[str, Any]:
 def _without_secrets(lane: dict[str, Any], notes: list[str]) -> Imported:
     env = lane.get("env", {})
     for name, value in env.items():
-        if not _UNSET.fullmatch(value) and secrets_in({name: value}, []) - secrets_in({}, []):
+        if not shell.UNSETTLED.fullmatch(value) and secrets_in({name: value}, []) - secrets_in({}, []):
             env[name] = f"${{{name}}}"
             notes.append(f"{name} is a secret, so it is not written here: export it")
         else:
-            env[name] = value.replace(shell.DOLLAR, "$$")
+            value = shell.settled(value) if "$(" in value else value
+            env[name] = re.sub(r"\$\{(\w+)\}", r"${\1:-}", value).replace(shell.DOLLAR, "$$")  # unset is empty
     start = lane["build"].get("launcher", {}).get("start", "")
     redactor = Redactor(secrets_in({}, [*lane.get("args", []), start]))
     masked = {key: value if key == "env" else redactor.data(value) for key, value in lane.items()}

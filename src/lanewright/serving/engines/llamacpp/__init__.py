@@ -34,5 +34,6 @@ LLAMACPP = Engine(
     image=importing.IMAGE,
     name_flags=("-a", "--alias"),
     knobs_of=importing.knobs_of,
+    model_file_flags=("-hff", "--hf-file"),
     flag_variables=importing.FLAG_VARIABLES,
 )

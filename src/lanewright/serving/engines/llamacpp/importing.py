@@ -11,6 +11,7 @@ IMAGE = r"llama[.-]?cpp"
 FLAG_VARIABLES = {
     "LLAMA_ARG_MODEL": "--model",
     "LLAMA_ARG_HF_REPO": "--hf-repo",
+    "LLAMA_ARG_HF_FILE": "--hf-file",
     "LLAMA_ARG_HOST": "--host",
     "LLAMA_ARG_PORT": "--port",
     "LLAMA_ARG_ALIAS": "--alias",

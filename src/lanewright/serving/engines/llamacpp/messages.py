@@ -6,8 +6,9 @@ from lanewright.serving.engines.base import LogRule
 
 PREFIX = r"(?:\d+\.\d\d\.\d{3}\.\d{3} )?(?:(?P<level>[DIWE]) )?"
 SIGNATURE = r"llama_model_load|llama_context|llama_kv_cache|llama_init|\b(srv|slot) +[\w()]+: |\bggml_|^system_info:"
-BOOTING = r"(main|load_model): loading model$"
-READY = r"main: model loaded|(?<!HTTP )server is listening on"
+BOOTING = r"(main|load_model): loading model($| ')"
+# A wake from idle sleep loads the model again, and ends with only the first of these.
+READY = r"new slot, n_ctx|main: model loaded|(?<!HTTP )server is listening on|llama_server: (model loaded|listening on)"
 
 HARMLESS = (
     r"warming up the model|full capacity of the model will not be utilized|no implementations specified"
@@ -16,7 +17,7 @@ HARMLESS = (
     r"|prompt cache is enabled|to disable the prompt cache|for more info see|context checkpoint|cache state:"
     r"|- prompt 0x|updating prompt cache|prompt cache update took|looking for better prompt|found better prompt"
     r"|cancel task|control-looking token|is not in special_eog_ids|Common part does not match"
-    r"|setting n_parallel|n_parallel is set"
+    r"|setting n_parallel|n_parallel is set|model has unused tensor|load_backend: failed to load"
 )
 
 warning, info = partial(LogRule, severity="warning"), partial(LogRule, severity="info")
@@ -91,6 +92,12 @@ RULES = (
         "the engine shortened the context to fit in memory",
         "set max_context, or quantise the KV cache",
     ),
+    info(
+        r"failed to fit params",
+        "the engine thought that this would not fit in free memory, and left the settings alone",
+        "test a request of the full context",
+    ),
+    warning(r"offloaded 0/\d+ layers to GPU", "no layer is on the GPU", "set gpu_layers"),
     warning(
         r"no usable GPU found|failed to initialize (CUDA|ROCm)",
         "no GPU backend loaded, so the model runs on the CPU",

@@ -19,7 +19,7 @@ VLLM = Engine(
     help_flag="--help=all",
     api_key_variable="VLLM_API_KEY",
     setting_variables=None,
-    echo=r"non-default args:|args: Namespace\(",
+    echo=r"non-default args:|args: Namespace\(|Received request \S+: |Generated response |Request \S+ details: ",
     gather=server.gather,
     capacity=readers.capacity,
     tokenize=server.tokenize,

@@ -18,6 +18,7 @@ HARMLESS = (
     r"|(Deprecation|Future|User)Warning: |NUMA binding|destroy_process_group|FlashInfer is not available"
     r"|SymmMemCommunicator|Reducing Torch parallelism|`spawn` multiprocessing|Using a slow image processor"
     r"|Async scheduling not supported with|GDN mamba backend 'none'"
+    r"|variable detected: VLLM_(BUILD|IMAGE)_|present in the request but ignored"
 )
 
 warning, info = partial(LogRule, severity="warning"), partial(LogRule, severity="info")
@@ -51,7 +52,7 @@ RULES = (
         memory=True,
     ),
     LogRule(
-        r"OutOfMemoryError|(CUDA|HIP) out of memory",
+        r"^(?!.*Skipping tactic).*(OutOfMemoryError|(CUDA|HIP) out of memory)",
         "the GPU ran out of memory",
         "lower memory_utilization, kv_cache_bytes or max_batch_tokens",
         memory=True,
@@ -161,7 +162,7 @@ RULES = (
         r"sleep mode is not supported on CPU", "a sleep was answered with 200 and freed nothing", "stop it instead"
     ),
     warning(
-        r"Unknown vLLM environment variable detected",
+        r"Unknown vLLM environment variable detected: (?!VLLM_(BUILD|IMAGE)_)",
         "this version does not read that variable",
         "check its spelling, or use the flag that replaced it",
     ),
