@@ -20,7 +20,9 @@ from lanewright.measure.gate.intervals import Interval, mean
 from lanewright.measure.gate.order import in_turns, interleaved
 from lanewright.serving.lanes.model import Gate
 
-SPREAD, DRIFT, BOOT = 0.06, 0.06, 0.01  # see docs/figures.md
+SPREAD, DRIFT, BOOT = 0.134, 0.115, 0.006  # as measured; see docs/figures.md
+_SIDES = ("baseline", "candidate")
+_REQUESTS_PER_BOOT = 3  # the time that a reboot takes
 _PERSISTENCE = 0.9  # of the drift, from one request to the next
 _T3_PAIR_SPREAD = 1.8  # the robust spread of the difference of two draws from Student's t with 3 degrees of freedom
 
@@ -28,18 +30,22 @@ _T3_PAIR_SPREAD = 1.8  # the robust spread of the difference of two draws from S
 def turn_times(random, slowdown, rule, *, arrange, spread, drift, boot):
     """Heavy-tailed noise, a stall in one request in fifty, a level that wanders, and a steady warming-up.
 
-    The two boots also differ by a fixed amount, which no number of samples reveals.
+    Each boot also has a speed of its own, and twins that take turns lose time to every reboot.
     """
-    offset = math.log1p(slowdown) + random.normal(0, boot)
     level, trend, step = random.normal(0, drift), random.normal(0, drift / 50), 0
+    speed, running = {side: random.normal(0, boot / math.sqrt(2)) for side in _SIDES}, "baseline"
     for done, total in zip((0, *rule.trials), rule.trials, strict=False):
         times = {}
-        for side, trial in arrange([range(done, total)], "baseline", "candidate"):
-            level = _PERSISTENCE * level + random.normal(0, drift * math.sqrt(1 - _PERSISTENCE**2))
+        for side, trial in arrange([range(done, total)], *_SIDES):
+            passed = 1
+            if arrange is in_turns and side != running:
+                speed[side], running, passed = random.normal(0, boot / math.sqrt(2)), side, _REQUESTS_PER_BOOT
+            step, kept = step + passed, _PERSISTENCE**passed
+            level = kept * level + random.normal(0, drift * math.sqrt(1 - kept**2))
             stall = random.exponential(0.5) if random.random() < 0.02 else 0
-            step += 1
-            times[side, trial] = level + trend * step + stall + random.standard_t(3) * spread / _T3_PAIR_SPREAD
-        yield [times["candidate", n] - times["baseline", n] + offset for n in range(done, total)]
+            noise = stall + random.standard_t(3) * spread / _T3_PAIR_SPREAD
+            times[side, trial] = speed[side] + level + trend * step + noise
+        yield [times["candidate", n] - times["baseline", n] + math.log1p(slowdown) for n in range(done, total)]
 
 
 def _batches(rule, per_trial, draw):
@@ -82,7 +88,7 @@ def rows(spread=SPREAD, drift=DRIFT, boot=BOOT):
     )
     return [
         Row("typical turn, interleaved", rules.SLOWDOWN, gate.slowdown, together, _plain_slowdown),
-        Row("typical turn, taking turns", rules.SLOWDOWN, gate.slowdown, turns, _plain_slowdown),
+        Row("typical turn, taking turns", rules.SLOWDOWN_IN_TURNS, gate.slowdown, turns, _plain_slowdown),
         Row("recall", rules.RECALL_DROP, gate.recall_drop, needles),
         Row("fidelity", rules.DISTANCE, gate.distance, distances),
         Row("likelihood", rules.LIKELIHOOD_DROP, gate.likelihood_drop, paragraph_scores),

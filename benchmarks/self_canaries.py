@@ -17,6 +17,8 @@ import time
 import numpy as np
 import psutil
 
+from lanewright.measure.gate.rules import SLOWDOWN
+
 COMMAND = [sys.executable, "-m", "lanewright"]
 
 
@@ -67,8 +69,10 @@ def main():
             baseline, candidate = log_turn_times(run)
             differences += list(candidate - baseline)
             levels += list((candidate + baseline) / 2 - np.mean([baseline, candidate]))
-            offsets.append(np.mean(candidate - baseline))
-            offset_errors.append(np.var(candidate - baseline, ddof=1) / len(baseline))
+            # The first look only: a run stops when its pairs happen to favour the candidate.
+            first = (candidate - baseline)[: SLOWDOWN.trials[0]]
+            offsets.append(first.mean())
+            offset_errors.append(first.var(ddof=1) / len(first))
             engines = run["timing"]["engine_seconds"]
             print(
                 f"{run['verdict']:13} {len(baseline):5} {wall:8.1f} {engines:10.1f} {wall / engines:13.3f}"

@@ -59,7 +59,7 @@ def test_twins_that_take_turns_never_overlap_and_stay_balanced(bench):
     run = bench.canary(bench.scripted_lane(twin={"schedule": "turns"}))
 
     assert (run["verdict"], run["schedule"]) == ("pass", "turns")
-    assert turn_order(bench, run).startswith("c" * 4 + "b" * 8 + "c" * 4)
+    assert turn_order(bench, run).startswith(("c" * 4 + "b" * 8 + "c" * 4) * 2)
     events = bench.lines("events")
     assert events == ["engine up", "engine down"] * (len(events) // 2)
 

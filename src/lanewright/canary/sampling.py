@@ -9,7 +9,7 @@ from dataclasses import dataclass, field, replace
 from lanewright.canary.twins import SIDES, Side, Twins, other
 from lanewright.measure.check import Check
 from lanewright.measure.gate.order import in_turns, interleaved
-from lanewright.measure.gate.rules import LOOKS, judge
+from lanewright.measure.gate.rules import LOOKS, Rule, judge
 from lanewright.measure.probes import speed
 from lanewright.measure.probes.base import GatedProbe, Probe, Sample, Shape, Trial
 from lanewright.measure.probes.fidelity import FIDELITY
@@ -46,7 +46,7 @@ class Sampler:
             self.keep_check(Check(LIKELIHOOD.name, "skipped", "the model is the same, so fidelity is judged instead"))
         for look in range(LOOKS):
             # Timed probes come last, which puts them next to the reboots when the twins take turns.
-            wanted: list[tuple[Probe, int]] = [(probe, probe.rule.trials[look]) for probe in undecided]
+            wanted: list[tuple[Probe, int]] = [(probe, self._rule(probe).trials[look]) for probe in undecided]
             await self._take(wanted[:-1] + [(speed.SPEED, speed.TRIALS)] * (look == 0) + wanted[-1:])
             checks = [self._judge(probe, look) for probe in undecided]
             failed = any(check.verdict == "fail" for check in checks)
@@ -58,6 +58,9 @@ class Sampler:
             if failed or not undecided:
                 break
         return speed.gains(*self._sides(speed.SPEED))
+
+    def _rule(self, probe: GatedProbe) -> Rule:
+        return probe.rule if self.twins.together else probe.rule_in_turns or probe.rule
 
     def _sides(self, probe: Probe) -> list[list[Sample]]:
         taken = [self._samples.get((probe.name, side), {}) for side in SIDES]
@@ -74,6 +77,8 @@ class Sampler:
                 ]
                 for probe, total in wanted
             ]
+        if not wanted[-1][0].timed:
+            groups.append([])
         order = (interleaved if self.twins.together else in_turns)(groups, first, other(first))
         quiet: Side | None = None  # a side that is known to have gone idle
         for done, (side, job) in enumerate(order):
@@ -98,7 +103,7 @@ class Sampler:
         if not losses:
             return Check(probe.name, "inconclusive", "no sample of one side could be paired with the other's")
         margin = probe.margin(self.gate)
-        found = probe.rule.interval(losses, margin)
+        found = self._rule(probe).interval(losses, margin)
         verdict, summary = judge(found, margin), probe.describe(found, margin, baseline, candidate)
         if probe is FIDELITY and not self.same_model:
             verdict, summary = "skipped", f"the model changes, so this is only reported: {summary}"

@@ -8,6 +8,8 @@ from typing import TypeVar
 Side = TypeVar("Side")
 Job = TypeVar("Job")
 
+BLOCK = 4  # timed trials that one side runs before the other runs the same ones
+
 
 def interleaved(groups: Sequence[Sequence[Job]], first: Side, second: Side) -> list[tuple[Side, Job]]:
     """ABBA, trial by trial."""
@@ -22,8 +24,14 @@ def interleaved(groups: Sequence[Sequence[Job]], first: Side, second: Side) -> l
 def in_turns(groups: Sequence[Sequence[Job]], first: Side, second: Side) -> list[tuple[Side, Job]]:
     """ABBA, boot by boot: half of each group on one side, all of it on the other, then the other half.
 
-    The order is a mirror image about its middle, so both sides' trials have the same average time.
+    Each cycle is a mirror image about its middle, so both sides' trials have the same average time. The last group is
+    the one that is timed: it runs next to the reboots, and takes as many cycles as it needs to keep its blocks short.
     """
-    early = [job for group in groups for job in group[: len(group) // 2]]
-    late = [job for group in reversed(groups) for job in group[len(group) // 2 :]]
-    return [(first, job) for job in early] + [(second, job) for job in early + late] + [(first, job) for job in late]
+    *others, timed = groups
+    order = []
+    for start in range(0, max(1, len(timed)), 2 * BLOCK):
+        cycle = [*(others if start == 0 else []), timed[start : start + 2 * BLOCK]]
+        early = [job for group in cycle for job in group[: len(group) // 2]]
+        late = [job for group in reversed(cycle) for job in group[len(group) // 2 :]]
+        order += [(side, job) for side, jobs in ((first, early), (second, early + late), (first, late)) for job in jobs]
+    return order

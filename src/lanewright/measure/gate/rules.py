@@ -5,9 +5,11 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
+from statistics import median
 from typing import Literal
 
 from lanewright.measure.gate.intervals import Interval, bounded_mean, centre, mean
+from lanewright.measure.gate.order import BLOCK
 
 Verdict = Literal["pass", "fail", "inconclusive", "skipped"]
 
@@ -27,15 +29,25 @@ class Rule:
         return Interval(found.estimate, min(found.low, found.estimate - reach), max(found.high, found.estimate + reach))
 
 
+def _as_share(log_ratio: Interval) -> Interval:
+    return Interval(math.expm1(log_ratio.estimate), math.expm1(log_ratio.low), math.expm1(log_ratio.high))
+
+
 def _slowdown(log_ratios: Sequence[float]) -> Interval:
-    found = centre(log_ratios, _RISK_PER_LOOK)
-    return Interval(math.expm1(found.estimate), math.expm1(found.low), math.expm1(found.high))
+    return _as_share(centre(log_ratios, _RISK_PER_LOOK))
+
+
+def _slowdown_by_boot(log_ratios: Sequence[float]) -> Interval:
+    """Pairs from the same two boots share those boots' luck, so each such block counts as one sample."""
+    blocks = [median(log_ratios[start : start + BLOCK]) for start in range(0, len(log_ratios), BLOCK)]
+    return _as_share(mean(blocks, _RISK_PER_LOOK))
 
 
 # Eight pairs are the fewest with which a rank test can reach the risk of one look.
 # Two boots of one engine differ a little in speed, and every pair comes from the same two.
 SLOWDOWN = Rule((8, 14, 24, 44, 96), _slowdown, least_reach=1 / 3)
-RECALL_DROP = Rule((2, 3, 5, 9, 18), lambda drops: bounded_mean(drops, -1, 1, RISK))
+SLOWDOWN_IN_TURNS = Rule((16, 24, 48, 88, 160), _slowdown_by_boot, least_reach=1 / 3)
+RECALL_DROP = Rule((2, 3, 5, 10, 24), lambda drops: bounded_mean(drops, -1, 1, RISK))
 DISTANCE = Rule((2, 3, 4, 7, 12), lambda distances: bounded_mean(distances, 0, 1, RISK))
 LIKELIHOOD_DROP = Rule((8, 12, 16, 24, 32), lambda drops: mean(drops, _RISK_PER_LOOK))
 

@@ -44,3 +44,4 @@ class GatedProbe(Probe):
     losses: Callable[[Sample, Sample], list[float]]  # from the baseline's sample and the candidate's
     describe: Callable[[Interval, float, Sequence[Sample], Sequence[Sample]], str]
     too_hard: Callable[[Sequence[Sample]], str | None] = lambda _: None  # asked of the baseline's first samples
+    rule_in_turns: Rule | None = None  # where twins that take turns need another

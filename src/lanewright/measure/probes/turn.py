@@ -8,7 +8,7 @@ from random import Random
 from statistics import median
 
 from lanewright.measure.gate.intervals import Interval
-from lanewright.measure.gate.rules import SLOWDOWN
+from lanewright.measure.gate.rules import SLOWDOWN, SLOWDOWN_IN_TURNS
 from lanewright.measure.probes.base import GatedProbe, Sample, Shape, Trial
 from lanewright.measure.target import Target
 from lanewright.measure.text.material import document
@@ -52,4 +52,5 @@ TURN = GatedProbe(
     losses=lambda baseline, candidate: [math.log(candidate["seconds"] / baseline["seconds"])],
     describe=_describe,
     timed=True,
+    rule_in_turns=SLOWDOWN_IN_TURNS,
 )
