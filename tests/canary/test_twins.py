@@ -13,7 +13,7 @@ def test_a_boot_failure_quotes_the_error_and_not_the_last_line(bench):
 
     boot = named(run["checks"])["boot"]
     assert (run["verdict"], boot["verdict"]) == ("fail", "fail")
-    assert boot["evidence"] == "log line 2: 0.01 E load: the tensor table is inconsistent"
+    assert boot["evidence"] == "log line 2: 0.00.001.001 E load: the tensor table is inconsistent"
     assert {proof["status"] for proof in run["proofs"]} == {"unknown"}
 
 

@@ -43,8 +43,8 @@ def complete(body):
     global cached_words, completions
     completions += 1
     if "dies" in faults and completions > 30:
-        say("0.01 E ggml_backend_alloc: failed to allocate a buffer of 9000 MiB")
-        say("0.02 I cleaning up")
+        say("0.00.001.001 E ggml_backend_alloc: failed to allocate a buffer of 9000 MiB")
+        say("0.00.001.002 I cleaning up")
         os.abort()
     if "hangs" in faults and completions > 30:
         time.sleep(60)
@@ -126,11 +126,11 @@ if "needs-room" in faults and others_alive():
     say("cudaMalloc failed: out of memory")
     sys.exit(1)
 if "crashes" in faults:
-    say("0.01 E load: the tensor table is inconsistent")
-    say("0.02 I goodbye")
+    say("0.00.001.001 E load: the tensor table is inconsistent")
+    say("0.00.001.002 I goodbye")
     sys.exit(1)
 if "shifts" in faults:
-    say("0.01 W slot update_slots: slot context shift")
+    say("0.00.001.001 W slot update_slots: slot context shift")
 if "forks" in faults:  # a worker in a session of its own, whose parent is gone
     subprocess.run('sleep 300 & echo $! >> "$PIDS"', shell=True, start_new_session=True)
 signal.signal(signal.SIGTERM, leave)
