@@ -43,6 +43,7 @@ def load(tmp_path, monkeypatch):
         CLEAN.replace("q8_0", "Q8_0").replace("llama.cpp", "Llama.CPP").replace("knobs", "Knobs"),
         CLEAN.replace("[--temp, 0.10]", "--temp 0.10"),
         CLEAN.replace("  max_context: 4096\n", "  <<: {max_context: 4096, prefix_caching: false}\n"),
+        CLEAN.replace(": ", ":\xa0").replace("  ", "\xa0\xa0"),
         CLEAN + "env:\ngate:\nversion: 1\n",
     ],
 )
@@ -87,6 +88,7 @@ BOMB = "a0: &a0 [x, x]\n" + "".join(f"a{n}: &a{n} [{', '.join([f'*a{n - 1}'] * 9
         (HEAD.replace("model", "modle"), 3, "did you mean 'model'?"),
         (HEAD.encode() + b"# caf\xe9\n", 4, "save the file as UTF-8"),
         ("name: chat\nengine: vllm\n", 1, "'model' is missing"),
+        (f"```yaml\n{HEAD}```", 1, "Markdown"),
         ("", 1, "empty"),
         ("# nothing\n", 1, "empty"),
         ("- a\n", 1, "not a lane file"),

@@ -83,7 +83,7 @@ def _words(source: str, variables: Mapping[str, str]) -> Iterator[str]:
 
 def commands(text: str, name: str, inherited: Mapping[str, str] | None = None) -> Iterator[ShellCommand]:
     variables, exported, notes = dict(inherited or {}), dict[str, str](), list[str]()
-    text = text.replace("\r\n", "\n").replace("\r", "\n")
+    text = text.replace("\r\n", "\n").replace("\r", "\n").replace("\xa0", " ")
     for key, meaning in _SYSTEMD.items():
         text = re.sub(key, meaning, text)
     for line, source in _statements(text):

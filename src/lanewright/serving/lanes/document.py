@@ -6,6 +6,7 @@ Every scalar stays text, so `1.10`, `on` and `010` reach the engine as written; 
 from __future__ import annotations
 
 import codecs
+import re
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -23,6 +24,7 @@ MAX_VALUES = 10_000
 
 Keys = tuple[str, ...]
 _CORE_TAG = "tag:yaml.org,2002:"
+_PASTED_SPACES = re.compile(r"(?m)(?:^|(?<=[:-]))[ \xa0]+")  # web pages indent with no-break spaces
 _BOMS = (
     (codecs.BOM_UTF32_LE, "utf-32"),
     (codecs.BOM_UTF32_BE, "utf-32"),
@@ -71,6 +73,7 @@ def decode(raw: bytes, name: str) -> str:
 
 
 def parse_document(text: str, name: str, *, keep_case: bool = False) -> Document:
+    text = _PASTED_SPACES.sub(lambda match: " " * len(match[0]), text)
     try:
         _check_depth(text, name)
         root = YAML(typ="safe", pure=True).compose(text)
@@ -96,6 +99,8 @@ def _syntax_error(error: Exception, text: str, name: str) -> LanewrightError:
     remedy = "check the indentation, and quote values that hold special characters"
     if "'\\t'" in problem:
         problem, remedy = "it has a tab", "indent with spaces"
+    elif "'`'" in problem:
+        problem, remedy = "it has a backtick", "remove the ``` lines of a Markdown block"
     elif "another document" in problem:
         problem, remedy = "a second document starts here", "keep one lane in each file"
     elif "undefined alias" in problem or "tag handle" in problem:
