@@ -4,6 +4,7 @@ import json
 import os
 import signal
 import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -12,7 +13,7 @@ from lanewright.progress import Progress
 from lanewright.serving.engines.llamacpp import builds
 from lanewright.serving.lanes.load import load_lane
 from lanewright.serving.prepare import prepare_launch
-from tests.support.workbench import SMALL_MODEL, named, verdicts, wait_until
+from tests.support.workbench import ROOT, SMALL_MODEL, named, verdicts, wait_until
 
 quick, slow = pytest.mark.llamacpp, pytest.mark.slow
 
@@ -143,7 +144,13 @@ def test_the_table_of_flags_agrees_with_the_builds_own_help(bench, lane, version
 
 
 @slow
-def test_the_demo_shows_a_pass_and_two_kinds_of_failure(bench):
+def test_the_demo_of_an_installed_copy_shows_a_pass_and_two_kinds_of_failure(bench, monkeypatch):
+    site = bench.folder / "site"
+    subprocess.run([sys.executable, "-m", "pip", "install", "--quiet", "--no-deps", "--target", site, ROOT], check=True)
+    monkeypatch.setenv("PYTHONPATH", str(site))
+    found = subprocess.check_output([sys.executable, "-c", "import lanewright; print(lanewright.__file__)"], text=True)
+    assert found.startswith(str(site))
+
     done = bench.run("demo")
 
     assert done.returncode == 0
