@@ -8,7 +8,7 @@ demo: .venv/installed
 	$(BIN)/lanewright demo
 
 test: .venv/installed-dev
-	$(BIN)/pytest --numprocesses 2 -m 'not llamacpp and not slow and not vllm'
+	$(BIN)/pytest --numprocesses 2 --dist worksteal -m 'not llamacpp and not slow and not vllm'
 	$(BIN)/pytest -m llamacpp
 
 test-slow: .venv/installed-dev
