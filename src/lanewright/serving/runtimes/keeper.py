@@ -124,8 +124,8 @@ def _keep_engine(order: dict[str, Any]) -> None:
     copier = threading.Thread(
         target=_copy_log, args=(engine.stdout, order["log"], Redactor(order["secrets"])), daemon=True
     )
+    _report(started=True)  # before the copier can report anything, since the first line is read on its own
     copier.start()
-    _report(started=True)
     while engine.poll() is None and not _released(0.05):
         pass
     _report(exit_code=engine.returncode)
