@@ -96,20 +96,15 @@ class Launch:
             found.append(
                 ("max_context", f"max_context {asked} is beyond the model's {most}, so expect a cap or a refusal")
             )
-        retired = [
-            f"{self.lane.where('env', name)}: newer builds ignore {name}; use the knob {knob}"
-            for name, knob in self.engine.retired_variables.items()
-            if name in self.lane.env
-        ]
-        return (
-            [f"{self.lane.where('knobs', knob)}: {text}" for knob, text in found]
-            + retired
-            + [
-                f"{self.lane.where('env', name)}: the launcher does not pass {name} on; {launcher.PASS_ENV_ON}"
-                for name in self.lane.env
-                if launcher.drops(self.lane, name)
-            ]
-        )
+        placed = [(self.lane.where("knobs", knob), text) for knob, text in found]
+        for name, knob in self.engine.retired_variables.items():
+            if name in self.lane.env:
+                placed.append((self.lane.where("env", name), f"newer builds ignore {name}; use the knob {knob}"))
+        for name in self.lane.env:
+            if launcher.drops(self.lane, name):
+                text = f"the launcher does not pass {name} on; {launcher.PASS_ENV_ON}"
+                placed.append((self.lane.where("env", name), text))
+        return [f"{where}: {text}" for where, text in placed]
 
     def describe(self, port: int) -> dict[str, Any]:
         """As JSON, with secrets masked."""

@@ -95,8 +95,7 @@ class Scanner:
         minor = level == "W" or retried
         if _EXCEPTION.match(message):
             minor, self._in_one_request = minor or self._in_one_request, False
-            if self._aftermath and "Traceback" in self._aftermath.text:
-                self._aftermath = None
+            self._close_traceback()
         for pattern, rule in self._rules:
             if not (minor and rule.severity == "error") and pattern.search(message):
                 self._add(rule, Finding(rule.severity, line, rule.cause, rule.remedy, memory=rule.memory))
@@ -104,12 +103,11 @@ class Scanner:
         if self._harmless.search(message):
             return retried
         if _ORDERLY.search(message):
-            if self._aftermath and "Traceback" in self._aftermath.text:
-                self._aftermath = None
+            self._close_traceback()
             return True
         if level != "W" and _CONSEQUENCE.search(message):
-            if self._aftermath is None or "Traceback" in self._aftermath.text:
-                self._aftermath = line
+            self._close_traceback()
+            self._aftermath = self._aftermath or line
             return True
         severity = _severity(level, message)
         if severity:
@@ -134,6 +132,11 @@ class Scanner:
         if self._aftermath and not any(finding.severity == "error" for finding in found):
             found.append(Finding("error", self._aftermath, _AFTERMATH.cause, _AFTERMATH.remedy, known=False))
         return sorted(found, key=lambda finding: (_RANK[finding.severity], -finding.boot, not finding.known))
+
+    def _close_traceback(self) -> None:
+        """A traceback's heading stands for a failure only until a line says more."""
+        if self._aftermath and "Traceback" in self._aftermath.text:
+            self._aftermath = None
 
     def _demote(self, recovered: Callable[[Finding], bool]) -> None:
         for key, finding in list(self._found.items()):
