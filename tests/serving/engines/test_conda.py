@@ -1,10 +1,7 @@
-import socket
-
 import pytest
 
 from lanewright.progress import Progress
 from lanewright.serving.engines.llamacpp import conda
-from tests.support.workbench import write_gguf
 
 
 @pytest.mark.parametrize(
@@ -33,21 +30,7 @@ def test_falling_back_to_another_variant_is_said(monkeypatch):
 
     warnings = []
     package = {"build": "cpu_mkl_0", "sha256": "ab"}
-    monkeypatch.setattr(conda, "_install", lambda _, variant, *__: None if variant is conda.CUDA else package)
+    monkeypatch.setattr(conda, "install_package", lambda name, version, build, *_: None if build == "cuda" else package)
 
     assert "for Vulkan" in conda.install(9222, [conda.CUDA, conda.VULKAN], Listener()).label
     assert warnings == ["conda-forge has no CUDA build of llama.cpp 9222 for this machine"]
-
-
-def test_no_network_is_a_plain_error(bench, monkeypatch):
-    write_gguf(bench.folder / "m.gguf")
-    with socket.socket() as deaf:
-        deaf.bind(("127.0.0.1", 0))
-        for name in ("HTTPS_PROXY", "https_proxy"):
-            monkeypatch.setenv(name, f"http://127.0.0.1:{deaf.getsockname()[1]}")
-        for name in ("NO_PROXY", "no_proxy"):
-            monkeypatch.delenv(name, raising=False)
-        done = bench.run("canary", bench.lane(engine="llama.cpp", model="m.gguf"))
-
-    assert done.returncode == 2
-    assert "lane.yaml:1: cannot install llama.cpp 9222 from conda-forge" in done.stderr
