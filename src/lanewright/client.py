@@ -102,6 +102,10 @@ class Client:
         """A greedy completion. Options such as `logprobs` and `ignore_eos` go into the request as they are."""
         return await self._generate("/v1/completions", {"prompt": prompt, **options}, max_tokens, stream)
 
+    async def nudge(self) -> None:
+        """The least work that shows an engine to be awake. One token, repeated, would be logged as a cache failure."""
+        await self.complete("Hello there", 1)
+
     async def chat(self, messages: Sequence[Mapping[str, str]], max_tokens: int) -> Completion:
         """A greedy chat reply. Its text includes any reasoning."""
         return await self._generate("/v1/chat/completions", {"messages": messages}, max_tokens, False)

@@ -183,7 +183,7 @@ class Twins:
                 async with asyncio.timeout(self.settings.boot_timeout - waited):
                     await asyncio.sleep(min(1, 0.02 + waited / 50))
                     await twin.target.client.find_model()
-                    await twin.target.client.complete("Hello", 1)
+                    await twin.target.client.nudge()
                 return
             except TimeoutError:
                 limit = self.settings.boot_timeout

@@ -52,7 +52,7 @@ async def _trial(ruler: Target, shape: Shape, number: int) -> Trial:
     shallow = "".join(document(Random(f"shallow {number}"), _SHALLOW_WORDS))
 
     async def run(target: Target) -> Sample:
-        await target.client.complete("Hello", 1)  # wakes an engine that slept while the other side ran
+        await target.client.nudge()  # wakes an engine that slept while the other side ran
         near = await target.client.complete(shallow, _OUTPUT_TOKENS, stream=True, ignore_eos=True)
         repeat = await warm_repeat.measure(target, deep)
         far = await target.client.complete(deep, _OUTPUT_TOKENS, stream=True, ignore_eos=True)

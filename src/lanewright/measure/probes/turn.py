@@ -20,7 +20,7 @@ async def _trial(ruler: Target, shape: Shape, number: int) -> Trial:
     whole = await ruler.fit([*prefix, f" {first}", *rest], await ruler.count("".join(prefix)) + shape.new_tokens)
 
     async def run(target: Target) -> Sample:
-        await target.client.complete("".join(prefix) or "Hello", 1)
+        await target.client.complete("".join(prefix) or "Hello there", 1)
         # Without ignore_eos a side could win by saying less.
         reply = await target.client.complete("".join(whole), shape.output_tokens, stream=True, ignore_eos=True)
         if reply.output_tokens < shape.output_tokens:
