@@ -4,12 +4,13 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from lanewright.client import Completion
 from lanewright.errors import LanewrightError
 from lanewright.measure.gate.rules import LIKELIHOOD_DROP
 from lanewright.measure.probes import recall
 from lanewright.measure.probes.base import Shape
 from lanewright.measure.probes.fidelity import distance
-from lanewright.measure.shape import choose_shape
+from lanewright.measure.shape import affordable_depth, choose_shape
 from lanewright.measure.target import Target
 from lanewright.measure.text.material import document, paragraphs
 from lanewright.serving.engines.evidence import Capacity
@@ -69,3 +70,14 @@ def test_probes_fit_both_contexts_and_outgrow_the_cache_block(sides, same_model,
 def test_a_depth_beyond_the_context_is_refused():
     with pytest.raises(LanewrightError, match=r"lower gate\.depth to 960"):
         choose_shape(Lane(name="x", engine="vllm", model="m", gate={"depth": 2000}), 512, [Capacity(1024)], True)
+
+
+@pytest.mark.parametrize(("seconds", "depth"), [([1, 1], 512), ([30, 0.1, 0.2, 9, 0.4, 0.8, 0.8], 4096)])
+async def test_a_prompt_that_was_slow_only_once_does_not_settle_the_depth(seconds, depth):
+    times = iter(seconds)
+
+    class Client:
+        async def complete(self, *_):
+            return Completion(seconds=next(times))
+
+    assert await affordable_depth(LetterRuler(Client(), None), Capacity(context=100_000)) == depth

@@ -24,11 +24,16 @@ async def affordable_depth(target: Target, capacity: Capacity) -> int:
     """A small GPU and a large one should both finish a canary in minutes."""
     depth = _FIRST_DEPTH
     while depth < min(_LAST_DEPTH, (capacity.context or _ASSUMED_CONTEXT) - HEADROOM):
-        prompt = "".join(await target.fit(document(Random(f"depth {depth}"), depth), depth))
-        if (await target.client.complete(prompt, 1)).seconds >= _PREFILL_SECONDS:
+        # A GPU may compile kernels for the first prompt of a size, so only a second slow one is believed.
+        if await _is_slow(target, depth, "first") and await _is_slow(target, depth, "second"):
             break
         depth *= 2
     return depth
+
+
+async def _is_slow(target: Target, depth: int, seed: str) -> bool:
+    prompt = "".join(await target.fit(document(Random(f"{seed} depth {depth}"), depth), depth))
+    return (await target.client.complete(prompt, 1)).seconds >= _PREFILL_SECONDS
 
 
 def choose_shape(lane: Lane, depth: int, sides: Sequence[Capacity], same_model: bool) -> Shape:

@@ -68,6 +68,16 @@ def test_a_ratio_is_geometric():
     assert ratio([2, 8], [1, 1]).estimate == pytest.approx(4)
 
 
+def test_one_stall_widens_a_ratio_and_does_not_move_it():
+    found = ratio([500, 1, 1, 1], [1, 1, 1, 1])
+
+    assert found.low < found.estimate == 1 < 100 < found.high
+
+
+def test_a_steady_difference_as_small_as_that_between_boots_is_no_gain():
+    assert ratio([1.03] * 4, [1] * 4).low < 1 < ratio([1.1] * 4, [1] * 4).low
+
+
 @given(st.lists(st.integers(0, 5), min_size=1, max_size=4), st.sampled_from([interleaved, in_turns]))
 def test_both_sides_run_every_trial_at_the_same_average_time(halves, arrange):
     groups = [[(group, trial) for trial in range(2 * half)] for group, half in enumerate(halves)]

@@ -16,6 +16,7 @@ Verdict = Literal["pass", "fail", "inconclusive", "skipped"]
 RISK = 0.025  # at each end, over all looks together: a 95% interval
 LOOKS = 5  # few, because twins that take turns are rebooted for each
 _RISK_PER_LOOK = RISK / LOOKS
+_LEAST_GAIN = 0.05  # two boots of one engine can differ by this much over a few trials
 
 
 @dataclass(frozen=True)
@@ -59,9 +60,11 @@ def judge(interval: Interval, margin: float) -> Verdict:
 
 
 def ratio(numerators: Sequence[float], denominators: Sequence[float]) -> Interval:
-    """The geometric mean of paired ratios, for gains that are shown and not judged."""
-    found = mean([math.log(top / bottom) for top, bottom in zip(numerators, denominators, strict=True)], RISK)
-    return Interval(math.exp(found.estimate), math.exp(found.low), math.exp(found.high))
+    """For gains that are shown and not judged: the median of paired ratios, which one stall cannot carry off."""
+    logs = [math.log(top / bottom) for top, bottom in zip(numerators, denominators, strict=True)]
+    middle, found = median(logs), mean(logs, RISK)
+    low, high = min(found.low, middle - _LEAST_GAIN), max(found.high, middle + _LEAST_GAIN)
+    return Interval(math.exp(middle), math.exp(low), math.exp(high))
 
 
 def overall(verdicts: Iterable[Verdict]) -> Verdict:
