@@ -32,7 +32,8 @@ def timed_canary(lane):
                 resident = process.memory_info().rss
                 own = max(own, resident)
                 with_keepers = max(with_keepers, resident + sum(kid.memory_info().rss for kid in process.children()))
-            time.sleep(1)
+            with contextlib.suppress(psutil.TimeoutExpired):
+                process.wait(1)
         output.seek(0)
         run = json.load(output)
     if run.get("error"):

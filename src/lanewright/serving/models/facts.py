@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import struct
 from dataclasses import dataclass
+from functools import lru_cache
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -23,6 +24,13 @@ class ModelFacts:
 
 
 def gguf_facts(path: Path) -> ModelFacts:
+    status = path.stat()
+    return _gguf_facts(path, (status.st_ino, status.st_size, status.st_mtime_ns))
+
+
+@lru_cache(maxsize=16)
+def _gguf_facts(path: Path, _stamp: tuple[int, ...]) -> ModelFacts:
+    """Walking the vocabulary takes up to a second, and one canary asks several times."""
     metadata = _gguf_metadata(path)
     context = metadata.get(f"{metadata.get('general.architecture')}.context_length")
     return ModelFacts(context if isinstance(context, int) else None, any(".ssm." in key for key in metadata))
