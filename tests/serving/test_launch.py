@@ -38,6 +38,7 @@ def launch(bench):
         ("llama.cpp", "speculation=none speculative_tokens=4", "--spec-type none --alias"),
         ("llama.cpp", "chat_template=llama3", "--no-jinja --chat-template llama3"),
         ("llama.cpp", "lora=/a,/b", "--lora /a,/b"),
+        ("llama.cpp", "speculation=mtp build.version=v1.0.0", "--spec-type draft-mtp"),
         ("llama.cpp", "lora=/a,/b build.version=6191", "--lora /a --lora /b"),
         ("llama.cpp", "threads=2 'args=-t 2'", "--threads 2"),
         ("vllm", "", "serve owner/repo --host 127.0.0.1 --port 8080 --enable-prefix-caching"),

@@ -24,7 +24,7 @@ from lanewright.progress import Progress
 _UNPACKED_RATIO = 5  # the CPU build is 204 MB to download, and just under 1 GB with its archives
 
 
-def install_package(name: str, version: int, build: str, prefix: Path, progress: Progress) -> dict[str, str] | None:
+def install_package(name: str, version: str, build: str, prefix: Path, progress: Progress) -> dict[str, str] | None:
     """The package's build string and digest, or None if conda-forge has no such package for this machine."""
     command = [sys.executable, "-P", "-m", __name__, name, f"{name} =={version} {build}*", str(prefix)]
     pipe, last_words = subprocess.PIPE, "the installer ended without a word"

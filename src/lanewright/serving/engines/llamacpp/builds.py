@@ -43,27 +43,22 @@ def dialect_of(version: int) -> Dialect:
     )
 
 
-def _version(lane: Lane) -> int:
-    number = (lane.build.version or str(PINNED)).lstrip("bv")
-    if not number.isdecimal():
-        raise LanewrightError(
-            f"{lane.build.version} is not a llama.cpp build number",
-            where=lane.where("build", "version"),
-            remedy=f"write one such as {PINNED}",
-        )
-    return int(number)
+def _version(lane: Lane) -> str:
+    """A build number, or a release such as 1.0.0."""
+    return (lane.build.version or str(PINNED)).lstrip("bv")
 
 
 def expected_build(lane: Lane) -> Build:
     version = _version(lane)
+    dialect = dialect_of(int(version) if version.isdecimal() else PINNED)  # releases came after the numbered builds
     if lane.build.launcher:
-        return Build((), "llama.cpp through a launcher", dialect_of(version))
+        return Build((), "llama.cpp through a launcher", dialect)
     if lane.build.executable:
         path = expected_path(lane, lane.build.executable)
-        return Build((path,), f"llama.cpp at {path}", dialect_of(version))
+        return Build((path,), f"llama.cpp at {path}", dialect)
     variant = conda.variants(lane.twin.device)[0]
     command = (str(conda.server_path(version, variant)),)
-    return Build(command, f"llama.cpp {version} for {variant.name} from conda-forge", dialect_of(version))
+    return Build(command, f"llama.cpp {version} for {variant.name} from conda-forge", dialect)
 
 
 def prepare_build(lane: Lane, progress: Progress) -> Build:

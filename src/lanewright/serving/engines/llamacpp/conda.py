@@ -40,26 +40,41 @@ def variants(device: str) -> list[Variant]:
     return [VULKAN if any(Path("/dev/dri").glob("renderD*")) else CPU]
 
 
-def _prefix(version: int, variant: Variant) -> Path:
+def _prefix(version: str, variant: Variant) -> Path:
     return paths.cache() / "engines" / f"llama.cpp-{version}-{variant.build_string}"
 
 
-def server_path(version: int, variant: Variant) -> Path:
+def server_path(version: str, variant: Variant) -> Path:
     return _prefix(version, variant) / "bin" / "llama-server"
 
 
-def install(version: int, choices: Sequence[Variant], progress: Progress) -> Build:
-    for variant in choices:
-        prefix = _prefix(version, variant)
-        receipt = prefix / "lanewright.json"  # written last, so a broken install is done again
-        with one_at_a_time(prefix, progress):
-            missing = not receipt.exists()
-            if missing and (package := install_package("llama.cpp", version, variant.build_string, prefix, progress)):
-                paths.write_whole(receipt, json.dumps(package))
-        if receipt.exists():
-            package = json.loads(receipt.read_text())
-            label = f"llama.cpp {version} for {variant.name} (conda-forge {package['build']})"
-            return Build((str(server_path(version, variant)),), label, digest=f"sha256:{package['sha256']}")
+def _receipt(version: str, variant: Variant) -> Path:
+    """Written last, so that a broken install is done again."""
+    return _prefix(version, variant) / "lanewright.json"
+
+
+def _ensure(version: str, variant: Variant, progress: Progress) -> Build | None:
+    prefix, receipt = _prefix(version, variant), _receipt(version, variant)
+    with one_at_a_time(prefix, progress):
+        if not receipt.exists():
+            if not (package := install_package("llama.cpp", version, variant.build_string, prefix, progress)):
+                return None
+            paths.write_whole(receipt, json.dumps(package))
+    package = json.loads(receipt.read_text())
+    label = f"llama.cpp {version} for {variant.name} (conda-forge {package['build']})"
+    return Build((str(server_path(version, variant)),), label, digest=f"sha256:{package['sha256']}")
+
+
+def install(version: str, choices: Sequence[Variant], progress: Progress) -> Build:
+    for rank, variant in enumerate(choices, 1):
+        try:
+            if build := _ensure(version, variant, progress):
+                return build
+        except LanewrightError as error:
+            if not any(_receipt(version, lesser).exists() for lesser in choices[rank:]):
+                raise
+            progress.warn(f"no {variant.name} build, so one that is installed is used: {error.what}")
+            continue
         if variant is not choices[-1]:
             progress.warn(f"conda-forge has no {variant.name} build of llama.cpp {version} for this machine")
     raise LanewrightError(
