@@ -28,6 +28,16 @@ NOT_PROVEN = {
         "micro_batch_tokens": ("overridden", 128),
         "speculation": ("inert", "none"),
     },
+    "llamacpp-9222-vulkan-all": {},
+    "llamacpp-9222-vulkan-moe": {},
+    "llamacpp-9222-vulkan-experts": {},
+    "llamacpp-9222-vulkan-partial": {"tensor_split": ("overridden", [1.0, 0.0])},
+    "llamacpp-7700-cuda-all": {},
+    "llamacpp-7700-cuda-auto": {},
+    "llamacpp-7700-cuda-fit": {},
+    "llamacpp-7700-cuda-hidden": {"gpu_layers": ("overridden", 0)},
+    "llamacpp-1.0-tuned": {},
+    "llamacpp-1.0-draft": {},
     "llamacpp-8646": {},
     "llamacpp-5649": {"gpu_layers": ("overridden", 0), "speculative_tokens": ("unknown", None)},
     "vllm-0.32-plain": {"lora": ("unknown", {"voice": "/lane/peft"})},
@@ -40,6 +50,8 @@ NOT_PROVEN = {
         "kv_cache_bytes": ("overridden", 1 << 30),
     },
 }
+# Captures that are read against another, as if this knob alone had changed.
+BASELINES = {"llamacpp-9222-vulkan-experts": ("llamacpp-9222-vulkan-moe", "cpu_expert_layers")}
 
 
 def engine_of(name):
@@ -49,6 +61,9 @@ def engine_of(name):
 def evidence_of(name, *, edit=lambda log: log, knobs=None, facts=None, baseline=None):
     engine, kept = engine_of(name), json.loads((FIXTURES / f"{name}.json").read_text())
     log = Log.of(edit((FIXTURES / f"{name}.log").read_bytes().decode()).split("\n")).without(engine.echo)
+    if name in BASELINES:
+        other, changed = BASELINES[name]
+        baseline = evidence_of(other, knobs={knob: value for knob, value in kept["knobs"].items() if knob != changed})
     facts = kept["facts"] | (facts or {})
     evidence = Evidence(knobs or kept["knobs"], log, facts, repeat=Repeat(**kept["repeat"]), baseline=baseline)
     return replace(evidence, capacity=engine.capacity(evidence))

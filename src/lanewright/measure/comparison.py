@@ -20,9 +20,10 @@ def compare(
 ) -> tuple[list[Check], list[str]]:
     """The checks, and any warnings."""
     proofs, warnings = judge_proofs(before.proofs, after.proofs, changed)
+    placements = before.evidence.capacity.placement, after.evidence.capacity.placement
     checks = [
         proofs,
-        judge_placement(before.evidence.capacity.placement, after.evidence.capacity.placement, after.launch),
+        judge_placement(*placements, after.launch, before.launch.serves_same_model(after.launch)),
         health.judge(before.fault, after.fault),
         chat.judge(before.chat, after.chat),
         generation.judge(before.generated, after.generated),

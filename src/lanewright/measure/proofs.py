@@ -14,6 +14,7 @@ from lanewright.serving.engines.flags import options
 from lanewright.serving.launch import Launch
 
 _VERDICTS: dict[Status, Verdict] = {"overridden": "fail", "inert": "fail", "unknown": "inconclusive"}
+_SAME_WEIGHTS = 0.99  # backends pad their buffers differently
 
 
 @dataclass(frozen=True)
@@ -68,10 +69,10 @@ def judge_proofs(
     return Check("proofs", overall(_VERDICTS[proof.status] for proof in deciding), summary), warnings
 
 
-def judge_placement(baseline: Placement | None, candidate: Placement | None, launch: Launch) -> Check:
+def judge_placement(baseline: Placement | None, candidate: Placement | None, launch: Launch, same_model: bool) -> Check:
     """A silent fall back to the CPU fails, whether or not any knob names the GPU."""
     if candidate and candidate.on_gpu:
-        return Check("placement", "pass", "the weights are on the GPU", candidate.quote)
+        return _judge_share(baseline, candidate, same_model)
     if baseline is None:
         return Check("placement", "skipped", "the baseline's log does not say where its weights are")
     if not baseline.on_gpu:
@@ -83,3 +84,18 @@ def judge_placement(baseline: Placement | None, candidate: Placement | None, lau
         return Check("placement", "pass", "the weights are on the CPU, as asked", candidate.quote)
     remedy = "check that this build has a GPU backend and finds its libraries"
     return Check("placement", "fail", "the engine fell back to the CPU", candidate.quote, remedy)
+
+
+def _judge_share(baseline: Placement | None, candidate: Placement, same_model: bool) -> Check:
+    """An engine that runs short of room may keep some weights on the CPU, and say that all is well."""
+    if not candidate.crowded:
+        where = "the weights are" if candidate.layers in (None, 1) else "some layers are"
+        return Check("placement", "pass", f"{where} on the GPU", candidate.quote)
+    evidence = f"{candidate.crowded}\n{candidate.quote}"
+    if baseline and not baseline.crowded:
+        # Experts can leave the GPU while every layer still counts as being on it.
+        lighter = same_model and (candidate.gpu_mib or 0) < (baseline.gpu_mib or 0) * _SAME_WEIGHTS
+        if lighter or (candidate.layers or 0) < (baseline.layers or 0):
+            remedy = "ask for less memory; or, to have the split measured, set gpu_layers or cpu_expert_layers"
+            return Check("placement", "fail", "the engine moved weights to the CPU to make room", evidence, remedy)
+    return Check("placement", "pass", "the engine chose which weights fit on the GPU", evidence)

@@ -10,6 +10,8 @@ DEATHS = {
     "llamacpp-9222-v-cache": "V cache quantization requires flash_attn",
     "llamacpp-9222-bad-flag": "invalid argument: --nonesuch",
     "llamacpp-9222-bad-projector": "Failed to load CLIP model",
+    "llamacpp-7700-cuda-mixed": "this requires Flash Attention",
+    "llamacpp-1.0-v-cache": "quantized V cache requires flash_attn",
     "vllm-0.32-align": "AssertionError: no mamba layers in the model",
     "vllm-0.32-sleep": "Value error, Sleep mode is not supported",
     "vllm-0.32-too-long": "max_model_len (65536) is greater",
@@ -29,6 +31,26 @@ def test_a_log_of_an_engine_that_served_has_no_error(name):
     findings = scan(engine_of(name), Log.read(FIXTURES / f"{name}.log").lines)
 
     assert [finding for finding in findings if finding.severity == "error"] == []
+
+
+@pytest.mark.parametrize(
+    ("name", "causes"),
+    [
+        ("llamacpp-1.0-tuned", []),
+        ("llamacpp-9222-vulkan-all", []),
+        ("llamacpp-7700-cuda-auto", []),
+        ("llamacpp-7700-cuda-fit", ["the GPU was too small", "flash attention was turned off"]),
+        ("llamacpp-7700-cuda-hidden", ["no GPU backend loaded"]),
+        ("llamacpp-7700-cuda-oom", ["the device ran out of memory", "the engine thought that this would not fit"]),
+        ("llamacpp-9222-vulkan-oom", ["the device ran out of memory", "the engine thought that this would not fit"]),
+        ("llamacpp-1.0-v-cache", ["a quantised V cache needs flash attention"]),
+    ],
+)
+def test_a_real_log_gives_just_its_known_findings(name, causes):
+    findings = scan(engine_of(name), Log.read(FIXTURES / f"{name}.log").lines)
+
+    assert len(findings) == len(causes)
+    assert all(finding.cause.startswith(cause) for finding, cause in zip(findings, causes, strict=True))
 
 
 def test_a_kill_with_nothing_in_the_log_points_at_memory():

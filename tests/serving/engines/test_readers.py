@@ -30,6 +30,12 @@ def test_the_echo_of_the_arguments_proves_nothing(name):
         assert engine.knobs[knob].read(requested, Evidence(knobs, Log(tuple(echo)))) is None
 
 
+IMPRECISE = {
+    ("llamacpp-5649", "speculation"),  # it logs nothing about a draft's method
+    ("llamacpp-9222-vulkan-experts", "cpu_expert_layers"),  # weights left the GPU, but the log does not say whose
+}
+
+
 def another(value):
     return not value if isinstance(value, bool) else value * 4 + 300 if isinstance(value, int | float) else "other"
 
@@ -38,8 +44,9 @@ def another(value):
 def test_the_same_evidence_does_not_prove_another_value(name, tmp_path):
     knobs = evidence_of(name).knobs
     for knob, value in knobs.items():
-        # Build 5649 logs nothing about a draft's method.
-        if isinstance(value, int | float | str) and (name, knob) != ("llamacpp-5649", "speculation"):
+        if (knob, value) == ("gpu_layers", 999):
+            continue  # any larger number also means all
+        if isinstance(value, int | float | str) and (name, knob) not in IMPRECISE:
             assert proofs_of(name, tmp_path, knobs=knobs | {knob: another(value)})[knob].status != "proven", knob
 
 
@@ -80,7 +87,11 @@ def test_the_pool_is_the_main_models_over_all_slots():
     assert evidence_of("llamacpp-9222-draft").capacity.pool.bits == 8.5
 
 
-# No GPU was at hand: the lines from here on follow the format strings in the engines' source.
+def test_a_reload_after_sleep_is_not_taken_for_the_boot(tmp_path):
+    assert proofs_of("llamacpp-1.0-tuned", tmp_path)["kv_cache_dtype"].evidence.startswith("log line 140:")
+
+
+# No capture has two GPUs, or vLLM on a GPU: the lines from here on follow the format strings in the engines' source.
 
 
 def on_gpus(*lines):

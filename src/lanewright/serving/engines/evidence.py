@@ -60,6 +60,8 @@ class Placement:
     on_gpu: bool
     quote: str
     gpu_mib: float | None = None  # of weights, where the engine chooses how many go there
+    layers: float | None = None  # the share of them that is on the GPU
+    crowded: str | None = None  # the line in which the engine found too little room, and chose by itself
 
 
 @dataclass(frozen=True)

@@ -17,7 +17,7 @@ _PARALLEL = "-np --parallel"
 _ALL_LAYERS = 999
 _NGRAM_LOOKUP = 12  # the engine's default
 
-CacheType = Literal["f32", "f16", "bf16", "q8_0", "q5_1", "q5_0", "q4_1", "q4_0", "iq4_nl"]
+CacheType = Literal["f32", "f16", "bf16", "f8_e4m3", "q8_0", "q5_1", "q5_0", "q4_1", "q4_0", "iq4_nl"]
 Layers = Annotated[int, Field(ge=0, le=9999)]
 
 

@@ -8,7 +8,8 @@ PREFIX = r"(?:\d+\.\d\d\.\d{3}\.\d{3} )?(?:(?P<level>[DIWE]) )?"
 SIGNATURE = r"llama_model_load|llama_context|llama_kv_cache|llama_init|\b(srv|slot) +[\w()]+: |\bggml_|^system_info:"
 BOOTING = r"(main|load_model): loading model($| ')"
 # A wake from idle sleep loads the model again, and ends with only the first of these.
-READY = r"new slot, n_ctx|main: model loaded|(?<!HTTP )server is listening on|llama_server: (model loaded|listening on)"
+READY = r"new slot, n_ctx|(main|server\w*): (model loaded|listening on)|(?<!HTTP )server is listening on"
+CROWDED = r"filling dense(-only)? layers back-to-front"
 
 HARMLESS = (
     r"warming up the model|full capacity of the model will not be utilized|no implementations specified"
@@ -18,6 +19,7 @@ HARMLESS = (
     r"|- prompt 0x|updating prompt cache|prompt cache update took|looking for better prompt|found better prompt"
     r"|cancel task|control-looking token|is not in special_eog_ids|Common part does not match"
     r"|setting n_parallel|n_parallel is set|model has unused tensor|load_backend: failed to load"
+    r"|no API key is set and CORS"
 )
 
 warning, info = partial(LogRule, severity="warning"), partial(LogRule, severity="info")
@@ -25,7 +27,7 @@ warning, info = partial(LogRule, severity="warning"), partial(LogRule, severity=
 RULES = (
     # It stops, or fails requests.
     LogRule(
-        r"V cache quantization requires flash_attn|quantized V cache was requested",
+        r"V cache quantization requires flash_attn|quantized V cache (was requested|requires flash_attn)",
         "a quantised V cache needs flash attention",
         "set flash_attention: true, or keep the cache at f16",
     ),
@@ -92,6 +94,11 @@ RULES = (
         "the engine shortened the context to fit in memory",
         "set max_context, or quantise the KV cache",
     ),
+    warning(
+        CROWDED,
+        "the GPU was too small for these settings, so the engine chose which weights to put on it",
+        "lower max_context or max_sequences, or quantise the KV cache; gpu_layers: all makes this an error",
+    ),
     info(
         r"failed to fit params",
         "the engine thought that this would not fit in free memory, and left the settings alone",
@@ -104,9 +111,19 @@ RULES = (
         "check `llama-server --list-devices`, the driver, and that this is a GPU build",
     ),
     warning(
-        r"Flash Attention was auto, set to disabled|flash_attn .* forcing off",
+        r"Flash Attention (was auto|not supported), set to disabled|flash_attn .* forcing off",
         "flash attention was turned off for this model or device",
         "give K and V one type that the backend supports, or set flash_attention: false",
+    ),
+    warning(
+        r"no FlashAttention vector kernel compiled",
+        "this build has no GPU kernel for that KV cache type, so it converts the cache at every step",
+        "use f16, q8_0 or q4_0, or a build with that kernel",
+    ),
+    info(
+        r"tensor overrides to CPU are used with mmap",
+        "weights that stay on the CPU are read through a file mapping, which may be slower",
+        "try the flag that the line names, in args",
     ),
     warning(
         r"forcing full prompt re-processing",

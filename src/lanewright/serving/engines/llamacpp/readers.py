@@ -19,6 +19,7 @@ from lanewright.serving.engines.evidence import (
     from_hit,
     quotes,
 )
+from lanewright.serving.engines.llamacpp.messages import CROWDED
 from lanewright.serving.engines.llamacpp.server import TEMPLATE_TEST_MESSAGE
 from lanewright.serving.engines.log import Hit, Log
 
@@ -26,10 +27,12 @@ _MIB = 1 << 20
 _FEWEST_DRAFTS = 4
 _CONTEXT_PADDING = 256
 _SPLIT_TOLERANCE = 0.06  # whole layers move, and the output layer is larger than the rest
-_BITS = {"f32": 32, "f16": 16, "bf16": 16, "q8_0": 8.5, "q5_1": 6, "q5_0": 5.5, "q4_1": 5, "q4_0": 4.5, "iq4_nl": 4.5}
+_BITS: dict[str, float] = {"f32": 32, "f16": 16, "bf16": 16, "f8_e4m3": 8}
+_BITS |= {"q8_0": 8.5, "q5_1": 6, "q5_0": 5.5, "q4_1": 5, "q4_0": 4.5, "iq4_nl": 4.5}
 _METHODS = {"ngram-simple": "ngram", "draft-simple": "draft", "draft-mtp": "mtp"}
 
 _KV_SIZE = r"size = +(?P<mib>[\d.]+) MiB \( *(?P<cells>\d+) cells,.*?(/(?P<streams>\d+))? seqs\), K \((?P<k>\w+)\).*V \((?P<v>\w+)\)"  # noqa: E501
+_OFFLOADED = r"offloaded (\d+)/([1-9]\d*) layers to GPU"
 _HOST_BUFFER = r"CPU|BLAS|AMX|_Host$"
 _DRAFT_STATISTICS = (
     r"statistics +(?P<method>[\w-]+):.*#gen drafts = +(?P<drafts>[1-9]\d*).*#gen tokens = +(?P<tokens>\d+)"
@@ -38,7 +41,7 @@ _DRAFT_STATISTICS = (
 
 def _load(evidence: Evidence) -> Log:
     """The main model's real load: a fitting pass comes before it, and a draft model or a reload after."""
-    boot = evidence.log.before(r"loading draft model '|initializing slots")
+    boot = evidence.log.before(r"loading draft model '|initializing(, n_| )slots")
     return boot.after_last("llama_model_loader: loaded meta data")
 
 
@@ -65,11 +68,19 @@ def _pool(evidence: Evidence) -> Pool | None:
     return Pool(tokens, size, sum(bits) / 2 if all(bits) else None, caches[0].quote)
 
 
+def _placement(evidence: Evidence) -> Placement | None:
+    on_gpu = _gpu_buffers(evidence)
+    if not (shown := on_gpu or _buffers(evidence)):
+        return None
+    offloaded, crowded = _load(evidence).last(_OFFLOADED), evidence.log.first(CROWDED)
+    layers = int(offloaded[1]) / int(offloaded[2]) if on_gpu and offloaded else None
+    quote = "\n".join(quotes(offloaded if layers and layers < 1 else None, shown[0]))
+    return Placement(bool(on_gpu), quote, _gpu_mib(evidence), layers, crowded.quote if crowded else None)
+
+
 def capacity(evidence: Evidence) -> Capacity:
-    shown = _gpu_buffers(evidence) or _buffers(evidence)
-    placement = Placement(bool(_gpu_buffers(evidence)), shown[0].quote, _gpu_mib(evidence)) if shown else None
     reading = _slot_context(evidence)
-    return Capacity(reading.observed if reading else None, 1, _pool(evidence), placement)
+    return Capacity(reading.observed if reading else None, 1, _pool(evidence), _placement(evidence))
 
 
 def _slot_context(evidence: Evidence) -> Reading | None:
@@ -126,7 +137,7 @@ def gpu_layers(requested: int, evidence: Evidence) -> Reading | None:
         return None
     if not _gpu_buffers(evidence):  # some builds claim "offloaded" layers even with no device
         return Reading(0, quotes(evidence.log.first("no usable GPU found"), *_buffers(evidence)))
-    hit = _load(evidence).last(r"offloaded (\d+)/(\d+) layers to GPU")
+    hit = _load(evidence).last(_OFFLOADED)
     if hit is None:
         return None
     reading = Reading(int(hit[1]), quotes(hit, *_gpu_buffers(evidence)))
