@@ -2,13 +2,13 @@ PYTHON ?= python3
 BIN := .venv/bin
 PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint constraints.txt
 
-.PHONY: demo test test-slow test-vllm lint docs
+.PHONY: demo test test-slow test-vllm test-gpu lint docs
 
 demo: .venv/installed
 	$(BIN)/lanewright demo
 
 test: .venv/installed-dev
-	$(BIN)/pytest --numprocesses 2 --dist worksteal -m 'not llamacpp and not slow and not vllm'
+	$(BIN)/pytest --numprocesses 2 --dist worksteal -m 'not llamacpp and not slow and not vllm and not gpu'
 	$(BIN)/pytest -m llamacpp
 
 test-slow: .venv/installed-dev
@@ -16,6 +16,9 @@ test-slow: .venv/installed-dev
 
 test-vllm: .venv/installed-dev .venv-vllm/installed
 	$(BIN)/pytest -m vllm
+
+test-gpu: .venv/installed-dev
+	$(BIN)/pytest -m gpu
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check .
