@@ -83,7 +83,8 @@ def _prepare(baseline: Lane, candidate: Lane, progress: Progress) -> dict[Side, 
         check_lane(lane)
     refuse_idle_changes(*lanes)
     paths.require_space(paths.home(), _ROOM_FOR_A_RUN, "a run")
-    launches = {side: prepare_launch(lane, progress) for side, lane in zip(SIDES, lanes, strict=True)}
+    first = prepare_launch(lanes[0], progress)
+    launches = dict(zip(SIDES, (first, prepare_launch(lanes[1], progress, beside=first)), strict=True))
     for label in dict.fromkeys(launch.build.label for launch in launches.values()):
         progress.note(f"engine: {label}")
     for launch in launches.values():

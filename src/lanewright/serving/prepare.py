@@ -51,7 +51,9 @@ def check_lane(lane: Lane) -> None:
     _launch(lane, engine, build, lambda source, _: expected_model(source), _existing_file)
 
 
-def prepare_launch(lane: Lane, progress: Progress) -> Launch:
+def prepare_launch(lane: Lane, progress: Progress, beside: Launch | None = None) -> Launch:
+    """Where both ask for the same build, this launch gets the one that `beside` got, even if that was a fallback."""
+
     def fetched(source: Source, _: str) -> Model:
         return resolve_model(source, lane.env, progress)
 
@@ -61,14 +63,23 @@ def prepare_launch(lane: Lane, progress: Progress) -> Launch:
         return Model(str(path), digest_of(files, progress))
 
     engine = ENGINES[lane.engine]
+    shared = beside.build if beside and _ask_for_one_build(lane, beside.lane) else None
+    return _launch(lane, engine, shared or _prepared_build(lane, engine, fetched, progress), fetched, with_digest)
+
+
+def _ask_for_one_build(first: Lane, second: Lane) -> bool:
+    commands = {ENGINES[lane.engine].expected_build(lane).command for lane in (first, second)}
+    return first.build == second.build and len(commands) == 1 and not first.build.launcher
+
+
+def _prepared_build(lane: Lane, engine: Engine, fetched: Callable[[Source, str], Model], progress: Progress) -> Build:
     build = engine.prepare_build(lane, progress)
     build = replace(build, digest=build.digest or launcher.image_digest(lane))
     model = _model(lane, engine, lane.model, fetched, lane.where("model"))
     dialect = _asked_dialect(Launch(lane, engine, build, model, {}, {}), progress)
     if dialect is None:
         progress.warn(f"{build.label} gave no --help, so its flags are spelt for build.version, or the newest known")
-    build = replace(build, dialect=dialect or build.dialect)
-    return _launch(lane, engine, build, fetched, with_digest)
+    return replace(build, dialect=dialect or build.dialect)
 
 
 def _existing_file(path: Path, where: str) -> Model:

@@ -3,6 +3,9 @@ import pytest
 from lanewright.errors import LanewrightError
 from lanewright.progress import Progress
 from lanewright.serving.engines.llamacpp import conda
+from lanewright.serving.lanes.load import load_lane
+from lanewright.serving.prepare import prepare_launch
+from tests.support.workbench import write_gguf, write_script
 
 
 @pytest.mark.parametrize(
@@ -58,3 +61,22 @@ def test_an_installed_fallback_needs_no_network(monkeypatch):
     assert listener.warnings == ["no CUDA build, so one that is installed is used: no network"]
     with pytest.raises(LanewrightError, match="no network"):
         conda.install("8646", choices, listener)
+
+
+def test_both_sides_get_one_build_though_the_network_comes_back(bench, monkeypatch):
+    def online(name, version, build, prefix, _):
+        prefix.mkdir(exist_ok=True)
+        write_script(prefix / "bin" / "llama-server", "true")
+        return {"build": build, "sha256": build}
+
+    write_gguf(bench.folder / "m.gguf")
+    lane = load_lane(bench.folder / bench.lane(engine="llama.cpp", model="m.gguf"))
+    monkeypatch.setattr(conda, "variants", lambda _: [conda.CUDA, conda.VULKAN])
+    monkeypatch.setattr(conda, "install_package", online)
+    conda.install("9222", [conda.CPU], Progress())
+    monkeypatch.setattr(conda, "install_package", offline)
+    baseline = prepare_launch(lane, Progress())
+    monkeypatch.setattr(conda, "install_package", online)
+
+    assert "for Vulkan" in prepare_launch(lane, Progress(), beside=baseline).build.label
+    assert "for CUDA" in prepare_launch(lane, Progress()).build.label

@@ -32,9 +32,12 @@ def test_no_network_is_a_plain_error(bench, lane, proxy):
     assert "lane.yaml:1: cannot install llama.cpp 9222 from conda-forge (error sending request" in done.stderr
 
 
-def test_a_crash_in_rattler_is_a_plain_error(bench, lane, monkeypatch):
+@pytest.mark.parametrize(
+    "crash", ["import os; os.write(2, b'a panic\\n\\n'); os.abort()", "raise BaseException('a panic')"]
+)
+def test_a_crash_in_rattler_is_a_plain_error(bench, lane, monkeypatch, crash):
     (bench.folder / "crashing").mkdir()
-    (bench.folder / "crashing" / "rattler.py").write_text("import os\nos.write(2, b'a panic\\n\\n')\nos.abort()\n")
+    (bench.folder / "crashing" / "rattler.py").write_text(crash)
     monkeypatch.setenv("PYTHONPATH", str(bench.folder / "crashing"), prepend=os.pathsep)
     done = bench.run("canary", lane)
 

@@ -100,7 +100,7 @@ def _main(name: str, spec: str, prefix: str) -> NoReturn:
         _tell(installed=asyncio.run(_solve_and_install(name, spec, Path(prefix))))
     except LanewrightError as error:
         _tell(what=error.what, remedy=error.remedy)
-    except Exception as error:  # rattler's errors share no base class
+    except BaseException as error:  # rattler's errors share no base class, and a panic is not an Exception
         _tell(trouble=str(error) or type(error).__name__)
     finally:
         os._exit(0)
