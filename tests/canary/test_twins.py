@@ -25,9 +25,11 @@ def test_a_death_while_serving_fails_with_its_cause(bench):
     assert "failed to allocate" in health["evidence"]
 
 
-@pytest.mark.parametrize(("fault", "check"), [("hangs", "health"), ("never-ready", "boot")])
-def test_an_engine_that_stops_answering_fails_at_its_deadline(bench, fault, check):
-    lane = bench.scripted_lane(twin={"request_timeout": 2, "boot_timeout": 4})
+@pytest.mark.parametrize(
+    ("fault", "deadline", "check"), [("hangs", "request_timeout", "health"), ("never-ready", "boot_timeout", "boot")]
+)
+def test_an_engine_that_stops_answering_fails_at_its_deadline(bench, fault, deadline, check):
+    lane = bench.scripted_lane(twin={deadline: 6})
 
     assert named(bench.canary(lane, f"env.FAULT={fault}")["checks"])[check]["verdict"] == "fail"
 
@@ -64,10 +66,19 @@ def test_twins_that_take_turns_never_overlap_and_stay_balanced(bench):
     assert events == ["engine up", "engine down"] * (len(events) // 2)
 
 
-def test_a_candidate_crowded_out_of_memory_gets_the_device_to_itself(bench):
-    run = bench.canary(bench.scripted_lane(), "env.FAULT=needs-room")
+@pytest.mark.parametrize("fault", ["needs-room", "squeezes"])
+def test_a_candidate_that_is_short_of_memory_beside_the_baseline_gets_the_device_to_itself(bench, fault):
+    run = bench.canary(bench.scripted_lane("gpu"), f"env.FAULT=gpu,{fault}")
 
     assert (run["verdict"], run["schedule"]) == ("pass", "turns")
+    assert "candidate-crowded" in run["logs"]
+    assert "100.00 MiB" in bench.json("runs", "last", "--log", "candidate")["log"]
+
+
+def test_a_candidate_that_spills_to_the_cpu_even_alone_fails(bench):
+    placement = named(bench.canary(bench.scripted_lane("gpu"), "env.FAULT=gpu,spills")["checks"])["placement"]
+
+    assert (placement["verdict"], placement["summary"]) == ("fail", "the engine moved weights to the CPU to make room")
 
 
 def test_a_twin_that_comes_back_smaller_is_not_measured(bench):
@@ -82,7 +93,7 @@ WINDOW = {"stop": 'echo production stopped >> "$EVENTS"', "start": 'echo product
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGKILL])
 def test_a_signal_ends_every_twin_then_restarts_production_and_keeps_the_samples(bench, number):
-    lane = bench.scripted_lane("forks,slow", env={"LINGER": "0.3"}, twin={"production": WINDOW})
+    lane = bench.scripted_lane("forks,stalls", env={"LINGER": "0.3"}, twin={"production": WINDOW})
     process = bench.start("canary", lane)
     wait_until(lambda: bench.json("runs", "last", "--samples").get("samples"))
     assert bench.json("runs", "last")["state"] == "running"

@@ -37,7 +37,7 @@ def test_only_a_move_to_the_cpu_that_nobody_asked_for_fails(baseline, candidate,
 
 
 def test_a_larger_model_that_does_not_fit_fails_by_its_layers():
-    check = judged(PARTIAL.replace("partial", "all"), CROWDED, same_model=False)
+    check = judged(ALL, CROWDED, same_model=False)
 
     assert check.verdict == "fail"
     assert "offloaded 25/31 layers" in check.evidence
@@ -49,3 +49,16 @@ def test_experts_that_the_engine_moved_by_itself_show_only_in_the_weights(same_m
         return log.replace("no changes needed", "filling dense-only layers back-to-front:")
 
     assert judged(EXPERTS_IN, EXPERTS_OUT, same_model=same_model, edit=unasked).verdict == verdict
+
+
+def test_a_model_that_was_only_shared_out_again_is_not_short_of_room():
+    def edit(log):
+        return log.replace("offloaded 25/31", "offloaded 31/31")
+
+    assert evidence_of(CROWDED, edit=edit).capacity.placement.crowded is None
+
+
+def test_a_candidate_squeezed_off_the_gpu_is_told_about_memory():
+    check = judged(ALL, CROWDED, edit=lambda log: log.replace("CUDA0 model buffer", "CPU model buffer"))
+
+    assert (check.verdict, check.remedy.split(";")[0]) == ("fail", "ask for less memory")

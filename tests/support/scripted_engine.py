@@ -58,7 +58,7 @@ def complete(body):
     asked = re.search(r"(\w+'s)$", body["prompt"])
     known = re.search(rf"{asked[1]} (\w+)", body["prompt"]) if asked and "forgets" not in faults else None
     if count == 64:
-        time.sleep(0.25 if "slow" in faults else 0.004)
+        time.sleep(300 if "stalls" in faults else 0.25 if "slow" in faults else 0.004)
     count = min(count, 3) if "terse" in faults else count
     chance = 0.3 if "drifts" in faults else 0.6
     top = [{"token": " yes", "logprob": math.log(chance)}, {"token": " no", "logprob": math.log(0.9 - chance)}]
@@ -122,7 +122,8 @@ def others_alive():
 
 append("PIDS", os.getpid())
 say(f"started with {sys.argv[1:]} and { ({k: v for k, v in os.environ.items() if k.startswith(('MY_', 'CUDA_'))}) }")
-if "needs-room" in faults and others_alive():
+beside_another = {"needs-room", "squeezes"} & set(faults) and others_alive()
+if "needs-room" in faults and beside_another:
     say("cudaMalloc failed: out of memory")
     sys.exit(1)
 if "crashes" in faults:
@@ -137,6 +138,9 @@ signal.signal(signal.SIGTERM, leave)
 append("EVENTS", "engine up")
 say(f"system_info: n_threads = {1 if 'one-thread' in faults else options.threads}")
 shrunk = "shrinks" in faults and Path(os.environ["EVENTS"]).read_text().count("engine up") > 2
+if "spills" in faults or ("squeezes" in faults and beside_another):
+    say("llama_params_fit_impl: filling dense layers back-to-front:")
+    shrunk = True
 say(f"load_tensors: {'CUDA0' if 'gpu' in faults else 'CPU'} model buffer size = {60 if shrunk else 100}.00 MiB")
 say(f"initializing slots, n_slots = {options.parallel}")
 HTTPServer(("127.0.0.1", options.port), Handler).serve_forever()

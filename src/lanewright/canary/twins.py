@@ -16,7 +16,7 @@ from lanewright.client import Client, RefusedError, RequestError, StalledError, 
 from lanewright.errors import LanewrightError
 from lanewright.measure.target import Target
 from lanewright.progress import Progress
-from lanewright.serving.engines.evidence import COPYING_PROMPT, Evidence
+from lanewright.serving.engines.evidence import COPYING_PROMPT, Capacity, Evidence
 from lanewright.serving.engines.log import Log
 from lanewright.serving.launch import Launch
 from lanewright.serving.runtimes.devices import Device
@@ -127,22 +127,42 @@ class Twins:
             async with self.using(other(side)):  # notices a twin that died after its last answer
                 pass
             await self._stop(other(side))
-        crowded = bool(self._up)
-        try:
+        if not self._up:
             await self._boot(side)
-        except TwinError as failure:
-            if not (crowded and failure.finding.memory):
-                raise
-            self._progress.note(f"the {side} ran out of memory beside the {other(side)}; trying it alone")
+        elif not await self._boots_beside_the_other(side):
+            self._progress.note(f"the {side} ran short of memory beside the {other(side)}; trying it alone")
+            self._log_path(side).rename(self._folder / f"{side}-crowded.log")  # proofs quote the boot that counts
+            self._boots[side] -= 1
             self.settings = self.settings.model_copy(update={"schedule": "turns"})
             self.together = False
             await self._make_room_and_boot(side)
+        self._check_same_as_first_boot(side)
+
+    async def _boots_beside_the_other(self, side: Side) -> bool:
+        """Short of memory, an engine either dies or leaves weights on the CPU."""
+        try:
+            await self._boot(side)
+        except TwinError as failure:
+            if not failure.finding.memory:
+                raise
+            return False
+        placement = self._capacity(side).placement
+        if placement and placement.crowded:
+            await self._stop(side)
+        return side in self._up
+
+    def _log_path(self, side: Side) -> Path:
+        return self._folder / f"{side}-{self._boots[side]}.log"
+
+    def _capacity(self, side: Side) -> Capacity:
+        launch = self.launches[side]
+        return launch.engine.capacity(Evidence(launch.knobs, self.log(side).without(launch.engine.echo)))
 
     async def _boot(self, side: Side) -> None:
         launch, port, free_before = self.launches[side], free_port(), self.device.free()
         self._boots[side] += 1
         started = time.monotonic()
-        process = OwnedProcess(launch.command(port), self._folder / f"{side}-{self._boots[side]}.log", self._hold)
+        process = OwnedProcess(launch.command(port), self._log_path(side), self._hold)
         client = Client(f"http://127.0.0.1:{port}", api_key=launch.api_key, timeout=self.settings.request_timeout)
         twin = self._up[side] = _Twin(process, Target(client, launch.engine))
         try:
@@ -154,7 +174,6 @@ class Twins:
             raise await self._failure(side, error.what) from error
         finally:
             self.engine_seconds += time.monotonic() - started - client.busy_seconds
-        self._check_same_as_first_boot(side)
         if self._boots[side] == 1:
             self._progress.note(f"the {side} answered after {time.monotonic() - started:.1f} s")
         if side == "baseline" and not self._baseline_size:
@@ -164,13 +183,12 @@ class Twins:
 
     def _check_same_as_first_boot(self, side: Side) -> None:
         """Proofs come from the first boot, and an engine that finds less memory later may quietly take less."""
-        launch = self.launches[side]
-        capacity = launch.engine.capacity(Evidence(launch.knobs, self.log(side).without(launch.engine.echo)))
+        capacity = self._capacity(side)
         now = capacity.context, capacity.placement and (capacity.placement.on_gpu, capacity.placement.gpu_mib)
         if self._first_boot.setdefault(side, now) != now:
             raise LanewrightError(
                 f"the {side} came up with another context or placement when it was booted again",
-                where=launch.lane.where("twin"),
+                where=self.launches[side].lane.where("twin"),
                 remedy="set twin.schedule: turns, and fix max_context and any GPU placement in the lane",
             )
 

@@ -71,7 +71,7 @@ def judge_proofs(
 
 def judge_placement(baseline: Placement | None, candidate: Placement | None, launch: Launch, same_model: bool) -> Check:
     """A silent fall back to the CPU fails, whether or not any knob names the GPU."""
-    if candidate and candidate.on_gpu:
+    if candidate and (candidate.on_gpu or candidate.crowded):
         return _judge_share(baseline, candidate, same_model)
     if baseline is None:
         return Check("placement", "skipped", "the baseline's log does not say where its weights are")

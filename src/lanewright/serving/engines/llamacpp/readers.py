@@ -75,7 +75,9 @@ def _placement(evidence: Evidence) -> Placement | None:
     offloaded, crowded = _load(evidence).last(_OFFLOADED), evidence.log.first(CROWDED)
     layers = int(offloaded[1]) / int(offloaded[2]) if on_gpu and offloaded else None
     quote = "\n".join(quotes(offloaded if layers and layers < 1 else None, shown[0]))
-    return Placement(bool(on_gpu), quote, _gpu_mib(evidence), layers, crowded.quote if crowded else None)
+    # With several GPUs the engine may only have shared a dense model out again. Experts leave without their layers.
+    short = crowded.quote if crowded and (layers != 1 or "dense-only" in crowded.quote) else None
+    return Placement(bool(on_gpu), quote, _gpu_mib(evidence), layers, short)
 
 
 def capacity(evidence: Evidence) -> Capacity:
