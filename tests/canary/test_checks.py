@@ -31,7 +31,7 @@ def test_a_sound_lane_passes_against_itself(bench):
         ("cold", "warm_repeat", "loses the prefix cache"),
         ("drifts", "fidelity", "distance 0.300"),
         ("forgets", "recall", "48 → 0 of 48"),
-        ("slow", "typical_turn", "8 pairs"),
+        ("slow", "typical_turn", "margin +900%"),
         ("terse", "typical_turn", "stops after 3 of the 64"),
     ],
 )

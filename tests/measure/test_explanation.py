@@ -165,7 +165,7 @@ def test_a_log_cut_at_either_end_is_never_a_pass():
         (b"\n \n", "empty"),
         (bytes(range(256)) * 9, "not a text log"),
         (b"Dear diary\n", "does not look like"),
-        (gzip.compress(b"llama_context: a\n" * 999)[:-20], "cut short"),
+        (gzip.compress(b"llama_context: a\n" * 999, mtime=0)[:-20], "cut short"),  # every worker needs the same id
     ],
 )
 def test_what_is_not_a_log_gets_a_plain_message(content, words):

@@ -113,7 +113,7 @@ def test_a_gpu_in_use_is_refused_unless_production_can_be_stopped(bench, lane):
 def test_a_sigkill_gives_the_memory_back(bench, lane):
     idle = card().used
     process = bench.start("canary", lane())
-    wait_until(lambda: sum("--model" in each.info["cmdline"] for each in bench.survivors()) == 2, 600)
+    wait_until(lambda: bench.engines() == 2, 600)
     assert card().used > idle + (200 << 20)
 
     os.killpg(process.pid, signal.SIGKILL)

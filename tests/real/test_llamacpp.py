@@ -80,7 +80,7 @@ def test_layers_that_stay_on_the_cpu_fail(bench, lane):
 @quick
 def test_no_real_twin_survives_a_sigkill(bench, lane):
     process = bench.start("canary", lane)
-    wait_until(lambda: sum("--model" in each.info["cmdline"] for each in bench.survivors()) == 2, 600)
+    wait_until(lambda: bench.engines() == 2, 600)
 
     os.killpg(process.pid, signal.SIGKILL)
     process.communicate()

@@ -107,3 +107,6 @@ class Workbench:
             for process in psutil.process_iter(["environ", "cmdline"])
             if (process.info["environ"] or {}).get("LANEWRIGHT_HOME") == home and process.pid != os.getpid()
         ]
+
+    def engines(self):
+        return sum("--model" in (process.info["cmdline"] or ()) for process in self.survivors())
