@@ -6,13 +6,13 @@ import asyncio
 import time
 from collections import Counter
 from collections.abc import AsyncIterator, Mapping, Sequence
-from contextlib import asynccontextmanager
-from dataclasses import dataclass
+from contextlib import asynccontextmanager, suppress
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
 
 from lanewright.canary.failure import TwinError
-from lanewright.client import Client, RefusedError, RequestError, StalledError, UnreachableError
+from lanewright.client import Client, GarbledError, RefusedError, RequestError, StalledError, UnreachableError
 from lanewright.errors import LanewrightError
 from lanewright.measure.target import Target
 from lanewright.progress import Progress
@@ -27,7 +27,6 @@ SIDES: tuple[Side, Side] = ("baseline", "candidate")
 
 _DYING_SECONDS = 5  # an engine answers 500, or drops the connection, a moment before it exits
 _QUIET_WINDOW, _QUIET_LOOKS = 0.05, 40
-_WARM_UP = {"prompt": COPYING_PROMPT, "max_tokens": 8, "temperature": 0, "ignore_eos": True}
 _LOADING = (502, 503, 504)
 _UNSEEN_MARGIN = 4  # a candidate that has not booted yet may be this much larger than the baseline
 _SEEN_MARGIN = 1.25  # buffers grow at depth
@@ -42,6 +41,7 @@ class _Twin:
     process: OwnedProcess
     target: Target
     boot_lines: int | None = None  # the log's length when it became ready
+    capacity: Capacity = field(default_factory=Capacity)
 
 
 class Twins:
@@ -136,6 +136,7 @@ class Twins:
             self.settings = self.settings.model_copy(update={"schedule": "turns"})
             self.together = False
             await self._make_room_and_boot(side)
+            return
         self._check_same_as_first_boot(side)
 
     async def _boots_beside_the_other(self, side: Side) -> bool:
@@ -146,17 +147,13 @@ class Twins:
             if not failure.finding.memory:
                 raise
             return False
-        placement = self._capacity(side).placement
+        placement = self._up[side].capacity.placement
         if placement and placement.crowded:
             await self._stop(side)
         return side in self._up
 
     def _log_path(self, side: Side) -> Path:
         return self._folder / f"{side}-{self._boots[side]}.log"
-
-    def _capacity(self, side: Side) -> Capacity:
-        launch = self.launches[side]
-        return launch.engine.capacity(Evidence(launch.knobs, self.log(side).without(launch.engine.echo)))
 
     async def _boot(self, side: Side) -> None:
         launch, port, free_before = self.launches[side], free_port(), self.device.free()
@@ -169,11 +166,13 @@ class Twins:
             await self._until_ready(side, started)
             twin.boot_lines = len(self.log(side).lines)
             # The first prefill, decode and draft each compile or load something.
-            await client.page("/v1/completions", {"model": client.model, **_WARM_UP})
+            with suppress(RefusedError, GarbledError):  # the probes will judge that
+                await client.complete(COPYING_PROMPT, 8, ignore_eos=True)
         except RequestError as error:
             raise await self._failure(side, error.what) from error
         finally:
             self.engine_seconds += time.monotonic() - started - client.busy_seconds
+        twin.capacity = launch.engine.capacity(Evidence(launch.knobs, self.log(side).without(launch.engine.echo)))
         if self._boots[side] == 1:
             self._progress.note(f"the {side} answered after {time.monotonic() - started:.1f} s")
         if side == "baseline" and not self._baseline_size:
@@ -183,7 +182,7 @@ class Twins:
 
     def _check_same_as_first_boot(self, side: Side) -> None:
         """Proofs come from the first boot, and an engine that finds less memory later may quietly take less."""
-        capacity = self._capacity(side)
+        capacity = self._up[side].capacity
         now = capacity.context, capacity.placement and (capacity.placement.on_gpu, capacity.placement.gpu_mib)
         if self._first_boot.setdefault(side, now) != now:
             raise LanewrightError(

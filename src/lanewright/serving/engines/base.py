@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Awaitable, Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, Field
@@ -83,6 +84,9 @@ class LogRule:
     remedy: str
     severity: Severity = "error"
     memory: bool = False  # it might have booted with the device to itself
+
+
+warning, info = partial(LogRule, severity="warning"), partial(LogRule, severity="info")
 
 
 @dataclass(frozen=True)

@@ -1,8 +1,6 @@
 """What llama.cpp's log lines mean. The first rule that matches a line wins."""
 
-from functools import partial
-
-from lanewright.serving.engines.base import LogRule
+from lanewright.serving.engines.base import LogRule, info, warning
 
 PREFIX = r"(?:\d+\.\d\d\.\d{3}\.\d{3} )?(?:(?P<level>[DIWE]) )?"
 SIGNATURE = r"llama_model_load|llama_context|llama_kv_cache|llama_init|\b(srv|slot) +[\w()]+: |\bggml_|^system_info:"
@@ -21,8 +19,6 @@ HARMLESS = (
     r"|setting n_parallel|n_parallel is set|model has unused tensor|load_backend: failed to load"
     r"|no API key is set and CORS"
 )
-
-warning, info = partial(LogRule, severity="warning"), partial(LogRule, severity="info")
 
 RULES = (
     # It stops, or fails requests.

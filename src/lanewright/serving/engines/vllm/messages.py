@@ -1,8 +1,6 @@
 """What vLLM's log lines mean. The first rule that matches a line wins."""
 
-from functools import partial
-
-from lanewright.serving.engines.base import LogRule
+from lanewright.serving.engines.base import LogRule, info, warning
 
 PREFIX = (
     r"(?:\([\w -]+ pid=\d+[^)]*\) ?)*(?:\[rank\d+\]: ?)?"
@@ -20,8 +18,6 @@ HARMLESS = (
     r"|Async scheduling not supported with|GDN mamba backend 'none'"
     r"|variable detected: VLLM_(BUILD|IMAGE)_|present in the request but ignored"
 )
-
-warning, info = partial(LogRule, severity="warning"), partial(LogRule, severity="info")
 
 RULES = (
     # It stops, or fails requests.
