@@ -15,6 +15,7 @@ import aiohttp
 from lanewright.errors import LanewrightError
 
 MAX_REPLY_BYTES = 32 << 20
+COMPLETIONS, CHAT = "/v1/completions", "/v1/chat/completions"
 
 
 class RequestError(LanewrightError):
@@ -37,6 +38,12 @@ class RefusedError(RequestError):
     def __init__(self, path: str, status: int, body: str) -> None:
         super().__init__(f"{path} answered {status}: {' '.join(body.split())[:300]}")
         self.status = status
+        self.body = body
+
+    @property
+    def turned_away(self) -> bool:
+        """For who sent it or how often, which says nothing about the request or the engine."""
+        return self.status in (401, 403, 429)
 
 
 @dataclass(frozen=True)
@@ -46,15 +53,39 @@ class Token:
 
 
 @dataclass
+class ToolCall:
+    name: str = ""
+    arguments: str = ""
+
+
+@dataclass
 class Completion:
-    text: str = ""
+    content: str = ""
+    reasoning: str = ""
+    tool_calls: dict[int, ToolCall] = field(default_factory=dict)
+    finish_reason: str | None = None
     tokens: list[Token] = field(default_factory=list)
     prompt_tokens: int = 0
     output_tokens: int = 0
     cached_tokens: int | None = None  # None is unknown, never zero
     seconds: float = 0.0
-    first_token_seconds: float | None = None  # streamed requests only
+    arrivals: list[float] = field(default_factory=list)  # of a stream's pieces, in seconds from the request
     timings: dict[str, Any] = field(default_factory=dict)  # llama.cpp's own account
+
+    @property
+    def text(self) -> str:
+        return self.reasoning + self.content
+
+    @property
+    def first_token_seconds(self) -> float | None:
+        return self.arrivals[0] if self.arrivals else None
+
+    @property
+    def seconds_per_token(self) -> float | None:
+        """After the first. A piece of a stream may hold several tokens, or none that is text."""
+        if not self.arrivals or self.output_tokens < 2:
+            return None
+        return (self.seconds - self.arrivals[0]) / (self.output_tokens - 1)
 
 
 class Client:
@@ -62,12 +93,14 @@ class Client:
         self.url = url.rstrip("/")
         self.model = ""
         self.busy_seconds = 0.0
-        self._timeout = timeout
+        self.needs_counts = True  # whether a reply without usage is an error
+        self.timeout = timeout
+        self._requests, self._busy_since = 0, 0.0
         self._session = aiohttp.ClientSession(
             headers={"Authorization": f"Bearer {api_key}"} if api_key else None,
             timeout=aiohttp.ClientTimeout(total=timeout),
             # Engines drop idle connections after a few seconds, and reusing one as it closes looks like a death.
-            connector=aiohttp.TCPConnector(force_close=True),
+            connector=aiohttp.TCPConnector(force_close=True, limit=0),
             read_bufsize=1 << 20,
         )
 
@@ -100,48 +133,63 @@ class Client:
         self, prompt: str | Sequence[int], max_tokens: int, *, stream: bool = False, **options: Any
     ) -> Completion:
         """A greedy completion. Options such as `logprobs` and `ignore_eos` go into the request as they are."""
-        return await self._generate("/v1/completions", {"prompt": prompt, **options}, max_tokens, stream)
+        return await self.generate({"prompt": prompt, "max_tokens": max_tokens, **options}, stream=stream)
 
     async def nudge(self) -> None:
         """The least work that shows an engine to be awake. One token, repeated, would be logged as a cache failure."""
         await self.complete("Hello there", 1)
 
-    async def chat(self, messages: Sequence[Mapping[str, str]], max_tokens: int) -> Completion:
-        """A greedy chat reply. Its text includes any reasoning."""
-        return await self._generate("/v1/chat/completions", {"messages": messages}, max_tokens, False)
+    async def chat(
+        self, messages: Sequence[Mapping[str, Any]], max_tokens: int, *, stream: bool = False, **options: Any
+    ) -> Completion:
+        return await self.generate({"messages": messages, "max_tokens": max_tokens, **options}, stream=stream)
 
-    async def _generate(self, path: str, request: Mapping[str, Any], max_tokens: int, stream: bool) -> Completion:
-        body = {"model": self.model, "max_tokens": max_tokens, "temperature": 0, **request}
+    async def generate(
+        self, request: Mapping[str, Any], *, stream: bool = False, into: Completion | None = None
+    ) -> Completion:
+        """A greedy reply to a chat or a prompt. A caller can watch `into` fill."""
+        path = CHAT if "messages" in request else COMPLETIONS
+        body = {"model": self.model, "temperature": 0, **request}
         if stream:
             body |= {"stream": True, "stream_options": {"include_usage": True}}
-        completion = Completion()
+        completion = into or Completion()
         started = time.perf_counter()
-        async with self._request(path, body) as response:
-            async for event in _events(path, response, stream):
-                with _protocol(path):
-                    _absorb(completion, event)
-                if stream and completion.first_token_seconds is None and event.get("choices"):
-                    completion.first_token_seconds = time.perf_counter() - started
+        try:
+            async with self._request(path, body) as response:
+                async for event in _events(path, response, stream):
+                    with _protocol(path):
+                        said_something = _absorb(completion, event)
+                    if stream and said_something:
+                        completion.arrivals.append(time.perf_counter() - started)
+        except (StalledError, UnreachableError) as error:
+            if completion.arrivals:
+                how = "stalled" if isinstance(error, StalledError) else "broke"
+                error.what = f"the stream {how} after {len(completion.arrivals)} pieces: {error.what}"
+            raise
         completion.seconds = time.perf_counter() - started
-        if not completion.prompt_tokens:
+        if stream and not (completion.prompt_tokens or completion.finish_reason):
+            raise GarbledError(f"the stream from {path} broke off after {len(completion.arrivals)} pieces")
+        if self.needs_counts and not completion.prompt_tokens:
             raise GarbledError(f"the reply from {path} ended without its token counts")
         return completion
 
     @asynccontextmanager
     async def _request(self, path: str, body: Mapping[str, Any] | None) -> AsyncIterator[aiohttp.ClientResponse]:
-        started = time.perf_counter()
         method = "GET" if body is None else "POST"
+        self._busy_since = self._busy_since if self._requests else time.perf_counter()
+        self._requests += 1
         try:
             async with self._session.request(method, self.url + path, json=body, allow_redirects=False) as response:
                 if response.status != 200:
                     raise RefusedError(path, response.status, await _read(path, response))
                 yield response
         except TimeoutError as error:
-            raise StalledError(f"{path} gave no whole answer in {self._timeout:g} s") from error
+            raise StalledError(f"{path} gave no whole answer in {self.timeout:g} s") from error
         except aiohttp.ClientError as error:
             raise UnreachableError(f"the connection for {path} failed ({error})") from error
         finally:
-            self.busy_seconds += time.perf_counter() - started
+            self._requests -= 1
+            self.busy_seconds += 0 if self._requests else time.perf_counter() - self._busy_since
 
 
 @contextmanager
@@ -185,22 +233,40 @@ async def _events(path: str, response: aiohttp.ClientResponse, stream: bool) -> 
         with _protocol(path):
             event: dict[str, Any] = json.loads(payload)
             if event.get("error"):
-                raise RefusedError(path, 500, json.dumps(event["error"]))
+                code = event["error"].get("code", 500) if isinstance(event["error"], dict) else 500
+                raise RefusedError(path, code if code in range(400, 600) else 500, json.dumps(event["error"]))
         return event
 
     if stream:
         async for payload in _payloads(path, response):
             yield parse(payload)
     else:
-        yield parse(await _read(path, response))
+        reply = parse(await _read(path, response))
+        if not reply.get("choices"):
+            raise GarbledError(f"the reply from {path} has no choices")
+        yield reply
 
 
-def _absorb(completion: Completion, event: dict[str, Any]) -> None:
+def _absorb(completion: Completion, event: dict[str, Any]) -> bool:
+    """True if the event holds output, and not only a role, a reason or counts."""
+    output = False
     for choice in event.get("choices") or []:
-        message = choice.get("message") or {}
-        completion.text += message.get("reasoning_content") or message.get("reasoning") or ""
-        completion.text += choice.get("text") or message.get("content") or ""
+        message = choice.get("message") or choice.get("delta") or {}
+        reasoning = message.get("reasoning_content") or message.get("reasoning") or ""
+        content = choice.get("text") or message.get("content") or ""
+        calls = message.get("tool_calls") or []
+        completion.reasoning += reasoning
+        completion.content += content
+        for position, call in enumerate(calls):
+            whole = completion.tool_calls.setdefault(call.get("index", position), ToolCall())
+            function = call.get("function") or {}
+            arguments = function.get("arguments") or ""
+            whole.name += function.get("name") or ""
+            whole.arguments += arguments if isinstance(arguments, str) else json.dumps(arguments)
+        completion.finish_reason = choice.get("finish_reason") or completion.finish_reason
         completion.tokens += _tokens(choice.get("logprobs") or {})
+        # Past its end-of-text token, a completion may stream tokens that spell nothing.
+        output |= bool(reasoning or content or calls or ("text" in choice and not choice.get("finish_reason")))
     completion.timings |= event.get("timings") or {}
     if usage := event.get("usage"):
         completion.prompt_tokens = int(usage["prompt_tokens"])
@@ -209,6 +275,7 @@ def _absorb(completion: Completion, event: dict[str, Any]) -> None:
         if cached is None and "prompt_n" in completion.timings:
             cached = completion.prompt_tokens - completion.timings["prompt_n"]
         completion.cached_tokens = None if cached is None else int(cached)
+    return output
 
 
 def _tokens(logprobs: dict[str, Any]) -> list[Token]:

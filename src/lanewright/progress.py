@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from contextlib import contextmanager
+import time
+from collections.abc import AsyncIterator, Iterator
+from contextlib import asynccontextmanager, contextmanager
 from pathlib import Path
 
 from filelock import FileLock, Timeout
@@ -20,6 +21,23 @@ class Progress:
 
     def warn(self, text: str) -> None:
         """Something that the user should act on."""
+
+
+@asynccontextmanager
+async def ticking(progress: Progress, text: str) -> AsyncIterator[None]:
+    """Count the seconds of one long wait."""
+    import asyncio  # slow to import, and --help needs this module
+
+    async def tick(started: float) -> None:
+        while True:
+            progress.step(f"{text}: {time.monotonic() - started:.0f} s")
+            await asyncio.sleep(1)
+
+    ticker = asyncio.create_task(tick(time.monotonic()))
+    try:
+        yield
+    finally:
+        ticker.cancel()
 
 
 @contextmanager

@@ -11,7 +11,8 @@ def test_a_sound_lane_passes_against_itself(bench):
     assert (run["verdict"], run["state"], run["changes"]) == ("pass", "finished", [])
     assert verdicts(run) == {
         **dict.fromkeys(["boot", "proofs", "health", "warm_repeat", "fidelity", "recall", "typical_turn"], "pass"),
-        **dict.fromkeys(["chat", "generation"], "pass"),
+        **dict.fromkeys(["chat", "generation", "content", "tags", "loops", "streaming", "json_schema"], "pass"),
+        **dict.fromkeys(["tool_calls", "vision", "overflow", "truncation", "pressure", "full_context"], "pass"),
         **dict.fromkeys(["placement", "likelihood"], "skipped"),
     }
     assert {proof["status"] for proof in run["proofs"]} == {"proven"}
@@ -45,7 +46,7 @@ def test_a_fault_fails_its_check(bench, fault, check, words):
 
 def test_a_new_chat_template_is_pointed_out(bench):
     assert any(
-        "20 → 30 tokens" in text for text in bench.canary(bench.scripted_lane(), "env.FAULT=template")["warnings"]
+        "21 → 31 tokens" in text for text in bench.canary(bench.scripted_lane(), "env.FAULT=template")["warnings"]
     )
 
 

@@ -7,7 +7,6 @@ from hypothesis import strategies as st
 from lanewright.client import Completion
 from lanewright.errors import LanewrightError
 from lanewright.measure.gate.rules import LIKELIHOOD_DROP
-from lanewright.measure.probes import recall
 from lanewright.measure.probes.base import Shape
 from lanewright.measure.probes.fidelity import distance
 from lanewright.measure.shape import affordable_depth, choose_shape
@@ -36,13 +35,6 @@ def test_distance_is_total_variation():
     assert distance({"a": 0.6, "b": 0.4}, {"a": 0.5, "b": 0.5}) == pytest.approx(0.1)
     assert distance({"a": 0.9}, {"b": 0.9}) == pytest.approx(0.9)
     assert distance({"a": 0.9}, {"a": 0.5}) == pytest.approx(0.4)
-
-
-def test_no_answer_is_taken_for_another():
-    for answer in recall._THINGS:
-        others = [thing for thing in recall._THINGS if thing != answer]
-        assert recall.is_recalled(f" **{answer.title()}", answer)
-        assert not any(recall.is_recalled(f" {reply}", answer) for reply in ["", answer[:2], *others])
 
 
 def test_documents_are_seeded_long_enough_and_share_no_opening():
@@ -77,7 +69,7 @@ async def test_a_prompt_that_was_slow_only_once_does_not_settle_the_depth(second
     times = iter(seconds)
 
     class Client:
-        async def complete(self, *_):
+        async def generate(self, *_, **__):
             return Completion(seconds=next(times))
 
     assert await affordable_depth(LetterRuler(Client(), None), Capacity(context=100_000)) == depth

@@ -1,20 +1,24 @@
 """A stand-in for llama-server, for faults that a real engine cannot give on demand. A word is a token.
 
-FAULT names what goes wrong. Every process appends its id to the file PIDS, and its comings and goings to EVENTS.
+FAULT names what goes wrong, and DEPTH where the deep faults start. Every process appends its id to the file PIDS,
+what it is asked to REQUESTS, and its comings and goings to EVENTS.
 """
 
 import argparse
 import json
 import math
 import os
-import re
 import signal
 import subprocess
 import sys
+import threading
 import time
-from http.server import BaseHTTPRequestHandler, HTTPServer
+from contextlib import contextmanager, nullcontext, suppress
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from itertools import takewhile
 from pathlib import Path
+
+from scripted_model import RefusalError, chat_message, continuation
 
 parser = argparse.ArgumentParser()
 for flag in ("--model", "--host", "--alias", "--api-key", "--device"):
@@ -24,9 +28,14 @@ for flag, default in (("--port", 0), ("--ctx-size", 2048), ("--parallel", 1), ("
 parser.add_argument("--cache-prompt", action=argparse.BooleanOptionalAction, default=True)
 parser.add_argument("--metrics", action="store_true")
 options, _ = parser.parse_known_args()
-faults = os.environ.get("FAULT", "").split(",")
+faults = set(os.environ.get("FAULT", "").split(","))
+depth = int(os.environ.get("DEPTH", 1300))
+context = options.ctx_size // options.parallel
 cached_words = []
 completions = 0
+asked_before = set()
+slots = threading.Condition()
+running, waiting = [], []
 
 
 def say(text):
@@ -39,7 +48,50 @@ def append(variable, text):
             file.write(f"{text}\n")
 
 
-def complete(body):
+@contextmanager
+def slot(body):
+    """Two requests run at once, and the others queue."""
+    ticket = (body.get("priority", 0) if "priority" in faults else 0, time.monotonic_ns())
+    with slots:
+        if "sheds" in faults and len(running) + len(waiting) >= 7:
+            raise RefusalError(503, "too busy")
+        waiting.append(ticket)
+        slots.wait_for(lambda: len(running) < (1 if "serial" in faults else 2) and ticket == min(waiting))
+        waiting.remove(ticket)
+        running.append(ticket)
+        slots.notify_all()
+    try:
+        yield
+    finally:
+        with slots:
+            running.remove(ticket)
+            slots.notify_all()
+
+
+def admitted(words):
+    """The words that it reads, if the prompt's length does it no harm."""
+    if len(words) >= context:
+        if "overflow-dies" in faults:
+            os.abort()
+        if "overflow-cuts" not in faults:
+            message = "no" if "overflow-vague" in faults else f"{len(words)} tokens exceed the context of {context}"
+            say(f"0.00.001.001 E srv send_error: {message}")
+            raise RefusalError(500 if "overflow-500" in faults else 400, message)
+        return words[-context // 2 :]
+    if len(words) > depth:
+        if "dies-deep" in faults:
+            say("CUDA error: out of memory")
+            os.abort()
+        if "hangs-deep" in faults:
+            time.sleep(600)
+        if "refuses-deep" in faults:
+            raise RefusalError(400, f"the pool holds only {depth} tokens")
+        if "nearly" in faults:
+            say("0.00.001.001 W srv update_slots: failed to find free space in the KV cache, retrying")
+    return words[-depth:] if "cuts" in faults else words
+
+
+def usage_of(prompt, count):
     global cached_words, completions
     completions += 1
     if "dies" in faults and completions > 30:
@@ -48,34 +100,54 @@ def complete(body):
         os.abort()
     if "hangs" in faults and completions > 30:
         time.sleep(60)
-    words, count = body["prompt"].split(), body["max_tokens"]
-    shared = (
-        sum(takewhile(bool, map(str.__eq__, words, cached_words)))
-        if options.cache_prompt and "cold" not in faults
-        else 0
-    )
+    if "picky" in faults and "forbidden" in prompt:
+        raise RefusalError(400, f"cannot serve {prompt}")
+    words = admitted(prompt.split())
+    shared = sum(takewhile(bool, map(str.__eq__, words, cached_words)))
+    shared *= options.cache_prompt and "cold" not in faults
     cached_words = words
-    asked = re.search(r"(\w+'s)$", body["prompt"])
-    known = re.search(rf"{asked[1]} (\w+)", body["prompt"]) if asked and "forgets" not in faults else None
-    if count == 64:
-        time.sleep(300 if "stalls" in faults else 0.25 if "slow" in faults else 0.004)
-    count = min(count, 3) if "terse" in faults else count
-    chance = 0.3 if "drifts" in faults else 0.6
+    append("REQUESTS", json.dumps({"prompt": prompt, "tokens": len(words), "cached": shared, "count": count}))
+    usage = {"prompt_tokens": len(words), "completion_tokens": count}
+    return usage | ({} if "no-usage-details" in faults else {"prompt_tokens_details": {"cached_tokens": shared}})
+
+
+def logprobs_of(body, count):
+    chance = 0.3 if "drifts" in faults or ("drifts-in-chat" in faults and "messages" in body) else 0.6
     top = [{"token": " yes", "logprob": math.log(chance)}, {"token": " no", "logprob": math.log(0.9 - chance)}]
     token = {"logprob": None if "nan" in faults else top[0]["logprob"], "top_logprobs": top}
-    choice = {"text": "" if "empty" in faults else f" {known[1]}" if known else " yes" * count}
-    if body["prompt"].endswith("Crate") and "empty" not in faults:
-        choice["text"] = " 16 is on the north quay.\nCrate " + ("16 is" if "garbles" in faults else "17 is")
-    usage = {"prompt_tokens": len(words), "completion_tokens": count}
-    usage |= {} if "no-usage-details" in faults else {"prompt_tokens_details": {"cached_tokens": shared}}
-    logprobs = {"content": [token]} if body.get("logprobs") and "no-logprobs" not in faults else None
-    return {"choices": [choice | {"logprobs": logprobs}], "usage": usage}
+    return {"content": [token] * count} if body.get("logprobs") and "no-logprobs" not in faults else None
 
 
-def chat(_):
-    message = {"content": None if "mute" in faults else "A skiff."}
-    usage = {"prompt_tokens": 30 if "template" in faults else 20, "completion_tokens": 3}
-    return {"choices": [{"message": message}], "usage": usage}
+def complete(body):
+    prompt, count = body["prompt"], body["max_tokens"]
+    usage = usage_of(prompt, min(count, 3) if "terse" in faults else count)
+    if count == 64:
+        time.sleep(300 if "stalls" in faults else 0.25 if "slow" in faults else float(os.environ.get("TURN", 0.004)))
+    if "crosstalk" in faults and prompt.endswith("Crate"):
+        time.sleep(0.3)  # for the others to arrive
+    text = continuation(prompt, usage["completion_tokens"], faults, depth, crowded=len(running) > 1)
+    if "wavers" in faults and "Here is" in prompt and prompt not in asked_before:
+        asked_before.add(prompt)
+        text = " no"
+    return {
+        "choices": [{"text": text, "logprobs": logprobs_of(body, count), "finish_reason": "length"}],
+        "usage": usage,
+    }
+
+
+def chat(body):
+    parts = [message.get("content") or "" for message in body["messages"]]
+    prompt = " ".join(part if isinstance(part, str) else "image" for part in parts)
+    usage = usage_of("chat " * (26 if "template" in faults else 16) + prompt, 3)
+    time.sleep(0.2 if "slow-chat" in faults else 0.002)
+    message, reason = chat_message(body, prompt, faults, depth)
+    choice = {"delta" if body.get("stream") else "message": message, "logprobs": logprobs_of(body, 16)}
+    return {"choices": [choice | {"finish_reason": reason}], "usage": usage}
+
+
+def models(_):
+    foreign = {"owned_by": "someone"} | ({} if "no-claim" in faults else {"context_length": context})
+    return {"data": [{"id": options.alias, **(foreign if "foreign" in faults else {"owned_by": "llamacpp"})}]}
 
 
 def forced(body):
@@ -84,29 +156,64 @@ def forced(body):
 
 
 ROUTES = {
-    "/v1/models": lambda _: {"data": [{"id": options.alias}]},
-    "/props": lambda _: {"default_generation_settings": {"n_ctx": options.ctx_size // options.parallel}},
+    "/v1/models": models,
+    "/props": lambda _: {"default_generation_settings": {"n_ctx": context}},
     "/tokenize": lambda body: {"tokens": [len(word) for word in body["content"].split()]},
     "/v1/completions": complete,
     "/v1/chat/completions": chat,
     "/completion": forced,
+    "/health": lambda _: {"status": "ok"},
 }
+if "chat-only" in faults:
+    del ROUTES["/v1/completions"]
 
 
 class Handler(BaseHTTPRequestHandler):
     def answer(self):
         body = json.loads(self.rfile.read(int(self.headers.get("Content-Length", 0))) or "{}")
-        allowed = not options.api_key or self.headers.get("Authorization") == f"Bearer {options.api_key}"
-        status = 503 if "never-ready" in faults else 401 if not allowed else 200 if self.path in ROUTES else 404
-        text = json.dumps(ROUTES[self.path](body) if status == 200 else {})
-        self.send_response(status)
-        self.end_headers()
-        self.wfile.write((f"data: {text}\n\ndata: [DONE]\n\n" if body.get("stream") else text).encode())
+        key = self.headers.get("Authorization")
+        with suppress(ConnectionError):
+            try:
+                if options.api_key and key != f"Bearer {options.api_key}":
+                    raise RefusalError(401, f"{key} is not a key")
+                if "never-ready" in faults or self.path not in ROUTES:
+                    raise RefusalError(503 if "never-ready" in faults else 404, "not here")
+                if "limited" in faults and body:
+                    raise RefusalError(429, "slow down")
+                with slot(body) if "max_tokens" in body else nullcontext():
+                    self.reply(body, ROUTES[self.path](body))
+            except RefusalError as refusal:
+                self.start(refusal.status)
+                self.wfile.write(json.dumps({"error": {"message": refusal.message}}).encode())
 
     do_GET = do_POST = answer
 
+    def start(self, status):
+        self.send_response(status)
+        self.end_headers()
+
+    def reply(self, body, whole):
+        if "no-usage" in faults:
+            whole.pop("usage", None)
+        self.start(200)
+        if not body.get("stream"):
+            self.wfile.write(b"<html>" if "not-openai" in faults else json.dumps(whole).encode())
+            return
+        if "paced" in faults or {"stream-breaks", "stream-stalls"} & faults:
+            for _ in range(body["max_tokens"] if "paced" in faults else 2):
+                self.wfile.write(b'data: {"choices": [{"text": " yes"}]}\n\n')
+                time.sleep(0.02)
+        if "stream-stalls" in faults:
+            time.sleep(600)
+        if "stream-breaks" not in faults:
+            self.wfile.write(f"data: {json.dumps(whole)}\n\ndata: [DONE]\n\n".encode())
+
     def log_message(self, *_):
         pass
+
+
+class Server(ThreadingHTTPServer):
+    request_queue_size = 128
 
 
 def leave(*_):
@@ -122,7 +229,7 @@ def others_alive():
 
 append("PIDS", os.getpid())
 say(f"started with {sys.argv[1:]} and { ({k: v for k, v in os.environ.items() if k.startswith(('MY_', 'CUDA_'))}) }")
-beside_another = {"needs-room", "squeezes"} & set(faults) and others_alive()
+beside_another = {"needs-room", "squeezes"} & faults and others_alive()
 if "needs-room" in faults and beside_another:
     say("cudaMalloc failed: out of memory")
     sys.exit(1)
@@ -143,4 +250,4 @@ if "spills" in faults or ("squeezes" in faults and beside_another):
     shrunk = True
 say(f"load_tensors: {'CUDA0' if 'gpu' in faults else 'CPU'} model buffer size = {60 if shrunk else 100}.00 MiB")
 say(f"initializing slots, n_slots = {options.parallel}")
-HTTPServer(("127.0.0.1", options.port), Handler).serve_forever()
+Server(("127.0.0.1", options.port), Handler).serve_forever()

@@ -2,6 +2,7 @@
 
 import json
 import os
+import socket
 import struct
 import subprocess
 import sys
@@ -9,6 +10,8 @@ import time
 from pathlib import Path
 
 import psutil
+
+from lanewright.serving.runtimes.local import free_port
 
 ROOT = Path(__file__).parents[2]
 SMALL_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
@@ -47,6 +50,11 @@ def is_running(pid):
         return False
 
 
+def is_listening(port):
+    with socket.socket() as probe:
+        return probe.connect_ex(("127.0.0.1", port)) == 0
+
+
 def named(items, key="name"):
     return {item[key]: item for item in items}
 
@@ -73,6 +81,18 @@ class Workbench:
         defaults = {"model": "model.gguf", "build": {"executable": "./server"}, "gate": {"depth": 256, "slowdown": 9}}
         return self.lane(file, engine="llama.cpp", env={"FAULT": fault, **files, **(env or {})}, **defaults | fields)
 
+    def server(self, fault="", *args, **env):
+        """The URL of a scripted engine that is already running."""
+        port, script = free_port(), Path(__file__).with_name("scripted_engine.py")
+        command = [sys.executable, "-S", script, "--port", str(port), "--alias", "chat", *args]
+        env = os.environ | {"FAULT": fault, "REQUESTS": str(self.folder / "requests"), **env}
+        self.started.append(subprocess.Popen(command, env=env, stdout=subprocess.DEVNULL))
+        wait_until(lambda: is_listening(port))
+        return f"http://127.0.0.1:{port}"
+
+    def requests(self):
+        return [json.loads(line) for line in self.lines("requests")]
+
     def start(self, *words, **options):
         command = [sys.executable, "-m", "lanewright", *words]
         pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
@@ -88,8 +108,8 @@ class Workbench:
     def json(self, *words):
         return json.loads(self.run(*words, "--json").stdout)
 
-    def canary(self, lane, *changes, candidate=None):
-        words = [word for change in changes for word in ("--set", change)]
+    def canary(self, lane, *changes, candidate=None, options=()):
+        words = [*options, *(word for change in changes for word in ("--set", change))]
         done = self.run("canary", lane, *words, *(["--candidate", candidate] if candidate else []), "--json")
         run = json.loads(done.stdout)
         assert done.returncode == {"pass": 0, "fail": 1, "inconclusive": 3}.get(run.get("verdict")), done.stderr

@@ -4,33 +4,54 @@ from __future__ import annotations
 
 import signal
 
+from lanewright.client import StalledError
 from lanewright.errors import LanewrightError
 from lanewright.measure.check import Check
+from lanewright.measure.probes.deep import Outcome
 from lanewright.serving.engines.diagnosis import diagnose
 from lanewright.serving.engines.log import Log
 from lanewright.serving.launch import Launch
 
 _LAUNCHER_FAILURES = (125, 255)  # the exit codes that docker and ssh keep for their own errors
+BROKEN_BASELINE = "the baseline does not work, so there is nothing to compare with"
 
 
 class TwinError(Exception):
-    def __init__(self, side: str, launch: Launch, log: Log, served: bool, symptom: str, exit_code: int | None) -> None:
+    def __init__(
+        self, side: str, launch: Launch, log: Log, served: bool, symptom: str, exit_code: int | None, during: str
+    ) -> None:
         """`exit_code` is None for an engine that was still running."""
+        during = during and f" {during}"
         if exit_code is None:
-            what = f"the engine {'stopped serving' if served else 'never served'}: {symptom}"
+            what = f"the engine {'stopped serving' if served else 'never served'}{during}: {symptom}"
         else:
             how = signal.strsignal(-exit_code) if exit_code < 0 else f"exit code {exit_code}"
-            what = f"the engine died {'while serving' if served else 'before its first completion'} ({how})"
+            what = f"the engine died {'while serving' if served else 'before its first completion'}{during} ({how})"
         self.finding = diagnose(launch.engine, log, exit_code)
         super().__init__(f"{what}: {self.finding.cause}" if self.finding.known else what)
         self._side, self._lane, self._served, self._exit_code = side, launch.lane, served, exit_code
 
+    @property
+    def outcome(self) -> Outcome:
+        return (
+            "died" if self._exit_code is not None else "hung" if isinstance(self.__cause__, StalledError) else "error"
+        )
+
+    @property
+    def evidence(self) -> str | None:
+        return self.finding.line.quote if self.finding.line else None
+
+    @property
+    def remedy(self) -> str:
+        where = (
+            "in the folder named above" if self._side == "twin" else f"with `lanewright runs last --log {self._side}`"
+        )
+        return self.finding.remedy if self.finding.known else f"read the log {where}"
+
     def as_check(self) -> Check:
         """The candidate's failed check. Raises where the failure says nothing about the candidate."""
-        finding, lane = self.finding, self._lane
-        evidence = finding.line.quote if finding.line else None
+        finding, lane, evidence, remedy = self.finding, self._lane, self.evidence, self.remedy
         quoted = f" ({evidence})" if evidence else ""
-        remedy = finding.remedy if finding.known else f"read the log with `lanewright runs last --log {self._side}`"
         start = lane.where("build", "launcher", "start")
         if lane.build.launcher and not finding.known:
             if self._exit_code == 0 and not self._served:
@@ -46,6 +67,8 @@ class TwinError(Exception):
                     remedy="mend it, and check that it left no engine running",
                 )
         if self._side == "baseline":
-            what = f"the baseline does not work, so there is nothing to compare with: {self}{quoted}"
+            what = f"{BROKEN_BASELINE}: {self}{quoted}"
             raise LanewrightError(what, where=lane.where(), remedy=remedy)
+        if self._side == "twin" and not self._served:
+            raise LanewrightError(f"the lane does not work: {self}{quoted}", where=lane.where(), remedy=remedy)
         return Check("health" if self._served else "boot", "fail", str(self), evidence, remedy)

@@ -7,10 +7,12 @@ from dataclasses import asdict
 from typing import Any
 
 from lanewright.canary.change import changes
+from lanewright.canary.plan import Plan
 from lanewright.canary.twins import SIDES, Side
 from lanewright.measure.check import Check
-from lanewright.measure.gate.rules import RISK, Verdict, overall
+from lanewright.measure.gate.rules import Verdict, overall
 from lanewright.measure.probes.base import Sample
+from lanewright.measure.probes.speed import Gain
 from lanewright.measure.proofs import Proof
 from lanewright.progress import Progress
 from lanewright.redact import Redactor, masked_env
@@ -20,7 +22,7 @@ from lanewright.store.runs import Record, Recording
 _SHOWN_PORT = 0  # each boot takes a free one
 
 
-def opening_record(launches: Mapping[Side, Launch], warnings: Sequence[str], redactor: Redactor) -> Record:
+def opening_record(launches: Mapping[Side, Launch], plan: Plan, warnings: Sequence[str], redactor: Redactor) -> Record:
     """What is stored before anything boots. The gate is part of it."""
     lanes = {side: launch.lane for side, launch in launches.items()}
     sides = {
@@ -40,7 +42,10 @@ def opening_record(launches: Mapping[Side, Launch], warnings: Sequence[str], red
             "gains": [],
             "warnings": warnings,
             "error": None,
-            "gate": lanes["baseline"].gate.model_dump(mode="json") | {"confidence": 1 - 2 * RISK},
+            "gate": lanes["baseline"].gate.model_dump(mode="json") | {"confidence": 1 - 2 * plan.risk},
+            "plan": plan.describe(),
+            "series": plan.series,
+            "figures": {},
             "shape": None,
             "schedule": None,
             "timing": None,
@@ -76,6 +81,8 @@ class Recorder:
         self._redactor = redactor
         self.checks: dict[str, Check] = {}
         self.proven: set[Side] = set()
+        self.figures: dict[str, dict[Side, Any]] = {}
+        self._gains: list[Gain] = []
 
     @property
     def verdict(self) -> Verdict:
@@ -92,5 +99,14 @@ class Recorder:
         self.proven.add(side)
         self.fields(**{"proofs" if side == "candidate" else "baseline_proofs": [asdict(proof) for proof in proofs]})
 
+    def gain(self, gains: Sequence[Gain]) -> None:
+        self._gains += gains
+        self.fields(gains=[asdict(gain) for gain in self._gains])
+
+    def figure(self, name: str, side: Side, data: Any) -> None:
+        self.figures.setdefault(name, {})[side] = data
+        self.fields(figures=self.figures)
+
     def sample(self, probe: str, trial: int, side: Side, sample: Sample) -> None:
-        self._recording.add_sample(probe, trial, side, self._redactor.data(sample))
+        public = {name: value for name, value in sample.items() if not name.startswith("_")}
+        self._recording.add_sample(probe, trial, side, self._redactor.data(public))

@@ -6,8 +6,8 @@ import asyncio
 import time
 from collections import Counter
 from collections.abc import AsyncIterator, Mapping, Sequence
-from contextlib import asynccontextmanager, suppress
-from dataclasses import dataclass, field
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Literal
 
@@ -22,7 +22,7 @@ from lanewright.serving.launch import Launch
 from lanewright.serving.runtimes.devices import Device
 from lanewright.serving.runtimes.local import Ending, OwnedProcess, free_port
 
-Side = Literal["baseline", "candidate"]
+Side = Literal["baseline", "candidate", "twin"]  # the last is a lane on its own
 SIDES: tuple[Side, Side] = ("baseline", "candidate")
 
 _DYING_SECONDS = 5  # an engine answers 500, or drops the connection, a moment before it exits
@@ -40,7 +40,7 @@ def other(side: Side) -> Side:
 class _Twin:
     process: OwnedProcess
     target: Target
-    boot_lines: int | None = None  # the log's length when it became ready
+    old_lines: int | None = None  # of its log, which cannot explain a later failure; None until it is ready
     capacity: Capacity = field(default_factory=Capacity)
 
 
@@ -49,9 +49,10 @@ class Twins:
         self, launches: Mapping[Side, Launch], device: Device, folder: Path, hold: Sequence[int], progress: Progress
     ) -> None:
         self.launches = launches
-        self.settings = launches["baseline"].lane.twin
+        self.settings = next(iter(launches.values())).lane.twin
         self.together = False
         self.engine_seconds = 0.0
+        self.contexts: dict[Side, int | None] = {}  # as inspected, which goes by more than the log
         self.device, self._folder, self._hold, self._progress = device, folder, hold, progress
         self._up: dict[Side, _Twin] = {}
         self._boots: Counter[Side] = Counter()
@@ -63,20 +64,40 @@ class Twins:
         """A side that can be used without a reboot."""
         return "baseline" if "baseline" in self._up else "candidate"
 
+    def is_up(self, side: Side) -> bool:
+        return side in self._up
+
     def log(self, side: Side) -> Log:
         return Log.read(self._up[side].process.log)
 
+    def set_log_aside(self, side: Side) -> Log:
+        """Returns what is new since the last call. Some probes provoke errors, which must not be blamed for a death."""
+        twin, log = self._up[side], self.log(side)
+        seen, twin.old_lines = twin.old_lines or 0, log.lines[-1].number if log.lines else 0
+        return log.after(seen)
+
     @asynccontextmanager
-    async def using(self, side: Side) -> AsyncIterator[Target]:
+    async def using(self, side: Side, during: str = "") -> AsyncIterator[Target]:
         """The side's twin, booted if need be. Any request that fails inside becomes a TwinError."""
         if side not in self._up:
             await self._make_room_and_boot(side)
         try:
-            yield self._up[side].target
+            yield replace(self._up[side].target, context=self.contexts.get(side) or self._up[side].capacity.context)
         except RequestError as error:
-            raise await self._failure(side, error.what) from error
+            raise await self._failure(side, error.what, during) from error
         if not self._up[side].process.alive:
-            raise await self._failure(side, "it exited")
+            raise await self._failure(side, "it exited", during)
+
+    async def leave_alone(self, side: Side) -> None:
+        """Give it the whole device from now on."""
+        self.together = False
+        await self._stop_the_other(side)
+
+    async def _stop_the_other(self, side: Side) -> None:
+        if other(side) in self._up:
+            async with self.using(other(side)):  # notices a twin that died after its last answer
+                pass
+            await self._stop(other(side))
 
     async def until_quiet(self, side: Side) -> None:
         """An engine spins for up to a second after a request, which would slow a twin that shares its cores."""
@@ -90,10 +111,9 @@ class Twins:
                 return
 
     async def close(self) -> None:
-        try:
-            await self._stop("candidate")
-        finally:
-            await self._stop("baseline")
+        async with AsyncExitStack() as stack:
+            for side in self.launches:
+                stack.push_async_callback(self._stop, side)
 
     def plan_candidate_boot(self) -> None:
         """Keep the baseline up only where there is plainly room, since a crowded engine quietly takes less."""
@@ -123,10 +143,8 @@ class Twins:
         return all(room >= size * margin for room, size in zip(free, self._baseline_size, strict=True))
 
     async def _make_room_and_boot(self, side: Side) -> None:
-        if other(side) in self._up and not self.together:
-            async with self.using(other(side)):  # notices a twin that died after its last answer
-                pass
-            await self._stop(other(side))
+        if not self.together:
+            await self._stop_the_other(side)
         if not self._up:
             await self._boot(side)
         elif not await self._boots_beside_the_other(side):
@@ -164,7 +182,7 @@ class Twins:
         twin = self._up[side] = _Twin(process, Target(client, launch.engine))
         try:
             await self._until_ready(side, started)
-            twin.boot_lines = len(self.log(side).lines)
+            self.set_log_aside(side)
             # The first prefill, decode and draft each compile or load something.
             with suppress(RefusedError, GarbledError):  # the probes will judge that
                 await client.complete(COPYING_PROMPT, 8, ignore_eos=True)
@@ -212,7 +230,7 @@ class Twins:
                     raise
         raise await self._failure(side, "it exited")
 
-    async def _failure(self, side: Side, symptom: str) -> TwinError:
+    async def _failure(self, side: Side, symptom: str, during: str = "") -> TwinError:
         twin, launch = self._up[side], self.launches[side]
         deadline = time.monotonic() + _DYING_SECONDS
         while twin.process.alive and time.monotonic() < deadline:
@@ -223,7 +241,8 @@ class Twins:
         code = ending.exit_code if ending else None
         if code is not None:
             log = Log.read(twin.process.log)
-        return TwinError(side, launch, log.after(twin.boot_lines or 0), twin.boot_lines is not None, symptom, code)
+        served = twin.old_lines is not None
+        return TwinError(side, launch, log.after(twin.old_lines or 0), served, symptom, code, during)
 
     async def _stop(self, side: Side) -> Ending | None:
         twin = self._up.pop(side, None)

@@ -57,8 +57,4 @@ def explain(
             "proofs": [asdict(proof) for proof in found.proofs],
         }
     )
-    if as_json:
-        output.print_json(document)
-    else:
-        output.print_lines(explanation_lines(document))
-    raise typer.Exit(output.EXIT_CODES[found.verdict])
+    output.conclude(document, explanation_lines, as_json)

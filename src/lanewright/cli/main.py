@@ -10,7 +10,7 @@ from typing import NoReturn
 
 import typer
 
-from lanewright.cli import canary, explain, lanes, output, runs
+from lanewright.cli import bench, canary, explain, lanes, output, runs
 from lanewright.errors import LanewrightError
 
 app = typer.Typer(
@@ -21,7 +21,10 @@ app = typer.Typer(
     rich_markup_mode=None,
     pretty_exceptions_enable=False,  # its tracebacks would print local variables, secrets among them
 )
-for command in (canary.demo, canary.canary, lanes.import_, lanes.render, runs.runs, explain.explain, lanes.schema):
+for command in (
+    *(canary.demo, canary.canary, canary.ceiling, canary.calibrate, bench.bench, runs.runs, runs.report),
+    *(bench.audit, explain.explain, lanes.import_, lanes.render, lanes.schema),
+):
     app.command(command.__name__.rstrip("_"))(command)
 
 

@@ -5,9 +5,9 @@ from __future__ import annotations
 import json
 import re
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
-from typing import Annotated, Any
+from typing import Annotated, Any, NoReturn
 
 import typer
 from rich.console import Console
@@ -45,12 +45,25 @@ def print_lines(lines: Iterable[str], *, stderr: bool = False) -> None:
         console.print(_text(line, console))
 
 
+def printable(text: str) -> str:
+    return _CONTROL.sub("", text)
+
+
 def print_plain(text: str) -> None:
-    typer.echo(_CONTROL.sub("", text), nl=False)
+    typer.echo(printable(text), nl=False)
 
 
 def print_json(document: Any) -> None:
     typer.echo(json.dumps(document, indent=2, allow_nan=False))
+
+
+def conclude(document: Any, lines: Callable[[Any], Iterable[str]], as_json: bool) -> NoReturn:
+    """Print a result, and exit with its verdict."""
+    if as_json:
+        print_json(document)
+    else:
+        print_lines(lines(document))
+    raise typer.Exit(EXIT_CODES[document["verdict"]])
 
 
 def print_error(error: LanewrightError) -> None:
@@ -77,7 +90,7 @@ class _Screen(Progress):
 
 
 @contextmanager
-def showing_progress() -> Iterator[Progress]:
+def showing_progress(if_interrupted: str = "") -> Iterator[Progress]:
     console = Console(stderr=True, soft_wrap=True)
     try:
         if not console.is_terminal:
@@ -87,5 +100,5 @@ def showing_progress() -> Iterator[Progress]:
         with console.status("starting", refresh_per_second=2, speed=0.2) as status:
             yield _Screen(console, status)
     except KeyboardInterrupt:
-        console.print("interrupted; `lanewright runs` keeps what was measured")
+        console.print("interrupted" + (f"; {if_interrupted}" if if_interrupted else ""))
         raise

@@ -1,14 +1,17 @@
-"""`runs`."""
+"""`runs` and `report`."""
 
 from __future__ import annotations
 
 import json
+from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from lanewright.cli import output
 from lanewright.errors import LanewrightError
+
+_HISTORY = 30
 
 
 def runs(
@@ -47,3 +50,42 @@ def runs(
         output.print_plain("".join(f"{json.dumps(sample)}\n" for sample in record["samples"]))
     else:
         output.print_lines(lines)
+
+
+def report(
+    run: Annotated[str, typer.Argument(metavar="RUN", help="A run's id, a part of it, or `last`.")],
+    out: Annotated[
+        Path | None,
+        typer.Option("--out", "-o", metavar="FILE", help="Where to write it. [default: lanewright-RUN.html]"),
+    ] = None,
+    markdown: Annotated[bool, typer.Option("--markdown", help="Print Markdown, for a pull request.")] = False,
+    as_json: output.JsonFlag = False,
+) -> None:
+    """Write a run as one HTML file that works offline."""
+    from lanewright import paths
+    from lanewright.store.runs import open_store
+
+    with open_store(paths.home()) as store:
+        record = store.find(run)
+        history = store.recent(_HISTORY, record["lane"])
+    if markdown:
+        from lanewright.canary.report.markdown import markdown as render
+
+        text, path = render(record), out
+    else:
+        from lanewright.canary.report.html import html
+
+        history += [record] * all(each["id"] != record["id"] for each in history)
+        text, path = html(record, history), out or Path(f"lanewright-{record['id']}.html")
+    text = output.printable(text)
+    if path and path.is_dir():
+        path /= f"lanewright-{record['id']}.{'md' if markdown else 'html'}"
+    if path and path.exists() and not path.is_file():  # such as /dev/stdout, which must not be replaced
+        path.write_text(text, encoding="utf-8")
+    elif path:
+        paths.write_whole(path.resolve(), text)
+    if as_json:
+        written = {"path": str(path.absolute()) if path else None, "markdown": text if markdown else None}
+        output.print_json({"id": record["id"], "verdict": record["verdict"], **written})
+    else:
+        output.print_plain(f"{path}\n" if path else text)

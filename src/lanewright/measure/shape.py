@@ -32,13 +32,20 @@ async def affordable_depth(target: Target, capacity: Capacity) -> int:
 
 
 async def _is_slow(target: Target, depth: int, seed: str) -> bool:
-    prompt = "".join(await target.fit(document(Random(f"{seed} depth {depth}"), depth), depth))
-    return (await target.client.complete(prompt, 1)).seconds >= _PREFILL_SECONDS
+    prompt = "".join(await target.fit(document(Random(f"{target.salt}{seed} depth {depth}"), depth), depth))
+    return (await target.say(prompt, 1)).seconds >= _PREFILL_SECONDS
+
+
+def _context(sides: Sequence[Capacity]) -> int:
+    return min(side.context or _ASSUMED_CONTEXT for side in sides)
+
+
+def longest_prompt(sides: Sequence[Capacity], same_tokenizer: bool) -> int:
+    return int(_context(sides) * (1 if same_tokenizer else _OTHER_TOKENIZER)) - HEADROOM
 
 
 def choose_shape(lane: Lane, depth: int, sides: Sequence[Capacity], same_model: bool) -> Shape:
-    context = min(side.context or _ASSUMED_CONTEXT for side in sides)
-    room = int(context * (1 if same_model else _OTHER_TOKENIZER)) - HEADROOM
+    context, room = _context(sides), longest_prompt(sides, same_model)
     cacheable = warm_repeat.length(max(side.block_tokens for side in sides))
     gate, turn = lane.gate, lane.gate.turn
     depth = gate.depth or min(max(depth, cacheable), room)

@@ -2,29 +2,77 @@
 
 from __future__ import annotations
 
+import math
+from bisect import bisect_right
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import accumulate
+from typing import Any
 
-from lanewright.client import Client
+from lanewright.client import Client, Completion, RefusedError
 from lanewright.serving.engines.base import Engine
+
+_LETTERS_PER_TOKEN = 4  # only a first guess
+_GUESSES = 6  # text of very uneven density is halved after these
+_THINKING_TOKENS = 2048
 
 
 @dataclass(frozen=True)
 class Target:
     client: Client
-    engine: Engine
+    engine: Engine | None  # None for a server of another kind, whose tokens are estimated
+    context: int | None = None
+    chat_only: bool = False
+    tokens_per_byte: float = 1 / 3
+    salt: str = ""  # varies the seeds, for a server whose cache may hold an earlier run's prompts
 
     async def count(self, text: str) -> int:
+        if self.engine is None:
+            return math.ceil(len(text.encode(errors="replace")) * self.tokens_per_byte)
         return len(await self.engine.tokenize(self.client, text))
 
-    async def fit(self, words: Sequence[str], tokens: int) -> list[str]:
-        """The longest start of `words` that takes at most `tokens`, by the engine's own tokenizer."""
+    async def fit(self, words: Sequence[str], tokens: int, slack: int = 0) -> list[str]:
+        """The longest start of `words` that takes at most `tokens`, or any within `slack` of that."""
+        ends = list(accumulate(map(len, words), initial=0))
         fits, too_many = 0, len(words) + 1
-        guess = min(len(words), max(1, tokens * 3 // 4))
-        while fits < guess < too_many:
+        letters, guesses = tokens * _LETTERS_PER_TOKEN, 0
+        while too_many - fits > 1 and tokens > 0:
+            guesses += 1
+            guess = bisect_right(ends, letters) - 1 if guesses <= _GUESSES else (fits + min(too_many, 3 * fits)) // 2
+            guess = min(max(guess, fits + 1), too_many - 1)
             count = await self.count("".join(words[:guess]))
             fits, too_many = (guess, too_many) if count <= tokens else (fits, guess)
-            if count == tokens:
+            if tokens - slack <= count <= tokens:
                 break
-            guess = min(max(guess * tokens // max(count, 1), fits + 1), too_many - 1)
+            letters = ends[guess] * (tokens - slack // 2) // max(count, 1)
         return list(words[:fits])
+
+    @property
+    def exact_length(self) -> dict[str, bool]:
+        """Options for a reply of just the length asked for. Other servers may refuse a field that they do not know."""
+        return {"ignore_eos": True} if self.engine else {}
+
+    def request(self, text: str, max_tokens: int, **options: Any) -> dict[str, Any]:
+        """For plain text, on whichever route the server has."""
+        said = {"messages": [{"role": "user", "content": text}]} if self.chat_only else {"prompt": text}
+        return {**said, "max_tokens": max_tokens, **options}
+
+    async def say(self, text: str, max_tokens: int, *, stream: bool = False, **options: Any) -> Completion:
+        return await self.client.generate(self.request(text, max_tokens, **options), stream=stream)
+
+    async def check_alive_after(self, error: RefusedError) -> None:
+        """Raise unless the refusal was of that one request. A dying engine also answers 500."""
+        if error.turned_away:
+            raise error
+        if error.status >= 500:
+            await self.say("Hello there", 1)
+
+    async def answer(self, content: Any, max_tokens: int, **options: Any) -> Completion:
+        """A chat reply. A model that was cut off while thinking, or in the middle of a call, is given more room."""
+        messages = [{"role": "user", "content": content}]
+        reply = await self.client.chat(messages, max_tokens, **options)
+        busy = reply.reasoning or reply.tool_calls or reply.content.lstrip()[:1] in ("", "<", "[", "{")
+        room = min(_THINKING_TOKENS, self.context - reply.prompt_tokens - 1 if self.context else _THINKING_TOKENS)
+        if reply.finish_reason == "length" and busy and room > max_tokens:
+            return await self.client.chat(messages, room, **options)
+        return reply

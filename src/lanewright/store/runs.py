@@ -76,6 +76,12 @@ class Store:
         query = "SELECT * FROM runs WHERE :lane IS NULL OR lane = :lane ORDER BY started DESC LIMIT :limit"
         return [_record(row) for row in self._db.execute(query, {"lane": lane, "limit": limit})]
 
+    def last_series(self, key: str) -> list[Record]:
+        """The runs of the newest series with this key, oldest first."""
+        query = "SELECT * FROM runs WHERE json_extract(record, '$.series.key') = ? ORDER BY rowid"
+        runs = [_record(row) for row in self._db.execute(query, (key,))]
+        return [run for run in runs if run["series"]["id"] == runs[-1]["series"]["id"]]
+
     def find(self, part: str) -> Record:
         """The run whose id holds `part`, or the newest for `last`."""
         query = "SELECT * FROM runs WHERE instr(id, ?) LIMIT 2"

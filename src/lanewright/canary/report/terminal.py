@@ -6,9 +6,13 @@ import json
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+from lanewright.canary.report.tables import figure_tables, gain_direction, gain_text
+from lanewright.measure.probes.serving import SERVING
 from lanewright.store.runs import Record
 
 _Row = tuple[str, str, list[str]]
+_SERVING = {"chat", "generation", "truncation", *(probe.name for probe in SERVING)}
+_OPTIONAL = {probe.name for probe in SERVING if probe.optional}
 
 
 def outcome(run: Record) -> str:
@@ -27,9 +31,13 @@ def change_text(run: Record) -> str:
     return ", ".join(parts) or "against itself"
 
 
+def quick_note(run: Record) -> str:
+    return "--quick: the full context was not tried" if run.get("plan", {}).get("quick") else ""
+
+
 def verdict_lines(run: Record, *, everything: bool = False) -> Iterator[str]:
     """Without `everything`, knobs that are unchanged and proven, and checks that do not apply, are left out."""
-    yield f"{outcome(run).upper()}  {run['lane']}: {change_text(run)}"
+    yield f"{outcome(run).upper()}  {run['lane']}: {change_text(run)}" + (quick_note(run) and f" ({quick_note(run)})")
     if run["error"]:
         yield f"  {run['error']}"
     changed = {change["setting"] for change in run["changes"]}
@@ -42,9 +50,15 @@ def verdict_lines(run: Record, *, everything: bool = False) -> Iterator[str]:
     checks = [check for check in run["checks"] if everything or _worth_showing(check, bool(proofs))]
     failed = [check for check in checks if check["verdict"] == "fail"]
     rows = [*map(_check_row, failed), *(_proof_row(proof, everything) for proof in proofs)]
+    rows += [] if everything else _serving_rows(run["checks"])
     rows += [_check_row(check) for check in checks if check not in failed]
     rows += [_gain_row(gain) for gain in run["gains"] if everything or not gain["low"] == gain["high"] == 1]
     yield from _aligned(rows)
+    plan = run.get("plan", {})
+    deep = plan.get("material") or plan.get("max_input_tokens") or plan.get("recall_style") == "question"
+    for name, table in figure_tables(run.get("figures", {})).items():
+        if everything or name in ("load", "gauges") or (deep and name.startswith("recall")):
+            yield from table.lines()
     yield from (f"  warning: {warning}" for warning in run["warnings"])
     took = f", {run['timing']['wall_seconds']:.0f} s" if run["timing"] else ""
     yield f"  run {run['id']}{took}"
@@ -82,9 +96,27 @@ def history_lines(runs: Sequence[Record]) -> Iterator[str]:
 def _worth_showing(check: Record, proofs_shown: bool) -> bool:
     if check["name"] == "proofs":
         return not proofs_shown
+    if check["name"] in _SERVING and (check["verdict"] == "pass" or _not_offered(check)):
+        return False
     if check["verdict"] == "skipped":  # a probe that the baseline cannot do is a gap in the verdict
         return check["estimate"] is not None or (check["name"] != "placement" and "baseline" in check["summary"])
-    return bool(check["name"] not in ("boot", "chat", "generation") or check["verdict"] != "pass")
+    return bool(check["name"] != "boot" or check["verdict"] != "pass")
+
+
+def _not_offered(check: Record) -> bool:
+    return check["name"] in _OPTIONAL and check["verdict"] == "skipped" and "baseline" in check["summary"]
+
+
+def _serving_rows(checks: Sequence[Record]) -> list[_Row]:
+    passed = [check["name"] for check in checks if check["name"] in _SERVING and check["verdict"] == "pass"]
+    lacking = [check["name"] for check in checks if _not_offered(check)]
+    notes = [f"skipped, since the baseline lacks them too: {', '.join(lacking)}"] if lacking else []
+    return [("serving", "pass", [", ".join(passed), *notes])] if passed else []
+
+
+def check_lines(checks: Sequence[Record]) -> Iterator[str]:
+    """The failures first."""
+    return _aligned([_check_row(check) for check in sorted(checks, key=lambda check: check["verdict"] != "fail")])
 
 
 def _notes(item: Record) -> list[str]:
@@ -107,15 +139,8 @@ def _check_row(check: Record) -> _Row:
     return check["name"], check["verdict"], [check["summary"], *_notes(check)]
 
 
-def _number(value: float) -> str:
-    return f"{value:,.0f}" if value >= 100 else f"{value:.3g}"
-
-
 def _gain_row(gain: Record) -> _Row:
-    interval = "" if gain["low"] == gain["high"] else f" [{gain['low']:.2f}, {gain['high']:.2f}]"
-    direction = "better" if gain["low"] > 1 else "worse" if gain["high"] < 1 else "alike"
-    sizes = f"{_number(gain['baseline'])} → {_number(gain['candidate'])} {gain['unit']}"
-    return gain["name"], direction, [f"{sizes}, gain ×{gain['ratio']:.2f}{interval}"]
+    return gain["name"], gain_direction(gain), [gain_text(gain)]
 
 
 def _aligned(rows: Sequence[_Row]) -> Iterator[str]:

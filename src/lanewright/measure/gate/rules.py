@@ -15,18 +15,17 @@ Verdict = Literal["pass", "fail", "inconclusive", "skipped"]
 
 RISK = 0.025  # at each end, over all looks together: a 95% interval
 LOOKS = 5  # few, because twins that take turns are rebooted for each
-_RISK_PER_LOOK = RISK / LOOKS
 _LEAST_GAIN = 0.05  # two boots of one engine can differ by this much over a few trials
 
 
 @dataclass(frozen=True)
 class Rule:
     trials: tuple[int, ...]  # how many have been run at each look; the last is the budget
-    sampled: Callable[[Sequence[float]], Interval]
+    sampled: Callable[[Sequence[float], float], Interval]  # from the values, and the risk over all looks
     least_reach: float = 0  # as a share of the margin, for errors that more samples do not average away
 
-    def interval(self, values: Sequence[float], margin: float) -> Interval:
-        found, reach = self.sampled(values), self.least_reach * margin
+    def interval(self, values: Sequence[float], margin: float, risk: float = RISK) -> Interval:
+        found, reach = self.sampled(values, risk), self.least_reach * margin
         return Interval(found.estimate, min(found.low, found.estimate - reach), max(found.high, found.estimate + reach))
 
 
@@ -34,23 +33,23 @@ def _as_share(log_ratio: Interval) -> Interval:
     return Interval(math.expm1(log_ratio.estimate), math.expm1(log_ratio.low), math.expm1(log_ratio.high))
 
 
-def _slowdown(log_ratios: Sequence[float]) -> Interval:
-    return _as_share(centre(log_ratios, _RISK_PER_LOOK))
+def _slowdown(log_ratios: Sequence[float], risk: float) -> Interval:
+    return _as_share(centre(log_ratios, risk / LOOKS))
 
 
-def _slowdown_by_boot(log_ratios: Sequence[float]) -> Interval:
+def _slowdown_by_boot(log_ratios: Sequence[float], risk: float) -> Interval:
     """Pairs from the same two boots share those boots' luck, so each such block counts as one sample."""
     blocks = [median(log_ratios[start : start + BLOCK]) for start in range(0, len(log_ratios), BLOCK)]
-    return _as_share(mean(blocks, _RISK_PER_LOOK))
+    return _as_share(mean(blocks, risk / LOOKS))
 
 
 # Eight pairs are the fewest with which a rank test can reach the risk of one look.
 # Two boots of one engine differ a little in speed, and every pair comes from the same two.
 SLOWDOWN = Rule((8, 14, 24, 44, 96), _slowdown, least_reach=1 / 3)
 SLOWDOWN_IN_TURNS = Rule((16, 24, 48, 88, 160), _slowdown_by_boot, least_reach=1 / 3)
-RECALL_DROP = Rule((2, 3, 5, 10, 24), lambda drops: bounded_mean(drops, -1, 1, RISK))
-DISTANCE = Rule((2, 3, 4, 7, 12), lambda distances: bounded_mean(distances, 0, 1, RISK))
-LIKELIHOOD_DROP = Rule((8, 12, 16, 24, 32), lambda drops: mean(drops, _RISK_PER_LOOK))
+RECALL_DROP = Rule((2, 3, 5, 10, 24), lambda drops, risk: bounded_mean(drops, -1, 1, risk))
+DISTANCE = Rule((2, 3, 4, 7, 12), lambda distances, risk: bounded_mean(distances, 0, 1, risk))
+LIKELIHOOD_DROP = Rule((8, 12, 16, 24, 32), lambda drops, risk: mean(drops, risk / LOOKS))
 
 
 def judge(interval: Interval, margin: float) -> Verdict:

@@ -12,6 +12,7 @@ from lanewright.measure.target import Target
 from lanewright.serving.lanes.model import Gate
 
 # A sample with a "fault" cannot be compared. On the baseline that skips the check; on the candidate it fails it.
+# A field whose name starts with an underscore holds the user's own text, and is never stored.
 Sample = dict[str, Any]
 Trial = Callable[[Target], Awaitable[Sample]]
 
@@ -27,6 +28,7 @@ class Shape:
     prefix_tokens: int
     new_tokens: int
     output_tokens: int
+    recall_depth: int = 0
 
 
 @dataclass(frozen=True)
@@ -45,3 +47,9 @@ class GatedProbe(Probe):
     describe: Callable[[Interval, float, Sequence[Sample], Sequence[Sample]], str]
     too_hard: Callable[[Sequence[Sample]], str | None] = lambda _: None  # asked of the baseline's first samples
     rule_in_turns: Rule | None = None  # where twins that take turns need another
+    lost: Callable[[Sample, Sample], str | None] = lambda *_: None  # a pair's fault that no margin allows
+    needs_same_model: bool = False  # otherwise it is only reported
+
+
+def first_fault(samples: Sequence[Sample]) -> str | None:
+    return next((sample["fault"] for sample in samples if "fault" in sample), None)

@@ -19,6 +19,9 @@ TOP_TOKENS = 20  # the most that vLLM gives by default
 # trial about one prefill.
 _STATIONS = 6
 _STEPS = 8
+POSITIONS = _STATIONS * _STEPS
+
+Pair = tuple[dict[str, float], dict[str, float]]
 
 
 def distance(first: Mapping[str, float], second: Mapping[str, float]) -> float:
@@ -45,7 +48,7 @@ async def _trial(ruler: Target, shape: Shape, number: int) -> Trial:
             try:
                 reply = await target.client.complete("".join(words[:cut]), 1, logprobs=TOP_TOKENS)
             except RefusedError as error:
-                if error.status >= 500:
+                if error.status >= 500 or error.turned_away:
                     raise
                 return {"fault": f"refuses to give log-probabilities ({error.what})"}
             top = reply.tokens[0].top if reply.tokens else {}
@@ -58,13 +61,18 @@ async def _trial(ruler: Target, shape: Shape, number: int) -> Trial:
     return run
 
 
-def _pairs(baseline: Sample, candidate: Sample) -> list[tuple[dict[str, float], dict[str, float]]]:
+def _pairs(baseline: Sample, candidate: Sample) -> list[Pair]:
     # llama.cpp lists nothing where its token is half a character, which says nothing about either side.
     return [pair for pair in zip(baseline["tops"], candidate["tops"], strict=True) if all(pair)]
 
 
 def _describe(found: Interval, margin: float, baseline: Sequence[Sample], candidate: Sequence[Sample]) -> str:
-    pairs = [pair for sides in zip(baseline, candidate, strict=True) for pair in _pairs(*sides)]
+    return describe_pairs(
+        found, margin, [pair for sides in zip(baseline, candidate, strict=True) for pair in _pairs(*sides)]
+    )
+
+
+def describe_pairs(found: Interval, margin: float, pairs: Sequence[Pair]) -> str:
     agreed = sum(max(first, key=first.__getitem__) == max(second, key=second.__getitem__) for first, second in pairs)
     return (
         f"distance {found.estimate:.3f} [{found.low:.3f}, {found.high:.3f}]; margin {margin:g}, "
@@ -79,4 +87,5 @@ FIDELITY = GatedProbe(
     margin=lambda gate: gate.distance,
     losses=lambda baseline, candidate: [distance(*pair) for pair in _pairs(baseline, candidate)],
     describe=_describe,
+    needs_same_model=True,
 )

@@ -28,3 +28,9 @@ def judge(baseline: str, candidate: str) -> Check:
     if not _is_right(baseline):
         return Check("generation", "skipped", "the baseline cannot continue a counted list either")
     return Check("generation", "fail", "it garbles a counted list that the baseline continues", f"{candidate[:200]!r}")
+
+
+def judge_alone(reply: str) -> Check:
+    if _is_right(reply):
+        return judge(reply, reply)
+    return Check("generation", "fail", "it garbles a counted list", f"{reply[:200]!r}")

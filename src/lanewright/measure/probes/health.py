@@ -9,6 +9,7 @@ from lanewright.measure.check import Check
 from lanewright.measure.target import Target
 
 _PROMPT = "The river rose in the night, and by morning the"
+_REFUSED, _MISSING = "a request for log-probabilities is refused", "the reply has no log-probabilities"
 
 
 async def fault(target: Target) -> str | None:
@@ -16,11 +17,11 @@ async def fault(target: Target) -> str | None:
         reply = await target.client.complete(_PROMPT, 8, logprobs=1)
     except RefusedError as error:
         await target.client.complete(_PROMPT, 1)  # raises if the trouble is more than log-probabilities
-        return f"a request for log-probabilities is refused ({error.what})"
+        return f"{_REFUSED} ({error.what})"
     if not reply.text.strip():
         return "the reply has no text"
     if not reply.tokens:
-        return "the reply has no log-probabilities"
+        return _MISSING
     if not all(math.isfinite(token.logprob) for token in reply.tokens):
         return "the reply's log-probabilities are not finite"
     return None
@@ -32,3 +33,8 @@ def judge(baseline_fault: str | None, candidate_fault: str | None) -> Check:
     if candidate_fault == baseline_fault:
         return Check("health", "skipped", f"in the baseline too, {baseline_fault}")
     return Check("health", "fail", candidate_fault)
+
+
+def judge_alone(found: str | None) -> Check:
+    """With no baseline to show that log-probabilities are on offer, their absence is no fault."""
+    return Check("health", "skipped", found) if found and found.startswith((_REFUSED, _MISSING)) else judge(None, found)

@@ -20,10 +20,12 @@ async def _trial(ruler: Target, shape: Shape, number: int) -> Trial:
     context, text = "".join(words[:_CONTEXT_WORDS]).lstrip(), "".join(words[_CONTEXT_WORDS:])
 
     async def run(target: Target) -> Sample:
+        if target.engine is None:
+            return {"fault": "is neither vLLM nor llama.cpp, so it cannot be asked to score a text"}
         try:
             scores = await target.engine.score(target.client, context, text)
         except RefusedError as error:
-            if error.status >= 500:
+            if error.status >= 500 or error.turned_away:
                 raise
             return {"fault": f"refuses to score a text ({error.what})"}
         if not scores or not all(map(math.isfinite, scores)):

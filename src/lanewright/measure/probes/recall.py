@@ -1,100 +1,152 @@
-"""Recall: facts planted through a text, each asked for by its opening words, so that base models can answer too."""
+"""Recall by depth: needles in a haystack, all asked on its warm prefix."""
 
 from __future__ import annotations
 
-import re
 from collections.abc import Sequence
 from dataclasses import dataclass
-from random import Random
+from statistics import fmean, median
+from typing import Any
 
+from lanewright.client import RefusedError
 from lanewright.measure.gate.intervals import Interval
 from lanewright.measure.gate.rules import RECALL_DROP
-from lanewright.measure.probes.base import GatedProbe, Sample, Shape, Trial
+from lanewright.measure.probes.base import HEADROOM, GatedProbe, Sample, Shape, Trial
 from lanewright.measure.target import Target
-from lanewright.measure.text.material import filler_sentence, heading
+from lanewright.measure.text.haystack import Haystack, Haystacks
+from lanewright.measure.text.life import Life
+from lanewright.measure.text.needles import Needle, Style, credit
+from lanewright.progress import Progress
 
-NEEDLES = 24
-_TOKENS_PER_NEEDLE = 10  # an upper bound, for short contexts
+NAME = "recall"
 _LOWEST_USEFUL_RECALL = 0.25
-_NAMES = (
-    "Alice Boris Clara David Emma Felix Grace Henry Iris James Karen Louis Maria Noah Oscar Peter Ruth Simon "
-    "Thomas Victor Walter Anna Carl Diana Edward Frank George Helen Isaac Julia Kevin Laura Martin Nancy Paul "
-    "Robert Sarah"
-).split()
-_THINGS = (
-    "lamp knife mirror basket drum rope candle hammer map ring bell spoon ladder flag key book coin brush "
-    "clock sword pencil bottle blanket camera feather guitar helmet lemon magnet needle pillow shovel ticket "
-    "umbrella whistle egg"
-).split()
-_LEAD = " Here is"
-_ASKING = f"\n\nAs the text above says:{_LEAD}"
+_BANDS = 6
+_LONGEST_ASK = {"completion": 48, "question": 96}  # a needle's own words and its reply
+_THINKING_SHARE, _THINKING_TOKENS = 8, 1024
 
 
 @dataclass(frozen=True)
-class _Needle:
-    cue: str
-    answer: str
-    offset: int  # in characters
+class RecallPlan:
+    life: Life | None = None
+    max_input_tokens: int | None = None
+    style: Style = "completion"
+
+    def depth(self, usual: int, room: int, progress: Progress) -> int:
+        """The user's material goes as deep as the lane allows."""
+        if (self.max_input_tokens or 0) > room + HEADROOM:
+            progress.warn(f"--max-input-tokens is past the context, so the haystack is fitted to {room:,} tokens")
+        return min(room, self.max_input_tokens or (room if self.life else usual))
+
+    def refuse_if_short(self, *contexts: int | None) -> None:
+        """Before anything boots, where no tokenizer could make enough of it."""
+        wanted = min(filter(None, (*contexts, self.max_input_tokens)), default=0)
+        if self.life and (size := len(self.life.text.encode())) < wanted / 2:
+            raise self.life.too_short(f"{size:,} bytes", wanted)
 
 
-def is_recalled(reply: str, answer: str) -> bool:
-    """The reply may stop in mid-word, but must get far enough to tell this answer from the others."""
-    word = match[0].lower() if (match := re.search(r"[A-Za-z]+", reply)) else ""
-    return word.startswith(answer) or (len(word) >= 3 and answer.startswith(word))
+def probe(plan: RecallPlan, depth: int) -> GatedProbe:
+    """No prompt, with its reply, takes more than `depth` tokens and the usual headroom."""
+    stacks: Haystacks | None = None
+    built: list[Haystack] = []
 
+    async def trial(ruler: Target, _: Shape, number: int) -> Trial:
+        nonlocal stacks
+        stacks = stacks or Haystacks(depth - await _kept_free(ruler, plan, depth), plan.style, plan.life)
+        index, round_ = divmod(number, stacks.rounds)
+        while len(built) <= index:
+            built.append(await stacks.build(ruler, len(built)))
+        return lambda target: _ask_round(target, built[index], round_, plan.style)
 
-async def _trial(ruler: Target, shape: Shape, number: int) -> Trial:
-    random = Random(f"recall {number}")
-    count = min(NEEDLES, shape.depth // _TOKENS_PER_NEEDLE)
-    names, things = random.sample(_NAMES, count), random.sample(_THINGS, count)
-    facts = [(f" {name}'s", thing) for name, thing in zip(names, things, strict=True)]
-    opening = "".join(heading(random))
-    bare = opening + "".join(f"{_LEAD}{cue} {answer}." for cue, answer in facts) + _ASKING
-    spare = shape.depth - await ruler.count(bare)
-    sentences = await ruler.fit(["".join(filler_sentence(random)) for _ in range(max(0, spare) // 12)], spare)
-    text, needles = opening, []
-    for index, (cue, answer) in enumerate(facts):
-        needles.append(_Needle(cue, answer, len(text)))
-        text += f"{_LEAD}{cue} {answer}."
-        text += "".join(sentences[len(sentences) * index // count : len(sentences) * (index + 1) // count])
-    text += _ASKING
-    total = await ruler.count(text)
-    depths = [total - await ruler.count(text[: needle.offset]) for needle in needles]
-
-    async def run(target: Target) -> Sample:
-        replies = [(await target.client.complete(text + needle.cue, 2)).text for needle in needles]
-        recalled = [is_recalled(reply, needle.answer) for reply, needle in zip(replies, needles, strict=True)]
-        return {"depths": depths, "replies": replies, "recalled": recalled}
-
-    return run
-
-
-def _score(samples: Sequence[Sample]) -> tuple[int, int]:
-    return sum(sum(sample["recalled"]) for sample in samples), sum(len(sample["recalled"]) for sample in samples)
-
-
-def _too_hard(samples: Sequence[Sample]) -> str | None:
-    right, asked = _score(samples)
-    return f"recalls only {right} of {asked} needles" if right < asked * _LOWEST_USEFUL_RECALL else None
-
-
-def _describe(found: Interval, margin: float, baseline: Sequence[Sample], candidate: Sequence[Sample]) -> str:
-    (before, asked), (after, _) = _score(baseline), _score(candidate)
-    deepest = max(depth for sample in baseline for depth in sample["depths"])
-    return (
-        f"{before} → {after} of {asked} needles up to {deepest:,} tokens back, {0 - 100 * found.estimate:+.1f} points "
-        f"[{-100 * found.high:+.1f}, {-100 * found.low:+.1f}]; margin -{100 * margin:g}"
+    return GatedProbe(
+        NAME,
+        trial,
+        RECALL_DROP,
+        margin=lambda gate: gate.recall_drop,
+        losses=lambda baseline, candidate: [
+            a - b for a, b in zip(baseline["scores"], candidate["scores"], strict=True)
+        ],
+        describe=_describe,
+        too_hard=too_hard,
     )
 
 
-RECALL = GatedProbe(
-    "recall",
-    _trial,
-    RECALL_DROP,
-    margin=lambda gate: gate.recall_drop,
-    losses=lambda baseline, candidate: [
-        a - b for a, b in zip(baseline["recalled"], candidate["recalled"], strict=True)
-    ],
-    describe=_describe,
-    too_hard=_too_hard,
-)
+async def _kept_free(ruler: Target, plan: RecallPlan, depth: int) -> int:
+    if plan.style == "completion":
+        return _LONGEST_ASK[plan.style] if plan.life or plan.max_input_tokens else 0
+    try:
+        template = (await ruler.client.chat([{"role": "user", "content": "Hello"}], 1)).prompt_tokens
+    except RefusedError:  # the trial will say so
+        template = 0
+    return min(depth // 2, template + _LONGEST_ASK[plan.style] + min(_THINKING_TOKENS, depth // _THINKING_SHARE))
+
+
+async def _ask_round(target: Target, haystack: Haystack, round_: int, style: Style) -> Sample:
+    async def score(needle: Needle) -> float:
+        prompt, length = haystack.text + needle.ask, needle.reply_tokens(style)
+        reply = await (target.answer(prompt, length) if style == "question" else target.client.complete(prompt, length))
+        return credit(needle, reply.content, style)
+
+    placed, scores, repeated = haystack.rounds[round_], [], 0
+    try:
+        for needle, _ in placed:
+            tries = [await score(needle)]
+            # A near tie can fall either way with the batch or the cache, so a soft result is asked again.
+            while tries[0] < 1 and len(tries) < 3 and tries[1:] != tries[:1]:
+                tries.append(await score(needle))
+            scores.append(round(median(tries), 3))
+            repeated += len(tries) > 1
+    except RefusedError as error:
+        if error.status >= 500 or error.turned_away:
+            raise
+        return {"fault": f"answers {error.status} to a {style} on {haystack.tokens:,} tokens"}
+    kinds, depths = [needle.kind for needle, _ in placed], [depth for _, depth in placed]
+    return {"depths": depths, "kinds": kinds, "scores": scores, "repeated": repeated}
+
+
+def _all(samples: Sequence[Sample], field: str) -> list[Any]:
+    return [value for sample in samples for value in sample.get(field, ())]
+
+
+def tally(samples: Sequence[Sample]) -> str:
+    return f"{round(sum(_all(samples, 'scores')), 1):g}"
+
+
+def reach(samples: Sequence[Sample]) -> str:
+    depths = _all(samples, "depths")
+    return f"{len(depths)} needles up to {max(depths):,} tokens back"
+
+
+def too_hard(samples: Sequence[Sample]) -> str | None:
+    scores = _all(samples, "scores")
+    return f"recalls only {tally(samples)} of {len(scores)} needles" if fmean(scores) < _LOWEST_USEFUL_RECALL else None
+
+
+def by_depth(samples: Sequence[Sample]) -> list[dict[str, Any]]:
+    """Bands of equal width, less any that no needle fell in."""
+    depths, scores = _all(samples, "depths"), _all(samples, "scores")
+    width = -(-max(depths, default=0) // _BANDS)
+    bands = [
+        (
+            band,
+            [score for depth, score in zip(depths, scores, strict=True) if band * width < depth <= (band + 1) * width],
+        )
+        for band in range(_BANDS)
+    ]
+    return [
+        {"from": band * width, "to": (band + 1) * width, "needles": len(inside), "recall": fmean(inside)}
+        for band, inside in bands
+        if inside
+    ]
+
+
+def by_kind(samples: Sequence[Sample]) -> list[dict[str, Any]]:
+    groups: dict[str, list[float]] = {}
+    for kind, score in zip(_all(samples, "kinds"), _all(samples, "scores"), strict=True):
+        groups.setdefault(kind, []).append(score)
+    return [{"kind": kind, "needles": len(scores), "recall": fmean(scores)} for kind, scores in sorted(groups.items())]
+
+
+def _describe(found: Interval, margin: float, baseline: Sequence[Sample], candidate: Sequence[Sample]) -> str:
+    return (
+        f"{tally(baseline)} → {tally(candidate)} of {reach(baseline)}, {0 - 100 * found.estimate:+.1f} points "
+        f"[{-100 * found.high:+.1f}, {-100 * found.low:+.1f}]; margin -{100 * margin:g}"
+    )

@@ -41,30 +41,50 @@ class Gain:
         return cls(name, unit, baseline, candidate, ratio, ratio, ratio)
 
 
-def _decode_rate(reply: Completion) -> float | None:
-    if reply.first_token_seconds is None or reply.output_tokens < 2:
-        return None
-    return (reply.output_tokens - 1) / (reply.seconds - reply.first_token_seconds)
+def decode_rate(reply: Completion) -> float | None:
+    return 1 / reply.seconds_per_token if reply.seconds_per_token else None
+
+
+def point(depth: int, cold_seconds: float | None, reply: Completion) -> Sample:
+    return {"depth": depth, "first_token_seconds": cold_seconds, "decode_rate": decode_rate(reply)}
+
+
+def by_depth(samples: Sequence[Sample]) -> list[Sample]:
+    """The median of the trials at each depth."""
+
+    def middle(points: Sequence[Sample], name: str) -> float | None:
+        values = [each[name] for each in points if each[name] is not None]
+        return median(values) if values else None
+
+    stations = zip(*(sample["points"] for sample in samples), strict=True)
+    return [{name: middle(points, name) for name in points[0]} for points in stations]
 
 
 async def _trial(ruler: Target, shape: Shape, number: int) -> Trial:
-    deep = "".join(await ruler.fit(document(Random(f"deep {number}"), shape.depth), shape.depth))
-    shallow = "".join(document(Random(f"shallow {number}"), _SHALLOW_WORDS))
+    words = await ruler.fit(document(Random(f"{ruler.salt}deep {number}"), shape.depth), shape.depth)
+    deep, half = "".join(words), "".join(words[: len(words) // 2])
+    shallow = "".join(document(Random(f"{ruler.salt}shallow {number}"), _SHALLOW_WORDS))
 
     async def run(target: Target) -> Sample:
         await target.client.nudge()  # wakes an engine that slept while the other side ran
         near = await target.client.complete(shallow, _OUTPUT_TOKENS, stream=True, ignore_eos=True)
         repeat = await warm_repeat.measure(target, deep)
         far = await target.client.complete(deep, _OUTPUT_TOKENS, stream=True, ignore_eos=True)
+        midway = await target.client.complete(half, _OUTPUT_TOKENS // 2 + 1, stream=True, ignore_eos=True)
         return {
+            "points": [
+                point(near.prompt_tokens, near.first_token_seconds, near),
+                point(midway.prompt_tokens, None, midway),
+                point(repeat.prompt_tokens, repeat.cold_seconds, far),
+            ],
             "prompt_tokens": repeat.prompt_tokens,
             "cached_tokens": repeat.cached_tokens,
             "cold_seconds": repeat.cold_seconds,
             "prefill": repeat.prompt_tokens / repeat.cold_seconds,
             "first_token": near.first_token_seconds,
             "warm_repeat": repeat.warm_seconds,
-            "decode_shallow": _decode_rate(near),
-            "decode_deep": _decode_rate(far),
+            "decode_shallow": decode_rate(near),
+            "decode_deep": decode_rate(far),
         }
 
     return run

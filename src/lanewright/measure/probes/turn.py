@@ -16,7 +16,7 @@ from lanewright.measure.text.material import document
 
 async def _trial(ruler: Target, shape: Shape, number: int) -> Trial:
     prefix = await ruler.fit(document(Random("turn prefix"), shape.prefix_tokens), shape.prefix_tokens)
-    first, *rest = document(Random(f"turn {number}"), shape.new_tokens + 1)
+    first, *rest = document(Random(f"{ruler.salt}turn {number}"), shape.new_tokens + 1)
     whole = await ruler.fit([*prefix, f" {first}", *rest], await ruler.count("".join(prefix)) + shape.new_tokens)
 
     async def run(target: Target) -> Sample:
@@ -36,7 +36,11 @@ async def _trial(ruler: Target, shape: Shape, number: int) -> Trial:
     return run
 
 
-def _describe(found: Interval, margin: float, baseline: Sequence[Sample], candidate: Sequence[Sample]) -> str:
+def slowdown(baseline: Sample, candidate: Sample) -> list[float]:
+    return [math.log(candidate["seconds"] / baseline["seconds"])]
+
+
+def describe(found: Interval, margin: float, baseline: Sequence[Sample], candidate: Sequence[Sample]) -> str:
     before, after = (median(sample["seconds"] for sample in side) for side in (baseline, candidate))
     return (
         f"{before:.2f} s → {after:.2f} s, {found.estimate:+.1%} [{found.low:+.1%}, {found.high:+.1%}]; "
@@ -49,8 +53,8 @@ TURN = GatedProbe(
     _trial,
     SLOWDOWN,
     margin=lambda gate: gate.slowdown,
-    losses=lambda baseline, candidate: [math.log(candidate["seconds"] / baseline["seconds"])],
-    describe=_describe,
+    losses=slowdown,
+    describe=describe,
     timed=True,
     rule_in_turns=SLOWDOWN_IN_TURNS,
 )

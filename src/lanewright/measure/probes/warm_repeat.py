@@ -8,8 +8,8 @@ from lanewright.serving.engines.evidence import Repeat
 
 
 async def measure(target: Target, prompt: str) -> Repeat:
-    cold = await target.client.complete(prompt, 1)
-    warm = await target.client.complete(prompt, 1)
+    cold = await target.say(prompt, 1)
+    warm = await target.say(prompt, 1)
     return Repeat(warm.prompt_tokens, warm.cached_tokens, cold.seconds, warm.seconds)
 
 

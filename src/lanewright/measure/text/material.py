@@ -52,6 +52,12 @@ def heading(random: Random) -> list[str]:
     return [f"{random.randrange(10**6):06}."]
 
 
+def unrepeated(seed: str, tokens: int) -> list[str]:
+    """At least `tokens` tokens that share no long passage with another seed's, so that no cache can shorten them."""
+    random = Random(seed)
+    return [*heading(random), *islice(filler(random), tokens)]
+
+
 def document(random: Random, tokens: int) -> list[str]:
     """At least `tokens` tokens: shuffled prose, then generated sentences if that runs out."""
     prose = [word for paragraph in random.sample(paragraphs(), len(paragraphs())) for word in paragraph]

@@ -13,6 +13,7 @@ from lanewright.client import Client
 from lanewright.progress import Progress
 from lanewright.serving.engines.evidence import Capacity, Evidence, Reader
 from lanewright.serving.engines.flags import Dialect
+from lanewright.serving.engines.metrics import MetricNames
 from lanewright.serving.lanes.model import Lane
 from lanewright.serving.models.facts import ModelFacts
 from lanewright.serving.models.resolve import Format
@@ -83,10 +84,18 @@ class LogRule:
     cause: str
     remedy: str
     severity: Severity = "error"
-    memory: bool = False  # it might have booted with the device to itself
+    memory: bool = False  # as an error, it might have booted with the device to itself; as a warning, a near miss
 
 
 warning, info = partial(LogRule, severity="warning"), partial(LogRule, severity="info")
+
+
+@dataclass(frozen=True)
+class Controls:
+    """Changes whose effect on a lane's answers is known, each as --set takes it."""
+
+    harmless: Callable[[Lane], list[str]]  # the same sums in another order
+    harmful_args: tuple[str, ...]  # the model computes something else
 
 
 @dataclass(frozen=True)
@@ -113,6 +122,9 @@ class Engine:
     capacity: Callable[[Evidence], Capacity]
     tokenize: Callable[[Client, str], Awaitable[list[int]]]
     score: Callable[[Client, str, str], Awaitable[list[float]]]  # log-probabilities of a text after a context
+    owner: str  # what /v1/models gives as owned_by
+    metrics: MetricNames
+    controls: Controls
 
     # Its log, as patterns
     echo: str  # lines that only repeat the request

@@ -33,7 +33,11 @@ def read_lines(stream: BinaryIO, name: str) -> Iterator[str]:
         start = buffered.peek(4096)[:4096]
         # Where there are newlines, a lone carriage return belongs to a progress bar.
         newline = "\r" if b"\r" in start and b"\n" not in start else "\n"
-        text = io.TextIOWrapper(buffered, _encoding(start, name), errors="replace", newline=newline)
+        encoding = encoding_of(start)
+        if encoding is None:
+            remedy = "export it as text, as `docker logs` or `journalctl` do"
+            raise LanewrightError("this is not a text log", where=name, remedy=remedy)
+        text = io.TextIOWrapper(buffered, encoding, errors="replace", newline=newline)
         while line := text.readline(LONGEST_LINE):
             yield line
             while line and not line.endswith(newline):
@@ -42,17 +46,14 @@ def read_lines(stream: BinaryIO, name: str) -> Iterator[str]:
         raise LanewrightError("this archive is cut short or damaged", where=name, remedy="copy it again") from error
 
 
-def _encoding(start: bytes, name: str) -> str:
+def encoding_of(start: bytes) -> str | None:
+    """From a file's first bytes. None if it is not text."""
     if start.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):  # what PowerShell's > writes
         return "utf-16"
     if len(start) > 8 and all(start[::2]) and not any(start[1::2]):
         return "utf-16-le"
     start = start.lstrip(b"\0")  # logrotate's copytruncate leaves a hole
-    if len(_NOT_TEXT.findall(start)) > len(start) / 20:
-        raise LanewrightError(
-            "this is not a text log", where=name, remedy="export it as text, as `docker logs` or `journalctl` do"
-        )
-    return "utf-8-sig"
+    return None if len(_NOT_TEXT.findall(start)) > len(start) / 20 else "utf-8-sig"
 
 
 def unwrapped(text: str) -> str:

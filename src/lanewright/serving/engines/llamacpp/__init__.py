@@ -2,6 +2,7 @@
 
 from lanewright.serving.engines.base import Engine
 from lanewright.serving.engines.llamacpp import builds, importing, knobs, messages, readers, server
+from lanewright.serving.engines.llamacpp.controls import CONTROLS
 from lanewright.serving.engines.llamacpp.hazards import hazards
 
 LLAMACPP = Engine(
@@ -24,6 +25,9 @@ LLAMACPP = Engine(
     capacity=readers.capacity,
     tokenize=server.tokenize,
     score=server.score,
+    owner="llamacpp",
+    metrics=server.METRICS,
+    controls=CONTROLS,
     log_prefix=messages.PREFIX,
     signature=messages.SIGNATURE,
     booting=messages.BOOTING,

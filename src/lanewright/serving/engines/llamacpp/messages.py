@@ -31,6 +31,7 @@ RULES = (
         r"failed to allocate [\d.]+ MiB of pinned memory|[Ff]ailed to allocate pinned memory",
         "host memory could not be pinned, so transfers to the GPU are slower",
         "raise the memlock limit",
+        memory=True,
     ),
     LogRule(
         r"cudaMalloc failed|(CUDA|ROCm) error: out of memory|failed to allocate|unable to allocate"
@@ -74,6 +75,7 @@ RULES = (
         r"failed to find free space in the KV cache",
         "the KV cache was full, so a batch was cut down",
         "set max_sequences, so that each slot has max_context to itself",
+        memory=True,
     ),
     warning(
         r"exceeds the training context of the model",

@@ -11,7 +11,19 @@ from typing import Any
 from lanewright.client import Client, GarbledError
 from lanewright.progress import Progress
 from lanewright.serving.engines.evidence import COPYING_PROMPT
+from lanewright.serving.engines.metrics import MetricNames
 
+# Only old builds have the first, and only new ones those about drafts.
+METRICS = MetricNames(
+    kv_usage=("llamacpp:kv_cache_usage_ratio",),
+    preemptions=None,
+    prefix_queries=None,
+    prefix_hits=None,
+    drafts="llamacpp:spec_decode_num_drafts_total",
+    drafted_tokens="llamacpp:spec_decode_num_draft_tokens_total",
+    accepted_tokens="llamacpp:spec_decode_num_accepted_tokens_total",
+    accepted_by_position="llamacpp:spec_decode_num_accepted_tokens_per_pos_total",
+)
 TEMPLATE_TEST_MESSAGE = "Is the tide out?"
 _LONGEST_IDLE_WAIT = 900
 _SHORT_IDLE_WAIT = 5  # short enough to wait for even when the knob did not change

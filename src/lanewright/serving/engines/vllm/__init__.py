@@ -2,6 +2,7 @@
 
 from lanewright.serving.engines.base import Engine
 from lanewright.serving.engines.vllm import builds, importing, knobs, messages, readers, server
+from lanewright.serving.engines.vllm.controls import CONTROLS
 from lanewright.serving.engines.vllm.hazards import hazards
 
 VLLM = Engine(
@@ -24,6 +25,9 @@ VLLM = Engine(
     capacity=readers.capacity,
     tokenize=server.tokenize,
     score=server.score,
+    owner="vllm",
+    metrics=server.METRICS,
+    controls=CONTROLS,
     log_prefix=messages.PREFIX,
     signature=messages.SIGNATURE,
     booting=messages.BOOTING,

@@ -180,7 +180,7 @@ KNOBS = table(
         "The order in which waiting requests are served.",
         ("--scheduling-policy",),
         readers.scheduling_policy,
-        if_unknown="no probe shows an urgent request overtaking a queue; try that under load",
+        if_unknown="set max_sequences low enough, and max_context high enough, for long requests to hold every slot",
     ),
     Knob(
         "attention_backend",

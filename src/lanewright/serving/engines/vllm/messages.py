@@ -176,6 +176,13 @@ RULES = (
         r"is preempted by",
         "the KV cache filled, and a request was set aside to be computed again",
         "raise memory_utilization, or lower max_sequences",
+        memory=True,
+    ),
+    warning(
+        r"memory (allocation|mapping) failed with OOM on device",
+        "PyTorch's allocator found the GPU full, and freed its cache to try again",
+        "if this comes while serving, lower memory_utilization, kv_cache_bytes or max_batch_tokens",
+        memory=True,
     ),
     warning(
         r"maximum context length is|is longer than the maximum model length|exceeds model's maximum context",

@@ -15,12 +15,14 @@ from lanewright.serving.engines.evidence import (
     Pool,
     Reader,
     Reading,
+    Status,
     confirmed_by_pool,
     drafting,
     from_hit,
     quotes,
 )
 from lanewright.serving.engines.log import Hit, Log
+from lanewright.serving.engines.overtaking import Overtaking
 
 _GIB = 1 << 30
 _DRAFTED = "vllm:spec_decode_num_draft_tokens_total"
@@ -205,7 +207,13 @@ def sleep_mode(requested: bool, evidence: Evidence) -> Reading | None:
 
 def scheduling_policy(requested: str, evidence: Evidence) -> Reading | None:
     reading = resolved("scheduler_config", "policy")(requested, evidence)
-    return reading.marked("unknown") if reading and reading.observed == requested == "priority" else reading
+    if requested != "priority" or (reading and reading.observed != requested):
+        return reading
+    if evidence.fact("overtaking") is None:
+        return reading.marked("unknown") if reading else None
+    tried = Overtaking(**evidence.fact("overtaking"))
+    status: Status = "unknown" if tried.works is None else "proven" if tried.works else "inert"
+    return (reading or Reading(requested, ())).marked(status, tried.quote)
 
 
 def attention_backend(_: str, evidence: Evidence) -> Reading | None:

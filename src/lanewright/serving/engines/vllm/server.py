@@ -4,14 +4,25 @@ from __future__ import annotations
 
 import math
 from collections.abc import Collection, Mapping
+from dataclasses import asdict
 from typing import Any
 
-from prometheus_client.parser import text_string_to_metric_families
-
-from lanewright.client import Client, GarbledError, RefusedError
-from lanewright.progress import Progress
+from lanewright.client import Client, GarbledError
+from lanewright.progress import Progress, ticking
 from lanewright.serving.engines.evidence import COPYING_PROMPT
+from lanewright.serving.engines.metrics import MetricNames, read_metrics
+from lanewright.serving.engines.overtaking import try_overtaking
 
+METRICS = MetricNames(
+    kv_usage=("vllm:kv_cache_usage_perc", "vllm:gpu_cache_usage_perc"),
+    preemptions="vllm:num_preemptions_total",
+    prefix_queries="vllm:prefix_cache_queries_total",
+    prefix_hits="vllm:prefix_cache_hits_total",
+    drafts="vllm:spec_decode_num_drafts_total",
+    drafted_tokens="vllm:spec_decode_num_draft_tokens_total",
+    accepted_tokens="vllm:spec_decode_num_accepted_tokens_total",
+    accepted_by_position="vllm:spec_decode_num_accepted_tokens_per_pos_total",
+)
 NEEDS_DEV_MODE = {"max_sequences", "max_batch_tokens", "lookup_window", "sleep_mode", "scheduling_policy"}
 # /server_info also holds the engine's environment and hub token, so only these are kept.
 _RESOLVED = (
@@ -36,6 +47,11 @@ async def gather(
         config = (await client.page("/server_info?config_format=json") or {}).get("vllm_config")
         if isinstance(config, dict):
             facts["/server_info"] = {f"{part}.{key}": (config.get(part) or {}).get(key) for part, key in _RESOLVED}
+    slots = facts.get("/server_info", {}).get("scheduler_config.max_num_seqs") or knobs.get("max_sequences")
+    if knobs.get("scheduling_policy") == "priority" and slots:
+        context = ((facts["/v1/models"] or {}).get("data") or [{}])[0].get("max_model_len")
+        async with ticking(progress, "sending an urgent request after a queue"):
+            facts["overtaking"] = asdict(await try_overtaking(client, slots, context))
     # A sleep copies all the weights into the host's memory, which is too dear for a knob that did not change.
     if knobs.get("sleep_mode") and "sleep_mode" in changed and "/server_info" in facts:
         progress.step("putting the twin to sleep and waking it")
@@ -47,13 +63,9 @@ async def gather(
 
 async def _metrics(client: Client) -> tuple[dict[str, float], dict[str, str]]:
     """The engine's counters, each summed over its labels, and the labels of its cache configuration."""
-    try:
-        families = list(text_string_to_metric_families(await client.text("/metrics")))
-    except (RefusedError, ValueError):
-        return {}, {}
     counters: dict[str, float] = {}
     cache_config: dict[str, str] = {}
-    for sample in (sample for family in families for sample in family.samples):
+    for sample in (await read_metrics(client)).samples:
         if sample.name == "vllm:cache_config_info":
             cache_config = sample.labels
         elif sample.name.startswith("vllm:") and sample.name.endswith("_total"):

@@ -1,0 +1,133 @@
+"""The deepest prompt that a lane survives, and a context that keeps clear of it."""
+
+from __future__ import annotations
+
+import asyncio
+from collections.abc import Sequence
+from dataclasses import asdict
+from typing import Any
+
+from lanewright.canary import depth
+from lanewright.canary.depth import Attempt
+from lanewright.canary.failure import TwinError
+from lanewright.canary.record import RecordedProgress
+from lanewright.canary.solo import Solo, solo
+from lanewright.canary.twins import Twins
+from lanewright.errors import LanewrightError
+from lanewright.measure.check import Check
+from lanewright.measure.probes import deep
+from lanewright.progress import Progress
+from lanewright.serving.lanes.model import Lane
+from lanewright.serving.launch import lane_redactor
+from lanewright.serving.prepare import prepare_launch
+
+HEADROOM = 0.20
+_PRECISION = 0.03
+_FIRST_TOKENS = 192
+_STEP = 256  # llama.cpp rounds a context up to this
+_PATIENCE, _LEAST_WAIT = 10, 60  # a kernel that is compiled for a new size can take most of a minute
+
+
+def find_ceiling(lane: Lane, progress: Progress) -> dict[str, Any]:
+    redactor = lane_redactor(lane)
+    with solo(lane, RecordedProgress(progress, redactor)) as held:
+        try:
+            document: dict[str, Any] = redactor.data(asyncio.run(_find(held)))
+        except TwinError as failure:
+            check = failure.as_check()
+            raise LanewrightError(check.summary, where=lane.where(), remedy=check.remedy) from None
+        held.keep_logs = document["verdict"] != "pass"
+    return document
+
+
+async def _find(held: Solo) -> dict[str, Any]:
+    lane = held.launch.lane
+    async with held.twins() as twins:
+        context, attempts = twins.contexts["twin"], await _bisect(twins, held.progress)
+        good, bad = _bounds(attempts)
+        recommended = _recommended(context or 0, attempts)
+        checks = await _confirm(twins, held.progress, reached=True) if recommended == context else []
+    if recommended and recommended != context:
+        held.progress.note(f"confirming max_context {recommended}")
+        changed = lane.model_copy(update={"knobs": lane.knobs | {"max_context": recommended}})
+        try:
+            async with held.twins(prepare_launch(changed, held.progress, beside=held.launch)) as twins:
+                checks = await _confirm(twins, held.progress, reached=False)
+        except TwinError as failure:
+            checks = [Check("boot", "fail", str(failure), failure.evidence, failure.remedy)]
+        except LanewrightError as error:  # as when args already set the context
+            checks = [Check("boot", "inconclusive", error.what, remedy=error.remedy)]
+    confirmed = bool(checks) and all(check.verdict == "pass" for check in checks)
+    return {
+        "verdict": "pass" if confirmed and bad is None else "fail",
+        "lane": lane.name,
+        "context": context,
+        "ceiling": good.tokens if good else None,
+        "failure": _shown(bad) if bad else None,
+        "recommended_context": recommended,
+        "confirmed": confirmed,
+        "checks": [asdict(check) for check in checks],
+        "attempts": [_shown(attempt) for attempt in attempts],
+    }
+
+
+async def _bisect(twins: Twins, progress: Progress) -> list[Attempt]:
+    full = await depth.deepest(twins, "twin")
+    if full is None:
+        lane = twins.launches["twin"].lane
+        raise LanewrightError("the engine does not show its context", where=lane.where(), remedy="set max_context")
+    attempts: list[Attempt] = []
+    tokens = min(_FIRST_TOKENS, full)
+    low, high = 0, None  # as asked for: a prompt may come out a token or two shorter
+    while True:
+        attempts.append(await depth.attempt(twins, "twin", tokens, progress, _deadline(attempts, tokens)))
+        progress.note(f"{attempts[-1].tokens:,} tokens: {attempts[-1].outcome}")
+        low, high = (tokens, high) if attempts[-1].outcome == "served" else (low, tokens)
+        if low in (0, full) or (high and high <= low * (1 + _PRECISION)):
+            return attempts
+        tokens = (low + high) // 2 if high else full
+
+
+def _deadline(attempts: Sequence[Attempt], tokens: int) -> float | None:
+    """Far more than the deepest good attempt foretells, even if time grows with the square of the depth."""
+    good = _bounds(attempts)[0]
+    if not (good and good.reply):
+        return None
+    return max(_LEAST_WAIT, _PATIENCE * good.reply.seconds * (tokens / good.tokens) ** 2)
+
+
+def _bounds(attempts: Sequence[Attempt]) -> tuple[Attempt | None, Attempt | None]:
+    """The deepest that was served, and the shallowest that was not."""
+    in_order = sorted(attempts, key=lambda attempt: attempt.tokens)
+    served = [attempt for attempt in in_order if attempt.outcome == "served"]
+    return served[-1] if served else None, next((each for each in in_order if each.outcome != "served"), None)
+
+
+def _recommended(context: int, attempts: Sequence[Attempt]) -> int | None:
+    """A near miss counts like the last good depth. A lane that met neither trouble keeps its context."""
+    good, bad = _bounds(attempts)
+    edges = [attempt.tokens for attempt in attempts if attempt.near_misses] + ([good.tokens] if good and bad else [])
+    if good is None or not edges:
+        return context if good else None
+    safe = int(min(edges) * (1 - HEADROOM))
+    return safe - safe % _STEP or None
+
+
+async def _confirm(twins: Twins, progress: Progress, reached: bool) -> list[Check]:
+    checks = []
+    if not reached:
+        found = await depth.attempt(twins, "twin", await depth.deepest(twins, "twin") or _FIRST_TOKENS, progress)
+        verdict = found.outcome == "served"
+        checks.append(Check(depth.FULL_CONTEXT, "pass" if verdict else "fail", found.account, found.evidence))
+    try:
+        async with twins.using("twin", "an over-long prompt") as target:
+            past = await deep.overflow(target, target.context or 0)
+            await target.client.nudge()
+    except TwinError as failure:
+        return [*checks, Check("overflow", "fail", str(failure), failure.evidence, failure.remedy)]
+    return [*checks, Check("overflow", "pass" if past.outcome == "refused" else "fail", past.account)]
+
+
+def _shown(attempt: Attempt) -> dict[str, Any]:
+    fields = {name: value for name, value in vars(attempt).items() if name != "reply"}
+    return fields | {"seconds": attempt.reply.seconds if attempt.reply else None}

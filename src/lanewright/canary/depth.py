@@ -1,0 +1,75 @@
+"""Send a twin one deep request, and see what became of the twin."""
+
+from __future__ import annotations
+
+import asyncio
+from dataclasses import dataclass, replace
+
+from lanewright.canary.failure import TwinError
+from lanewright.canary.twins import Side, Twins
+from lanewright.client import Completion, StalledError
+from lanewright.measure.check import Check
+from lanewright.measure.probes import deep
+from lanewright.progress import Progress, ticking
+from lanewright.serving.engines.diagnosis import scan
+
+FULL_CONTEXT = "full_context"
+_LOG_DELAY = 0.05  # engines write their logs from another thread
+
+
+@dataclass(frozen=True)
+class Attempt:
+    tokens: int
+    outcome: deep.Outcome
+    account: str
+    evidence: str | None = None
+    remedy: str | None = None
+    near_misses: tuple[str, ...] = ()
+    reply: Completion | None = None
+
+
+async def deepest(twins: Twins, side: Side) -> int | None:
+    async with twins.using(side) as target:
+        return deep.deepest(target)
+
+
+async def attempt(twins: Twins, side: Side, tokens: int, progress: Progress, deadline: float | None = None) -> Attempt:
+    """Raises only if the twin cannot be booted."""
+    async with twins.using(side):
+        twins.set_log_aside(side)
+    try:
+        async with twins.using(side, f"a prompt of {tokens:,} tokens") as target:
+            try:
+                async with ticking(progress, f"a prompt of {tokens:,} tokens on the {side}"), asyncio.timeout(deadline):
+                    found = await deep.send(target, tokens)
+            except TimeoutError:
+                raise StalledError(f"no answer in {deadline:.0f} s") from None
+            await target.client.nudge()  # it may die just after answering
+            await asyncio.sleep(_LOG_DELAY)
+    except TwinError as failure:
+        if failure.outcome == "hung" and not failure.finding.known:
+            return Attempt(tokens, "hung", str(failure), remedy="if it is only slow, raise twin.request_timeout")
+        return Attempt(tokens, failure.outcome, str(failure), failure.evidence, failure.remedy)
+    logged = scan(twins.launches[side].engine, twins.set_log_aside(side).lines)
+    near = tuple(f"{each.cause} ({each.line.quote})" for each in logged if each.memory and each.line)
+    return Attempt(found.tokens, found.outcome, found.account, near_misses=near, reply=found.reply)
+
+
+async def compare(twins: Twins, name: str, tokens: int | None, progress: Progress) -> tuple[Check, Attempt | None]:
+    """By default at the candidate's full context. The baseline is asked only if the candidate fails."""
+    tokens = tokens or await deepest(twins, "candidate")
+    if tokens is None:
+        return Check(name, "inconclusive", "the engine does not show its context", remedy="set max_context"), None
+    found = await attempt(twins, "candidate", tokens, progress)
+    for miss in found.near_misses:
+        progress.warn(f"a near miss at {found.tokens:,} tokens: {miss}")
+    if found.outcome == "served":
+        return Check(name, "pass", found.account), found
+    remedy = "; ".join(filter(None, (found.remedy, "`lanewright ceiling` finds the depth that it survives")))
+    check = Check(name, "fail", found.account, found.evidence, remedy)
+    before = await attempt(twins, "baseline", min(tokens, await deepest(twins, "baseline") or tokens), progress)
+    # A death is worse than any refusal or poor reply, so only a death excuses it.
+    if before.outcome == "served" or (found.outcome in ("died", "hung") and before.outcome not in ("died", "hung")):
+        return check, found
+    progress.warn(f"the baseline fails {name} too, and either may fail sooner: {before.account}")
+    return replace(check, verdict="skipped", summary=f"the baseline fails too; the candidate: {found.account}"), found

@@ -1,0 +1,32 @@
+"""What one canary is to do, beyond its two lanes."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from lanewright.measure.extras import Extras
+from lanewright.measure.gate.rules import LOOKS, RISK
+from lanewright.measure.probes.base import Sample
+
+
+@dataclass(frozen=True)
+class Shared:
+    """What an earlier run of the same baseline measured, and need not be measured again."""
+
+    shape: Mapping[str, int]
+    samples: Mapping[tuple[str, int], Sample]  # by probe and trial
+
+
+@dataclass(frozen=True)
+class Plan:
+    quick: bool = False
+    extras: Extras = field(default_factory=Extras)
+    risk: float = RISK
+    looks: int = LOOKS
+    series: Mapping[str, Any] | None = None
+    shared: Shared | None = None
+
+    def describe(self) -> dict[str, Any]:
+        return {"quick": self.quick, **self.extras.describe()}

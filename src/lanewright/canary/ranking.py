@@ -1,0 +1,87 @@
+"""Rank a matrix's cells, and find the changes that do something else together than apart. No I/O."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from lanewright.measure.probes.replay import SPEED_NAME
+from lanewright.measure.probes.turn import TURN
+from lanewright.store.runs import Record
+
+Changes = tuple[str, ...]
+
+_ORDER = {"pass": 0, "inconclusive": 1, "fail": 2, None: 3}
+
+
+def _measured(run: Record, name: str) -> Record | None:
+    return next((check for check in run["checks"] if check["name"] == name and check["estimate"] is not None), None)
+
+
+def _speed(run: Record) -> Record | None:
+    """The user's own requests say more than the typical turn."""
+    return _measured(run, SPEED_NAME) or _measured(run, TURN.name)
+
+
+def ranked(runs: Mapping[Changes, Record]) -> list[Changes]:
+    def rank(changes: Changes) -> tuple[int, float]:
+        speed = _speed(runs[changes])
+        return _ORDER[runs[changes]["verdict"]], speed["estimate"] if speed else math.inf
+
+    return sorted(runs, key=rank)
+
+
+def row(changes: Changes, run: Record) -> dict[str, Any]:
+    def loss(check: Record | None) -> dict[str, Any] | None:
+        return {name: check[name] for name in ("estimate", "low", "high")} if check else None
+
+    return {
+        "changes": changes,
+        "run": run["id"],
+        "verdict": run["verdict"],
+        "error": run["error"],
+        "decided_by": _deciding(run),
+        "slowdown": loss(_speed(run)),
+        "distance": loss(_measured(run, "fidelity")),
+        "recall_drop": loss(_measured(run, "recall")),
+        "kv_memory_gain": next((gain["ratio"] for gain in run["gains"] if gain["name"] == "kv_memory"), None),
+    }
+
+
+def _deciding(run: Record) -> list[str]:
+    return [check["name"] for check in run["checks"] if check["verdict"] == run["verdict"] != "pass"]
+
+
+def interactions(runs: Mapping[Changes, Record]) -> list[dict[str, Any]]:
+    """Each cell of several changes, against what its changes did alone."""
+    found = []
+    for changes, run in runs.items():
+        alone = [runs[(change,)] for change in changes if (change,) in runs]
+        if len(changes) < 2 or len(alone) < len(changes):
+            continue
+        verdicts = {each["verdict"] for each in alone}
+        if run["verdict"] == "fail" and verdicts == {"pass"}:
+            what = f"each passes alone, and together they fail {', '.join(_deciding(run))}"
+            found.append({"changes": changes, "kind": "verdict", "summary": what})
+        elif run["verdict"] == "pass" and "fail" in verdicts:
+            found.append({"changes": changes, "kind": "verdict", "summary": "one fails alone, and together they pass"})
+        if speeds := _speed_interaction(run, alone, runs.get(())):
+            found.append({"changes": changes, "kind": "speed", "summary": speeds})
+    return found
+
+
+def _speed_interaction(run: Record, alone: Sequence[Record], common: Record | None) -> str | None:
+    """Slowdowns multiply. With a --set beside the matrix, its share is in every cell and must count only once."""
+    terms = [(-1, run), *((1, each) for each in alone), *([(1 - len(alone), common)] if common else [])]
+    gap = variance = 0.0
+    for weight, each in terms:
+        speed = _speed(each)
+        if not speed or speed["low"] is None or speed["high"] is None or speed["low"] <= -1:
+            return None
+        gap += weight * math.log1p(speed["estimate"])
+        variance += (weight * (math.log1p(speed["high"]) - math.log1p(speed["low"])) / 2) ** 2
+    if abs(gap) <= math.sqrt(variance):
+        return None
+    together = (_speed(run) or {})["estimate"]
+    return f"together {together:+.0%} in time, where each alone would lead to {(1 + together) * math.exp(gap) - 1:+.0%}"

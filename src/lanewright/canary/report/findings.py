@@ -1,0 +1,121 @@
+"""What bench, audit, ceiling, calibrate and a matrix found, as lines of text with the answer first."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from lanewright.canary.report.tables import Table, figure_tables, times_table
+from lanewright.canary.report.terminal import check_lines, quick_note
+from lanewright.store.runs import Record
+
+
+def _warnings(found: Record) -> Iterator[str]:
+    return (f"  warning: {warning}" for warning in found["warnings"])
+
+
+def bench_lines(found: Record) -> Iterator[str]:
+    yield f"{found['verdict'].upper()}  {found['probe']} on {found['target']}"
+    yield from check_lines(found["checks"])
+    for table in figure_tables({name: {"": data} for name, data in found["figures"].items()}).values():
+        yield from table.lines()
+    if (times := times_table(found["figures"])).rows:
+        yield from times.lines()
+    yield from _warnings(found)
+
+
+def audit_lines(found: Record) -> Iterator[str]:
+    lead = found["findings"][0]["cause"] if found["findings"] else "no fault found"
+    yield f"{found['verdict'].upper()}  {found['model']} at {found['url']}: {lead}"
+    yield from check_lines(found["checks"])
+
+
+def ceiling_lines(found: Record) -> Iterator[str]:
+    failure, context, recommended = found["failure"], found["context"], found["recommended_context"]
+    if found["ceiling"] is None:
+        lead = "not even a short prompt is served"
+    elif failure:
+        lead = f"it serves {found['ceiling']:,} tokens and not {failure['tokens']:,}, though its context is {context:,}"
+    else:
+        lead = f"it serves its whole context of {context:,} tokens"
+    yield f"{found['verdict'].upper()}  {found['lane']}: {lead}"
+    if failure:
+        remedy = failure["remedy"] and f"try: {failure['remedy']}"
+        yield from (f"  {line}" for line in (failure["account"], failure["evidence"], remedy) if line)
+    rows = [
+        [f"{each['tokens']:,}", each["outcome"], "" if each["seconds"] is None else f"{each['seconds']:.1f}"]
+        for each in found["attempts"]
+    ]
+    yield from Table("", ["tokens", "outcome", "seconds"], rows).lines()
+    for each in found["attempts"]:
+        yield from (f"  warning: a near miss at {each['tokens']:,} tokens: {miss}" for miss in each["near_misses"])
+    if recommended and recommended != context:
+        state = "confirmed" if found["confirmed"] else "NOT confirmed"
+        yield f"  set max_context: {recommended}   # 20% under the trouble; {state} on a twin"
+    elif failure and found["ceiling"]:
+        yield "  no context that leaves headroom is long enough to be of use"
+    yield from check_lines(found["checks"])
+
+
+def _loss(setting: str, value: float | None, sign: str = "") -> str:
+    if value is None:
+        return "-"
+    return {
+        "slowdown": f"{value:{sign}.1%}",
+        "distance": f"{value:.3f}",
+        "recall_drop": f"{100 * value:{sign}.1f} points",
+    }[setting]
+
+
+def calibration_lines(found: Record) -> Iterator[str]:
+    parted = "these margins tell the harmless changes from the harmful ones"
+    yield f"{found['verdict'].upper()}  {found['lane']}: {parted if found['verdict'] == 'pass' else 'see the warnings'}"
+    settings = ("slowdown", "distance", "recall_drop")
+    rows = [
+        [
+            each["role"],
+            each["change"],
+            *(_loss(setting, each["losses"].get(setting), "+") for setting in settings),
+            ", ".join(each["caught_by"]) or "-",
+        ]
+        for each in found["changes"]
+    ]
+    yield from Table("Known changes", ["kind", "change", *settings, "caught by"], rows).lines()
+    names = ("deviation", "margin", "smallest_caught", "suggested", "smallest_caught_then")
+    rows = [[each["check"], *(_loss(each["setting"], each[name]) for name in names)] for each in found["noise"]]
+    columns = ["check", "noise", "margin now", "sees", "suggested", "would see"]
+    notes = ["noise is one sample's deviation; a gate sees the smallest regression that fails 9 times in 10"]
+    yield from Table("The gate", columns, rows, notes).lines()
+    yield from _warnings(found)
+    yield from ("", "gate:", *(f"  {setting}: {margin:g}" for setting, margin in found["gate"].items()))
+
+
+def matrix_lines(best: Record) -> Iterator[str]:
+    cells = best["matrix"]["cells"]
+    passed = sum(cell["verdict"] == "pass" for cell in cells)
+    quick = quick_note(best) and f" ({quick_note(best)})"
+    yield f"{best['verdict'].upper()}  {best['lane']}: {passed} of {len(cells)} cells pass{quick}"
+
+    def time(loss: Record | None) -> str:
+        if loss is None or None in loss.values():
+            return _loss("slowdown", loss["estimate"] if loss else None, "+")
+        return f"{loss['estimate']:+.0%} [{loss['low']:+.0%}, {loss['high']:+.0%}]"
+
+    rows = [
+        [
+            cell["verdict"] or "error",
+            ", ".join(cell["changes"]) or "the other changes alone",
+            time(cell["slowdown"]),
+            *(_loss(name, cell[name] and cell[name]["estimate"], "+") for name in ("distance", "recall_drop")),
+            f"×{cell['kv_memory_gain']:.2f}" if cell["kv_memory_gain"] else "-",
+            cell["run"],
+            ", ".join(cell["decided_by"]) or cell["error"] or "",
+        ]
+        for cell in cells
+    ]
+    columns = ["verdict", "change", "time", "distance", "recall_drop", "KV gain", "run", "decided by"]
+    notes = [f"intervals are at {best['gate']['confidence']:.1%}, so that all cells together have one canary's risk"]
+    yield from Table("", columns, rows, notes).lines()
+    for each in best["matrix"]["interactions"]:
+        yield f"  interaction: {' with '.join(each['changes'])}: {each['summary']}"
+    for each in best["matrix"]["left_out"]:
+        yield f"  left out: {', '.join(each['changes'])}: {each['reason']}"

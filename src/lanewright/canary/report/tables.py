@@ -1,0 +1,147 @@
+"""A run's figures as tables of text, which the terminal, Markdown and HTML each draw in their own way."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from lanewright.measure.load.gauges import HOW_TO_KNOW
+from lanewright.measure.load.sweep import errors_text, label_of
+from lanewright.store.runs import Record
+
+BySide = Mapping[str, Any]  # a figure's data for the baseline and the candidate, or under "" for a lone server
+UNKNOWN = "unknown"
+
+
+@dataclass(frozen=True)
+class Table:
+    title: str
+    columns: Sequence[str]
+    rows: Sequence[Sequence[str]]
+    notes: Sequence[str] = ()
+
+    def lines(self) -> Iterator[str]:
+        rows = [self.columns, *self.rows]
+        widths = [max(len(row[column]) for row in rows) for column in range(len(self.columns))]
+        yield from ([f"  {self.title}"] if self.title else [])
+        for row in rows:
+            yield "    " + "  ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True)).rstrip()
+        yield from (f"    {note}" for note in self.notes)
+
+
+def number(value: float | None) -> str:
+    return UNKNOWN if value is None else f"{value:,.0f}" if abs(value) >= 100 else f"{value:.3g}"
+
+
+def _points(spread: Record | None, scale: float = 1, names: Sequence[str] = ("p50", "p90", "p99")) -> str:
+    return " / ".join(number(spread[name] * scale) for name in names) if spread else UNKNOWN
+
+
+def _sided(title: str, columns: Sequence[str], rows: list[list[str]], notes: Sequence[str] = ()) -> Table:
+    """The second column names the side, and goes if there is only a lone server."""
+    if not any(row[1] for row in rows):
+        return Table(title, columns, [[row[0], *row[2:]] for row in rows], notes)
+    return Table(title, [columns[0], "side", *columns[1:]], rows, notes)
+
+
+def _recall(title: str, key: str, sides: BySide) -> Table:
+    def label(band: Record) -> str:
+        return str(band["kind"]) if "kind" in band else f"{band['from']:,}–{band['to']:,}"
+
+    rows = [
+        [label(bands[0]), str(bands[0]["needles"]), *(f"{band['recall']:.0%}" for band in bands)]
+        for bands in zip(*sides.values(), strict=False)
+    ]
+    return Table(title, [key, "needles", *(side or "recall" for side in sides)], rows)
+
+
+def _speed(sides: BySide) -> Table:
+    points = sorted(
+        ((side, point) for side, each in sides.items() for point in each), key=lambda each: each[1]["depth"]
+    )
+    rows = [
+        [
+            f"{point['depth']:,.0f}",
+            side,
+            "not timed" if point["first_token_seconds"] is None else number(point["first_token_seconds"]),
+            number(point["decode_rate"]),
+        ]
+        for side, point in points
+    ]
+    return _sided("Speed by depth", ["tokens", "cold first token, s", "decode, tokens/s"], rows)
+
+
+def _load(sides: BySide) -> Table:
+    rows = [
+        [
+            label_of(level),
+            side,
+            number(level["requests_per_second"]),
+            number(level["output_tokens_per_second"]),
+            _points(level["first_token_seconds"], 1000),
+            _points(level["inter_token_seconds"], 1000),
+            _points(level["latency_seconds"]),
+            errors_text(level) or "none",
+            number(level["preemptions"]),
+        ]
+        for levels in zip(*(sweep["levels"] for sweep in sides.values()), strict=False)
+        for side, level in zip(sides, levels, strict=True)
+    ]
+    columns = ["load", "req/s", "tokens/s", "first token, ms", "inter-token, ms", "latency, s", "errors", "preemptions"]
+    return _sided("Latency under load", columns, rows, ["times are p50 / p90 / p99"])
+
+
+def _gauges(sides: BySide) -> Table:
+    rows, notes = [], {}
+    for name, remedy in HOW_TO_KNOW.items():
+        words = name.replace("_", " ").replace("kv", "KV")
+        for side, sweep in sides.items():
+            found = sweep["gauges"][name]
+            if found is None:
+                notes[f"{words} is unknown: {remedy}"] = True
+                continue
+            spreads = (
+                {f"{words} {at}": each for at, each in enumerate(found, 1)}
+                if isinstance(found, list)
+                else {words: found}
+            )
+            rows += [
+                [label, side, _points(each, 100, ("min", "p10", "p50", "p90", "max")), str(each["count"])]
+                for label, each in spreads.items()
+            ]
+    return _sided("Over the whole sweep", ["gauge", "%: min / p10 / p50 / p90 / max", "readings"], rows, list(notes))
+
+
+def figure_tables(figures: Mapping[str, BySide]) -> dict[str, Table]:
+    tables = {}
+    for name, key in (("recall_by_depth", "tokens back"), ("recall_by_kind", "kind")):
+        sides = figures.get(name, {})
+        if sides and all(len(bands) > (name == "recall_by_kind") for bands in sides.values()):
+            tables[name] = _recall(name.replace("_", " ").capitalize(), key, sides)
+    if "speed_by_depth" in figures:
+        tables["speed_by_depth"] = _speed(figures["speed_by_depth"])
+    if "load" in figures:
+        tables |= {"load": _load(figures["load"]), "gauges": _gauges(figures["load"])}
+    return tables
+
+
+def times_table(figures: Mapping[str, Any]) -> Table:
+    names = {
+        "latency_seconds": "latency",
+        "first_token_seconds": "first token",
+        "seconds_per_token": "each later token",
+    }
+    rows = [[label, _points(figures[name], 1000)] for name, label in names.items() if name in figures]
+    return Table("", ["time", "ms: p50 / p90 / p99"], rows)
+
+
+def gain_direction(gain: Record) -> str:
+    return "better" if gain["low"] > 1 else "worse" if gain["high"] < 1 else "alike"
+
+
+def gain_text(gain: Record) -> str:
+    interval = "" if gain["low"] == gain["high"] else f" [{gain['low']:.2f}, {gain['high']:.2f}]"
+    return (
+        f"{number(gain['baseline'])} → {number(gain['candidate'])} {gain['unit']}, gain ×{gain['ratio']:.2f}{interval}"
+    )

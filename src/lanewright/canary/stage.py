@@ -1,0 +1,43 @@
+"""The device, held for twins: reserved, and with production out of the way."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+from lanewright.progress import Progress
+from lanewright.serving.lanes.model import Lane
+from lanewright.serving.launch import lane_redactor
+from lanewright.serving.runtimes.devices import Device, find_device, refuse_if_busy, reserved
+from lanewright.serving.runtimes.local import production_window
+
+
+@dataclass(frozen=True)
+class Stage:
+    lanes: Sequence[Lane]  # the first says where twins go
+    device: Device
+    hold: tuple[int, ...]  # what each twin's keeper must keep open
+    clear: bool = False
+
+    @contextmanager
+    def cleared(self, progress: Progress, *locks: int) -> Iterator[Stage]:
+        """Production is stopped by the outermost call, so a series of canaries stops it once."""
+        lane, hold = self.lanes[0], (*self.hold, *locks)
+        if self.clear:
+            yield Stage(self.lanes, self.device, hold, clear=True)
+            return
+        with production_window(lane, dict(os.environ) | lane.env, lane_redactor(*self.lanes), hold, progress) as hold:
+            if lane.twin.production:
+                refuse_if_busy(self.device, lane, progress)
+            yield Stage(self.lanes, self.device, hold, clear=True)
+
+
+@contextmanager
+def reserved_stage(lanes: Sequence[Lane], progress: Progress) -> Iterator[Stage]:
+    device = find_device(lanes, progress)
+    with reserved(device, progress) as locks:
+        if not lanes[0].twin.production:
+            refuse_if_busy(device, lanes[0], progress)
+        yield Stage(lanes, device, tuple(locks))

@@ -1,0 +1,120 @@
+"""`bench` and `audit`."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from lanewright.cli import extras, output
+from lanewright.cli.lanes import Changes
+from lanewright.errors import LanewrightError
+
+Model = Annotated[str | None, typer.Option(metavar="NAME", help="Which model, if the server lists several.")]
+Context = Annotated[
+    int | None, typer.Option(metavar="N", min=256, max=2_000_000, help="The context that the server should have.")
+]
+KeyVariable = Annotated[
+    str | None, typer.Option(metavar="NAME", help="The variable that holds the API key. [default: LANEWRIGHT_API_KEY]")
+]
+
+
+def bench(
+    probe: Annotated[
+        str,
+        typer.Argument(
+            metavar="PROBE",
+            help="recall, workload, load, priority, serving, speed, full_context, or any other check of a canary.",
+        ),
+    ],
+    target: Annotated[str, typer.Argument(metavar="TARGET", help="A lane file to boot a twin of, or a server's URL.")],
+    changes: Changes = None,
+    material: extras.Material = None,
+    max_input_tokens: extras.MaxInputTokens = None,
+    recall_style: extras.RecallStyle = "completion",
+    workload: extras.WorkloadFile = None,
+    concurrency: extras.Concurrency = None,
+    rate: extras.Rate = None,
+    requests: extras.Requests = None,
+    prefix_tokens: Annotated[
+        int | None, typer.Option(metavar="N", min=0, max=2_000_000, help="A turn's warm prefix.")
+    ] = None,
+    new_tokens: Annotated[
+        int | None, typer.Option(metavar="N", min=8, max=2_000_000, help="A turn's new text.")
+    ] = None,
+    output_tokens: Annotated[int | None, typer.Option(metavar="N", min=1, max=100_000, help="A turn's reply.")] = None,
+    model: Model = None,
+    context: Context = None,
+    api_key_env: KeyVariable = None,
+    timeout: Annotated[
+        int | None,
+        typer.Option(metavar="S", min=1, max=86_400, help="Seconds for one request to a URL. [default: 600]"),
+    ] = None,
+    as_json: output.JsonFlag = False,
+) -> None:
+    """Run one probe against a lane file or a running server.
+
+    A server feels the probe's full load. `audit` is the light check.
+    """
+    from lanewright.canary import bench
+    from lanewright.canary.report.findings import bench_lines
+    from lanewright.measure import remote
+    from lanewright.measure.bench import probe_named
+    from lanewright.serving.lanes.load import load_lane
+    from lanewright.serving.lanes.model import Lane
+
+    asked = extras.read_extras(material, max_input_tokens, recall_style, workload, concurrency, rate, requests)
+    name = probe_named(probe, asked)
+    subject: Lane | remote.Server
+    if remote.looks_like_url(target):
+        if changes:
+            raise LanewrightError("a running server cannot be changed", where="--set", remedy="give a lane file")
+        subject = remote.server_at(target, api_key_env, model, context, timeout or 600)
+    else:
+        if model or context or api_key_env or timeout:
+            raise LanewrightError(
+                "--model, --context, --api-key-env and --timeout are for a URL", remedy="use --set, or the lane file"
+            )
+        subject = load_lane(Path(target), changes or ())
+    sizes = {"prefix_tokens": prefix_tokens, "new_tokens": new_tokens, "output_tokens": output_tokens}
+    with output.showing_progress() as progress:
+        found = bench.bench(
+            name, subject, asked, {key: size for key, size in sizes.items() if size is not None}, progress
+        )
+    output.conclude(found, bench_lines, as_json)
+
+
+def audit(
+    url: Annotated[str, typer.Argument(metavar="URL", help="Any OpenAI-compatible server.")],
+    model: Model = None,
+    context: Context = None,
+    max_input_tokens: Annotated[
+        int, typer.Option(metavar="N", min=256, max=2_000_000, help="The longest prompt that it is asked to read.")
+    ] = 10_000,
+    api_key_env: KeyVariable = None,
+    timeout: Annotated[int, typer.Option(metavar="S", min=1, max=86_400, help="Seconds for one request.")] = 60,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Say what would be sent, and send nothing.")] = False,
+    as_json: output.JsonFlag = False,
+) -> None:
+    """Check a running server with a few light requests.
+
+    Is the prefix cache on, are cached tokens reported, is the context what it claims, and are replies sound?
+    """
+    import asyncio
+
+    from lanewright.canary.report.findings import audit_lines
+    from lanewright.measure import audit, remote
+
+    server = remote.server_at(url, api_key_env, model, context, timeout)
+    intentions = audit.intentions(max_input_tokens)
+    output.print_lines(
+        [f"An audit of {server.url}", *(f"  {line}" for line in intentions)], stderr=as_json or not dry_run
+    )
+    if dry_run:
+        if as_json:
+            output.print_json({"url": server.url, "sends": intentions, "findings": []})
+        return
+    with output.showing_progress() as progress:
+        found = asyncio.run(audit.audit(server, max_input_tokens, progress))
+    output.conclude(found | {"sends": intentions}, audit_lines, as_json)

@@ -1,0 +1,85 @@
+"""The options that `canary` and `bench` share."""
+
+from __future__ import annotations
+
+import math
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Literal
+
+import typer
+
+from lanewright.errors import LanewrightError
+
+if TYPE_CHECKING:
+    from lanewright.measure.extras import Extras
+
+_MOST_LEVELS, _MOST_USERS, _MOST_RATE, _LEAST_RATE = 32, 4096, 10_000, 0.001
+
+Material = Annotated[
+    list[Path] | None,
+    typer.Option(
+        metavar="FILE",
+        readable=False,
+        help="Measure recall on this text, JSONL of conversations, or folder, at the full context. May be repeated.",
+    ),
+]
+MaxInputTokens = Annotated[
+    int | None, typer.Option(metavar="N", min=256, max=2_000_000, help="Measure recall at this depth.")
+]
+RecallStyle = Annotated[
+    Literal["completion", "question"],
+    typer.Option(case_sensitive=False, help="Any model can complete; questions need a capable one."),
+]
+WorkloadFile = Annotated[
+    Path | None, typer.Option(metavar="FILE", readable=False, help="Replay these OpenAI-format requests (JSONL).")
+]
+Concurrency = Annotated[
+    str | None, typer.Option(metavar="N,…", help="Sweep these numbers of requests at once. [default: 1,2,4,8]")
+]
+Rate = Annotated[
+    str | None,
+    typer.Option(metavar="R,…", help="Sweep these arrivals a second, or none. [default: 50% and 90% of capacity]"),
+]
+Requests = Annotated[
+    int | None, typer.Option(metavar="N", min=1, max=100_000, help="Requests at each level of the sweep.")
+]
+
+
+def read_extras(
+    material: list[Path] | None,
+    max_input_tokens: int | None,
+    recall_style: Literal["completion", "question"],
+    workload: Path | None,
+    concurrency: str | None,
+    rate: str | None,
+    requests: int | None,
+    load: bool = False,
+) -> Extras:
+    from lanewright.measure.extras import Extras
+    from lanewright.measure.load.sweep import LoadPlan
+    from lanewright.measure.probes.recall import RecallPlan
+    from lanewright.measure.text.life import read_life
+    from lanewright.measure.text.workload import read_workload
+
+    plan = None
+    if load or (concurrency, rate, requests) != (None, None, None):
+        users = LoadPlan.concurrency if concurrency is None else _levels(concurrency, "--concurrency", 1, _MOST_USERS)
+        if any(level % 1 for level in users):
+            raise LanewrightError("these must be whole numbers", where="--concurrency", remedy="write 1,4,16")
+        rates = (
+            None if rate is None else () if rate.lower() == "none" else _levels(rate, "--rate", _LEAST_RATE, _MOST_RATE)
+        )
+        plan = LoadPlan(tuple(map(int, users)), rates, requests)
+    recall = RecallPlan(read_life(material) if material else None, max_input_tokens, recall_style)
+    return Extras(recall, read_workload(workload) if workload else None, plan)
+
+
+def _levels(text: str, option: str, least: float, most: float) -> tuple[float, ...]:
+    try:
+        levels = sorted({float(part) for part in text.replace(",", " ").split()})
+    except ValueError:
+        levels = [math.nan]
+    if not (0 < len(levels) <= _MOST_LEVELS and all(least <= level <= most for level in levels)):
+        remedy = f"give up to {_MOST_LEVELS} numbers from {least:g} to {most:,}, such as 1,4,16"
+        raise LanewrightError(f"cannot use {text[:40]!r}", where=option, remedy=remedy)
+    return tuple(levels)

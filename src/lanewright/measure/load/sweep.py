@@ -1,0 +1,160 @@
+"""Sweep concurrency and arrival rate; and the burst on which the gate compares two sides."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from random import Random
+from typing import Any
+
+from lanewright.client import RefusedError, RequestError, StalledError
+from lanewright.measure.check import Check
+from lanewright.measure.gate.intervals import Interval
+from lanewright.measure.gate.rules import SLOWDOWN, SLOWDOWN_IN_TURNS
+from lanewright.measure.load import gauges
+from lanewright.measure.load.traffic import Request, Traffic, at_concurrency, at_rate
+from lanewright.measure.probes import replay, serving, turn
+from lanewright.measure.probes.base import GatedProbe, Sample, Shape, Trial
+from lanewright.measure.target import Target
+from lanewright.measure.text.material import document, heading
+from lanewright.measure.text.workload import Workload
+from lanewright.progress import Progress
+
+NAME, ERRORS_NAME = "load", "load_errors"
+_SHARES_OF_CAPACITY = (0.5, 0.9)
+_LEAST_REQUESTS, _REQUESTS_PER_USER = 16, 4
+
+Sweep = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class LoadPlan:
+    concurrency: tuple[int, ...] = (1, 2, 4, 8)
+    rates: tuple[float, ...] | None = None  # by default, shares of the best throughput that concurrency reached
+    requests: int | None = None  # at each level
+
+    def with_rates_of(self, sweep: Sweep) -> LoadPlan:
+        return replace(self, rates=tuple(level["rate"] for level in sweep["levels"] if level["rate"]))
+
+
+async def _requests(ruler: Target, shape: Shape, workload: Workload | None, seed: str, count: int) -> list[Request]:
+    """The user's own, or typical turns: a prefix that all share, then new text."""
+    if workload:
+        start = Random(seed).randrange(len(workload.turns))
+        laps = (divmod(start + number, len(workload.turns)) for number in range(count))
+        return [workload.turns[index].request(replay.salt(f"{seed} {lap}")) for lap, index in laps]
+    prefix = "".join(await ruler.fit(document(Random("turn prefix"), shape.prefix_tokens), shape.prefix_tokens))
+    _, *words = await ruler.fit(document(Random("load"), shape.new_tokens + 1), shape.new_tokens) or [""]
+    random = Random(seed)
+    news = ("".join([" ", *heading(random), *words]) for _ in range(count))
+    return [ruler.request(prefix + new, shape.output_tokens, **ruler.exact_length) for new in news]
+
+
+async def _raise_unless_overloaded(target: Target, traffic: Traffic) -> None:
+    """Errors are results, unless they are those of a server that is gone."""
+    if any(isinstance(reply, RequestError) for reply in traffic.replies):
+        try:
+            await target.say("Hello there", 1)
+        except RefusedError as error:
+            if error.status != 429 or not traffic.served:
+                raise
+    stalled = next((reply for reply in traffic.replies if isinstance(reply, StalledError)), None)
+    if stalled and not traffic.served:
+        raise stalled
+
+
+async def sweep(target: Target, shape: Shape, plan: LoadPlan, workload: Workload | None, progress: Progress) -> Sweep:
+    names = target.engine.metrics if target.engine else None
+    levels, runs, served = [], [], []
+
+    async def level(concurrency: int | None, rate: float | None) -> None:
+        label = label_of({"concurrency": concurrency, "rate": rate})
+        count = plan.requests or max(_LEAST_REQUESTS, _REQUESTS_PER_USER * (concurrency or 0))
+        requests = await _requests(target, shape, workload, f"{target.salt}{label}", max(count, concurrency or 0))
+
+        def done(so_far: int) -> None:
+            if so_far % max(1, len(requests) // 100) == 0:
+                progress.step(f"load, {label}: {so_far} of {len(requests)} requests")
+
+        async with gauges.watched(target) as readings:
+            send = partial(at_concurrency, concurrency=concurrency) if concurrency else partial(at_rate, rate=rate or 1)
+            traffic = await send(target.client, requests, done=done)
+        await _raise_unless_overloaded(target, traffic)
+        preemptions = gauges.preemptions(readings, names)
+        levels.append({"concurrency": concurrency, "rate": rate, **traffic.summary(), "preemptions": preemptions})
+        runs.append(readings)
+        served.extend(traffic.served)
+
+    await at_concurrency(target.client, await _requests(target, shape, workload, f"{target.salt}warm-up", 1), 1)
+    for concurrency in plan.concurrency:
+        await level(concurrency, None)
+    best = max((each["requests_per_second"] for each in levels), default=0)
+    usual = [float(f"{best * share:.2g}") for share in _SHARES_OF_CAPACITY if best]
+    for rate in usual if plan.rates is None else plan.rates:
+        await level(None, rate)
+    return {"levels": levels, "gauges": gauges.distributions(runs, served, names)}
+
+
+def label_of(level: Sample) -> str:
+    return f"{level['concurrency']} at once" if level["concurrency"] else f"{level['rate']:g} a second"
+
+
+def errors_text(level: Sample) -> str:
+    return ", ".join(f"{count} {kind}" for kind, count in level["errors"].items())
+
+
+def _failed(level: Sample) -> int:
+    return int(sum(level["errors"].values()))
+
+
+def judge_errors(baseline: Sweep | None, candidate: Sweep) -> Check:
+    """Errors fail at a level where the baseline has none, or far fewer."""
+    levels = candidate["levels"]
+    allowed = [2 * _failed(level) for level in baseline["levels"]] if baseline else [0] * len(levels)
+    for level, most in zip(levels, allowed, strict=True):
+        if _failed(level) > most:
+            what = f"at {label_of(level)}, {_failed(level)} of {level['requests']} requests fail: {errors_text(level)}"
+            return Check(ERRORS_NAME, "fail", what)
+    if worst := next((level for level in levels if level["errors"]), None):
+        return Check(ERRORS_NAME, "skipped", f"in the baseline too, requests fail at {label_of(worst)}")
+    return Check(ERRORS_NAME, "pass", f"none of {sum(level['requests'] for level in levels)} requests fails")
+
+
+def pressure_probe(plan: LoadPlan, shape: Shape) -> serving.ServingProbe:
+    return serving.pressure_probe(max(2, *plan.concurrency), shape.prefix_tokens)
+
+
+def burst_probe(plan: LoadPlan, workload: Workload | None) -> GatedProbe:
+    """How long the last of many simultaneous requests takes, which is what a starved user waits."""
+    users = max(plan.concurrency)
+
+    async def trial(ruler: Target, shape: Shape, number: int) -> Trial:
+        warm, *requests = await _requests(ruler, shape, workload, f"burst {number}", users + 1)
+
+        async def run(target: Target) -> Sample:
+            await at_concurrency(target.client, [{**warm, "max_tokens": 1}], 1)
+            traffic = await at_concurrency(target.client, requests, users)
+            await _raise_unless_overloaded(target, traffic)
+            return {"seconds": traffic.seconds, "errors": traffic.errors}
+
+        return run
+
+    def describe(found: Interval, margin: float, baseline: Sequence[Sample], candidate: Sequence[Sample]) -> str:
+        return f"{users} at once take {turn.describe(found, margin, baseline, candidate)}"
+
+    def lost(baseline: Sample, candidate: Sample) -> str | None:
+        worse = candidate["errors"] and not baseline["errors"]
+        return f"fails requests with {users} at once: {errors_text(candidate)}" if worse else None
+
+    return GatedProbe(
+        NAME,
+        trial,
+        SLOWDOWN,
+        margin=lambda gate: gate.slowdown,
+        losses=turn.slowdown,
+        describe=describe,
+        timed=True,
+        rule_in_turns=SLOWDOWN_IN_TURNS,
+        lost=lost,
+    )

@@ -1,0 +1,126 @@
+"""From runs of known changes to a lane's noise, what its gate can see, and margins that suit it. No I/O."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from statistics import fmean, median, pstdev
+from typing import Any, Literal
+
+from lanewright.measure.gate import power
+from lanewright.measure.gate.rules import Rule, Verdict
+from lanewright.measure.probes import recall
+from lanewright.measure.probes.base import GatedProbe
+from lanewright.measure.probes.fidelity import FIDELITY
+from lanewright.measure.probes.turn import TURN
+from lanewright.serving.lanes.model import Gate
+
+Role = Literal["itself", "harmless", "harmful"]
+
+_USUAL_LOOK = 2  # a margin should let an equal candidate pass by the third look, and not only at the last
+_ROOM = 1.5  # over the largest loss of a harmless change
+
+
+@dataclass(frozen=True)
+class Observed:
+    role: Role
+    label: str
+    run: str
+    failed: list[str]
+    samples: list[dict[str, Any]]  # as the store has them
+
+    def losses(self, probe: GatedProbe) -> list[float]:
+        taken = {(each["side"], each["trial"]): each["reading"] for each in self.samples if each["probe"] == probe.name}
+        pairs = [(before, taken.get(("candidate", n))) for (side, n), before in taken.items() if side == "baseline"]
+        sound = [(before, after) for before, after in pairs if after and "fault" not in before | after]
+        if not sound or probe.too_hard([before for before, _ in sound]):
+            return []
+        return [loss for pair in sound for loss in probe.losses(*pair)]
+
+
+@dataclass(frozen=True)
+class _Measure:
+    setting: str
+    probe: GatedProbe
+    per_trial: int
+    worsen: power.Worsen
+    largest: float  # loss that is worth trying
+    least_margin: float
+    centre: Callable[[Sequence[float]], float] = fmean
+
+
+_SPEED = _Measure("slowdown", TURN, 1, power.slower, 20, 0.05, lambda logs: math.expm1(median(logs)))
+_DISTANCE = _Measure("distance", FIDELITY, 48, power.farther, 0.9, 0.01)
+_RECALL = _Measure("recall_drop", recall.probe(recall.RecallPlan(), 0), 24, power.forgetful, 0.9, 0.03)
+_MEASURES = (_SPEED, _DISTANCE, _RECALL)
+
+
+@dataclass(frozen=True)
+class Calibration:
+    verdict: Verdict
+    gate: dict[str, float]
+    noise: list[dict[str, Any]]
+    changes: list[dict[str, Any]]
+    warnings: list[str]
+
+
+def calibration(observed: Sequence[Observed], gate: Gate, in_turns: bool) -> Calibration:
+    noise = [found for measure in _MEASURES if (found := _noise(measure, observed, gate, in_turns))]
+    margins = {found["setting"]: found["suggested"] for found in noise}
+    changes = [_change(each, margins) for each in observed]
+    warnings = [
+        f"{measure.probe.name} could not be measured on this lane, so {measure.setting} is left as it is"
+        for measure in _MEASURES
+        if measure.setting not in margins
+    ]
+    harmful = [change for change in changes if change["role"] == "harmful"]
+    missed = [change["change"] for change in harmful if not change["caught_by"]]
+    warnings += [f"these margins would not catch {change}, or it does nothing to this model" for change in missed]
+    measured = [change for change in harmful if change["losses"]]
+    if not measured:
+        warnings.append("no harmful change got as far as being measured; give one with --harmful")
+    return Calibration("pass" if measured and not missed else "inconclusive", margins, noise, changes, warnings)
+
+
+def _noise(measure: _Measure, observed: Sequence[Observed], gate: Gate, in_turns: bool) -> dict[str, Any] | None:
+    selves = [losses for each in observed if each.role == "itself" and (losses := each.losses(measure.probe))]
+    if not selves:
+        return None
+    own = [loss for losses in selves for loss in losses]
+    # A change that leaves the answers alone may well be slower, so it says nothing about the speed margin.
+    others = [] if measure is _SPEED else [each.losses(measure.probe) for each in observed if each.role == "harmless"]
+    rule: Rule = (measure.probe.rule_in_turns if in_turns else None) or measure.probe.rule
+    pools = [pool if measure is _DISTANCE else power.centred(pool) for pool in (own, *others) if pool]
+    usual, budget = (rule.trials[look] * measure.per_trial for look in (_USUAL_LOOK, -1))
+    needed = [power.tightest_margin(rule, pool, usual) for pool in pools]
+    needed += [_ROOM * measure.centre(pool) for pool in others if pool]
+    suggested = min(measure.largest, math.ceil(100 * max(measure.least_margin, *needed) - 1e-9) / 100)
+    margin = measure.probe.margin(gate)
+    return {
+        "setting": measure.setting,
+        "check": measure.probe.name,
+        "samples": len(own),
+        "deviation": pstdev(own),
+        "against_itself": [measure.centre(losses) for losses in selves],
+        "margin": margin,
+        "smallest_caught": power.smallest_caught(rule, pools[0], budget, margin, measure.worsen, measure.largest),
+        "suggested": suggested,
+        "smallest_caught_then": power.smallest_caught(
+            rule, pools[0], budget, suggested, measure.worsen, measure.largest
+        ),
+    }
+
+
+def _change(observed: Observed, margins: dict[str, float]) -> dict[str, Any]:
+    taken = {measure: found for measure in _MEASURES if (found := observed.losses(measure.probe))}
+    losses = {measure.setting: measure.centre(each) for measure, each in taken.items()}
+    past = [m.probe.name for m in taken if m is not _SPEED and losses[m.setting] > margins.get(m.setting, math.inf)]
+    unmeasured = [name for name in observed.failed if name not in {measure.probe.name for measure in taken}]
+    return {
+        "role": observed.role,
+        "change": observed.label,
+        "run": observed.run,
+        "losses": losses,
+        "caught_by": past + unmeasured,
+    }

@@ -1,0 +1,92 @@
+"""Ever longer prompts, within a budget of time: is each read whole, and is a repeat found in the cache?"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from lanewright.client import Completion
+from lanewright.measure.check import Check
+from lanewright.measure.probes import deep
+from lanewright.measure.target import Target
+from lanewright.progress import Progress, ticking
+from lanewright.serving.engines.evidence import Repeat
+
+# Each is past a common default context, and the last two are past two cache blocks of a hybrid model.
+RUNGS = (600, 2500, 5000, 10_000)
+SECONDS = 15  # no rung is sent that is expected to take longer
+_CLEARLY_FASTER, _LEAST_TIMED = 0.4, 0.05
+
+
+@dataclass(frozen=True)
+class Ladder:
+    rungs: list[deep.Deep]
+    repeat: Repeat | None  # the first that hit, or else the longest
+
+
+def rungs_up_to(most: int) -> list[int]:
+    return [*(tokens for tokens in RUNGS if tokens < most), most]
+
+
+async def climb(
+    target: Target, most: int, progress: Progress, seconds: float = SECONDS, *, until_a_hit: bool = False
+) -> Ladder:
+    rungs, repeat = list[deep.Deep](), None
+    for tokens in rungs_up_to(min(most, deep.deepest(target) or most)):
+        last = rungs[-1].reply if rungs else None
+        if last and _prefill(last) * (tokens / rungs[-1].tokens) ** 1.5 > seconds:
+            break
+        async with ticking(progress, f"a prompt of {tokens:,} tokens"):
+            rungs.append(await deep.send(target, tokens))
+            cold = rungs[-1].reply
+            if cold and not (repeat and repeat.hit) and (warm := (await deep.send(target, tokens)).reply):
+                repeat = Repeat(warm.prompt_tokens or tokens, warm.cached_tokens, _prefill(cold), _prefill(warm))
+        if rungs[-1].outcome != "served" or (until_a_hit and repeat and repeat.hit):
+            break
+    return Ladder(rungs, repeat)
+
+
+def _prefill(reply: Completion) -> float:
+    return reply.first_token_seconds or reply.seconds
+
+
+def judge_cache(repeat: Repeat | None) -> list[Check]:
+    if repeat is None:
+        return [Check("prefix_cache", "inconclusive", "no long prompt was served, so none could be repeated")]
+    turn_on = "turn it on: --enable-prefix-caching in vLLM, --cache-prompt in llama.cpp"
+    if repeat.hit is not None:
+        reported = Check("cached_tokens", "pass", "replies report their cached tokens")
+        if repeat.hit:
+            return [Check("prefix_cache", "pass", repeat.quote), reported]
+        return [
+            Check("prefix_cache", "fail", "the prefix cache is off, or never hits", repeat.quote, turn_on),
+            reported,
+        ]
+    remedy = "start vLLM with --enable-prompt-tokens-details, or SGLang with --enable-cache-report"
+    unreported = Check("cached_tokens", "inconclusive", "replies do not report cached tokens", remedy=remedy)
+    if repeat.cold_seconds < _LEAST_TIMED:
+        guess = "the replies are too quick to time"
+    else:
+        guess = f"by its timing it is {'on' if repeat.warm_seconds < _CLEARLY_FASTER * repeat.cold_seconds else 'off'}"
+    summary = f"whether the prefix cache is on is unknown; {guess}"
+    return [Check("prefix_cache", "inconclusive", summary, repeat.quote, remedy), unreported]
+
+
+def judge_truncation(rungs: list[deep.Deep], target: Target) -> Check:
+    name, first, last = "truncation", rungs[0], rungs[-1]
+    if last.outcome == "cut":
+        remedy = "raise the server's context (in Ollama, OLLAMA_CONTEXT_LENGTH), or have it refuse what does not fit"
+        return Check(name, "fail", f"long prompts are silently truncated: {last.account}", remedy=remedy)
+    if last.outcome == "refused" and target.context is None and len(rungs) > 1:
+        return Check(name, "pass", rungs[-2].account, last.account)
+    if last.outcome != "served":
+        claim = f"the context is said to be {target.context:,}, but " if target.context else ""
+        return Check(name, "fail", claim + last.account, remedy="find the real limit with `lanewright ceiling`")
+    # Only a tokenizer that is known to be the engine's own shows that the count is of what was read.
+    if target.engine is None and first.remembered and not last.remembered:
+        summary = (
+            f"the first line of {last.tokens:,} tokens is forgotten: the prompt is truncated, or the model is weak"
+        )
+        return Check(name, "inconclusive", summary, remedy="look for a truncation warning in the server's log")
+    if last.reply and not last.reply.prompt_tokens and not last.remembered:
+        return Check(name, "inconclusive", "replies have no token counts, so truncation cannot be seen")
+    return Check(name, "pass", last.account)

@@ -1,0 +1,47 @@
+"""Known answers, asked all at once. Each request counts from a number of its own, so a mix-up between them shows."""
+
+from __future__ import annotations
+
+import asyncio
+
+from lanewright.client import Completion
+from lanewright.measure.target import Target
+from lanewright.measure.text.material import unrepeated
+
+_GIVEN_LINES, _OUTPUT_TOKENS = 4, 16
+_PLACES = ("north quay", "top deck", "red barge", "east dock", "low shelf", "old pier", "last cart")
+
+
+async def fault(requests: int, prefix_tokens: int, target: Target, attempt: int) -> str | None:
+    """With a prefix, each request also has that much text to itself, so that together they fill the KV cache."""
+    prompts, answers = [], []
+    for number in range(requests):
+        first, place = 100 * (1 + number) + 10 * attempt + 1, _PLACES[number % len(_PLACES)]
+        lines = [f"Crate {crate} is on the {place}.\n" for crate in range(first, first + _GIVEN_LINES + 5)]
+        own = await target.fit(unrepeated(f"pressure {attempt} {number}", prefix_tokens), prefix_tokens)
+        prompts.append("".join([*own, "\n\n" if own else "", *lines[:_GIVEN_LINES], "Crate"]))
+        answers.append("".join(lines[_GIVEN_LINES:]).removeprefix("Crate"))
+
+    async def ask(prompt: str) -> Completion:
+        return await target.client.complete(prompt, _OUTPUT_TOKENS, **target.exact_length)
+
+    replies = await asyncio.gather(*map(ask, prompts), return_exceptions=True)
+    wrong = []
+    for prompt, answer, reply in zip(prompts, answers, replies, strict=True):
+        if isinstance(reply, BaseException):
+            raise reply
+        if not _is_right(reply.text, answer):
+            wrong.append((prompt, answer, reply.text))
+    if not wrong:
+        return None
+    prompt, answer, text = wrong[0]
+    alone = "right" if _is_right((await ask(prompt)).text, answer) else "wrong too"
+    return (
+        f"{len(wrong)} of {requests} answers are wrong when asked at once, such as {text[:60]!r}; alone it is {alone}"
+    )
+
+
+def _is_right(reply: str, answer: str) -> bool:
+    """Only the first line is judged, since a model may end the list after it."""
+    line = reply.strip().partition("\n")[0]
+    return len(line.split()) >= 4 and answer.strip().startswith(line.strip())

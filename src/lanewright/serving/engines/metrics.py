@@ -1,0 +1,54 @@
+"""An engine's Prometheus page."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+
+from prometheus_client.parser import text_string_to_metric_families
+from prometheus_client.samples import Sample
+
+from lanewright.client import Client, GarbledError, RefusedError
+
+
+@dataclass(frozen=True)
+class MetricNames:
+    kv_usage: tuple[str, ...]  # a share of the pool, under each name that it has had
+    preemptions: str | None
+    prefix_queries: str | None
+    prefix_hits: str | None
+    drafts: str
+    drafted_tokens: str
+    accepted_tokens: str
+    accepted_by_position: str
+
+
+@dataclass(frozen=True)
+class Metrics:
+    samples: tuple[Sample, ...] = ()
+
+    def values(self, *names: str | None) -> list[float]:
+        return [sample.value for sample in self.samples if sample.name in names]
+
+    def total(self, name: str | None) -> float | None:
+        """Over all labels. None if the engine has no such metric."""
+        values = self.values(name)
+        return sum(values) if values else None
+
+    def by_label(self, name: str, label: str) -> dict[str, float]:
+        totals: dict[str, float] = {}
+        for sample in self.samples:
+            if sample.name == name and label in sample.labels:
+                totals[sample.labels[label]] = totals.get(sample.labels[label], 0) + sample.value
+        return totals
+
+
+async def read_metrics(client: Client) -> Metrics:
+    """Empty where the server has no such page."""
+    try:
+        # Histograms are most of the page, and parsing them would hold up a client that is timing requests.
+        lines = [line for line in (await client.text("/metrics")).splitlines() if "_bucket{" not in line]
+        families = text_string_to_metric_families("\n".join(line for line in lines if not line.startswith("#")))
+        return Metrics(tuple(each for family in families for each in family.samples if math.isfinite(each.value)))
+    except (RefusedError, GarbledError, ValueError, IndexError):
+        return Metrics()
