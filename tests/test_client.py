@@ -68,6 +68,21 @@ async def test_a_stream_may_be_cut_anywhere(size):
     assert 0 < reply.first_token_seconds <= reply.seconds
 
 
+async def test_a_streamed_chat_is_timed_from_its_first_output_and_its_calls_are_joined():
+    deltas = [
+        {"role": "assistant", "content": None},
+        {"reasoning_content": "Hm."},
+        {"tool_calls": [{"index": 0, "function": {"name": "f", "arguments": '{"a"'}}]},
+        {"tool_calls": [{"index": 0, "function": {"arguments": ": 1}"}}]},
+        {},
+    ]
+    events = [*({"choices": [{"delta": delta}]} for delta in deltas), {"choices": [], "usage": USAGE}]
+    reply = await complete(*(f"data: {json.dumps(event)}\n\n".encode() for event in events), stream=True)
+
+    assert (reply.reasoning, reply.content, len(reply.arrivals)) == ("Hm.", "", 3)
+    assert vars(reply.tool_calls[0]) == {"name": "f", "arguments": '{"a": 1}'}
+
+
 @pytest.mark.parametrize(
     ("chunk", "options", "error"),
     [

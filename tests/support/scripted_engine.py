@@ -114,6 +114,7 @@ def usage_of(prompt, count):
 def logprobs_of(body, count):
     chance = 0.3 if "drifts" in faults or ("drifts-in-chat" in faults and "messages" in body) else 0.6
     top = [{"token": " yes", "logprob": math.log(chance)}, {"token": " no", "logprob": math.log(0.9 - chance)}]
+    top += [{"token": " maybe", "logprob": None}] * ("nan-below" in faults)
     token = {"logprob": None if "nan" in faults else top[0]["logprob"], "top_logprobs": top}
     return {"content": [token] * count} if body.get("logprobs") and "no-logprobs" not in faults else None
 
@@ -229,6 +230,8 @@ def others_alive():
 
 append("PIDS", os.getpid())
 say(f"started with {sys.argv[1:]} and { ({k: v for k, v in os.environ.items() if k.startswith(('MY_', 'CUDA_'))}) }")
+if "SAY" in os.environ:
+    say(os.environ["SAY"])
 beside_another = {"needs-room", "squeezes"} & faults and others_alive()
 if "needs-room" in faults and beside_another:
     say("cudaMalloc failed: out of memory")

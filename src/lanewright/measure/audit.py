@@ -92,6 +92,8 @@ async def _context(target: Target, longest: deep.Deep, progress: Progress) -> Ch
         return Check(name, "fail", "a prompt past the context is worked on, and not refused", error.what)
     if found.outcome == "refused":
         return Check(name, "pass", found.account, tried)
+    if found.reply and not found.reply.prompt_tokens:
+        return Check(name, "inconclusive", "a prompt meant to be past the context is answered, with no token counts")
     cut = "an over-long prompt is silently truncated: " if found.outcome == "cut" else ""
     remedy = "make the server refuse what does not fit, and state the limit that it really has"
     return Check(name, "fail", cut + found.account, remedy=remedy)

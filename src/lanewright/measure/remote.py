@@ -126,7 +126,7 @@ async def _identified(client: Client, server: Server, sample: str, progress: Pro
         return target
     sample = sample or "".join(unrepeated("sample", _SAMPLE_WORDS)[1:])
     added = (await target.say(f"Hello there{sample}", 1)).prompt_tokens - short.prompt_tokens
-    return replace(target, tokens_per_byte=added / len(sample.encode()) if added > 0 else 1 / 4.5)
+    return replace(target, tokens_per_byte=added / len(sample.encode()) if added > 0 else 1 / 4)
 
 
 def _chosen(listing: Any, server: Server, progress: Progress) -> dict[str, Any]:

@@ -8,7 +8,7 @@ from functools import partial
 from random import Random
 from typing import Any
 
-from lanewright.client import RefusedError, RequestError, StalledError
+from lanewright.client import RefusedError, RequestError
 from lanewright.measure.check import Check
 from lanewright.measure.gate.intervals import Interval
 from lanewright.measure.gate.rules import SLOWDOWN, SLOWDOWN_IN_TURNS
@@ -52,16 +52,16 @@ async def _requests(ruler: Target, shape: Shape, workload: Workload | None, seed
 
 
 async def _raise_unless_overloaded(target: Target, traffic: Traffic) -> None:
-    """Errors are results, unless they are those of a server that is gone."""
-    if any(isinstance(reply, RequestError) for reply in traffic.replies):
-        try:
+    """Errors are results, unless they are those of a server that is gone, or that cannot stream at all."""
+    errors = [reply for reply in traffic.replies if isinstance(reply, RequestError)]
+    if not traffic.served and not any(isinstance(error, RefusedError) for error in errors):
+        raise errors[0]
+    try:
+        if errors:
             await target.say("Hello there", 1)
-        except RefusedError as error:
-            if error.status != 429 or not traffic.served:
-                raise
-    stalled = next((reply for reply in traffic.replies if isinstance(reply, StalledError)), None)
-    if stalled and not traffic.served:
-        raise stalled
+    except RefusedError as error:
+        if error.status != 429 or not traffic.served:
+            raise
 
 
 async def sweep(target: Target, shape: Shape, plan: LoadPlan, workload: Workload | None, progress: Progress) -> Sweep:
@@ -89,7 +89,7 @@ async def sweep(target: Target, shape: Shape, plan: LoadPlan, workload: Workload
     await at_concurrency(target.client, await _requests(target, shape, workload, f"{target.salt}warm-up", 1), 1)
     for concurrency in plan.concurrency:
         await level(concurrency, None)
-    best = max((each["requests_per_second"] for each in levels), default=0)
+    best = max((each["requests_per_second"] or 0 for each in levels), default=0)
     usual = [float(f"{best * share:.2g}") for share in _SHARES_OF_CAPACITY if best]
     for rate in usual if plan.rates is None else plan.rates:
         await level(None, rate)

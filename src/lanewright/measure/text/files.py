@@ -101,7 +101,7 @@ def _not_json(file: UserFile, start: int, line: int, error: ValueError) -> Lanew
 
 def _depth(value: Any) -> int:
     level, depth = [value], 0
-    while level and depth <= MAX_DEPTH:
+    while level and depth <= MAX_DEPTH + 1:
         holders = (each.values() if isinstance(each, dict) else each for each in level if isinstance(each, dict | list))
         level, depth = [item for holder in holders for item in holder], depth + 1
     return depth - 1

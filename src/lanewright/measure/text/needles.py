@@ -34,7 +34,7 @@ OPENINGS: dict[Style, str] = {
 
 _UNSPACED = "\u3040-\u30ff\u3400-\u9fff"  # each of these characters counts as a word
 _WORD = re.compile(rf"[{_UNSPACED}]|[^\W_{_UNSPACED}]+")
-_CUE_WORDS, _UNIQUE_WORDS, _ANSWER_WORDS = 8, 5, 3
+_CUE_WORDS, _SHORT_CUE_WORDS, _ANSWER_WORDS = 8, 5, 3
 _LONG_WORD = 7
 _LEAST_LETTERS = 3  # a reply that shares fewer with the answer may do so by chance
 
@@ -94,14 +94,17 @@ def found(sentences: Sequence[str], also: str, style: Style) -> list[tuple[int, 
     spelt = [_words(sentence) for sentence in sentences]
     stream = [word for words in (*spelt, _words(also)) for word in words]
     counts = Counter(stream)
-    lead_ins = Counter(map(hash, zip(*(stream[start:] for start in range(_UNIQUE_WORDS)), strict=False)))
+    lead_ins = Counter[int]()
+    for length in (_CUE_WORDS, _SHORT_CUE_WORDS):
+        lead_ins.update(map(hash, zip(*(stream[start:] for start in range(length)), strict=False)))
     needles = []
     for index, (sentence, words) in enumerate(zip(sentences, spelt, strict=True)):
-        once = [at for at in range(_UNIQUE_WORDS, len(words)) if counts[words[at]] == 1]
+        once = [at for at in range(_SHORT_CUE_WORDS, len(words)) if counts[words[at]] == 1]
         matches = list(_WORD.finditer(sentence)) if once else []
         for at in once:
-            if _is_rare(matches[at][0]) and lead_ins[hash(tuple(words[at - _UNIQUE_WORDS : at]))] == 1:
-                cue = sentence[matches[max(0, at - _CUE_WORDS)].start() : matches[at].start()].rstrip()
+            start = at - (_CUE_WORDS if at >= _CUE_WORDS else _SHORT_CUE_WORDS)
+            if _is_rare(matches[at][0]) and lead_ins[hash(tuple(words[start:at]))] == 1:
+                cue = sentence[matches[start].start() : matches[at].start()].rstrip()
                 ask = f" {cue}" if style == "completion" else f' Which words come right after "{cue}"?'
                 needles.append((index, Needle("found", ask, (" ".join(words[at : at + _ANSWER_WORDS]),))))
                 break

@@ -1,0 +1,119 @@
+"""Serving checks, the user's material and workload, and load, inside a canary."""
+
+import json
+import os
+from pathlib import Path
+
+import pytest
+
+from tests.support.lives import diary
+from tests.support.workbench import named, verdicts
+
+
+def failed(run):
+    return {name for name, verdict in verdicts(run).items() if verdict == "fail"}
+
+
+def stored():
+    return b"".join(path.read_bytes() for path in Path(os.environ["LANEWRIGHT_HOME"]).rglob("*") if path.is_file())
+
+
+@pytest.mark.parametrize("schedule", ["together", "turns"])
+def test_a_serving_fault_fails_only_if_the_baseline_lacks_it(bench, schedule):
+    lane = bench.scripted_lane("leaks,no-vision", twin={"schedule": schedule})
+
+    run = bench.canary(lane, "env.FAULT=leaks,no-vision,no-tools,overflow-cuts,crosstalk")
+
+    assert failed(run) == {"tool_calls", "overflow", "pressure"}
+    assert (verdicts(run)["tags"], verdicts(run)["vision"]) == ("skipped", "skipped")
+    assert any("baseline fails tags too" in warning for warning in run["warnings"])
+    assert not any("vision" in warning for warning in run["warnings"])
+
+
+def test_forgetting_at_depth_is_found_on_the_users_material_whose_text_is_not_stored(bench):
+    (bench.folder / "diary.txt").write_text(diary(300))
+
+    run = bench.canary(
+        bench.scripted_lane(), "env.FAULT=forgets-deep", "env.DEPTH=900", options=["--material", "diary.txt"]
+    )
+
+    assert failed(run) == {"recall"}
+    before, after = ([band["recall"] for band in bands] for bands in run["figures"]["recall_by_depth"].values())
+    assert (before, after[:2], after[-3:]) == ([1] * 6, [1, 1], [0, 0, 0])
+    assert run["plan"]["material"][0]["digest"].startswith("sha256:")
+    assert b"near the mill" not in stored()
+
+
+@pytest.mark.parametrize(("sentences", "boots"), [(3, 0), (40, 2)])
+def test_material_that_is_too_short_gives_no_verdict(bench, sentences, boots):
+    (bench.folder / "diary.txt").write_text(diary(sentences))
+
+    done = bench.run("canary", bench.scripted_lane(knobs={"max_context": 2048}), "--material", "diary.txt")
+
+    assert done.returncode == 2
+    assert "too few for a depth of" in done.stderr
+    assert bench.lines("events").count("engine up") == boots
+
+
+@pytest.mark.parametrize(
+    ("fault", "checks", "words"),
+    [
+        ("none", set(), ""),
+        ("slow-chat", {"workload_speed"}, "margin +900%"),
+        ("drifts-in-chat", {"workload_fidelity"}, "distance 0.1"),
+        ("picky", {"workload_speed", "workload_fidelity"}, "answers 400 to w.jsonl:2, which the baseline serves"),
+    ],
+)
+def test_a_workload_finds_what_the_usual_probes_miss(bench, fault, checks, words):
+    talk = [{"role": role, "content": "my private words"} for role in ("user", "assistant", "user")]
+    lines = [{"messages": talk}, {"prompt": "forbidden", "max_tokens": 32}, {"prompt": "too long " * 2000}]
+    (bench.folder / "w.jsonl").write_text("\n".join(map(json.dumps, lines)))
+
+    run = bench.canary(bench.scripted_lane(), f"env.FAULT={fault}", options=["--workload", "w.jsonl"])
+
+    assert failed(run) == checks
+    assert all(words in named(run["checks"])[name]["summary"] for name in checks)
+    assert checks or "1 that the baseline refuses" in named(run["checks"])["workload_speed"]["summary"]
+    assert b"private words" not in stored()
+
+
+@pytest.mark.parametrize(("change", "checks"), [("env.FAULT=none", set()), ("env.FAULT=sheds", {"load_errors"})])
+def test_both_sides_get_the_same_sweep_and_new_errors_fail(bench, change, checks):
+    lane = bench.scripted_lane(env={"TURN": "0.03"})
+
+    run = bench.canary(lane, change, options=["--concurrency", "2,12", "--requests", "12"])
+
+    assert failed(run) == checks
+    assert verdicts(run)["load"] == ("skipped" if checks else "pass")
+    before, after = (
+        [(each["concurrency"], each["rate"]) for each in sweep["levels"]] for sweep in run["figures"]["load"].values()
+    )
+    assert before == after
+    assert len(before) == 4
+
+
+def test_a_lane_that_is_as_quick_alone_but_starves_a_crowd_fails_on_load(bench):
+    lane = bench.scripted_lane(env={"TURN": "0.1"}, gate={"depth": 256, "slowdown": 0.5})
+
+    run = bench.canary(lane, "env.FAULT=serial", options=["--concurrency", "4", "--requests", "4", "--rate", "none"])
+
+    assert failed(run) == {"load"}
+
+
+@pytest.mark.parametrize(
+    ("words", "message"),
+    [
+        (["canary", "lane.yaml", "--concurrency", "0"], "--concurrency: cannot use '0'"),
+        (["canary", "lane.yaml", "--rate", "nan"], "--rate: cannot use"),
+        (["canary", "lane.yaml", "--workload", "lane.yaml"], "lane.yaml:1: this request has no messages"),
+        (["bench", "recal", "lane.yaml"], "did you mean 'recall'?"),
+        (["bench", "workload", "lane.yaml"], "--workload FILE"),
+    ],
+)
+def test_bad_options_are_refused_before_anything_boots(bench, words, message):
+    bench.scripted_lane()
+
+    done = bench.run(*words)
+
+    assert (done.returncode, bench.lines("events")) == (2, [])
+    assert message in done.stderr

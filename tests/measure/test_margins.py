@@ -1,0 +1,52 @@
+from random import Random
+
+import pytest
+
+from lanewright.measure.margins import Observed, calibration
+from lanewright.serving.lanes.model import Gate
+
+
+def observed(role, distance=0.0, jitter=0.02, seed=0):
+    random, samples = Random(seed), []
+
+    def add(probe, trial, baseline, candidate):
+        for side, reading in (("baseline", baseline), ("candidate", candidate)):
+            samples.append({"probe": probe, "trial": trial, "side": side, "reading": reading})
+
+    for trial in range(16):
+        add("typical_turn", trial, {"seconds": 1}, {"seconds": random.lognormvariate(0, jitter)})
+    add("fidelity", 0, {"tops": [{"a": 0.9}] * 48}, {"tops": [{"a": 0.9 - distance}] * 48})
+    add("recall", 0, {"scores": [1] * 24}, {"scores": [1] * 24})
+    return Observed(role, f"{role} {distance}", "run", [], samples)
+
+
+def by_setting(found):
+    return {each["setting"]: each for each in found.noise}
+
+
+def test_the_suggested_distance_lies_between_the_harmless_and_the_harmful():
+    found = calibration([observed("itself"), observed("harmless", 0.08), observed("harmful", 0.3)], Gate(), False)
+
+    assert found.verdict == "pass"
+    assert 0.12 <= found.gate["distance"] < 0.3
+    assert [change["caught_by"] for change in found.changes] == [[], [], ["fidelity"]]
+    Gate(**found.gate)
+
+
+def test_a_harmful_change_that_no_margin_can_catch_is_a_warning():
+    found = calibration([observed("itself"), observed("harmless", 0.08), observed("harmful", 0.09)], Gate(), False)
+
+    assert found.verdict == "inconclusive"
+    assert "would not catch harmful 0.09" in found.warnings[0]
+
+
+def test_a_noisier_lane_gets_a_wider_margin_and_sees_less():
+    quiet, noisy = (
+        by_setting(calibration([observed("itself", jitter=j)], Gate(), False))["slowdown"] for j in (0.01, 0.4)
+    )
+
+    assert quiet["suggested"] == 0.05 < 0.2 < noisy["suggested"]
+    assert quiet["smallest_caught"] == pytest.approx(0.2, abs=0.01), (
+        "the margin, and the third that boots may differ by"
+    )
+    assert noisy["smallest_caught"] > 0.3

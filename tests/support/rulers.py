@@ -1,0 +1,15 @@
+"""Targets that only count."""
+
+from lanewright.measure.target import Target
+
+
+class WordRuler(Target):
+    """A word is a token, after one mark for the start. It keeps what it was asked to count."""
+
+    def __init__(self):
+        super().__init__(None, None)
+        object.__setattr__(self, "counted", [])
+
+    async def count(self, text):
+        self.counted.append(len(text))
+        return 1 + len(text.split())
