@@ -67,7 +67,7 @@ def test_a_hang_is_told_from_a_death(bench):
 def test_a_lane_that_serves_its_context_keeps_it_unless_it_nearly_failed(bench, fault, verdict, context):
     found = bench.json("ceiling", bench.scripted_lane(fault))
 
-    assert (found["verdict"], found["ceiling"], found["recommended_context"]) == (verdict, 2016, context)
+    assert (found["verdict"], found["ceiling"], found["recommended_context"]) == (verdict, 2014, context)
     assert bool(found["attempts"][-1]["near_misses"]) == (fault == "nearly")
 
 

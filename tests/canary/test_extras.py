@@ -59,8 +59,8 @@ def test_material_that_is_too_short_gives_no_verdict(bench, sentences, boots):
     ("fault", "checks", "words"),
     [
         ("none", set(), ""),
-        ("slow-chat", {"workload_speed"}, "margin +900%"),
-        ("drifts-in-chat", {"workload_fidelity"}, "distance 0.1"),
+        ("slow-chat", {"workload_speed"}, "margin +300%"),
+        ("drifts-in-chat", {"workload_fidelity"}, "distance 0.2"),
         ("picky", {"workload_speed", "workload_fidelity"}, "answers 400 to w.jsonl:2, which the baseline serves"),
     ],
 )
@@ -69,7 +69,9 @@ def test_a_workload_finds_what_the_usual_probes_miss(bench, fault, checks, words
     lines = [{"messages": talk}, {"prompt": "forbidden", "max_tokens": 32}, {"prompt": "too long " * 2000}]
     (bench.folder / "w.jsonl").write_text("\n".join(map(json.dumps, lines)))
 
-    run = bench.canary(bench.scripted_lane(), f"env.FAULT={fault}", options=["--workload", "w.jsonl"])
+    lane = bench.scripted_lane(gate={"depth": 256, "slowdown": 3 if fault == "slow-chat" else 9})
+
+    run = bench.canary(lane, f"env.FAULT={fault}", options=["--workload", "w.jsonl"])
 
     assert failed(run) == checks
     assert all(words in named(run["checks"])[name]["summary"] for name in checks)

@@ -140,7 +140,7 @@ def chat(body):
     parts = [message.get("content") or "" for message in body["messages"]]
     prompt = " ".join(part if isinstance(part, str) else "image" for part in parts)
     usage = usage_of("chat " * (26 if "template" in faults else 16) + prompt, 3)
-    time.sleep(0.2 if "slow-chat" in faults else 0.002)
+    time.sleep(0.25 if "slow-chat" in faults and body["max_tokens"] == 256 else 0)
     message, reason = chat_message(body, prompt, faults, depth)
     choice = {"delta" if body.get("stream") else "message": message, "logprobs": logprobs_of(body, 16)}
     return {"choices": [choice | {"finish_reason": reason}], "usage": usage}

@@ -7,7 +7,7 @@ from scipy import stats
 
 from lanewright.measure.gate.intervals import Interval, bounded_mean, centre, mean
 from lanewright.measure.gate.order import in_turns, interleaved
-from lanewright.measure.gate.rules import RECALL_DROP, SLOWDOWN, judge, overall, ratio
+from lanewright.measure.gate.rules import RECALL_DROP, SLOWDOWN, WORKLOAD_SLOWDOWN, judge, overall, ratio
 
 VALUES = [0.31, -0.12, 0.08, 0.55, 0.021, 0.19, -0.043, 0.27, 0.113, 0.9, 0.152, 0.067]
 
@@ -87,3 +87,10 @@ def test_both_sides_run_every_trial_at_the_same_average_time(halves, arrange):
         times = {side: [at for at, step in enumerate(order) if step[0] == side and step[1] in group] for side in "ab"}
         assert len(times["a"]) == len(times["b"]) == len(group)
         assert sum(times["a"]) == sum(times["b"])
+
+
+def test_a_workload_whose_slow_part_is_a_minority_does_not_pass():
+    ratios = ([0.0] * 7 + [math.log(10)]) * 12
+
+    assert judge(SLOWDOWN.interval(ratios, 0.15), 0.15) == "pass"
+    assert judge(WORKLOAD_SLOWDOWN.interval(ratios, 0.15), 0.15) != "pass"

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
-from statistics import median
+from dataclasses import dataclass, replace
+from functools import partial
+from statistics import fmean, median
 from typing import Literal
 
 from lanewright.measure.gate.intervals import Interval, bounded_mean, centre, mean
@@ -37,9 +38,11 @@ def _slowdown(log_ratios: Sequence[float], risk: float) -> Interval:
     return _as_share(centre(log_ratios, risk / LOOKS))
 
 
-def _slowdown_by_boot(log_ratios: Sequence[float], risk: float) -> Interval:
+def _slowdown_by_boot(
+    log_ratios: Sequence[float], risk: float, centre_of: Callable[[Sequence[float]], float] = median
+) -> Interval:
     """Pairs from the same two boots share those boots' luck, so each such block counts as one sample."""
-    blocks = [median(log_ratios[start : start + BLOCK]) for start in range(0, len(log_ratios), BLOCK)]
+    blocks = [centre_of(log_ratios[start : start + BLOCK]) for start in range(0, len(log_ratios), BLOCK)]
     return _as_share(mean(blocks, risk / LOOKS))
 
 
@@ -47,6 +50,9 @@ def _slowdown_by_boot(log_ratios: Sequence[float], risk: float) -> Interval:
 # Two boots of one engine differ a little in speed, and every pair comes from the same two.
 SLOWDOWN = Rule((8, 14, 24, 44, 96), _slowdown, least_reach=1 / 3)
 SLOWDOWN_IN_TURNS = Rule((16, 24, 48, 88, 160), _slowdown_by_boot, least_reach=1 / 3)
+# A workload's parts differ, and a slow minority of them must count, which it would not by rank.
+WORKLOAD_SLOWDOWN = replace(SLOWDOWN, sampled=lambda ratios, risk: _as_share(mean(ratios, risk / LOOKS)))
+WORKLOAD_SLOWDOWN_IN_TURNS = replace(SLOWDOWN_IN_TURNS, sampled=partial(_slowdown_by_boot, centre_of=fmean))
 RECALL_DROP = Rule((2, 3, 5, 10, 24), lambda drops, risk: bounded_mean(drops, -1, 1, risk))
 DISTANCE = Rule((2, 3, 4, 7, 12), lambda distances, risk: bounded_mean(distances, 0, 1, risk))
 LIKELIHOOD_DROP = Rule((8, 12, 16, 24, 32), lambda drops, risk: mean(drops, risk / LOOKS))

@@ -5,11 +5,12 @@ from __future__ import annotations
 import math
 from collections.abc import Awaitable, Callable, Iterator, Sequence
 from functools import partial
+from itertools import cycle, islice
 from random import Random
 
 from lanewright.client import Completion, RefusedError
 from lanewright.measure.gate.intervals import Interval
-from lanewright.measure.gate.rules import DISTANCE, SLOWDOWN, SLOWDOWN_IN_TURNS
+from lanewright.measure.gate.rules import DISTANCE, WORKLOAD_SLOWDOWN, WORKLOAD_SLOWDOWN_IN_TURNS
 from lanewright.measure.probes.base import GatedProbe, Sample, Shape, Trial
 from lanewright.measure.probes.fidelity import POSITIONS, TOP_TOKENS, Pair, describe_pairs, distance
 from lanewright.measure.target import Target
@@ -17,6 +18,7 @@ from lanewright.measure.text.workload import Turn, Workload
 
 SPEED_NAME, FIDELITY_NAME = "workload_speed", "workload_fidelity"
 _COMPARED_TOKENS = 16
+_LEAST_SHARE = 4  # turns in one timed trial, so that the trials are alike
 
 _Send = Callable[[Target, Turn, str], Awaitable[Sample]]
 
@@ -25,29 +27,28 @@ def probes(workload: Workload) -> tuple[GatedProbe, GatedProbe]:
     """Each probe's first look covers the whole workload."""
     count = len(workload.turns)
     fidelity_share = max(math.ceil(count / DISTANCE.trials[0]), POSITIONS // _COMPARED_TOKENS)
+    speed_share = max(math.ceil(count / WORKLOAD_SLOWDOWN.trials[0]), min(count, _LEAST_SHARE))
     return (
         GatedProbe(
             FIDELITY_NAME,
             partial(_trial, workload, fidelity_share, _compared, False),
             DISTANCE,
             margin=lambda gate: gate.distance,
-            losses=lambda baseline, candidate: [distance(*pair) for pair in _same_context(baseline, candidate)],
-            describe=lambda found, margin, *sides: describe_pairs(
-                found, margin, [pair for both in zip(*sides, strict=True) for pair in _same_context(*both)]
-            ),
+            losses=_distances,
+            describe=_describe_fidelity,
             too_hard=_gives_no_chances,
             lost=partial(_lost, workload),
             needs_same_model=True,
         ),
         GatedProbe(
             SPEED_NAME,
-            partial(_trial, workload, math.ceil(count / SLOWDOWN.trials[0]), timed, True),
-            SLOWDOWN,
+            partial(_trial, workload, speed_share, timed, True),
+            WORKLOAD_SLOWDOWN,
             margin=lambda gate: gate.slowdown,
             losses=_slowdown,
             describe=_describe_speed,
             timed=True,
-            rule_in_turns=SLOWDOWN_IN_TURNS,
+            rule_in_turns=WORKLOAD_SLOWDOWN_IN_TURNS,
             lost=partial(_lost, workload),
         ),
     )
@@ -109,15 +110,29 @@ def _is_empty(reply: Completion) -> bool:
     return not (reply.text.strip() or reply.tool_calls) and (reply.finish_reason != "length" or not reply.arrivals)
 
 
-def _same_context(baseline: Sample, candidate: Sample) -> Iterator[Pair]:
-    """Positions up to the first at which the two sides choose differently, since they then read different texts."""
+def _same_context(baseline: Sample, candidate: Sample) -> Iterator[tuple[list[Pair], int]]:
+    """For each reply: its positions until the sides choose differently, and so read different texts; and its length."""
     for before, after in zip(baseline["_chances"], candidate["_chances"], strict=True):
+        pairs, length = [], None
         for first, second in zip(before, after, strict=False):
             if not (first and second):  # a drafted token, or half a character
                 break
-            yield first, second
+            pairs.append((first, second))
             if max(first, key=first.__getitem__) != max(second, key=second.__getitem__):
+                length = len(before)
                 break
+        yield pairs, length or len(pairs)
+
+
+def _distances(baseline: Sample, candidate: Sample) -> list[float]:
+    """A reply that parts early keeps its full weight, or the worst replies would count the least."""
+    replies = _same_context(baseline, candidate)
+    return [distance(*pair) for pairs, length in replies for pair in islice(cycle(pairs), length)]
+
+
+def _describe_fidelity(found: Interval, margin: float, baseline: Sequence[Sample], candidate: Sequence[Sample]) -> str:
+    replies = [pairs for sides in zip(baseline, candidate, strict=True) for pairs, _ in _same_context(*sides)]
+    return describe_pairs(found, margin, [pair for pairs in replies for pair in pairs])
 
 
 def _gives_no_chances(samples: Sequence[Sample]) -> str | None:
