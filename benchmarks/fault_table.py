@@ -11,16 +11,9 @@ import os
 import re
 import sys
 import tempfile
-import time
-import urllib.request
-from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from lanewright.progress import Progress
-from lanewright.serving.lanes.load import load_lane
-from lanewright.serving.prepare import prepare_launch
-from lanewright.serving.runtimes.local import OwnedProcess, free_port
 from tests.support.workbench import SMALL_MODEL, Workbench
 
 DYING_DEPTH = 198_000
@@ -83,22 +76,8 @@ def lane_for(bench, real):
 
 def looks_healthy(bench, lane, changes):
     """What a deployment would ask before it sent traffic: does /health answer 200?"""
-    port = free_port()
-    launch = prepare_launch(load_lane(bench.folder / lane, changes), Progress())
-    engine = OwnedProcess(launch.command(port), bench.folder / "health.log")
-    try:
-        while engine.alive:
-            with (
-                suppress(OSError),
-                urllib.request.build_opener(urllib.request.ProxyHandler({})).open(
-                    f"http://127.0.0.1:{port}/health", timeout=10
-                ),
-            ):
-                return True
-            time.sleep(0.1)
-        return False
-    finally:
-        engine.stop()
+    with bench.serving(lane, *changes) as url:
+        return url is not None
 
 
 def try_row(bench, row):

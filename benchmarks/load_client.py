@@ -13,10 +13,7 @@ import tempfile
 from pathlib import Path
 from statistics import median
 
-from lanewright.progress import Progress
-from lanewright.serving.lanes.load import load_lane
-from lanewright.serving.prepare import prepare_launch
-from lanewright.serving.runtimes.local import OwnedProcess, free_port
+from lanewright.serving.runtimes.local import free_port
 from tests.support.workbench import SMALL_MODEL, Workbench, is_listening, wait_until
 
 OUTPUT_TOKENS, RATE_REQUESTS, LATENCY_REQUESTS, ROUNDS = 16, 2000, 12, 4
@@ -76,20 +73,14 @@ def rate(bench, guidellm):
 def latency(bench, guidellm):
     # One thread leaves the client a core of its own, and with no cache every request is the same work.
     knobs = {"max_context": 512, "max_sequences": 1, "threads": 1, "prefix_caching": False, "kv_cache_dtype": "q8_0"}
-    lane = load_lane(bench.folder / bench.lane(engine="llama.cpp", model=SMALL_MODEL, knobs=knobs))
-    port = free_port()
-    engine = OwnedProcess(prepare_launch(lane, Progress()).command(port), bench.folder / "engine.log")
-    try:
-        wait_until(lambda: "all slots are idle" in engine.log.read_text())
-        url, rounds = f"http://127.0.0.1:{port}", ([], [])
+    with bench.serving(bench.lane(engine="llama.cpp", model=SMALL_MODEL, knobs=knobs)) as url:
+        rounds = ([], [])
         tools = (
             lambda: ours(bench, url, 1, LATENCY_REQUESTS),
             lambda: theirs(bench, guidellm, url, 1, LATENCY_REQUESTS),
         )
         for tool in (0, 1, 1, 0) * (ROUNDS // 2):
             rounds[tool].append(tools[tool]()[1:])
-    finally:
-        engine.stop()
     print("\none request at a time on llama.cpp, ms   lanewright  guidellm  difference  (each round's median)")
     for column, name in enumerate(("whole reply", "first token", "each later token")):
         sides = [[each[column] for each in side] for side in rounds]

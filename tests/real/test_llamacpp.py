@@ -20,6 +20,7 @@ quick, slow = pytest.mark.llamacpp, pytest.mark.slow
 
 @pytest.fixture
 def lane(bench):
+    bench.options = ["--quick"]  # 4,096 tokens take a CPU a minute
     # A shared test machine's noise must not decide these verdicts; benchmarks/ runs the default speed margin.
     fields = {"knobs": {"max_context": 4096}, "twin": {"device": "cpu"}, "gate": {"slowdown": 3, "depth": 512}}
     fields["gate"]["turn"] = {"output_tokens": 8}
@@ -90,10 +91,18 @@ def test_no_real_twin_survives_a_sigkill(bench, lane):
 
 
 @slow
-def test_a_lane_passes_against_itself(bench, lane):
-    run = bench.canary(lane)
+def test_a_lane_passes_against_itself_at_its_full_context_and_on_a_workload(bench, lane):
+    fields = json.loads((bench.folder / lane).read_text())
+    small = {"knobs": {"max_context": 512}, "gate": fields["gate"] | {"depth": 256}}
+    (bench.folder / "w.jsonl").write_text(
+        '{"messages": [{"role": "user", "content": "Count to 20."}], "max_tokens": 16}'
+    )
+    bench.options = ["--workload", "w.jsonl"]
+
+    run = bench.canary(bench.lane(**fields | small))
 
     assert run["verdict"] == "pass"
+    assert {verdicts(run)[name] for name in ("full_context", "workload_speed", "workload_fidelity")} == {"pass"}
     assert named(run["checks"])["fidelity"]["estimate"] < 1e-4
 
 

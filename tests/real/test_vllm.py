@@ -27,6 +27,8 @@ ON_A_CPU = {
 
 @pytest.fixture
 def lane(bench):
+    bench.options = ["--quick"]
+
     def write(**knobs):
         fields = {"build": {"executable": str(PYTHON)}, "env": ON_A_CPU, "args": ["--enforce-eager"]}
         # A shared test machine's noise must not decide these verdicts.
@@ -112,3 +114,22 @@ def test_the_converter_and_both_scorers_agree_with_transformers(bench, lane, eng
     assert ids == reference["ids"]
     assert scores == pytest.approx(reference["scores"], abs=nats)
     assert distance(top, reference["top"]) < apart
+
+
+def test_a_running_server_shows_its_gauges_and_lets_an_urgent_request_overtake(bench, lane):
+    knobs = {"max_context": 1024, "max_sequences": 2, "scheduling_policy": "priority", "speculation": "ngram"}
+    sizes = ["--prefix-tokens", "280", "--new-tokens", "16", "--output-tokens", "16", "--rate", "none"]
+
+    with bench.serving(lane(**knobs, speculative_tokens=3)) as url:
+        priority = bench.json("bench", "priority", url, "--concurrency", "2")
+        swept = bench.json("bench", "load", url, "--concurrency", "1,3", "--requests", "4", *sizes)
+        serving = bench.json("bench", "serving", url)
+        audit = bench.json("audit", url, "--max-input-tokens", "400")
+
+    assert (priority["verdict"], swept["verdict"], audit["verdict"]) == ("pass", "pass", "pass")
+    gauges = swept["figures"]["load"]["gauges"]
+    assert gauges["kv_usage"]["max"] > 0
+    assert gauges["prefix_hit_rate"]["p50"] > 0.8
+    assert len(gauges["draft_acceptance_by_position"]) == 3
+    assert [level["preemptions"] for level in swept["figures"]["load"]["levels"]] == [0, 0]
+    assert {check["name"] for check in serving["checks"] if check["verdict"] != "pass"} == {"tool_calls", "vision"}

@@ -7,11 +7,16 @@ import struct
 import subprocess
 import sys
 import time
+from contextlib import closing, contextmanager, suppress
+from http.client import HTTPConnection, HTTPException
 from pathlib import Path
 
 import psutil
 
-from lanewright.serving.runtimes.local import free_port
+from lanewright.progress import Progress
+from lanewright.serving.lanes.load import load_lane
+from lanewright.serving.prepare import prepare_launch
+from lanewright.serving.runtimes.local import OwnedProcess, free_port
 
 ROOT = Path(__file__).parents[2]
 SMALL_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
@@ -55,6 +60,13 @@ def is_listening(port):
         return probe.connect_ex(("127.0.0.1", port)) == 0
 
 
+def is_healthy(port):
+    with suppress(OSError, HTTPException), closing(HTTPConnection("127.0.0.1", port, timeout=30)) as connection:
+        connection.request("GET", "/health")
+        return connection.getresponse().status == 200
+    return False
+
+
 def named(items, key="name"):
     return {item[key]: item for item in items}
 
@@ -67,6 +79,7 @@ class Workbench:
     def __init__(self, folder):
         self.folder = folder
         self.started = []
+        self.options = []  # for every canary
 
     def lane(self, file="lane.yaml", **fields):
         (self.folder / file).write_text(json.dumps({"name": "chat", **fields}, indent=2))
@@ -90,6 +103,17 @@ class Workbench:
         wait_until(lambda: is_listening(port))
         return f"http://127.0.0.1:{port}"
 
+    @contextmanager
+    def serving(self, lane, *changes):
+        """The URL of a lane's engine, started as a twin would be; None if /health never answers 200."""
+        launch, port = prepare_launch(load_lane(self.folder / lane, changes), Progress()), free_port()
+        engine = OwnedProcess(launch.command(port), self.folder / "served.log")
+        try:
+            wait_until(lambda: not engine.alive or is_healthy(port), 900)
+            yield f"http://127.0.0.1:{port}" if engine.alive else None
+        finally:
+            engine.stop()
+
     def requests(self):
         return [json.loads(line) for line in self.lines("requests")]
 
@@ -109,7 +133,7 @@ class Workbench:
         return json.loads(self.run(*words, "--json").stdout)
 
     def canary(self, lane, *changes, candidate=None, options=()):
-        words = [*options, *(word for change in changes for word in ("--set", change))]
+        words = [*self.options, *options, *(word for change in changes for word in ("--set", change))]
         done = self.run("canary", lane, *words, *(["--candidate", candidate] if candidate else []), "--json")
         run = json.loads(done.stdout)
         assert done.returncode == {"pass": 0, "fail": 1, "inconclusive": 3}.get(run.get("verdict")), done.stderr

@@ -105,7 +105,7 @@ def speed_by_depth(sides: BySide) -> str:
         titles = {"first_token_seconds": "seconds to the first token, cold", "decode_rate": "decode, tokens a second"}
         for axes, (name, title) in zip(panels, titles.items(), strict=True):
             _lines(axes, {side: [(point["depth"], point[name]) for point in points] for side, points in sides.items()})
-            _label(axes, title, "prompt tokens", log=True)
+            _label(axes, title, "prompt tokens")
         panels[0].legend()
 
     return _svg("speed", draw, panels=2)
