@@ -77,6 +77,11 @@ class Completion:
         return self.reasoning + self.content
 
     @property
+    def is_empty(self) -> bool:
+        """It spelt nothing, and not because it was only asked for a token or two."""
+        return not (self.text or self.tool_calls or 0 < self.output_tokens <= 2)
+
+    @property
     def first_token_seconds(self) -> float | None:
         return self.arrivals[0] if self.arrivals else None
 
@@ -156,6 +161,7 @@ class Client:
         started = time.perf_counter()
         try:
             async with self._request(path, body) as response:
+                stream = stream and response.content_type != "application/json"  # some servers ignore the wish
                 async for event in _events(path, response, stream):
                     with _protocol(path):
                         said_something = _absorb(completion, event)

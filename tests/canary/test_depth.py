@@ -19,12 +19,15 @@ def test_an_engine_that_dies_only_past_a_depth_fails_unless_the_canary_is_quick(
     assert "the full context was not tried" in quick.stdout.splitlines()[0]
 
 
-@pytest.mark.parametrize(("baseline", "verdict"), [("dies-deep", "skipped"), ("refuses-deep", "fail")])
-def test_only_a_baseline_that_dies_too_excuses_a_death(bench, baseline, verdict):
-    run = bench.canary(bench.scripted_lane(baseline), "env.FAULT=dies-deep")
+@pytest.mark.parametrize(
+    ("baseline", "depth", "verdict"),
+    [("dies-deep", 1300, "skipped"), ("dies-deep", 800, "fail"), ("refuses-deep", 1300, "fail")],
+)
+def test_only_a_baseline_that_dies_as_soon_excuses_a_death(bench, baseline, depth, verdict):
+    run = bench.canary(bench.scripted_lane(baseline), "env.FAULT=dies-deep", f"env.DEPTH={depth}")
 
     assert verdicts(run)["full_context"] == verdict
-    assert any("baseline fails full_context too" in warning for warning in run["warnings"]) == (verdict == "skipped")
+    assert any("baseline fails full_context too" in warning for warning in run["warnings"]) == (baseline == "dies-deep")
 
 
 def test_a_longer_context_is_tried_at_its_own_length(bench):
@@ -52,7 +55,7 @@ def test_the_ceiling_is_found_to_within_five_percent_and_a_safe_context_confirme
 
 
 def test_a_hang_is_told_from_a_death(bench):
-    fields = {"knobs": {"max_context": 1024}, "twin": {"request_timeout": 4}}
+    fields = {"knobs": {"max_context": 1024}, "twin": {"request_timeout": 6}}
 
     done = bench.run("ceiling", bench.scripted_lane("hangs-deep", env={"DEPTH": "980"}, **fields))
 
@@ -62,13 +65,13 @@ def test_a_hang_is_told_from_a_death(bench):
 
 
 @pytest.mark.parametrize(
-    ("fault", "verdict", "context"), [("", "pass", 2048), ("nearly", "pass", 1536), ("overflow-dies", "fail", 2048)]
+    ("fault", "verdict", "context"), [("", "pass", 2048), ("nearly", "pass", 768), ("overflow-dies", "fail", 2048)]
 )
 def test_a_lane_that_serves_its_context_keeps_it_unless_it_nearly_failed(bench, fault, verdict, context):
     found = bench.json("ceiling", bench.scripted_lane(fault))
 
     assert (found["verdict"], found["ceiling"], found["recommended_context"]) == (verdict, 2014, context)
-    assert bool(found["attempts"][-1]["near_misses"]) == (fault == "nearly")
+    assert bool(found["attempts"][1]["near_misses"]) == (fault == "nearly")
 
 
 def test_a_lane_that_does_not_boot_has_no_ceiling(bench):

@@ -20,7 +20,7 @@ def stored():
 
 @pytest.mark.parametrize("schedule", ["together", "turns"])
 def test_a_serving_fault_fails_only_if_the_baseline_lacks_it(bench, schedule):
-    lane = bench.scripted_lane("leaks,no-vision", twin={"schedule": schedule})
+    lane = bench.scripted_lane("leaks,no-vision,one-wrong-port,overflow-vague", twin={"schedule": schedule})
 
     run = bench.canary(lane, "env.FAULT=leaks,no-vision,no-tools,overflow-cuts,crosstalk")
 
@@ -41,6 +41,28 @@ def test_forgetting_at_depth_is_found_on_the_users_material_whose_text_is_not_st
     before, after = ([band["recall"] for band in bands] for bands in run["figures"]["recall_by_depth"].values())
     assert (before, after[:2], after[-3:]) == ([1] * 6, [1, 1], [0, 0, 0])
     assert run["plan"]["material"][0]["digest"].startswith("sha256:")
+    assert b"near the mill" not in stored()
+
+
+def test_forgetting_only_the_deepest_needles_is_not_averaged_away(bench):
+    lane = bench.scripted_lane(knobs={"max_context": 8192})
+
+    run = bench.canary(lane, "env.FAULT=forgets-deep", "env.DEPTH=7400", options=["--max-input-tokens", "8000"])
+
+    recall = named(run["checks"])["recall"]
+    assert recall["estimate"] < recall["margin"]
+    assert recall["verdict"] == "fail"
+
+
+@pytest.mark.parametrize(
+    ("lane", "change", "verdict"), [("forgets", "forgets", "inconclusive"), ("", "quotes", "fail")]
+)
+def test_recall_that_was_asked_for_and_cannot_be_measured_is_no_pass(bench, lane, change, verdict):
+    (bench.folder / "diary.txt").write_text(diary(300))
+
+    run = bench.canary(bench.scripted_lane(lane), f"env.FAULT={change}", options=["--material", "diary.txt"])
+
+    assert run["verdict"] == verdicts(run)["recall"] == verdict
     assert b"near the mill" not in stored()
 
 

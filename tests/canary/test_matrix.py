@@ -30,6 +30,7 @@ def test_a_matrix_is_ranked_shares_its_baseline_and_resumes(bench):
     assert best["gate"]["confidence"] == pytest.approx(1 - 0.05 / 3)
     assert sum(run["state"] == "finished" for run in bench.json("runs")["runs"]) == 3
     assert bench.lines("events").count("production stopped") == 2
+    assert "| fail | threads=3, env.FAULT=drifts |" in bench.run("report", best["id"], "--markdown").stdout
     samples = bench.json("runs", cells[-1]["run"], "--samples")["samples"]
     shared = {(each["probe"], each["side"]) for each in samples if each["reading"].get("shared")}
     assert shared == {("fidelity", "baseline"), ("recall", "baseline")}

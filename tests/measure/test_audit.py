@@ -35,6 +35,9 @@ async def test_a_sound_server_has_no_finding_and_gets_few_requests(bench, kind):
         ("foreign,overflow-cuts", "context", "error", "silently truncated"),
         ("refuses-deep", "truncation", "error", "said to be 8,192"),
         ("empty", "content", "error", "empty or null"),
+        ("chat-500", "content", "error", "answered 500"),
+        ("foreign,no-claim,404-deep", "truncation", "error", "no deployment"),
+        ("never-streams", "streaming", "error", "comes whole"),
         ("nan", "health", "error", "not finite"),
     ],
 )

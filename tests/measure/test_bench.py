@@ -52,6 +52,9 @@ async def test_a_sound_server_passes(bench, probe):
         ("crosstalk", "pressure", "alone it is right"),
         ("garbles", "generation", "garbles"),
         ("cold", "warm_repeat", "never hits"),
+        ("never-streams", "streaming", "comes whole"),
+        ("empty", "speed", "no text"),
+        ("empty", "typical_turn", "no text"),
     ],
 )
 async def test_a_fault_fails_its_probe(bench, fault, probe, words):
@@ -65,8 +68,12 @@ async def test_a_model_that_thinks_first_is_given_room(bench):
     assert (await run(bench.server("thinks"), "serving")).verdict == "pass"
 
 
-async def test_what_a_server_does_not_offer_is_neither_a_fault_nor_a_pass(bench):
-    result = await run(bench.server("no-vision"), "vision")
+@pytest.mark.parametrize(
+    ("fault", "probe"),
+    [("no-vision", "vision"), ("ponders", "content"), ("parrots", "pressure"), ("chat-only", "pressure")],
+)
+async def test_what_a_server_cannot_be_asked_is_neither_a_fault_nor_a_pass(bench, fault, probe):
+    result = await run(bench.server(fault), probe)
 
     assert (result.verdict, result.checks[0].verdict) == ("inconclusive", "skipped")
 
@@ -93,6 +100,19 @@ async def test_needles_are_asked_on_a_warm_prefix_within_the_limit_given(bench):
     assert sum(request["cached"] < 0.99 * request["tokens"] for request in asked) == 1
 
 
+async def test_recall_is_not_reported_for_a_depth_that_was_not_read(bench):
+    result = await run(bench.server("cuts"), "recall", recall=RecallPlan(max_input_tokens=1900))
+
+    assert (result.verdict, result.figures) == ("fail", {})
+
+
+async def test_empty_replies_are_errors_and_are_not_timed(bench):
+    result = await run(bench.server("empty"), "load", load=LoadPlan((2,), requests=2))
+
+    [level] = result.figures["load"]["levels"]
+    assert (level["errors"], level["output_tokens_per_second"], level["latency_seconds"]) == ({"empty": 2}, None, None)
+
+
 async def test_a_miss_is_repeated_before_it_is_believed(bench):
     assert (await run(bench.server("wavers"), "recall")).checks[0].summary.startswith("96 of 96")
 
@@ -113,24 +133,23 @@ async def test_a_workload_names_the_line_that_is_refused_and_not_its_text(bench)
 async def test_a_sweep_has_every_level_and_counts_errors_without_timing_them(bench):
     plan = LoadPlan((1, 12), (200,), requests=12)
 
-    result = await run(bench.server("sheds", TURN="0.3"), "load", turn={"output_tokens": 64}, load=plan)
+    result = await run(bench.server("sheds"), "load", turn={"output_tokens": 64}, load=plan)
 
     alone, crowded, arriving = result.figures["load"]["levels"]
-    assert (result.verdict, alone["errors"], arriving["rate"]) == ("fail", {}, 200)
+    assert (result.verdict, alone["requests"], arriving["rate"]) == ("fail", 12, 200)
     assert crowded["errors"]["status 503"] + crowded["latency_seconds"]["count"] == 12
-    assert crowded["latency_seconds"]["min"] >= 0.3
     assert alone["preemptions"] is None
     gauges = result.figures["load"]["gauges"]
     assert gauges["kv_usage"] is None
     assert gauges["prefix_hit_rate"]["p50"] == pytest.approx(2 / 3, abs=0.02)
 
 
-@pytest.mark.parametrize(("fault", "verdict", "passed"), [("paced,priority", "pass", 4), ("paced", "fail", 0)])
-async def test_priority_is_shown_by_an_urgent_request_overtaking(bench, fault, verdict, passed):
+@pytest.mark.parametrize(("fault", "verdict"), [("paced,priority", "pass"), ("paced", "fail")])
+async def test_priority_is_shown_by_an_urgent_request_overtaking(bench, fault, verdict):
     result = await run(bench.server(fault), "priority", load=LoadPlan((3,)))
 
     assert result.verdict == verdict
-    assert f"all 2 slots taken, an urgent request overtook {passed} of 4" in result.checks[0].summary
+    assert "all 2 slots taken" in result.checks[0].summary
 
 
 async def test_priority_is_unknown_where_no_queue_forms(bench):

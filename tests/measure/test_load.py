@@ -25,7 +25,7 @@ class Holding:
             self.released.set()
         await asyncio.wait_for(self.released.wait(), 30)
         self.open -= 1
-        return Completion()
+        return Completion("a")
 
 
 async def test_a_concurrency_is_kept_to():
@@ -43,7 +43,7 @@ async def test_arrivals_do_not_wait_for_replies():
 
 def test_times_are_per_request_and_gaps_per_piece():
     replies = [
-        Completion(output_tokens=5, seconds=1.0, arrivals=[0.2, 0.3, 1.0]),
+        Completion("a", output_tokens=5, seconds=1.0, arrivals=[0.2, 0.3, 1.0]),
         Completion(output_tokens=1, seconds=3.0, arrivals=[3.0]),
     ]
 
@@ -95,7 +95,7 @@ def test_a_missing_gauge_is_unknown_and_not_zero():
 
 
 @pytest.mark.parametrize(
-    ("before", "after", "verdict"), [(0, 0, "pass"), (0, 1, "fail"), (2, 3, "skipped"), (2, 9, "fail")]
+    ("before", "after", "verdict"), [(0, 0, "pass"), (0, 1, "fail"), (2, 3, "skipped"), (8, 16, "fail")]
 )
 def test_errors_under_load_are_held_against_the_baselines(before, after, verdict):
     def sweep(count):

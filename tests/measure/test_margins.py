@@ -1,3 +1,4 @@
+from dataclasses import replace
 from random import Random
 
 import pytest
@@ -6,15 +7,15 @@ from lanewright.measure.margins import Observed, calibration
 from lanewright.serving.lanes.model import Gate
 
 
-def observed(role, distance=0.0, jitter=0.02, seed=0):
-    random, samples = Random(seed), []
+def observed(role, distance=0.0, jitter=0.02, slower=0):
+    random, samples = Random(0), []
 
     def add(probe, trial, baseline, candidate):
         for side, reading in (("baseline", baseline), ("candidate", candidate)):
             samples.append({"probe": probe, "trial": trial, "side": side, "reading": reading})
 
     for trial in range(16):
-        add("typical_turn", trial, {"seconds": 1}, {"seconds": random.lognormvariate(0, jitter)})
+        add("typical_turn", trial, {"seconds": 1}, {"seconds": random.lognormvariate(slower, jitter)})
     add("fidelity", 0, {"tops": [{"a": 0.9}] * 48}, {"tops": [{"a": 0.9 - distance}] * 48})
     add("recall", 0, {"scores": [1] * 24}, {"scores": [1] * 24})
     return Observed(role, f"{role} {distance}", "run", [], samples)
@@ -50,3 +51,19 @@ def test_a_noisier_lane_gets_a_wider_margin_and_sees_less():
         "the margin, and the third that boots may differ by"
     )
     assert noisy["smallest_caught"] > 0.3
+
+
+def test_a_slowdown_is_caught_only_where_it_was_called_harmful():
+    found = calibration(
+        [observed("itself"), observed("harmless", slower=1), observed("harmful", slower=1)], Gate(), False
+    )
+
+    assert (found.verdict, [change["caught_by"] for change in found.changes]) == ("pass", [[], [], ["typical_turn"]])
+
+
+def test_a_harmless_change_that_fails_a_check_is_a_warning():
+    leaky = replace(observed("harmless"), failed=["tags"])
+
+    found = calibration([observed("itself"), leaky, observed("harmful", 0.3)], Gate(), False)
+
+    assert (found.verdict, found.warnings) == ("inconclusive", ["harmless 0.0 should pass, but fails tags"])

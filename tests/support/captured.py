@@ -41,6 +41,7 @@ NOT_PROVEN = {
     "llamacpp-8646": {},
     "llamacpp-5649": {"gpu_layers": ("overridden", 0), "speculative_tokens": ("unknown", None)},
     "vllm-0.32-plain": {"lora": ("unknown", {"voice": "/lane/peft"})},
+    "vllm-0.32-priority": {},
     "vllm-0.32-tuned": {
         "ssm_state_dtype": ("inert", "float32"),
         "graph_capture_sizes": ("inert", []),

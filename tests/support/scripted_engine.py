@@ -53,13 +53,16 @@ def slot(body):
     """Two requests run at once, and the others queue."""
     ticket = (body.get("priority", 0) if "priority" in faults else 0, time.monotonic_ns())
     with slots:
-        if "sheds" in faults and len(running) + len(waiting) >= 7:
+        if "sheds" in faults and body["max_tokens"] == 64 and (running or waiting):
+            slots.notify_all()
             raise RefusalError(503, "too busy")
         waiting.append(ticket)
         slots.wait_for(lambda: len(running) < (1 if "serial" in faults else 2) and ticket == min(waiting))
         waiting.remove(ticket)
         running.append(ticket)
         slots.notify_all()
+        if "sheds" in faults and body["max_tokens"] == 64:
+            slots.wait(0.2)  # for a second request, if one is coming
     try:
         yield
     finally:
@@ -84,6 +87,8 @@ def admitted(words):
             os.abort()
         if "hangs-deep" in faults:
             time.sleep(600)
+        if "404-deep" in faults:
+            raise RefusalError(404, "no deployment available")
         if "refuses-deep" in faults:
             raise RefusalError(400, f"the pool holds only {depth} tokens")
         if "nearly" in faults:
@@ -102,6 +107,8 @@ def usage_of(prompt, count):
         time.sleep(60)
     if "picky" in faults and "forbidden" in prompt:
         raise RefusalError(400, f"cannot serve {prompt}")
+    if "quotes" in faults and "near the mill" in prompt:
+        raise RefusalError(500, f"cannot serve {prompt[prompt.index('near the mill') :]}")
     words = admitted(prompt.split())
     shared = sum(takewhile(bool, map(str.__eq__, words, cached_words)))
     shared *= options.cache_prompt and "cold" not in faults
@@ -137,6 +144,8 @@ def complete(body):
 
 
 def chat(body):
+    if "chat-500" in faults:
+        raise RefusalError(500, "oops")
     parts = [message.get("content") or "" for message in body["messages"]]
     prompt = " ".join(part if isinstance(part, str) else "image" for part in parts)
     usage = usage_of("chat " * (26 if "template" in faults else 16) + prompt, 3)
@@ -189,15 +198,16 @@ class Handler(BaseHTTPRequestHandler):
 
     do_GET = do_POST = answer
 
-    def start(self, status):
+    def start(self, status, kind="application/json"):
         self.send_response(status)
+        self.send_header("Content-Type", kind)
         self.end_headers()
 
     def reply(self, body, whole):
         if "no-usage" in faults:
             whole.pop("usage", None)
-        self.start(200)
-        if not body.get("stream"):
+        self.start(200, "application/json" if "never-streams" in faults else "text/plain")
+        if not body.get("stream") or "never-streams" in faults:
             self.wfile.write(b"<html>" if "not-openai" in faults else json.dumps(whole).encode())
             return
         if "paced" in faults or {"stream-breaks", "stream-stalls"} & faults:

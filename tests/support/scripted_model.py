@@ -28,6 +28,8 @@ def after(cue, text):
 def continuation(prompt, count, faults, depth, crowded):
     if "empty" in faults or ("empty-deep" in faults and len(prompt.split()) > depth):
         return ""
+    if "parrots" in faults:
+        return " x" * count
     if prompt.endswith("Crate"):
         number, place = re.findall(r"Crate (\d+) is on the ([\w ]+)\.", prompt)[-1]
         number = int(number) + (101 if crowded and "crosstalk" in faults else 1)
@@ -61,7 +63,7 @@ def colour_of(part, faults):
 def chat_message(body, prompt, faults, depth):
     """The message, and the reason that it ends."""
     content, said = body["messages"][-1]["content"], "A skiff."
-    if "thinks" in faults and body["max_tokens"] < 100:
+    if "ponders" in faults or ("thinks" in faults and body["max_tokens"] < 100):
         return {"content": None, "reasoning_content": "Let me see"}, "length"
     if "mute" in faults or "empty" in faults:
         return {"content": None}, "stop"
@@ -70,7 +72,8 @@ def chat_message(body, prompt, faults, depth):
     if "loops" in faults and body["max_tokens"] > 40:
         return {"content": "A skiff is " + "a boat that is " * 20}, "length"
     if body.get("tools") and "no-tools" not in faults and (port := re.search(r"port of (\w+)", prompt)):
-        arguments = json.dumps({"port": port[1]})[: -2 if "bad-arguments" in faults else None]
+        name = "Calais" if "one-wrong-port" in faults and port[1] == "Dover" else port[1]
+        arguments = json.dumps({"port": name})[: -2 if "bad-arguments" in faults else None]
         return {"tool_calls": [{"function": {"name": "get_tide", "arguments": arguments}}]}, "tool_calls"
     if body.get("response_format"):
         said = json.dumps({"tide": "high"} if "ignores-schema" in faults else {"phase": "ebb"})

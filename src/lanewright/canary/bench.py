@@ -10,7 +10,8 @@ from typing import Any
 from lanewright.canary.failure import TwinError
 from lanewright.canary.record import RecordedProgress
 from lanewright.canary.solo import Solo, solo
-from lanewright.measure.bench import PROBES, Bench, Result
+from lanewright.errors import LanewrightError
+from lanewright.measure.bench import NEED_COMPLETIONS, NEED_COUNTS, PROBES, Bench, Result
 from lanewright.measure.extras import Extras
 from lanewright.measure.remote import Server, connected
 from lanewright.progress import Progress
@@ -57,7 +58,10 @@ async def _on_server(probe: str, server: Server, extras: Extras, turn: Mapping[s
     text = extras.recall.life.text if extras.recall.life else ""
     starts = range(0, len(text), max(_SAMPLE_LETTERS, len(text) // _SAMPLES))
     sample = "".join(f" {text[start : start + _SAMPLE_LETTERS]}" for start in starts)
-    async with connected(server, progress, sample=sample) as target:
+    async with connected(server, progress, sample=sample, needs_counts=probe in NEED_COUNTS) as target:
+        if target.chat_only and probe in NEED_COMPLETIONS:
+            what = f"the probe {probe} needs /v1/completions, which this server refuses"
+            raise LanewrightError(what, where=server.url, remedy="try load, workload, recall or serving")
         if target.engine is None:
             progress.note("this server shows no tokenizer, so sizes in tokens are estimates")
         usual_sizes = Lane(name="server", engine="unknown", model="unknown")

@@ -27,7 +27,7 @@ def calibrate(
     """The user's own changes of either kind take the place of the engine's."""
     lane, plan = load_lane(path), Plan(quick=True)
     controls = ENGINES[lane.engine].controls
-    cells = [Cell("the lane against itself", lane, plan)] * repeats
+    cells = [Cell((), lane, plan)] * repeats
     roles: list[Role] = ["itself"] * repeats
     usual_harm = {f"args={shlex.join(lane.args)} {words}": words for words in controls.harmful_args}
     known: dict[Role, tuple[Sequence[str], Sequence[str]]] = {
@@ -44,7 +44,7 @@ def calibrate(
                 progress.warn(f"{usual_harm.get(change, change)} cannot be tried on this lane: {error.what}")
                 continue
             # One look measures a change; whether it would pass is not the question.
-            cells.append(Cell(usual_harm.get(change, change), candidate, replace(plan, looks=1)))
+            cells.append(Cell((usual_harm.get(change, change),), candidate, replace(plan, looks=1)))
             roles.append(role)
     runs = run_series("calibrate", lane, cells, progress, fresh)
     with open_store(paths.home()) as store:
@@ -60,4 +60,6 @@ def calibrate(
 
 def _observed(role: Role, cell: Cell, run: Record, store: Store) -> Observed:
     failed = [check["name"] for check in run["checks"] if check["verdict"] == "fail"]
-    return Observed(role, cell.label, run["id"], failed, store.samples(run["id"]))
+    return Observed(
+        role, "".join(cell.changes) or "the lane against itself", run["id"], failed, store.samples(run["id"])
+    )

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import asyncio
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict
+from itertools import takewhile
 from typing import Any
 
 from lanewright.canary import depth
@@ -22,7 +23,7 @@ from lanewright.serving.launch import lane_redactor
 from lanewright.serving.prepare import prepare_launch
 
 HEADROOM = 0.20
-_PRECISION = 0.03
+_PRECISION, _NEAR_MISS_PRECISION = 0.03, 0.10
 _FIRST_TOKENS = 192
 _STEP = 256  # llama.cpp rounds a context up to this
 _PATIENCE, _LEAST_WAIT = 10, 60  # a kernel that is compiled for a new size can take most of a minute
@@ -76,16 +77,32 @@ async def _bisect(twins: Twins, progress: Progress) -> list[Attempt]:
     if full is None:
         lane = twins.launches["twin"].lane
         raise LanewrightError("the engine does not show its context", where=lane.where(), remedy="set max_context")
-    attempts: list[Attempt] = []
-    tokens = min(_FIRST_TOKENS, full)
-    low, high = 0, None  # as asked for: a prompt may come out a token or two shorter
-    while True:
-        attempts.append(await depth.attempt(twins, "twin", tokens, progress, _deadline(attempts, tokens)))
-        progress.note(f"{attempts[-1].tokens:,} tokens: {attempts[-1].outcome}")
-        low, high = (tokens, high) if attempts[-1].outcome == "served" else (low, tokens)
-        if low in (0, full) or (high and high <= low * (1 + _PRECISION)):
-            return attempts
-        tokens = (low + high) // 2 if high else full
+    tried: dict[int, Attempt] = {}  # by the length asked for: a prompt may come out a token or two shorter
+    tokens: int | None = min(_FIRST_TOKENS, full)
+    while tokens:
+        tried[tokens] = found = await depth.attempt(
+            twins, "twin", tokens, progress, _deadline(list(tried.values()), tokens)
+        )
+        progress.note(f"{found.tokens:,} tokens: {found.outcome}" + ", a near miss" * bool(found.near_misses))
+        tokens = _next(tried, full, _is_served, _PRECISION) or _next(tried, full, _is_clean, _NEAR_MISS_PRECISION)
+    return list(tried.values())
+
+
+def _is_served(attempt: Attempt) -> bool:
+    return attempt.outcome == "served"
+
+
+def _is_clean(attempt: Attempt) -> bool:
+    return _is_served(attempt) and not attempt.near_misses
+
+
+def _next(tried: Mapping[int, Attempt], full: int, is_good: Callable[[Attempt], bool], precision: float) -> int | None:
+    """The depth that would narrow down where attempts stop being good, unless that is known well enough."""
+    high = min((tokens for tokens, attempt in tried.items() if not is_good(attempt)), default=None)
+    if high is None:
+        return None if full in tried else full
+    low = max((tokens for tokens in tried if tokens < high), default=0)
+    return (low + high) // 2 if low and high > low * (1 + precision) else None
 
 
 def _deadline(attempts: Sequence[Attempt], tokens: int) -> float | None:
@@ -104,12 +121,11 @@ def _bounds(attempts: Sequence[Attempt]) -> tuple[Attempt | None, Attempt | None
 
 
 def _recommended(context: int, attempts: Sequence[Attempt]) -> int | None:
-    """A near miss counts like the last good depth. A lane that met neither trouble keeps its context."""
-    good, bad = _bounds(attempts)
-    edges = [attempt.tokens for attempt in attempts if attempt.near_misses] + ([good.tokens] if good and bad else [])
-    if good is None or not edges:
-        return context if good else None
-    safe = int(min(edges) * (1 - HEADROOM))
+    """Under the deepest prompt that went by without even a near miss. A lane that met no trouble keeps its context."""
+    clean = list(takewhile(_is_clean, sorted(attempts, key=lambda attempt: attempt.tokens)))
+    if len(clean) == len(attempts):
+        return context
+    safe = int(clean[-1].tokens * (1 - HEADROOM)) if clean else 0
     return safe - safe % _STEP or None
 
 
@@ -117,8 +133,8 @@ async def _confirm(twins: Twins, progress: Progress, reached: bool) -> list[Chec
     checks = []
     if not reached:
         found = await depth.attempt(twins, "twin", await depth.deepest(twins, "twin") or _FIRST_TOKENS, progress)
-        verdict = found.outcome == "served"
-        checks.append(Check(depth.FULL_CONTEXT, "pass" if verdict else "fail", found.account, found.evidence))
+        evidence = found.evidence or "\n".join(f"a near miss: {miss}" for miss in found.near_misses) or None
+        checks.append(Check(depth.FULL_CONTEXT, "pass" if _is_clean(found) else "fail", found.account, evidence))
     try:
         async with twins.using("twin", "an over-long prompt") as target:
             past = await deep.overflow(target, target.context or 0)

@@ -14,6 +14,9 @@ from lanewright.progress import Progress, ticking
 from lanewright.serving.engines.diagnosis import scan
 
 FULL_CONTEXT = "full_context"
+_HALVINGS = 4
+# A baseline's failure excuses none that is graver.
+_GRAVITY = {"served": 0, "refused": 1, "error": 1, "cut": 2, "garbled": 2, "died": 3, "hung": 3}
 _LOG_DELAY = 0.05  # engines write their logs from another thread
 
 
@@ -67,9 +70,32 @@ async def compare(twins: Twins, name: str, tokens: int | None, progress: Progres
         return Check(name, "pass", found.account), found
     remedy = "; ".join(filter(None, (found.remedy, "`lanewright ceiling` finds the depth that it survives")))
     check = Check(name, "fail", found.account, found.evidence, remedy)
-    before = await attempt(twins, "baseline", min(tokens, await deepest(twins, "baseline") or tokens), progress)
-    # A death is worse than any refusal or poor reply, so only a death excuses it.
-    if before.outcome == "served" or (found.outcome in ("died", "hung") and before.outcome not in ("died", "hung")):
+    tokens = min(tokens, await deepest(twins, "baseline") or tokens)
+    before = await attempt(twins, "baseline", tokens, progress)
+    if _GRAVITY[before.outcome] < _GRAVITY[found.outcome]:
         return check, found
-    progress.warn(f"the baseline fails {name} too, and either may fail sooner: {before.account}")
-    return replace(check, verdict="skipped", summary=f"the baseline fails too; the candidate: {found.account}"), found
+    progress.warn(f"the baseline fails {name} too: {before.account}")
+    if before.outcome == "hung":  # to look for a depth that it serves could take many more such waits
+        return replace(
+            check, verdict="inconclusive", summary=f"neither side answers; the candidate: {found.account}"
+        ), found
+    if served := await _deepest_served(twins, tokens, progress):
+        sooner = await attempt(twins, "candidate", served, progress)
+        if sooner.outcome != "served":
+            return replace(
+                check, summary=f"it fails sooner than the baseline: {sooner.account}", evidence=sooner.evidence
+            ), sooner
+    both = f"; both serve {served:,} tokens" if served else ""
+    return replace(
+        check, verdict="skipped", summary=f"the baseline fails too{both}; the candidate: {found.account}"
+    ), found
+
+
+async def _deepest_served(twins: Twins, too_deep: int, progress: Progress) -> int:
+    """By the baseline, roughly. 0 if it serves none of those tried."""
+    served = 0
+    for _ in range(_HALVINGS):
+        tokens = (served + too_deep) // 2
+        outcome = (await attempt(twins, "baseline", tokens, progress)).outcome
+        served, too_deep = (tokens, too_deep) if outcome == "served" else (served, tokens)
+    return served

@@ -11,6 +11,7 @@ from typing import Any
 from lanewright.canary import ranking
 from lanewright.canary.loop import checked_lanes
 from lanewright.canary.plan import Plan
+from lanewright.canary.ranking import Changes
 from lanewright.canary.series import Cell, run_series
 from lanewright.errors import LanewrightError
 from lanewright.progress import Progress
@@ -20,7 +21,6 @@ from lanewright.store.runs import Record
 
 MOST_CELLS = 64
 
-Changes = tuple[str, ...]  # each as --set takes it
 Load = Callable[[Sequence[str]], Lane]
 
 
@@ -108,16 +108,10 @@ def run_matrix(
         raise LanewrightError("every value is the lane's own", where="--matrix", remedy="give values that differ")
 
     plan = replace(plan, risk=plan.risk / len(lanes))  # so that the chance of any wrong cell is that of one canary
-    cells = [Cell(", ".join(changes) or "the other changes alone", lane, plan) for changes, lane in lanes.items()]
-    runs = dict(zip(lanes, run_series("matrix", baseline, cells, progress, fresh), strict=True))
-    ranked = ranking.ranked(runs)
-    best = runs[ranked[0]]
+    runs = run_series("matrix", baseline, [Cell(*cell, plan) for cell in lanes.items()], progress, fresh)
+    table = ranking.table(runs)
+    best = next(run for run in runs if run["id"] == table["cells"][0]["run"])
     if not best["verdict"]:
         raise LanewrightError(f"no cell could be measured; the first: {best['error']}")
-    table = {
-        "id": best["series"]["id"],
-        "cells": [ranking.row(changes, runs[changes]) for changes in ranked],
-        "interactions": ranking.interactions(runs),
-        "left_out": [{"changes": changes, "reason": error.what} for changes, error in left_out.items()],
-    }
-    return best | {"matrix": lane_redactor(baseline, *lanes.values()).data(table)}
+    reasons = [{"changes": changes, "reason": error.what} for changes, error in left_out.items()]
+    return best | {"matrix": table | {"left_out": lane_redactor(baseline, *lanes.values()).data(reasons)}}

@@ -15,6 +15,14 @@ Changes = tuple[str, ...]
 _ORDER = {"pass": 0, "inconclusive": 1, "fail": 2, None: 3}
 
 
+def table(series: Sequence[Record]) -> dict[str, Any]:
+    """From a matrix's runs, oldest first. Where a cell was interrupted, its last run counts."""
+    last = {run["series"]["cell"]: run for run in series}
+    runs = {tuple(run["series"]["changes"]): run for run in last.values()}
+    cells = [_row(changes, runs[changes]) for changes in ranked(runs)]
+    return {"id": series[0]["series"]["id"], "cells": cells, "interactions": interactions(runs)}
+
+
 def _measured(run: Record, name: str) -> Record | None:
     return next((check for check in run["checks"] if check["name"] == name and check["estimate"] is not None), None)
 
@@ -32,7 +40,7 @@ def ranked(runs: Mapping[Changes, Record]) -> list[Changes]:
     return sorted(runs, key=rank)
 
 
-def row(changes: Changes, run: Record) -> dict[str, Any]:
+def _row(changes: Changes, run: Record) -> dict[str, Any]:
     def loss(check: Record | None) -> dict[str, Any] | None:
         return {name: check[name] for name in ("estimate", "low", "high")} if check else None
 

@@ -47,8 +47,8 @@ class Sampler:
             await self._take(wanted)
             checks = [self._judge(probe, look) for probe in undecided]
             failed = self.recorder.verdict == "fail" or any(check.verdict == "fail" for check in checks)
-            for check in checks:
-                self.recorder.check(_left_open(check, failed, look == self.plan.looks - 1))
+            for probe, check in zip(undecided, checks, strict=True):
+                self.recorder.check(_left_open(probe, check, failed, look == self.plan.looks - 1))
             undecided = [
                 probe for probe, check in zip(undecided, checks, strict=True) if check.verdict == "inconclusive"
             ]
@@ -108,13 +108,18 @@ class Sampler:
         margin = probe.margin(self.gate)
         found = self._rule(probe).interval(losses, margin, self.plan.risk)
         verdict, summary = judge(found, margin), probe.describe(found, margin, baseline, candidate)
+        if verdict != "fail" and (part := probe.worst_part(baseline, candidate, margin, self.plan.risk)):
+            verdict, summary = part[0], f"{part[1]}; over all, {summary}"
         if probe.needs_same_model and not self.same_model:
             verdict, summary = "skipped", f"the model changes, so this is only reported: {summary}"
         low, high = (end if math.isfinite(end) else None for end in (found.low, found.high))
         return Check(probe.name, verdict, summary, None, None, found.estimate, low, high, margin, len(losses))
 
 
-def _left_open(check: Check, failed: bool, last_look: bool) -> Check:
+def _left_open(probe: GatedProbe, check: Check, failed: bool, last_look: bool) -> Check:
+    if check.verdict == "skipped" and probe.asked_for:
+        remedy = "try a lower --max-input-tokens, or the other --recall-style"
+        return replace(check, verdict="inconclusive", remedy=remedy)
     if check.verdict != "inconclusive" or not (failed or last_look):
         return check
     if failed:

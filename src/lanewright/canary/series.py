@@ -28,7 +28,7 @@ _UNTIMED = (FIDELITY.name, recall.NAME)
 
 @dataclass(frozen=True)
 class Cell:
-    label: str
+    changes: tuple[str, ...]  # each as --set takes it
     lane: Lane
     plan: Plan
 
@@ -40,7 +40,7 @@ def run_series(kind: str, baseline: Lane, cells: Sequence[Cell], progress: Progr
     lanes = [baseline, *(sides.lanes[1] for sides in prepared)]
     redactor = lane_redactor(*lanes)
     with open_store(paths.home()) as store, reserved_stage(lanes, progress) as reserved:
-        done = {run["series"]["cell"]: run for run in store.last_series(key) if _is_settled(run)}
+        done = {run["series"]["cell"]: run for run in store.series(key) if _is_settled(run)}
         if fresh or len(done) == len(cells):
             done = {}
         if done:
@@ -50,14 +50,27 @@ def run_series(kind: str, baseline: Lane, cells: Sequence[Cell], progress: Progr
             for number, (cell, sides) in enumerate(zip(cells, prepared, strict=True)):
                 if number in done:
                     continue
-                progress.note(redactor.text(f"{number + 1} of {len(cells)}: {cell.label}"))
-                place = {"kind": kind, "id": series, "key": key, "cell": number, "cells": len(cells)}
+                progress.note(
+                    redactor.text(f"{number + 1} of {len(cells)}: {', '.join(cell.changes) or 'no further change'}")
+                )
+                place = {
+                    "kind": kind,
+                    "id": series,
+                    "key": key,
+                    "cell": number,
+                    "cells": len(cells),
+                    "changes": cell.changes,
+                }
                 plan = replace(cell.plan, series=place, shared=_shared(list(done.values()), store))
                 try:
                     done[number] = run_prepared(sides, plan, stage, store, time.monotonic())
                 except LanewrightError as error:
-                    runs = store.last_series(key)
-                    if not (runs and runs[-1]["series"] == place and _is_settled(runs[-1])):
+                    runs = store.series(key)
+                    if not (
+                        runs
+                        and (runs[-1]["series"]["id"], runs[-1]["series"]["cell"]) == (series, number)
+                        and _is_settled(runs[-1])
+                    ):
                         raise
                     progress.warn(str(error))
                     done[number] = runs[-1]

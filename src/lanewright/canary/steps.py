@@ -16,7 +16,7 @@ from lanewright.measure.check import Check
 from lanewright.measure.comparison import compare, pool_gains
 from lanewright.measure.inspection import Inspection, inspect
 from lanewright.measure.load import sweep
-from lanewright.measure.probes import health, recall, replay, serving, speed
+from lanewright.measure.probes import health, recall, replay, serving, slips, speed
 from lanewright.measure.probes.fidelity import FIDELITY
 from lanewright.measure.probes.likelihood import LIKELIHOOD
 from lanewright.measure.probes.turn import TURN
@@ -37,7 +37,7 @@ class Steps:
     plan: Plan
     recorder: Recorder
     progress: Progress
-    _baseline_serving: dict[serving.ServingProbe, serving.Result] = field(default_factory=dict)
+    _baseline_serving: dict[slips.ServingProbe, slips.Result] = field(default_factory=dict)
 
     async def take(self) -> None:
         try:
@@ -130,23 +130,23 @@ class Steps:
         self.recorder.fields(shape=asdict(shape), schedule=schedule, shares_baseline=comparable)
         return Sampler(self.twins, shape, lane.gate, same_model, self.plan, known, self.recorder, self.progress)
 
-    async def _serve(self, side: Side, probe: serving.ServingProbe) -> serving.Result:
+    async def _serve(self, side: Side, probe: slips.ServingProbe) -> slips.Result:
         during = f"the {probe.name} probe"
         async with self.twins.using(side, during) as target, ticking(self.progress, f"{during} on the {side}"):
-            result = await serving.measure(probe, target, strict=side == "baseline")
+            result = await slips.measure(probe, target, baseline=side == "baseline")
         self.twins.set_log_aside(side)
         return result
 
-    async def _compare_serving(self, probes: Sequence[serving.ServingProbe]) -> None:
+    async def _compare_serving(self, probes: Sequence[slips.ServingProbe]) -> None:
         """Where it is still up, the baseline is asked only about what the candidate gets wrong."""
         results = [await self._serve("candidate", probe) for probe in probes]
         for probe, result in zip(probes, results, strict=True):
-            before = serving.Result()
-            if result.fault:
+            before = slips.Result()
+            if result.faulty:
                 before = self._baseline_serving.get(probe) or await self._serve("baseline", probe)
-            self.recorder.check(serving.judge(probe, before, result))
-            if before.fault and not probe.optional:
-                self.progress.warn(f"the baseline fails {probe.name} too: {before.fault}")
+            self.recorder.check(slips.judge(probe, before, result))
+            if before.slip and not (probe.optional and before.faulty):
+                self.progress.warn(f"the baseline fails {probe.name} too: {before.slip.what}")
 
     async def _usual_probes(self, sampler: Sampler) -> None:
         needles = recall.probe(self.plan.extras.recall, sampler.shape.recall_depth)

@@ -63,11 +63,14 @@ def report(
 ) -> None:
     """Write a run as one HTML file that works offline."""
     from lanewright import paths
+    from lanewright.canary import ranking
     from lanewright.store.runs import open_store
 
     with open_store(paths.home()) as store:
         record = store.find(run)
         history = store.recent(_HISTORY, record["lane"])
+        if (series := record.get("series")) and series["kind"] == "matrix":
+            record["matrix"] = ranking.table(store.series(series["key"], series["id"]))
     if markdown:
         from lanewright.canary.report.markdown import markdown as render
 

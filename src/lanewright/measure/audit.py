@@ -2,18 +2,20 @@
 
 from __future__ import annotations
 
-from dataclasses import asdict
+import re
+from dataclasses import asdict, replace
 from typing import Any
 
 from lanewright.client import StalledError
 from lanewright.measure.check import Check
 from lanewright.measure.gate.rules import overall
-from lanewright.measure.probes import deep, health, ladder, serving
+from lanewright.measure.probes import deep, health, ladder, serving, slips
 from lanewright.measure.remote import Server, connected
 from lanewright.measure.target import Target
 from lanewright.progress import Progress, ticking
 
 _LONGEST_OVERFLOW = 270_000  # even to tokenize more is no light request
+_THINKING_TOKENS = 512
 _SEVERITIES = {"fail": "error", "inconclusive": "warning"}
 
 
@@ -30,9 +32,9 @@ def intentions(most_tokens: int) -> list[str]:
 
 async def audit(server: Server, most_tokens: int, progress: Progress) -> dict[str, Any]:
     async with connected(server, progress, needs_counts=False) as target:
-        checks = await _replies(target, progress)
+        checks = await _replies(replace(target, thinking_tokens=_THINKING_TOKENS), progress)
         climbed = await ladder.climb(target, most_tokens, progress)
-        checks += [*ladder.judge_cache(climbed.repeat), ladder.judge_truncation(climbed.rungs, target)]
+        checks += [*ladder.judge_cache(climbed), ladder.judge_truncation(climbed.rungs, target)]
         checks.append(await _context(target, climbed.rungs[-1], progress))
     findings = [
         {
@@ -64,10 +66,11 @@ async def _replies(target: Target, progress: Progress) -> list[Check]:
     progress.step("reading a few short replies")
     checks = [] if target.chat_only else [health.judge_alone(await health.fault(target))]
     for probe in serving.REPLIES:
-        result = await serving.measure(probe, target)
-        if result.refused and probe is serving.REPLIES[0] and not target.chat_only:  # as for a base model
-            return [*checks, Check("chat", "inconclusive", f"{result.fault}", remedy="give the model a chat template")]
-        checks.append(serving.judge_alone(probe, result))
+        result = await slips.measure(probe, target)
+        # A base model has no chat template, which is no fault of its server.
+        if result.slip and result.slip.kind == "refused" and re.search(r"(?i)answered 4|template", result.slip.what):
+            return [*checks, Check("chat", "inconclusive", result.slip.what, remedy="give the model a chat template")]
+        checks.append(slips.judge_alone(probe, result))
     return checks
 
 

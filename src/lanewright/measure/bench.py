@@ -14,7 +14,7 @@ from lanewright.measure.extras import Extras
 from lanewright.measure.gate.rules import Verdict, overall
 from lanewright.measure.gate.spread import spread
 from lanewright.measure.load import sweep
-from lanewright.measure.probes import chat, deep, generation, health, ladder, recall, replay, serving, speed
+from lanewright.measure.probes import chat, deep, generation, health, ladder, recall, replay, serving, slips, speed
 from lanewright.measure.probes.base import Probe, Sample, Shape, first_fault
 from lanewright.measure.probes.fidelity import FIDELITY
 from lanewright.measure.probes.likelihood import LIKELIHOOD
@@ -82,7 +82,15 @@ class Result:
 
 def _measured(name: str, samples: list[Sample], read: Callable[[], tuple[str, dict[str, Any]]]) -> Result:
     if fault := first_fault(samples):
-        return Result([Check(name, "fail" if "finite" in fault else "inconclusive", f"the server {fault}")])
+        return Result(
+            [
+                Check(
+                    name,
+                    "fail" if any(sample.get("broken") for sample in samples) else "inconclusive",
+                    f"the server {fault}",
+                )
+            ]
+        )
     summary, figures = read()
     return Result([Check(name, "pass", summary)], figures)
 
@@ -101,8 +109,8 @@ async def _generation(bench: Bench) -> Result:
 
 async def _warm_repeat(bench: Bench) -> Result:
     most = bench.extras.recall.max_input_tokens or ladder.RUNGS[-2]
-    repeat = (await ladder.climb(bench.target, most, bench.progress, until_a_hit=True)).repeat
-    return Result(ladder.judge_cache(repeat), {"repeat": asdict(repeat) if repeat else None})
+    climbed = await ladder.climb(bench.target, most, bench.progress, until_a_hit=True)
+    return Result(ladder.judge_cache(climbed), {"repeat": asdict(climbed.repeat) if climbed.repeat else None})
 
 
 async def _truncation(bench: Bench) -> Result:
@@ -120,11 +128,11 @@ async def _full_context(bench: Bench) -> Result:
     return Result([Check("full_context", "pass" if found.outcome == "served" else "fail", found.account)])
 
 
-async def _serving(probes: tuple[serving.ServingProbe, ...], bench: Bench) -> Result:
+async def _serving(probes: tuple[slips.ServingProbe, ...], bench: Bench) -> Result:
     checks = []
     for probe in probes:
         async with ticking(bench.progress, probe.name):
-            checks.append(serving.judge_alone(probe, await serving.measure(probe, bench.target)))
+            checks.append(slips.judge_alone(probe, await slips.measure(probe, bench.target)))
     return Result(checks)
 
 
@@ -135,6 +143,8 @@ async def _pressure(bench: Bench) -> Result:
 
 async def _speed(bench: Bench) -> Result:
     samples = await bench.samples(speed.SPEED, await bench.shape(), speed.TRIALS)
+    if all(sample["empty"] for sample in samples):
+        return Result([Check("speed", "fail", "the server answers with no text")])
     summary = f"prefill at {median(sample['prefill'] for sample in samples):,.0f} tokens/s"
     return Result([Check("speed", "pass", summary)], {"speed_by_depth": speed.by_depth(samples)})
 
@@ -174,7 +184,7 @@ async def _likelihood(bench: Bench) -> Result:
 
 
 async def _recall(bench: Bench) -> Result:
-    plan = bench.extras.recall
+    plan = replace(bench.extras.recall, style="question") if bench.target.chat_only else bench.extras.recall
     if plan.life and not bench.capacity.context:
         raise LanewrightError("the server does not say how long its context is", remedy="give --max-input-tokens")
     shape = await bench.shape(deep=not plan.life)
@@ -209,7 +219,7 @@ async def _load(bench: Bench) -> Result:
     plan, shape = bench.extras.load or sweep.LoadPlan(), await bench.shape(deep="prefix_tokens" not in bench.turn)
     swept = await sweep.sweep(bench.target, shape, plan, bench.extras.workload, bench.progress)
     checks = [sweep.judge_errors(None, swept)]
-    if not bench.target.chat_only and checks[0].verdict == "pass":
+    if checks[0].verdict == "pass":
         checks += (await _serving((sweep.pressure_probe(plan, shape),), bench)).checks
     return Result(checks, {"shape": asdict(shape), "load": swept})
 
@@ -245,6 +255,10 @@ PROBES: dict[str, Callable[[Bench], Awaitable[Result]]] = {
     **{probe.name: partial(_serving, (probe,)) for probe in serving.SERVING},
     "pressure": _pressure,
 }
+
+
+NEED_COMPLETIONS = ("priority", "speed", "typical_turn", "fidelity", "likelihood", "health", "generation")
+NEED_COUNTS = ("speed", "typical_turn", "workload")
 
 
 def probe_named(name: str, extras: Extras) -> str:

@@ -77,10 +77,14 @@ def calibration(observed: Sequence[Observed], gate: Gate, in_turns: bool) -> Cal
     harmful = [change for change in changes if change["role"] == "harmful"]
     missed = [change["change"] for change in harmful if not change["caught_by"]]
     warnings += [f"these margins would not catch {change}, or it does nothing to this model" for change in missed]
+    refused = [change for change in changes if change["role"] != "harmful" and change["caught_by"]]
+    warnings += [f"{change['change']} should pass, but fails {', '.join(change['caught_by'])}" for change in refused]
     measured = [change for change in harmful if change["losses"]]
     if not measured:
         warnings.append("no harmful change got as far as being measured; give one with --harmful")
-    return Calibration("pass" if measured and not missed else "inconclusive", margins, noise, changes, warnings)
+    return Calibration(
+        "pass" if measured and not (missed or refused) else "inconclusive", margins, noise, changes, warnings
+    )
 
 
 def _noise(measure: _Measure, observed: Sequence[Observed], gate: Gate, in_turns: bool) -> dict[str, Any] | None:
@@ -115,7 +119,8 @@ def _noise(measure: _Measure, observed: Sequence[Observed], gate: Gate, in_turns
 def _change(observed: Observed, margins: dict[str, float]) -> dict[str, Any]:
     taken = {measure: found for measure in _MEASURES if (found := observed.losses(measure.probe))}
     losses = {measure.setting: measure.centre(each) for measure, each in taken.items()}
-    past = [m.probe.name for m in taken if m is not _SPEED and losses[m.setting] > margins.get(m.setting, math.inf)]
+    judged = [measure for measure in taken if measure is not _SPEED or observed.role == "harmful"]
+    past = [m.probe.name for m in judged if losses[m.setting] > margins.get(m.setting, math.inf)]
     unmeasured = [name for name in observed.failed if name not in {measure.probe.name for measure in taken}]
     return {
         "role": observed.role,

@@ -98,6 +98,8 @@ def _remedy(error: RequestError, server: Server) -> str:
             return "raise --timeout, or see whether the server is stuck"
         case UnreachableError():
             return "check the address, and that the server is still running"
+        case GarbledError() if "token counts" in error.what:
+            return "this probe needs a server that reports usage, in streams too"
         case GarbledError() if "broke off" not in error.what:
             return _NOT_OPENAI
     return "read the server's log; `lanewright explain` may name the cause"

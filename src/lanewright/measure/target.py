@@ -14,7 +14,6 @@ from lanewright.serving.engines.base import Engine
 
 _LETTERS_PER_TOKEN = 4  # only a first guess
 _GUESSES = 6  # text of very uneven density is halved after these
-_THINKING_TOKENS = 2048
 
 
 @dataclass(frozen=True)
@@ -24,6 +23,7 @@ class Target:
     context: int | None = None
     chat_only: bool = False
     tokens_per_byte: float = 1 / 3
+    thinking_tokens: int = 2048
     salt: str = ""  # varies the seeds, for a server whose cache may hold an earlier run's prompts
 
     async def count(self, text: str) -> int:
@@ -72,7 +72,9 @@ class Target:
         messages = [{"role": "user", "content": content}]
         reply = await self.client.chat(messages, max_tokens, **options)
         busy = reply.reasoning or reply.tool_calls or reply.content.lstrip()[:1] in ("", "<", "[", "{")
-        room = min(_THINKING_TOKENS, self.context - reply.prompt_tokens - 1 if self.context else _THINKING_TOKENS)
+        room = min(
+            self.thinking_tokens, self.context - reply.prompt_tokens - 1 if self.context else self.thinking_tokens
+        )
         if reply.finish_reason == "length" and busy and room > max_tokens:
             return await self.client.chat(messages, room, **options)
         return reply

@@ -76,11 +76,11 @@ class Store:
         query = "SELECT * FROM runs WHERE :lane IS NULL OR lane = :lane ORDER BY started DESC LIMIT :limit"
         return [_record(row) for row in self._db.execute(query, {"lane": lane, "limit": limit})]
 
-    def last_series(self, key: str) -> list[Record]:
-        """The runs of the newest series with this key, oldest first."""
+    def series(self, key: str, chosen: str | None = None) -> list[Record]:
+        """The runs of a series with this key, oldest first: of the one whose id is `chosen`, or else of the newest."""
         query = "SELECT * FROM runs WHERE json_extract(record, '$.series.key') = ? ORDER BY rowid"
         runs = [_record(row) for row in self._db.execute(query, (key,))]
-        return [run for run in runs if run["series"]["id"] == runs[-1]["series"]["id"]]
+        return [run for run in runs if run["series"]["id"] == (chosen or runs[-1]["series"]["id"])]
 
     def find(self, part: str) -> Record:
         """The run whose id holds `part`, or the newest for `last`."""

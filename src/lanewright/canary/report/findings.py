@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from dataclasses import replace
 
-from lanewright.canary.report.tables import Table, figure_tables, times_table
+from lanewright.canary.report.tables import Table, figure_tables, loss_text, matrix_table, times_table
 from lanewright.canary.report.terminal import check_lines, quick_note
 from lanewright.store.runs import Record
 
@@ -51,19 +52,9 @@ def ceiling_lines(found: Record) -> Iterator[str]:
     if recommended and recommended != context:
         state = "confirmed" if found["confirmed"] else "NOT confirmed"
         yield f"  set max_context: {recommended}   # 20% under the trouble; {state} on a twin"
-    elif failure and found["ceiling"]:
+    elif recommended is None and found["ceiling"]:
         yield "  no context that leaves headroom is long enough to be of use"
     yield from check_lines(found["checks"])
-
-
-def _loss(setting: str, value: float | None, sign: str = "") -> str:
-    if value is None:
-        return "-"
-    return {
-        "slowdown": f"{value:{sign}.1%}",
-        "distance": f"{value:.3f}",
-        "recall_drop": f"{100 * value:{sign}.1f} points",
-    }[setting]
 
 
 def calibration_lines(found: Record) -> Iterator[str]:
@@ -74,14 +65,14 @@ def calibration_lines(found: Record) -> Iterator[str]:
         [
             each["role"],
             each["change"],
-            *(_loss(setting, each["losses"].get(setting), "+") for setting in settings),
+            *(loss_text(setting, each["losses"].get(setting), "+") for setting in settings),
             ", ".join(each["caught_by"]) or "-",
         ]
         for each in found["changes"]
     ]
     yield from Table("Known changes", ["kind", "change", *settings, "caught by"], rows).lines()
     names = ("deviation", "margin", "smallest_caught", "suggested", "smallest_caught_then")
-    rows = [[each["check"], *(_loss(each["setting"], each[name]) for name in names)] for each in found["noise"]]
+    rows = [[each["check"], *(loss_text(each["setting"], each[name]) for name in names)] for each in found["noise"]]
     columns = ["check", "noise", "margin now", "sees", "suggested", "would see"]
     notes = ["noise is one sample's deviation; a gate sees the smallest regression that fails 9 times in 10"]
     yield from Table("The gate", columns, rows, notes).lines()
@@ -95,27 +86,6 @@ def matrix_lines(best: Record) -> Iterator[str]:
     quick = quick_note(best) and f" ({quick_note(best)})"
     yield f"{best['verdict'].upper()}  {best['lane']}: {passed} of {len(cells)} cells pass{quick}"
 
-    def time(loss: Record | None) -> str:
-        if loss is None or None in loss.values():
-            return _loss("slowdown", loss["estimate"] if loss else None, "+")
-        return f"{loss['estimate']:+.0%} [{loss['low']:+.0%}, {loss['high']:+.0%}]"
-
-    rows = [
-        [
-            cell["verdict"] or "error",
-            ", ".join(cell["changes"]) or "the other changes alone",
-            time(cell["slowdown"]),
-            *(_loss(name, cell[name] and cell[name]["estimate"], "+") for name in ("distance", "recall_drop")),
-            f"×{cell['kv_memory_gain']:.2f}" if cell["kv_memory_gain"] else "-",
-            cell["run"],
-            ", ".join(cell["decided_by"]) or cell["error"] or "",
-        ]
-        for cell in cells
-    ]
-    columns = ["verdict", "change", "time", "distance", "recall_drop", "KV gain", "run", "decided by"]
-    notes = [f"intervals are at {best['gate']['confidence']:.1%}, so that all cells together have one canary's risk"]
-    yield from Table("", columns, rows, notes).lines()
-    for each in best["matrix"]["interactions"]:
-        yield f"  interaction: {' with '.join(each['changes'])}: {each['summary']}"
+    yield from replace(matrix_table(best), title="").lines()
     for each in best["matrix"]["left_out"]:
         yield f"  left out: {', '.join(each['changes'])}: {each['reason']}"

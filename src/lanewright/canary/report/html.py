@@ -40,6 +40,7 @@ def html(run: Record, history: Sequence[Record]) -> str:
         rest=rest,
         intervals=Markup(charts.intervals(measured)) if measured else None,
         tables=shown,
+        matrix=tables.matrix_table(run) if "matrix" in run else None,
         charts=drawn,
         history=history,
     )

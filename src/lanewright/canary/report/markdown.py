@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator, Sequence
 
-from lanewright.canary.report.tables import Table, figure_tables, gain_direction, gain_text
+from lanewright.canary.report.tables import Table, figure_tables, gain_direction, gain_text, matrix_table
 from lanewright.canary.report.terminal import change_text, outcome, quick_note, value_text
 from lanewright.store.runs import Record
 
@@ -83,6 +83,7 @@ def markdown(run: Record) -> str:
         *(line for remark in remarks if remark for line in (f"> Note: {_text(remark)}", "")),
         *_table(Table("", check_columns, _check_rows(first))),
         *_table(Table("", proof_columns, _proof_rows(proofs))),
+        *(_table(matrix_table(run)) if "matrix" in run else ()),
         *(line for table in folded for line in _folded(table)),
         f"Lanewright run `{run['id']}`, {_text(run['candidate']['build']['label'])}",
     ]

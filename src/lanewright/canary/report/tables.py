@@ -115,9 +115,9 @@ def _gauges(sides: BySide) -> Table:
 
 def figure_tables(figures: Mapping[str, BySide]) -> dict[str, Table]:
     tables = {}
-    for name, key in (("recall_by_depth", "tokens back"), ("recall_by_kind", "kind")):
+    for name, key, least_rows in (("recall_by_depth", "tokens back", 1), ("recall_by_kind", "kind", 2)):
         sides = figures.get(name, {})
-        if sides and all(len(bands) > (name == "recall_by_kind") for bands in sides.values()):
+        if sides and all(len(bands) >= least_rows for bands in sides.values()):
             tables[name] = _recall(name.replace("_", " ").capitalize(), key, sides)
     if "speed_by_depth" in figures:
         tables["speed_by_depth"] = _speed(figures["speed_by_depth"])
@@ -145,3 +145,39 @@ def gain_text(gain: Record) -> str:
     return (
         f"{number(gain['baseline'])} → {number(gain['candidate'])} {gain['unit']}, gain ×{gain['ratio']:.2f}{interval}"
     )
+
+
+def loss_text(setting: str, value: float | None, sign: str = "") -> str:
+    if value is None:
+        return "-"
+    return {
+        "slowdown": f"{value:{sign}.1%}",
+        "distance": f"{value:.3f}",
+        "recall_drop": f"{100 * value:{sign}.1f} points",
+    }[setting]
+
+
+def matrix_table(run: Record) -> Table:
+    def time(loss: Record | None) -> str:
+        if loss is None or None in loss.values():
+            return loss_text("slowdown", loss["estimate"] if loss else None, "+")
+        return f"{loss['estimate']:+.0%} [{loss['low']:+.0%}, {loss['high']:+.0%}]"
+
+    rows = [
+        [
+            cell["verdict"] or "error",
+            ", ".join(cell["changes"]) or "no further change",
+            time(cell["slowdown"]),
+            *(loss_text(name, cell[name] and cell[name]["estimate"], "+") for name in ("distance", "recall_drop")),
+            f"×{cell['kv_memory_gain']:.2f}" if cell["kv_memory_gain"] else "-",
+            cell["run"],
+            ", ".join(cell["decided_by"]) or cell["error"] or "",
+        ]
+        for cell in run["matrix"]["cells"]
+    ]
+    columns = ["verdict", "change", "time", "distance", "recall_drop", "KV gain", "run", "decided by"]
+    notes = [f"intervals are at {run['gate']['confidence']:.1%}, so that all cells together have one canary's risk"]
+    notes += [
+        f"interaction of {' and '.join(each['changes'])}: {each['summary']}" for each in run["matrix"]["interactions"]
+    ]
+    return Table("The matrix", columns, rows, notes)

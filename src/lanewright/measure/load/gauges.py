@@ -70,7 +70,11 @@ def distributions(
     runs: Sequence[Sequence[Metrics]], replies: Sequence[Completion], names: MetricNames | None
 ) -> dict[str, Any]:
     """Over requests where each reply says, and otherwise over windows. None is unknown."""
-    hits = [reply.cached_tokens / reply.prompt_tokens for reply in replies if reply.cached_tokens is not None]
+    hits = [
+        reply.cached_tokens / reply.prompt_tokens
+        for reply in replies
+        if reply.cached_tokens is not None and reply.prompt_tokens
+    ]
     drafting = [reply.timings for reply in replies if reply.timings.get("draft_n")]
     accepted = [timings.get("draft_n_accepted", 0) / timings["draft_n"] for timings in drafting]
     usage: list[float] = []

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
@@ -14,7 +15,7 @@ from lanewright.measure.gate.intervals import Interval
 from lanewright.measure.gate.rules import SLOWDOWN, SLOWDOWN_IN_TURNS
 from lanewright.measure.load import gauges
 from lanewright.measure.load.traffic import Request, Traffic, at_concurrency, at_rate
-from lanewright.measure.probes import replay, serving, turn
+from lanewright.measure.probes import replay, serving, slips, turn
 from lanewright.measure.probes.base import GatedProbe, Sample, Shape, Trial
 from lanewright.measure.target import Target
 from lanewright.measure.text.material import document, heading
@@ -54,7 +55,7 @@ async def _requests(ruler: Target, shape: Shape, workload: Workload | None, seed
 async def _raise_unless_overloaded(target: Target, traffic: Traffic) -> None:
     """Errors are results, unless they are those of a server that is gone, or that cannot stream at all."""
     errors = [reply for reply in traffic.replies if isinstance(reply, RequestError)]
-    if not traffic.served and not any(isinstance(error, RefusedError) for error in errors):
+    if len(errors) == len(traffic.replies) and not any(isinstance(error, RefusedError) for error in errors):
         raise errors[0]
     try:
         if errors:
@@ -108,12 +109,16 @@ def _failed(level: Sample) -> int:
     return int(sum(level["errors"].values()))
 
 
+def _has_more_errors(before: Sample, after: Sample) -> bool:
+    """Any error is too many where the baseline has none; otherwise chance is allowed a quarter more."""
+    return _failed(after) > math.ceil(1.25 * _failed(before))
+
+
 def judge_errors(baseline: Sweep | None, candidate: Sweep) -> Check:
-    """Errors fail at a level where the baseline has none, or far fewer."""
     levels = candidate["levels"]
-    allowed = [2 * _failed(level) for level in baseline["levels"]] if baseline else [0] * len(levels)
-    for level, most in zip(levels, allowed, strict=True):
-        if _failed(level) > most:
+    sound = [level | {"errors": {}} for level in levels]
+    for before, level in zip(baseline["levels"] if baseline else sound, levels, strict=True):
+        if _has_more_errors(before, level):
             what = f"at {label_of(level)}, {_failed(level)} of {level['requests']} requests fail: {errors_text(level)}"
             return Check(ERRORS_NAME, "fail", what)
     if worst := next((level for level in levels if level["errors"]), None):
@@ -121,7 +126,7 @@ def judge_errors(baseline: Sweep | None, candidate: Sweep) -> Check:
     return Check(ERRORS_NAME, "pass", f"none of {sum(level['requests'] for level in levels)} requests fails")
 
 
-def pressure_probe(plan: LoadPlan, shape: Shape) -> serving.ServingProbe:
+def pressure_probe(plan: LoadPlan, shape: Shape) -> slips.ServingProbe:
     return serving.pressure_probe(max(2, *plan.concurrency), shape.prefix_tokens)
 
 
@@ -144,7 +149,7 @@ def burst_probe(plan: LoadPlan, workload: Workload | None) -> GatedProbe:
         return f"{users} at once take {turn.describe(found, margin, baseline, candidate)}"
 
     def lost(baseline: Sample, candidate: Sample) -> str | None:
-        worse = candidate["errors"] and not baseline["errors"]
+        worse = _has_more_errors(baseline, candidate)
         return f"fails requests with {users} at once: {errors_text(candidate)}" if worse else None
 
     return GatedProbe(
@@ -152,7 +157,8 @@ def burst_probe(plan: LoadPlan, workload: Workload | None) -> GatedProbe:
         trial,
         SLOWDOWN,
         margin=lambda gate: gate.slowdown,
-        losses=turn.slowdown,
+        # A request that fails is quick, so only bursts that did the same work are compared.
+        losses=lambda before, after: turn.slowdown(before, after) if _failed(before) == _failed(after) else [],
         describe=describe,
         timed=True,
         rule_in_turns=SLOWDOWN_IN_TURNS,

@@ -25,7 +25,7 @@ class Traffic:
 
     @property
     def served(self) -> list[Completion]:
-        return [reply for reply in self.replies if isinstance(reply, Completion)]
+        return [reply for reply in self.replies if isinstance(reply, Completion) and not reply.is_empty]
 
     @property
     def errors(self) -> dict[str, int]:
@@ -48,7 +48,7 @@ class Traffic:
 
 def _error_kind(reply: Reply) -> str | None:
     if isinstance(reply, Completion):
-        return "empty" if not reply.arrivals and reply.output_tokens > 2 else None
+        return "empty" if reply.is_empty else None
     if isinstance(reply, RefusedError):
         return f"status {reply.status}"
     return "stalled" if isinstance(reply, StalledError) else "garbled" if isinstance(reply, GarbledError) else "broken"

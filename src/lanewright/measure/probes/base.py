@@ -7,11 +7,12 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from lanewright.measure.gate.intervals import Interval
-from lanewright.measure.gate.rules import Rule
+from lanewright.measure.gate.rules import Rule, Verdict
 from lanewright.measure.target import Target
 from lanewright.serving.lanes.model import Gate
 
 # A sample with a "fault" cannot be compared. On the baseline that skips the check; on the candidate it fails it.
+# With no baseline, it is a failure only if marked "broken"; otherwise the server may just lack what the probe needs.
 # A field whose name starts with an underscore holds the user's own text, and is never stored.
 Sample = dict[str, Any]
 Trial = Callable[[Target], Awaitable[Sample]]
@@ -48,6 +49,11 @@ class GatedProbe(Probe):
     too_hard: Callable[[Sequence[Sample]], str | None] = lambda _: None  # asked of the baseline's first samples
     rule_in_turns: Rule | None = None  # where twins that take turns need another
     lost: Callable[[Sample, Sample], str | None] = lambda *_: None  # a pair's fault that no margin allows
+    # A verdict on some part of the samples, with its reason, where the whole would hide it. From the margin and risk.
+    worst_part: Callable[[Sequence[Sample], Sequence[Sample], float, float], tuple[Verdict, str] | None] = lambda *_: (
+        None
+    )
+    asked_for: bool = False  # by the user, so that a baseline which cannot do it leaves the verdict open
     needs_same_model: bool = False  # otherwise it is only reported
 
 

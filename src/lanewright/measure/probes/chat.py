@@ -24,6 +24,8 @@ async def measure(target: Target) -> Chat:
     try:
         reply = await target.client.chat([{"role": "user", "content": "Name one kind of boat."}], 16)
     except RefusedError as error:
+        if error.turned_away:
+            raise
         return Chat(refusal=error.what)
     return Chat(reply.text, reply.prompt_tokens)
 

@@ -18,6 +18,7 @@ Outcome = Literal["served", "refused", "cut", "garbled", "error", "died", "hung"
 REPLY_ROOM = 32
 _OUTPUT_TOKENS = 16
 _CLEAN_REFUSALS = (400, 413, 422)
+_ABOUT_LENGTH = re.compile(r"(?i)context|length|token|long|large|limit")
 _TEMPLATE_ROOM = 64
 _ESTIMATE_ERROR = 0.05
 
@@ -49,7 +50,7 @@ async def _prompt(target: Target, tokens: int, seed: str) -> tuple[str, int, str
     return text, await target.count(text), word
 
 
-def _counted_short(target: Target, sent: int, reply: Completion) -> str | None:
+def counted_short(target: Target, sent: int, reply: Completion) -> str | None:
     # Without the server's tokenizer, only a large difference means anything.
     least = sent - 4 if target.engine else sent * (1 - 2 * _ESTIMATE_ERROR)
     if not 0 < reply.prompt_tokens < least:
@@ -65,15 +66,18 @@ async def send(target: Target, tokens: int, seed: str = "deep") -> Deep:
         reply = await target.say(text, _OUTPUT_TOKENS, stream=True, **target.exact_length)
     except RefusedError as error:
         await target.check_alive_after(error)
-        outcome: Outcome = "refused" if error.status < 500 else "error"
+        outcome: Outcome = (
+            "refused" if error.status in _CLEAN_REFUSALS and _ABOUT_LENGTH.search(error.body) else "error"
+        )
         return Deep(sent, outcome, f"a prompt of {sent:,} tokens is not served: {error.what}")
-    if cut := _counted_short(target, sent, reply):
+    if cut := counted_short(target, sent, reply):
         return Deep(sent, "cut", cut, reply)
-    if not reply.text.strip() or repeats(reply.text, longest=2):
+    remembered = word in reply.text.lower()
+    if not remembered and (not reply.text.strip() or repeats(reply.text.strip(), longest=1)):
         return Deep(sent, "garbled", f"a prompt of {sent:,} tokens is answered with {reply.text[:40]!r}", reply)
     sent = reply.prompt_tokens or sent
     account = f"a prompt of {sent:,} tokens is served whole, in {reply.seconds:.1f} s"
-    return Deep(sent, "served", account, reply, word in reply.text.lower())
+    return Deep(sent, "served", account, reply, remembered)
 
 
 async def overflow(target: Target, context: int, seed: str = "overflow") -> Deep:
@@ -88,12 +92,12 @@ async def overflow(target: Target, context: int, seed: str = "overflow") -> Deep
         if not any(0.99 * context - 8 <= number <= context for number in _numbers(error.body)):
             return Deep(sent, "error", f"the refusal does not name the limit of {context:,}: {error.what}")
         return Deep(sent, "refused", f"an over-long prompt gets {error.status}, which names the limit of {context:,}")
-    if reply.prompt_tokens > context and not _counted_short(target, sent, reply):
+    if reply.prompt_tokens > context and not counted_short(target, sent, reply):
         return Deep(
             sent, "served", f"a prompt of {reply.prompt_tokens:,} tokens is taken past the limit of {context:,}"
         )
     silent = f"a prompt past the limit of {context:,} tokens is answered with 200"
-    return Deep(sent, "cut", _counted_short(target, sent, reply) or silent, reply)
+    return Deep(sent, "cut", counted_short(target, sent, reply) or silent, reply)
 
 
 def _numbers(message: str) -> list[int]:

@@ -53,7 +53,10 @@ async def _trial(ruler: Target, shape: Shape, number: int) -> Trial:
                 return {"fault": f"refuses to give log-probabilities ({error.what})"}
             top = reply.tokens[0].top if reply.tokens else {}
             if not all(math.isfinite(chance) for chance in top.values()):
-                return {"fault": f"gives log-probabilities that are not finite at depth {reply.prompt_tokens}"}
+                return {
+                    "fault": f"gives log-probabilities that are not finite at depth {reply.prompt_tokens}",
+                    "broken": True,
+                }
             depths.append(reply.prompt_tokens)
             tops.append({token: round(chance, 6) for token, chance in top.items()})
         return {"depths": depths, "tops": tops} if any(tops) else {"fault": "gives no log-probabilities"}

@@ -29,7 +29,7 @@ async def _trial(ruler: Target, shape: Shape, number: int) -> Trial:
                 raise
             return {"fault": f"refuses to score a text ({error.what})"}
         if not scores or not all(map(math.isfinite, scores)):
-            return {"fault": "gives no finite log-probability for some of the text"}
+            return {"fault": "gives no finite log-probability for some of the text", "broken": True}
         return {"nats": -sum(scores), "tokens": len(scores)}
 
     return run

@@ -5,6 +5,7 @@ from __future__ import annotations
 import asyncio
 
 from lanewright.client import Completion
+from lanewright.measure.probes.slips import SlipError
 from lanewright.measure.target import Target
 from lanewright.measure.text.material import unrepeated
 
@@ -12,13 +13,15 @@ _GIVEN_LINES, _OUTPUT_TOKENS = 4, 16
 _PLACES = ("north quay", "top deck", "red barge", "east dock", "low shelf", "old pier", "last cart")
 
 
-async def fault(requests: int, prefix_tokens: int, target: Target, attempt: int) -> str | None:
+async def attempt(requests: int, prefix_tokens: int, target: Target, wording: int) -> None:
     """With a prefix, each request also has that much text to itself, so that together they fill the KV cache."""
+    if target.chat_only:
+        raise SlipError("the server has no /v1/completions", "unable")
     prompts, answers = [], []
     for number in range(requests):
-        first, place = 100 * (1 + number) + 10 * attempt + 1, _PLACES[number % len(_PLACES)]
+        first, place = 100 * (1 + number) + 10 * wording + 1, _PLACES[number % len(_PLACES)]
         lines = [f"Crate {crate} is on the {place}.\n" for crate in range(first, first + _GIVEN_LINES + 5)]
-        own = await target.fit(unrepeated(f"pressure {attempt} {number}", prefix_tokens), prefix_tokens)
+        own = await target.fit(unrepeated(f"pressure {wording} {number}", prefix_tokens), prefix_tokens)
         prompts.append("".join([*own, "\n\n" if own else "", *lines[:_GIVEN_LINES], "Crate"]))
         answers.append("".join(lines[_GIVEN_LINES:]).removeprefix("Crate"))
 
@@ -32,13 +35,14 @@ async def fault(requests: int, prefix_tokens: int, target: Target, attempt: int)
             raise reply
         if not _is_right(reply.text, answer):
             wrong.append((prompt, answer, reply.text))
-    if not wrong:
-        return None
-    prompt, answer, text = wrong[0]
-    alone = "right" if _is_right((await ask(prompt)).text, answer) else "wrong too"
-    return (
-        f"{len(wrong)} of {requests} answers are wrong when asked at once, such as {text[:60]!r}; alone it is {alone}"
-    )
+    if wrong:
+        prompt, answer, text = wrong[0]
+        what = f"{len(wrong)} of {requests} answers are wrong when asked at once, such as {text[:60]!r}"
+        if _is_right((await ask(prompt)).text, answer):
+            raise SlipError(f"{what}; alone it is right", "silent")
+        if len(wrong) < requests:
+            raise SlipError(f"{what}; alone it is wrong too")
+        raise SlipError(f"it cannot continue a counted list, even alone: {text[:60]!r}", "unable")
 
 
 def _is_right(reply: str, answer: str) -> bool:

@@ -9,8 +9,10 @@ from typing import Any
 
 from lanewright.client import RefusedError
 from lanewright.measure.gate.intervals import Interval
-from lanewright.measure.gate.rules import RECALL_DROP
+from lanewright.measure.gate.rules import RECALL_DROP, Verdict, judge
 from lanewright.measure.probes.base import HEADROOM, GatedProbe, Sample, Shape, Trial
+from lanewright.measure.probes.deep import counted_short
+from lanewright.measure.probes.slips import SlipError
 from lanewright.measure.target import Target
 from lanewright.measure.text.haystack import Haystack, Haystacks
 from lanewright.measure.text.life import Life
@@ -20,6 +22,7 @@ from lanewright.progress import Progress
 NAME = "recall"
 _LOWEST_USEFUL_RECALL = 0.25
 _BANDS = 6
+_LEAST_LOST = 2  # needles, before a band is suspected
 _LONGEST_ASK = {"completion": 48, "question": 96}  # a needle's own words and its reply
 _THINKING_SHARE, _THINKING_TOKENS = 8, 1024
 
@@ -29,6 +32,10 @@ class RecallPlan:
     life: Life | None = None
     max_input_tokens: int | None = None
     style: Style = "completion"
+
+    @property
+    def is_deep(self) -> bool:
+        return bool(self.life or self.max_input_tokens)
 
     def depth(self, usual: int, room: int, progress: Progress) -> int:
         """The user's material goes as deep as the lane allows."""
@@ -66,12 +73,14 @@ def probe(plan: RecallPlan, depth: int) -> GatedProbe:
         ],
         describe=_describe,
         too_hard=too_hard,
+        worst_part=_worst_band if plan.is_deep else lambda *_: None,
+        asked_for=plan != RecallPlan(),
     )
 
 
 async def _kept_free(ruler: Target, plan: RecallPlan, depth: int) -> int:
     if plan.style == "completion":
-        return _LONGEST_ASK[plan.style] if plan.life or plan.max_input_tokens else 0
+        return _LONGEST_ASK[plan.style] if plan.is_deep else 0
     try:
         template = (await ruler.client.chat([{"role": "user", "content": "Hello"}], 1)).prompt_tokens
     except RefusedError:  # the trial will say so
@@ -83,6 +92,8 @@ async def _ask_round(target: Target, haystack: Haystack, round_: int, style: Sty
     async def score(needle: Needle) -> float:
         prompt, length = haystack.text + needle.ask, needle.reply_tokens(style)
         reply = await (target.answer(prompt, length) if style == "question" else target.client.complete(prompt, length))
+        if cut := counted_short(target, haystack.tokens, reply):
+            raise SlipError(cut)
         return credit(needle, reply.content, style)
 
     placed, scores, repeated = haystack.rounds[round_], [], 0
@@ -95,9 +106,14 @@ async def _ask_round(target: Target, haystack: Haystack, round_: int, style: Sty
             scores.append(round(median(tries), 3))
             repeated += len(tries) > 1
     except RefusedError as error:
-        if error.status >= 500 or error.turned_away:
-            raise
-        return {"fault": f"answers {error.status} to a {style} on {haystack.tokens:,} tokens"}
+        await target.check_alive_after(error)
+        # Only the status, since the message may quote the user's text.
+        return {
+            "fault": f"answers {error.status} to a {style} on {haystack.tokens:,} tokens",
+            "broken": error.status >= 500,
+        }
+    except SlipError as slip:
+        return {"fault": f"truncates: {slip.what}", "broken": True}
     kinds, depths = [needle.kind for needle, _ in placed], [depth for _, depth in placed]
     return {"depths": depths, "kinds": kinds, "scores": scores, "repeated": repeated}
 
@@ -120,22 +136,34 @@ def too_hard(samples: Sequence[Sample]) -> str | None:
     return f"recalls only {tally(samples)} of {len(scores)} needles" if fmean(scores) < _LOWEST_USEFUL_RECALL else None
 
 
-def by_depth(samples: Sequence[Sample]) -> list[dict[str, Any]]:
-    """Bands of equal width, less any that no needle fell in."""
-    depths, scores = _all(samples, "depths"), _all(samples, "scores")
+def _bands(samples: Sequence[Sample], values: Sequence[float]) -> dict[tuple[int, int], list[float]]:
+    """A value for each needle, in bands of depth of equal width, less any that no needle fell in."""
+    depths = _all(samples, "depths")
     width = -(-max(depths, default=0) // _BANDS)
-    bands = [
-        (
-            band,
-            [score for depth, score in zip(depths, scores, strict=True) if band * width < depth <= (band + 1) * width],
-        )
-        for band in range(_BANDS)
-    ]
+    bands: dict[tuple[int, int], list[float]] = {}
+    for depth, value in sorted(zip(depths, values, strict=True)):
+        start = (depth - 1) // width * width
+        bands.setdefault((start, start + width), []).append(value)
+    return bands
+
+
+def by_depth(samples: Sequence[Sample]) -> list[dict[str, Any]]:
     return [
-        {"from": band * width, "to": (band + 1) * width, "needles": len(inside), "recall": fmean(inside)}
-        for band, inside in bands
-        if inside
+        {"from": start, "to": end, "needles": len(scores), "recall": fmean(scores)}
+        for (start, end), scores in _bands(samples, _all(samples, "scores")).items()
     ]
+
+
+def _worst_band(
+    baseline: Sequence[Sample], candidate: Sequence[Sample], margin: float, risk: float
+) -> tuple[Verdict, str] | None:
+    """Forgetting the deepest tenth costs only ten points over all. A band that looks lost must be cleared or failed."""
+    drops = [a - b for a, b in zip(_all(baseline, "scores"), _all(candidate, "scores"), strict=True)]
+    (start, end), worst = max(_bands(baseline, drops).items(), key=lambda band: fmean(band[1]))
+    if fmean(worst) <= margin or sum(worst) < _LEAST_LOST:
+        return None
+    verdict = judge(RECALL_DROP.interval(worst, margin, risk / _BANDS), margin)
+    return verdict, f"{100 * fmean(worst):.0f} points lower on {len(worst)} needles {start:,} to {end:,} tokens back"
 
 
 def by_kind(samples: Sequence[Sample]) -> list[dict[str, Any]]:

@@ -8,7 +8,7 @@ from functools import partial
 from itertools import cycle, islice
 from random import Random
 
-from lanewright.client import Completion, RefusedError
+from lanewright.client import RefusedError
 from lanewright.measure.gate.intervals import Interval
 from lanewright.measure.gate.rules import DISTANCE, WORKLOAD_SLOWDOWN, WORKLOAD_SLOWDOWN_IN_TURNS
 from lanewright.measure.probes.base import GatedProbe, Sample, Shape, Trial
@@ -92,7 +92,8 @@ async def timed(target: Target, turn: Turn, salted: str) -> Sample:
         "prompt_tokens": reply.prompt_tokens,
         "cached_tokens": reply.cached_tokens,
         "output_tokens": reply.output_tokens,
-        "empty": _is_empty(reply),
+        # A call that was cut off by the length limit leaves nothing to show.
+        "empty": reply.is_empty and not ("tools" in turn.options and reply.finish_reason == "length"),
     }
 
 
@@ -103,11 +104,6 @@ async def _compared(target: Target, turn: Turn, salted: str) -> Sample:
     chances = [token.top for token in reply.tokens]
     finite = all(math.isfinite(chance) for top in chances for chance in top.values())
     return {"positions": sum(map(bool, chances)), "finite": finite, "chances": chances if finite else []}
-
-
-def _is_empty(reply: Completion) -> bool:
-    # A call that was cut off by the length limit leaves nothing to show.
-    return not (reply.text.strip() or reply.tool_calls) and (reply.finish_reason != "length" or not reply.arrivals)
 
 
 def _same_context(baseline: Sample, candidate: Sample) -> Iterator[tuple[list[Pair], int]]:
@@ -147,7 +143,7 @@ def _lost(workload: Workload, baseline: Sample, candidate: Sample) -> str | None
             continue
         if "refused" in after:
             return f"answers {after['refused']} to {where}, which the baseline serves"
-        if after.get("empty") and not before["empty"] and before["output_tokens"] > 2:
+        if after.get("empty") and not before["empty"]:
             return f"gives an empty reply to {where}"
         if before.get("finite") and not after["finite"]:
             return f"gives log-probabilities that are not finite for {where}"

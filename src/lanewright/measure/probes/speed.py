@@ -72,6 +72,7 @@ async def _trial(ruler: Target, shape: Shape, number: int) -> Trial:
         far = await target.client.complete(deep, _OUTPUT_TOKENS, stream=True, ignore_eos=True)
         midway = await target.client.complete(half, _OUTPUT_TOKENS // 2 + 1, stream=True, ignore_eos=True)
         return {
+            "empty": near.is_empty and far.is_empty,
             "points": [
                 point(near.prompt_tokens, near.first_token_seconds, near),
                 point(midway.prompt_tokens, None, midway),

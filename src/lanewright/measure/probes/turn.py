@@ -23,6 +23,8 @@ async def _trial(ruler: Target, shape: Shape, number: int) -> Trial:
         await target.client.complete("".join(prefix) or "Hello there", 1)
         # Without ignore_eos a side could win by saying less.
         reply = await target.client.complete("".join(whole), shape.output_tokens, stream=True, ignore_eos=True)
+        if reply.is_empty:
+            return {"fault": "answers a turn with no text", "broken": True}
         if reply.output_tokens < shape.output_tokens:
             return {"fault": f"stops after {reply.output_tokens} of the {shape.output_tokens} tokens asked for"}
         return {

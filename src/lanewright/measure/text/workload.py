@@ -102,9 +102,9 @@ def _turns(body: dict[str, Any], where: str, seen: set[bytes]) -> Iterator[Turn]
 
 def _length(body: dict[str, Any], where: str) -> int:
     name = next((name for name in _LENGTHS if body.get(name) not in (None, -1)), None)
-    if name and (type(body[name]) is not int or body[name] < 1):
+    if name and (type(body[name]) not in (int, float) or body[name] % 1 or body[name] < 1):
         raise LanewrightError(f"{name} is not a whole number above 0", where=where, remedy="mend or remove it")
-    return min(body[name], MOST_OUTPUT_TOKENS) if name else MOST_OUTPUT_TOKENS
+    return int(min(body[name], MOST_OUTPUT_TOKENS)) if name else MOST_OUTPUT_TOKENS
 
 
 def _messages(given: Any, where: str) -> list[dict[str, Any]]:

@@ -74,7 +74,7 @@ async def try_overtaking(client: Client, most_slots: int, context: int | None) -
         try:
             served = await urgent
         except RefusedError as error:
-            if error.status >= 500:
+            if error.status >= 500 or error.turned_away:
                 raise
             return Overtaking(len(running), 0, error.what)
         ends = await asyncio.gather(*queue)
