@@ -20,7 +20,7 @@ def isolated(request, tmp_path, monkeypatch):
     """A home for each test. Only tests of real engines share the download cache and see the real GPUs."""
     monkeypatch.setenv("LANEWRIGHT_HOME", str(tmp_path / "home"))
     monkeypatch.setenv("LANEWRIGHT_DEBUG", "1")
-    for name in ("FORCE_COLOR", "TTY_COMPATIBLE"):
+    for name in ("FORCE_COLOR", "TTY_COMPATIBLE", "PYTHONDONTWRITEBYTECODE"):  # the last would slow every command
         monkeypatch.delenv(name, raising=False)
     if not any(request.node.get_closest_marker(name) for name in ("llamacpp", "slow", "vllm", "gpu")):
         monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))

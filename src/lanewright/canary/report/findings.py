@@ -51,7 +51,7 @@ def ceiling_lines(found: Record) -> Iterator[str]:
         yield from (f"  warning: a near miss at {each['tokens']:,} tokens: {miss}" for miss in each["near_misses"])
     if recommended and recommended != context:
         state = "confirmed" if found["confirmed"] else "NOT confirmed"
-        yield f"  set max_context: {recommended}   # 20% under the trouble; {state} on a twin"
+        yield f"  set max_context: {recommended}   # at least 20% under the trouble; {state} on a twin"
     elif recommended is None and found["ceiling"]:
         yield "  no context that leaves headroom is long enough to be of use"
     yield from check_lines(found["checks"])

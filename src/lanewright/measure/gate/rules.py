@@ -27,7 +27,9 @@ class Rule:
 
     def interval(self, values: Sequence[float], margin: float, risk: float = RISK) -> Interval:
         found, reach = self.sampled(values, risk), self.least_reach * margin
-        return Interval(found.estimate, min(found.low, found.estimate - reach), max(found.high, found.estimate + reach))
+        return Interval(
+            found.estimate, min(found.low, max(-1, found.estimate - reach)), max(found.high, found.estimate + reach)
+        )
 
 
 def _as_share(log_ratio: Interval) -> Interval:
