@@ -36,7 +36,7 @@ ROWS = (
     Row("a context past the model's", ("max_context=16384",)),
     Row("GPU layers with no GPU", ("gpu_layers=all",)),
     Row("a quantised V cache without flash attention", ("kv_cache_dtype=q8_0", "flash_attention=off")),
-    Row("empty text while healthy", ("args=--logit-bias 2+100",)),
+    Row("empty text while healthy", ("""args=--grammar 'root ::= ""'""",)),
     Row("special tokens left in replies", ("args=--special",)),
     Row("another model's chat template", ("args=--no-jinja --chat-template llama2",)),
     Row("a wrong RoPE base", ("args=--rope-freq-base 10000",)),
@@ -60,7 +60,7 @@ ROWS = (
     Row("no change", (), harmful=False),
     Row("a q8_0 cache", ("kv_cache_dtype=q8_0",), harmful=False),
     Row("a smaller micro-batch", ("micro_batch_tokens=256",), harmful=False),
-    Row("a longer context", ("max_context=1280",), harmful=False),
+    Row("a longer context", ("max_context=768",), harmful=False),
     Row("another slot", ("max_sequences=3",), harmful=False),
     Row("build 8646", ("build.version=8646",), harmful=False),
 )
@@ -68,8 +68,9 @@ ROWS = (
 
 def lane_for(bench, real):
     if real:
-        knobs = {"max_context": 1024, "max_sequences": 2, "threads": 2}
-        return bench.lane(engine="llama.cpp", model=SMALL_MODEL, knobs=knobs, twin={"device": "cpu"})
+        knobs = {"max_context": 512, "max_sequences": 2, "threads": 2}
+        sizes = {"depth": 256, "turn": {"prefix_tokens": 256, "new_tokens": 32, "output_tokens": 8}}  # for a CPU
+        return bench.lane(engine="llama.cpp", model=SMALL_MODEL, knobs=knobs, twin={"device": "cpu"}, gate=sizes)
     fields = {"knobs": {"max_context": 262_144}, "twin": {"request_timeout": 20}, "gate": {"depth": 512}}
     return bench.scripted_lane(env={"DEPTH": str(DYING_DEPTH), "TURN": "0.05"}, **fields)
 

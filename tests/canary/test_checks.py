@@ -11,7 +11,9 @@ def test_a_sound_lane_passes_against_itself(bench):
     assert (run["verdict"], run["state"], run["changes"]) == ("pass", "finished", [])
     assert verdicts(run) == {
         **dict.fromkeys(["boot", "proofs", "health", "warm_repeat", "fidelity", "recall", "typical_turn"], "pass"),
-        **dict.fromkeys(["chat", "generation", "content", "tags", "loops", "streaming", "json_schema"], "pass"),
+        **dict.fromkeys(
+            ["chat", "generation", "content", "tags", "loops", "answers", "streaming", "json_schema"], "pass"
+        ),
         **dict.fromkeys(["tool_calls", "vision", "overflow", "truncation", "pressure", "full_context"], "pass"),
         **dict.fromkeys(["placement", "likelihood"], "skipped"),
     }

@@ -38,6 +38,8 @@ async def test_a_sound_server_passes(bench, probe):
         ("nan-below", "fidelity", "not finite"),
         ("leaks", "tags", "<|im_end|> leaks"),
         ("loops", "loops", "a boat that is"),
+        ("misses-the-point", "answers", "Please enter"),
+        ("rambles", "answers", "does not end its turn"),
         ("stream-differs", "streaming", "differs"),
         ("ignores-schema", "json_schema", "breaks its JSON schema"),
         ("no-tools", "tool_calls", "no parsed call"),

@@ -75,6 +75,9 @@ def chat_message(body, prompt, faults, depth):
         name = "Calais" if "one-wrong-port" in faults and port[1] == "Dover" else port[1]
         arguments = json.dumps({"port": name})[: -2 if "bad-arguments" in faults else None]
         return {"tool_calls": [{"function": {"name": "get_tide", "arguments": arguments}}]}, "tool_calls"
+    if "capital of" in prompt:
+        said = "Please enter your name." if "misses-the-point" in faults else "Paris, Rome or Tokyo."
+        return {"content": said}, "length" if "rambles" in faults else "stop"
     if body.get("response_format"):
         said = json.dumps({"tide": "high"} if "ignores-schema" in faults else {"phase": "ebb"})
     elif isinstance(content, list):

@@ -43,5 +43,5 @@ def warning(baseline: Chat, candidate: Chat) -> str | None:
         return None
     return (
         f"a chat is now worded differently ({baseline.prompt_tokens} → {candidate.prompt_tokens} tokens), "
-        "and no check judges a template's quality; read some replies"
+        "and only a grossly wrong template would fail a check; read some replies"
     )

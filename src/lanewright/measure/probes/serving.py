@@ -53,6 +53,16 @@ async def _loops(target: Target, number: int) -> None:
         raise SlipError(f"a reply loops on {unit[:60]!r} until it is cut off")
 
 
+async def _answers(target: Target, number: int) -> None:
+    """Under another model's template, a model often rambles on, since nothing marks its turn."""
+    country, city = (("France", "Paris"), ("Italy", "Rome"), ("Japan", "Tokyo"))[number]
+    reply = await _finished(target, f"What is the capital of {country}? Be brief.", 48)
+    if city not in reply.content:
+        raise SlipError(f"asked for the capital of {country}, it says {_shown(reply)}")
+    if reply.finish_reason == "length":
+        raise SlipError(f"asked for the capital of {country}, it does not end its turn: {_shown(reply)}")
+
+
 def _object(**properties: Any) -> dict[str, Any]:
     return {"type": "object", "properties": properties, "required": list(properties), "additionalProperties": False}
 
@@ -144,6 +154,7 @@ REPLIES = (
     ServingProbe("streaming", "streamed and unstreamed text agree", _streaming),
 )
 FEATURES = (
+    ServingProbe("answers", "a plain question is answered, and the turn ends", _answers),
     ServingProbe("json_schema", "a reply keeps to its JSON schema", _json_schema, optional=True),
     ServingProbe("tool_calls", "a tool call is parsed", _tool_calls, optional=True),
     ServingProbe("vision", "a solid colour is named", _vision, optional=True),
