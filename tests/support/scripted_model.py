@@ -77,7 +77,7 @@ def chat_message(body, prompt, faults, depth):
         return {"tool_calls": [{"function": {"name": "get_tide", "arguments": arguments}}]}, "tool_calls"
     if "capital of" in prompt:
         said = "Please enter your name." if "misses-the-point" in faults else "Paris, Rome or Tokyo."
-        return {"content": said}, "length" if "rambles" in faults else "stop"
+        return {"content": said + "<|im_end|>" * ("leaks" in faults)}, "length" if "rambles" in faults else "stop"
     if body.get("response_format"):
         said = json.dumps({"tide": "high"} if "ignores-schema" in faults else {"phase": "ebb"})
     elif isinstance(content, list):

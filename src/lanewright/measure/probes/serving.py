@@ -29,19 +29,23 @@ async def _finished(target: Target, content: Any, max_tokens: int, **options: An
     return reply
 
 
-_SMALL_TALK = ("Say hello.", "Say thank you.", "Say good night.")
+_CAPITALS = (("France", "Paris"), ("Italy", "Rome"), ("Japan", "Tokyo"))
+
+
+async def _capital(target: Target, number: int) -> Completion:
+    """A reply that even a small model ends, which matters since an end-of-turn mark comes last."""
+    return await _finished(target, f"What is the capital of {_CAPITALS[number][0]}? Be brief.", 48)
 
 
 async def _content(target: Target, number: int) -> None:
-    reply = await _finished(target, _SMALL_TALK[number], 16)
+    reply = await _capital(target, number)
     if not reply.content.strip():
         where = "; all of its text is in the reasoning field" if reply.reasoning else ""
         raise SlipError(f"a reply's content is empty or null after {reply.output_tokens} tokens{where}")
 
 
 async def _tags(target: Target, number: int) -> None:
-    # A reply that is sure to end, since an end-of-turn mark comes last.
-    reply = await _finished(target, ("What is 2 + 2? Be brief.", *_SMALL_TALK)[number], 32)
+    reply = await _capital(target, number)
     if tag := leaked_tag(reply.content):
         raise SlipError(f"{tag} leaks into a reply: {_shown(reply)}")
 
@@ -55,8 +59,7 @@ async def _loops(target: Target, number: int) -> None:
 
 async def _answers(target: Target, number: int) -> None:
     """Under another model's template, a model often rambles on, since nothing marks its turn."""
-    country, city = (("France", "Paris"), ("Italy", "Rome"), ("Japan", "Tokyo"))[number]
-    reply = await _finished(target, f"What is the capital of {country}? Be brief.", 48)
+    (country, city), reply = _CAPITALS[number], await _capital(target, number)
     if city not in reply.content:
         raise SlipError(f"asked for the capital of {country}, it says {_shown(reply)}")
     if reply.finish_reason == "length":
