@@ -1,6 +1,8 @@
 PYTHON ?= python3
 BIN := .venv/bin
 PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint constraints.txt
+# Tests without a real engine spend half their time waiting, so two cores carry four of them.
+TOGETHER := --numprocesses 4 --dist worksteal
 
 .PHONY: demo test test-slow test-vllm test-gpu lint docs
 
@@ -8,11 +10,12 @@ demo: .venv/installed
 	$(BIN)/lanewright demo
 
 test: .venv/installed-dev
-	$(BIN)/pytest --numprocesses 2 --dist worksteal -m 'not llamacpp and not slow and not vllm and not gpu'
+	$(BIN)/pytest $(TOGETHER) -m 'not llamacpp and not slow and not vllm and not gpu'
 	$(BIN)/pytest -m llamacpp
 
 test-slow: .venv/installed-dev
-	$(BIN)/pytest -m slow
+	$(BIN)/pytest $(TOGETHER) -m slow --ignore tests/real
+	$(BIN)/pytest -m slow tests/real
 
 test-vllm: .venv/installed-dev .venv-vllm/installed
 	$(BIN)/pytest -m vllm

@@ -22,24 +22,13 @@ quick, slow = pytest.mark.llamacpp, pytest.mark.slow
 def lane(bench):
     bench.options = ["--quick"]  # 4,096 tokens take a CPU a minute
     # A shared test machine's noise must not decide these verdicts; benchmarks/ runs the default speed margin.
-    fields = {"knobs": {"max_context": 4096}, "twin": {"device": "cpu"}, "gate": {"slowdown": 3, "depth": 512}}
-    fields["gate"]["turn"] = {"output_tokens": 8}
+    fields = {"knobs": {"max_context": 4096}, "twin": {"device": "cpu"}, "gate": {"slowdown": 3, "depth": 256}}
+    fields["gate"]["turn"] = {"new_tokens": 16, "output_tokens": 8}
     return bench.lane(engine="llama.cpp", model=SMALL_MODEL, **fields)
 
 
 def launch_of(bench, lane, *changes):
     return prepare_launch(load_lane(bench.folder / lane, changes), Progress())
-
-
-@quick
-def test_a_quantised_cache_is_proven_by_its_size_and_passes(bench, lane):
-    run = bench.canary(lane, "kv_cache_dtype=q8_0")
-
-    proof = named(run["proofs"], "knob")["kv_cache_dtype"]
-    assert (run["verdict"], proof["status"]) == ("pass", "proven")
-    assert "47.81 MiB" in proof["evidence"]
-    assert named(run["gains"])["kv_memory"]["ratio"] == pytest.approx(90 / 47.81)
-    assert verdicts(run)["recall"] == "pass"
 
 
 @quick
@@ -52,14 +41,6 @@ def test_a_capped_context_is_overridden_and_the_quoted_line_is_in_the_stored_log
     log = bench.run("runs", "last", "--log", "candidate").stdout.split("\n")
     assert log[int(place.split()[-1]) - 1] == text
     assert text.endswith("capping")
-
-
-@quick
-def test_a_wrong_rope_base_is_healthy_and_fails_on_fidelity(bench, lane):
-    run = bench.canary(lane, "args=--rope-freq-base 10000")
-
-    assert (run["verdict"], verdicts(run)["health"], verdicts(run)["fidelity"]) == ("fail", "pass", "fail")
-    assert named(run["proofs"], "knob")["--rope-freq-base"]["status"] == "unproven"
 
 
 @quick
@@ -90,10 +71,10 @@ def test_no_real_twin_survives_a_sigkill(bench, lane):
     assert bench.json("runs", "last")["state"] == "interrupted"
 
 
-@slow
+@quick
 def test_a_lane_passes_against_itself_at_its_full_context_and_on_a_workload(bench, lane):
     fields = json.loads((bench.folder / lane).read_text())
-    small = {"knobs": {"max_context": 512}, "gate": fields["gate"] | {"depth": 256}}
+    small = {"knobs": {"max_context": 512}}
     (bench.folder / "w.jsonl").write_text(
         '{"messages": [{"role": "user", "content": "Count to 20."}], "max_tokens": 16}'
     )
@@ -103,6 +84,7 @@ def test_a_lane_passes_against_itself_at_its_full_context_and_on_a_workload(benc
 
     assert run["verdict"] == "pass"
     assert {verdicts(run)[name] for name in ("full_context", "workload_speed", "workload_fidelity")} == {"pass"}
+    assert {verdicts(run)[name] for name in ("answers", "json_schema", "overflow", "pressure", "recall")} == {"pass"}
     assert named(run["checks"])["fidelity"]["estimate"] < 1e-4
 
 
@@ -169,3 +151,11 @@ def test_the_demo_of_an_installed_copy_shows_a_pass_and_two_kinds_of_failure(ben
         "FAIL",
     ]
     assert "What to try next" in done.stdout
+    rope, _, cache = bench.json("runs")["runs"]
+
+    proof = named(cache["proofs"], "knob")["kv_cache_dtype"]
+    assert (proof["status"], verdicts(cache)["recall"]) == ("proven", "pass")
+    assert "47.81 MiB" in proof["evidence"]
+    assert named(cache["gains"])["kv_memory"]["ratio"] == pytest.approx(90 / 47.81)
+    assert (verdicts(rope)["health"], verdicts(rope)["fidelity"]) == ("pass", "fail")
+    assert named(rope["proofs"], "knob")["--rope-freq-base"]["status"] == "unproven"
