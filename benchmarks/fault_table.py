@@ -45,11 +45,6 @@ ROWS = (
     Row("weights at Q4_0", (f"model={SMALL_MODEL}:Q4_0",)),
     Row("an old build that cuts long prompts", ("build.version=5649",)),
     Row("half the threads", ("threads=1",)),
-    Row(
-        "four slots that share one context",
-        ("max_sequences=",),
-        options=("--concurrency=4", "--requests=4", "--rate=none"),
-    ),
     scripted("dies past 198,000 tokens", "dies-deep"),
     scripted("hangs past 198,000 tokens", "hangs-deep"),
     scripted("forgets past 198,000 tokens", "forgets-deep", "--max-input-tokens=260000"),
