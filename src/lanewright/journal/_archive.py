@@ -1,0 +1,153 @@
+"""The archive: what a journal has dropped, or anything else worth finding again."""
+
+from __future__ import annotations
+
+import datetime
+import os
+import threading
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Self
+
+from ._errors import InputError
+from ._index import Index
+from ._log import Log, Record, field
+from ._query import read_query, without_names
+from ._ranking import rank
+from ._text import MAX_TEXT_BYTES, SPACES, check_count, check_name, check_text
+from ._values import Entry, Hit
+from ._vectors import Embed, Vectors
+
+_FIELDS = ("id", "text", "speaker", "episode", "when", "owner", "key")
+
+
+class Archive:
+    """In memory, or in the file at `path`. With `embed`, which turns texts into vectors, search is hybrid."""
+
+    def __init__(
+        self,
+        path: str | os.PathLike[str] | None = None,
+        *,
+        read_only: bool = False,
+        embed: Embed | None = None,
+        embed_query: Embed | None = None,
+    ) -> None:
+        if path is None and read_only:
+            raise InputError("read_only needs a path; give the archive's file")
+        if embed_query and not embed:
+            raise InputError("embed_query is for queries only; give embed as well")
+        self._ids: set[str] = set()
+        self._entries: list[Entry] = []
+        self._episodes: dict[str, list[Entry]] = {}
+        self._index = Index()  # filled when it is first searched, so that opening and adding stay cheap
+        self._vectors = Vectors(embed, embed_query) if embed else None
+        self._lock = threading.RLock()
+        self._log = None if path is None else Log(Path(path), "archive", self._replay, read_only=read_only)
+        try:
+            if self._log:
+                self._log.start()
+        except BaseException:
+            self.close()
+            raise
+
+    @property
+    def path(self) -> Path | None:
+        return self._log.path if self._log else None
+
+    def close(self) -> None:
+        """Let another writer in. Nothing waits to be saved, and search still works."""
+        with self._lock:
+            if self._log:
+                self._log.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def __len__(self) -> int:
+        return len(self._entries)
+
+    def __iter__(self) -> Iterator[Entry]:
+        return iter(self._entries[:])
+
+    def episode(self, name: str) -> list[Entry]:
+        """The entries of one episode, in order."""
+        return list(self._episodes.get(name, ()))
+
+    def add(
+        self,
+        id: str,
+        text: str,
+        *,
+        speaker: str | None = None,
+        episode: str | int | None = None,
+        when: str | datetime.date | None = None,
+        owner: str = "",
+        key: str = "",
+    ) -> None:
+        """Add an episode's entries in the order they happened. With a path, each is on the disk when this returns."""
+        episode = str(episode) if isinstance(episode, int) else episode
+        when = when.isoformat() if isinstance(when, datetime.date) else when
+        entry = Entry(id, text, speaker or "", episode or "", when or "", owner, key)
+        with self._lock:
+            self._check(entry)
+            self._keep([entry])
+
+    def search(self, query: str, k: int = 10) -> list[Hit]:
+        """At most `k` hits, best first."""
+        if not isinstance(query, str):
+            raise InputError(f"the query is of type {type(query).__name__}; give a string")
+        if len(query) > MAX_TEXT_BYTES or len(query.encode(errors="replace")) > MAX_TEXT_BYTES:
+            raise InputError(f"the query is longer than {MAX_TEXT_BYTES} bytes; shorten it")
+        check_count("k", k, 0)
+        with self._lock:
+            if not (self._entries and k and query.strip(SPACES)):
+                return []
+            index, closeness = self._indexed(), None
+            if self._vectors:
+                closeness = self._vectors.closeness(self._entries, index.previous, (query, without_names(index, query)))
+            ranked = rank(index, read_query(index, query), k, closeness)
+            return [Hit(**vars(self._entries[place]), score=score, relevance=share) for place, score, share in ranked]
+
+    def _indexed(self) -> Index:
+        try:
+            for entry in self._entries[len(self._index.length) :]:
+                self._index.add(entry)
+        except BaseException:  # an interrupt leaves half an entry in it
+            self._index = Index()
+            raise
+        return self._index
+
+    def _check(self, entry: Entry) -> None:
+        check_name("the entry's id", entry.id)
+        check_text(f"the text of entry '{entry.id}'", entry.text)
+        check_text(f"the key of entry '{entry.id}'", entry.key, optional=True)
+        for name in "speaker", "episode", "when", "owner":
+            check_name(f"the {name} of entry '{entry.id}'", getattr(entry, name), optional=True)
+        if entry.id in self._ids:
+            raise InputError(f"entry '{entry.id}' is in the archive already, and stays as it is; choose another id")
+
+    def _keep(self, entries: Sequence[Entry]) -> None:
+        """Store those that are new, with one wait for the disk. A dream repeats its entries after a crash."""
+        with self._lock:
+            new = [entry for entry in entries if entry.id not in self._ids]
+            if self._log and new:
+                self._log.commit([{"type": "entry", **vars(entry)} for entry in new])
+            else:
+                for entry in new:
+                    self._hold(entry)
+
+    def _replay(self, record: Record) -> None:
+        if record["type"] != "entry":
+            raise ValueError(f"a record of type '{record['type']}' is not expected")
+        entry = Entry(*(field(record, name, str) for name in _FIELDS))
+        self._check(entry)
+        self._hold(entry)
+
+    def _hold(self, entry: Entry) -> None:
+        self._ids.add(entry.id)
+        self._entries.append(entry)
+        if entry.episode:
+            self._episodes.setdefault(entry.episode, []).append(entry)

@@ -1,0 +1,316 @@
+"""The journal: memory that only grows between dreams, so that each prompt extends the last."""
+
+from __future__ import annotations
+
+import contextlib
+import inspect
+import os
+import threading
+import warnings
+from collections.abc import Awaitable, Callable, Iterable, Iterator
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Self
+
+from . import _render as render
+from ._archive import Archive
+from ._dreaming import Dreaming, Sizes
+from ._errors import DreamError, InputError, JournalWarning, StoreError
+from ._log import Log, Record
+from ._meter import Meter
+from ._plan import epochs_to_drop, settle
+from ._reminiscence import choose_memories, memory_name
+from ._render import Block
+from ._state import State, checked_turns
+from ._text import check_count, check_label, check_name, check_text
+from ._values import Dream, Epoch, Hit, Policy, Request, Tail, Turn, Usage
+
+MIN_BUDGET = 100
+
+
+@dataclass(frozen=True)
+class _Sleep:
+    """A dream in progress, and the prompt as it was when it began."""
+
+    dreaming: Dreaming
+    request: Request
+    dreams_before: int
+
+    def requests(self) -> Iterator[Request]:
+        while (temperature := self.dreaming.next_temperature()) is not None:
+            yield replace(self.request, messages=[*map(dict, self.request.messages)], temperature=temperature)
+
+
+class Journal:
+    """One mind's memory. With a `path`, it lives in that folder, and opening it again continues the life."""
+
+    def __init__(
+        self,
+        owner: str,
+        budget_tokens: int,
+        *,
+        system: str = "",
+        identity: str = "",
+        speaker: str = "",
+        path: str | os.PathLike[str] | None = None,
+        read_only: bool = False,
+        archive: Archive | None = None,
+        count_tokens: Callable[[str], int] | None = None,
+        policy: Policy | None = None,
+    ) -> None:
+        check_name("owner", owner)
+        check_count("budget_tokens", budget_tokens, MIN_BUDGET)
+        check_text("system", system, optional=True)
+        check_text("identity", identity, optional=True)
+        if speaker or not read_only:
+            check_label("speaker" if speaker else "owner", speaker or owner)
+        if path is None and read_only:
+            raise InputError("read_only needs a path; give the journal's folder")
+        if path is not None and archive is not None and archive.path is None:
+            raise InputError("a journal on disk would lose its past to an archive in memory; give the archive a path")
+        self._budget, self._policy = budget_tokens, policy or Policy()
+        self._sizes = Sizes.of(budget_tokens, self._policy)
+        self._lock = threading.RLock()
+        self._state = State()
+        self._surfacing: list[str] = []  # since the last epoch
+        self._log: Log | None = None
+        with contextlib.ExitStack() as opened:
+            if path is not None:
+                self._log = Log(Path(path) / "journal.jsonl", "journal", self._state.apply, read_only=read_only)
+                opened.callback(self._log.close)
+                self._check_is(owner, speaker, self._log.path)
+            if archive is None:
+                file = None if path is None else Path(path) / "archive.jsonl"
+                if file and self._state.archived and not file.exists():
+                    raise StoreError(f"{file}: missing; restore it, or give the archive that this life was kept with")
+                archive = opened.enter_context(Archive(file, read_only=read_only))
+            self._archive = archive
+            if self._log:
+                self._check_archive(self._log.path)
+                self._log.start()
+            self._begin(owner, speaker or owner, system, identity, read_only)
+            self._meter = Meter(count_tokens, self._state.scale)
+            self._opened = opened.pop_all()
+
+    def _check_is(self, owner: str, speaker: str, file: Path) -> None:
+        for name, stored, given in ("owner", self._state.owner, owner), ("speaker", self._state.speaker, speaker):
+            if stored and given and stored != given:
+                raise StoreError(f"{file}: its {name} is '{stored}', not '{given}'; give each mind a folder of its own")
+
+    def _check_archive(self, file: Path) -> None:
+        for number, (episode, turns) in enumerate(self._state.archived, 1):
+            if len(self._archive.episode(episode)) != turns:
+                raise StoreError(
+                    f"{file}: epoch {number} went to an archive, and {self._archive.path} lacks it; "
+                    "restore that file, or give the archive that this life was kept with"
+                )
+
+    def _begin(self, owner: str, speaker: str, system: str, identity: str, read_only: bool) -> None:
+        if not self._state.owner:
+            system = system or f"You are {speaker}."
+            begin = {"type": "begin", "owner": owner, "speaker": speaker, "system": system, "identity": identity}
+            (self._state.apply if read_only else self._commit)(begin)
+        elif self._log and not read_only and system not in ("", self._state.system):
+            self._commit({"type": "system", "system": system})
+            warnings.warn(JournalWarning(f"{self._log.path}: new system text; the next prompt is cold"), stacklevel=3)
+
+    def _commit(self, record: Record) -> None:
+        if self._log:
+            self._log.commit([record])
+        else:
+            self._state.apply(record)
+
+    def close(self) -> None:
+        """Let another writer in. Nothing waits to be saved. An archive that was given stays open."""
+        with self._lock:
+            self._opened.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    # What it holds
+
+    @property
+    def owner(self) -> str:
+        return self._state.owner
+
+    @property
+    def archive(self) -> Archive:
+        return self._archive
+
+    @property
+    def identity(self) -> str:
+        return self._state.identity
+
+    @property
+    def ledger(self) -> tuple[str, ...]:
+        return self._state.ledger
+
+    @property
+    def pins(self) -> dict[str, str]:
+        """The open pins, oldest first."""
+        return dict(self._state.pins)
+
+    @property
+    def epochs(self) -> tuple[Epoch, ...]:
+        """Those in the prompt. The newest always is."""
+        return tuple(self._state.epochs())
+
+    @property
+    def dreams(self) -> tuple[Dream, ...]:
+        return tuple(self._state.dreams)
+
+    def life(self) -> list[Epoch]:
+        """Every epoch from the first, archived or not."""
+        with self._lock:
+            past = (self._archive.episode(episode) for episode, _ in self._state.archived)
+            return [
+                Epoch(number, tuple(Turn(entry.speaker, entry.text) for entry in entries), entries[0].when)
+                for number, entries in enumerate(past, 1)
+            ] + self._state.epochs()
+
+    # Living
+
+    def append(self, turns: Iterable[tuple[str, str]], *, when: str = "") -> Epoch:
+        """Add one epoch. With a path, it is on the disk when this returns."""
+        checked = checked_turns(turns, when)
+        if not checked:
+            raise InputError("the epoch has no turns; give at least one")
+        with self._lock:
+            epoch = Epoch(self._state.lived + 1, checked, when)
+            if (tokens := self._meter.count(render.epoch(epoch, "").text)) > self._budget:
+                raise InputError(
+                    f"the epoch has {tokens} tokens, more than the whole budget of {self._budget}; "
+                    "split it, or add it to the archive instead"
+                )
+            facts = {"scale": self._meter.scale, "surfaced": self._surfacing}
+            self._commit({"type": "epoch", "number": epoch.number, "when": when, "turns": list(checked), **facts})
+            self._surfacing = []
+            return epoch
+
+    def pin(self, id: str, text: str) -> None:
+        """Keep this in the prompt, word for word, until `unpin`."""
+        check_label("the pin's id", id)
+        check_text(f"the text of pin '{id}'", text)
+        with self._lock:
+            if id in self._state.pins:
+                raise InputError(f"pin '{id}' is open already; unpin it first, or choose another id")
+            self._commit({"type": "pin", "id": id, "text": text})
+
+    def unpin(self, id: str) -> None:
+        check_label("the pin's id", id)
+        with self._lock:
+            if id not in self._state.pins:
+                raise InputError(f"pin '{id}' is not open; look at the open pins for its id")
+            self._commit({"type": "unpin", "id": id})
+
+    # Prompts
+
+    def render(self, tail: Tail | None = None) -> str:
+        """The prefix as text, and the tail if there is one."""
+        with self._lock:
+            return render.as_text(self._state.head, self._state.blocks + self._tail(tail))
+
+    def messages(self, tail: Tail | None = None) -> list[dict[str, str]]:
+        """The same as chat messages, in which this mind is the assistant."""
+        with self._lock:
+            return render.as_messages(self._state.head, self._state.blocks + self._tail(tail))
+
+    def _tail(self, tail: Tail | None) -> list[Block]:
+        if tail is None:
+            return []
+        if not isinstance(tail, Tail):
+            raise InputError(f"the tail is of type {type(tail).__name__}; give a Tail(turns=..., guidance=...)")
+        check_text("the guidance", tail.guidance, optional=True)
+        coming = Epoch(self._state.lived + 1, checked_turns(tail.turns, tail.when), tail.when)
+        blocks = [render.epoch(coming, self._state.speaker)] if coming.turns else []
+        return [*blocks, render.memories(tail.memories, self.owner), render.guidance(tail.guidance)]
+
+    def observe(self, prompt_tokens: int, tail: Tail | None = None) -> None:
+        """Correct the estimate with the engine's count of the prompt just sent. Call it before the next append."""
+        check_count("prompt_tokens", prompt_tokens, 1)
+        with self._lock:
+            weight = self._meter.prefix(self._state) + self._meter.weigh(render.as_text("", self._tail(tail)))
+            self._meter.correct(weight, prompt_tokens)
+
+    @property
+    def usage(self) -> Usage:
+        with self._lock:
+            state, meter = self._state, self._meter
+            asked = meter.count(render.guidance(self._sizes.instruction(state.lived, state.lived)).text)
+            due = epochs_to_drop(state, meter, self._budget, self._policy, force=False) is not None
+            return Usage(meter.tokens(meter.prefix(state)), self._budget, asked + self._sizes.reply_tokens, due)
+
+    def reminisce(self, cue: str, budget_tokens: int = 200, *, also: Iterable[Archive] = ()) -> list[Hit]:
+        """Archived memories that bear on the cue, for a tail. Those returned rest for some epochs after this one."""
+        check_count("budget_tokens", budget_tokens, 0)
+        hits = [hit for archive in (self._archive, *also) for hit in archive.search(cue, k=30)]
+        with self._lock:
+            chosen = choose_memories(hits, self._state, self._meter, budget_tokens, self._policy)
+            self._surfacing = list(dict.fromkeys([*self._surfacing, *map(memory_name, chosen)]))
+            return chosen
+
+    # Dreams
+
+    def dream(
+        self, model: Callable[[Request], str] | None, *, fallback: bool = False, force: bool = False
+    ) -> Dream | None:
+        """Consolidate the oldest epochs, if that is due. Without a model, the dream is extractive."""
+        if not (sleep := self._fall_asleep(force)):
+            return None
+        for request in sleep.requests() if model else ():
+            with _asking():
+                reply = model and model(request)
+            if inspect.iscoroutine(reply):
+                reply.close()
+                raise InputError("the model is asynchronous; use `await journal.adream(model)`")
+            sleep.dreaming.hear(request.temperature, reply)
+        return self._wake(sleep, fallback or model is None)
+
+    async def adream(
+        self, model: Callable[[Request], Awaitable[str]], *, fallback: bool = False, force: bool = False
+    ) -> Dream | None:
+        """`dream` with an asynchronous model. Cancelling it changes nothing."""
+        if not (sleep := self._fall_asleep(force)):
+            return None
+        for request in sleep.requests():
+            with _asking():
+                reply = await model(request)
+            sleep.dreaming.hear(request.temperature, reply)
+        return self._wake(sleep, fallback)
+
+    def _fall_asleep(self, force: bool) -> _Sleep | None:
+        with self._lock:
+            state = self._state
+            if (count := epochs_to_drop(state, self._meter, self._budget, self._policy, force)) is None:
+                return None
+            if self._log:
+                self._log.check_writable()
+            tail = Tail(guidance=self._sizes.instruction(len(state.archived) + 1, len(state.archived) + count))
+            epochs = state.epochs()[:count]
+            dreaming = Dreaming(epochs, state.speaker, state.identity, state.ledger, self._policy, self._sizes)
+            request = Request(self.render(tail), self.messages(tail), 0, self._sizes.reply_tokens)
+            return _Sleep(dreaming, request, len(state.dreams))
+
+    def _wake(self, sleep: _Sleep, fallback: bool) -> Dream:
+        result = sleep.dreaming.result(fallback)
+        with self._lock:
+            if len(self._state.dreams) != sleep.dreams_before:
+                raise DreamError("another dream ended first, so this one changed nothing; dream one at a time")
+            if self._log:
+                self._log.check_writable()
+            entries, record = settle(self._state, self._meter, self._budget, self._policy, sleep.dreaming, result)
+            self._archive._keep(entries)  # first, so that a crash between the two loses nothing
+            self._commit(record)
+            return self._state.dreams[-1]
+
+
+@contextlib.contextmanager
+def _asking() -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:
+        raise DreamError(f"the model failed ({type(error).__name__}: {error}); nothing changed; dream again") from error

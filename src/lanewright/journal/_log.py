@@ -1,0 +1,251 @@
+"""An append-only file of checksummed JSON records, with one writer. docs/journal-format.md describes it."""
+
+from __future__ import annotations
+
+import codecs
+import contextlib
+import io
+import json
+import os
+import re
+import warnings
+import zlib
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+from ._errors import InputError, JournalError, JournalWarning, StoreError
+
+VERSION = 1
+MAX_RECORD_BYTES = 16 << 20
+
+Record = dict[str, Any]
+
+_HEADER = re.compile(rb'\{\s*"format":\s*"lanewright-(\w+)",\s*"version":\s*(\d{1,9})\b')
+_MARK = b'{"crc":"'
+_BODY = len(b'{"crc":"01234567",')
+_RESTORE = "the file was left untouched; restore it from a copy, or cut it before this line"
+
+
+def _line(record: Record, previous: int) -> tuple[bytes, int]:
+    text = json.dumps(record, ensure_ascii=False, separators=(",", ":"))
+    body = text[1:].replace("\u2028", "\\u2028").replace("\u2029", "\\u2029").encode()
+    if _BODY + len(body) > MAX_RECORD_BYTES:
+        raise InputError(f"the record is larger than {MAX_RECORD_BYTES >> 20} MiB; split it")
+    checksum = zlib.crc32(body, previous)
+    return b'%s%08x",%s\n' % (_MARK, checksum, body), checksum
+
+
+def _sync(descriptor: int) -> None:
+    import fcntl
+
+    if full := getattr(fcntl, "F_FULLFSYNC", None):  # on macOS, fsync stops at the drive's cache
+        with contextlib.suppress(OSError):
+            fcntl.fcntl(descriptor, full)
+    os.fsync(descriptor)
+
+
+def _sync_folder(folder: Path) -> None:
+    descriptor = os.open(folder, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
+
+
+def _make_folders(folder: Path) -> None:
+    if not folder.exists():
+        _make_folders(folder.parent)
+        folder.mkdir(exist_ok=True)
+        _sync_folder(folder.parent)
+
+
+def _private(path: str, flags: int) -> int:
+    return os.open(path, flags, 0o600)
+
+
+class Log:
+    """Opening locks the file and replays it. Nothing is written before `start`."""
+
+    def __init__(self, path: Path, kind: str, apply: Callable[[Record], None], *, read_only: bool) -> None:
+        self.path = path
+        self._kind, self._apply = kind, apply
+        self._header = b'{"format":"lanewright-%s","version":%d}\n' % (kind.encode(), VERSION)
+        self._read_only = read_only
+        self._size = 0  # of the sound part
+        self._checksum = 0
+        self._missing = self._header  # what the file needs before its next record
+        self._torn = b""
+        self._process = os.getpid()
+        try:
+            self._file = self._open()
+            try:
+                self._replay()
+            except BaseException:
+                self.close()
+                raise
+        except OSError as error:
+            raise self._failed("open", error) from error
+        if read_only:
+            self.close()
+
+    def _open(self) -> io.FileIO:
+        if self.path.exists() and not self.path.is_file():
+            raise StoreError(f"{self.path}: not a regular file; give the path of one")
+        if self._read_only:
+            return io.FileIO(self.path)
+        import fcntl  # not at the top, so that memory without a path works on Windows too
+
+        _make_folders(self.path.parent)
+        file = io.FileIO(self.path, "a+", opener=_private)
+        try:
+            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except OSError as error:
+            file.close()
+            if isinstance(error, BlockingIOError):
+                raise StoreError(f"{self.path}: another writer has it open; close that one, or only read") from None
+            raise
+        return file
+
+    def _replay(self) -> None:
+        with open(self._file.fileno(), "rb", closefd=False) as file:
+            file.seek(0)
+            headed = False
+            for number, raw in enumerate(iter(lambda: file.readline(MAX_RECORD_BYTES + 8), b""), 1):
+                where = f"{self.path}:{number}"
+                line = (raw.removeprefix(codecs.BOM_UTF8) if number == 1 else raw).strip(b" \t\r\n")
+                ended = raw.endswith(b"\n")
+                if len(raw) >= MAX_RECORD_BYTES + 8:
+                    raise StoreError(f"{where}: the line is longer than {MAX_RECORD_BYTES >> 20} MiB; {_RESTORE}")
+                if not line:
+                    self._size += len(raw) if ended else 0
+                    continue
+                if not headed:
+                    if not ended and self._header[:-2].startswith(line.rstrip(b"\0")):
+                        self._torn = raw
+                        return
+                    self._check_header(where, line)
+                    headed = True
+                elif self._is_sound(line):
+                    self._read(where, line)
+                elif _MARK not in line[1:] and (not ended or (b"\0" in line and not file.read(1))):
+                    self._torn = raw
+                    return
+                else:
+                    raise StoreError(f"{where}: the record is damaged, or one before it is missing; {_RESTORE}")
+                self._size += len(raw)
+                self._missing = b"" if ended else b"\n"
+                if not ended:  # a reader must not take the rest of this line, written since, for a new one
+                    return
+
+    def _check_header(self, where: str, line: bytes) -> None:
+        if line.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+            raise StoreError(f"{where}: the file was saved as UTF-16; save it as UTF-8")
+        match = _HEADER.match(line)
+        if not match or match[1].decode() != self._kind:
+            raise StoreError(f"{where}: not a Lanewright {self._kind}; the file was left untouched; check the path")
+        if int(match[2]) > VERSION:
+            raise StoreError(
+                f"{where}: format version {int(match[2])} is newer than {VERSION}, which this library reads; "
+                "the file was left untouched; upgrade the library"
+            )
+        if line != self._header[:-1]:
+            raise StoreError(f"{where}: the header is damaged; the file was left untouched; restore it from a copy")
+
+    def _is_sound(self, line: bytes) -> bool:
+        checksum = zlib.crc32(line[_BODY:], self._checksum)
+        if line[:_BODY] != b'%s%08x",' % (_MARK, checksum):
+            return False
+        self._checksum = checksum
+        return True
+
+    def _read(self, where: str, line: bytes) -> None:
+        try:
+            record = json.loads(line.decode())
+            if record["type"] != "canary":
+                self._apply(record)
+        except (ValueError, LookupError, TypeError, RecursionError) as error:
+            raise StoreError(f"{where}: the record makes no sense here ({error!s:.200}); {_RESTORE}") from error
+
+    def start(self) -> None:
+        """Set a torn record aside, and prove that what is written can be read back."""
+        if self._read_only:
+            return
+        aside = f"{self.path}.torn"
+        try:
+            if self._torn:
+                with io.FileIO(aside, "a", opener=_private) as file:
+                    file.write(self._torn.rstrip(b"\n") + b"\n")
+                    _sync(file.fileno())
+            if os.fstat(self._file.fileno()).st_size > self._size:
+                self._file.truncate(self._size)
+            start = self._size
+            written = self._append([{"type": "canary"}])
+            _sync_folder(self.path.parent)
+            with self.path.open("rb") as again:
+                again.seek(start)
+                if again.read(len(written) + 1) != written:
+                    raise StoreError(f"{self.path}: the canary record did not read back; use another disk")
+        except OSError as error:
+            raise self._failed("write", error) from error
+        if self._torn:
+            warnings.warn(JournalWarning(f"{self.path}: the last record was torn; it is now in {aside}"), stacklevel=3)
+
+    def check_writable(self) -> None:
+        if self._file.closed:
+            raise StoreError(f"{self.path}: {'read-only' if self._read_only else 'closed'}; open it again to write")
+        if os.getpid() != self._process:  # a forked child shares the lock
+            raise StoreError(f"{self.path}: another writer opened it, before a fork; write from that process only")
+
+    def commit(self, records: Sequence[Record]) -> None:
+        """Put the records on the disk, then apply them. On an error the file is as it was."""
+        try:
+            self._append(records)
+            for record in records:
+                self._apply(record)
+        except JournalError:
+            raise
+        except BaseException:  # an interrupt between the two would leave memory behind the file
+            self.close()
+            raise
+
+    def _append(self, records: Sequence[Record]) -> bytes:
+        self.check_writable()
+        lines, checksum = [self._missing], self._checksum
+        for record in records:
+            line, checksum = _line(record, checksum)
+            lines.append(line)
+        data = b"".join(lines)
+        try:
+            rest = memoryview(data)
+            while rest:
+                rest = rest[os.write(self._file.fileno(), rest) :]
+            _sync(self._file.fileno())
+            if not os.fstat(self._file.fileno()).st_nlink:
+                raise StoreError(f"{self.path}: the file was deleted or replaced while open; open it again")
+        except BaseException as error:
+            try:
+                self._file.truncate(self._size)
+            except OSError:
+                self.close()  # a record after half a record would read as damage
+            if isinstance(error, OSError):
+                raise self._failed("write", error) from error
+            raise
+        self._size, self._checksum, self._missing = self._size + len(data), checksum, b""
+        return data
+
+    def _failed(self, verb: str, error: OSError) -> StoreError:
+        return StoreError(
+            f"{self.path}: cannot {verb} ({error.strerror}); check the path, its permissions and the disk"
+        )
+
+    def close(self) -> None:
+        self._file.close()
+
+
+def field(record: Record, name: str, kind: type) -> Any:
+    """A field of a record that some other program may have written."""
+    value = record.get(name) if isinstance(record, dict) else None
+    if type(value) is not kind:
+        raise ValueError(f"'{name}' is missing or of the wrong type")
+    return value

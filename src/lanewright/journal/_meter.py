@@ -1,0 +1,43 @@
+"""Counting tokens: by the caller's tokenizer, or by an estimate that the engine's usage corrects."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+from ._state import State
+from ._text import weigh
+
+
+class Meter:
+    """Weights are quarters of a token, and add up, so each block is weighed once."""
+
+    def __init__(self, count_tokens: Callable[[str], int] | None, scale: int) -> None:
+        self._count = count_tokens
+        self.scale = 1000 if count_tokens else scale  # thousandths of a real token to each estimated one
+        self._head = ""
+        self._dreams = 0
+        self._total = 0
+        self.weights: list[int] = []  # of the state's blocks, as of the last call to `prefix`
+
+    def weigh(self, text: str) -> int:
+        return 4 * self._count(text) if self._count else weigh(text)
+
+    def tokens(self, weight: int) -> int:
+        return (weight * self.scale + 3999) // 4000
+
+    def count(self, text: str) -> int:
+        return self.tokens(self.weigh(text))
+
+    def prefix(self, state: State) -> int:
+        if (state.head, len(state.dreams)) != (self._head, self._dreams):
+            self._total = self.weigh(state.head)
+            self._head, self._dreams, self.weights = state.head, len(state.dreams), []
+        for block in state.blocks[len(self.weights) :]:
+            self.weights.append(self.weigh(block.text))
+            self._total += self.weights[-1]
+        return self._total
+
+    def correct(self, weight: int, tokens: int) -> None:
+        # Each prompt holds the one before, so the last ratio is the best. The limits keep one wild report harmless.
+        if not self._count:
+            self.scale = min(max(4000 * tokens // weight, 250), 4000)

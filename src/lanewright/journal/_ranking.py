@@ -1,0 +1,152 @@
+"""Ranking: a quick pass picks candidates, and each is then scored in full. docs/journal-search.md gives the reasons.
+
+The Go port does the same arithmetic in the same order, so that both give the same scores.
+"""
+
+from __future__ import annotations
+
+import heapq
+from collections.abc import Iterable
+from itertools import islice
+
+from ._index import ASKED, Index
+from ._query import Query
+
+# What a term is worth in an entry, by where it stands
+IN_QUESTION = 0.5
+BEFORE, ASKED_BEFORE, AFTER = 0.25, 0.8, 0.25  # an answer seldom repeats its question's words
+TWO_BEFORE, TWO_AFTER = 0.15, 0.1
+SATURATION, EPISODE_SATURATION, LENGTH_SHARE, COVERAGE = 2.0, 1.2, 0.4, 0.5  # the first and third are BM25's k1 and b
+# Added to the words' score, of which the best is 1
+EPISODE, ON_DATE, MEANING = 0.4, 0.2, 0.25
+# Factors
+SPEAKER, DATE, TIME, TIME_WANTED, SUBSTANCE = 1.7, 2.0, 1.1, 1.6, 0.6
+# Standard scores of an embedding's closeness
+MEANING_NEAR, MEANING_EPISODE, MEANING_FLOOR, MEANING_SURE = 0.2, 0.5, 0.5, 9.0
+
+SCAN = 3000  # postings that the quick pass reads; commoner terms only add to entries found by then
+SEEDS = 40
+
+
+def rank(index: Index, query: Query, k: int, closeness: list[float] | None) -> list[tuple[int, float, float]]:
+    """Each hit's place, score and relevance. Among equals the newer comes first."""
+    count = max(SEEDS, 2 * k)
+    seeds = set(_seeds(index, query, count))
+    if closeness:
+        seeds.update(heapq.nlargest(count, range(len(closeness)), key=closeness.__getitem__))
+    candidates = _around(index, seeds)
+    words = _word_scores(index, query, candidates)
+    episodes = _episode_scores(index, query, {index.episode[place] for place in candidates})
+    meanings = _meanings(index, closeness, candidates) if closeness else {}
+    best_words, best_episode = max(words.values(), default=0) or 1, max(episodes.values(), default=0) or 1
+    mean_length = index.total_length / len(index.length) or 1
+    ranked = []
+    for place in candidates:
+        score = words.get(place, 0) / best_words + EPISODE * episodes[index.episode[place]] / best_episode
+        score += MEANING * meanings.get(place, 0)
+        if index.date[place] in query.dates:
+            score += ON_DATE
+        if not score and index.speaker[place] in query.speakers:
+            score = 0.001
+        if score:
+            length = index.length[place]
+            score *= _favour(index, query, place) * (1 + SUBSTANCE * length / (length + mean_length))
+            ranked.append((int(score * 1e6), place))
+    ranked.sort(reverse=True)
+    return [(place, score / 1e6, _relevance(query, place, closeness)) for score, place in ranked[:k]]
+
+
+def _favour(index: Index, query: Query, place: int) -> float:
+    factor = SPEAKER if index.speaker[place] in query.speakers else 1.0
+    if index.date[place] in query.dates:
+        factor *= DATE
+    if index.tells_time[place]:
+        factor *= TIME_WANTED if query.wants_time else TIME
+    return factor
+
+
+def _seeds(index: Index, query: Query, count: int) -> list[int]:
+    # Each sum holds the entry's place in its low bits, so that plain numbers can be sorted.
+    groups = [(index.by_date[date], SCAN // 4 // len(query.dates) + 1) for date in query.dates]
+    groups += [(index.by_speaker[speaker], count) for speaker in query.speakers if not query.terms]
+    sums = {place: place for places, most in groups for place in places[-most:]}
+    room = max(SCAN, 8 * count)
+    for number, term in enumerate(query.terms):
+        weight, read = term.weight << 32, len(term.postings) <= room or number == 0
+        for place in islice(reversed(term.postings), room) if read else sums.keys() & term.postings.keys():
+            sums[place] = sums.get(place, place) + weight
+        room -= min(len(term.postings), room) if read else 0
+    best = [divmod(packed, 1 << 32) for packed in sorted(sums.values())[-4 * count :]]
+    favoured = sorted((weight * _favour(index, query, place), place) for weight, place in best)
+    return [place for _, place in favoured[-count:]]
+
+
+def _around(index: Index, places: Iterable[int]) -> set[int]:
+    """These entries, and the two on each side of each."""
+    found = set(places)
+    for links in index.previous, index.following:
+        step = set(places)
+        for _ in range(2):
+            step = set(map(links.__getitem__, step)) - {-1}
+            found |= step
+    return found
+
+
+def _word_scores(index: Index, query: Query, candidates: set[int]) -> dict[int, float]:
+    """BM25, in which an entry also counts its neighbours' words, and gains for covering more of the query."""
+    sources, previous, following = _around(index, candidates), index.previous, index.following
+    mean_length = index.total_length / len(index.length) or 1
+    scores: dict[int, float] = {}
+    covered: dict[int, int] = {}
+    for term in query.terms:
+        counts: dict[int, float] = {}
+        for place in sorted(term.postings.keys() & sources):
+            norm = 1 - LENGTH_SHARE + LENGTH_SHARE * index.length[place] / mean_length
+            asked, stated = divmod(term.postings[place], ASKED)
+            counts[place] = counts.get(place, 0) + (stated + IN_QUESTION * asked) / norm
+            either = (stated + asked) / norm
+            if (near := following[place]) >= 0:
+                counts[near] = counts.get(near, 0) + (BEFORE * stated + ASKED_BEFORE * asked) / norm
+                if (near := following[near]) >= 0:
+                    counts[near] = counts.get(near, 0) + TWO_BEFORE * either
+            if (near := previous[place]) >= 0:
+                counts[near] = counts.get(near, 0) + AFTER * either
+                if (near := previous[near]) >= 0:
+                    counts[near] = counts.get(near, 0) + TWO_AFTER * either
+        for place in counts.keys() & candidates:
+            scores[place] = scores.get(place, 0) + term.weight * counts[place] / (counts[place] + SATURATION)
+            covered[place] = covered.get(place, 0) + term.weight
+    whole = sum(term.weight for term in query.terms)
+    return {place: score * (1 + COVERAGE * covered[place] / whole) for place, score in scores.items()}
+
+
+def _episode_scores(index: Index, query: Query, episodes: set[int]) -> dict[int, float]:
+    scores = dict.fromkeys(episodes, 0.0)
+    for term in query.terms:
+        counts = index.episode_postings[term.text]
+        for episode in counts.keys() & episodes:
+            scores[episode] += term.episode_weight * counts[episode] / (counts[episode] + EPISODE_SATURATION)
+    return scores
+
+
+def _meanings(index: Index, closeness: list[float], candidates: set[int]) -> dict[int, float]:
+    best: dict[int, float] = {}
+    for episode, close in zip(index.episode, closeness, strict=True):
+        best[episode] = max(best.get(episode, close), close)
+    meanings = {}
+    for place in candidates:
+        meaning = closeness[place] + MEANING_EPISODE * best[index.episode[place]] + MEANING_FLOOR
+        if (near := index.previous[place]) >= 0:
+            meaning += MEANING_NEAR * (1 + index.asks[near]) * closeness[near]
+        if (near := index.following[place]) >= 0:
+            meaning += MEANING_NEAR * closeness[near]
+        meanings[place] = max(meaning, 0)
+    return meanings
+
+
+def _relevance(query: Query, place: int, closeness: list[float] | None) -> float:
+    evidence = sum(term.rarity for term in query.terms if place in term.postings)
+    relevance = evidence / query.enough if evidence else 0
+    if closeness:
+        relevance = max(relevance, closeness[place] / MEANING_SURE)
+    return int(1000 * min(relevance, 1)) / 1000

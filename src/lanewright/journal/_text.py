@@ -1,0 +1,79 @@
+"""What counts as text, and how it is cut. The Go port follows the same rules, so none comes from Unicode's tables."""
+
+from __future__ import annotations
+
+import re
+
+from ._errors import InputError
+
+MAX_TEXT_BYTES = 1 << 20
+MAX_NAME_BYTES = 256
+MAX_COUNT = 1_000_000_000
+
+BREAKS = "\n\v\f\r\x1c\x1d\x1e\x85\u2028\u2029"
+SPACES = BREAKS + " \t\xa0\u3000\ufeff"
+LINE_BREAK = re.compile(f"\r\n|[{BREAKS}]")
+_SPACE = re.compile(f"[{SPACES}]+")
+_SENTENCE_END = re.compile("[.!?][\"')]? |[\u3002\uff01\uff1f]+")
+_SURROGATE = re.compile("[\ud800-\udfff]")
+
+
+def is_unicode(text: str) -> bool:
+    return not _SURROGATE.search(text)
+
+
+def check_text(where: str, text: object, *, optional: bool = False, limit: int = MAX_TEXT_BYTES) -> None:
+    if not isinstance(text, str):
+        raise InputError(f"{where} is of type {type(text).__name__}; give a string")
+    if len(text) <= limit and not is_unicode(text):
+        raise InputError(f"{where} is not valid Unicode; decode it again, replacing what is broken")
+    if len(text) > limit or len(text.encode()) > limit:
+        raise InputError(f"{where} is longer than {limit} bytes; split or shorten it")
+    if not (text.strip(SPACES) or (optional and not text)):
+        raise InputError(f"{where} is empty; give some text, or leave it out")
+
+
+def check_name(where: str, name: str, *, optional: bool = False) -> None:
+    check_text(where, name, optional=optional, limit=MAX_NAME_BYTES)
+    if LINE_BREAK.search(name):
+        raise InputError(f"{where} has a line break; keep it to one line")
+
+
+def check_label(where: str, name: str) -> None:
+    """A speaker or a pin's id. It stands before a colon, so it must not look like anything else."""
+    check_name(where, name)
+    if ":" in name or name[0] in "#-" + SPACES:
+        raise InputError(f"{where} has a colon, or starts with a space, '#' or '-'; choose a plainer name")
+
+
+def check_count(where: str, number: object, least: int) -> None:
+    if not isinstance(number, int) or not least <= number <= MAX_COUNT:
+        raise InputError(f"{where} is {number!r:.40}; give a whole number from {least} to {MAX_COUNT}")
+
+
+def weigh(text: str) -> int:
+    """The cheap estimate, in quarters of a token. Characters beyond ASCII weigh more, as they do in tokenizers."""
+    return 2 * len(text.encode()) - len(text)
+
+
+def one_line(text: str) -> str:
+    return _SPACE.sub(" ", text).strip(" ")
+
+
+def sentences(text: str) -> list[str]:
+    """Pieces that join up to `one_line(text)`."""
+    text = one_line(text)
+    ends = [match.end() for match in _SENTENCE_END.finditer(text)]
+    return [text[start:end] for start, end in zip([0, *ends], [*ends, len(text)], strict=True) if start < end]
+
+
+def clip(text: str, weight: int) -> str:
+    """One line of at most that weight, cut at a space if one is near."""
+    text = one_line(text)
+    if weigh(text) <= weight:
+        return text
+    end, room = 0, weight - len("...")
+    while (room := room - weigh(text[end])) >= 0:
+        end += 1
+    space = text.rfind(" ", end // 2, end + 1)
+    return text[: space if space > 0 else end] + "..."
