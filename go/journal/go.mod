@@ -1,0 +1,3 @@
+module lanewright/go/journal
+
+go 1.23

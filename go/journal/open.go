@@ -1,0 +1,145 @@
+package journal
+
+import (
+	"cmp"
+	"errors"
+	"io/fs"
+	"log/slog"
+	"os"
+	"path/filepath"
+)
+
+const minBudget = 100
+
+// Config describes a journal. Only Owner and BudgetTokens are required.
+type Config struct {
+	Owner        string
+	BudgetTokens int
+	System       string // "You are <speaker>." in a new life, and the stored text in one that continues
+	Identity     string // the first passage of a new life
+	Speaker      string // the name on this mind's own turns, if not Owner
+	Path         string // a folder; opening it again continues the life
+	ReadOnly     bool
+	Archive      *Archive // one of its own if nil
+	CountTokens  func(text string) int
+	Policy       *Policy
+	Logger       *slog.Logger // for warnings; the default logger if nil
+}
+
+func (c Config) check() error {
+	err := cmp.Or(
+		checkName("Owner", c.Owner, required),
+		checkCount("BudgetTokens", c.BudgetTokens, minBudget),
+		checkText("System", c.System, optional),
+		checkText("Identity", c.Identity, optional),
+	)
+	switch {
+	case err != nil:
+		return err
+	case c.Path == "" && c.ReadOnly:
+		return fail(ErrInput, "ReadOnly needs a Path; give the journal's folder")
+	case c.Path != "" && c.Archive != nil && c.Archive.Path() == "":
+		return fail(ErrInput, "a journal on disk would lose its past to an archive in memory; give the archive a path")
+	case c.Speaker != "":
+		return checkLabel("Speaker", c.Speaker)
+	}
+	return nil
+}
+
+// Open begins a life, or continues the one at the config's Path.
+func Open(config Config) (*Journal, error) {
+	j := &Journal{budget: config.BudgetTokens, policy: DefaultPolicy(), archive: config.Archive}
+	if config.Policy != nil {
+		j.policy = *config.Policy
+	}
+	if err := cmp.Or(config.check(), j.policy.check()); err != nil {
+		return nil, err
+	}
+	j.sizes, j.state = sizesOf(j.budget, j.policy), state{surfaced: map[string]int{}, scale: 1000}
+	for _, step := range []func(Config) error{j.replay, j.openArchive, j.start, j.begin} {
+		if err := step(config); err != nil {
+			j.Close()
+			return nil, err
+		}
+	}
+	j.meter = meter{countTokens: config.CountTokens, scale: 1000}
+	if config.CountTokens == nil {
+		j.meter.scale = j.state.scale
+	}
+	return j, nil
+}
+
+func (j *Journal) replay(c Config) (err error) {
+	if c.Path == "" {
+		return nil
+	}
+	if j.log, err = openLog(filepath.Join(c.Path, "journal.jsonl"), "journal", c.ReadOnly, j.state.apply); err != nil {
+		return err
+	}
+	for _, each := range [][3]string{{"owner", j.state.owner, c.Owner}, {"speaker", j.state.speaker, c.Speaker}} {
+		if name, stored, given := each[0], each[1], each[2]; stored != "" && given != "" && stored != given {
+			return fail(ErrStore, "%s: its %s is '%s', not '%s'; give each mind a folder of its own",
+				j.log.path, name, stored, given)
+		}
+	}
+	return nil
+}
+
+func (j *Journal) openArchive(c Config) (err error) {
+	if j.archive == nil {
+		j.archive, j.ownsArchive = &Archive{}, true
+	}
+	if j.ownsArchive && c.Path != "" {
+		path := filepath.Join(c.Path, "archive.jsonl")
+		if _, err := os.Stat(path); len(j.state.archived) > 0 && errors.Is(err, fs.ErrNotExist) {
+			return fail(ErrStore, "%s: missing; restore it, or give the archive that this life was kept with", path)
+		}
+		if j.archive.log, err = openLog(path, "archive", c.ReadOnly, j.archive.replay); err != nil {
+			return err
+		}
+	}
+	for i, epoch := range j.state.archived {
+		if len(j.archive.Episode(epoch.episode)) != epoch.turns {
+			return fail(ErrStore, "%s: epoch %d went to an archive, and %s lacks it; "+
+				"restore that file, or give the archive that this life was kept with", j.log.path, i+1, j.archive.Path())
+		}
+	}
+	return nil
+}
+
+// start comes after every check, so that a life that is refused is left untouched.
+func (j *Journal) start(c Config) error {
+	if err := j.log.start(c.Logger); err != nil || !j.ownsArchive {
+		return err
+	}
+	return j.archive.log.start(c.Logger)
+}
+
+func (j *Journal) begin(c Config) error {
+	if j.state.owner == "" {
+		speaker := cmp.Or(c.Speaker, c.Owner)
+		if err := checkLabel("Owner", speaker); err != nil {
+			return err
+		}
+		r := beginRecord{c.Owner, speaker, cmp.Or(c.System, "You are "+speaker+"."), c.Identity}
+		if c.ReadOnly {
+			return j.state.apply(r)
+		}
+		return j.commit(r)
+	}
+	if c.ReadOnly || c.System == "" || c.System == j.state.system {
+		return nil
+	}
+	warn(c.Logger, "%s: new system text; the next prompt is cold", j.log.path)
+	return j.commit(systemRecord{c.System})
+}
+
+// Close lets another writer in. Nothing waits to be saved. An archive that was given stays open.
+func (j *Journal) Close() error {
+	j.mu.Lock()
+	defer j.mu.Unlock()
+	if j.ownsArchive {
+		return errors.Join(j.archive.Close(), j.log.close())
+	}
+	return j.log.close()
+}

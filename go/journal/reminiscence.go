@@ -1,0 +1,69 @@
+package journal
+
+import (
+	"cmp"
+	"context"
+	"slices"
+)
+
+const fewestTokens = 16 // less of a memory than this says nothing
+
+// An episode is one memory, so that its turns do not take turns in surfacing.
+func memoryName(hit Hit) string { return hit.Owner + "/" + cmp.Or(hit.Episode, hit.ID) }
+
+// Reminisce gives archived memories that bear on the cue, for a [Tail], from the journal's own archive and any others.
+// Those returned rest for some epochs after this one.
+func (j *Journal) Reminisce(ctx context.Context, cue string, budgetTokens int, also ...*Archive) ([]Hit, error) {
+	if err := checkCount("budgetTokens", budgetTokens, 0); err != nil {
+		return nil, err
+	}
+	var hits []Hit
+	for _, archive := range slices.Concat([]*Archive{j.archive}, also) {
+		found, err := archive.Search(ctx, cue, 30)
+		if err != nil {
+			return nil, err
+		}
+		hits = append(hits, found...)
+	}
+	j.mu.Lock()
+	defer j.mu.Unlock()
+	chosen := j.chooseMemories(hits, budgetTokens)
+	for _, hit := range chosen {
+		if !slices.Contains(j.surfacing, memoryName(hit)) {
+			j.surfacing = append(j.surfacing, memoryName(hit))
+		}
+	}
+	return chosen, nil
+}
+
+func (j *Journal) chooseMemories(hits []Hit, budget int) []Hit {
+	s := &j.state
+	hits = slices.DeleteFunc(hits, func(hit Hit) bool { return hit.Relevance < j.policy.MinRelevance })
+	slices.SortStableFunc(hits, func(a, b Hit) int { return cmp.Compare(b.Relevance, a.Relevance) })
+	told, names := set[string]{}, set[string]{} // minds that share a past hold the same words under different names
+	for _, hit := range hits {
+		if last, ok := s.surfaced[memoryName(hit)]; ok && s.lived-last < j.policy.RestEpochs {
+			told[hit.Text] = true
+		}
+	}
+	for _, epoch := range s.epochs() {
+		for _, turn := range epoch.Turns {
+			told[turn.Text] = true
+		}
+	}
+	var chosen []Hit
+	fits := func(hit Hit) bool { return j.meter.count(renderMemories(append(chosen, hit), s.owner).text) <= budget }
+	for _, hit := range hits {
+		if told[hit.Text] || names[memoryName(hit)] {
+			continue
+		}
+		shown := hit // the best is shortened, not passed over
+		for tokens := budget; chosen == nil && !fits(shown) && tokens >= fewestTokens; tokens = tokens * 3 / 4 {
+			shown.Text = clip(hit.Text, 4*tokens)
+		}
+		if fits(shown) {
+			chosen, told[hit.Text], names[memoryName(hit)] = append(chosen, shown), true, true
+		}
+	}
+	return chosen
+}
