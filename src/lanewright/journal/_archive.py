@@ -42,13 +42,14 @@ class Archive:
         self._index = Index()  # filled when it is first searched, so that opening and adding stay cheap
         self._vectors = Vectors(embed, embed_query) if embed else None
         self._lock = threading.RLock()
-        self._log = None if path is None else Log(Path(path), "archive", self._replay, read_only=read_only)
-        try:
-            if self._log:
-                self._log.start()
-        except BaseException:
-            self.close()
-            raise
+        self._log: Log | None = None
+        if path is not None:
+            self._load(Path(path), read_only).start()
+
+    def _load(self, path: Path, read_only: bool) -> Log:
+        """A journal looks at what is here before the log is started."""
+        self._log = Log(path, "archive", self._replay, read_only=read_only)
+        return self._log
 
     @property
     def path(self) -> Path | None:

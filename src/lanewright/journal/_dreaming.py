@@ -18,7 +18,7 @@ Pause. Epochs {first} to {last} are about to leave your memory. Answer in two pa
 IDENTITY: a fresh passage of at most {words} words, in the first person, on who you have become.
 LEDGER: at most {lines} lines on what happened in those epochs, neutral and in the third person, with names. \
 Start each line like this: - Epoch {first}:"""
-_ASKED = frozenset(terms(_INSTRUCTION))
+_ASKED = frozenset(terms(_INSTRUCTION.format(first="", last="", words="", lines="")))
 _LINE_WEIGHT = 200
 _LATELY = 'Lately I said: "'
 _QUOTED = re.compile('"[^"]*"|\u201c[^\u201c\u201d]*\u201d')

@@ -62,8 +62,8 @@ class Journal:
         check_count("budget_tokens", budget_tokens, MIN_BUDGET)
         check_text("system", system, optional=True)
         check_text("identity", identity, optional=True)
-        if speaker or not read_only:
-            check_label("speaker" if speaker else "owner", speaker or owner)
+        if speaker:
+            check_label("speaker", speaker)
         if path is None and read_only:
             raise InputError("read_only needs a path; give the journal's folder")
         if path is not None and archive is not None and archive.path is None:
@@ -74,20 +74,17 @@ class Journal:
         self._state = State()
         self._surfacing: list[str] = []  # since the last epoch
         self._log: Log | None = None
+        self._archive = Archive() if archive is None else archive
         with contextlib.ExitStack() as opened:
             if path is not None:
                 self._log = Log(Path(path) / "journal.jsonl", "journal", self._state.apply, read_only=read_only)
-                opened.callback(self._log.close)
+                logs = [opened.enter_context(contextlib.closing(self._log))]
                 self._check_is(owner, speaker, self._log.path)
-            if archive is None:
-                file = None if path is None else Path(path) / "archive.jsonl"
-                if file and self._state.archived and not file.exists():
-                    raise StoreError(f"{file}: missing; restore it, or give the archive that this life was kept with")
-                archive = opened.enter_context(Archive(file, read_only=read_only))
-            self._archive = archive
-            if self._log:
+                if archive is None:
+                    logs.append(opened.enter_context(contextlib.closing(self._load_archive(Path(path), read_only))))
                 self._check_archive(self._log.path)
-                self._log.start()
+                for log in logs:  # only now, so that a life that is refused is left untouched
+                    log.start()
             self._begin(owner, speaker or owner, system, identity, read_only)
             self._meter = Meter(count_tokens, self._state.scale)
             self._opened = opened.pop_all()
@@ -96,6 +93,12 @@ class Journal:
         for name, stored, given in ("owner", self._state.owner, owner), ("speaker", self._state.speaker, speaker):
             if stored and given and stored != given:
                 raise StoreError(f"{file}: its {name} is '{stored}', not '{given}'; give each mind a folder of its own")
+
+    def _load_archive(self, folder: Path, read_only: bool) -> Log:
+        file = folder / "archive.jsonl"
+        if self._state.archived and not file.exists():
+            raise StoreError(f"{file}: missing; restore it, or give the archive that this life was kept with")
+        return self._archive._load(file, read_only)
 
     def _check_archive(self, file: Path) -> None:
         for number, (episode, turns) in enumerate(self._state.archived, 1):
@@ -107,6 +110,7 @@ class Journal:
 
     def _begin(self, owner: str, speaker: str, system: str, identity: str, read_only: bool) -> None:
         if not self._state.owner:
+            check_label("owner", speaker)
             system = system or f"You are {speaker}."
             begin = {"type": "begin", "owner": owner, "speaker": speaker, "system": system, "identity": identity}
             (self._state.apply if read_only else self._commit)(begin)

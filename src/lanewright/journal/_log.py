@@ -171,25 +171,34 @@ class Log:
         """Set a torn record aside, and prove that what is written can be read back."""
         if self._read_only:
             return
-        aside = f"{self.path}.torn"
         try:
             if self._torn:
-                with io.FileIO(aside, "a", opener=_private) as file:
-                    file.write(self._torn.rstrip(b"\n") + b"\n")
-                    _sync(file.fileno())
-            if os.fstat(self._file.fileno()).st_size > self._size:
-                self._file.truncate(self._size)
-            start = self._size
-            written = self._append([{"type": "canary"}])
-            _sync_folder(self.path.parent)
-            with self.path.open("rb") as again:
-                again.seek(start)
-                if again.read(len(written) + 1) != written:
-                    raise StoreError(f"{self.path}: the canary record did not read back; use another disk")
-        except OSError as error:
-            raise self._failed("write", error) from error
-        if self._torn:
-            warnings.warn(JournalWarning(f"{self.path}: the last record was torn; it is now in {aside}"), stacklevel=3)
+                self._set_torn_aside()
+            self._write_canary()
+        except BaseException as error:
+            self.close()
+            if isinstance(error, OSError):
+                raise self._failed("write", error) from error
+            raise
+
+    def _set_torn_aside(self) -> None:
+        aside = f"{self.path}.torn"
+        with open(aside, "ab", opener=_private) as file:
+            file.write(self._torn.rstrip(b"\n") + b"\n")
+            file.flush()
+            _sync(file.fileno())
+        warnings.warn(JournalWarning(f"{self.path}: the last record was torn; it is now in {aside}"), stacklevel=4)
+
+    def _write_canary(self) -> None:
+        start = self._size
+        if os.fstat(self._file.fileno()).st_size > start:
+            self._file.truncate(start)
+        written = self._append([{"type": "canary"}])
+        _sync_folder(self.path.parent)
+        with self.path.open("rb") as again:
+            again.seek(start)
+            if again.read(len(written) + 1) != written:
+                raise StoreError(f"{self.path}: the canary record did not read back; use another disk")
 
     def check_writable(self) -> None:
         if self._file.closed:

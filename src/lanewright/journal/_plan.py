@@ -29,7 +29,7 @@ def epochs_to_drop(state: State, meter: Meter, budget: int, policy: Policy, forc
             kept, weight = kept + 1, weight + more
     dropped, left = present - kept, meter.tokens(head + weight)
     # A dream costs a cold prefill, so one that frees little must at least bring the journal within its budget.
-    worthwhile = now - left >= max(budget // 10, 1) or left <= budget < now
+    worthwhile = now - left >= budget // 10 or left <= budget < now
     return dropped if worthwhile or (force and dropped) else None
 
 

@@ -30,10 +30,10 @@ SEEDS = 40
 
 def rank(index: Index, query: Query, k: int, closeness: list[float] | None) -> list[tuple[int, float, float]]:
     """Each hit's place, score and relevance. Among equals the newer comes first."""
-    count = max(SEEDS, 2 * k)
+    count = max(SEEDS, 2 * min(k, len(index.length)))
     seeds = set(_seeds(index, query, count))
     if closeness:
-        seeds.update(heapq.nlargest(count, range(len(closeness)), key=closeness.__getitem__))
+        seeds.update(heapq.nlargest(count, reversed(range(len(closeness))), key=closeness.__getitem__))
     candidates = _around(index, seeds)
     words = _word_scores(index, query, candidates)
     episodes = _episode_scores(index, query, {index.episode[place] for place in candidates})

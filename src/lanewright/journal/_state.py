@@ -96,12 +96,15 @@ class State:
 
     def _pin(self, record: Record) -> None:
         name, text = _text(record, "id"), _text(record, "text")
+        if name in self.pins:
+            raise ValueError(f"pin '{name}' is open already")
         self.pins[name] = text
         self.blocks.append(render.pin_opened(name, text))
 
     def _unpin(self, record: Record) -> None:
         name = _text(record, "id")
-        del self.pins[name]
+        if self.pins.pop(name, None) is None:
+            raise ValueError(f"pin '{name}' is not open")
         self.blocks.append(render.pin_closed(name))
 
     def _dream(self, record: Record) -> None:

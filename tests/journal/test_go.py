@@ -1,0 +1,110 @@
+"""The Go port: its own checks, and its agreement with Python."""
+
+import json
+import random
+import shutil
+import subprocess
+from collections import Counter
+
+import pytest
+
+from lanewright.journal import Journal
+from tests.journal import damage, golang, lives
+
+pytestmark = pytest.mark.slow
+
+LOOK = {"owner": "Ego", "budget": 400, "folder": "life", "steps": [{"do": "open"}, {"do": "look"}, {"do": "life"}]}
+
+
+@pytest.fixture(scope="module")
+def go(tmp_path_factory):
+    program = golang.build("internal/lives", tmp_path_factory.mktemp("go"))
+
+    def play(scripts, folder):
+        lines = "\n".join(map(lives.for_go, scripts)).encode()
+        return subprocess.run([program, folder], input=lines, stdout=subprocess.PIPE, check=True).stdout.splitlines()
+
+    return play
+
+
+def without_wording(result):
+    return result["error"] if isinstance(result, dict) else result
+
+
+def agreed(go, scripts, folder):
+    """Each step with its result, which is the same in both languages, as are the files that they leave."""
+    played = []
+    for number, (life, line) in enumerate(zip(scripts, go(scripts, folder / "go"), strict=True)):
+        ours = lives.Player(life, folder / "python").results()
+        for step, mine, theirs in zip(life["steps"], ours, json.loads(line), strict=True):
+            assert without_wording(theirs) == without_wording(mine), f"life {number}, at {step}"
+            played.append((step["do"], theirs))
+    assert damage.contents(folder / "go") == damage.contents(folder / "python")
+    return played
+
+
+def test_it_is_formatted_and_passes_vet_and_its_own_tests():
+    assert golang.run("gofmt", "-l", ".") == ""
+    golang.run("go", "vet", "./...")
+    assert "ok" in golang.run("go", "test", "-count=1", "-vet=off", ".")
+    assert golang.run("go", "list", "-m", "all").split() == ["lanewright/go/journal"]
+
+
+def test_python_and_go_agree_on_a_thousand_lives(go, tmp_path):
+    played = agreed(go, [lives.script(seed) for seed in range(1000)], tmp_path)
+
+    # The lives must reach every path, or their agreement says little.
+    dreams = [result for do, result in played if do == "dream" and isinstance(result, list)]
+    seen = Counter(attempt[0] for dream in dreams for attempt in dream[0])
+    seen.update(part for dream in dreams for part in dream[1])
+    seen.update("spilled" for dream in dreams if dream[2])
+    seen.update(result["error"] if isinstance(result, dict) else do for do, result in played if result)
+    expected = (
+        "accepted,too similar,no passage,no ledger,identity,ledger,spilled,search,reminisce,DreamError,InputError"
+    )
+    assert [name for name in expected.split(",") if seen[name] < 100] == []
+
+
+def test_they_rank_alike_where_the_archive_is_too_large_to_read_whole(go, tmp_path):
+    rng = random.Random(0)
+    steps = [{"do": "open"}, *({"do": "add", **lives.entry(rng, 10**9)} for _ in range(15_000))]
+    steps += [{"do": "search", "text": lives.query(rng), "number": 20} for _ in range(100)]
+
+    played = agreed(go, [{"owner": "Ego", "budget": 400, "steps": steps}], tmp_path)
+
+    assert sum(len(hits) == 20 for _, hits in played[-100:]) > 90
+
+
+def test_go_gives_the_same_bytes_on_25_runs(go, tmp_path):
+    scripts = [lives.script(seed) for seed in range(12)]
+
+    runs = [(go(scripts, tmp_path / str(run)), damage.contents(tmp_path / str(run))) for run in range(25)]
+
+    assert len(runs[0][0]) == 12
+    assert runs == [runs[0]] * 25
+
+
+def test_each_language_continues_what_the_other_wrote(go, tmp_path):
+    life = lives.script(5) | {"budget": 250}
+    for _ in range(2):
+        [theirs] = go([life], tmp_path)
+        with Journal(life["owner"], 250, path=tmp_path / "5") as journal:
+            assert journal.render() == json.loads(theirs)[-2][0]
+        ours = list(lives.Player(life, tmp_path).results())
+        assert json.loads(go([life | {"steps": LOOK["steps"]}], tmp_path)[0])[1:] == ours[-2:]
+
+
+@pytest.mark.parametrize("name", [*damage.HARMLESS, *damage.TORN, *damage.REFUSED])
+def test_a_damaged_file_has_the_same_outcome_in_both(go, tmp_path, name):
+    damage.live(tmp_path / "go" / "life")
+    damage.spoil(tmp_path / "go" / "life", damage.HARMLESS.get(name) or (damage.TORN | damage.REFUSED)[name][0])
+    shutil.copytree(tmp_path / "go", tmp_path / "python")
+
+    opened = agreed(go, [LOOK], tmp_path)[0][1]
+
+    assert damage.REFUSED[name][1] in opened["message"] if name in damage.REFUSED else opened == (name in damage.TORN)
+
+
+def test_go_is_refused_while_python_writes(go, tmp_path):
+    with Journal("Ego", 400, path=tmp_path / "life"):
+        assert "another writer" in json.loads(go([LOOK], tmp_path)[0])[0]["message"]
