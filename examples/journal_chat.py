@@ -45,7 +45,7 @@ def turn(journal, line):
     cached = (usage.get("prompt_tokens_details") or {}).get("cached_tokens", "unknown")
     print(f"{answer}\n[cached: {cached} of {usage['prompt_tokens']} tokens]", flush=True)
     if dream := journal.dream(lambda asked: ask(asked.messages, asked.temperature, asked.max_tokens)[0], fallback=True):
-        print(f"[dreamt of {len(dream.dropped)} epochs: {dream.identity}]", flush=True)
+        print(f"[dreamt of {dream.dropped} epochs: {dream.identity}]", flush=True)
 
 
 try:

@@ -28,12 +28,13 @@ func (s spans) has(r rune) bool {
 type tables struct {
 	dropped, breaks, unspaced, ideographs spans // in rising order
 
-	folds     map[rune]string
-	stopWords set[string]
-	forms     map[string]string
-	suffixes  [][2]string
-	months    map[string]int // by name, and by the first three letters
-	timeWords []string
+	folds      map[rune]string
+	stopWords  set[string]
+	forms      map[string]string
+	suffixes   [][2]string
+	months     map[string]int // by name, and by the first three letters
+	timeWords  []string
+	plainWords []string
 }
 
 func readLanguage() tables {
@@ -66,7 +67,8 @@ func readLanguage() tables {
 	t := tables{
 		dropped: ranges("dropped"), breaks: ranges("breaks"),
 		unspaced: ranges("unspaced"), ideographs: ranges("ideographs"),
-		stopWords: setOf(items("stop_words")), suffixes: pairs("suffixes"), timeWords: items("time_words"),
+		stopWords: setOf(items("stop_words")), suffixes: pairs("suffixes"),
+		timeWords: items("time_words"), plainWords: items("plain_words"),
 		folds: map[rune]string{}, forms: map[string]string{}, months: map[string]int{},
 	}
 	for _, pair := range pairs("folds") {

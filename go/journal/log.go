@@ -121,7 +121,7 @@ func (l *logFile) replay(apply func(record) error) error {
 			l.torn = raw
 			return nil
 		default:
-			return fail(ErrStore, "%s: the record is damaged, or one before it is missing; %s", where, restore)
+			return fail(ErrStore, "%s: the record is damaged or was edited, or follows a gap; %s", where, restore)
 		}
 		l.size, l.missing = l.size+int64(len(raw)), nil
 		if !ended {
@@ -150,12 +150,13 @@ func (l *logFile) checkHeader(where string, line []byte) error {
 	case bytes.HasPrefix(line, []byte{0xff, 0xfe}) || bytes.HasPrefix(line, []byte{0xfe, 0xff}):
 		return fail(ErrStore, "%s: the file was saved as UTF-16; save it as UTF-8", where)
 	case match == nil || string(match[1]) != l.kind:
-		return fail(ErrStore, "%s: not a Lanewright %s; the file was left untouched; check the path", where, l.kind)
+		return fail(ErrStore, "%s: not a Lanewright %s, or its first line was edited; "+
+			"the file was left untouched; check the path", where, l.kind)
 	case digits(string(match[2])) > formatVersion:
 		return fail(ErrStore, "%s: format version %s is newer than %d, which this library reads; "+
 			"the file was left untouched; upgrade the library", where, match[2], formatVersion)
 	case !bytes.Equal(line, l.header()):
-		return fail(ErrStore, "%s: the header is damaged; the file was left untouched; restore it from a copy", where)
+		return fail(ErrStore, "%s: the header is damaged or was edited; the file was left untouched; restore it", where)
 	}
 	return nil
 }

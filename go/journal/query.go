@@ -13,11 +13,14 @@ const (
 	oneSubject = 4  // this many turns of an episode that share a word make it no commoner than one would
 )
 
+// These are common in English, however rare in a small archive.
+var plainTerms = setOf(terms(strings.Join(language.plainWords, " ")))
+
 type queryTerm struct {
 	text string
 	*postings
 	weight, episodeWeight int
-	rarity                int // its weight as evidence of relevance; none for a name
+	rarity                int // its weight as evidence of relevance; none for a name or a plain word
 }
 
 type query struct {
@@ -42,6 +45,9 @@ func (x *index) readQuery(text string) query {
 		rarity, part := idf(max(episodes, count/oneSubject, 1), total), 1
 		for _, speaker := range x.byName[term] {
 			q.speakers[speaker], rarity, part = true, 0, nameShare
+		}
+		if plainTerms[term] {
+			rarity = 0
 		}
 		mass += rarity
 		if count > 0 {

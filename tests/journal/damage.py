@@ -47,7 +47,7 @@ TORN = {
 REFUSED = {
     "a changed word": (lambda data: data.replace(b"Wave 1", b"Wave 7"), "journal.jsonl:4: the record is damaged"),
     "a changed last record": (lambda data: data.replace(b"Wave 4", b"Wave 7"), ":9: the record is damaged"),
-    "a lost line": (lambda data: _without_line(data, 4), ":4: the record is damaged, or one before it is missing"),
+    "a lost line": (lambda data: _without_line(data, 4), ":4: the record is damaged or was edited, or follows a gap"),
     "two last records joined": (lambda data: b"\0".join(data.rsplit(b"\n", 2)[:2]), ":8: the record is damaged"),
     "zeros in the middle": (lambda data: data.replace(b"Wave 1", bytes(6)), ":4: the record is damaged"),
     "newer": (lambda data: data.replace(b'"version":1', b'"version":2,"more":0'), ":1: format version 2 is newer"),

@@ -194,7 +194,7 @@ class Player:
         if not (dream := self.journal.dream(model if replies else None, **options)):
             return None
         attempts = [[each.outcome, each.temperature, each.passage, each.similarity] for each in dream.attempts]
-        moved = [dream.spilled, len(dream.dropped), dream.dropped.start]
+        moved = [dream.spilled, dream.dropped, dream.first_dropped]
         written = [dream.identity, dream.similarity, list(dream.lines)]
         return [attempts, list(dream.extractive), *moved, *written, dream.tokens_before, dream.tokens_after, asked]
 

@@ -168,16 +168,22 @@ def mind(owner, secret, **options):
 
 
 def test_a_relevant_memory_surfaces_in_the_tail_and_nothing_else_does():
-    journal = mind("Ego", "I hid the brass key under the third stair.")
+    journal = mind("Ego", "I think I hid the brass key under the third stair.")
     before = journal.render()
 
     [memory] = journal.reminisce("Where is that brass key?")
 
     assert journal.render() == before
     assert journal.render(Tail(memories=[memory])).removeprefix(before) == (
-        "\n## Memories\n- (my memory) Ego: I hid the brass key under the third stair.\n"
+        "\n## Memories\n- (my memory) Ego: I think I hid the brass key under the third stair.\n"
     )
-    for cue in ("The stock market fell sharply.", "Ego", "", "A stair creaks in the distant, crowded opera house."):
+    for cue in (
+        "The stock market fell sharply.",
+        "Ego",
+        "",
+        "What do you think?",
+        "A stair creaks in the distant, crowded opera house.",
+    ):
         assert journal.reminisce(cue) == []
 
 

@@ -41,9 +41,9 @@ def test_a_dream_is_asked_on_the_warm_prefix_and_moves_the_oldest_epochs():
     [request] = model.requests
     assert request.text.startswith(before)
     assert request.messages[:-1] == messages
-    assert f"Epochs 1 to {dream.dropped[-1]} " in request.text
+    assert f"Epochs 1 to {dream.dropped} " in request.text
     assert (journal.identity, journal.ledger, dream.extractive, dream.retries) == (NEW, (EVENT,), (), 0)
-    assert 1 < len(journal.epochs) == len(life) - len(dream.dropped)
+    assert 1 < len(journal.epochs) == len(life) - dream.dropped
     assert dream.tokens_before > 340 > 150 > dream.tokens_after == journal.usage.tokens
     assert journal.life() == life
     assert journal.dream(model) is None

@@ -117,6 +117,7 @@ def test_a_bad_epoch_is_refused_whole(turns, message):
         (lambda j: j.observe(None), "prompt_tokens is None"),
         (lambda j: Journal("Ego", 0), "budget_tokens is 0"),
         (lambda j: Journal("Ego: x", 100), "owner has a colon"),
+        (lambda j: Journal("Ego", 100, count_tokens=str.split).usage, "what count_tokens returned is"),
         (lambda j: Policy(dream_at=float("nan")), "dream_at is nan"),
         (lambda j: Policy(retries=1.5), "whole number"),
         (lambda j: Policy(keep=0.7), "nothing to free"),

@@ -243,3 +243,11 @@ def test_another_owner_is_refused_and_new_system_text_is_announced(tmp_path):
 
     with opened(tmp_path) as journal:
         assert journal.render() == before.replace("You are Ego.", "Keep the light.")
+
+
+@pytest.mark.filterwarnings("ignore::ResourceWarning", "ignore::pytest.PytestUnraisableExceptionWarning")
+def test_a_journal_that_is_dropped_unclosed_lets_go_of_its_files(tmp_path):
+    opened(tmp_path).append([("World", "Dusk.")])
+
+    with opened(tmp_path) as journal:
+        assert len(journal.epochs) == 1

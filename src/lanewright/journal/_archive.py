@@ -135,7 +135,7 @@ class Archive:
         with self._lock:
             new = [entry for entry in entries if entry.id not in self._ids]
             if self._log and new:
-                self._log.commit([{"type": "entry", **vars(entry)} for entry in new])
+                self._log.commit([{"type": "entry", **vars(entry)} for entry in new], self._replay)
             else:
                 for entry in new:
                     self._hold(entry)

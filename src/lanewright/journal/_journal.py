@@ -120,7 +120,7 @@ class Journal:
 
     def _commit(self, record: Record) -> None:
         if self._log:
-            self._log.commit([record])
+            self._log.commit([record], self._state.apply)
         else:
             self._state.apply(record)
 

@@ -6,7 +6,8 @@ import json
 from importlib import resources
 from types import MappingProxyType
 
-_TABLES = json.loads(resources.files(__package__).joinpath("language.json").read_text(encoding="utf-8"))
+_PACKAGE = resources.files(__name__.rpartition(".")[0])
+_TABLES = json.loads(_PACKAGE.joinpath("language.json").read_text(encoding="utf-8"))
 
 
 def _items(name: str) -> list[str]:
@@ -32,6 +33,7 @@ FOLDS = {code: "" for span in _ranges("dropped") for code in span} | {
     ord(source): target for target, sources in _pairs("folds") for source in sources
 }
 STOP_WORDS = frozenset(_items("stop_words"))
+PLAIN_WORDS = tuple(_items("plain_words"))
 FORMS = MappingProxyType({form: base for base, forms in _pairs("forms") for form in forms.split(",")})
 SUFFIXES = tuple(_pairs("suffixes"))
 MONTHS = tuple(_items("months"))

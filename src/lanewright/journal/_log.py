@@ -20,6 +20,7 @@ VERSION = 1
 MAX_RECORD_BYTES = 16 << 20
 
 Record = dict[str, Any]
+Apply = Callable[[Record], None]
 
 _HEADER = re.compile(rb'\{\s*"format":\s*"lanewright-(\w+)",\s*"version":\s*(\d{1,9})\b')
 _MARK = b'{"crc":"'
@@ -67,9 +68,9 @@ def _private(path: str, flags: int) -> int:
 class Log:
     """Opening locks the file and replays it. Nothing is written before `start`."""
 
-    def __init__(self, path: Path, kind: str, apply: Callable[[Record], None], *, read_only: bool) -> None:
+    def __init__(self, path: Path, kind: str, apply: Apply, *, read_only: bool) -> None:
         self.path = path
-        self._kind, self._apply = kind, apply
+        self._kind = kind
         self._header = b'{"format":"lanewright-%s","version":%d}\n' % (kind.encode(), VERSION)
         self._read_only = read_only
         self._size = 0  # of the sound part
@@ -80,7 +81,7 @@ class Log:
         try:
             self._file = self._open()
             try:
-                self._replay()
+                self._replay(apply)
             except BaseException:
                 self.close()
                 raise
@@ -107,7 +108,7 @@ class Log:
             raise
         return file
 
-    def _replay(self) -> None:
+    def _replay(self, apply: Apply) -> None:
         with open(self._file.fileno(), "rb", closefd=False) as file:
             file.seek(0)
             headed = False
@@ -127,12 +128,12 @@ class Log:
                     self._check_header(where, line)
                     headed = True
                 elif self._is_sound(line):
-                    self._read(where, line)
+                    self._read(where, line, apply)
                 elif _MARK not in line[1:] and (not ended or (b"\0" in line and not file.read(1))):
                     self._torn = raw
                     return
                 else:
-                    raise StoreError(f"{where}: the record is damaged, or one before it is missing; {_RESTORE}")
+                    raise StoreError(f"{where}: the record is damaged or was edited, or follows a gap; {_RESTORE}")
                 self._size += len(raw)
                 self._missing = b"" if ended else b"\n"
                 if not ended:  # a reader must not take the rest of this line, written since, for a new one
@@ -143,14 +144,17 @@ class Log:
             raise StoreError(f"{where}: the file was saved as UTF-16; save it as UTF-8")
         match = _HEADER.match(line)
         if not match or match[1].decode() != self._kind:
-            raise StoreError(f"{where}: not a Lanewright {self._kind}; the file was left untouched; check the path")
+            raise StoreError(
+                f"{where}: not a Lanewright {self._kind}, or its first line was edited; "
+                "the file was left untouched; check the path"
+            )
         if int(match[2]) > VERSION:
             raise StoreError(
                 f"{where}: format version {int(match[2])} is newer than {VERSION}, which this library reads; "
                 "the file was left untouched; upgrade the library"
             )
         if line != self._header[:-1]:
-            raise StoreError(f"{where}: the header is damaged; the file was left untouched; restore it from a copy")
+            raise StoreError(f"{where}: the header is damaged or was edited; the file was left untouched; restore it")
 
     def _is_sound(self, line: bytes) -> bool:
         checksum = zlib.crc32(line[_BODY:], self._checksum)
@@ -159,11 +163,12 @@ class Log:
         self._checksum = checksum
         return True
 
-    def _read(self, where: str, line: bytes) -> None:
+    @staticmethod
+    def _read(where: str, line: bytes, apply: Apply) -> None:
         try:
             record = json.loads(line.decode())
             if record["type"] != "canary":
-                self._apply(record)
+                apply(record)
         except (ValueError, LookupError, TypeError, RecursionError) as error:
             raise StoreError(f"{where}: the record makes no sense here ({error!s:.200}); {_RESTORE}") from error
 
@@ -206,12 +211,12 @@ class Log:
         if os.getpid() != self._process:  # a forked child shares the lock
             raise StoreError(f"{self.path}: another writer opened it, before a fork; write from that process only")
 
-    def commit(self, records: Sequence[Record]) -> None:
+    def commit(self, records: Sequence[Record], apply: Apply) -> None:
         """Put the records on the disk, then apply them. On an error the file is as it was."""
         try:
             self._append(records)
             for record in records:
-                self._apply(record)
+                apply(record)
         except JournalError:
             raise
         except BaseException:  # an interrupt between the two would leave memory behind the file

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from ._state import State
-from ._text import weigh
+from ._text import check_count, weigh
 
 
 class Meter:
@@ -20,7 +20,10 @@ class Meter:
         self.weights: list[int] = []  # of the state's blocks, as of the last call to `prefix`
 
     def weigh(self, text: str) -> int:
-        return 4 * self._count(text) if self._count else weigh(text)
+        if not self._count:
+            return weigh(text)
+        check_count("what count_tokens returned", tokens := self._count(text), 0)
+        return 4 * tokens
 
     def tokens(self, weight: int) -> int:
         return (weight * self.scale + 3999) // 4000

@@ -7,11 +7,13 @@ from dataclasses import dataclass
 
 from ._dates import Date, find_date, is_about
 from ._index import Index
+from ._language import PLAIN_WORDS
 from ._text import one_line
-from ._words import terms, words
+from ._words import stem, terms, words
 
 _MOST_TERMS = 24  # of a long cue, the rarest
 _NAME_SHARE = 8  # a speaker's name mostly says whose words are wanted, and counts this much less as a word
+_PLAIN_TERMS = frozenset(map(stem, PLAIN_WORDS))  # common in English, however rare in a small archive
 _ONE_SUBJECT = 4  # this many turns of an episode that share a word make it no commoner than one would
 
 
@@ -21,7 +23,7 @@ class Term:
     postings: dict[int, int]
     weight: int
     episode_weight: int
-    rarity: int  # its weight as evidence of relevance; none for a name
+    rarity: int  # its weight as evidence of relevance; none for a name or a plain word
 
 
 @dataclass(frozen=True)
@@ -46,7 +48,7 @@ def read_query(index: Index, text: str) -> Query:
     for term in set(terms(text)):
         named, postings = index.by_name.get(term, ()), index.postings.get(term, {})
         episodes = len(index.episode_postings.get(term, ()))
-        rarity = 0 if named else _idf(max(episodes, len(postings) // _ONE_SUBJECT, 1), total)
+        rarity = 0 if named or term in _PLAIN_TERMS else _idf(max(episodes, len(postings) // _ONE_SUBJECT, 1), total)
         speakers.update(named)
         mass += rarity
         if postings:

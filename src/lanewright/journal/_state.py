@@ -108,7 +108,7 @@ class State:
         self.blocks.append(render.pin_closed(name))
 
     def _dream(self, record: Record) -> None:
-        first, epochs = len(self.archived) + 1, self.epochs()
+        epochs = self.epochs()
         dropped, spilled = field(record, "dropped", int), field(record, "spilled", int)
         lines = _texts(record, "lines")
         if not (0 <= dropped <= len(epochs) and 0 <= spilled <= len(self.ledger) + len(lines)):
@@ -125,7 +125,8 @@ class State:
         dream = Dream(
             number=len(self.dreams) + 1,
             after_epoch=self.lived,
-            dropped=range(first, first + dropped),
+            first_dropped=len(self.archived) + 1,
+            dropped=dropped,
             identity=_text(record, "identity"),
             similarity=field(record, "similarity", int) / 1000,
             lines=lines,

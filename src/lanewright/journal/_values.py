@@ -84,7 +84,8 @@ class Attempt:
 class Dream:
     number: int  # from 1
     after_epoch: int
-    dropped: range  # the numbers of the epochs that went to the archive
+    first_dropped: int  # the number of the first epoch that went to the archive
+    dropped: int  # how many did
     identity: str
     similarity: float  # to the passage before it
     lines: tuple[str, ...]  # added to the ledger
