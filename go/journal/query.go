@@ -9,7 +9,7 @@ import (
 
 const (
 	mostTerms  = 24 // of a long cue, the rarest
-	nameShare  = 8  // a speaker's name mostly says whose words are wanted, and counts this much less as a word
+	nameShare  = 32 // a speaker's name mostly says whose words are wanted, and counts this much less as a word
 	oneSubject = 4  // this many turns of an episode that share a word make it no commoner than one would
 )
 

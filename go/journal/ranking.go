@@ -17,7 +17,7 @@ const (
 	// The first and third are BM25's k1 and b.
 	saturation, episodeSaturation, lengthShare, coverage = 2.0, 1.2, 0.4, 0.5
 	// Added to the words' score, of which the best is 1.
-	addEpisode, addDate, addMeaning = 0.4, 0.2, 0.25
+	addEpisode, addDate, addMeaning = 0.4, 0.2, 0.35
 	// Factors.
 	bySpeaker, byDate, byTime, byTimeWanted, bySubstance = 1.7, 2.0, 1.1, 1.6, 0.6
 	// Standard scores of an embedding's closeness.

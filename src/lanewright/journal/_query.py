@@ -12,7 +12,7 @@ from ._text import one_line
 from ._words import stem, terms, words
 
 _MOST_TERMS = 24  # of a long cue, the rarest
-_NAME_SHARE = 8  # a speaker's name mostly says whose words are wanted, and counts this much less as a word
+_NAME_SHARE = 32  # a speaker's name mostly says whose words are wanted, and counts this much less as a word
 _PLAIN_TERMS = frozenset(map(stem, PLAIN_WORDS))  # common in English, however rare in a small archive
 _ONE_SUBJECT = 4  # this many turns of an episode that share a word make it no commoner than one would
 

@@ -18,7 +18,7 @@ BEFORE, ASKED_BEFORE, AFTER = 0.25, 0.8, 0.25  # an answer seldom repeats its qu
 TWO_BEFORE, TWO_AFTER = 0.15, 0.1
 SATURATION, EPISODE_SATURATION, LENGTH_SHARE, COVERAGE = 2.0, 1.2, 0.4, 0.5  # the first and third are BM25's k1 and b
 # Added to the words' score, of which the best is 1
-EPISODE, ON_DATE, MEANING = 0.4, 0.2, 0.25
+EPISODE, ON_DATE, MEANING = 0.4, 0.2, 0.35
 # Factors
 SPEAKER, DATE, TIME, TIME_WANTED, SUBSTANCE = 1.7, 2.0, 1.1, 1.6, 0.6
 # Standard scores of an embedding's closeness
