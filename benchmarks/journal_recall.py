@@ -91,7 +91,7 @@ def report(name, samples, searches):
     groups = [
         [value for each in group for value in each] for group in (recalls[:TUNED_ON], recalls[TUNED_ON:], recalls)
     ]
-    print(f"{name:32}", *(f"{mean(group):.3f} of {len(group):<5}" for group in groups if group), flush=True)
+    print(f"{name:32}", *(f"{mean(group):.4f} of {len(group):<5}" for group in groups if group), flush=True)
 
 
 def surfacing(samples, archives, book):
@@ -115,7 +115,7 @@ def main():
     parser.add_argument("--unrelated", type=Path, metavar="BOOK")
     options = parser.parse_args()
     samples = json.loads(options.locomo.read_text(encoding="utf-8-sig"))
-    print(f"{'recall at 10':32} {'tuned on':14} {'the others':14} all")
+    print(f"{'recall at 10':32} {'tuned on':15} {'the others':15} all")
     report("rank-bm25", samples, [plain_bm25(turns_of(sample)) for sample in samples])
     for model in [None, *options.embed]:
         hybrid = embedders(model) if model else {}

@@ -36,6 +36,7 @@ func (m *meter) prefix(s *state) int {
 // Each prompt holds the one before, so the last ratio is the best. The limits keep one wild report harmless.
 func (m *meter) correct(weight, tokens int) {
 	if m.countTokens == nil {
-		m.scale = int(min(max(4000*int64(tokens)/int64(weight), 250), 4000))
+		padding := int64(max(400-weight, 0)) // a very short prompt is mostly its chat template, so it counts for less
+		m.scale = int(min(max((4000*int64(tokens)+1000*padding)/(int64(weight)+padding), 250), 4000))
 	}
 }

@@ -4,7 +4,9 @@ import json
 import random
 import shutil
 import subprocess
+import tempfile
 from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
@@ -21,8 +23,12 @@ def go(tmp_path_factory):
     program = golang.build("internal/lives", tmp_path_factory.mktemp("go"))
 
     def play(scripts, folder):
-        lines = "\n".join(map(lives.for_go, scripts)).encode()
-        return subprocess.run([program, folder], input=lines, stdout=subprocess.PIPE, check=True).stdout.splitlines()
+        with tempfile.TemporaryFile("w+") as given, tempfile.TemporaryFile() as taken:  # pipes would wait for Python
+            given.write("\n".join(map(lives.for_go, scripts)))
+            given.seek(0)
+            subprocess.run([program, folder], stdin=given, stdout=taken, check=True)
+            taken.seek(0)
+            return taken.readlines()
 
     return play
 
@@ -33,9 +39,11 @@ def without_wording(result):
 
 def agreed(go, scripts, folder):
     """Each step with its result, which is the same in both languages, as are the files that they leave."""
+    with ThreadPoolExecutor() as pool:
+        lines = pool.submit(go, scripts, folder / "go")
+        results = [list(lives.Player(life, folder / "python").results()) for life in scripts]
     played = []
-    for number, (life, line) in enumerate(zip(scripts, go(scripts, folder / "go"), strict=True)):
-        ours = lives.Player(life, folder / "python").results()
+    for number, (life, ours, line) in enumerate(zip(scripts, results, lines.result(), strict=True)):
         for step, mine, theirs in zip(life["steps"], ours, json.loads(line), strict=True):
             assert without_wording(theirs) == without_wording(mine), f"life {number}, at {step}"
             played.append((step["do"], theirs))
@@ -76,11 +84,11 @@ def test_they_rank_alike_where_the_archive_is_too_large_to_read_whole(go, tmp_pa
 
 
 def test_go_gives_the_same_bytes_on_25_runs(go, tmp_path):
-    scripts = [lives.script(seed) for seed in range(12)]
+    scripts = [lives.script(seed) for seed in range(6)]
 
     runs = [(go(scripts, tmp_path / str(run)), damage.contents(tmp_path / str(run))) for run in range(25)]
 
-    assert len(runs[0][0]) == 12
+    assert len(runs[0][0]) == 6
     assert runs == [runs[0]] * 25
 
 

@@ -147,6 +147,15 @@ def test_the_engines_count_corrects_the_estimate_and_is_remembered(tmp_path):
     assert Journal("Ego", 8000, path=tmp_path, read_only=True).usage == journal.usage
 
 
+def test_the_template_around_a_tiny_first_prompt_does_not_make_an_epoch_too_large():
+    journal = Journal("Ego", 1000)
+    journal.observe(30)
+
+    journal.append([("World", "tide " * 400)])
+
+    assert 500 < journal.usage.tokens < 700
+
+
 def test_a_tokenizer_is_exact_and_reads_each_epoch_a_fixed_number_of_times():
     read = []
     journal = Journal("Ego", 100_000, count_tokens=lambda text: read.append(text) or len(text.split()))

@@ -43,4 +43,5 @@ class Meter:
     def correct(self, weight: int, tokens: int) -> None:
         # Each prompt holds the one before, so the last ratio is the best. The limits keep one wild report harmless.
         if not self._count:
-            self.scale = min(max(4000 * tokens // weight, 250), 4000)
+            padding = max(400 - weight, 0)  # a very short prompt is mostly its chat template, so it counts for less
+            self.scale = min(max((4000 * tokens + 1000 * padding) // (weight + padding), 250), 4000)
