@@ -140,7 +140,7 @@ def simulate(text, tokenize, budget, epochs=400, words_a_turn=35, every=None):
     return len(journal.dreams), ours, theirs, window and window.cache
 
 
-def against_engine(text, url, budget=800, epochs=16, retries=2):
+def against_engine(text, url, budget=800, epochs=16):
     """A life on a real engine: each request's prompt and cached tokens, as counted here and as reported."""
 
     def post(route, **body):
@@ -148,8 +148,8 @@ def against_engine(text, url, budget=800, epochs=16, retries=2):
         with urllib.request.urlopen(request, timeout=600) as response:
             return json.load(response)
 
-    def ask(messages, max_tokens, temperature=0):
-        reply = post("/v1/chat/completions", messages=messages, max_tokens=max_tokens, temperature=temperature, seed=1)
+    def ask(messages, max_tokens):  # short and greedy, since only the prompts matter
+        reply = post("/v1/chat/completions", messages=messages, max_tokens=max_tokens, temperature=0)
         said, usage = reply["choices"][0]["message"]["content"], reply["usage"]
         rows.append(
             (*cache.send(messages, said), usage["prompt_tokens"], usage["prompt_tokens_details"]["cached_tokens"])
@@ -157,13 +157,13 @@ def against_engine(text, url, budget=800, epochs=16, retries=2):
         return said
 
     cache, rows = Cache(lambda piece: post("/tokenize", content=piece)["tokens"]), []
-    journal, book = Journal("Ego", budget, system=SYSTEM, policy=Policy(retries=retries)), Book(text, 8)
+    journal, book = Journal("Ego", budget, system=SYSTEM, policy=Policy(retries=0)), Book(text, 8)
     for _ in range(epochs):
         tail = next_tail(journal, book)
         reply = ask(journal.messages(tail), 12).strip() or "..."
         journal.observe(rows[-1][2], tail)
         journal.append([*tail.turns, ("Ego", reply), *((speaker, book.say()) for speaker in AFTER)])
-        journal.dream(lambda asked: ask(asked.messages, asked.max_tokens, asked.temperature), fallback=True)
+        journal.dream(lambda asked: ask(asked.messages, 40), fallback=True)
     return rows, journal.dreams
 
 
@@ -218,9 +218,7 @@ def main():
         return
     rows, dreams = against_engine(text, options.engine.rstrip("/"))
     print("counted prompt, cached; the engine's prompt, cached", *rows, sep="\n")
-    print(f"{len(rows)} requests; sums", *map(sum, zip(*rows, strict=True)))
-    for dream in dreams:
-        print([attempt.outcome for attempt in dream.attempts], "extractive:", dream.extractive)
+    print(f"{len(rows)} requests, {len(dreams)} of them dreams; sums", *map(sum, zip(*rows, strict=True)))
 
 
 if __name__ == "__main__":

@@ -59,7 +59,7 @@ async def test_a_go_program_continues_a_python_life_on_its_warm_prefix(target, t
 
     cached = chat([go], ["Say goodbye."])
 
-    print(f"{cached} of the {shared} shared tokens were cached")
+    print(f"{cached} tokens were cached; the shared prefix has {shared}")
     assert shared > 200
     assert cached >= 0.95 * shared
     with pytest.warns(JournalWarning):  # the control: another first line, and the same measure finds it cold
@@ -68,10 +68,10 @@ async def test_a_go_program_continues_a_python_life_on_its_warm_prefix(target, t
 
 
 async def test_the_benchmarks_counting_agrees_with_the_engine_across_a_dream(target):
-    rows, dreams = await asyncio.to_thread(against_engine, PROSE, target.client.url, budget=300, epochs=5, retries=0)
+    rows, dreams = await asyncio.to_thread(against_engine, PROSE, target.client.url, budget=300, epochs=5)
 
     prompted, cached, engine_prompted, engine_cached = map(sum, zip(*rows, strict=True))
     assert dreams
     assert prompted == engine_prompted
     assert cached == pytest.approx(engine_cached, rel=0.02)
-    assert engine_cached > prompted / 2
+    assert 0.2 < engine_cached / prompted < 0.9  # so both warm and cold tokens were compared
