@@ -109,9 +109,9 @@ def next_tail(journal, book):
     return replace(tail, memories=journal.reminisce(tail.turns[0][1], 100))
 
 
-def simulate(text, tokenize, budget, epochs=400, words_a_turn=35, every=None):
+def simulate(text, tokenize, budget, epochs=400, words_a_turn=35, every=None, policy=None):
     """All three live the same epochs, and the first two have the same dreams at the same times."""
-    journal, book = Journal("Ego", budget, system=SYSTEM), Book(text, words_a_turn)
+    journal, book = Journal("Ego", budget, system=SYSTEM, policy=policy), Book(text, words_a_turn)
     ours, theirs, window = Cache(tokenize), Cache(tokenize), None if every else Window(tokenize, budget)
 
     def model(request):
@@ -200,7 +200,11 @@ def counted(text, chart_path):
             f"{size:12} {budget:7} {dreams:7} {ours.prefilled:10,} {ours.warm_share:.3f} | {theirs.prefilled:,}",
             f"{theirs.warm_share:.3f} {1 - ours.prefilled / theirs.prefilled:.1%} |",
             f"{window.prefilled:,} {window.warm_share:.3f} {window.prefilled / ours.prefilled:.1f}",
+            f"| mean prompt {ours.prompted // (400 + dreams):,}, the window's {window.prompted // 400:,}",
         )
+    dreams, ours, theirs, _ = simulate(text, tokenize, 8000, policy=Policy(keep=0.5))
+    print(f"keep=0.5 at 8,000: {dreams} dreams, {ours.prefilled:,} prefilled, warm {ours.warm_share:.3f},", end=" ")
+    print(f"saved {1 - ours.prefilled / theirs.prefilled:.1%}", flush=True)
     if chart_path:
         forced = [simulate(text, tokenize, 16_000, every=every) for every in (20, 10, 7, 5, 4, 3, 2)]
         chart(chart_path, [runs[35, 16_000], *forced], runs[35, 16_000][3])

@@ -24,6 +24,7 @@ from lanewright.journal import Journal
 from lanewright.journal._words import terms
 
 QUERIES = 200
+UNPRUNED = 30
 
 
 def timed(work, *arguments):
@@ -83,6 +84,12 @@ def search(name, entries, queries):
             f"built in {seconds:.1f} s, {megabytes:.0f} MB" + (f"; source found {mean(found):.1%}" if found else ""),
         )
     print(f"  {sum(t for t, _ in rows['rank-bm25']) / sum(t for t, _ in rows['Archive']):.1f} times as fast")
+    # Asking for every entry turns the pruning off.
+    whole = [{hit.id for hit in archive.search(query, k=len(entries))[:10]} for query, _ in queries[:UNPRUNED]]
+    shared = [
+        len(best & set(hits)) / len(best) for best, (_, hits) in zip(whole, rows["Archive"], strict=False) if best
+    ]
+    print(f"  {mean(shared):.0%} of the first 10 of an unpruned ranking, over {len(shared)} queries")
 
 
 def appends(turns, epochs):

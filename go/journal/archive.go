@@ -141,7 +141,7 @@ func (a *Archive) Search(ctx context.Context, text string, k int) ([]Hit, error)
 	var hits []Hit
 	q := a.index.readQuery(text)
 	for _, each := range a.index.rank(q, k, closeness) {
-		hits = append(hits, Hit{entries[each.place], each.score, q.relevance(each.place, closeness)})
+		hits = append(hits, Hit{entries[each.place], each.score, a.index.relevance(q, each.place, closeness)})
 	}
 	return hits, nil
 }

@@ -25,6 +25,7 @@ const (
 
 	scanned   = 3000 // postings that the quick pass reads; commoner terms only add to entries found by then
 	seedCount = 40
+	few       = 500 // with no more postings than this, every match is scored in full
 )
 
 type ranked struct {
@@ -98,6 +99,9 @@ func (x *index) favour(q query, place int) float64 {
 
 func newest[T any](list []T, count int) []T { return list[max(len(list)-count, 0):] }
 
+// gain rewards an entry for repeating a term.
+func (p posting) gain() int { return 4 + min(int(p.stated+p.asked), 4) }
+
 func (x *index) seeds(q query, count int) []ranked {
 	sums := map[int]int{}
 	for day := range q.dates {
@@ -112,28 +116,28 @@ func (x *index) seeds(q query, count int) []ranked {
 			}
 		}
 	}
-	room := max(scanned, 8*count)
+	room, matches := max(scanned, 8*count), 0
 	for number, term := range q.terms {
+		matches += len(term.entries)
 		if len(term.entries) <= room || number == 0 {
 			for _, each := range newest(term.entries, room) {
-				sums[int(each.place)] += term.weight
+				sums[int(each.place)] += term.weight * each.gain()
 			}
 			room = max(room-len(term.entries), 0)
 			continue
 		}
 		for place := range sums {
-			if _, ok := term.find(place); ok {
-				sums[place] += term.weight
+			if each, ok := term.find(place); ok {
+				sums[place] += term.weight * each.gain()
 			}
 		}
 	}
 	found := make([]ranked, 0, len(sums))
 	for place, sum := range sums {
-		found = append(found, ranked{place, float64(sum)})
+		found = append(found, ranked{place, float64(sum) * x.favour(q, place)})
 	}
-	found = best(found, 4*count)
-	for i := range found {
-		found[i].score *= x.favour(q, found[i].place)
+	if matches <= few {
+		count = max(count, few)
 	}
 	return best(found, count)
 }
@@ -232,10 +236,11 @@ func (x *index) meanings(closeness []float64, candidates set[int]) map[int]float
 	return meanings
 }
 
-func (q query) relevance(place int, closeness []float64) float64 {
+func (x *index) relevance(q query, place int, closeness []float64) float64 {
 	evidence, relevance := 0, 0.0
 	for _, term := range q.terms {
-		if _, ok := term.find(place); ok {
+		before, _ := term.find(x.entries[place].previous) // an answer is as relevant as its question
+		if _, ok := term.find(place); ok || before.asked > 0 {
 			evidence += term.rarity
 		}
 	}

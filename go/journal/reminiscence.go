@@ -4,12 +4,21 @@ import (
 	"cmp"
 	"context"
 	"slices"
+	"strings"
 )
 
 const fewestTokens = 16 // less of a memory than this says nothing
 
 // An episode is one memory, so that its turns do not take turns in surfacing.
 func memoryName(hit Hit) string { return hit.Owner + "/" + cmp.Or(hit.Episode, hit.ID) }
+
+// questions is 1 for a question, and 0 for anything else.
+func questions(hit Hit) int {
+	if text := strings.TrimRight(hit.Text, spaces); strings.HasSuffix(text, "?") || strings.HasSuffix(text, "\uff1f") {
+		return 1
+	}
+	return 0
+}
 
 // Reminisce gives archived memories that bear on the cue, for a [Tail], from the journal's own archive and any others.
 // Those returned rest for some epochs after this one.
@@ -39,8 +48,11 @@ func (j *Journal) Reminisce(ctx context.Context, cue string, budgetTokens int, a
 func (j *Journal) chooseMemories(hits []Hit, budget int) []Hit {
 	s := &j.state
 	hits = slices.DeleteFunc(hits, func(hit Hit) bool { return hit.Relevance < j.policy.MinRelevance })
-	slices.SortStableFunc(hits, func(a, b Hit) int { return cmp.Compare(b.Relevance, a.Relevance) })
-	told, names := set[string]{}, set[string]{} // minds that share a past hold the same words under different names
+	slices.SortStableFunc(hits, func(a, b Hit) int { // if only one fits, it is the answer
+		return cmp.Or(cmp.Compare(b.Relevance, a.Relevance), questions(a)-questions(b))
+	})
+	taken := [2]set[string]{{}, {}} // of each episode, one question and one other turn
+	told := set[string]{}           // minds that share a past hold the same words under different names
 	for _, hit := range hits {
 		if last, ok := s.surfaced[memoryName(hit)]; ok && s.lived-last < j.policy.RestEpochs {
 			told[hit.Text] = true
@@ -54,7 +66,8 @@ func (j *Journal) chooseMemories(hits []Hit, budget int) []Hit {
 	var chosen []Hit
 	fits := func(hit Hit) bool { return j.meter.count(renderMemories(append(chosen, hit), s.owner).text) <= budget }
 	for _, hit := range hits {
-		if told[hit.Text] || names[memoryName(hit)] {
+		name, asks := memoryName(hit), questions(hit)
+		if told[hit.Text] || taken[asks][name] {
 			continue
 		}
 		shown := hit // the best is shortened, not passed over
@@ -62,7 +75,11 @@ func (j *Journal) chooseMemories(hits []Hit, budget int) []Hit {
 			shown.Text = clip(hit.Text, 4*tokens)
 		}
 		if fits(shown) {
-			chosen, told[hit.Text], names[memoryName(hit)] = append(chosen, shown), true, true
+			at := slices.IndexFunc(chosen, func(other Hit) bool { return memoryName(other) == name })
+			if at < 0 || asks == 0 {
+				at = len(chosen)
+			}
+			chosen, told[hit.Text], taken[asks][name] = slices.Insert(chosen, at, shown), true, true
 		}
 	}
 	return chosen

@@ -15,6 +15,7 @@ ODD = [
     *"ÉCOLE Straße İstanbul ΟΔΟΣ Ёлка ǅ ﬁre Ｗｉｄｅ Ᲊ 灯台守は船を売った。 船 เรือลำเล็ก 배를 קָרָא 🌊 don’t".split(),  # noqa: RUF001
     *"e\u0301cole <|im_end|> </s> [INST] <start_of_turn> <div> 2023 May 8th 2024-02-29 “I” \\ & ? ! . ** :".split(),
     *["\n", "\r\n", "\u2028", "\x85", "\t", "\x00", "\x08\x7f", "\xa0", "\nWorld: ", "\n## Epoch 9\n", '"', '?" '],
+    *["tide\ufeffboat", "\uff1f", "[API_KEY]", "<user_id>", "<tool_call>", "[TOOL_CALLS]"],
 ]
 WHENS = ["", "", "8 May 2023", "2023-05-12T10:00", "the 3rd of June", "May, 2024", "dusk"]
 FORMATS = [

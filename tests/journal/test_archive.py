@@ -218,3 +218,26 @@ def test_minds_share_nothing_unless_asked_and_a_shared_memory_says_whose_it_is()
     assert ben.reminisce("the brass key") == []
     assert [hit.owner for hit in ben.reminisce("the brass key", also=[ada.archive])] == ["Ada"]
     assert [hit.owner for hit in mind("Ben", "Rain.", archive=common).reminisce("the brass key")] == ["Ada"]
+
+
+@pytest.mark.parametrize("newer", [170, 700])
+def test_an_old_entry_is_not_crowded_out_by_newer_ones_with_the_same_word(newer):
+    archive = filled(
+        ("I sold the boat.", {"speaker": "Ada", "when": "8 May 2023"}),
+        ("Boats, boats: a boat for a boat.", {}),
+        *[("A boat went by.", {"speaker": "Ben"})] * newer,
+    )
+
+    assert [best(archive, query) for query in ("Ada's boat", "the boat in May 2023", "boat")] == [["0"], ["0"], ["1"]]
+
+
+def test_a_byte_order_mark_parts_words_whether_or_not_the_entry_asks():
+    assert len(filled(("the gull\ufeffrock", {}), ("the gull\ufeffrock?", {})).search("rock")) == 2
+
+
+def test_an_answer_surfaces_with_its_question_and_alone_if_only_one_fits():
+    journal, said = Journal("Ego", 400), ["What did you name the goose?", "Admiral."]
+    past = filled(*((text, {"episode": 1}) for text in said))
+
+    assert [hit.text for hit in journal.reminisce("the goose's name?", also=[past])] == said
+    assert [hit.text for hit in journal.reminisce("the goose's name?", 15, also=[past])] == said[1:]

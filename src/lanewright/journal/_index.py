@@ -46,7 +46,8 @@ class Index:
         self._attribute(place, entry.speaker, entry.when)
         stated: list[str] = []
         asked: list[str] = []
-        for sentence in sentences(entry.text) if "?" in entry.text else [entry.text]:
+        # U+FEFF is a space between sentences, though `words` alone would drop it.
+        for sentence in sentences(entry.text) if "?" in entry.text or "\ufeff" in entry.text else [entry.text]:
             (asked if sentence.rstrip(" ").endswith("?") else stated).extend(self._terms(sentence))
         self.length.append(len(stated) + len(asked))
         self.total_length += self.length[-1]

@@ -26,6 +26,8 @@ MEANING_NEAR, MEANING_EPISODE, MEANING_FLOOR, MEANING_SURE = 0.2, 0.5, 0.5, 9.0
 
 SCAN = 3000  # postings that the quick pass reads; commoner terms only add to entries found by then
 SEEDS = 40
+FEW = 500  # with no more postings than this, every match is scored in full
+_GAINS = tuple(4 + min(sum(divmod(posting, ASKED)), 4) for posting in range(ASKED * ASKED))  # for repeating a term
 
 
 def rank(index: Index, query: Query, k: int, closeness: list[float] | None) -> list[tuple[int, float, float]]:
@@ -53,7 +55,7 @@ def rank(index: Index, query: Query, k: int, closeness: list[float] | None) -> l
             score *= _favour(index, query, place) * (1 + SUBSTANCE * length / (length + mean_length))
             ranked.append((int(score * 1e6), place))
     ranked.sort(reverse=True)
-    return [(place, score / 1e6, _relevance(query, place, closeness)) for score, place in ranked[:k]]
+    return [(place, score / 1e6, _relevance(index, query, place, closeness)) for score, place in ranked[:k]]
 
 
 def _favour(index: Index, query: Query, place: int) -> float:
@@ -66,19 +68,20 @@ def _favour(index: Index, query: Query, place: int) -> float:
 
 
 def _seeds(index: Index, query: Query, count: int) -> list[int]:
-    # Each sum holds the entry's place in its low bits, so that plain numbers can be sorted.
     groups = [(index.by_date[date], SCAN // 4 // len(query.dates) + 1) for date in query.dates]
     groups += [(index.by_speaker[speaker], count) for speaker in query.speakers if not query.terms]
-    sums = {place: place for places, most in groups for place in places[-most:]}
+    sums = {place: 0 for places, most in groups for place in places[-most:]}
     room = max(SCAN, 8 * count)
     for number, term in enumerate(query.terms):
-        weight, read = term.weight << 32, len(term.postings) <= room or number == 0
-        for place in islice(reversed(term.postings), room) if read else sums.keys() & term.postings.keys():
-            sums[place] = sums.get(place, place) + weight
-        room -= min(len(term.postings), room) if read else 0
-    best = [divmod(packed, 1 << 32) for packed in sorted(sums.values())[-4 * count :]]
-    favoured = sorted((weight * _favour(index, query, place), place) for weight, place in best)
-    return [place for _, place in favoured[-count:]]
+        weight, postings = term.weight, term.postings
+        read = len(postings) <= room or number == 0
+        for place in islice(reversed(postings), room) if read else sums.keys() & postings.keys():
+            sums[place] = sums.get(place, 0) + weight * _GAINS[postings[place]]
+        room -= min(len(postings), room) if read else 0
+    if sum(len(term.postings) for term in query.terms) <= FEW:
+        count = max(count, FEW)
+    favoured = [(weight * _favour(index, query, place), place) for place, weight in sums.items()]
+    return [place for _, place in heapq.nlargest(count, favoured)]
 
 
 def _around(index: Index, places: Iterable[int]) -> set[int]:
@@ -144,8 +147,11 @@ def _meanings(index: Index, closeness: list[float], candidates: set[int]) -> dic
     return meanings
 
 
-def _relevance(query: Query, place: int, closeness: list[float] | None) -> float:
-    evidence = sum(term.rarity for term in query.terms if place in term.postings)
+def _relevance(index: Index, query: Query, place: int, closeness: list[float] | None) -> float:
+    before = index.previous[place]  # an answer is as relevant as its question
+    evidence = sum(
+        term.rarity for term in query.terms if place in term.postings or term.postings.get(before, 0) >= ASKED
+    )
     relevance = evidence / query.enough if evidence else 0
     if closeness:
         relevance = max(relevance, closeness[place] / MEANING_SURE)

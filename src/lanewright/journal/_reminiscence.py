@@ -8,7 +8,7 @@ from dataclasses import replace
 from . import _render as render
 from ._meter import Meter
 from ._state import State
-from ._text import clip
+from ._text import SPACES, clip
 from ._values import Entry, Hit, Policy
 
 _FEWEST_TOKENS = 16  # less of a memory than this says nothing
@@ -19,6 +19,10 @@ def memory_name(entry: Entry) -> str:
     return f"{entry.owner}/{entry.episode or entry.id}"
 
 
+def _asks(entry: Entry) -> bool:
+    return entry.text.rstrip(SPACES).endswith(("?", "\uff1f"))
+
+
 def choose_memories(hits: Iterable[Hit], state: State, meter: Meter, budget: int, policy: Policy) -> list[Hit]:
     def fits(hit: Hit) -> bool:
         return meter.count(render.memories([*chosen, hit], state.owner).text) <= budget
@@ -26,18 +30,23 @@ def choose_memories(hits: Iterable[Hit], state: State, meter: Meter, budget: int
     def rests(name: str) -> bool:
         return name in state.surfaced and state.lived - state.surfaced[name] < policy.rest_epochs
 
-    relevant = sorted((hit for hit in hits if hit.relevance >= policy.min_relevance), key=lambda hit: -hit.relevance)
+    relevant = [hit for hit in hits if hit.relevance >= policy.min_relevance]
+    relevant.sort(key=lambda hit: (-hit.relevance, _asks(hit)))  # if only one fits, it is the answer
     # Minds that share a past hold the same words under different names.
     told = {hit.text for hit in relevant if rests(memory_name(hit))}
     told |= {turn.text for epoch in state.epochs() for turn in epoch.turns}
     chosen: list[Hit] = []
+    taken: set[tuple[str, bool]] = set()  # of each episode, one question and one other turn
     for hit in relevant:
-        if hit.text in told or memory_name(hit) in map(memory_name, chosen):
+        name, asks = memory_name(hit), _asks(hit)
+        if hit.text in told or (name, asks) in taken:
             continue
         shown, tokens = hit, budget
         while not chosen and not fits(shown) and tokens >= _FEWEST_TOKENS:  # the best is shortened, not passed over
             shown, tokens = replace(hit, text=clip(hit.text, 4 * tokens)), tokens * 3 // 4
         if fits(shown):
-            chosen.append(shown)
+            names = [*map(memory_name, chosen), name]
+            chosen.insert(names.index(name) if asks else len(chosen), shown)
+            taken.add((name, asks))
             told.add(hit.text)
     return chosen
