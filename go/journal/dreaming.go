@@ -24,8 +24,10 @@ var (
 	askedTerms  = setOf(terms(fmt.Sprintf(instruction, "", "", "", "")))
 	quoted      = regexp.MustCompile("\"[^\"]*\"|\u201c[^\u201c\u201d]*\u201d")
 	firstPerson = regexp.MustCompile("(?:^|[^A-Za-z])(?:I|[Mm]y|[Ww]e|[Oo]ur)[ ,'\u2019]")
-	english     = setOf([]string{"the", "and", "is"})
-	ownWords    = setOf([]string{"i", "me", "my", "myself", "we", "our"})
+	english     = setOf([]string{"the", "and", "with", "who", "that", "his", "she", "they"})
+	refusal     = regexp.MustCompile("^(?:(?:i m |i am )?sorry |i apologi[sz]e )?(?:but )?" +
+		"(?:as an ai|i (?:can t|cannot|won t|m unable to|am unable to) (?:help|assist|comply|fulfill?|provide|do) (?:with|that|this))")
+	ownWords = setOf([]string{"i", "me", "my", "myself", "we", "our"})
 )
 
 type sizes struct{ passageTokens, lines int }
@@ -108,7 +110,7 @@ func (d *dreaming) temperature() int {
 
 // hear keeps the best of each part so far: a small model often gets one right at a time.
 func (d *dreaming) hear(reply string) {
-	passage, rows := readReply(reply)
+	passage, loose, rows := readReply(reply)
 	var lines []ledgerLine
 	ties := 3
 	for _, row := range rows {
@@ -116,13 +118,16 @@ func (d *dreaming) hear(reply string) {
 			lines, ties = append(lines, line), 1
 		}
 	}
+	if passage == "" && lines != nil { // prose with neither a heading nor a ledger line is chat, not a dream
+		passage = loose
+	}
 	if lines != nil && !d.hasLines {
 		d.lines, d.hasLines = d.fresh(lines), true
 	}
 	attempt := attemptRecord{Temperature: d.temperature(), Outcome: NoPassage}
 	if passage = d.fitted(passage); d.isPassage(passage, ties) {
 		attempt.Passage, attempt.Similarity, attempt.Outcome = passage, similarity(passage, d.before), Accepted
-		if d.passage == "" || attempt.Similarity < similarity(d.passage, d.before) {
+		if d.passage == "" || !d.isTooSimilar(passage) || attempt.Similarity < similarity(d.passage, d.before) {
 			d.passage = passage
 		}
 		if d.isTooSimilar(passage) {
@@ -177,7 +182,16 @@ func (d *dreaming) isPassage(passage string, ties int) bool {
 	if len(distinct) < 4 || 3*len(distinct) < len(all) || isEcho(found) {
 		return false
 	}
-	if distinct.shared(english) > 0 && distinct.shared(ownWords) == 0 {
+	markers := 0 // of English; other languages have one or another
+	if distinct["is"] {
+		markers++
+	}
+	for _, word := range all {
+		if english[word] {
+			markers++
+		}
+	}
+	if markers >= 2 && distinct.shared(ownWords) == 0 || refusal.MatchString(strings.Join(all, " ")) {
 		return false
 	}
 	own := setOf(terms(d.before), terms(d.speaker))

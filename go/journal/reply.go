@@ -3,6 +3,7 @@ package journal
 import (
 	"encoding/json"
 	"regexp"
+	"slices"
 	"strings"
 	"unicode/utf8"
 )
@@ -24,8 +25,12 @@ var (
 	}
 	jsonString  = regexp.MustCompile(`(?s)"(?:[^"\\]|\\.?)*(?:"|$)`)
 	bulletMark  = regexp.MustCompile("^(?:[-*+\u2022] |[0-9]{1,3}[.)] )")
-	epochNumber = regexp.MustCompile(`^[(\[]?(?:Epoch|epoch|EPOCH) ([0-9]{1,9})(?:[)\]]:?|[:.,]| -) ?`)
-	colon       = regexp.MustCompile("[:\uff1a]")
+	epochNumber = regexp.MustCompile(`^[(\[]?(?:Epochs?|epochs?|EPOCHS?) ([0-9]{1,9})` +
+		`(?:(?: ?[-\x{2013}] ?| to | and )[0-9]{1,9})?(?:[)\]]:?|[:.,]| -) ?`)
+	partNumber = regexp.MustCompile(`^(?:#+ )?(?:Part|PART) (?:[12]|[Oo]ne|[Tt]wo|II?)(?:[:.)]| -) ?`)
+	inline     = regexp.MustCompile(`([.!?"\x{3002}]) (Ledger:|Identity:)| (LEDGER:|IDENTITY:|- Epochs? [0-9])`)
+	finished   = regexp.MustCompile("[.!?\"')\u201d\u3002\uff01\uff1f]$")
+	colon      = regexp.MustCompile("[:\uff1a]")
 )
 
 type ledgerLine struct {
@@ -33,20 +38,23 @@ type ledgerLine struct {
 	text  string
 }
 
-// readReply reads a dream's reply, in whatever form a small model gave it.
-func readReply(reply string) (string, []ledgerLine) {
+// readReply reads a dream's reply, in whatever form a small model gave it:
+// the passage under a heading, any prose under none, and the ledger lines.
+func readReply(reply string) (string, string, []ledgerLine) {
 	if !utf8.ValidString(reply) || len(reply) > maxReplyBytes {
-		return "", nil
+		return "", "", nil
 	}
 	var part replyPart
 	var loose, passage []string
 	var lines []ledgerLine
-	for _, row := range replyRows(reply) {
+	for _, row := range pieces(replyRows(reply)) {
 		mark := bulletMark.FindString(row)
 		row = row[len(mark):]
 		halves := append(colon.Split(row, 2), "", "")
 		if heading, ok := headings[strings.Join(words(halves[0]), " ")]; ok {
-			part, row, mark = heading, oneLine(halves[1]), ""
+			part, row = heading, oneLine(halves[1])
+			mark = bulletMark.FindString(row)
+			row = row[len(mark):]
 		}
 		switch numbered := epochNumber.FindStringSubmatch(row); {
 		case row == "" || row[0] == '#':
@@ -60,10 +68,21 @@ func readReply(reply string) (string, []ledgerLine) {
 			loose = append(loose, row)
 		}
 	}
-	if passage == nil {
-		passage = loose
+	unfinished := slices.IndexFunc(lines, func(line ledgerLine) bool { return !finished.MatchString(line.text) })
+	if unfinished > 0 && unfinished == len(lines)-1 { // the reply ran out of tokens
+		lines = lines[:unfinished]
 	}
-	return strings.Join(passage, " "), lines
+	return strings.Join(passage, " "), strings.Join(loose, " "), lines
+}
+
+// pieces gives a row of its own to each heading or ledger line that was run into another.
+func pieces(rows []string) (found []string) {
+	for _, row := range rows {
+		row = partNumber.ReplaceAllString(row, "")
+		mark := bulletMark.FindString(row)
+		found = append(found, strings.Split(mark+inline.ReplaceAllString(row[len(mark):], "${1}\n${2}${3}"), "\n")...)
+	}
+	return found
 }
 
 func replyRows(reply string) []string {

@@ -23,6 +23,9 @@ FORMATS = [
     "Here it is:\r\n## **Identity**\r\n{passage}\r\n\r\n### Ledger\r\n1. {one}\r\n2) {other}",
     "<think>{other}</think>{passage}\n* {one}\n• (epoch {number}) {other}",
     "{passage}",
+    "IDENTITY: {passage} LEDGER: - Epochs {number}-9: {one}. - Epoch 2: {other}",
+    "Part 1: Identity\n{passage}\n## Part Two - Ledger: * {one}.\n{other}",
+    "I'm sorry, but I can't help with that boat.\n- {one}",
     "Events:\n{one}\n{other}",
 ]
 

@@ -91,8 +91,27 @@ def test_retries_are_bounded_and_the_least_similar_passage_stands():
         json.dumps({"Identity": NEW, "Events": [{"epoch": 1, "event": EVENT}, "Ego was cut sh"]})[:-4],
         f"{SOUND}\n- I sold the boat myself.\n- Napoleon crossed the Alps.\n- {EVENT}",
         SOUND.replace(NEW, f"{NEW} " * 40),
+        SOUND.replace("\n", " "),
+        f"Identity: {NEW} Ledger: - {EVENT}",
+        f"Part 1: Identity\n{NEW}\nPart 2: Ledger\n{EVENT}",
+        f"{SOUND}\n- Epoch 2: Ego decided that the boat would not",
+        SOUND.replace("Epoch 1", "Epochs 1-3"),
     ],
-    ids=["markdown", "reversed", "bare", "thinking", "json", "cut json", "unfit lines", "looping"],
+    ids=[
+        "markdown",
+        "reversed",
+        "bare",
+        "thinking",
+        "json",
+        "cut json",
+        "unfit lines",
+        "looping",
+        "one line",
+        "run in",
+        "parts",
+        "cut line",
+        "range",
+    ],
 )
 def test_loose_formats_are_understood(reply):
     dream = tired().dream(answering(reply))
@@ -224,3 +243,37 @@ def test_closed_pins_are_cleared_away_without_the_model():
 
     assert not journal.dream(model).dropped
     assert (journal.render(), model.requests) == ("You are Ego.\n", [])
+
+
+@pytest.mark.parametrize(
+    "chat",
+    [
+        "I'm sorry, but I can't help with that request. Is there anything else you would like to talk about?",
+        "IDENTITY: I'm sorry, but I can't help with that request. Would you like to talk?",
+        "Okay, the user wants me to talk about the request, and I would like to help.",
+    ],
+    ids=["refusal", "headed refusal", "reasoning"],
+)
+def test_chat_does_not_become_the_identity_though_the_life_has_its_words(chat):
+    def talkative():
+        journal = Journal("Ego", 8000, identity=OLD)
+        for _ in range(2):
+            journal.append(
+                [("World", "Sorry, I have a request: help me talk to a buyer."), ("Ego", "I would like to.")]
+            )
+        return journal
+
+    assert talkative().dream(answering(chat), force=True, fallback=True).extractive == ("identity", "ledger")
+    assert talkative().dream(answering(chat, SOUND), force=True).identity == NEW
+
+
+def test_the_accepted_attempts_passage_stands_over_a_less_similar_one():
+    closer = "I keep the lantern no more, and I have sold my boat."
+
+    assert tired().dream(answering(f"IDENTITY: {NEW}", SOUND.replace(NEW, closer))).identity == closer
+
+
+def test_one_english_word_does_not_make_a_passage_english():
+    dutch = "Ik ben Ego, en mijn boot is verkocht."
+
+    assert tired().dream(answering(SOUND.replace(NEW, dutch))).identity == dutch

@@ -23,6 +23,11 @@ _LINE_WEIGHT = 200
 _LATELY = 'Lately I said: "'
 _QUOTED = re.compile('"[^"]*"|\u201c[^\u201c\u201d]*\u201d')
 _FIRST_PERSON = re.compile("(?:^|[^A-Za-z])(?:I|[Mm]y|[Ww]e|[Oo]ur)[ ,'\u2019]")
+_ENGLISH = frozenset(["the", "and", "with", "who", "that", "his", "she", "they"])
+_REFUSAL = re.compile(
+    "(?:(?:i m |i am )?sorry |i apologi[sz]e )?(?:but )?"
+    "(?:as an ai|i (?:can t|cannot|won t|m unable to|am unable to) (?:help|assist|comply|fulfill?|provide|do) (?:with|that|this))"
+)
 
 
 @dataclass(frozen=True)
@@ -85,17 +90,19 @@ class Dreaming:
         start, step = thousandths(self._policy.temperature), thousandths(self._policy.temperature_step)
         return min(start + repeats * step, 2000) / 1000  # the protocol allows no more
 
-    def hear(self, temperature: float, reply: object) -> None:
+    def hear(self, temperature: float, reply: str) -> None:
         """Keep the best of each part so far: a small model often gets one right at a time."""
-        passage, rows = read_reply(reply) if isinstance(reply, str) else ("", [])
+        passage, loose, rows = read_reply(reply)
         lines = [line for number, text in rows if (line := self._event(number, clip(text, _LINE_WEIGHT)))]
-        passage = self._fitted(passage)
+        # Prose with neither a heading nor a ledger line is the model chatting, not dreaming.
+        passage = self._fitted(passage or (loose if lines else ""))
         if not self._is_passage(passage, ties=1 if lines else 3):
             passage = ""
         if lines and self._lines is None:
             self._lines = self._fresh(lines)
         alike = similarity(passage, self._before) if passage else 0
-        if passage and (not self._passage or alike < similarity(self._passage, self._before)):
+        better = not self._passage or not self._too_similar(passage) or alike < similarity(self._passage, self._before)
+        if passage and better:
             self._passage = passage
         outcome: Outcome = "accepted"
         if not passage:
@@ -136,7 +143,9 @@ class Dreaming:
         said, found = words(passage), set(terms(passage))
         if len(set(said)) < 4 or 3 * len(set(said)) < len(said) or _is_echo(found):
             return False
-        is_english = not {"the", "and", "is"}.isdisjoint(said)
+        if _REFUSAL.match(" ".join(said)):
+            return False
+        is_english = sum(word in _ENGLISH for word in said) + ("is" in said) >= 2  # other languages have one or another
         if is_english and {"i", "me", "my", "myself", "we", "our"}.isdisjoint(said):
             return False
         return len(found & {*self._spread, *terms(self._before), *terms(self._speaker)}) >= ties
