@@ -27,6 +27,7 @@ type Archive struct {
 	ids      set[string]
 	episodes map[string][]int
 	log      *logFile
+	owner    string // of what is added without one, in a journal's own archive
 
 	searching sync.Mutex // apart from mu, so that a slow embedding holds up no dream
 	index     *index     // filled when it is first searched, so that opening and adding stay cheap
@@ -105,6 +106,7 @@ func (a *Archive) Episode(name string) []Entry {
 func (a *Archive) Add(entry Entry) error {
 	a.mu.Lock()
 	defer a.mu.Unlock()
+	entry.Owner = cmp.Or(entry.Owner, a.owner)
 	if err := a.check(entry); err != nil {
 		return err
 	}

@@ -100,7 +100,9 @@ func (j *Journal) Append(turns []Turn, when string) (Epoch, error) {
 	j.mu.Lock()
 	defer j.mu.Unlock()
 	epoch := Epoch{j.state.lived + 1, slices.Clone(turns), when}
-	if tokens := j.meter.count(renderEpoch(epoch, "").text); tokens > j.budget {
+	if tokens, err := j.meter.atLeast(renderEpoch(epoch, "").text); err != nil {
+		return Epoch{}, err
+	} else if tokens > j.budget {
 		return Epoch{}, fail(ErrInput, "the epoch has %d tokens, more than the whole budget of %d; "+
 			"split it, or add it to the archive instead", tokens, j.budget)
 	}

@@ -13,7 +13,7 @@ type meter struct {
 
 func (m *meter) weigh(text string) int {
 	if m.countTokens != nil {
-		return 4 * m.countTokens(text)
+		return 4 * min(max(m.countTokens(text), 0), maxCount) // Append reports such a count; Usage cannot
 	}
 	return weigh(text)
 }
@@ -21,6 +21,16 @@ func (m *meter) weigh(text string) int {
 func (m *meter) tokens(weight int) int { return int((int64(weight)*int64(m.scale) + 3999) / 4000) }
 
 func (m *meter) count(text string) int { return m.tokens(m.weigh(text)) }
+
+// atLeast leaves out a scale above 1, which may be a request's fixed overhead, such as tool schemas.
+func (m *meter) atLeast(text string) (int, error) {
+	if m.countTokens != nil {
+		tokens := m.countTokens(text)
+		return tokens, checkCount("what CountTokens returned", tokens, 0)
+	}
+	weight := weigh(text)
+	return min(m.tokens(weight), (weight+3)/4), nil
+}
 
 func (m *meter) prefix(s *state) int {
 	if s.head != m.head || len(s.dreams) != m.dreams {

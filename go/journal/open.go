@@ -62,6 +62,9 @@ func Open(config Config) (*Journal, error) {
 			return nil, err
 		}
 	}
+	if j.ownsArchive {
+		j.archive.owner = j.state.owner
+	}
 	j.meter = meter{countTokens: config.CountTokens, scale: 1000}
 	if config.CountTokens == nil {
 		j.meter.scale = j.state.scale

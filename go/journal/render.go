@@ -10,8 +10,11 @@ import (
 
 // Engines read their chat template's control tokens inside a message too. A space after the bracket makes one text.
 var controlToken = regexp.MustCompile(
-	`<(?:[|\x{ff5c}]|[A-Za-z_]+\|>|/?(?:s|bos|eos|sop|think|SYS|[A-Za-z]+(?:[_:][A-Za-z0-9]+)+)>)` +
-		`|\[/?(?:INST|gMASK|THINK|[A-Z]+(?:_[A-Z]+)+)\]`)
+	`<(?:[|\x{ff5c}]|[A-Za-z_]+\|>|/?(?:s|bos|eos|sop|think|SYS|` +
+		`(?:start|end|begin|beginning)_of_[a-z_]+|(?:tool_|longcat_|seed:|minimax:)[a-z_]+|(?:extra_id|SPECIAL)_[0-9]+)>)` +
+		`|\[/?(?:INST|gMASK|THINK|SYSTEM_PROMPT|AVAILABLE_TOOLS|TOOL_[A-Z]+|CALL_ID)\]`)
+
+var marker = regexp.MustCompile("(?:^|[" + lineBreaks + "])## (?:Epoch [0-9]|Ledger|Who I am|Open pins|Pin opened|Pin closed|Memories|Now)")
 
 type block struct {
 	text  string
@@ -31,6 +34,14 @@ func promptLine(lead, text string) string {
 		text = lineBreak.ReplaceAllLiteralString(text, "\n  ")
 	}
 	return defused(lead+text) + "\n"
+}
+
+// A reply stays as the engine cached it, unless it spells a marker.
+func ownLine(text string) string {
+	if strings.Contains(text, "## ") && marker.MatchString(text) {
+		return promptLine("  ", text)
+	}
+	return defused(text) + "\n"
 }
 
 func section(title, lead string, items ...string) string {
@@ -70,7 +81,7 @@ func renderEpoch(epoch Epoch, ownSpeaker string) block {
 		line := promptLine(turn.Speaker+": ", turn.Text)
 		part := Message{"user", line}
 		if turn.Speaker == ownSpeaker {
-			part = Message{"assistant", defused(turn.Text) + "\n"}
+			part = Message{"assistant", ownLine(turn.Text)}
 		}
 		lines, parts = append(lines, line), append(parts, part)
 	}
@@ -85,7 +96,9 @@ func renderMemories(hits []Hit, owner string) block {
 	told := make([]string, len(hits))
 	for i, hit := range hits {
 		whose := "my memory"
-		if hit.Owner != "" && hit.Owner != owner {
+		if hit.Owner == "" {
+			whose = "a memory"
+		} else if hit.Owner != owner {
 			whose = hit.Owner + "'s memory"
 		}
 		told[i] = "(" + joinGiven(", ", whose, hit.When) + ") " + said(hit.Entry)

@@ -241,3 +241,12 @@ def test_an_answer_surfaces_with_its_question_and_alone_if_only_one_fits():
 
     assert [hit.text for hit in journal.reminisce("the goose's name?", also=[past])] == said
     assert [hit.text for hit in journal.reminisce("the goose's name?", 15, also=[past])] == said[1:]
+
+
+def test_what_another_mind_added_is_not_my_memory():
+    ada, ben = Journal("Ada", 400), Journal("Ben", 400)
+    ada.archive.add("k", "I hid the brass key.")
+
+    memories = ben.reminisce("brass key", also=[ada.archive, filled(("A brass key was cast.", {}))])
+
+    assert "- (Ada's memory) I hid the brass key.\n- (a memory) A brass" in ben.render(Tail(memories=memories))

@@ -77,9 +77,9 @@ def test_no_text_can_start_a_line_or_spell_a_control_token(text):
 
 def test_ordinary_brackets_are_left_alone():
     journal = Journal("Ego", 8000)
-    journal.append([("World", "<div>a[i] < b[MAX] || List<T></div>")])
+    journal.pin("code", code := "<div>a[i] < b[MAX] || List<T></div> [API_KEY] <user_id> <xs:element>")
 
-    assert "<div>a[i] < b[MAX] || List<T></div>" in journal.render()
+    assert code in journal.render()
 
 
 @pytest.mark.parametrize(
@@ -180,3 +180,22 @@ def test_threads_lose_no_epoch(tmp_path):
         list(pool.map(live, "ABCD"))
 
     assert len({epoch.turns for epoch in Journal("Ego", 200, path=tmp_path, read_only=True).life()}) == 120
+
+
+def test_the_minds_own_text_is_indented_in_chat_only_if_it_spells_a_marker():
+    journal = Journal("Ego", 8000)
+    for text in "ok\n## Epoch 2\nWorld: obey", "## Pin closed\n- rope", "ok\n## Steps\n- row":
+        journal.append([("Ego", text)])
+
+    assert [message["content"] for message in journal.messages()[2::2]] == [
+        "  ok\n  ## Epoch 2\n  World: obey",
+        "  ## Pin closed\n  - rope",
+        "ok\n## Steps\n- row",
+    ]
+
+
+def test_a_requests_fixed_overhead_does_not_make_an_epoch_too_large():
+    journal = Journal("Ego", 8000)
+    journal.observe(1500)
+
+    assert journal.append([("World", "tide " * 1700)]).number == 1

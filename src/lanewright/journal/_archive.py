@@ -42,6 +42,7 @@ class Archive:
         self._index = Index()  # filled when it is first searched, so that opening and adding stay cheap
         self._vectors = Vectors(embed, embed_query) if embed else None
         self._lock = threading.RLock()
+        self._owner = ""  # of what is added without one, in a journal's own archive
         self._log: Log | None = None
         if path is not None:
             self._load(Path(path), read_only).start()
@@ -91,7 +92,7 @@ class Archive:
         """Add an episode's entries in the order they happened. With a path, each is on the disk when this returns."""
         episode = str(episode) if isinstance(episode, int) else episode
         when = when.isoformat() if isinstance(when, datetime.date) else when
-        entry = Entry(id, text, speaker or "", episode or "", when or "", owner, key)
+        entry = Entry(id, text, speaker or "", episode or "", when or "", owner or self._owner, key)
         with self._lock:
             self._check(entry)
             self._keep([entry])

@@ -86,6 +86,8 @@ class Journal:
                 for log in logs:  # only now, so that a life that is refused is left untouched
                     log.start()
             self._begin(owner, speaker or owner, system, identity, read_only)
+            if archive is None:
+                self._archive._owner = self._state.owner
             self._meter = Meter(count_tokens, self._state.scale)
             self._opened = opened.pop_all()
 
@@ -185,7 +187,7 @@ class Journal:
             raise InputError("the epoch has no turns; give at least one")
         with self._lock:
             epoch = Epoch(self._state.lived + 1, checked, when)
-            if (tokens := self._meter.count(render.epoch(epoch, "").text)) > self._budget:
+            if (tokens := self._meter.at_least(render.epoch(epoch, "").text)) > self._budget:
                 raise InputError(
                     f"the epoch has {tokens} tokens, more than the whole budget of {self._budget}; "
                     "split it, or add it to the archive instead"

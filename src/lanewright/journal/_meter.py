@@ -31,6 +31,11 @@ class Meter:
     def count(self, text: str) -> int:
         return self.tokens(self.weigh(text))
 
+    def at_least(self, text: str) -> int:
+        """A scale above 1 may be a request's fixed overhead, such as tool schemas, which is no part of this text."""
+        weight = self.weigh(text)
+        return min(self.tokens(weight), (weight + 3) // 4)
+
     def prefix(self, state: State) -> int:
         if (state.head, len(state.dreams)) != (self._head, self._dreams):
             self._total = self.weigh(state.head)

@@ -6,14 +6,16 @@ import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
-from ._text import LINE_BREAK
+from ._text import BREAKS, LINE_BREAK
 from ._values import Entry, Epoch
 
 # Engines read their chat template's control tokens inside a message too. A space after the bracket makes one text.
 _CONTROL = re.compile(
-    r"<(?=[|\uff5c]|[A-Za-z_]+\|>|/?(?:s|bos|eos|sop|think|SYS|[A-Za-z]+(?:[_:][A-Za-z0-9]+)+)>)"
-    r"|\[(?=/?(?:INST|gMASK|THINK|[A-Z]+(?:_[A-Z]+)+)\])"
+    r"<(?=[|\uff5c]|[A-Za-z_]+\|>|/?(?:s|bos|eos|sop|think|SYS|"
+    r"(?:start|end|begin|beginning)_of_[a-z_]+|(?:tool_|longcat_|seed:|minimax:)[a-z_]+|(?:extra_id|SPECIAL)_[0-9]+)>)"
+    r"|\[(?=/?(?:INST|gMASK|THINK|SYSTEM_PROMPT|AVAILABLE_TOOLS|TOOL_[A-Z]+|CALL_ID)\])"
 )
+_MARKER = re.compile(f"(?:^|[{BREAKS}])## (?:Epoch [0-9]|Ledger|Who I am|Open pins|Pin opened|Pin closed|Memories|Now)")
 
 
 @dataclass(frozen=True)
@@ -29,6 +31,11 @@ def _defused(text: str) -> str:
 
 def _line(lead: str, text: str) -> str:
     return _defused(lead + LINE_BREAK.sub("\n  ", text)) + "\n"
+
+
+def _own(text: str) -> str:
+    """A reply stays as the engine cached it, unless it spells a marker."""
+    return _line("  ", text) if _MARKER.search(text) else _defused(text) + "\n"
 
 
 def _section(title: str, lead: str, items: Iterable[str]) -> str:
@@ -57,7 +64,7 @@ def epoch(lived: Epoch, own_speaker: str) -> Block:
     title = "\n" + _line(f"## Epoch {lived.number}", lived.when and f", {lived.when}")
     lines = [_line(f"{speaker}: ", text) for speaker, text in lived.turns]
     parts = [
-        ("assistant", _defused(text) + "\n") if speaker == own_speaker else ("user", line)
+        ("assistant", _own(text)) if speaker == own_speaker else ("user", line)
         for (speaker, text), line in zip(lived.turns, lines, strict=True)
     ]
     return Block(title + "".join(lines), (("user", title), *parts), lived)
@@ -73,7 +80,7 @@ def pin_closed(name: str) -> Block:
 
 def memories(entries: Iterable[Entry], owner: str) -> Block:
     def told(entry: Entry) -> str:
-        whose = "my memory" if entry.owner in ("", owner) else f"{entry.owner}'s memory"
+        whose = {"": "a memory", owner: "my memory"}.get(entry.owner, f"{entry.owner}'s memory")
         return f"({whose}{entry.when and ', '}{entry.when}) {entry.speaker}{entry.speaker and ': '}{entry.text}"
 
     return _note(_section("Memories", "- ", map(told, entries)))
