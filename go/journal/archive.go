@@ -172,6 +172,20 @@ func (a *Archive) keep(entries []Entry) error {
 	return a.store(slices.DeleteFunc(entries, func(entry Entry) bool { return a.ids[entry.ID] }))
 }
 
+// restore is keep for what a journal finds missing, which it counts. A reader holds it in memory only.
+func (a *Archive) restore(entries []Entry, readOnly bool) (int, error) {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	entries = slices.DeleteFunc(entries, func(entry Entry) bool { return a.ids[entry.ID] })
+	if !readOnly {
+		return len(entries), a.store(entries)
+	}
+	for _, entry := range entries {
+		a.hold(entry)
+	}
+	return len(entries), nil
+}
+
 func (a *Archive) store(entries []Entry) error {
 	if a.log != nil && len(entries) > 0 {
 		records := make([]record, len(entries))

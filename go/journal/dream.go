@@ -3,7 +3,6 @@ package journal
 import (
 	"cmp"
 	"context"
-	"fmt"
 	"slices"
 	"strings"
 )
@@ -116,20 +115,13 @@ func (j *Journal) settle(d *dreaming) ([]Entry, dreamRecord) {
 	}
 	var entries []Entry
 	for _, epoch := range d.epochs {
-		episode, key := s.episode(epoch), strings.Join(keys[epoch.Number], " ")
-		for i, turn := range epoch.Turns {
-			id := fmt.Sprint(episode, ".", i+1)
-			entries = append(entries, Entry{id, turn.Text, turn.Speaker, episode, epoch.When, s.owner, key})
-		}
+		entries = append(entries, s.epochEntries(epoch, strings.Join(keys[epoch.Number], " "))...)
 	}
 	ledger, spilled := slices.Concat(s.ledger, lines), 0
 	for spilled < len(ledger) && m.count(renderLedger(ledger[spilled:])) > share(j.budget, j.policy.Ledger) {
 		spilled += (len(ledger) - spilled + 1) / 2
 	}
-	episode := episodeName("ledger", len(s.dreams)+1, slices.Concat([]string{s.owner}, ledger[:spilled]))
-	for i, line := range ledger[:spilled] {
-		entries = append(entries, Entry{ID: fmt.Sprint(episode, ".", i+1), Text: line, Episode: episode, Owner: s.owner})
-	}
+	entries = append(entries, s.ledgerEntries(len(s.dreams)+1, ledger[:spilled])...)
 
 	before, after := m.prefix(s), m.weigh(renderHead(s.system, ledger[spilled:], d.passage, s.pins))
 	for i, each := range s.blocks {

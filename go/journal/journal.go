@@ -79,12 +79,8 @@ func (j *Journal) Life() []Epoch {
 	j.mu.Lock()
 	defer j.mu.Unlock()
 	var life []Epoch
-	for i, past := range j.state.archived {
-		epoch := Epoch{Number: i + 1}
-		for _, entry := range j.archive.Episode(past.episode) {
-			epoch.Turns, epoch.When = append(epoch.Turns, Turn{entry.Speaker, entry.Text}), entry.When
-		}
-		life = append(life, epoch)
+	for _, past := range j.state.archived {
+		life = append(life, Epoch{past.Number, slices.Clone(past.Turns), past.When})
 	}
 	return append(life, j.state.epochs()...)
 }

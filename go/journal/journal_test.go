@@ -183,3 +183,21 @@ func TestAnEmbeddingsErrorComesBack(t *testing.T) {
 		}
 	}
 }
+
+func TestAnAppendToAFileThatWasReplacedIsNotAcknowledged(t *testing.T) {
+	for _, inPlace := range []bool{false, true} {
+		path := t.TempDir()
+		j, file := open(t, path, 0), filepath.Join(path, "journal.jsonl")
+		saved, err := os.ReadFile(file)
+		check(t, err)
+		if inPlace {
+			check(t, j.Pin("rope", "Mend it."))
+		} else {
+			check(t, os.Rename(file, file+"~"))
+		}
+		check(t, os.WriteFile(file, saved, 0o600))
+		if err := j.Pin("sail", "Patch it."); !errors.Is(err, journal.ErrStore) {
+			t.Errorf("in place %v: got %v", inPlace, err)
+		}
+	}
+}

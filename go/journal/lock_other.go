@@ -9,5 +9,3 @@ import (
 
 // Without flock, memory and reading work, and writing is refused.
 func lock(*os.File) (bool, error) { return false, errors.ErrUnsupported }
-
-func isUnlinked(os.FileInfo) bool { return false }

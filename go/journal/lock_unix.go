@@ -16,8 +16,3 @@ func lock(file *os.File) (bool, error) {
 	}
 	return err == nil, err
 }
-
-func isUnlinked(info os.FileInfo) bool {
-	stat, ok := info.Sys().(*syscall.Stat_t)
-	return ok && stat.Nlink == 0
-}

@@ -18,6 +18,7 @@ import (
 const (
 	formatVersion  = 1
 	maxRecordBytes = 16 << 20
+	firstWrite     = 80 // a header and a canary fit in this, so a longer run of zeros was once a life
 	recordMark     = `{"crc":"`
 	bodyOffset     = len(`{"crc":"01234567",`)
 	restore        = "the file was left untouched; restore it from a copy, or cut it before this line"
@@ -28,6 +29,7 @@ var headerPattern = regexp.MustCompile(`^\{\s*"format":\s*"lanewright-(\w+)",\s*
 // A logFile is an append-only file of checksummed JSON records, with one writer.
 type logFile struct {
 	path, kind string
+	place      string // the absolute path, since the working directory may change
 	readOnly   bool
 	file       *os.File // nil once closed
 	size       int64    // of the sound part
@@ -58,6 +60,9 @@ func (l *logFile) header() []byte {
 }
 
 func (l *logFile) open() (err error) {
+	if l.place, err = filepath.Abs(l.path); err != nil {
+		return err
+	}
 	if info, err := os.Stat(l.path); err == nil && !info.Mode().IsRegular() {
 		return fail(ErrStore, "%s: not a regular file; give the path of one", l.path)
 	}
@@ -101,7 +106,8 @@ func (l *logFile) replay(apply func(record) error) error {
 			}
 			continue
 		case !headed:
-			if header := l.header(); !ended && bytes.HasPrefix(header[:len(header)-1], bytes.TrimRight(line, "\x00")) {
+			if header := l.header(); !ended && len(raw) <= firstWrite &&
+				bytes.HasPrefix(header[:len(header)-1], bytes.TrimRight(line, "\x00")) {
 				l.torn = raw
 				return nil
 			}
@@ -178,10 +184,10 @@ func (l *logFile) start(logger *slog.Logger) error {
 		return nil
 	}
 	if l.torn != nil {
-		if err := appendFile(l.path+".torn", append(bytes.TrimRight(l.torn, "\n"), '\n')); err != nil {
+		if err := appendFile(l.path+".torn", append(bytes.Clone(bytes.TrimRight(l.torn, "\n")), '\n')); err != nil {
 			return l.failed("write", err)
 		}
-		warn(logger, "%s: the last record was torn; it is now in %[1]s.torn", l.path)
+		warn(logger, "%s: its end was torn; those %d bytes are now in %[1]s.torn", l.path, len(l.torn))
 	}
 	return l.failed("write", l.writeCanary())
 }
@@ -211,8 +217,10 @@ func (l *logFile) writeCanary() error {
 
 func (l *logFile) checkWritable() error {
 	switch {
-	case l == nil || l.file != nil:
+	case l == nil:
 		return nil
+	case l.file != nil:
+		return l.checkUnchanged(l.size)
 	case l.readOnly:
 		return fail(ErrStore, "%s: read-only; open it again to write", l.path)
 	}
@@ -250,11 +258,20 @@ func (l *logFile) write(data []byte) error {
 	if err := writeDurably(l.file, data); err != nil {
 		return err
 	}
-	info, err := l.file.Stat()
-	if err == nil && isUnlinked(info) {
-		return fail(ErrStore, "%s: the file was deleted or replaced while open; open it again", l.path)
+	return l.checkUnchanged(l.size + int64(len(data)))
+}
+
+// The lock keeps out other writers of this library, but not an editor or a restored copy.
+func (l *logFile) checkUnchanged(size int64) error {
+	held, heldErr := l.file.Stat()
+	found, err := os.Stat(l.place)
+	if err = cmp.Or(heldErr, err); err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return l.failed("write", err)
 	}
-	return err
+	if err != nil || !os.SameFile(held, found) || found.Size() != size {
+		return fail(ErrStore, "%s: the file was changed, deleted or replaced while open; open it again", l.path)
+	}
+	return nil
 }
 
 func (l *logFile) failed(verb string, err error) error {

@@ -7,9 +7,13 @@ import (
 	"log/slog"
 	"os"
 	"path/filepath"
+	"regexp"
+	"slices"
 )
 
 const minBudget = 100
+
+var dreamt = regexp.MustCompile("^epoch-[0-9]+-[0-9a-f]{16}$")
 
 // Config describes a journal. Only Owner and BudgetTokens are required.
 type Config struct {
@@ -56,7 +60,7 @@ func Open(config Config) (*Journal, error) {
 		return nil, err
 	}
 	j.sizes, j.state = sizesOf(j.budget, j.policy), state{surfaced: map[string]int{}, scale: 1000}
-	for _, step := range []func(Config) error{j.replay, j.openArchive, j.start, j.begin} {
+	for _, step := range []func(Config) error{j.replay, j.openArchive, j.checkNotWiped, j.start, j.restore, j.begin} {
 		if err := step(config); err != nil {
 			j.Close()
 			return nil, err
@@ -95,19 +99,38 @@ func (j *Journal) openArchive(c Config) (err error) {
 	if j.ownsArchive && c.Path != "" {
 		path := filepath.Join(c.Path, "archive.jsonl")
 		if _, err := os.Stat(path); len(j.state.archived) > 0 && errors.Is(err, fs.ErrNotExist) {
-			return fail(ErrStore, "%s: missing; restore it, or give the archive that this life was kept with", path)
+			return fail(ErrStore, "%s: missing; restore it, give the archive that this life was kept with, "+
+				"or put an empty file there to rebuild it from the journal", path)
 		}
 		if j.archive.log, err = openLog(path, "archive", c.ReadOnly, j.archive.replay); err != nil {
 			return err
 		}
 	}
-	for i, epoch := range j.state.archived {
-		if len(j.archive.Episode(epoch.episode)) != epoch.turns {
-			return fail(ErrStore, "%s: epoch %d went to an archive, and %s lacks it; "+
-				"restore that file, or give the archive that this life was kept with", j.log.path, i+1, j.archive.Path())
-		}
+	return nil
+}
+
+// An archive elsewhere may be shared with an earlier life, so only the one beside the journal tells.
+func (j *Journal) checkNotWiped(c Config) error {
+	if c.Path == "" || j.state.owner != "" {
+		return nil
+	}
+	beside := filepath.Join(c.Path, "archive.jsonl")
+	one, _ := os.Stat(beside)
+	other, _ := os.Stat(j.archive.Path())
+	lived := func(e Entry) bool { return dreamt.MatchString(e.Episode) && (j.ownsArchive || e.Owner == c.Owner) }
+	if os.SameFile(one, other) && slices.ContainsFunc(j.archive.snapshot(), lived) {
+		return fail(ErrStore, "%s: holds no life, but %s holds the past of one; restore it, or use a new folder",
+			j.log.path, beside)
 	}
 	return nil
+}
+
+func (j *Journal) restore(c Config) error {
+	count, err := j.archive.restore(j.state.droppedEntries(), c.ReadOnly)
+	if err == nil && count > 0 {
+		warn(c.Logger, "%s: %d entries were missing, and are restored from the journal", j.archive.Path(), count)
+	}
+	return err
 }
 
 // start comes after every check, so that a life that is refused is left untouched.

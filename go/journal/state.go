@@ -8,11 +8,6 @@ import (
 	"slices"
 )
 
-type archivedEpoch struct {
-	episode string
-	turns   int
-}
-
 // A state changes only by applying a record, so a life that is replayed is the life that was lived.
 type state struct {
 	owner, speaker   string
@@ -23,7 +18,7 @@ type state struct {
 	head             string
 	blocks           []block
 	lived            int
-	archived         []archivedEpoch
+	archived         []Epoch
 	dreams           []Dream
 	surfaced         map[string]int // the epoch in which a memory last came up
 	scale            int
@@ -39,12 +34,39 @@ func episodeName(kind string, number int, contents []string) string {
 	return fmt.Sprintf("%s-%d-%x", kind, number, digest.Sum(nil)[:8])
 }
 
-func (s *state) episode(epoch Epoch) string {
+func (s *state) epochEntries(epoch Epoch, key string) (entries []Entry) {
 	contents := []string{s.owner, epoch.When}
 	for _, turn := range epoch.Turns {
 		contents = append(contents, turn.Speaker, turn.Text)
 	}
-	return episodeName("epoch", epoch.Number, contents)
+	episode := episodeName("epoch", epoch.Number, contents)
+	for i, turn := range epoch.Turns {
+		id := fmt.Sprint(episode, ".", i+1)
+		entries = append(entries, Entry{id, turn.Text, turn.Speaker, episode, epoch.When, s.owner, key})
+	}
+	return entries
+}
+
+func (s *state) ledgerEntries(dream int, lines []string) (entries []Entry) {
+	episode := episodeName("ledger", dream, slices.Concat([]string{s.owner}, lines))
+	for i, line := range lines {
+		entries = append(entries, Entry{ID: fmt.Sprint(episode, ".", i+1), Text: line, Episode: episode, Owner: s.owner})
+	}
+	return entries
+}
+
+// droppedEntries is all that dreams have put in the archive, but for its keys.
+func (s *state) droppedEntries() (entries []Entry) {
+	var ledger []string
+	for _, dream := range s.dreams {
+		for _, epoch := range s.archived[dream.FirstDropped-1:][:dream.Dropped] {
+			entries = append(entries, s.epochEntries(epoch, "")...)
+		}
+		ledger = append(ledger, dream.Lines...)
+		entries = append(entries, s.ledgerEntries(dream.Number, ledger[:dream.Spilled])...)
+		ledger = ledger[dream.Spilled:]
+	}
+	return entries
 }
 
 func (s *state) epochs() []Epoch {
@@ -136,9 +158,7 @@ func (s *state) applyDream(r dreamRecord) error {
 		dream.Attempts = append(dream.Attempts, attempt)
 	}
 	s.dreams = append(s.dreams, dream)
-	for _, epoch := range epochs[:r.Dropped] {
-		s.archived = append(s.archived, archivedEpoch{s.episode(epoch), len(epoch.Turns)})
-	}
+	s.archived = append(s.archived, epochs[:r.Dropped]...)
 	s.blocks = slices.DeleteFunc(s.blocks, func(b block) bool { return b.epoch == nil || b.epoch.Number <= len(s.archived) })
 	s.identity, s.ledger, s.headPins = r.Identity, ledger[r.Spilled:], slices.Clone(s.pins)
 	return nil

@@ -53,6 +53,8 @@ REFUSED = {
     "newer": (lambda data: data.replace(b'"version":1', b'"version":2,"more":0'), ":1: format version 2 is newer"),
     "a changed header": (lambda data: data.replace(b'"version":1', b'"version":0'), ":1: the header is damaged"),
     "an archive": (lambda data: data.replace(b"-journal", b"-archive"), ":1: not a Lanewright journal"),
+    "all zeros": (lambda data: bytes(len(data)), ":1: not a Lanewright journal"),
+    "emptied": (lambda data: b"", "holds no life, but"),
     "a note": (lambda data: b"buy rope", ":1: not a Lanewright journal"),
     "utf-16": (lambda data: data.decode().encode("utf-16"), ":1: the file was saved as UTF-16"),
     "an endless line": (lambda data: data + b"x" * (17 << 20), ":10: the line is longer than 16 MiB"),

@@ -116,3 +116,11 @@ def test_a_damaged_file_has_the_same_outcome_in_both(go, tmp_path, name):
 def test_go_is_refused_while_python_writes(go, tmp_path):
     with Journal("Ego", 400, path=tmp_path / "life"):
         assert "another writer" in json.loads(go([LOOK], tmp_path)[0])[0]["message"]
+
+
+def test_both_restore_an_archive_alike(go, tmp_path):
+    damage.live(tmp_path / "go" / "life")
+    damage.spoil(tmp_path / "go" / "life", lambda data: b"".join(data.splitlines(keepends=True)[:3]), "archive.jsonl")
+    shutil.copytree(tmp_path / "go", tmp_path / "python")
+
+    assert agreed(go, [LOOK], tmp_path)[0] == ("open", 1)

@@ -56,7 +56,7 @@ def test_a_torn_last_record_is_set_aside_with_a_warning(tmp_path, name):
     damage.spoil(tmp_path, change)
     last = (tmp_path / "journal.jsonl").read_bytes().splitlines()[-1]
 
-    with pytest.warns(JournalWarning, match="torn"), opened(tmp_path) as journal:
+    with pytest.warns(JournalWarning, match=r"torn; those \d+ bytes"), opened(tmp_path) as journal:
         assert journal.append([("World", "Dusk.")]).number == left + 1
 
     assert (tmp_path / "journal.jsonl.torn").read_bytes() == last + b"\n"
@@ -82,10 +82,9 @@ def test_other_damage_is_refused_by_name_and_nothing_is_touched(tmp_path, name):
     ("change", "message"),
     [
         (lambda file: file.unlink(), "archive.jsonl: missing"),
-        (lambda file: file.write_bytes(b""), "epoch 1 went to an archive"),
         (lambda file: file.write_bytes(file.read_bytes().replace(b"Wave", b"Cave")), "archive.jsonl:3: .* damaged"),
     ],
-    ids=["missing", "emptied", "damaged"],
+    ids=["missing", "damaged"],
 )
 def test_a_life_does_not_go_on_without_its_past(tmp_path, change, message):
     damage.live(tmp_path)
@@ -251,3 +250,53 @@ def test_a_journal_that_is_dropped_unclosed_lets_go_of_its_files(tmp_path):
 
     with opened(tmp_path) as journal:
         assert len(journal.epochs) == 1
+
+
+def test_a_note_added_to_a_dropped_epoch_is_no_turn_of_it(tmp_path):
+    damage.live(tmp_path)
+    with opened(tmp_path) as journal:
+        life = journal.life()
+        journal.archive.add("note", "It was the second wave.", episode=next(iter(journal.archive)).episode)
+
+    assert journal.life() == opened(tmp_path, read_only=True).life() == life
+
+
+@pytest.mark.parametrize("lines", [0, 3])
+def test_an_archive_that_was_cut_is_restored_from_the_journal(tmp_path, lines):
+    def held(journal):
+        return [(entry.id, entry.text, entry.speaker, entry.owner) for entry in journal.archive]
+
+    with Journal("Ego", 100, path=tmp_path) as journal:
+        for number in range(6):
+            journal.append([("World", f"Wave {number} breaks on the long grey shore."), ("Ego", "I count it.")])
+            journal.dream(None, force=True)
+    assert any(dream.spilled for dream in journal.dreams)
+    damage.spoil(tmp_path, lambda data: b"".join(data.splitlines(keepends=True)[:lines]), "archive.jsonl")
+
+    for read_only in True, False:  # the reader must leave the repair to the writer
+        with pytest.warns(JournalWarning, match="restored"), opened(tmp_path, read_only=read_only) as again:
+            assert held(again) == held(journal)
+
+    assert held(opened(tmp_path, read_only=True)) == held(journal)
+
+
+@pytest.mark.parametrize("in_place", [False, True])
+def test_an_append_to_a_file_that_was_replaced_is_not_acknowledged(tmp_path, in_place):
+    file = tmp_path / "journal.jsonl"
+    with opened(tmp_path) as journal:
+        older = file.read_bytes()
+        journal.append([("World", "Dawn.")])
+        saved = older if in_place else file.rename(tmp_path / "backup").read_bytes()
+        file.write_bytes(saved)
+
+        with pytest.raises(StoreError, match="while open"):
+            journal.append([("World", "Dusk.")])
+
+    assert file.read_bytes() == saved
+
+
+def test_a_life_goes_on_when_the_working_directory_changes(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    with opened("life") as journal:
+        monkeypatch.chdir("life")
+        assert journal.append([("World", "Dusk.")]).number == 1

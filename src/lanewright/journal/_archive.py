@@ -5,7 +5,7 @@ from __future__ import annotations
 import datetime
 import os
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Self
 
@@ -131,15 +131,16 @@ class Archive:
         if entry.id in self._ids:
             raise InputError(f"entry '{entry.id}' is in the archive already, and stays as it is; choose another id")
 
-    def _keep(self, entries: Sequence[Entry]) -> None:
-        """Store those that are new, with one wait for the disk. A dream repeats its entries after a crash."""
+    def _keep(self, entries: Iterable[Entry], *, durably: bool = True) -> int:
+        """Store those that are new, with one wait for the disk, and count them. A dream repeats some after a crash."""
         with self._lock:
             new = [entry for entry in entries if entry.id not in self._ids]
-            if self._log and new:
+            if self._log and new and durably:
                 self._log.commit([{"type": "entry", **vars(entry)} for entry in new], self._replay)
             else:
                 for entry in new:
                     self._hold(entry)
+            return len(new)
 
     def _replay(self, record: Record) -> None:
         if record["type"] != "entry":

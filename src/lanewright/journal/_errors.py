@@ -20,4 +20,4 @@ class DreamError(JournalError):
 
 
 class JournalWarning(UserWarning):
-    """Opening changed something: a torn record was set aside, or the system text replaced."""
+    """Opening changed something: a torn record was set aside, archive entries restored, or the system text replaced."""

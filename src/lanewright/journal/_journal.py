@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import inspect
 import os
+import re
 import threading
 import warnings
 from collections.abc import Awaitable, Callable, Iterable, Iterator
@@ -23,9 +24,10 @@ from ._reminiscence import choose_memories, memory_name
 from ._render import Block
 from ._state import State, checked_turns
 from ._text import check_count, check_label, check_name, check_text
-from ._values import Dream, Epoch, Hit, Policy, Request, Tail, Turn, Usage
+from ._values import Dream, Epoch, Hit, Policy, Request, Tail, Usage
 
 MIN_BUDGET = 100
+_DREAMT = re.compile("epoch-[0-9]+-[0-9a-f]{16}")
 
 
 @dataclass(frozen=True)
@@ -82,9 +84,10 @@ class Journal:
                 self._check_is(owner, speaker, self._log.path)
                 if archive is None:
                     logs.append(opened.enter_context(contextlib.closing(self._load_archive(Path(path), read_only))))
-                self._check_archive(self._log.path)
+                self._check_not_wiped(self._log.path, owner if archive is not None else "")
                 for log in logs:  # only now, so that a life that is refused is left untouched
                     log.start()
+                self._restore_archive(read_only)
             self._begin(owner, speaker or owner, system, identity, read_only)
             if archive is None:
                 self._archive._owner = self._state.owner
@@ -99,16 +102,26 @@ class Journal:
     def _load_archive(self, folder: Path, read_only: bool) -> Log:
         file = folder / "archive.jsonl"
         if self._state.archived and not file.exists():
-            raise StoreError(f"{file}: missing; restore it, or give the archive that this life was kept with")
+            raise StoreError(
+                f"{file}: missing; restore it, give the archive that this life was kept with, "
+                "or put an empty file there to rebuild it from the journal"
+            )
         return self._archive._load(file, read_only)
 
-    def _check_archive(self, file: Path) -> None:
-        for number, (episode, turns) in enumerate(self._state.archived, 1):
-            if len(self._archive.episode(episode)) != turns:
-                raise StoreError(
-                    f"{file}: epoch {number} went to an archive, and {self._archive.path} lacks it; "
-                    "restore that file, or give the archive that this life was kept with"
-                )
+    def _check_not_wiped(self, file: Path, only_of: str) -> None:
+        """An archive elsewhere may be shared with an earlier life, so only the one beside the journal tells."""
+        beside, path = file.with_name("archive.jsonl"), self._archive.path
+        if self._state.owner or not (path and path.resolve() == beside.resolve()):
+            return
+        if any(_DREAMT.fullmatch(entry.episode) and only_of in ("", entry.owner) for entry in self._archive):
+            raise StoreError(
+                f"{file}: holds no life, but {beside} holds the past of one; restore it, or use a new folder"
+            )
+
+    def _restore_archive(self, read_only: bool) -> None:
+        if count := self._archive._keep(self._state.dropped_entries(), durably=not read_only):
+            message = f"{self._archive.path}: {count} entries were missing, and are restored from the journal"
+            warnings.warn(JournalWarning(message), stacklevel=3)
 
     def _begin(self, owner: str, speaker: str, system: str, identity: str, read_only: bool) -> None:
         if not self._state.owner:
@@ -172,11 +185,7 @@ class Journal:
     def life(self) -> list[Epoch]:
         """Every epoch from the first, archived or not."""
         with self._lock:
-            past = (self._archive.episode(episode) for episode, _ in self._state.archived)
-            return [
-                Epoch(number, tuple(Turn(entry.speaker, entry.text) for entry in entries), entries[0].when)
-                for number, entries in enumerate(past, 1)
-            ] + self._state.epochs()
+            return self._state.archived + self._state.epochs()
 
     # Living
 

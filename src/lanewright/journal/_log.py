@@ -25,6 +25,7 @@ Apply = Callable[[Record], None]
 _HEADER = re.compile(rb'\{\s*"format":\s*"lanewright-(\w+)",\s*"version":\s*(\d{1,9})\b')
 _MARK = b'{"crc":"'
 _BODY = len(b'{"crc":"01234567",')
+_FIRST_WRITE = 80  # a header and a canary fit in this, so a longer run of zeros was once a life
 _RESTORE = "the file was left untouched; restore it from a copy, or cut it before this line"
 
 
@@ -70,6 +71,7 @@ class Log:
 
     def __init__(self, path: Path, kind: str, apply: Apply, *, read_only: bool) -> None:
         self.path = path
+        self._place = path.absolute()  # the working directory may change
         self._kind = kind
         self._header = b'{"format":"lanewright-%s","version":%d}\n' % (kind.encode(), VERSION)
         self._read_only = read_only
@@ -122,7 +124,7 @@ class Log:
                     self._size += len(raw) if ended else 0
                     continue
                 if not headed:
-                    if not ended and self._header[:-2].startswith(line.rstrip(b"\0")):
+                    if not ended and len(raw) <= _FIRST_WRITE and self._header[:-2].startswith(line.rstrip(b"\0")):
                         self._torn = raw
                         return
                     self._check_header(where, line)
@@ -192,7 +194,8 @@ class Log:
             file.write(self._torn.rstrip(b"\n") + b"\n")
             file.flush()
             _sync(file.fileno())
-        warnings.warn(JournalWarning(f"{self.path}: the last record was torn; it is now in {aside}"), stacklevel=4)
+        message = f"{self.path}: its end was torn; those {len(self._torn)} bytes are now in {aside}"
+        warnings.warn(JournalWarning(message), stacklevel=4)
 
     def _write_canary(self) -> None:
         start = self._size
@@ -210,6 +213,19 @@ class Log:
             raise StoreError(f"{self.path}: {'read-only' if self._read_only else 'closed'}; open it again to write")
         if os.getpid() != self._process:  # a forked child shares the lock
             raise StoreError(f"{self.path}: another writer opened it, before a fork; write from that process only")
+        self._check_unchanged(self._size)
+
+    def _check_unchanged(self, size: int | None = None) -> None:
+        """The lock keeps out other writers of this library, but not an editor or a restored copy."""
+        try:
+            found = self._place.stat()
+            same = os.path.samestat(found, os.fstat(self._file.fileno())) and size in (None, found.st_size)
+        except FileNotFoundError:
+            same = False
+        except OSError as error:
+            raise self._failed("write", error) from error
+        if not same:
+            raise StoreError(f"{self.path}: the file was changed, deleted or replaced while open; open it again")
 
     def commit(self, records: Sequence[Record], apply: Apply) -> None:
         """Put the records on the disk, then apply them. On an error the file is as it was."""
@@ -235,8 +251,7 @@ class Log:
             while rest:
                 rest = rest[os.write(self._file.fileno(), rest) :]
             _sync(self._file.fileno())
-            if not os.fstat(self._file.fileno()).st_nlink:
-                raise StoreError(f"{self.path}: the file was deleted or replaced while open; open it again")
+            self._check_unchanged()
         except BaseException as error:
             try:
                 self._file.truncate(self._size)

@@ -2,13 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-
 from . import _render as render
 from ._dreaming import Dreaming, Result, similarity
 from ._log import Record
 from ._meter import Meter
-from ._state import State, episode_name
+from ._state import State
 from ._values import Entry, Policy, thousandths
 
 
@@ -39,17 +37,13 @@ def settle(
     """The entries for the archive, and the record that then takes them out of the journal."""
     entries = []
     for epoch in dreaming.epochs:
-        episode = state.episode(epoch)
         key = " ".join(line for number, line in result.lines if number == epoch.number)
-        entries += [
-            Entry(f"{episode}.{place}", text, speaker, episode, epoch.when, state.owner, key)
-            for place, (speaker, text) in enumerate(epoch.turns, 1)
-        ]
+        entries += state.epoch_entries(epoch, key)
     lines = [line for _, line in result.lines]
     ledger, spilled = [*state.ledger, *lines], 0
     while spilled < len(ledger) and meter.count(render.ledger(ledger[spilled:])) > _share(budget, policy.ledger):
         spilled += (len(ledger) - spilled + 1) // 2
-    entries += _ledger_entries(state, ledger[:spilled])
+    entries += state.ledger_entries(len(state.dreams) + 1, ledger[:spilled])
 
     before = meter.tokens(meter.prefix(state))
     weights = [weight for block, weight in zip(state.blocks, meter.weights, strict=True) if block.epoch]
@@ -75,13 +69,6 @@ def settle(
         "tokens_before": before,
         "tokens_after": meter.tokens(head + sum(weights[len(dreaming.epochs) :])),
     }
-
-
-def _ledger_entries(state: State, lines: Sequence[str]) -> list[Entry]:
-    episode = episode_name("ledger", len(state.dreams) + 1, [state.owner, *lines])
-    return [
-        Entry(f"{episode}.{place}", line, episode=episode, owner=state.owner) for place, line in enumerate(lines, 1)
-    ]
 
 
 def _share(budget: int, share: float) -> int:

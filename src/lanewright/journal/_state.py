@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import hashlib
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from dataclasses import field as default
 
@@ -11,10 +11,10 @@ from . import _render as render
 from ._errors import InputError
 from ._log import Record, field
 from ._text import check_label, check_name, check_text
-from ._values import Attempt, Dream, Epoch, Turn
+from ._values import Attempt, Dream, Entry, Epoch, Turn
 
 
-def episode_name(kind: str, number: int, contents: Iterable[str]) -> str:
+def _episode_name(kind: str, number: int, contents: Iterable[str]) -> str:
     """Named by its contents, so that archiving it again after a crash adds nothing, and two lives never collide."""
     digest = hashlib.sha256()
     for part in map(str.encode, contents):
@@ -58,7 +58,7 @@ class State:
     head: str = ""
     blocks: list[render.Block] = default(default_factory=list)
     lived: int = 0
-    archived: list[tuple[str, int]] = default(default_factory=list)  # each dropped epoch's episode, and its turns
+    archived: list[Epoch] = default(default_factory=list)
     dreams: list[Dream] = default(default_factory=list)
     surfaced: dict[str, int] = default(default_factory=dict)  # the epoch in which a memory last came up
     scale: int = 1000
@@ -69,8 +69,31 @@ class State:
             raise ValueError(f"a record of type '{kind}' is not expected")
         _APPLY[kind](self, record)
 
-    def episode(self, epoch: Epoch) -> str:
-        return episode_name("epoch", epoch.number, [self.owner, epoch.when, *(p for turn in epoch.turns for p in turn)])
+    def epoch_entries(self, epoch: Epoch, key: str = "") -> list[Entry]:
+        contents = [self.owner, epoch.when, *(part for turn in epoch.turns for part in turn)]
+        episode = _episode_name("epoch", epoch.number, contents)
+        return [
+            Entry(
+                f"{episode}.{place}", text, speaker=speaker, episode=episode, when=epoch.when, owner=self.owner, key=key
+            )
+            for place, (speaker, text) in enumerate(epoch.turns, 1)
+        ]
+
+    def ledger_entries(self, dream: int, lines: Sequence[str]) -> list[Entry]:
+        episode = _episode_name("ledger", dream, [self.owner, *lines])
+        return [
+            Entry(f"{episode}.{place}", line, episode=episode, owner=self.owner) for place, line in enumerate(lines, 1)
+        ]
+
+    def dropped_entries(self) -> Iterator[Entry]:
+        """All that dreams have put in the archive, but for its keys."""
+        ledger: tuple[str, ...] = ()
+        for dream in self.dreams:
+            for epoch in self.archived[dream.first_dropped - 1 : dream.first_dropped - 1 + dream.dropped]:
+                yield from self.epoch_entries(epoch)
+            ledger += dream.lines
+            yield from self.ledger_entries(dream.number, ledger[: dream.spilled])
+            ledger = ledger[dream.spilled :]
 
     def epochs(self) -> list[Epoch]:
         return [block.epoch for block in self.blocks if block.epoch]
@@ -137,7 +160,7 @@ class State:
             tokens_after=field(record, "tokens_after", int),
         )
         self.dreams.append(dream)
-        self.archived += [(self.episode(epoch), len(epoch.turns)) for epoch in epochs[:dropped]]
+        self.archived += epochs[:dropped]
         self.blocks = [block for block in self.blocks if block.epoch][dropped:]
         self.identity, self.ledger, self.head_pins = dream.identity, (self.ledger + lines)[spilled:], dict(self.pins)
         self.head = render.head(self.system, self.ledger, self.identity, self.head_pins)
