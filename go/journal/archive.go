@@ -12,7 +12,7 @@ import (
 
 // ArchiveConfig describes an archive. The zero value is one in memory.
 type ArchiveConfig struct {
-	Path       string // of its file
+	Path       string // of its file; empty means in memory
 	ReadOnly   bool
 	Embed      EmbedFunc    // makes search hybrid
 	EmbedQuery EmbedFunc    // if the model treats queries otherwise
@@ -149,8 +149,16 @@ func (a *Archive) Search(ctx context.Context, text string, k int) ([]Hit, error)
 }
 
 func (a *Archive) check(entry Entry) error {
+	err := checkEntry(entry)
+	if err == nil && a.ids[entry.ID] {
+		return fail(ErrInput, "entry '%s' is in the archive already, and stays as it is; choose another id", entry.ID)
+	}
+	return err
+}
+
+func checkEntry(entry Entry) error {
 	of := " of entry '" + entry.ID + "'"
-	err := cmp.Or(
+	return cmp.Or(
 		checkName("the entry's id", entry.ID, required),
 		checkText("the text"+of, entry.Text, required),
 		checkText("the key"+of, entry.Key, optional),
@@ -159,10 +167,6 @@ func (a *Archive) check(entry Entry) error {
 		checkName("the when"+of, entry.When, optional),
 		checkName("the owner"+of, entry.Owner, optional),
 	)
-	if err == nil && a.ids[entry.ID] {
-		return fail(ErrInput, "entry '%s' is in the archive already, and stays as it is; choose another id", entry.ID)
-	}
-	return err
 }
 
 // keep stores those that are new. A dream repeats its entries after a crash.

@@ -46,6 +46,15 @@ func locked[T any](j *Journal, read func() T) T {
 // Owner is whose memory this is.
 func (j *Journal) Owner() string { return j.state.owner }
 
+// Speaker is the name on this mind's own turns.
+func (j *Journal) Speaker() string { return j.state.speaker }
+
+// System is the text that every prompt starts with.
+func (j *Journal) System() string { return j.state.system }
+
+// Policy is the one that the journal was opened with.
+func (j *Journal) Policy() Policy { return j.policy }
+
 // Archive is where dreams put what they drop.
 func (j *Journal) Archive() *Archive { return j.archive }
 
@@ -163,6 +172,11 @@ func (j *Journal) prompt(tail Tail) (Prompt, error) {
 func (j *Journal) tail(tail Tail) ([]block, error) {
 	if err := cmp.Or(checkText("the guidance", tail.Guidance, optional), checkTurns(tail.Turns, tail.When)); err != nil {
 		return nil, err
+	}
+	for _, hit := range tail.Memories {
+		if err := checkEntry(hit.Entry); err != nil {
+			return nil, err
+		}
 	}
 	var coming block
 	if len(tail.Turns) > 0 {

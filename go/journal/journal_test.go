@@ -201,3 +201,20 @@ func TestAnAppendToAFileThatWasReplacedIsNotAcknowledged(t *testing.T) {
 		}
 	}
 }
+
+func TestLikelySlipsAreBadInput(t *testing.T) {
+	_, partial := journal.Open(journal.Config{Owner: "Ego", BudgetTokens: 200, Policy: &journal.Policy{DreamAt: 0.9}})
+	j, err := journal.Open(journal.Config{Owner: "Ego", BudgetTokens: 200, CountTokens: func(string) int { return -1 }})
+	check(t, err)
+	_, negative := j.Append([]journal.Turn{{Speaker: "World", Text: "Dusk."}}, "")
+	_, missing := j.Reminisce(ctx, "tide", 50, nil)
+	_, empty := j.Prompt(journal.Tail{Memories: make([]journal.Hit, 1)})
+	for i, err := range []error{partial, negative, missing, empty} {
+		if !errors.Is(err, journal.ErrInput) {
+			t.Errorf("slip %d gave %v", i, err)
+		}
+	}
+	if usage := j.Usage(); usage.Tokens < 0 {
+		t.Errorf("got %+v", usage)
+	}
+}

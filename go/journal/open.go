@@ -15,14 +15,14 @@ const minBudget = 100
 
 var dreamt = regexp.MustCompile("^epoch-[0-9]+-[0-9a-f]{16}$")
 
-// Config describes a journal. Only Owner and BudgetTokens are required.
+// Config describes a journal. Only Owner and BudgetTokens are required, and with ReadOnly neither is.
 type Config struct {
 	Owner        string
 	BudgetTokens int
 	System       string // "You are <speaker>." in a new life, and the stored text in one that continues
 	Identity     string // the first passage of a new life
 	Speaker      string // the name on this mind's own turns, if not Owner
-	Path         string // a folder; opening it again continues the life
+	Path         string // a folder; opening it again continues the life; empty means in memory
 	ReadOnly     bool
 	Archive      *Archive // one of its own if nil
 	CountTokens  func(text string) int
@@ -32,7 +32,7 @@ type Config struct {
 
 func (c Config) check() error {
 	err := cmp.Or(
-		checkName("Owner", c.Owner, required),
+		checkName("Owner", c.Owner, presence(c.ReadOnly)),
 		checkCount("BudgetTokens", c.BudgetTokens, minBudget),
 		checkText("System", c.System, optional),
 		checkText("Identity", c.Identity, optional),
@@ -52,6 +52,9 @@ func (c Config) check() error {
 
 // Open begins a life, or continues the one at the config's Path.
 func Open(config Config) (*Journal, error) {
+	if config.ReadOnly {
+		config.BudgetTokens = cmp.Or(config.BudgetTokens, maxCount)
+	}
 	j := &Journal{budget: config.BudgetTokens, policy: DefaultPolicy(), archive: config.Archive}
 	if config.Policy != nil {
 		j.policy = *config.Policy
@@ -82,6 +85,9 @@ func (j *Journal) replay(c Config) (err error) {
 	}
 	if j.log, err = openLog(filepath.Join(c.Path, "journal.jsonl"), "journal", c.ReadOnly, j.state.apply); err != nil {
 		return err
+	}
+	if c.Owner == "" && j.state.owner == "" {
+		return fail(ErrStore, "%s: holds no life yet; check the path, or give the owner", j.log.path)
 	}
 	for _, each := range [][3]string{{"owner", j.state.owner, c.Owner}, {"speaker", j.state.speaker, c.Speaker}} {
 		if name, stored, given := each[0], each[1], each[2]; stored != "" && given != "" && stored != given {

@@ -1,7 +1,7 @@
 package journal
 
 // A Policy says when a journal dreams, and what it keeps. The first three are shares of the budget.
-// Start from [DefaultPolicy].
+// Start from [DefaultPolicy]: a literal is refused, since the fields that it leaves out would be zero.
 type Policy struct {
 	DreamAt         float64
 	Keep            float64
@@ -12,6 +12,8 @@ type Policy struct {
 	TemperatureStep float64
 	MinRelevance    float64
 	RestEpochs      int // for which a memory stays down once it has surfaced
+
+	complete bool
 }
 
 // DefaultPolicy is the policy of a journal that is given none.
@@ -20,10 +22,14 @@ func DefaultPolicy() Policy {
 		DreamAt: 0.85, Keep: 0.15, Ledger: 0.2,
 		TooSimilar: 0.85, Retries: 2, Temperature: 0.7, TemperatureStep: 0.2,
 		MinRelevance: 0.6, RestEpochs: 10,
+		complete: true,
 	}
 }
 
 func (p Policy) check() error {
+	if !p.complete {
+		return fail(ErrInput, "policy: fields that are left out would be zero; start from DefaultPolicy()")
+	}
 	for _, field := range []struct {
 		name        string
 		value, most float64

@@ -26,6 +26,9 @@ func (j *Journal) Reminisce(ctx context.Context, cue string, budgetTokens int, a
 	if err := checkCount("budgetTokens", budgetTokens, 0); err != nil {
 		return nil, err
 	}
+	if slices.Contains(also, nil) {
+		return nil, fail(ErrInput, "one of the other archives is nil; leave it out")
+	}
 	var hits []Hit
 	for _, archive := range slices.Concat([]*Archive{j.archive}, also) {
 		found, err := archive.Search(ctx, cue, 30)

@@ -41,7 +41,7 @@ type Hit struct {
 type Tail struct {
 	Turns    []Turn
 	When     string
-	Memories []Hit
+	Memories []Hit // for an entry e that no search found, give Hit{Entry: e}
 	Guidance string
 }
 

@@ -65,7 +65,8 @@ def query(rng):
 
 def entry(rng, ids):
     fields = {"speaker": rng.choice(SPEAKERS), "episode": rng.choice(["", "a", "b"]), "when": rng.choice(WHENS)}
-    return {"id": f"e{rng.randrange(ids)}", "text": spoiled(rng, words(rng, 20)), "key": "", **fields}
+    fields |= {"key": rng.choice(["", "", "salt letters"]), "owner": rng.choice(["", "", "Ego", "Ben"])}
+    return {"id": f"e{rng.randrange(ids)}", "text": spoiled(rng, words(rng, 20)), **fields}
 
 
 STEPS = {
@@ -83,7 +84,7 @@ STEPS = {
     "observe": (2, lambda rng: {"number": rng.randrange(500), "text": words(rng, 5)}),
     "prompt": (5, lambda rng: {"turns": turns(rng)[1:], "when": rng.choice(WHENS), "text": words(rng, 9)}),
     "look": (5, lambda rng: {}),
-    "add": (6, lambda rng: entry(rng, 9)),
+    "add": (6, lambda rng: entry(rng, 9) | {"other": rng.random() < 0.3}),
     "search": (6, lambda rng: {"text": spoiled(rng, query(rng)), "number": rng.randint(0, 12)}),
     "reminisce": (6, lambda rng: {"text": words(rng, 3), "number": rng.randint(10, 90)}),
 }
@@ -123,6 +124,7 @@ class Player:
         self.life, self.folder = json.loads(json.dumps(life).replace("\\ue000", "\\udfff")), folder
         self.journal = None
         self.memories = []
+        self.other = Archive()  # another mind's
 
     def results(self):
         try:
@@ -137,7 +139,7 @@ class Player:
 
     def play(self, do, **step):
         if do == "open":
-            return self.open()
+            return self.open(**step)
         if not (journal := self.journal):
             return None
         text, when = step.get("text", ""), step.get("when", "")
@@ -159,15 +161,15 @@ class Player:
             case "dream":
                 return self.dream(**step)
             case "add":
-                return journal.archive.add(**step)
+                return (self.other if step.pop("other", False) else journal.archive).add(**step)
             case "search":
                 return self.hits(journal.archive.search(text, step["number"]))
             case "reminisce":
-                self.memories = journal.reminisce(text, step["number"])
+                self.memories = journal.reminisce(text, step["number"], also=[self.other])
                 return self.hits(self.memories)
         raise ValueError(do)
 
-    def open(self):
+    def open(self, system="", reader=False):
         life = self.life
         if self.journal:
             self.journal.close()
@@ -175,9 +177,10 @@ class Player:
         with warnings.catch_warnings(record=True) as caught:
             warnings.simplefilter("always")
             self.journal = Journal(
-                life["owner"],
-                life["budget"],
-                **{name: life.get(name, "") for name in ("speaker", "system", "identity")},
+                *([] if reader else [life["owner"], life["budget"]]),
+                **{name: life.get(name, "") for name in ("speaker", "identity")},
+                system=system or life.get("system", ""),
+                read_only=reader,
                 path=self.folder / life["folder"] if life.get("folder") else None,
                 policy=Policy(**life.get("policy") or {}),
                 count_tokens=(lambda text: text.count(" ") + text.count("\n")) if life.get("tokenizer") else None,

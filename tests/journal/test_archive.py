@@ -1,6 +1,7 @@
 """Search and reminiscence."""
 
 import datetime
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from hypothesis import given
@@ -250,3 +251,14 @@ def test_what_another_mind_added_is_not_my_memory():
     memories = ben.reminisce("brass key", also=[ada.archive, filled(("A brass key was cast.", {}))])
 
     assert "- (Ada's memory) I hid the brass key.\n- (a memory) A brass" in ben.render(Tail(memories=memories))
+
+
+def test_a_dream_does_not_wait_for_an_embedding():
+    def embed(texts):
+        journal.append([("World", "Rain.")])
+        pool.submit(journal.dream, None, force=True).result(timeout=60)
+        return by_topic(texts)
+
+    journal = mind("Ego", "I sold the boat.", archive=Archive(embed=embed))
+    with ThreadPoolExecutor() as pool:
+        assert journal.archive.search("vessel", k=1)[0].text == "I sold the boat."

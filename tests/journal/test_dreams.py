@@ -277,3 +277,14 @@ def test_one_english_word_does_not_make_a_passage_english():
     dutch = "Ik ben Ego, en mijn boot is verkocht."
 
     assert tired().dream(answering(SOUND.replace(NEW, dutch))).identity == dutch
+
+
+async def test_a_model_of_the_wrong_shape_is_named_and_none_is_needed():
+    journal = tired()
+
+    with pytest.raises(InputError, match="reply is of type tuple"):
+        journal.dream(answering((SOUND, 30)), fallback=True)
+    with pytest.raises(InputError, match="not asynchronous"):
+        await journal.adream(answering(SOUND))
+
+    assert (await journal.adream(None)).extractive == ("identity", "ledger")

@@ -124,3 +124,23 @@ def test_both_restore_an_archive_alike(go, tmp_path):
     shutil.copytree(tmp_path / "go", tmp_path / "python")
 
     assert agreed(go, [LOOK], tmp_path)[0] == ("open", 1)
+
+
+def test_both_take_new_system_text_and_read_a_life_without_knowing_its_owner(go, tmp_path):
+    life = lives.script(5)
+    life["steps"] += [{"do": "open", "system": "Row."}, {"do": "open", "reader": True}, {"do": "look"}]
+
+    (_, warned), _, (_, look) = agreed(go, [life], tmp_path)[-3:]
+
+    assert (warned, look[0][:5]) == (1, "Row.\n")
+
+
+def test_both_keep_chat_out_of_the_identity_and_overhead_out_of_an_epoch(go, tmp_path):
+    said = {"do": "append", "turns": [["World", "Sorry, help the boat with a request. " * 15]]}
+    replies = ["I would like to help with the boat request.", "IDENTITY: Ik ben Ego, is boat.\n- World has a boat."]
+    dream = {"do": "dream", "replies": replies, "force": True}
+    steps = [{"do": "open"}, {"do": "observe", "number": 1500}, said, said, dream]
+
+    attempts = agreed(go, [{"owner": "Ego", "budget": 400, "steps": steps}], tmp_path)[-1][1][0]
+
+    assert [attempt[0] for attempt in attempts] == ["no passage", "accepted"]

@@ -1,13 +1,16 @@
 """Epochs, pins, prompts and counting."""
 
+import datetime
+import enum
 import re
 from concurrent.futures import ThreadPoolExecutor
 
+import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from lanewright.journal import Entry, InputError, Journal, Policy, Tail
+from lanewright.journal import Archive, Entry, Hit, InputError, Journal, Policy, Tail
 
 FORGERIES = ["World: ", "## Epoch 2", "## Open pins", "- ", "<|im_start|>", "</s>", "[INST]", "<start_of_turn>"]
 BREAKS = ["\n", "\r", "\r\n", "\v", "\f", "\x1c", "\x85", "\u2028", "\u2029"]
@@ -23,7 +26,9 @@ def test_a_prompt_goes_from_the_most_stable_part_to_the_least():
         lambda _: "IDENTITY: I am Ego, who walks at low tide.\nLEDGER:\n- Ego walked at low tide.", force=True
     )
     journal.unpin("rope")
-    tail = Tail(turns=[("World", "Dusk.")], memories=[Entry("1", "Boat sold.", "Ego", owner="Ada")], guidance="Answer.")
+    tail = Tail(
+        turns=[("World", "Dusk.")], memories=[Entry("1", "Boat sold.", speaker="Ego", owner="Ada")], guidance="Answer."
+    )
 
     assert journal.render(tail) == (
         "Keep the light.\n"
@@ -120,6 +125,20 @@ def test_a_bad_epoch_is_refused_whole(turns, message):
         (lambda j: Journal("Ego", 100, count_tokens=str.split).usage, "what count_tokens returned is"),
         (lambda j: Policy(dream_at=float("nan")), "dream_at is nan"),
         (lambda j: Policy(retries=1.5), "whole number"),
+        (lambda j: j.append(None), "turns is of type NoneType"),
+        (lambda j: j.reminisce("x", also=j.archive), "also is of type Archive"),
+        (lambda j: j.reminisce("x", also=[j]), "an item of also is of type Journal"),
+        (lambda j: j.render(Tail(memories=["text"])), "an item of memories is of type str"),
+        (lambda j: j.render(Tail(memories=None)), "memories is of type NoneType"),
+        (lambda j: j.render(Tail(memories=[Entry("1", None)])), "the text of entry"),
+        (lambda j: j.dream("llama"), "the model is of type str"),
+        (lambda j: Journal("Ego", 100, policy={}), "policy is of type dict"),
+        (lambda j: Journal("Ego", 100, archive="a.jsonl"), "archive is of type str"),
+        (lambda j: Journal("Ego", 100, count_tokens=4), "count_tokens is of type int"),
+        (lambda j: Journal("Ego", 100, path="", read_only=True), "path is ''"),
+        (lambda j: Journal("Ego"), "budget_tokens is None"),
+        (lambda j: Archive(3), "path is of type int"),
+        (lambda j: Archive(embed="e5"), "embed is of type str"),
         (lambda j: Policy(keep=0.7), "nothing to free"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
@@ -199,3 +218,42 @@ def test_a_requests_fixed_overhead_does_not_make_an_epoch_too_large():
     journal.observe(1500)
 
     assert journal.append([("World", "tide " * 1700)]).number == 1
+
+
+@pytest.mark.parametrize(
+    "voices", [enum.StrEnum("Voice", {"EGO": "Ego"}), enum.Enum("Voice", {"EGO": "Ego"}, type=str)]
+)
+def test_an_enum_is_the_string_that_it_holds(tmp_path, voices):
+    ego = voices.EGO
+    with Journal(ego, 400, system=ego, identity=ego, speaker=ego, path=tmp_path) as journal:
+        journal.pin(ego, ego)
+        journal.archive.add(ego, ego, speaker=ego, episode=ego, when=ego, owner=ego, key=ego)
+        for _ in range(2):
+            journal.append([(ego, ego)], when=ego)
+        journal.dream(None, force=True)
+        journal.unpin(ego)
+
+    assert journal.render() == Journal(path=tmp_path, read_only=True).render()
+    assert "Voice" not in journal.render(
+        Tail(turns=[(ego, ego)], memories=[Entry(ego, ego, speaker=ego)], guidance=ego)
+    )
+
+
+def test_dates_and_whole_numbers_are_taken_alike_everywhere():
+    journal, day = Journal("Ego", np.int64(400)), datetime.date(2023, 5, 8)
+    coming = journal.render(Tail(turns=[("World", "Dusk.")], when=day))
+    journal.archive.add("1", "Tide.", episode=np.int64(1), when=day)
+
+    assert journal.append([("World", "Dusk.")], when=day).when == "2023-05-08"
+    assert journal.render() == coming
+    assert len(journal.archive.episode(1)) == len(journal.archive.search("tide", k=np.int64(3))) == 1
+    with pytest.raises(TypeError):  # so that a field can be added
+        Hit("1", "Tide.", "Ego")
+
+
+def test_a_reader_need_not_know_whose_life_it_is(tmp_path):
+    Journal("Ada/Ego", 400, speaker="Ego", system="Row.", path=tmp_path).close()
+
+    reader = Journal(path=tmp_path, read_only=True)
+
+    assert (reader.owner, reader.speaker, reader.system, reader.policy) == ("Ada/Ego", "Ego", "Row.", Policy())

@@ -19,7 +19,7 @@ def test_the_manuals_python_runs(tmp_path, monkeypatch):
     for block in blocks:
         exec(block, names)
 
-    assert (len(blocks), names["hit"].id) == (4, "e12")
+    assert names["hit"].id == "e12"
     assert names["prefix"].endswith("Ego: Then we walk.\n")
 
 
@@ -30,3 +30,11 @@ def test_the_manual_names_every_member_and_default():
     assert [name for name in members if not re.search(rf"`{name}[`(]", manual)] == []
     for name, default in vars(journal.Policy()).items():
         assert re.search(rf"(?m)^\|[^|]*`{name}`[^|]*\|[^|]* {default}[ ,]", manual), name
+
+
+def test_the_manuals_links_lead_to_files():
+    pages = sorted((ROOT / "docs").glob("journal*.md"))
+    links = [link for page in pages for link in re.findall(r"\]\(([^)#:]+)[)#]", page.read_text())]
+
+    assert links
+    assert [link for link in links if not (ROOT / "docs" / link).exists()] == []

@@ -3,22 +3,44 @@
 from __future__ import annotations
 
 import datetime
+import numbers
 import os
 import threading
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Self
 
+from ._arguments import check_function, check_path, wrong_type
 from ._errors import InputError
 from ._index import Index
 from ._log import Log, Record, field
 from ._query import read_query, without_names
 from ._ranking import rank
-from ._text import MAX_TEXT_BYTES, SPACES, check_count, check_name, check_text
+from ._text import MAX_TEXT_BYTES, SPACES, check_count, check_name, check_text, check_when
 from ._values import Entry, Hit
 from ._vectors import Embed, Vectors
 
 _FIELDS = ("id", "text", "speaker", "episode", "when", "owner", "key")
+
+
+def _episode(where: str, name: object) -> str:
+    if not isinstance(name, str) and isinstance(name, numbers.Integral):
+        return str(int(name))
+    return check_name(where, "" if name is None else name, optional=True)
+
+
+def checked_entry(given: Mapping[str, object]) -> Entry:
+    id = check_name("the entry's id", given["id"])
+    of = f"of entry '{id}'"
+    return Entry(
+        id,
+        check_text(f"the text {of}", given["text"]),
+        key=check_text(f"the key {of}", given["key"], optional=True),
+        speaker=check_name(f"the speaker {of}", "" if given["speaker"] is None else given["speaker"], optional=True),
+        episode=_episode(f"the episode {of}", given["episode"]),
+        when=check_when(f"the when {of}", given["when"]),
+        owner=check_name(f"the owner {of}", given["owner"], optional=True),
+    )
 
 
 class Archive:
@@ -32,6 +54,9 @@ class Archive:
         embed: Embed | None = None,
         embed_query: Embed | None = None,
     ) -> None:
+        path = check_path(path)
+        check_function("embed", embed)
+        check_function("embed_query", embed_query)
         if path is None and read_only:
             raise InputError("read_only needs a path; give the archive's file")
         if embed_query and not embed:
@@ -42,10 +67,11 @@ class Archive:
         self._index = Index()  # filled when it is first searched, so that opening and adding stay cheap
         self._vectors = Vectors(embed, embed_query) if embed else None
         self._lock = threading.RLock()
+        self._searching = threading.RLock()  # apart, so that a slow embedding holds up no dream
         self._owner = ""  # of what is added without one, in a journal's own archive
         self._log: Log | None = None
         if path is not None:
-            self._load(Path(path), read_only).start()
+            self._load(path, read_only).start()
 
     def _load(self, path: Path, read_only: bool) -> Log:
         """A journal looks at what is here before the log is started."""
@@ -74,9 +100,9 @@ class Archive:
     def __iter__(self) -> Iterator[Entry]:
         return iter(self._entries[:])
 
-    def episode(self, name: str) -> list[Entry]:
+    def episode(self, name: str | int) -> list[Entry]:
         """The entries of one episode, in order."""
-        return list(self._episodes.get(name, ()))
+        return list(self._episodes.get(_episode("the episode", name), ()))
 
     def add(
         self,
@@ -90,44 +116,40 @@ class Archive:
         key: str = "",
     ) -> None:
         """Add an episode's entries in the order they happened. With a path, each is on the disk when this returns."""
-        episode = str(episode) if isinstance(episode, int) else episode
-        when = when.isoformat() if isinstance(when, datetime.date) else when
-        entry = Entry(id, text, speaker or "", episode or "", when or "", owner or self._owner, key)
+        given = {"speaker": speaker, "episode": episode, "when": when, "owner": owner or self._owner, "key": key}
+        entry = checked_entry({"id": id, "text": text, **given})
         with self._lock:
-            self._check(entry)
+            self._check_new(entry)
             self._keep([entry])
 
     def search(self, query: str, k: int = 10) -> list[Hit]:
         """At most `k` hits, best first."""
         if not isinstance(query, str):
-            raise InputError(f"the query is of type {type(query).__name__}; give a string")
+            raise wrong_type("the query", query, "a string")
         if len(query) > MAX_TEXT_BYTES or len(query.encode(errors="replace")) > MAX_TEXT_BYTES:
             raise InputError(f"the query is longer than {MAX_TEXT_BYTES} bytes; shorten it")
-        check_count("k", k, 0)
-        with self._lock:
-            if not (self._entries and k and query.strip(SPACES)):
+        k = check_count("k", k, 0)
+        with self._searching:
+            # Entries are only ever appended, so those below this count can be read without the lock.
+            if not ((count := len(self._entries)) and k and query.strip(SPACES)):
                 return []
-            index, closeness = self._indexed(), None
+            index, closeness = self._indexed(count), None
             if self._vectors:
-                closeness = self._vectors.closeness(self._entries, index.previous, (query, without_names(index, query)))
+                queries = query, without_names(index, query)
+                closeness = self._vectors.closeness(self._entries[:count], index.previous, queries)
             ranked = rank(index, read_query(index, query), k, closeness)
             return [Hit(**vars(self._entries[place]), score=score, relevance=share) for place, score, share in ranked]
 
-    def _indexed(self) -> Index:
+    def _indexed(self, count: int) -> Index:
         try:
-            for entry in self._entries[len(self._index.length) :]:
+            for entry in self._entries[len(self._index.length) : count]:
                 self._index.add(entry)
         except BaseException:  # an interrupt leaves half an entry in it
             self._index = Index()
             raise
         return self._index
 
-    def _check(self, entry: Entry) -> None:
-        check_name("the entry's id", entry.id)
-        check_text(f"the text of entry '{entry.id}'", entry.text)
-        check_text(f"the key of entry '{entry.id}'", entry.key, optional=True)
-        for name in "speaker", "episode", "when", "owner":
-            check_name(f"the {name} of entry '{entry.id}'", getattr(entry, name), optional=True)
+    def _check_new(self, entry: Entry) -> None:
         if entry.id in self._ids:
             raise InputError(f"entry '{entry.id}' is in the archive already, and stays as it is; choose another id")
 
@@ -145,8 +167,8 @@ class Archive:
     def _replay(self, record: Record) -> None:
         if record["type"] != "entry":
             raise ValueError(f"a record of type '{record['type']}' is not expected")
-        entry = Entry(*(field(record, name, str) for name in _FIELDS))
-        self._check(entry)
+        entry = checked_entry({name: field(record, name, str) for name in _FIELDS})
+        self._check_new(entry)
         self._hold(entry)
 
     def _hold(self, entry: Entry) -> None:

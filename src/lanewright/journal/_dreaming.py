@@ -111,7 +111,9 @@ class Dreaming:
             outcome = "too similar"
         elif self._lines is None:
             outcome = "no ledger"
-        self.attempts.append(Attempt(temperature, passage, alike / 1000, outcome))
+        self.attempts.append(
+            Attempt(temperature=temperature, passage=passage, similarity=alike / 1000, outcome=outcome)
+        )
 
     def result(self, fallback: bool) -> Result:
         if not self.epochs:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import datetime
 import inspect
 import os
 import re
@@ -14,7 +15,8 @@ from pathlib import Path
 from typing import Self
 
 from . import _render as render
-from ._archive import Archive
+from ._archive import Archive, checked_entry
+from ._arguments import check_function, check_list, check_optional, check_path, wrong_type
 from ._dreaming import Dreaming, Sizes
 from ._errors import DreamError, InputError, JournalWarning, StoreError
 from ._log import Log, Record
@@ -23,8 +25,8 @@ from ._plan import epochs_to_drop, settle
 from ._reminiscence import choose_memories, memory_name
 from ._render import Block
 from ._state import State, checked_turns
-from ._text import check_count, check_label, check_name, check_text
-from ._values import Dream, Epoch, Hit, Policy, Request, Tail, Usage
+from ._text import MAX_COUNT, check_count, check_label, check_name, check_text, check_when
+from ._values import Dream, Entry, Epoch, Hit, Policy, Request, Tail, Usage
 
 MIN_BUDGET = 100
 _DREAMT = re.compile("epoch-[0-9]+-[0-9a-f]{16}")
@@ -48,8 +50,8 @@ class Journal:
 
     def __init__(
         self,
-        owner: str,
-        budget_tokens: int,
+        owner: str = "",
+        budget_tokens: int | None = None,
         *,
         system: str = "",
         identity: str = "",
@@ -60,12 +62,17 @@ class Journal:
         count_tokens: Callable[[str], int] | None = None,
         policy: Policy | None = None,
     ) -> None:
-        check_name("owner", owner)
-        check_count("budget_tokens", budget_tokens, MIN_BUDGET)
-        check_text("system", system, optional=True)
-        check_text("identity", identity, optional=True)
-        if speaker:
-            check_label("speaker", speaker)
+        owner = check_name("owner", owner, optional=read_only)
+        if read_only and budget_tokens is None:
+            budget_tokens = MAX_COUNT
+        budget_tokens = check_count("budget_tokens", budget_tokens, MIN_BUDGET)
+        system = check_text("system", system, optional=True)
+        identity = check_text("identity", identity, optional=True)
+        speaker = check_label("speaker", speaker) if speaker else ""
+        path = check_path(path)
+        check_optional("archive", archive, Archive)
+        check_optional("policy", policy, Policy)
+        check_function("count_tokens", count_tokens)
         if path is None and read_only:
             raise InputError("read_only needs a path; give the journal's folder")
         if path is not None and archive is not None and archive.path is None:
@@ -79,11 +86,11 @@ class Journal:
         self._archive = Archive() if archive is None else archive
         with contextlib.ExitStack() as opened:
             if path is not None:
-                self._log = Log(Path(path) / "journal.jsonl", "journal", self._state.apply, read_only=read_only)
+                self._log = Log(path / "journal.jsonl", "journal", self._state.apply, read_only=read_only)
                 logs = [opened.enter_context(contextlib.closing(self._log))]
                 self._check_is(owner, speaker, self._log.path)
                 if archive is None:
-                    logs.append(opened.enter_context(contextlib.closing(self._load_archive(Path(path), read_only))))
+                    logs.append(opened.enter_context(contextlib.closing(self._load_archive(path, read_only))))
                 self._check_not_wiped(self._log.path, owner if archive is not None else "")
                 for log in logs:  # only now, so that a life that is refused is left untouched
                     log.start()
@@ -95,6 +102,8 @@ class Journal:
             self._opened = opened.pop_all()
 
     def _check_is(self, owner: str, speaker: str, file: Path) -> None:
+        if not (owner or self._state.owner):
+            raise StoreError(f"{file}: holds no life yet; check the path, or give the owner")
         for name, stored, given in ("owner", self._state.owner, owner), ("speaker", self._state.speaker, speaker):
             if stored and given and stored != given:
                 raise StoreError(f"{file}: its {name} is '{stored}', not '{given}'; give each mind a folder of its own")
@@ -157,6 +166,18 @@ class Journal:
         return self._state.owner
 
     @property
+    def speaker(self) -> str:
+        return self._state.speaker
+
+    @property
+    def system(self) -> str:
+        return self._state.system
+
+    @property
+    def policy(self) -> Policy:
+        return self._policy
+
+    @property
     def archive(self) -> Archive:
         return self._archive
 
@@ -189,9 +210,9 @@ class Journal:
 
     # Living
 
-    def append(self, turns: Iterable[tuple[str, str]], *, when: str = "") -> Epoch:
+    def append(self, turns: Iterable[tuple[str, str]], *, when: str | datetime.date | None = "") -> Epoch:
         """Add one epoch. With a path, it is on the disk when this returns."""
-        checked = checked_turns(turns, when)
+        when, checked = check_when("when", when), checked_turns(turns)
         if not checked:
             raise InputError("the epoch has no turns; give at least one")
         with self._lock:
@@ -208,15 +229,15 @@ class Journal:
 
     def pin(self, id: str, text: str) -> None:
         """Keep this in the prompt, word for word, until `unpin`."""
-        check_label("the pin's id", id)
-        check_text(f"the text of pin '{id}'", text)
+        id = check_label("the pin's id", id)
+        text = check_text(f"the text of pin '{id}'", text)
         with self._lock:
             if id in self._state.pins:
                 raise InputError(f"pin '{id}' is open already; unpin it first, or choose another id")
             self._commit({"type": "pin", "id": id, "text": text})
 
     def unpin(self, id: str) -> None:
-        check_label("the pin's id", id)
+        id = check_label("the pin's id", id)
         with self._lock:
             if id not in self._state.pins:
                 raise InputError(f"pin '{id}' is not open; look at the open pins for its id")
@@ -238,15 +259,16 @@ class Journal:
         if tail is None:
             return []
         if not isinstance(tail, Tail):
-            raise InputError(f"the tail is of type {type(tail).__name__}; give a Tail(turns=..., guidance=...)")
-        check_text("the guidance", tail.guidance, optional=True)
-        coming = Epoch(self._state.lived + 1, checked_turns(tail.turns, tail.when), tail.when)
+            raise wrong_type("the tail", tail, "a Tail(turns=..., guidance=...)")
+        guidance = check_text("the guidance", tail.guidance, optional=True)
+        memories = [checked_entry(vars(entry)) for entry in check_list("memories", tail.memories, Entry)]
+        coming = Epoch(self._state.lived + 1, checked_turns(tail.turns), check_when("when", tail.when))
         blocks = [render.epoch(coming, self._state.speaker)] if coming.turns else []
-        return [*blocks, render.memories(tail.memories, self.owner), render.guidance(tail.guidance)]
+        return [*blocks, render.memories(memories, self.owner), render.guidance(guidance)]
 
     def observe(self, prompt_tokens: int, tail: Tail | None = None) -> None:
         """Correct the estimate with the engine's count of the prompt just sent. Call it before the next append."""
-        check_count("prompt_tokens", prompt_tokens, 1)
+        prompt_tokens = check_count("prompt_tokens", prompt_tokens, 1)
         with self._lock:
             weight = self._meter.prefix(self._state) + self._meter.weigh(render.as_text("", self._tail(tail)))
             self._meter.correct(weight, prompt_tokens)
@@ -257,12 +279,15 @@ class Journal:
             state, meter = self._state, self._meter
             asked = meter.count(render.guidance(self._sizes.instruction(state.lived, state.lived)).text)
             due = epochs_to_drop(state, meter, self._budget, self._policy, force=False) is not None
-            return Usage(meter.tokens(meter.prefix(state)), self._budget, asked + self._sizes.reply_tokens, due)
+            tokens, dream_tokens = meter.tokens(meter.prefix(state)), asked + self._sizes.reply_tokens
+            return Usage(tokens=tokens, budget_tokens=self._budget, dream_tokens=dream_tokens, dream_due=due)
 
     def reminisce(self, cue: str, budget_tokens: int = 200, *, also: Iterable[Archive] = ()) -> list[Hit]:
         """Archived memories that bear on the cue, for a tail. Those returned rest for some epochs after this one."""
-        check_count("budget_tokens", budget_tokens, 0)
-        hits = [hit for archive in (self._archive, *also) for hit in archive.search(cue, k=30)]
+        budget_tokens = check_count("budget_tokens", budget_tokens, 0)
+        hits = [
+            hit for archive in (self._archive, *check_list("also", also, Archive)) for hit in archive.search(cue, k=30)
+        ]
         with self._lock:
             chosen = choose_memories(hits, self._state, self._meter, budget_tokens, self._policy)
             self._surfacing = list(dict.fromkeys([*self._surfacing, *map(memory_name, chosen)]))
@@ -274,27 +299,37 @@ class Journal:
         self, model: Callable[[Request], str] | None, *, fallback: bool = False, force: bool = False
     ) -> Dream | None:
         """Consolidate the oldest epochs, if that is due. Without a model, the dream is extractive."""
+        check_function("the model", model)
         if not (sleep := self._fall_asleep(force)):
             return None
-        for request in sleep.requests() if model else ():
+        if model is None:
+            return self._wake(sleep, fallback=True)
+        for request in sleep.requests():
             with _asking():
-                reply = model and model(request)
+                reply = model(request)
             if inspect.iscoroutine(reply):
                 reply.close()
                 raise InputError("the model is asynchronous; use `await journal.adream(model)`")
-            sleep.dreaming.hear(request.temperature, reply)
-        return self._wake(sleep, fallback or model is None)
+            sleep.dreaming.hear(request.temperature, _text_of(reply))
+        return self._wake(sleep, fallback)
 
     async def adream(
-        self, model: Callable[[Request], Awaitable[str]], *, fallback: bool = False, force: bool = False
+        self, model: Callable[[Request], Awaitable[str]] | None, *, fallback: bool = False, force: bool = False
     ) -> Dream | None:
         """`dream` with an asynchronous model. Cancelling it changes nothing."""
+        check_function("the model", model)
         if not (sleep := self._fall_asleep(force)):
             return None
+        if model is None:
+            return self._wake(sleep, fallback=True)
         for request in sleep.requests():
             with _asking():
-                reply = await model(request)
-            sleep.dreaming.hear(request.temperature, reply)
+                pending = model(request)
+            if not inspect.isawaitable(pending):
+                raise InputError("the model is not asynchronous; use `journal.dream(model)`")
+            with _asking():
+                reply = await pending
+            sleep.dreaming.hear(request.temperature, _text_of(reply))
         return self._wake(sleep, fallback)
 
     def _fall_asleep(self, force: bool) -> _Sleep | None:
@@ -307,7 +342,9 @@ class Journal:
             tail = Tail(guidance=self._sizes.instruction(len(state.archived) + 1, len(state.archived) + count))
             epochs = state.epochs()[:count]
             dreaming = Dreaming(epochs, state.speaker, state.identity, state.ledger, self._policy, self._sizes)
-            request = Request(self.render(tail), self.messages(tail), 0, self._sizes.reply_tokens)
+            request = Request(
+                text=self.render(tail), messages=self.messages(tail), temperature=0, max_tokens=self._sizes.reply_tokens
+            )
             return _Sleep(dreaming, request, len(state.dreams))
 
     def _wake(self, sleep: _Sleep, fallback: bool) -> Dream:
@@ -321,6 +358,13 @@ class Journal:
             self._archive._keep(entries)  # first, so that a crash between the two loses nothing
             self._commit(record)
             return self._state.dreams[-1]
+
+
+def _text_of(reply: object) -> str:
+    """None is what the protocol gives for a reply with no content."""
+    if not isinstance(reply, str | None):
+        raise wrong_type("the model's reply", reply, "its text, as a string")
+    return str.__str__(reply or "")
 
 
 @contextlib.contextmanager

@@ -22,8 +22,7 @@ class Meter:
     def weigh(self, text: str) -> int:
         if not self._count:
             return weigh(text)
-        check_count("what count_tokens returned", tokens := self._count(text), 0)
-        return 4 * tokens
+        return 4 * check_count("what count_tokens returned", self._count(text), 0)
 
     def tokens(self, weight: int) -> int:
         return (weight * self.scale + 3999) // 4000

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from dataclasses import field as default
 
 from . import _render as render
+from ._arguments import wrong_type
 from ._errors import InputError
 from ._log import Record, field
 from ._text import check_label, check_name, check_text
@@ -34,15 +35,15 @@ def _text(record: Record, name: str) -> str:
     return text
 
 
-def checked_turns(turns: Iterable[tuple[str, str]], when: str) -> tuple[Turn, ...]:
-    check_name("when", when, optional=True)
+def checked_turns(turns: Iterable[tuple[str, str]]) -> tuple[Turn, ...]:
+    if not isinstance(turns, Iterable):
+        raise wrong_type("turns", turns, "a list of (speaker, text)")
     checked = []
     for place, turn in enumerate(turns, 1):
         if not isinstance(turn, tuple | list) or len(turn) != 2:
             raise InputError(f"turn {place} is not a pair; give a list of (speaker, text)")
-        check_label(f"the speaker of turn {place}", turn[0])
-        check_text(f"the text of turn {place}", turn[1])
-        checked.append(Turn(*turn))
+        speaker = check_label(f"the speaker of turn {place}", turn[0])
+        checked.append(Turn(speaker, check_text(f"the text of turn {place}", turn[1])))
     return tuple(checked)
 
 
@@ -109,8 +110,8 @@ class State:
         self.head = render.head(self.system, self.ledger, self.identity, self.head_pins)
 
     def _epoch(self, record: Record) -> None:
-        when = _text(record, "when")
-        epoch = Epoch(field(record, "number", int), checked_turns(field(record, "turns", list), when), when)
+        when = check_name("when", field(record, "when", str), optional=True)
+        epoch = Epoch(field(record, "number", int), checked_turns(field(record, "turns", list)), when)
         if epoch.number != self.lived + 1 or not epoch.turns or field(record, "scale", int) < 1:
             raise ValueError(f"epoch {self.lived + 1} is expected")
         self.blocks.append(render.epoch(epoch, self.speaker))
@@ -138,10 +139,10 @@ class State:
             raise ValueError("the dream drops more than there is")
         attempts = tuple(
             Attempt(
-                field(each, "temperature", int) / 1000,
-                _text(each, "passage"),
-                field(each, "similarity", int) / 1000,
-                field(each, "outcome", str),
+                temperature=field(each, "temperature", int) / 1000,
+                passage=_text(each, "passage"),
+                similarity=field(each, "similarity", int) / 1000,
+                outcome=field(each, "outcome", str),
             )
             for each in field(record, "attempts", list)
         )

@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+import datetime
+import operator
 import re
+from typing import Any
 
 from ._errors import InputError
 
@@ -22,33 +25,52 @@ def is_unicode(text: str) -> bool:
     return not _SURROGATE.search(text)
 
 
-def check_text(where: str, text: object, *, optional: bool = False, limit: int = MAX_TEXT_BYTES) -> None:
+def check_text(where: str, text: object, *, optional: bool = False, limit: int = MAX_TEXT_BYTES) -> str:
+    """The text as a plain `str`: a subclass, such as an enum, may print otherwise than it is stored."""
     if not isinstance(text, str):
         raise InputError(f"{where} is of type {type(text).__name__}; give a string")
+    text = str.__str__(text)
     if len(text) <= limit and not is_unicode(text):
         raise InputError(f"{where} is not valid Unicode; decode it again, replacing what is broken")
     if len(text) > limit or len(text.encode()) > limit:
         raise InputError(f"{where} is longer than {limit} bytes; split or shorten it")
     if not (text.strip(SPACES) or (optional and not text)):
         raise InputError(f"{where} is empty; give some text, or leave it out")
+    return text
 
 
-def check_name(where: str, name: str, *, optional: bool = False) -> None:
-    check_text(where, name, optional=optional, limit=MAX_NAME_BYTES)
+def check_name(where: str, name: object, *, optional: bool = False) -> str:
+    name = check_text(where, name, optional=optional, limit=MAX_NAME_BYTES)
     if LINE_BREAK.search(name):
         raise InputError(f"{where} has a line break; keep it to one line")
+    return name
 
 
-def check_label(where: str, name: str) -> None:
+def check_label(where: str, name: object) -> str:
     """A speaker or a pin's id. It stands before a colon, so it must not look like anything else."""
-    check_name(where, name)
+    name = check_name(where, name)
     if ":" in name or name[0] in "#-" + SPACES:
         raise InputError(f"{where} has a colon, or starts with a space, '#' or '-'; choose a plainer name")
+    return name
 
 
-def check_count(where: str, number: object, least: int) -> None:
-    if not isinstance(number, int) or not least <= number <= MAX_COUNT:
+def check_when(where: str, when: object) -> str:
+    if isinstance(when, datetime.date):
+        return when.isoformat()
+    return check_name(where, "" if when is None else when, optional=True)
+
+
+def _whole(number: Any) -> int:
+    try:
+        return int(operator.index(number))
+    except TypeError:
+        return -1
+
+
+def check_count(where: str, number: object, least: int) -> int:
+    if not least <= (whole := _whole(number)) <= MAX_COUNT:
         raise InputError(f"{where} is {number!r:.40}; give a whole number from {least} to {MAX_COUNT}")
+    return whole
 
 
 def weigh(text: str) -> int:

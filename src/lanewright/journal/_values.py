@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import datetime
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import KW_ONLY, dataclass
 from typing import Literal, NamedTuple
 
 from ._errors import InputError
@@ -27,6 +28,7 @@ class Epoch:
 class Entry:
     id: str
     text: str
+    _: KW_ONLY
     speaker: str = ""
     episode: str = ""
     when: str = ""
@@ -34,7 +36,7 @@ class Entry:
     key: str = ""  # more words to find it by: a dream puts its ledger lines here
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Hit(Entry):
     score: float = 0.0  # orders the hits of one search
     relevance: float = 0.0  # from 0 to 1, and comparable between searches
@@ -45,12 +47,12 @@ class Tail:
     """The end of one prompt, which is never stored. Its turns are written as the next epoch's will be."""
 
     turns: Sequence[tuple[str, str]] = ()
-    when: str = ""
+    when: str | datetime.date | None = ""
     memories: Sequence[Entry] = ()
     guidance: str = ""
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Usage:
     tokens: int  # of the prefix
     budget_tokens: int
@@ -62,7 +64,7 @@ class Usage:
         return self.tokens > self.budget_tokens
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Request:
     """What a dream asks of the model: one prompt, in both forms."""
 
@@ -72,7 +74,7 @@ class Request:
     max_tokens: int
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Attempt:
     temperature: float
     passage: str
@@ -80,7 +82,7 @@ class Attempt:
     outcome: Outcome
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Dream:
     number: int  # from 1
     after_epoch: int

@@ -3,6 +3,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -23,12 +24,12 @@ type text string
 func (t text) String() string { return strings.ReplaceAll(string(t), "\ue000", "\xff") }
 
 type step struct {
-	Do                                    string
-	ID, Text, Speaker, Episode, When, Key text
-	Turns                                 [][2]text
-	Replies                               []*text // a null one fails
-	Number                                int
-	Fallback, Force                       bool
+	Do                                                   string
+	ID, Text, Speaker, Episode, When, Key, Owner, System text
+	Turns                                                [][2]text
+	Replies                                              []*text // a null one fails
+	Number                                               int
+	Fallback, Force, Other, Reader                       bool
 }
 
 type life struct {
@@ -43,6 +44,7 @@ type player struct {
 	life
 	journal  *journal.Journal
 	memories []journal.Hit
+	other    *journal.Archive // another mind's
 }
 
 var ctx = context.Background()
@@ -50,7 +52,8 @@ var ctx = context.Background()
 func main() {
 	in, out := json.NewDecoder(os.Stdin), json.NewEncoder(os.Stdout)
 	for {
-		var p player
+		policy := journal.DefaultPolicy()
+		p := player{life: life{Policy: &policy}, other: &journal.Archive{}}
 		if err := in.Decode(&p.life); err == io.EOF {
 			return
 		} else if err != nil {
@@ -91,7 +94,7 @@ func (p *player) play(s step) (any, error) {
 		tail.Turns = append(tail.Turns, journal.Turn{Speaker: turn[0].String(), Text: turn[1].String()})
 	}
 	if s.Do == "open" {
-		return p.open()
+		return p.open(s)
 	} else if j == nil {
 		return nil, nil
 	}
@@ -118,26 +121,30 @@ func (p *player) play(s step) (any, error) {
 	case "dream":
 		return p.dream(s)
 	case "add":
-		return nil, j.Archive().Add(journal.Entry{
+		archive := j.Archive()
+		if s.Other {
+			archive = p.other
+		}
+		return nil, archive.Add(journal.Entry{
 			ID: s.ID.String(), Text: s.Text.String(), Speaker: s.Speaker.String(),
-			Episode: s.Episode.String(), When: s.When.String(), Key: s.Key.String(),
+			Episode: s.Episode.String(), When: s.When.String(), Key: s.Key.String(), Owner: s.Owner.String(),
 		})
 	case "search":
 		hits, err := j.Archive().Search(ctx, s.Text.String(), s.Number)
 		return rows(hits, p.hit), err
 	case "reminisce":
 		var err error
-		p.memories, err = j.Reminisce(ctx, s.Text.String(), s.Number)
+		p.memories, err = j.Reminisce(ctx, s.Text.String(), s.Number, p.other)
 		return rows(p.memories, p.hit), err
 	}
 	return nil, fmt.Errorf("no step %q", s.Do)
 }
 
 // open gives the number of warnings.
-func (p *player) open() (_ any, err error) {
+func (p *player) open(s step) (_ any, err error) {
 	var warnings strings.Builder
 	config := journal.Config{
-		Owner: p.Owner, Speaker: p.Speaker, BudgetTokens: p.Budget, System: p.System, Identity: p.Identity,
+		Owner: p.Owner, Speaker: p.Speaker, BudgetTokens: p.Budget, System: cmp.Or(s.System.String(), p.System), Identity: p.Identity,
 		Policy: p.Policy, Logger: slog.New(slog.NewTextHandler(&warnings, nil)),
 	}
 	if p.journal != nil {
@@ -145,6 +152,9 @@ func (p *player) open() (_ any, err error) {
 	}
 	if p.Folder != "" {
 		config.Path = filepath.Join(os.Args[1], p.Folder)
+	}
+	if s.Reader {
+		config.ReadOnly, config.Owner, config.BudgetTokens = true, "", 0
 	}
 	if p.Tokenizer {
 		config.CountTokens = func(text string) int { return strings.Count(text, " ") + strings.Count(text, "\n") }
