@@ -225,7 +225,7 @@ def test_minds_share_nothing_unless_asked_and_a_shared_memory_says_whose_it_is()
 def test_an_old_entry_is_not_crowded_out_by_newer_ones_with_the_same_word(newer):
     archive = filled(
         ("I sold the boat.", {"speaker": "Ada", "when": "8 May 2023"}),
-        ("Boats, boats: a boat for a boat.", {}),
+        ("Boats, boats.", {}),
         *[("A boat went by.", {"speaker": "Ben"})] * newer,
     )
 

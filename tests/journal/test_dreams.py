@@ -259,7 +259,7 @@ def test_chat_does_not_become_the_identity_though_the_life_has_its_words(chat):
         journal = Journal("Ego", 8000, identity=OLD)
         for _ in range(2):
             journal.append(
-                [("World", "Sorry, I have a request: help me talk to a buyer."), ("Ego", "I would like to.")]
+                [("World", "Sorry, I have a request: help me talk about a boat."), ("Ego", "I would like to.")]
             )
         return journal
 
