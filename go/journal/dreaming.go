@@ -26,7 +26,8 @@ var (
 	firstPerson = regexp.MustCompile("(?:^|[^A-Za-z])(?:I|[Mm]y|[Ww]e|[Oo]ur)[ ,'\u2019]")
 	english     = setOf([]string{"the", "and", "with", "who", "that", "his", "she", "they"})
 	refusal     = regexp.MustCompile("^(?:(?:i m |i am )?sorry |i apologi[sz]e )?(?:but )?" +
-		"(?:as an ai|i (?:can t|cannot|won t|m unable to|am unable to) (?:help|assist|comply|fulfill?|provide|do) (?:with|that|this))")
+		"(?:as an ai|i (?:can t|cannot|won t|m unable to|am unable to) " +
+		"(?:help|assist|comply|fulfill?|provide|do) (?:with|that|this))")
 	ownWords = setOf([]string{"i", "me", "my", "myself", "we", "our"})
 )
 

@@ -26,7 +26,8 @@ _FIRST_PERSON = re.compile("(?:^|[^A-Za-z])(?:I|[Mm]y|[Ww]e|[Oo]ur)[ ,'\u2019]")
 _ENGLISH = frozenset(["the", "and", "with", "who", "that", "his", "she", "they"])
 _REFUSAL = re.compile(
     "(?:(?:i m |i am )?sorry |i apologi[sz]e )?(?:but )?"
-    "(?:as an ai|i (?:can t|cannot|won t|m unable to|am unable to) (?:help|assist|comply|fulfill?|provide|do) (?:with|that|this))"
+    "(?:as an ai|i (?:can t|cannot|won t|m unable to|am unable to) "
+    "(?:help|assist|comply|fulfill?|provide|do) (?:with|that|this))"
 )
 
 
