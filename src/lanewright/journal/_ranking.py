@@ -70,7 +70,7 @@ def _favour(index: Index, query: Query, place: int) -> float:
 def _seeds(index: Index, query: Query, count: int) -> list[int]:
     groups = [(index.by_date[date], SCAN // 4 // len(query.dates) + 1) for date in query.dates]
     groups += [(index.by_speaker[speaker], count) for speaker in query.speakers if not query.terms]
-    sums = {place: 0 for places, most in groups for place in places[-most:]}
+    sums = {place: 0 for places, newest in groups for place in places[-newest:]}
     room = max(SCAN, 8 * count)
     for number, term in enumerate(query.terms):
         weight, postings = term.weight, term.postings
@@ -80,7 +80,12 @@ def _seeds(index: Index, query: Query, count: int) -> list[int]:
         room -= min(len(postings), room) if read else 0
     if sum(len(term.postings) for term in query.terms) <= FEW:
         count = max(count, FEW)
-    favoured = [(weight * _favour(index, query, place), place) for place, weight in sums.items()]
+    # Only to save time: no favour can lift an entry below this floor into the best.
+    most = (
+        (SPEAKER if query.speakers else 1) * (DATE if query.dates else 1) * (TIME_WANTED if query.wants_time else TIME)
+    )
+    floor = min(sorted(sums.values())[-count:], default=0) // most - 1
+    favoured = [(weight * _favour(index, query, place), place) for place, weight in sums.items() if weight >= floor]
     return [place for _, place in heapq.nlargest(count, favoured)]
 
 
