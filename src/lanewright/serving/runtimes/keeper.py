@@ -2,6 +2,8 @@
 
 It reads one JSON order from standard input, and then waits for that pipe to close. The kernel closes it even after a
 SIGKILL. It runs in a session of its own, so a signal to Lanewright's process group does not reach it.
+
+A detached order is for production: the keeper then ignores the pipe, and ends its engine only on SIGTERM.
 """
 
 from __future__ import annotations
@@ -28,6 +30,7 @@ _GRACE_SECONDS = 10
 _STOP_COMMAND_SECONDS = 120
 _PRODUCTION_COMMAND_SECONDS = 1800
 _LONGEST_LINE = 1 << 20
+_LONGEST_LOG = 64 << 20
 _told_to_end = threading.Event()
 
 
@@ -38,6 +41,11 @@ def _report(**fields: Any) -> None:
 
 def _released(wait: float) -> bool:
     return _told_to_end.is_set() or bool(select.select([0], [], [], wait)[0])
+
+
+def _told(wait: float) -> bool:
+    time.sleep(wait)  # not Event.wait, whose lock the signal's handler would need
+    return _told_to_end.is_set()
 
 
 def _prctl(option: int, value: int) -> None:
@@ -75,6 +83,19 @@ def _copy_log(source: IO[bytes], path: str, redactor: Redactor) -> None:
         _told_to_end.set()
         for _ in lines:  # an engine that cannot write would hang instead of ending
             pass
+
+
+def _copy_rotating(source: IO[bytes], path: str, redactor: Redactor) -> None:
+    """Production runs for months, and a full disk must cost it log lines, not its life."""
+    flags = os.O_WRONLY | os.O_APPEND | os.O_CREAT
+    log = os.open(path, flags, 0o600)
+    for line in iter(lambda: source.readline(_LONGEST_LINE), b""):
+        with contextlib.suppress(OSError):
+            os.write(log, redactor.text(line.decode(errors="replace")).encode())
+            if os.fstat(log).st_size > _LONGEST_LOG:
+                os.replace(path, f"{path}.1")  # noqa: PTH105
+                full, log = log, os.open(path, flags, 0o600)
+                os.close(full)
 
 
 def _living_descendants() -> list[psutil.Process]:
@@ -121,12 +142,11 @@ def _keep_engine(order: dict[str, Any]) -> None:
     except OSError as error:
         _report(error=f"cannot run {order['argv'][0]} ({error.strerror})")
         return
-    copier = threading.Thread(
-        target=_copy_log, args=(engine.stdout, order["log"], Redactor(order["secrets"])), daemon=True
-    )
+    copy, released = (_copy_rotating, _told) if order.get("detached") else (_copy_log, _released)
+    copier = threading.Thread(target=copy, args=(engine.stdout, order["log"], Redactor(order["secrets"])), daemon=True)
     _report(started=True)  # before the copier can report anything, since the first line is read on its own
     copier.start()
-    while engine.poll() is None and not _released(0.05):
+    while engine.poll() is None and not released(0.05):
         pass
     _report(exit_code=engine.returncode)
     try:

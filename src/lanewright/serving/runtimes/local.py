@@ -19,6 +19,8 @@ from lanewright.progress import Progress
 from lanewright.redact import Redactor
 from lanewright.serving.lanes.model import Lane
 
+KEEPER = (sys.executable, "-P", "-m", "lanewright.serving.runtimes.keeper")
+
 
 @dataclass(frozen=True)
 class Command:
@@ -29,6 +31,18 @@ class Command:
     stop: str | None = None
     stop_after_exit: bool = True  # a launcher that has ended may have left its engine running
 
+    def order(self, log: Path) -> dict[str, Any]:
+        """What a keeper is told."""
+        return {
+            "argv": list(self.argv),
+            "env": dict(self.env),
+            "cwd": str(self.cwd),
+            "stop": self.stop,
+            "stop_after_exit": self.stop_after_exit,
+            "log": str(log),
+            "secrets": self.redactor.secrets,
+        }
+
 
 def free_port() -> int:
     with socket.socket() as probe:
@@ -36,11 +50,18 @@ def free_port() -> int:
         return int(probe.getsockname()[1])
 
 
+def tree_total(keeper: int, amount: Callable[[psutil.Process], float]) -> float:
+    try:
+        return sum(map(amount, psutil.Process(keeper).children(recursive=True)))
+    except psutil.Error:
+        return 0
+
+
 class _Keeper:
     def __init__(self, order: Mapping[str, Any], hold: Sequence[int]) -> None:
         """`hold` are descriptors, such as locks, that must stay open until the keeper has cleaned up."""
         self.process = subprocess.Popen(
-            [sys.executable, "-P", "-m", "lanewright.serving.runtimes.keeper"],
+            KEEPER,
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=subprocess.DEVNULL,
@@ -80,16 +101,7 @@ class OwnedProcess:
     def __init__(self, command: Command, log: Path, hold: Sequence[int] = ()) -> None:
         self.log = log
         log.touch()
-        order = {
-            "argv": list(command.argv),
-            "env": dict(command.env),
-            "cwd": str(command.cwd),
-            "stop": command.stop,
-            "stop_after_exit": command.stop_after_exit,
-            "log": str(log),
-            "secrets": command.redactor.secrets,
-        }
-        self._keeper = _Keeper(order, hold)
+        self._keeper = _Keeper(command.order(log), hold)
         if error := self._keeper.first_error():
             self._keeper.release()
             raise LanewrightError(error, remedy="check the lane's build section")
@@ -100,16 +112,10 @@ class OwnedProcess:
 
     def memory(self) -> int:
         """Resident bytes of the whole tree."""
-        return int(self._total(lambda process: process.memory_info().rss))
+        return int(tree_total(self._keeper.process.pid, lambda process: process.memory_info().rss))
 
     def cpu_seconds(self) -> float:
-        return self._total(lambda process: sum(process.cpu_times()[:2]))
-
-    def _total(self, amount: Callable[[psutil.Process], float]) -> float:
-        try:
-            return sum(map(amount, psutil.Process(self._keeper.process.pid).children(recursive=True)))
-        except psutil.Error:
-            return 0
+        return tree_total(self._keeper.process.pid, lambda process: sum(process.cpu_times()[:2]))
 
     def stop(self) -> Ending:
         """Returns when every process of the tree has ended."""
