@@ -26,10 +26,11 @@ Keys = tuple[str, ...]
 _CORE_TAG = "tag:yaml.org,2002:"
 _PASTED_SPACES = re.compile(r"(?m)(?:^|(?<=[:-]))[ \xa0]+")  # web pages indent with no-break spaces
 _BOMS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
+    (codecs.BOM_UTF32_LE, "utf-32-le"),
+    (codecs.BOM_UTF32_BE, "utf-32-be"),
+    (codecs.BOM_UTF16_LE, "utf-16-le"),
+    (codecs.BOM_UTF16_BE, "utf-16-be"),
+    (codecs.BOM_UTF8, "utf-8"),
 )
 
 
@@ -49,22 +50,31 @@ def read_document(path: Path) -> Document:
 
 
 def read_text(path: Path) -> str:
+    return decode(read_bytes(path), str(path))
+
+
+def read_bytes(path: Path) -> bytes:
     try:
         with path.open("rb") as stream:
-            return decode(stream.read(MAX_BYTES + 1), str(path))
+            return stream.read(MAX_BYTES + 1)
     except OSError as error:
         raise LanewrightError(
             f"cannot read this file ({error.strerror})", where=str(path), remedy="check the path"
         ) from error
 
 
+def encoding_of(raw: bytes) -> tuple[bytes, str]:
+    """The byte order mark, if there is one, and the codec for what follows it."""
+    unmarked = "utf-16-be" if raw[:1] == b"\0" else "utf-16-le" if raw[1:2] == b"\0" else "utf-8"
+    return next(((bom, codec) for bom, codec in _BOMS if raw.startswith(bom)), (b"", unmarked))
+
+
 def decode(raw: bytes, name: str) -> str:
     if len(raw) > MAX_BYTES:
         raise LanewrightError(f"the file is larger than {MAX_BYTES >> 10} KiB", where=name, remedy="check the path")
-    unmarked = "utf-16-be" if raw[:1] == b"\0" else "utf-16-le" if raw[1:2] == b"\0" else "utf-8-sig"
-    encoding = next((codec for bom, codec in _BOMS if raw.startswith(bom)), unmarked)
+    bom, encoding = encoding_of(raw)
     try:
-        return raw.decode(encoding)
+        return raw.removeprefix(bom).decode(encoding)
     except UnicodeDecodeError as error:
         line = raw.count(b"\n", 0, error.start) + 1
         raise LanewrightError(
@@ -72,14 +82,18 @@ def decode(raw: bytes, name: str) -> str:
         ) from error
 
 
-def parse_document(text: str, name: str, *, keep_case: bool = False) -> Document:
+def compose(text: str, name: str) -> Any:
+    """The root node, or None. Its marks are positions in `text`."""
     text = _PASTED_SPACES.sub(lambda match: " " * len(match[0]), text)
     try:
         _check_depth(text, name)
-        root = YAML(typ="safe", pure=True).compose(text)
+        return YAML(typ="safe", pure=True).compose(text)
     except (YAMLError, ValueError, OverflowError, AssertionError) as error:
         raise _syntax_error(error, text, name) from None  # the original quotes the line, which may hold a secret
-    builder = _Builder(name, keep_case)
+
+
+def parse_document(text: str, name: str, *, keep_case: bool = False) -> Document:
+    root, builder = compose(text, name), _Builder(name, keep_case)
     return Document(None if root is None else builder.build(root, ()), {(): f"{name}:1", **builder.places})
 
 
