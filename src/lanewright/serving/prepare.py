@@ -6,6 +6,7 @@ import tempfile
 import time
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -57,14 +58,31 @@ def prepare_launch(lane: Lane, progress: Progress, beside: Launch | None = None)
     def fetched(source: Source, _: str) -> Model:
         return resolve_model(source, lane.env, progress)
 
-    def with_digest(path: Path, where: str) -> Model:
-        _existing_file(path, where)
-        files = sorted(file for file in path.iterdir() if file.is_file()) if path.is_dir() else [path]
-        return Model(str(path), digest_of(files, progress))
-
     engine = ENGINES[lane.engine]
     shared = beside.build if beside and _ask_for_one_build(lane, beside.lane) else None
-    return _launch(lane, engine, shared or _prepared_build(lane, engine, fetched, progress), fetched, with_digest)
+    build = shared or _prepared_build(lane, engine, fetched, progress)
+    return _launch(lane, engine, build, fetched, partial(_with_digest, progress))
+
+
+def launch_at_hand(lane: Lane, progress: Progress) -> Launch:
+    """With the digests of whatever is on the disk already. Starts and downloads nothing, so it is not for running."""
+
+    def found(source: Source, _: str) -> Model:
+        expected = expected_model(source)
+        return resolve_model(source, lane.env, progress) if Path(expected.argument).exists() else expected
+
+    engine = ENGINES[lane.engine]
+    build = engine.expected_build(lane)
+    if lane.build.executable or (build.command and Path(build.command[0]).exists()):
+        build = engine.prepare_build(lane, progress)
+    build = replace(build, digest=build.digest or launcher.image_digest(lane), dialect=Dialect())
+    return _launch(lane, engine, build, found, partial(_with_digest, progress))
+
+
+def _with_digest(progress: Progress, path: Path, where: str) -> Model:
+    _existing_file(path, where)
+    files = sorted(file for file in path.iterdir() if file.is_file()) if path.is_dir() else [path]
+    return Model(str(path), digest_of(files, progress))
 
 
 def _ask_for_one_build(first: Lane, second: Lane) -> bool:

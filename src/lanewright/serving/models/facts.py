@@ -14,6 +14,7 @@ from lanewright.errors import LanewrightError
 _SCALARS = dict(zip((0, 1, 2, 3, 4, 5, 6, 7, 10, 11, 12), "BbHhIif?Qqd", strict=True))
 _STRING, _ARRAY = 8, 9
 _MAX_ENTRIES = 10_000_000
+MAX_LAYERS = 1024
 _STATE_SPACE_HINTS = ("mamba", "ssm", "linear_attention", "linear_attn", "linear_conv", "hybrid", "conv_l_cache")
 
 
@@ -31,7 +32,8 @@ def gguf_facts(path: Path) -> ModelFacts:
 @lru_cache(maxsize=16)
 def _gguf_facts(path: Path, _stamp: tuple[int, ...]) -> ModelFacts:
     """Walking the vocabulary takes up to a second, and one canary asks several times."""
-    metadata = _gguf_metadata(path)
+    with path.open("rb") as stream:
+        metadata = gguf_metadata(stream, str(path))
     context = metadata.get(f"{metadata.get('general.architecture')}.context_length")
     return ModelFacts(context if isinstance(context, int) else None, any(".ssm." in key for key in metadata))
 
@@ -47,19 +49,18 @@ def config_facts(path: Path) -> ModelFacts:
     return ModelFacts(context if isinstance(context, int) else None, any(hint in spelt for hint in _STATE_SPACE_HINTS))
 
 
-def _gguf_metadata(path: Path) -> dict[str, Any]:
+def gguf_metadata(stream: BinaryIO, name: str) -> dict[str, Any]:
     # gguf.GGUFReader builds an array for every vocabulary entry, which takes seconds and hundreds of megabytes.
-    with path.open("rb") as stream:
-        if stream.read(4) != b"GGUF":
-            raise LanewrightError(
-                f"{path} is not a GGUF file",
-                remedy="point at a GGUF or a folder of safetensors; a Git LFS pointer needs `git lfs pull`",
-            )
-        try:
-            _version, _tensors, count = struct.unpack("<IQQ", stream.read(20))
-            return {_value(stream, _STRING): _value(stream, _number(stream, "I")) for _ in range(_bounded(count))}
-        except (struct.error, KeyError, ValueError, RecursionError) as error:
-            raise LanewrightError(f"the header of {path} is cut short or damaged", remedy="fetch it again") from error
+    if stream.read(4) != b"GGUF":
+        raise LanewrightError(
+            f"{name} is not a GGUF file",
+            remedy="point at a GGUF or a folder of safetensors; a Git LFS pointer needs `git lfs pull`",
+        )
+    try:
+        _version, _tensors, count = struct.unpack("<IQQ", stream.read(20))
+        return {_value(stream, _STRING): _value(stream, _number(stream, "I")) for _ in range(_bounded(count))}
+    except (struct.error, KeyError, ValueError, RecursionError) as error:
+        raise LanewrightError(f"the header of {name} is cut short or damaged", remedy="fetch it again") from error
 
 
 def _bounded(count: int) -> int:
@@ -73,14 +74,16 @@ def _number(stream: BinaryIO, form: str) -> Any:
 
 
 def _value(stream: BinaryIO, kind: int) -> Any:
-    """A scalar or a string. Arrays are passed over."""
+    """A scalar, a string, or a number for each layer. Other arrays are passed over."""
     if kind == _STRING:
         return stream.read(_bounded(_number(stream, "Q"))).decode(errors="replace")
     if kind != _ARRAY:
         return _number(stream, _SCALARS[kind])
     item, count = _number(stream, "I"), _bounded(_number(stream, "Q"))
+    if item in _SCALARS and count <= MAX_LAYERS:
+        return [_number(stream, _SCALARS[item]) for _ in range(count)]
     if item in _SCALARS:
-        stream.seek(count * struct.calcsize(_SCALARS[item]), 1)
+        stream.read(count * struct.calcsize(_SCALARS[item]))  # a download cannot seek
     else:
         for _ in range(count):
             _value(stream, item)

@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+import io
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any, BinaryIO
 
 import httpx2 as httpx
 import huggingface_hub as hub
@@ -41,7 +44,7 @@ def fetch(repo: str, revision: str | None, choose: Chooser, env: Mapping[str, st
     """The chosen files, side by side in one folder. What the hub's own cache has is linked, not fetched again."""
     access = _Access.of(env)
     progress.step(f"asking the hub about {repo}")
-    try:
+    with _explained(repo, revision):
         try:
             info = hub.model_info(repo, revision=revision, timeout=_TIMEOUT, token=access.token)
         except _OFFLINE:
@@ -52,6 +55,43 @@ def fetch(repo: str, revision: str | None, choose: Chooser, env: Mapping[str, st
         folder = paths.cache() / "models" / repo.replace("/", "--") / commit
         names = choose([sibling.rfilename for sibling in info.siblings or []])
         return [_fetch_file(repo, commit, name, folder, access, progress) for name in names]
+
+
+@contextmanager
+def peek(
+    repo: str, revision: str | None, choose: Chooser, env: Mapping[str, str]
+) -> Iterator[tuple[dict[str, int], BinaryIO]]:
+    """The sizes of the chosen files, and the config or the first GGUF to read from. No weights are downloaded."""
+    token = _Access.of(env).token
+    with _explained(repo, revision):
+        info = hub.model_info(repo, revision=revision, timeout=_TIMEOUT, token=token, files_metadata=True)
+        sizes = {sibling.rfilename: sibling.size or 0 for sibling in info.siblings or []}
+        names = choose(list(sizes))
+        first = names[0] if names[0].lower().endswith(".gguf") else "config.json"
+        url, headers = hub.hf_hub_url(repo, first, revision=info.sha), build_hf_headers(token=token)
+        with hub.get_session().stream("GET", url, headers=headers, timeout=_TIMEOUT, follow_redirects=True) as response:
+            response.raise_for_status()
+            yield {name: sizes[name] for name in names}, io.BufferedReader(_Download(response.iter_bytes()))
+
+
+class _Download(io.RawIOBase):
+    def __init__(self, chunks: Iterator[bytes]) -> None:
+        self._chunks, self._left = chunks, b""
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        self._left = self._left or next(self._chunks, b"")
+        size = min(len(buffer), len(self._left))
+        buffer[:size], self._left = self._left[:size], self._left[size:]
+        return size
+
+
+@contextmanager
+def _explained(repo: str, revision: str | None) -> Iterator[None]:
+    try:
+        yield
     except _OFFLINE as error:
         raise LanewrightError(
             f"cannot reach the model hub for {repo} ({error})",

@@ -76,7 +76,7 @@ def locate(name: str, form: Format, folder: Path) -> Source:
 
 def expected_model(source: Source) -> Model:
     """What can be told without fetching, converting or hashing anything."""
-    files = _files_at_hand(source)
+    files = files_at_hand(source)
     if files is None:
         return Model(source.name)
     if source.form == "gguf" and not _is_gguf(files):
@@ -85,7 +85,7 @@ def expected_model(source: Source) -> Model:
 
 
 def resolve_model(source: Source, env: Mapping[str, str], progress: Progress) -> Model:
-    files = _files_at_hand(source)
+    files = files_at_hand(source)
     if files is None:
         from lanewright.serving.models import hub
 
@@ -97,7 +97,7 @@ def resolve_model(source: Source, env: Mapping[str, str], progress: Progress) ->
     return Model(_argument(files), digest_of(files, progress), sum(file.stat().st_size for file in files), facts)
 
 
-def _files_at_hand(source: Source) -> list[Path] | None:
+def files_at_hand(source: Source) -> list[Path] | None:
     path = source.path
     if path is None:
         known = [Path(name) for name in json.loads(source.index.read_text())] if source.index.exists() else []
@@ -128,7 +128,7 @@ def _facts(files: list[Path]) -> ModelFacts:
     return config_facts(config) if config.exists() else ModelFacts()
 
 
-def _quant(source: Source) -> str:
+def quant_of(source: Source) -> str:
     return (source.quant or "Q8_0").upper()
 
 
@@ -136,7 +136,7 @@ def _conversion_path(source: Source, files: list[Path]) -> Path:
     stamps = [(str(file.resolve()), file.stat().st_size, file.stat().st_mtime_ns) for file in files]
     stem = Path(source.repo or files[0].parent).name
     key = text_digest(f"{_CONVERTER_VERSION} {stamps}")[:12]
-    return paths.cache() / "models" / "converted" / f"{stem}-{key}-{_quant(source)}.gguf"
+    return paths.cache() / "models" / "converted" / f"{stem}-{key}-{quant_of(source)}.gguf"
 
 
 def _converted(source: Source, files: list[Path], progress: Progress) -> Path:
@@ -147,9 +147,9 @@ def _converted(source: Source, files: list[Path], progress: Progress) -> Path:
 
             partial = target.with_suffix(".partial")
             try:
-                convert(files[0].parent, partial, _quant(source), progress)
+                convert(files[0].parent, partial, quant_of(source), progress)
                 partial.replace(target)
             finally:
                 partial.unlink(missing_ok=True)
-            progress.note(f"converted {source.name} to GGUF {_quant(source)}")
+            progress.note(f"converted {source.name} to GGUF {quant_of(source)}")
     return target

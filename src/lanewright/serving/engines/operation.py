@@ -1,0 +1,61 @@
+"""What production needs to know of an engine: how it sleeps, and how it sizes its cache."""
+
+from __future__ import annotations
+
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from lanewright.client import Client
+from lanewright.serving.models.geometry import Geometry
+
+
+@dataclass(frozen=True)
+class OwnSleep:
+    knob: str  # which turns it on, and whose reader tells from the log whether memory was freed
+    sleep: Callable[[Client, bool], Awaitable[None]]  # true discards the weights; false moves them to the host
+    wake: Callable[[Client, bool], Awaitable[None]]
+
+
+@dataclass(frozen=True)
+class Sizing:
+    geometry: Geometry
+    weights: int
+    knobs: Mapping[str, Any]
+    args: Sequence[str]
+    env: Mapping[str, str]
+    gpus: Sequence[int]  # the total bytes of each that the lane can see
+    measured_pool: int | None = None
+
+
+@dataclass(frozen=True)
+class Cache:
+    """Sizes are summed over the GPUs that share the model."""
+
+    dtype: str
+    token_bytes: float
+    request_bytes: int  # at the full context, with windows and recurrent state
+    context: int
+    pool_bytes: int | None
+    pool_tokens: int | None
+
+
+@dataclass(frozen=True)
+class Footprint:
+    cache: Cache
+    resident: Sequence[int] | None  # on each GPU, or else on the host
+    notes: Sequence[str] = ()
+
+
+@dataclass(frozen=True)
+class Operation:
+    usual_port: int
+    keep_alive: bool
+    cache_types: tuple[str, ...]  # worth comparing
+    footprint: Callable[[Sizing, str | None], Footprint]  # with another cache type, or with the lane's own
+    slow_to_prove: tuple[str, ...]  # knobs whose proof would hold up a boot, so that only a canary takes it
+    own_sleep: OwnSleep | None = None
+
+
+def padded(size: int, unit: int) -> int:
+    return -(-size // unit) * unit

@@ -1,0 +1,91 @@
+"""The memory that vLLM takes: a budget fixes its cache's bytes, and the type decides the tokens."""
+
+from __future__ import annotations
+
+import re
+from collections import Counter
+from dataclasses import replace
+from math import ceil
+
+from lanewright.serving.engines.flags import last_value
+from lanewright.serving.engines.operation import Cache, Footprint, Sizing, padded
+from lanewright.serving.models.geometry import Layer
+
+_GIB = 1 << 30
+_ALLOWANCE = 2 * _GIB  # for activations, graphs and the driver, on each device
+_USUAL_SHARE, _USUAL_BATCH, _USUAL_CONTEXT = 0.92, 2048, 4096
+_GPU_BLOCK, _CPU_BLOCK = 16, 128
+_BATCHES_IN_FLIGHT = 2
+
+
+def _value_bytes(sizing: Sizing, dtype: str) -> float:
+    """`auto` follows the model, whose float32 is served in half precision unless --dtype says otherwise."""
+    bits = re.search(r"\d+", (last_value(sizing.args, "--dtype") or "") if dtype == "auto" else dtype)
+    return int(bits[0]) / 8 if bits else 2
+
+
+def _pool(sizing: Sizing, ranks: int) -> tuple[int | None, list[str]]:
+    if fixed := sizing.knobs.get("kv_cache_bytes"):
+        return fixed * ranks, []
+    if not sizing.gpus and (space := sizing.env.get("VLLM_CPU_KVCACHE_SPACE", "")).isdecimal():
+        return int(space) * _GIB * ranks, []
+    if sizing.measured_pool:
+        return sizing.measured_pool * ranks, []
+    if not sizing.gpus:
+        return None, ["the engine sizes its cache from what is free when it starts; set kv_cache_bytes"]
+    budget = sizing.knobs.get("memory_utilization", _USUAL_SHARE) * min(sizing.gpus[:ranks]) - _ALLOWANCE
+    note = (
+        "the pool is a guess: a share of memory less the weights and 2 GiB; serve the lane once, or set kv_cache_bytes"
+    )
+    return max(0, int(budget * ranks) - sizing.weights), [note]
+
+
+def _cache(sizing: Sizing, dtype: str, ranks: int, pool: int | None) -> Cache:
+    """Layers of one kind are dealt into groups of one size, and every group draws equal pages from one pool."""
+    knobs = sizing.knobs
+    context = knobs.get("max_context") or sizing.geometry.context or _USUAL_CONTEXT
+    value, own = _value_bytes(sizing, dtype), _value_bytes(sizing, "auto")
+    # With fewer heads than GPUs, each GPU keeps a copy of one.
+    attending = Counter(
+        replace(layer, heads=padded(layer.heads, ranks), convolution=0, state=0)
+        for layer in sizing.geometry.layers
+        if layer.heads
+    )
+    recurrent = Counter(
+        Layer(convolution=layer.convolution, state=layer.state) for layer in sizing.geometry.layers if layer.convolution
+    )
+    state_bytes = 4 if knobs.get("ssm_state_dtype") == "float32" else own
+    state = max((layer.convolution * own + layer.state * state_bytes for layer in recurrent), default=0)
+    widest = max((layer.per_token for layer in attending), default=0) * value
+    given = last_value(sizing.args, "--block-size") or ""
+    block = max(1, int(given)) if given.isdecimal() else _GPU_BLOCK if sizing.gpus else _CPU_BLOCK
+    page = widest * max(block, padded(ceil(state / widest), block)) if widest else state  # a page must hold a state
+    in_flight = _BATCHES_IN_FLIGHT * knobs.get("max_batch_tokens", _USUAL_BATCH)
+
+    def pages(layer: Layer) -> int:
+        if not layer.heads:
+            return 2 if knobs.get("prefix_caching") else 1
+        tokens = page / (layer.per_token * value)
+        if layer.window and layer.window < context:
+            return ceil(min(layer.window - 1 + in_flight, context) / tokens) + 1
+        return ceil(context / tokens)
+
+    counts = attending + recurrent
+    group = max(counts.values()) if max(counts.values()) < 1.5 * min(counts.values()) else min(counts.values())
+    blocks = sum(ceil(count / group) * pages(layer) for layer, count in counts.items())
+    token_bytes = sum(layer.per_token * count for layer, count in attending.items()) * value
+    tokens = None if pool is None else int(pool // (page * group) / blocks * context)
+    return Cache(dtype, token_bytes, int(blocks * page * group), context, pool, tokens)
+
+
+def footprint(sizing: Sizing, dtype: str | None) -> Footprint:
+    ranks = sizing.knobs.get("tensor_parallel", 1)
+    pool, notes = _pool(sizing, ranks)
+    cache = _cache(sizing, dtype or sizing.knobs.get("kv_cache_dtype", "auto"), ranks, pool)
+    if pool is None:
+        return Footprint(cache, None, notes)
+    if pool < cache.request_bytes:
+        notes.append("the pool cannot hold one request of max_context, so the engine will refuse to start")
+    each = (sizing.weights + pool) // ranks + _ALLOWANCE
+    resident = [each * (rank < ranks) for rank in range(len(sizing.gpus))] or [each * ranks]
+    return Footprint(cache, resident, notes)

@@ -1,0 +1,32 @@
+"""vLLM in production."""
+
+from __future__ import annotations
+
+from lanewright.client import Client
+from lanewright.serving.engines.operation import Operation, OwnSleep
+from lanewright.serving.engines.vllm.footprint import footprint
+
+
+async def _sleep(client: Client, discard: bool) -> None:
+    await client.text(f"/sleep?level={2 if discard else 1}", {})
+
+
+async def _wake(client: Client, discarded: bool) -> None:
+    if not discarded:
+        await client.text("/wake_up", {})
+        return
+    # Waking only gives the weights room again. Without a reload the engine answers, with noise.
+    await client.text("/wake_up?tags=weights", {})
+    await client.text("/collective_rpc", {"method": "reload_weights"})
+    await client.text("/wake_up?tags=kv_cache", {})
+    await client.text("/reset_prefix_cache", {})
+
+
+OPERATION = Operation(
+    usual_port=8000,
+    keep_alive=True,
+    cache_types=("auto", "fp8"),
+    footprint=footprint,
+    slow_to_prove=("sleep_mode",),
+    own_sleep=OwnSleep("sleep_mode", _sleep, _wake),
+)

@@ -1,0 +1,168 @@
+"""What each layer of a model keeps for a request, read from its config or its GGUF header."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from lanewright.serving.models.facts import MAX_LAYERS
+
+# Every nth layer attends to everything. Headers leave this to the engine, which knows it by the architecture.
+_FULL_EVERY = {
+    "gemma2": 2,
+    "gemma3": 6,
+    "gemma3n": 5,
+    "cohere2": 4,
+    "gpt-oss": 2,
+    "exaone4": 4,
+    "olmo2": 4,
+    "llama4": 4,
+}
+_CONFIG_FULL_EVERY = {"gemma2": 2, "gemma3_text": 6, "cohere2": 4}
+_RECURRENT = ("linear_attention", "mamba", "conv", "M")
+_STATELESS = ("-", "E", "mlp", "moe")
+
+
+@dataclass(frozen=True)
+class Layer:
+    """Sizes are in values, since each engine and cache type stores them in its own way."""
+
+    heads: int = 0  # of keys and values, which under grouped-query attention are fewer than the queries'
+    key: int = 0  # per head and token
+    value: int = 0  # 0 where one latent vector serves for both
+    window: int | None = None
+    convolution: int = 0  # per request, like the state
+    state: int = 0
+
+    @property
+    def kind(self) -> str:
+        return "recurrent" if not self.heads else "sliding" if self.window else "full"
+
+    @property
+    def per_token(self) -> int:
+        return self.heads * (self.key + self.value)
+
+
+@dataclass(frozen=True)
+class Geometry:
+    layers: tuple[Layer, ...]  # only those that keep something
+    depth: int
+    context: int | None
+    value_bytes: int = 2  # of the model's own type
+    doubts: tuple[str, ...] = ()
+
+
+def _kept(count: int, layer: Callable[[int], Layer], shared: int) -> tuple[Layer, ...]:
+    """The last `shared` layers read the caches of earlier ones."""
+    if not 0 < count <= MAX_LAYERS:
+        raise ValueError(f"{count} layers")
+    layers = tuple(each for each in map(layer, range(count - shared)) if each.per_token or each.convolution)
+    if not layers or not all(isinstance(size, int) and size >= 0 for each in layers for size in _sizes(each)):
+        raise ValueError("no layer of a known kind")
+    return layers
+
+
+def _sizes(layer: Layer) -> tuple[int, ...]:
+    return layer.heads, layer.key, layer.value, layer.window or 0, layer.convolution, layer.state
+
+
+def _mamba(inner: int, state: int, groups: int, kernel: int) -> Layer:
+    return Layer(convolution=max(0, kernel - 1) * (inner + 2 * groups * state), state=inner * state)
+
+
+def _with_state(attention: Layer, state: Layer) -> Layer:
+    return Layer(attention.heads, attention.key, attention.value, None, state.convolution, state.state)
+
+
+def from_gguf(metadata: Mapping[str, Any]) -> Geometry:
+    architecture = metadata["general.architecture"]
+
+    def get(key: str, index: int = 0) -> Any:
+        value = metadata.get(f"{architecture}.{key}")
+        return value[index] if isinstance(value, list) else value
+
+    width, window = get("embedding_length"), get("attention.sliding_window")
+    pattern = metadata.get(f"{architecture}.attention.sliding_window_pattern") or _FULL_EVERY.get(architecture)
+    state = _mamba(*(get(f"ssm.{key}") or 0 for key in ("inner_size", "state_size", "group_count", "conv_kernel")))
+    if taps := get("shortconv.l_cache"):
+        state = Layer(convolution=width * (taps - 1))
+
+    def layer(index: int) -> Layer:
+        queries, heads = get("attention.head_count", index) or 0, get("attention.head_count_kv", index)
+        heads = queries if heads is None else heads
+        if architecture.startswith("nemotron_h") and get("feed_forward_length", index):
+            return Layer()
+        if not heads or (index + 1) % (get("full_attention_interval") or 1):
+            return state
+        slides = pattern[index] if isinstance(pattern, list) else pattern and (index + 1) % pattern
+        key, value = (
+            (slides and get(f"attention.{half}_length_swa")) or get(f"attention.{half}_length") or width // queries
+            for half in ("key", "value")
+        )
+        attention = Layer(heads, key, 0 if get("attention.key_length_mla") else value, window if slides else None)
+        return _with_state(attention, state) if architecture == "falcon-h1" else attention
+
+    count = get("block_count")
+    shared = (get("attention.shared_kv_layers") or 0) + (get("nextn_predict_layers") or 0)
+    doubts = [f"it has a window of {window} tokens, but not which layers use it; all are counted as full"]
+    layers = _kept(count, layer, shared)
+    return Geometry(layers, count, get("context_length"), doubts=tuple(doubts if window and not pattern else ()))
+
+
+def from_config(whole: Mapping[str, Any]) -> Geometry:
+    config = {**whole, **(whole.get("text_config") or {})}
+
+    def get(*names: str) -> Any:
+        return next((config[name] for name in names if config.get(name)), 0)
+
+    count, width = get("num_hidden_layers", "n_layer"), get("hidden_size", "n_embd")
+    window = None if config.get("use_sliding_window") is False else get("sliding_window") or None
+    state = _config_state(get, width)
+
+    def layer(index: int) -> Layer:
+        kind, queries = _config_kind(config, index, bool(window)), get("num_attention_heads", "n_head")
+        if kind in _STATELESS:
+            return Layer()
+        if kind in _RECURRENT or not queries:
+            return state
+        if rank := get("kv_lora_rank"):
+            return Layer(1, rank + get("qk_rope_head_dim"))
+        heads = get("num_key_value_heads") or (1 if get("multi_query") else queries)
+        size = get("head_dim", "attention_head_dim") or width // queries
+        attention = Layer(heads, size, get("v_head_dim") or size, window if kind == "sliding_attention" else None)
+        return _with_state(attention, state) if get("model_type") == "falcon_h1" else attention
+
+    layers = _kept(count, layer, get("num_kv_shared_layers"))
+    context = get("max_position_embeddings", "n_positions") or None
+    return Geometry(layers, count, context, 4 if get("dtype", "torch_dtype") == "float32" else 2)
+
+
+def _config_kind(config: Mapping[str, Any], index: int, has_window: bool) -> str:
+    """Each family spells its layout in its own way."""
+    for key in ("layer_types", "layers_block_type", "hybrid_override_pattern"):
+        if config.get(key):
+            return str(config[key][index])
+    if every := config.get("full_attention_interval"):
+        return "linear_attention" if (index + 1) % every else "full_attention"
+    if period := config.get("attn_layer_period"):
+        return "full_attention" if index % period == config.get("attn_layer_offset", 0) else "mamba"
+    if "full_attn_idxs" in config:
+        return "full_attention" if index in config["full_attn_idxs"] else "conv"
+    every = config.get("sliding_window_pattern") or _CONFIG_FULL_EVERY.get(config.get("model_type", ""))
+    return "sliding_attention" if has_window and (not every or (index + 1) % every) else "full_attention"
+
+
+def _config_state(get: Callable[..., Any], width: int) -> Layer:
+    if heads := get("linear_num_value_heads"):
+        inner, keys = heads * get("linear_value_head_dim"), get("linear_num_key_heads")
+        return _mamba(inner, get("linear_key_head_dim"), keys, get("linear_conv_kernel_dim"))
+    if taps := get("conv_L_cache"):
+        return Layer(convolution=width * (taps - 1))
+    inner = get("mamba_d_ssm") or get("mamba_num_heads") * get("mamba_head_dim")
+    return _mamba(
+        inner or int(width * get("mamba_expand", "expand")),
+        get("mamba_d_state", "ssm_state_size", "state_size"),
+        get("mamba_n_groups", "n_groups"),
+        get("mamba_d_conv", "conv_kernel"),
+    )
