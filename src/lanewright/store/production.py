@@ -1,0 +1,130 @@
+"""What production has run and why, what its engines weighed, and the changes that are parked."""
+
+from __future__ import annotations
+
+import json
+import sqlite3
+from collections.abc import Iterator, Mapping
+from contextlib import closing, contextmanager
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any
+
+from lanewright.store.database import connect
+from lanewright.store.runs import Record, Store, open_store
+
+_ENTRY: Record = {"run": None, "reason": None, "changes": [], "cause": None}
+
+
+@dataclass(frozen=True)
+class Revision:
+    number: int
+    parent: int | None
+    settings: Record  # as a lane file would hold them
+    described: Record  # as a run describes each of its sides
+    evidence: Record  # what its engine showed, and so must show again
+    run: str | None
+
+
+def now() -> str:
+    return datetime.now(UTC).isoformat(timespec="seconds")
+
+
+class ProductionStore:
+    def __init__(self, connection: sqlite3.Connection, runs: Store) -> None:
+        self._db = connection
+        self.runs = runs
+
+    def _one(self, query: str, *values: Any) -> Any:
+        row = self._db.execute(query, values).fetchone()
+        return row[0] if row else None
+
+    def revision(self, lane: str, number: int | None) -> Revision | None:
+        row = self._db.execute("SELECT * FROM revisions WHERE lane = ? AND number = ?", (lane, number)).fetchone()
+        return Revision(row["number"], row["parent"], **json.loads(row["record"])) if row else None
+
+    def _current_number(self, lane: str) -> int | None:
+        number: int | None = self._one("SELECT revision FROM history WHERE lane = ? ORDER BY id DESC LIMIT 1", lane)
+        return number
+
+    def current(self, lane: str) -> Revision | None:
+        return self.revision(lane, self._current_number(lane))
+
+    def append(self, lane: str, action: str, outcome: str, fields: Mapping[str, Any], revision: int = 0) -> None:
+        row = (lane, now(), action, outcome, revision or self._current_number(lane), json.dumps(_ENTRY | dict(fields)))
+        self._db.execute("INSERT INTO history VALUES (NULL, ?, ?, ?, ?, ?, ?)", row)
+
+    def commit(self, lane: str, file: Path, action: str, fields: Mapping[str, Any], to: Record | int) -> Revision:
+        """The moment at which a lane changes: to a new revision, or to the number of an old one."""
+        with self._db:
+            self._db.execute("BEGIN IMMEDIATE")
+            if not isinstance(to, int):
+                number = (self._one("SELECT max(number) FROM revisions WHERE lane = ?", lane) or 0) + 1
+                row = (lane, number, self._current_number(lane), json.dumps(to))
+                self._db.execute("INSERT INTO revisions VALUES (?, ?, ?, ?)", row)
+                to = number
+            self.append(lane, action, "done", fields, to)
+            if action in ("declare", "edit"):  # these come from the file
+                self.file_holds(lane, file, to)
+        revision = self.revision(lane, to)
+        assert revision
+        return revision
+
+    def close_unfinished(self, lane: str) -> None:
+        """For whoever holds production's lock: a change that began and has no outcome was killed before it counted."""
+        changes = [entry for entry in self.history(lane) if entry["action"] in ("edit", "promote", "rollback")]
+        if changes and (last := changes[-1])["outcome"] == "began":
+            self.append(lane, last["action"], "interrupted", {key: last[key] for key in _ENTRY})
+
+    def history(self, lane: str) -> list[Record]:
+        """Oldest first."""
+        rows = self._db.execute("SELECT * FROM history WHERE lane = ? ORDER BY id", (lane,))
+        columns = ("at", "action", "outcome", "revision")
+        return [{key: row[key] for key in columns} | json.loads(row["record"]) for row in rows]
+
+    def restarts(self, lane: str) -> int:
+        """Crashes since the lane was last changed, or started by hand."""
+        reset = "SELECT max(id) FROM history WHERE lane = ?1 AND outcome = 'done' AND action NOT IN ('emit', 'stop')"
+        query = f"SELECT count(*) FROM history WHERE lane = ?1 AND action = 'crash' AND id > coalesce(({reset}), 0)"
+        return int(self._one(query, lane))
+
+    def lanes(self) -> list[str]:
+        return [row["lane"] for row in self._db.execute("SELECT DISTINCT lane FROM history ORDER BY lane")]
+
+    def file(self, lane: str) -> tuple[Path, int] | None:
+        """The lane's file, and the last revision that was written to it."""
+        row = self._db.execute("SELECT * FROM lane_files WHERE lane = ?", (lane,)).fetchone()
+        return (Path(row["file"]), row["revision"]) if row else None
+
+    def file_holds(self, lane: str, file: Path, revision: int) -> None:
+        self._db.execute("INSERT OR REPLACE INTO lane_files VALUES (?, ?, ?)", (lane, str(file), revision))
+
+    def residency(self, key: str) -> Record | None:
+        record: Record | None = json.loads(self._one("SELECT record FROM residency WHERE settings = ?", key) or "null")
+        return record
+
+    def weigh(self, key: str, record: Record) -> None:
+        self._db.execute("INSERT OR REPLACE INTO residency VALUES (?, ?)", (key, json.dumps(record | {"at": now()})))
+
+    def parked(self) -> list[Record]:
+        return [json.loads(row["record"]) for row in self._db.execute("SELECT record FROM parked ORDER BY rowid")]
+
+    def park(self, entry: Record) -> None:
+        query = "INSERT INTO parked VALUES (?1, ?2) ON CONFLICT (run) DO UPDATE SET record = ?2"
+        self._db.execute(query, (entry["run"], json.dumps(entry)))
+
+    def unpark(self, run: str) -> str | None:
+        """Take the change off the shelf, by its first run or any retry. Gives the first run."""
+        for entry in self.parked():
+            if run in (entry["run"], *(retry["run"] for retry in entry["retries"])):
+                self._db.execute("DELETE FROM parked WHERE run = ?", (entry["run"],))
+                return str(entry["run"])
+        return None
+
+
+@contextmanager
+def open_production(home: Path) -> Iterator[ProductionStore]:
+    with open_store(home) as runs, closing(connect(home / "runs.sqlite")) as connection:
+        connection.execute("PRAGMA synchronous = FULL")  # a promotion must survive a power cut
+        yield ProductionStore(connection, runs)
