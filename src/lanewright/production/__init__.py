@@ -1,0 +1,1 @@
+"""Serving lanes, and changing them without dropping a request."""

@@ -1,0 +1,1 @@
+"""One endpoint for every lane. It forwards requests, and knows nothing of engines or revisions."""

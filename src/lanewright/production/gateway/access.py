@@ -1,0 +1,45 @@
+"""Who may ask: the API key, and the Host and Origin checks that keep other people's web pages out."""
+
+from __future__ import annotations
+
+import hmac
+import ipaddress
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from functools import lru_cache
+
+from lanewright.production.gateway.refusal import RefusalError
+
+
+@dataclass(frozen=True)
+class Access:
+    keys: tuple[str, ...] = field(default=(), repr=False)
+    hosts: frozenset[str] | None = frozenset()  # names besides addresses and localhost; None lets any through
+    origins: frozenset[str] = frozenset()
+
+    def check_site(self, headers: Mapping[str, str]) -> None:
+        host, origin = headers.get("Host", ""), headers.get("Origin")
+        if self.hosts is not None and (name := _dns_name(host)) and name not in self.hosts:
+            what = f"this gateway does not answer to the name {name[:100]!r}; start it with --allow-host"
+            raise RefusalError(403, "host_not_allowed", what)
+        if origin is not None and origin not in self.origins and origin.partition("://")[2] != (host or None):
+            what = f"pages from {origin[:100]!r} may not use this gateway; start it with --allow-origin"
+            raise RefusalError(403, "origin_not_allowed", what)
+
+    def admits(self, headers: Mapping[str, str]) -> bool:
+        if not self.keys:
+            return True
+        scheme, _, bearer = headers.get("Authorization", "").partition(" ")
+        offered = (bearer.strip() if scheme.lower() == "bearer" else "", headers.get("X-Api-Key", ""))
+        return any(given.isascii() and hmac.compare_digest(given, key) for given in offered for key in self.keys)
+
+
+@lru_cache(maxsize=64)
+def _dns_name(host: str) -> str | None:
+    """The name in a Host header, if it is one that a stranger's DNS could point at this machine."""
+    name = (host[1:].partition("]")[0] if host.startswith("[") else host.partition(":")[0]).lower().rstrip(".")
+    try:
+        ipaddress.ip_address(name)
+    except ValueError:
+        return None if name == "localhost" else name
+    return None

@@ -1,0 +1,88 @@
+"""A request's body: read within limits, and left as it came but for the model's name."""
+
+from __future__ import annotations
+
+import asyncio
+import codecs
+
+import msgspec
+from aiohttp import web
+from aiohttp.http import HttpProcessingError
+
+from lanewright.production.gateway.limits import Limits
+from lanewright.production.gateway.refusal import RefusalError
+
+
+class _Head(msgspec.Struct):
+    model: str | None = None
+
+
+_head = msgspec.json.Decoder(_Head).decode
+_fields = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
+
+
+class Bodies:
+    """Counts the bytes that are held for all requests together."""
+
+    def __init__(self, limits: Limits) -> None:
+        self._limits = limits
+        self.held = 0
+
+    async def read(self, request: web.BaseRequest) -> bytes:
+        """The caller must release what it gets."""
+        if request.headers.get("Content-Encoding", "identity").lower() != "identity":
+            raise RefusalError(415, "unsupported_encoding", "send the body uncompressed")
+        self._check(request.content_length or 0, 0)
+        chunks: list[bytes] = []
+        size = 0
+        try:
+            if request.content.is_eof():  # nearly always, and a timer costs more than the rest of this
+                body = request.content.read_nowait()
+                self._check(len(body), 0)
+            else:
+                async with asyncio.timeout(self._limits.body_seconds):
+                    while chunk := await request.content.readany():
+                        self._check(size + len(chunk), size)
+                        chunks.append(chunk)
+                        size, self.held = size + len(chunk), self.held + len(chunk)
+                body = b"".join(chunks)
+        except TimeoutError:
+            what = f"a request's body must arrive within {self._limits.body_seconds:g} s"
+            raise RefusalError(408, "request_timeout", what) from None
+        except (web.RequestPayloadError, HttpProcessingError):
+            raise RefusalError(400, "invalid_http", "the body is not framed as its headers say") from None
+        finally:
+            self.held -= size
+        body = body.removeprefix(codecs.BOM_UTF8)
+        self.held += len(body)
+        return body
+
+    def release(self, body: bytes) -> None:
+        self.held -= len(body)
+
+    def _check(self, size: int, counted: int) -> None:
+        if size > self._limits.body_bytes:
+            raise RefusalError(413, "request_too_large", f"a body may be at most {self._limits.body_bytes:,} bytes")
+        if self.held + size - counted > self._limits.held_bytes:
+            raise RefusalError(429, "gateway_full", "the gateway holds too many large requests; try again shortly")
+
+
+def model_of(body: bytes) -> str | None:
+    try:
+        return _head(body).model
+    except msgspec.ValidationError:
+        raise RefusalError(400, "invalid_request", "the body must be a JSON object, and its model a string") from None
+    except msgspec.DecodeError as error:
+        raise RefusalError(400, "invalid_json", f"the body is not valid JSON ({error})") from None
+    except UnicodeDecodeError:
+        raise RefusalError(400, "invalid_json", "the body is not UTF-8") from None
+    except RecursionError:
+        raise RefusalError(400, "invalid_json", "the body is nested too deeply") from None
+
+
+def with_model(body: bytes, model: str) -> bytes:
+    """Every other value keeps its bytes, so no number is rounded and no field is lost."""
+    try:
+        return msgspec.json.encode(_fields(body) | {"model": model})
+    except (ValueError, RecursionError):
+        raise RefusalError(400, "invalid_json", "the body is not valid JSON in UTF-8") from None

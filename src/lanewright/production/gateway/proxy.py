@@ -1,0 +1,171 @@
+"""Forward one request to its lane's engine, and the reply back as it comes."""
+
+from __future__ import annotations
+
+import asyncio
+import time
+from dataclasses import dataclass
+from functools import lru_cache
+
+import aiohttp
+from aiohttp import web
+from yarl import URL
+
+from lanewright.production.gateway.body import Bodies, model_of, with_model
+from lanewright.production.gateway.limits import Limits
+from lanewright.production.gateway.metrics import Metrics
+from lanewright.production.gateway.refusal import RefusalError
+from lanewright.production.gateway.routes import Route, Routes, Upstream
+
+# All that is ever forwarded. Engines also have routes that load adapters, write files or run code.
+PATHS = (
+    "/v1/chat/completions",
+    "/v1/completions",
+    "/v1/embeddings",
+    "/v1/responses",
+    "/v1/messages",
+    "/v1/messages/count_tokens",
+    "/v1/rerank",
+    "/v2/rerank",
+    "/rerank",
+    "/tokenize",
+    "/detokenize",
+)
+_REQUEST_HEADERS = ("Anthropic-Version", "Anthropic-Beta", "X-Request-Id", "Traceparent", "Tracestate")
+_REPLY_HEADERS = ("Content-Type", "Content-Encoding", "X-Request-Id", "Retry-After")
+_IDLE_SECONDS = 2  # engines close an idle connection after five
+_KNOCKS, _KNOCK_SECONDS = 100, 0.1  # the supervisor notices a dead engine long before these run out
+_CLIENT_LEFT = 499
+
+_url = lru_cache(maxsize=256)(URL)
+
+
+@dataclass(slots=True)
+class _Exchange:
+    request: web.Request
+    started: float
+    lane: str = ""
+    status: int = _CLIENT_LEFT
+
+
+class Proxy:
+    def __init__(self, routes: Routes, limits: Limits, metrics: Metrics) -> None:
+        self._routes, self._metrics, self._bodies = routes, metrics, Bodies(limits)
+        self._pooled = _session(aiohttp.TCPConnector(limit=0, keepalive_timeout=_IDLE_SECONDS))
+        self._fresh = _session(aiohttp.TCPConnector(limit=0, force_close=True))
+
+    async def close(self) -> None:
+        await self._pooled.close()
+        await self._fresh.close()
+
+    async def handle(self, request: web.Request) -> web.StreamResponse:
+        exchange, metrics, body = _Exchange(request, time.monotonic()), self._metrics, b""
+        try:
+            body = await self._bodies.read(request)
+            asked = model_of(body)
+            route = self._routes.find(asked)
+            exchange.lane = route.name
+            metrics.open[route.name] += 1
+            return await self._forward(exchange, route, body, asked)
+        except RefusalError as refusal:
+            exchange.status = refusal.status
+            raise
+        finally:
+            self._bodies.release(body)
+            metrics.requests[exchange.lane, request.path, exchange.status] += 1
+            if exchange.lane:
+                metrics.open[exchange.lane] -= 1
+                metrics.observe("request", exchange.lane, time.monotonic() - exchange.started)
+
+    async def _forward(self, exchange: _Exchange, route: Route, body: bytes, asked: str | None) -> web.StreamResponse:
+        for _ in range(_KNOCKS):
+            upstream = await route.acquire()
+            try:
+                as_asked = asked == upstream.model or (asked in route.adapters and asked not in route.aliases)
+                reply = await self._send(exchange, upstream, body if as_asked else with_model(body, upstream.model))
+                if reply is not None:
+                    try:
+                        return await self._relay(exchange, upstream, reply)
+                    finally:
+                        reply.release()  # closes a connection that is in mid-reply, which makes the engine stop
+            finally:
+                upstream.release()
+            await asyncio.sleep(_KNOCK_SECONDS)
+        raise RefusalError(502, "engine_unreachable", f"the engine of {route.name} takes no connections")
+
+    async def _send(self, exchange: _Exchange, upstream: Upstream, body: bytes) -> aiohttp.ClientResponse | None:
+        """None if the request never reached the engine, and so may wait for the next one."""
+        given = exchange.request.headers
+        headers = {name: given[name] for name in _REQUEST_HEADERS if name in given and given[name].isascii()}
+        headers["Content-Type"] = "application/json"
+        if upstream.api_key:
+            headers["Authorization"] = f"Bearer {upstream.api_key}"
+        url = _url(upstream.url + exchange.request.path)
+        # A pooled connection may have been closed just as it was taken, so that failure earns one more try. It goes to
+        # the same engine: a request that killed one must not be given the next.
+        sessions = (self._pooled, self._fresh) if upstream.keep_alive else (self._fresh,)
+        for session in sessions:
+            try:
+                return await session.post(url, data=body, headers=headers, allow_redirects=False)
+            except aiohttp.ClientError as error:
+                if isinstance(error, aiohttp.ClientConnectorError) and session is sessions[0]:
+                    return None
+        raise RefusalError(502, "engine_failed", f"the engine of {exchange.lane} ended before it answered")
+
+    async def _relay(
+        self, exchange: _Exchange, upstream: Upstream, reply: aiohttp.ClientResponse
+    ) -> web.StreamResponse:
+        headers = {name: reply.headers[name] for name in _REPLY_HEADERS if name in reply.headers}
+        headers["X-Lanewright-Revision"] = str(upstream.revision)
+        content, request = reply.content, exchange.request
+        if content.is_eof():  # all of it is here, so one write will do
+            self._first_byte(exchange, upstream)
+            exchange.status = reply.status
+            return web.Response(status=reply.status, body=content.read_nowait(), headers=headers)
+        events = reply.content_type == "text/event-stream"
+        if events:  # or a proxy further out would hold them back
+            headers |= {"Cache-Control": "no-cache", "X-Accel-Buffering": "no"}
+        response = web.StreamResponse(status=reply.status, headers=headers)
+        response.content_length = None if events else reply.content_length
+        await response.prepare(request)
+        first = True
+        while True:
+            try:
+                chunk = await content.readany()
+            except aiohttp.ClientError:
+                exchange.status = 502
+                return await _cut(request, response, events, exchange.lane)
+            if not chunk:
+                break
+            if first:
+                self._first_byte(exchange, upstream)
+            first, upstream.heard = False, time.monotonic()
+            # A slow client blocks this write, which stops the reading, which fills the engine's own socket.
+            await response.write(chunk)
+        exchange.status = reply.status
+        return response
+
+    def _first_byte(self, exchange: _Exchange, upstream: Upstream) -> None:
+        upstream.heard = time.monotonic()
+        self._metrics.observe("first_byte", exchange.lane, upstream.heard - exchange.started)
+
+
+async def _cut(request: web.Request, response: web.StreamResponse, events: bool, lane: str) -> web.StreamResponse:
+    """The status has been sent, so say it in the stream, and end without the mark of a whole reply."""
+    if events:
+        refusal = RefusalError(502, "engine_failed", f"the engine of {lane} ended in mid-reply")
+        await response.write(b"\n\nevent: error\ndata: " + refusal.body + b"\n\n")
+    if request.transport:
+        request.transport.close()
+    return response
+
+
+def _session(connector: aiohttp.TCPConnector) -> aiohttp.ClientSession:
+    return aiohttp.ClientSession(
+        connector=connector,
+        timeout=aiohttp.ClientTimeout(),  # a reply takes as long as its client will wait
+        cookie_jar=aiohttp.DummyCookieJar(),
+        auto_decompress=False,
+        skip_auto_headers=("Accept-Encoding", "User-Agent"),
+        read_bufsize=1 << 16,
+    )

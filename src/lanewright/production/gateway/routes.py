@@ -1,0 +1,110 @@
+"""Which engine a name leads to, and the queue in which requests wait while it leads to none."""
+
+from __future__ import annotations
+
+import asyncio
+import time
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+
+from lanewright.production.gateway.refusal import RefusalError
+
+
+@dataclass(eq=False)
+class Upstream:
+    """One running engine."""
+
+    url: str
+    model: str  # what it calls its model
+    api_key: str | None = field(default=None, repr=False)
+    keep_alive: bool = True
+    revision: int = 0
+    in_flight: int = 0
+    used: float = field(default_factory=time.monotonic)  # when a request last ended
+    heard: float = field(default_factory=time.monotonic)  # when it last sent anything
+
+    def release(self) -> None:
+        self.in_flight -= 1
+        self.used = time.monotonic()
+
+
+@dataclass(eq=False)
+class Route:
+    name: str
+    aliases: Sequence[str] = ()
+    retired: Sequence[str] = ()
+    queue_size: int = 256
+    queue_timeout: float = 600
+    state: str = "starting"
+    restarts: int = 0
+    wakes: int = 0
+    adapters: Sequence[str] = ()  # other models of its engine, which reach it under their own names
+    upstream: Upstream | None = None
+    refusal: str | None = None
+    waiting: dict[asyncio.Future[Upstream], float] = field(default_factory=dict)  # each with when it came
+
+    def open(self, upstream: Upstream) -> None:
+        """Those waiting are in flight from this moment, so a lane that wakes serves them all before it sleeps again."""
+        self.upstream, self.refusal, self.state = upstream, None, "ready"
+        for waiter in self._take_waiting():
+            upstream.in_flight += 1
+            waiter.set_result(upstream)
+
+    def hold(self, state: str) -> None:
+        self.upstream, self.refusal, self.state = None, None, state
+
+    def refuse(self, state: str, why: str) -> None:
+        self.upstream, self.refusal, self.state = None, why, state
+        for waiter in self._take_waiting():
+            waiter.set_exception(RefusalError(503, "lane_unavailable", why))
+
+    def _take_waiting(self) -> list[asyncio.Future[Upstream]]:
+        waiting, self.waiting = self.waiting, {}
+        return [waiter for waiter in waiting if not waiter.done()]
+
+    async def acquire(self) -> Upstream:
+        """The caller must release what it gets."""
+        if self.upstream:
+            self.upstream.in_flight += 1
+            return self.upstream
+        if self.refusal:
+            raise RefusalError(503, "lane_unavailable", self.refusal)
+        if len(self.waiting) >= self.queue_size:
+            what = f"{self.name} is {self.state}, and {len(self.waiting)} requests are already waiting for it"
+            raise RefusalError(429, "queue_full", f"{what}; try again shortly")
+        waiter: asyncio.Future[Upstream] = asyncio.get_running_loop().create_future()
+        self.waiting[waiter] = time.monotonic()
+        try:
+            async with asyncio.timeout(self.queue_timeout):
+                return await waiter
+        except (asyncio.CancelledError, TimeoutError) as error:
+            self.waiting.pop(waiter, None)
+            if waiter.done() and not waiter.cancelled() and not waiter.exception():  # its turn came as it left
+                waiter.result().release()
+            if isinstance(error, TimeoutError):
+                what = f"{self.name} was still {self.state} after {self.queue_timeout:g} s; try again later"
+                raise RefusalError(503, "queue_timeout", what) from None
+            raise
+
+
+class Routes:
+    def __init__(self, routes: Iterable[Route]) -> None:
+        self.all = list(routes)
+        self._named = {name: route for route in self.all for name in (route.name, *route.aliases)}
+        self._successors = {name: route.name for route in self.all for name in route.retired}
+
+    def names(self) -> dict[str, Route]:
+        adapters = {name: route for route in self.all for name in route.adapters if name not in self._successors}
+        return self._named | {name: route for name, route in adapters.items() if name not in self._named}
+
+    def find(self, name: str | None) -> Route:
+        if name is None:
+            if len(self.all) == 1:  # llama.cpp's own clients name no model
+                return self.all[0]
+            raise RefusalError(400, "model_required", f"name a model: {', '.join(self.names())}", "model")
+        if route := self._named.get(name) or self.names().get(name):
+            return route
+        if successor := self._successors.get(name):
+            raise RefusalError(400, "model_retired", f"{name} is retired; its successor is {successor}", "model")
+        what = f"there is no model {name[:100]!r}; choose from {', '.join(self.names())}"
+        raise RefusalError(404, "model_not_found", what, "model")
