@@ -1,0 +1,63 @@
+"""`park` and `parked`."""
+
+from __future__ import annotations
+
+from typing import Annotated
+
+import typer
+
+from lanewright.cli import output
+from lanewright.cli.promote import Run, reason_option
+from lanewright.cli.serve import show
+from lanewright.errors import LanewrightError
+
+
+def park(
+    run: Run,
+    reason: Annotated[str, reason_option("Why it cannot ship.")] = "",
+    until: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="TRIGGER", help="build, model, or a date as YYYY-MM-DD. May be repeated. [default: build]"
+        ),
+    ] = None,
+    as_json: output.JsonFlag = False,
+) -> None:
+    """Shelve a change that won but cannot ship, until a new build, a new model or a date."""
+    from lanewright import paths
+    from lanewright.production import report
+    from lanewright.production.park import park
+    from lanewright.store.production import open_production
+
+    with open_production(paths.home()) as store, output.showing_progress() as progress:
+        entry = park(store, store.runs.find(run), reason, until or ["build"], progress)
+    show(entry, report.parked_lines([entry]), as_json)
+
+
+def parked(
+    canary: Annotated[
+        bool, typer.Option("--canary", help="Canary those that are due. Prints nothing if none is, as cron likes.")
+    ] = False,
+    drop: Annotated[str | None, typer.Option(metavar="RUN", help="Take one off the shelf.")] = None,
+    as_json: output.JsonFlag = False,
+) -> None:
+    """List the parked changes, and say which are due. Nothing is ever promoted from here."""
+    from lanewright import paths
+    from lanewright.production import park, report
+    from lanewright.store.production import open_production
+
+    with open_production(paths.home()) as store, output.showing_progress() as progress:
+        if drop and not store.unpark(store.runs.find(drop)["id"]):
+            raise LanewrightError(f"run {drop} is not parked", remedy="`lanewright parked` lists those that are")
+        if canary:
+            from lanewright.canary.loop import run_canary
+
+            entries = park.retry_due(store, run_canary, progress)
+        else:
+            entries = park.shelf(store, progress)
+    lines = list(report.parked_lines(entries)) or ([] if canary else ["Nothing is parked."])
+    show({"parked": entries}, lines, as_json)
+    if any(entry["error"] for entry in entries):
+        raise typer.Exit(output.COULD_NOT_RUN)
+    verdicts = {entry["retries"][-1]["verdict"] for entry in entries if canary}
+    raise typer.Exit(next((output.EXIT_CODES[each] for each in ("fail", "inconclusive") if each in verdicts), 0))

@@ -1,0 +1,54 @@
+"""`plan`."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from lanewright.cli import output
+from lanewright.cli.serve import show
+from lanewright.errors import LanewrightError
+
+_SMALLEST_GPU = 1 << 20
+
+
+def plan(
+    lanes: Annotated[
+        list[Path] | None,
+        typer.Argument(metavar="[LANE.yaml]...", help="By default the lanes in production.", readable=False),
+    ] = None,
+    gpu_memory: Annotated[
+        str | None, typer.Option(metavar="SIZE", help="Plan for GPUs of this size, such as 24GiB, not for those here.")
+    ] = None,
+    as_json: output.JsonFlag = False,
+) -> None:
+    """Work out each lane's weights and KV cache, and whether the lanes fit their devices.
+
+    Boots nothing, and downloads only a model's header.
+    """
+    from pydantic import ByteSize, TypeAdapter, ValidationError
+
+    from lanewright import paths
+    from lanewright.production import report
+    from lanewright.production.plan import plan
+    from lanewright.production.settings import Declared, check_names
+    from lanewright.production.status import Survey
+    from lanewright.store.production import open_production
+
+    try:
+        size = None if gpu_memory is None else int(TypeAdapter(ByteSize).validate_python(gpu_memory))
+    except (ValidationError, OverflowError):
+        size = 0
+    if size is not None and size < _SMALLEST_GPU:
+        raise LanewrightError(f"{gpu_memory!r:.40} is not a size", where="--gpu-memory", remedy="write it as 24GiB")
+    with open_production(paths.home()) as store, output.showing_progress() as progress:
+        files = lanes or [known[0] for name in Survey(store).names(()) if (known := store.file(name))]
+        if not files:
+            raise LanewrightError("no lane is in production", remedy="name the files: `lanewright plan LANE.yaml`")
+        declared = [Declared.read(file) for file in files]
+        check_names(declared)
+        found = plan(declared, size, store, progress)
+    show(found, report.plan_lines(found), as_json)
+    raise typer.Exit(output.EXIT_CODES[found["verdict"]])

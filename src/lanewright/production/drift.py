@@ -1,0 +1,106 @@
+"""Compare what a lane's file declares, what was promoted, and what runs."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+from lanewright.errors import LanewrightError
+from lanewright.production import evidence
+from lanewright.production.settings import Declared, Settings, delta, describe, identity
+from lanewright.production.status import Survey
+from lanewright.progress import Progress
+from lanewright.serving.prepare import launch_at_hand
+from lanewright.store.production import ProductionStore, Revision
+from lanewright.store.runs import Record
+
+_IN_ORDER = ("ready", "swapping", "draining", "asleep", "waking", "starting")
+_DIGEST_REMEDIES = {
+    "build": "name the launcher's image by its @sha256: digest",
+    "model": "give the lane a model that this machine can read",
+}
+
+
+def drift(store: ProductionStore, asked: Sequence[str], progress: Progress) -> Record:
+    survey = Survey(store)
+    lanes = [_lane(store, survey, name, progress) for name in survey.names(asked)]
+    if not lanes:
+        raise LanewrightError("no lane has been served or promoted", remedy="start with `lanewright serve LANE.yaml`")
+    return {"verdict": "fail" if any(lane["differences"] for lane in lanes) else "pass", "lanes": lanes}
+
+
+def _difference(
+    kind: str, setting: str, remedy: str, declared: Any = None, promoted: Any = None, running: Any = None
+) -> Record:
+    sides = {"declared": declared, "promoted": promoted, "running": running}
+    return {"kind": kind, "setting": setting.removeprefix("knobs."), **sides, "remedy": remedy}
+
+
+def _lane(store: ProductionStore, survey: Survey, name: str, progress: Progress) -> Record:
+    revision, state, live = store.current(name), survey.state(name), survey.live(name)
+    found, unknown = [], []
+    if state not in _IN_ORDER:
+        remedy = "start `lanewright serve`" if not live else live["cause"] or f"run `lanewright start {name}`"
+        found.append(_difference("state", "state", remedy, promoted="ready", running=state))
+    if count := store.restarts(name):
+        remedy = f"`lanewright history {name}` gives the causes, and `lanewright start {name}` clears the count"
+        found.append(_difference("restarts", "restarts", remedy, promoted=0, running=count))
+    if len(engines := survey.engines(name)) > 1 and not (live and (live["changing"] or state == "starting")):
+        found.append(_difference("state", "engines", "restart `lanewright serve`", promoted=1, running=len(engines)))
+    if revision and (file := store.file(name)):
+        engine = survey.engine(name)
+        running = engine.notes if engine else None
+        # Half way through a promotion, the three differ for a moment and on purpose.
+        if not (live and live["changing"]):
+            found += _settings(file[0], revision, running, live, progress)
+            found += _evidence(revision.evidence, running["evidence"]) if running else []
+        described = revision.described
+        unknown = [
+            f"the {part}'s digest: {how}" for part, how in _DIGEST_REMEDIES.items() if not described[part]["digest"]
+        ]
+        proofs = (running["evidence"] if running else revision.evidence)["proofs"]
+        unknown += [f"{proof['knob']}: {proof['remedy']}" for proof in proofs if proof["status"] == "unknown"]
+    return {
+        "name": name,
+        "revision": revision and revision.number,
+        "state": state,
+        "differences": found,
+        "unknown": unknown,
+    }
+
+
+def _settings(
+    path: Path, revision: Revision, notes: Record | None, live: Record | None, progress: Progress
+) -> Iterator[Record]:
+    promoted = identity(revision.described)
+    running = identity(notes["described"]) if notes else None
+    declared: Settings = promoted
+    try:
+        file = Declared.read(path)
+        declared = identity(describe(launch_at_hand(file.in_production, progress)))
+        wanted = file.lane.serve.model_dump(mode="json")
+        for name, value in delta(live["options"], wanted).items() if live else ():
+            assert live
+            yield _difference("setting", f"serve.{name}", "restart `serve`", value, running=live["options"][name])
+    except LanewrightError as error:
+        yield _difference("file", "file", str(error), declared="unusable", promoted=str(path))
+    for name in {**delta(promoted, declared), **delta(promoted, running or promoted)}:
+        values = declared.get(name), promoted.get(name), running and running.get(name)
+        digest = "sha256:" in str(values[1]) and not name.startswith("build.")
+        if running and values[2] != values[1]:
+            remedy = "restore what was promoted, and restart `serve`"
+        else:
+            remedy = "undo it, then canary and promote it; the next `serve` would start it untested"
+        yield _difference("digest" if digest else "setting", name, remedy, *values)
+
+
+def _evidence(promoted: Record, running: Record) -> Iterator[Record]:
+    for proof in evidence.lost_proofs(promoted, running):
+        yield _difference(
+            "proof", proof["knob"], evidence.proof_text(proof), promoted="proven", running=proof["status"]
+        )
+    for name in evidence.lost_qualities(promoted, running):
+        yield _difference(
+            "proof", name, "read the engine's log; `lanewright status` names it", promoted=True, running=False
+        )

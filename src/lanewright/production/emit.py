@@ -1,0 +1,239 @@
+"""A run's change for a deployment that Lanewright does not run: a command line, or a compose or Kubernetes patch.
+
+Both kinds of patch replace a container's whole list of arguments. So, given the deployment's own file, only the flags
+that the run changed are changed in its list, and its address, paths and names stay as they are.
+"""
+
+from __future__ import annotations
+
+import io
+import re
+import shlex
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from itertools import zip_longest
+from pathlib import Path, PurePath
+from typing import Any
+
+from ruamel.yaml import YAML
+from ruamel.yaml.scalarstring import DoubleQuotedScalarString
+
+from lanewright.errors import LanewrightError
+from lanewright.production.proposal import check_verdict
+from lanewright.production.settings import delta, identity
+from lanewright.redact import MASK, Redactor, secrets_in
+from lanewright.serving.engines.base import Engine
+from lanewright.serving.engines.flags import options
+from lanewright.serving.engines.registry import ENGINES
+from lanewright.serving.importing.container import from_docker_run
+from lanewright.serving.lanes.document import parse_document, read_text
+from lanewright.store.production import ProductionStore
+from lanewright.store.runs import Record
+
+_WORKLOADS = ("Deployment", "StatefulSet", "DaemonSet")
+
+
+@dataclass(frozen=True)
+class _Side:
+    engine: Engine
+    model: str
+    words: list[str]  # of its knobs and args, as the canary gave them
+    env: dict[str, str]
+    image: str | None
+
+
+@dataclass(frozen=True)
+class _Container:
+    """As the deployment has it."""
+
+    name: str
+    key: str  # that holds its flags
+    words: list[str]
+    head: Record = field(default_factory=dict)  # what names its Kubernetes workload
+
+
+def _side(run: Record, side: str) -> _Side:
+    lane, proofs = run[side]["lane"], run["proofs" if side == "candidate" else "baseline_proofs"]
+    knobs = dict.fromkeys(proof["emitted"] for proof in proofs if proof["status"] != "unproven")  # some share a flag
+    start = shlex.split((lane["build"]["launcher"] or {}).get("start", "").replace("\\\n", " "))
+    container = from_docker_run(start, {}) if start else None
+    words = [*(word for emitted in knobs for word in shlex.split(emitted)), *lane["args"]]
+    image = container.image if container else None
+    return _Side(ENGINES[lane["engine"]], run[side]["model"]["path"], words, lane["env"], image)
+
+
+def _flags(words: Sequence[str], engine: Engine) -> list[tuple[str, tuple[str, ...], list[str]]]:
+    """Each flag by its usual spelling, with its values and its words as written."""
+    usual = {spelling: flag for knob in engine.knobs.values() for spelling, flag in knob.spellings.items()}
+    found = options(words)
+    return [
+        (usual.get(option.flag, option.flag), option.values, list(words[option.position : end]))
+        for option, end in zip_longest(found, [option.position for option in found[1:]])
+    ]
+
+
+def patched(
+    words: Sequence[str], before: Sequence[str], after: Sequence[str], engine: Engine
+) -> tuple[list[str], list[str]]:
+    """`words` with the difference between the two sides made in it, and the flags in which it is not the baseline."""
+    theirs, old, new = (_flags(each, engine) for each in (words, before, after))
+
+    def values(flags: Sequence[tuple[str, tuple[str, ...], list[str]]], name: str) -> list[tuple[str, ...]]:
+        return [given for flag, given, _ in flags if flag == name]
+
+    changed = [
+        name for name in dict.fromkeys(flag for flag, *_ in (*old, *new)) if values(old, name) != values(new, name)
+    ]
+    owed = {name: [word for flag, _, written in new if flag == name for word in written] for name in changed}
+    result = list(words[: len(words) - sum(len(written) for *_, written in theirs)])
+    for flag, _, written in theirs:
+        result += owed.pop(flag, []) if flag in changed else written
+    result += [word for written in owed.values() for word in written]
+    given = dict.fromkeys(flag for flag, *_ in theirs)
+    tested = {flag for knob in engine.knobs.values() for flag in knob.spellings.values()}
+    return result, [flag for flag in given if flag in tested and values(theirs, flag) != values(old, flag)]
+
+
+def emit_recorded(
+    store: ProductionStore, run: Record, override: str | None, form: str, onto: Path | None, service: str | None
+) -> Record:
+    """Production does not change, so the history gets an entry only for an override."""
+    check_verdict(run, override)
+    emitted = _emit(run, form, onto, service)
+    if override:
+        reason = Redactor(secrets_in({}, [override])).text(override)
+        store.append(run["lane"], "emit", "done", {"run": run["id"], "reason": reason, "changes": run["changes"]})
+    return {"lane": run["lane"], "run": run["id"], "form": form, "changes": run["changes"], **emitted}
+
+
+def _emit(run: Record, form: str, onto: Path | None, service: str | None) -> Record:
+    before, after = _side(run, "baseline"), _side(run, "candidate")
+    differing = delta(identity(run["baseline"]), identity(run["candidate"]))
+    notes = []
+    if "build" in differing and before.image == after.image and form != "command":
+        notes.append(f"the build changes too: use {run['candidate']['build']['label']}")
+    if form == "command":
+        if onto or service:
+            raise LanewrightError("--onto and --service are for a patch", remedy="use --emit compose or kubernetes")
+        return _noted(_command(run["candidate"], after), notes)
+    if onto:
+        container = _find(onto, form, service, after.engine)
+        words, unlike = patched(container.words, before.words, after.words, after.engine)
+        notes += [f"{onto} is not the run's baseline in {', '.join(unlike)}"] * bool(unlike)
+        notes += [f"the model changes too: name {run['candidate']['model']['name']}"] * ("model" in differing)
+    else:
+        name = service or re.sub(r"[^a-z0-9]+", "-", run["lane"].lower()).strip("-")
+        address = ["--host", "0.0.0.0", "--port", str(after.engine.operation.usual_port)]
+        named = [] if set(after.words) & set(after.engine.name_flags) else [after.engine.name_flags[-1], run["lane"]]
+        model = after.model if after.engine.model_format == "gguf" else run["candidate"]["model"]["name"]
+        words = [_escaped(word, form) for word in ("--model", model, *address, *named, *after.words)]
+        head = {"apiVersion": "apps/v1", "kind": "Deployment", "metadata": {"name": name}}
+        container = _Container(name, "command" if form == "compose" else "args", words, head)
+        notes.append("this replaces all of the container's arguments; --onto FILE keeps your own paths and port")
+    env = {name: value and _escaped(value, form) for name, value in delta(before.env, after.env).items()}
+    image = {"image": after.image} if after.image and after.image != before.image else {}
+    words = Redactor(secrets_in({}, [word for word in words if "$" not in word])).data(words)
+    return _noted(_yaml(_patch(form, container, words, env, image)), notes)
+
+
+def _escaped(word: str, form: str) -> str:
+    return word.replace("$", "$$") if form == "compose" else word.replace("$(", "$$(")
+
+
+def _noted(text: str, notes: list[str]) -> Record:
+    return {"text": text, "notes": notes + [f"{MASK} stands for a secret: write it in"] * (MASK in text)}
+
+
+def _command(described: Record, side: _Side) -> str:
+    """The twin's own, on the engine's usual port."""
+    port, launcher = str(side.engine.operation.usual_port), described["lane"]["build"]["launcher"]
+    argv = list(described["argv"])
+    if launcher:  # the port, which a run shows as 0, stands where the start command has its placeholder
+        for word in shlex.split(launcher["start"].replace("\\\n", " ")):
+            for piece in (piece for piece in word.split() if "{port}" in piece):
+                zero = re.compile(rf"(?<!\S){re.escape(piece.replace('{port}', '0'))}(?!\S)")
+                at = next((at for at, each in enumerate(argv) if zero.search(each)), None)
+                if at is not None:
+                    argv[at] = zero.sub(piece.replace("{port}", port).replace("\\", r"\\"), argv[at], 1)
+    else:
+        argv[argv.index("--port") + 1] = port
+    env = [f'{name}="${name}"' if value == MASK else f"{name}={shlex.quote(value)}" for name, value in side.env.items()]
+    return " ".join([*env, shlex.join(argv)]) + "\n"
+
+
+def _patch(form: str, container: _Container, words: list[str], env: Record, image: Record) -> Record:
+    change = image | {container.key: [DoubleQuotedScalarString(word) for word in words]}  # `on` must stay text
+    values = {name: None if value is None else DoubleQuotedScalarString(value) for name, value in env.items()}
+    if form == "compose":
+        values |= {name: f"${{{name}}}" for name, value in env.items() if value == MASK}
+        return {"services": {container.name: change | ({"environment": values} if env else {})}}
+    listed = [
+        {"name": name, **({"$patch": "delete"} if value is None else {"value": value})}
+        for name, value in values.items()
+    ]
+    containers = [{"name": container.name, **change, **({"env": listed} if env else {})}]
+    return container.head | {"spec": {"template": {"spec": {"containers": containers}}}}
+
+
+def _yaml(data: Record) -> str:
+    yaml, text = YAML(), io.StringIO()
+    yaml.width = 4096
+    yaml.dump(data, text)
+    return text.getvalue()
+
+
+def _find(path: Path, form: str, service: str | None, engine: Engine) -> _Container:
+    pieces = re.split(r"(?m)^---.*$", re.sub(r"\r\n?", "\n", read_text(path)))
+    # Each keeps its line numbers.
+    texts = ["\n" * sum(piece.count("\n") for piece in pieces[:at]) + piece for at, piece in enumerate(pieces)]
+    documents = [parse_document(text, str(path), keep_case=True).data for text in texts]
+    try:
+        found = [each for data in documents if data for each in (_services if form == "compose" else _containers)(data)]
+    except (AttributeError, LookupError, TypeError, ValueError) as error:
+        raise LanewrightError(
+            f"this is not a {form} file", where=str(path), remedy="check --emit and --onto"
+        ) from error
+    runs_it = [
+        each
+        for each, image in found
+        if re.search(f"{engine.image}|{engine.program}", f"{image} {' '.join(each.words)}")
+    ]
+    named = [each for each, _ in found if service in (each.name, each.head.get("metadata", {}).get("name"))]
+    choices = ([each for each in named if each in runs_it] or named) if service else runs_it
+    if len(choices) != 1:
+        what = f"{len(choices) or 'no'} containers here " + (
+            f"are named {service!r}" if service else f"run {engine.name}"
+        )
+        names = ", ".join(each.name for each, _ in found) or "there are none"
+        raise LanewrightError(what, where=str(path), remedy=f"choose one with --service: {names}")
+    if any(" --" in word and not word.startswith("{") for word in choices[0].words) or any(
+        PurePath(word).name in ("sh", "bash") for word in choices[0].words[:1]
+    ):
+        remedy = "use --emit command, and change the script yourself"
+        raise LanewrightError(f"{choices[0].name} starts its engine through a shell", where=str(path), remedy=remedy)
+    return choices[0]
+
+
+def _words(value: Any) -> list[str]:
+    return shlex.split(value.replace("\\\n", " ")) if isinstance(value, str) else [str(word) for word in value or []]
+
+
+def _holder(container: Record, *fields: str) -> str:
+    return next((name for name in fields if container.get(name)), fields[0])
+
+
+def _services(data: Record) -> list[tuple[_Container, str]]:
+    fields = {name: _holder(service, "command", "entrypoint") for name, service in data["services"].items()}
+    return [
+        (_Container(name, fields[name], _words(service.get(fields[name]))), service.get("image", ""))
+        for name, service in data["services"].items()
+    ]
+
+
+def _containers(data: Record) -> list[tuple[_Container, str]]:
+    if data["kind"] not in _WORKLOADS:
+        return []
+    metadata = {key: data["metadata"][key] for key in ("name", "namespace") if key in data["metadata"]}
+    head = {"apiVersion": data["apiVersion"], "kind": data["kind"], "metadata": metadata}
+    fields = [(each, _holder(each, "args", "command")) for each in data["spec"]["template"]["spec"]["containers"]]
+    return [(_Container(each["name"], at, _words(each.get(at)), head), each.get("image", "")) for each, at in fields]

@@ -1,0 +1,49 @@
+"""What an engine showed at its boot, and whether that falls short of what it showed before."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterator
+
+from lanewright.store.runs import Record
+
+_QUALITIES = {
+    "healthy": "its reply has no text, or no finite log-probabilities",
+    "warm": "a repeated prompt is not found in its cache",
+    "on_gpu": "its weights are not on the GPU",
+}
+
+
+def of_run(run: Record, side: str = "candidate") -> Record:
+    if side == "baseline":
+        return {"proofs": run["baseline_proofs"], **dict.fromkeys(_QUALITIES, False)}
+    passed = {check["name"] for check in run["checks"] if check["verdict"] == "pass"}
+    on_gpu = "placement" in passed and run[side]["knobs"].get("gpu_layers") != 0
+    return {"proofs": run["proofs"], "healthy": "health" in passed, "warm": "warm_repeat" in passed, "on_gpu": on_gpu}
+
+
+def carried_over(shown: Record, before: Record | None, knobs: Collection[str]) -> Record:
+    """With the earlier proofs of knobs that are too slow to prove at every boot."""
+    earlier = {proof["knob"]: proof for proof in before["proofs"] if proof["knob"] in knobs} if before else {}
+    proofs = [earlier.get(proof["knob"], proof) if proof["status"] == "unknown" else proof for proof in shown["proofs"]]
+    return shown | {"proofs": proofs}
+
+
+def lost_proofs(before: Record, now: Record) -> list[Record]:
+    proven = {proof["knob"] for proof in before["proofs"] if proof["status"] == "proven"}
+    return [proof for proof in now["proofs"] if proof["knob"] in proven and proof["status"] != "proven"]
+
+
+def lost_qualities(before: Record, now: Record) -> list[str]:
+    return [name for name in _QUALITIES if before[name] and not now[name]]
+
+
+def shortfalls(before: Record | None, now: Record) -> Iterator[str]:
+    """A fault that it had before is not held against it."""
+    if before:
+        yield from map(proof_text, lost_proofs(before, now))
+        yield from (_QUALITIES[name] for name in lost_qualities(before, now))
+
+
+def proof_text(proof: Record) -> str:
+    quote = next(iter(proof["evidence"].splitlines()), "no evidence")
+    return f"{proof['knob']} is {proof['status']} ({quote})"

@@ -1,0 +1,33 @@
+"""Production's folder, and the lock that puts one process at a time in charge of it."""
+
+from __future__ import annotations
+
+import fcntl
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from lanewright import paths
+
+
+def folder() -> Path:
+    """Whoever can enter it can control production."""
+    path = paths.home() / "production"
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.mkdir(mode=0o700, exist_ok=True)
+    return path
+
+
+def engines() -> Path:
+    return folder() / "engines"
+
+
+@contextmanager
+def in_charge() -> Iterator[bool]:
+    with (folder() / "lock").open("w") as lock:
+        try:
+            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            yield False
+        else:
+            yield True

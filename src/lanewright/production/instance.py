@@ -1,0 +1,274 @@
+"""One engine in production: boot it, examine it, watch it, and put it to sleep."""
+
+from __future__ import annotations
+
+import asyncio
+import json
+import signal
+import time
+from contextlib import suppress
+from dataclasses import asdict, replace
+
+from lanewright.client import Client, GarbledError, RefusedError, RequestError, StalledError, UnreachableError
+from lanewright.errors import LanewrightError
+from lanewright.measure.inspection import inspect
+from lanewright.measure.probes import health
+from lanewright.measure.proofs import prove
+from lanewright.measure.target import Target
+from lanewright.production import evidence, home
+from lanewright.production.gateway.routes import Upstream
+from lanewright.production.settings import describe
+from lanewright.progress import Progress
+from lanewright.serving.engines.diagnosis import diagnose
+from lanewright.serving.engines.evidence import Capacity, Evidence
+from lanewright.serving.engines.log import Log
+from lanewright.serving.launch import Launch
+from lanewright.serving.models.digest import text_digest
+from lanewright.serving.runtimes.detached import DetachedProcess
+from lanewright.serving.runtimes.local import free_port
+from lanewright.store.runs import Record
+
+KEY_VARIABLE = "LANEWRIGHT_API_KEY"
+
+_LOADING = (502, 503, 504)
+_DYING_SECONDS = 3  # an engine answers 500, or drops the connection, a moment before it exits
+_LOG_SECONDS = 2  # an engine's workers write their lines after its reply
+_PULSE_SECONDS, _PULSE_PATIENCE, _PULSES_MISSED = 5, 10, 3
+_KNOWN_PROMPT = "One, two, three, four, five, six,"
+# For models that write no text.
+_OTHER_WORK: dict[str, Record] = {
+    "/v1/embeddings": {"input": "Hello"},
+    "/v1/rerank": {"query": "Hello", "documents": ["there"]},
+}
+
+
+class EngineError(LanewrightError):
+    """An engine died, never served, or is not what was asked for."""
+
+    def __init__(self, what: str, *, remedy: str | None = None, memory: bool = False) -> None:
+        super().__init__(what, remedy=remedy)
+        self.memory = memory
+
+
+def fingerprint(launch: Launch, port: int) -> str:
+    """Of the command with its secrets, which is why it stays in the engine's private folder."""
+    return text_digest(json.dumps([launch.argv(port), launch.env, str(launch.lane.folder)], sort_keys=True))
+
+
+class Instance:
+    """Its notes are on the disk. `usable` is true only while a supervisor that returns may take it over as it is."""
+
+    def __init__(self, launch: Launch, process: DetachedProcess) -> None:
+        self.launch, self.process = launch, process
+        url = f"http://127.0.0.1:{process.notes['port']}"
+        self.client = Client(url, api_key=launch.api_key, timeout=launch.lane.twin.request_timeout)
+        self.upstream = Upstream(url, launch.lane.name, launch.api_key, launch.engine.operation.keep_alive)
+        self.adapters: list[str] = []
+        self.symptom: str | None = None
+        self.patience = launch.lane.serve.drain_timeout
+        self.watcher: asyncio.Task[None] | None = None
+        self._generates = True
+        self._served = bool(process.notes.get("usable"))
+        self._boot_lines = 0
+
+    @classmethod
+    def start(cls, launch: Launch) -> Instance:
+        port = free_port()
+        command = launch.command(port)
+        env = {name: value for name, value in command.env.items() if name != KEY_VARIABLE or name in launch.env}
+        notes = {"lane": launch.lane.name, "port": port, "fingerprint": fingerprint(launch, port), "usable": False}
+        notes |= {"described": describe(launch), "evidence": None, "size": None, "asleep": None}
+        return cls(launch, DetachedProcess.start(replace(command, env=env), home.engines(), notes))
+
+    @property
+    def notes(self) -> Record:
+        return self.process.notes
+
+    def _log(self) -> Log:
+        return Log.read(self.process.log)
+
+    def capacity(self) -> Capacity:
+        engine = self.launch.engine
+        return engine.capacity(Evidence(self.launch.knobs, self._log().without(engine.echo)))
+
+    async def until_ready(self, progress: Progress) -> None:
+        started, limit = time.monotonic(), self.launch.lane.twin.boot_timeout
+        while self.process.alive:
+            waited = time.monotonic() - started
+            progress.step(f"booting {self.launch.lane.name}: {waited:.0f} s")
+            try:
+                async with asyncio.timeout(limit - waited):
+                    await asyncio.sleep(min(1, 0.02 + waited / 50))
+                    await self.warm()
+            except TimeoutError:
+                raise await self.failure(f"no answer within twin.boot_timeout ({limit:g} s)") from None
+            except (UnreachableError, StalledError):
+                continue
+            except RequestError as error:
+                if not (isinstance(error, RefusedError) and error.status in _LOADING):
+                    raise await self.failure(error.what) from None
+            else:
+                self._served, self._boot_lines = True, len(self._log().lines)
+                return
+        raise await self.failure("it exited")
+
+    async def find_models(self) -> None:
+        await self.client.find_model()
+        self.upstream.model = self.client.model
+        self.adapters = [model["id"] for model in (await self.client.json("/v1/models"))["data"][1:]]
+
+    async def warm(self) -> None:
+        await self.find_models()
+        try:
+            await self.client.nudge()
+        except RefusedError as error:
+            for path, body in _OTHER_WORK.items() if error.status not in _LOADING else ():
+                if await self.client.page(path, {"model": self.client.model, **body}):
+                    self._generates = False
+                    return
+            raise
+
+    async def examine(self, before: Record | None, progress: Progress) -> Record:
+        """Prove its knobs, and check its health and a warm repeat."""
+        launch, healthy, warm = self.launch, False, False
+        proofs = None
+        try:
+            if self._generates:
+                found = await inspect(Target(self.client, launch.engine), launch, self._log, progress)
+                proofs, healthy, warm = found.proofs, found.fault is None, bool(found.repeat.hit)
+        except (UnreachableError, StalledError) as error:
+            raise await self.failure(error.what) from None
+        except LanewrightError as error:  # it serves, but not all that the probes ask
+            progress.warn(f"{launch.lane.name} could be examined only by its log: {error.what}")
+        capacity = self.capacity()
+        logged = Evidence(launch.knobs, self._log().without(launch.engine.echo), capacity=capacity)
+        shown = {"proofs": launch.redactor.data([asdict(proof) for proof in proofs or prove(launch, logged)])}
+        shown |= {"healthy": healthy, "warm": warm, "on_gpu": bool(capacity.placement and capacity.placement.on_gpu)}
+        shown = evidence.carried_over(shown, before, launch.engine.operation.slow_to_prove)
+        self.process.note(evidence=shown, size=_size(capacity))
+        return shown
+
+    async def resembles(self, earlier: Record) -> bool:
+        """The short look, for a wake: it came up at the size at which it was examined, and it is as healthy."""
+        if (earlier["size"], earlier["described"]) != (_size(self.capacity()), self.notes["described"]):
+            return False
+        try:
+            if earlier["evidence"]["healthy"] and await health.fault(Target(self.client, self.launch.engine)):
+                return False
+        except RequestError as error:
+            raise await self.failure(error.what) from None
+        self.process.note(evidence=earlier["evidence"], size=earlier["size"])
+        return True
+
+    async def _known_reply(self) -> str:
+        return (await self.client.complete(_KNOWN_PROMPT, 8)).text
+
+    async def fall_asleep(self, discard: bool) -> bool:
+        """True only if its log says that memory was freed: it answers 200 either way."""
+        own, launch = self.launch.engine.operation.own_sleep, self.launch
+        assert own
+        self.process.note(usable=False)
+        try:
+            reply = await self._known_reply()
+            mark = self.process.log.stat().st_size
+            await own.sleep(self.client, discard)
+        except RequestError:
+            return False
+        deadline = time.monotonic() + _LOG_SECONDS
+        while True:
+            with self.process.log.open("rb") as log:
+                log.seek(mark)
+                since = Log.of(line.decode(errors="replace") for line in log)
+            reading = launch.engine.knobs[own.knob].read(True, Evidence(launch.knobs, since))
+            if reading or time.monotonic() > deadline:
+                break
+            await asyncio.sleep(0.05)
+        if freed := bool(reading and reading.observed):
+            self.process.note(usable=True, asleep={"discarded": discard, "reply": reply})
+        return freed
+
+    async def wake(self) -> str | None:
+        """What is wrong with it afterwards, if anything is."""
+        own, asleep = self.launch.engine.operation.own_sleep, self.notes["asleep"]
+        assert own
+        self.process.note(usable=False)
+        try:
+            await own.wake(self.client, asleep["discarded"])
+            if await self._known_reply() != asleep["reply"]:
+                return "it answers differently than before its sleep"
+        except RequestError as error:
+            return error.what
+        self.process.note(usable=True, asleep=None)
+        return None
+
+    async def trouble(self) -> str:
+        """Returns when it has died, or has stopped answering."""
+        pulse = asyncio.create_task(self._until_no_pulse())
+        try:
+            while self.process.alive and not pulse.done():
+                await asyncio.sleep(0.1)
+            return pulse.result() if pulse.done() else "it exited"
+        finally:
+            pulse.cancel()
+
+    async def _until_no_pulse(self) -> str:
+        missed, upstream = 0, self.upstream
+        while missed < _PULSES_MISSED:
+            await asyncio.sleep(_PULSE_SECONDS)
+            try:
+                async with asyncio.timeout(_PULSE_PATIENCE):
+                    await self.client.text("/health")
+                missed, upstream.heard = 0, time.monotonic()
+            except (TimeoutError, StalledError):
+                # All of an engine's threads may be busy with long requests.
+                busy = upstream.in_flight and time.monotonic() - upstream.heard < self.launch.lane.twin.request_timeout
+                missed = 0 if busy else missed + 1
+            except (RefusedError, GarbledError) as error:
+                missed = missed + 1 if getattr(error, "status", 0) >= 500 else 0
+            except UnreachableError:
+                missed += 1
+        return f"/health failed {missed} times in a row"
+
+    async def drain(self, progress: Progress) -> None:
+        name, started = self.launch.lane.name, time.monotonic()
+        while (count := self.upstream.in_flight) and not self.symptom:
+            if (waited := time.monotonic() - started) > self.patience:
+                progress.warn(f"{name}: cutting {count} requests that are still in flight after {waited:.0f} s")
+                return
+            progress.step(f"draining {name}: {count} in flight")
+            await asyncio.sleep(0.02)
+
+    async def stop(self) -> tuple[int | None, str | None]:
+        """Its exit code if it had ended by itself, and what went wrong with its stop command."""
+        if self.watcher:
+            self.watcher.cancel()
+        with suppress(OSError):
+            self.process.note(usable=False)
+        ending = await self.process.stop()
+        await self.client.close()
+        return ending.exit_code, ending.stop_error
+
+    async def failure(self, symptom: str) -> EngineError:
+        """Stop it, and say why it failed."""
+        deadline = time.monotonic() + _DYING_SECONDS
+        while self.process.alive and time.monotonic() < deadline:
+            await asyncio.sleep(0.05)
+        log = self._log()  # first, since being stopped makes an engine print errors of its own
+        code, _ = await self.stop()
+        if error := self.process.reports().get("error"):
+            return EngineError(error, remedy="check the lane's build section")
+        if code is None:
+            what = f"the engine {'stopped serving' if self._served else 'never served'}: {symptom}"
+        else:
+            how = signal.strsignal(-code) if code < 0 else f"exit code {code}"
+            what, log = f"the engine died {'while serving' if self._served else 'as it started'} ({how})", self._log()
+        finding = await asyncio.to_thread(diagnose, self.launch.engine, log.after(self._boot_lines), code)
+        what += f": {finding.cause}" if finding.known else ""
+        what += f" ({finding.line.quote})" if finding.line and (finding.known or code is not None) else ""
+        remedy = finding.remedy if finding.known else f"read {self.process.log}"
+        return EngineError(self.launch.redactor.text(what), remedy=remedy, memory=finding.memory)
+
+
+def _size(capacity: Capacity) -> list[float | None]:
+    pool, placement = capacity.pool, capacity.placement
+    return [capacity.context, pool.tokens if pool else None, placement.gpu_mib if placement else None]

@@ -1,0 +1,91 @@
+"""Keep the lane file in step with production.
+
+The history changes first and the file after it. The store knows which revision the file was last given, so a rewrite
+that a kill cut short is finished later, and is not mistaken for an edit.
+"""
+
+from __future__ import annotations
+
+import os
+import tempfile
+from contextlib import suppress
+from pathlib import Path
+
+from lanewright.errors import LanewrightError
+from lanewright.production.settings import Declared, Settings, as_edits, delta, readable, shown, unmasked
+from lanewright.progress import Progress
+from lanewright.serving.lanes.document import read_bytes
+from lanewright.serving.lanes.edit import edited
+from lanewright.store.production import ProductionStore
+
+
+def _rewritten(file: Declared, change: Settings, donors: list[Declared]) -> bytes:
+    owed = {name: value for name, value in change.items() if file.masked.get(name) != value}
+    path = file.lane.path
+    return edited(read_bytes(path), str(path), as_edits(unmasked(owed, [file, *donors])))
+
+
+def _conflicts(file: Declared, old: Settings, change: Settings) -> list[str]:
+    return [name for name, value in change.items() if file.masked.get(name) not in (old.get(name), value)]
+
+
+def check_rewritable(path: Path, old: Settings, new: Settings, donors: list[Declared]) -> None:
+    """Raise now for whatever would go wrong once production has changed."""
+    file, change = Declared.read(path), delta(old, new)
+    for name in _conflicts(file, old, change):
+        raise LanewrightError(
+            f"{name} has been edited to {shown(file.masked.get(name))}, and promoting would overwrite that",
+            where=file.lane.where(*name.split(".")),
+            remedy=f"set it back to {shown(old.get(name))}, or to {shown(change[name])}",
+        )
+    if _rewritten(file, change, donors) != read_bytes(path) and not _writable(path.resolve()):
+        raise LanewrightError(
+            "the lane file cannot be written",
+            where=str(path),
+            remedy="allow that, or make the change in it yourself first",
+        )
+
+
+def _writable(path: Path) -> bool:
+    return os.access(path, os.W_OK) and os.access(path.parent, os.W_OK)
+
+
+def catch_up(store: ProductionStore, name: str, donors: list[Declared], progress: Progress) -> bool:
+    """Write what the file is owed, and nothing else. False if it is still behind."""
+    current, known = store.current(name), store.file(name)
+    if current is None or known is None or known[1] == current.number:
+        return True
+    path, written = known[0], store.revision(name, known[1])
+    assert written
+    change = delta(written.settings, current.settings)
+    try:
+        file = Declared.read(path)
+        text = _rewritten(file, change, [*donors, *readable([Path(current.described["file"])])])
+        if text != read_bytes(path):
+            _replace(path.resolve(), text)
+    except (LanewrightError, OSError) as error:
+        progress.warn(f"{path} does not yet hold revision {current.number} ({error}); `serve` tries again at its start")
+        return False
+    store.file_holds(name, path, current.number)
+    for setting in _conflicts(file, written.settings, change):
+        progress.warn(f"{path}: {setting} had been edited to {shown(file.masked.get(setting))}, and was overwritten")
+    if edits := delta(current.settings, file.masked).keys() - change.keys():
+        progress.warn(f"{path} also has edits that production does not run: {', '.join(sorted(edits))}")
+    return True
+
+
+def _replace(path: Path, text: bytes) -> None:
+    """In one step, with its permissions: it may hold secrets."""
+    status = path.stat()
+    descriptor, partial = tempfile.mkstemp(dir=path.parent, prefix=f".{path.name}.")
+    try:
+        with os.fdopen(descriptor, "wb") as stream:
+            with suppress(PermissionError):
+                os.fchown(descriptor, status.st_uid, status.st_gid)
+            os.fchmod(descriptor, status.st_mode)
+            stream.write(text)
+            stream.flush()
+            os.fsync(descriptor)
+        Path(partial).replace(path)
+    finally:
+        Path(partial).unlink(missing_ok=True)

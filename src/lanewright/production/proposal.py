@@ -1,0 +1,193 @@
+"""Decide whether a lane may change, and to what, before anything is booted or written."""
+
+from __future__ import annotations
+
+import os
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+from lanewright.errors import LanewrightError
+from lanewright.production import evidence, lanefile
+from lanewright.production.settings import (
+    Declared,
+    Settings,
+    applied,
+    changes,
+    changes_text,
+    delta,
+    describe,
+    flat,
+    identity,
+    readable,
+    unmasked,
+)
+from lanewright.progress import Progress
+from lanewright.serving.engines.registry import ENGINES
+from lanewright.serving.launch import Launch
+from lanewright.serving.prepare import check_lane, prepare_launch
+from lanewright.store.production import ProductionStore, Revision
+from lanewright.store.runs import Record
+
+OVERRIDE = 'or go ahead with --override "REASON"'
+
+
+@dataclass(frozen=True)
+class Proposal:
+    action: str  # declare, edit, promote or rollback
+    declared: Declared
+    launch: Launch
+    described: Record
+    changes: list[Record] = field(default_factory=list)
+    expected: Record | None = None  # the evidence that its engine must show again
+    run: str | None = None
+    reason: str | None = None
+    back_to: int | None = None
+
+    @property
+    def entry(self) -> Record:
+        reason = self.reason and self.launch.redactor.text(self.reason)
+        return {"run": self.run, "reason": reason, "changes": self.changes}
+
+    def commit(self, store: ProductionStore, shown: Record) -> Revision:
+        new = {"settings": self.declared.masked, "described": self.described, "evidence": shown, "run": self.run}
+        lane = self.declared.lane
+        revision = store.commit(lane.name, lane.path, self.action, self.entry, self.back_to or new)
+        if self.action == "promote" and self.run:
+            store.unpark(self.run)
+        return revision
+
+
+def prepared(action: str, declared: Declared, current: Revision | None, progress: Progress) -> Proposal:
+    check_lane(declared.in_production)
+    launch = prepare_launch(declared.in_production, progress)
+    described = describe(launch)
+    return Proposal(action, declared, launch, described, what_changed(current, declared, described))
+
+
+def what_changed(current: Revision | None, declared: Declared, described: Record) -> list[Record]:
+    """The settings that differ, and the files that differ behind a setting that does not."""
+    if current is None:
+        return []
+    written = changes(current.settings, declared.masked)
+    named = {change["setting"].partition(".")[0] for change in written} | {change["setting"] for change in written}
+    before, after = identity(current.described), identity(described)
+    unwritten = [change for change in changes(before, after) if None not in (change["baseline"], change["candidate"])]
+    return written + [change for change in unwritten if change["setting"] not in named]
+
+
+def revived(base: Declared, revision: Revision) -> Declared:
+    """The lane with a revision's settings."""
+    return base.with_settings(unmasked(revision.settings, _donors(base, Path(revision.described["file"]))))
+
+
+def _donors(base: Declared, source: Path) -> list[Declared]:
+    return [*readable([base.lane.path]), base, *readable([source])]
+
+
+def check_verdict(run: Record, override: str | None) -> None:
+    if override is not None and not override.strip():
+        raise LanewrightError("an override needs a reason", remedy='write --override "why this may ship"')
+    if run["verdict"] is None:
+        raise LanewrightError(f"run {run['id']} reached no verdict: it is {run['state']}", remedy="canary it again")
+    if run["verdict"] != "pass" and not override:
+        doubted = [check["name"] for check in run["checks"] if check["verdict"] == run["verdict"]]
+        raise LanewrightError(
+            f"run {run['id']} did not pass: its verdict is {run['verdict']} ({', '.join(doubted)})",
+            remedy=f"promote one that did, {OVERRIDE}",
+        )
+
+
+def with_change(base: Declared, settings: Settings, old: Record, run: Record) -> Declared:
+    """The lane with `settings`, and on top of them what the run's candidate has that the side `old` has not."""
+    for change in run["changes"]:
+        if change["baseline"] == change["candidate"]:
+            raise LanewrightError(
+                f"run {run['id']} changes the secret in {change['setting']}, and secrets are no part of a revision",
+                remedy="put the new secret in the lane file and restart `serve`; canary any other change without it",
+            )
+    source = Path(run["candidate"]["file"])
+    donors = _donors(base, source)
+    change = delta(_from_folder(old, base), _from_folder(run["candidate"], base))
+    for name, value in change.items():
+        if name.startswith("env.") and value is not None:  # a run has the value; the file may have had a ${NAME}
+            theirs = [each for each in donors if each.lane.env.get(name[4:]) == value]
+            change[name] = theirs[0].masked[name] if theirs else value.replace("$", "$$")
+    return base.with_settings(unmasked(applied(settings, change), donors))
+
+
+def _from_folder(side: Record, base: Declared) -> Settings:
+    """A side's settings, with its relative paths starting where the lane's own do."""
+    settings, folder = flat(side["lane"]), Path(side["file"]).parent
+
+    def moved(value: Any) -> Any:
+        if isinstance(value, list):
+            return [moved(item) for item in value]
+        if isinstance(value, dict):
+            return {key: moved(item) for key, item in value.items()}
+        if value.startswith(("/", "~")) or not os.path.exists(folder / value):  # noqa: PTH110 - it may be too long
+            return value
+        path = os.path.relpath(folder / value, base.lane.folder)
+        return f"./{path}" if value.startswith("./") and not path.startswith(".") else path
+
+    knobs = [f"knobs.{name}" for name, knob in ENGINES[settings["engine"]].knobs.items() if knob.refers_to]
+    paths = [name for name in ("model", "build.executable", *knobs) if name in settings]
+    return settings if folder == base.lane.folder else settings | {name: moved(settings[name]) for name in paths}
+
+
+def promotion(
+    base: Declared, current: Revision, run: Record, override: str | None, progress: Progress
+) -> Proposal | None:
+    """None if production already runs the candidate."""
+    check_verdict(run, override)
+    running, tried = identity(current.described), identity(run["candidate"])
+    declared = with_change(base, current.settings, current.described | {"file": str(base.lane.path)}, run)
+    if running == tried:
+        return None
+    if (stale := changes(identity(run["baseline"]), running)) and not override:
+        raise LanewrightError(
+            f"production is not the baseline of run {run['id']}; since then: {changes_text(stale)}",
+            remedy=f"canary it against what runs now (see `lanewright drift`), {OVERRIDE}",
+        )
+    proposal = prepared("promote", declared, current, progress)
+    if (moved := changes(tried, identity(proposal.described))) and not override:
+        raise LanewrightError(
+            f"what would start is not what run {run['id']} tried: {changes_text(moved)}",
+            remedy=f"canary it again, {OVERRIDE}",
+        )
+    lanefile.check_rewritable(base.lane.path, current.settings, declared.masked, [declared])
+    expected = evidence.of_run(run)
+    expected["on_gpu"] &= declared.in_production.twin.device != "cpu"
+    described = proposal.described | {"file": run["candidate"]["file"]}
+    return replace(proposal, described=described, expected=expected, run=run["id"], reason=override)
+
+
+def rollback_target(store: ProductionStore, name: str, number: int | None) -> tuple[Revision, Revision]:
+    """The current revision, and the one to return to."""
+    current = store.current(name)
+    if current is None:
+        known = f"lanes with one: {', '.join(store.lanes())}" if store.lanes() else "`lanewright serve` begins one"
+        raise LanewrightError(f"no lane named {name!r} has a history", remedy=known)
+    target = store.revision(name, number or current.parent)
+    if target is None:
+        what = f"has no revision {number}" if number else f"runs revision {current.number}, and none came before it"
+        raise LanewrightError(f"{name} {what}", remedy=f"`lanewright history {name}` lists its revisions")
+    return current, target
+
+
+def rollback(
+    base: Declared, current: Revision, target: Revision, reason: str | None, progress: Progress
+) -> Proposal | None:
+    if target.number == current.number:
+        return None
+    cannot = f"revision {target.number} cannot come back"
+    try:
+        proposal = prepared("rollback", revived(base, target), current, progress)
+    except LanewrightError as error:
+        raise LanewrightError(f"{cannot}: {error.what}", remedy=error.remedy) from None
+    if moved := changes(identity(target.described), identity(proposal.described)):
+        raise LanewrightError(
+            f"{cannot}, since what it ran has been replaced: {changes_text(moved)}",
+            remedy="restore that, or choose another revision with --to",
+        )
+    return replace(proposal, expected=target.evidence, run=target.run, reason=reason, back_to=target.number)

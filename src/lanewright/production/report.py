@@ -1,0 +1,152 @@
+"""What the production commands find, as lines of text: the answer first, then its evidence."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Sequence
+
+from lanewright.production.evidence import proof_text
+from lanewright.production.settings import changes_text, shown
+from lanewright.store.runs import Record
+
+
+def _table(rows: Sequence[Sequence[str]], indent: str = "  ") -> Iterator[str]:
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    for row in rows:
+        yield indent + "  ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True)).rstrip()
+
+
+def _proofs(proofs: Sequence[Record]) -> Iterator[str]:
+    knobs = [proof for proof in proofs if proof["status"] != "unproven"]
+    proven = [f"{proof['knob']} {shown(proof['requested'])}" for proof in knobs if proof["status"] == "proven"]
+    if proven:
+        yield f"  proven    {', '.join(proven)}"
+    yield from (f"  warning: {proof_text(proof)}" for proof in knobs if proof["status"] != "proven")
+    if passed := [proof["emitted"] for proof in proofs if proof["status"] == "unproven"]:
+        yield f"  unproven  {' '.join(passed)}"
+
+
+def status_lines(status: Record) -> Iterator[str]:
+    supervisor = status["supervisor"]
+    yield f"serving at {supervisor['url']}/v1 (pid {supervisor['pid']})" if supervisor else "`serve` is not running"
+    for lane in status["lanes"]:
+        source = f", from run {lane['run']}" if lane["run"] else ""
+        revision = f"revision {lane['revision']}{source}" if lane["revision"] else "no revision yet"
+        aliases = f" (also {', '.join(lane['aliases'])})" if lane["aliases"] else ""
+        yield f"{lane['name']}{aliases}: {lane['state']}, {revision}"
+        if lane["cause"]:
+            yield f"  error: {lane['cause']}"
+        if engine := lane["engine"]:
+            health = "healthy" if lane["healthy"] else "health unknown"
+            yield f"  engine    pid {engine['pid']}, {health}, since {_time(engine['started'])}; {engine['log']}"
+        load = "" if lane["waiting"] is None else f"{lane['in_flight']} in flight, {lane['waiting']} waiting; "
+        yield f"  requests  {load}{lane['restarts']} restarts" if load else f"  restarts  {lane['restarts']}"
+        yield from _proofs(lane["proofs"])
+
+
+def _time(moment: str) -> str:
+    return f"{moment[:19].replace('T', ' ')} UTC"
+
+
+def change_lines(result: Record) -> Iterator[str]:
+    lane, revision = result["lane"], result["revision"]
+    if result["outcome"] == "unchanged":
+        yield f"{lane} runs that already, as revision {revision}; nothing was changed"
+    elif result["outcome"] == "failed":
+        yield f"FAIL  {lane}: {changes_text(result['changes'])}"
+        yield f"  {result['cause']}"
+        yield f"  revision {revision} " + (
+            "still serves" if result["serving"] else "is not up; see `lanewright status`"
+        )
+    else:
+        yield f"PASS  {lane}: revision {result['previous']} → {revision}, {changes_text(result['changes'])}"
+        yield from _proofs(result["proofs"]) if result["serving"] else ()
+        if not result["serving"]:
+            yield "  no `serve` has this lane, so only its file and history changed; the next one boots and proves it"
+        yield f"  to undo: lanewright rollback {lane}" + f" --to {result['previous']}" * (
+            result["action"] == "rollback"
+        )
+
+
+def history_lines(entries: Sequence[Record]) -> Iterator[str]:
+    """A change that has ended is shown once."""
+    rows = []
+    for at, entry in enumerate(entries):
+        if entry["outcome"] == "began" and any(later["action"] == entry["action"] for later in entries[at + 1 :]):
+            continue
+        parts = [changes_text(entry["changes"]), entry["run"] and f"run {entry['run']}", entry["cause"]]
+        why = "override" if entry["action"] in ("promote", "emit") else "reason"
+        detail = "; ".join(filter(None, [*parts, entry["reason"] and f"{why}: {entry['reason']}"]))
+        what = entry["action"] + (
+            "" if entry["outcome"] == "done" or entry["action"] == "crash" else f" {entry['outcome']}"
+        )
+        rows.append((_time(entry["at"]), f"revision {entry['revision'] or '-'}", what, " ".join(detail.split())))
+    return _table(rows, "")
+
+
+def drift_lines(found: Record) -> Iterator[str]:
+    for lane in found["lanes"]:
+        differences = lane["differences"]
+        lead = f"{len(differences)} difference{'s' * (len(differences) > 1)}" if differences else "no drift"
+        yield f"{'FAIL' if differences else 'PASS'}  {lane['name']}: {lead} at revision {lane['revision'] or '-'}"
+        for each in differences:
+            sides = [side for side in ("declared", "promoted", "running") if each[side] is not None]
+            if each["kind"] in ("setting", "digest") and not each["setting"].startswith("serve."):
+                sides = ["declared", "promoted", *["running"] * (lane["state"] not in ("down", "asleep"))]
+            yield f"  {each['setting']}  " + ", ".join(f"{side} {shown(each[side])}" for side in sides)
+            yield f"    {each['remedy']}"
+        yield from (f"  unknown  {text}" for text in lane["unknown"])
+
+
+def parked_lines(entries: Iterable[Record]) -> Iterator[str]:
+    for entry in entries:
+        state = "DUE" if entry["due"] else "PARKED"
+        yield f"{state}  {entry['run']}  {entry['lane']}: {changes_text(entry['changes'])}"
+        gains = ", ".join(f"{gain['name']} ×{gain['ratio']:.2f}" for gain in entry["gains"])
+        until = " or ".join(f"a new {each}" if each.isalpha() else each for each in entry["until"])
+        rows = [("gain", gains or "none shown"), ("reason", " ".join(entry["reason"].split())), ("until", until)]
+        rows += [("due", reason) for reason in entry["due"]]
+        rows += [("retried", f"{retry['day']}  {retry['verdict']}  run {retry['run']}") for retry in entry["retries"]]
+        if entry["retries"] and entry["retries"][-1]["verdict"] == "pass":
+            rows.append(("to ship", f"lanewright promote {entry['retries'][-1]['run']}"))
+        yield from _table(rows)
+        if entry["error"]:
+            yield f"  error: {entry['error']}"
+
+
+def _size(size: float | None) -> str:
+    if size is None:
+        return "unknown"
+    power = min(3, max(0, (int(size).bit_length() - 1) // 10))
+    return f"{size / 1024**power:,.{2 if power else 0}f} {('B', 'KiB', 'MiB', 'GiB')[power]}"
+
+
+def _count(number: float | None) -> str:
+    return "unknown" if number is None else f"{number:,}".removesuffix(".0")
+
+
+def plan_lines(plan: Record) -> Iterator[str]:
+    for device in plan["devices"]:
+        sizes = f"{_size(device['needed_bytes'])} of {_size(device['total_bytes'])}"
+        yield f"{device['verdict'].upper()}  {device['name']}: {sizes} for {', '.join(device['lanes']) or 'no lane'}"
+        if device["remedy"]:
+            yield f"  try: {device['remedy']}"
+    for lane in plan["lanes"]:
+        layers = " and ".join(f"{count} {kind}" for kind, count in (lane["layers"] or {}).items())
+        yield ""
+        yield f"{lane['name']}: weights {_size(lane['weights_bytes'])}" + (
+            f", {layers} layers, {lane['context']:,} tokens a request" if layers else ""
+        )
+        rows: list[Sequence[str]] = [
+            ("KV type", "per token", "per request", "pool", "pool tokens", "requests", "most alone")
+        ]
+        for cache in lane["caches"]:
+            amounts = (_size(cache[key]) for key in ("bytes_per_token", "bytes_per_request", "pool_bytes"))
+            counts = (_count(cache[key]) for key in ("pool_tokens", "concurrency", "most_concurrency"))
+            rows.append((cache["dtype"] + " (set)" * (cache is lane["caches"][0]), *amounts, *counts))
+        yield from _table(rows) if lane["caches"] else ()
+        resident = ", ".join(f"{_size(size)} of {part}" for part, size in lane["resident_bytes"].items())
+        source = f"measured {_time(lane['measured']['at'])}" if lane["measured"] else "estimated; `serve` measures it"
+        yield f"  takes {resident} ({source})"
+        yield from (f"  warning: {note}" for note in lane["notes"])
+    yield ""
+    yield plan["caveat"]

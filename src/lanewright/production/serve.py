@@ -1,0 +1,132 @@
+"""`serve`: the gateway, the supervisor and its control socket, in one process."""
+
+from __future__ import annotations
+
+import asyncio
+import gc
+import os
+import resource
+import signal
+import socket
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+import uvloop
+
+from lanewright import paths
+from lanewright.errors import LanewrightError
+from lanewright.production import address, control, home, lanefile, proposal
+from lanewright.production.control import Message
+from lanewright.production.gateway.access import Access
+from lanewright.production.gateway.app import Gateway
+from lanewright.production.gateway.routes import Routes
+from lanewright.production.proposal import Proposal
+from lanewright.production.settings import Declared, check_names
+from lanewright.production.supervisor import Supervisor
+from lanewright.progress import Progress
+from lanewright.serving.runtimes.devices import Device, find_device
+from lanewright.store.production import ProductionStore, open_production
+
+_LOCK_SECONDS = 3  # another command may hold it for a moment
+_OPEN_FILES = 65_536  # each stream takes two, and the usual limit is 1,024
+
+
+def serve(files: Sequence[Path], listen: Callable[[], tuple[socket.socket, Access]], log: Progress) -> None:
+    """Until SIGTERM or SIGINT."""
+    lanes = [Declared.read(file) for file in files]
+    check_names(lanes)
+    with _alone(), open_production(paths.home()) as store:
+        bound, access = listen()
+        with bound:
+            firsts = [_first(store, declared, log) for declared in lanes]
+            devices = [find_device([first.launch.lane], log) for first in firsts]
+            soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+            with suppress(ValueError, OSError):
+                resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(_OPEN_FILES, hard % 2**63)), hard))
+            gc.freeze()  # or each full collection would walk every imported module, while requests wait
+            uvloop.run(_run(list(zip(firsts, devices, strict=True)), store, bound, access, log))
+
+
+@contextmanager
+def _alone() -> Iterator[None]:
+    deadline = time.monotonic() + _LOCK_SECONDS
+    while time.monotonic() < deadline:
+        with home.in_charge() as mine:
+            if mine:
+                yield
+                return
+        time.sleep(0.1)
+    raise LanewrightError(
+        "another `serve`, or a command that changes production, is running",
+        where=str(paths.home()),
+        remedy="give one `serve` all the lanes, or set another LANEWRIGHT_HOME",
+    )
+
+
+def _first(store: ProductionStore, declared: Declared, log: Progress) -> Proposal:
+    """What the lane file asks for, once whatever a kill left half done has been finished."""
+    name, path = declared.lane.name, declared.lane.path
+    store.close_unfinished(name)
+    current, known = store.current(name), store.file(name)
+    if current and known:
+        store.file_holds(name, path, known[1])
+        if known[1] != current.number:
+            written = lanefile.catch_up(store, name, [], log)
+            declared = Declared.read(path) if written else proposal.revived(declared, current)
+    first = proposal.prepared("edit" if current else "declare", declared, current, log)
+    for hazard in first.launch.hazards():
+        log.warn(first.launch.redactor.text(hazard))
+    return first
+
+
+async def _run(
+    lanes: Sequence[tuple[Proposal, Device]],
+    store: ProductionStore,
+    bound: socket.socket,
+    access: Access,
+    log: Progress,
+) -> None:
+    supervisor, url = Supervisor(lanes, store, log), address.url_of(bound)
+    gateway = Gateway(Routes(lane.route for lane in supervisor.lanes.values()), access)
+    told, working = asyncio.Event(), set[asyncio.Task[Any]]()
+
+    async def handle(request: Message, progress: Progress) -> Message:
+        if request["command"] == "status":
+            return {"url": url, "pid": os.getpid(), "lanes": supervisor.status()}
+        if told.is_set():
+            raise LanewrightError("`serve` is shutting down", remedy="try again when it has ended")
+        return await supervisor.handle(request, progress)
+
+    def on_signal() -> None:
+        if told.is_set():
+            supervisor.cut_short()
+        told.set()
+
+    for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
+        if number == signal.SIGTERM or signal.getsignal(number) is not signal.SIG_IGN:  # as under nohup
+            asyncio.get_running_loop().add_signal_handler(number, on_signal)
+    commands = await control.listen(handle, working, log)
+    await gateway.listen(bound)
+    log.note(f"listening on {url}/v1, {'with' if access.keys else 'without'} an API key")
+    running, waiting = asyncio.create_task(supervisor.run()), asyncio.create_task(told.wait())
+    await asyncio.wait((running, waiting), return_when=asyncio.FIRST_COMPLETED)
+    if running.done():
+        running.result()  # a bug leaves the engines up, for the next supervisor
+    else:
+        log.note("draining; a second signal cuts the requests in flight")
+    gave_up = not told.is_set()
+    told.set()
+    gateway.stop_listening()
+    for task in (running, *working):
+        task.cancel()
+    await asyncio.gather(running, *working, return_exceptions=True)
+    await supervisor.shut_down()
+    await gateway.close()
+    commands.close()
+    if gave_up:
+        causes = "; ".join(f"{name}: {lane.cause}" for name, lane in supervisor.lanes.items())
+        raise LanewrightError(f"no lane could start. {causes}")
+    log.note("stopped")

@@ -1,0 +1,243 @@
+"""One lane under the supervisor. Whoever calls what changes its engines holds its group's turn."""
+
+from __future__ import annotations
+
+import asyncio
+import math
+import sqlite3
+import time
+from contextlib import suppress
+
+import psutil
+
+from lanewright.client import RequestError
+from lanewright.errors import LanewrightError
+from lanewright.production import evidence, home
+from lanewright.production.gateway.routes import Route
+from lanewright.production.instance import EngineError, Instance, fingerprint
+from lanewright.production.proposal import Proposal, revived
+from lanewright.production.settings import Declared, changes, changes_text, identity
+from lanewright.production.turns import Claim
+from lanewright.progress import Progress
+from lanewright.serving.launch import Launch
+from lanewright.serving.prepare import prepare_launch
+from lanewright.serving.runtimes.detached import DetachedProcess, detached_in
+from lanewright.serving.runtimes.devices import Device
+from lanewright.store.production import ProductionStore
+from lanewright.store.runs import Record
+
+FIRST_PAUSE = 0.5  # doubled after each failure in a row
+MOST_FAILURES = 5
+_STEADY_SECONDS = 300  # an engine that lasted this long was not in a loop
+_ADOPTION_SECONDS = 30
+_LOGS_KEPT = 10
+
+
+class Served:
+    def __init__(self, first: Proposal, device: Device, booting: asyncio.Lock, store: ProductionStore, log: Progress):
+        """`first` is what the lane file says. `booting` is shared by the lanes of one device."""
+        self.first, self.device, self.store, self._booting, self._log = first, device, store, booting, log
+        self.name, self.options = first.declared.lane.name, first.declared.lane.serve
+        options = self.options
+        self.route = Route(self.name, options.aliases, options.retired, options.queue_size, options.queue_timeout)
+        self.revision = store.current(self.name)
+        self.declared = first.declared
+        self.active: Instance | None = None  # awake, or in its own sleep
+        self.instances: set[Instance] = set()
+        self.cause: str | None = None
+        self.ever_served = False
+        self._launch: Launch | None = None if first.changes else first.launch
+        self._examined: Record | None = None  # the notes of its last engine, if that ended well
+        self._failures, self._not_before, self._opened = 0, 0.0, 0.0
+        self._sleep_frees = True
+
+    @property
+    def claim(self) -> Claim:
+        upstream, idle = self.route.upstream, self.options.idle_timeout
+        idle_at = max(upstream.used, self._opened) + idle if upstream and idle and not upstream.in_flight else math.inf
+        return Claim(self.route.state, next(iter(self.route.waiting.values()), None), self._not_before, idle_at)
+
+    async def _current_launch(self, *, afresh: bool) -> Launch:
+        """Afresh, so that the digests on record are those of the files that are really loaded."""
+        if self._launch is None and self.revision:
+            self.declared = revived(self.declared, self.revision)
+        # Preparing a launcher's launch may run its container once more, and shows no digest that could have changed.
+        if self._launch is None or (afresh and not self._launch.lane.build.launcher):
+            self._launch = await asyncio.to_thread(prepare_launch, self.declared.in_production, self._log)
+        return self._launch
+
+    async def adopt(self, process: DetachedProcess) -> bool:
+        """Take over an engine that an earlier supervisor left, if it is the current revision's and still answers."""
+        notes = process.notes
+        if self.active or not (self.revision and notes["usable"]):
+            return False
+        with suppress(LanewrightError):
+            launch = await self._current_launch(afresh=False)
+            same = identity(notes["described"]) == identity(self.revision.described)
+            if same and notes["fingerprint"] == fingerprint(launch, notes["port"]):
+                instance = Instance(launch, process)
+                with suppress(RequestError, TimeoutError):
+                    async with asyncio.timeout(_ADOPTION_SECONDS):
+                        await (instance.find_models() if notes["asleep"] else instance.warm())
+                    self.instances.add(instance)
+                    self.take(instance)
+                    self._log.note(f"{self.name}: adopted the engine of revision {self.revision.number}")
+                    return True
+                await instance.client.close()
+        return False
+
+    async def boot(self, declared: Declared, launch: Launch, progress: Progress) -> Instance:
+        """One at a time on a device, since engines size themselves by what is free, and so that each can be weighed."""
+        async with self._booting:
+            before = await asyncio.to_thread(self.device.free)
+            instance = Instance.start(launch)
+            self.instances.add(instance)
+            await instance.until_ready(progress)
+            after = await asyncio.to_thread(self.device.free)
+        taken = [max(0, was - now) for was, now in zip(before, after, strict=False)]
+        if not self.device.gpus and taken:  # mapped weights count as available memory, though they must be resident
+            taken = [max(instance.process.memory(), taken[0] if launch.lane.build.launcher else 0)]
+        instance.process.note(resident=taken)
+        if any(taken):
+            pool = instance.capacity().pool
+            measured = {"pool_tokens": pool and pool.tokens, "pool_bytes": pool and pool.size and int(pool.size)}
+            self.store.weigh(declared.key, {"resident": taken, **measured})
+        return instance
+
+    def take(self, instance: Instance, proposal: Proposal | None = None) -> None:
+        """Make it the lane's engine. With a proposal, this is the moment at which the history changes too."""
+        instance.process.note(usable=True)
+        if proposal:
+            self.revision = proposal.commit(self.store, instance.notes["evidence"])
+            self.declared, self._launch, self._failures, self._sleep_frees = proposal.declared, proposal.launch, 0, True
+        assert self.revision
+        self.active, self.cause, self.ever_served = instance, None, True
+        instance.upstream.revision, self.route.adapters = self.revision.number, instance.adapters
+        instance.watcher = instance.watcher or asyncio.create_task(self._watch(instance))
+        if instance.notes["asleep"]:
+            self.route.hold("asleep")
+        else:
+            self._opened = time.monotonic()
+            self._not_before = self._opened + self.options.min_awake
+            self.route.open(instance.upstream)
+
+    async def _watch(self, instance: Instance) -> None:
+        instance.symptom = await instance.trouble()
+        if self.route.upstream is instance.upstream:
+            self.route.hold("restarting")
+
+    async def wake(self, progress: Progress) -> None:
+        """Leaves it ready, or counts a failure."""
+        asleep, started = self.route.state == "asleep", time.monotonic()
+        if asleep:
+            self.route.hold("waking")
+        try:
+            if self.active and (fault := await self.active.wake()):
+                progress.warn(f"{self.name} woke badly ({fault}); from now on it is stopped and started")
+                self._sleep_frees = False
+                await self.retire(self.active, progress)
+            instance = self.active or await self._start(progress)
+            self.take(instance, None if self.revision else self.first)
+        except (LanewrightError, OSError, sqlite3.Error) as error:
+            await self.clear(progress)
+            self._failed(str(error))
+            return
+        self.route.wakes += asleep
+        progress.note(
+            f"{self.name}: revision {instance.upstream.revision} is ready after {time.monotonic() - started:.1f} s"
+        )
+
+    async def _start(self, progress: Progress) -> Instance:
+        launch = await self._current_launch(afresh=self.ever_served or self._failures > 0)
+        instance = await self.boot(self.declared, launch, progress)
+        if self._examined and await instance.resembles(self._examined):
+            return instance
+        before = self.revision.evidence if self.revision else None
+        shown = await instance.examine(before, progress)
+        if before and "healthy" in evidence.lost_qualities(before, shown):
+            raise EngineError("the engine started, but its replies are broken", remedy=f"read {instance.process.log}")
+        doubts = [evidence.proof_text(proof) for proof in shown["proofs"] if proof["status"] in ("overridden", "inert")]
+        for doubt in dict.fromkeys([*doubts, *evidence.shortfalls(before, shown)]):
+            progress.warn(f"{self.name}: {doubt}")
+        if self.revision and (
+            moved := changes(identity(self.revision.described), identity(instance.notes["described"]))
+        ):
+            progress.warn(
+                f"{self.name}: files were replaced under revision {self.revision.number}: {changes_text(moved)}"
+            )
+        return instance
+
+    async def sleep(self, progress: Progress) -> None:
+        instance = self.active
+        assert instance
+        self.route.hold("draining")
+        try:
+            await instance.drain(progress)
+            own = instance.launch.engine.operation.own_sleep
+            if own and instance.launch.knobs.get(own.knob) and self.options.sleep != "stop" and self._sleep_frees:
+                # Weights that are kept go to the host's memory, which needs room for them.
+                tight = psutil.virtual_memory().available < 2 * instance.launch.model.size
+                if await instance.fall_asleep(self.options.sleep == "discard" or tight):
+                    progress.note(f"{self.name}: asleep, with its memory freed")
+                    return
+                progress.warn(f"{self.name}'s own sleep freed no memory; from now on it is stopped and started")
+                self._sleep_frees = False
+            await self.retire(instance, progress, drained=True)
+            progress.note(f"{self.name}: asleep, with its engine stopped")
+        finally:
+            self._failures, self._not_before = 0, 0
+            self.route.hold("asleep")
+
+    async def retire(self, instance: Instance, progress: Progress, *, drained: bool = False) -> str | None:
+        """Drain it, and wait for its processes to end. If it had died by itself, that is recorded and returned."""
+        if not drained:
+            await instance.drain(progress)
+        cause = str(await instance.failure(instance.symptom)) if instance.symptom else None
+        if error := (await instance.stop())[1]:
+            progress.warn(f"{self.name}: the stop command failed ({error}); its engine may still run")
+        self.instances.discard(instance)
+        if instance is self.active:
+            self.active, self._examined = None, None if cause else instance.notes
+        if cause:
+            self.record_crash(cause)
+        ended = [
+            old for old in detached_in(home.engines()) if old.notes["lane"] == self.name and old.notes.get("ended")
+        ]
+        for old in ended[:-_LOGS_KEPT]:
+            old.forget()
+        return cause
+
+    async def clear(self, progress: Progress, *, keep: Instance | None = None) -> None:
+        await asyncio.gather(*(self.retire(instance, progress) for instance in self.instances - {keep}))
+
+    async def bury(self, progress: Progress) -> None:
+        """If its engine has died."""
+        if self.active and self.active.symptom:
+            self._failures *= time.monotonic() - self._opened < _STEADY_SECONDS
+            asleep = self.route.state == "asleep"
+            self._failed(await self.retire(self.active, progress) or "", recorded=True)
+            if asleep and self.route.state == "restarting":
+                self.route.hold("asleep")
+
+    def record_crash(self, cause: str) -> None:
+        self.route.restarts += 1
+        with suppress(sqlite3.Error):  # a full disk must not keep a lane down
+            self.store.append(self.name, "crash", "failed", {"cause": cause})
+
+    def _failed(self, cause: str, *, recorded: bool = False) -> None:
+        if not recorded:
+            self.record_crash(cause)
+        self._failures += 1
+        self.cause, self._examined = cause, None
+        if self._failures >= MOST_FAILURES:
+            # The cause may quote paths and log lines, which are not for clients.
+            self.route.refuse("failed", f"{self.name} keeps failing; `lanewright status` on its host says why")
+            self._log.warn(f"{self.name}: giving up after {self._failures} failures in a row: {cause}")
+            return
+        pause = FIRST_PAUSE * 2 ** (self._failures - 1)
+        self._not_before = time.monotonic() + pause
+        self.route.hold("restarting")
+        self._log.warn(f"{self.name}: {cause}; trying again in {pause:g} s")
+
+    def forgive(self) -> None:
+        self._failures = 0

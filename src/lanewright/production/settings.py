@@ -1,0 +1,186 @@
+"""What makes one revision of a lane differ from another: its settings as written, and its identity as run.
+
+Settings are flat, as in `knobs.max_context`. A secret is no part of a revision: it is stored masked, and a boot takes
+whatever the lane file holds for it then.
+"""
+
+from __future__ import annotations
+
+import json
+import re
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from lanewright.errors import LanewrightError
+from lanewright.redact import MASK, masked_env
+from lanewright.serving.lanes.document import Document, read_document
+from lanewright.serving.lanes.edit import Edits, with_edits
+from lanewright.serving.lanes.load import lane_of
+from lanewright.serving.lanes.model import Lane
+from lanewright.serving.launch import Launch, lane_redactor
+from lanewright.serving.models.digest import text_digest
+from lanewright.store.runs import Record
+
+Settings = dict[str, Any]
+
+_SECTIONS = ("engine", "model", "knobs", "args", "env", "build")
+_REFERENCE = re.compile(r"\$\{\w+(:-)?\}")
+
+
+def flat(lane: Mapping[str, Any]) -> Settings:
+    build = lane["build"]
+    groups = {"knobs": lane["knobs"], "env": lane["env"], "build": build, "build.launcher": build["launcher"] or {}}
+    settings = {"engine": lane["engine"], "model": lane["model"], "args": list(lane["args"]) or None}
+    settings |= {f"{group}.{name}": value for group, values in groups.items() for name, value in values.items()}
+    return {name: value for name, value in settings.items() if value is not None and name != "build.launcher"}
+
+
+def delta(old: Mapping[str, Any], new: Mapping[str, Any]) -> Settings:
+    """None stands for a setting that goes."""
+    return {name: new.get(name) for name in {**old, **new} if old.get(name) != new.get(name)}
+
+
+def applied(settings: Settings, change: Settings) -> Settings:
+    return {name: value for name, value in (settings | change).items() if value is not None}
+
+
+def as_edits(settings: Settings) -> Edits:
+    return {tuple(name.split(".")): value for name, value in settings.items()}
+
+
+@dataclass(frozen=True)
+class Declared:
+    """A lane file, as it was when it was read."""
+
+    document: Document
+    lane: Lane
+
+    @classmethod
+    def read(cls, path: Path) -> Declared:
+        document = read_document(path.absolute())
+        return cls(document, lane_of(document, path.absolute()))
+
+    @property
+    def settings(self) -> Settings:
+        """With each ${NAME} as it is written."""
+        env = {name: self.document.data["env"][name] for name in self.lane.env}
+        return flat(self.lane.model_dump(mode="json") | {"env": env})
+
+    @property
+    def masked(self) -> Settings:
+        secret = {f"env.{name}" for name, value in masked_env(self.lane.env).items() if value == MASK}
+        settings: Settings = lane_redactor(self.lane).data(self.settings)
+        return settings | {name: MASK for name in secret if not _REFERENCE.fullmatch(settings[name])}
+
+    def with_settings(self, settings: Settings) -> Declared:
+        rest = {key: value for key, value in self.document.data.items() if key not in _SECTIONS}
+        document = Document(with_edits(rest, as_edits(settings)), self.document.places)
+        return Declared(document, lane_of(document, self.lane.path))
+
+    @property
+    def in_production(self) -> Lane:
+        """A launch puts its engine on the twins' device, so production's own stands in for that."""
+        twin = self.lane.twin.model_copy(update={"device": self.lane.serve.device or self.lane.twin.device})
+        return self.lane.model_copy(update={"twin": twin})
+
+    @property
+    def key(self) -> str:
+        """The same for lanes that take the same memory."""
+        twin = self.in_production.twin
+        return text_digest(json.dumps([self.masked, str(self.lane.folder), twin.host, twin.device], sort_keys=True))
+
+
+def check_names(lanes: Iterable[Declared]) -> None:
+    taken: dict[str, str] = {}
+    for lane in (declared.lane for declared in lanes):
+        names = [(lane.name, lane.where("name"))]
+        for key in ("aliases", "retired"):
+            names += [(name, lane.where("serve", key, str(at))) for at, name in enumerate(getattr(lane.serve, key))]
+        for name, where in names:
+            if name in taken:
+                raise LanewrightError(
+                    f"the name {name!r} is also used at {taken[name]}", where=where, remedy="a name leads to one lane"
+                )
+            taken[name] = where
+
+
+def readable(paths: Iterable[Path]) -> list[Declared]:
+    found = []
+    for path in dict.fromkeys(paths):
+        try:
+            found.append(Declared.read(path))
+        except LanewrightError:
+            continue
+    return found
+
+
+def unmasked(settings: Settings, donors: list[Declared]) -> Settings:
+    """With each secret taken from the first of the lane files that has it in the same place."""
+    return {
+        name: _with_secret(name, value, donors) if MASK in json.dumps(value) else value
+        for name, value in settings.items()
+    }
+
+
+def _with_secret(name: str, value: Any, donors: list[Declared]) -> Any:
+    for donor in (donor for donor in donors if name in donor.settings):
+        if value in (donor.masked[name], MASK):
+            return donor.settings[name]
+        if isinstance(value, list | str):  # a command in which something else changed
+            real = _words(donor.settings[name])
+            known = dict(zip(_placed(lane_redactor(donor.lane).data(real)), real, strict=True))
+            words = [known.get(place, place[1]) for place in _placed(_words(value))]
+            if MASK not in "".join(words):
+                return words if isinstance(value, list) else " ".join(words)
+    raise LanewrightError(
+        f"{name} holds a secret, which is never stored, and no lane file has it",
+        where=str(donors[0].lane.path) if donors else None,
+        remedy="write it in the lane file, best as ${NAME} under env, and try again",
+    )
+
+
+def _words(value: Any) -> list[str]:
+    return value if isinstance(value, list) else str(value).split(" ")
+
+
+def _placed(words: list[str]) -> list[tuple[str, str]]:
+    """Each word, after the flag that it is the value of."""
+    return [(before if word == MASK else "", word) for before, word in zip(["", *words], words, strict=False)]
+
+
+def describe(launch: Launch) -> Record:
+    """As a run describes one of its sides."""
+    lane = launch.lane
+    dump = launch.redactor.data(lane.model_dump(mode="json") | {"env": masked_env(lane.env)})
+    return {"file": str(lane.path.absolute()), "lane": dump, **launch.describe(0)}
+
+
+def identity(described: Record) -> Settings:
+    """What the engine is given, with every file known by its digest and not by its path."""
+    settings, build = flat(described["lane"]), described["build"]
+    named = " ".join(filter(None, (build["label"], settings.get("build.version"))))
+    return {
+        **{name: value for name, value in settings.items() if name.startswith(("engine", "args", "env.", "build.l"))},
+        **{f"knobs.{name}": described["knob_digests"].get(name, value) for name, value in described["knobs"].items()},
+        "model": described["model"]["digest"] or described["model"]["name"],
+        "build": build["digest"] or named,
+    }
+
+
+def changes(old: Settings, new: Settings) -> list[Record]:
+    """In the form of a run's."""
+    return [
+        {"setting": name.removeprefix("knobs."), "baseline": old.get(name), "candidate": value}
+        for name, value in delta(old, new).items()
+    ]
+
+
+def changes_text(found: Iterable[Record]) -> str:
+    return ", ".join(f"{each['setting']} {shown(each['baseline'])} → {shown(each['candidate'])}" for each in found)
+
+
+def shown(value: Any) -> str:
+    text = "unset" if value is None else value if isinstance(value, str) else json.dumps(value)
+    return re.sub(r"(sha256:[0-9a-f]{12})[0-9a-f]{52}", r"\1", text)

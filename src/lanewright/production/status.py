@@ -1,0 +1,83 @@
+"""What each lane is doing: from the supervisor if there is one, and from the store and the engines' own folders."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from lanewright.errors import LanewrightError
+from lanewright.production import control, home
+from lanewright.progress import Progress
+from lanewright.serving.lanes.messages import suggestion
+from lanewright.serving.runtimes.detached import DetachedProcess, detached_in
+from lanewright.store.production import ProductionStore
+from lanewright.store.runs import Record
+
+_ANSWER_SECONDS = 20
+
+
+def chosen(names: Sequence[str], known: Sequence[str]) -> Sequence[str]:
+    for name in (name for name in names if name not in known):
+        remedy = suggestion(name, known) if known else "`lanewright serve LANE.yaml` starts one"
+        raise LanewrightError(f"production has no lane named {name!r}", remedy=remedy)
+    return names
+
+
+class Survey:
+    def __init__(self, store: ProductionStore) -> None:
+        self._store = store
+        self.supervisor = control.ask({"command": "status"}, Progress(), _ANSWER_SECONDS)
+        self._live: Record = self.supervisor["lanes"] if self.supervisor else {}
+        self._engines = [process for process in detached_in(home.engines()) if process.alive]
+
+    def names(self, asked: Sequence[str]) -> Sequence[str]:
+        """By default those that are served; with no supervisor, all that have been."""
+        ever = [name for name in self._store.lanes() if self._store.current(name)]
+        return chosen(asked, [*self._live, *ever]) or list(self._live) or ever
+
+    def live(self, name: str) -> Record | None:
+        return self._live.get(name)
+
+    def engines(self, name: str) -> list[DetachedProcess]:
+        return [process for process in self._engines if process.notes["lane"] == name]
+
+    def engine(self, name: str) -> DetachedProcess | None:
+        """The one that serves it, or would be adopted."""
+        live = self.live(name)
+        found = [e for e in self.engines(name) if (e.folder.name == live["engine"] if live else e.notes["usable"])]
+        return found[-1] if found else None
+
+    def state(self, name: str) -> str:
+        live = self.live(name)
+        return live["state"] if live else "unsupervised" if self.engines(name) else "down"
+
+    def lane(self, name: str) -> Record:
+        revision, engine, live = self._store.current(name), self.engine(name), self.live(name) or {}
+        shown = engine.notes["evidence"] if engine else None
+        file = self._store.file(name)
+        return {
+            "name": name,
+            "state": self.state(name),
+            "cause": live.get("cause"),
+            "revision": revision and revision.number,
+            "run": revision and revision.run,
+            "file": file and str(file[0]),
+            "aliases": live["options"]["aliases"] if live else [],
+            "healthy": shown and shown["healthy"],
+            "restarts": self._store.restarts(name),
+            "in_flight": live.get("in_flight"),
+            "waiting": live.get("waiting"),
+            "engine": engine
+            and {
+                "pid": engine.pid,
+                "port": engine.notes["port"],
+                "started": engine.notes["started"],
+                "log": str(engine.log),
+            },
+            "proofs": (shown or (revision.evidence if revision else {})).get("proofs", []),
+        }
+
+
+def status(store: ProductionStore, asked: Sequence[str]) -> Record:
+    survey = Survey(store)
+    supervisor = survey.supervisor and {key: survey.supervisor[key] for key in ("url", "pid")}
+    return {"supervisor": supervisor, "lanes": [survey.lane(name) for name in survey.names(asked)]}

@@ -1,0 +1,161 @@
+"""Start or adopt every lane, keep them up, and carry out the commands that change them."""
+
+from __future__ import annotations
+
+import asyncio
+from collections import defaultdict
+from collections.abc import Sequence
+
+from lanewright.errors import LanewrightError
+from lanewright.production import home, proposal, unserved
+from lanewright.production.control import Message
+from lanewright.production.group import Group
+from lanewright.production.proposal import Proposal
+from lanewright.production.served import Served
+from lanewright.production.settings import changes_text
+from lanewright.production.swap import swap
+from lanewright.progress import Progress
+from lanewright.serving.lanes.messages import suggestion
+from lanewright.serving.runtimes.detached import detached_in
+from lanewright.serving.runtimes.devices import Device
+from lanewright.store.production import ProductionStore
+
+
+class Supervisor:
+    def __init__(self, lanes: Sequence[tuple[Proposal, Device]], store: ProductionStore, log: Progress) -> None:
+        self._store, self._log = store, log
+        booting: dict[Device, asyncio.Lock] = defaultdict(asyncio.Lock)
+        served = [Served(first, device, booting[device], store, log) for first, device in lanes]
+        self.lanes = {lane.name: lane for lane in served}
+        groups: dict[str | Served, Group] = defaultdict(Group)
+        self._groups = {lane.name: groups[lane.options.group or lane] for lane in served}
+        for lane in served:
+            self._groups[lane.name].lanes.append(lane)
+        self._started = {name: asyncio.Event() for name in self.lanes}
+        self._changing: set[str] = set()
+
+    async def run(self) -> None:
+        """Returns only if every lane has failed, and none ever served."""
+        await self._adopt()
+        async with asyncio.TaskGroup() as tasks:
+            loops = [tasks.create_task(group.run(self._log)) for group in set(self._groups.values())]
+            for lane in self.lanes.values():
+                await self._start(lane)
+                self._started[lane.name].set()
+            while any(lane.ever_served or lane.route.state != "failed" for lane in self.lanes.values()):
+                await asyncio.sleep(0.2)
+            for loop in loops:
+                loop.cancel()
+
+    async def _adopt(self) -> None:
+        strays = []
+        for process in reversed(detached_in(home.engines())):
+            lane = self.lanes.get(process.notes["lane"])
+            if process.notes.get("ended"):
+                continue
+            if not process.alive:
+                if lane and process.notes["usable"]:
+                    lane.record_crash(f"the engine ended while no supervisor ran; read {process.log}")
+            elif lane and await lane.adopt(process):
+                continue
+            else:
+                self._log.note(f"{process.notes['lane']}: stopping an engine that is not what is to be served")
+            process.note(usable=False)
+            strays.append(process)
+        await asyncio.gather(*(process.stop() for process in strays))
+        for group in set(self._groups.values()):  # they may not have been in one group before
+            if awake := group.awake():
+                await group.clear_for(awake[0], self._log)
+
+    async def _start(self, lane: Served) -> None:
+        group, log = self._groups[lane.name], self._log
+        if lane.first.changes:
+            log.warn(f"{lane.name} was edited, and no run vouches for this: {changes_text(lane.first.changes)}")
+            if cause := await swap(lane, group, lane.first, log):
+                log.warn(f"{lane.name}: the edit does not work, so the promoted revision serves: {cause}")
+        async with group.turn:
+            if lane.route.state == "starting" and lane.revision and group.awake():
+                lane.route.hold("asleep")
+            elif lane.route.state == "starting":
+                await group.clear_for(lane, log)
+                await lane.wake(log)
+
+    async def shut_down(self) -> None:
+        for lane in self.lanes.values():
+            lane.route.refuse("stopping", "the gateway is shutting down")
+        await asyncio.gather(*(lane.clear(self._log) for lane in self.lanes.values()))
+        for name in self.lanes:
+            self._store.close_unfinished(name)
+
+    def cut_short(self) -> None:
+        """End the draining now."""
+        for instance in (instance for lane in self.lanes.values() for instance in lane.instances):
+            instance.patience = 0
+
+    def status(self) -> Message:
+        return {
+            name: {
+                "state": lane.route.state,
+                "cause": lane.cause,
+                "engine": lane.active and lane.active.process.folder.name,
+                "in_flight": sum(instance.upstream.in_flight for instance in lane.instances),
+                "waiting": len(lane.route.waiting),
+                "changing": name in self._changing,
+                "options": lane.options.model_dump(mode="json"),
+            }
+            for name, lane in self.lanes.items()
+        }
+
+    async def handle(self, request: Message, progress: Progress) -> Message:
+        name, command = request["lane"], request["command"]
+        if name in self._changing:
+            raise LanewrightError(f"another command is changing {name}", remedy="try again when it has finished")
+        if name not in self.lanes and command in ("start", "stop"):
+            raise LanewrightError(f"`serve` has no lane named {name!r}", remedy=suggestion(name, self.lanes))
+        self._changing.add(name)
+        try:
+            if name not in self.lanes:
+                return await asyncio.to_thread(unserved.change, request, progress)
+            progress.step(f"waiting for {name} to start")
+            await self._started[name].wait()
+            work = {"start": self._start_by_hand, "stop": self._stop_by_hand}.get(command, self._change)
+            return await work(self.lanes[name], request, progress)
+        finally:
+            self._changing.discard(name)
+
+    async def _change(self, lane: Served, request: Message, progress: Progress) -> Message:
+        current, reason = lane.revision, request["reason"]
+        if current is None:
+            raise LanewrightError(f"{lane.name} has never started", remedy="mend its file, and restart `serve`")
+        if lane.route.state == "stopped":  # a canary may have its device
+            raise LanewrightError(f"{lane.name} is stopped", remedy=f"run `lanewright start {lane.name}` first")
+        if request["command"] == "promote":
+            run = self._store.runs.find(request["run"])
+            made = await asyncio.to_thread(proposal.promotion, lane.declared, current, run, reason, progress)
+        else:
+            target = proposal.rollback_target(self._store, lane.name, request["to"])[1]
+            made = await asyncio.to_thread(proposal.rollback, lane.declared, current, target, reason, progress)
+        cause = made and await swap(lane, self._groups[lane.name], made, progress)
+        result = unserved.outcome(request, current, lane.revision, made)
+        result["serving"] = lane.route.state in ("ready", "asleep")
+        if cause:
+            return result | {"outcome": "failed", "cause": cause, "proofs": []}
+        return result | ({"proofs": lane.active.notes["evidence"]["proofs"]} if lane.active else {})
+
+    async def _start_by_hand(self, lane: Served, _: Message, progress: Progress) -> Message:
+        group = self._groups[lane.name]
+        async with group.turn:
+            await group.clear_for(lane, progress)
+            self._store.append(lane.name, "start", "done", {})
+            lane.forgive()
+            if lane.route.state != "ready":
+                lane.route.hold("asleep" if lane.route.state == "asleep" else "restarting")
+                await lane.wake(progress)
+            return {"lane": lane.name, "state": lane.route.state, "cause": lane.cause}
+
+    async def _stop_by_hand(self, lane: Served, _: Message, progress: Progress) -> Message:
+        async with self._groups[lane.name].turn:
+            lane.route.refuse("stopped", f"{lane.name} has been stopped; try again later")
+            await lane.clear(progress)
+            self._store.append(lane.name, "stop", "done", {})
+            return {"lane": lane.name, "state": lane.route.state, "cause": None}

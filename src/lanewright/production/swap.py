@@ -1,0 +1,121 @@
+"""Change the revision that a lane serves, without dropping a request.
+
+One write decides it: the history's `done` entry. The alias moves in the same turn of the event loop. A kill before that
+write leaves the old revision, and a kill after it the new one; the next supervisor stops every other engine.
+"""
+
+from __future__ import annotations
+
+import asyncio
+import sqlite3
+
+from lanewright.errors import LanewrightError
+from lanewright.production import evidence, lanefile
+from lanewright.production.group import Group
+from lanewright.production.instance import EngineError, Instance
+from lanewright.production.proposal import Proposal
+from lanewright.production.served import Served
+from lanewright.production.settings import changes_text
+from lanewright.progress import Progress
+
+_MARGIN = 1.25  # buffers grow at depth
+STEPS = {
+    "begin": "{action}: {changes}",
+    "hold": "both revisions do not fit, so requests wait while the old engine drains and stops",
+    "boot": "booting the new engine, with no name pointing at it",
+    "prove": "proving its knobs, and checking its health and a warm repeat",
+    "switch": "moving the names to it",
+    "file": "bringing the lane file up to date",
+    "drain": "draining the old engine",
+    "stop": "stopping the old engine",
+    "end": "done",
+}
+
+
+def reach(step: str, proposal: Proposal, progress: Progress) -> None:
+    text = STEPS[step].format(action=proposal.action, changes=changes_text(proposal.changes))
+    progress.note(f"{proposal.declared.lane.name}: {text}")
+
+
+async def swap(lane: Served, group: Group, proposal: Proposal, progress: Progress) -> str | None:
+    """Why it failed, if it did. The old revision is then serving, or on its way back."""
+    async with group.turn:
+        lane.store.append(lane.name, proposal.action, "began", proposal.entry)
+        reach("begin", proposal, progress)
+        state, refusal = lane.route.state, lane.route.refusal
+        try:
+            await group.clear_for(lane, progress)
+            new = await _stand_up(lane, proposal, progress)
+            reach("switch", proposal, progress)
+            old = lane.active
+            lane.take(new, proposal)
+        except (LanewrightError, OSError, sqlite3.Error) as error:
+            await _restore(lane, state, refusal, progress)
+            lane.store.append(lane.name, proposal.action, "failed", proposal.entry | {"cause": str(error)})
+            return str(error)
+        reach("file", proposal, progress)
+        lanefile.catch_up(lane.store, lane.name, [proposal.declared], progress)
+        if old:
+            reach("drain", proposal, progress)
+            await old.drain(progress)
+            reach("stop", proposal, progress)
+            await lane.retire(old, progress, drained=True)
+        reach("end", proposal, progress)
+    return None
+
+
+async def _restore(lane: Served, state: str, refusal: str | None, progress: Progress) -> None:
+    await lane.clear(progress, keep=lane.active)
+    if lane.active:
+        return
+    if refusal:
+        lane.route.refuse(state, refusal)
+    elif state == "ready":
+        progress.note(f"{lane.name}: starting the old revision again")
+        await lane.wake(progress)
+    else:
+        lane.route.hold(state)
+
+
+async def _stand_up(lane: Served, proposal: Proposal, progress: Progress) -> Instance:
+    if lane.active and lane.route.state == "ready" and await _both_fit(lane, lane.active, proposal):
+        try:
+            return await _boot_and_prove(lane, proposal, progress, beside=True)
+        except EngineError as error:
+            if not error.memory:
+                raise
+        await lane.clear(progress, keep=lane.active)
+    if lane.route.state == "ready":
+        reach("hold", proposal, progress)
+    if lane.route.state != "starting":
+        lane.route.hold("swapping")
+    await lane.clear(progress)
+    return await _boot_and_prove(lane, proposal, progress, beside=False)
+
+
+async def _both_fit(lane: Served, old: Instance, proposal: Proposal) -> bool:
+    if lane.options.schedule != "auto":
+        return lane.options.schedule == "together"
+    launchers = [launch.lane.build.launcher for launch in (old.launch, proposal.launch)]
+    if all(launcher and "{port}" not in launcher.stop for launcher in launchers):
+        return False  # such a stop command cannot tell the two apart
+    sizes = old.launch.model.size, proposal.launch.model.size
+    growth = max(1, sizes[1] / sizes[0]) if all(sizes) else 1
+    measured = lane.store.residency(proposal.declared.key)
+    needed = measured["resident"] if measured else [size * growth for size in old.notes["resident"]]
+    free = await asyncio.to_thread(lane.device.free)
+    known = any(needed) and len(free) == len(needed)
+    return known and all(room >= size * _MARGIN for room, size in zip(free, needed, strict=True))
+
+
+async def _boot_and_prove(lane: Served, proposal: Proposal, progress: Progress, *, beside: bool) -> Instance:
+    reach("boot", proposal, progress)
+    new = await lane.boot(proposal.declared, proposal.launch, progress)
+    placement = new.capacity().placement
+    if beside and placement and placement.crowded:  # it would serve from the CPU for as long as it lives
+        raise EngineError(placement.crowded, memory=True)
+    reach("prove", proposal, progress)
+    shown = await new.examine(proposal.expected, progress)
+    if faults := list(evidence.shortfalls(proposal.expected, shown)):
+        raise EngineError(f"in production, {', and '.join(faults)}", remedy=f"its log is {new.process.log}")
+    return new

@@ -1,0 +1,73 @@
+"""Promote or roll back a lane that no supervisor serves. Its history and its file change, and nothing is booted."""
+
+from __future__ import annotations
+
+from pathlib import Path
+
+from lanewright import paths
+from lanewright.production import evidence, home, lanefile, proposal
+from lanewright.production.control import Message
+from lanewright.production.proposal import Proposal
+from lanewright.production.settings import Declared, identity
+from lanewright.progress import Progress
+from lanewright.serving.runtimes.detached import detached_in
+from lanewright.store.production import ProductionStore, Revision, open_production
+from lanewright.store.runs import Record
+
+
+def outcome(request: Message, old: Revision, new: Revision | None, made: Proposal | None) -> Message:
+    """What `promote` and `rollback` print."""
+    assert new
+    return {
+        "lane": request["lane"],
+        "action": request["command"],
+        "outcome": "done" if made else "unchanged",
+        "previous": old.number,
+        "revision": new.number,
+        **(made.entry if made else {"run": request.get("run"), "reason": None, "changes": []}),
+        "cause": None,
+        "serving": False,
+        "proofs": new.evidence["proofs"],
+    }
+
+
+def change(request: Message, progress: Progress) -> Message:
+    """For whoever is in charge of production."""
+    name = request["lane"]
+    with open_production(paths.home()) as store:
+        store.close_unfinished(name)
+        lanefile.catch_up(store, name, [], progress)
+        if request["command"] == "promote":
+            current, made = _promotion(store, store.runs.find(request["run"]), request["reason"], progress)
+        else:
+            current, target = proposal.rollback_target(store, name, request["to"])
+            file = store.file(name)
+            assert file
+            made = proposal.rollback(Declared.read(file[0]), current, target, request["reason"], progress)
+        if made:
+            assert made.expected
+            made.commit(store, made.expected)
+            lanefile.catch_up(store, name, [made.declared], progress)
+        return outcome(request, current, store.current(name), made)
+
+
+def _promotion(
+    store: ProductionStore, run: Record, override: str | None, progress: Progress
+) -> tuple[Revision, Proposal | None]:
+    name = run["lane"]
+    proposal.check_verdict(run, override)
+    current, file = store.current(name), store.file(name)
+    declared = Declared.read(file[0] if file else Path(run["baseline"]["file"]))
+    running = any(process.notes["lane"] == name and process.alive for process in detached_in(home.engines()))
+    if current and (running or identity(current.described) in (identity(run["baseline"]), identity(run["candidate"]))):
+        return current, proposal.promotion(declared, current, run, override, progress)
+    # Nothing runs, so production is what the file says, as it would be at the next `serve`.
+    first = proposal.prepared("edit" if current else "declare", declared, current, progress)
+    if current and not first.changes:
+        return current, proposal.promotion(declared, current, run, override, progress)
+    shown = evidence.of_run(run, "baseline")
+    if identity(first.described) != identity(run["baseline"]):
+        shown |= {"proofs": []}
+    assumed = Revision(0, None, declared.masked, first.described, shown, None)
+    made = proposal.promotion(declared, assumed, run, override, progress)
+    return first.commit(store, shown), made
