@@ -37,7 +37,7 @@ class Layer:
 
     @property
     def kind(self) -> str:
-        return "recurrent" if not self.heads else "sliding" if self.window else "full"
+        return "recurrent" if not self.per_token else "sliding" if self.window else "full"
 
     @property
     def per_token(self) -> int:
@@ -58,13 +58,15 @@ def _kept(count: int, layer: Callable[[int], Layer], shared: int) -> tuple[Layer
     if not 0 < count <= MAX_LAYERS:
         raise ValueError(f"{count} layers")
     layers = tuple(each for each in map(layer, range(count - shared)) if each.per_token or each.convolution)
-    if not layers or not all(isinstance(size, int) and size >= 0 for each in layers for size in _sizes(each)):
+    if not layers:
         raise ValueError("no layer of a known kind")
     return layers
 
 
-def _sizes(layer: Layer) -> tuple[int, ...]:
-    return layer.heads, layer.key, layer.value, layer.window or 0, layer.convolution, layer.state
+def _size(value: Any) -> int:
+    if not (isinstance(value, int | float) and 0 <= value < 2**31 and value == int(value)):
+        raise ValueError(f"{value!r:.20} is not a size")
+    return int(value)
 
 
 def _mamba(inner: int, state: int, groups: int, kernel: int) -> Layer:
@@ -78,19 +80,19 @@ def _with_state(attention: Layer, state: Layer) -> Layer:
 def from_gguf(metadata: Mapping[str, Any]) -> Geometry:
     architecture = metadata["general.architecture"]
 
-    def get(key: str, index: int = 0) -> Any:
-        value = metadata.get(f"{architecture}.{key}")
-        return value[index] if isinstance(value, list) else value
+    def get(key: str, index: int = 0, default: int = 0) -> int:
+        value = metadata.get(f"{architecture}.{key}", default)
+        return _size(value[index] if isinstance(value, list) else value)
 
     width, window = get("embedding_length"), get("attention.sliding_window")
     pattern = metadata.get(f"{architecture}.attention.sliding_window_pattern") or _FULL_EVERY.get(architecture)
-    state = _mamba(*(get(f"ssm.{key}") or 0 for key in ("inner_size", "state_size", "group_count", "conv_kernel")))
+    state = _mamba(*(get(f"ssm.{key}") for key in ("inner_size", "state_size", "group_count", "conv_kernel")))
     if taps := get("shortconv.l_cache"):
         state = Layer(convolution=width * (taps - 1))
 
     def layer(index: int) -> Layer:
-        queries, heads = get("attention.head_count", index) or 0, get("attention.head_count_kv", index)
-        heads = queries if heads is None else heads
+        queries = get("attention.head_count", index)
+        heads = get("attention.head_count_kv", index, queries)
         if architecture.startswith("nemotron_h") and get("feed_forward_length", index):
             return Layer()
         if not heads or (index + 1) % (get("full_attention_interval") or 1):
@@ -100,21 +102,25 @@ def from_gguf(metadata: Mapping[str, Any]) -> Geometry:
             (slides and get(f"attention.{half}_length_swa")) or get(f"attention.{half}_length") or width // queries
             for half in ("key", "value")
         )
-        attention = Layer(heads, key, 0 if get("attention.key_length_mla") else value, window if slides else None)
+        attention = Layer(
+            heads, key, 0 if get("attention.key_length_mla") else value, (window or None) if slides else None
+        )
         return _with_state(attention, state) if architecture == "falcon-h1" else attention
 
     count = get("block_count")
-    shared = (get("attention.shared_kv_layers") or 0) + (get("nextn_predict_layers") or 0)
+    shared = get("attention.shared_kv_layers") + get("nextn_predict_layers")
     doubts = [f"it has a window of {window} tokens, but not which layers use it; all are counted as full"]
     layers = _kept(count, layer, shared)
-    return Geometry(layers, count, get("context_length"), doubts=tuple(doubts if window and not pattern else ()))
+    return Geometry(
+        layers, count, get("context_length") or None, doubts=tuple(doubts if window and not pattern else ())
+    )
 
 
 def from_config(whole: Mapping[str, Any]) -> Geometry:
     config = {**whole, **(whole.get("text_config") or {})}
 
-    def get(*names: str) -> Any:
-        return next((config[name] for name in names if config.get(name)), 0)
+    def get(*names: str) -> int:
+        return _size(next((config[name] for name in names if config.get(name)), 0))
 
     count, width = get("num_hidden_layers", "n_layer"), get("hidden_size", "n_embd")
     window = None if config.get("use_sliding_window") is False else get("sliding_window") or None
@@ -131,11 +137,11 @@ def from_config(whole: Mapping[str, Any]) -> Geometry:
         heads = get("num_key_value_heads") or (1 if get("multi_query") else queries)
         size = get("head_dim", "attention_head_dim") or width // queries
         attention = Layer(heads, size, get("v_head_dim") or size, window if kind == "sliding_attention" else None)
-        return _with_state(attention, state) if get("model_type") == "falcon_h1" else attention
+        return _with_state(attention, state) if config.get("model_type") == "falcon_h1" else attention
 
     layers = _kept(count, layer, get("num_kv_shared_layers"))
     context = get("max_position_embeddings", "n_positions") or None
-    return Geometry(layers, count, context, 4 if get("dtype", "torch_dtype") == "float32" else 2)
+    return Geometry(layers, count, context, 4 if "float32" in (config.get("dtype"), config.get("torch_dtype")) else 2)
 
 
 def _config_kind(config: Mapping[str, Any], index: int, has_window: bool) -> str:
@@ -153,7 +159,7 @@ def _config_kind(config: Mapping[str, Any], index: int, has_window: bool) -> str
     return "sliding_attention" if has_window and (not every or (index + 1) % every) else "full_attention"
 
 
-def _config_state(get: Callable[..., Any], width: int) -> Layer:
+def _config_state(get: Callable[..., int], width: int) -> Layer:
     if heads := get("linear_num_value_heads"):
         inner, keys = heads * get("linear_value_head_dim"), get("linear_num_key_heads")
         return _mamba(inner, get("linear_key_head_dim"), keys, get("linear_conv_kernel_dim"))
@@ -161,7 +167,7 @@ def _config_state(get: Callable[..., Any], width: int) -> Layer:
         return Layer(convolution=width * (taps - 1))
     inner = get("mamba_d_ssm") or get("mamba_num_heads") * get("mamba_head_dim")
     return _mamba(
-        inner or int(width * get("mamba_expand", "expand")),
+        inner or width * get("mamba_expand", "expand"),
         get("mamba_d_state", "ssm_state_size", "state_size"),
         get("mamba_n_groups", "n_groups"),
         get("mamba_d_conv", "conv_kernel"),

@@ -67,8 +67,11 @@ def peek(
         info = hub.model_info(repo, revision=revision, timeout=_TIMEOUT, token=token, files_metadata=True)
         sizes = {sibling.rfilename: sibling.size or 0 for sibling in info.siblings or []}
         names = choose(list(sizes))
+        urls = {name: hub.hf_hub_url(repo, name, revision=info.sha) for name in (*names, "config.json")}
+        for name in (name for name in names if not sizes[name]):  # a mirror may list none
+            sizes[name] = hub.get_hf_file_metadata(urls[name], token=token, timeout=_TIMEOUT).size or 0
         first = names[0] if names[0].lower().endswith(".gguf") else "config.json"
-        url, headers = hub.hf_hub_url(repo, first, revision=info.sha), build_hf_headers(token=token)
+        url, headers = urls[first], build_hf_headers(token=token)
         with hub.get_session().stream("GET", url, headers=headers, timeout=_TIMEOUT, follow_redirects=True) as response:
             response.raise_for_status()
             yield {name: sizes[name] for name in names}, io.BufferedReader(_Download(response.iter_bytes()))

@@ -25,10 +25,10 @@ def _value_bytes(sizing: Sizing, dtype: str) -> float:
 
 
 def _pool(sizing: Sizing, ranks: int) -> tuple[int | None, list[str]]:
+    if not sizing.gpus and (space := sizing.env.get("VLLM_CPU_KVCACHE_SPACE", "")).isdecimal():
+        return int(space) * _GIB * ranks, []  # which overrides the flag
     if fixed := sizing.knobs.get("kv_cache_bytes"):
         return fixed * ranks, []
-    if not sizing.gpus and (space := sizing.env.get("VLLM_CPU_KVCACHE_SPACE", "")).isdecimal():
-        return int(space) * _GIB * ranks, []
     if sizing.measured_pool:
         return sizing.measured_pool * ranks, []
     if not sizing.gpus:
@@ -49,7 +49,7 @@ def _cache(sizing: Sizing, dtype: str, ranks: int, pool: int | None) -> Cache:
     attending = Counter(
         replace(layer, heads=padded(layer.heads, ranks), convolution=0, state=0)
         for layer in sizing.geometry.layers
-        if layer.heads
+        if layer.per_token
     )
     recurrent = Counter(
         Layer(convolution=layer.convolution, state=layer.state) for layer in sizing.geometry.layers if layer.convolution
