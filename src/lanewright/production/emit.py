@@ -193,11 +193,7 @@ def _find(path: Path, form: str, service: str | None, engine: Engine) -> _Contai
         raise LanewrightError(
             f"this is not a {form} file", where=str(path), remedy="check --emit and --onto"
         ) from error
-    runs_it = [
-        each
-        for each, image in found
-        if re.search(f"{engine.image}|{engine.program}", f"{image} {' '.join(each.words)}")
-    ]
+    runs_it = [each for each, program in found if re.search(f"{engine.image}|{engine.program}", program)]
     named = [each for each, _ in found if service in (each.name, each.head.get("metadata", {}).get("name"))]
     choices = ([each for each in named if each in runs_it] or named) if service else runs_it
     if len(choices) != 1:
@@ -218,6 +214,11 @@ def _words(value: Any) -> list[str]:
     return shlex.split(value.replace("\\\n", " ")) if isinstance(value, str) else [str(word) for word in value or []]
 
 
+def _program(container: Record) -> str:
+    """All that may tell what it runs."""
+    return " ".join(word for key in ("image", "entrypoint", "command", "args") for word in _words(container.get(key)))
+
+
 def _holder(container: Record, *fields: str) -> str:
     return next((name for name in fields if container.get(name)), fields[0])
 
@@ -225,7 +226,7 @@ def _holder(container: Record, *fields: str) -> str:
 def _services(data: Record) -> list[tuple[_Container, str]]:
     fields = {name: _holder(service, "command", "entrypoint") for name, service in data["services"].items()}
     return [
-        (_Container(name, fields[name], _words(service.get(fields[name]))), service.get("image", ""))
+        (_Container(name, fields[name], _words(service.get(fields[name]))), _program(service))
         for name, service in data["services"].items()
     ]
 
@@ -236,4 +237,4 @@ def _containers(data: Record) -> list[tuple[_Container, str]]:
     metadata = {key: data["metadata"][key] for key in ("name", "namespace") if key in data["metadata"]}
     head = {"apiVersion": data["apiVersion"], "kind": data["kind"], "metadata": metadata}
     fields = [(each, _holder(each, "args", "command")) for each in data["spec"]["template"]["spec"]["containers"]]
-    return [(_Container(each["name"], at, _words(each.get(at)), head), each.get("image", "")) for each, at in fields]
+    return [(_Container(each["name"], at, _words(each.get(at)), head), _program(each)) for each, at in fields]

@@ -128,7 +128,7 @@ def _from_folder(side: Record, base: Declared) -> Settings:
         if value.startswith(("/", "~")) or not os.path.exists(folder / value):  # noqa: PTH110 - it may be too long
             return value
         path = os.path.relpath(folder / value, base.lane.folder)
-        return f"./{path}" if value.startswith("./") and not path.startswith(".") else path
+        return path if "/" in path or "/" not in value else f"./{path}"  # an executable's bare name means the PATH
 
     knobs = [f"knobs.{name}" for name, knob in ENGINES[settings["engine"]].knobs.items() if knob.refers_to]
     paths = [name for name in ("model", "build.executable", *knobs) if name in settings]

@@ -58,6 +58,7 @@ class Survey:
             "name": name,
             "state": self.state(name),
             "cause": live.get("cause"),
+            "changing": bool(live.get("changing")),
             "revision": revision and revision.number,
             "run": revision and revision.run,
             "file": file and str(file[0]),

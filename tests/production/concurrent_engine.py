@@ -1,0 +1,133 @@
+"""A stand-in for an engine in production, which answers many requests at once. A word is a token.
+
+It is for faults and timing that a real engine cannot give on demand. FAULT, or the file named by FAULT_FILE, says what
+goes wrong. A reply's words name the engine's --threads, so a client can tell which revision answered. A prompt that
+starts with `hold NAME` is not finished until the file NAME exists.
+"""
+
+import argparse
+import json
+import os
+import signal
+import socketserver
+import sys
+import time
+from http.server import BaseHTTPRequestHandler
+from pathlib import Path
+
+parser = argparse.ArgumentParser()
+for flag in ("--model", "--host", "--api-key", "--device"):
+    parser.add_argument(flag)
+parser.add_argument("--alias", "--served-model-name")
+for flag, default in (("--port", 0), ("--ctx-size", 2048), ("--parallel", 1), ("--threads", 1)):
+    parser.add_argument(flag, type=int, default=default)
+for flag in ("--cache-prompt", "--enable-prefix-caching", "--enable-sleep-mode"):
+    parser.add_argument(flag, action=argparse.BooleanOptionalAction)
+parser.add_argument("--help=all", action="help")
+options, _ = parser.parse_known_args()
+state = {"prompt": None, "asleep": False, "weights": True}
+
+
+def fault(name):
+    """`name` applies to every engine, and `name@N` to the one with N threads."""
+    file = Path(os.environ.get("FAULT_FILE", "faults"))
+    faults = [*os.environ.get("FAULT", "").split(), *(file.read_text().split() if file.exists() else [])]
+    return name in faults or f"{name}@{options.threads}" in faults
+
+
+def event(text):
+    with Path("events").open("a") as file:
+        file.write(f"{options.alias} {options.threads} {text}\n")
+
+
+def others_up():
+    lines = Path("events").read_text().splitlines() if Path("events").exists() else []
+    return sum(line.endswith(" up") for line in lines) > sum(line.endswith(" down") for line in lines)
+
+
+def complete(body):
+    prompt = body.get("prompt") or body["messages"][-1]["content"]
+    cached = len(prompt.split()) if prompt == state["prompt"] and not fault("cold") else 0
+    state["prompt"] = prompt
+    word = "" if fault("mute") else f" t{options.threads}" if state["weights"] else " noise"
+    usage = {"prompt_tokens": len(prompt.split()), "completion_tokens": 2}
+    choice = {"text": word, "message": {"content": word}, "logprobs": {"content": [{"logprob": -0.5}]}}
+    return {"choices": [choice], "usage": usage | {"prompt_tokens_details": {"cached_tokens": cached}}}
+
+
+def sleep(level):
+    state.update(asleep=True, weights=level == 1 and not fault("forgets"))
+    print("Sleep mode is not supported on CPU" if fault("insomnia") else "Sleep mode freed 7.5 GiB memory", flush=True)
+    return {}
+
+
+ROUTES = {
+    "/health": lambda _: {},
+    "/v1/models": lambda _: {"data": [{"id": options.alias}]},
+    "/props": lambda _: {"default_generation_settings": {"n_ctx": options.ctx_size // options.parallel}},
+    "/tokenize": lambda body: {"tokens": [1 for _ in (body.get("content") or body["prompt"]).split()]},
+    "/v1/completions": complete,
+    "/v1/chat/completions": complete,
+    "/v1/embeddings": lambda _: {"data": [{"embedding": [0.5]}]},
+    "/sleep?level=1": lambda _: sleep(1),
+    "/sleep?level=2": lambda _: sleep(2),
+    "/wake_up": lambda _: state.update(asleep=False),
+    "/wake_up?tags=weights": lambda _: {},
+    "/wake_up?tags=kv_cache": lambda _: state.update(asleep=False),
+    "/collective_rpc": lambda body: state.update(weights=body["method"] == "reload_weights"),
+    "/reset_prefix_cache": lambda _: {},
+}
+
+
+class Handler(BaseHTTPRequestHandler):
+    def answer(self):
+        body = json.loads(self.rfile.read(int(self.headers.get("Content-Length", 0))) or "{}")
+        status = 200 if self.path in ROUTES else 404
+        if options.api_key and self.headers.get("Authorization") != f"Bearer {options.api_key}":
+            status = 401
+        elif "completions" in self.path and (state["asleep"] or fault("embeds")):
+            status = 501
+        elif self.path == "/health" and fault("sick"):
+            status = 503
+        elif self.path.startswith(("/sleep", "/wake_up", "/collective_rpc")):
+            event(self.path)
+        text = json.dumps(ROUTES[self.path](body) if status == 200 else {})
+        self.send_response(status)
+        self.send_header("Content-Type", "text/event-stream" if body.get("stream") else "application/json")
+        self.end_headers()
+        if not body.get("stream"):
+            self.wfile.write(text.encode())
+            return
+        self.wfile.write(f"data: {text}\n\n".encode())
+        time.sleep(0.01)
+        while body["prompt"].startswith("hold ") and not Path(body["prompt"].split()[1]).exists():
+            time.sleep(0.01)
+        self.wfile.write(f"data: {text}\n\ndata: [DONE]\n\n".encode())
+
+    do_GET = do_POST = answer
+
+    def log_message(self, *_):
+        pass
+
+
+class Server(socketserver.ThreadingTCPServer):
+    daemon_threads = True
+    request_queue_size = 256
+
+
+def leave(*_):
+    event("down")
+    os._exit(0)
+
+
+print(f"started with {sys.argv[1:]}", flush=True)
+if fault("crashes") or (fault("needs-room") and others_up()):
+    print("cudaMalloc failed: out of memory" if fault("needs-room") else "error: the tensor table is inconsistent")
+    sys.exit(1)
+signal.signal(signal.SIGTERM, leave)
+event("up")
+while fault("dawdles"):
+    time.sleep(0.01)
+print(f"system_info: n_threads = {1 if fault('one-thread') else options.threads}", flush=True)
+print(f"initializing slots, n_slots = {options.parallel}", flush=True)
+Server(("127.0.0.1", options.port), Handler).serve_forever()

@@ -1,0 +1,130 @@
+"""`promote --emit`, for deployments that Lanewright does not run."""
+
+import shlex
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from ruamel.yaml import YAML
+
+from lanewright.production.emit import patched
+from lanewright.serving.engines.flags import options
+from lanewright.serving.engines.registry import ENGINES
+
+COMPOSE = """\
+services:
+  web: {image: nginx}
+  llm:
+    image: ghcr.io/ggml-org/llama.cpp:server
+    command: -m /models/m.gguf --port ${PORT} -t 1 --mlock
+"""
+MANIFEST = """\
+apiVersion: v1
+kind: Service
+metadata: {name: llm}
+---
+apiVersion: apps/v1
+kind: StatefulSet
+metadata: {name: llm, namespace: ai, labels: {a: b}}
+spec:
+  template:
+    spec:
+      containers:
+        - {name: sidecar, image: envoy}
+        - {name: engine, image: mine, command: [llama-server], args: [-m, /m.gguf, --threads=4, --port, "9000"]}
+"""
+
+
+@pytest.fixture
+def run(rig):
+    original = rig.lane(more="env: {OLD: '1'}\n").read_text()
+    yield rig.run("threads=8", "args=--swa-full", "env.OLD=", "env.PRICE=$$5")
+    assert ((rig.folder / "chat.yaml").read_text(), rig.json("status")["lanes"]) == (original, [])
+
+
+def emitted(rig, run, form, text=None, *words):
+    (rig.folder / "own.yaml").write_text(text or "")
+    found = rig.json("promote", run, "--emit", form, *(["--onto", rig.folder / "own.yaml"] if text else []), *words)
+    return YAML(typ="safe").load(found["text"]), found["notes"]
+
+
+def test_a_command_line_is_the_twins_on_the_usual_port(rig, run):
+    words = shlex.split(rig.call("promote", run, "--emit", "command")[1])
+
+    flags = {option.flag: option.values for option in options(words)}
+    assert words[:2] == ["PRICE=$5", str(rig.folder / "server")]
+    assert (flags["--port"], flags["--threads"], flags["--swa-full"]) == (("8080",), ("8",), ())
+
+
+def test_a_compose_patch_changes_only_what_the_run_did(rig, run):
+    patch, notes = emitted(rig, run, "compose", "\ufeff" + COMPOSE.replace("\n", "\r\n"))
+
+    command = "-m /models/m.gguf --port ${PORT} --threads 8 --mlock --swa-full".split()
+    assert patch == {"services": {"llm": {"command": command, "environment": {"OLD": None, "PRICE": "$$5"}}}}
+    assert notes == []
+
+
+def test_a_kubernetes_patch_names_the_workload_and_tells_of_another_baseline(rig, run):
+    patch, notes = emitted(rig, run, "kubernetes", MANIFEST)
+
+    assert (patch["kind"], patch["metadata"]) == ("StatefulSet", {"name": "llm", "namespace": "ai"})
+    assert patch["spec"]["template"]["spec"]["containers"] == [
+        {
+            "name": "engine",
+            "args": "-m /m.gguf --threads 8 --port 9000 --swa-full".split(),
+            "env": [{"name": "OLD", "$patch": "delete"}, {"name": "PRICE", "value": "$5"}],
+        }
+    ]
+    assert notes[0].endswith("is not the run's baseline in --threads")
+
+
+def test_without_the_deployments_file_a_patch_holds_a_whole_command(rig, run):
+    patch, notes = emitted(rig, run, "compose", None, "--service", "llm")
+
+    flags = [option.flag for option in options(patch["services"]["llm"]["command"])]
+    assert flags == "--model --host --port --alias --cache-prompt --threads --swa-full".split()
+    assert "--onto" in notes[0]
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        (MANIFEST, "this is not a compose file"),
+        ("services: {web: {image: nginx}}", "no containers here run llama.cpp"),
+        ("services: {a: {command: sh -c 'llama-server -m x'}}", "through a shell"),
+    ],
+    ids=["another kind", "no engine", "a script"],
+)
+def test_a_file_that_cannot_be_patched_is_refused(rig, run, text, message):
+    (rig.folder / "own.yaml").write_text(text)
+
+    assert message in rig.refused("promote", run, "--emit", "compose", "--onto", rig.folder / "own.yaml")
+
+
+def test_a_failed_run_is_emitted_only_with_a_reason_that_is_recorded(rig):
+    rig.lane()
+    run = rig.run("threads=8", verdict="fail")
+
+    assert "did not pass" in rig.refused("promote", run, "--emit", "command")
+    rig.json("promote", run, "--emit", "command", "--override", "noise")
+    assert [(entry["action"], entry["reason"]) for entry in rig.json("history", "chat")["history"]] == [
+        ("emit", "noise")
+    ]
+
+
+FLAGS = st.dictionaries(
+    st.sampled_from(["--a", "--b", "--c", "--threads"]), st.lists(st.sampled_from("12"), max_size=2)
+)
+
+
+@given(FLAGS, FLAGS)
+def test_patching_the_baseline_gives_the_candidate_and_keeps_the_rest(before, after):
+    def words(flags):
+        return [word for flag, values in flags.items() for word in (flag, *values)]
+
+    theirs = ["serve", "--own", "x", *words(before)]
+
+    result, unlike = patched(theirs, words(before), words(after), ENGINES["llama.cpp"])
+
+    assert (result[:3], unlike) == (theirs[:3], [])
+    assert {option.flag: list(option.values) for option in options(result[3:])} == after

@@ -1,0 +1,96 @@
+"""Parked changes, and what makes them due."""
+
+from datetime import date, timedelta
+
+import pytest
+
+from lanewright.canary import loop
+from lanewright.errors import LanewrightError
+from tests.production.rig import stored_run
+from tests.support.workbench import write_gguf
+
+GAINS = [
+    {"name": "decode", "ratio": 1.5, "low": 1.2, "high": 1.9},
+    {"name": "turn", "ratio": 1, "low": 0.9, "high": 1.1},
+]
+
+
+@pytest.fixture
+def tried(monkeypatch):
+    """The knobs of each canary that `parked` asks for."""
+    asked = []
+
+    def canary(baseline, candidate, _):
+        asked.append((baseline.knobs, candidate.knobs))
+        return stored_run(baseline, candidate)
+
+    monkeypatch.setattr(loop, "run_canary", canary)
+    return asked
+
+
+def due(rig):
+    return [entry["due"] for entry in rig.json("parked")["parked"]]
+
+
+def new_build(rig):
+    (rig.folder / "server").write_text((rig.folder / "server").read_text() + "# newer\n")
+
+
+def test_a_new_build_makes_a_change_due_once_and_it_is_never_promoted(rig, tried):
+    file = rig.lane()
+    run = rig.run("threads=2", verdict="fail", gains=GAINS)
+    entry = rig.json("park", "last", "--reason", "the kernel garbles long replies")
+    assert ([gain["name"] for gain in entry["gains"]], entry["until"]) == (["decode"], ["build"])
+    write_gguf(rig.folder / "model.gguf", 4096)
+    assert (due(rig), rig.call("parked", "--canary"), tried) == ([[]], (0, ""), [])
+
+    new_build(rig)
+    file.write_text(file.read_text() + "    max_context: 512\n")
+    before = file.read_text()
+    assert due(rig)[0][0].startswith("the build is now")
+    shown = rig.call("parked", "--canary")[1]
+
+    assert tried == [({"threads": 1, "max_context": 512}, {"threads": 2, "max_context": 512})]
+    assert shown.startswith(f"DUE  {run}") and "decode ×1.50" in shown and "lanewright promote" in shown
+    assert (due(rig), file.read_text(), rig.json("status")["lanes"]) == ([[]], before, [])
+    rig.json("promote", "last")
+    assert due(rig) == []
+
+
+def test_a_model_or_a_date_is_a_trigger_too(rig, tried):
+    rig.lane()
+    past, future = (str(date.today() + timedelta(days)) for days in (-2, 2))
+    runs = [rig.run(f"threads={count}") for count in (2, 3, 4)]
+    for run, until in zip(runs, ("model", past, future), strict=True):
+        rig.json("park", run, "--reason", "later", "--until", until)
+    new_build(rig)
+    assert due(rig) == [[], [f"{past} has come"], []]
+
+    write_gguf(rig.folder / "model.gguf", 4096)
+    assert len(rig.json("parked", "--canary")["parked"]) == len(tried) == 2
+    rig.json("parked", "--drop", runs[0])
+
+    assert due(rig) == [[], []]
+
+
+def test_a_retry_that_cannot_run_stays_due_and_is_an_error(rig, monkeypatch):
+    def busy(*_):
+        raise LanewrightError("GPU 0 is in use")
+
+    monkeypatch.setattr(loop, "run_canary", busy)
+    rig.lane()
+    rig.json("park", rig.run("threads=2"), "--reason", "later")
+    new_build(rig)
+
+    assert rig.json("parked", "--canary", code=2)["parked"][0]["error"] == "GPU 0 is in use"
+    assert due(rig) != [[]]
+
+
+def test_parking_needs_a_change_a_reason_and_a_known_trigger(rig):
+    rig.lane()
+    run = rig.run("threads=2")
+
+    assert "needs a reason" in rig.refused("park", run)
+    assert "YYYY-MM-DD" in rig.refused("park", run, "--reason", "x", "--until", "1/2/2030")
+    assert "tried no change" in rig.refused("park", rig.run(), "--reason", "x")
+    assert "is not parked" in rig.refused("parked", "--drop", run)

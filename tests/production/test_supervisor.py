@@ -1,0 +1,204 @@
+"""`serve` keeps its lanes up, takes over from a killed one, and ends cleanly."""
+
+import asyncio
+import os
+import signal
+import socket
+from contextlib import asynccontextmanager
+
+import pytest
+
+from lanewright import paths
+from lanewright.production import instance, proposal, served
+from lanewright.production.gateway.refusal import RefusalError
+from lanewright.production.settings import Declared
+from lanewright.production.supervisor import Supervisor
+from lanewright.progress import Progress
+from lanewright.serving.runtimes.devices import Device
+from lanewright.store.production import open_production
+from tests.support.workbench import is_running, named, wait_until, write_gguf
+
+
+def differences(rig):
+    return named(rig.json("drift", code=1)["lanes"][0]["differences"], "setting")
+
+
+def test_lanes_start_one_at_a_time_and_sigterm_drains_them(rig):
+    rig.faults("dawdles")
+    rig.serve(rig.lane(), rig.lane("vectors", "env: {FAULT: embeds}\n"), wait=False)
+    wait_until(rig.events)
+    assert rig.request("/health") == (503, {"status": "starting", "lanes": {"chat": "starting", "vectors": "starting"}})
+    assert rig.events() == ["chat 1 up"]
+    rig.faults("")
+
+    assert rig.request("/v1/embeddings", {"model": "vectors", "input": "It waits"})[0] == 200
+    assert "chat: ready, revision 1" in rig.call("status")[1]
+    assert {proof["status"] for proof in rig.status()["proofs"]} == {"proven"}
+    assert "another `serve`" in rig.bench.run("serve", "chat.yaml", "--port", "0").stderr
+    stream = rig.hold()
+    rig.process.terminate()
+    wait_until(lambda: "vectors 1 down" in rig.events())
+    assert "chat 1 down" not in rig.events()
+    assert rig.release(stream)
+    assert (rig.process.wait(), rig.engines()) == (0, [])
+
+
+def test_a_dead_engine_is_restarted_and_drift_tells_of_it(rig):
+    file = rig.lane("chat", "    max_context: 512\n")
+    file.write_text(file.read_text().replace("threads: 1", "threads: 2"))
+    rig.serve()
+    assert rig.json("drift")["lanes"][0]["differences"] == []
+    stream = rig.hold()
+
+    rig.faults("one-thread")
+    os.kill(rig.status()["engine"]["pid"], signal.SIGKILL)
+    wait_until(lambda: rig.status()["restarts"])
+    assert rig.ask() == "t2"  # it waits for the restart
+    stream.close()
+    file.write_text(file.read_text().replace("512", "1024") + "serve: {idle_timeout: 60}\n")
+    write_gguf(rig.folder / "model.gguf", 4096)
+
+    found = differences(rig)
+    assert {name: each["kind"] for name, each in found.items()} == {
+        "restarts": "restarts",
+        "serve.idle_timeout": "setting",
+        "max_context": "setting",
+        "model": "digest",
+        "threads": "proof",
+    }
+    assert [found["max_context"][side] for side in ("declared", "promoted", "running")] == [1024, 512, 512]
+    assert "max_context  declared 1024, promoted 512, running 512" in rig.call("drift")[1]
+    assert "killed from outside" in rig.json("history", "chat")["history"][-1]["cause"]
+
+    assert rig.json("stop", "chat")["state"] == "stopped"
+    assert (rig.engines(), rig.request("/v1/completions", {"prompt": "Hi"})[0]) == ([], 503)
+    assert rig.json("start", "chat")["state"] == "ready"
+    found = differences(rig)
+    assert "restarts" not in found
+    assert found["model"]["running"] == found["model"]["declared"] != found["model"]["promoted"]
+
+
+def test_a_killed_supervisor_adopts_its_engine_and_replaces_one_that_no_longer_fits(rig):
+    file = rig.lane()
+    rig.serve("chat.yaml", rig.lane("spare"))
+    engine, spare = (rig.status(name)["engine"]["pid"] for name in ("chat", "spare"))
+
+    rig.kill()
+    assert (rig.status()["state"], is_running(engine)) == ("unsupervised", True)
+    assert differences(rig)["state"]["running"] == "unsupervised"
+    rig.serve()
+    assert (rig.status()["engine"]["pid"], rig.ask(), is_running(spare)) == (engine, "t1", False)
+
+    rig.kill()
+    file.write_text(file.read_text().replace("threads: 1", "threads: 2"))
+    rig.serve()
+    wait_until(lambda: not is_running(engine))
+    assert (rig.ask(), rig.history()[-1]) == ("t2", ("edit", "done", 2))
+    assert "no run vouches for this: threads 1 → 2" in rig.log()
+
+
+@asynccontextmanager
+async def supervising(*files):
+    """In this process, where the pauses can be shortened."""
+    with open_production(paths.home()) as store:
+        current = [(declared, store.current(declared.lane.name)) for declared in map(Declared.read, files)]
+        firsts = [proposal.prepared("edit" if now else "declare", each, now, Progress()) for each, now in current]
+        supervisor = Supervisor([(first, Device(None, ())) for first in firsts], store, Progress())
+        supervisor.task = asyncio.create_task(supervisor.run())
+        try:
+            yield supervisor
+        finally:
+            supervisor.task.cancel()
+            await asyncio.wait([supervisor.task])
+            await supervisor.shut_down()
+
+
+async def until(condition):
+    async with asyncio.timeout(60):
+        while not condition():
+            await asyncio.sleep(0.01)
+
+
+async def test_a_crash_loop_is_stopped_with_its_cause(rig, monkeypatch):
+    monkeypatch.setattr(served, "FIRST_PAUSE", 0.01)
+    async with supervising(rig.lane()) as supervisor:
+        lane = supervisor.lanes["chat"]
+        await until(lambda: lane.route.state == "ready")
+        rig.faults("crashes")
+        os.kill(lane.active.process.pid, signal.SIGKILL)
+        await until(lambda: lane.route.state != "ready")
+
+        with pytest.raises(RefusalError, match="keeps failing"):
+            await lane.route.acquire()
+        assert "the tensor table is inconsistent" in lane.cause
+        assert lane.store.restarts("chat") == served.MOST_FAILURES
+
+        rig.faults("")
+        assert (await supervisor.handle({"command": "start", "lane": "chat"}, Progress()))["state"] == "ready"
+
+
+async def test_an_engine_that_lives_but_fails_its_health_check_is_replaced(rig, monkeypatch):
+    monkeypatch.setattr(instance, "_PULSE_SECONDS", 0.02)
+    monkeypatch.setattr(instance, "_DYING_SECONDS", 0)
+    async with supervising(rig.lane()) as supervisor:
+        lane = supervisor.lanes["chat"]
+        await until(lambda: lane.route.state == "ready")
+
+        rig.faults("sick")
+        await until(lambda: lane.cause)
+        assert "/health failed 3 times" in lane.cause
+        rig.faults("")
+        await until(lambda: lane.route.state == "ready")
+
+        assert rig.events()[:3] == ["chat 1 up", "chat 1 down", "chat 1 up"]
+
+
+async def test_an_edit_that_does_not_boot_leaves_the_promoted_revision_serving(rig):
+    file = rig.lane()
+    rig.json("promote", rig.run("threads=2"))
+    file.write_text(file.read_text().replace("threads: 2", "threads: 3"))
+    rig.faults("crashes@3")
+
+    async with supervising(file) as supervisor:
+        await until(lambda: supervisor.lanes["chat"].route.state == "ready")
+
+        assert rig.events() == ["chat 2 up"]
+        assert supervisor.lanes["chat"].store.history("chat")[-1]["outcome"] == "failed"
+
+
+async def test_a_lane_that_never_starts_gets_no_revision_and_ends_the_supervisor(rig, monkeypatch):
+    monkeypatch.setattr(served, "MOST_FAILURES", 1)
+    rig.faults("crashes")
+
+    async with supervising(rig.lane()) as supervisor:
+        await asyncio.wait_for(supervisor.task, 60)
+
+        assert supervisor.lanes["chat"].store.current("chat") is None
+
+
+async def test_a_launchers_stop_command_runs_even_if_its_keeper_was_killed(rig):
+    file = rig.lane()
+    launcher = "{launcher: {start: './server --port {port} {args}', stop: 'echo stopped >> stops'}}"
+    file.write_text(file.read_text().replace("{executable: ./server}", launcher))
+
+    async with supervising(file) as supervisor:
+        lane = supervisor.lanes["chat"]
+        await until(lambda: lane.route.state == "ready")
+        os.kill(lane.active.notes["keeper"], signal.SIGKILL)
+        await until(lambda: lane.cause)
+
+        assert rig.bench.lines("stops") == ["stopped"]
+
+
+def test_bad_ways_to_serve_are_refused_before_any_engine_starts(rig, monkeypatch):
+    chat, other = rig.lane(), rig.lane("other", retired=["chat"])
+    (rig.folder / "keys").write_text("\n")
+
+    assert "other.yaml:8: the name 'chat' is also used at" in rig.refused("serve", chat, other)
+    assert "there is no key here" in rig.refused("serve", chat, "--api-key-file", rig.folder / "keys")
+    assert "is not an origin" in rig.refused("serve", chat, "--port", 0, "--allow-origin", "*")
+    with socket.create_server(("127.0.0.1", 0)) as taken:
+        assert "already in use" in rig.refused("serve", chat, "--port", taken.getsockname()[1])
+    assert "`serve` is not running" in rig.refused("stop", "chat")
+    assert "no lane named 'chat'" in rig.refused("history", "chat")
+    assert rig.events() == []
