@@ -19,6 +19,7 @@ from prometheus_client.parser import text_string_to_metric_families
 from benchmarks.fast_server import application
 from lanewright.errors import LanewrightError
 from lanewright.production import address
+from lanewright.production.gateway import proxy
 from lanewright.production.gateway.access import Access
 from lanewright.production.gateway.app import Gateway
 from lanewright.production.gateway.body import model_of, with_model
@@ -184,6 +185,18 @@ async def test_an_engine_that_dies_in_mid_reply_is_an_error_and_never_a_short_an
                 async for _ in await client.chat.completions.create(**CHAT, stream=True):
                     pass
         assert await error_of(await it.http.post("/v1/completions", json=CHAT, headers=KEY)) == (502, "engine_failed")
+
+
+async def test_connections_to_the_engine_are_reused_only_while_its_replies_are_quick(monkeypatch):
+    async def peer(request):
+        return web.json_response(request.transport.get_extra_info("peername"))
+
+    monkeypatch.setattr(proxy, "_IDLE_SECONDS", 60)
+    for quick, connections in ((60, 2), (0, 4)):
+        monkeypatch.setattr(proxy, "_QUICK_SECONDS", quick)
+        async with gateway(peer) as it:
+            peers = {await (await it.http.post("/tokenize", json=CHAT, headers=KEY)).text() for _ in range(4)}
+        assert len(peers) == connections
 
 
 async def test_a_request_that_never_reached_a_dead_engine_goes_to_the_next():

@@ -62,7 +62,7 @@ class Instance:
         self.launch, self.process = launch, process
         url = f"http://127.0.0.1:{process.notes['port']}"
         self.client = Client(url, api_key=launch.api_key, timeout=launch.lane.twin.request_timeout)
-        self.upstream = Upstream(url, launch.lane.name, launch.api_key, launch.engine.operation.keep_alive)
+        self.upstream = Upstream(url, launch.lane.name, launch.api_key)
         self.adapters: list[str] = []
         self.symptom: str | None = None
         self.patience = launch.lane.serve.drain_timeout

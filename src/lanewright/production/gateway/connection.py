@@ -5,7 +5,6 @@ from __future__ import annotations
 import asyncio
 import logging
 import time
-from typing import Any
 
 from aiohttp import web
 
@@ -60,13 +59,15 @@ class Connection(web.RequestHandler):
     def answering(self, now: bool) -> None:
         self._answering, self._asking_since = now, None
 
-    def handle_error(self, request: web.BaseRequest, status: int = 500, *_: Any, **__: Any) -> web.StreamResponse:
+    def handle_error(
+        self, request: web.BaseRequest, status: int = 500, exc: BaseException | None = None, message: str | None = None
+    ) -> web.StreamResponse:
         if request.writer.output_size:
             raise ConnectionError("the reply has begun")
         if status == 400:
             response = RefusalError(400, "invalid_http", "this is not HTTP, or its headers are too long").response()
         else:
-            response = RefusalError(status, "internal_error", "the gateway failed").response()
+            response = RefusalError(status, "internal_error", f"the gateway failed ({type(exc).__name__})").response()
         response.force_close()
         return response
 

@@ -33,7 +33,9 @@ PATHS = (
 )
 _REQUEST_HEADERS = ("Anthropic-Version", "Anthropic-Beta", "X-Request-Id", "Traceparent", "Tracestate")
 _REPLY_HEADERS = ("Content-Type", "Content-Encoding", "X-Request-Id", "Retry-After")
-_IDLE_SECONDS = 2  # engines close an idle connection after five
+# In llama.cpp an open connection holds one of a few threads even while it is idle, and others queue behind it. So
+# connections are reused only while replies are quick enough for that to matter, and are not kept for long.
+_QUICK_SECONDS, _IDLE_SECONDS = 0.25, 0.25
 _KNOCKS, _KNOCK_SECONDS = 100, 0.1  # the supervisor notices a dead engine long before these run out
 _CLIENT_LEFT = 499
 
@@ -81,12 +83,14 @@ class Proxy:
         for _ in range(_KNOCKS):
             upstream = await route.acquire()
             try:
-                as_asked = asked == upstream.model or (asked in route.adapters and asked not in route.aliases)
+                # An adapter keeps its name even if the engine has since lost it, or the base model would answer.
+                as_asked = asked == upstream.model or asked not in (None, route.name, *route.aliases)
                 reply = await self._send(exchange, upstream, body if as_asked else with_model(body, upstream.model))
                 if reply is not None:
                     try:
                         return await self._relay(exchange, upstream, reply)
                     finally:
+                        upstream.quick = time.monotonic() - exchange.started < _QUICK_SECONDS
                         reply.release()  # closes a connection that is in mid-reply, which makes the engine stop
             finally:
                 upstream.release()
@@ -103,7 +107,7 @@ class Proxy:
         url = _url(upstream.url + exchange.request.path)
         # A pooled connection may have been closed just as it was taken, so that failure earns one more try. It goes to
         # the same engine: a request that killed one must not be given the next.
-        sessions = (self._pooled, self._fresh) if upstream.keep_alive else (self._fresh,)
+        sessions = (self._pooled, self._fresh) if upstream.quick else (self._fresh,)
         for session in sessions:
             try:
                 return await session.post(url, data=body, headers=headers, allow_redirects=False)

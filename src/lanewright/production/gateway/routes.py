@@ -17,8 +17,8 @@ class Upstream:
     url: str
     model: str  # what it calls its model
     api_key: str | None = field(default=None, repr=False)
-    keep_alive: bool = True
     revision: int = 0
+    quick: bool = False  # its last reply was
     in_flight: int = 0
     used: float = field(default_factory=time.monotonic)  # when a request last ended
     heard: float = field(default_factory=time.monotonic)  # when it last sent anything

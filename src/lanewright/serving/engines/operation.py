@@ -50,10 +50,9 @@ class Footprint:
 @dataclass(frozen=True)
 class Operation:
     usual_port: int
-    keep_alive: bool
     cache_types: tuple[str, ...]  # worth comparing
     footprint: Callable[[Sizing, str | None], Footprint]  # with another cache type, or with the lane's own
-    slow_to_prove: tuple[str, ...]  # knobs whose proof would hold up a boot, so that only a canary takes it
+    slow_to_prove: tuple[str, ...]  # knobs whose earlier proof stands where a boot shows nothing of them
     own_sleep: OwnSleep | None = None
 
 

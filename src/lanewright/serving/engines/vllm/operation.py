@@ -24,9 +24,8 @@ async def _wake(client: Client, discarded: bool) -> None:
 
 OPERATION = Operation(
     usual_port=8000,
-    keep_alive=True,
     cache_types=("auto", "fp8"),
     footprint=footprint,
-    slow_to_prove=("sleep_mode",),
+    slow_to_prove=("sleep_mode", "scheduling_policy"),
     own_sleep=OwnSleep("sleep_mode", _sleep, _wake),
 )
