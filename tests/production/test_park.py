@@ -6,6 +6,7 @@ import pytest
 
 from lanewright.canary import loop
 from lanewright.errors import LanewrightError
+from lanewright.serving.models import hub
 from tests.production.rig import stored_run
 from tests.support.workbench import write_gguf
 
@@ -71,6 +72,24 @@ def test_a_model_or_a_date_is_a_trigger_too(rig, tried):
     rig.json("parked", "--drop", runs[0])
 
     assert due(rig) == [[], []]
+
+
+def test_a_new_revision_on_the_hub_is_tried_together_with_the_change(rig, tried, monkeypatch):
+    commits = ["aaa"]
+    monkeypatch.setattr(hub, "newest_commit", lambda *_: commits[-1])
+    monkeypatch.setattr(
+        hub, "fetch", lambda _, revision, *__: [write_gguf(rig.folder / f"{revision}.gguf", len(revision or ""))]
+    )
+    file = rig.lane()
+    file.write_text(file.read_text().replace("model.gguf", "owner/repo:Q8_0"))
+    assert rig.json("park", rig.run("threads=2"), "--reason", "its template is broken", "--until", "model")["due"] == []
+
+    commits.append("bbb")
+    assert rig.json("parked", "--canary")["parked"][0]["due"] == ["the hub now has owner/repo:Q8_0@bbb"]
+    assert due(rig) == [[]]
+
+    rig.json("promote", "last")
+    assert "model: owner/repo:Q8_0@bbb\n" in file.read_text()
 
 
 def test_a_retry_that_cannot_run_stays_due_and_is_an_error(rig, monkeypatch):

@@ -16,6 +16,8 @@ from lanewright.serving.models.geometry import from_config
 from lanewright.serving.models.outline import outline
 from lanewright.serving.models.resolve import Source
 from lanewright.store.production import open_production
+from tests.production import layouts
+from tests.serving.models.test_resolve import hub as hub
 from tests.support.captured import evidence_of
 from tests.support.workbench import named
 
@@ -133,3 +135,12 @@ def test_an_unknown_size_is_inconclusive_until_it_has_been_measured(rig):
 
     planned = rig.json("plan", lane)
     assert (planned["devices"][0]["needed_bytes"], planned["lanes"][0]["caches"][0]["pool_tokens"]) == (GIB // 2, 8192)
+
+
+def test_a_model_on_the_hub_is_planned_from_its_header_and_not_downloaded(bench, hub):
+    hub.content = layouts.hybrid(bench.folder / "served").read_bytes()
+
+    [lane] = bench.json("plan", bench.lane(engine="llama.cpp", model="owner/repo:Q4_K_M"))["lanes"]
+
+    assert (lane["weights_bytes"], lane["layers"]) == (len(hub.content), {"recurrent": 6, "full": 2})
+    assert not [*paths.cache().rglob("*.gguf*")]

@@ -11,7 +11,7 @@ from lanewright.serving.lanes.load import load_lane
 from lanewright.serving.prepare import prepare_launch
 from lanewright.serving.runtimes.local import OwnedProcess, free_port
 from tests.production import layouts
-from tests.production.conftest import rig  # noqa: F401 - a fixture
+from tests.production.conftest import rig as rig
 from tests.production.rig import canary, everything_stored
 from tests.support.workbench import SMALL_MODEL, named, wait_until
 
@@ -28,42 +28,37 @@ knobs:
   max_context: 512
   max_sequences: 2
 twin: {{device: cpu}}
-gate: {{depth: 128, slowdown: 9, turn: {{new_tokens: 8, output_tokens: 4}}}}
+gate: {{depth: 128, slowdown: 9, recall_drop: 0.5, turn: {{new_tokens: 8, output_tokens: 4}}}}
 """
 TOKENS = 12
 
 
-@pytest.fixture
-def site(request):
-    return request.getfixturevalue("rig")
-
-
-def small_lane(site, name, **fields):
+def small_lane(rig, name, **fields):
     lane = {"engine": "llama.cpp", "model": SMALL_MODEL, "knobs": {"max_context": 512}, "twin": {"device": "cpu"}}
-    return site.folder / site.bench.lane(f"{name}.yaml", name=name, **lane | fields)
+    return rig.folder / rig.bench.lane(f"{name}.yaml", name=name, **lane | fields)
 
 
 def tokens_in(stream):
     return json.loads(stream.split("data: ")[-2])["usage"]["completion_tokens"]
 
 
-def test_a_lane_is_promoted_and_rolled_back_under_streaming_load(site):
-    file = site.folder / "chat.yaml"
+def test_a_lane_is_promoted_and_rolled_back_under_streaming_load(rig):
+    file = rig.folder / "chat.yaml"
     file.write_text(LANE)
-    run = canary(site.bench, "chat.yaml", "max_batch_tokens=256")
+    run = canary(rig.bench, "chat.yaml", "max_batch_tokens=256")
     assert run["verdict"] == "pass"
-    site.serve()
-    seen = [site.engines()]
+    rig.serve()
+    seen = [rig.engines()]
 
-    with site.load("chat", "chat", max_tokens=TOKENS, ignore_eos=True) as streams:
+    with rig.load("chat", "chat", max_tokens=TOKENS, ignore_eos=True) as streams:
         wait_until(lambda: streams)
-        promoted = site.json("promote", run["id"])
-        seen.append(site.engines())
+        promoted = rig.json("promote", run["id"])
+        seen.append(rig.engines())
         assert file.read_text() == LANE.replace("twin:", "  max_batch_tokens: 256\ntwin:")
-        assert site.json("drift")["verdict"] == "pass"
+        assert rig.json("drift")["verdict"] == "pass"
         wait_until(lambda: streams[-1][1] == 2)
-        site.json("rollback", "chat")
-        seen.append(site.engines())
+        rig.json("rollback", "chat")
+        seen.append(rig.engines())
         count = len(streams)
         wait_until(lambda: len(streams) > count + 1)
 
@@ -74,67 +69,67 @@ def test_a_lane_is_promoted_and_rolled_back_under_streaming_load(site):
     assert file.read_text() == LANE
 
 
-def test_a_parked_run_is_canaried_again_on_a_new_build(site):
-    file = site.folder / "chat.yaml"
+def test_a_parked_run_is_canaried_again_on_a_new_build(rig):
+    file = rig.folder / "chat.yaml"
     file.write_text(LANE)
-    run = canary(site.bench, "chat.yaml", "kv_cache_dtype=q8_0", "flash_attention=off")
-    site.json("park", "last", "--reason", "this build quantises V only with flash attention", "--until", "build")
-    assert site.json("parked", "--canary") == {"parked": []}
+    run = canary(rig.bench, "chat.yaml", "kv_cache_dtype=q8_0", "flash_attention=off")
+    rig.json("park", "last", "--reason", "this build quantises V only with flash attention", "--until", "build")
+    assert rig.json("parked", "--canary") == {"parked": []}
 
     file.write_text(LANE.replace("8646", "9222"))
-    [entry] = site.json("parked", "--canary", code=1)["parked"]
+    [entry] = rig.json("parked", "--canary", code=1)["parked"]
 
-    again = site.json("runs", entry["retries"][0]["run"])
+    again = rig.json("runs", entry["retries"][0]["run"])
     assert "llama.cpp 9222" in entry["due"][0]
     assert ["8646" in run["candidate"]["build"]["label"], "9222" in again["candidate"]["build"]["label"]] == [
         True,
         True,
     ]
     assert again["changes"] == run["changes"]
-    assert site.json("parked")["parked"][0]["due"] == []
+    assert rig.json("parked")["parked"][0]["due"] == []
 
 
-def test_two_lanes_swap_twenty_times_and_lose_nothing(site):
-    site.serve(*(small_lane(site, name, serve={"group": "cpu", "min_awake": 0}) for name in "ab"))
+def test_two_lanes_swap_twenty_times_and_lose_nothing(rig):
+    rig.serve(*(small_lane(rig, name, serve={"group": "cpu", "min_awake": 0}) for name in "ab"))
     most = 0
 
     def swaps():
         nonlocal most
-        most = max(most, len(site.engines()))
+        most = max(most, len(rig.engines()))
         order = [model for model, *_ in streams]
         return sum(map(str.__ne__, order, order[1:]))
 
-    with site.load("a", "b", max_tokens=2, ignore_eos=True) as streams:
+    with rig.load("a", "b", max_tokens=2, ignore_eos=True) as streams:
         wait_until(lambda: swaps() >= 20, 600)
 
     assert most == 1
     assert all(f'"model":"{model}"' in text and tokens_in(text) == 2 for model, _, text in streams)
-    assert site.json("drift")["verdict"] == "pass"
-    for lane in site.json("plan")["lanes"]:
+    assert rig.json("drift")["verdict"] == "pass"
+    for lane in rig.json("plan")["lanes"]:
         assert lane["resident_bytes"]["RAM"] == lane["measured"]["resident"][0] > lane["weights_bytes"]
         assert lane["caches"][0]["pool_bytes"] == pytest.approx(lane["measured"]["pool_bytes"], rel=0.02)
 
 
-def test_the_official_client_reaches_each_route_and_no_prompt_is_kept(site):
-    (site.folder / "keys").write_text("the-gateways-key\n")
-    vectors = small_lane(site, "vectors", args=["--embeddings", "--pooling", "mean"])
-    site.serve(small_lane(site, "chat", serve={"aliases": ["gpt-4o"]}), vectors, "--api-key-file", "keys")
+def test_the_official_client_reaches_each_route_and_no_prompt_is_kept(rig):
+    (rig.folder / "keys").write_text("the-gateways-key\n")
+    vectors = small_lane(rig, "vectors", args=["--embeddings", "--pooling", "mean"])
+    rig.serve(small_lane(rig, "chat", serve={"aliases": ["gpt-4o"]}), vectors, "--api-key-file", "keys")
     messages, key = [{"role": "user", "content": "Describe a quokka."}], {"x-api-key": "the-gateways-key"}
 
-    with openai.OpenAI(base_url=f"http://127.0.0.1:{site.port}/v1", api_key="the-gateways-key") as client:
+    with openai.OpenAI(base_url=f"http://127.0.0.1:{rig.port}/v1", api_key="the-gateways-key") as client:
         _, again = (client.chat.completions.create(model="gpt-4o", messages=messages, max_tokens=4) for _ in range(2))
         chunks = list(client.chat.completions.create(model="chat", messages=messages, max_tokens=4, stream=True))
         response = client.responses.create(model="chat", input="Describe a quokka.", max_output_tokens=4)
         vector = client.embeddings.create(model="vectors", input="a quokka").data[0].embedding
-    message = site.request("/v1/messages", {"model": "chat", "messages": messages, "max_tokens": 4}, key)[1]
+    message = rig.request("/v1/messages", {"model": "chat", "messages": messages, "max_tokens": 4}, key)[1]
 
     assert again.usage.prompt_tokens_details.cached_tokens >= again.usage.prompt_tokens - 1
     assert (len(chunks) > 2, bool(response.output_text), len(vector)) == (True, True, 576)
     assert message["content"][0]["text"]
-    assert site.request("/tokenize", {"model": "chat", "content": "a quokka"}, key)[1]["tokens"]
-    assert site.request("/slots", None, key)[0] == 404
-    site.end()
-    assert not re.search(b"quokka|gateways-key", everything_stored() + site.log().encode())
+    assert rig.request("/tokenize", {"model": "chat", "content": "a quokka"}, key)[1]["tokens"]
+    assert rig.request("/slots", None, key)[0] == 404
+    rig.end()
+    assert not re.search(b"quokka|gateways-key", everything_stored() + rig.log().encode())
 
 
 @pytest.mark.parametrize(
@@ -148,10 +143,10 @@ def test_the_official_client_reaches_each_route_and_no_prompt_is_kept(site):
     ],
     ids=["grouped-query", "sliding", "sliding and unified", "sliding in full", "hybrid"],
 )
-def test_the_planned_cache_is_the_one_that_llamacpp_makes(site, layout, knobs, args):
-    model = str(layout(site.folder / "tiny.gguf")) if layout else SMALL_MODEL
-    file = small_lane(site, "chat", model=model, knobs=knobs, args=args)
-    engine = OwnedProcess(prepare_launch(load_lane(file), Progress()).command(free_port()), site.folder / "log")
+def test_the_planned_cache_is_the_one_that_llamacpp_makes(rig, layout, knobs, args):
+    model = str(layout(rig.folder / "tiny.gguf")) if layout else SMALL_MODEL
+    file = small_lane(rig, "chat", model=model, knobs=knobs, args=args)
+    engine = OwnedProcess(prepare_launch(load_lane(file), Progress()).command(free_port()), rig.folder / "log")
     try:
         wait_until(lambda: not engine.alive or "warming up" in engine.log.read_text())
     finally:
@@ -159,6 +154,6 @@ def test_the_planned_cache_is_the_one_that_llamacpp_makes(site, layout, knobs, a
 
     load = engine.log.read_text().rpartition("loaded meta data")[2]
     logged = re.findall(r"(?:llama_kv_cache|llama_memory_recurrent): size = +([\d.]+) MiB", load)
-    planned = site.json("plan", file)["lanes"][0]["caches"][0]["pool_bytes"] / 2**20
+    planned = rig.json("plan", file)["lanes"][0]["caches"][0]["pool_bytes"] / 2**20
     print(f"planned {planned:.2f} MiB, logged {logged}")
     assert planned == pytest.approx(sum(map(float, logged)), rel=0.02), load

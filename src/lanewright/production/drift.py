@@ -8,10 +8,9 @@ from typing import Any
 
 from lanewright.errors import LanewrightError
 from lanewright.production import evidence
-from lanewright.production.settings import Declared, Settings, delta, describe, identity
+from lanewright.production.settings import Declared, Settings, delta, describe_at_hand, identity
 from lanewright.production.status import Survey
 from lanewright.progress import Progress
-from lanewright.serving.prepare import launch_at_hand
 from lanewright.store.production import ProductionStore, Revision
 from lanewright.store.runs import Record
 
@@ -78,7 +77,7 @@ def _settings(
     declared: Settings = promoted
     try:
         file = Declared.read(path)
-        declared = identity(describe(launch_at_hand(file.in_production, progress)))
+        declared = identity(describe_at_hand(file.in_production, revision.described, progress))
         wanted = file.lane.serve.model_dump(mode="json")
         for name, value in delta(live["options"], wanted).items() if live else ():
             assert live

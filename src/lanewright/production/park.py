@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from datetime import date
 from pathlib import Path
 
@@ -11,11 +11,12 @@ from filelock import FileLock, Timeout
 from lanewright.errors import LanewrightError
 from lanewright.production import home
 from lanewright.production.proposal import with_change
-from lanewright.production.settings import Declared, describe, identity, shown
+from lanewright.production.settings import Declared, describe_at_hand, identity, shown
 from lanewright.progress import Progress
+from lanewright.serving.engines.registry import ENGINES
 from lanewright.serving.lanes.model import Lane
 from lanewright.serving.launch import lane_redactor
-from lanewright.serving.prepare import launch_at_hand
+from lanewright.serving.models.resolve import locate
 from lanewright.store.production import ProductionStore, now
 from lanewright.store.runs import Record
 
@@ -55,9 +56,10 @@ def park(store: ProductionStore, run: Record, reason: str, until: Sequence[str],
     entry = {key: run[key] for key in ("lane", "verdict", "changes")} | {"run": run["id"], "parked": now()}
     entry |= {"reason": lane_redactor(*(side.lane for side in lanes)).text(reason), "until": triggers, "gains": gains}
     entry |= {"tried": _tried([run[side] for side in _SIDES]), "retries": []}
+    entry["hub"] = _on_the_hub(lanes[1].lane) if "model" in triggers else None
     store.unpark(run["id"])  # parked again, it has a new reason and new triggers
     store.park(entry)
-    return _with_due(store, entry, progress)
+    return _seen(store, entry, progress)[0]
 
 
 def _lanes(store: ProductionStore, run: Record) -> tuple[Declared, Declared]:
@@ -67,31 +69,48 @@ def _lanes(store: ProductionStore, run: Record) -> tuple[Declared, Declared]:
     return base, with_change(base, base.masked, run["baseline"], run)
 
 
-def _reasons(store: ProductionStore, entry: Record, progress: Progress) -> Iterator[str]:
-    today, retries = date.today().isoformat(), entry["retries"]
-    for day in (trigger for trigger in entry["until"] if trigger not in _WATCHED):
-        if day <= today and not any(retry["day"] >= day for retry in retries):
-            yield f"{day} has come"
-    if watched := [part for part in _WATCHED if part in entry["until"]]:
-        lanes = _lanes(store, store.runs.find(entry["run"]))
-        at_hand = [describe(launch_at_hand(side.lane, progress)) for side in lanes]
+def _on_the_hub(lane: Lane) -> str | None:
+    """The model's name at its newest revision, if it is a hub's. A name that was fetched keeps its revision."""
+    source = locate(lane.model, ENGINES[lane.engine].model_format, lane.folder)
+    if not source.repo:
+        return None
+    from lanewright.serving.models import hub
+
+    return f"{lane.model.partition('@')[0]}@{hub.newest_commit(source.repo, lane.env)}"
+
+
+def _look(store: ProductionStore, entry: Record, progress: Progress) -> tuple[list[str], str | None]:
+    """Why it is due, and the hub's revision of its model if that is new."""
+    today, until, newest = date.today().isoformat(), entry["until"], None
+    days = [day for day in until if day not in _WATCHED and day <= today]
+    due = [f"{day} has come" for day in days if not any(retry["day"] >= day for retry in entry["retries"])]
+    if watched := [part for part in _WATCHED if part in until]:
+        run = store.runs.find(entry["run"])
+        lanes = _lanes(store, run)
+        last = store.runs.find(entry["retries"][-1]["run"]) if entry["retries"] else run
+        at_hand = [describe_at_hand(each.lane, last[side], progress) for each, side in zip(lanes, _SIDES, strict=True)]
         for part in watched:
             pairs = zip(entry["tried"][part], _tried(at_hand)[part], at_hand, strict=True)
             for _, new, side in [pair for pair in pairs if pair[0] != pair[1]][:1]:
                 name = side[part].get("label") or side[part]["name"]
-                yield f"the {part} is now {name}" + (f" ({shown(new)})" if side[part]["digest"] else "")
+                due.append(f"the {part} is now {name}" + (f" ({shown(new)})" if side[part]["digest"] else ""))
+        if "model" in watched and (name := _on_the_hub(lanes[1].lane)) not in (None, entry["hub"]):
+            newest = name
+            due.append(f"the hub now has {name}")
+    return due, newest
 
 
-def _with_due(store: ProductionStore, entry: Record, progress: Progress) -> Record:
-    public = {key: value for key, value in entry.items() if key != "tried"}
+def _seen(store: ProductionStore, entry: Record, progress: Progress) -> tuple[Record, str | None]:
+    public = {key: value for key, value in entry.items() if key not in ("tried", "hub")}
     try:
-        return public | {"due": list(_reasons(store, entry, progress)), "error": None}
+        due, newest = _look(store, entry, progress)
     except LanewrightError as error:
-        return public | {"due": [], "error": str(error)}
+        return public | {"due": [], "error": str(error)}, None
+    return public | {"due": due, "error": None}, newest
 
 
 def shelf(store: ProductionStore, progress: Progress) -> list[Record]:
-    return [_with_due(store, entry, progress) for entry in store.parked()]
+    return [_seen(store, entry, progress)[0] for entry in store.parked()]
 
 
 def retry_due(store: ProductionStore, canary: Canary, progress: Progress) -> list[Record]:
@@ -102,26 +121,29 @@ def retry_due(store: ProductionStore, canary: Canary, progress: Progress) -> lis
     except Timeout:
         raise LanewrightError("an earlier `parked --canary` is still running", remedy="let it finish") from None
     try:
-        found = ((entry, _with_due(store, entry, progress)) for entry in store.parked())
-        return [
-            _retry(store, entry, seen, canary, progress) if seen["due"] else seen
-            for entry, seen in found
-            if seen["due"] or seen["error"]
-        ]
+        results = [_retry(store, entry, canary, progress) for entry in store.parked()]
     finally:
         lock.release()
+    return [result for result in results if result["due"] or result["error"]]
 
 
-def _retry(store: ProductionStore, entry: Record, seen: Record, canary: Canary, progress: Progress) -> Record:
+def _retry(store: ProductionStore, entry: Record, canary: Canary, progress: Progress) -> Record:
+    seen, newest = _seen(store, entry, progress)
+    if not seen["due"]:
+        return seen
     progress.note(f"{entry['run']} is due: {', '.join(seen['due'])}")
     try:
         baseline, candidate = _lanes(store, store.runs.find(entry["run"]))
         if baseline.settings == candidate.settings:
             raise LanewrightError("the lane has this change already", remedy=f"`parked --drop {entry['run']}`")
-        run = canary(baseline.lane, candidate.lane, progress)
+        # The new revision is then part of the change, so that the run can be promoted as it is.
+        both = candidate.with_settings(candidate.settings | {"model": newest}) if newest else candidate
+        run = canary(baseline.lane, both.lane, progress)
+        declared = describe_at_hand(candidate.lane, run["candidate"], progress) if newest else run["candidate"]
     except LanewrightError as error:  # it stays due
         return seen | {"error": str(error)}
     retries = [*entry["retries"], {"run": run["id"], "verdict": run["verdict"], "day": date.today().isoformat()}]
     if entry in store.parked():  # unless it was dropped meanwhile
-        store.park(entry | {"retries": retries, "tried": _tried([run[side] for side in _SIDES])})
+        tried = _tried([run["baseline"], declared])
+        store.park(entry | {"retries": retries, "tried": tried, "hub": newest or entry["hub"]})
     return seen | {"retries": retries}

@@ -36,7 +36,7 @@ def status_lines(status: Record) -> Iterator[str]:
         if lane["cause"]:
             yield f"  error: {lane['cause']}"
         if engine := lane["engine"]:
-            health = "healthy" if lane["healthy"] else "health unknown"
+            health = "healthy" if lane["healthy"] else "not shown to be healthy"
             yield f"  engine    pid {engine['pid']}, {health}, since {_time(engine['started'])}; {engine['log']}"
         load = "" if lane["waiting"] is None else f"{lane['in_flight']} in flight, {lane['waiting']} waiting; "
         yield f"  requests  {load}{lane['restarts']} restarts" if load else f"  restarts  {lane['restarts']}"

@@ -43,11 +43,17 @@ def serve(files: Sequence[Path], listen: Callable[[], tuple[socket.socket, Acces
         with bound:
             firsts = [_first(store, declared, log) for declared in lanes]
             devices = [find_device([first.launch.lane], log) for first in firsts]
-            soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-            with suppress(ValueError, OSError):
-                resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(_OPEN_FILES, hard % 2**63)), hard))
+            _allow_more_files()
             gc.freeze()  # or each full collection would walk every imported module, while requests wait
             uvloop.run(_run(list(zip(firsts, devices, strict=True)), store, bound, access, log))
+
+
+def _allow_more_files() -> None:
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    most = _OPEN_FILES if hard == resource.RLIM_INFINITY else min(_OPEN_FILES, hard)
+    if 0 < soft < most:
+        with suppress(ValueError, OSError):
+            resource.setrlimit(resource.RLIMIT_NOFILE, (most, hard))
 
 
 @contextmanager

@@ -31,6 +31,7 @@ MOST_FAILURES = 5
 _STEADY_SECONDS = 300  # an engine that lasted this long was not in a loop
 _ADOPTION_SECONDS = 30
 _LOGS_KEPT = 10
+_OF_THE_ROUTE = {"aliases", "retired", "queue_size", "queue_timeout"}
 
 
 class Served:
@@ -38,8 +39,7 @@ class Served:
         """`first` is what the lane file says. `booting` is shared by the lanes of one device."""
         self.first, self.device, self.store, self._booting, self._log = first, device, store, booting, log
         self.name, self.options = first.declared.lane.name, first.declared.lane.serve
-        options = self.options
-        self.route = Route(self.name, options.aliases, options.retired, options.queue_size, options.queue_timeout)
+        self.route = Route(self.name, **self.options.model_dump(include=_OF_THE_ROUTE))
         self.revision = store.current(self.name)
         self.declared = first.declared
         self.active: Instance | None = None  # awake, or in its own sleep
@@ -101,7 +101,8 @@ class Served:
         if any(taken):
             pool = instance.capacity().pool
             measured = {"pool_tokens": pool and pool.tokens, "pool_bytes": pool and pool.size and int(pool.size)}
-            self.store.weigh(declared.key, {"resident": taken, **measured})
+            with suppress(sqlite3.Error):
+                self.store.weigh(declared.key, {"resident": taken, **measured})
         return instance
 
     def take(self, instance: Instance, proposal: Proposal | None = None) -> None:
@@ -132,7 +133,7 @@ class Served:
         if asleep:
             self.route.hold("waking")
         try:
-            if self.active and (fault := await self.active.wake()):
+            if self.active and self.active.notes["asleep"] and (fault := await self.active.wake()):
                 progress.warn(f"{self.name} woke badly ({fault}); from now on it is stopped and started")
                 self._sleep_frees = False
                 await self.retire(self.active, progress)
@@ -174,7 +175,8 @@ class Served:
         try:
             await instance.drain(progress)
             own = instance.launch.engine.operation.own_sleep
-            if own and instance.launch.knobs.get(own.knob) and self.options.sleep != "stop" and self._sleep_frees:
+            wanted = self.options.sleep != "stop" and self._sleep_frees and not instance.symptom
+            if wanted and own and instance.launch.knobs.get(own.knob):
                 # Weights that are kept go to the host's memory, which needs room for them.
                 tight = psutil.virtual_memory().available < 2 * instance.launch.model.size
                 if await instance.fall_asleep(self.options.sleep == "discard" or tight):
@@ -213,7 +215,8 @@ class Served:
     async def bury(self, progress: Progress) -> None:
         """If its engine has died."""
         if self.active and self.active.symptom:
-            self._failures *= time.monotonic() - self._opened < _STEADY_SECONDS
+            if time.monotonic() - self._opened > _STEADY_SECONDS:
+                self.forgive()
             asleep = self.route.state == "asleep"
             self._failed(await self.retire(self.active, progress) or "", recorded=True)
             if asleep and self.route.state == "restarting":

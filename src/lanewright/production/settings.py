@@ -14,6 +14,7 @@ from pathlib import Path
 from typing import Any
 
 from lanewright.errors import LanewrightError
+from lanewright.progress import Progress
 from lanewright.redact import MASK, masked_env
 from lanewright.serving.lanes.document import Document, read_document
 from lanewright.serving.lanes.edit import Edits, with_edits
@@ -21,6 +22,7 @@ from lanewright.serving.lanes.load import lane_of
 from lanewright.serving.lanes.model import Lane
 from lanewright.serving.launch import Launch, lane_redactor
 from lanewright.serving.models.digest import text_digest
+from lanewright.serving.prepare import launch_at_hand
 from lanewright.store.runs import Record
 
 Settings = dict[str, Any]
@@ -155,6 +157,15 @@ def describe(launch: Launch) -> Record:
     lane = launch.lane
     dump = launch.redactor.data(lane.model_dump(mode="json") | {"env": masked_env(lane.env)})
     return {"file": str(lane.path.absolute()), "lane": dump, **launch.describe(0)}
+
+
+def describe_at_hand(lane: Lane, known: Record, progress: Progress) -> Record:
+    """Without fetching anything. `known` is the same lane as it last ran."""
+    described = describe(launch_at_hand(lane, progress))
+    # Where the best kind of a pinned build does not exist, a lesser one was installed, and is still the one.
+    pinned = not (lane.build.launcher or lane.build.executable) and Path(described["argv"][0]).is_absolute()
+    same = described["lane"]["build"] == known["lane"]["build"] and Path(known["argv"][0]).exists()
+    return described | ({"build": known["build"]} if pinned and same and not described["build"]["digest"] else {})
 
 
 def identity(described: Record) -> Settings:

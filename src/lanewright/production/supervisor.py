@@ -84,6 +84,8 @@ class Supervisor:
         for lane in self.lanes.values():
             lane.route.refuse("stopping", "the gateway is shutting down")
         await asyncio.gather(*(lane.clear(self._log) for lane in self.lanes.values()))
+        # Those that it had not yet adopted.
+        await asyncio.gather(*(process.stop() for process in detached_in(home.engines()) if process.alive))
         for name in self.lanes:
             self._store.close_unfinished(name)
 

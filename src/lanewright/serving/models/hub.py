@@ -57,6 +57,11 @@ def fetch(repo: str, revision: str | None, choose: Chooser, env: Mapping[str, st
         return [_fetch_file(repo, commit, name, folder, access, progress) for name in names]
 
 
+def newest_commit(repo: str, env: Mapping[str, str]) -> str:
+    with _explained(repo, None):
+        return str(hub.model_info(repo, timeout=_TIMEOUT, token=_Access.of(env).token).sha)
+
+
 @contextmanager
 def peek(
     repo: str, revision: str | None, choose: Chooser, env: Mapping[str, str]

@@ -7,15 +7,15 @@ from collections import Counter
 from dataclasses import replace
 from math import ceil
 
-from lanewright.serving.engines.flags import last_value
+from lanewright.serving.engines.flags import last_value, mentions
 from lanewright.serving.engines.operation import Cache, Footprint, Sizing, padded
 from lanewright.serving.models.geometry import Layer
 
 _GIB = 1 << 30
 _ALLOWANCE = 2 * _GIB  # for activations, graphs and the driver, on each device
-_USUAL_SHARE, _USUAL_BATCH, _USUAL_CONTEXT = 0.92, 2048, 4096
+_USUAL_SHARE, _USUAL_CONTEXT = 0.92, 4096
 _GPU_BLOCK, _CPU_BLOCK = 16, 128
-_BATCHES_IN_FLIGHT = 2
+_USUAL_BATCH = ((160 * _GIB, 16_384), (70 * _GIB, 8192), (0, 2048))  # by the size of the GPU
 
 
 def _value_bytes(sizing: Sizing, dtype: str) -> float:
@@ -60,7 +60,10 @@ def _cache(sizing: Sizing, dtype: str, ranks: int, pool: int | None) -> Cache:
     given = last_value(sizing.args, "--block-size") or ""
     block = max(1, int(given)) if given.isdecimal() else _GPU_BLOCK if sizing.gpus else _CPU_BLOCK
     page = widest * max(block, padded(ceil(state / widest), block)) if widest else state  # a page must hold a state
-    in_flight = _BATCHES_IN_FLIGHT * knobs.get("max_batch_tokens", _USUAL_BATCH)
+    batch = next(tokens for least, tokens in _USUAL_BATCH if min(sizing.gpus, default=0) >= least)
+    # On a GPU it schedules one batch while another runs, and a window is held back for both.
+    overlaps = sizing.gpus and not mentions(sizing.args, "--no-async-scheduling")
+    in_flight = knobs.get("max_batch_tokens", batch) * (2 if overlaps else 1)
 
     def pages(layer: Layer) -> int:
         if not layer.heads:

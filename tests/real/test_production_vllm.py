@@ -1,0 +1,72 @@
+"""Production on the CPU build of vLLM that `make test-vllm` installs."""
+
+import json
+import re
+
+import openai
+import pytest
+
+from lanewright.progress import Progress
+from lanewright.serving.lanes.load import load_lane
+from lanewright.serving.prepare import prepare_launch
+from lanewright.serving.runtimes.local import OwnedProcess, free_port
+from tests.production.conftest import rig as rig
+from tests.real.test_vllm import ON_A_CPU, PYTHON
+from tests.support.workbench import SMALL_MODEL, wait_until
+
+pytestmark = pytest.mark.vllm
+
+TINY = {"hidden_size": 256, "intermediate_size": 256, "num_attention_heads": 4, "num_key_value_heads": 2}
+TINY |= {"head_dim": 64, "vocab_size": 1024, "max_position_embeddings": 8192, "dtype": "bfloat16"}
+SLIDING = {"architectures": ["Gemma3ForCausalLM"], "model_type": "gemma3_text", "num_hidden_layers": 14}
+SLIDING |= {"sliding_window": 300, "query_pre_attn_scalar": 64}
+HYBRID = {"architectures": ["GraniteMoeHybridForCausalLM"], "model_type": "granitemoehybrid", "num_hidden_layers": 8}
+HYBRID |= {"layer_types": ["mamba", "mamba", "mamba", "attention"] * 2, "mamba_n_heads": 8, "mamba_d_head": 64}
+HYBRID |= {"mamba_d_state": 128, "mamba_expand": 2, "mamba_d_conv": 4, "mamba_n_groups": 1}
+HYBRID |= {"num_local_experts": 0, "num_experts_per_tok": 0, "shared_intermediate_size": 256}
+
+
+def lane(rig, model, knobs, *args, **fields):
+    fields |= {"build": {"executable": str(PYTHON)}, "env": ON_A_CPU, "args": ["--enforce-eager", *args]}
+    return rig.folder / rig.bench.lane("chat.yaml", engine="vllm", model=model, knobs=knobs, **fields)
+
+
+def test_a_served_lane_keeps_its_cache_fields_and_its_pool_is_the_planned_one(rig):
+    file = lane(rig, SMALL_MODEL, {"max_context": 512, "scheduling_policy": "priority"}, serve={"aliases": ["gpt-4o"]})
+    planned = rig.json("plan", file)["lanes"][0]["caches"][0]["pool_tokens"]
+    rig.serve()
+    messages = [{"role": "user", "content": "Count the boats. " * 40}]
+
+    with openai.OpenAI(base_url=f"http://127.0.0.1:{rig.port}/v1", api_key="none") as client:
+
+        def cached(**fields):
+            reply = client.chat.completions.create(model="gpt-4o", messages=messages, max_tokens=1, extra_body=fields)
+            return reply.usage.prompt_tokens_details.cached_tokens
+
+        assert [cached(cache_salt=salt, priority=-1) for salt in ("mine", "mine", "yours")] == [0, 128, 0]
+        with pytest.raises(openai.BadRequestError, match="priority"):  # so the engine does see it
+            cached(priority="first")
+
+    assert planned == pytest.approx(rig.json("plan")["lanes"][0]["measured"]["pool_tokens"], rel=0.02)
+    assert rig.request("/collective_rpc", {"method": "reload_weights"})[0] == 404
+    assert rig.json("drift")["verdict"] == "pass"
+
+
+@pytest.mark.parametrize("layout", [SLIDING, HYBRID], ids=["sliding", "hybrid"])
+def test_the_planned_pool_is_the_one_that_vllm_makes(rig, layout):
+    model = rig.folder / "tiny"
+    model.mkdir()
+    (model / "config.json").write_text(json.dumps(TINY | layout))
+    (model / "model.safetensors").write_bytes(b"unread")
+    file = lane(rig, "./tiny", {"max_context": 8192}, "--load-format", "dummy", "--skip-tokenizer-init")
+    engine = OwnedProcess(prepare_launch(load_lane(file), Progress()).command(free_port()), rig.folder / "log")
+    try:
+        wait_until(lambda: not engine.alive or "KV cache size" in engine.log.read_text(), 600)
+    finally:
+        engine.stop()
+
+    logged = re.search(r"KV cache size: ([\d,]+) tokens", engine.log.read_text())
+    assert logged, engine.log.read_text()[-3000:]
+    planned = rig.json("plan", file)["lanes"][0]["caches"][0]["pool_tokens"]
+    print(f"planned {planned:,} tokens, logged {logged[1]}")
+    assert planned == pytest.approx(int(logged[1].replace(",", "")), rel=0.02)
