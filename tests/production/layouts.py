@@ -1,4 +1,4 @@
-"""Tiny GGUFs with sliding-window and hybrid layers. Their weights are zeros: they are for an engine to size."""
+"""Tiny models with sliding-window and hybrid layers. They say nothing: they are for an engine to size."""
 
 import gguf
 import numpy as np
@@ -12,6 +12,17 @@ _ATTENTION |= {"attn_k": [KV_HEADS * HEAD, WIDTH], "attn_v": [KV_HEADS * HEAD, W
 _MAMBA = {"ssm_in": [2 * INNER + 2 * STATE + SSM_HEADS, WIDTH], "ssm_conv1d": [INNER + 2 * STATE, KERNEL]}
 _MAMBA |= {"ssm_dt.bias": [SSM_HEADS], "ssm_a": [SSM_HEADS, 1], "ssm_d": [SSM_HEADS, 1]}
 _MAMBA |= {"ssm_norm": [1, INNER], "ssm_out": [WIDTH, INNER]}
+
+# Configs, for vLLM to fill with random weights.
+_TINY = {"hidden_size": 256, "intermediate_size": 256, "num_attention_heads": 4, "num_key_value_heads": 2}
+_TINY |= {"head_dim": 64, "vocab_size": 1024, "max_position_embeddings": 8192, "dtype": "bfloat16"}
+SLIDING = _TINY | {"architectures": ["Gemma3ForCausalLM"], "model_type": "gemma3_text"}
+SLIDING |= {"num_hidden_layers": 14, "sliding_window": 300, "query_pre_attn_scalar": 64}
+HYBRID = _TINY | {"architectures": ["GraniteMoeHybridForCausalLM"], "model_type": "granitemoehybrid"}
+HYBRID |= {"num_hidden_layers": 8}
+HYBRID |= {"layer_types": ["mamba", "mamba", "mamba", "attention"] * 2, "mamba_n_heads": 8, "mamba_d_head": 64}
+HYBRID |= {"mamba_d_state": 128, "mamba_expand": 2, "mamba_d_conv": 4, "mamba_n_groups": 1}
+HYBRID |= {"num_local_experts": 0, "num_experts_per_tok": 0, "shared_intermediate_size": 256}
 
 
 def _write(path, architecture, numbers, layers):

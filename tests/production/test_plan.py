@@ -53,6 +53,14 @@ def test_the_tokens_are_those_that_vllm_logged(name):
     assert ENGINES["vllm"].operation.footprint(sizing, None).cache.pool_tokens == evidence.capacity.pool.tokens
 
 
+@pytest.mark.parametrize(("model", "logged"), [(layouts.SLIDING, 364_722), (layouts.HYBRID, 721_424)])
+def test_windows_and_states_take_the_pages_that_vllm_gave_them(model, logged):
+    """The figures are vLLM 0.32's, from the boots in tests/real/."""
+    sizing = Sizing(from_config(model), 0, {"prefix_caching": True}, (), {"VLLM_CPU_KVCACHE_SPACE": "1"}, [])
+
+    assert ENGINES["vllm"].operation.footprint(sizing, None).cache.pool_tokens == logged
+
+
 @pytest.mark.parametrize(
     ("model", "kinds", "values"),
     [

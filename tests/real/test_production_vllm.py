@@ -10,20 +10,12 @@ from lanewright.progress import Progress
 from lanewright.serving.lanes.load import load_lane
 from lanewright.serving.prepare import prepare_launch
 from lanewright.serving.runtimes.local import OwnedProcess, free_port
+from tests.production import layouts
 from tests.production.conftest import rig as rig
 from tests.real.test_vllm import ON_A_CPU, PYTHON
 from tests.support.workbench import SMALL_MODEL, wait_until
 
 pytestmark = pytest.mark.vllm
-
-TINY = {"hidden_size": 256, "intermediate_size": 256, "num_attention_heads": 4, "num_key_value_heads": 2}
-TINY |= {"head_dim": 64, "vocab_size": 1024, "max_position_embeddings": 8192, "dtype": "bfloat16"}
-SLIDING = {"architectures": ["Gemma3ForCausalLM"], "model_type": "gemma3_text", "num_hidden_layers": 14}
-SLIDING |= {"sliding_window": 300, "query_pre_attn_scalar": 64}
-HYBRID = {"architectures": ["GraniteMoeHybridForCausalLM"], "model_type": "granitemoehybrid", "num_hidden_layers": 8}
-HYBRID |= {"layer_types": ["mamba", "mamba", "mamba", "attention"] * 2, "mamba_n_heads": 8, "mamba_d_head": 64}
-HYBRID |= {"mamba_d_state": 128, "mamba_expand": 2, "mamba_d_conv": 4, "mamba_n_groups": 1}
-HYBRID |= {"num_local_experts": 0, "num_experts_per_tok": 0, "shared_intermediate_size": 256}
 
 
 def lane(rig, model, knobs, *args, **fields):
@@ -52,11 +44,11 @@ def test_a_served_lane_keeps_its_cache_fields_and_its_pool_is_the_planned_one(ri
     assert rig.json("drift")["verdict"] == "pass"
 
 
-@pytest.mark.parametrize("layout", [SLIDING, HYBRID], ids=["sliding", "hybrid"])
+@pytest.mark.parametrize("layout", [layouts.SLIDING, layouts.HYBRID], ids=["sliding", "hybrid"])
 def test_the_planned_pool_is_the_one_that_vllm_makes(rig, layout):
     model = rig.folder / "tiny"
     model.mkdir()
-    (model / "config.json").write_text(json.dumps(TINY | layout))
+    (model / "config.json").write_text(json.dumps(layout))
     (model / "model.safetensors").write_bytes(b"unread")
     file = lane(rig, "./tiny", {"max_context": 8192}, "--load-format", "dummy", "--skip-tokenizer-init")
     engine = OwnedProcess(prepare_launch(load_lane(file), Progress()).command(free_port()), rig.folder / "log")

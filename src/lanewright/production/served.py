@@ -153,6 +153,7 @@ class Served:
         instance = await self.boot(self.declared, launch, progress)
         if self._examined and await instance.resembles(self._examined):
             return instance
+        progress.note(f"{self.name}: the engine answers; proving its knobs")
         before = self.revision.evidence if self.revision else None
         shown = await instance.examine(before, progress)
         if before and "healthy" in evidence.lost_qualities(before, shown):

@@ -50,6 +50,8 @@ class Geometry:
     depth: int
     context: int | None
     value_bytes: int = 2  # of the model's own type
+    wide_state: bool = False  # it asks for its recurrent state in float32
+    mamba2: bool = False
     doubts: tuple[str, ...] = ()
 
 
@@ -141,7 +143,10 @@ def from_config(whole: Mapping[str, Any]) -> Geometry:
 
     layers = _kept(count, layer, get("num_kv_shared_layers"))
     context = get("max_position_embeddings", "n_positions") or None
-    return Geometry(layers, count, context, 4 if "float32" in (config.get("dtype"), config.get("torch_dtype")) else 2)
+    value_bytes = 4 if "float32" in (config.get("dtype"), config.get("torch_dtype")) else 2
+    usual = "float32" if config.get("model_type") == "nemotron_h" else None
+    wide = (config.get("mamba_ssm_dtype") or config.get("mamba_ssm_cache_dtype") or usual) == "float32"
+    return Geometry(layers, count, context, value_bytes, wide, bool(get("mamba_n_heads", "mamba_num_heads")))
 
 
 def _config_kind(config: Mapping[str, Any], index: int, has_window: bool) -> str:

@@ -54,7 +54,8 @@ def _cache(sizing: Sizing, dtype: str, ranks: int, pool: int | None) -> Cache:
     recurrent = Counter(
         Layer(convolution=layer.convolution, state=layer.state) for layer in sizing.geometry.layers if layer.convolution
     )
-    state_bytes = 4 if knobs.get("ssm_state_dtype") == "float32" else own
+    state_type = knobs.get("ssm_state_dtype", "auto")
+    state_bytes = 4 if state_type == "float32" or (state_type == "auto" and sizing.geometry.wide_state) else own
     state = max((layer.convolution * own + layer.state * state_bytes for layer in recurrent), default=0)
     widest = max((layer.per_token for layer in attending), default=0) * value
     given = last_value(sizing.args, "--block-size") or ""
@@ -66,8 +67,9 @@ def _cache(sizing: Sizing, dtype: str, ranks: int, pool: int | None) -> Cache:
     in_flight = knobs.get("max_batch_tokens", batch) * (2 if overlaps else 1)
 
     def pages(layer: Layer) -> int:
-        if not layer.heads:
-            return 2 if knobs.get("prefix_caching") else 1
+        if not layer.heads:  # the running state; a cached one, and for Mamba-2 a checkpoint; one for each drafted token
+            cached = 1 + sizing.geometry.mamba2 if knobs.get("prefix_caching") else 0
+            return 1 + cached + int(knobs.get("speculative_tokens", 0))
         tokens = page / (layer.per_token * value)
         if layer.window and layer.window < context:
             return ceil(min(layer.window - 1 + in_flight, context) / tokens) + 1
