@@ -43,7 +43,7 @@ def edit(text, edits):
         ({"knobs.threads": 16}, "2  # three", "16  # three"),
         ({"knobs.threads": None}, "threads: 2  # three", "# three"),
         ({"knobs.flash_attention": False}, "# five\n", "# five\n    flash_attention: false\n"),
-        ({"model": "o/r:Q4_0"}, '"a # b"', "o/r:Q4_0"),
+        ({"model": "o/r:Q4_0"}, "a # b", "o/r:Q4_0"),
         ({"args": ["--mlock", "--top-k", "40", "on"]}, "- '20'   # seven\n", '# seven\n- 40\n- "on"\n'),
         ({"env.HOME_DIR": "${HOME}"}, "env:\n", 'env:\n    HOME_DIR: "${HOME}"\n'),
         ({"build.executable": "./s"}, "8646}", "8646, executable: ./s}"),

@@ -162,7 +162,10 @@ class _Editor:
             return self.spliced(self.line_end(stop), self.line_end(stop), lines)
         start = old.start_mark.index if stop > colon and old.start_mark.line == key.start_mark.line else colon
         kept = "" if parent.flow_style else self.comments(start, stop, [old], key.start_mark.column)
-        text, above = self.spliced(start, stop, " " * (start == colon) + self.spelt(new)), self.line_start(colon)
+        spelt, quote = self.spelt(new), getattr(old, "style", None)
+        if quote in ("'", '"') and spelt[0] not in '"[{':  # it keeps its quotes
+            spelt = f"{quote}{spelt}{quote}"
+        text, above = self.spliced(start, stop, " " * (start == colon) + spelt), self.line_start(colon)
         return text[:above] + kept + text[above:]
 
     def replace_items(self, old: SequenceNode, new: list[Any]) -> str:
