@@ -1,12 +1,13 @@
 """A production to test: lanes on a scripted engine, runs to promote, `serve`, and clients."""
 
+import asyncio
 import json
 import os
 import subprocess
 import sys
 import threading
 import time
-from contextlib import contextmanager
+from contextlib import asynccontextmanager, contextmanager
 from dataclasses import asdict
 from http.client import HTTPConnection
 from pathlib import Path
@@ -18,10 +19,14 @@ from lanewright import paths
 from lanewright.cli.main import app
 from lanewright.errors import LanewrightError
 from lanewright.measure.proofs import prove
-from lanewright.production.settings import changes, describe, flat
+from lanewright.production import proposal
+from lanewright.production.settings import Declared, changes, describe, flat
+from lanewright.production.supervisor import Supervisor
 from lanewright.progress import Progress
 from lanewright.serving.lanes.load import load_lane
 from lanewright.serving.prepare import prepare_launch
+from lanewright.serving.runtimes.devices import Device
+from lanewright.store.production import open_production
 from lanewright.store.runs import open_store
 from tests.support.workbench import wait_until, write_gguf, write_script
 
@@ -210,3 +215,25 @@ def stored_run(baseline, candidate, verdict="pass", gains=()):
 def everything_stored():
     files = [Path(folder, name) for folder, _, names in os.walk(paths.home()) for name in names]
     return b"".join(file.read_bytes() for file in files if file.is_file())
+
+
+@asynccontextmanager
+async def supervising(*files):
+    """In this process, where the pauses can be shortened."""
+    with open_production(paths.home()) as store:
+        current = [(declared, store.current(declared.lane.name)) for declared in map(Declared.read, files)]
+        firsts = [proposal.prepared("edit" if now else "declare", each, now, Progress()) for each, now in current]
+        supervisor = Supervisor([(first, Device(None, ())) for first in firsts], store, Progress())
+        supervisor.task = asyncio.create_task(supervisor.run())
+        try:
+            yield supervisor
+        finally:
+            supervisor.task.cancel()
+            await asyncio.wait([supervisor.task])
+            await supervisor.shut_down()
+
+
+async def until(condition):
+    async with asyncio.timeout(60):
+        while not condition():
+            await asyncio.sleep(0.01)

@@ -28,7 +28,7 @@ from lanewright.production.gateway.proxy import PATHS
 from lanewright.production.gateway.refusal import RefusalError
 from lanewright.production.gateway.routes import Route, Routes, Upstream
 from lanewright.serving.runtimes.local import free_port
-from tests.production.test_supervisor import until
+from tests.production.rig import until
 
 KEY = {"Authorization": "Bearer gateway-key"}
 CHAT = {"model": "chat", "messages": [{"role": "user", "content": "Hello"}]}

@@ -126,7 +126,7 @@ def test_secrets_reach_the_engine_across_a_promotion_and_never_the_store(rig, mo
     environment = engine.info["environ"]
     assert (environment["MY_TOKEN"], environment["OTHER_TOKEN"]) == ("hunter2hunter2", "from-the-environment")
     assert "LANEWRIGHT_API_KEY" not in environment
-    assert 'args: [--api-key, opensesame-12345, --threads, "2"]' in file.read_text().replace(" 2]", ' "2"]')
+    assert "args: [--api-key, opensesame-12345, --threads, 2]" in file.read_text()
     assert "changes the secret" in rig.refused("promote", rig.run("env.MY_TOKEN=another-secret-1"))
     assert "no lane file has it" in rig.refused("promote", rig.run("env.NEW_TOKEN=another-secret-2"))
     rig.json("rollback", "chat")

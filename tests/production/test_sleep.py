@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from lanewright.production import instance
 from lanewright.production.turns import Claim, next_move
-from tests.production.test_supervisor import supervising, until
+from tests.production.rig import supervising, until
 from tests.support.workbench import wait_until
 
 

@@ -4,18 +4,17 @@ import asyncio
 import os
 import signal
 import socket
-from contextlib import asynccontextmanager
 
 import pytest
 
-from lanewright import paths
-from lanewright.production import instance, proposal, served
+from lanewright.production import instance, served
 from lanewright.production.gateway.refusal import RefusalError
-from lanewright.production.settings import Declared
-from lanewright.production.supervisor import Supervisor
 from lanewright.progress import Progress
+from lanewright.redact import Redactor
+from lanewright.serving.runtimes.detached import DetachedProcess, detached_in
 from lanewright.serving.runtimes.devices import Device
-from lanewright.store.production import open_production
+from lanewright.serving.runtimes.local import Command
+from tests.production.rig import supervising, until
 from tests.support.workbench import is_running, named, wait_until, write_gguf
 
 
@@ -97,28 +96,6 @@ def test_a_killed_supervisor_adopts_its_engine_and_replaces_one_that_no_longer_f
     assert "no run vouches for this: threads 1 → 2" in rig.log()
 
 
-@asynccontextmanager
-async def supervising(*files):
-    """In this process, where the pauses can be shortened."""
-    with open_production(paths.home()) as store:
-        current = [(declared, store.current(declared.lane.name)) for declared in map(Declared.read, files)]
-        firsts = [proposal.prepared("edit" if now else "declare", each, now, Progress()) for each, now in current]
-        supervisor = Supervisor([(first, Device(None, ())) for first in firsts], store, Progress())
-        supervisor.task = asyncio.create_task(supervisor.run())
-        try:
-            yield supervisor
-        finally:
-            supervisor.task.cancel()
-            await asyncio.wait([supervisor.task])
-            await supervisor.shut_down()
-
-
-async def until(condition):
-    async with asyncio.timeout(60):
-        while not condition():
-            await asyncio.sleep(0.01)
-
-
 async def test_a_crash_loop_is_stopped_with_its_cause(rig, monkeypatch):
     monkeypatch.setattr(served, "FIRST_PAUSE", 0.01)
     async with supervising(rig.lane()) as supervisor:
@@ -188,6 +165,38 @@ async def test_a_launchers_stop_command_runs_even_if_its_keeper_was_killed(rig):
         await until(lambda: lane.cause)
 
         assert rig.bench.lines("stops") == ["stopped"]
+
+
+async def test_revisions_take_turns_where_the_measured_size_leaves_no_room(rig, monkeypatch):
+    async with supervising(rig.lane()) as supervisor:
+        for threads, free in ((2, 1 << 40), (3, 1)):
+            monkeypatch.setattr(Device, "free", lambda _, free=free: [free])
+            request = {"command": "promote", "lane": "chat", "run": rig.run(f"threads={threads}"), "reason": None}
+            assert (await supervisor.handle(request, Progress()))["outcome"] == "done"
+
+        assert rig.events() == ["chat 1 up", "chat 2 up", "chat 1 down", "chat 2 down", "chat 3 up"]
+
+
+async def test_a_request_that_outlasts_the_drain_does_not_keep_its_engine_up(rig):
+    async with supervising(rig.lane(drain_timeout=0.05)) as supervisor:
+        await supervisor.lanes["chat"].route.acquire()
+
+        await supervisor.handle({"command": "stop", "lane": "chat"}, Progress())
+
+        assert rig.events() == ["chat 1 up", "chat 1 down"]
+
+
+async def test_a_detached_engines_log_is_rotated_and_its_end_is_known_to_a_stranger(tmp_path):
+    script = "head -c 70000000 /dev/zero | tr '\\0' x; echo; echo last; exit 7"
+    DetachedProcess.start(Command(["sh", "-c", script], os.environ, tmp_path, Redactor([])), tmp_path, {})
+
+    [process] = detached_in(tmp_path)
+    await until(lambda: not process.alive)
+
+    assert (await process.stop()).exit_code == 7
+    assert process.log.read_text().endswith("last\n")
+    assert process.log.stat().st_size < 8_000_000 < process.log.with_suffix(".log.1").stat().st_size
+    process.forget()
 
 
 def test_bad_ways_to_serve_are_refused_before_any_engine_starts(rig, monkeypatch):

@@ -79,9 +79,9 @@ def _settings(
         file = Declared.read(path)
         declared = identity(describe_at_hand(file.in_production, revision.described, progress))
         wanted = file.lane.serve.model_dump(mode="json")
-        for name, value in delta(live["options"], wanted).items() if live else ():
-            assert live
-            yield _difference("setting", f"serve.{name}", "restart `serve`", value, running=live["options"][name])
+        options = live["options"] if live else wanted
+        for name, value in delta(options, wanted).items():
+            yield _difference("setting", f"serve.{name}", "restart `serve`", value, running=options.get(name))
     except LanewrightError as error:
         yield _difference("file", "file", str(error), declared="unusable", promoted=str(path))
     for name in {**delta(promoted, declared), **delta(promoted, running or promoted)}:
@@ -96,10 +96,8 @@ def _settings(
 
 def _evidence(promoted: Record, running: Record) -> Iterator[Record]:
     for proof in evidence.lost_proofs(promoted, running):
-        yield _difference(
-            "proof", proof["knob"], evidence.proof_text(proof), promoted="proven", running=proof["status"]
-        )
+        remedy = evidence.proof_text(proof)
+        yield _difference("proof", proof["knob"], remedy, promoted="proven", running=proof["status"])
     for name in evidence.lost_qualities(promoted, running):
-        yield _difference(
-            "proof", name, "read the engine's log; `lanewright status` names it", promoted=True, running=False
-        )
+        remedy = "read the engine's log; `lanewright status` names it"
+        yield _difference("proof", name, remedy, promoted=True, running=False)

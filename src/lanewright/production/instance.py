@@ -25,7 +25,7 @@ from lanewright.serving.engines.log import Log
 from lanewright.serving.launch import Launch
 from lanewright.serving.models.digest import text_digest
 from lanewright.serving.runtimes.detached import DetachedProcess
-from lanewright.serving.runtimes.local import free_port
+from lanewright.serving.runtimes.local import Ending, free_port
 from lanewright.store.runs import Record
 
 KEY_VARIABLE = "LANEWRIGHT_API_KEY"
@@ -34,6 +34,7 @@ _LOADING = (502, 503, 504)
 _DYING_SECONDS = 3  # an engine answers 500, or drops the connection, a moment before it exits
 _LOG_SECONDS = 2  # an engine's workers write their lines after its reply
 _PULSE_SECONDS, _PULSE_PATIENCE, _PULSES_MISSED = 5, 10, 3
+_LAST_LINES = 500
 _KNOWN_PROMPT = "One, two, three, four, five, six,"
 # For models that write no text.
 _OTHER_WORK: dict[str, Record] = {
@@ -48,6 +49,11 @@ class EngineError(LanewrightError):
     def __init__(self, what: str, *, remedy: str | None = None, memory: bool = False) -> None:
         super().__init__(what, remedy=remedy)
         self.memory = memory
+
+
+def cause_of(error: Exception, launch: Launch) -> str:
+    kind = "" if isinstance(error, LanewrightError) else f"{type(error).__name__}: "
+    return launch.redactor.text(f"{kind}{error}")
 
 
 def fingerprint(launch: Launch, port: int) -> str:
@@ -136,6 +142,8 @@ class Instance:
             if self._generates:
                 found = await inspect(Target(self.client, launch.engine), launch, self._log, progress)
                 proofs, healthy, warm = found.proofs, found.fault is None, bool(found.repeat.hit)
+                if found.fault:
+                    progress.warn(f"{launch.lane.name} is not sound: {found.fault}")
         except (UnreachableError, StalledError) as error:
             raise await self.failure(error.what) from None
         except LanewrightError as error:  # it serves, but not all that the probes ask
@@ -238,31 +246,33 @@ class Instance:
             progress.step(f"draining {name}: {count} in flight")
             await asyncio.sleep(0.02)
 
-    async def stop(self) -> tuple[int | None, str | None]:
-        """Its exit code if it had ended by itself, and what went wrong with its stop command."""
+    async def stop(self) -> Ending:
         if self.watcher:
             self.watcher.cancel()
         with suppress(OSError):
             self.process.note(usable=False)
         ending = await self.process.stop()
         await self.client.close()
-        return ending.exit_code, ending.stop_error
+        return ending
 
     async def failure(self, symptom: str) -> EngineError:
         """Stop it, and say why it failed."""
         deadline = time.monotonic() + _DYING_SECONDS
         while self.process.alive and time.monotonic() < deadline:
             await asyncio.sleep(0.05)
-        log = self._log()  # first, since being stopped makes an engine print errors of its own
-        code, _ = await self.stop()
+        log = await asyncio.to_thread(self._log)  # first, since being stopped makes an engine print errors of its own
+        code = (await self.stop()).exit_code
         if error := self.process.reports().get("error"):
             return EngineError(error, remedy="check the lane's build section")
         if code is None:
             what = f"the engine {'stopped serving' if self._served else 'never served'}: {symptom}"
         else:
             how = signal.strsignal(-code) if code < 0 else f"exit code {code}"
-            what, log = f"the engine died {'while serving' if self._served else 'as it started'} ({how})", self._log()
-        finding = await asyncio.to_thread(diagnose, self.launch.engine, log.after(self._boot_lines), code)
+            what = f"the engine died {'while serving' if self._served else 'as it started'} ({how})"
+            log = await asyncio.to_thread(self._log)
+        # An error that it outlived days ago is not why it died.
+        recent = Log(log.after(self._boot_lines).lines[-_LAST_LINES:]) if self._served else log
+        finding = await asyncio.to_thread(diagnose, self.launch.engine, recent, code)
         what += f": {finding.cause}" if finding.known else ""
         what += f" ({finding.line.quote})" if finding.line and (finding.known or code is not None) else ""
         remedy = finding.remedy if finding.known else f"read {self.process.log}"

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import os
+import sqlite3
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -54,7 +56,8 @@ class Proposal:
         lane = self.declared.lane
         revision = store.commit(lane.name, lane.path, self.action, self.entry, self.back_to or new)
         if self.action == "promote" and self.run:
-            store.unpark(self.run)
+            with suppress(sqlite3.Error):  # the lane has changed, whatever happens now
+                store.unpark(self.run)
         return revision
 
 

@@ -14,7 +14,7 @@ from lanewright.client import RequestError
 from lanewright.errors import LanewrightError
 from lanewright.production import evidence, home
 from lanewright.production.gateway.routes import Route
-from lanewright.production.instance import EngineError, Instance, fingerprint
+from lanewright.production.instance import EngineError, Instance, cause_of, fingerprint
 from lanewright.production.proposal import Proposal, revived
 from lanewright.production.settings import Declared, changes, changes_text, identity
 from lanewright.production.turns import Claim
@@ -35,7 +35,9 @@ _OF_THE_ROUTE = {"aliases", "retired", "queue_size", "queue_timeout"}
 
 
 class Served:
-    def __init__(self, first: Proposal, device: Device, booting: asyncio.Lock, store: ProductionStore, log: Progress):
+    def __init__(
+        self, first: Proposal, device: Device, booting: asyncio.Lock, store: ProductionStore, log: Progress
+    ) -> None:
         """`first` is what the lane file says. `booting` is shared by the lanes of one device."""
         self.first, self.device, self.store, self._booting, self._log = first, device, store, booting, log
         self.name, self.options = first.declared.lane.name, first.declared.lane.serve
@@ -139,14 +141,13 @@ class Served:
                 await self.retire(self.active, progress)
             instance = self.active or await self._start(progress)
             self.take(instance, None if self.revision else self.first)
-        except (LanewrightError, OSError, sqlite3.Error) as error:
+        except Exception as error:  # one lane's trouble must not end the others
             await self.clear(progress)
-            self._failed(str(error))
+            self._failed(cause_of(error, self.first.launch))
             return
         self.route.wakes += asleep
-        progress.note(
-            f"{self.name}: revision {instance.upstream.revision} is ready after {time.monotonic() - started:.1f} s"
-        )
+        seconds = time.monotonic() - started
+        progress.note(f"{self.name}: revision {instance.upstream.revision} is ready after {seconds:.1f} s")
 
     async def _start(self, progress: Progress) -> Instance:
         launch = await self._current_launch(afresh=self.ever_served or self._failures > 0)
@@ -161,12 +162,9 @@ class Served:
         doubts = [evidence.proof_text(proof) for proof in shown["proofs"] if proof["status"] in ("overridden", "inert")]
         for doubt in dict.fromkeys([*doubts, *evidence.shortfalls(before, shown)]):
             progress.warn(f"{self.name}: {doubt}")
-        if self.revision and (
-            moved := changes(identity(self.revision.described), identity(instance.notes["described"]))
-        ):
-            progress.warn(
-                f"{self.name}: files were replaced under revision {self.revision.number}: {changes_text(moved)}"
-            )
+        loaded = identity(instance.notes["described"])
+        if self.revision and (moved := changes(identity(self.revision.described), loaded)):
+            progress.warn(f"{self.name}: the revision's files have been replaced: {changes_text(moved)}")
         return instance
 
     async def sleep(self, progress: Progress) -> None:
@@ -196,17 +194,15 @@ class Served:
         if not drained:
             await instance.drain(progress)
         cause = str(await instance.failure(instance.symptom)) if instance.symptom else None
-        if error := (await instance.stop())[1]:
+        if error := (await instance.stop()).stop_error:
             progress.warn(f"{self.name}: the stop command failed ({error}); its engine may still run")
         self.instances.discard(instance)
         if instance is self.active:
             self.active, self._examined = None, None if cause else instance.notes
         if cause:
             self.record_crash(cause)
-        ended = [
-            old for old in detached_in(home.engines()) if old.notes["lane"] == self.name and old.notes.get("ended")
-        ]
-        for old in ended[:-_LOGS_KEPT]:
+        own = [process for process in detached_in(home.engines()) if process.notes["lane"] == self.name]
+        for old in [process for process in own if process.notes.get("ended")][:-_LOGS_KEPT]:
             old.forget()
         return cause
 

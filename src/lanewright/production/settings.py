@@ -1,7 +1,7 @@
 """What makes one revision of a lane differ from another: its settings as written, and its identity as run.
 
-Settings are flat, as in `knobs.max_context`. A secret is no part of a revision: it is stored masked, and a boot takes
-whatever the lane file holds for it then.
+Settings are flat, as in `knobs.max_context`. A secret is no part of a revision: it is stored masked, and filled in with
+whatever the lane file holds for it.
 """
 
 from __future__ import annotations

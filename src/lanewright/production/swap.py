@@ -7,12 +7,10 @@ write leaves the old revision, and a kill after it the new one; the next supervi
 from __future__ import annotations
 
 import asyncio
-import sqlite3
 
-from lanewright.errors import LanewrightError
 from lanewright.production import evidence, lanefile
 from lanewright.production.group import Group
-from lanewright.production.instance import EngineError, Instance
+from lanewright.production.instance import EngineError, Instance, cause_of
 from lanewright.production.proposal import Proposal
 from lanewright.production.served import Served
 from lanewright.production.settings import changes_text
@@ -21,7 +19,7 @@ from lanewright.progress import Progress
 _MARGIN = 1.25  # buffers grow at depth
 STEPS = {
     "begin": "{action}: {changes}",
-    "hold": "both revisions do not fit, so requests wait while the old engine drains and stops",
+    "hold": "the revisions take turns, so requests wait while the old engine drains and stops",
     "boot": "booting the new engine, with no name pointing at it",
     "prove": "proving its knobs, and checking its health and a warm repeat",
     "switch": "moving the names to it",
@@ -49,10 +47,11 @@ async def swap(lane: Served, group: Group, proposal: Proposal, progress: Progres
             reach("switch", proposal, progress)
             old = lane.active
             lane.take(new, proposal)
-        except (LanewrightError, OSError, sqlite3.Error) as error:
+        except Exception as error:  # whatever it was, the old revision must come back
+            cause = cause_of(error, proposal.launch)
             await _restore(lane, state, refusal, progress)
-            lane.store.append(lane.name, proposal.action, "failed", proposal.entry | {"cause": str(error)})
-            return str(error)
+            lane.store.append(lane.name, proposal.action, "failed", proposal.entry | {"cause": cause})
+            return cause
         reach("file", proposal, progress)
         lanefile.catch_up(lane.store, lane.name, [proposal.declared], progress)
         if old:
