@@ -177,6 +177,25 @@ async def test_revisions_take_turns_where_the_measured_size_leaves_no_room(rig, 
         assert rig.events() == ["chat 1 up", "chat 2 up", "chat 1 down", "chat 2 down", "chat 3 up"]
 
 
+async def test_a_new_engine_that_dies_while_the_old_one_drains_gives_the_names_back(rig):
+    file = rig.lane(schedule="together")
+    original = file.read_text()
+    async with supervising(file) as supervisor:
+        lane = supervisor.lanes["chat"]
+        old = await lane.route.acquire()
+        request = {"command": "promote", "lane": "chat", "run": rig.run("threads=2"), "reason": None}
+        promoting = asyncio.create_task(supervisor.handle(request, Progress()))
+        await until(lambda: lane.revision.number == 2)
+
+        os.kill(lane.active.process.pid, signal.SIGKILL)
+        result = await promoting
+        old.release()
+
+        assert (result["outcome"], result["revision"], lane.route.upstream) == ("failed", 1, old)
+        assert (file.read_text(), len(rig.engines())) == (original, 1)
+        assert rig.history()[-3:] == [("promote", "done", 2), ("rollback", "done", 1), ("crash", "failed", 1)]
+
+
 async def test_a_request_that_outlasts_the_drain_does_not_keep_its_engine_up(rig):
     async with supervising(rig.lane(drain_timeout=0.05)) as supervisor:
         await supervisor.lanes["chat"].route.acquire()

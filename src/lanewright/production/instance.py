@@ -237,11 +237,12 @@ class Instance:
                 missed += 1
         return f"/health failed {missed} times in a row"
 
-    async def drain(self, progress: Progress) -> None:
+    async def drain(self, progress: Progress, unless: Instance | None = None) -> None:
+        """Ends early if this engine dies, or the one named by `unless`."""
         name, started = self.launch.lane.name, time.monotonic()
-        while (count := self.upstream.in_flight) and not self.symptom:
+        while (count := self.upstream.in_flight) and not (self.symptom or (unless and unless.symptom)):
             if (waited := time.monotonic() - started) > self.patience:
-                progress.warn(f"{name}: cutting {count} requests that are still in flight after {waited:.0f} s")
+                progress.warn(f"{name}: after {waited:.0f} s, cutting what is still in flight ({count})")
                 return
             progress.step(f"draining {name}: {count} in flight")
             await asyncio.sleep(0.02)

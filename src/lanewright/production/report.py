@@ -40,6 +40,8 @@ def status_lines(status: Record) -> Iterator[str]:
             yield f"  engine    pid {engine['pid']}, {health}, since {_time(engine['started'])}; {engine['log']}"
         load = "" if lane["waiting"] is None else f"{lane['in_flight']} in flight, {lane['waiting']} waiting; "
         yield f"  requests  {load}{lane['restarts']} restarts" if load else f"  restarts  {lane['restarts']}"
+        if lane["proofs"] and not lane["engine"]:
+            yield "  no engine is up; the revision showed this when it was made:"
         yield from _proofs(lane["proofs"])
 
 
@@ -60,7 +62,9 @@ def change_lines(result: Record) -> Iterator[str]:
     else:
         yield f"PASS  {lane}: revision {result['previous']} → {revision}, {changes_text(result['changes'])}"
         yield from _proofs(result["proofs"]) if result["serving"] else ()
-        if not result["serving"]:
+        if result["cause"]:
+            yield f"  warning: {result['cause']}"
+        elif not result["serving"]:
             yield "  no `serve` has this lane, so only its file and history changed; the next one boots and proves it"
         yield f"  to undo: lanewright rollback {lane}" + f" --to {result['previous']}" * (
             result["action"] == "rollback"

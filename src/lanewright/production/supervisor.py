@@ -141,7 +141,10 @@ class Supervisor:
         result = unserved.outcome(request, current, lane.revision, made)
         result["serving"] = lane.route.state in ("ready", "asleep")
         if cause:
+            self._log.warn(f"{lane.name}: the {request['command']} command failed: {cause}")
             return result | {"outcome": "failed", "cause": cause, "proofs": []}
+        if not result["serving"]:
+            result["cause"] = f"the lane is {lane.route.state} now; see `lanewright status`"
         return result | ({"proofs": lane.active.notes["evidence"]["proofs"]} if lane.active else {})
 
     async def _start_by_hand(self, lane: Served, _: Message, progress: Progress) -> Message:

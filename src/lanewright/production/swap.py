@@ -45,7 +45,7 @@ async def swap(lane: Served, group: Group, proposal: Proposal, progress: Progres
             await group.clear_for(lane, progress)
             new = await _stand_up(lane, proposal, progress)
             reach("switch", proposal, progress)
-            old = lane.active
+            old, way_back = lane.active, _way_back(lane, proposal)
             lane.take(new, proposal)
         except Exception as error:  # whatever it was, the old revision must come back
             cause = cause_of(error, proposal.launch)
@@ -56,11 +56,27 @@ async def swap(lane: Served, group: Group, proposal: Proposal, progress: Progres
         lanefile.catch_up(lane.store, lane.name, [proposal.declared], progress)
         if old:
             reach("drain", proposal, progress)
-            await old.drain(progress)
+            await old.drain(progress, unless=new)
+            if way_back and new.symptom and not old.symptom:
+                lane.take(old, way_back)
+                lanefile.catch_up(lane.store, lane.name, [way_back.declared], progress)
+                return await lane.retire(new, progress)
             reach("stop", proposal, progress)
             await lane.retire(old, progress, drained=True)
         reach("end", proposal, progress)
     return None
+
+
+def _way_back(lane: Served, proposal: Proposal) -> Proposal | None:
+    """For as long as the old engine is up, it can have its names again."""
+    old, revision = lane.active, lane.revision
+    if not (old and revision):
+        return None
+    undone = [each | {"baseline": each["candidate"], "candidate": each["baseline"]} for each in proposal.changes]
+    why = "the new engine died before the old one had stopped"
+    return Proposal(
+        "rollback", lane.declared, old.launch, revision.described, undone, None, revision.run, why, revision.number
+    )
 
 
 async def _restore(lane: Served, state: str, refusal: str | None, progress: Progress) -> None:
