@@ -1,5 +1,6 @@
 """`promote --emit`, for deployments that Lanewright does not run."""
 
+import json
 import shlex
 
 import pytest
@@ -10,6 +11,7 @@ from ruamel.yaml import YAML
 from lanewright.production.emit import patched
 from lanewright.serving.engines.flags import options
 from lanewright.serving.engines.registry import ENGINES
+from tests.support.workbench import write_script
 
 COMPOSE = """\
 services:
@@ -54,6 +56,27 @@ def test_a_command_line_is_the_twins_on_the_usual_port(rig, run):
     flags = {option.flag: option.values for option in options(words)}
     assert words[:2] == ["PRICE=$5", str(rig.folder / "server")]
     assert (flags["--port"], flags["--threads"], flags["--swa-full"]) == (("8080",), ("8",), ())
+
+
+def test_a_new_image_is_in_the_command_and_in_the_patch(rig):
+    docker = write_script(rig.folder / "docker", "exit 0")
+    start = f"{docker} run --name t-{{port}} -p {{port}}:{{port}} llama.cpp:%s --port {{port}} {{args}}"
+    launcher = json.dumps({"launcher": {"start": start % "old", "stop": "true"}})
+    file = rig.lane(more="args: [--seed, '0']\n")
+    file.write_text(file.read_text().replace("{executable: ./server}", launcher))
+    run = rig.run(f"build.launcher.start={start % 'new'}")
+
+    command = rig.call("promote", run, "--emit", "command")[1]
+    assert "--name t-8080 -p 8080:8080 llama.cpp:new --port 8080 " in command and "--seed 0" in command
+    assert emitted(rig, run, "compose", COMPOSE)[0]["services"]["llm"]["image"] == "llama.cpp:new"
+
+
+def test_a_model_that_follows_a_changed_flag_stays():
+    words = patched(
+        ["--max-model-len", "1", "a/b"], ["--max-model-len", "1"], ["--max-model-len", "2"], ENGINES["vllm"]
+    )
+
+    assert words[0] == ["--max-model-len", "2", "a/b"]
 
 
 def test_a_compose_patch_changes_only_what_the_run_did(rig, run):

@@ -10,15 +10,15 @@ import io
 import re
 import shlex
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from itertools import zip_longest
-from pathlib import Path, PurePath
-from typing import Any
+from pathlib import Path
 
 from ruamel.yaml import YAML
 from ruamel.yaml.scalarstring import DoubleQuotedScalarString
 
 from lanewright.errors import LanewrightError
+from lanewright.production.deployment import Container, find_container
 from lanewright.production.proposal import check_verdict
 from lanewright.production.settings import delta, identity
 from lanewright.redact import MASK, Redactor, secrets_in
@@ -26,11 +26,8 @@ from lanewright.serving.engines.base import Engine
 from lanewright.serving.engines.flags import options
 from lanewright.serving.engines.registry import ENGINES
 from lanewright.serving.importing.container import from_docker_run
-from lanewright.serving.lanes.document import parse_document, read_text
 from lanewright.store.production import ProductionStore
 from lanewright.store.runs import Record
-
-_WORKLOADS = ("Deployment", "StatefulSet", "DaemonSet")
 
 
 @dataclass(frozen=True)
@@ -40,16 +37,6 @@ class _Side:
     words: list[str]  # of its knobs and args, as the canary gave them
     env: dict[str, str]
     image: str | None
-
-
-@dataclass(frozen=True)
-class _Container:
-    """As the deployment has it."""
-
-    name: str
-    key: str  # that holds its flags
-    words: list[str]
-    head: Record = field(default_factory=dict)  # what names its Kubernetes workload
 
 
 def _side(run: Record, side: str) -> _Side:
@@ -86,12 +73,14 @@ def patched(
     ]
     owed = {name: [word for flag, _, written in new if flag == name for word in written] for name in changed}
     result = list(words[: len(words) - sum(len(written) for *_, written in theirs)])
-    for flag, _, written in theirs:
+    for flag, given, written in theirs:
         result += owed.pop(flag, []) if flag in changed else written
+        for was in values(old, flag)[:1] if flag in changed else ():
+            result += given[len(was) :] if given[: len(was)] == was else ()  # such as a model that is named last
     result += [word for written in owed.values() for word in written]
-    given = dict.fromkeys(flag for flag, *_ in theirs)
+    present = dict.fromkeys(flag for flag, *_ in theirs)
     tested = {flag for knob in engine.knobs.values() for flag in knob.spellings.values()}
-    return result, [flag for flag in given if flag in tested and values(theirs, flag) != values(old, flag)]
+    return result, [flag for flag in present if flag in tested and values(theirs, flag) != values(old, flag)]
 
 
 def emit_recorded(
@@ -117,8 +106,9 @@ def _emit(run: Record, form: str, onto: Path | None, service: str | None) -> Rec
             raise LanewrightError("--onto and --service are for a patch", remedy="use --emit compose or kubernetes")
         return _noted(_command(run["candidate"], after), notes)
     if onto:
-        container = _find(onto, form, service, after.engine)
-        words, unlike = patched(container.words, before.words, after.words, after.engine)
+        container = find_container(onto, form, service, after.engine)
+        old, new = ([_escaped(word, form) for word in side.words] for side in (before, after))
+        words, unlike = patched(container.words, old, new, after.engine)
         notes += [f"{onto} is not the run's baseline in {', '.join(unlike)}"] * bool(unlike)
         notes += [f"the model changes too: name {run['candidate']['model']['name']}"] * ("model" in differing)
     else:
@@ -128,7 +118,7 @@ def _emit(run: Record, form: str, onto: Path | None, service: str | None) -> Rec
         model = after.model if after.engine.model_format == "gguf" else run["candidate"]["model"]["name"]
         words = [_escaped(word, form) for word in ("--model", model, *address, *named, *after.words)]
         head = {"apiVersion": "apps/v1", "kind": "Deployment", "metadata": {"name": name}}
-        container = _Container(name, "command" if form == "compose" else "args", words, head)
+        container = Container(name, "command" if form == "compose" else "args", words, head)
         notes.append("this replaces all of the container's arguments; --onto FILE keeps your own paths and port")
     env = {name: value and _escaped(value, form) for name, value in delta(before.env, after.env).items()}
     image = {"image": after.image} if after.image and after.image != before.image else {}
@@ -161,7 +151,7 @@ def _command(described: Record, side: _Side) -> str:
     return " ".join([*env, shlex.join(argv)]) + "\n"
 
 
-def _patch(form: str, container: _Container, words: list[str], env: Record, image: Record) -> Record:
+def _patch(form: str, container: Container, words: list[str], env: Record, image: Record) -> Record:
     change = image | {container.key: [DoubleQuotedScalarString(word) for word in words]}  # `on` must stay text
     values = {name: None if value is None else DoubleQuotedScalarString(value) for name, value in env.items()}
     if form == "compose":
@@ -180,61 +170,3 @@ def _yaml(data: Record) -> str:
     yaml.width = 4096
     yaml.dump(data, text)
     return text.getvalue()
-
-
-def _find(path: Path, form: str, service: str | None, engine: Engine) -> _Container:
-    pieces = re.split(r"(?m)^---.*$", re.sub(r"\r\n?", "\n", read_text(path)))
-    # Each keeps its line numbers.
-    texts = ["\n" * sum(piece.count("\n") for piece in pieces[:at]) + piece for at, piece in enumerate(pieces)]
-    documents = [parse_document(text, str(path), keep_case=True).data for text in texts]
-    try:
-        found = [each for data in documents if data for each in (_services if form == "compose" else _containers)(data)]
-    except (AttributeError, LookupError, TypeError, ValueError) as error:
-        raise LanewrightError(
-            f"this is not a {form} file", where=str(path), remedy="check --emit and --onto"
-        ) from error
-    runs_it = [each for each, program in found if re.search(f"{engine.image}|{engine.program}", program)]
-    named = [each for each, _ in found if service in (each.name, each.head.get("metadata", {}).get("name"))]
-    choices = ([each for each in named if each in runs_it] or named) if service else runs_it
-    if len(choices) != 1:
-        what = f"{len(choices) or 'no'} containers here " + (
-            f"are named {service!r}" if service else f"run {engine.name}"
-        )
-        names = ", ".join(each.name for each, _ in found) or "there are none"
-        raise LanewrightError(what, where=str(path), remedy=f"choose one with --service: {names}")
-    if any(" --" in word and not word.startswith("{") for word in choices[0].words) or any(
-        PurePath(word).name in ("sh", "bash") for word in choices[0].words[:1]
-    ):
-        remedy = "use --emit command, and change the script yourself"
-        raise LanewrightError(f"{choices[0].name} starts its engine through a shell", where=str(path), remedy=remedy)
-    return choices[0]
-
-
-def _words(value: Any) -> list[str]:
-    return shlex.split(value.replace("\\\n", " ")) if isinstance(value, str) else [str(word) for word in value or []]
-
-
-def _program(container: Record) -> str:
-    """All that may tell what it runs."""
-    return " ".join(word for key in ("image", "entrypoint", "command", "args") for word in _words(container.get(key)))
-
-
-def _holder(container: Record, *fields: str) -> str:
-    return next((name for name in fields if container.get(name)), fields[0])
-
-
-def _services(data: Record) -> list[tuple[_Container, str]]:
-    fields = {name: _holder(service, "command", "entrypoint") for name, service in data["services"].items()}
-    return [
-        (_Container(name, fields[name], _words(service.get(fields[name]))), _program(service))
-        for name, service in data["services"].items()
-    ]
-
-
-def _containers(data: Record) -> list[tuple[_Container, str]]:
-    if data["kind"] not in _WORKLOADS:
-        return []
-    metadata = {key: data["metadata"][key] for key in ("name", "namespace") if key in data["metadata"]}
-    head = {"apiVersion": data["apiVersion"], "kind": data["kind"], "metadata": metadata}
-    fields = [(each, _holder(each, "args", "command")) for each in data["spec"]["template"]["spec"]["containers"]]
-    return [(_Container(each["name"], at, _words(each.get(at)), head), _program(each)) for each, at in fields]

@@ -114,7 +114,7 @@ def _cache(footprint: Footprint, own: Footprint, measured: Sequence[int] | None,
         "bytes_per_request": cache.request_bytes,
         "pool_bytes": cache.pool_bytes,
         "pool_tokens": cache.pool_tokens,
-        "concurrency": None if cache.pool_tokens is None else round(cache.pool_tokens / cache.context, 2),
+        "concurrency": None if cache.pool_tokens is None else 100 * cache.pool_tokens // cache.context / 100,
         "most_concurrency": most,
     }
 
@@ -124,9 +124,8 @@ def _device(name: str, total: int | None, lanes: Sequence[Record]) -> Record:
     here = [lane for lane in lanes if lane["resident_bytes"].get(name, 0) != 0]
     groups: dict[tuple[str, str], list[int]] = defaultdict(list)
     for lane in here:
-        groups[("group", lane["group"]) if lane["group"] else ("lane", lane["name"])].append(
-            lane["resident_bytes"][name] or 0
-        )
+        key = ("group", lane["group"]) if lane["group"] else ("lane", lane["name"])
+        groups[key].append(lane["resident_bytes"][name] or 0)
     needed = sum(map(max, groups.values()))
     unknown = total is None or any(lane["resident_bytes"][name] is None for lane in here)
     verdict = "fail" if total and needed > total else "inconclusive" if unknown else "pass"

@@ -135,6 +135,9 @@ def plan_lines(plan: Record) -> Iterator[str]:
         if device["remedy"]:
             yield f"  try: {device['remedy']}"
     for lane in plan["lanes"]:
+        if lane["caches"] and (requests := lane["caches"][0]["concurrency"]) is not None and requests < 1:
+            yield f"FAIL  {lane['name']}: its pool cannot hold one request"
+    for lane in plan["lanes"]:
         layers = " and ".join(f"{count} {kind}" for kind, count in (lane["layers"] or {}).items())
         yield ""
         yield f"{lane['name']}: weights {_size(lane['weights_bytes'])}" + (
