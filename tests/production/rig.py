@@ -230,6 +230,7 @@ async def supervising(*files):
         finally:
             supervisor.task.cancel()
             await asyncio.wait([supervisor.task])
+            supervisor.cut_short()
             await supervisor.shut_down()
 
 

@@ -47,7 +47,7 @@ async def gateway(handler=echo, engine=None, access=None, **limits):
         engine.router.add_route("*", "/{path:.*}", handler)
     async with TestServer(engine) as server:
         upstream = Upstream(str(server.make_url("")), "fast", "engine-key", revision=7)
-        route = Route("chat", ["gpt-4o"], ["old-chat"], queue_size=2, adapters=["pirate"])
+        route = Route("chat", ["gpt-4o"], ["old-chat"], queue_size=2, queue_timeout=60, adapters=["pirate"])
         route.open(upstream)
         other = Route("other", state="asleep")
         made = Gateway(Routes([route, other]), access or Access(("gateway-key",)), Limits(**limits))
