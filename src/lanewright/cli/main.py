@@ -10,7 +10,7 @@ from typing import NoReturn
 
 import typer
 
-from lanewright.cli import canary, explain, lanes, output, runs
+from lanewright.cli import canary, explain, lanes, output, park, plan, promote, runs, serve
 from lanewright.errors import LanewrightError
 
 app = typer.Typer(
@@ -23,6 +23,11 @@ app = typer.Typer(
 )
 for command in (canary.demo, canary.canary, lanes.import_, lanes.render, runs.runs, explain.explain, lanes.schema):
     app.command(command.__name__.rstrip("_"))(command)
+for command_of_production in (
+    *(serve.serve, serve.status, serve.start, serve.stop),
+    *(promote.promote, promote.rollback, promote.history, park.park, park.parked, serve.drift, plan.plan),
+):
+    app.command()(command_of_production)
 
 
 def _fail(error: LanewrightError) -> NoReturn:

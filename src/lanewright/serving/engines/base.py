@@ -13,6 +13,7 @@ from lanewright.client import Client
 from lanewright.progress import Progress
 from lanewright.serving.engines.evidence import Capacity, Evidence, Reader
 from lanewright.serving.engines.flags import Dialect
+from lanewright.serving.engines.operation import Operation
 from lanewright.serving.lanes.model import Lane
 from lanewright.serving.models.facts import ModelFacts
 from lanewright.serving.models.resolve import Format
@@ -113,6 +114,7 @@ class Engine:
     capacity: Callable[[Evidence], Capacity]
     tokenize: Callable[[Client, str], Awaitable[list[int]]]
     score: Callable[[Client, str, str], Awaitable[list[float]]]  # log-probabilities of a text after a context
+    operation: Operation  # in production
 
     # Its log, as patterns
     echo: str  # lines that only repeat the request

@@ -24,7 +24,10 @@ _VARIABLE = re.compile(r"\$\$|\$\{(\w+)(?::-([^}]*))?\}")
 
 
 def load_lane(path: Path, changes: Sequence[str] = ()) -> Lane:
-    document = read_document(path)
+    return lane_of(read_document(path), path, changes)
+
+
+def lane_of(document: Document, path: Path, changes: Sequence[str] = ()) -> Lane:
     if not isinstance(document.data, dict):
         raise LanewrightError(
             "the file is empty" if document.data is None else "this is not a lane file",
@@ -87,11 +90,13 @@ def _tidied(document: Document) -> dict[str, Any]:
         except ValueError as error:
             where = place_of(document.places, ("args",))
             raise LanewrightError("args has an open quote", where=where, remedy="close it, or write a list") from error
-    if isinstance(twin := data.get("twin"), dict):
-        if isinstance(twin.get("device"), list):
-            twin["device"] = ",".join(map(str, twin["device"]))
-        for key in twin.keys() & {"device", "schedule"}:
-            twin[key] = twin[key] and str(twin[key]).lower().replace(" ", "")
+    for section in (data[name] for name in ("twin", "serve") if isinstance(data.get(name), dict)):
+        if isinstance(section.get("device"), list):
+            section["device"] = ",".join(map(str, section["device"]))
+        for key in section.keys() & {"device", "schedule", "sleep"}:
+            section[key] = section[key] and str(section[key]).lower().replace(" ", "")
+        for key in section.keys() & {"aliases", "retired"}:
+            section[key] = section[key].split(",") if isinstance(section[key], str) else section[key]
     return data
 
 

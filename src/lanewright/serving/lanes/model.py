@@ -12,6 +12,7 @@ FORMAT_VERSION = 1
 Text = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1)]
 Seconds = Annotated[float, Field(gt=0, le=86_400)]
 Tokens = Annotated[int, Field(ge=1, le=100_000_000)]
+DeviceChoice = Annotated[str, Field(pattern=r"^(auto|cpu|\d+(,\d+)*)$", examples=["auto", "cpu", "0", "0,1"])]
 
 
 class Section(BaseModel):
@@ -63,7 +64,7 @@ class Production(Section):
 
 
 class TwinSettings(Section):
-    device: Annotated[str, Field(pattern=r"^(auto|cpu|\d+(,\d+)*)$", examples=["auto", "cpu", "0", "0,1"])] = "auto"
+    device: DeviceChoice = "auto"
     """auto (every visible GPU, else the CPU), cpu, or GPU numbers."""
     host: Annotated[str, Field(pattern=r"^\w[\w.@:-]*$", examples=["me@gpu-box"])] | None = None
     """The ssh destination where the launcher runs the engine. Paths then name files on that host."""
@@ -77,6 +78,31 @@ class TwinSettings(Section):
     """Seconds from the start to the first completion."""
     request_timeout: Seconds = 600
     """Seconds for one request."""
+
+
+class ServeSettings(Section):
+    aliases: tuple[Text, ...] = ()
+    """Other names that clients may ask for."""
+    retired: tuple[Text, ...] = ()
+    """Names that are refused, with this lane named as their successor."""
+    device: DeviceChoice | None = None
+    """Where production runs. By default where the twins do."""
+    group: Text | None = None
+    """Lanes of one group share a device, and only one of them is awake at a time."""
+    min_awake: Annotated[float, Field(ge=0, le=86_400)] = 15
+    """Seconds that a lane keeps the device after it wakes, before another of its group may have it."""
+    idle_timeout: Seconds | None = None
+    """Seconds without a request after which the lane sleeps."""
+    sleep: Literal["auto", "discard", "stop"] = "auto"
+    """auto uses the engine's own sleep where that frees memory; discard has it drop its weights too; stop ends it."""
+    schedule: Literal["auto", "together", "turns"] = "auto"
+    """Whether a new revision boots beside the old one, or after it while requests wait. auto measures."""
+    queue_size: Annotated[int, Field(ge=1, le=100_000)] = 256
+    """Requests that may wait for the lane to start, wake or be swapped."""
+    queue_timeout: Seconds = 600
+    """Seconds that each of them may wait."""
+    drain_timeout: Seconds = 600
+    """Seconds that requests in flight get to finish before their engine sleeps or stops."""
 
 
 class Turn(Section):
@@ -124,6 +150,8 @@ class Lane(Section):
     """Where and how twins run."""
     gate: Gate = Gate()
     """The margins that a candidate must keep."""
+    serve: ServeSettings = ServeSettings()
+    """How `lanewright serve` names, places and swaps the lane."""
 
     _path: Path = PrivateAttr(Path("lane.yaml"))
     _places: dict[tuple[str, ...], str] = PrivateAttr(default_factory=dict)

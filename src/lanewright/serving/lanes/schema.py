@@ -21,6 +21,7 @@ def lane_schema() -> dict[str, Any]:
     fields["env"]["patternProperties"] = dict.fromkeys(fields["env"]["patternProperties"], scalar)
     schema["$defs"]["BuildChoice"]["properties"]["version"]["anyOf"].append({"type": "number"})
     schema["$defs"]["TwinSettings"]["properties"]["device"]["type"] = ["string", "integer", "array"]
+    schema["$defs"]["ServeSettings"]["properties"]["device"]["anyOf"].append({"type": ["integer", "array"]})
     schema["allOf"] = [
         {"if": {"properties": {"engine": {"const": name}}}, "then": {"properties": {"knobs": _knobs(engine)}}}
         for name, engine in ENGINES.items()

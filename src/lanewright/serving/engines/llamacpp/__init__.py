@@ -3,6 +3,7 @@
 from lanewright.serving.engines.base import Engine
 from lanewright.serving.engines.llamacpp import builds, importing, knobs, messages, readers, server
 from lanewright.serving.engines.llamacpp.hazards import hazards
+from lanewright.serving.engines.llamacpp.operation import OPERATION
 
 LLAMACPP = Engine(
     name="llama.cpp",
@@ -24,6 +25,7 @@ LLAMACPP = Engine(
     capacity=readers.capacity,
     tokenize=server.tokenize,
     score=server.score,
+    operation=OPERATION,
     log_prefix=messages.PREFIX,
     signature=messages.SIGNATURE,
     booting=messages.BOOTING,

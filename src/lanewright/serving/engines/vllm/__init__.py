@@ -3,6 +3,7 @@
 from lanewright.serving.engines.base import Engine
 from lanewright.serving.engines.vllm import builds, importing, knobs, messages, readers, server
 from lanewright.serving.engines.vllm.hazards import hazards
+from lanewright.serving.engines.vllm.operation import OPERATION
 
 VLLM = Engine(
     name="vllm",
@@ -24,6 +25,7 @@ VLLM = Engine(
     capacity=readers.capacity,
     tokenize=server.tokenize,
     score=server.score,
+    operation=OPERATION,
     log_prefix=messages.PREFIX,
     signature=messages.SIGNATURE,
     booting=messages.BOOTING,
