@@ -2,13 +2,21 @@
 
 import json
 import os
+import socket
 import struct
 import subprocess
 import sys
 import time
+from contextlib import closing, contextmanager, suppress
+from http.client import HTTPConnection, HTTPException
 from pathlib import Path
 
 import psutil
+
+from lanewright.progress import Progress
+from lanewright.serving.lanes.load import load_lane
+from lanewright.serving.prepare import prepare_launch
+from lanewright.serving.runtimes.local import OwnedProcess, free_port
 
 ROOT = Path(__file__).parents[2]
 SMALL_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
@@ -47,6 +55,18 @@ def is_running(pid):
         return False
 
 
+def is_listening(port):
+    with socket.socket() as probe:
+        return probe.connect_ex(("127.0.0.1", port)) == 0
+
+
+def is_healthy(port):
+    with suppress(OSError, HTTPException), closing(HTTPConnection("127.0.0.1", port, timeout=30)) as connection:
+        connection.request("GET", "/health")
+        return connection.getresponse().status == 200
+    return False
+
+
 def named(items, key="name"):
     return {item[key]: item for item in items}
 
@@ -59,6 +79,7 @@ class Workbench:
     def __init__(self, folder):
         self.folder = folder
         self.started = []
+        self.options = []  # for every canary
 
     def lane(self, file="lane.yaml", **fields):
         (self.folder / file).write_text(json.dumps({"name": "chat", **fields}, indent=2))
@@ -72,6 +93,29 @@ class Workbench:
         # The wide speed margin keeps a busy test machine from deciding a verdict.
         defaults = {"model": "model.gguf", "build": {"executable": "./server"}, "gate": {"depth": 256, "slowdown": 9}}
         return self.lane(file, engine="llama.cpp", env={"FAULT": fault, **files, **(env or {})}, **defaults | fields)
+
+    def server(self, fault="", *args, **env):
+        """The URL of a scripted engine that is already running."""
+        port, script = free_port(), Path(__file__).with_name("scripted_engine.py")
+        command = [sys.executable, "-S", script, "--port", str(port), "--alias", "chat", *args]
+        env = os.environ | {"FAULT": fault, "REQUESTS": str(self.folder / "requests"), **env}
+        self.started.append(subprocess.Popen(command, env=env, stdout=subprocess.DEVNULL))
+        wait_until(lambda: is_listening(port))
+        return f"http://127.0.0.1:{port}"
+
+    @contextmanager
+    def serving(self, lane, *changes):
+        """The URL of a lane's engine, started as a twin would be; None if /health never answers 200."""
+        launch, port = prepare_launch(load_lane(self.folder / lane, changes), Progress()), free_port()
+        engine = OwnedProcess(launch.command(port), self.folder / "served.log")
+        try:
+            wait_until(lambda: not engine.alive or is_healthy(port), 900)
+            yield f"http://127.0.0.1:{port}" if engine.alive else None
+        finally:
+            engine.stop()
+
+    def requests(self):
+        return [json.loads(line) for line in self.lines("requests")]
 
     def start(self, *words, **options):
         command = [sys.executable, "-m", "lanewright", *words]
@@ -88,8 +132,8 @@ class Workbench:
     def json(self, *words):
         return json.loads(self.run(*words, "--json").stdout)
 
-    def canary(self, lane, *changes, candidate=None):
-        words = [word for change in changes for word in ("--set", change)]
+    def canary(self, lane, *changes, candidate=None, options=()):
+        words = [*self.options, *options, *(word for change in changes for word in ("--set", change))]
         done = self.run("canary", lane, *words, *(["--candidate", candidate] if candidate else []), "--json")
         run = json.loads(done.stdout)
         assert done.returncode == {"pass": 0, "fail": 1, "inconclusive": 3}.get(run.get("verdict")), done.stderr

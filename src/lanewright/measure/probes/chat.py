@@ -24,6 +24,8 @@ async def measure(target: Target) -> Chat:
     try:
         reply = await target.client.chat([{"role": "user", "content": "Name one kind of boat."}], 16)
     except RefusedError as error:
+        if error.turned_away:
+            raise
         return Chat(refusal=error.what)
     return Chat(reply.text, reply.prompt_tokens)
 
@@ -41,5 +43,5 @@ def warning(baseline: Chat, candidate: Chat) -> str | None:
         return None
     return (
         f"a chat is now worded differently ({baseline.prompt_tokens} → {candidate.prompt_tokens} tokens), "
-        "and no check judges a template's quality; read some replies"
+        "and only a grossly wrong template would fail a check; read some replies"
     )

@@ -16,13 +16,15 @@ from lanewright.measure.text.material import document
 
 async def _trial(ruler: Target, shape: Shape, number: int) -> Trial:
     prefix = await ruler.fit(document(Random("turn prefix"), shape.prefix_tokens), shape.prefix_tokens)
-    first, *rest = document(Random(f"turn {number}"), shape.new_tokens + 1)
+    first, *rest = document(Random(f"{ruler.salt}turn {number}"), shape.new_tokens + 1)
     whole = await ruler.fit([*prefix, f" {first}", *rest], await ruler.count("".join(prefix)) + shape.new_tokens)
 
     async def run(target: Target) -> Sample:
         await target.client.complete("".join(prefix) or "Hello there", 1)
         # Without ignore_eos a side could win by saying less.
         reply = await target.client.complete("".join(whole), shape.output_tokens, stream=True, ignore_eos=True)
+        if reply.is_empty:
+            return {"fault": "answers a turn with no text", "broken": True}
         if reply.output_tokens < shape.output_tokens:
             return {"fault": f"stops after {reply.output_tokens} of the {shape.output_tokens} tokens asked for"}
         return {
@@ -36,7 +38,11 @@ async def _trial(ruler: Target, shape: Shape, number: int) -> Trial:
     return run
 
 
-def _describe(found: Interval, margin: float, baseline: Sequence[Sample], candidate: Sequence[Sample]) -> str:
+def slowdown(baseline: Sample, candidate: Sample) -> list[float]:
+    return [math.log(candidate["seconds"] / baseline["seconds"])]
+
+
+def describe(found: Interval, margin: float, baseline: Sequence[Sample], candidate: Sequence[Sample]) -> str:
     before, after = (median(sample["seconds"] for sample in side) for side in (baseline, candidate))
     return (
         f"{before:.2f} s → {after:.2f} s, {found.estimate:+.1%} [{found.low:+.1%}, {found.high:+.1%}]; "
@@ -49,8 +55,8 @@ TURN = GatedProbe(
     _trial,
     SLOWDOWN,
     margin=lambda gate: gate.slowdown,
-    losses=lambda baseline, candidate: [math.log(candidate["seconds"] / baseline["seconds"])],
-    describe=_describe,
+    losses=slowdown,
+    describe=describe,
     timed=True,
     rule_in_turns=SLOWDOWN_IN_TURNS,
 )

@@ -2,6 +2,7 @@
 
 from lanewright.serving.engines.base import Engine
 from lanewright.serving.engines.llamacpp import builds, importing, knobs, messages, readers, server
+from lanewright.serving.engines.llamacpp.controls import CONTROLS
 from lanewright.serving.engines.llamacpp.hazards import hazards
 from lanewright.serving.engines.llamacpp.operation import OPERATION
 
@@ -25,6 +26,9 @@ LLAMACPP = Engine(
     capacity=readers.capacity,
     tokenize=server.tokenize,
     score=server.score,
+    owner="llamacpp",
+    metrics=server.METRICS,
+    controls=CONTROLS,
     operation=OPERATION,
     log_prefix=messages.PREFIX,
     signature=messages.SIGNATURE,

@@ -2,6 +2,7 @@
 
 from lanewright.serving.engines.base import Engine
 from lanewright.serving.engines.vllm import builds, importing, knobs, messages, readers, server
+from lanewright.serving.engines.vllm.controls import CONTROLS
 from lanewright.serving.engines.vllm.hazards import hazards
 from lanewright.serving.engines.vllm.operation import OPERATION
 
@@ -25,6 +26,9 @@ VLLM = Engine(
     capacity=readers.capacity,
     tokenize=server.tokenize,
     score=server.score,
+    owner="vllm",
+    metrics=server.METRICS,
+    controls=CONTROLS,
     operation=OPERATION,
     log_prefix=messages.PREFIX,
     signature=messages.SIGNATURE,
