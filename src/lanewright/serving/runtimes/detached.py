@@ -26,6 +26,7 @@ from lanewright import paths
 from lanewright.errors import LanewrightError
 from lanewright.redact import MASK
 from lanewright.serving.runtimes.local import KEEPER, Command, Ending, tree_total
+from lanewright.serving.runtimes.orphans import end_orphans
 
 FORMAT_VERSION = 1
 _STOP_COMMAND_SECONDS = 120
@@ -107,11 +108,14 @@ class DetachedProcess:
         while self.alive:
             await asyncio.sleep(0.02)
         said = self.reports()
-        if "started" in said and "exit_code" not in said and not self.notes.get("ended"):  # the keeper was killed
-            said |= {"exit_code": -signal.SIGKILL, "stop_error": await asyncio.to_thread(self._run_stop_command)}
-        with suppress(OSError):
-            self.note(ended=True)
-        return Ending(said.get("exit_code"), said.get("stop_error"))
+        killed = "started" in said and "exit_code" not in said  # the keeper was
+        if not self.notes.get("ended"):
+            error = await asyncio.to_thread(self._run_stop_command) if killed else said.get("stop_error")
+            if "session" in said:
+                await asyncio.to_thread(end_orphans, said["session"], said["pipe"])
+            with suppress(OSError):
+                self.note(ended=True, stop_error=error)
+        return Ending(-signal.SIGKILL if killed else said.get("exit_code"), self.notes.get("stop_error"))
 
     def _run_stop_command(self) -> str | None:
         command = self.notes["stop"]

@@ -144,7 +144,9 @@ def _keep_engine(order: dict[str, Any]) -> None:
         return
     copy, released = (_copy_rotating, _told) if order.get("detached") else (_copy_log, _released)
     copier = threading.Thread(target=copy, args=(engine.stdout, order["log"], Redactor(order["secrets"])), daemon=True)
-    _report(started=True)  # before the copier can report anything, since the first line is read on its own
+    assert engine.stdout
+    # Before the copier can report anything, since the first line is read on its own.
+    _report(started=True, session=engine.pid, pipe=os.fstat(engine.stdout.fileno()).st_ino)
     copier.start()
     while engine.poll() is None and not released(0.05):
         pass
