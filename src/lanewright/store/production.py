@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import asyncio
 import json
 import sqlite3
+import time
 from collections.abc import Iterator, Mapping
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
@@ -15,6 +17,7 @@ from lanewright.store.database import connect
 from lanewright.store.runs import Record, Store, open_store
 
 _ENTRY: Record = {"run": None, "reason": None, "changes": [], "cause": None}
+_LOCK_SECONDS = 60
 
 
 @dataclass(frozen=True)
@@ -52,8 +55,28 @@ class ProductionStore:
         return self.revision(lane, self._current_number(lane))
 
     def append(self, lane: str, action: str, outcome: str, fields: Mapping[str, Any], revision: int = 0) -> None:
-        row = (lane, now(), action, outcome, revision or self._current_number(lane), json.dumps(_ENTRY | dict(fields)))
-        self._db.execute("INSERT INTO history VALUES (NULL, ?, ?, ?, ?, ?, ?)", row)
+        """In one statement: the last entry names the current revision, and another process may be changing it."""
+        in_force = "coalesce(?5, (SELECT revision FROM history WHERE lane = ?1 ORDER BY id DESC LIMIT 1))"
+        row = (lane, now(), action, outcome, revision or None, json.dumps(_ENTRY | dict(fields)))
+        self._db.execute(f"INSERT INTO history VALUES (NULL, ?1, ?2, ?3, ?4, {in_force}, ?6)", row)
+
+    async def until_writable(self) -> None:
+        """Comes before a write on an event loop, which SQLite's own wait for another writer would freeze."""
+        deadline = time.monotonic() + _LOCK_SECONDS
+        while self._is_locked() and time.monotonic() < deadline:
+            await asyncio.sleep(0.02)
+
+    def _is_locked(self) -> bool:
+        patience = self._one("PRAGMA busy_timeout")
+        self._db.execute("PRAGMA busy_timeout = 0")
+        try:
+            self._db.execute("BEGIN IMMEDIATE")
+            self._db.execute("ROLLBACK")
+        except sqlite3.Error as error:
+            return error.sqlite_errorname.startswith("SQLITE_BUSY")
+        finally:
+            self._db.execute(f"PRAGMA busy_timeout = {patience}")
+        return False
 
     def commit(self, lane: str, file: Path, action: str, fields: Mapping[str, Any], to: Record | int) -> Revision:
         """The moment at which a lane changes: to a new revision, or to the number of an old one."""
@@ -77,17 +100,35 @@ class ProductionStore:
         if changes and (last := changes[-1])["outcome"] == "began":
             self.append(lane, last["action"], "interrupted", {key: last[key] for key in _ENTRY})
 
-    def history(self, lane: str) -> list[Record]:
+    def history(self, lane: str, after: int = 0) -> list[Record]:
         """Oldest first."""
-        rows = self._db.execute("SELECT * FROM history WHERE lane = ? ORDER BY id", (lane,))
+        rows = self._db.execute("SELECT * FROM history WHERE lane = ? AND id > ? ORDER BY id", (lane, after))
         columns = ("at", "action", "outcome", "revision")
         return [{key: row[key] for key in columns} | json.loads(row["record"]) for row in rows]
 
+    def _since(self, lane: str, *actions: str) -> list[Record]:
+        """The entries after the last of these that was done."""
+        marks = ", ".join("?" for _ in actions)
+        query = f"SELECT max(id) FROM history WHERE lane = ? AND outcome = 'done' AND action IN ({marks})"
+        return self.history(lane, self._one(query, lane, *actions) or 0)
+
+    def unattended(self, lane: str, action: str) -> list[Record]:
+        """Such entries since someone last changed the lane, or started it by hand."""
+        entries = self._since(lane, "declare", "edit", "promote", "rollback", "start")
+        return [entry for entry in entries if entry["action"] == action]
+
     def restarts(self, lane: str) -> int:
-        """Crashes since the lane was last changed, or started by hand."""
-        reset = "SELECT max(id) FROM history WHERE lane = ?1 AND outcome = 'done' AND action NOT IN ('emit', 'stop')"
-        query = f"SELECT count(*) FROM history WHERE lane = ?1 AND action = 'crash' AND id > coalesce(({reset}), 0)"
-        return int(self._one(query, lane))
+        return len(self.unattended(lane, "crash"))
+
+    def stop_errors(self, lane: str) -> list[str]:
+        """Since it was last started by hand. A promotion says nothing of an engine that was left running."""
+        entries = self._since(lane, "start")
+        return [entry["cause"] for entry in entries if (entry["action"], entry["outcome"]) == ("stop", "failed")]
+
+    def is_stopped(self, lane: str) -> bool:
+        orders = "action = 'start' OR (action = 'stop' AND outcome = 'done')"
+        query = f"SELECT action FROM history WHERE lane = ? AND ({orders}) ORDER BY id DESC LIMIT 1"
+        return bool(self._one(query, lane) == "stop")
 
     def lanes(self) -> list[str]:
         return [row["lane"] for row in self._db.execute("SELECT DISTINCT lane FROM history ORDER BY lane")]

@@ -85,6 +85,7 @@ class Store:
     def find(self, part: str) -> Record:
         """The run whose id holds `part`, or the newest for `last`."""
         query = "SELECT * FROM runs WHERE instr(id, ?) LIMIT 2"
+        part = part.encode(errors="replace").decode()  # an argument may hold bytes that are no text
         found = self.recent(1) if part == "last" else [_record(row) for row in self._db.execute(query, (part,))]
         if len(found) != 1:
             what = "more than one run matches" if found else "no run matches"

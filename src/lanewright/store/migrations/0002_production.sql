@@ -10,7 +10,7 @@ CREATE TABLE history (
     id       INTEGER PRIMARY KEY,
     lane     TEXT NOT NULL,
     at       TEXT NOT NULL,
-    action   TEXT NOT NULL,  -- declare, edit, promote, rollback, emit, crash, start or stop
+    action   TEXT NOT NULL,  -- declare, edit, replace, promote, rollback, emit, crash, drain, start or stop
     outcome  TEXT NOT NULL,  -- began, done, failed or interrupted
     revision INTEGER,        -- what production is to run after this entry
     record   TEXT NOT NULL   -- JSON: run, reason, changes, cause
