@@ -129,10 +129,11 @@ async def test_no_other_route_reaches_the_engine_or_the_supervisor():
 
 
 async def test_bytes_come_as_they_are_sent_and_a_client_that_leaves_ends_the_engines_request():
-    left = asyncio.Event()
+    arrived, left = asyncio.Event(), asyncio.Event()
 
     async def endless(request):
         try:
+            arrived.set()
             if (await request.json()).get("stream"):
                 await start_events(request)
             await asyncio.Event().wait()
@@ -146,8 +147,10 @@ async def test_bytes_come_as_they_are_sent_and_a_client_that_leaves_ends_the_eng
         await until(lambda: left.is_set() and not it.upstream.in_flight)
 
         left.clear()
-        with pytest.raises(TimeoutError):
-            await asyncio.wait_for(it.http.post("/v1/chat/completions", json=CHAT, headers=KEY), 0.5)
+        arrived.clear()
+        asking = asyncio.ensure_future(it.http.post("/v1/chat/completions", json=CHAT, headers=KEY))
+        await until(arrived.is_set)
+        asking.cancel()
         await until(lambda: not it.upstream.in_flight)
         await until(left.is_set)
 

@@ -11,7 +11,10 @@ pytestmark = pytest.mark.slow
 
 KILLER = [Path(__file__).with_name("killer.py")]
 BEFORE_THE_SWITCH = list(STEPS)[: list(STEPS).index("switch") + 1]
-STEPS_OF = {"together": [step for step in STEPS if step != "hold"], "turns": ["hold", "boot", "switch", "file"]}
+STEPS_OF = {
+    "together": [step for step in STEPS if step != "hold"],
+    "turns": [step for step in STEPS if step not in ("drain", "stop")],
+}
 
 
 def settled(rig, threads, done):
@@ -46,12 +49,13 @@ def test_a_killed_serve_returns_to_exactly_one_revision(rig, schedule):
         settled(rig, threads, step not in BEFORE_THE_SWITCH)
 
 
-def test_a_killed_promote_is_finished_by_the_supervisor(rig):
-    rig.lane(schedule="together")
+@pytest.mark.parametrize("schedule", STEPS_OF)
+def test_a_killed_promote_is_finished_by_the_supervisor(rig, schedule):
+    rig.lane(schedule=schedule)
     rig.serve(program=KILLER)
 
     with rig.load("chat"):
-        for threads, step in enumerate(STEPS_OF["together"], 2):
+        for threads, step in enumerate(STEPS_OF[schedule], 2):
             promoting = rig.bench.start("promote", rig.run(f"threads={threads}"))
             (rig.folder / "kill").write_text(f"{step} {promoting.pid}")
             promoting.communicate()
