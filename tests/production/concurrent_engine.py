@@ -19,11 +19,12 @@ parser = argparse.ArgumentParser()
 for flag in ("--model", "--host", "--api-key", "--device"):
     parser.add_argument(flag)
 parser.add_argument("--alias", "--served-model-name")
-for flag, default in (("--port", 0), ("--ctx-size", 2048), ("--parallel", 1), ("--threads", 1)):
+for flag, default in (("--port", 0), ("--ctx-size", 2048), ("--parallel", 1), ("--threads", 1), ("--max-num-seqs", 1)):
     parser.add_argument(flag, type=int, default=default)
 for flag in ("--cache-prompt", "--enable-prefix-caching", "--enable-sleep-mode"):
     parser.add_argument(flag, action=argparse.BooleanOptionalAction)
 parser.add_argument("--help=all", action="help")
+parser.set_defaults(api_key=os.environ.get("LLAMA_API_KEY") or os.environ.get("VLLM_API_KEY"))
 options, _ = parser.parse_known_args()
 state = {"prompt": None, "asleep": False, "weights": True}
 
@@ -47,6 +48,9 @@ def others_up():
 
 def complete(body):
     prompt = body.get("prompt") or body["messages"][-1]["content"]
+    if prompt.startswith("fatal "):
+        print(f"error: cannot parse {prompt}", flush=True)
+        os._exit(1)
     cached = len(prompt.split()) if prompt == state["prompt"] and not fault("cold") else 0
     state["prompt"] = prompt
     word = "" if fault("mute") else f" t{options.threads}" if state["weights"] else " noise"
@@ -63,7 +67,9 @@ def sleep(level):
 
 ROUTES = {
     "/health": lambda _: {},
-    "/v1/models": lambda _: {"data": [{"id": options.alias}]},
+    "/v1/models": lambda _: {
+        "data": [{"id": name} for name in (options.alias, *os.environ.get("ADAPTERS", "").split())]
+    },
     "/props": lambda _: {"default_generation_settings": {"n_ctx": options.ctx_size // options.parallel}},
     "/tokenize": lambda body: {"tokens": [1 for _ in (body.get("content") or body["prompt"]).split()]},
     "/v1/completions": complete,
@@ -125,6 +131,8 @@ if fault("crashes") or (fault("needs-room") and others_up()):
     print("cudaMalloc failed: out of memory" if fault("needs-room") else "error: the tensor table is inconsistent")
     sys.exit(1)
 signal.signal(signal.SIGTERM, leave)
+if fault("forks"):
+    os.system("sleep 300 & echo $! >> workers")
 event("up")
 while fault("dawdles"):
     time.sleep(0.01)

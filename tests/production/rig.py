@@ -16,11 +16,12 @@ import psutil
 from typer.testing import CliRunner
 
 from lanewright import paths
+from lanewright.canary.plan import Plan
 from lanewright.cli.main import app
 from lanewright.errors import LanewrightError
 from lanewright.measure.proofs import prove
-from lanewright.production import proposal
-from lanewright.production.settings import Declared, changes, describe, flat
+from lanewright.production.first import first_proposal, read_lane
+from lanewright.production.settings import changes, describe, flat
 from lanewright.production.supervisor import Supervisor
 from lanewright.progress import Progress
 from lanewright.serving.lanes.load import load_lane
@@ -39,17 +40,14 @@ build: {{executable: ./server}}
 knobs:
     threads: 1   # one is plenty
 """
-
-
-def canary(bench, lane, *changes):
-    """Every canary that these tests really run."""
-    return bench.canary(lane, *changes)
+QUICK = Plan(quick=True)
 
 
 class Rig:
     def __init__(self, bench):
         self.bench, self.folder = bench, bench.folder
         self.process = self.port = None
+        bench.options = ["--quick"]
         script = Path(__file__).with_name("concurrent_engine.py")
         write_script(self.folder / "server", f'exec "{sys.executable}" -SP "{script}" "$@"')
         write_gguf(self.folder / "model.gguf")
@@ -65,10 +63,10 @@ class Rig:
     def events(self):
         return self.bench.lines("events")
 
-    def run(self, *settings, lane="chat", verdict="pass", candidate=None, gains=()):
+    def run(self, *settings, lane="chat", verdict="pass", candidate=None, gains=(), plan=QUICK):
         """The record that a canary would leave, with every knob proven, and without its minute of probes."""
         file = self.folder / f"{lane}.yaml"
-        return stored_run(load_lane(file), load_lane(candidate or file, settings), verdict, gains)["id"]
+        return stored_run(load_lane(file), load_lane(candidate or file, settings), verdict, gains, plan)["id"]
 
     def call(self, *words):
         """A command's exit code and output, from this process, which spares starting Python."""
@@ -194,7 +192,7 @@ class Rig:
         assert [process.info["cmdline"] for process in left] == []
 
 
-def stored_run(baseline, candidate, verdict="pass", gains=()):
+def stored_run(baseline, candidate, verdict="pass", gains=(), plan=QUICK):
     launches = {"baseline": prepare_launch(baseline, Progress()), "candidate": prepare_launch(candidate, Progress())}
     record = {side: describe(launch) for side, launch in launches.items()}
     for key, launch in zip(("baseline_proofs", "proofs"), launches.values(), strict=True):
@@ -202,6 +200,7 @@ def stored_run(baseline, candidate, verdict="pass", gains=()):
         record[key] = [proof | {"status": proof["status"].replace("unknown", "proven")} for proof in proofs]
     checks = [{"name": "health", "verdict": "pass"}, {"name": "warm_repeat", "verdict": "pass"}]
     record |= {"verdict": verdict, "checks": [*checks, {"name": "turn", "verdict": verdict}], "gains": list(gains)}
+    record["plan"] = plan.describe()
     record["changes"] = changes(*(flat(launch.lane.model_dump(mode="json")) for launch in launches.values()))
     for launch in launches.values():
         record["changes"] = launch.redactor.data(record["changes"])
@@ -217,13 +216,22 @@ def everything_stored():
     return b"".join(file.read_bytes() for file in files if file.is_file())
 
 
+class Warnings(Progress):
+    def __init__(self):
+        self.warnings = []
+
+    def warn(self, text):
+        self.warnings.append(text)
+
+
 @asynccontextmanager
 async def supervising(*files):
     """In this process, where the pauses can be shortened."""
+    log = Warnings()
     with open_production(paths.home()) as store:
-        current = [(declared, store.current(declared.lane.name)) for declared in map(Declared.read, files)]
-        firsts = [proposal.prepared("edit" if now else "declare", each, now, Progress()) for each, now in current]
-        supervisor = Supervisor([(first, Device(None, ())) for first in firsts], store, Progress())
+        firsts = [first_proposal(store, read_lane(store, file, log), log) for file in files]
+        supervisor = Supervisor([(first, Device(None, ())) for first in firsts], store, log)
+        supervisor.warnings = log.warnings
         supervisor.task = asyncio.create_task(supervisor.run())
         try:
             yield supervisor
@@ -232,6 +240,10 @@ async def supervising(*files):
             await asyncio.wait([supervisor.task])
             supervisor.cut_short()
             await supervisor.shut_down()
+
+
+async def order(supervisor, command, lane="chat", **fields):
+    return await supervisor.handle({"command": command, "lane": lane, "reason": None, **fields}, Progress())
 
 
 async def until(condition):

@@ -8,6 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from ruamel.yaml import YAML
 
+from lanewright.canary.plan import Plan
 from lanewright.production.emit import patched
 from lanewright.serving.engines.flags import options
 from lanewright.serving.engines.registry import ENGINES
@@ -40,7 +41,7 @@ spec:
 @pytest.fixture
 def run(rig):
     original = rig.lane(more="env: {OLD: '1'}\n").read_text()
-    yield rig.run("threads=8", "args=--swa-full", "env.OLD=", "env.PRICE=$$5")
+    yield rig.run("threads=8", "args=--swa-full", "env.OLD=", "env.PRICE=$$5", plan=Plan())
     assert ((rig.folder / "chat.yaml").read_text(), rig.json("status")["lanes"]) == (original, [])
 
 
@@ -99,6 +100,24 @@ def test_a_kubernetes_patch_names_the_workload_and_tells_of_another_baseline(rig
         }
     ]
     assert notes[0].endswith("is not the run's baseline in --threads")
+
+
+def test_a_secret_becomes_a_variable_that_must_be_given(rig):
+    rig.lane()
+    run = rig.run("args=--alias a$b --api-key my-real-key-123", "env.HF_TOKEN=hunter2hunter2")
+
+    patch, notes = emitted(rig, run, "compose", COMPOSE.replace("--mlock", "--hf-token=my-own-token-456"))
+    service = patch["services"]["llm"]
+    assert service["command"][-5:] == ["--hf-token=${HF_TOKEN:?}", "--alias", "a$$b", "--api-key", "${API_KEY:?}"]
+    assert service["environment"] == {"HF_TOKEN": "${HF_TOKEN:?}"}
+    assert "--quick" in notes[0] and notes[-1].endswith("must hold HF_TOKEN, API_KEY")
+
+    [container] = emitted(rig, run, "kubernetes", MANIFEST)[0]["spec"]["template"]["spec"]["containers"]
+    assert container["args"][-1] == "$(API_KEY)"
+    assert [each["valueFrom"]["secretKeyRef"]["key"] for each in container["env"]] == ["HF_TOKEN", "API_KEY"]
+
+    command = rig.json("promote", run, "--emit", "command")["text"]
+    assert command.startswith('HF_TOKEN="${HF_TOKEN:?}" ') and command.endswith(' --api-key "${API_KEY:?}"\n')
 
 
 def test_without_the_deployments_file_a_patch_holds_a_whole_command(rig, run):

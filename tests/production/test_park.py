@@ -4,9 +4,13 @@ from datetime import date, timedelta
 
 import pytest
 
+from lanewright import paths
 from lanewright.canary import loop
+from lanewright.canary.plan import Plan
+from lanewright.cli.extras import read_extras
 from lanewright.errors import LanewrightError
 from lanewright.serving.models import hub
+from lanewright.store.runs import open_store
 from tests.production.rig import stored_run
 from tests.support.workbench import write_gguf
 
@@ -21,9 +25,9 @@ def tried(monkeypatch):
     """The knobs of each canary that `parked` asks for."""
     asked = []
 
-    def canary(baseline, candidate, _):
+    def canary(baseline, candidate, _, plan):
         asked.append((baseline.knobs, candidate.knobs))
-        return stored_run(baseline, candidate)
+        return stored_run(baseline, candidate, plan=plan)
 
     monkeypatch.setattr(loop, "run_canary", canary)
     return asked
@@ -103,6 +107,24 @@ def test_a_retry_that_cannot_run_stays_due_and_is_an_error(rig, monkeypatch):
 
     assert rig.json("parked", "--canary", code=2)["parked"][0]["error"] == "GPU 0 is in use"
     assert due(rig) != [[]]
+
+
+def test_a_retry_repeats_the_plan_and_needs_its_files(rig, tried):
+    rig.lane()
+    book, requests = rig.folder / "book.txt", rig.folder / "requests.jsonl"
+    book.write_text("The tide is out.")
+    requests.write_text('{"prompt": "Hello"}')
+    run = rig.run("threads=2", plan=Plan(True, read_extras([book], 512, "question", requests, "1,3", "2", 5)))
+    rig.json("park", run, "--reason", "later")
+    new_build(rig)
+
+    away = book.rename(rig.folder / "away")
+    assert "book.txt" in rig.json("parked", "--canary", code=2)["parked"][0]["error"]
+    away.rename(book)
+    [retry] = rig.json("parked", "--canary")["parked"][0]["retries"]
+
+    with open_store(paths.home()) as store:
+        assert store.find(retry["run"])["plan"] == store.find(run)["plan"]
 
 
 def test_parking_needs_a_change_a_reason_and_a_known_trigger(rig):

@@ -1,12 +1,14 @@
 """Promotion and rollback under a real `serve`, on a scripted engine."""
 
+import re
 import sqlite3
-import threading
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import pytest
 
 from lanewright import paths
+from lanewright.store.production import open_production
 from tests.production.rig import everything_stored
 from tests.support.workbench import named, wait_until, write_gguf
 
@@ -95,17 +97,18 @@ def test_requests_wait_in_a_bounded_queue_where_both_revisions_do_not_fit(rig):
     rig.lane(queue_size=2, schedule="together")
     rig.serve()
     rig.faults("needs-room@2 dawdles@2")
-    promoting = threading.Thread(target=rig.bench.run, args=("promote", rig.run("threads=2")))
+    promoting = rig.bench.start("promote", rig.run("threads=2"))
 
-    promoting.start()
     wait_until(lambda: "chat 2 up" in rig.events())
     with ThreadPoolExecutor() as pool:
         waiting = [pool.submit(rig.ask) for _ in range(2)]
         wait_until(lambda: rig.status()["waiting"] == 2)
         status, refusal = rig.request("/v1/completions", {"model": "chat", "prompt": "Hello"})
         rig.faults("")
-    promoting.join()
+    said = promoting.communicate()[1]
 
+    assert promoting.returncode == 0, said
+    assert "no request was tried at the full context" in " ".join(said.split())
     assert (status, refusal["error"]["code"]) == (429, "queue_full")
     assert [each.result() for each in waiting] == ["t2", "t2"]
     assert rig.events() == ["chat 1 up", "chat 1 down", "chat 2 up"]
@@ -130,13 +133,50 @@ def test_secrets_reach_the_engine_across_a_promotion_and_never_the_store(rig, mo
     assert "changes the secret" in rig.refused("promote", rig.run("env.MY_TOKEN=another-secret-1"))
     assert "no lane file has it" in rig.refused("promote", rig.run("env.NEW_TOKEN=another-secret-2"))
     rig.json("rollback", "chat")
+    assert rig.request("/v1/completions", {"model": "chat", "prompt": "fatal private prompt"}, key)[0] == 502
+    wait_until(lambda: rig.status()["restarts"])
+    log = Path(re.search(r"line \d+ of (\S+engine.log)", rig.json("history", "chat")["history"][-1]["cause"])[1])
     rig.end()
+    log.write_text(log.read_text().replace("fatal private prompt", "what only the engine's own log holds"))
 
     assert more in file.read_text()
     kept = everything_stored() + rig.log().encode()
     assert b"started with" in kept
     for secret in ("opensesame", "hunter2", "from-the-environment", "gateways-own", "another-secret", "private prompt"):
         assert secret.encode() not in kept
+
+
+@pytest.mark.parametrize("secret", ["args: [--api-key, opensesame-12345]\n", "env: {HF_TOKEN: hunter2hunter2}\n"])
+def test_no_change_deletes_a_secret_from_the_lane_file(rig, secret):
+    file = rig.lane()
+    rig.json("promote", rig.run("threads=2"))
+    plain = file.read_text()
+    file.write_text(plain + secret)
+    rig.json("promote", rig.run("threads=3"))
+    held = file.read_text()
+
+    assert "would delete the secret" in rig.refused("rollback", "chat", "--to", 2)
+    assert "would delete the secret" in rig.refused("promote", rig.run("args=", "env.HF_TOKEN="))
+    assert file.read_text() == held
+    file.write_text(held.replace(secret, ""))
+    rig.json("rollback", "chat", "--to", 2)
+    assert file.read_text() == plain
+
+
+def test_an_entry_that_is_written_during_a_change_does_not_undo_it(rig):
+    file = rig.lane()
+    rig.json("promote", rig.run("threads=2"))
+
+    with open_production(paths.home()) as emitting, open_production(paths.home()) as serving:
+
+        def just_before(statement):
+            if statement.startswith("INSERT") and serving.current("chat").number == 2:
+                serving.commit("chat", file, "rollback", {}, 1)
+
+        emitting._db.set_trace_callback(just_before)
+        emitting.append("chat", "emit", "done", {})
+
+    assert rig.history()[-2:] == [("rollback", "done", 1), ("emit", "done", 1)]
 
 
 def test_with_no_serve_the_file_and_history_change_and_the_next_serve_runs_it(rig):

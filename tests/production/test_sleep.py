@@ -3,13 +3,15 @@
 import asyncio
 import json
 
+import psutil
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from lanewright.production import instance
+from lanewright.production.gateway.refusal import RefusalError
 from lanewright.production.turns import Claim, next_move
-from tests.production.rig import supervising, until
+from tests.production.rig import order, supervising, until
 from tests.support.workbench import wait_until
 
 
@@ -29,8 +31,44 @@ def test_a_request_for_a_sleeping_lane_waits_while_the_other_drains(rig):
     assert rig.events()[-2:] == ["a 1 down", "b 2 up"]
 
 
-def vllm_lane(rig, **serve):
-    knobs = {"sleep_mode": True}
+async def test_a_lane_reopens_when_nobody_waits_for_its_device_any_longer(rig):
+    async with supervising(*(rig.lane(name, group="gpu", min_awake=0) for name in "ab")) as supervisor:
+        a, b = (lane.route for lane in supervisor.lanes.values())
+        stream = await b.acquire()
+        waiting = asyncio.create_task(a.acquire())
+        await until(lambda: b.state == "draining")
+
+        waiting.cancel()
+
+        await until(lambda: b.upstream is stream)
+
+
+async def test_a_group_is_stopped_as_one_and_a_new_supervisor_knows_that_and_its_adapters(rig):
+    files = [rig.lane(name, f"env: {{ADAPTERS: {name}-lora}}\n", group="gpu") for name in "ab"]
+    async with supervising(*files) as supervisor:
+        await order(supervisor, "stop", "b")
+        with pytest.raises(RefusalError, match="a has been stopped"):
+            await supervisor.lanes["a"].route.acquire()
+
+    async with supervising(*files) as supervisor:
+        a, b = (lane.route for lane in supervisor.lanes.values())
+        assert (a.state, b.state) == ("stopped", "stopped")
+        await order(supervisor, "start", "a")
+
+        assert (a.state, b.state, b.adapters) == ("ready", "asleep", ["b-lora"])
+        assert rig.events() == ["a 1 up", "a 1 down", "b 1 up", "b 1 down", "a 1 up"]
+
+
+@pytest.mark.parametrize(("knobs", "mode"), [({"max_sequences": 2}, None), ({"sleep_mode": True}, "1")])
+async def test_only_its_own_sleep_opens_vllms_development_routes(rig, knobs, mode):
+    async with supervising(vllm_lane(rig, knobs)) as supervisor:
+        lane = supervisor.lanes["chat"]
+        await until(lambda: lane.route.state == "ready")
+
+        assert psutil.Process(lane.active.process.pid).environ().get("VLLM_SERVER_DEV_MODE") == mode
+
+
+def vllm_lane(rig, knobs, **serve):
     lane = {"name": "chat", "engine": "vllm", "model": "model.gguf", "knobs": knobs, "serve": serve}
     launcher = {"start": "./server --port {port} {args}", "stop": "true {port}"}
     (rig.folder / "chat.yaml").write_text(json.dumps(lane | {"build": {"launcher": launcher}}))
@@ -51,7 +89,7 @@ def vllm_lane(rig, **serve):
 async def test_an_idle_engine_sleeps_only_in_a_way_that_works(rig, monkeypatch, sleep, fault, events):
     monkeypatch.setattr(instance, "_LOG_SECONDS", 60)
     rig.faults(fault)
-    async with supervising(vllm_lane(rig, idle_timeout=0.05, sleep=sleep)) as supervisor:
+    async with supervising(vllm_lane(rig, {"sleep_mode": True}, idle_timeout=0.05, sleep=sleep)) as supervisor:
         lane = supervisor.lanes["chat"]
         await until(lambda: lane.route.state == "asleep")
 

@@ -4,17 +4,23 @@ import asyncio
 import os
 import signal
 import socket
+import sqlite3
+from contextlib import closing
 
 import pytest
 
-from lanewright.production import instance, served
+from lanewright import paths
+from lanewright.client import Client, RefusedError
+from lanewright.errors import LanewrightError
+from lanewright.production import control, instance, served
 from lanewright.production.gateway.refusal import RefusalError
+from lanewright.production.settings import Declared
 from lanewright.progress import Progress
 from lanewright.redact import Redactor
 from lanewright.serving.runtimes.detached import DetachedProcess, detached_in
 from lanewright.serving.runtimes.devices import Device
 from lanewright.serving.runtimes.local import Command
-from tests.production.rig import supervising, until
+from tests.production.rig import Warnings, order, supervising, until
 from tests.support.workbench import is_running, named, wait_until, write_gguf
 
 
@@ -74,7 +80,14 @@ def test_a_dead_engine_is_restarted_and_drift_tells_of_it(rig):
     assert rig.json("start", "chat")["state"] == "ready"
     found = differences(rig)
     assert "restarts" not in found
-    assert found["model"]["running"] == found["model"]["declared"] != found["model"]["promoted"]
+    assert "model" not in found
+    assert rig.history()[-3:] == [("stop", "done", 1), ("replace", "done", 2), ("start", "done", 2)]
+
+    write_gguf(rig.folder / "model.gguf", 1024)
+    os.kill(rig.status()["engine"]["pid"], signal.SIGKILL)
+    wait_until(lambda: rig.status()["revision"] == 3)
+    found = differences(rig)
+    assert (found["model"]["kind"], found["restarts"]["running"]) == ("replaced", 1)
 
 
 def test_a_killed_supervisor_adopts_its_engine_and_replaces_one_that_no_longer_fits(rig):
@@ -110,8 +123,11 @@ async def test_a_crash_loop_is_stopped_with_its_cause(rig, monkeypatch):
         assert "the tensor table is inconsistent" in lane.cause
         assert lane.store.restarts("chat") == served.MOST_FAILURES
 
+        assert (await order(supervisor, "start"))["state"] != "ready"
+        assert ("start", "failed", 1) in rig.history()
+        assert lane.store.restarts("chat") > served.MOST_FAILURES
         rig.faults("")
-        assert (await supervisor.handle({"command": "start", "lane": "chat"}, Progress()))["state"] == "ready"
+        assert (await order(supervisor, "start"))["state"] == "ready"
 
 
 async def test_an_engine_that_lives_but_fails_its_health_check_is_replaced(rig, monkeypatch):
@@ -130,17 +146,78 @@ async def test_an_engine_that_lives_but_fails_its_health_check_is_replaced(rig, 
         assert rig.events()[:3] == ["chat 1 up", "chat 1 down", "chat 1 up"]
 
 
-async def test_an_edit_that_does_not_boot_leaves_the_promoted_revision_serving(rig):
+@pytest.mark.parametrize(
+    ("old", "new", "fault"),
+    [
+        ("threads: 2", "threads: 3", "crashes@3"),
+        ("threads: 2", "threads: 3", "mute@3"),
+        ("model.gguf", "modle.gguf", ""),
+        ("threads: 2", "treads: 2", ""),
+    ],
+    ids=["does not boot", "breaks the replies", "names no model", "names no knob"],
+)
+async def test_an_edit_that_does_not_work_leaves_the_promoted_revision_serving(rig, old, new, fault):
     file = rig.lane()
     rig.json("promote", rig.run("threads=2"))
-    file.write_text(file.read_text().replace("threads: 2", "threads: 3"))
-    rig.faults("crashes@3")
+    file.write_text(file.read_text().replace(old, new))
+    rig.faults(fault)
 
     async with supervising(file) as supervisor:
         await until(lambda: supervisor.lanes["chat"].route.state == "ready")
 
-        assert rig.events() == ["chat 2 up"]
-        assert supervisor.lanes["chat"].store.history("chat")[-1]["outcome"] == "failed"
+        assert (rig.events()[-1], rig.history()[-1]) == ("chat 2 up", ("edit", "failed", 2))
+        assert new in file.read_text()
+
+
+async def test_a_lane_whose_model_is_gone_fails_alone(rig, monkeypatch):
+    monkeypatch.setattr(served, "MOST_FAILURES", 1)
+    file, model = rig.lane(), write_gguf(rig.folder / "second.gguf", 4096)
+    rig.json("promote", rig.run("model=second.gguf"))
+    model.unlink()
+
+    async with supervising(file, rig.lane("other", "twin: {device: cpu}\n")) as supervisor:
+        await until(lambda: [lane.route.state for lane in supervisor.lanes.values()] == ["failed", "ready"])
+
+        assert "there is no model" in supervisor.lanes["chat"].cause
+        assert any("other runs on its twins' device" in warning for warning in supervisor.warnings)
+
+
+def test_production_can_have_a_place_of_its_own(rig):
+    file = launched_lane(rig, "true", device="0", host="big-box")
+    file.write_text(file.read_text() + "twin: {device: '1', host: spare-box}\n")
+
+    place = Declared.read(file).in_production.twin
+
+    assert (place.device, place.host) == ("0", "big-box")
+    assert "serve.host needs a launcher" in rig.refused("serve", rig.lane(host="big-box"))
+
+
+async def test_an_engine_has_a_key_of_its_own_and_a_busy_store_holds_up_no_other_lane(rig):
+    async with supervising(rig.lane()) as supervisor:
+        lane = supervisor.lanes["chat"]
+        await until(lambda: lane.route.state == "ready")
+        stranger = Client(lane.route.upstream.url)
+        with pytest.raises(RefusedError, match="401"):
+            await stranger.complete("Hello", 1)
+        await stranger.close()
+
+        with closing(sqlite3.connect(paths.home() / "runs.sqlite")) as canary:
+            canary.execute("BEGIN IMMEDIATE")
+            os.kill(lane.active.process.pid, signal.SIGKILL)
+            await until(lambda: lane.route.restarts)  # which needs the event loop
+        await until(lambda: lane.store.restarts("chat"))
+
+
+async def test_a_bug_in_a_command_is_logged_by_its_place_alone():
+    async def broken(*_):
+        raise KeyError("a secret")
+
+    log = Warnings()
+    async with await control.listen(broken, set(), log):
+        with pytest.raises(LanewrightError, match="KeyError"):
+            await asyncio.to_thread(control.ask, {}, Progress())
+
+    assert __file__ in log.warnings[0] and "a secret" not in log.warnings[0]
 
 
 async def test_a_lane_that_never_starts_gets_no_revision_and_ends_the_supervisor(rig, monkeypatch):
@@ -153,18 +230,34 @@ async def test_a_lane_that_never_starts_gets_no_revision_and_ends_the_supervisor
         assert supervisor.lanes["chat"].store.current("chat") is None
 
 
-async def test_a_launchers_stop_command_runs_even_if_its_keeper_was_killed(rig):
-    file = rig.lane()
-    launcher = "{launcher: {start: './server --port {port} {args}', stop: 'echo stopped >> stops'}}"
+def launched_lane(rig, stop, **serve):
+    file = rig.lane(**serve)
+    launcher = f"{{launcher: {{start: './server --port {{port}} {{args}}', stop: '{stop}'}}}}"
     file.write_text(file.read_text().replace("{executable: ./server}", launcher))
+    return file
 
-    async with supervising(file) as supervisor:
+
+async def test_a_killed_keeper_leaves_no_worker_and_its_stop_command_still_runs(rig):
+    rig.faults("forks")
+    async with supervising(launched_lane(rig, "echo stopped >> stops")) as supervisor:
         lane = supervisor.lanes["chat"]
         await until(lambda: lane.route.state == "ready")
         os.kill(lane.active.notes["keeper"], signal.SIGKILL)
         await until(lambda: lane.cause)
 
         assert rig.bench.lines("stops") == ["stopped"]
+        assert not is_running(int(rig.bench.lines("workers")[0]))
+
+
+async def test_a_stop_command_with_no_port_forces_turns_and_its_failure_is_remembered(rig):
+    async with supervising(launched_lane(rig, "false", schedule="together")) as supervisor:
+        assert (await order(supervisor, "promote", run=rig.run("threads=2")))["outcome"] == "done"
+
+        assert rig.events() == ["chat 1 up", "chat 1 down", "chat 2 up"]
+        assert "may still run" in differences(rig)["stop"]["running"]
+        assert "the stop command failed (exit code 1)" in rig.call("status")[1]
+        await order(supervisor, "start")
+        assert rig.status()["stop_errors"] == []
 
 
 async def test_revisions_take_turns_where_the_measured_size_leaves_no_room(rig, monkeypatch):
@@ -200,8 +293,9 @@ async def test_a_request_that_outlasts_the_drain_does_not_keep_its_engine_up(rig
     async with supervising(rig.lane(drain_timeout=0.05)) as supervisor:
         await supervisor.lanes["chat"].route.acquire()
 
-        await supervisor.handle({"command": "stop", "lane": "chat"}, Progress())
+        assert (await order(supervisor, "stop"))["cut"] == 1
 
+        assert rig.history()[-2:] == [("drain", "failed", 1), ("stop", "done", 1)]
         assert rig.events() == ["chat 1 up", "chat 1 down"]
 
 
@@ -229,4 +323,6 @@ def test_bad_ways_to_serve_are_refused_before_any_engine_starts(rig, monkeypatch
         assert "already in use" in rig.refused("serve", chat, "--port", taken.getsockname()[1])
     assert "`serve` is not running" in rig.refused("stop", "chat")
     assert "no lane named 'chat'" in rig.refused("history", "chat")
+    assert "no lane named" in rig.refused("rollback", "caf\udce9")
+    assert "no run matches" in rig.refused("promote", "caf\udce9")
     assert rig.events() == []

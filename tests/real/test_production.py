@@ -12,7 +12,7 @@ from lanewright.serving.prepare import prepare_launch
 from lanewright.serving.runtimes.local import OwnedProcess, free_port
 from tests.production import layouts
 from tests.production.conftest import rig as rig
-from tests.production.rig import canary, everything_stored
+from tests.production.rig import everything_stored
 from tests.support.workbench import SMALL_MODEL, named, wait_until
 
 pytestmark = pytest.mark.slow
@@ -45,7 +45,7 @@ def tokens_in(stream):
 def test_a_lane_is_promoted_and_rolled_back_under_streaming_load(rig):
     file = rig.folder / "chat.yaml"
     file.write_text(LANE)
-    run = canary(rig.bench, "chat.yaml", "max_batch_tokens=256")
+    run = rig.bench.canary("chat.yaml", "max_batch_tokens=256")
     assert run["verdict"] == "pass"
     rig.serve()
     seen = [rig.engines()]
@@ -72,7 +72,7 @@ def test_a_lane_is_promoted_and_rolled_back_under_streaming_load(rig):
 def test_a_parked_run_is_canaried_again_on_a_new_build(rig):
     file = rig.folder / "chat.yaml"
     file.write_text(LANE)
-    run = canary(rig.bench, "chat.yaml", "kv_cache_dtype=q8_0", "flash_attention=off")
+    run = rig.bench.canary("chat.yaml", "kv_cache_dtype=q8_0", "flash_attention=off")
     rig.json("park", "last", "--reason", "this build quantises V only with flash attention", "--until", "build")
     assert rig.json("parked", "--canary") == {"parked": []}
 
@@ -85,7 +85,7 @@ def test_a_parked_run_is_canaried_again_on_a_new_build(rig):
         True,
         True,
     ]
-    assert again["changes"] == run["changes"]
+    assert (again["changes"], again["plan"]) == (run["changes"], run["plan"])
     assert rig.json("parked")["parked"][0]["due"] == []
 
 
@@ -128,6 +128,8 @@ def test_the_official_client_reaches_each_route_and_no_prompt_is_kept(rig):
     assert message["content"][0]["text"]
     assert rig.request("/tokenize", {"model": "chat", "content": "a quokka"}, key)[1]["tokens"]
     assert rig.request("/slots", None, key)[0] == 404
+    rig.port = rig.status()["engine"]["port"]  # the engine's own
+    assert rig.request("/v1/completions", {"prompt": "Hi", "max_tokens": 1})[0] == 401
     rig.end()
     assert not re.search(b"quokka|gateways-key", everything_stored() + rig.log().encode())
 

@@ -50,9 +50,9 @@ def parked(
         if drop and not store.unpark(store.runs.find(drop)["id"]):
             raise LanewrightError(f"run {drop} is not parked", remedy="`lanewright parked` lists those that are")
         if canary:
-            from lanewright.canary.loop import run_canary
+            from lanewright.production.retrial import canary_as
 
-            entries = park.retry_due(store, run_canary, progress)
+            entries = park.retry_due(store, canary_as, progress)
         else:
             entries = park.shelf(store, progress)
     lines = list(report.parked_lines(entries)) or ([] if canary else ["Nothing is parked."])

@@ -113,7 +113,7 @@ def start(name: LaneName, as_json: output.JsonFlag = False) -> None:
 
 
 def stop(name: LaneName, as_json: output.JsonFlag = False) -> None:
-    """Drain and stop one served lane, as to lend its device to a canary."""
+    """Drain and stop a served lane and the rest of its group, as to lend their device to a canary."""
     _order("stop", name, as_json)
 
 

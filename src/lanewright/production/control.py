@@ -10,6 +10,7 @@ import json
 import os
 import socket
 import time
+import traceback
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -81,7 +82,10 @@ async def listen(handler: Handler, working: set[asyncio.Task[Any]], log: Progres
             relay.send(error={"what": error.what, "where": error.where, "remedy": error.remedy})
         except Exception as error:
             what = error.strerror if isinstance(error, OSError) else type(error).__name__
-            relay.send(error={"what": f"`serve` could not do that ({what})", "remedy": "see `lanewright status`"})
+            # Without the error's own text, which may hold a secret.
+            frames = traceback.extract_tb(error.__traceback__)
+            log.warn(f"a command failed ({what}) at {' > '.join(f'{at.filename}:{at.lineno}' for at in frames)}")
+            relay.send(error={"what": f"`serve` could not do that ({what})", "remedy": "its log says where"})
         finally:
             asyncio.get_running_loop().call_soon(writer.close)  # after what was sent
 

@@ -8,13 +8,14 @@ from typing import Any
 
 from lanewright.errors import LanewrightError
 from lanewright.production import evidence
+from lanewright.production.gateway.state import SERVABLE, State
 from lanewright.production.settings import Declared, Settings, delta, describe_at_hand, identity
 from lanewright.production.status import Survey
 from lanewright.progress import Progress
 from lanewright.store.production import ProductionStore, Revision
 from lanewright.store.runs import Record
 
-_IN_ORDER = ("ready", "swapping", "draining", "asleep", "waking", "starting")
+_IN_ORDER = (*SERVABLE, State.STARTING)
 _DIGEST_REMEDIES = {
     "build": "name the launcher's image by its @sha256: digest",
     "model": "give the lane a model that this machine can read",
@@ -41,11 +42,17 @@ def _lane(store: ProductionStore, survey: Survey, name: str, progress: Progress)
     found, unknown = [], []
     if state not in _IN_ORDER:
         remedy = "start `lanewright serve`" if not live else live["cause"] or f"run `lanewright start {name}`"
-        found.append(_difference("state", "state", remedy, promoted="ready", running=state))
+        found.append(_difference("state", "state", remedy, promoted=State.READY, running=state))
     if count := store.restarts(name):
         remedy = f"`lanewright history {name}` gives the causes, and `lanewright start {name}` clears the count"
         found.append(_difference("restarts", "restarts", remedy, promoted=0, running=count))
-    if len(engines := survey.engines(name)) > 1 and not (live and (live["changing"] or state == "starting")):
+    for cause in store.stop_errors(name):
+        remedy = f"end it yourself; `lanewright start {name}` then clears this"
+        found.append(_difference("state", "stop", remedy, running=cause))
+    for change in (change for entry in store.unattended(name, "replace") for change in entry["changes"]):
+        remedy = f"it was replaced, and no run vouches for it; restore it and roll back, or `lanewright start {name}`"
+        found.append(_difference("replaced", change["setting"], remedy, None, change["baseline"], change["candidate"]))
+    if len(engines := survey.engines(name)) > 1 and not (live and (live["changing"] or state == State.STARTING)):
         found.append(_difference("state", "engines", "restart `lanewright serve`", promoted=1, running=len(engines)))
     if revision and (file := store.file(name)):
         engine = survey.engine(name)

@@ -19,8 +19,9 @@ from ruamel.yaml.scalarstring import DoubleQuotedScalarString
 
 from lanewright.errors import LanewrightError
 from lanewright.production.deployment import Container, find_container
-from lanewright.production.proposal import check_verdict
+from lanewright.production.proposal import cautions, check_verdict
 from lanewright.production.settings import delta, identity
+from lanewright.production.variables import with_variables
 from lanewright.redact import MASK, Redactor, secrets_in
 from lanewright.serving.engines.base import Engine
 from lanewright.serving.engines.flags import options
@@ -98,19 +99,21 @@ def emit_recorded(
 def _emit(run: Record, form: str, onto: Path | None, service: str | None) -> Record:
     before, after = _side(run, "baseline"), _side(run, "candidate")
     differing = delta(identity(run["baseline"]), identity(run["candidate"]))
-    notes = []
+    notes = cautions(run)
     if "build" in differing and before.image == after.image and form != "command":
         notes.append(f"the build changes too: use {run['candidate']['build']['label']}")
     if form == "command":
         if onto or service:
             raise LanewrightError("--onto and --service are for a patch", remedy="use --emit compose or kubernetes")
-        return _noted(_command(run["candidate"], after), notes)
+        return _noted(*_command(run["candidate"], after), notes)
     if onto:
         container = find_container(onto, form, service, after.engine)
         old, new = ([_escaped(word, form) for word in side.words] for side in (before, after))
         words, unlike = patched(container.words, old, new, after.engine)
-        notes += [f"{onto} is not the run's baseline in {', '.join(unlike)}"] * bool(unlike)
-        notes += [f"the model changes too: name {run['candidate']['model']['name']}"] * ("model" in differing)
+        if unlike:
+            notes.append(f"{onto} is not the run's baseline in {', '.join(unlike)}")
+        if "model" in differing:
+            notes.append(f"the model changes too: name {run['candidate']['model']['name']}")
     else:
         name = service or re.sub(r"[^a-z0-9]+", "-", run["lane"].lower()).strip("-")
         address = ["--host", "0.0.0.0", "--port", str(after.engine.operation.usual_port)]
@@ -123,19 +126,26 @@ def _emit(run: Record, form: str, onto: Path | None, service: str | None) -> Rec
     env = {name: value and _escaped(value, form) for name, value in delta(before.env, after.env).items()}
     image = {"image": after.image} if after.image and after.image != before.image else {}
     words = Redactor(secrets_in({}, [word for word in words if "$" not in word])).data(words)
-    return _noted(_yaml(_patch(form, container, words, env, image)), notes)
+    words, names = with_variables(words, "${%s:?}" if form == "compose" else "$(%s)")
+    if form == "kubernetes":  # which leaves $(NAME) as it is, unless the container has that variable
+        env |= dict.fromkeys(names, MASK)
+    secret = list(dict.fromkeys([*names, *(name for name, value in env.items() if value and MASK in value)]))
+    holder = f"the Secret {container.name}" if form == "kubernetes" else "the environment"
+    return _noted(_yaml(_patch(form, container, words, env, image, secret)), secret, notes, holder)
 
 
 def _escaped(word: str, form: str) -> str:
     return word.replace("$", "$$") if form == "compose" else word.replace("$(", "$$(")
 
 
-def _noted(text: str, notes: list[str]) -> Record:
-    return {"text": text, "notes": notes + [f"{MASK} stands for a secret: write it in"] * (MASK in text)}
+def _noted(text: str, secret: list[str], notes: list[str], holder: str = "the environment") -> Record:
+    if secret:
+        notes = [*notes, f"secrets are never printed, so {holder} must hold {', '.join(secret)}"]
+    return {"text": text, "notes": notes}
 
 
-def _command(described: Record, side: _Side) -> str:
-    """The twin's own, on the engine's usual port."""
+def _command(described: Record, side: _Side) -> tuple[str, list[str]]:
+    """The twin's own, on the engine's usual port, and the variables that stand for its secrets."""
     port, launcher = str(side.engine.operation.usual_port), described["lane"]["build"]["launcher"]
     argv = list(described["argv"])
     if launcher:  # the port, which a run shows as 0, stands where the start command has its placeholder
@@ -147,20 +157,25 @@ def _command(described: Record, side: _Side) -> str:
                     argv[at] = zero.sub(piece.replace("{port}", port).replace("\\", r"\\"), argv[at], 1)
     else:
         argv[argv.index("--port") + 1] = port
-    env = [f'{name}="${name}"' if value == MASK else f"{name}={shlex.quote(value)}" for name, value in side.env.items()]
-    return " ".join([*env, shlex.join(argv)]) + "\n"
+    secret = [name for name, value in side.env.items() if MASK in value]
+    values = {name: f'"${{{name}:?}}"' if name in secret else shlex.quote(value) for name, value in side.env.items()}
+    words, names = with_variables(argv, '"${%s:?}"', shlex.quote)
+    return " ".join([*(f"{name}={value}" for name, value in values.items()), *words]) + "\n", secret + names
 
 
-def _patch(form: str, container: Container, words: list[str], env: Record, image: Record) -> Record:
+def _patch(form: str, container: Container, words: list[str], env: Record, image: Record, secret: list[str]) -> Record:
     change = image | {container.key: [DoubleQuotedScalarString(word) for word in words]}  # `on` must stay text
     values = {name: None if value is None else DoubleQuotedScalarString(value) for name, value in env.items()}
     if form == "compose":
-        values |= {name: f"${{{name}}}" for name, value in env.items() if value == MASK}
+        values |= {name: f"${{{name}:?}}" for name in env if name in secret}
         return {"services": {container.name: change | ({"environment": values} if env else {})}}
-    listed = [
-        {"name": name, **({"$patch": "delete"} if value is None else {"value": value})}
-        for name, value in values.items()
-    ]
+    listed: list[Record] = []
+    for name, value in values.items():
+        if name in secret:  # null takes away a value that it may have had
+            source = {"secretKeyRef": {"name": container.name, "key": name}}
+            listed.append({"name": name, "value": None, "valueFrom": source})
+        else:
+            listed.append({"name": name, **({"$patch": "delete"} if value is None else {"value": value})})
     containers = [{"name": container.name, **change, **({"env": listed} if env else {})}]
     return container.head | {"spec": {"template": {"spec": {"containers": containers}}}}
 

@@ -21,8 +21,13 @@ def of_run(run: Record, side: str = "candidate") -> Record:
     return {"proofs": run["proofs"], "healthy": "health" in passed, "warm": "warm_repeat" in passed, "on_gpu": on_gpu}
 
 
+def of_an_edit(before: Record) -> Record:
+    """An edit may change any knob, but must not break the replies."""
+    return {"proofs": [], **dict.fromkeys(_QUALITIES, False), "healthy": before["healthy"]}
+
+
 def carried_over(shown: Record, before: Record | None, knobs: Collection[str]) -> Record:
-    """With the earlier proofs of knobs that are too slow to prove at every boot."""
+    """With the earlier proofs of knobs that are too slow, or too unsafe, to prove in production."""
     earlier = {proof["knob"]: proof for proof in before["proofs"] if proof["knob"] in knobs} if before else {}
     proofs = [earlier.get(proof["knob"], proof) if proof["status"] == "unknown" else proof for proof in shown["proofs"]]
     return shown | {"proofs": proofs}

@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import asyncio
 import json
+import secrets
 import signal
 import time
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import asdict, replace
 
@@ -19,6 +21,7 @@ from lanewright.production import evidence, home
 from lanewright.production.gateway.routes import Upstream
 from lanewright.production.settings import describe
 from lanewright.progress import Progress
+from lanewright.redact import Redactor
 from lanewright.serving.engines.diagnosis import diagnose
 from lanewright.serving.engines.evidence import Capacity, Evidence
 from lanewright.serving.engines.log import Log
@@ -67,23 +70,29 @@ class Instance:
     def __init__(self, launch: Launch, process: DetachedProcess) -> None:
         self.launch, self.process = launch, process
         url = f"http://127.0.0.1:{process.notes['port']}"
-        self.client = Client(url, api_key=launch.api_key, timeout=launch.lane.twin.request_timeout)
-        self.upstream = Upstream(url, launch.lane.name, launch.api_key)
+        key = launch.api_key or process.notes["key"]
+        self.client = Client(url, api_key=key, timeout=launch.lane.twin.request_timeout)
+        self.upstream = Upstream(url, launch.lane.name, key)
         self.adapters: list[str] = []
         self.symptom: str | None = None
         self.patience = launch.lane.serve.drain_timeout
         self.watcher: asyncio.Task[None] | None = None
-        self._generates = True
+        self.generates = True
         self._served = bool(process.notes.get("usable"))
         self._boot_lines = 0
 
     @classmethod
     def start(cls, launch: Launch) -> Instance:
         port = free_port()
-        command = launch.command(port)
+        command = replace(launch, for_users=True).command(port)
         env = {name: value for name, value in command.env.items() if name != KEY_VARIABLE or name in launch.env}
+        # Other users and web pages can reach its port, where the gateway's checks do not apply.
+        key = None if launch.api_key else secrets.token_hex(16)
+        if key:
+            env[launch.engine.api_key_variable] = key
+            command = replace(command, redactor=Redactor([*command.redactor.secrets, key]))
         notes = {"lane": launch.lane.name, "port": port, "fingerprint": fingerprint(launch, port), "usable": False}
-        notes |= {"described": describe(launch), "evidence": None, "size": None, "asleep": None}
+        notes |= {"described": describe(launch), "evidence": None, "size": None, "asleep": None, "key": key}
         return cls(launch, DetachedProcess.start(replace(command, env=env), home.engines(), notes))
 
     @property
@@ -128,9 +137,11 @@ class Instance:
         try:
             await self.client.nudge()
         except RefusedError as error:
-            for path, body in _OTHER_WORK.items() if error.status not in _LOADING else ():
+            if error.status in _LOADING:
+                raise
+            for path, body in _OTHER_WORK.items():
                 if await self.client.page(path, {"model": self.client.model, **body}):
-                    self._generates = False
+                    self.generates = False
                     return
             raise
 
@@ -139,7 +150,7 @@ class Instance:
         launch, healthy, warm = self.launch, False, False
         proofs = None
         try:
-            if self._generates:
+            if self.generates:
                 found = await inspect(Target(self.client, launch.engine), launch, self._log, progress)
                 proofs, healthy, warm = found.proofs, found.fault is None, bool(found.repeat.hit)
                 if found.fault:
@@ -148,11 +159,13 @@ class Instance:
             raise await self.failure(error.what) from None
         except LanewrightError as error:  # it serves, but not all that the probes ask
             progress.warn(f"{launch.lane.name} could be examined only by its log: {error.what}")
+            with suppress(LanewrightError):
+                healthy = await health.fault(Target(self.client, launch.engine)) is None
         capacity = self.capacity()
         logged = Evidence(launch.knobs, self._log().without(launch.engine.echo), capacity=capacity)
         shown = {"proofs": launch.redactor.data([asdict(proof) for proof in proofs or prove(launch, logged)])}
         shown |= {"healthy": healthy, "warm": warm, "on_gpu": bool(capacity.placement and capacity.placement.on_gpu)}
-        shown = evidence.carried_over(shown, before, launch.engine.operation.slow_to_prove)
+        shown = evidence.carried_over(shown, before, launch.engine.operation.proven_on_twins)
         self.process.note(evidence=shown, size=_size(capacity))
         return shown
 
@@ -237,15 +250,15 @@ class Instance:
                 missed += 1
         return f"/health failed {missed} times in a row"
 
-    async def drain(self, progress: Progress, unless: Instance | None = None) -> None:
-        """Ends early if this engine dies, or the one named by `unless`."""
-        name, started = self.launch.lane.name, time.monotonic()
-        while (count := self.upstream.in_flight) and not (self.symptom or (unless and unless.symptom)):
-            if (waited := time.monotonic() - started) > self.patience:
-                progress.warn(f"{name}: after {waited:.0f} s, cutting what is still in flight ({count})")
-                return
-            progress.step(f"draining {name}: {count} in flight")
+    async def drain(self, progress: Progress, unless: Callable[[], object]) -> int:
+        """How many requests outlasted its patience. Ends early if it dies, or as soon as `unless` holds."""
+        started = time.monotonic()
+        while (count := self.upstream.in_flight) and not (self.symptom or unless()):
+            if time.monotonic() - started > self.patience:
+                return count
+            progress.step(f"draining {self.launch.lane.name}: {count} in flight")
             await asyncio.sleep(0.02)
+        return 0
 
     async def stop(self) -> Ending:
         if self.watcher:
@@ -275,7 +288,11 @@ class Instance:
         recent = Log(log.after(self._boot_lines).lines[-_LAST_LINES:]) if self._served else log
         finding = await asyncio.to_thread(diagnose, self.launch.engine, recent, code)
         what += f": {finding.cause}" if finding.known else ""
-        what += f" ({finding.line.quote})" if finding.line and (finding.known or code is not None) else ""
+        if finding.line and (finding.known or code is not None):
+            # Once it has served, any line may hold a prompt.
+            what += (
+                f" (line {finding.line.number} of {self.process.log})" if self._served else f" ({finding.line.quote})"
+            )
         remedy = finding.remedy if finding.known else f"read {self.process.log}"
         return EngineError(self.launch.redactor.text(what), remedy=remedy, memory=finding.memory)
 

@@ -6,6 +6,7 @@ that a kill cut short is finished later, and is not mistaken for an edit.
 
 from __future__ import annotations
 
+import json
 import os
 import tempfile
 from contextlib import suppress
@@ -14,15 +15,38 @@ from pathlib import Path
 from lanewright.errors import LanewrightError
 from lanewright.production.settings import Declared, Settings, as_edits, delta, readable, shown, unmasked
 from lanewright.progress import Progress
+from lanewright.redact import MASK
 from lanewright.serving.lanes.document import read_bytes
 from lanewright.serving.lanes.edit import edited
+from lanewright.serving.launch import lane_redactor
 from lanewright.store.production import ProductionStore
 
 
 def _rewritten(file: Declared, change: Settings, donors: list[Declared]) -> bytes:
-    owed = {name: value for name, value in change.items() if file.masked.get(name) != value}
     path = file.lane.path
-    return edited(read_bytes(path), str(path), as_edits(unmasked(owed, [file, *donors])))
+    return edited(read_bytes(path), str(path), as_edits(_owed(file, change, donors)))
+
+
+def _owed(file: Declared, change: Settings, donors: list[Declared]) -> Settings:
+    """Raises if a secret would go: the file may hold its only copy."""
+    masked, written = file.masked, file.settings
+    owed = unmasked({name: value for name, value in change.items() if masked.get(name) != value}, [file, *donors])
+    kept = json.dumps(written | owed)
+    for name in (name for name in owed if masked.get(name) != written.get(name)):
+        secrets = [written[name]] if masked[name] == MASK else lane_redactor(file.lane).secrets
+        spellings = (json.dumps(secret)[1:-1] for secret in secrets)
+        if any(spelt in json.dumps(written[name]) and spelt not in kept for spelt in spellings):
+            raise LanewrightError(
+                f"this would delete the secret in {name}, of which Lanewright keeps no copy",
+                where=file.lane.where(*name.split(".")),
+                remedy="save it elsewhere, take it out of the file yourself, and try again",
+            )
+    return owed
+
+
+def check_keeps_secrets(path: Path, old: Settings, new: Declared) -> None:
+    for file in readable([path]):
+        _owed(file, delta(old, new.masked), [new])
 
 
 def _conflicts(file: Declared, old: Settings, change: Settings) -> list[str]:

@@ -20,7 +20,7 @@ from lanewright.serving.models.resolve import locate
 from lanewright.store.production import ProductionStore, now
 from lanewright.store.runs import Record
 
-Canary = Callable[[Lane, Lane, Progress], Record]
+Canary = Callable[[Record, Lane, Lane, Progress], Record]  # with the plan of that run
 
 _WATCHED = ("build", "model")
 _SIDES = ("baseline", "candidate")
@@ -133,12 +133,13 @@ def _retry(store: ProductionStore, entry: Record, canary: Canary, progress: Prog
         return seen
     progress.note(f"{entry['run']} is due: {', '.join(seen['due'])}")
     try:
-        baseline, candidate = _lanes(store, store.runs.find(entry["run"]))
+        parked = store.runs.find(entry["run"])
+        baseline, candidate = _lanes(store, parked)
         if baseline.settings == candidate.settings:
             raise LanewrightError("the lane has this change already", remedy=f"`parked --drop {entry['run']}`")
         # The new revision is then part of the change, so that the run can be promoted as it is.
         both = candidate.with_settings(candidate.settings | {"model": newest}) if newest else candidate
-        run = canary(baseline.lane, both.lane, progress)
+        run = canary(parked, baseline.lane, both.lane, progress)
         declared = describe_at_hand(candidate.lane, run["candidate"], progress) if newest else run["candidate"]
     except LanewrightError as error:  # it stays due
         return seen | {"error": str(error)}

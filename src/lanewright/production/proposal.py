@@ -36,7 +36,7 @@ OVERRIDE = 'or go ahead with --override "REASON"'
 
 @dataclass(frozen=True)
 class Proposal:
-    action: str  # declare, edit, promote or rollback
+    action: str  # declare, edit, replace, promote or rollback
     declared: Declared
     launch: Launch
     described: Record
@@ -45,6 +45,7 @@ class Proposal:
     run: str | None = None
     reason: str | None = None
     back_to: int | None = None
+    runnable: bool = True  # if not, its launch is only the expected one
 
     @property
     def entry(self) -> Record:
@@ -99,6 +100,12 @@ def check_verdict(run: Record, override: str | None) -> None:
             f"run {run['id']} did not pass: its verdict is {run['verdict']} ({', '.join(doubted)})",
             remedy=f"promote one that did, {OVERRIDE}",
         )
+
+
+def cautions(run: Record) -> list[str]:
+    if run.get("plan", {}).get("quick"):
+        return [f"run {run['id']} was made with --quick, so no request was tried at the full context"]
+    return []
 
 
 def with_change(base: Declared, settings: Settings, old: Record, run: Record) -> Declared:
@@ -159,6 +166,8 @@ def promotion(
             remedy=f"canary it again, {OVERRIDE}",
         )
     lanefile.check_rewritable(base.lane.path, current.settings, declared.masked, [declared])
+    for caution in cautions(run):
+        progress.warn(caution)
     expected = evidence.of_run(run)
     expected["on_gpu"] &= declared.in_production.twin.device != "cpu"
     described = proposal.described | {"file": run["candidate"]["file"]}
@@ -167,7 +176,7 @@ def promotion(
 
 def rollback_target(store: ProductionStore, name: str, number: int | None) -> tuple[Revision, Revision]:
     """The current revision, and the one to return to."""
-    current = store.current(name)
+    current = store.current(name) if name in store.lanes() else None  # it may not even be text
     if current is None:
         known = f"lanes with one: {', '.join(store.lanes())}" if store.lanes() else "`lanewright serve` begins one"
         raise LanewrightError(f"no lane named {name!r} has a history", remedy=known)
@@ -193,4 +202,5 @@ def rollback(
             f"{cannot}, since what it ran has been replaced: {changes_text(moved)}",
             remedy="restore that, or choose another revision with --to",
         )
+    lanefile.check_keeps_secrets(base.lane.path, current.settings, proposal.declared)
     return replace(proposal, expected=target.evidence, run=target.run, reason=reason, back_to=target.number)

@@ -35,6 +35,7 @@ def status_lines(status: Record) -> Iterator[str]:
         yield f"{lane['name']}{aliases}: {lane['state']}, {revision}"
         if lane["cause"]:
             yield f"  error: {lane['cause']}"
+        yield from (f"  warning: {cause}" for cause in lane["stop_errors"])
         if engine := lane["engine"]:
             health = "healthy" if lane["healthy"] else "not shown to be healthy"
             yield f"  engine    pid {engine['pid']}, {health}, since {_time(engine['started'])}; {engine['log']}"
@@ -66,9 +67,10 @@ def change_lines(result: Record) -> Iterator[str]:
             yield f"  warning: {result['cause']}"
         elif not result["serving"]:
             yield "  no `serve` has this lane, so only its file and history changed; the next one boots and proves it"
-        yield f"  to undo: lanewright rollback {lane}" + f" --to {result['previous']}" * (
-            result["action"] == "rollback"
-        )
+        target = f" --to {result['previous']}" if result["action"] == "rollback" else ""
+        yield f"  to undo: lanewright rollback {lane}{target}"
+    if result["cut"]:
+        yield f"  warning: requests that outlasted serve.drain_timeout were cut: {result['cut']}"
 
 
 def history_lines(entries: Sequence[Record]) -> Iterator[str]:
@@ -90,12 +92,12 @@ def history_lines(entries: Sequence[Record]) -> Iterator[str]:
 def drift_lines(found: Record) -> Iterator[str]:
     for lane in found["lanes"]:
         differences = lane["differences"]
-        lead = f"{len(differences)} difference{'s' * (len(differences) > 1)}" if differences else "no drift"
+        lead = f"{len(differences)} difference{'s' if len(differences) > 1 else ''}" if differences else "no drift"
         yield f"{'FAIL' if differences else 'PASS'}  {lane['name']}: {lead} at revision {lane['revision'] or '-'}"
         for each in differences:
             sides = [side for side in ("declared", "promoted", "running") if each[side] is not None]
             if each["kind"] in ("setting", "digest") and not each["setting"].startswith("serve."):
-                sides = ["declared", "promoted", *["running"] * (lane["state"] not in ("down", "asleep"))]
+                sides = ["declared", "promoted"] + ([] if lane["state"] in ("down", "asleep") else ["running"])
             yield f"  {each['setting']}  " + ", ".join(f"{side} {shown(each[side])}" for side in sides)
             yield f"    {each['remedy']}"
         yield from (f"  unknown  {text}" for text in lane["unknown"])
@@ -149,7 +151,7 @@ def plan_lines(plan: Record) -> Iterator[str]:
         for cache in lane["caches"]:
             amounts = (_size(cache[key]) for key in ("bytes_per_token", "bytes_per_request", "pool_bytes"))
             counts = (_count(cache[key]) for key in ("pool_tokens", "concurrency", "most_concurrency"))
-            rows.append((cache["dtype"] + " (set)" * (cache is lane["caches"][0]), *amounts, *counts))
+            rows.append((cache["dtype"] + (" (set)" if cache is lane["caches"][0] else ""), *amounts, *counts))
         yield from _table(rows) if lane["caches"] else ()
         resident = ", ".join(f"{_size(size)} of {part}" for part, size in lane["resident_bytes"].items())
         source = f"measured {_time(lane['measured']['at'])}" if lane["measured"] else "estimated; `serve` measures it"

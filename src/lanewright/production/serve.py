@@ -18,13 +18,14 @@ import uvloop
 
 from lanewright import paths
 from lanewright.errors import LanewrightError
-from lanewright.production import address, control, home, lanefile, proposal
+from lanewright.production import address, control, home
 from lanewright.production.control import Message
+from lanewright.production.first import first_proposal, read_lane
 from lanewright.production.gateway.access import Access
 from lanewright.production.gateway.app import Gateway
 from lanewright.production.gateway.routes import Routes
 from lanewright.production.proposal import Proposal
-from lanewright.production.settings import Declared, check_names
+from lanewright.production.settings import check_names
 from lanewright.production.supervisor import Supervisor
 from lanewright.progress import Progress
 from lanewright.serving.runtimes.devices import Device, find_device
@@ -36,12 +37,12 @@ _OPEN_FILES = 65_536  # each stream takes two, and the usual limit is 1,024
 
 def serve(files: Sequence[Path], listen: Callable[[], tuple[socket.socket, Access]], log: Progress) -> None:
     """Until SIGTERM or SIGINT."""
-    lanes = [Declared.read(file) for file in files]
-    check_names(lanes)
     with _alone(), open_production(paths.home()) as store:
+        lanes = [read_lane(store, file, log) for file in files]
+        check_names(lanes)
         bound, access = listen()
         with bound:
-            firsts = [_first(store, declared, log) for declared in lanes]
+            firsts = [first_proposal(store, declared, log) for declared in lanes]
             devices = [find_device([first.launch.lane], log) for first in firsts]
             _allow_more_files()
             gc.freeze()  # or each full collection would walk every imported module, while requests wait
@@ -70,22 +71,6 @@ def _alone() -> Iterator[None]:
         where=str(paths.home()),
         remedy="give one `serve` all the lanes, or set another LANEWRIGHT_HOME",
     )
-
-
-def _first(store: ProductionStore, declared: Declared, log: Progress) -> Proposal:
-    """What the lane file asks for, once whatever a kill left half done has been finished."""
-    name, path = declared.lane.name, declared.lane.path
-    store.close_unfinished(name)
-    current, known = store.current(name), store.file(name)
-    if current and known:
-        store.file_holds(name, path, known[1])
-        if known[1] != current.number:
-            written = lanefile.catch_up(store, name, [], log)
-            declared = Declared.read(path) if written else proposal.revived(declared, current)
-    first = proposal.prepared("edit" if current else "declare", declared, current, log)
-    for hazard in first.launch.hazards():
-        log.warn(first.launch.redactor.text(hazard))
-    return first
 
 
 async def _run(

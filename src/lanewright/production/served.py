@@ -6,7 +6,9 @@ import asyncio
 import math
 import sqlite3
 import time
+from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import replace
 
 import psutil
 
@@ -14,6 +16,8 @@ from lanewright.client import RequestError
 from lanewright.errors import LanewrightError
 from lanewright.production import evidence, home
 from lanewright.production.gateway.routes import Route
+from lanewright.production.gateway.state import State
+from lanewright.production.incidents import record, record_stop_error
 from lanewright.production.instance import EngineError, Instance, cause_of, fingerprint
 from lanewright.production.proposal import Proposal, revived
 from lanewright.production.settings import Declared, changes, changes_text, identity
@@ -48,7 +52,9 @@ class Served:
         self.instances: set[Instance] = set()
         self.cause: str | None = None
         self.ever_served = False
-        self._launch: Launch | None = None if first.changes else first.launch
+        self.cut = 0  # requests that outlasted a drain
+        self.names_known = False  # those of its adapters, which only an engine can tell
+        self._launch: Launch | None = first.launch if first.runnable and not first.changes else None
         self._examined: Record | None = None  # the notes of its last engine, if that ended well
         self._failures, self._not_before, self._opened = 0, 0.0, 0.0
         self._sleep_frees = True
@@ -68,10 +74,15 @@ class Served:
             self._launch = await asyncio.to_thread(prepare_launch, self.declared.in_production, self._log)
         return self._launch
 
+    def recall(self, process: DetachedProcess) -> None:
+        """Learn from an earlier engine of this revision which names must wake the lane."""
+        if self.revision and not self.names_known and process.notes.get("revision") == self.revision.number:
+            self.route.adapters, self.names_known = process.notes["adapters"], True
+
     async def adopt(self, process: DetachedProcess) -> bool:
         """Take over an engine that an earlier supervisor left, if it is the current revision's and still answers."""
         notes = process.notes
-        if self.active or not (self.revision and notes["usable"]):
+        if self.active or self.route.state == State.STOPPED or not (self.revision and notes["usable"]):
             return False
         with suppress(LanewrightError):
             launch = await self._current_launch(afresh=False)
@@ -103,6 +114,7 @@ class Served:
         if any(taken):
             pool = instance.capacity().pool
             measured = {"pool_tokens": pool and pool.tokens, "pool_bytes": pool and pool.size and int(pool.size)}
+            await self.store.until_writable()
             with suppress(sqlite3.Error):
                 self.store.weigh(declared.key, {"resident": taken, **measured})
         return instance
@@ -116,9 +128,11 @@ class Served:
         assert self.revision
         self.active, self.cause, self.ever_served = instance, None, True
         instance.upstream.revision, self.route.adapters = self.revision.number, instance.adapters
+        with suppress(OSError):  # the lane has changed, whatever happens now
+            instance.process.note(revision=self.revision.number, adapters=instance.adapters)
         instance.watcher = instance.watcher or asyncio.create_task(self._watch(instance))
         if instance.notes["asleep"]:
-            self.route.hold("asleep")
+            self.route.hold(State.ASLEEP)
         else:
             self._opened = time.monotonic()
             self._not_before = self._opened + self.options.min_awake
@@ -127,30 +141,34 @@ class Served:
     async def _watch(self, instance: Instance) -> None:
         instance.symptom = await instance.trouble()
         if self.route.upstream is instance.upstream:
-            self.route.hold("restarting")
+            self.route.hold(State.RESTARTING)
 
     async def wake(self, progress: Progress) -> None:
         """Leaves it ready, or counts a failure."""
-        asleep, started = self.route.state == "asleep", time.monotonic()
+        asleep, afresh, started = self.route.state == State.ASLEEP, self.route.state != State.STARTING, time.monotonic()
         if asleep:
-            self.route.hold("waking")
+            self.route.hold(State.WAKING)
         try:
             if self.active and self.active.notes["asleep"] and (fault := await self.active.wake()):
                 progress.warn(f"{self.name} woke badly ({fault}); from now on it is stopped and started")
                 self._sleep_frees = False
                 await self.retire(self.active, progress)
-            instance = self.active or await self._start(progress)
-            self.take(instance, None if self.revision else self.first)
+            instance = self.active or await self._start(progress, afresh=afresh)
+            if unrecorded := self._unrecorded(instance, progress):
+                await self.store.until_writable()
+            self.take(instance, unrecorded)
         except Exception as error:  # one lane's trouble must not end the others
             await self.clear(progress)
-            self._failed(cause_of(error, self.first.launch))
+            cause = cause_of(error, self.first.launch)
+            await self.record_crash(cause)
+            self._failed(cause)
             return
         self.route.wakes += asleep
         seconds = time.monotonic() - started
         progress.note(f"{self.name}: revision {instance.upstream.revision} is ready after {seconds:.1f} s")
 
-    async def _start(self, progress: Progress) -> Instance:
-        launch = await self._current_launch(afresh=self.ever_served or self._failures > 0)
+    async def _start(self, progress: Progress, *, afresh: bool) -> Instance:
+        launch = await self._current_launch(afresh=afresh)
         instance = await self.boot(self.declared, launch, progress)
         if self._examined and await instance.resembles(self._examined):
             return instance
@@ -162,17 +180,28 @@ class Served:
         doubts = [evidence.proof_text(proof) for proof in shown["proofs"] if proof["status"] in ("overridden", "inert")]
         for doubt in dict.fromkeys([*doubts, *evidence.shortfalls(before, shown)]):
             progress.warn(f"{self.name}: {doubt}")
-        loaded = identity(instance.notes["described"])
-        if self.revision and (moved := changes(identity(self.revision.described), loaded)):
-            progress.warn(f"{self.name}: the revision's files have been replaced: {changes_text(moved)}")
         return instance
 
-    async def sleep(self, progress: Progress) -> None:
+    def _unrecorded(self, instance: Instance, progress: Progress) -> Proposal | None:
+        """What it has loaded, if the history does not yet say so."""
+        launch, described = instance.launch, instance.notes["described"]
+        if self.revision is None:
+            return replace(self.first, launch=launch, described=described)
+        if moved := changes(identity(self.revision.described), identity(described)):
+            progress.warn(f"{self.name}'s files were replaced, and no run vouches for this: {changes_text(moved)}")
+            return Proposal("replace", self.declared, launch, described, moved)
+        return None
+
+    async def sleep(self, progress: Progress, unless: Callable[[], object] = lambda: False) -> None:
+        """It stays awake if `unless` comes to hold while requests are still in flight."""
         instance = self.active
         assert instance
-        self.route.hold("draining")
+        self.route.hold(State.DRAINING)
+        cut = await self.drain(instance, progress, unless)
+        if instance.upstream.in_flight and not (cut or instance.symptom):
+            self.route.open(instance.upstream)
+            return
         try:
-            await instance.drain(progress)
             own = instance.launch.engine.operation.own_sleep
             wanted = self.options.sleep != "stop" and self._sleep_frees and not instance.symptom
             if wanted and own and instance.launch.knobs.get(own.knob):
@@ -187,20 +216,28 @@ class Served:
             progress.note(f"{self.name}: asleep, with its engine stopped")
         finally:
             self._failures, self._not_before = 0, 0
-            self.route.hold("asleep")
+            self.route.hold(State.ASLEEP)
+
+    async def drain(self, instance: Instance, progress: Progress, unless: Callable[[], object] = lambda: False) -> int:
+        if count := await instance.drain(progress, unless):
+            self.cut += count
+            cause = f"requests that were still in flight after {instance.patience:g} s were cut: {count}"
+            progress.warn(f"{self.name}: {cause}")
+            await record(self.store, self.name, "drain", "failed", cause)
+        return count
 
     async def retire(self, instance: Instance, progress: Progress, *, drained: bool = False) -> str | None:
         """Drain it, and wait for its processes to end. If it had died by itself, that is recorded and returned."""
         if not drained:
-            await instance.drain(progress)
+            await self.drain(instance, progress)
         cause = str(await instance.failure(instance.symptom)) if instance.symptom else None
-        if error := (await instance.stop()).stop_error:
-            progress.warn(f"{self.name}: the stop command failed ({error}); its engine may still run")
+        await instance.stop()
+        await record_stop_error(self.store, instance.process, progress)
         self.instances.discard(instance)
         if instance is self.active:
             self.active, self._examined = None, None if cause else instance.notes
         if cause:
-            self.record_crash(cause)
+            await self.record_crash(cause)
         own = [process for process in detached_in(home.engines()) if process.notes["lane"] == self.name]
         for old in [process for process in own if process.notes.get("ended")][:-_LOGS_KEPT]:
             old.forget()
@@ -214,29 +251,29 @@ class Served:
         if self.active and self.active.symptom:
             if time.monotonic() - self._opened > _STEADY_SECONDS:
                 self.forgive()
-            asleep = self.route.state == "asleep"
-            self._failed(await self.retire(self.active, progress) or "", recorded=True)
-            if asleep and self.route.state == "restarting":
-                self.route.hold("asleep")
+            asleep = self.route.state == State.ASLEEP
+            self._failed(await self.retire(self.active, progress) or "")
+            if asleep and self.route.state == State.RESTARTING:
+                self.route.hold(State.ASLEEP)
 
-    def record_crash(self, cause: str) -> None:
+    async def record_crash(self, cause: str) -> None:
         self.route.restarts += 1
-        with suppress(sqlite3.Error):  # a full disk must not keep a lane down
-            self.store.append(self.name, "crash", "failed", {"cause": cause})
+        await record(self.store, self.name, "crash", "failed", cause)
 
-    def _failed(self, cause: str, *, recorded: bool = False) -> None:
-        if not recorded:
-            self.record_crash(cause)
+    def refuse_as_stopped(self) -> None:
+        self.route.refuse(State.STOPPED, f"{self.name} has been stopped; try again later")
+
+    def _failed(self, cause: str) -> None:
         self._failures += 1
         self.cause, self._examined = cause, None
         if self._failures >= MOST_FAILURES:
             # The cause may quote paths and log lines, which are not for clients.
-            self.route.refuse("failed", f"{self.name} keeps failing; `lanewright status` on its host says why")
+            self.route.refuse(State.FAILED, f"{self.name} keeps failing; `lanewright status` on its host says why")
             self._log.warn(f"{self.name}: giving up after {self._failures} failures in a row: {cause}")
             return
         pause = FIRST_PAUSE * 2 ** (self._failures - 1)
         self._not_before = time.monotonic() + pause
-        self.route.hold("restarting")
+        self.route.hold(State.RESTARTING)
         self._log.warn(f"{self.name}: {cause}; trying again in {pause:g} s")
 
     def forgive(self) -> None:

@@ -64,6 +64,13 @@ class Declared:
         document = read_document(path.absolute())
         return cls(document, lane_of(document, path.absolute()))
 
+    @classmethod
+    def of(cls, document: Document, path: Path, settings: Settings) -> Declared:
+        """The document, with these settings in place of its own."""
+        rest = {key: value for key, value in document.data.items() if key not in _SECTIONS}
+        document = Document(with_edits(rest, as_edits(settings)), document.places)
+        return cls(document, lane_of(document, path))
+
     @property
     def settings(self) -> Settings:
         """With each ${NAME} as it is written."""
@@ -77,15 +84,14 @@ class Declared:
         return settings | {name: MASK for name in secret if not _REFERENCE.fullmatch(settings[name])}
 
     def with_settings(self, settings: Settings) -> Declared:
-        rest = {key: value for key, value in self.document.data.items() if key not in _SECTIONS}
-        document = Document(with_edits(rest, as_edits(settings)), self.document.places)
-        return Declared(document, lane_of(document, self.lane.path))
+        return self.of(self.document, self.lane.path, settings)
 
     @property
     def in_production(self) -> Lane:
-        """A launch puts its engine on the twins' device, so production's own stands in for that."""
-        twin = self.lane.twin.model_copy(update={"device": self.lane.serve.device or self.lane.twin.device})
-        return self.lane.model_copy(update={"twin": twin})
+        """A launch puts its engine where the twins go, so production's own place stands in for that."""
+        serve, twin = self.lane.serve, self.lane.twin
+        place = {"device": serve.device or twin.device, "host": serve.host or twin.host}
+        return self.lane.model_copy(update={"twin": twin.model_copy(update=place)})
 
     @property
     def key(self) -> str:

@@ -65,6 +65,7 @@ class Survey:
             "aliases": live["options"]["aliases"] if live else [],
             "healthy": shown and shown["healthy"],
             "restarts": self._store.restarts(name),
+            "stop_errors": self._store.stop_errors(name),
             "in_flight": live.get("in_flight"),
             "waiting": live.get("waiting"),
             "engine": engine

@@ -5,18 +5,21 @@ from __future__ import annotations
 import asyncio
 from collections import defaultdict
 from collections.abc import Sequence
+from contextlib import suppress
 
 from lanewright.errors import LanewrightError
 from lanewright.production import home, proposal, unserved
 from lanewright.production.control import Message
+from lanewright.production.gateway.state import State
 from lanewright.production.group import Group
+from lanewright.production.incidents import record, record_stop_error
 from lanewright.production.proposal import Proposal
 from lanewright.production.served import Served
 from lanewright.production.settings import changes_text
 from lanewright.production.swap import swap
 from lanewright.progress import Progress
 from lanewright.serving.lanes.messages import suggestion
-from lanewright.serving.runtimes.detached import detached_in
+from lanewright.serving.runtimes.detached import DetachedProcess, detached_in
 from lanewright.serving.runtimes.devices import Device
 from lanewright.store.production import ProductionStore
 
@@ -31,6 +34,10 @@ class Supervisor:
         self._groups = {lane.name: groups[lane.options.group or lane] for lane in served}
         for lane in served:
             self._groups[lane.name].lanes.append(lane)
+        for group in groups.values():
+            if any(store.is_stopped(lane.name) for lane in group.lanes):  # a canary may still have the device
+                for lane in group.lanes:
+                    lane.refuse_as_stopped()
         self._started = {name: asyncio.Event() for name in self.lanes}
         self._changing: set[str] = set()
 
@@ -42,7 +49,7 @@ class Supervisor:
             for lane in self.lanes.values():
                 await self._start(lane)
                 self._started[lane.name].set()
-            while any(lane.ever_served or lane.route.state != "failed" for lane in self.lanes.values()):
+            while any(lane.ever_served or lane.route.state != State.FAILED for lane in self.lanes.values()):
                 await asyncio.sleep(0.2)
             for loop in loops:
                 loop.cancel()
@@ -51,41 +58,50 @@ class Supervisor:
         strays = []
         for process in reversed(detached_in(home.engines())):
             lane = self.lanes.get(process.notes["lane"])
+            if lane:
+                lane.recall(process)
             if process.notes.get("ended"):
                 continue
             if not process.alive:
                 if lane and process.notes["usable"]:
-                    lane.record_crash(f"the engine ended while no supervisor ran; read {process.log}")
+                    await lane.record_crash(f"the engine ended while no supervisor ran; read {process.log}")
             elif lane and await lane.adopt(process):
                 continue
             else:
                 self._log.note(f"{process.notes['lane']}: stopping an engine that is not what is to be served")
             process.note(usable=False)
             strays.append(process)
-        await asyncio.gather(*(process.stop() for process in strays))
+        await asyncio.gather(*map(self._stop_stray, strays))
         for group in set(self._groups.values()):  # they may not have been in one group before
             if awake := group.awake():
                 await group.clear_for(awake[0], self._log)
 
+    async def _stop_stray(self, process: DetachedProcess) -> None:
+        await process.stop()
+        await record_stop_error(self._store, process, self._log)
+
     async def _start(self, lane: Served) -> None:
         group, log = self._groups[lane.name], self._log
-        if lane.first.changes:
+        if lane.route.state == State.STOPPED:
+            log.warn(f"{lane.name} stays stopped until `lanewright start {lane.name}`")
+        elif lane.first.changes:
             log.warn(f"{lane.name} was edited, and no run vouches for this: {changes_text(lane.first.changes)}")
-            if cause := await swap(lane, group, lane.first, log):
-                log.warn(f"{lane.name}: the edit does not work, so the promoted revision serves: {cause}")
+            with suppress(LanewrightError):  # its group was stopped meanwhile
+                if cause := await swap(lane, group, lane.first, log):
+                    log.warn(f"{lane.name}: the edit does not work, so the promoted revision serves: {cause}")
         async with group.turn:
-            if lane.route.state == "starting" and lane.revision and group.awake():
-                lane.route.hold("asleep")
-            elif lane.route.state == "starting":
+            if lane.route.state == State.STARTING and lane.names_known and group.awake():
+                lane.route.hold(State.ASLEEP)
+            elif lane.route.state == State.STARTING:
                 await group.clear_for(lane, log)
                 await lane.wake(log)
 
     async def shut_down(self) -> None:
         for lane in self.lanes.values():
-            lane.route.refuse("stopping", "the gateway is shutting down")
+            lane.route.refuse(State.STOPPING, "the gateway is shutting down")
         await asyncio.gather(*(lane.clear(self._log) for lane in self.lanes.values()))
         # Those that it had not yet adopted.
-        await asyncio.gather(*(process.stop() for process in detached_in(home.engines()) if process.alive))
+        await asyncio.gather(*(self._stop_stray(process) for process in detached_in(home.engines()) if process.alive))
         for name in self.lanes:
             self._store.close_unfinished(name)
 
@@ -129,17 +145,16 @@ class Supervisor:
         current, reason = lane.revision, request["reason"]
         if current is None:
             raise LanewrightError(f"{lane.name} has never started", remedy="mend its file, and restart `serve`")
-        if lane.route.state == "stopped":  # a canary may have its device
-            raise LanewrightError(f"{lane.name} is stopped", remedy=f"run `lanewright start {lane.name}` first")
         if request["command"] == "promote":
             run = self._store.runs.find(request["run"])
             made = await asyncio.to_thread(proposal.promotion, lane.declared, current, run, reason, progress)
         else:
             target = proposal.rollback_target(self._store, lane.name, request["to"])[1]
             made = await asyncio.to_thread(proposal.rollback, lane.declared, current, target, reason, progress)
+        cut_before = lane.cut
         cause = made and await swap(lane, self._groups[lane.name], made, progress)
-        result = unserved.outcome(request, current, lane.revision, made)
-        result["serving"] = lane.route.state in ("ready", "asleep")
+        result = unserved.outcome(request, current, lane.revision, made) | {"cut": lane.cut - cut_before}
+        result["serving"] = lane.route.state in (State.READY, State.ASLEEP)
         if cause:
             self._log.warn(f"{lane.name}: the {request['command']} command failed: {cause}")
             return result | {"outcome": "failed", "cause": cause, "proofs": []}
@@ -150,17 +165,32 @@ class Supervisor:
     async def _start_by_hand(self, lane: Served, _: Message, progress: Progress) -> Message:
         group = self._groups[lane.name]
         async with group.turn:
+            cut_before = sum(each.cut for each in group.lanes)
+            for other in group.lanes:
+                if other is not lane and other.route.state == State.STOPPED:
+                    other.route.hold(State.ASLEEP)
+                    await record(self._store, other.name, "start", "done")
             await group.clear_for(lane, progress)
-            self._store.append(lane.name, "start", "done", {})
             lane.forgive()
-            if lane.route.state != "ready":
-                lane.route.hold("asleep" if lane.route.state == "asleep" else "restarting")
+            if lane.route.state != State.READY:
+                lane.route.hold(State.ASLEEP if lane.route.state == State.ASLEEP else State.RESTARTING)
                 await lane.wake(progress)
-            return {"lane": lane.name, "state": lane.route.state, "cause": lane.cause}
+            state, cause = lane.route.state, lane.cause
+            await record(self._store, lane.name, "start", "done" if state == State.READY else "failed", cause)
+            cut = sum(each.cut for each in group.lanes) - cut_before
+            return {"lane": lane.name, "state": state, "cause": cause, "cut": cut}
 
     async def _stop_by_hand(self, lane: Served, _: Message, progress: Progress) -> Message:
-        async with self._groups[lane.name].turn:
-            lane.route.refuse("stopped", f"{lane.name} has been stopped; try again later")
-            await lane.clear(progress)
-            self._store.append(lane.name, "stop", "done", {})
-            return {"lane": lane.name, "state": lane.route.state, "cause": None}
+        """With its whole group, since any other would wake on the device that is being lent."""
+        group = self._groups[lane.name]
+        async with group.turn:
+            cut_before = sum(each.cut for each in group.lanes)
+            for each in group.lanes:
+                each.refuse_as_stopped()
+            for each in group.lanes:
+                await each.clear(progress)
+                await record(self._store, each.name, "stop", "done")
+                if each is not lane:
+                    progress.note(f"{each.name} shares the device, and is stopped until either lane is started")
+            cut = sum(each.cut for each in group.lanes) - cut_before
+            return {"lane": lane.name, "state": lane.route.state, "cause": None, "cut": cut}

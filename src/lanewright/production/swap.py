@@ -8,7 +8,9 @@ from __future__ import annotations
 
 import asyncio
 
+from lanewright.errors import LanewrightError
 from lanewright.production import evidence, lanefile
+from lanewright.production.gateway.state import State
 from lanewright.production.group import Group
 from lanewright.production.instance import EngineError, Instance, cause_of
 from lanewright.production.proposal import Proposal
@@ -38,6 +40,9 @@ def reach(step: str, proposal: Proposal, progress: Progress) -> None:
 async def swap(lane: Served, group: Group, proposal: Proposal, progress: Progress) -> str | None:
     """Why it failed, if it did. The old revision is then serving, or on its way back."""
     async with group.turn:
+        if lane.route.state == State.STOPPED:  # a canary may have its device
+            raise LanewrightError(f"{lane.name} is stopped", remedy=f"run `lanewright start {lane.name}` first")
+        await lane.store.until_writable()
         lane.store.append(lane.name, proposal.action, "began", proposal.entry)
         reach("begin", proposal, progress)
         state, refusal = lane.route.state, lane.route.refusal
@@ -45,19 +50,22 @@ async def swap(lane: Served, group: Group, proposal: Proposal, progress: Progres
             await group.clear_for(lane, progress)
             new = await _stand_up(lane, proposal, progress)
             reach("switch", proposal, progress)
+            await lane.store.until_writable()
             old, way_back = lane.active, _way_back(lane, proposal)
             lane.take(new, proposal)
         except Exception as error:  # whatever it was, the old revision must come back
             cause = cause_of(error, proposal.launch)
             await _restore(lane, state, refusal, progress)
+            await lane.store.until_writable()
             lane.store.append(lane.name, proposal.action, "failed", proposal.entry | {"cause": cause})
             return cause
         reach("file", proposal, progress)
         lanefile.catch_up(lane.store, lane.name, [proposal.declared], progress)
         if old:
             reach("drain", proposal, progress)
-            await old.drain(progress, unless=new)
+            await lane.drain(old, progress, unless=lambda: new.symptom)
             if way_back and new.symptom and not old.symptom:
+                await lane.store.until_writable()
                 lane.take(old, way_back)
                 lanefile.catch_up(lane.store, lane.name, [way_back.declared], progress)
                 return await lane.retire(new, progress)
@@ -79,13 +87,13 @@ def _way_back(lane: Served, proposal: Proposal) -> Proposal | None:
     )
 
 
-async def _restore(lane: Served, state: str, refusal: str | None, progress: Progress) -> None:
+async def _restore(lane: Served, state: State, refusal: str | None, progress: Progress) -> None:
     await lane.clear(progress, keep=lane.active)
     if lane.active:
         return
     if refusal:
         lane.route.refuse(state, refusal)
-    elif state == "ready":
+    elif state == State.READY:
         progress.note(f"{lane.name}: starting the old revision again")
         await lane.wake(progress)
     else:
@@ -93,27 +101,29 @@ async def _restore(lane: Served, state: str, refusal: str | None, progress: Prog
 
 
 async def _stand_up(lane: Served, proposal: Proposal, progress: Progress) -> Instance:
-    if lane.active and lane.route.state == "ready" and await _both_fit(lane, lane.active, proposal):
+    if lane.active and lane.route.state == State.READY and await _both_fit(lane, lane.active, proposal, progress):
         try:
             return await _boot_and_prove(lane, proposal, progress, beside=True)
         except EngineError as error:
             if not error.memory:
                 raise
         await lane.clear(progress, keep=lane.active)
-    if lane.route.state == "ready":
+    if lane.route.state == State.READY:
         reach("hold", proposal, progress)
-    if lane.route.state != "starting":
-        lane.route.hold("swapping")
+    if lane.route.state != State.STARTING:
+        lane.route.hold(State.SWAPPING)
     await lane.clear(progress)
     return await _boot_and_prove(lane, proposal, progress, beside=False)
 
 
-async def _both_fit(lane: Served, old: Instance, proposal: Proposal) -> bool:
+async def _both_fit(lane: Served, old: Instance, proposal: Proposal, progress: Progress) -> bool:
+    launchers = [launch.lane.build.launcher for launch in (old.launch, proposal.launch)]
+    if any(launcher and "{port}" not in launcher.stop for launcher in launchers):
+        if lane.options.schedule == "together":
+            progress.warn(f"{lane.name}: a stop command without {{port}} could end both engines, so they take turns")
+        return False
     if lane.options.schedule != "auto":
         return lane.options.schedule == "together"
-    launchers = [launch.lane.build.launcher for launch in (old.launch, proposal.launch)]
-    if all(launcher and "{port}" not in launcher.stop for launcher in launchers):
-        return False  # such a stop command cannot tell the two apart
     sizes = old.launch.model.size, proposal.launch.model.size
     growth = max(1, sizes[1] / sizes[0]) if all(sizes) else 1
     measured = lane.store.residency(proposal.declared.key)
@@ -130,7 +140,10 @@ async def _boot_and_prove(lane: Served, proposal: Proposal, progress: Progress, 
     if beside and placement and placement.crowded:  # it would serve from the CPU for as long as it lives
         raise EngineError(placement.crowded, memory=True)
     reach("prove", proposal, progress)
-    shown = await new.examine(proposal.expected, progress)
-    if faults := list(evidence.shortfalls(proposal.expected, shown)):
+    expected = proposal.expected
+    if expected is None and lane.revision and new.generates:
+        expected = evidence.of_an_edit(lane.revision.evidence)
+    shown = await new.examine(expected, progress)
+    if faults := list(evidence.shortfalls(expected, shown)):
         raise EngineError(f"in production, {', and '.join(faults)}", remedy=f"its log is {new.process.log}")
     return new

@@ -27,6 +27,7 @@ def outcome(request: Message, old: Revision, new: Revision | None, made: Proposa
         **(made.entry if made else {"run": request.get("run"), "reason": None, "changes": []}),
         "cause": None,
         "serving": False,
+        "cut": 0,
         "proofs": new.evidence["proofs"],
     }
 
@@ -35,8 +36,9 @@ def change(request: Message, progress: Progress) -> Message:
     """For whoever is in charge of production."""
     name = request["lane"]
     with open_production(paths.home()) as store:
-        store.close_unfinished(name)
-        lanefile.catch_up(store, name, [], progress)
+        if name in store.lanes():
+            store.close_unfinished(name)
+            lanefile.catch_up(store, name, [], progress)
         if request["command"] == "promote":
             current, made = _promotion(store, store.runs.find(request["run"]), request["reason"], progress)
         else:

@@ -37,6 +37,7 @@ class Launch:
     knobs: Mapping[str, Any]  # with models and files as the engine is given them
     emitted: Mapping[str, list[str]]
     digests: Mapping[str, list[str]] = field(default_factory=dict)  # of what a knob refers to, else its name
+    for_users: bool = False  # it then opens no routes that only a proof needs
 
     @cached_property
     def redactor(self) -> Redactor:
@@ -49,7 +50,10 @@ class Launch:
     @property
     def env(self) -> dict[str, str]:
         """What the engine gets on top of this process's environment."""
-        return self.engine.twin_env(self.lane, self.knobs) | self.lane.env | device_env(self.lane.twin)
+        knobs, sleep = self.knobs, self.engine.operation.own_sleep
+        if self.for_users:
+            knobs = {sleep.knob: True} if sleep and knobs.get(sleep.knob) else {}
+        return self.engine.twin_env(self.lane, knobs) | self.lane.env | device_env(self.lane.twin)
 
     @property
     def api_key(self) -> str | None:

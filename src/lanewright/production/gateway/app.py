@@ -18,10 +18,10 @@ from lanewright.production.gateway.metrics import Metrics
 from lanewright.production.gateway.proxy import PATHS, Proxy
 from lanewright.production.gateway.refusal import RefusalError
 from lanewright.production.gateway.routes import Route, Routes
+from lanewright.production.gateway.state import SERVABLE, State
 
 _BACKLOG = 4096
 _FLUSH_SECONDS = 2  # for replies that are complete but not yet sent
-_SERVABLE = ("ready", "swapping", "draining", "asleep", "waking")
 
 
 class Gateway:
@@ -74,7 +74,8 @@ class Gateway:
             self._access.check_site(headers)
             if request.method == "OPTIONS" and "Origin" in headers:  # a browser asks first, and without its key
                 asked = headers.get("Access-Control-Request-Headers", "")
-                return web.Response(status=204, headers={"Access-Control-Allow-Headers": asked * asked.isascii()})
+                allowed = asked if asked.isascii() else ""
+                return web.Response(status=204, headers={"Access-Control-Allow-Headers": allowed})
             if not self._access.admits(headers) and request.path != "/health":
                 raise RefusalError(401, "invalid_api_key", "give the gateway's key as `Authorization: Bearer KEY`")
             return await handler(request)
@@ -106,8 +107,8 @@ class Gateway:
 
     async def _health(self, request: web.Request) -> web.Response:
         states = {route.name: route.state for route in self._routes.all}
-        servable = sum(state in _SERVABLE for state in states.values())
-        if "starting" in states.values():
+        servable = sum(state in SERVABLE for state in states.values())
+        if State.STARTING in states.values():
             status = "starting"
         else:
             status = "ok" if servable == len(states) else "degraded" if servable else "down"

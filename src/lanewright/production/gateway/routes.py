@@ -8,6 +8,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 
 from lanewright.production.gateway.refusal import RefusalError
+from lanewright.production.gateway.state import State
 
 
 @dataclass(eq=False)
@@ -34,8 +35,8 @@ class Route:
     aliases: Sequence[str] = ()
     retired: Sequence[str] = ()
     queue_size: int = 256
-    queue_timeout: float = 600
-    state: str = "starting"
+    queue_timeout: float = 1200
+    state: State = State.STARTING
     restarts: int = 0
     wakes: int = 0
     adapters: Sequence[str] = ()  # other models of its engine, which reach it under their own names
@@ -45,15 +46,15 @@ class Route:
 
     def open(self, upstream: Upstream) -> None:
         """Those waiting are in flight from this moment, so a lane that wakes serves them all before it sleeps again."""
-        self.upstream, self.refusal, self.state = upstream, None, "ready"
+        self.upstream, self.refusal, self.state = upstream, None, State.READY
         for waiter in self._take_waiting():
             upstream.in_flight += 1
             waiter.set_result(upstream)
 
-    def hold(self, state: str) -> None:
+    def hold(self, state: State) -> None:
         self.upstream, self.refusal, self.state = None, None, state
 
-    def refuse(self, state: str, why: str) -> None:
+    def refuse(self, state: State, why: str) -> None:
         self.upstream, self.refusal, self.state = None, why, state
         for waiter in self._take_waiting():
             waiter.set_exception(RefusalError(503, "lane_unavailable", why))

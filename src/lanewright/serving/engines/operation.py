@@ -52,7 +52,7 @@ class Operation:
     usual_port: int
     cache_types: tuple[str, ...]  # worth comparing
     footprint: Callable[[Sizing, str | None], Footprint]  # with another cache type, or with the lane's own
-    slow_to_prove: tuple[str, ...]  # knobs whose earlier proof stands where a boot shows nothing of them
+    proven_on_twins: tuple[str, ...]  # knobs whose earlier proof stands where a boot shows nothing of them
     own_sleep: OwnSleep | None = None
 
 

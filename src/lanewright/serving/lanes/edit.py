@@ -31,7 +31,7 @@ def edited(raw: bytes, name: str, edits: Edits) -> bytes:
     text = text.replace(ending, "\n")
     wanted = with_edits(parse_document(text, name).data, edits)
     unended = not text.endswith("\n")
-    text += "\n" * unended
+    text += "\n" if unended else ""
     try:
         for keys, value in edits.items():
             text = _Editor(text, name).apply(keys, value)
@@ -50,8 +50,12 @@ def edited(raw: bytes, name: str, edits: Edits) -> bytes:
 def with_edits(data: Mapping[str, Any], edits: Edits) -> dict[str, Any]:
     result = dict(data)
     for (key, *rest), value in edits.items():
-        value = with_edits(result.get(key) or {}, {tuple(rest): value}) or None if rest else value
-        result = result | {key: value} if value is not None else {k: v for k, v in result.items() if k != key}
+        if rest:
+            value = with_edits(result.get(key) or {}, {tuple(rest): value}) or None
+        if value is None:
+            result.pop(key, None)
+        else:
+            result[key] = value
     return result
 
 

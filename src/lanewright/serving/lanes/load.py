@@ -42,10 +42,10 @@ def lane_of(document: Document, path: Path, changes: Sequence[str] = ()) -> Lane
         raise messages.invalid(error, document.places) from None
     lane.read_from(path, document.places)
     engine = _engine(lane)
-    if lane.twin.host and not lane.build.launcher:
-        raise LanewrightError(
-            "twin.host needs a launcher", where=lane.where("twin", "host"), remedy="add build.launcher, such as ssh"
-        )
+    for section, host in (("twin", lane.twin.host), ("serve", lane.serve.host)):
+        if host and not lane.build.launcher:
+            remedy = "add build.launcher, such as ssh"
+            raise LanewrightError(f"{section}.host needs a launcher", where=lane.where(section, "host"), remedy=remedy)
     knobs = _typed_knobs(lane, engine, document)
     return lane.model_copy(update={"engine": engine.name, "knobs": knobs, "env": _expanded_env(lane)})
 

@@ -13,6 +13,7 @@ Text = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1)]
 Seconds = Annotated[float, Field(gt=0, le=86_400)]
 Tokens = Annotated[int, Field(ge=1, le=100_000_000)]
 DeviceChoice = Annotated[str, Field(pattern=r"^(auto|cpu|\d+(,\d+)*)$", examples=["auto", "cpu", "0", "0,1"])]
+Host = Annotated[str, Field(pattern=r"^\w[\w.@:-]*$", examples=["me@gpu-box"])]
 
 
 class Section(BaseModel):
@@ -66,7 +67,7 @@ class Production(Section):
 class TwinSettings(Section):
     device: DeviceChoice = "auto"
     """auto (every visible GPU, else the CPU), cpu, or GPU numbers."""
-    host: Annotated[str, Field(pattern=r"^\w[\w.@:-]*$", examples=["me@gpu-box"])] | None = None
+    host: Host | None = None
     """The ssh destination where the launcher runs the engine. Paths then name files on that host."""
     schedule: Literal["auto", "together", "turns"] = "auto"
     """Whether both twins stay up together or take turns. auto measures whether both fit."""
@@ -87,6 +88,8 @@ class ServeSettings(Section):
     """Names that are refused, with this lane named as their successor."""
     device: DeviceChoice | None = None
     """Where production runs. By default where the twins do."""
+    host: Host | None = None
+    """The ssh destination where the launcher runs production. By default that of the twins."""
     group: Text | None = None
     """Lanes of one group share a device, and only one of them is awake at a time."""
     min_awake: Annotated[float, Field(ge=0, le=86_400)] = 15
@@ -99,8 +102,8 @@ class ServeSettings(Section):
     """Whether a new revision boots beside the old one, or after it while requests wait. auto measures."""
     queue_size: Annotated[int, Field(ge=1, le=100_000)] = 256
     """Requests that may wait for the lane to start, wake or be swapped."""
-    queue_timeout: Seconds = 600
-    """Seconds that each of them may wait."""
+    queue_timeout: Seconds = 1200
+    """Seconds that each of them may wait. Allow for min_awake, a whole drain and a boot."""
     drain_timeout: Seconds = 600
     """Seconds that requests in flight get to finish before their engine sleeps or stops."""
 

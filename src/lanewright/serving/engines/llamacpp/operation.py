@@ -7,5 +7,5 @@ OPERATION = Operation(
     usual_port=8080,
     cache_types=("f16", "q8_0", "q4_0"),
     footprint=footprint,
-    slow_to_prove=("idle_sleep_seconds",),
+    proven_on_twins=("idle_sleep_seconds",),
 )

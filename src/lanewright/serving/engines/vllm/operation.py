@@ -26,6 +26,6 @@ OPERATION = Operation(
     usual_port=8000,
     cache_types=("auto", "fp8"),
     footprint=footprint,
-    slow_to_prove=("sleep_mode", "scheduling_policy"),
+    proven_on_twins=("sleep_mode", "scheduling_policy", "max_sequences", "max_batch_tokens", "lookup_window"),
     own_sleep=OwnSleep("sleep_mode", _sleep, _wake),
 )

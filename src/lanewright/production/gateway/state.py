@@ -1,0 +1,19 @@
+"""What a served lane can be doing."""
+
+from enum import StrEnum
+
+
+class State(StrEnum):
+    STARTING = "starting"
+    READY = "ready"
+    SWAPPING = "swapping"
+    DRAINING = "draining"
+    ASLEEP = "asleep"
+    WAKING = "waking"
+    RESTARTING = "restarting"
+    FAILED = "failed"
+    STOPPED = "stopped"
+    STOPPING = "stopping"
+
+
+SERVABLE = (State.READY, State.SWAPPING, State.DRAINING, State.ASLEEP, State.WAKING)

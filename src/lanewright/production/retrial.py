@@ -1,0 +1,32 @@
+"""A new canary that measures what an earlier run did."""
+
+from __future__ import annotations
+
+from pathlib import Path
+
+from lanewright.canary import loop
+from lanewright.canary.plan import Plan
+from lanewright.measure.extras import Extras
+from lanewright.measure.load.sweep import LoadPlan
+from lanewright.measure.probes.recall import RecallPlan
+from lanewright.measure.text.life import read_life
+from lanewright.measure.text.workload import read_workload
+from lanewright.progress import Progress
+from lanewright.serving.lanes.model import Lane
+from lanewright.store.runs import Record
+
+
+def canary_as(run: Record, baseline: Lane, candidate: Lane, progress: Progress) -> Record:
+    return loop.run_canary(baseline, candidate, progress, _plan(run["plan"]))
+
+
+def _plan(recorded: Record) -> Plan:
+    """A run holds no text of the user's, so the files are read again from where they were."""
+    material, workload, load = (recorded[key] for key in ("material", "workload", "load"))
+    life = read_life([Path(each["file"]) for each in material]) if material else None
+    recall = RecallPlan(life, recorded["max_input_tokens"], recorded["recall_style"])
+    sweep = None
+    if load:
+        rates = None if load["rates"] is None else tuple(load["rates"])
+        sweep = LoadPlan(tuple(load["concurrency"]), rates, load["requests"])
+    return Plan(recorded["quick"], Extras(recall, read_workload(Path(workload["file"])) if workload else None, sweep))
