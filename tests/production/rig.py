@@ -105,7 +105,7 @@ class Rig:
             self.port = supervisor and int(supervisor["url"].rpartition(":")[2])
             return self.port
 
-        wait_until(listening)
+        wait_until(listening, 300)
         if wait:
             wait_until(lambda: self.request("/health")[0] == 200, 300)
         return self.process
