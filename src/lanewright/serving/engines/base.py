@@ -14,6 +14,7 @@ from lanewright.progress import Progress
 from lanewright.serving.engines.evidence import Capacity, Evidence, Reader
 from lanewright.serving.engines.flags import Dialect
 from lanewright.serving.engines.metrics import MetricNames
+from lanewright.serving.engines.operation import Operation
 from lanewright.serving.lanes.model import Lane
 from lanewright.serving.models.facts import ModelFacts
 from lanewright.serving.models.resolve import Format
@@ -125,6 +126,7 @@ class Engine:
     owner: str  # what /v1/models gives as owned_by
     metrics: MetricNames
     controls: Controls
+    operation: Operation  # in production
 
     # Its log, as patterns
     echo: str  # lines that only repeat the request

@@ -4,6 +4,7 @@ from lanewright.serving.engines.base import Engine
 from lanewright.serving.engines.llamacpp import builds, importing, knobs, messages, readers, server
 from lanewright.serving.engines.llamacpp.controls import CONTROLS
 from lanewright.serving.engines.llamacpp.hazards import hazards
+from lanewright.serving.engines.llamacpp.operation import OPERATION
 
 LLAMACPP = Engine(
     name="llama.cpp",
@@ -28,6 +29,7 @@ LLAMACPP = Engine(
     owner="llamacpp",
     metrics=server.METRICS,
     controls=CONTROLS,
+    operation=OPERATION,
     log_prefix=messages.PREFIX,
     signature=messages.SIGNATURE,
     booting=messages.BOOTING,

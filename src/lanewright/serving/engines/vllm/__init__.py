@@ -4,6 +4,7 @@ from lanewright.serving.engines.base import Engine
 from lanewright.serving.engines.vllm import builds, importing, knobs, messages, readers, server
 from lanewright.serving.engines.vllm.controls import CONTROLS
 from lanewright.serving.engines.vllm.hazards import hazards
+from lanewright.serving.engines.vllm.operation import OPERATION
 
 VLLM = Engine(
     name="vllm",
@@ -28,6 +29,7 @@ VLLM = Engine(
     owner="vllm",
     metrics=server.METRICS,
     controls=CONTROLS,
+    operation=OPERATION,
     log_prefix=messages.PREFIX,
     signature=messages.SIGNATURE,
     booting=messages.BOOTING,

@@ -1,0 +1,123 @@
+"""`serve`: the gateway, the supervisor and its control socket, in one process."""
+
+from __future__ import annotations
+
+import asyncio
+import gc
+import os
+import resource
+import signal
+import socket
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+import uvloop
+
+from lanewright import paths
+from lanewright.errors import LanewrightError
+from lanewright.production import address, control, home
+from lanewright.production.control import Message
+from lanewright.production.first import first_proposal, read_lane
+from lanewright.production.gateway.access import Access
+from lanewright.production.gateway.app import Gateway
+from lanewright.production.gateway.routes import Routes
+from lanewright.production.proposal import Proposal
+from lanewright.production.settings import check_names
+from lanewright.production.supervisor import Supervisor
+from lanewright.progress import Progress
+from lanewright.serving.runtimes.devices import Device, find_device
+from lanewright.store.production import ProductionStore, open_production
+
+_LOCK_SECONDS = 3  # another command may hold it for a moment
+_OPEN_FILES = 65_536  # each stream takes two, and the usual limit is 1,024
+
+
+def serve(files: Sequence[Path], listen: Callable[[], tuple[socket.socket, Access]], log: Progress) -> None:
+    """Until SIGTERM or SIGINT."""
+    with _alone(), open_production(paths.home()) as store:
+        lanes = [read_lane(store, file, log) for file in files]
+        check_names(lanes)
+        bound, access = listen()
+        with bound:
+            firsts = [first_proposal(store, declared, log) for declared in lanes]
+            devices = [find_device([first.launch.lane], log) for first in firsts]
+            _allow_more_files()
+            gc.freeze()  # or each full collection would walk every imported module, while requests wait
+            uvloop.run(_run(list(zip(firsts, devices, strict=True)), store, bound, access, log))
+
+
+def _allow_more_files() -> None:
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    most = _OPEN_FILES if hard == resource.RLIM_INFINITY else min(_OPEN_FILES, hard)
+    if 0 < soft < most:
+        with suppress(ValueError, OSError):
+            resource.setrlimit(resource.RLIMIT_NOFILE, (most, hard))
+
+
+@contextmanager
+def _alone() -> Iterator[None]:
+    deadline = time.monotonic() + _LOCK_SECONDS
+    while time.monotonic() < deadline:
+        with home.in_charge() as mine:
+            if mine:
+                yield
+                return
+        time.sleep(0.1)
+    raise LanewrightError(
+        "another `serve`, or a command that changes production, is running",
+        where=str(paths.home()),
+        remedy="give one `serve` all the lanes, or set another LANEWRIGHT_HOME",
+    )
+
+
+async def _run(
+    lanes: Sequence[tuple[Proposal, Device]],
+    store: ProductionStore,
+    bound: socket.socket,
+    access: Access,
+    log: Progress,
+) -> None:
+    supervisor, url = Supervisor(lanes, store, log), address.url_of(bound)
+    gateway = Gateway(Routes(lane.route for lane in supervisor.lanes.values()), access)
+    told, working = asyncio.Event(), set[asyncio.Task[Any]]()
+
+    async def handle(request: Message, progress: Progress) -> Message:
+        if request["command"] == "status":
+            return {"url": url, "pid": os.getpid(), "lanes": supervisor.status()}
+        if told.is_set():
+            raise LanewrightError("`serve` is shutting down", remedy="try again when it has ended")
+        return await supervisor.handle(request, progress)
+
+    def on_signal() -> None:
+        if told.is_set():
+            supervisor.cut_short()
+        told.set()
+
+    for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
+        if number == signal.SIGTERM or signal.getsignal(number) is not signal.SIG_IGN:  # as under nohup
+            asyncio.get_running_loop().add_signal_handler(number, on_signal)
+    commands = await control.listen(handle, working, log)
+    await gateway.listen(bound)
+    log.note(f"listening on {url}/v1, {'with' if access.keys else 'without'} an API key")
+    running, waiting = asyncio.create_task(supervisor.run()), asyncio.create_task(told.wait())
+    await asyncio.wait((running, waiting), return_when=asyncio.FIRST_COMPLETED)
+    if running.done():
+        running.result()  # a bug leaves the engines up, for the next supervisor
+    else:
+        log.note("draining; a second signal cuts the requests in flight")
+    gave_up = not told.is_set()
+    told.set()
+    gateway.stop_listening()
+    for task in (running, *working):
+        task.cancel()
+    await asyncio.gather(running, *working, return_exceptions=True)
+    await supervisor.shut_down()
+    await gateway.close()
+    commands.close()
+    if gave_up:
+        causes = "; ".join(f"{name}: {lane.cause}" for name, lane in supervisor.lanes.items())
+        raise LanewrightError(f"no lane could start. {causes}")
+    log.note("stopped")
