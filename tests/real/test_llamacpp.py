@@ -22,7 +22,7 @@ quick, slow = pytest.mark.llamacpp, pytest.mark.slow
 def lane(bench):
     bench.options = ["--quick"]  # 4,096 tokens take a CPU a minute
     # A shared test machine's noise must not decide these verdicts; benchmarks/ runs the default speed margin.
-    fields = {"knobs": {"max_context": 4096}, "twin": {"device": "cpu"}, "gate": {"slowdown": 3, "depth": 256}}
+    fields = {"knobs": {"max_context": 4096}, "twin": {"device": "cpu"}, "gate": {"slowdown": 3, "depth": 128}}
     fields["gate"]["turn"] = {"new_tokens": 16, "output_tokens": 8}
     return bench.lane(engine="llama.cpp", model=SMALL_MODEL, **fields)
 
@@ -74,7 +74,7 @@ def test_no_real_twin_survives_a_sigkill(bench, lane):
 @quick
 def test_a_lane_passes_against_itself_at_its_full_context_and_on_a_workload(bench, lane):
     fields = json.loads((bench.folder / lane).read_text())
-    small = {"knobs": {"max_context": 512}}
+    small = {"knobs": {"max_context": 512}, "gate": fields["gate"] | {"depth": 256}}
     (bench.folder / "w.jsonl").write_text(
         '{"messages": [{"role": "user", "content": "Count to 20."}], "max_tokens": 16}'
     )
