@@ -44,7 +44,7 @@ def theirs(bench, guidellm, url, users, requests):
         "output": "kind=json,path=theirs.json",
     }
     words = [word for name, value in options.items() for word in (f"--{name}", value)]
-    subprocess.run([guidellm, "run", *words, "--disable-console"], cwd=bench.folder, check=True)
+    subprocess.run([guidellm, "run", *words, "--disable-console"], cwd=bench.folder, check=True, capture_output=True)
     metrics = json.loads((bench.folder / "theirs.json").read_text())["benchmarks"][0]["metrics"]
     assert not metrics["request_totals"]["errored"]
     names = ("request_latency", "time_to_first_token_ms", "inter_token_latency_ms")

@@ -26,7 +26,9 @@ def timed_canary(lane):
     """The run, its wall time from outside, and the peak memory of Lanewright and of Lanewright with its keepers."""
     started, own, with_keepers = time.monotonic(), 0, 0
     with tempfile.TemporaryFile() as output:
-        process = psutil.Popen([*COMMAND, "canary", lane, "--quick", "--json"], stdout=output, stderr=subprocess.DEVNULL)
+        process = psutil.Popen(
+            [*COMMAND, "canary", lane, "--quick", "--json"], stdout=output, stderr=subprocess.DEVNULL
+        )
         while process.poll() is None:
             with contextlib.suppress(psutil.Error):
                 resident = process.memory_info().rss
