@@ -50,7 +50,8 @@ def test_a_lane_is_promoted_and_rolled_back_under_streaming_load(rig):
     rig.serve()
     seen = [rig.engines()]
 
-    with rig.load("chat", "chat", max_tokens=TOKENS, ignore_eos=True) as streams:
+    # Greedy, since this build can end a sampled reply early despite ignore_eos.
+    with rig.load("chat", "chat", max_tokens=TOKENS, temperature=0) as streams:
         wait_until(lambda: streams)
         promoted = rig.json("promote", run["id"])
         seen.append(rig.engines())
@@ -99,7 +100,7 @@ def test_two_lanes_swap_twenty_times_and_lose_nothing(rig):
         order = [model for model, *_ in streams]
         return sum(map(str.__ne__, order, order[1:]))
 
-    with rig.load("a", "b", max_tokens=2, ignore_eos=True) as streams:
+    with rig.load("a", "b", max_tokens=2, temperature=0) as streams:
         wait_until(lambda: swaps() >= 20, 600)
 
     assert most == 1
