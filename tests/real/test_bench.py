@@ -5,7 +5,7 @@ import pytest
 from tests.support.lives import diary
 from tests.support.workbench import SMALL_MODEL, named, verdicts
 
-pytestmark = pytest.mark.slow
+pytestmark = pytest.mark.llamacpp
 
 
 def lane(bench, **knobs):

@@ -71,7 +71,7 @@ def test_no_real_twin_survives_a_sigkill(bench, lane):
     assert bench.json("runs", "last")["state"] == "interrupted"
 
 
-@quick
+@slow
 def test_a_lane_passes_against_itself_at_its_full_context_and_on_a_workload(bench, lane):
     fields = json.loads((bench.folder / lane).read_text())
     small = {"knobs": {"max_context": 512}, "gate": fields["gate"] | {"depth": 256}}
