@@ -40,10 +40,12 @@ class Supervisor:
                     lane.refuse_as_stopped()
         self._started = {name: asyncio.Event() for name in self.lanes}
         self._changing: set[str] = set()
+        self._adopting = True  # an adopted engine serves at once, while one that a kill left behind is still stopping
 
     async def run(self) -> None:
         """Returns only if every lane has failed, and none ever served."""
         await self._adopt()
+        self._adopting = False
         async with asyncio.TaskGroup() as tasks:
             loops = [tasks.create_task(group.run(self._log)) for group in set(self._groups.values())]
             for lane in self.lanes.values():
@@ -118,7 +120,7 @@ class Supervisor:
                 "engine": lane.active and lane.active.process.folder.name,
                 "in_flight": sum(instance.upstream.in_flight for instance in lane.instances),
                 "waiting": len(lane.route.waiting),
-                "changing": name in self._changing,
+                "changing": self._adopting or name in self._changing,
                 "options": lane.options.model_dump(mode="json"),
             }
             for name, lane in self.lanes.items()
