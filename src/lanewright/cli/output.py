@@ -7,6 +7,7 @@ import re
 import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
+from pathlib import Path
 from typing import Annotated, Any, NoReturn
 
 import typer
@@ -14,6 +15,7 @@ from rich.console import Console
 from rich.status import Status
 from rich.text import Text
 
+from lanewright import paths
 from lanewright.errors import LanewrightError
 from lanewright.progress import Progress
 
@@ -51,6 +53,13 @@ def printable(text: str) -> str:
 
 def print_plain(text: str) -> None:
     typer.echo(printable(text), nl=False)
+
+
+def write_out(path: Path, text: str) -> None:
+    if path.exists() and not path.is_file():  # such as /dev/stdout, which must not be replaced
+        path.write_text(text, encoding="utf-8")
+    else:
+        paths.write_whole(path.resolve(), text)
 
 
 def print_json(document: Any) -> None:

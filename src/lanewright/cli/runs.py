@@ -83,10 +83,8 @@ def report(
     text = output.printable(text)
     if path and path.is_dir():
         path /= f"lanewright-{record['id']}.{'md' if markdown else 'html'}"
-    if path and path.exists() and not path.is_file():  # such as /dev/stdout, which must not be replaced
-        path.write_text(text, encoding="utf-8")
-    elif path:
-        paths.write_whole(path.resolve(), text)
+    if path:
+        output.write_out(path, text)
     if as_json:
         written = {"path": str(path.absolute()) if path else None, "markdown": text if markdown else None}
         output.print_json({"id": record["id"], "verdict": record["verdict"], **written})

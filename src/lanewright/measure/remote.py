@@ -70,9 +70,12 @@ def server_at(url: str, key_variable: str | None, model: str | None, context: in
 
 @asynccontextmanager
 async def connected(
-    server: Server, progress: Progress, *, sample: str = "", needs_counts: bool = True
+    server: Server, progress: Progress, *, sample: str | None = "", needs_counts: bool = True
 ) -> AsyncIterator[Target]:
-    """Any request that fails inside becomes a plain message. Where tokens are estimated, it is from `sample`."""
+    """Any request that fails inside becomes a plain message.
+
+    Where tokens are estimated, it is from `sample`. With None, the server is asked to complete nothing.
+    """
     client = Client(server.url, api_key=server.api_key, timeout=server.timeout)
     client.needs_counts = needs_counts
     try:
@@ -105,7 +108,7 @@ def _remedy(error: RequestError, server: Server) -> str:
     return "read the server's log; `lanewright explain` may name the cause"
 
 
-async def _identified(client: Client, server: Server, sample: str, progress: Progress) -> Target:
+async def _identified(client: Client, server: Server, sample: str | None, progress: Progress) -> Target:
     progress.step(f"asking {server.url} what it serves")
     entry = _chosen(await client.json("/v1/models"), server, progress)
     client.model = entry["id"]
@@ -117,6 +120,8 @@ async def _identified(client: Client, server: Server, sample: str, progress: Pro
         facts = await engine.gather(client, {}, (), progress)
         context = engine.capacity(Evidence({}, Log(), facts)).context
     target = Target(client, engine, context, salt=secrets.token_hex(4))
+    if sample is None:
+        return target
     try:
         short = await target.say("Hello there", 1)
     except RefusedError as error:

@@ -9,7 +9,7 @@ from lanewright.production.settings import changes_text, shown
 from lanewright.store.runs import Record
 
 
-def _table(rows: Sequence[Sequence[str]], indent: str = "  ") -> Iterator[str]:
+def table(rows: Sequence[Sequence[str]], indent: str = "  ") -> Iterator[str]:
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     for row in rows:
         yield indent + "  ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True)).rstrip()
@@ -86,7 +86,7 @@ def history_lines(entries: Sequence[Record]) -> Iterator[str]:
             "" if entry["outcome"] == "done" or entry["action"] == "crash" else f" {entry['outcome']}"
         )
         rows.append((_time(entry["at"]), f"revision {entry['revision'] or '-'}", what, " ".join(detail.split())))
-    return _table(rows, "")
+    return table(rows, "")
 
 
 def drift_lines(found: Record) -> Iterator[str]:
@@ -114,7 +114,7 @@ def parked_lines(entries: Iterable[Record]) -> Iterator[str]:
         rows += [("retried", f"{retry['day']}  {retry['verdict']}  run {retry['run']}") for retry in entry["retries"]]
         if entry["retries"] and entry["retries"][-1]["verdict"] == "pass":
             rows.append(("to ship", f"lanewright promote {entry['retries'][-1]['run']}"))
-        yield from _table(rows)
+        yield from table(rows)
         if entry["error"]:
             yield f"  error: {entry['error']}"
 
@@ -152,7 +152,7 @@ def plan_lines(plan: Record) -> Iterator[str]:
             amounts = (_size(cache[key]) for key in ("bytes_per_token", "bytes_per_request", "pool_bytes"))
             counts = (_count(cache[key]) for key in ("pool_tokens", "concurrency", "most_concurrency"))
             rows.append((cache["dtype"] + (" (set)" if cache is lane["caches"][0] else ""), *amounts, *counts))
-        yield from _table(rows) if lane["caches"] else ()
+        yield from table(rows) if lane["caches"] else ()
         resident = ", ".join(f"{_size(size)} of {part}" for part, size in lane["resident_bytes"].items())
         source = f"measured {_time(lane['measured']['at'])}" if lane["measured"] else "estimated; `serve` measures it"
         yield f"  takes {resident} ({source})"

@@ -11,13 +11,14 @@ from filelock import FileLock
 from lanewright.errors import LanewrightError
 
 
-def _migrations() -> list[str]:
-    files = resources.files("lanewright.store").joinpath("migrations").iterdir()
+def _migrations(package: str = "lanewright.store") -> list[str]:
+    files = resources.files(package).joinpath("migrations").iterdir()
     return [file.read_text() for file in sorted(files, key=lambda file: file.name) if file.name.endswith(".sql")]
 
 
-def connect(path: Path) -> sqlite3.Connection:
-    migrations = _migrations()
+def connect(path: Path, package: str = "lanewright.store") -> sqlite3.Connection:
+    """The package's `migrations` folder defines the format."""
+    migrations = _migrations(package)
     connection = sqlite3.connect(path, timeout=60, isolation_level=None)
     try:
         connection.row_factory = sqlite3.Row
@@ -30,7 +31,7 @@ def connect(path: Path) -> sqlite3.Connection:
                     connection.executescript(f"BEGIN; {migrations[done]}; PRAGMA user_version = {done + 1}; COMMIT;")
         if _version(connection) > len(migrations):
             raise LanewrightError(
-                f"this run store has format {_version(connection)}, and this Lanewright reads up to {len(migrations)}",
+                f"this store has format {_version(connection)}, and this Lanewright reads up to {len(migrations)}",
                 where=str(path),
                 remedy="upgrade Lanewright",
             )

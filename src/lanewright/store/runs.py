@@ -2,11 +2,9 @@
 
 from __future__ import annotations
 
-import fcntl
 import gzip
 import io
 import json
-import os
 import secrets
 import shutil
 import sqlite3
@@ -17,6 +15,7 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
+from lanewright import paths
 from lanewright.errors import LanewrightError
 from lanewright.store.database import connect
 
@@ -36,7 +35,7 @@ class Store:
         run = f"{now:%Y%m%d}-{secrets.token_hex(4)}"
         folder = self._live / run
         folder.mkdir(parents=True, mode=0o700)
-        with _locked(folder) as lock:
+        with paths.locked(folder) as lock:
             assert lock is not None
             self._db.execute(
                 "INSERT INTO runs VALUES (?, ?, ?, 'running', ?)",
@@ -56,7 +55,7 @@ class Store:
         """Mark the runs whose process was killed, and keep their logs."""
         for row in self._db.execute("SELECT id FROM runs WHERE state = 'running'").fetchall():
             try:
-                with _locked(self._live / row["id"]) as lock:
+                with paths.locked(self._live / row["id"]) as lock:
                     if lock is not None:
                         self._close(row["id"], "interrupted")
             except FileNotFoundError:
@@ -144,21 +143,6 @@ def open_store(home: Path) -> Iterator[Store]:
         raise LanewrightError(
             f"cannot use the run store ({error})", where=str(path), remedy=f"{remedy}, or set LANEWRIGHT_HOME"
         ) from error
-
-
-@contextmanager
-def _locked(folder: Path) -> Iterator[int | None]:
-    """The descriptor that holds the folder's lock, or None if someone else holds it."""
-    descriptor = os.open(folder, os.O_RDONLY)
-    try:
-        try:
-            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            yield None
-        else:
-            yield descriptor
-    finally:
-        os.close(descriptor)
 
 
 def _record(row: sqlite3.Row) -> Record:

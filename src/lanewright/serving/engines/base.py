@@ -127,6 +127,7 @@ class Engine:
     metrics: MetricNames
     controls: Controls
     operation: Operation  # in production
+    against_copying: Mapping[str, Any]  # request fields that discourage repeating the prompt
 
     # Its log, as patterns
     echo: str  # lines that only repeat the request

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 from difflib import get_close_matches
-from typing import Any, get_args
+from typing import Any, get_args, get_origin
 
 from pydantic import BaseModel, ValidationError
 
@@ -26,6 +26,7 @@ _EXPECTED = {
     "dict_type": "indented `key: value` lines",
     "model_type": "indented `key: value` lines",
     "list_type": "a list, such as [1, 2]",
+    "tuple_type": "a list, such as [a, b]",
     "byte_size": "a size, such as 4GiB",
     "byte_size_unit": "a size, such as 4GiB",
 }
@@ -59,15 +60,17 @@ def unknown_knob(name: str, engine: Engine, where: str) -> LanewrightError:
     return LanewrightError(f"unknown knob {name!r} for {engine.name}", where=where, remedy=remedy)
 
 
-def invalid(error: ValidationError, places: dict[Keys, str], under: Keys = ()) -> LanewrightError:
+def invalid(
+    error: ValidationError, places: dict[Keys, str], under: Keys = (), root: type[BaseModel] = Lane
+) -> LanewrightError:
     # A misspelt key is also a missing one, and the misspelling is the better message.
     problem = min(error.errors(), key=lambda problem: problem["type"] != "extra_forbidden")
     keys = (*under, *(str(key) for key in problem["loc"]))
     setting = ".".join(key for key in keys if key != "[key]").removeprefix("knobs.")
     where, kind = place_of(places, keys), problem["type"]
     if kind == "extra_forbidden":
-        is_knob = any(keys[-1] in engine.knobs for engine in ENGINES.values())
-        remedy = "indent it under `knobs:`" if is_knob else suggestion(keys[-1], _fields_at(keys[:-1]))
+        is_knob = root is Lane and any(keys[-1] in engine.knobs for engine in ENGINES.values())
+        remedy = "indent it under `knobs:`" if is_knob else suggestion(keys[-1], _fields_at(root, keys[:-1]))
         return LanewrightError(f"unknown key {setting!r}", where=where, remedy=remedy)
     if kind == "missing":
         return LanewrightError(f"{setting!r} is missing", where=where, remedy=f"add a line `{keys[-1]}: …`")
@@ -77,7 +80,7 @@ def invalid(error: ValidationError, places: dict[Keys, str], under: Keys = ()) -
         return LanewrightError(
             f"this file has format version {problem['input']}, newer than this Lanewright reads",
             where=where,
-            remedy="upgrade Lanewright; an engine's version goes under `build:`",
+            remedy="upgrade Lanewright" + "; an engine's version goes under `build:`" * (root is Lane),
         )
     expected = _EXPECTED.get(kind, problem["msg"].removeprefix("Input should be "))
     if kind == "string_pattern_mismatch":
@@ -90,9 +93,10 @@ def _shown(value: Any) -> str:
     return {dict: "a mapping", list: "a list", type(None): "empty"}.get(type(value)) or f"{value!r:.60}"
 
 
-def _fields_at(keys: Keys) -> list[str]:
-    section: type[BaseModel] = Lane
+def _fields_at(section: Any, keys: Keys) -> list[str]:
     for key in keys:
-        annotation: Any = section.model_fields[key].annotation
-        section = (get_args(annotation) or (annotation,))[0]
+        if get_origin(section) is dict:  # whose keys the user chose
+            section = get_args(section)[1]
+        elif get_origin(section := section.model_fields[key].annotation) is not dict:
+            section = (get_args(section) or (section,))[0]
     return list(section.model_fields)

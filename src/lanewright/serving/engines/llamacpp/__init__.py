@@ -30,6 +30,7 @@ LLAMACPP = Engine(
     metrics=server.METRICS,
     controls=CONTROLS,
     operation=OPERATION,
+    against_copying={"dry_multiplier": 0.8},
     log_prefix=messages.PREFIX,
     signature=messages.SIGNATURE,
     booting=messages.BOOTING,

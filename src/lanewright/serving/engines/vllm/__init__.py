@@ -30,6 +30,7 @@ VLLM = Engine(
     metrics=server.METRICS,
     controls=CONTROLS,
     operation=OPERATION,
+    against_copying={"repetition_penalty": 1.1},
     log_prefix=messages.PREFIX,
     signature=messages.SIGNATURE,
     booting=messages.BOOTING,

@@ -1,0 +1,61 @@
+"""How much context a cast needs, known before anything is asked of a lane."""
+
+from __future__ import annotations
+
+from bisect import bisect_right
+from dataclasses import replace
+
+from lanewright.errors import LanewrightError
+from lanewright.journal import Journal
+from lanewright.psyche.cast import MAX_EVENT_LETTERS, Cast, Mind
+
+_TURN_TOKENS = 8  # a speaker's name, and the chat template around a change of role
+_GUIDANCE_TOKENS = 40
+_EVENT_TOKENS = MAX_EVENT_LETTERS // 3
+
+
+def _epoch_tokens(cast: Cast, situation: int) -> int:
+    """The situation, each voice, and what the other life said."""
+    replies = [voice.reply_tokens for voice in cast.voices]
+    return sum(tokens + _TURN_TOKENS for tokens in (situation, *replies, max(replies)))
+
+
+def _needed(cast: Cast, mind: Mind) -> int:
+    """A full journal takes one more epoch, and is then asked to dream."""
+    dream = Journal("mind", mind.budget_tokens).usage.dream_tokens
+    epoch = _epoch_tokens(cast, max(cast.narrator.reply_tokens, _EVENT_TOKENS))
+    return mind.budget_tokens + epoch + max(dream, cast.memory_tokens + _GUIDANCE_TOKENS)
+
+
+def context_needed(cast: Cast) -> int:
+    return max(_needed(cast, mind) for mind in cast.minds)
+
+
+def _least_budget(cast: Cast, mind: Mind) -> int:
+    return Journal("mind", 100, system=mind.system("life")).usage.tokens + _epoch_tokens(
+        cast, cast.narrator.reply_tokens
+    )
+
+
+def refuse_if_cramped(cast: Cast) -> None:
+    for mind in cast.minds:
+        if mind.budget_tokens < (least := _least_budget(cast, mind)):
+            raise LanewrightError(
+                f"{mind.name}'s budget of {mind.budget_tokens:,} tokens cannot hold its role and one epoch",
+                remedy=f"raise it to at least {least:,}, or lower reply_tokens",
+            )
+
+
+def refuse_if_too_large(cast: Cast, context: int, where: str) -> None:
+    mind = max(cast.minds, key=lambda mind: _needed(cast, mind))
+    if (needed := _needed(cast, mind)) <= context:
+        return
+    budgets = range(-(-_least_budget(cast, mind) // 50) * 50, mind.budget_tokens, 50)
+    fitting = bisect_right(budgets, context, key=lambda budget: _needed(cast, replace(mind, budget_tokens=budget)))
+    lower = f"start with --budget {budgets[fitting - 1]}" if fitting else "lower reply_tokens in a cast file"
+    raise LanewrightError(
+        f"{mind.name}'s budget of {mind.budget_tokens:,} tokens needs a context of {needed:,} with an epoch and a "
+        f"dream, and the lane has {context:,}",
+        where=where,
+        remedy=f"{lower}, or use a lane with more context",
+    )

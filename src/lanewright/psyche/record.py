@@ -1,0 +1,130 @@
+"""A run's record: its facts, its whole epochs and dreams, and the stimuli that wait."""
+
+from __future__ import annotations
+
+import json
+import sqlite3
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import closing, contextmanager
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from lanewright.errors import LanewrightError
+from lanewright.psyche import totals
+from lanewright.psyche.cast import Cast, checked_event
+from lanewright.serving.lanes.messages import suggestion
+from lanewright.store.database import connect
+from lanewright.store.runs import Record
+
+FILE = "life.sqlite"
+MAX_WAITING = 100
+_COLUMNS = ("id", "kind", "life", "epoch")
+
+
+class Run:
+    def __init__(self, connection: sqlite3.Connection, folder: Path) -> None:
+        self._db = connection
+        self.folder = folder
+        self.id = folder.name
+
+    def facts(self) -> Record:
+        return {row["name"]: json.loads(row["value"]) for row in self._db.execute("SELECT * FROM facts")}
+
+    def fact(self, name: str) -> Any:
+        row = self._db.execute("SELECT value FROM facts WHERE name = ?", (name,)).fetchone()
+        return json.loads(row["value"]) if row else None
+
+    @cached_property
+    def cast(self) -> Cast:
+        return Cast.stored(self.fact("cast"))
+
+    @cached_property
+    def names(self) -> list[str]:
+        return list(self.fact("names"))
+
+    def lives(self, name: str | None) -> list[str]:
+        """The one of this name, or all."""
+        found = [each for each in self.names if name is None or each.casefold() == name.strip().casefold()]
+        if not found:
+            what = f"run {self.id} has no life named {name!r:.60}"
+            raise LanewrightError(what, remedy=suggestion(str(name), self.names))
+        return found
+
+    def set(self, **facts: Any) -> None:
+        rows = [(name, json.dumps(value)) for name, value in facts.items()]
+        self._db.executemany("INSERT OR REPLACE INTO facts VALUES (?, ?)", rows)
+
+    @contextmanager
+    def at_once(self, *, writing: bool = True) -> Iterator[None]:
+        with self._db:
+            self._db.execute("BEGIN IMMEDIATE" if writing else "BEGIN")
+            yield
+
+    def commit(self, events: Sequence[Mapping[str, Any]]) -> None:
+        """The checkpoint: a pair's epochs, the words that crossed and the stimuli that they used, or none of them."""
+        with self.at_once():
+            sums = self.fact("totals")
+            for event in events:
+                record = json.dumps({key: value for key, value in event.items() if key not in _COLUMNS})
+                row = (event["kind"], event["life"], event["epoch"], record)
+                self._db.execute("INSERT INTO events VALUES (NULL, ?, ?, ?, ?)", row)
+                if stimulus := event.get("situation", {}).get("stimulus"):
+                    self._db.execute("UPDATE stimuli SET epoch = ? WHERE id = ?", (event["epoch"], stimulus))
+                totals.add(sums[event["life"]], event)
+            self.set(totals=sums)
+
+    @property
+    def epochs(self) -> int:
+        return int(self.fact("totals")[self.names[0]]["epochs"])
+
+    def events(self, life: str | None = None, *, after: int = 0, limit: int = -1) -> Iterator[Record]:
+        query = "SELECT * FROM events WHERE id > :after AND (:life IS NULL OR life = :life) ORDER BY id LIMIT :limit"
+        return map(_event, self._db.execute(query, {"after": after, "life": life, "limit": limit}))
+
+    def latest(self, life: str, kind: str, count: int = -1) -> list[Record]:
+        """Oldest first."""
+        query = "SELECT * FROM events WHERE life = ? AND kind = ? ORDER BY epoch DESC, id DESC LIMIT ?"
+        return [*map(_event, self._db.execute(query, (life, kind, count)))][::-1]
+
+    @property
+    def last_event(self) -> int:
+        return int(self._db.execute("SELECT coalesce(max(id), 0) FROM events").fetchone()[0])
+
+    def inject(self, text: str | None, preset: str | None, to: str | None) -> list[Record]:
+        """Text is only ever text, even if it spells a preset's name."""
+        if (text is None) == (preset is None):
+            raise LanewrightError("an event is either free text or a preset", remedy="give one of the two")
+        if preset is not None:
+            if (preset := preset.strip().lower()) not in self.cast.presets:
+                remedy = suggestion(preset, self.cast.presets)
+                raise LanewrightError(f"there is no preset {preset!r:.60}", remedy=remedy)
+            text = self.cast.presets[preset]
+        try:
+            rows = [(life, preset, checked_event(text or "")) for life in self.lives(to)]
+        except ValueError as error:
+            raise LanewrightError(str(error)) from None
+        with self.at_once():
+            if len(self.waiting()) + len(rows) > MAX_WAITING:
+                raise LanewrightError(f"{MAX_WAITING} events are waiting already", remedy="let some be lived first")
+            self._db.executemany("INSERT INTO stimuli VALUES (NULL, ?, ?, ?, NULL)", rows)
+            return self.waiting()[-len(rows) :]
+
+    def waiting(self) -> list[Record]:
+        query = "SELECT id, life, preset, text FROM stimuli WHERE epoch IS NULL ORDER BY id"
+        return [dict(row) for row in self._db.execute(query)]
+
+
+def _event(row: sqlite3.Row) -> Record:
+    return {key: row[key] for key in _COLUMNS} | dict(json.loads(row["record"]))
+
+
+@contextmanager
+def open_record(folder: Path) -> Iterator[Run]:
+    try:
+        with closing(connect(folder / FILE, __package__)) as connection:
+            connection.execute("PRAGMA synchronous = FULL")  # a journal must never be ahead of it, even in a power cut
+            yield Run(connection, folder)
+    except sqlite3.Error as error:
+        remedy = "check that its disk has space; if the file is damaged, restore it from a copy"
+        raise LanewrightError(f"cannot use this run ({error})", where=str(folder / FILE), remedy=remedy) from error

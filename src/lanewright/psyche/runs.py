@@ -1,0 +1,127 @@
+"""Finding runs, and their one state. Whoever lives a run holds its folder's lock, so any process can tell."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import asdict
+from pathlib import Path
+from typing import TYPE_CHECKING, Literal
+
+from lanewright import paths
+from lanewright.errors import LanewrightError
+from lanewright.psyche import totals
+from lanewright.psyche.record import FILE, Run, open_record
+from lanewright.store.runs import Record
+
+if TYPE_CHECKING:
+    from lanewright.psyche.place import Place
+
+State = Literal["running", "stopping", "stopped"]
+
+STOP_FILE = "stop"
+LIVE_FILE = "live.json"
+_GLANCE_SECONDS = 0.5  # someone who only looks holds the lock for a moment
+_LEAVING_SECONDS = 120  # a stopped run holds it until its engine has gone
+
+
+def root() -> Path:
+    return paths.home() / "psyches"
+
+
+def folders() -> list[Path]:
+    """Newest first."""
+    return sorted((file.parent for file in root().glob(f"[0-9]*/{FILE}")), reverse=True)
+
+
+def find(part: str) -> Path:
+    """The run whose id holds `part`, or the newest for `last`."""
+    found = folders()[:1] if part == "last" else [folder for folder in folders() if part in folder.name]
+    if len(found) != 1:
+        what = "more than one psyche run matches" if found else "no psyche run matches"
+        raise LanewrightError(f"{what} {part!r:.80}", remedy="`lanewright psyche list` shows their ids")
+    return found[0]
+
+
+def is_held(folder: Path) -> bool:
+    with paths.locked(folder, shared=True) as lock:
+        return lock is None
+
+
+def state(run: Run) -> State:
+    if not (run.fact("living") and is_held(run.folder)):
+        return "stopped"
+    return "stopping" if (run.folder / STOP_FILE).exists() else "running"
+
+
+@contextmanager
+def held(run: Run, epochs: int | None, place: Place | None = None) -> Iterator[int]:
+    """Running from here on, for as long as any process keeps the descriptor.
+
+    It is to live `epochs` more; without them, what it had left to live, or else until it is stopped.
+    """
+    started = time.monotonic()
+    while True:
+        with paths.locked(run.folder) as lock:
+            if lock is not None:
+                for name in (STOP_FILE, LIVE_FILE):
+                    (run.folder / name).unlink(missing_ok=True)
+                until = run.epochs + epochs if epochs else run.fact("until")
+                with run.at_once():
+                    run.set(living=True, cause=None, step="starting", **{"place": asdict(place)} if place else {})
+                    run.set(until=until if until and until > run.epochs else None)
+                yield lock
+                return
+        if time.monotonic() - started > (_GLANCE_SECONDS if state(run) == "running" else _LEAVING_SECONDS):
+            raise LanewrightError(f"run {run.id} is running already", remedy="`lanewright psyche stop` ends it")
+        time.sleep(0.02)
+
+
+def ask_to_stop(run: Run) -> None:
+    if state(run) == "running":
+        (run.folder / STOP_FILE).touch()
+
+
+def stop(run: Run) -> None:
+    """Returns when the run's process, and any engine that it started, have gone."""
+    ask_to_stop(run)
+    deadline = time.monotonic() + _LEAVING_SECONDS
+    while is_held(run.folder) and state(run) != "running":  # someone may have resumed it already
+        if time.monotonic() > deadline:
+            raise LanewrightError(f"run {run.id} does not stop", remedy="kill its process; no whole epoch is lost")
+        time.sleep(0.02)
+
+
+def summary(run: Run) -> Record:
+    now, facts = state(run), run.facts()
+    killed = now == "stopped" and facts["living"] and not is_held(run.folder) and run.fact("living")
+    return {
+        "id": run.id,
+        "started": facts["started"],
+        "state": now,
+        "cause": "its process was killed" if killed else facts["cause"],
+        "step": None if now == "stopped" else facts["step"],
+        "names": run.names,
+        "lane": facts["place"]["url"] or facts["place"]["lane"],
+        "shared_archives": facts["shared_archives"],
+        "until": facts["until"],
+        **totals.overall([facts["totals"][name] for name in run.names]),
+        "lives": [{"name": name, **totals.overall([facts["totals"][name]])} for name in run.names],
+        "waiting": run.waiting(),
+        "warnings": list(facts["warnings"].values()),
+        "kv_usage_source": facts["kv_usage_source"],
+        "cast": asdict(run.cast),
+    }
+
+
+def summaries(limit: int) -> list[Record]:
+    """One run that cannot be read must not hide the others."""
+    found = []
+    for folder in folders()[:limit]:
+        try:
+            with open_record(folder) as run:
+                found.append({key: value for key, value in summary(run).items() if key != "cast"})
+        except LanewrightError as error:
+            found.append({"id": folder.name, "state": "stopped", "error": str(error)})
+    return found

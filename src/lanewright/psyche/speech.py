@@ -1,0 +1,65 @@
+"""From what a model wrote to what a voice said. No I/O."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Collection
+
+SILENCE = "…"
+
+_THOUGHT = re.compile(r"(?s)<think>.*?(?:</think>|\Z)")
+_LABEL = re.compile(r"[*_]*([^\W\d][\w '-]{0,40}?)[*_]*\s?(?:\([^()]{0,40}\))?:[*_]*\s*")
+_HEADING = re.compile(r"(?i)#|\**epoch \d|- \((?:my|a|[^()]{1,70}'s) memory")
+_SENTENCE_END = re.compile(r"""[.!?…]["'\u201d\u2019)]*(?=\s|\Z)|[\u3002\uff01\uff1f]""")
+_CONTROL = re.compile(r"[\x00-\x08\x0e-\x1b\x7f-\x84\x86-\x9f\ud800-\udfff]")
+_LETTERS_PER_TOKEN = 8  # more than any real text, so only a server that ignores max_tokens is cut
+
+
+def unthought(reply: str) -> str:
+    """Some templates open the thought themselves, so that only its end shows."""
+    return _THOUGHT.sub("", _CONTROL.sub("", reply)).rpartition("</think>")[2].strip()
+
+
+def labelled(line: str) -> tuple[str, str]:
+    """The name before a colon, in lower case, and the rest."""
+    label = _LABEL.match(line)
+    return (label[1].casefold(), line[label.end() :]) if label else ("", line)
+
+
+def words(text: str) -> list[str]:
+    return re.findall(r"\w+", text.casefold())
+
+
+def phrases(text: str, length: int) -> list[tuple[str, ...]]:
+    said = words(text)
+    return [tuple(said[start : start + length]) for start in range(len(said) - length + 1)]
+
+
+def sentences(text: str) -> int:
+    return len(_SENTENCE_END.findall(text))
+
+
+def is_heading(line: str) -> bool:
+    return bool(_HEADING.match(line))
+
+
+def spoken(reply: str, own: Collection[str], others: Collection[str], asked: str, tokens: int, cut_short: bool) -> str:
+    """Its own words on one line, or "". A small model goes on to write headings, and the other speakers' lines."""
+    mine, theirs = ({name.casefold() for name in names} for names in (own, others))
+    echoes, kept = set(phrases(asked, 4)), list[str]()
+    limit = tokens * _LETTERS_PER_TOKEN
+    reply = unthought(reply)
+    for line in filter(None, map(str.strip, reply[:limit].splitlines())):
+        label, rest = labelled(line)
+        line = rest if label in mine else line
+        found = phrases(line, 4)
+        if is_heading(line) or label in theirs or 2 * sum(each in echoes for each in found) > len(found):
+            if kept:
+                return " ".join(kept)
+        elif words(line):
+            kept.append(" ".join(line.split()))
+    text = " ".join(kept)
+    if text and (cut_short or len(reply) > limit):
+        ends = [end.end() for end in _SENTENCE_END.finditer(text)]
+        return text[: ends[-1]] if ends else f"{text.rsplit(' ', 1)[0].rstrip(',;:')}…"
+    return text
