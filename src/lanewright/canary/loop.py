@@ -71,7 +71,7 @@ def prepare_sides(baseline: Lane, candidate: Lane, plan: Plan, progress: Progres
 def run_prepared(sides: Sides, plan: Plan, stage: Stage, store: Store, started: float) -> Record:
     progress, redactor = sides.progress, lane_redactor(*sides.lanes)
     with store.recording(sides.lanes[0].name, opening_record(sides.launches, plan, progress.kept, redactor)) as run:
-        recorder = Recorder(run, redactor)
+        recorder, progress.recording = Recorder(run, redactor), run
         progress.note(f"run {run.id}")
         try:
             with stage.cleared(progress, run.lock) as clear:
@@ -84,5 +84,6 @@ def run_prepared(sides: Sides, plan: Plan, stage: Stage, store: Store, started: 
             error.what = redactor.text(error.what)
             raise error from None
         finally:
+            progress.recording = None
             recorder.fields(warnings=progress.kept)
     return store.find(run.id)

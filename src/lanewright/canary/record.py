@@ -62,9 +62,12 @@ class RecordedProgress(Progress):
     def __init__(self, progress: Progress, redactor: Redactor) -> None:
         self._progress, self._redactor = progress, redactor
         self.kept: list[str] = []
+        self.recording: Recording | None = None
 
     def step(self, text: str) -> None:
-        self._progress.step(self._redactor.text(text))
+        self._progress.step(text := self._redactor.text(text))
+        if self.recording:
+            self.recording.say(text)
 
     def note(self, text: str) -> None:
         self._progress.note(self._redactor.text(text))

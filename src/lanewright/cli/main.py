@@ -10,7 +10,7 @@ from typing import NoReturn
 
 import typer
 
-from lanewright.cli import bench, canary, explain, lanes, output, park, plan, promote, psyche, runs, serve
+from lanewright.cli import bench, canary, explain, lanes, observatory, output, park, plan, promote, psyche, runs, serve
 from lanewright.errors import LanewrightError
 
 app = typer.Typer(
@@ -24,7 +24,7 @@ app = typer.Typer(
 for command in (
     *(canary.demo, canary.canary, canary.ceiling, canary.calibrate, bench.bench, runs.runs, runs.report),
     *(bench.audit, explain.explain, lanes.import_, lanes.render, lanes.schema),
-    *(serve.serve, serve.status, serve.start, serve.stop),
+    *(serve.serve, observatory.observatory, serve.status, serve.start, serve.stop),
     *(promote.promote, promote.rollback, promote.history, park.park, park.parked, serve.drift, plan.plan),
 ):
     app.command(command.__name__.rstrip("_"))(command)

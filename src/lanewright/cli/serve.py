@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import socket
 import time
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -21,6 +21,12 @@ if TYPE_CHECKING:
 LaneFiles = Annotated[list[Path], typer.Argument(metavar="LANE.yaml...", help="The lane files.", readable=False)]
 LaneName = Annotated[str, typer.Argument(metavar="NAME", help="The lane's name.")]
 LaneNames = Annotated[list[str] | None, typer.Argument(metavar="[NAME]...", help="By default every lane.")]
+Port = Annotated[int, typer.Option(min=0, max=65535, help="The port to listen on; 0 takes a free one.")]
+Host = Annotated[str, typer.Option(metavar="ADDRESS", help="Any but loopback needs a key.")]
+KeyFile = Annotated[Path | None, typer.Option(metavar="FILE", help="Keys, one to a line. Or set LANEWRIGHT_API_KEY.")]
+NoKey = Annotated[bool, typer.Option("--no-api-key", help="Serve a network without a key.")]
+Hosts = Annotated[list[str] | None, typer.Option(metavar="NAME", help="A DNS name that clients use for this machine.")]
+Origins = Annotated[list[str] | None, typer.Option(metavar="URL", help="A site whose pages may call this one.")]
 
 _QUIET_SECONDS = 15
 
@@ -32,7 +38,7 @@ def show(document: Any, lines: Iterable[str], as_json: bool) -> None:
         output.print_lines(lines)
 
 
-class _Log(Progress):
+class Log(Progress):
     """A line for each event, with its time. A supervisor goes on if nobody reads it."""
 
     def __init__(self) -> None:
@@ -52,35 +58,37 @@ class _Log(Progress):
         self.note(f"warning: {text}")
 
 
-def serve(
-    lanes: LaneFiles,
-    port: Annotated[int, typer.Option(min=0, max=65535, help="The gateway's port; 0 takes a free one.")] = 8080,
-    host: Annotated[str, typer.Option(metavar="ADDRESS", help="Any but loopback needs a key.")] = "127.0.0.1",
-    api_key_file: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="Keys, one to a line. Or set LANEWRIGHT_API_KEY.")
-    ] = None,
-    no_api_key: Annotated[bool, typer.Option("--no-api-key", help="Serve a network without a key.")] = False,
-    allow_host: Annotated[
-        list[str] | None, typer.Option(metavar="NAME", help="A DNS name that clients use for this machine.")
-    ] = None,
-    allow_origin: Annotated[
-        list[str] | None, typer.Option(metavar="URL", help="A site whose pages may call the gateway.")
-    ] = None,
-) -> None:
-    """Run lanes behind one OpenAI-compatible endpoint, and keep them up.
-
-    SIGTERM or Ctrl-C drains and stops them. If this process is killed, its engines stay up for the next one.
-    """
+def listener(
+    host: str, port: int, key_file: Path | None, keyless: bool, hosts: list[str] | None, origins: list[str] | None
+) -> Callable[[], tuple[socket.socket, Access]]:
     from lanewright.production import address
-    from lanewright.production.serve import serve
 
-    keys = address.read_keys(api_key_file)
+    keys = address.read_keys(key_file)
 
     def listen() -> tuple[socket.socket, Access]:
         bound = address.bind(host, port)
-        return bound, address.access_at(bound.getsockname()[0], keys, no_api_key, allow_host or (), allow_origin or ())
+        return bound, address.access_at(bound.getsockname()[0], keys, keyless, hosts or (), origins or ())
 
-    serve(lanes, listen, _Log())
+    return listen
+
+
+def serve(
+    lanes: LaneFiles,
+    port: Port = 8080,
+    host: Host = "127.0.0.1",
+    api_key_file: KeyFile = None,
+    no_api_key: NoKey = False,
+    allow_host: Hosts = None,
+    allow_origin: Origins = None,
+) -> None:
+    """Run lanes behind one OpenAI-compatible endpoint, with the Observatory, and keep them up.
+
+    SIGTERM or Ctrl-C drains and stops them. If this process is killed, its engines stay up for the next one.
+    """
+    from lanewright.production.serve import serve
+    from lanewright.web.app import mount
+
+    serve(lanes, listener(host, port, api_key_file, no_api_key, allow_host, allow_origin), Log(), mount)
 
 
 def status(names: LaneNames = None, as_json: output.JsonFlag = False) -> None:

@@ -24,6 +24,7 @@ from lanewright.production.first import first_proposal, read_lane
 from lanewright.production.gateway.access import Access
 from lanewright.production.gateway.app import Gateway
 from lanewright.production.gateway.routes import Routes
+from lanewright.production.gateway.site import Site
 from lanewright.production.proposal import Proposal
 from lanewright.production.settings import check_names
 from lanewright.production.supervisor import Supervisor
@@ -31,11 +32,15 @@ from lanewright.progress import Progress
 from lanewright.serving.runtimes.devices import Device, find_device
 from lanewright.store.production import ProductionStore, open_production
 
+Pages = Callable[[Site], str]  # adds routes to the gateway, and gives their path
+
 _LOCK_SECONDS = 3  # another command may hold it for a moment
 _OPEN_FILES = 65_536  # each stream takes two, and the usual limit is 1,024
 
 
-def serve(files: Sequence[Path], listen: Callable[[], tuple[socket.socket, Access]], log: Progress) -> None:
+def serve(
+    files: Sequence[Path], listen: Callable[[], tuple[socket.socket, Access]], log: Progress, pages: Pages
+) -> None:
     """Until SIGTERM or SIGINT."""
     with _alone(), open_production(paths.home()) as store:
         lanes = [read_lane(store, file, log) for file in files]
@@ -46,7 +51,7 @@ def serve(files: Sequence[Path], listen: Callable[[], tuple[socket.socket, Acces
             devices = [find_device([first.launch.lane], log) for first in firsts]
             _allow_more_files()
             gc.freeze()  # or each full collection would walk every imported module, while requests wait
-            uvloop.run(_run(list(zip(firsts, devices, strict=True)), store, bound, access, log))
+            uvloop.run(_run(list(zip(firsts, devices, strict=True)), store, bound, access, log, pages))
 
 
 def _allow_more_files() -> None:
@@ -79,9 +84,11 @@ async def _run(
     bound: socket.socket,
     access: Access,
     log: Progress,
+    pages: Pages,
 ) -> None:
     supervisor, url = Supervisor(lanes, store, log), address.url_of(bound)
     gateway = Gateway(Routes(lane.route for lane in supervisor.lanes.values()), access)
+    watched_at = pages(gateway)
     told, working = asyncio.Event(), set[asyncio.Task[Any]]()
 
     async def handle(request: Message, progress: Progress) -> Message:
@@ -102,6 +109,7 @@ async def _run(
     commands = await control.listen(handle, working, log)
     await gateway.listen(bound)
     log.note(f"listening on {url}/v1, {'with' if access.keys else 'without'} an API key")
+    log.note(f"the Observatory is at {url}{watched_at}")
     running, waiting = asyncio.create_task(supervisor.run()), asyncio.create_task(told.wait())
     await asyncio.wait((running, waiting), return_when=asyncio.FIRST_COMPLETED)
     if running.done():

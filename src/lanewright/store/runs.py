@@ -5,12 +5,13 @@ from __future__ import annotations
 import gzip
 import io
 import json
+import re
 import secrets
 import shutil
 import sqlite3
 import time
 from collections.abc import Iterator, Mapping
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
@@ -20,6 +21,8 @@ from lanewright.errors import LanewrightError
 from lanewright.store.database import connect
 
 Record = dict[str, Any]
+
+_STEP_FILE, _STEP_SECONDS = "step", 1
 
 
 class Store:
@@ -92,6 +95,13 @@ class Store:
         logs = self._db.execute("SELECT name FROM logs WHERE run = ? ORDER BY length(name), name", (found[0]["id"],))
         return found[0] | {"logs": [row["name"] for row in logs]}
 
+    def step(self, run: str) -> str | None:
+        """What a running run is doing."""
+        try:
+            return (self._live / run / _STEP_FILE).read_text(encoding="utf-8", errors="replace")
+        except OSError:
+            return None
+
     def samples(self, run: str) -> list[Record]:
         rows = self._db.execute("SELECT * FROM samples WHERE run = ? ORDER BY rowid", (run,))
         return [
@@ -117,6 +127,15 @@ class Recording:
         self.id = run
         self.folder = folder
         self.lock = lock
+        self._said = (0.0, "")
+
+    def say(self, step: str) -> None:
+        """For whoever watches. A count that moves is written only now and then, since engines are being timed."""
+        now, subject = time.monotonic(), re.sub(r"\d", "", step)
+        if subject != self._said[1] or now - self._said[0] > _STEP_SECONDS:
+            self._said = now, subject
+            with suppress(OSError, UnicodeError):
+                paths.write_whole(self.folder / _STEP_FILE, step)
 
     def update(self, fields: Mapping[str, Any]) -> None:
         row = self._db.execute("SELECT record FROM runs WHERE id = ?", (self.id,)).fetchone()

@@ -1,0 +1,1 @@
+"""The Observatory: lanes, canaries and psyches in a browser."""

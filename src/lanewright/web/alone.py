@@ -1,0 +1,32 @@
+"""The Observatory with no lanes behind it."""
+
+from __future__ import annotations
+
+import asyncio
+import signal
+import socket
+
+from lanewright.production.address import url_of
+from lanewright.production.gateway.access import Access
+from lanewright.production.gateway.site import Site
+from lanewright.progress import Progress
+from lanewright.web.app import mount
+from lanewright.web.starter import Offer
+
+
+def serve_alone(bound: socket.socket, access: Access, offer: Offer, log: Progress) -> None:
+    """Until SIGTERM or SIGINT."""
+
+    async def run() -> None:
+        site, told = Site(access), asyncio.Event()
+        path = mount(site, offer)
+        for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
+            if number == signal.SIGTERM or signal.getsignal(number) is not signal.SIG_IGN:  # as under nohup
+                asyncio.get_running_loop().add_signal_handler(number, told.set)
+        await site.listen(bound)
+        log.note(f"the Observatory is at {url_of(bound)}{path}")
+        await told.wait()
+        await site.close()
+
+    with bound:
+        asyncio.run(run())

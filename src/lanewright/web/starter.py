@@ -1,0 +1,124 @@
+"""Starting psyches for the page. Each lives in a process of its own, so that none can slow or break the gateway."""
+
+from __future__ import annotations
+
+import asyncio
+import os
+import subprocess
+import sys
+import threading
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated
+
+from pydantic import Field
+
+from lanewright.errors import LanewrightError
+from lanewright.measure.remote import KEY_VARIABLE
+from lanewright.production import control
+from lanewright.progress import Progress
+from lanewright.psyche import runs
+from lanewright.psyche.birth import create_run
+from lanewright.psyche.cast import read_cast
+from lanewright.psyche.place import Place, check_place
+from lanewright.psyche.record import open_record
+from lanewright.psyche.seed import read_seeds
+from lanewright.serving.lanes.messages import suggestion
+from lanewright.serving.lanes.model import Section
+
+MAX_STARTED = 3  # at once; each may boot a small lane
+SMALL = "a small local lane"
+_ANSWER_SECONDS = 20
+
+
+@dataclass(frozen=True)
+class Offer:
+    """Only the command line names files and URLs. The page chooses among what it was offered."""
+
+    cast: Path | None = None
+    place: Place | None = None
+
+
+class Resumption(Section):
+    epochs: Annotated[int, Field(ge=1, le=10**9)] | None = None
+
+
+class Birth(Resumption):
+    pair: bool = False
+    names: Annotated[list[str], Field(max_length=2)] = Field(default_factory=list)
+    opening: str = ""
+    lane: str = ""
+    seed: Annotated[str, Field(pattern=r"^[0-9a-f-]*$")] = ""
+    share_archives: bool = False
+
+
+class Starter:
+    def __init__(self, offer: Offer, keys: tuple[str, ...]) -> None:
+        self.offer, self._keys = offer, keys
+        self._started: dict[subprocess.Popen[bytes], Path] = {}
+        self._lock = threading.Lock()
+        self._closed = False
+
+    def places(self) -> dict[str, Place]:
+        """The first is the default."""
+        offered = {str(place.url or Path(str(place.lane)).name): place} if (place := self.offer.place) else {}
+        served = control.ask({"command": "status"}, Progress(), _ANSWER_SECONDS) or {"lanes": ()}
+        return offered | {name: Place(lane=name) for name in served["lanes"] if name not in offered} | {SMALL: Place()}
+
+    def begin(self, birth: Birth) -> str:
+        places = self.places()
+        if (lane := birth.lane or next(iter(places))) not in places:
+            raise LanewrightError(f"there is no lane {lane!r:.80} here", remedy=suggestion(lane, places))
+        cast, names = read_cast(self.offer.cast, names=birth.names, opening=birth.opening.strip())
+        names = names[: 1 + birth.pair]
+        pasts = read_seeds([runs.find(birth.seed).name] if birth.seed else [], names)
+        with self._lock:
+            self._refuse_if_full()
+            folder = create_run(cast, names, places[lane], Progress(), shared=birth.share_archives, pasts=pasts)
+            self._spawn(folder, birth.epochs)
+        return folder.name
+
+    def resume(self, folder: Path, epochs: int | None) -> None:
+        with self._lock:
+            self._refuse_if_full()
+            self._spawn(folder, epochs)
+
+    def _refuse_if_full(self) -> None:
+        self._started = {process: folder for process, folder in self._started.items() if process.poll() is None}
+        if self._closed:
+            raise LanewrightError("the Observatory is shutting down", remedy="use `lanewright psyche`")
+        if len(self._started) >= MAX_STARTED:
+            raise LanewrightError(f"{MAX_STARTED} runs from this page are living already", remedy="stop one")
+
+    def _spawn(self, folder: Path, epochs: int | None) -> None:
+        """The lock is handed over, so the run is never seen as stopped while its process starts."""
+        with open_record(folder) as run:
+            place = Place(**run.fact("place"))
+            check_place(place, run.cast, len(run.names))
+            served = place.lane and not place.file
+            env = os.environ | ({KEY_VARIABLE: self._keys[0]} if served and self._keys else {})
+            with runs.held(run, epochs) as lock:
+                command = [sys.executable, "-P", "-m", "lanewright.web.worker", str(folder)]
+                quiet = subprocess.DEVNULL
+                process = subprocess.Popen(
+                    command, env=env, pass_fds=[lock], stdin=quiet, stdout=quiet, start_new_session=True
+                )
+        self._started[process] = folder
+        threading.Thread(target=process.wait, daemon=True).start()  # or it would stay a zombie
+
+    def stop_all(self) -> None:
+        self._closed = True
+        for process, folder in list(self._started.items()):
+            if process.returncode is None:
+                with suppress(OSError):
+                    (folder / runs.STOP_FILE).touch()
+
+    async def wait(self) -> None:
+        def wait() -> None:
+            with self._lock:  # one may have been starting
+                self.stop_all()
+                for process in self._started:
+                    process.wait()
+
+        await asyncio.to_thread(wait)

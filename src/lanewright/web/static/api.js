@@ -1,0 +1,74 @@
+// Talking to the server: the key, refusals, and going on after a dropped connection.
+
+const KEY = "lanewright-key";
+
+export class Refusal extends Error {
+  constructor(status, message) {
+    super(message);
+    this.status = status;
+  }
+}
+
+export const keepKey = (key) => sessionStorage.setItem(KEY, key);
+
+export async function ask(path, { body, signal } = {}) {
+  const key = sessionStorage.getItem(KEY);
+  const headers = { ...(key && { Authorization: `Bearer ${key}` }), ...(body && { "Content-Type": "application/json" }) };
+  // A connection that dies in silence would otherwise be waited on for ever.
+  const patience = AbortSignal.timeout(body ? 180_000 : 45_000);
+  const response = await fetch(path, {
+    method: body ? "POST" : "GET",
+    body: body && JSON.stringify(body),
+    headers,
+    signal: signal ? AbortSignal.any([signal, patience]) : patience,
+  });
+  if (response.ok) return response.json();
+  const refusal = await response.json().catch(() => null);
+  throw new Refusal(response.status, refusal?.error?.message ?? `The server answered ${response.status}.`);
+}
+
+export const pause = (seconds) => new Promise((wake) => setTimeout(wake, 1000 * seconds));
+
+export function notice(text) {
+  const line = document.getElementById("offline");
+  if (line.textContent !== text) line.textContent = text;
+}
+
+// Asks again and again until the page is left. `path` is a function, since it may depend on the last answer.
+export async function follow(path, seconds, signal, take) {
+  for (let failures = 0; !signal.aborted; ) {
+    let found;
+    try {
+      found = await ask(path(), { signal });
+    } catch (error) {
+      if (signal.aborted) return;
+      if (error.status === 401) return void dispatchEvent(new HashChangeEvent("hashchange"));
+      if (error.status === 400) throw error;
+      notice(error instanceof Refusal ? `${error.message} Trying again…` : "The connection is lost. Trying again…");
+      await pause(Math.min(3, 0.25 * 2 ** failures++));
+      continue;
+    }
+    failures = 0;
+    notice("");
+    take(found);
+    await pause(seconds);
+  }
+}
+
+// A handler that does one thing at a time, and says in `problem` why it could not.
+export function action(problem, work) {
+  let busy = false;
+  return async (event) => {
+    event.preventDefault();
+    if (busy) return;
+    busy = true;
+    problem.textContent = "";
+    try {
+      await work(event);
+    } catch (error) {
+      problem.textContent = error instanceof Refusal ? error.message : "The server did not answer. Try again.";
+    } finally {
+      busy = false;
+    }
+  };
+}

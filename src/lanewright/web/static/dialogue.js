@@ -1,0 +1,103 @@
+// The dialogue: a row for each epoch, with a column for each life, and the crossings between rows.
+
+import { count, fill, h, pill, plural, svg } from "./dom.js";
+
+const FIVE = ["Shadow", "Ego", "Anima", "Persona", "Self"];
+const MARKED = { fallback: "fallback", stimulus: "injected" };
+
+export const lifeColour = (run, name) => `var(--life-${run.names.indexOf(name)})`;
+
+export function voiceColour(run, name) {
+  const place = FIVE.includes(name) ? FIVE.indexOf(name) : run.cast.voices.findIndex((voice) => voice.name === name);
+  return place < 0 ? "var(--dim)" : `var(--voice-${place % FIVE.length})`;
+}
+
+function situation({ text, source, rejected }, key) {
+  return h(".situation", { "data-source": source },
+    h("p", {}, MARKED[source] && [pill(source, MARKED[source]), " "], text),
+    rejected.length > 0 && h("details", { "data-key": `refused ${key}` }, h("summary", {}, `${plural(rejected.length, "draft")} refused`),
+      rejected.map((draft) => h("p", {}, h("b", {}, `${draft.reason}: `), draft.text))));
+}
+
+function turn(run, { speaker, text, memories = [] }, kind = "") {
+  const aloud = speaker === run.cast.speaker ? ".aloud" : "";
+  return h(`.turn${aloud}${kind}`, { style: `--tone: ${voiceColour(run, speaker)}` }, h("b", {}, speaker),
+    h("div", {}, memories.map((memory) => h("p.memory", {}, h("i", {}, `remembers, from ${memory.owner}: `), memory.text)), h("p", {}, text)));
+}
+
+function card(run, life, number, ...children) {
+  const title = number > 0 ? `epoch ${number}` : "its past";
+  return h("article.epoch", { style: `--life: ${lifeColour(run, life)}`, "data-life": life, "aria-label": `${life}, ${title}` },
+    h("header", {}, h("b", {}, life), title), children);
+}
+
+function lived(run, event, dreams) {
+  const key = `${event.life} ${event.epoch}`;
+  return card(run, event.life, event.epoch,
+    event.situation && situation(event.situation, key), event.turns.map((each) => turn(run, each)),
+    dreams.length > 0 && h("details.dreams", { "data-key": `dreams ${key}` },
+      h("summary", {}, `${dreams.map((dream) => dream.voice).join(", ")} dreamt`),
+      dreams.map((dream) => h("p", {}, h("b", {}, `${dream.voice}, ${count(dream.tokens_before)} → ${count(dream.tokens_after)} tokens`),
+        dream.extractive.length > 0 && ` (${dream.extractive.join(" and ")} quoted, not written)`, `: ${dream.identity}`))));
+}
+
+function coming(run, life, view) {
+  const waiting = (text) => h("p.step", {}, text);
+  const element = card(run, life, view.epoch,
+    view.dreaming ? waiting(`${view.busy} is dreaming`) : view.situation ? situation(view.situation, `${life} ${view.epoch}`) : waiting("The Narrator is writing"),
+    view.turns.map((each) => turn(run, each)),
+    view.situation && view.busy && turn(run, { speaker: view.busy, text: view.saying }, ".streaming"));
+  element.classList.add("coming");
+  return element;
+}
+
+function crossings(run, events) {
+  const heard = events.filter((event) => event?.heard);
+  const curve = ({ life, heard }) => {
+    const [from, to] = [heard.from, life].map((name) => 25 + 50 * run.names.indexOf(name));
+    return svg("path", { d: `M${from},0C${from},13 ${to},7 ${to},20`, style: `color: ${lifeColour(run, heard.from)}` });
+  };
+  return heard.length > 0 && h(".crossings", {},
+    svg("svg", { viewBox: "0 0 100 20", preserveAspectRatio: "none", "aria-hidden": "true" }, heard.map(curve)),
+    events.map((event) => (event?.heard
+      ? h("p.crossing", { style: `--life: ${lifeColour(run, event.heard.from)}` }, h("b", {}, `${event.life} hears ${event.heard.from}`), event.heard.text)
+      : h("span"))));
+}
+
+export function dialogue(earlier) {
+  const more = h("button.more", { type: "button", onclick: earlier, hidden: true }, "Show earlier epochs");
+  const [past, present, rows] = [h("div"), h(".round"), new Map()];
+  const element = h("section.dialogue", { tabindex: 0, "aria-label": "The dialogue" }, more, past, present);
+  let drawn = "";
+
+  function drawPast(run, events) {
+    const epochs = [...Map.groupBy(events, (event) => event.epoch)].sort(([one], [other]) => one - other);
+    const wanted = new Set(epochs.map(([number]) => number));
+    for (const [number, row] of rows) if (!wanted.has(number) && rows.delete(number)) row.remove();
+    epochs.forEach(([number, group], place) => {
+      if (!rows.has(number)) past.insertBefore(rows.set(number, h(".round")).get(number), past.children[place] ?? null);
+      fill(rows.get(number), group.map((event) => event.id), () => {
+        const of = (life, kind) => group.filter((event) => event.life === life && event.kind === kind);
+        const sides = run.names.map((life) => of(life, "epoch")[0]);
+        return [sides.map((event) => (event ? lived(run, event, of(event.life, "dream")) : h("span"))), crossings(run, sides)];
+      });
+    });
+  }
+
+  function update(run, events, live) {
+    // It follows the newest words, unless the reader has scrolled away from them.
+    const following = element.scrollHeight - element.scrollTop - element.clientHeight < 60;
+    element.classList.toggle("pair", run.names.length > 1);
+    more.hidden = !(events[0]?.id > 1);
+    const span = `${events[0]?.id} ${events.at(-1)?.id}`;
+    if (span !== drawn) drawPast(run, events);
+    drawn = span;
+    fill(present, [live, run.step, events.length > 0], () => (Object.keys(live).length
+      ? run.names.map((life) => (live[life] ? coming(run, life, live[life]) : h("span")))
+      : (run.step && h("p.step", {}, run.step)) || (!events.length && h("p.aside", {}, "No epoch has been lived yet."))));
+    if (following) element.scrollTop = element.scrollHeight;
+    return following;
+  }
+
+  return { element, update };
+}

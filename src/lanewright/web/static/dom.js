@@ -1,0 +1,56 @@
+// Elements are built, never parsed, so text from a model or a user can only ever be text.
+
+function filled(element, attributes, children) {
+  for (const [name, value] of Object.entries(attributes ?? {})) {
+    if (name.startsWith("on")) element.addEventListener(name.slice(2), value);
+    else if (value !== false && value != null) element.setAttribute(name, value === true ? "" : value);
+  }
+  element.append(...present(children));
+  return element;
+}
+
+const present = (children) => children.flat(Infinity).filter((child) => child != null && child !== false && child !== "");
+
+export function h(name, attributes, ...children) {
+  const [tag, ...classes] = name.split(".");
+  const element = filled(document.createElement(tag || "div"), attributes, children);
+  element.classList.add(...classes);
+  return element;
+}
+
+export const svg = (tag, attributes, ...children) =>
+  filled(document.createElementNS("http://www.w3.org/2000/svg", tag), attributes, children);
+
+const drawn = new WeakMap();
+
+// Draws again only when the data has changed, and keeps the keyboard's place and what was unfolded.
+export function fill(element, data, draw) {
+  const key = JSON.stringify(data);
+  if (drawn.get(element) === key) return;
+  drawn.set(element, key);
+  const keyed = (selector) => [...element.querySelectorAll(`${selector}[data-key]`)];
+  const focused = element.contains(document.activeElement) && document.activeElement.closest("[data-key]")?.dataset.key;
+  const open = new Set(keyed("details[open]").map((each) => each.dataset.key));
+  element.replaceChildren(...present([draw(data)]));
+  for (const each of keyed("details")) each.open ||= open.has(each.dataset.key);
+  const again = keyed("").find((each) => each.dataset.key === focused);
+  (again?.querySelector(":scope > summary") ?? again)?.focus({ preventScroll: true });
+}
+
+export const pill = (word, text = word) => h("span.pill", { "data-tone": word }, text);
+export const count = (number) => (number == null ? "unknown" : number.toLocaleString("en"));
+export const percent = (share) => (share == null ? "unknown" : `${Math.round(100 * share)}%`);
+export const plural = (number, noun) => `${count(number)} ${noun}${number === 1 ? "" : "s"}`;
+export const moment = (iso) => new Date(iso).toLocaleString(undefined, { dateStyle: "medium", timeStyle: "short" });
+export const field = (label, control) => h("label.field", {}, h("span", {}, label), control);
+export const select = (name, options) =>
+  h("select", { name }, options.map(([value, text]) => h("option", { value }, text)));
+export const panel = (title, ...children) => h("section.panel", {}, h("h2", {}, title), children);
+export const aside = (...children) => h("p.aside", {}, children);
+export const code = (text) => h("code", {}, text);
+
+export function table(label, head, rows) {
+  const body = [h("thead", {}, h("tr", {}, head.map((name) => h("th", { scope: "col" }, name)))),
+    h("tbody", {}, rows.map((row) => h("tr", {}, row.map((cell) => h("td", {}, cell)))))];
+  return h(".wide", { tabindex: 0, role: "region", "aria-label": label, "data-key": label }, h("table", {}, body));
+}
