@@ -77,7 +77,7 @@ def canaries() -> Record:
 
 def _brief(store: Store, run: Record) -> Record:
     return {
-        **{key: run[key] for key in ("id", "lane", "started", "state", "error")},
+        **{key: run.get(key) for key in ("id", "lane", "started", "state", "error")},
         "outcome": terminal.outcome(run),
         "change": terminal.change_text(run),
         "step": store.step(run["id"]) if run["state"] == "running" else None,

@@ -2,7 +2,7 @@
 
 import { ask, follow } from "./api.js";
 import { chart } from "./charts.js";
-import { aside, code, fill, h, moment, panel, pill, table } from "./dom.js";
+import { aside, code, fill, h, panel, pill, table, time } from "./dom.js";
 
 const COLOURS = { pass: "var(--good)", fail: "var(--bad)", inconclusive: "var(--open)" };
 const link = (run, text, key) => h("a", { href: `#/canaries/${run.id}`, "data-key": `${key} ${run.id}` }, text);
@@ -42,7 +42,7 @@ export function canariesPage(page, signal) {
       [...Map.groupBy(ended, (run) => run.lane)].map(([lane, each]) => trends(lane, each)),
       panel("Runs", ended.length
         ? table("Runs", ["verdict", "lane", "change", "started", "report"], ended.map((run) =>
-          [pill(run.outcome), run.lane, [run.change, run.error && h("p.aside", {}, run.error)], moment(run.started), link(run, run.id, "row")]))
+          [pill(run.outcome), run.lane, [run.change, run.error && h("p.aside", {}, run.error)], time(run.started), link(run, run.id, "row")]))
         : aside("None has ended yet. ", code("lanewright demo"), " runs three.")),
     ]);
   });

@@ -42,6 +42,7 @@ export const count = (number) => (number == null ? "unknown" : number.toLocaleSt
 export const percent = (share) => (share == null ? "unknown" : `${Math.round(100 * share)}%`);
 export const plural = (number, noun) => `${count(number)} ${noun}${number === 1 ? "" : "s"}`;
 export const moment = (iso) => new Date(iso).toLocaleString(undefined, { dateStyle: "medium", timeStyle: "short" });
+export const time = (iso) => h("time", { datetime: iso }, moment(iso));
 export const field = (label, control) => h("label.field", {}, h("span", {}, label), control);
 export const select = (name, options) =>
   h("select", { name }, options.map(([value, text]) => h("option", { value }, text)));

@@ -1,7 +1,7 @@
 // Lanes: state, revision, proofs, history, and the changes that are parked.
 
 import { follow } from "./api.js";
-import { aside, code, count, fill, h, moment, panel, pill, table } from "./dom.js";
+import { aside, code, count, fill, h, panel, pill, table, time } from "./dom.js";
 
 const shown = (value) => (value == null ? "" : typeof value === "string" ? value : JSON.stringify(value));
 const runLink = (id, key) => id && h("a", { href: `#/canaries/${id}`, "data-key": `${key} ${id}` }, id);
@@ -17,7 +17,7 @@ function proofs(lane) {
 
 function history(lane) {
   const rows = lane.history.map((entry, place) => [
-    moment(entry.at), String(entry.revision ?? ""), [entry.action, entry.outcome !== "done" && [" ", pill(entry.outcome)]],
+    time(entry.at), String(entry.revision ?? ""), [entry.action, entry.outcome !== "done" && [" ", pill(entry.outcome)]],
     [entry.change, entry.reason, entry.cause].filter(Boolean).join("; "), runLink(entry.run, `${lane.name} ${lane.history.length - place}`)]);
   return table(`History of ${lane.name}`, ["when", "revision", "what", "change", "run"], rows);
 }
