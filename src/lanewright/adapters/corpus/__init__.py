@@ -1,0 +1,1 @@
+"""Books, turned into chapters of flowing paragraphs."""

@@ -1,0 +1,1 @@
+"""Replace the names in a corpus, and prove that they are gone."""

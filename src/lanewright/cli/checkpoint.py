@@ -1,0 +1,30 @@
+"""`checkpoint diff`."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from lanewright.cli import output
+
+app = typer.Typer(help="Check a checkpoint before it takes GPU time.", no_args_is_help=True, rich_markup_mode=None)
+
+
+@app.command()
+def diff(
+    reference: Annotated[Path, typer.Argument(metavar="A", help="The reference: a safetensors folder or a GGUF.")],
+    candidate: Annotated[Path, typer.Argument(metavar="B", help="The checkpoint to check.")],
+    scan_nan: Annotated[
+        bool, typer.Option("--scan-nan", help="Also read B's weights, looking for NaN and infinity.")
+    ] = False,
+    as_json: output.JsonFlag = False,
+) -> None:
+    """Compare two checkpoints from their headers, and flag what B has lost or broken."""
+    from lanewright.adapters.checkpoint.diff import diff_checkpoints
+    from lanewright.adapters.checkpoint.report import diff_lines
+
+    with output.showing_progress() as progress:
+        document = diff_checkpoints(reference, candidate, progress, scan=scan_nan)
+    output.conclude(document, diff_lines, as_json)

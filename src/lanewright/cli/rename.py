@@ -1,0 +1,51 @@
+"""`adapter rename` and `adapter leaks`."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from lanewright.cli import output
+from lanewright.cli.corpus import ForceFlag
+
+
+def rename(
+    corpus: Annotated[Path, typer.Argument(metavar="CORPUS", help="What `corpus build` made.")],
+    out: Annotated[Path, typer.Option(metavar="DIR", help="Where the renamed corpus and its map go.")],
+    copies: Annotated[int, typer.Option(min=1, max=32, help="How many copies, each with other names.")] = 1,
+    seed: Annotated[int, typer.Option(help="Chooses the new names.")] = 0,
+    force: ForceFlag = False,
+    as_json: output.JsonFlag = False,
+) -> None:
+    """Replace the names of people and places, and run the leak gate on the result.
+
+    What was found is written to DIR/names.yaml. Edit it and run this again: your edits are kept.
+    """
+    from lanewright.adapters.rename import report
+    from lanewright.adapters.rename.run import rename_corpus
+
+    with output.showing_progress() as progress:
+        outcome = rename_corpus(corpus, out, progress, copies=copies, seed=seed, force=force)
+    output.conclude(report.renamed(outcome), report.renamed_lines, as_json)
+
+
+def leaks(
+    corpus: Annotated[Path, typer.Argument(metavar="RENAMED", help="What `adapter rename` made.")],
+    files: Annotated[
+        list[Path] | None,
+        typer.Argument(metavar="[FILE]...", help="Texts to search, in place of the corpus.", readable=False),
+    ] = None,
+    as_json: output.JsonFlag = False,
+) -> None:
+    """Search a renamed corpus, or any text, for the names of its books."""
+    from lanewright.adapters.rename import report
+    from lanewright.adapters.rename.leaks import search
+
+    with output.showing_progress() as progress:
+        found = search(corpus, files or [], progress)
+    output.conclude(found.document(), report.leak_lines, as_json)
+
+
+COMMANDS = (rename, leaks)
