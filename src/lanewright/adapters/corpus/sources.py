@@ -1,0 +1,54 @@
+"""Read a book's file, as people save them. It is never opened for writing."""
+
+from __future__ import annotations
+
+import re
+from pathlib import Path
+
+from lanewright.adapters.corpus.book import Book
+from lanewright.adapters.corpus.epub import read_epub
+from lanewright.adapters.corpus.manifest import Source, digest
+from lanewright.adapters.corpus.plain import decode
+from lanewright.errors import LanewrightError
+
+MAX_TEXT_BYTES = 64 << 20
+MAX_EPUB_BYTES = 256 << 20
+_OTHER_FORMATS = re.compile(
+    rb"(?is)\x1f\x8b|%PDF-|\{\\rtf|\xd0\xcf\x11\xe0|.{60}BOOKMOBI|(\xef\xbb\xbf)?\s*<(\?xml|!doctype|html)"
+)
+
+
+def read_source(path: Path) -> tuple[Book, Source]:
+    try:
+        raw = _read(path)
+        if raw.startswith(b"PK\x03\x04"):
+            book, encoding = read_epub(raw), "epub"
+        else:
+            text, encoding = _text(raw)
+            book = Book(text)
+    except LanewrightError as error:
+        raise error.at(str(path)) from error.__cause__
+    return book, Source(str(path.absolute()), digest(raw), encoding)
+
+
+def _read(path: Path) -> bytes:
+    if path.is_dir():
+        raise LanewrightError("this is a folder", remedy=f"name the books in it, as in {path / '*.txt'}")
+    try:
+        with path.open("rb") as stream:
+            start = stream.read(4)
+            limit = MAX_EPUB_BYTES if start == b"PK\x03\x04" else MAX_TEXT_BYTES
+            raw = b"" if path.stat().st_size > limit else start + stream.read(limit)
+    except OSError as error:
+        raise LanewrightError(f"cannot read this file ({error.strerror})", remedy="check the path") from error
+    if not start:
+        raise LanewrightError("the file is empty", remedy="check the path")
+    if not 0 < len(raw) <= limit:
+        raise LanewrightError(f"the file is larger than {limit >> 20} MiB", remedy="split it into several books")
+    return raw
+
+
+def _text(raw: bytes) -> tuple[str, str]:
+    if _OTHER_FORMATS.match(raw[:4096]):
+        raise LanewrightError("this is neither plain text nor an EPUB", remedy="unpack it, or export it as one")
+    return decode(raw)

@@ -1,0 +1,91 @@
+"""Check a corpus against its manifest, and against its books."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+from lanewright.adapters.corpus.boilerplate import boilerplate_in
+from lanewright.adapters.corpus.build import held_out_of
+from lanewright.adapters.corpus.clean import RULES, clean_book
+from lanewright.adapters.corpus.folder import (
+    changed_files,
+    count_words,
+    entries,
+    read_corpus,
+    stored,
+    stray_files,
+)
+from lanewright.adapters.corpus.manifest import Manifest, WorkEntry, alphabet_of, corpus_digest, digest
+from lanewright.errors import LanewrightError
+from lanewright.progress import Progress
+
+
+@dataclass(frozen=True)
+class Check:
+    name: str
+    verdict: Literal["pass", "fail", "inconclusive"]
+    detail: str
+
+
+def judged(name: str, faults: list[str], if_sound: str) -> Check:
+    more = f", and {len(faults) - 5} more" if len(faults) > 5 else ""
+    return Check(name, "fail", "; ".join(faults[:5]) + more) if faults else Check(name, "pass", if_sound)
+
+
+def verify_corpus(folder: Path, manifest: Manifest, sources: Path | None, progress: Progress) -> list[Check]:
+    checks = list(stored_checks(folder, manifest))
+    moved = [
+        f"{work.id} holds out other chapters than its seed chose"
+        for work in manifest.works
+        if held_out_of([entry.digest for entry in work.chapters], manifest.hold_out, manifest.seed)
+        != {at for at, entry in enumerate(work.chapters) if entry.held_out}
+    ]
+    checks.append(judged("held out", moved, "whole chapters, those that the seed chose"))
+    for work in manifest.works:
+        progress.step(f"making {work.id} again")
+        checks.append(_remake(work, manifest, sources))
+    return checks
+
+
+def stored_checks(folder: Path, manifest: Manifest) -> Iterator[Check]:
+    """All that needs no source."""
+    files = [
+        f"{name} {'has changed' if (folder / name).exists() else 'is missing'}"
+        for name in changed_files(folder, manifest)
+    ]
+    files += [f"{name} is not in the manifest" for name in stray_files(folder, manifest)]
+    yield judged("chapters", files, f"{len(entries(manifest))} files have their digests")
+
+    texts = [chapter.text for chapter in read_corpus(folder, manifest).chapters]
+    pairs = list(zip(entries(manifest), texts, strict=True))
+    wrong = [f"{entry.file} does not have {entry.words} words" for entry, text in pairs if count_words(text) != entry.words]
+    if corpus_digest(manifest.works) != manifest.digest:
+        wrong.insert(0, "the corpus's digest is not that of its chapters")
+    if odd := set(alphabet_of(texts)) ^ set(manifest.alphabet):
+        wrong.append(f"the alphabet differs by {''.join(sorted(odd))!r:.60}")
+    yield judged("manifest", wrong, "its digest, counts and alphabet are those of the chapters")
+
+    left = [f"{entry.file} has {found!r:.60}" for entry, text in pairs if (found := boilerplate_in(text))]
+    yield judged("boilerplate", left, "none is left")
+
+
+def _remake(work: WorkEntry, manifest: Manifest, sources: Path | None) -> Check:
+    name, file = f"source of {work.id}", Path(work.source.file)
+    file = sources / file.name if sources else file
+    if not file.is_file():
+        return Check(name, "inconclusive", f"{file} is missing; say where it is now with --sources DIR")
+    try:
+        cleaned = clean_book(file)
+    except LanewrightError as error:
+        return Check(name, "fail", f"{file} has changed, and no longer reads: {error.what}")
+    if cleaned.source.digest != work.source.digest:
+        return Check(name, "fail", f"{file} has changed since the corpus was made")
+    again = [digest(stored(paragraphs)) for _, paragraphs in cleaned.chapters]
+    if (again, cleaned.unwrapped) == ([entry.digest for entry in work.chapters], work.unwrapped):
+        return Check(name, "pass", "unchanged; it gives the same chapters, and unwrapping changes only whitespace")
+    if manifest.rules != RULES:
+        return Check(name, "inconclusive", "unchanged, but another release cleaned it differently; build it again")
+    return Check(name, "fail", f"{file} is unchanged, but does not give these chapters")
