@@ -40,7 +40,9 @@ def split_chapters(blocks: Sequence[Block], title: str | None, removed: Bin) -> 
         removed.add("headings", heading := _text(blocks[start:first]))
         following = outline.headings.get(stop)
         closing = stop == len(blocks) or (following is not None and following.number == 1)
-        end = next((at for at in range(first, stop) if at in contents or _ends(blocks, outline, at, stop, closing)), stop)
+        end = next(
+            (at for at in range(first, stop) if at in contents or _ends(blocks, outline, at, stop, closing)), stop
+        )
         if closing:
             end = _before_title_page(blocks, first, end, title)
         removed.add("back matter" if stop == len(blocks) else "between chapters", _text(blocks[end:stop]))
@@ -58,11 +60,18 @@ def _unnumbered(blocks: Sequence[Block], outline: Outline) -> list[int]:
     front = range(max((at + 1 for at in outline.contents if at < first), default=0), first)
     found = [at for at in front if is_prologue(blocks[at])][-1:]
     letters = [at for at in front if at in outline.headings and outline.headings[at].style == "letter"]
-    found += [at for at in letters if at >= max((at for at in letters if outline.headings[at].number == 1), default=first)]
+    found += [
+        at for at in letters if at >= max((at for at in letters if outline.headings[at].number == 1), default=first)
+    ]
     # A line of the contents is followed by more of the same.
     found = [at for at in found if any(_is_prose(block) for block in blocks[at + 1 : min(at + 6, first)])]
     if first in outline.headings and outline.headings[first].number == 2:  # the first has lost its heading
-        found += [max((at - 1 for at in front if at and _is_prose(blocks[at]) and not _is_prose(blocks[at - 1])), default=first)]
+        found += [
+            max(
+                (at - 1 for at in front if at and _is_prose(blocks[at]) and not _is_prose(blocks[at - 1])),
+                default=first,
+            )
+        ]
     for at in range(first + 1, len(blocks)):
         block, is_its_title = blocks[at], chapters[bisect_right(chapters, at) - 1] == at - 1
         if is_its_title or matter_of(block):
@@ -102,13 +111,33 @@ def _titles(blocks: Sequence[Block], outline: Outline, starts: list[int]) -> set
 
 def _like_a_title(block: Block, after: Block) -> bool:
     text = block.text
-    if text.endswith((",", ":")) or (len(block.lines) > 1 and all(line.lstrip()[0].isupper() for line in block.lines) and not text.isupper()):
+    if text.endswith((",", ":")) or (
+        len(block.lines) > 1 and all(line.lstrip()[0].isupper() for line in block.lines) and not text.isupper()
+    ):
         return False  # a salutation, or a motto in verse
     synopsis = len(re.findall("--|—", text)) > max(1, block.words / 10) and text[0].isalpha()
-    set_apart = after.gap > max(1, block.gap - 1) and after.gap > 1 or indent_of(block.lines[0]) > 8 or text[0] == text[-1] == "_"
+    set_apart = (
+        after.gap > max(1, block.gap - 1)
+        and after.gap > 1
+        or indent_of(block.lines[0]) > 8
+        or text[0] == text[-1] == "_"
+    )
     unfinished = block.words <= 15 and not SENTENCE_END.search(text)
     short = block.words <= 40
-    return synopsis or unfinished or bool(_ARGUMENT.match(text)) or (short and (set_apart or is_title(text) and not text.endswith(('!"', '?"', '."', "!\u201d", "?\u201d", ".\u201d")) or text.isupper()))
+    return (
+        synopsis
+        or unfinished
+        or bool(_ARGUMENT.match(text))
+        or (
+            short
+            and (
+                set_apart
+                or is_title(text)
+                and not text.endswith(('!"', '?"', '."', "!\u201d", "?\u201d", ".\u201d"))
+                or text.isupper()
+            )
+        )
+    )
 
 
 def _ends(blocks: Sequence[Block], outline: Outline, at: int, stop: int, closing: bool) -> bool:

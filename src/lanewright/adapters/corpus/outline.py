@@ -136,7 +136,11 @@ class _Book:
         for at, size in zip(found, self.bodies(found), strict=True):
             number = self.headings[at].number
             ways = [(0.0 if number <= 1 else -_RESTART, -1)]
-            ways += [(best[number - step][0] - (step - 1) / 2, best[number - step][1]) for step in (1, 2) if number - step in best]
+            ways += [
+                (best[number - step][0] - (step - 1) / 2, best[number - step][1])
+                for step in (1, 2)
+                if number - step in best
+            ]
             if number == 1 and top[1] >= 0:
                 ways.append((top[0] - (0 if self.divisions[at] > self.divisions[top[1]] else _RESTART), top[1]))
             score, previous[at] = max(ways)

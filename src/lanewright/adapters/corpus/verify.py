@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import hashlib
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -19,7 +20,6 @@ from lanewright.adapters.corpus.folder import (
     stray_files,
 )
 from lanewright.adapters.corpus.manifest import Manifest, WorkEntry, alphabet_of, corpus_digest, digest
-from lanewright.errors import LanewrightError
 from lanewright.progress import Progress
 
 
@@ -61,7 +61,9 @@ def stored_checks(folder: Path, manifest: Manifest) -> Iterator[Check]:
 
     texts = [chapter.text for chapter in read_corpus(folder, manifest).chapters]
     pairs = list(zip(entries(manifest), texts, strict=True))
-    wrong = [f"{entry.file} does not have {entry.words} words" for entry, text in pairs if count_words(text) != entry.words]
+    wrong = [
+        f"{entry.file} does not have {entry.words} words" for entry, text in pairs if count_words(text) != entry.words
+    ]
     if corpus_digest(manifest.works) != manifest.digest:
         wrong.insert(0, "the corpus's digest is not that of its chapters")
     if odd := set(alphabet_of(texts)) ^ set(manifest.alphabet):
@@ -72,17 +74,24 @@ def stored_checks(folder: Path, manifest: Manifest) -> Iterator[Check]:
     yield judged("boilerplate", left, "none is left")
 
 
-def _remake(work: WorkEntry, manifest: Manifest, sources: Path | None) -> Check:
-    name, file = f"source of {work.id}", Path(work.source.file)
-    file = sources / file.name if sources else file
+def source_check(work: WorkEntry, sources: Path | None) -> Check:
+    name, file = f"source of {work.id}", _source_file(work, sources)
     if not file.is_file():
         return Check(name, "inconclusive", f"{file} is missing; say where it is now with --sources DIR")
-    try:
-        cleaned = clean_book(file)
-    except LanewrightError as error:
-        return Check(name, "fail", f"{file} has changed, and no longer reads: {error.what}")
-    if cleaned.source.digest != work.source.digest:
-        return Check(name, "fail", f"{file} has changed since the corpus was made")
+    with file.open("rb") as stream:
+        if f"sha256:{hashlib.file_digest(stream, 'sha256').hexdigest()}" != work.source.digest:
+            return Check(name, "fail", f"{file} has changed since the corpus was made")
+    return Check(name, "pass", "unchanged")
+
+
+def _source_file(work: WorkEntry, sources: Path | None) -> Path:
+    return sources / Path(work.source.file).name if sources else Path(work.source.file)
+
+
+def _remake(work: WorkEntry, manifest: Manifest, sources: Path | None) -> Check:
+    if (check := source_check(work, sources)).verdict != "pass":
+        return check
+    name, cleaned = check.name, clean_book(file := _source_file(work, sources))
     again = [digest(stored(paragraphs)) for _, paragraphs in cleaned.chapters]
     if (again, cleaned.unwrapped) == ([entry.digest for entry in work.chapters], work.unwrapped):
         return Check(name, "pass", "unchanged; it gives the same chapters, and unwrapping changes only whitespace")

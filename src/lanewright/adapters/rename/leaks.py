@@ -1,0 +1,183 @@
+"""The leak gate: no training while a name from the books survives."""
+
+from __future__ import annotations
+
+import unicodedata
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import asdict, dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from lanewright.adapters.corpus.folder import Corpus, read_corpus
+from lanewright.adapters.corpus.manifest import read_manifest
+from lanewright.adapters.corpus.typography import normalise
+from lanewright.adapters.rename.lexicon import NOT_AFTER_A_NAME, fold, is_common, stems
+from lanewright.adapters.rename.record import Record, Watched, read_record
+from lanewright.adapters.rename.suspects import LETTERS, NO_SENTENCE_STARTS, OWNS, suspects_in
+from lanewright.errors import LanewrightError
+from lanewright.measure.text.files import read_file
+from lanewright.progress import Progress
+
+_PLANTED_NAMES = 20
+_STRANGER = "Quillifer"
+_PLANTINGS = ("and then {} came in", "it was {}'s turn", '"Ask for {}!"')
+
+
+@dataclass(frozen=True)
+class Leak:
+    name: str
+    count: int
+    where: str  # the first place
+    excerpt: str
+
+
+@dataclass(frozen=True)
+class LeakReport:
+    leaks: list[Leak]
+    watched: int
+    planted: int
+    caught: int
+    blind_spots: list[str]
+
+    @property
+    def verdict(self) -> str:
+        return "fail" if self.leaks else "pass" if self.caught == self.planted else "inconclusive"
+
+    @property
+    def passed(self) -> bool:
+        return self.verdict == "pass"
+
+    def document(self) -> dict[str, Any]:
+        return {
+            "verdict": self.verdict,
+            "watched": self.watched,
+            "leaks": [asdict(leak) for leak in self.leaks],
+            "control": {"planted": self.planted, "caught": self.caught},
+            "blind_spots": self.blind_spots,
+        }
+
+    def require(self, what: str) -> None:
+        if self.leaks:
+            names = ", ".join(f"{leak.name} ({leak.where})" for leak in self.leaks[:5])
+            more = f" and {len(self.leaks) - 5} more" if len(self.leaks) > 5 else ""
+            raise LanewrightError(
+                f"names from the books survive in {what}: {names}{more}",
+                remedy="remove them, or list them in names.yaml (as `keep`, if they are harmless) and rename again",
+            )
+        if not self.passed:
+            missed = f"the leak gate missed {self.planted - self.caught} of the names that it planted"
+            raise LanewrightError(f"{missed}, so it cannot clear {what}", remedy="please report it")
+
+
+class LeakGate:
+    def __init__(self, record: Record) -> None:
+        self._record = record
+        self._kept = {fold(name) for name in record.kept}
+        self._by_first: dict[str, list[tuple[list[str], Watched]]] = {}
+        for each in record.watched:
+            first, *rest = map(fold, LETTERS.findall(each.name))
+            self._by_first.setdefault(first, []).append((rest, each))
+
+    def names_in(self, text: str, work: str | None = None) -> list[str]:
+        return list(dict.fromkeys(name for name, _ in self._scan(text, work)))
+
+    def check(self, texts: Iterable[tuple[str, str]]) -> LeakReport:
+        """Each text comes with a few words that say where it is."""
+        return self._check((where, text, None) for where, text in texts)
+
+    def check_corpus(self, corpus: Corpus) -> LeakReport:
+        return self._check((chapter.file, chapter.text, chapter.work) for chapter in corpus.chapters)
+
+    def _check(self, texts: Iterable[tuple[str, str, str | None]]) -> LeakReport:
+        leaks: dict[str, Leak] = {}
+        sample = ""
+        for where, text, work in texts:
+            sample = sample or text[:300]
+            for name, excerpt in self._scan(text, work):
+                leak = leaks.get(name) or Leak(name, 0, where, excerpt)
+                leaks[name] = replace(leak, count=leak.count + 1)
+        caught = list(self._control(sample))
+        found = sorted(leaks.values(), key=lambda leak: -leak.count)
+        return LeakReport(found, len(self._record.watched), len(caught), sum(caught), self._blind_spots())
+
+    def _scan(self, text: str, work: str | None) -> Iterator[tuple[str, str]]:
+        if not text.isascii() or "_" in text:
+            text = unicodedata.normalize("NFKC", normalise(text))
+        words = list(LETTERS.finditer(text))
+        keys = [fold(word[0]) for word in words]
+        for at, key in enumerate(keys):
+            word = words[at]
+            capital = word[0][0].isupper()
+            candidates = self._by_first.get(key, [])
+            if derived := capital and not candidates and key not in self._kept and not is_common(key):
+                candidates = [each for stem, _ in stems(key) for each in self._by_first.get(stem, []) if not each[0]]
+            for rest, each in candidates:
+                if keys[at + 1 : at + 1 + len(rest)] != rest or (work and work not in (each.only_in or [work])):
+                    continue
+                last = words[at + len(rest)]
+                if rest:
+                    joined = all(words[n + 1].start() - words[n].end() <= 2 for n in range(at, at + len(rest)))
+                    parted = set(text[word.end() : last.start()]) - set(each.name) & set(',;:!?."\n—')
+                    seen = (
+                        joined and not parted and capital and last[0][0].isupper() == each.name.split()[-1][0].isupper()
+                    )
+                elif each.is_word or derived:
+                    following = keys[at + 1] if text.startswith(" ", word.end()) and at + 1 < len(keys) else ""
+                    opens = (not each.is_word and key.endswith("s") and not key.endswith(("ians", "ites"))) or (
+                        each.bare and not derived and following not in NOT_AFTER_A_NAME
+                    )
+                    placed = opens or NO_SENTENCE_STARTS.match(text, word.start()) or OWNS.match(text, word.end())
+                    seen = capital and bool(placed) and not (each.is_word and word[0].isupper())
+                else:
+                    seen = True
+                if seen and not text.startswith("'t", last.end()):
+                    yield each.name, " ".join(text[max(0, word.start() - 30) : last.end() + 30].split())
+                    break
+
+    def _control(self, sample: str) -> Iterator[bool]:
+        """Plant names in the text at hand, and see each found. A gate that finds none proves nothing."""
+        yield fold(_STRANGER) in suspects_in([f"{sample} {_PLANTINGS[0].format(_STRANGER)}"])
+        watched = self._record.watched
+        for each in watched[:: max(1, len(watched) // _PLANTED_NAMES)][:_PLANTED_NAMES]:
+            forms = [planting.format(each.name) for planting in _PLANTINGS]
+            for form in forms if each.is_word else [*forms, forms[0].upper()]:
+                yield each.name in self.names_in(f"{sample} {form}")
+
+    def _blind_spots(self) -> list[str]:
+        words = [each.name for each in self._record.watched if each.is_word]
+        spots = [
+            "a name that the books only ever put at the start of a sentence, or never capitalise",
+            "a common word that is a name with no title or other sign of one",
+            "a name misspelt or translated, initials, and whoever is known by a description or by the plot",
+        ]
+        if words:
+            spots.append(f"names that are also words ({_some(words)}), where case or place does not show the name")
+        if self._record.kept:
+            spots.append(f"what the map keeps ({_some(self._record.kept)})")
+        return [*spots, "nationalities, months, and the names of God and of feasts, which are left as they are"]
+
+
+def _some(names: Sequence[str]) -> str:
+    return ", ".join(names[:5]) + (f" and {len(names) - 5} more" if len(names) > 5 else "")
+
+
+def open_gate(corpus: Corpus) -> LeakGate:
+    return LeakGate(read_record(corpus.path, corpus.manifest))
+
+
+def require_no_leaks(corpus: Corpus) -> LeakReport:
+    report = open_gate(corpus).check_corpus(corpus)
+    report.require(str(corpus.path))
+    return report
+
+
+def search(folder: Path, files: Sequence[Path], progress: Progress) -> LeakReport:
+    """The corpus as it is now, edited or not; or else the files."""
+    manifest = read_manifest(folder)
+    gate = LeakGate(read_record(folder, manifest))
+    progress.step("searching for the books' names")
+    if not files:
+        return gate.check_corpus(read_corpus(folder, manifest))
+    return gate.check(
+        (f"{file}:{number}", line) for file in files for number, line in enumerate(read_file(file).text.split("\n"), 1)
+    )

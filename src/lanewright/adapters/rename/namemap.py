@@ -1,0 +1,156 @@
+"""`names.yaml`: what was found, for the user to correct. Their edits are never overwritten."""
+
+from __future__ import annotations
+
+import difflib
+import io
+import json
+import re
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Literal, NoReturn, get_args
+
+from ruamel.yaml import YAML
+from ruamel.yaml.error import MarkedYAMLError, YAMLError
+
+from lanewright.adapters.corpus.plain import decode
+from lanewright.adapters.rename.lexicon import fold
+from lanewright.adapters.rename.mentions import WORD
+from lanewright.errors import LanewrightError
+
+FORMAT_VERSION = 1
+MAP: Literal["names.yaml"] = "names.yaml"
+MAX_BYTES = 4 << 20
+Kind = Literal["female", "male", "surname", "place", "other", "unsure", "keep"]
+_FIELDS = ("kind", "to", "only_in", "review", "count", "why")
+_GROUPS = {  # by whether an entry is held, and whether it is kept
+    (True, False): "Held for review. Until you say what they are, these get a name that fits anyone.",
+    (True, True): "Held for review. These stay as they are, unless you give them a kind.",
+    (False, False): "Replaced.",
+    (False, True): "Kept.",
+}
+_PREAMBLE = """\
+# The names that were found. Edit this file, then run the same `lanewright adapter rename` again.
+#
+#   kind     female, male, surname or place: the pool that the new name comes from
+#            other, unsure: a name that fits anyone or anything; keep: not replaced
+#   to       a new name of your own, or a list with one for each copy
+#   only_in  the works in which a common word is a name
+#   review   why you should look; delete it when you have
+#
+# To add a name or a phrase that was missed, write a line such as `Old Tom: male`.
+"""
+
+
+@dataclass(frozen=True)
+class Entry:
+    name: str
+    kind: Kind
+    count: int = 0
+    why: str = ""
+    review: str = ""
+    only_in: tuple[str, ...] = ()
+    to: tuple[str, ...] = ()
+    where: str | None = None
+
+    @property
+    def held(self) -> bool:
+        return self.kind == "unsure" or (self.kind == "keep" and bool(self.review))
+
+
+@dataclass(frozen=True)
+class NameMap:
+    corpus: str
+    entries: list[Entry]
+    text: str
+
+
+def key_of(name: str) -> tuple[str, ...]:
+    return tuple(map(fold, WORD.findall(name)))
+
+
+def new_map(corpus: str, entries: list[Entry]) -> str:
+    lines = [_PREAMBLE, f"version: {FORMAT_VERSION}", f"corpus: {corpus}", "names:"]
+    for group, heading in _GROUPS.items():
+        if members := [_line(entry) for entry in entries if (entry.held, entry.kind == "keep") == group]:
+            lines += ["", f"  # {heading}", *members]
+    return "\n".join(lines) + "\n"
+
+
+def extended_map(old: NameMap, corpus: str, found: list[Entry]) -> str:
+    """For a corpus that has changed: the user's file, with the names that it lacks."""
+    known, yaml = {key_of(entry.name) for entry in old.entries}, YAML()
+    yaml.width, yaml.preserve_quotes = 4096, True
+    document, text = yaml.load(old.text), io.StringIO()
+    document["corpus"], document["names"] = corpus, document.get("names") or {}
+    document["names"].update(yaml.load("\n".join(_line(e) for e in found if key_of(e.name) not in known)) or {})
+    yaml.dump(document, text)
+    return text.getvalue()
+
+
+def _line(entry: Entry) -> str:
+    fields = {"count": entry.count, "only_in": list(entry.only_in), "why": entry.why, "review": entry.review}
+    rest = "".join(f", {name}: {json.dumps(value, ensure_ascii=False)}" for name, value in fields.items() if value)
+    return f"  {entry.name}: {{kind: {entry.kind}{rest}}}"
+
+
+def read_map(path: Path) -> NameMap:
+    if path.stat().st_size > MAX_BYTES:
+        raise LanewrightError(f"the map is larger than {MAX_BYTES >> 20} MiB", where=str(path), remedy="delete it")
+    try:
+        text = decode(path.read_bytes())[0]
+        document = YAML(typ="rt").load(text)
+    except LanewrightError as error:
+        raise LanewrightError("this is not a text file", where=str(path), remedy="save it as UTF-8") from error
+    except (YAMLError, RecursionError, ValueError) as error:
+        marked = isinstance(error, MarkedYAMLError) and error.problem_mark
+        where = f"{path}:{marked.line + 1}" if marked else str(path)
+        problem = re.sub(r" with value.*", "", str(getattr(error, "problem", "nested too deep")), flags=re.DOTALL)
+        raise LanewrightError(f"this is not YAML ({problem:.100})", where=where, remedy="mend the line") from error
+    if not isinstance(document, dict) or "names" not in document or not isinstance(document["names"] or {}, dict):
+        raise LanewrightError("this is not a map of names", where=str(path), remedy="delete it to have a new one made")
+    if not isinstance(version := document.get("version", 1), int) or version > FORMAT_VERSION:
+        what = f"this map is of format {version!s:.20}, and this release reads up to {FORMAT_VERSION}"
+        raise LanewrightError(what, where=str(path), remedy="upgrade Lanewright")
+    names, entries = document["names"] or {}, dict[tuple[str, ...], Entry]()
+    for name, value in names.items():
+        line = names.lc.data.get(name, [0])[0] + 1
+        entry = _entry(str(name).title() if isinstance(name, bool) else str(name), value, f"{path}:{line}")
+        if earlier := entries.get(key_of(entry.name)):
+            _refuse(f"{entry.name!r} is also at {earlier.where}", entry.where, "keep one of them")
+        entries[key_of(entry.name)] = entry
+    return NameMap(str(document.get("corpus")), list(entries.values()), text)
+
+
+def _entry(name: str, value: Any, where: str) -> Entry:
+    fields = {str(key).lower(): each for key, each in value.items()} if isinstance(value, dict) else {"kind": value}
+    if not 0 < len(key_of(name)) <= 8:
+        _refuse(f"{name!r:.60} is not a name", where, "write one to eight words")
+    for field in fields.keys() - set(_FIELDS):
+        _refuse(f"unknown field {field!r:.40}", where, _suggestion(field, _FIELDS))
+    given = fields.get("kind", "other")
+    kind: Any = given.strip().lower() if isinstance(given, str) else ""
+    if kind not in get_args(Kind):
+        _refuse(f"unknown kind {kind!r:.40} for {name!r:.60}", where, _suggestion(kind, get_args(Kind)))
+    count = fields["count"] if isinstance(fields.get("count"), int) else 0
+    review = fields["review"] if isinstance(fields.get("review"), str) else ""
+    only_in, to = (_texts(field, fields.get(field), where) for field in ("only_in", "to"))
+    if to and kind == "keep":
+        _refuse(f"{name!r:.60} is both kept and given a new name", where, "change its kind, or delete `to`")
+    return Entry(name, kind, count, "", review, only_in, to, where)
+
+
+def _texts(field: str, value: Any, where: str) -> tuple[str, ...]:
+    values = value if isinstance(value, list) else [] if value is None else [value]
+    if not all(isinstance(each, str | int) and str(each).strip() for each in values):
+        _refuse(f"{field} is not text", where, "write a word, or a list such as [one, two]")
+    return tuple(" ".join(str(each).split()) for each in values)
+
+
+def _suggestion(word: str, choices: tuple[str, ...]) -> str:
+    close = difflib.get_close_matches(word, choices, 1)
+    return f"did you mean {close[0]!r}?" if close else f"use one of {', '.join(choices)}"
+
+
+def _refuse(what: str, where: str | None, remedy: str) -> NoReturn:
+    raise LanewrightError(what, where=where, remedy=remedy)

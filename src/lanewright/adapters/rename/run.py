@@ -1,0 +1,126 @@
+"""Rename a corpus."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from lanewright import paths
+from lanewright.adapters.corpus.folder import (
+    Corpus,
+    count_words,
+    open_corpus,
+    read_corpus,
+    require_replaceable,
+    stored,
+    write_corpus,
+)
+from lanewright.adapters.corpus.manifest import (
+    WORKS,
+    ChapterEntry,
+    Manifest,
+    Renaming,
+    alphabet_of,
+    corpus_digest,
+    digest,
+)
+from lanewright.adapters.rename.detect import detect_names
+from lanewright.adapters.rename.leaks import LeakGate, LeakReport
+from lanewright.adapters.rename.lexicon import fold, stems
+from lanewright.adapters.rename.namemap import MAP, Entry, extended_map, key_of, new_map, read_map
+from lanewright.adapters.rename.pool import Pool
+from lanewright.adapters.rename.record import FORMAT_VERSION, RECORD, Record, Watched
+from lanewright.adapters.rename.replace import Finder, Target, choose_names, replaced, target_of
+from lanewright.adapters.rename.survey import Survey, take_survey
+from lanewright.adapters.rename.suspects import LETTERS, suspects_in
+from lanewright.errors import LanewrightError
+from lanewright.progress import Progress
+
+
+@dataclass(frozen=True)
+class Outcome:
+    folder: Path
+    manifest: Manifest
+    entries: list[Entry]
+    replacements: int  # in each copy
+    report: LeakReport
+
+
+def rename_corpus(
+    source: Path, out: Path, progress: Progress, *, copies: int = 1, seed: int = 0, force: bool = False
+) -> Outcome:
+    corpus = open_corpus(source)
+    if corpus.renamed:
+        remedy = "give the one that `lanewright corpus build` made"
+        raise LanewrightError("this corpus is already renamed", where=str(source), remedy=remedy)
+    if not any(letter.isupper() for letter in corpus.alphabet):
+        what = "this corpus has no capital letters, and names are found by them"
+        raise LanewrightError(what, where=str(source), remedy="use books in a script that has them")
+    require_replaceable(out, renamed=True, force=force)
+    survey = take_survey(corpus.chapters, progress)
+    entries = _entries(corpus, survey, out / MAP)
+    targets = [target_of(entry, survey) for entry in entries if entry.kind != "keep"]
+    kept = [entry.name for entry in entries if entry.kind == "keep"]
+
+    progress.step("looking for names again, with the leak gate's detector")
+    watched = _watched(corpus, targets, kept)
+    names = (fold(each.name) for each in watched if not each.is_word)
+    pool = Pool(corpus.alphabet, {*survey.lower, *survey.usages}, names)
+    chosen = choose_names(targets, survey, pool, seed, copies)
+    became = [{target.entry.name: copy[target.core] for target in targets} for copy in chosen]
+    record = Record(FORMAT_VERSION, watched, kept, became)
+
+    texts, works, replacements = {RECORD: record.text()}, [], 0
+    for work in corpus.manifest.works:
+        finder, chapters = Finder(targets, set(map(key_of, kept)), work.id), list[ChapterEntry]()
+        for chapter in (each for each in corpus.chapters if each.work == work.id):
+            progress.step(f"renaming {work.id}, chapter {chapter.number}")
+            found = [(paragraph, list(finder.hits(paragraph))) for paragraph in chapter.paragraphs]
+            replacements += sum(len(hits) for _, hits in found)
+            for copy, new in enumerate(chosen, 1):
+                file = f"{WORKS}/{work.id}/copy-{copy}/{chapter.number:03}.txt"
+                text = texts[file] = stored(replaced(paragraph, hits, new) for paragraph, hits in found)
+                # A heading may hold a name, and nothing is trained on it.
+                chapters.append(
+                    ChapterEntry(file, chapter.number, copy, "", chapter.held_out, count_words(text), digest(text))
+                )
+        works.append(replace(work, removed=[], chapters=sorted(chapters, key=lambda each: each.copy)))
+    files = {MAP: digest((out / MAP).read_bytes()), RECORD: digest(texts[RECORD])}
+    manifest = replace(
+        corpus.manifest,
+        digest=corpus_digest(works),
+        alphabet=alphabet_of(text for name, text in texts.items() if name != RECORD),
+        works=works,
+        renaming=Renaming(corpus.digest, seed, copies, files),
+    )
+    write_corpus(out, manifest, texts)
+    progress.step("running the leak gate")
+    return Outcome(out, manifest, entries, replacements, LeakGate(record).check_corpus(read_corpus(out, manifest)))
+
+
+def _entries(corpus: Corpus, survey: Survey, path: Path) -> list[Entry]:
+    """The map decides. Names are added to it only if it is new, or was made for another corpus."""
+    if not path.exists():
+        paths.write_whole(path, new_map(corpus.digest, detect_names(survey)))
+    elif (old := read_map(path)).corpus != corpus.digest:
+        paths.write_whole(path, extended_map(old, corpus.digest, detect_names(survey)))
+    else:
+        return old.entries
+    return read_map(path).entries
+
+
+def _watched(corpus: Corpus, targets: list[Target], kept: list[str]) -> list[Watched]:
+    """What the map replaces, and whatever else the gate's own detector finds that the map does not keep."""
+    watched = [
+        Watched(each.entry.name, each.is_word, each.is_word and each.bare, each.entry.only_in) for each in targets
+    ]
+    names = {fold(each.name) for each in watched if not each.only_in or each.is_word}
+    known = names | {fold(word) for name in kept for word in LETTERS.findall(name)}
+    suspects = suspects_in(chapter.text for chapter in corpus.chapters)
+    return watched + [
+        Watched(word)
+        for key, word in suspects.items()
+        if key not in known and not any(stem in known for stem, _ in stems(key))
+    ]
