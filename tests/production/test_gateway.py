@@ -22,7 +22,7 @@ from lanewright.production import address
 from lanewright.production.gateway import proxy
 from lanewright.production.gateway.access import Access
 from lanewright.production.gateway.app import Gateway
-from lanewright.production.gateway.body import model_of, with_model
+from lanewright.production.gateway.body import model_of, with_fields
 from lanewright.production.gateway.limits import Limits
 from lanewright.production.gateway.proxy import PATHS
 from lanewright.production.gateway.refusal import RefusalError
@@ -353,13 +353,13 @@ def test_renaming_the_model_changes_nothing_else(fields, name, escaped):
     body = json.dumps(fields | {"model": "asked"}, ensure_ascii=escaped).encode()
 
     assert model_of(body) == "asked"
-    assert json.loads(with_model(body, name)) == fields | {"model": name}
+    assert json.loads(with_fields(body, {"model": name})) == fields | {"model": name}
 
 
 @given(st.binary(max_size=12))
 def test_any_bytes_are_read_or_refused(noise):
     try:
         body = b'{"model": "a", "' + noise + b'": 1}'
-        assert model_of(body) == json.loads(with_model(body, "a"))["model"]
+        assert model_of(body) == json.loads(with_fields(body, {"model": "a"}))["model"]
     except RefusalError as refusal:
         assert refusal.status == 400

@@ -28,6 +28,14 @@ class Proof:
     remedy: str | None = None
 
 
+def against_digests(reading: Reading, asked: Sequence[str]) -> Reading:
+    """A file may have been replaced between the moment it was chosen and the engine's reading it."""
+    for found, wanted in zip(reading.digests, asked, strict=False):
+        if found and wanted.startswith("sha256:") and found != wanted:
+            return reading.marked("overridden", f"that is not the file that was asked for, {wanted}")
+    return reading
+
+
 def prove(launch: Launch, evidence: Evidence | None) -> list[Proof]:
     """A proof for every knob and every entry in args. With no evidence, the engine never came up."""
     proofs = []
@@ -35,6 +43,7 @@ def prove(launch: Launch, evidence: Evidence | None) -> list[Proof]:
         knob = launch.engine.knobs[name]
         reading = knob.read(requested, evidence) if evidence else Reading(None, ("the engine never served",), "unknown")
         reading = reading or Reading(None, ("the engine showed nothing about it",), "unknown")
+        reading = against_digests(reading, launch.digests.get(name, ()))
         as_logged = launch.redactor.data(requested)
         status = reading.status or ("proven" if reading.observed in (requested, as_logged) else "overridden")
         remedy = knob.if_unknown if evidence and status == "unknown" else None

@@ -72,7 +72,7 @@ class Instance:
         url = f"http://127.0.0.1:{process.notes['port']}"
         key = launch.api_key or process.notes["key"]
         self.client = Client(url, api_key=key, timeout=launch.lane.twin.request_timeout)
-        self.upstream = Upstream(url, launch.lane.name, key)
+        self.upstream = Upstream(url, launch.lane.name, key, deaf_routes=launch.engine.lora.deaf_routes)
         self.adapters: list[str] = []
         self.symptom: str | None = None
         self.patience = launch.lane.serve.drain_timeout
@@ -98,6 +98,13 @@ class Instance:
     @property
     def notes(self) -> Record:
         return self.process.notes
+
+    def runs_as(self, launch: Launch, shown: Record) -> None:
+        """It has been changed while running, into what `launch` would have started."""
+        self.launch = launch
+        self.process.note(
+            fingerprint=fingerprint(launch, self.notes["port"]), described=describe(launch), evidence=shown
+        )
 
     def _log(self) -> Log:
         return Log.read(self.process.log)

@@ -10,7 +10,7 @@ from filelock import FileLock, Timeout
 
 from lanewright.errors import LanewrightError
 from lanewright.production import home
-from lanewright.production.proposal import with_change
+from lanewright.production.proposal import check_is_canary, with_change
 from lanewright.production.settings import Declared, describe_at_hand, identity, shown
 from lanewright.progress import Progress
 from lanewright.serving.engines.registry import ENGINES
@@ -44,6 +44,7 @@ def park(store: ProductionStore, run: Record, reason: str, until: Sequence[str],
     triggers = list(dict.fromkeys(map(_trigger, until)))
     if not reason.strip():
         raise LanewrightError("a parked change needs a reason", where="--reason", remedy="say why it cannot ship")
+    check_is_canary(run)
     if run["verdict"] is None or not run["changes"]:
         what = "reached no verdict" if run["verdict"] is None else "tried no change"
         raise LanewrightError(f"run {run['id']} {what}", remedy="`lanewright runs` lists the others")

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import sqlite3
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -11,6 +12,7 @@ from typing import Any
 
 from lanewright.errors import LanewrightError
 from lanewright.production import evidence, lanefile
+from lanewright.production.instance import Instance
 from lanewright.production.settings import (
     Declared,
     Settings,
@@ -36,7 +38,7 @@ OVERRIDE = 'or go ahead with --override "REASON"'
 
 @dataclass(frozen=True)
 class Proposal:
-    action: str  # declare, edit, replace, promote or rollback
+    action: str  # declare, edit, replace, promote, rollback, load or unload
     declared: Declared
     launch: Launch
     described: Record
@@ -46,6 +48,7 @@ class Proposal:
     reason: str | None = None
     back_to: int | None = None
     runnable: bool = True  # if not, its launch is only the expected one
+    vet: Callable[[Instance, Record], Awaitable[None]] | None = None  # raises if it objects to what the engine showed
 
     @property
     def entry(self) -> Record:
@@ -89,7 +92,13 @@ def _donors(base: Declared, source: Path) -> list[Declared]:
     return [*readable([base.lane.path]), base, *readable([source])]
 
 
+def check_is_canary(run: Record) -> None:
+    if run.get("kind") == "adapter":
+        raise LanewrightError(f"run {run['id']} gated an adapter", remedy="`lanewright adapter load` ships one")
+
+
 def check_verdict(run: Record, override: str | None) -> None:
+    check_is_canary(run)
     if override is not None and not override.strip():
         raise LanewrightError("an override needs a reason", remedy='write --override "why this may ship"')
     if run["verdict"] is None:

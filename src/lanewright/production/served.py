@@ -23,6 +23,7 @@ from lanewright.production.proposal import Proposal, revived
 from lanewright.production.settings import Declared, changes, changes_text, identity
 from lanewright.production.turns import Claim
 from lanewright.progress import Progress
+from lanewright.serving.engines.registry import ENGINES
 from lanewright.serving.launch import Launch
 from lanewright.serving.prepare import prepare_launch
 from lanewright.serving.runtimes.detached import DetachedProcess, detached_in
@@ -47,6 +48,8 @@ class Served:
         self.name, self.options = first.declared.lane.name, first.declared.lane.serve
         self.route = Route(self.name, **self.options.model_dump(include=_OF_THE_ROUTE))
         self.revision = store.current(self.name)
+        described = self.revision.described if self.revision else first.described
+        self.route.picks = list(ENGINES[described["lane"]["engine"]].lora.paths(described["knobs"]))
         self.declared = first.declared
         self.active: Instance | None = None  # awake, or in its own sleep
         self.instances: set[Instance] = set()
@@ -128,6 +131,8 @@ class Served:
         assert self.revision
         self.active, self.cause, self.ever_served = instance, None, True
         instance.upstream.revision, self.route.adapters = self.revision.number, instance.adapters
+        instance.upstream.picking = instance.launch.engine.lora.picking(instance.launch.knobs)
+        self.route.picks = list(instance.upstream.picking)
         with suppress(OSError):  # the lane has changed, whatever happens now
             instance.process.note(revision=self.revision.number, adapters=instance.adapters)
         instance.watcher = instance.watcher or asyncio.create_task(self._watch(instance))

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 
 from lanewright.errors import LanewrightError
-from lanewright.production import home, proposal, unserved
+from lanewright.production import adapters, home, proposal, unserved
 from lanewright.production.control import Message
 from lanewright.production.gateway.state import State
 from lanewright.production.group import Group
@@ -130,7 +130,7 @@ class Supervisor:
         name, command = request["lane"], request["command"]
         if name in self._changing:
             raise LanewrightError(f"another command is changing {name}", remedy="try again when it has finished")
-        if name not in self.lanes and command in ("start", "stop"):
+        if name not in self.lanes and command in ("start", "stop", "load", "unload"):
             raise LanewrightError(f"`serve` has no lane named {name!r}", remedy=suggestion(name, self.lanes))
         self._changing.add(name)
         try:
@@ -138,6 +138,8 @@ class Supervisor:
                 return await asyncio.to_thread(unserved.change, request, progress)
             progress.step(f"waiting for {name} to start")
             await self._started[name].wait()
+            if command in ("load", "unload"):
+                return await adapters.change(self.lanes[name], self._groups[name], request, progress)
             work = {"start": self._start_by_hand, "stop": self._stop_by_hand}.get(command, self._change)
             return await work(self.lanes[name], request, progress)
         finally:

@@ -144,6 +144,8 @@ async def _boot_and_prove(lane: Served, proposal: Proposal, progress: Progress, 
     if expected is None and lane.revision and new.generates:
         expected = evidence.of_an_edit(lane.revision.evidence)
     shown = await new.examine(expected, progress)
+    if proposal.vet:
+        await proposal.vet(new, shown)
     if faults := list(evidence.shortfalls(expected, shown)):
         raise EngineError(f"in production, {', and '.join(faults)}", remedy=f"its log is {new.process.log}")
     return new

@@ -20,7 +20,7 @@ from lanewright.serving.engines.flags import Dialect
 from lanewright.serving.engines.registry import ENGINES
 from lanewright.serving.lanes.model import Lane
 from lanewright.serving.launch import Launch
-from lanewright.serving.models.digest import digest_of, text_digest
+from lanewright.serving.models.digest import path_digest, text_digest
 from lanewright.serving.models.resolve import Model, Source, expected_model, locate, resolve_model
 from lanewright.serving.runtimes.local import OwnedProcess, free_port
 
@@ -81,8 +81,7 @@ def launch_at_hand(lane: Lane, progress: Progress) -> Launch:
 
 def _with_digest(progress: Progress, path: Path, where: str) -> Model:
     _existing_file(path, where)
-    files = sorted(file for file in path.iterdir() if file.is_file()) if path.is_dir() else [path]
-    return Model(str(path), digest_of(files, progress))
+    return Model(str(path), path_digest(path, progress))
 
 
 def _ask_for_one_build(first: Lane, second: Lane) -> bool:

@@ -96,7 +96,8 @@ class ProductionStore:
 
     def close_unfinished(self, lane: str) -> None:
         """For whoever holds production's lock: a change that began and has no outcome was killed before it counted."""
-        changes = [entry for entry in self.history(lane) if entry["action"] in ("edit", "promote", "rollback")]
+        swaps = ("edit", "promote", "rollback", "load", "unload")
+        changes = [entry for entry in self.history(lane) if entry["action"] in swaps]
         if changes and (last := changes[-1])["outcome"] == "began":
             self.append(lane, last["action"], "interrupted", {key: last[key] for key in _ENTRY})
 

@@ -82,6 +82,11 @@ class Store:
         runs = [_record(row) for row in self._db.execute(query, (key,))]
         return [run for run in runs if run["series"]["id"] == (chosen or runs[-1]["series"]["id"])]
 
+    def gates(self, adapter: str) -> list[Record]:
+        """The runs that reached a verdict on the adapter with this digest, newest first."""
+        query = "SELECT * FROM runs WHERE json_extract(record, '$.adapter.digest') = ? ORDER BY rowid DESC"
+        return [run for row in self._db.execute(query, (adapter,)) if (run := _record(row))["verdict"]]
+
     def find(self, part: str) -> Record:
         """The run whose id holds `part`, or the newest for `last`."""
         query = "SELECT * FROM runs WHERE instr(id, ?) LIMIT 2"

@@ -12,10 +12,11 @@ from lanewright.store.runs import Record
 _MARKUP = re.compile(r"[\\`*\[\]|~$!]|(?<![^\W_])_|_(?![^\W_])")
 # A forge turns these into links, mentions and emoji, whatever is escaped. An invisible joiner keeps them text.
 _LINKING = re.compile(r"(?i)(?<=[@#])|(?<=:)(?=[\w/+-])|(?<=www)(?=\.)|(?<=GH)(?=-\d)")
+_SAMPLES = 5  # a forge limits a comment's length
 _ENTITIES = str.maketrans({"&": "&amp;", "<": "&lt;", ">": "&gt;"})
 
 
-def _text(text: str | None) -> str:
+def escaped(text: str | None) -> str:
     lines = (
         _LINKING.sub("\u2060", _MARKUP.sub(r"\\\g<0>", line)).translate(_ENTITIES) for line in (text or "").splitlines()
     )
@@ -25,10 +26,10 @@ def _text(text: str | None) -> str:
 def _table(table: Table) -> Iterator[str]:
     if table.rows:
         for row in (table.columns, None, *table.rows):
-            yield "| " + " | ".join(["---"] * len(table.columns) if row is None else map(_text, row)) + " |"
+            yield "| " + " | ".join(["---"] * len(table.columns) if row is None else map(escaped, row)) + " |"
         yield ""
     for note in table.notes:
-        yield from (_text(note), "")
+        yield from (escaped(note), "")
 
 
 def _folded(table: Table) -> Iterator[str]:
@@ -64,6 +65,18 @@ def notable(run: Record) -> tuple[list[Record], list[Record]]:
     return first, [check for check in checks if check not in first]
 
 
+def _adapter_tables(run: Record) -> list[Table]:
+    matches = [[str(each["words"]), each["text"], each["source"]] for each in run.get("matches", ())]
+    samples = [
+        [each["prompt"], *(each[side]["text"] for side in ("baseline", "candidate", "author"))]
+        for each in run.get("side_by_side", ())[:_SAMPLES]
+    ]
+    return [
+        Table("Matches with the training text", ("words", "match", "source"), matches),
+        Table("The first samples", ("prompt", "base model", "adapter", "author, held out"), samples),
+    ]
+
+
 def markdown(run: Record) -> str:
     first, rest = notable(run)
     changed = {change["setting"] for change in run["changes"]}
@@ -75,16 +88,17 @@ def markdown(run: Record) -> str:
         Table(f"{len(rest)} other checks", check_columns, _check_rows(rest)),
         Table("Unchanged knobs", proof_columns, _proof_rows([proof for proof in run["proofs"] if proof not in proofs])),
         Table("Gains", ("measure", "candidate is", "baseline → candidate"), gains),
+        *_adapter_tables(run),
         *figure_tables(run.get("figures", {})).values(),
     ]
     lines = [
-        f"## {outcome(run).upper()}: {_text(run['lane'])}, {_text(change_text(run))}",
+        f"## {outcome(run).upper()}: {escaped(run['lane'])}, {escaped(change_text(run))}",
         "",
-        *(line for remark in remarks if remark for line in (f"> Note: {_text(remark)}", "")),
+        *(line for remark in remarks if remark for line in (f"> Note: {escaped(remark)}", "")),
         *_table(Table("", check_columns, _check_rows(first))),
         *_table(Table("", proof_columns, _proof_rows(proofs))),
         *(_table(matrix_table(run)) if "matrix" in run else ()),
         *(line for table in folded for line in _folded(table)),
-        f"Lanewright run `{run['id']}`, {_text(run['candidate']['build']['label'])}",
+        f"Lanewright run `{run['id']}`, {escaped(run['candidate']['build']['label'])}",
     ]
     return "\n".join(lines) + "\n"

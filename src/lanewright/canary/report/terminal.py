@@ -11,6 +11,7 @@ from lanewright.measure.probes.serving import SERVING
 from lanewright.store.runs import Record
 
 _Row = tuple[str, str, list[str]]
+_MATCHES = 5
 _SERVING = {"chat", "generation", "truncation", *(probe.name for probe in SERVING)}
 _OPTIONAL = {probe.name for probe in SERVING if probe.optional}
 
@@ -54,6 +55,8 @@ def verdict_lines(run: Record, *, everything: bool = False) -> Iterator[str]:
     rows += [_check_row(check) for check in checks if check not in failed]
     rows += [_gain_row(gain) for gain in run["gains"] if everything or not gain["low"] == gain["high"] == 1]
     yield from _aligned(rows)
+    for match in run.get("matches", [])[: None if everything else _MATCHES]:
+        yield f"  copied  {match['words']} words of {match['source']}: {match['text']}"
     plan = run.get("plan", {})
     deep = plan.get("material") or plan.get("max_input_tokens") or plan.get("recall_style") == "question"
     for name, table in figure_tables(run.get("figures", {})).items():

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from itertools import islice
 from random import Random
 
@@ -13,8 +13,8 @@ from lanewright.measure.gate.rules import DISTANCE
 from lanewright.measure.probes.base import GatedProbe, Sample, Shape, Trial
 from lanewright.measure.target import Target
 from lanewright.measure.text.material import filler, heading, paragraphs
+from lanewright.serving.engines.distribution import TOP_TOKENS, distance
 
-TOP_TOKENS = 20  # the most that vLLM gives by default
 # Runs of neighbouring words at several depths. Each position extends the last, so that the cache makes the whole
 # trial about one prefill.
 _STATIONS = 6
@@ -22,12 +22,6 @@ _STEPS = 8
 POSITIONS = _STATIONS * _STEPS
 
 Pair = tuple[dict[str, float], dict[str, float]]
-
-
-def distance(first: Mapping[str, float], second: Mapping[str, float]) -> float:
-    """Total variation, with all the tokens that a side does not list counted as one."""
-    listed = sum(abs(first.get(token, 0) - second.get(token, 0)) for token in first.keys() | second.keys())
-    return min(1.0, (listed + abs(sum(first.values()) - sum(second.values()))) / 2)
 
 
 async def _trial(ruler: Target, shape: Shape, number: int) -> Trial:

@@ -12,9 +12,10 @@ from lanewright.client import RefusedError
 from lanewright.measure.gate.intervals import Interval
 from lanewright.measure.gate.rules import DISTANCE, WORKLOAD_SLOWDOWN, WORKLOAD_SLOWDOWN_IN_TURNS
 from lanewright.measure.probes.base import GatedProbe, Sample, Shape, Trial
-from lanewright.measure.probes.fidelity import POSITIONS, TOP_TOKENS, Pair, describe_pairs, distance
+from lanewright.measure.probes.fidelity import POSITIONS, Pair, describe_pairs
 from lanewright.measure.target import Target
 from lanewright.measure.text.workload import Turn, Workload
+from lanewright.serving.engines.distribution import TOP_TOKENS, distance
 
 SPEED_NAME, FIDELITY_NAME = "workload_speed", "workload_fidelity"
 _COMPARED_TOKENS = 16

@@ -1,9 +1,11 @@
-"""A request's body: read within limits, and left as it came but for the model's name."""
+"""A request's body: read within limits, and left as it came but for what picks the model."""
 
 from __future__ import annotations
 
 import asyncio
 import codecs
+from collections.abc import Mapping
+from typing import Any
 
 import msgspec
 from aiohttp import web
@@ -80,9 +82,9 @@ def model_of(body: bytes) -> str | None:
         raise RefusalError(400, "invalid_json", "the body is nested too deeply") from None
 
 
-def with_model(body: bytes, model: str) -> bytes:
+def with_fields(body: bytes, fields: Mapping[str, Any]) -> bytes:
     """Every other value keeps its bytes, so no number is rounded and no field is lost."""
     try:
-        return msgspec.json.encode(_fields(body) | {"model": model})
+        return msgspec.json.encode(_fields(body) | dict(fields))
     except (ValueError, RecursionError):
         raise RefusalError(400, "invalid_json", "the body is not valid JSON in UTF-8") from None

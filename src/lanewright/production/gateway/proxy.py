@@ -11,7 +11,7 @@ import aiohttp
 from aiohttp import web
 from yarl import URL
 
-from lanewright.production.gateway.body import Bodies, model_of, with_model
+from lanewright.production.gateway.body import Bodies, model_of, with_fields
 from lanewright.production.gateway.limits import Limits
 from lanewright.production.gateway.metrics import Metrics
 from lanewright.production.gateway.refusal import RefusalError
@@ -83,9 +83,7 @@ class Proxy:
         for _ in range(_KNOCKS):
             upstream = await route.acquire()
             try:
-                # An adapter keeps its name even if the engine has since lost it, or the base model would answer.
-                as_asked = asked == upstream.model or asked not in (None, route.name, *route.aliases)
-                reply = await self._send(exchange, upstream, body if as_asked else with_model(body, upstream.model))
+                reply = await self._send(exchange, upstream, _for_engine(body, asked, route, upstream, exchange))
                 if reply is not None:
                     try:
                         return await self._relay(exchange, upstream, reply)
@@ -152,6 +150,23 @@ class Proxy:
     def _first_byte(self, exchange: _Exchange, upstream: Upstream) -> None:
         upstream.heard = time.monotonic()
         self._metrics.observe("first_byte", exchange.lane, upstream.heard - exchange.started)
+
+
+def _for_engine(body: bytes, asked: str | None, route: Route, upstream: Upstream, exchange: _Exchange) -> bytes:
+    """Whoever asks for an adapter is never answered by the base model, even if the engine has since lost it."""
+    if asked == upstream.model:
+        return body
+    if asked is None or asked == route.name or asked in route.aliases:
+        return with_fields(body, {"model": upstream.model})
+    name = asked.removeprefix(f"{route.name}:")
+    if name == asked or asked in route.adapters:
+        return body
+    if name not in upstream.picking:
+        raise RefusalError(404, "model_not_found", f"{route.name} no longer has the adapter {name}", "model")
+    if exchange.request.path in upstream.deaf_routes:
+        what = f"the engine of {route.name} ignores adapters on {exchange.request.path}; use /v1/chat/completions"
+        raise RefusalError(400, "adapter_not_supported", what, "model")
+    return with_fields(body, {"model": upstream.model, **upstream.picking[name]})
 
 
 async def _cut(request: web.Request, response: web.StreamResponse, events: bool, lane: str) -> web.StreamResponse:

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import asyncio
 import time
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
 from lanewright.production.gateway.refusal import RefusalError
 from lanewright.production.gateway.state import State
@@ -19,6 +20,8 @@ class Upstream:
     model: str  # what it calls its model
     api_key: str | None = field(default=None, repr=False)
     revision: int = 0
+    picking: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)  # the fields that pick each adapter
+    deaf_routes: Sequence[str] = ()  # where the engine would ignore them
     quick: bool = False  # its last reply was
     in_flight: int = 0
     used: float = field(default_factory=time.monotonic)  # when a request last ended
@@ -40,6 +43,7 @@ class Route:
     restarts: int = 0
     wakes: int = 0
     adapters: Sequence[str] = ()  # other models of its engine, which reach it under their own names
+    picks: Sequence[str] = ()  # adapters that clients ask for as LANE:ADAPTER
     upstream: Upstream | None = None
     refusal: str | None = None
     waiting: dict[asyncio.Future[Upstream], float] = field(default_factory=dict)  # each with when it came
@@ -96,6 +100,7 @@ class Routes:
 
     def names(self) -> dict[str, Route]:
         adapters = {name: route for route in self.all for name in route.adapters if name not in self._successors}
+        adapters |= {f"{route.name}:{name}": route for route in self.all for name in route.picks}
         return self._named | {name: route for name, route in adapters.items() if name not in self._named}
 
     def find(self, name: str | None) -> Route:

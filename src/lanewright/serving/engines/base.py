@@ -13,6 +13,7 @@ from lanewright.client import Client
 from lanewright.progress import Progress
 from lanewright.serving.engines.evidence import Capacity, Evidence, Reader
 from lanewright.serving.engines.flags import Dialect
+from lanewright.serving.engines.lora import Lora
 from lanewright.serving.engines.metrics import MetricNames
 from lanewright.serving.engines.operation import Operation
 from lanewright.serving.lanes.model import Lane
@@ -127,6 +128,7 @@ class Engine:
     metrics: MetricNames
     controls: Controls
     operation: Operation  # in production
+    lora: Lora
 
     # Its log, as patterns
     echo: str  # lines that only repeat the request

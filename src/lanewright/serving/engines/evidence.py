@@ -96,6 +96,7 @@ class Reading:
     observed: Any
     quotes: tuple[str, ...]
     status: Status | None = None  # None: proven if observed is what was requested, else overridden
+    digests: tuple[str | None, ...] = ()  # of the files that the engine says it read
 
     def marked(self, status: Status, *quotes: str) -> Reading:
         return replace(self, status=status, quotes=(*self.quotes, *quotes))

@@ -155,6 +155,11 @@ def _storage(tensor: Tensor, quant: str) -> gguf.GGMLQuantizationType:
     return kind if tensor.shape[-1] % gguf.GGML_QUANT_SIZES[kind][0] == 0 else gguf.GGMLQuantizationType.F16
 
 
+def interleaved(rows: NDArray[np.float32], head: int) -> NDArray[np.float32]:
+    """transformers keeps a head's rotary pairs in two halves; llama.cpp interleaves them."""
+    return rows.reshape(-1, 2, head // 2, *rows.shape[1:]).swapaxes(1, 2).reshape(rows.shape)
+
+
 def _encode(tensor: Tensor, kind: gguf.GGMLQuantizationType, config: dict[str, Any]) -> NDArray[Any]:
     head = _head_size(config)
     rotary = ".q_proj." in tensor.name or ".k_proj." in tensor.name
@@ -162,7 +167,5 @@ def _encode(tensor: Tensor, kind: gguf.GGMLQuantizationType, config: dict[str, A
     chunks = []
     for start in range(0, tensor.shape[0], step):
         rows = tensor.rows(start, start + step)
-        if rotary:  # transformers keeps a head's rotary pairs in two halves; llama.cpp interleaves them
-            rows = rows.reshape(-1, 2, head // 2, *rows.shape[1:]).swapaxes(1, 2).reshape(rows.shape)
-        chunks.append(gguf.quantize(rows, kind))
+        chunks.append(gguf.quantize(interleaved(rows, head) if rotary else rows, kind))
     return np.concatenate(chunks)

@@ -2,6 +2,7 @@
 
 from lanewright.serving.engines.base import Engine
 from lanewright.serving.engines.llamacpp import builds, importing, knobs, messages, readers, server
+from lanewright.serving.engines.llamacpp.adapters import LORA
 from lanewright.serving.engines.llamacpp.controls import CONTROLS
 from lanewright.serving.engines.llamacpp.hazards import hazards
 from lanewright.serving.engines.llamacpp.operation import OPERATION
@@ -30,6 +31,7 @@ LLAMACPP = Engine(
     metrics=server.METRICS,
     controls=CONTROLS,
     operation=OPERATION,
+    lora=LORA,
     log_prefix=messages.PREFIX,
     signature=messages.SIGNATURE,
     booting=messages.BOOTING,

@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Annotated, Any, Literal
 
-from pydantic import BeforeValidator, Field
+from pydantic import AfterValidator, BeforeValidator, Field
 
 from lanewright.serving.engines import evidence
 from lanewright.serving.engines.base import CommaList, Count, Knob, Lower, OffIsNone, Request, table
 from lanewright.serving.engines.flags import last_value, mentions
 from lanewright.serving.engines.llamacpp import readers
+from lanewright.serving.engines.lora import IF_UNKNOWN
 from lanewright.serving.lanes.model import Lane, Text, Tokens
 
 _PARALLEL = "-np --parallel"
@@ -64,6 +66,25 @@ def _speculative_tokens(tokens: int, request: Request) -> list[str]:
 def _template_name(name: str, request: Request) -> list[str]:
     # With Jinja on, the engine takes the name itself for the template, and every chat prompt becomes that one word.
     return [*(["--no-jinja"] if request.dialect.has("--no-jinja") else []), "--chat-template", name]
+
+
+def _named_apart(files: list[str]) -> list[str]:
+    if len({Path(file).stem for file in files}) < len(files):
+        raise ValueError("two files have one name, by which a request could not tell them apart")
+    return files
+
+
+def _adapters(files: list[str], request: Request) -> list[str]:
+    if not files:
+        return []
+    # Not --lora-init-without-apply, which leaves the scale at 1.
+    if request.dialect.has("--sleep-idle-seconds"):
+        words = ["--lora-scaled", ",".join(f"{file}:0" for file in files)]
+    else:
+        words = [word for file in files for word in ("--lora-scaled", file, "0")]
+    # The prompt cache in the host's memory forgets which adapter computed an entry, and hands it to any request.
+    shares = request.dialect.has("--cache-ram") and not mentions(request.args, "-cram", "--cache-ram")
+    return [*words, "--cache-ram", "0"] if shares else words
 
 
 KNOBS = table(
@@ -210,9 +231,19 @@ KNOBS = table(
             if files and request.dialect.has("--sleep-idle-seconds")
             else [word for file in files for word in ("--lora", file)]
         ),
-        if_unknown="no probe shows an adapter's effect; compare its answers with the base model's",
+        if_unknown=IF_UNKNOWN,
         refers_to="file",
         changes_model=True,
+    ),
+    Knob(
+        "adapters",
+        Annotated[list[Text], Field(max_length=64), CommaList, AfterValidator(_named_apart)],
+        "GGUF adapters, each applied only to requests that name it by its file's stem.",
+        ("--lora-scaled", "--lora"),
+        readers.adapters,
+        _adapters,
+        if_unknown=IF_UNKNOWN,
+        refers_to="file",
     ),
 )
 

@@ -22,6 +22,7 @@ from lanewright.serving.engines.evidence import (
 from lanewright.serving.engines.llamacpp.messages import CROWDED
 from lanewright.serving.engines.llamacpp.server import TEMPLATE_TEST_MESSAGE
 from lanewright.serving.engines.log import Hit, Log
+from lanewright.serving.engines.lora import by_effect
 
 _MIB = 1 << 20
 _FEWEST_DRAFTS = 4
@@ -285,10 +286,18 @@ def template_file(requested: str, evidence: Evidence) -> Reading | None:
     return _template(requested, evidence, (evidence.fact("/props", "chat_template") or "").split() == wanted.split())
 
 
-def lora(requested: list[str], evidence: Evidence) -> Reading | None:
-    adapters = evidence.fact("/lora-adapters")
-    if not isinstance(adapters, list):
+def _adapters(requested: list[str], evidence: Evidence, always: bool) -> Reading | None:
+    listed = evidence.fact("/lora-adapters")
+    if not isinstance(listed, list):
         return None
-    active = [adapter["path"] for adapter in adapters if adapter["scale"]]
-    reading = Reading(active, (f"/lora-adapters lists {len(active)} in use",))
-    return reading.marked("unknown") if requested and active == requested else reading  # loaded is not effective
+    files = [adapter["path"] for adapter in listed if bool(adapter["scale"]) == always]
+    reading = Reading(files, (f"/lora-adapters lists {len(files)} {'in use' if always else 'at scale 0'}",))
+    return by_effect(reading, requested, evidence.fact("effects")) if files == requested else reading
+
+
+def lora(requested: list[str], evidence: Evidence) -> Reading | None:
+    return _adapters(requested, evidence, always=True)
+
+
+def adapters(requested: list[str], evidence: Evidence) -> Reading | None:
+    return _adapters(requested, evidence, always=False)

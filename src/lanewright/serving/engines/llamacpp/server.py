@@ -11,6 +11,7 @@ from typing import Any
 from lanewright.client import Client, GarbledError
 from lanewright.progress import Progress
 from lanewright.serving.engines.evidence import COPYING_PROMPT
+from lanewright.serving.engines.llamacpp.adapters import effects
 from lanewright.serving.engines.metrics import MetricNames
 
 # Only old builds have the first, and only new ones those about drafts.
@@ -37,8 +38,9 @@ async def gather(
     if knobs.keys() & {"chat_template", "chat_template_file"}:
         chat = {"messages": [{"role": "user", "content": TEMPLATE_TEST_MESSAGE}]}
         facts["/apply-template"] = await client.page("/apply-template", chat)
-    if "lora" in knobs:
+    if knobs.keys() & {"lora", "adapters"}:
         facts["/lora-adapters"] = await client.page("/lora-adapters")
+        facts["effects"] = await effects(client, knobs, facts["/lora-adapters"], progress)
     if "speculation" in knobs:
         length = max(64, 6 * knobs.get("speculative_tokens", 0))
         facts["copying"] = (await client.complete(COPYING_PROMPT, length, ignore_eos=True)).timings

@@ -2,6 +2,7 @@
 
 from lanewright.serving.engines.base import Engine
 from lanewright.serving.engines.vllm import builds, importing, knobs, messages, readers, server
+from lanewright.serving.engines.vllm.adapters import LORA
 from lanewright.serving.engines.vllm.controls import CONTROLS
 from lanewright.serving.engines.vllm.hazards import hazards
 from lanewright.serving.engines.vllm.operation import OPERATION
@@ -30,6 +31,7 @@ VLLM = Engine(
     metrics=server.METRICS,
     controls=CONTROLS,
     operation=OPERATION,
+    lora=LORA,
     log_prefix=messages.PREFIX,
     signature=messages.SIGNATURE,
     booting=messages.BOOTING,

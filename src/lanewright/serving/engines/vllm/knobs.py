@@ -10,6 +10,7 @@ from pydantic import BeforeValidator, ByteSize, Field
 
 from lanewright.serving.engines.base import CommaList, Count, Knob, Lower, OffIsNone, Request, switch, table
 from lanewright.serving.engines.flags import mentions
+from lanewright.serving.engines.lora import IF_UNKNOWN
 from lanewright.serving.engines.vllm import readers
 from lanewright.serving.engines.vllm.server import NEEDS_DEV_MODE
 from lanewright.serving.lanes.model import Lane, Text, Tokens
@@ -217,7 +218,7 @@ KNOBS = table(
         ("--lora-modules", "--enable-lora", "--no-enable-lora"),
         readers.lora,
         _lora,
-        if_unknown="no probe shows an adapter's effect; compare its answers with the base model's",
+        if_unknown=IF_UNKNOWN,
         refers_to="file",
     ),
 )

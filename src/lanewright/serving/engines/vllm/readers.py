@@ -22,6 +22,7 @@ from lanewright.serving.engines.evidence import (
     quotes,
 )
 from lanewright.serving.engines.log import Hit, Log
+from lanewright.serving.engines.lora import by_effect
 from lanewright.serving.engines.overtaking import Overtaking
 
 _GIB = 1 << 30
@@ -256,4 +257,6 @@ def lora(requested: dict[str, str], evidence: Evidence) -> Reading | None:
         return None
     loaded = {model["id"]: model.get("root") for model in models if model.get("parent")}
     reading = Reading(loaded, (f"/v1/models lists the adapters: {', '.join(loaded) or 'none'}",))
-    return reading.marked("unknown") if requested and loaded.keys() == requested.keys() else reading
+    return (
+        by_effect(reading, list(requested), evidence.fact("effects")) if loaded.keys() == requested.keys() else reading
+    )

@@ -12,6 +12,7 @@ from lanewright.progress import Progress, ticking
 from lanewright.serving.engines.evidence import COPYING_PROMPT
 from lanewright.serving.engines.metrics import MetricNames, read_metrics
 from lanewright.serving.engines.overtaking import try_overtaking
+from lanewright.serving.engines.vllm.adapters import effects
 
 METRICS = MetricNames(
     kv_usage=("vllm:kv_cache_usage_perc", "vllm:gpu_cache_usage_perc"),
@@ -38,6 +39,8 @@ async def gather(
     client: Client, knobs: Mapping[str, Any], changed: Collection[str], progress: Progress
 ) -> dict[str, Any]:
     facts = {"/v1/models": await client.page("/v1/models")}
+    if knobs.get("lora"):
+        facts["effects"] = await effects(client, facts["/v1/models"], progress)
     before, facts["cache_config"] = await _metrics(client)
     if "speculation" in knobs and before:
         await client.complete(COPYING_PROMPT, 64, ignore_eos=True)
