@@ -10,7 +10,21 @@ from typing import NoReturn
 
 import typer
 
-from lanewright.cli import bench, canary, explain, lanes, output, park, plan, promote, runs, serve
+from lanewright.cli import (
+    adapter,
+    bench,
+    canary,
+    checkpoint,
+    corpus,
+    explain,
+    lanes,
+    output,
+    park,
+    plan,
+    promote,
+    runs,
+    serve,
+)
 from lanewright.errors import LanewrightError
 
 app = typer.Typer(
@@ -28,6 +42,8 @@ for command in (
     *(promote.promote, promote.rollback, promote.history, park.park, park.parked, serve.drift, plan.plan),
 ):
     app.command(command.__name__.rstrip("_"))(command)
+for name, group in {"corpus": corpus, "adapter": adapter, "checkpoint": checkpoint}.items():
+    app.add_typer(group.app, name=name)
 
 
 def _fail(error: LanewrightError) -> NoReturn:

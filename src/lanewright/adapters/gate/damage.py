@@ -1,0 +1,71 @@
+"""No damage: faults that an adapter may have made commoner than they are in the base model."""
+
+from __future__ import annotations
+
+import re
+import zlib
+from collections import Counter
+from collections.abc import Sequence
+from statistics import fmean
+
+from lanewright.adapters.corpus.folder import count_words
+from lanewright.adapters.gate.rule import Finding, Material, Rule, Sample, excess
+from lanewright.adapters.words import grams, stems, words_of
+from lanewright.measure.check import Check
+
+AXIS = "no_damage"
+FAULTS = {
+    "length": "are outside {rule.min_words} to {rule.max_words} words",
+    "running_on": "run on",
+    "loops": "loop",
+    "on_beat": "leave their beat",
+}
+_NEXT_TURN = re.compile(r"<\|\w+\|>|<start_of_turn>|\[INST\]|(?m:^(?:What happens|The story so far):)")
+_LOOP_WORDS, _LOOP_SHARE = 4, 0.2
+_SQUEEZED = 4  # prose of this length deflates to about a half
+_COMMON = 0.2  # a stem in more than this share of the author's passages says nothing of a beat
+_OTHER_BEATS = 32
+
+
+def loops(text: str) -> bool:
+    """A fifth of its 4-grams are repeats, or an 8-gram comes three times; or, for loops of letters, it deflates."""
+    words, raw = words_of(text), text.encode(errors="replace")
+    short = grams(words, _LOOP_WORDS)
+    return (
+        len(short) - len(set(short)) > _LOOP_SHARE * len(short)
+        or max(Counter(grams(words)).values(), default=0) >= 3
+        or len(raw) > _SQUEEZED * len(zlib.compress(raw))
+    )
+
+
+def _off_beat(material: Material, arm: Sequence[Sample]) -> list[bool]:
+    """A sample must have more of its own beat's words than it has of other beats'."""
+    passages = Counter(stem for text in material.reference for stem in stems(text))
+    common = {stem for stem, count in passages.items() if count > max(2, _COMMON * len(material.reference))}
+    beats = [stems(pair.beat or "") - common for pair in material.prompts]
+    flags = []
+    for at, sample in enumerate(arm):
+        used = stems(sample.text)
+        own, *others = (len(beat & used) / max(1, len(beat)) for beat in (beats[at:] + beats[:at])[: _OTHER_BEATS + 1])
+        flags.append(bool(beats[at]) and own <= fmean(others or [0]))
+    return flags
+
+
+def faults(rule: Rule, material: Material, arm: Sequence[Sample]) -> dict[str, list[bool]]:
+    found = {
+        "length": [not rule.min_words <= count_words(sample.text) <= rule.max_words for sample in arm],
+        "loops": [loops(sample.text) for sample in arm],
+    }
+    if not material.raw:
+        found["running_on"] = [sample.cut_off or bool(_NEXT_TURN.search(sample.text)) for sample in arm]
+        found["on_beat"] = _off_beat(material, arm)
+    return found
+
+
+def judge_damage(rule: Rule, base: dict[str, list[bool]], candidate: dict[str, list[bool]]) -> list[Finding]:
+    return [
+        excess(AXIS, name, text.format(rule=rule), candidate[name], base[name], "the base's", rule.damage_margin)
+        if name in base
+        else Finding(AXIS, Check(name, "skipped", "a raw continuation has no beat and no end"))
+        for name, text in FAULTS.items()
+    ]

@@ -1,0 +1,59 @@
+"""One arm's samples. A prompt has the same seed in every arm."""
+
+from __future__ import annotations
+
+import asyncio
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from lanewright.adapters.gate.rule import Sample
+from lanewright.adapters.pairs.folder import Pair
+from lanewright.client import Client, RefusedError
+from lanewright.errors import LanewrightError
+
+
+@dataclass(frozen=True)
+class Sampling:
+    seed: int = 0
+    temperature: float = 0.8
+    at_once: int = 1
+
+    def request(self, pair: Pair, number: int, max_tokens: int) -> dict[str, Any]:
+        asked: dict[str, Any] = {"prompt": pair.prompt}
+        if pair.beat:
+            asked = {"messages": [{"role": "user", "content": pair.prompt}]}
+            asked["chat_template_kwargs"] = {"enable_thinking": False}  # as it was trained
+        # Each engine, and some models, bring other defaults for these.
+        plain = {"top_p": 0.95, "top_k": 0, "min_p": 0, "repeat_penalty": 1, "repetition_penalty": 1}
+        return asked | plain | {"max_tokens": max_tokens, "temperature": self.temperature, "seed": self.seed + number}
+
+
+async def write(
+    client: Client,
+    requests: Sequence[Mapping[str, Any]],
+    fields: Mapping[str, Any],
+    at_once: int,
+    taken: Callable[[int, Sample], None],
+) -> list[Sample]:
+    room = asyncio.Semaphore(at_once)
+
+    async def one(number: int) -> Sample:
+        async with room:
+            try:
+                reply = await client.generate({**requests[number], **fields})
+            except RefusedError as error:
+                if error.status != 400:
+                    raise
+                remedy = "the lane needs a chat template, and a context with room for a prompt and --max-tokens"
+                raise LanewrightError(f"the lane refuses prompt {number + 1}: {error.what}", remedy=remedy) from None
+        sample = Sample(reply.content.encode(errors="replace").decode().strip(), reply.finish_reason == "length")
+        taken(number, sample)
+        return sample
+
+    tasks = [asyncio.create_task(one(number)) for number in range(len(requests))]
+    try:
+        return await asyncio.gather(*tasks)
+    finally:
+        for task in tasks:
+            task.cancel()

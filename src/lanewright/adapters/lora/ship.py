@@ -1,0 +1,114 @@
+"""`adapter load` and `unload`: decide whether an adapter may ship, and hand it to the supervisor."""
+
+from __future__ import annotations
+
+import re
+from pathlib import Path
+
+from lanewright import paths
+from lanewright.adapters.lora.base import base_of, check_fits
+from lanewright.adapters.lora.card import write_card
+from lanewright.adapters.lora.export import export, shelf_of
+from lanewright.adapters.lora.weights import Adapter
+from lanewright.errors import LanewrightError
+from lanewright.production import control
+from lanewright.production.proposal import OVERRIDE
+from lanewright.production.settings import describe
+from lanewright.production.status import chosen
+from lanewright.progress import Progress
+from lanewright.serving.lanes.load import load_lane
+from lanewright.serving.lanes.model import Lane
+from lanewright.serving.models.digest import path_digest
+from lanewright.serving.prepare import check_lane, prepare_launch
+from lanewright.store.production import Revision, open_production
+from lanewright.store.runs import Record
+
+_NOT_SERVING = LanewrightError("`serve` is not running", remedy="start it with `lanewright serve LANE.yaml`")
+
+
+def checked_name(name: str) -> str:
+    if not re.fullmatch(r"\w[\w.-]{0,63}", name, re.ASCII):
+        remedy = "use at most 64 letters, digits, dots and dashes"
+        raise LanewrightError(f"{name!r:.80} cannot be an adapter's name", where="--name", remedy=remedy)
+    return name
+
+
+def _served(lane: str) -> tuple[str, Record]:
+    """`lane` is a name, or a lane file that stands for it."""
+    name = load_lane(Path(lane)).name if lane.lower().endswith((".yaml", ".yml")) else lane
+    if (status := control.ask({"command": "status"}, Progress(), 20)) is None:
+        raise _NOT_SERVING
+    chosen([name], list(status["lanes"]))
+    return name, status["lanes"][name]["options"]
+
+
+def _ask(request: Record, progress: Progress) -> Record:
+    if (result := control.ask(request, progress)) is None:
+        raise _NOT_SERVING
+    return result
+
+
+def _model(described: Record) -> tuple[str, str]:
+    return described["lane"]["engine"], described["model"]["digest"] or described["model"]["name"]
+
+
+def _vouching(
+    adapter: Adapter, gates: list[Record], current: Revision, override: str | None
+) -> tuple[str | None, bool]:
+    """The last gate on this lane's model decides, so an early pass does not outlive a later fail."""
+    run = next((run for run in gates if _model(run["baseline"]) == _model(current.described)), None)
+    passed = bool(run and run["verdict"] == "pass")
+    if passed or override:
+        return run["id"] if run else None, passed
+    if run is None:
+        what = f"{adapter.label} has {'been gated only on another model or engine' if gates else 'not been gated'}"
+        raise LanewrightError(what, remedy=f"run `lanewright adapter gate` with this lane's file, {OVERRIDE}")
+    doubted = ", ".join(check["name"] for check in run["checks"] if check["verdict"] == run["verdict"])
+    what = f"{adapter.label} did not pass: the verdict of run {run['id']} is {run['verdict']} ({doubted})"
+    raise LanewrightError(what, remedy=f"load one that did, {OVERRIDE}")
+
+
+def load(adapter: Adapter, lane: str, name: str | None, override: str | None, progress: Progress) -> Record:
+    if override is not None and not override.strip():
+        raise LanewrightError("an override needs a reason", remedy='write --override "why this may ship"')
+    name, (lane, options) = checked_name(name or adapter.name), _served(lane)
+    with open_production(paths.home()) as store:
+        current, file, gates = store.current(lane), store.file(lane), store.runs.gates(adapter.digest)
+    if not (current and file):
+        raise LanewrightError(f"{lane} has not started yet", remedy="wait until `lanewright status` shows it ready")
+    if host := options["host"] or current.described["lane"]["twin"]["host"]:
+        remedy = "copy what `lanewright adapter export` makes there, and canary and promote the knob"
+        raise LanewrightError(f"{lane} runs on {host}, which cannot read this machine's files", remedy=remedy)
+    if name == lane:
+        raise LanewrightError(f"{name} is the lane's own name", remedy="give the adapter another with --name")
+    base = base_of(current.described, file[0].parent, progress)
+    check_fits(adapter, base, progress)
+    run, passed = _vouching(adapter, gates, current, override)
+    path = export(adapter, base, shelf_of(adapter), name)
+    request = {"command": "load", "lane": lane, "adapter": name, "path": str(path), "rank": adapter.rank, "run": run}
+    result = _ask(request | {"reason": None if passed else override}, progress)
+    card = write_card(adapter, progress)
+    return result | {
+        "digest": adapter.digest,
+        "file": {"path": str(path), "digest": path_digest(path, progress)},
+        "card": card and str(card),
+    }
+
+
+def unload(name: str, lane: str, progress: Progress) -> Record:
+    lane = _served(lane)[0]
+    request = {"command": "unload", "lane": lane, "adapter": name.removeprefix(f"{lane}:")}
+    return _ask(request | {"run": None, "reason": None}, progress)
+
+
+def export_for(adapter: Adapter, lane: Lane, out: Path, name: str | None, progress: Progress) -> Record:
+    name = checked_name(name or adapter.name)
+    check_lane(lane)
+    base = base_of(describe(prepare_launch(lane, progress)), lane.folder, progress)
+    check_fits(adapter, base, progress)
+    if (target := out / (f"{name}.gguf" if base.is_gguf else name)).exists():
+        raise LanewrightError(
+            "this exists already", where=str(target), remedy="move it, or give another --out or --name"
+        )
+    path = export(adapter, base, out, name)
+    return {"path": str(path.absolute()), "digest": path_digest(path, progress), "adapter": adapter.digest}

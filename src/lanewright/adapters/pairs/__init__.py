@@ -1,0 +1,1 @@
+"""Examples to train on: a beat, and the passage that it stands for."""

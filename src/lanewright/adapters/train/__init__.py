@@ -1,0 +1,1 @@
+"""LoRA training. Only `model.py` and `loop.py` import the train extra."""

@@ -1,0 +1,114 @@
+"""`adapter train`: check what can be checked, then start or resume."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any
+
+import msgspec
+from filelock import FileLock, Timeout
+
+from lanewright import paths
+from lanewright.adapters.lora.base import weights_digest
+from lanewright.adapters.lora.card import write_card
+from lanewright.adapters.lora.weights import open_adapter
+from lanewright.adapters.pairs.folder import Pairs
+from lanewright.adapters.pairs.make import require_clean
+from lanewright.adapters.stored import require_own_folder, write_record
+from lanewright.adapters.train import record as stored
+from lanewright.adapters.train.plot import loss_plot
+from lanewright.adapters.train.record import Settings, Training, checkpoint_name, checkpoints, read_training
+from lanewright.errors import LanewrightError
+from lanewright.progress import Progress
+from lanewright.serving.lanes.load import load_lane
+from lanewright.serving.models.resolve import locate, resolve_model
+
+_EXTRA = ("torch", "transformers", "peft")
+
+
+def require_extra() -> None:
+    if missing := [name for name in _EXTRA if find_spec(name) is None]:
+        remedy = "run `pip install '.[train]'` in Lanewright's folder"
+        raise LanewrightError(f"training needs the train extra, and lacks {', '.join(missing)}", remedy=remedy)
+
+
+def _base(name: str, progress: Progress) -> tuple[Path, dict[str, Any]]:
+    """`name` may be a lane file, which stands for its model."""
+    lane = load_lane(Path(name)) if name.lower().endswith((".yaml", ".yml")) else None
+    source = locate(lane.model if lane else name, "safetensors", lane.folder if lane else Path.cwd())
+    if source.quant:  # a GGUF that is converted from these weights
+        source = locate(source.name.replace(f":{source.quant}", ""), "safetensors", lane.folder if lane else Path.cwd())
+    folder = Path(resolve_model(source, lane.env if lane else {}, progress).argument)
+    if not folder.is_dir():
+        remedy = "give the hub id or the folder of the safetensors that it was made from"
+        raise LanewrightError("one file, such as a GGUF, cannot be trained", where=str(folder), remedy=remedy)
+    return folder, {"name": source.name, "digest": weights_digest(list(folder.iterdir()), progress)}
+
+
+def _decisive(record: Training) -> dict[str, Any]:
+    settings = {f"--{name.replace('_', '-')}": value for name, value in msgspec.to_builtins(record.settings).items()}
+    return {"the base": record.base["digest"], "the pairs": record.pairs["digest"], **settings}
+
+
+def _so_far(out: Path, wanted: Training) -> Training:
+    if not (saved := checkpoints(out)):
+        return wanted
+    record = read_training(saved[-1])
+    was, now = _decisive(record), _decisive(wanted)
+    if other := [f"{name} {was[name]}" if name[0] == "-" else name for name in was if was[name] != now[name]]:
+        what = f"this folder holds a training that differs in {', '.join(other)}"
+        raise LanewrightError(what, where=str(out), remedy="repeat its command to resume it, or give another --out")
+    return record
+
+
+@contextmanager
+def _alone_in(out: Path) -> Iterator[None]:
+    out.mkdir(parents=True, exist_ok=True)
+    try:
+        with FileLock(out / ".lock", timeout=0):
+            yield
+    except Timeout:
+        raise LanewrightError("another command is training here", where=str(out), remedy="wait for it") from None
+
+
+def train(
+    pairs: Pairs, base: str, out: Path, settings: Settings, device: str, corpus: Path | None, progress: Progress
+) -> dict[str, Any]:
+    require_own_folder(out, stored.RECORD)
+    progress.step("running the leak gate")
+    require_clean(pairs, corpus)
+    require_extra()
+    folder, described = _base(base, progress)
+    manifest = pairs.manifest
+    data = {"path": str(pairs.path.absolute()), "digest": manifest.digest, "examples": len(pairs.train)}
+    data |= {"labelled_by": manifest.labelled_by, "settings": msgspec.to_builtins(manifest.settings)}
+
+    def saved(record: Training) -> None:
+        write_record(out / stored.RECORD, record)
+        paths.write_whole(out / stored.PLOT, loss_plot(record.evaluations))
+        write_card(open_adapter(out / checkpoint_name(record.evaluations[-1].step), progress), progress)
+
+    with _alone_in(out):
+        record = _so_far(out, Training(stored.FORMAT_VERSION, described, manifest.corpus, data, settings))
+        done = record.evaluations[-1].step if record.evaluations else 0
+        if done:
+            progress.note(f"resuming after step {done}" if done < settings.steps else "this training has finished")
+            saved(record)
+        else:
+            write_record(out / stored.RECORD, record)
+        if done < settings.steps:
+            progress.step("importing torch")
+            from lanewright.adapters.train.loop import run_steps
+
+            run_steps(folder, pairs, record, out, device, saved, progress)
+    record = read_training(out)
+    return msgspec.to_builtins(record) | {  # type: ignore[no-any-return]
+        "path": str(out.absolute()),
+        "resumed_after": done or None,
+        "checkpoints": [str(path.absolute()) for path in checkpoints(out)],
+        "best": str(out.absolute() / checkpoint_name(record.best.step)),
+        "plot": str(out.absolute() / stored.PLOT),
+    }
