@@ -117,8 +117,7 @@ def _like_a_title(block: Block, after: Block) -> bool:
         return False  # a salutation, or a motto in verse
     synopsis = len(re.findall("--|—", text)) > max(1, block.words / 10) and text[0].isalpha()
     set_apart = (
-        after.gap > max(1, block.gap - 1)
-        and after.gap > 1
+        (after.gap > max(1, block.gap - 1) and after.gap > 1)
         or indent_of(block.lines[0]) > 8
         or text[0] == text[-1] == "_"
     )
@@ -132,8 +131,7 @@ def _like_a_title(block: Block, after: Block) -> bool:
             short
             and (
                 set_apart
-                or is_title(text)
-                and not text.endswith(('!"', '?"', '."', "!\u201d", "?\u201d", ".\u201d"))
+                or (is_title(text) and not text.endswith(('!"', '?"', '."', "!\u201d", "?\u201d", ".\u201d")))
                 or text.isupper()
             )
         )
@@ -177,7 +175,7 @@ def _without_asides(blocks: Sequence[Block], removed: Bin) -> list[Block]:
 
 
 def _is_prose(block: Block) -> bool:
-    if block.level or re.match(r"(?i)by\b.{0,60}$", block.text) and is_title(block.text[3:]):
+    if block.level or (re.match(r"(?i)by\b.{0,60}$", block.text) and is_title(block.text[3:])):
         return False
     speech = block.text[0] in "\"'\u201c\u2018"
     return speech or (not is_title(block.text) and (block.words > 12 or bool(SENTENCE_END.search(block.text))))

@@ -93,7 +93,7 @@ def _headings_apart(block: Block) -> list[Block]:
         if not (follows or len(line) < 60 or line[-1].isdigit()) or not (heading := parse_heading(line)):
             continue
         if not follows:
-            if heading.style not in ("chapter", "division") or heading.title and not is_title(heading.title):
+            if heading.style not in ("chapter", "division") or (heading.title and not is_title(heading.title)):
                 continue
             if not (SENTENCE_END.search(lines[at - 1][-12:]) or is_title(lines[at - 1])):
                 continue

@@ -60,11 +60,8 @@ class _Detector:
     def _is_inflected(self, key: str) -> bool:
         stem = _INFLECTIONS.sub("", key)
         forms = (stem, *(stem + ending for ending in ("e", "s", "ed", "ing", "ly")))
-        return (
-            len(stem) > 3
-            and any(self.survey.lower[form] for form in forms)
-            or key.endswith(("ing", "ly"))
-            and len(key) > 7
+        return (len(stem) > 3 and any(self.survey.lower[form] for form in forms)) or (
+            key.endswith(("ing", "ly")) and len(key) > 7
         )
 
     def _is_derived(self, key: str) -> bool:
@@ -86,10 +83,8 @@ class _Detector:
         if key not in lexicon.PLACE_ENDINGS or marked:
             marked += sum(count for other, count in (usage.precedes + usage.follows).items() if self._is_person(other))
         if is_common(key):
-            return (
-                marked >= signs["mid"] / 2 > 0
-                and bool(_titled(usage))
-                or (signs["speaks"] >= _OFTEN and key in lexicon.FIRST_NAMES_TOO)
+            return (marked >= signs["mid"] / 2 > 0 and bool(_titled(usage))) or (
+                signs["speaks"] >= _OFTEN and key in lexicon.FIRST_NAMES_TOO
             )
         if marked and (_titled(usage) or marked > 1 or signs["bare"]) and marked >= (signs["mid"] - signs["bare"]) / 3:
             return marked >= signs["mid"] / 20

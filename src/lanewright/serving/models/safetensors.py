@@ -6,6 +6,7 @@ import json
 import math
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,6 +14,7 @@ from numpy.typing import NDArray
 from lanewright.errors import LanewrightError
 
 MAX_HEADER_BYTES = 100_000_000  # the format's own limit
+_MAX_DIMENSIONS = 32
 # numpy has no bfloat16, which is the upper half of a float32.
 _STORAGE = {"F32": "<f4", "F16": "<f2", "BF16": "<u2"}
 
@@ -24,6 +26,7 @@ class Tensor:
     shape: tuple[int, ...]
     file: Path
     offset: int
+    size: int = 0  # in bytes
 
     def rows(self, start: int, stop: int) -> NDArray[np.float32]:
         if self.dtype not in _STORAGE:
@@ -42,19 +45,30 @@ class Tensor:
 def read_tensors(file: Path) -> list[Tensor]:
     size = file.stat().st_size
     try:
-        with file.open("rb") as stream:
-            length = int.from_bytes(stream.read(8), "little")
-            if length > min(size, MAX_HEADER_BYTES):
-                raise ValueError("its header is longer than the file")
+        with file.open("rb", buffering=0) as stream:  # unbuffered, so that not a byte of the weights is read
+            start = stream.read(8)
+            length = int.from_bytes(start, "little")
+            if start == b"version ":
+                raise LanewrightError(f"{file} is a Git LFS pointer, not the weights", remedy="run `git lfs pull`")
+            if 8 + length > size:
+                raise ValueError("it is cut short, or its header is damaged")
+            if length > MAX_HEADER_BYTES:
+                raise ValueError(f"its header is longer than {MAX_HEADER_BYTES // 10**6} MB")
             header = json.loads(stream.read(length))
         header.pop("__metadata__", None)
-        if any(8 + length + entry["data_offsets"][1] > size for entry in header.values()):
-            raise ValueError("it is cut short")
-        return [
-            Tensor(name, entry["dtype"], tuple(entry["shape"]), file, 8 + length + entry["data_offsets"][0])
-            for name, entry in header.items()
-        ]
-    except (ValueError, KeyError, TypeError, AttributeError) as error:
+        tensors = [_tensor(name, entry, file, 8 + length) for name, entry in header.items()]
+        if (needed := max((tensor.offset + tensor.size for tensor in tensors), default=0)) > size:
+            raise ValueError(f"it is cut short: {size:,} of {needed:,} bytes")
+        return tensors
+    except (ValueError, KeyError, TypeError, AttributeError, RecursionError) as error:
         raise LanewrightError(
-            f"{file} is not a whole safetensors file ({error})", remedy="download it again"
+            f"{file} is not a whole safetensors file ({error!s:.200})", remedy="download it again"
         ) from error
+
+
+def _tensor(name: str, entry: dict[str, Any], file: Path, data: int) -> Tensor:
+    (start, stop), shape = entry["data_offsets"], tuple(entry["shape"])
+    counts = all(type(number) is int and 0 <= number < 1 << 63 for number in (start, stop, *shape))
+    if not counts or stop < start or len(shape) > _MAX_DIMENSIONS or not isinstance(entry["dtype"], str):
+        raise ValueError(f"the entry of {name} is damaged")
+    return Tensor(name, entry["dtype"], shape, file, data + start, stop - start)
