@@ -2,7 +2,8 @@
 
 It is for faults and timing that a real engine cannot give on demand. FAULT, or the file named by FAULT_FILE, says what
 goes wrong. A reply's words name the engine's --threads, so a client can tell which revision answered. A prompt that
-starts with `hold NAME` is not finished until the file NAME exists.
+starts with `hold NAME` is not finished until the file NAME exists. An adapter changes the output unless its name
+starts with `zero`, and `replies.json` may give a reply for each adapter's initial and each prompt.
 """
 
 import argparse
@@ -16,17 +17,20 @@ from http.server import BaseHTTPRequestHandler
 from pathlib import Path
 
 parser = argparse.ArgumentParser()
-for flag in ("--model", "--host", "--api-key", "--device"):
+for flag in ("--model", "--host", "--api-key", "--device", "--lora-scaled", "--cache-ram", "--sleep-idle-seconds"):
     parser.add_argument(flag)
 parser.add_argument("--alias", "--served-model-name")
 for flag, default in (("--port", 0), ("--ctx-size", 2048), ("--parallel", 1), ("--threads", 1), ("--max-num-seqs", 1)):
     parser.add_argument(flag, type=int, default=default)
-for flag in ("--cache-prompt", "--enable-prefix-caching", "--enable-sleep-mode"):
+for flag in ("--cache-prompt", "--enable-prefix-caching", "--enable-sleep-mode", "--enable-lora"):
     parser.add_argument(flag, action=argparse.BooleanOptionalAction)
+parser.add_argument("--lora-modules", nargs="*", default=[])
 parser.add_argument("--help=all", action="help")
 parser.set_defaults(api_key=os.environ.get("LLAMA_API_KEY") or os.environ.get("VLLM_API_KEY"))
 options, _ = parser.parse_known_args()
 state = {"prompt": None, "asleep": False, "weights": True}
+scaled = [entry.rpartition(":")[0] for entry in options.lora_scaled.split(",")] if options.lora_scaled else []
+modules = dict(module.split("=") for module in options.lora_modules)
 
 
 def fault(name):
@@ -46,6 +50,17 @@ def others_up():
     return sum(line.endswith(" up") for line in lines) > sum(line.endswith(" down") for line in lines)
 
 
+def adapter_of(body):
+    picked = [Path(scaled[each["id"]]).stem for each in body.get("lora", ()) if each["scale"]]
+    picked += [body["model"]] if body.get("model") in modules else []
+    return next((name for name in picked if not name.startswith("zero")), None)
+
+
+def models(_):
+    adapters = [{"id": name, "root": path, "parent": options.alias} for name, path in modules.items()]
+    return {"data": [*({"id": name} for name in (options.alias, *os.environ.get("ADAPTERS", "").split())), *adapters]}
+
+
 def complete(body):
     prompt = body.get("prompt") or body["messages"][-1]["content"]
     if prompt.startswith("fatal "):
@@ -55,7 +70,12 @@ def complete(body):
     state["prompt"] = prompt
     word = "" if fault("mute") else f" t{options.threads}" if state["weights"] else " noise"
     usage = {"prompt_tokens": len(prompt.split()), "completion_tokens": 2}
-    choice = {"text": word, "message": {"content": word}, "logprobs": {"content": [{"logprob": -0.5}]}}
+    adapter = adapter_of(body)
+    replies = json.loads(Path("replies.json").read_text()) if Path("replies.json").exists() else {}
+    word = replies.get(adapter[0] if adapter else "", {}).get(prompt, f" {adapter}" if adapter else word)
+    top = [{"token": "yes", "logprob": -2 if adapter else -0.1 if fault("bleeds") and (scaled or modules) else -0.5}]
+    logprobs = {"content": [{"logprob": -0.5, "top_logprobs": top}]}
+    choice = {"text": word, "message": {"content": word}, "logprobs": logprobs}
     return {"choices": [choice], "usage": usage | {"prompt_tokens_details": {"cached_tokens": cached}}}
 
 
@@ -67,9 +87,8 @@ def sleep(level):
 
 ROUTES = {
     "/health": lambda _: {},
-    "/v1/models": lambda _: {
-        "data": [{"id": name} for name in (options.alias, *os.environ.get("ADAPTERS", "").split())]
-    },
+    "/v1/models": models,
+    "/lora-adapters": lambda _: [{"path": path, "scale": 0} for path in scaled],
     "/props": lambda _: {"default_generation_settings": {"n_ctx": options.ctx_size // options.parallel}},
     "/tokenize": lambda body: {"tokens": [1 for _ in (body.get("content") or body["prompt"]).split()]},
     "/v1/completions": complete,
@@ -83,6 +102,9 @@ ROUTES = {
     "/collective_rpc": lambda body: state.update(weights=body["method"] == "reload_weights"),
     "/reset_prefix_cache": lambda _: {},
 }
+if os.environ.get("VLLM_ALLOW_RUNTIME_LORA_UPDATING") and not fault("no-lora-routes"):
+    ROUTES["/v1/load_lora_adapter"] = lambda body: modules.update({body["lora_name"]: body["lora_path"]})
+    ROUTES["/v1/unload_lora_adapter"] = lambda body: modules.pop(body["lora_name"], None)
 
 
 class Handler(BaseHTTPRequestHandler):

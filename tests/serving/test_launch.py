@@ -47,6 +47,8 @@ def launch(bench):
         ("vllm", "kv_cache_bytes=2GiB", "--kv-cache-memory-bytes 2147483648"),
         ("vllm", "graph_capture_sizes=4,8", "--cudagraph-capture-sizes 4 8"),
         ("vllm", "graph_capture_sizes=4,8 build.version=0.35", "--compilation-config.cudagraph_capture_sizes [4, 8]"),
+        ("llama.cpp", "adapters=/a,/b", "--lora-scaled /a:0,/b:0 --cache-ram 0"),
+        ("llama.cpp", "adapters=/a,/b build.version=6191", "--lora-scaled /a 0 --lora-scaled /b 0"),
         ("vllm", "lora.Voice=/a", "--enable-lora --lora-modules Voice=/a"),
         ("vllm", "args=--no_enable_prefix_caching", "8080 --served-model-name"),
     ],

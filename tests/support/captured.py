@@ -20,6 +20,8 @@ NOT_PROVEN = {
     "llamacpp-9222-plain": {},
     "llamacpp-9222-tuned": {"lora": ("unknown", ["/lane/zero.gguf"])},
     "llamacpp-9222-draft": {},
+    "llamacpp-9222-adapters": {"lora": ("inert", ["/lane/zero.gguf"])},
+    "llamacpp-5649-adapters": {},
     "llamacpp-9222-ignored": {
         "max_context": ("overridden", 8192),
         "gpu_layers": ("overridden", 0),
@@ -42,6 +44,7 @@ NOT_PROVEN = {
     "llamacpp-5649": {"gpu_layers": ("overridden", 0), "speculative_tokens": ("unknown", None)},
     "vllm-0.32-plain": {"lora": ("unknown", {"voice": "/lane/peft"})},
     "vllm-0.32-priority": {},
+    "vllm-0.32-adapters": {},
     "vllm-0.32-tuned": {
         "ssm_state_dtype": ("inert", "float32"),
         "graph_capture_sizes": ("inert", []),

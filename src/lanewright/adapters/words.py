@@ -3,16 +3,15 @@
 from __future__ import annotations
 
 import re
+import unicodedata
 from collections.abc import Sequence
-
-from lanewright.adapters.corpus.typography import normalise
 
 COPY_WORDS = 8
 _WORD = re.compile(r"[^\W_]+(?:'[^\W_]+)*")
 
 
 def words_of(text: str) -> list[str]:
-    return _WORD.findall(normalise(text).casefold())
+    return _WORD.findall(unicodedata.normalize("NFC", text).casefold().replace("\u2019", "'"))
 
 
 def grams(words: Sequence[str], size: int = COPY_WORDS) -> list[tuple[str, ...]]:

@@ -100,7 +100,7 @@ async def _while_running(
                 else lora.hot.unload(client, name)
             )
         except RefusedError as error:
-            if error.status in (404, 405) and name not in error.body:
+            if error.status in (404, 405):
                 instance.process.note(usable=True)
                 return False, None
             raise

@@ -2,6 +2,7 @@ import re
 
 import pytest
 
+from lanewright.measure.proofs import against_digests
 from lanewright.serving.engines.evidence import Evidence
 from lanewright.serving.engines.log import Log
 from lanewright.serving.engines.registry import ENGINES
@@ -180,6 +181,24 @@ def test_a_projector_must_add_a_sense(tmp_path, vision, status):
     facts = {"/props": {"modalities": {"vision": vision, "audio": False}}}
 
     assert proofs_of(LLAMA, tmp_path, facts=facts, knobs={"projector": "p.gguf"})["projector"].status == status
+
+
+@pytest.mark.parametrize(
+    ("moved", "base_moved", "status"),
+    [(0.02, 0.001, "proven"), (0, 0, "inert"), (0.02, 0.02, "unknown"), (None, None, "unknown")],
+)
+def test_an_adapter_must_move_the_output_while_the_base_models_stays(tmp_path, moved, base_moved, status):
+    facts = {"effects": {"voice": {"digest": "sha256:1", "moved": moved, "base_moved": base_moved}}}
+
+    assert proofs_of("vllm-0.32-adapters", tmp_path, facts=facts)["lora"].status == status
+
+
+def test_an_adapter_must_be_the_file_that_was_asked_for():
+    evidence = evidence_of("vllm-0.32-adapters")
+    reading = ENGINES["vllm"].knobs["lora"].read(evidence.knobs["lora"], evidence)
+
+    assert against_digests(reading, [evidence.fact("effects", "voice", "digest")]).status == "proven"
+    assert against_digests(reading, ["sha256:other"]).status == "overridden"
 
 
 def test_knobs_of_one_name_have_one_meaning():

@@ -23,7 +23,6 @@ FAULTS = {
 _NEXT_TURN = re.compile(r"<\|\w+\|>|<start_of_turn>|\[INST\]|(?m:^(?:What happens|The story so far):)")
 _LOOP_WORDS, _LOOP_SHARE = 4, 0.2
 _SQUEEZED = 4  # prose of this length deflates to about a half
-_COMMON = 0.2  # a stem in more than this share of the author's passages says nothing of a beat
 _OTHER_BEATS = 32
 
 
@@ -40,10 +39,7 @@ def loops(text: str) -> bool:
 
 def _off_beat(material: Material, arm: Sequence[Sample]) -> list[bool]:
     """A sample must have more of its own beat's words than it has of other beats'."""
-    passages = Counter(stem for text in material.reference for stem in stems(text))
-    common = {stem for stem, count in passages.items() if count > max(2, _COMMON * len(material.reference))}
-    beats = [stems(pair.beat or "") - common for pair in material.prompts]
-    flags = []
+    beats, flags = material.beat_stems, []
     for at, sample in enumerate(arm):
         used = stems(sample.text)
         own, *others = (len(beat & used) / max(1, len(beat)) for beat in (beats[at:] + beats[:at])[: _OTHER_BEATS + 1])

@@ -3,17 +3,21 @@
 from __future__ import annotations
 
 import math
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 from lanewright.adapters.corpus.folder import count_words
 from lanewright.adapters.pairs.folder import Pair, Pairs
+from lanewright.adapters.words import stems
 from lanewright.errors import LanewrightError
 from lanewright.measure.check import Check
 from lanewright.measure.gate.intervals import Interval, bounded_mean
 from lanewright.measure.gate.rules import RISK, judge
 
+_COMMON = 0.2  # of her passages
 _TOKENS_PER_WORD = 1.6  # with room to spare, for English
 
 
@@ -37,7 +41,7 @@ class Sample:
 @dataclass(frozen=True)
 class Material:
     prompts: Sequence[Pair]  # whose own texts are the author's arm
-    reference: Sequence[str]  # the rest of the held-out text
+    reference: tuple[str, ...]  # the rest of the held-out text
     training: Sequence[Pair]
 
     @property
@@ -47,6 +51,13 @@ class Material:
     @property
     def author(self) -> list[Sample]:
         return [Sample(pair.text) for pair in self.prompts]
+
+    @cached_property
+    def beat_stems(self) -> list[set[str]]:
+        """Without those that the author uses so often that they say nothing of a beat."""
+        passages = Counter(stem for text in self.reference for stem in stems(text))
+        common = {stem for stem, count in passages.items() if count > max(2, _COMMON * len(self.reference))}
+        return [stems(pair.beat or "") - common for pair in self.prompts]
 
 
 @dataclass(frozen=True)
@@ -59,8 +70,11 @@ class Finding:
 def material_of(pairs: Pairs, wanted: int) -> Material:
     """At least half of the held-out text is kept apart from the prompts, to measure against."""
     prompts = pairs.prompts[: min(wanted, len(pairs.held_out) // 2)]
+    if len(prompts) < 2:
+        what = f"the corpus is too small: its held-out chapters give {len(prompts)} prompts"
+        raise LanewrightError(what, where=str(pairs.path), remedy="hold out more, and make the pairs again")
     taken = {pair.id for pair in prompts}
-    return Material(prompts, [pair.text for pair in pairs.held_out if pair.id not in taken], pairs.train)
+    return Material(prompts, tuple(pair.text for pair in pairs.held_out if pair.id not in taken), pairs.train)
 
 
 def rule_for(pairs: Pairs, asked: dict[str, Any]) -> Rule:

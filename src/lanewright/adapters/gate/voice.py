@@ -10,6 +10,7 @@ import math
 import re
 from collections import Counter
 from collections.abc import Sequence
+from functools import lru_cache
 
 import numpy as np
 from numpy.typing import NDArray
@@ -34,6 +35,14 @@ def bigrams(text: str, punctuation: bool) -> Counter[str]:
     return Counter(map(str.__add__, text, text[1:]))
 
 
+@lru_cache(maxsize=2)
+def _reference(texts: tuple[str, ...], punctuation: bool) -> Counter[str]:
+    counts = Counter[str]()
+    for text in texts:
+        counts.update(bigrams(text, punctuation))
+    return counts
+
+
 def _squared_distances(arm: Sequence[Sample], reference: Counter[str], punctuation: bool, draws: Values) -> Values:
     """One for each row of `draws`, which says how often each sample is taken."""
     counts = [bigrams(sample.text, punctuation) for sample in arm]
@@ -52,9 +61,7 @@ def _squared_distances(arm: Sequence[Sample], reference: Counter[str], punctuati
 
 def gap_left(material: Material, base: Sequence[Sample], candidate: Sequence[Sample], punctuation: bool) -> Interval:
     """The candidate's distance as a share of the base's, with prompts resampled in pairs. NaN if there is no gap."""
-    count, reference = len(base), Counter[str]()
-    for text in material.reference:
-        reference.update(bigrams(text, punctuation))
+    count, reference = len(base), _reference(material.reference, punctuation)
     resampled = np.random.default_rng(0).multinomial(count, np.full(count, 1 / count), _DRAWS)
     draws = np.vstack([np.ones(count), resampled])
     with np.errstate(divide="ignore", invalid="ignore"):

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import re
-import struct
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -16,7 +15,7 @@ from lanewright.errors import LanewrightError
 from lanewright.progress import Progress
 from lanewright.serving.engines.registry import ENGINES
 from lanewright.serving.models.digest import digest_of
-from lanewright.serving.models.facts import gguf_metadata
+from lanewright.serving.models.gguf_header import read_header
 from lanewright.serving.models.resolve import files_at_hand, locate
 from lanewright.serving.models.safetensors import read_tensors
 from lanewright.serving.models.selection import split_parts
@@ -64,22 +63,6 @@ def weights_digest(files: Sequence[Path], progress: Progress) -> str | None:
     return digest_of(weights, progress) if weights else None
 
 
-def _gguf_header(path: Path) -> tuple[dict[str, Any], dict[str, Shape]]:
-    shapes = {}
-    with path.open("rb") as stream:
-        count = int.from_bytes(stream.read(16)[8:], "little")
-        stream.seek(0)
-        metadata = gguf_metadata(stream, str(path))
-        try:
-            for _ in range(count):
-                name = stream.read(min(1024, *struct.unpack("<Q", stream.read(8)))).decode(errors="replace")
-                dimensions = min(8, *struct.unpack("<I", stream.read(4)))
-                shapes[name] = struct.unpack(f"<{dimensions}Q12x", stream.read(8 * dimensions + 12))[::-1]
-        except struct.error as error:
-            raise LanewrightError(f"the header of {path} is cut short", remedy="fetch it again") from error
-    return metadata, shapes
-
-
 def base_of(described: Mapping[str, Any], folder: Path, progress: Progress) -> Base:
     """`described` is as a run or a revision has it, and `folder` is its lane file's."""
     name, engine, path = described["model"]["name"], described["lane"]["engine"], Path(described["model"]["path"])
@@ -88,8 +71,9 @@ def base_of(described: Mapping[str, Any], folder: Path, progress: Progress) -> B
     weights = weights_digest(files_at_hand(locate(name, ENGINES[engine].model_format, folder)) or [], progress)
     if ENGINES[engine].model_format != "gguf":
         return Base(name, engine, path, weights)
-    headers = [_gguf_header(path.with_name(part)) for part in split_parts(path.name)]
-    return Base(name, engine, path, weights, headers[0][0], {k: v for _, shapes in headers for k, v in shapes.items()})
+    headers = [read_header(path.with_name(part)) for part in split_parts(path.name)]
+    shapes = {tensor.name: tensor.shape for header in headers for tensor in header.tensors}
+    return Base(name, engine, path, weights, headers[0].metadata, shapes)
 
 
 def _shapes(adapter: Adapter, base: Base) -> tuple[dict[str, list[Shape | None]], bool]:

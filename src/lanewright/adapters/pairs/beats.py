@@ -39,7 +39,9 @@ _SHOWN = (
         "A woman learns that a man has already made the sale.",
     ),
 )
-_PREAMBLE = re.compile(r"(?is)^(?:<think>.*?</think>)?\s*(?:[^\n.]{0,80}:\s*\n|(?:beat|summary|answer)\W*:)?[\s*#>-]*")
+_PREAMBLE = re.compile(
+    r"(?is)^(?:<think>.*?</think>)?\s*(?:[^\n.]{0,80}:\s*\n|\W*(?:beat|summary|answer)\W*:)?[\s*#>-]*"
+)
 _ENDED = re.compile(r"[.!?][\"')]?$")
 
 
@@ -66,9 +68,11 @@ def fault_of(beat: str, pair: Pair, names_in: Callable[[str], list[str]]) -> str
     if not (_ENDED.search(beat) and _LEAST_WORDS <= len(words) <= _MOST_WORDS):
         return "not one short sentence"
     # From such a beat an adapter would learn to copy its prompt.
-    if set(grams(words)) & set(grams(words_of(pair.text))) or any(beat == shown for _, shown in _SHOWN):
+    if set(grams(words)) & set(grams(words_of(pair.text))):
         return "copied"
-    return None if stems(beat) & stems(pair.text) else "unrelated"
+    # A small model may retell the examples that it was shown.
+    echoes = any(set(grams(words, 5)) & set(grams(words_of(shown), 5)) for _, shown in _SHOWN)
+    return None if stems(beat) & stems(pair.text) and not echoes else "unrelated"
 
 
 class Labeller:

@@ -14,7 +14,7 @@ from filelock import FileLock, Timeout
 from lanewright import paths
 from lanewright.adapters.lora.base import weights_digest
 from lanewright.adapters.lora.card import write_card
-from lanewright.adapters.lora.weights import open_adapter
+from lanewright.adapters.lora.weights import CONFIG, open_adapter
 from lanewright.adapters.pairs.folder import Pairs
 from lanewright.adapters.pairs.make import require_clean
 from lanewright.adapters.stored import require_own_folder, write_record
@@ -78,6 +78,8 @@ def train(
     pairs: Pairs, base: str, out: Path, settings: Settings, device: str, corpus: Path | None, progress: Progress
 ) -> dict[str, Any]:
     require_own_folder(out, stored.RECORD)
+    if (out / CONFIG).exists():
+        raise LanewrightError("this folder is an adapter", where=str(out), remedy="to resume, give the one above it")
     progress.step("running the leak gate")
     require_clean(pairs, corpus)
     require_extra()

@@ -83,8 +83,7 @@ def _adapters(files: list[str], request: Request) -> list[str]:
     else:
         words = [word for file in files for word in ("--lora-scaled", file, "0")]
     # The prompt cache in the host's memory forgets which adapter computed an entry, and hands it to any request.
-    shares = request.dialect.has("--cache-ram") and not mentions(request.args, "-cram", "--cache-ram")
-    return [*words, "--cache-ram", "0"] if shares else words
+    return [*words, "--cache-ram", "0"] if request.dialect.has("--cache-ram") else words
 
 
 KNOBS = table(
@@ -239,7 +238,7 @@ KNOBS = table(
         "adapters",
         Annotated[list[Text], Field(max_length=64), CommaList, AfterValidator(_named_apart)],
         "GGUF adapters, each applied only to requests that name it by its file's stem.",
-        ("--lora-scaled", "--lora"),
+        ("--lora-scaled", "--lora", "-cram --cache-ram"),
         readers.adapters,
         _adapters,
         if_unknown=IF_UNKNOWN,
