@@ -33,6 +33,7 @@ _OPENS_APPARATUS = re.compile(
 _SMALL_APPARATUS = (
     ("illustrations", re.compile(r"(?i)\{[^{}]{0,600}\.(?:jpe?g|png|gif)\}")),
     ("notes", re.compile(r"(?<=\n\n) {0,12}[\[{](?:\d{1,3}|[A-Z*])[\]}] .*(?:\n.+)*")),
+    ("notes", re.compile(r"(?<=\n\n) {0,12}\*[^\W_][^*\n]*+(?:\n[^*\n]++)*+(?=\n\n|\n?\Z)")),
     ("notes", re.compile(r"(?<=\S) ?[\[{]\d{1,3}[a-z]?[\]}]|(?<=[^\s\[\"'\u201c\u2018])\[[A-Z*]\]")),
 )
 _LONGEST_APPARATUS = 20_000

@@ -6,17 +6,18 @@ import re
 from bisect import bisect_right
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from itertools import pairwise
+from itertools import accumulate, pairwise
 
 from lanewright.adapters.corpus.book import Bin, Block
 from lanewright.adapters.corpus.headings import is_title
 from lanewright.adapters.corpus.layout import SENTENCE_END, indent_of
-from lanewright.adapters.corpus.matter import is_epilogue, is_prologue, matter_of
+from lanewright.adapters.corpus.matter import is_byline, is_epilogue, is_prologue, matter_of
 from lanewright.adapters.corpus.outline import Outline, find_outline
 
 PIECE_WORDS = 2500
 _LEAST_PIECE = 200
 _TITLE_PAGE = 200  # words; more than this under a volume's heading is part of the story
+_NOTES = 500  # words; more than this under "Footnotes" is taken for the chapter going on
 _ARGUMENT = re.compile(r"(?:In which|Wherein|Containing|Concerning|Treats of|Which (?:treats|contains))\b")
 
 
@@ -31,13 +32,13 @@ def split_chapters(blocks: Sequence[Block], title: str | None, removed: Bin) -> 
     outline = find_outline(blocks)
     if not outline.chapters:
         return _by_size(_story(blocks, removed)), False
-    starts = sorted({*outline.chapters, *_unnumbered(blocks, outline)})
+    starts = sorted({*outline.chapters, *_before_the_count(blocks, outline), *_outside_the_count(blocks, outline)})
     titled = _titles(blocks, outline, starts)
-    removed.add("front matter", _text(blocks[: starts[0]]))
+    removed.add("front matter", _text(blocks[: max(0, starts[0])]))  # -1 stands for a heading before the first block
     sections, contents = [], set(outline.contents)
     for start, stop in pairwise([*starts, len(blocks)]):
         first = start + 1 + (start in titled)
-        removed.add("headings", heading := _text(blocks[start:first]))
+        removed.add("headings", heading := _text(blocks[max(0, start) : first]))
         following = outline.headings.get(stop)
         closing = stop == len(blocks) or (following is not None and following.number == 1)
         end = next(
@@ -54,41 +55,48 @@ def _text(blocks: Sequence[Block]) -> str:
     return " ".join(block.text for block in blocks)
 
 
-def _unnumbered(blocks: Sequence[Block], outline: Outline) -> list[int]:
-    """Parts of the story that stand outside the count: a prologue, opening letters, an epilogue."""
-    first, level, chapters = outline.chapters[0], blocks[outline.chapters[0]].level, outline.chapters
+def _before_the_count(blocks: Sequence[Block], outline: Outline) -> list[int]:
+    """A prologue, the letters that open a story, or a first chapter that has lost its heading."""
+    first, heading = outline.chapters[0], outline.headings.get(outline.chapters[0])
     front = range(max((at + 1 for at in outline.contents if at < first), default=0), first)
     found = [at for at in front if is_prologue(blocks[at])][-1:]
-    letters = [at for at in front if at in outline.headings and outline.headings[at].style == "letter"]
-    found += [
-        at for at in letters if at >= max((at for at in letters if outline.headings[at].number == 1), default=first)
-    ]
+    if not (heading and heading.style == "letter"):
+        letters = [at for at in front if at in outline.headings and outline.headings[at].style == "letter"]
+        opening = max((at for at in letters if outline.headings[at].number == 1), default=first)
+        found += [at for at in letters if at >= opening]
     # A line of the contents is followed by more of the same.
-    found = [at for at in found if any(_is_prose(block) for block in blocks[at + 1 : min(at + 6, first)])]
-    if first in outline.headings and outline.headings[first].number == 2:  # the first has lost its heading
-        found += [
-            max(
-                (at - 1 for at in front if at and _is_prose(blocks[at]) and not _is_prose(blocks[at - 1])),
-                default=first,
-            )
-        ]
+    found = [at for at in found if any(map(_is_prose, blocks[at + 1 : min(at + 8, first)]))]
+    if heading and heading.number == 2 and not found:
+        found = [at - 1 for at in front if _is_prose(blocks[at]) and not (at and _is_prose(blocks[at - 1]))][-1:]
+    return found
+
+
+def _outside_the_count(blocks: Sequence[Block], outline: Outline) -> list[int]:
+    """An epilogue, a part with no chapters, or any heading that an EPUB ranks with the chapters."""
+    chapters, found = outline.chapters, []
+    first, level = chapters[0], blocks[chapters[0]].level
     for at in range(first + 1, len(blocks)):
         block, is_its_title = blocks[at], chapters[bisect_right(chapters, at) - 1] == at - 1
         if is_its_title or matter_of(block):
             continue
         if at in outline.headings:
-            if outline.headings[at].style == "division" and _stands_alone(blocks, outline, at):
+            if _is_division(outline, at) and _stands_alone(blocks, outline, at):
                 found.append(at)
         elif is_epilogue(block) or (level and block.level == level and not blocks[at - 1].level):
             found.append(at)
     return found
 
 
+def _is_division(outline: Outline, at: int) -> bool:
+    return at in outline.headings and outline.headings[at].style == "division"
+
+
 def _stands_alone(blocks: Sequence[Block], outline: Outline, at: int) -> bool:
     """A part with a story of its own under it, and no chapter's heading."""
     words = 0
     for index in range(at + 1, len(blocks)):
-        if index in outline.headings or matter_of(blocks[index]) or words > _TITLE_PAGE:
+        is_chapter = outline.chapters[bisect_right(outline.chapters, index) - 1] == index
+        if is_chapter or _is_division(outline, index) or matter_of(blocks[index]) or words > _TITLE_PAGE:
             break
         words += blocks[index].words
     return words > _TITLE_PAGE
@@ -111,44 +119,32 @@ def _titles(blocks: Sequence[Block], outline: Outline, starts: list[int]) -> set
 
 def _like_a_title(block: Block, after: Block) -> bool:
     text = block.text
-    if text.endswith((",", ":")) or (
-        len(block.lines) > 1 and all(line.lstrip()[0].isupper() for line in block.lines) and not text.isupper()
-    ):
-        return False  # a salutation, or a motto in verse
-    synopsis = len(re.findall("--|—", text)) > max(1, block.words / 10) and text[0].isalpha()
-    set_apart = (
-        (after.gap > max(1, block.gap - 1) and after.gap > 1)
-        or indent_of(block.lines[0]) > 8
-        or text[0] == text[-1] == "_"
-    )
-    unfinished = block.words <= 15 and not SENTENCE_END.search(text)
-    short = block.words <= 40
-    return (
-        synopsis
-        or unfinished
-        or bool(_ARGUMENT.match(text))
-        or (
-            short
-            and (
-                set_apart
-                or (is_title(text) and not text.endswith(('!"', '?"', '."', "!\u201d", "?\u201d", ".\u201d")))
-                or text.isupper()
-            )
-        )
-    )
+    is_motto = len(block.lines) > 1 and all(line.lstrip()[0].isupper() for line in block.lines) and not text.isupper()
+    if is_motto or text.endswith((",", ":")):
+        return False
+    is_synopsis = len(re.findall("--|—", text)) > max(1, block.words / 10) and text[0].isalpha()
+    if is_synopsis or _ARGUMENT.match(text) or text.isupper() or (block.words <= 15 and not SENTENCE_END.search(text)):
+        return True
+    set_apart = after.gap >= max(2, block.gap) or indent_of(block.lines[0]) > 8 or text[0] == text[-1] == "_"
+    return block.words <= 40 and (set_apart or (is_title(text) and text[-1] not in "\"'\u201d\u2019"))
 
 
 def _ends(blocks: Sequence[Block], outline: Outline, at: int, stop: int, closing: bool) -> bool:
     """Within a volume only its footnotes end a chapter early: a novel may print an "Advertisement" of its own."""
     block = blocks[at]
-    if at in outline.headings and outline.headings[at].style == "division":
+    if _is_division(outline, at):
         return not _stands_alone(blocks, outline, at)
     kind = matter_of(block)
     if kind == "notes" and not closing:
-        return "foot" in block.text[:8].lower()
+        # Footnotes may also follow a section, with the rest of the chapter still to come.
+        return "foot" in block.text[:8].lower() and _is_brief(blocks, at, stop)
     if kind == "transcriber":
         return closing
     return kind == "end of volume" or (closing and kind is not None)
+
+
+def _is_brief(blocks: Sequence[Block], start: int, stop: int) -> bool:
+    return all(words <= _NOTES for words in accumulate(blocks[at].words for at in range(start, stop)))
 
 
 def _before_title_page(blocks: Sequence[Block], first: int, end: int, title: str | None) -> int:
@@ -167,7 +163,7 @@ def _without_asides(blocks: Sequence[Block], removed: Bin) -> list[Block]:
     for block in blocks:
         if block.level or re.fullmatch(r"(?:[IVX]{1,6}|\d{1,2})\.?", block.text):
             removed.add("headings", block.text)
-        elif matter_of(block) == "transcriber":
+        elif matter_of(block) == "transcriber" or re.fullmatch(r"(?i)foot-?notes?[.:]?", block.text):
             removed.add("notes", block.text)
         else:
             kept.append(block)
@@ -175,7 +171,7 @@ def _without_asides(blocks: Sequence[Block], removed: Bin) -> list[Block]:
 
 
 def _is_prose(block: Block) -> bool:
-    if block.level or (re.match(r"(?i)by\b.{0,60}$", block.text) and is_title(block.text[3:])):
+    if block.level or is_byline(block.text):
         return False
     speech = block.text[0] in "\"'\u201c\u2018"
     return speech or (not is_title(block.text) and (block.words > 12 or bool(SENTENCE_END.search(block.text))))

@@ -12,7 +12,15 @@ from pathlib import Path
 import msgspec
 
 from lanewright import paths
-from lanewright.adapters.corpus.manifest import MANIFEST, WORKS, ChapterEntry, Manifest, digest, read_manifest
+from lanewright.adapters.corpus.manifest import (
+    MANIFEST,
+    WORKS,
+    ChapterEntry,
+    Manifest,
+    corpus_digest,
+    digest,
+    read_manifest,
+)
 from lanewright.errors import LanewrightError
 
 
@@ -66,6 +74,9 @@ def open_corpus(folder: Path) -> Corpus:
             where=str(folder),
             remedy="make the corpus again; `lanewright corpus verify` lists every change",
         )
+    if corpus_digest(manifest.works) != manifest.digest:
+        what = "the manifest was edited: its digest is not that of its chapters"
+        raise LanewrightError(what, where=str(folder / MANIFEST), remedy="make the corpus again")
     return read_corpus(folder, manifest)
 
 

@@ -58,7 +58,7 @@ class Renaming(msgspec.Struct, frozen=True):
     corpus: str  # the digest of the corpus that was renamed
     seed: int
     copies: int
-    files: dict[Literal["names.yaml", "renaming.json"], str]
+    files: dict[str, str]  # the digests of the map and of the record
 
 
 class Manifest(msgspec.Struct, frozen=True):

@@ -18,7 +18,7 @@ _KINDS: dict[Matter, str] = {
     "end": r"the ?end|finis|fin|end",
     "other": r"(?:the )?(?:(?:author|editor|translator|publisher)s?'?s? |biographical |historical |introductory )?"
     r"(?:preface|foreword|introduction|dedication|afterword|appendix|appendices|glossary|index|errata|bibliography"
-    r"|acknowledge?ments?|advertisements?|colophon|imprint|(?:un)?copyright|title page|cover|note|notice"
+    r"|acknowledge?ments?|advertisements?|colophon|imprint|(?:un)?copyright|title page|cover|note"
     rf"|about the (?:author|publisher|type)|a note|also by .+|(?:other )?(?:books|works|novels) by .+|praise){_MORE}"
     r"|by the same author|printed (?:by|in|at|for) .{1,120}",
 }
@@ -27,6 +27,7 @@ _TRANSCRIBER = re.compile(
     r"(?i)\W{0,12}(?:original )?(?:transcriber|e-?text editor)['\u2019]?s?['\u2019]? "
     r"(?:notes?|amendments|corrections|changes|bookmarks)(?:\W*$|\s*[:.—–|-])"
 )
+_STORYS_OWN = re.compile(r"(?i)(?:a |the )?(?:note|advertisement|cover|praise|printed)\b")  # unless set well apart
 _OPENING = re.compile(rf"(?i)(?:the )?(?:prologue|prelude|proem|induction){_MORE}")
 _CLOSING = re.compile(rf"(?i)(?:the )?(?:epilogue|conclusion|finale|interlude|l'envoi|postlude){_MORE}")
 
@@ -38,9 +39,13 @@ def matter_of(block: Block) -> Matter | None:
     if not text or not (block.level or is_title(text) or (block.gap > 1 and " " not in text) or text == "The end"):
         return None
     kind = next((kind for kind, pattern in _PATTERNS.items() if pattern.fullmatch(text)), None)
-    # One word, as a sentence, may be the story's own: "Notice."
-    plain_word = not (block.level or block.gap > 1 or text.isupper()) and block.text.endswith(".")
-    return None if plain_word and kind in ("other", "notes") else kind
+    if kind in ("other", "notes") and not (block.level or block.gap > 1) and _STORYS_OWN.match(text):
+        return None
+    return kind
+
+
+def is_byline(text: str) -> bool:
+    return text.lower() == "by" or (text[:3].lower() == "by " and len(text) < 80 and is_title(text[3:]))
 
 
 def is_prologue(block: Block) -> bool:

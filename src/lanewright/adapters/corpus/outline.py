@@ -4,12 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import accumulate, pairwise
 from statistics import median_low
 
 from lanewright.adapters.corpus.book import Block
 from lanewright.adapters.corpus.headings import LAST, Heading, is_title, parse_heading
-from lanewright.adapters.corpus.matter import matter_of
+from lanewright.adapters.corpus.matter import Matter, is_byline, matter_of
 
 _LONGEST_SYNOPSIS = 150  # words that a table of contents may give to one chapter
 _RESTART = 1.5  # in chapters: what a count must gain by starting again with no new volume to explain it
@@ -30,7 +31,7 @@ def find_outline(blocks: Sequence[Block]) -> Outline:
             return Outline(found, contents if found is chapters else [], book.headings)
     if chapters and book.before[chapters[0]] < 0.9 * book.before[-1]:  # uneven, but they say that they are chapters
         return Outline(chapters, contents, book.headings)
-    return Outline(next(filter(book.is_spread, book.unnumbered()), []), [], book.headings)
+    return Outline(next(filter(book.is_spread, book.otherwise()), []), [], book.headings)
 
 
 class _Book:
@@ -69,11 +70,12 @@ class _Book:
             mixed = self.in_sequence(every)
             # Titled stories may have numbered sections; or only some chapters may have titles.
             yield from [mixed] if set(titled) <= set(mixed) else [titled, mixed]
-        yield self.without_contents(self.by_keyword("letter"))[0]
 
-    def unnumbered(self) -> Iterator[list[int]]:
+    def otherwise(self) -> Iterator[list[int]]:
+        """Letters, parts, and titles with no number."""
+        yield self.without_contents(self.by_keyword("letter"))[0]
         blocks, usual = self.blocks, median_low(block.gap for block in self.blocks)
-        free = [at for at, block in enumerate(blocks) if self._style(at) != "division" and not matter_of(block)]
+        free = [at for at in range(len(blocks)) if self._style(at) != "division" and not self.matter[at]]
         for level in range(1, 7):
             yield self.with_text([at for at in free if blocks[at].level == level])
         titles = [at for at in free if _could_be_title(blocks[at])]
@@ -93,7 +95,7 @@ class _Book:
 
     def with_text(self, found: list[int]) -> list[int]:
         """A title page, or a line of the contents, has next to nothing under it."""
-        bodies = self.bodies(found)
+        bodies = [self._story_under(at, stop) for at, stop in pairwise([*found, len(self.blocks)])]
         if not any(bodies):
             return []
         least = min(100, sum(size * size for size in bodies) / sum(bodies) / 8)
@@ -101,6 +103,17 @@ class _Book:
         names = [self.blocks[at].text.casefold().strip(".") for at in kept]
         # The last line of the contents has the preface under it.
         return kept[1:] if len(kept) > 2 and names[0] == names[-1] != names[1] else kept
+
+    def _story_under(self, at: int, stop: int) -> int:
+        following = [block.text for block in self.blocks[at + 1 : min(stop, at + 4)]]
+        if any(map(is_byline, following)) or (len(following) == 3 and all(map(is_title, following))):
+            return 0
+        end = next((each for each in range(at + 1, stop) if self.matter[each]), stop)
+        return self.before[end] - self.before[at + 1]
+
+    @cached_property
+    def matter(self) -> list[Matter | None]:
+        return list(map(matter_of, self.blocks))
 
     def by_keyword(self, style: str) -> list[int]:
         """A bare "Chapter IX" counts even if misnumbered. One with more words must fit the count."""

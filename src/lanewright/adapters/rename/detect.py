@@ -13,7 +13,7 @@ from lanewright.adapters.rename.namemap import Entry, Kind, key_of
 from lanewright.adapters.rename.survey import Survey, Usage
 
 _NUMERAL = re.compile(r"[ivxlcdm]+")
-_CLASS_OF_THING = re.compile(r".{3,}(?:ian|ean|ist|ism|ish|ese|ic|ical|ite|tion|sion|ment|ity|ness|ance|ence|ing)s?")
+_CLASS_OF_THING = re.compile(r".{3,}(?:ian|ean|ist|ism|ish|ese|ic|ical|tion|sion|ment|ity|ness|ance|ence|ing)s?")
 _INFLECTIONS = re.compile(r"(?:s|es|ed|d|ing|ly|er|r|est|st|ness|ful|less|ment)$")
 _ABBREVIATED = {title: title.title() + "." * (title in lexicon.ABBREVIATIONS) for title in lexicon.TITLES}
 _PERSONAL_TITLES = lexicon.TITLES - {"st", "saint", "ste", "general", "major", "master", "father", "mother", "lord"}
@@ -30,13 +30,9 @@ class _Detector:
         self.totals = {key: survey.total(key) for key in survey.usages}
         unusual = (key for key in self.totals if not survey.lower[key] and not is_common(key))
         self.proper = {key for key in unusual if self._is_proper(key)}
-        # The first word of a full name may never be seen but at the start of a sentence.
-        self.proper |= {
-            first
-            for key in self.proper
-            for first in self.totals[key].follows
-            if not survey.lower[first] and not is_common(first) and not self._is_inflected(first)
-        }
+        # The first word of a full name may never be seen but at the start of a sentence. "Presently Ann" is not one.
+        surnames = (usage for key in self.proper if (usage := self.totals[key]).signs["bare"] <= _titled(usage))
+        self.proper |= {first for usage in surnames for first in usage.follows if self._is_unknown(first)}
         self.names = set(self.proper)
 
     def entries(self) -> list[Entry]:
@@ -55,7 +51,10 @@ class _Detector:
             return False
         if signs["mid"] or signs["possessive"] or signs["shouted"] or usage.titles or usage.leading_titles:
             return True
-        return not self._is_inflected(key) and bool(signs["speaks"] or signs["acts"] >= 2)
+        return self._is_unknown(key) and bool(signs["speaks"] or signs["acts"] >= 2)
+
+    def _is_unknown(self, key: str) -> bool:
+        return not (self.survey.lower[key] or is_common(key) or key in lexicon.OPENERS or self._is_inflected(key))
 
     def _is_inflected(self, key: str) -> bool:
         stem = _INFLECTIONS.sub("", key)
@@ -78,19 +77,17 @@ class _Detector:
         return [work for work, usage in self.survey.usages[key].items() if self._is_name_too(key, work, usage)]
 
     def _is_name_too(self, key: str, work: str, usage: Usage) -> bool:
-        signs = usage.signs
-        marked = _titled(usage)
-        if key not in lexicon.PLACE_ENDINGS or marked:
+        signs, titled, lower = usage.signs, _titled(usage), self.survey.lower_in[work][key]
+        marked = titled  # or part of a person's full name
+        if titled or key not in lexicon.PLACE_ENDINGS:
             marked += sum(count for other, count in (usage.precedes + usage.follows).items() if self._is_person(other))
         if is_common(key):
-            return (marked >= signs["mid"] / 2 > 0 and bool(_titled(usage))) or (
-                signs["speaks"] >= _OFTEN and key in lexicon.FIRST_NAMES_TOO
-            )
-        if marked and (_titled(usage) or marked > 1 or signs["bare"]) and marked >= (signs["mid"] - signs["bare"]) / 3:
-            return marked >= signs["mid"] / 20
-        lower = self.survey.lower_in[work][key]
+            acts = signs["speaks"] + signs["possessive"] >= _OFTEN and key in lexicon.FIRST_NAMES_TOO
+            return acts or (titled > 0 and marked >= max(signs["mid"] / 2, lower / 20))
+        if marked and (titled or marked > 1 or signs["bare"]) and marked >= (signs["mid"] - signs["bare"]) / 3:
+            return marked >= max(signs["mid"], lower) / 20 or signs["speaks"] >= _OFTEN
         alive = signs["speaks"] + signs["possessive"]
-        return signs["bare"] >= 2 and signs["bare"] > signs["article"] and (signs["bare"] > lower or alive >= _OFTEN)
+        return signs["bare"] >= max(2, signs["article"] + 1) and (signs["bare"] > lower or alive >= 2)
 
     def _is_person(self, key: str) -> bool:
         usage = self.totals[key]
@@ -110,7 +107,7 @@ class _Detector:
                 return Entry(_spelling(usage), "keep", usage.count, "a common word, stressed by capitals")
             return Entry(_spelling(usage), "unsure", usage.count, review="seen only in capitals")
         if plain and not self._beside_a_name(usage) and not self._is_place(usage):
-            like_a_noun = _CLASS_OF_THING.fullmatch(key) or self._is_inflected(key)
+            like_a_noun = _CLASS_OF_THING.fullmatch(key) or (self._is_inflected(key) and not key.endswith("s"))
             if like_a_noun and (signs["article"] >= signs["mid"] / 2 or key.endswith(("ism", "tion", "ity"))):
                 return Entry(_spelling(usage), "keep", usage.count, review="taken for a kind of thing, not a name")
         return self._entry(key, [])
@@ -135,6 +132,8 @@ class _Detector:
         formal = sum(count for title, count in usage.titles.items() if title not in lexicon.FIRST_NAME_TITLES)
         if (last or formal) and first <= last + formal / 20 and last + formal >= usage.count / 20:
             return "surname", ""
+        if not first and usage.titles["miss"] + usage.titles["lady"] >= max(10, 0.9 * usage.count):
+            return "surname", ""  # a first name would sometimes stand alone
         gender, why = gender_of(key, self.survey)
         signs = usage.signs
         if (

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import unicodedata
+import re
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
@@ -10,12 +10,12 @@ from typing import Any
 
 from lanewright.adapters.corpus.folder import Corpus, read_corpus
 from lanewright.adapters.corpus.manifest import read_manifest
-from lanewright.adapters.corpus.typography import normalise
-from lanewright.adapters.rename.lexicon import NOT_AFTER_A_NAME, fold, is_common, stems
-from lanewright.adapters.rename.record import Record, Watched, read_record
-from lanewright.adapters.rename.suspects import LETTERS, NO_SENTENCE_STARTS, OWNS, suspects_in
+from lanewright.adapters.corpus.sources import read_source
+from lanewright.adapters.rename.lexicon import fold
+from lanewright.adapters.rename.record import Record, read_record
+from lanewright.adapters.rename.suspects import suspects_in
+from lanewright.adapters.rename.watcher import Watcher
 from lanewright.errors import LanewrightError
-from lanewright.measure.text.files import read_file
 from lanewright.progress import Progress
 
 _PLANTED_NAMES = 20
@@ -72,14 +72,10 @@ class LeakReport:
 class LeakGate:
     def __init__(self, record: Record) -> None:
         self._record = record
-        self._kept = {fold(name) for name in record.kept}
-        self._by_first: dict[str, list[tuple[list[str], Watched]]] = {}
-        for each in record.watched:
-            first, *rest = map(fold, LETTERS.findall(each.name))
-            self._by_first.setdefault(first, []).append((rest, each))
+        self._watcher = Watcher(record.watched, record.kept)
 
     def names_in(self, text: str, work: str | None = None) -> list[str]:
-        return list(dict.fromkeys(name for name, _ in self._scan(text, work)))
+        return list(dict.fromkeys(name for name, _ in self._watcher.sightings(text, work)))
 
     def check(self, texts: Iterable[tuple[str, str]]) -> LeakReport:
         """Each text comes with a few words that say where it is."""
@@ -93,46 +89,12 @@ class LeakGate:
         sample = ""
         for where, text, work in texts:
             sample = sample or text[:300]
-            for name, excerpt in self._scan(text, work):
+            for name, excerpt in self._watcher.sightings(text, work):
                 leak = leaks.get(name) or Leak(name, 0, where, excerpt)
                 leaks[name] = replace(leak, count=leak.count + 1)
         caught = list(self._control(sample))
         found = sorted(leaks.values(), key=lambda leak: -leak.count)
         return LeakReport(found, len(self._record.watched), len(caught), sum(caught), self._blind_spots())
-
-    def _scan(self, text: str, work: str | None) -> Iterator[tuple[str, str]]:
-        if not text.isascii() or "_" in text:
-            text = unicodedata.normalize("NFKC", normalise(text))
-        words = list(LETTERS.finditer(text))
-        keys = [fold(word[0]) for word in words]
-        for at, key in enumerate(keys):
-            word = words[at]
-            capital = word[0][0].isupper()
-            candidates = self._by_first.get(key, [])
-            if derived := capital and not candidates and key not in self._kept and not is_common(key):
-                candidates = [each for stem, _ in stems(key) for each in self._by_first.get(stem, []) if not each[0]]
-            for rest, each in candidates:
-                if keys[at + 1 : at + 1 + len(rest)] != rest or (work and work not in (each.only_in or [work])):
-                    continue
-                last = words[at + len(rest)]
-                if rest:
-                    joined = all(words[n + 1].start() - words[n].end() <= 2 for n in range(at, at + len(rest)))
-                    parted = set(text[word.end() : last.start()]) - set(each.name) & set(',;:!?."\n—')
-                    seen = (
-                        joined and not parted and capital and last[0][0].isupper() == each.name.split()[-1][0].isupper()
-                    )
-                elif each.is_word or derived:
-                    following = keys[at + 1] if text.startswith(" ", word.end()) and at + 1 < len(keys) else ""
-                    opens = (not each.is_word and key.endswith("s") and not key.endswith(("ians", "ites"))) or (
-                        each.bare and not derived and following not in NOT_AFTER_A_NAME
-                    )
-                    placed = opens or NO_SENTENCE_STARTS.match(text, word.start()) or OWNS.match(text, word.end())
-                    seen = capital and bool(placed) and not (each.is_word and word[0].isupper())
-                else:
-                    seen = True
-                if seen and not text.startswith("'t", last.end()):
-                    yield each.name, " ".join(text[max(0, word.start() - 30) : last.end() + 30].split())
-                    break
 
     def _control(self, sample: str) -> Iterator[bool]:
         """Plant names in the text at hand, and see each found. A gate that finds none proves nothing."""
@@ -178,6 +140,11 @@ def search(folder: Path, files: Sequence[Path], progress: Progress) -> LeakRepor
     progress.step("searching for the books' names")
     if not files:
         return gate.check_corpus(read_corpus(folder, manifest))
-    return gate.check(
-        (f"{file}:{number}", line) for file in files for number, line in enumerate(read_file(file).text.split("\n"), 1)
-    )
+    lines = ((file, enumerate(_searchable(file).split("\n"), 1)) for file in files)
+    return gate.check((f"{file}:{number}", line) for file, numbered in lines for number, line in numbered)
+
+
+def _searchable(file: Path) -> str:
+    """In a file of JSON, a name may stand behind an escape: "\\nAnn", "Ad\\u00e8le"."""
+    text = re.sub(r"\\u([0-9a-fA-F]{4})", lambda match: chr(int(match[1], 16)), read_source(file)[0].text)
+    return re.sub(r"\\[nrt]", "\t", text)

@@ -14,14 +14,16 @@ from ruamel.yaml import YAML
 from ruamel.yaml.error import MarkedYAMLError, YAMLError
 
 from lanewright.adapters.corpus.plain import decode
+from lanewright.adapters.corpus.typography import normalise
 from lanewright.adapters.rename.lexicon import fold
 from lanewright.adapters.rename.mentions import WORD
 from lanewright.errors import LanewrightError
 
 FORMAT_VERSION = 1
-MAP: Literal["names.yaml"] = "names.yaml"
+MAP = "names.yaml"
 MAX_BYTES = 4 << 20
 Kind = Literal["female", "male", "surname", "place", "other", "unsure", "keep"]
+_NAME = re.compile(r"(?=..)[^\W\d_]+(?:(?:\.? |[-']|' )[^\W\d_]+)*")
 _FIELDS = ("kind", "to", "only_in", "review", "count", "why")
 _GROUPS = {  # by whether an entry is held, and whether it is kept
     (True, False): "Held for review. Until you say what they are, these get a name that fits anyone.",
@@ -91,7 +93,8 @@ def extended_map(old: NameMap, corpus: str, found: list[Entry]) -> str:
 def _line(entry: Entry) -> str:
     fields = {"count": entry.count, "only_in": list(entry.only_in), "why": entry.why, "review": entry.review}
     rest = "".join(f", {name}: {json.dumps(value, ensure_ascii=False)}" for name, value in fields.items() if value)
-    return f"  {entry.name}: {{kind: {entry.kind}{rest}}}"
+    name = json.dumps(entry.name) if entry.name in ("Null", "True", "False") else entry.name
+    return f"  {name}: {{kind: {entry.kind}{rest}}}"
 
 
 def read_map(path: Path) -> NameMap:
@@ -112,10 +115,13 @@ def read_map(path: Path) -> NameMap:
     if not isinstance(version := document.get("version", 1), int) or version > FORMAT_VERSION:
         what = f"this map is of format {version!s:.20}, and this release reads up to {FORMAT_VERSION}"
         raise LanewrightError(what, where=str(path), remedy="upgrade Lanewright")
-    names, entries = document["names"] or {}, dict[tuple[str, ...], Entry]()
+    for key in document.keys() - {"version", "corpus", "names"}:
+        _refuse(f"{key!r:.60} is outside `names`", str(path), "indent its line by two spaces")
+    names: Any = document["names"] or {}
+    entries: dict[tuple[str, ...], Entry] = {}
     for name, value in names.items():
         line = names.lc.data.get(name, [0])[0] + 1
-        entry = _entry(str(name).title() if isinstance(name, bool) else str(name), value, f"{path}:{line}")
+        entry = _entry(str(name), value, f"{path}:{line}")
         if earlier := entries.get(key_of(entry.name)):
             _refuse(f"{entry.name!r} is also at {earlier.where}", entry.where, "keep one of them")
         entries[key_of(entry.name)] = entry
@@ -124,8 +130,10 @@ def read_map(path: Path) -> NameMap:
 
 def _entry(name: str, value: Any, where: str) -> Entry:
     fields = {str(key).lower(): each for key, each in value.items()} if isinstance(value, dict) else {"kind": value}
-    if not 0 < len(key_of(name)) <= 8:
-        _refuse(f"{name!r:.60} is not a name", where, "write one to eight words")
+    name = normalise(name)
+    name = " ".join((name.title() if name.islower() or name.isupper() else name).split())
+    if not 0 < len(key_of(name)) <= 8 or not (_NAME.fullmatch(name) and name[0].isupper()):
+        _refuse(f"{name!r:.60} is not a name", where, "write one to eight words, starting with a capital")
     for field in fields.keys() - set(_FIELDS):
         _refuse(f"unknown field {field!r:.40}", where, _suggestion(field, _FIELDS))
     given = fields.get("kind", "other")

@@ -69,9 +69,9 @@ class Pool:
             names = self._tier(pool, tier)
             for step in range(len(names)):
                 name = names[(start + step) % len(names)]
-                if _shape(name)[:likeness] == _shape(old)[:likeness]:
-                    if not shouted or self._alphabet.issuperset(name.upper()):
-                        yield name
+                fits = not shouted or self._alphabet.issuperset(name.upper())
+                if fits and _shape(name)[:likeness] == _shape(old)[:likeness]:
+                    yield name
 
     def _tier(self, pool: str, tier: int) -> list[str]:
         if (pool, tier) not in self._tiers:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import json
 from pathlib import Path
-from typing import Literal
 
 import msgspec
 
@@ -13,7 +12,7 @@ from lanewright.adapters.rename.namemap import MAP
 from lanewright.errors import LanewrightError
 
 FORMAT_VERSION = 1
-RECORD: Literal["renaming.json"] = "renaming.json"
+RECORD = "renaming.json"
 _AGAIN = "run `lanewright adapter rename` again"
 
 

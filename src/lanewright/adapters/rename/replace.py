@@ -93,6 +93,7 @@ class Finder:
         here = [each for each in targets if work in (each.entry.only_in or [work])]
         self._kept = kept
         self._single = {each.words[0]: each for each in here if len(each.words) == 1}
+        self._titled = {each.words[0]: each for each in targets if len(each.words) == 1}  # a name in any work
         self._phrases: dict[str, list[Target]] = {}
         for each in sorted(here, key=lambda each: -len(each.words)):
             if len(each.words) > 1:
@@ -127,7 +128,8 @@ class Finder:
             *([] if (mention.key,) in self._kept or is_common(mention.key) else stems(mention.key)),
         ]
         for key, ending in forms:
-            if (target := self._single.get(key)) and self._stands_as_a_name(target, mention, ending, text):
+            target = (self._titled if mention.title else self._single).get(key)
+            if target and self._stands_as_a_name(target, mention, ending, text):
                 return Hit(mention.start, mention.end, target.core, ending, mention.shouted)
         return None
 

@@ -9,6 +9,7 @@ from msgspec.structs import replace
 
 from lanewright import paths
 from lanewright.adapters.corpus.folder import (
+    Chapter,
     Corpus,
     count_words,
     open_corpus,
@@ -34,7 +35,7 @@ from lanewright.adapters.rename.pool import Pool
 from lanewright.adapters.rename.record import FORMAT_VERSION, RECORD, Record, Watched
 from lanewright.adapters.rename.replace import Finder, Target, choose_names, replaced, target_of
 from lanewright.adapters.rename.survey import Survey, take_survey
-from lanewright.adapters.rename.suspects import LETTERS, suspects_in
+from lanewright.adapters.rename.suspects import LETTERS, suspects_in, titled_in
 from lanewright.errors import LanewrightError
 from lanewright.progress import Progress
 
@@ -61,6 +62,7 @@ def rename_corpus(
     require_replaceable(out, renamed=True, force=force)
     survey = take_survey(corpus.chapters, progress)
     entries = _entries(corpus, survey, out / MAP)
+    _check_works([entry for entry in entries if entry.kind != "keep"], corpus, survey)
     targets = [target_of(entry, survey) for entry in entries if entry.kind != "keep"]
     kept = [entry.name for entry in entries if entry.kind == "keep"]
 
@@ -72,32 +74,46 @@ def rename_corpus(
     became = [{target.entry.name: copy[target.core] for target in targets} for copy in chosen]
     record = Record(FORMAT_VERSION, watched, kept, became)
 
-    texts, works, replacements = {RECORD: record.text()}, [], 0
+    texts: dict[str, str] = {}
+    works, replacements = [], 0
     for work in corpus.manifest.works:
-        finder, chapters = Finder(targets, set(map(key_of, kept)), work.id), list[ChapterEntry]()
+        finder = Finder(targets, set(map(key_of, kept)), work.id)
+        chapters: list[ChapterEntry] = []
         for chapter in (each for each in corpus.chapters if each.work == work.id):
             progress.step(f"renaming {work.id}, chapter {chapter.number}")
             found = [(paragraph, list(finder.hits(paragraph))) for paragraph in chapter.paragraphs]
             replacements += sum(len(hits) for _, hits in found)
             for copy, new in enumerate(chosen, 1):
-                file = f"{WORKS}/{work.id}/copy-{copy}/{chapter.number:03}.txt"
-                text = texts[file] = stored(replaced(paragraph, hits, new) for paragraph, hits in found)
-                # A heading may hold a name, and nothing is trained on it.
-                chapters.append(
-                    ChapterEntry(file, chapter.number, copy, "", chapter.held_out, count_words(text), digest(text))
-                )
+                text = stored(replaced(paragraph, hits, new) for paragraph, hits in found)
+                chapters.append(_entry_of(chapter, copy, text))
+                texts[chapters[-1].file] = text
         works.append(replace(work, removed=[], chapters=sorted(chapters, key=lambda each: each.copy)))
-    files = {MAP: digest((out / MAP).read_bytes()), RECORD: digest(texts[RECORD])}
+    files = {MAP: digest((out / MAP).read_bytes()), RECORD: digest(record.text())}
     manifest = replace(
         corpus.manifest,
         digest=corpus_digest(works),
-        alphabet=alphabet_of(text for name, text in texts.items() if name != RECORD),
+        alphabet=alphabet_of(texts.values()),
         works=works,
         renaming=Renaming(corpus.digest, seed, copies, files),
     )
-    write_corpus(out, manifest, texts)
+    write_corpus(out, manifest, texts | {RECORD: record.text()})
     progress.step("running the leak gate")
     return Outcome(out, manifest, entries, replacements, LeakGate(record).check_corpus(read_corpus(out, manifest)))
+
+
+def _entry_of(chapter: Chapter, copy: int, text: str) -> ChapterEntry:
+    """With no heading, since one may hold a name."""
+    file = f"{WORKS}/{chapter.work}/copy-{copy}/{chapter.number:03}.txt"
+    return ChapterEntry(file, chapter.number, copy, "", chapter.held_out, count_words(text), digest(text))
+
+
+def _check_works(entries: list[Entry], corpus: Corpus, survey: Survey) -> None:
+    """A misspelt work would turn a name off, for the renamer and for the gate alike."""
+    works = [work.id for work in corpus.manifest.works]
+    for entry in entries:
+        if entry.only_in and not set(entry.only_in) & set(works) and key_of(entry.name)[0] in survey.usages:
+            what = f"{entry.name!r} is a name only in {entry.only_in[0]!r:.80}, which is not in this corpus"
+            raise LanewrightError(what, where=entry.where, remedy=f"write one of {', '.join(works)}, or `kind: keep`")
 
 
 def _entries(corpus: Corpus, survey: Survey, path: Path) -> list[Entry]:
@@ -118,9 +134,12 @@ def _watched(corpus: Corpus, targets: list[Target], kept: list[str]) -> list[Wat
     ]
     names = {fold(each.name) for each in watched if not each.only_in or each.is_word}
     known = names | {fold(word) for name in kept for word in LETTERS.findall(name)}
-    suspects = suspects_in(chapter.text for chapter in corpus.chapters)
+    texts = [chapter.text for chapter in corpus.chapters]
+    words = suspects_in(texts)
+    suspects = {word: key for key, word in words.items()}
+    suspects |= {phrase: key for phrase, key in titled_in(texts).items() if key not in words}
     return watched + [
-        Watched(word)
-        for key, word in suspects.items()
-        if key not in known and not any(stem in known for stem, _ in stems(key))
+        Watched(name)
+        for name, key in suspects.items()
+        if not {key, fold(name), *(stem for stem, _ in stems(key))} & known
     ]

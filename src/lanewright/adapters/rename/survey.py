@@ -111,7 +111,6 @@ def _signs(mention: Mention, text: str) -> list[str]:
         "spoken": mention.spoken,
         "possessive": mention.possessive,
         "article": named and article,
-        "indefinite": named and before in ("a", "an"),
         "bare": named and not (article or mention.title or mention.previous),
         "speaks": (named and before in lexicon.SPEECH_VERBS) or (after in lexicon.SPEECH_VERBS and not article),
         "acts": not mention.mid and (after in lexicon.PAST_VERBS or after.endswith("ed")),
