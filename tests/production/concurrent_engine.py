@@ -104,7 +104,7 @@ ROUTES = {
 }
 if os.environ.get("VLLM_ALLOW_RUNTIME_LORA_UPDATING") and not fault("no-lora-routes"):
     ROUTES["/v1/load_lora_adapter"] = lambda body: modules.update({body["lora_name"]: body["lora_path"]})
-    ROUTES["/v1/unload_lora_adapter"] = lambda body: modules.pop(body["lora_name"], None)
+    ROUTES["/v1/unload_lora_adapter"] = lambda body: fault("clings") or modules.pop(body["lora_name"], None)
 
 
 class Handler(BaseHTTPRequestHandler):

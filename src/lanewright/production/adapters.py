@@ -27,6 +27,7 @@ from lanewright.serving.engines.log import Log
 from lanewright.serving.engines.lora import Tops, apart, next_tokens
 from lanewright.serving.engines.registry import ENGINES
 from lanewright.serving.lanes.messages import suggestion
+from lanewright.serving.launch import Launch
 from lanewright.store.production import Revision
 from lanewright.store.runs import Record
 
@@ -77,54 +78,71 @@ def _proposal(lane: Served, current: Revision, request: Message, progress: Progr
 def _can_while_running(instance: Instance, made: Proposal, name: str) -> bool:
     lora = made.launch.engine.lora
     # Some builds find a cached prompt by the adapter's name alone, so a name is not given to other weights.
-    used = name in instance.notes.get("unloaded", ()) or name in lora.paths(instance.launch.knobs)
+    used = name in instance.notes.get("names_used", ()) or name in lora.paths(instance.launch.knobs)
     only_that = [change["setting"] for change in made.changes] == [lora.knob]
     return bool(lora.hot) and only_that and not instance.symptom and not (used and made.action == "load")
+
+
+async def _put(instance: Instance, launch: Launch, name: str) -> None:
+    """Give the engine the adapter of that name, or take it away, as `launch` has it."""
+    lora = launch.engine.lora
+    assert lora.hot
+    path = lora.paths(launch.knobs).get(name)
+    await (lora.hot.load(instance.client, name, path) if path else lora.hot.unload(instance.client, name))
+
+
+async def _examine(instance: Instance, launch: Launch, progress: Progress) -> Record:
+    """What it showed at its boot, with the adapters' proof made anew."""
+    knob, shown = launch.engine.lora.knob, instance.notes["evidence"]
+    knobs = {knob: launch.knobs[knob]} if knob in launch.knobs else {}
+    facts = await launch.engine.gather(instance.client, knobs, (), progress)
+    fresh = [asdict(proof) for proof in prove(launch, Evidence(launch.knobs, Log(), facts)) if proof.knob == knob]
+    others = [proof for proof in shown["proofs"] if proof["knob"] != knob]
+    return {**shown, "proofs": others + launch.redactor.data(fresh)}
+
+
+async def _undo(lane: Served, instance: Instance, old: Launch, shown: Record, name: str) -> None:
+    """If it cannot be made its revision's engine again, it is replaced as if it had died."""
+    listed = None
+    with suppress(RequestError):
+        await _put(instance, old, name)
+    with suppress(RequestError):
+        await instance.find_models()
+        listed = set(instance.adapters)
+    instance.runs_as(old, shown)
+    if listed == set(lane.route.adapters):
+        instance.process.note(usable=True)
+    else:
+        instance.symptom = instance.symptom or f"the change to its adapter {name} could not be undone"
+        lane.route.hold(State.RESTARTING)
 
 
 async def _while_running(
     lane: Served, instance: Instance, made: Proposal, name: str, progress: Progress
 ) -> tuple[bool, str | None]:
     """Whether the engine has routes for it, and why it failed if it did."""
-    launch, client, old = made.launch, instance.client, instance.launch
-    lora = launch.engine.lora
-    assert lora.hot and made.vet
-    loading, shown = made.action == "load", instance.notes["evidence"]
-    instance.process.note(usable=False)  # a kill from here on leaves an engine that is no revision's
+    assert made.vet
+    old, before = instance.launch, instance.notes["evidence"]
+    # A kill from here on leaves an engine that is no revision's.
+    instance.process.note(usable=False, names_used=[*instance.notes.get("names_used", ()), name])
     try:
         progress.note(f"{lane.name}: {made.action}ing {name} in the running engine")
         try:
-            await (
-                lora.hot.load(client, name, lora.paths(launch.knobs)[name])
-                if loading
-                else lora.hot.unload(client, name)
-            )
+            await _put(instance, made.launch, name)
         except RefusedError as error:
-            if error.status in (404, 405):
-                instance.process.note(usable=True)
-                return False, None
-            raise
-        instance.process.note(unloaded=[*instance.notes.get("unloaded", ()), name])
-        knobs = {lora.knob: launch.knobs[lora.knob]} if lora.knob in launch.knobs else {}
-        facts = await launch.engine.gather(client, knobs, (), progress)
-        fresh = prove(launch, Evidence(launch.knobs, Log(), facts))
-        proofs = [proof for proof in shown["proofs"] if proof["knob"] != lora.knob]
-        proofs += launch.redactor.data([asdict(proof) for proof in fresh if proof.knob == lora.knob])
-        await made.vet(instance, shown | {"proofs": proofs})
+            if error.status not in (404, 405):
+                raise
+            instance.process.note(usable=True)
+            return False, None
+        shown = await _examine(instance, made.launch, progress)
+        await made.vet(instance, shown)
         await instance.find_models()
         await lane.store.until_writable()
-        instance.runs_as(launch, shown | {"proofs": proofs})
+        instance.runs_as(made.launch, shown)
         lane.take(instance, made)
-    except Exception as error:  # whatever it was, the engine must be its revision's again
-        cause = cause_of(error, launch)
-        with suppress(RequestError):
-            await (
-                lora.hot.unload(client, name) if loading else lora.hot.load(client, name, lora.paths(old.knobs)[name])
-            )
-        with suppress(RequestError):
-            await instance.find_models()
-        instance.runs_as(old, shown)
-        instance.process.note(usable=True)
+    except Exception as error:  # whatever it was, the old revision must come back
+        cause = cause_of(error, made.launch)
+        await _undo(lane, instance, old, before, name)
         await lane.store.until_writable()
         lane.store.append(lane.name, made.action, "failed", made.entry | {"cause": cause})
         return True, cause

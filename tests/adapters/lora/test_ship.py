@@ -91,7 +91,15 @@ def test_on_vllm_only_the_first_load_needs_a_new_engine(rig, load):
     assert load("parlour", "--name", "moor")["restarted"]  # its cache may still know that name
 
 
-@pytest.mark.parametrize(("fault", "restarted"), [("bleeds", False), ("bleeds no-lora-routes", True)])
+def test_export_names_the_file_after_the_adapter_and_overwrites_nothing(rig):
+    write_tiny_gguf(rig.folder / "model.gguf")
+    words = ["adapter", "export", write_adapter(rig.folder / "moor"), "--lane", rig.lane(), "--out", rig.folder / "out"]
+
+    assert rig.json(*words)["path"] == str(rig.folder / "out" / "moor.gguf")
+    assert "exists already" in rig.refused(*words)
+
+
+@pytest.mark.parametrize(("fault", "restarted"), [("bleeds clings", False), ("bleeds no-lora-routes", True)])
 def test_an_adapter_that_moves_the_base_model_is_taken_out_again(rig, load, fault, restarted):
     vllm_lane(rig, args=["--enable-lora"], env={"VLLM_ALLOW_RUNTIME_LORA_UPDATING": "1"})
     rig.faults(fault)
@@ -101,3 +109,5 @@ def test_an_adapter_that_moves_the_base_model_is_taken_out_again(rig, load, faul
 
     assert (failed["restarted"], failed["revision"], listed(rig)) == (restarted, 1, ["chat"])
     assert "the base model's output moved by 0.298" in failed["cause"]
+    if "clings" in fault:  # an engine that will not give it up is replaced
+        wait_until(lambda: rig.events().count("chat 1 up") == 2)

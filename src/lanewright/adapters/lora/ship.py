@@ -110,5 +110,8 @@ def export_for(adapter: Adapter, lane: Lane, out: Path, name: str | None, progre
         raise LanewrightError(
             "this exists already", where=str(target), remedy="move it, or give another --out or --name"
         )
+    with open_production(paths.home()) as store:
+        if [run["verdict"] for run in store.runs.gates(adapter.digest)[:1]] != ["pass"]:
+            progress.warn(f"{adapter.label} has not passed the gate")
     path = export(adapter, base, out, name)
     return {"path": str(path.absolute()), "digest": path_digest(path, progress), "adapter": adapter.digest}

@@ -46,7 +46,7 @@ class Trainer:
         if not (modules := text_modules(model)):
             raise LanewrightError("this model has no text layers that a LoRA can adapt", where=str(base))
         if self._room and model.supports_gradient_checkpointing:
-            model.gradient_checkpointing_enable({"use_reentrant": False})
+            model.gradient_checkpointing_enable(gradient_checkpointing_kwargs={"use_reentrant": False})
         self._model = adapted(model, modules, self.settings, record.base["name"]).to(self._device)
         self._weights = [weight for weight in self._model.parameters() if weight.requires_grad]
         self._optimiser = torch.optim.AdamW(self._weights, weight_decay=self.settings.weight_decay)

@@ -28,7 +28,8 @@ def choose_device(asked: str) -> tuple[str, Any]:
     if not re.fullmatch(r"auto|cpu|\d+", asked) or (asked.isdecimal() and int(asked) >= torch.cuda.device_count()):
         remedy = f"give auto, cpu, or a GPU's number; torch sees {torch.cuda.device_count()}"
         raise LanewrightError(f"there is no device {asked!r}", where="--device", remedy=remedy)
-    return device, torch.bfloat16 if device.startswith("cuda") and torch.cuda.is_bf16_supported() else torch.float32
+    native = device.startswith("cuda") and torch.cuda.is_bf16_supported(including_emulation=False)
+    return device, torch.bfloat16 if native else torch.float32
 
 
 def text_modules(model: Any) -> list[str]:

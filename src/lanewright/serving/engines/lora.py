@@ -59,19 +59,20 @@ class Lora:
         return self.named(knobs[self.knob]) if self.knob in knobs else {}
 
 
-async def next_tokens(client: Client, fields: Fields) -> Tops:
+async def _top(client: Client, opening: str, fields: Fields) -> dict[str, float]:
     """Empty where the engine gives no usable log-probabilities."""
-    tops = []
-    for opening in _OPENINGS:
-        try:
-            reply = await client.complete(opening, 1, logprobs=TOP_TOKENS, **fields)
-        except RefusedError as error:
-            if error.status >= 500 or error.turned_away:
-                raise
-            return [{} for _ in _OPENINGS]
-        top = reply.tokens[0].top if reply.tokens else {}
-        tops.append(top if all(map(math.isfinite, top.values())) else {})
-    return tops
+    try:
+        reply = await client.complete(opening, 1, logprobs=TOP_TOKENS, **fields)
+    except RefusedError as error:
+        if error.status >= 500 or error.turned_away:
+            raise
+        return {}
+    top = reply.tokens[0].top if reply.tokens else {}
+    return top if all(map(math.isfinite, top.values())) else {}
+
+
+async def next_tokens(client: Client, fields: Fields) -> Tops:
+    return [await _top(client, opening, fields) for opening in _OPENINGS]
 
 
 def apart(first: Tops, second: Tops) -> float | None:
@@ -82,7 +83,9 @@ def apart(first: Tops, second: Tops) -> float | None:
 async def effect(client: Client, path: str, off: Fields, on: Fields, off_again: Fields, progress: Progress) -> Fields:
     """Of the adapter that the engine says it read from `path`."""
     progress.step(f"comparing the output with and without {Path(path).name}")
-    before, adapted, after = [await next_tokens(client, fields) for fields in (off, on, off_again)]
+    # In turn for each prompt, so that the noise of other requests falls on all three alike.
+    tops = [await _top(client, opening, fields) for opening in _OPENINGS for fields in (off, on, off_again)]
+    before, adapted, after = tops[0::3], tops[1::3], tops[2::3]
     try:
         digest = await asyncio.to_thread(path_digest, Path(path), Progress())
     except OSError:  # it is in a container, or on another host
