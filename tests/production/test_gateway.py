@@ -363,3 +363,16 @@ def test_any_bytes_are_read_or_refused(noise):
         assert model_of(body) == json.loads(with_fields(body, {"model": "a"}))["model"]
     except RefusalError as refusal:
         assert refusal.status == 400
+
+
+async def test_the_fields_that_pick_an_adapter_or_none_replace_the_clients_own():
+    async with gateway() as it:
+        it.route.picks = ["moor", "gone"]
+        it.upstream.picking, it.upstream.picking_none = {"moor": {"lora": [1]}}, {"lora": [0]}
+
+        async def ask(model):
+            return await it.http.post("/v1/completions", json={"model": model, "lora": []}, headers=KEY)
+
+        for model, scales in (("chat:moor", [1]), ("chat", [0]), ("gpt-4o", [0])):
+            assert json.loads((await (await ask(model)).json())["body"]) == {"model": "fast", "lora": scales}
+        assert await error_of(await ask("chat:gone")) == (404, "model_not_found")

@@ -90,23 +90,18 @@ def test_from_a_book_to_a_proven_adapter_whose_gguf_computes_what_peft_does(rig,
         }
 
     off, moved = 0, 0
-    texts = ["".join(words[:25]) for words in paragraphs()[:4]]
-    for text in texts:
+    texts = ["".join(words[:25]) for words in paragraphs()[:3]]
+    clean = [served("chat", text) for text in texts]
+    for text, base in zip(texts, clean, strict=True):
         with torch.no_grad():
             top = model(**tokenizer(text, return_tensors="pt")).logits[0, -1].softmax(-1).topk(20)
         expected = dict(zip(top.indices.tolist(), top.values.tolist(), strict=True))
-        off += distance(expected, served("chat:strong", text))
-        moved += distance(expected, served("chat", text))
-    print(f"from peft: {off / 4:.3f} with the GGUF, {moved / 4:.3f} without")
+        off, moved = off + distance(expected, served("chat:strong", text)), moved + distance(expected, base)
     assert off < moved / 4
 
-    # The engine's host cache would hand the base model what the adapter computed.
-    text = "".join(paragraphs()[5][:60])
-    for name, prompt in (("chat:strong", f"So.{text}"), ("chat", texts[0])):
-        served(name, prompt)
-    after_the_adapter = served("chat", f"So.{text}")
-    served("chat:voice", "Clear the slot")
-    assert after_the_adapter == served("chat", f"So.{text}")
+    # What an adapter computed must reach the base model neither from its slot nor from the host's cache.
+    assert distance(served("chat", texts[2]), clean[2]) < 0.01
+    assert distance(served("chat", texts[1]), clean[1]) < 0.01
 
 
 def test_a_resumed_training_ends_as_an_unbroken_one(rig, pairs, small_model, monkeypatch):

@@ -142,7 +142,7 @@ class Instance:
     async def warm(self) -> None:
         await self.find_models()
         try:
-            await self.client.nudge()
+            await self.client.nudge(**self.launch.engine.lora.picking_none(self.launch.knobs))
         except RefusedError as error:
             if error.status in _LOADING:
                 raise

@@ -131,7 +131,8 @@ class Served:
         assert self.revision
         self.active, self.cause, self.ever_served = instance, None, True
         instance.upstream.revision, self.route.adapters = self.revision.number, instance.adapters
-        instance.upstream.picking = instance.launch.engine.lora.picking(instance.launch.knobs)
+        lora, knobs = instance.launch.engine.lora, instance.launch.knobs
+        instance.upstream.picking, instance.upstream.picking_none = lora.picking(knobs), lora.picking_none(knobs)
         self.route.picks = list(instance.upstream.picking)
         with suppress(OSError):  # the lane has changed, whatever happens now
             instance.process.note(revision=self.revision.number, adapters=instance.adapters)

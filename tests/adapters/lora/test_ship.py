@@ -48,7 +48,8 @@ def test_on_llama_cpp_an_adapter_is_swapped_in_and_outlasts_its_engine(rig, load
     assert loaded["file"]["digest"] in loaded["proofs"][0]["evidence"]
     assert (inert["outcome"], inert["proofs"][0]["status"], inert["revision"]) == ("failed", "inert", 2)
     assert (listed(rig), rig.ask("chat:moor"), rig.ask("chat")) == (["chat", "chat:moor"], "moor", "t1")
-    assert rig.request("/v1/messages", {"model": "chat:moor"})[1]["error"]["code"] == "adapter_not_supported"
+    for model in listed(rig):
+        assert rig.request("/v1/messages", {"model": model})[1]["error"]["code"] == "route_not_supported"
     card = (rig.folder / "moor" / "CARD.md").read_text()
     assert "**Shipped without passing the gate** on chat" in card and r"a \[trial\]" in card
     assert "Shipped" not in (rig.folder / "zero" / "CARD.md").read_text()

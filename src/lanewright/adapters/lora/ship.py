@@ -16,6 +16,7 @@ from lanewright.production.proposal import OVERRIDE
 from lanewright.production.settings import describe
 from lanewright.production.status import chosen
 from lanewright.progress import Progress
+from lanewright.serving.engines.registry import ENGINES
 from lanewright.serving.lanes.load import load_lane
 from lanewright.serving.lanes.model import Lane
 from lanewright.serving.models.digest import path_digest
@@ -87,6 +88,8 @@ def load(adapter: Adapter, lane: str, name: str | None, override: str | None, pr
     path = export(adapter, base, shelf_of(adapter), name)
     request = {"command": "load", "lane": lane, "adapter": name, "path": str(path), "rank": adapter.rank, "run": run}
     result = _ask(request | {"reason": None if passed else override}, progress)
+    for route in ENGINES[base.engine].lora.deaf_routes if result["outcome"] == "done" else ():
+        progress.warn(f"while {lane} has adapters, the gateway refuses {route}, where {base.engine} would mix them up")
     card = write_card(adapter, progress)
     return result | {
         "digest": adapter.digest,

@@ -154,19 +154,18 @@ class Proxy:
 
 def _for_engine(body: bytes, asked: str | None, route: Route, upstream: Upstream, exchange: _Exchange) -> bytes:
     """Whoever asks for an adapter is never answered by the base model, even if the engine has since lost it."""
-    if asked == upstream.model:
+    if asked is None or asked in (upstream.model, route.name) or asked in route.aliases:
+        fields = upstream.picking_none
+    elif (name := asked.removeprefix(f"{route.name}:")) == asked or asked in route.adapters:
         return body
-    if asked is None or asked == route.name or asked in route.aliases:
-        return with_fields(body, {"model": upstream.model})
-    name = asked.removeprefix(f"{route.name}:")
-    if name == asked or asked in route.adapters:
-        return body
-    if name not in upstream.picking:
+    elif name in upstream.picking:
+        fields = upstream.picking[name]
+    else:
         raise RefusalError(404, "model_not_found", f"{route.name} no longer has the adapter {name}", "model")
-    if exchange.request.path in upstream.deaf_routes:
-        what = f"the engine of {route.name} ignores adapters on {exchange.request.path}; use /v1/chat/completions"
-        raise RefusalError(400, "adapter_not_supported", what, "model")
-    return with_fields(body, {"model": upstream.model, **upstream.picking[name]})
+    if fields and (path := exchange.request.path) in upstream.deaf_routes:
+        what = f"the engine of {route.name} cannot keep its adapters apart on {path}; use /v1/chat/completions"
+        raise RefusalError(400, "route_not_supported", what)
+    return with_fields(body, {"model": upstream.model, **fields}) if fields or asked != upstream.model else body
 
 
 async def _cut(request: web.Request, response: web.StreamResponse, events: bool, lane: str) -> web.StreamResponse:

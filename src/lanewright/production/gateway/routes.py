@@ -21,6 +21,7 @@ class Upstream:
     api_key: str | None = field(default=None, repr=False)
     revision: int = 0
     picking: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)  # the fields that pick each adapter
+    picking_none: Mapping[str, Any] = field(default_factory=dict)
     deaf_routes: Sequence[str] = ()  # where the engine would ignore them
     quick: bool = False  # its last reply was
     in_flight: int = 0

@@ -51,6 +51,7 @@ class Lora:
     named: Callable[[Any], dict[str, str]]  # from that knob's value to each name's path
     value: Callable[[Mapping[str, str]], Any]  # and back
     picking: Callable[[Mapping[str, Any]], dict[str, Fields]]  # from the knobs to what picks each name
+    picking_none: Callable[[Mapping[str, Any]], Fields]  # and to what a request for the base model must say
     uncached: Fields  # keeps a reply from depending on the requests before it
     deaf_routes: tuple[str, ...] = ()  # that drop those fields without a word
     hot: Hot | None = None

@@ -8,7 +8,7 @@ from typing import Any
 
 from lanewright.client import Client
 from lanewright.progress import Progress
-from lanewright.serving.engines.lora import Fields, Lora, effect
+from lanewright.serving.engines.lora import Fields, Lora, effect, next_tokens
 
 _UNCACHED = {"cache_prompt": False}
 
@@ -24,6 +24,11 @@ def _picking(knobs: Mapping[str, Any]) -> dict[str, Fields]:
     return {Path(file).stem: _scales(knobs, number, 1) for number, file in numbered}
 
 
+def _picking_none(knobs: Mapping[str, Any]) -> Fields:
+    """A slot forgets its prompt only if a request states other scales. One that states none would inherit it."""
+    return _scales(knobs, len(knobs.get("lora", ())), 0) if knobs.get("adapters") else {}
+
+
 async def effects(client: Client, knobs: Mapping[str, Any], listed: Any, progress: Progress) -> dict[str, Fields]:
     """Each is compared with a request that sets no scale, since that is what clients send."""
     always, files = knobs.get("lora", []), [*knobs.get("lora", ()), *knobs.get("adapters", ())]
@@ -34,6 +39,8 @@ async def effects(client: Client, knobs: Mapping[str, Any], listed: Any, progres
         off, on = (_scales(knobs, number, scale) | _UNCACHED for scale in (0, 1))
         adapted, off_again = (_UNCACHED, off) if number < len(always) else (on, _UNCACHED)
         found[file] = await effect(client, file, off, adapted, off_again, progress)
+    if always:  # or later requests would inherit what was computed without them
+        await next_tokens(client, _UNCACHED)
     return found
 
 
@@ -42,6 +49,7 @@ LORA = Lora(
     named=lambda files: {Path(file).stem: file for file in files},
     value=lambda named: list(named.values()),
     picking=_picking,
+    picking_none=_picking_none,
     uncached=_UNCACHED,
     deaf_routes=("/v1/messages",),
 )

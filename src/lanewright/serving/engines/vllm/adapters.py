@@ -43,6 +43,7 @@ LORA = Lora(
     named=dict,
     value=dict,
     picking=lambda knobs: {name: {"model": name} for name in knobs.get("lora", ())},
+    picking_none=lambda _: {},
     uncached={},  # its cache keeps adapters apart
     hot=Hot(_ready, _load, _unload),
 )
