@@ -23,12 +23,12 @@ def rename(
 
     What was found is written to DIR/names.yaml. Edit it and run this again: your edits are kept.
     """
-    from lanewright.adapters.rename import report
+    from lanewright.adapters.rename.report import renamed, renamed_lines
     from lanewright.adapters.rename.run import rename_corpus
 
     with output.showing_progress() as progress:
         outcome = rename_corpus(corpus, out, progress, copies=copies, seed=seed, force=force)
-    output.conclude(report.renamed(outcome), report.renamed_lines, as_json)
+    output.conclude(renamed(outcome), renamed_lines, as_json)
 
 
 def leaks(
@@ -40,12 +40,12 @@ def leaks(
     as_json: output.JsonFlag = False,
 ) -> None:
     """Search a renamed corpus, or any text, for the names of its books."""
-    from lanewright.adapters.rename import report
     from lanewright.adapters.rename.leaks import search
+    from lanewright.adapters.rename.report import leak_lines
 
     with output.showing_progress() as progress:
         found = search(corpus, files or [], progress)
-    output.conclude(found.document(), report.leak_lines, as_json)
+    output.conclude(found.document(), leak_lines, as_json)
 
 
 COMMANDS = (rename, leaks)

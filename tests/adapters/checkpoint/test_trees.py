@@ -89,6 +89,12 @@ def test_a_lost_part_is_flagged(part, kept, kind, tmp_path):
     assert flagged(diff(a, a)) == ("pass", set())
 
 
+def test_quantised_weights_that_the_config_does_not_mention(base, tmp_path):
+    b = write_tree(tmp_path / "b", quantised(moe(), "fp8", "_proj"))
+
+    assert flagged(diff(base, b)) == ("pass", {("warning", "config")})
+
+
 def test_a_reference_of_another_class_cannot_give_a_pass(base, tmp_path):
     wrapped, seeing = moe(prefix="model.language_model."), ["TinyMoeForConditionalGeneration"]
     full = write_tree(tmp_path / "full", wrapped | VISION, architectures=seeing, vision_config={"depth": 2})
@@ -153,7 +159,7 @@ def test_a_template_that_moved_to_its_own_file_is_the_same(base, tmp_path):
     assert flagged(diff(base, b)) == ("pass", set())
 
 
-@pytest.mark.skipif(not hasattr(psutil.Process, "io_counters") or not psutil.LINUX, reason="counts bytes read")
+@pytest.mark.skipif(not psutil.LINUX, reason="only Linux counts the bytes read")
 def test_two_trees_of_100_gb_are_compared_without_reading_their_weights(tmp_path):
     tensors = moe(layers=16, experts=16, width=8192)
     a = write_tree(tmp_path / "a", tensors, 20, num_hidden_layers=16)

@@ -1,4 +1,5 @@
 import textwrap
+from itertools import chain
 
 import pytest
 
@@ -22,8 +23,11 @@ STYLES = {
     "spaced out": [f"C H A P T E R   {' '.join(n)}" for n in ROMAN[:4]],
     "italic": [f"_Chapter {n}_" for n in ROMAN[:4]],
     "title after a dash": [f"CHAPTER {n}--{title}" for n, title in zip(ROMAN, TITLES, strict=False)],
+    "title after a hyphen": [f"CHAPTER {n}-{title.upper()}" for n, title in zip(ROMAN, TITLES, strict=False)],
+    "title after a comma": [f"Chapter {word}, {title}" for word, title in zip(WORDS, TITLES, strict=True)],
     "title after a colon": [f"Chapter {n}: {title}" for n, title in enumerate(TITLES, 1)],
     "title on the next line": [f"CHAPTER {n}.\n{title}" for n, title in zip(ROMAN, TITLES, strict=False)],
+    "title over two lines": [f"CHAPTER {n}. THE FERRY\nAND ITS MASTER" for n in ROMAN[:4]],
     "title below": [f"CHAPTER {n}.\n\n{title.upper()}." for n, title in zip(ROMAN, TITLES, strict=False)],
     "argument below": [f"CHAPTER {n}.\n\nIn which the tide turns, and nobody is the wiser." for n in ROMAN[:4]],
     "argument that wraps": [
@@ -172,6 +176,15 @@ def test_footnotes_in_the_middle_of_a_chapter_do_not_end_it(tmp_path):
     assert paragraphs_of(built(tmp_path, text)) == [FOUR[0] + rest, *FOUR[1:3]]
 
 
+def test_short_chapters_and_short_first_paragraphs_are_not_taken_for_contents_or_titles(tmp_path):
+    openings = ["He came--late--and wet.", "It rained.", "Nobody spoke of it."]
+    short = "\n\n\n".join(f"Chapter {n}\n\n\n{each}\n\n\nSo it went." for n, each in enumerate(openings, 1))
+    long = chapters(["Chapter 1", "Chapter 2", "Chapter 3"]).replace("\n\n", "\n\n\n")
+    expected = [[each.replace("--", "—"), "So it went."] for each in openings]
+
+    assert paragraphs_of(built(tmp_path, f"{long}\n\nVOLUME II\n\n\n{short}", short)) == FOUR[:3] + expected * 2
+
+
 def test_a_first_chapter_with_no_heading_is_not_lost(tmp_path):
     text = f"{TITLE_PAGE}\n\n{wrapped(FOUR[0])}\n\n{chapters(['Chapter 2', 'Chapter 3', 'Chapter 4'], 1)}"
 
@@ -182,7 +195,8 @@ def test_illustrations_footnotes_and_page_numbers_go_and_the_sentence_is_whole(t
     marked = (
         "The boat[1] was late,[A] and the\n\n[Illustration: THE BOAT\n\n[_Copyright 1899._]]\n\n"
         "clerk was [Pg 12] later{13} still.\n\n{The clerk arrives: p12.jpg}\n\n[Footnote 1: It was\n\nalways late.]\n\n"
-        "[1] As ever.\n\n*See above.\n\n[Transcriber's Note: a line is missing here.]\n\n[Illustration]\n\n    * * * * *\n\n"
+        "[1] As ever.\n\n*See above.\n\n[Transcriber's Note: a line is missing.]\n\n"
+        "[Illustration]\n\n    * * * * *\n\n"
         "[Illustration: never closed\n\n"
     )
     text = chapters(["[Illustration: A HERON\n\n\nChapter I.]", "Chapter II.", "Chapter III.", "Chapter IV."])
@@ -203,9 +217,9 @@ def test_illustrations_footnotes_and_page_numbers_go_and_the_sentence_is_whole(t
 def test_each_layout_of_boilerplate_is_stripped_even_with_no_headings(start, end, tmp_path):
     credit = "E-text prepared by a volunteer, who read it twice\nand found it dull."
     story = ["Produced by the damp, a green stain had spread over the whole of the north wall.", *prose(1, 20)]
-    text = f"{wrapped(prose(70))}\n\n{start}\n\n{credit}\n\n{TITLE_PAGE}\n\n{wrapped(story)}\n\n{end}\n\n{wrapped(prose(71))}"
+    text = "\n\n".join([wrapped(prose(70)), start, credit, TITLE_PAGE, wrapped(story), end, wrapped(prose(71))])
 
-    assert sum(paragraphs_of(built(tmp_path, text)), []) == story
+    assert list(chain(*paragraphs_of(built(tmp_path, text)))) == story
 
 
 def test_a_book_with_no_headings_is_split_by_size_and_says_so(tmp_path):
@@ -216,7 +230,7 @@ def test_a_book_with_no_headings_is_split_by_size_and_says_so(tmp_path):
     (work,) = corpus.manifest.works
     assert work.split == "size"
     assert any("no chapter headings" in each and "split by size" in each for each in corpus.manifest.warnings)
-    assert sum(paragraphs_of(corpus), []) == story
+    assert list(chain(*paragraphs_of(corpus))) == story
     assert all(2200 < chapter.words < 2800 for chapter in work.chapters)
 
 

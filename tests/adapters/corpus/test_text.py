@@ -15,7 +15,7 @@ from tests.adapters.corpus.books import built, chapters, gutenberg, paragraphs_o
 
 HEADINGS = ["CHAPTER I", "CHAPTER II", "CHAPTER III"]
 THREE = [prose(number) for number in range(3)]
-VERSE = "The ferry leaves at break of day,\nAnd no one asks the fare;\nThe heron watches from the bay\nWith a disapproving air."
+VERSE = "The boat leaves at dawn,\nAnd no one asks the fare;\nThe heron watches from the bay\nWith a disapproving air."
 ACCENTED = "The café was shut, and the naïve clerk paid £3 for a fête."
 
 
@@ -88,8 +88,8 @@ LETTER = (
             ["It was on the last day of the month that the boat was sold to poor Mr. Nobody."],
         ),
         (
-            "It was on the last day of the month that we sold him the old ferry-\nboat, with all that was in it--\nwater.",
-            ["It was on the last day of the month that we sold him the old ferry-boat, with all that was in it—water."],
+            "It was on the last day of the month that we sold him the old ferry-\nboat, and its cargo--\nwater.",
+            ["It was on the last day of the month that we sold him the old ferry-boat, and its cargo—water."],
         ),
     ],
     ids=["indented", "flush", "no capitals", "couplet", "within prose", "letter", "name", "hyphen"],
@@ -133,7 +133,7 @@ def test_every_word_is_either_kept_or_accounted_for(pieces):
         ("``Go,'' he said", '"Go," he said'),
         ("« Non »", '"Non"'),
         ("so--then --- now - and – here — too", "so—then—now—and—here—too"),
-        ("Mr. B---- of ----shire, 1850–52, well-made", "Mr. B—— of ——shire, 1850-52, well-made"),
+        ("Mr. B____ of ----shire, 1850–52, well-made", "Mr. B—— of ——shire, 1850-52, well-made"),
         ('"I was-- " He stopped.', '"I was— " He stopped.'),
         ("_You_ said un_kind, _very_ much…  so . . .", "You said un_kind, very much... so..."),
     ],

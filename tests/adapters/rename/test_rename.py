@@ -6,6 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from lanewright.adapters.rename import pool
+from lanewright.adapters.rename.leaks import open_gate
 from lanewright.adapters.rename.run import rename_corpus
 from lanewright.errors import LanewrightError
 from lanewright.progress import Progress
@@ -101,7 +102,19 @@ def test_the_seed_decides_and_copies_differ(done, tmp_path):
 def test_a_word_is_a_name_only_in_the_work_that_makes_it_one(tmp_path):
     other = chapters(["Chapter 1", "Chapter 2"]) + "\nThey called that season the Long, for it was long, and long."
 
-    assert "that season the Long, for" in Renamed(tmp_path, story(), other).text()
+    result = Renamed(tmp_path, story(), other)
+
+    assert "that season the Long, for" in result.text()
+    assert open_gate(result.corpus).names_in("the Long", "book-1") == []
+    assert open_gate(result.corpus).names_in("Mrs. Long", "book-1") == ["Long"]
+
+
+def test_a_word_that_is_used_as_a_name_without_a_title_is_one_at_the_start_of_a_sentence_too(tmp_path):
+    lines = "I will go, said Will, and I saw Will's cap. We found Will there. Will of the mill ran. Will you wait?"
+
+    result = Renamed(tmp_path, story(lines))
+
+    assert lines.replace("Will", result.copies[0]["Will"], 4) in result.text()
 
 
 def test_a_common_word_before_a_name_is_not_taken_for_one(tmp_path):

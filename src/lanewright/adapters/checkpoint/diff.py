@@ -74,7 +74,8 @@ def _about_the_candidate(reference: Checkpoint, candidate: Checkpoint, old: Weig
     if missing := candidate.missing_files:
         yield Finding("error", "missing-shards", f"missing shards: {some(missing)}", "download them", missing)
     yield from candidate.faults
-    yield from tensor_checks.routers(old, new, candidate)
+    yield from tensor_checks.routers(old, new)
+    yield from tensor_checks.quantisation(new, candidate)
     yield from text_checks.truncation(reference, candidate)
     # With no index to say what a missing shard held, whatever is absent may be in it.
     whole = not missing or bool(candidate.unread)

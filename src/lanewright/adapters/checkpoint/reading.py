@@ -6,6 +6,7 @@ import math
 import re
 from collections import Counter
 from pathlib import Path
+from typing import Any
 
 from lanewright.adapters.checkpoint.model import Checkpoint, Finding, some
 from lanewright.adapters.checkpoint.sidecars import read_object, read_sidecars
@@ -133,7 +134,7 @@ def _read_gguf(path: Path, file: Path, projectors: list[Path], progress: Progres
     checkpoint, parts = Checkpoint(path, "gguf"), [file.with_name(name) for name in split_parts(file.name)]
     checkpoint.missing_files = [part.name for part in parts if not part.is_file()]
     checkpoint.files = [part for part in (*parts, *projectors) if part.is_file()]
-    metadata = {}
+    metadata: dict[str, Any] = {}
     for part in checkpoint.files:
         progress.step(f"reading the header of {part.name}")
         header = read_header(part)

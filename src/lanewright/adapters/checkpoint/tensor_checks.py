@@ -16,7 +16,7 @@ _EMBEDDINGS = (*_HEADS, "embed_tokens.weight", "token_embd.weight")
 _ALL_LINEAR = ("compressed-tensors", "modelopt")  # these quantise whatever their list does not name
 
 
-def routers(a: Weights, b: Weights, candidate: Checkpoint) -> Iterator[Finding]:
+def routers(a: Weights, b: Weights) -> Iterator[Finding]:
     found = [weight for weight in b.values() if weight.is_router]
     if quantised := [weight for weight in found if weight.quantised]:
         names, types = [weight.module for weight in quantised], ", ".join(sorted({w.dtype for w in quantised}))
@@ -29,6 +29,15 @@ def routers(a: Weights, b: Weights, candidate: Checkpoint) -> Iterator[Finding]:
             f"a small error there sends tokens to other experts; quantise again, leaving out {families}",
             names,
         )
+
+
+def quantisation(b: Weights, candidate: Checkpoint) -> Iterator[Finding]:
+    """What the config says was quantised, against what was."""
+    found = [weight for weight in b.values() if weight.is_router]
+    scaled = any(weight.quantised and weight.pieces[1:] for weight in b.values())
+    if scaled and not candidate.method:
+        what = "weights are stored quantised, but the config does not say how"
+        yield Finding("warning", "config", what, "restore its quantization_config, or an engine will misread them")
     ignore = IgnoreList(candidate.ignore, candidate.method)
     if ignore.untried:
         what = f"these patterns of the ignore list are invalid or too involved to try: {some(ignore.untried)}"

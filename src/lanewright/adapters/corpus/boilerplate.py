@@ -22,11 +22,11 @@ _END = re.compile(
 _CREDIT = re.compile(
     r"(?i)\s*+(?:(?:This )?e-?(?:text|book|file) (?:was )?)?"
     r"(?:(?:produced|prepared|transcribed|scanned|digiti[sz]ed|proofed) (?:by|from|and)\b|credits:"
-    r"|note: project gutenberg)(?:.+\n?)+"
+    r"|note: project gutenberg)(?:.*+(?:\n.++){0,9}(?=\n\n)|.*)"
 )
 _HEADER_FIELD = r"(?im)^ {{0,8}}{}: *(\S.*)"
 _OPENS_APPARATUS = re.compile(
-    r"(?i)\[_?(?:(?P<illustrations>illustration|frontispiece|picture|image|decoration|plate \w+)|"
+    r"(?i)\[_?(?:(?P<illustrations>illustration|frontispiece|(?:picture|image|decoration|plate \w+)[:.\]])|"
     r"(?P<notes>footnote|side-?note|(?:transcriber|editor|translator)['\u2019]?s['\u2019]? notes?|note:)|"
     r"(?P<pages>pg\.? ?[\divxlc]+\]|page [\divxlc]+\]|blank page))"
 )
@@ -51,10 +51,11 @@ def strip_boilerplate(book: Book, removed: Bin) -> Book:
     removed.add("boilerplate", header)
     removed.add("boilerplate", text[stop:])
     text = text[len(header) : stop]
-    for _ in range(3):  # credits count only here, straight after the header
-        if header and (credit := _CREDIT.match(text)):
-            removed.add("boilerplate", credit[0])
-            text = text[credit.end() :]
+    seen = set()  # credits count only here, straight after the header, and no two begin alike
+    while header and (credit := _CREDIT.match(text)) and (verb := credit[0].split()[0].lower()) not in seen:
+        seen.add(verb)
+        removed.add("boilerplate", credit[0])
+        text = text[credit.end() :]
     return replace(
         book,
         text=_strip_apparatus(text, removed),

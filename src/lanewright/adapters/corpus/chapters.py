@@ -7,6 +7,7 @@ from bisect import bisect_right
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from itertools import accumulate, pairwise
+from statistics import median_low
 
 from lanewright.adapters.corpus.book import Bin, Block
 from lanewright.adapters.corpus.headings import is_title
@@ -104,28 +105,30 @@ def _stands_alone(blocks: Sequence[Block], outline: Outline, at: int) -> bool:
 
 def _titles(blocks: Sequence[Block], outline: Outline, starts: list[int]) -> set[int]:
     """The headings whose title is the next block. A doubtful one counts if most chapters have the like."""
-    sure, likely = set(), set()
+    sure, likely, usual_gap = set(), set(), max(1, median_low(block.gap for block in blocks))
     for at, stop in pairwise([*starts, len(blocks)]):
         if at + 2 >= stop or blocks[at + 1].words > 120:
             continue
         block, text = blocks[at + 1], blocks[at + 1].text.strip("_*")
         has_title = at not in outline.headings or bool(outline.headings[at].title)
-        if block.level or (text.isupper() and text[0].isalpha() and text[-1] not in ",:!?" and not has_title):
+        # In capitals below its heading, or the rest of a heading that takes two lines.
+        is_plain = is_title(text) and text[0].isalpha() and text[-1] not in ",:!?"
+        if block.level or (is_plain and (not block.gap or (text.isupper() and not has_title))):
             sure.add(at)
-        elif not has_title and _like_a_title(block, blocks[at + 2]):
+        elif not has_title and _like_a_title(block, blocks[at + 2].gap > usual_gap):
             likely.add(at)
     return sure | likely if len(sure | likely) > len(outline.chapters) / 2 else sure
 
 
-def _like_a_title(block: Block, after: Block) -> bool:
+def _like_a_title(block: Block, space_after: bool) -> bool:
     text = block.text
     is_motto = len(block.lines) > 1 and all(line.lstrip()[0].isupper() for line in block.lines) and not text.isupper()
     if is_motto or text.endswith((",", ":")):
         return False
-    is_synopsis = len(re.findall("--|—", text)) > max(1, block.words / 10) and text[0].isalpha()
+    is_synopsis = len(re.findall("(?:--|—) ?[A-Z](?! )", text)) > max(1, block.words / 12) and text[0].isalpha()
     if is_synopsis or _ARGUMENT.match(text) or text.isupper() or (block.words <= 15 and not SENTENCE_END.search(text)):
         return True
-    set_apart = after.gap >= max(2, block.gap) or indent_of(block.lines[0]) > 8 or text[0] == text[-1] == "_"
+    set_apart = space_after or indent_of(block.lines[0]) > 8 or text[0] == text[-1] == "_"
     return block.words <= 40 and (set_apart or (is_title(text) and text[-1] not in "\"'\u201d\u2019"))
 
 

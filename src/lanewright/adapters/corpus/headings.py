@@ -32,7 +32,7 @@ _BELOW_100 += rf"(?:[- ]{_SMALL})?|{_SMALL})"
 _NUMBER = (
     r"(?:(?P<arabic>\d{1,3})(?:st|nd|rd|th)?|(?P<roman>(?=[ivxlc])c{0,3}(?:xc|xl|l?x{0,3})(?:ix|iv|v?i{0,4}))"
     rf"|(?:the )?(?P<spelt>(?:one )?hundred(?:th)?(?: (?:and )?{_BELOW_100})?|{_BELOW_100}|last|premier))"
-    r"(?![\w'\u2019]|-\w|[.,:]\d)"
+    r"(?![\w'\u2019]|(?-i:-[a-z\d])|[.,:]\d)"
 )
 _STYLES: dict[str, Style] = {
     **dict.fromkeys("chapter chap ch stave canto chapitre kapitel capitulo capítulo capitolo".split(), "chapter"),
@@ -73,6 +73,8 @@ def parse_heading(line: str) -> Heading | None:
     if not match or not (found := next((name for name in ("arabic", "roman", "spelt") if match[name]), None)):
         return None
     keyword, rest = match.groupdict().get("keyword"), match["rest"]
+    if keyword and rest.startswith(",") and is_title(rest):
+        rest = f":{rest[1:]}"
     title = rest.strip(_SEPARATORS)
     if title[:1] in tuple(",;!?") or (text[0].islower() and (title or not keyword)):
         return None

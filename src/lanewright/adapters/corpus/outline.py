@@ -138,7 +138,14 @@ class _Book:
             runs[-1].append((at, size))
         typical = [median_low(size for _, size in run) for run in runs]
         least = max(1, min(_LONGEST_SYNOPSIS, max(typical, default=0) / 4))
-        chapters = [at for run, size in zip(runs, typical, strict=True) if size >= least for at, _ in run]
+        chapters: list[int] = []
+        lengths: set[int] = set()  # of the full counts further on, which a table with synopses would mirror
+        for run, size in zip(runs[::-1], typical[::-1], strict=True):
+            if size >= least:
+                lengths.add(len(run))
+            if size >= least or (size and not any(abs(len(run) - each) <= each / 5 for each in lengths)):
+                chapters += (at for at, _ in run)
+        chapters.sort()
         return chapters, sorted(set(found) - set(chapters))
 
     def in_sequence(self, found: list[int]) -> list[int]:

@@ -18,6 +18,7 @@ _REWRITES = tuple(
     (re.compile(pattern), new)
     for pattern, new in (
         (r"(?<=\S)  +", " "),
+        (r"_{3,}", "——"),
         (r"(?<![^\W_])_+(?=[^\s_])|(?<=[^\s_])_+(?![^\W_])", ""),  # italics, which an EPUB does not spell out
         (r"(?<=\S) ?\. \. \.", "..."),
         (r"-{4,}|—{3,}", "——"),  # a name left blank

@@ -104,7 +104,7 @@ class _Detector:
         plain = not (_titled(usage) or signs["landmark"] or signs["speaks"] or signs["possessive"])
         if plain and signs["shouted"] == usage.count and not self._beside_a_name(usage):
             if self._is_inflected(key) or _CLASS_OF_THING.fullmatch(key):
-                return Entry(_spelling(usage), "keep", usage.count, "a common word, stressed by capitals")
+                return Entry(_spelling(usage), "keep", usage.count, review="taken for a word stressed by capitals")
             return Entry(_spelling(usage), "unsure", usage.count, review="seen only in capitals")
         if plain and not self._beside_a_name(usage) and not self._is_place(usage):
             like_a_noun = _CLASS_OF_THING.fullmatch(key) or (self._is_inflected(key) and not key.endswith("s"))

@@ -62,7 +62,7 @@ SPEECH_VERBS = _words(
 )
 PAST_VERBS = SPEECH_VERBS | _words("had was came went took sat stood spoke saw knew gave made ran rose felt told kept")
 # After one of these, a word that opens a sentence is not a name: "Will you", "Mark my words".
-NOT_AFTER_A_NAME = DETERMINERS | _words("i you he she it we they me him us them there not of be thou ye nothing")
+NOT_AFTER_A_NAME = DETERMINERS | _words("i you he she it we they me him us them there not be thou ye nothing")
 FIRST_NAMES_TOO = _words("april may june august christian pope fortune")
 # A short corpus may never show these in lower case.
 OPENERS = _words(
@@ -106,7 +106,7 @@ NOT_NAMES = (
 
         nature fate fortune death time love truth reason conscience fancy imagination memory destiny life somebody
         nobody papa mamma mama mum mummy mom dad daddy grandpapa grandmamma grandpa grandma granny grandfather
-        grandmother ma pa majesty highness excellency ladyship lordship esq esquire jr sr mon ok tv amen oh ah eh
+        grandmother ma pa majesty highness excellency ladyship lordship esq esquire jr sr mon ok tv amen of oh ah eh
         alas ay aye nay yes yea well hush ha hallo hello hullo why what who where when how here now then let one and
         but or if so for as to in on at by with do does did is are was were had has have would could should shall
         can must good dear poor old little"""

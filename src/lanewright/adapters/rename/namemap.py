@@ -112,7 +112,7 @@ def read_map(path: Path) -> NameMap:
         raise LanewrightError(f"this is not YAML ({problem:.100})", where=where, remedy="mend the line") from error
     if not isinstance(document, dict) or "names" not in document or not isinstance(document["names"] or {}, dict):
         raise LanewrightError("this is not a map of names", where=str(path), remedy="delete it to have a new one made")
-    if not isinstance(version := document.get("version", 1), int) or version > FORMAT_VERSION:
+    if (version := document.get("version", 1)) not in (FORMAT_VERSION, str(FORMAT_VERSION)):
         what = f"this map is of format {version!s:.20}, and this release reads up to {FORMAT_VERSION}"
         raise LanewrightError(what, where=str(path), remedy="upgrade Lanewright")
     for key in document.keys() - {"version", "corpus", "names"}:

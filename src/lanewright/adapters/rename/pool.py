@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import hashlib
-from collections.abc import Iterable, Iterator
-from itertools import product
+import re
+from collections.abc import Iterable
+from itertools import chain, filterfalse, product
 
 from lanewright.adapters.rename.lexicon import fold, is_common, stems
 from lanewright.adapters.rename.namemap import Kind
@@ -42,13 +43,14 @@ _TIERS = {
     "place": [[_STEMS, _PLACE_ENDINGS.split()], [_STEMS, _MIDDLES, _PLACE_ENDINGS.split()]],
     "surname": [[_STEMS, _FAMILY_ENDINGS.split()], [_STEMS, _MIDDLES, _FAMILY_ENDINGS.split()]],
 }
+_STUTTERS = re.compile(r"(?i)^(...)\1|(.)\2\2")
 _LEAST_PART = 4  # letters; a shorter source name is found inside any word
 
 
 class Pool:
     def __init__(self, alphabet: str, vocabulary: set[str], names: Iterable[str]) -> None:
         self._alphabet, self._vocabulary, self._names = set(alphabet), vocabulary, set(names)
-        self._tiers: dict[tuple[str, int], list[str]] = {}
+        self._lists: dict[tuple[str, int, tuple[bool, ...], bool], list[str]] = {}
 
     def objection(self, name: str) -> str | None:
         key = fold(name)
@@ -60,30 +62,31 @@ class Pool:
         parts = (key[start:stop] for start in range(len(key)) for stop in range(start + _LEAST_PART, len(key) + 1))
         return next((f"it contains the source name {part.title()!r}" for part in parts if part in self._names), None)
 
-    def offers(self, kind: Kind, old: str, shouted: bool, salt: str) -> Iterator[str]:
-        """Every name that would do, the best first. The order depends on nothing but the salt and the old name."""
+    def pick(self, kind: Kind, old: str, shouted: bool, salt: str, taken: set[str]) -> str | None:
+        """Each old name has its own place in the pool, so that editing one leaves most of the others as they were."""
         pool = kind if kind in _TIERS else "surname"
         start = int.from_bytes(hashlib.sha256(f"{salt} {old}".encode()).digest()[:8])
         # "An Osric" and "Silas' hat" stay right if the new name begins and ends as the old one did.
         for tier, likeness in ((0, 2), (0, 1), (1, 1), (0, 0), (1, 0)):
-            names = self._tier(pool, tier)
-            for step in range(len(names)):
-                name = names[(start + step) % len(names)]
-                fits = not shouted or self._alphabet.issuperset(name.upper())
-                if fits and _shape(name)[:likeness] == _shape(old)[:likeness]:
-                    yield name
+            names = self._alike(pool, tier, _shape(old)[:likeness], shouted)
+            at = start % max(1, len(names))
+            places = chain(range(at, len(names)), range(at))
+            if name := next(filterfalse(taken.__contains__, map(names.__getitem__, places)), None):
+                return name
+        return None
 
-    def _tier(self, pool: str, tier: int) -> list[str]:
-        if (pool, tier) not in self._tiers:
-            names = {"".join(parts) for parts in product(*_TIERS[pool][tier])}
-            fitting = (name for name in names if not self.objection(name) and not _stutters(name))
-            self._tiers[pool, tier] = sorted(fitting, key=lambda name: hashlib.sha256(name.encode()).digest())
-        return self._tiers[pool, tier]
+    def _alike(self, pool: str, tier: int, shape: tuple[bool, ...], shouted: bool) -> list[str]:
+        key = pool, tier, shape, shouted
+        if key not in self._lists:
+            if shape or shouted:
+                names = (name for name in self._alike(pool, tier, (), False) if _shape(name)[: len(shape)] == shape)
+                self._lists[key] = [name for name in names if not shouted or self._alphabet.issuperset(name.upper())]
+            else:
+                every = {"".join(parts) for parts in product(*_TIERS[pool][tier])}
+                fitting = (name for name in every if not self.objection(name) and not _STUTTERS.search(name))
+                self._lists[key] = sorted(fitting, key=lambda name: hashlib.sha256(name.encode()).digest())
+        return self._lists[key]
 
 
 def _shape(name: str) -> tuple[bool, bool]:
     return fold(name[0])[0] in "aeiou", name.endswith("s")
-
-
-def _stutters(name: str) -> bool:
-    return name[:3].lower() == name[3:6] or any(a == b == c for a, b, c in zip(name, name[1:], name[2:], strict=False))

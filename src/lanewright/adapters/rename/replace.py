@@ -58,21 +58,22 @@ def choose_names(targets: Sequence[Target], survey: Survey, pool: Pool, seed: in
     chosen: list[dict[str, str]] = []
     for copy in range(copies):
         names = {each.core: _own_choice(each.entry, copy, pool) for each in targets if each.entry.to}
-        taken = {fold(word) for name in names.values() for word in name.split()}
+        taken = {word.title() for name in names.values() for word in name.split()}
         for target in (each for each in targets if each.core not in names):
-            shouted = any(
-                usage.signs["shouted"] for usage in survey.usages.get(target.words[target.own][0], {}).values()
-            )
-            earlier = {each[target.core] for each in chosen}
-            offers = pool.offers(target.entry.kind, target.core, shouted, f"{seed} {copy}")
-            if not (name := next((each for each in offers if fold(each) not in taken and each not in earlier), None)):
+            usages = survey.usages.get(target.words[target.own][0], {}).values()
+            shouted = any(usage.signs["shouted"] for usage in usages)
+            earlier = {each[target.core] for each in chosen} - taken
+            taken |= earlier
+            name = pool.pick(target.entry.kind, target.core, shouted, f"{seed} {copy}", taken)
+            taken -= earlier
+            if not name:
                 raise LanewrightError(
                     f"no name is left for {target.entry.name!r} that fits the corpus's alphabet and is new to it",
                     where=target.entry.where,
                     remedy="give it one in the map, as `to: NAME`",
                 )
             names[target.core] = name
-            taken.add(fold(name))
+            taken.add(name)
         chosen.append(names)
     return chosen
 

@@ -12,6 +12,7 @@ from lanewright.adapters.rename.record import Watched
 from lanewright.adapters.rename.suspects import LETTERS, NO_SENTENCE_STARTS, OWNS
 
 _NEXT_WORD = re.compile(r" ([^\W\d_]+)")
+_AFTER_A_TITLE = re.compile(r"(?<=\b[MD]r\. )|(?<=\b(?:Mrs\.|Miss) )")
 _NEXT_OF_A_PHRASE = re.compile(r"(?:\.? +|[-']|' )([^\W\d_]+)")
 
 
@@ -32,7 +33,7 @@ class Watcher:
             key = fold(word[0])
             if key in self._by_first or word[0][0].isupper():
                 for each in self._as_itself(word, key) if key in self._by_first else self._with_an_ending(word, key):
-                    if not work or work in (each.only_in or [work]):
+                    if not work or work in (each.only_in or [work]) or _AFTER_A_TITLE.match(text, word.start()):
                         yield each.name, " ".join(text[max(0, word.start() - 30) : word.end() + 40].split())
                         break
 
