@@ -185,6 +185,12 @@ def test_short_chapters_and_short_first_paragraphs_are_not_taken_for_contents_or
     assert paragraphs_of(built(tmp_path, f"{long}\n\nVOLUME II\n\n\n{short}", short)) == FOUR[:3] + expected * 2
 
 
+def test_contents_with_synopses_are_left_out_though_a_chapter_is_misnumbered(tmp_path):
+    listed = "\n\n".join(f"CHAPTER {n}\n\n{wrapped(prose(80, 1, 2))}" for n in ROMAN[:4])
+
+    assert paragraphs_of(built(tmp_path, gutenberg(listed, chapters(STYLES["misnumbered"]), listed))) == FOUR
+
+
 def test_a_first_chapter_with_no_heading_is_not_lost(tmp_path):
     text = f"{TITLE_PAGE}\n\n{wrapped(FOUR[0])}\n\n{chapters(['Chapter 2', 'Chapter 3', 'Chapter 4'], 1)}"
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import accumulate, pairwise
+from itertools import accumulate, pairwise, takewhile
 from statistics import median_low
 
 from lanewright.adapters.corpus.book import Block
@@ -139,14 +139,19 @@ class _Book:
         typical = [median_low(size for _, size in run) for run in runs]
         least = max(1, min(_LONGEST_SYNOPSIS, max(typical, default=0) / 4))
         chapters: list[int] = []
-        lengths: set[int] = set()  # of the full counts further on, which a table with synopses would mirror
-        for run, size in zip(runs[::-1], typical[::-1], strict=True):
-            if size >= least:
-                lengths.add(len(run))
-            if size >= least or (size and not any(abs(len(run) - each) <= each / 5 for each in lengths)):
+        for run, size in zip(runs, typical, strict=True):
+            if size >= least or (size and chapters and self._goes_on(chapters[-1], run[0][0])):
                 chapters += (at for at, _ in run)
-        chapters.sort()
         return chapters, sorted(set(found) - set(chapters))
+
+    def _goes_on(self, last: int, at: int) -> bool:
+        """Whether short chapters are more of the story: a new volume's, or misnumbered ones."""
+        following = takewhile(lambda each: each not in self.headings, range(at + 1, min(at + 4, len(self.blocks))))
+        has_text = not all(is_title(self.blocks[each].text) for each in following)
+        is_listed = "contents" in self.matter[max(last, at - 8) : at]
+        return (
+            has_text and not is_listed and (self.divisions[at] > self.divisions[last] or self.headings[at].number > 1)
+        )
 
     def in_sequence(self, found: list[int]) -> list[int]:
         """Bare numbers mean many things. Take the best count from 1, where a number is worth the text under it."""
