@@ -86,6 +86,8 @@ def main():
     with tempfile.TemporaryDirectory() as folder:
         author, other = corpus_of(options.author, Path(folder, "a")), corpus_of(options.other, Path(folder, "b"))
     base = base_samples(options.run)
+    if not base:
+        parser.error("that run holds no samples of a base model")
     count, seen, closed, sound = min(options.prompts, len(base)), {}, {}, True
     for seed in range(options.seeds):
         print(f"seed {seed + 1} of {options.seeds}", file=sys.stderr)

@@ -45,6 +45,11 @@ class RefusedError(RequestError):
         """For who sent it or how often, which says nothing about the request or the engine."""
         return self.status in (401, 403, 429)
 
+    @property
+    def unparsed(self) -> bool:
+        """llama.cpp's answer when the model itself wrote something that is not text, such as half a character."""
+        return self.status == 500 and "Failed to parse input" in self.body
+
 
 @dataclass(frozen=True)
 class Token:

@@ -5,6 +5,9 @@ import json
 import pytest
 
 from lanewright.adapters.gate import run as gate_run
+from lanewright.adapters.gate.generate import write
+from lanewright.adapters.gate.rule import Sample
+from lanewright.client import RefusedError
 from tests.production.conftest import rig as rig
 from tests.support.adapters import write_adapter, write_tiny_gguf
 from tests.support.authors import moor_pairs, on_beat, passages
@@ -104,3 +107,15 @@ def test_only_the_last_verdict_on_the_lanes_own_model_lets_an_adapter_ship(rig, 
         model.write(b"\0")
     rig.json(*gate("parlour"), "--prompts", 2, code=1)
     assert "only on another model" in rig.refused("adapter", "load", rig.folder / "parlour", "--lane", "chat")
+
+
+async def test_a_reply_that_the_engine_cannot_spell_is_a_damaged_sample_and_no_error():
+    class Refusing:
+        async def generate(self, request):
+            raise RefusedError("/v1/chat/completions", 500, request["why"])
+
+    samples = await write(Refusing(), [{"why": "Failed to parse input at pos 22: a jack-"}], {}, 1, lambda *_: None)
+
+    assert samples == [Sample("", cut_off=True)]
+    with pytest.raises(RefusedError):
+        await write(Refusing(), [{"why": "out of memory"}], {}, 1, lambda *_: None)

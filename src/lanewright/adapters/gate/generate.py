@@ -29,6 +29,19 @@ class Sampling:
         return asked | plain | {"max_tokens": max_tokens, "temperature": self.temperature, "seed": self.seed + number}
 
 
+async def _sample(client: Client, request: Mapping[str, Any], number: int) -> Sample:
+    try:
+        reply = await client.generate(request)
+    except RefusedError as error:
+        if error.unparsed:  # the arm's own fault, which another try would hide
+            return Sample("", cut_off=True)
+        if error.status != 400:
+            raise
+        remedy = "the lane needs a chat template, and a context with room for a prompt and --max-tokens"
+        raise LanewrightError(f"the lane refuses prompt {number + 1}: {error.what}", remedy=remedy) from None
+    return Sample(reply.content.encode(errors="replace").decode().strip(), reply.finish_reason == "length")
+
+
 async def write(
     client: Client,
     requests: Sequence[Mapping[str, Any]],
@@ -40,14 +53,7 @@ async def write(
 
     async def one(number: int) -> Sample:
         async with room:
-            try:
-                reply = await client.generate({**requests[number], **fields})
-            except RefusedError as error:
-                if error.status != 400:
-                    raise
-                remedy = "the lane needs a chat template, and a context with room for a prompt and --max-tokens"
-                raise LanewrightError(f"the lane refuses prompt {number + 1}: {error.what}", remedy=remedy) from None
-        sample = Sample(reply.content.encode(errors="replace").decode().strip(), reply.finish_reason == "length")
+            sample = await _sample(client, {**requests[number], **fields}, number)
         taken(number, sample)
         return sample
 

@@ -35,7 +35,7 @@ class Rule:
 @dataclass(frozen=True)
 class Sample:
     text: str
-    cut_off: bool = False  # by the limit on tokens
+    cut_off: bool = False  # by the limit on tokens, or by the engine
 
 
 @dataclass(frozen=True)

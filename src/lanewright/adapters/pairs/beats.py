@@ -108,6 +108,9 @@ class Labeller:
             try:
                 beat = first_sentence(await self._reply(pair.text, temperature))
             except RefusedError as error:
+                if error.unparsed:
+                    self.rejected["not text"] += 1
+                    continue
                 if error.status != 400:
                     raise
                 remedy = "the model needs a chat template, and a context with room for the longest passage"
