@@ -121,7 +121,7 @@ async def _sample(twins: Twins, arms: Sequence[_Arm], judge: Judge, frozen: Reco
             arm.run.add_sample("voice", number, side, asdict(sample))
 
     try:
-        async with twins.using("twin", "during the gate") as target:
+        async with twins.using("twin", "the gate") as target:
             knobs = {name: value for name, value in launch.knobs.items() if launch.engine.knobs[name].refers_to}
             facts = await launch.engine.gather(target.client, knobs, (), progress)
             proven: list[tuple[_Arm, Check]] = []

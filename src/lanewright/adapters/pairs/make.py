@@ -104,7 +104,7 @@ def make_pairs(
 
             async def on_twin(lane: Lane) -> Pairs:
                 try:
-                    async with held.twins() as twins, twins.using("twin", "while it wrote beats") as target:
+                    async with held.twins() as twins, twins.using("twin", "the beats") as target:
                         return await labelled(target, lane.model, held.launch.model.digest)
                 except TwinError as failure:
                     raise LanewrightError(str(failure), where=lane.where(), remedy=failure.remedy) from None
