@@ -59,11 +59,11 @@ def test_the_base_against_itself_never_passes(judge, base):
 
 
 def test_short_samples_do_not_seem_farther_from_the_author(judge):
-    left = voice.gap_left(
-        judge.material, arm("machine"), [Sample(text) for text in passages("moor", 40, 9, words=10)], True
-    )
+    arms = ([Sample(text) for text in passages("moor", PROMPTS, seed, words=10)] for seed in range(3))
 
-    assert left.estimate < 0.15
+    left = [voice.gap_left(judge.material, arm("machine"), short, False).estimate for short in arms]
+
+    assert sum(left) / 3 < 0.01
 
 
 def test_the_training_text_fails_as_copied_and_its_matches_are_listed(judge, pairs):

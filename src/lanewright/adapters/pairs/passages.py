@@ -8,7 +8,9 @@ from collections.abc import Iterator, Sequence
 from lanewright.adapters.corpus.folder import Chapter, count_words
 from lanewright.adapters.pairs.folder import Pair
 
-_TITLES = "".join(rf"(?<!\b{title}\.)" for title in "Mr Mrs Ms Dr St Mme Mlle Messrs Prof Rev Capt Col [A-Z]".split())
+_TITLES = "".join(
+    rf"(?<!\b{title}\.)" for title in "Mr Mrs Ms Dr St Mme Mlle Mdlle Mons Messrs Prof Rev Capt Col [A-Z]".split()
+)
 _SENTENCE_END = re.compile(rf"(?:(?<=[.!?]){_TITLES}|(?<=[.!?][\"']))\s+(?=[\"']?[^\W_a-z])")
 _CONTEXT_PASSAGES = 2
 

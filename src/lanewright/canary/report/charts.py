@@ -61,7 +61,7 @@ def _label(axes: Axes, title: str, across: str, log: bool = False) -> None:
     axes.grid(axis="y", alpha=0.25, color=_SIDES["baseline"][0])
 
 
-def intervals(checks: Sequence[Record]) -> str:
+def intervals(checks: Sequence[Record], zero: str = "no change") -> str:
     """Each loss as a multiple of its own margin, which puts all the margins on one line."""
 
     def scaled(check: Record, name: str, unbounded: float) -> float:
@@ -81,7 +81,7 @@ def intervals(checks: Sequence[Record]) -> str:
         axes.axvline(1, color=_VERDICTS["fail"], ls="--", lw=1)
         axes.axvline(0, color=_INK, lw=0.5)
         ticks = [tick for tick in range(-_MOST_MARGINS, _MOST_MARGINS + 1) if left <= tick <= right]
-        axes.set_xticks(ticks, [{0: "no change", 1: "margin"}.get(tick, f"{tick}×") for tick in ticks])
+        axes.set_xticks(ticks, [{0: zero, 1: "margin"}.get(tick, f"{tick}×") for tick in ticks])
         axes.set_yticks(range(len(checks)), [check["name"] for check in checks])
         axes.set(xlim=(left, right), ylim=(len(checks) - 0.5, -0.5), xlabel="the candidate's loss, in margins")
 

@@ -34,11 +34,12 @@ def html(run: Record, history: Sequence[Record]) -> str:
     }
     template = environment.from_string(resources.files(__package__).joinpath("report.html").read_text(encoding="utf-8"))
     first, rest = notable(run)
+    zero = "no loss" if run.get("kind") == "adapter" else "no change"  # a voice's loss is the gap that is left
     return template.render(
         run=run,
         first=first,
         rest=rest,
-        intervals=Markup(charts.intervals(measured)) if measured else None,
+        intervals=Markup(charts.intervals(measured, zero)) if measured else None,
         tables=shown,
         matrix=tables.matrix_table(run) if "matrix" in run else None,
         charts=drawn,
