@@ -38,8 +38,8 @@ class _Detector:
     def entries(self) -> list[Entry]:
         words = {key: works for key in self.totals if key not in self.proper and (works := self._named_in(key))}
         self.names |= set(words)
-        found = [self._entry(key, works) for key, works in words.items() if not self._is_derived(key)]
-        found += [self._proper_entry(key) for key in self.proper if not self._is_derived(key)]
+        found = [self._entry(key, works) for key, works in words.items() if not self._is_derived(key, words)]
+        found += [self._proper_entry(key) for key in self.proper if not self._is_derived(key, words)]
         found += [*self._phrases(), *self._kept()]
         return sorted({key_of(entry.name): entry for entry in found}.values(), key=lambda e: (-e.count, e.name))
 
@@ -63,11 +63,13 @@ class _Detector:
             key.endswith(("ing", "ly")) and len(key) > 7
         )
 
-    def _is_derived(self, key: str) -> bool:
-        usage = self.totals[key]
+    def _is_derived(self, key: str, words: dict[str, list[str]]) -> bool:
+        """From a name that is replaced in every work where this one stands: "Will" in one does not cover "Wills"."""
+        usage, works = self.totals[key], set(words.get(key, self.survey.usages[key]))
         return any(
-            stem in self.names and (usage.signs["article"] or usage.count <= self.totals[stem].count)
+            usage.signs["article"] or usage.count <= self.totals[stem].count
             for stem, _ in stems(key)
+            if stem in self.names and works.issubset(words.get(stem, works))
         )
 
     def _named_in(self, key: str) -> list[str]:
@@ -82,6 +84,8 @@ class _Detector:
         if titled or key not in lexicon.PLACE_ENDINGS:
             marked += sum(count for other, count in (usage.precedes + usage.follows).items() if self._is_person(other))
         if is_common(key):
+            if key in lexicon.PLACE_ENDINGS:  # a building has an article, or a name before it
+                marked += signs["bare"]
             acts = signs["speaks"] + signs["possessive"] >= _OFTEN and key in lexicon.FIRST_NAMES_TOO
             return acts or (titled > 0 and marked >= max(signs["mid"] / 2, lower / 20))
         if marked and (titled or marked > 1 or signs["bare"]) and marked >= (signs["mid"] - signs["bare"]) / 3:
@@ -166,8 +170,8 @@ class _Detector:
             elif count > 1:
                 yield Entry(run, "unsure", count, review="common words, capitalised together more than once")
         for key, usage in self.totals.items():
-            if len(key) > 2 and key not in self.names and key not in lexicon.TITLES | lexicon.NOT_AFTER_A_NAME:
-                for title, count in usage.titles.items():
+            if len(key) > 2 and key not in self.names and key not in lexicon.NEVER_SURNAMES:
+                for title, count in (usage.titles + usage.leading_titles).items():
                     if title in lexicon.ABBREVIATIONS & _PERSONAL_TITLES or title == "miss":
                         yield Entry(f"{_ABBREVIATED[title]} {_spelling(usage)}", "surname", count)
 

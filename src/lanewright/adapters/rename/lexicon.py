@@ -42,6 +42,7 @@ FIRST_NAME_TITLES = _words(
     aunt auntie uncle cousin sister brother"""
 )
 WIVES_TITLES = _words("mrs madame mme frau")  # "Mrs. John Smith" says nothing about John
+SURNAMES_TOO = _words("king lord earl duke prince baron squire major judge sergeant")  # "Miss King"
 KIN = _words("aunt uncle cousin sister brother")  # titles even without a capital
 PARTICLES = _words("de du des la le von van der di da del")
 
@@ -74,6 +75,8 @@ OPENERS = _words(
     while will without yesterday yet young"""
 )
 ENDINGS = ("s", "es", "ian", "ians", "ean", "ite", "ites", "ish", "ism", "esque")
+
+NEVER_SURNAMES = (TITLES - SURNAMES_TOO) | NOT_AFTER_A_NAME
 
 COUNTRIES = _words(
     """europe asia africa america australia britain england scotland ireland wales france germany italy spain
@@ -122,5 +125,7 @@ def is_common(key: str) -> bool:
 
 def stems(key: str) -> list[tuple[str, str]]:
     """Each name that this word could be made from, with the ending: "the Thornes", "a Thornian"."""
+    if is_common(key):  # "the Halls" may be Mr. Hall's family, but "Does" is not Mr. Doe's
+        return [(key[:-1], "s")] if key in _PLURALS else []
     found = [(key.removesuffix(ending), ending) for ending in ENDINGS if key.endswith(ending)]
     return [(stem, ending) for stem, ending in found if len(stem) >= (3 if ending in ("s", "es") else 5)]

@@ -124,10 +124,7 @@ class Finder:
         return None
 
     def _word(self, mention: Mention, text: str) -> Hit | None:
-        forms = [
-            (mention.key, ""),
-            *([] if (mention.key,) in self._kept or is_common(mention.key) else stems(mention.key)),
-        ]
+        forms = [(mention.key, ""), *([] if (mention.key,) in self._kept else stems(mention.key))]
         for key, ending in forms:
             target = (self._titled if mention.title else self._single).get(key)
             if target and self._stands_as_a_name(target, mention, ending, text):

@@ -8,7 +8,7 @@ from __future__ import annotations
 import re
 from collections.abc import Iterable
 
-from lanewright.adapters.rename.lexicon import ABBREVIATIONS, NOT_AFTER_A_NAME, TITLES, fold, is_common
+from lanewright.adapters.rename.lexicon import ABBREVIATIONS, NEVER_SURNAMES, fold, is_common
 
 LETTERS = re.compile(r"[^\W\d_]+")
 _AFTER_A_TITLE = "|".join(rf"(?<=\b{title.title()}\. )" for title in sorted(ABBREVIATIONS))
@@ -35,7 +35,7 @@ def suspects_in(texts: Iterable[str]) -> dict[str, str]:
 def titled_in(texts: Iterable[str]) -> dict[str, str]:
     """Whoever has a title has a name, even if it is a common word: each phrase, with that word folded."""
     found = {match[0]: fold(match["name"]) for text in texts for match in _TITLED.finditer(text)}
-    return {phrase: key for phrase, key in found.items() if key not in TITLES | NOT_AFTER_A_NAME}
+    return {phrase: key for phrase, key in found.items() if key not in NEVER_SURNAMES}
 
 
 def _is_unexplained(capital: re.Match[str]) -> bool:

@@ -7,7 +7,7 @@ import unicodedata
 from collections.abc import Iterator, Sequence
 
 from lanewright.adapters.corpus.typography import normalise
-from lanewright.adapters.rename.lexicon import NOT_AFTER_A_NAME, fold, is_common, stems
+from lanewright.adapters.rename.lexicon import NOT_AFTER_A_NAME, fold, stems
 from lanewright.adapters.rename.record import Watched
 from lanewright.adapters.rename.suspects import LETTERS, NO_SENTENCE_STARTS, OWNS
 
@@ -45,7 +45,7 @@ class Watcher:
                 yield each
 
     def _with_an_ending(self, word: re.Match[str], key: str) -> Iterator[Watched]:
-        if key in self._kept or is_common(key):
+        if key in self._kept:
             return
         for stem, ending in stems(key):
             for each, rest in self._by_first.get(stem, ()):
