@@ -12,12 +12,14 @@ from statistics import median_low
 from lanewright.adapters.corpus.book import Bin, Block
 from lanewright.adapters.corpus.headings import is_title
 from lanewright.adapters.corpus.layout import SENTENCE_END, indent_of
-from lanewright.adapters.corpus.matter import is_byline, is_epilogue, is_prologue, matter_of
+from lanewright.adapters.corpus.matter import is_byline, is_epilogue, is_imprint, is_prologue, matter_of
 from lanewright.adapters.corpus.outline import Outline, find_outline
 
 PIECE_WORDS = 2500
 _LEAST_PIECE = 200
 _TITLE_PAGE = 200  # words; more than this under a volume's heading is part of the story
+_MOTTO = 80  # words on the first page of a part
+_HALF_TITLE = 25  # words; a heading with no number needs more than this under it to open a chapter
 _NOTES = 500  # words; more than this under "Footnotes" is taken for the chapter going on
 _ARGUMENT = re.compile(r"(?:In which|Wherein|Containing|Concerning|Treats of|Which (?:treats|contains))\b")
 
@@ -36,7 +38,8 @@ def split_chapters(blocks: Sequence[Block], title: str | None, removed: Bin) -> 
     starts = sorted({*outline.chapters, *_before_the_count(blocks, outline), *_outside_the_count(blocks, outline)})
     titled = _titles(blocks, outline, starts)
     removed.add("front matter", _text(blocks[: max(0, starts[0])]))  # -1 stands for a heading before the first block
-    sections, contents = [], set(outline.contents)
+    sections, contents, counted = [], set(outline.contents), set(outline.chapters)
+    names = {_plain(name) for name in (title, None if 0 in starts else blocks[0].text) if name}
     for start, stop in pairwise([*starts, len(blocks)]):
         first = start + 1 + (start in titled)
         removed.add("headings", heading := _text(blocks[max(0, start) : first]))
@@ -45,8 +48,11 @@ def split_chapters(blocks: Sequence[Block], title: str | None, removed: Bin) -> 
         end = next(
             (at for at in range(first, stop) if at in contents or _ends(blocks, outline, at, stop, closing)), stop
         )
-        if closing:
-            end = _before_title_page(blocks, first, end, title)
+        if closing or end < stop:
+            end = _before_imprint(blocks, first, _before_title_page(blocks, first, end, names))
+        is_numbered = start in counted and start in outline.headings
+        if start >= 0 and _is_half_title(blocks[start], blocks[first:end], is_numbered, names):
+            end = first
         removed.add("back matter" if stop == len(blocks) else "between chapters", _text(blocks[end:stop]))
         sections.append(Section(heading, _without_asides(blocks[first:end], removed)))
     return [section for section in sections if section.blocks], True
@@ -54,6 +60,17 @@ def split_chapters(blocks: Sequence[Block], title: str | None, removed: Bin) -> 
 
 def _text(blocks: Sequence[Block]) -> str:
     return " ".join(block.text for block in blocks)
+
+
+def _plain(text: str) -> str:
+    return text.casefold().strip(" .:_*")
+
+
+def _is_half_title(heading: Block, body: Sequence[Block], is_numbered: bool, names: set[str]) -> bool:
+    """A page with only the name of the book or of a part. A numbered chapter may be as short as it likes."""
+    if is_numbered or is_prologue(heading) or is_epilogue(heading):
+        return all(_plain(block.text) in names for block in body)
+    return sum(block.words for block in body) <= _HALF_TITLE and not any(map(_is_prose, body))
 
 
 def _before_the_count(blocks: Sequence[Block], outline: Outline) -> list[int]:
@@ -78,7 +95,11 @@ def _outside_the_count(blocks: Sequence[Block], outline: Outline) -> list[int]:
     first, level = chapters[0], blocks[chapters[0]].level
     for at in range(first + 1, len(blocks)):
         block, is_its_title = blocks[at], chapters[bisect_right(chapters, at) - 1] == at - 1
-        if is_its_title or matter_of(block):
+        if is_its_title:
+            continue
+        if kind := matter_of(block):
+            if at > chapters[-1] and block.level and kind == "other":
+                level = 0  # what follows an afterword is the publisher's, unless it is called an epilogue
             continue
         if at in outline.headings:
             if _is_division(outline, at) and _stands_alone(blocks, outline, at):
@@ -137,34 +158,53 @@ def _ends(blocks: Sequence[Block], outline: Outline, at: int, stop: int, closing
     block = blocks[at]
     if _is_division(outline, at):
         return not _stands_alone(blocks, outline, at)
+    if not block.level and _is_announced(blocks, at):
+        return False
     kind = matter_of(block)
+    if block.level and _is_brief(blocks, at, stop, _MOTTO):
+        opens_a_part = block.level < blocks[outline.chapters[0]].level
+        if opens_a_part or (kind and not any(map(_is_prose, blocks[at:stop]))):
+            return True
     if kind == "notes" and not closing:
         # Footnotes may also follow a section, with the rest of the chapter still to come.
-        return "foot" in block.text[:8].lower() and _is_brief(blocks, at, stop)
+        return "foot" in block.text[:8].lower() and _is_brief(blocks, at, stop, _NOTES)
     if kind == "transcriber":
         return closing
     return kind == "end of volume" or (closing and kind is not None)
 
 
-def _is_brief(blocks: Sequence[Block], start: int, stop: int) -> bool:
-    return all(words <= _NOTES for words in accumulate(blocks[at].words for at in range(start, stop)))
+def _is_announced(blocks: Sequence[Block], at: int) -> bool:
+    """A sentence that ends in a colon makes what follows the story's, whatever it says."""
+    return _is_prose(before := blocks[at - 1]) and before.text.endswith((":", ":--", ":—"))
 
 
-def _before_title_page(blocks: Sequence[Block], first: int, end: int, title: str | None) -> int:
-    """The next volume may repeat the book's title above its own heading."""
-    names = {name.casefold().strip(" .:") for name in (title or "", blocks[0].text)}
+def _is_brief(blocks: Sequence[Block], start: int, stop: int, most: int) -> bool:
+    return all(words <= most for words in accumulate(blocks[at].words for at in range(start, stop)))
+
+
+def _before_title_page(blocks: Sequence[Block], first: int, end: int, names: set[str]) -> int:
+    """The next volume may repeat the book's title above its own heading, and the last may close with it."""
     for at in range(end - 1, max(first, end - 12), -1):
         if _is_prose(blocks[at]) and blocks[at].words > 30:
             break
-        if blocks[at].text.casefold().strip(" .:") in names:
+        if re.sub("^(?:the )?end of ", "", _plain(blocks[at].text)) in names:
             return at
+    return end
+
+
+def _before_imprint(blocks: Sequence[Block], first: int, end: int) -> int:
+    for at in range(end - 1, first, -1):
+        if is_imprint(blocks[at]) and not _is_announced(blocks, at):
+            end = at
+        elif _is_prose(blocks[at]):
+            break
     return end
 
 
 def _without_asides(blocks: Sequence[Block], removed: Bin) -> list[Block]:
     kept = []
     for block in blocks:
-        if block.level or re.fullmatch(r"(?:[IVX]{1,6}|\d{1,2})\.?", block.text):
+        if block.level or re.fullmatch(r"(?:[IVX]{1,6}|\d{1,3})\.?", block.text):
             removed.add("headings", block.text)
         elif matter_of(block) == "transcriber" or re.fullmatch(r"(?i)foot-?notes?[.:]?", block.text):
             removed.add("notes", block.text)
@@ -186,12 +226,14 @@ def _story(blocks: Sequence[Block], removed: Bin) -> list[Block]:
         (
             at
             for at, block in enumerate(blocks[:60])
-            if _is_prose(block) and not matter_of(block) and not (at and _is_contents(blocks[at - 1], block))
+            if _is_prose(block) and not (matter_of(block) or is_imprint(block))
+            if not (at and _is_contents(blocks[at - 1], block))
         ),
         0,
     )
     late = range(max(first + 1, len(blocks) // 2), len(blocks))
-    end = next((at for at in late if matter_of(blocks[at]) in ("end", "transcriber")), len(blocks))
+    ends = (at for at in late if matter_of(blocks[at]) in ("end", "transcriber") and not _is_announced(blocks, at))
+    end = _before_imprint(blocks, first, next(ends, len(blocks)))
     removed.add("front matter", _text(blocks[:first]))
     removed.add("back matter", _text(blocks[end:]))
     return _without_asides(blocks[first:end], removed)

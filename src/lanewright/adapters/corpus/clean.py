@@ -11,11 +11,16 @@ from lanewright.adapters.corpus.chapters import split_chapters
 from lanewright.adapters.corpus.layout import read_blocks
 from lanewright.adapters.corpus.manifest import Removed, Source, digest
 from lanewright.adapters.corpus.sources import read_source
-from lanewright.adapters.corpus.typography import normalise, speaks_in_single_quotes, with_double_quotes
+from lanewright.adapters.corpus.typography import (
+    normalise,
+    speaks_in_single_quotes,
+    with_double_quotes,
+    without_emphasis,
+)
 from lanewright.adapters.corpus.unwrap import ink, unwrap, wrap_width
 from lanewright.errors import LanewrightError
 
-RULES = 1  # raise it with any change to what a book becomes, so that `verify` does not blame the corpus
+RULES = 2  # raise it with any change to what a book becomes, so that `verify` does not blame the corpus
 
 
 @dataclass(frozen=True)
@@ -47,7 +52,9 @@ def clean_book(path: Path) -> Cleaned:
     if ink(paragraph for chapter in chapters for paragraph in chapter) != before:
         raise LanewrightError("unwrapping changed more than whitespace", where=str(path), remedy="please report it")
 
-    chapters = [[text for paragraph in chapter if (text := normalise(paragraph).strip())] for chapter in chapters]
+    chapters = [
+        [text for each in chapter if (text := normalise(without_emphasis(each)).strip())] for chapter in chapters
+    ]
     if speaks_in_single_quotes([paragraph for chapter in chapters for paragraph in chapter]):
         chapters = [list(map(with_double_quotes, chapter)) for chapter in chapters]
     headed = [(normalise(section.heading)[:200], chapter) for section, chapter in zip(sections, chapters, strict=True)]

@@ -45,7 +45,7 @@ _FORMS = tuple(
     for form in (
         rf"{_KEYWORD}(?:\. ?|:? |(?=\d)){_NUMBER}",
         rf"{_NUMBER} {_KEYWORD}\b",
-        rf"(?:(?:adventure|story|section|no\.|§) ?)?{_NUMBER}",
+        rf"(?:(?:adventure|story|tale|episode|day|section|no\.|§) ?)?{_NUMBER}",
     )
 )
 _DECORATION = " \t\u00a0*_=~[]<>-—–·•"
@@ -67,7 +67,9 @@ def parse_heading(line: str) -> Heading | None:
     if len(line) > _LONGEST:
         return None
     text = " ".join(line.strip(_DECORATION).split())
-    if re.match(r"(?:\w ){4}", text):  # C H A P T E R   I
+    if re.fullmatch(r"\( ?\w+ ?\)", text):
+        text = text.strip("( )")
+    elif re.match(r"(?:\w ){4}", text):  # C H A P T E R   I
         text = " ".join(word.replace(" ", "") for word in line.strip(_DECORATION).split("  ") if word.strip())
     match = next(filter(None, (form.match(text) for form in _FORMS)), None)
     if not match or not (found := next((name for name in ("arabic", "roman", "spelt") if match[name]), None)):

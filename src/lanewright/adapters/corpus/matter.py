@@ -19,6 +19,8 @@ _KINDS: dict[Matter, str] = {
     "other": r"(?:the )?(?:(?:author|editor|translator|publisher)s?'?s? |biographical |historical |introductory )?"
     r"(?:preface|foreword|introduction|dedication|afterword|appendix|appendices|glossary|index|errata|bibliography"
     r"|acknowledge?ments?|advertisements?|colophon|imprint|(?:un)?copyright|title page|cover|note"
+    r"|half[ -]?title(?: page)?|(?:reading group|readers?'?s?) guide|discussion questions|questions for discussion"
+    r"|also available|an excerpt|excerpt|sneak peek|newsletter|permissions"
     rf"|about the (?:author|publisher|type)|a note|also by .+|(?:other )?(?:books|works|novels) by .+|praise){_MORE}"
     r"|by the same author|printed (?:by|in|at|for) .{1,120}",
 }
@@ -26,8 +28,18 @@ _PATTERNS = {kind: re.compile(pattern, re.IGNORECASE) for kind, pattern in _KIND
 _TRANSCRIBER = re.compile(
     r"(?i)\W{0,12}(?:original )?(?:transcriber|e-?text editor)['\u2019]?s?['\u2019]? "
     r"(?:notes?|amendments|corrections|changes|bookmarks)(?:\W*$|\s*[:.—–|-])"
+    r"|\W{0,12}(?:notes?|(?:\w+ )?errors corrected|corrections(?: made)?) (?:by|from|of) (?:the )?(?:e-?text )?"
+    r"transcriber\s*(?:[:.]|$)"
 )
-_STORYS_OWN = re.compile(r"(?i)(?:a |the )?(?:note|advertisement|cover|praise|printed)\b")  # unless set well apart
+_IMPRINT = re.compile(
+    r"(?:(?i:copyright),? (?:©|\([cC]\)|\d{4})|©|(?i:all rights reserved)|ISBN\b"
+    r"|(?!.*\b(?:I|me|my|we|he|his|she|her|it|they|is|was|were|had)\b)"  # a sentence of the story has one of these
+    r"(?:(?i:printed|(?:first )?published) (?i:by|in|at|for) (?:the )?[A-Z\d]|(?i:(?:the )?end of )[A-Z].*, by [A-Z]"
+    r"|[A-Z][^\"]{0,80}, (?:Printers?|PRINTERS?)[,.]))"
+)
+_VOLUME_ENDS = re.compile(r"(?i)(?:the )?end of (?:the \w+ (?:volume|book|part)|(?:volume|book|part) \w+)")
+# These are the story's, unless set well apart.
+_STORYS_OWN = re.compile(r"(?i)(?:an? |the )?(?:note|advertisement|cover|praise|printed|excerpt|newsletter)\b")
 _OPENING = re.compile(rf"(?i)(?:the )?(?:prologue|prelude|proem|induction){_MORE}")
 _CLOSING = re.compile(rf"(?i)(?:the )?(?:epilogue|conclusion|finale|interlude|l'envoi|postlude){_MORE}")
 
@@ -36,12 +48,19 @@ def matter_of(block: Block) -> Matter | None:
     if _TRANSCRIBER.match(block.lines[0].strip()[:80]):
         return "transcriber"
     text = _as_heading(block.lines[0]) if len(block.lines) > 2 else _as_heading(block.text)
+    if _VOLUME_ENDS.fullmatch(text) and text[0].isupper():
+        return "end of volume"
     if not text or not (block.level or is_title(text) or (block.gap > 1 and " " not in text) or text == "The end"):
         return None
     kind = next((kind for kind, pattern in _PATTERNS.items() if pattern.fullmatch(text)), None)
     if kind in ("other", "notes") and not (block.level or block.gap > 1) and _STORYS_OWN.match(text):
         return None
     return kind
+
+
+def is_imprint(block: Block) -> bool:
+    """A printer's or a publisher's line. A story may have the like, so it counts only at a book's two ends."""
+    return block.words <= 80 and bool(_IMPRINT.match(block.text.replace("_", "")))
 
 
 def is_byline(text: str) -> bool:

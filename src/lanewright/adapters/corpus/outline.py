@@ -100,9 +100,11 @@ class _Book:
             return []
         least = min(100, sum(size * size for size in bodies) / sum(bodies) / 8)
         kept = [at for at, size in zip(found, bodies, strict=True) if size >= least]
-        names = [self.blocks[at].text.casefold().strip(".") for at in kept]
-        # The last line of the contents has the preface under it.
-        return kept[1:] if len(kept) > 2 and names[0] == names[-1] != names[1] else kept
+        if len(kept) < 3 or not kept[0]:
+            return kept
+        # The last line of the contents has the preface under it. Titles alone may repeat, as narrators' names do.
+        names = [self.blocks[at].text.casefold().strip(".") for at in (kept[0] - 1, *kept)]
+        return kept[1:] if names[0].endswith(names[-2]) and names[1] == names[-1] != names[2] else kept
 
     def _story_under(self, at: int, stop: int) -> int:
         following = [block.text for block in self.blocks[at + 1 : min(stop, at + 4)]]

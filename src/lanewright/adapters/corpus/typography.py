@@ -28,6 +28,11 @@ _REWRITES = tuple(
         (r"(?<!—)— (?!—)(?![\"'](?:\s|$))", "—"),
     )
 )
+_EMPHASIS = (
+    re.compile(r"(?<![\w*])(\*{1,3})(?=[\w\"'\u201c\u2018])([^*]*[^\s*])\1(?![\w*])"),
+    re.compile(r"(?<!\w)(_)([^\W_]+)_(?=[^\W_])"),
+    re.compile(r"(?<=[^\W_])(_)([^\W_]+)_(?!\w)"),
+)
 _QUOTE = re.compile(r"['\"]")
 _ELISION = re.compile(r"(?i)(?:tis|twas|twere|twill|twould|em|un|ere|till?|cause|bout|ud|\d\ds?)\b")
 _OPENS_AFTER = ' \n([—"'
@@ -41,6 +46,13 @@ def normalise(text: str) -> str:
     text = re.sub(r"(?<=[.,;:!?-])''(?!')", '"', text)
     for pattern, new in _REWRITES:
         text = pattern.sub(new, text)
+    return text
+
+
+def without_emphasis(text: str) -> str:
+    """Markdown's stars, and the underscores around part of a word."""
+    for pattern in _EMPHASIS:
+        text = pattern.sub(r"\2", text)
     return text
 
 

@@ -11,6 +11,7 @@ from lanewright.adapters.corpus.headings import parse_heading
 from lanewright.errors import LanewrightError
 
 MAX_DEPTH = 500
+_LONGEST_VERSE = 200  # characters in a line
 # From the EPUB 2 guide's types, EPUB 3's structural semantics and the ARIA roles for publishing.
 MATTER = frozenset(
     """cover title-page titlepage halftitlepage toc landmarks page-list loi lot copyright-page imprint imprimatur
@@ -120,6 +121,8 @@ class _Page(HTMLParser):
             self.blocks.extend(f"{'#' * level} {each}" for each in lines)
         elif self._within["as pre"]:
             self.blocks.append(text.strip("\n"))
+        elif max(map(len, text.split("\n"))) > _LONGEST_VERSE:  # paragraphs that only a <br> parts
+            self.blocks.extend(" ".join(each.split()) for each in text.split("\n") if each.strip())
         else:
             indent = "    " if "\n" in text.strip() else ""
             self.blocks.append("\n".join(indent + " ".join(each.split()) for each in text.strip().split("\n")))
