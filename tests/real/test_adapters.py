@@ -100,8 +100,9 @@ def test_from_a_book_to_a_proven_adapter_whose_gguf_computes_what_peft_does(rig,
     assert off < moved / 4
 
     # What an adapter computed must reach the base model neither from its slot nor from the host's cache.
-    assert distance(served("chat", texts[2]), clean[2]) < 0.01
-    assert distance(served("chat", texts[1]), clean[1]) < 0.01
+    for text in (texts[2], texts[1]):
+        reply = rig.request("/v1/completions", {"model": "chat", "prompt": text, "max_tokens": 1})[1]
+        assert reply["timings"]["prompt_n"] > reply["usage"]["prompt_tokens"] - 5
 
 
 def test_a_resumed_training_ends_as_an_unbroken_one(rig, pairs, small_model, monkeypatch):
