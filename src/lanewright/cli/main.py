@@ -10,7 +10,23 @@ from typing import NoReturn
 
 import typer
 
-from lanewright.cli import bench, canary, explain, lanes, observatory, output, park, plan, promote, psyche, runs, serve
+from lanewright.cli import (
+    adapter,
+    bench,
+    canary,
+    checkpoint,
+    corpus,
+    explain,
+    lanes,
+    observatory,
+    output,
+    park,
+    plan,
+    promote,
+    psyche,
+    runs,
+    serve,
+)
 from lanewright.errors import LanewrightError
 
 app = typer.Typer(
@@ -28,7 +44,8 @@ for command in (
     *(promote.promote, promote.rollback, promote.history, park.park, park.parked, serve.drift, plan.plan),
 ):
     app.command(command.__name__.rstrip("_"))(command)
-app.add_typer(psyche.app, name="psyche")
+for name, group in {"psyche": psyche, "corpus": corpus, "adapter": adapter, "checkpoint": checkpoint}.items():
+    app.add_typer(group.app, name=name)
 
 
 def _fail(error: LanewrightError) -> NoReturn:

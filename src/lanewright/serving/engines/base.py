@@ -13,6 +13,7 @@ from lanewright.client import Client
 from lanewright.progress import Progress
 from lanewright.serving.engines.evidence import Capacity, Evidence, Reader
 from lanewright.serving.engines.flags import Dialect
+from lanewright.serving.engines.lora import Lora
 from lanewright.serving.engines.metrics import MetricNames
 from lanewright.serving.engines.operation import Operation
 from lanewright.serving.lanes.model import Lane
@@ -128,6 +129,7 @@ class Engine:
     controls: Controls
     operation: Operation  # in production
     against_copying: Mapping[str, Any]  # request fields that discourage repeating the prompt
+    lora: Lora
 
     # Its log, as patterns
     echo: str  # lines that only repeat the request

@@ -2,6 +2,7 @@
 
 from lanewright.serving.engines.base import Engine
 from lanewright.serving.engines.llamacpp import builds, importing, knobs, messages, readers, server
+from lanewright.serving.engines.llamacpp.adapters import LORA
 from lanewright.serving.engines.llamacpp.controls import CONTROLS
 from lanewright.serving.engines.llamacpp.hazards import hazards
 from lanewright.serving.engines.llamacpp.operation import OPERATION
@@ -31,6 +32,7 @@ LLAMACPP = Engine(
     controls=CONTROLS,
     operation=OPERATION,
     against_copying={"dry_multiplier": 0.8},
+    lora=LORA,
     log_prefix=messages.PREFIX,
     signature=messages.SIGNATURE,
     booting=messages.BOOTING,

@@ -2,6 +2,7 @@
 
 from lanewright.serving.engines.base import Engine
 from lanewright.serving.engines.vllm import builds, importing, knobs, messages, readers, server
+from lanewright.serving.engines.vllm.adapters import LORA
 from lanewright.serving.engines.vllm.controls import CONTROLS
 from lanewright.serving.engines.vllm.hazards import hazards
 from lanewright.serving.engines.vllm.operation import OPERATION
@@ -31,6 +32,7 @@ VLLM = Engine(
     controls=CONTROLS,
     operation=OPERATION,
     against_copying={"repetition_penalty": 1.1},
+    lora=LORA,
     log_prefix=messages.PREFIX,
     signature=messages.SIGNATURE,
     booting=messages.BOOTING,
