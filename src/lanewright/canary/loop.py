@@ -12,7 +12,7 @@ from lanewright.canary.plan import Plan
 from lanewright.canary.record import RecordedProgress, Recorder, opening_record
 from lanewright.canary.stage import Stage, reserved_stage
 from lanewright.canary.steps import Steps
-from lanewright.canary.twins import SIDES, Side, Twins
+from lanewright.canary.twins import SIDES, Runtime, Side, Twins
 from lanewright.errors import LanewrightError
 from lanewright.progress import Progress
 from lanewright.serving.lanes.model import Lane
@@ -68,14 +68,16 @@ def prepare_sides(baseline: Lane, candidate: Lane, plan: Plan, progress: Progres
     return Sides(launches, progress)
 
 
-def run_prepared(sides: Sides, plan: Plan, stage: Stage, store: Store, started: float) -> Record:
+def run_prepared(
+    sides: Sides, plan: Plan, stage: Stage, store: Store, started: float, runtime: Runtime | None = None
+) -> Record:
     progress, redactor = sides.progress, lane_redactor(*sides.lanes)
     with store.recording(sides.lanes[0].name, opening_record(sides.launches, plan, progress.kept, redactor)) as run:
         recorder = Recorder(run, redactor)
         progress.note(f"run {run.id}")
         try:
             with stage.cleared(progress, run.lock) as clear:
-                twins = Twins(sides.launches, stage.device, run.folder, clear.hold, progress)
+                twins = Twins(sides.launches, stage.device, run.folder, clear.hold, progress, runtime)
                 asyncio.run(Steps(twins, plan, recorder, progress).take())
                 seconds = {"wall_seconds": time.monotonic() - started, "engine_seconds": twins.engine_seconds}
                 recorder.fields(verdict=recorder.verdict, timing=seconds)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import asyncio
 import time
 from collections import Counter
-from collections.abc import AsyncIterator, Mapping, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -19,11 +19,14 @@ from lanewright.progress import Progress
 from lanewright.serving.engines.evidence import COPYING_PROMPT, Capacity, Evidence
 from lanewright.serving.engines.log import Log
 from lanewright.serving.launch import Launch
+from lanewright.serving.runtimes.base import Ending, Process
 from lanewright.serving.runtimes.devices import Device
-from lanewright.serving.runtimes.local import Ending, OwnedProcess, free_port
+from lanewright.serving.runtimes.local import OwnedProcess, free_port
 
 Side = Literal["baseline", "candidate", "twin"]  # the last is a lane on its own
 SIDES: tuple[Side, Side] = ("baseline", "candidate")
+# Starts an engine whose log is to be kept in this file, and gives its URL.
+Runtime = Callable[[Launch, Path], Awaitable[tuple[Process, str]]]
 
 _DYING_SECONDS = 5  # an engine answers 500, or drops the connection, a moment before it exits
 _QUIET_WINDOW, _QUIET_LOOKS = 0.05, 40
@@ -38,7 +41,7 @@ def other(side: Side) -> Side:
 
 @dataclass
 class _Twin:
-    process: OwnedProcess
+    process: Process
     target: Target
     old_lines: int | None = None  # of its log, which cannot explain a later failure; None until it is ready
     capacity: Capacity = field(default_factory=Capacity)
@@ -46,8 +49,15 @@ class _Twin:
 
 class Twins:
     def __init__(
-        self, launches: Mapping[Side, Launch], device: Device, folder: Path, hold: Sequence[int], progress: Progress
+        self,
+        launches: Mapping[Side, Launch],
+        device: Device,
+        folder: Path,
+        hold: Sequence[int],
+        progress: Progress,
+        runtime: Runtime | None = None,
     ) -> None:
+        self._runtime = runtime or self._start_here
         self.launches = launches
         self.settings = next(iter(launches.values())).lane.twin
         self.together = False
@@ -173,12 +183,16 @@ class Twins:
     def _log_path(self, side: Side) -> Path:
         return self._folder / f"{side}-{self._boots[side]}.log"
 
+    async def _start_here(self, launch: Launch, log: Path) -> tuple[Process, str]:
+        port = free_port()
+        return OwnedProcess(launch.command(port), log, self._hold), f"http://127.0.0.1:{port}"
+
     async def _boot(self, side: Side) -> None:
-        launch, port, free_before = self.launches[side], free_port(), self.device.free()
+        launch, free_before = self.launches[side], self.device.free()
         self._boots[side] += 1
         started = time.monotonic()
-        process = OwnedProcess(launch.command(port), self._log_path(side), self._hold)
-        client = Client(f"http://127.0.0.1:{port}", api_key=launch.api_key, timeout=self.settings.request_timeout)
+        process, url = await self._runtime(launch, self._log_path(side))
+        client = Client(url, api_key=launch.api_key, timeout=self.settings.request_timeout)
         twin = self._up[side] = _Twin(process, Target(client, launch.engine))
         try:
             await self._until_ready(side, started)

@@ -27,8 +27,9 @@ from lanewright.serving.engines.evidence import Capacity, Evidence
 from lanewright.serving.engines.log import Log
 from lanewright.serving.launch import Launch
 from lanewright.serving.models.digest import text_digest
+from lanewright.serving.runtimes.base import Ending
 from lanewright.serving.runtimes.detached import DetachedProcess
-from lanewright.serving.runtimes.local import Ending, free_port
+from lanewright.serving.runtimes.local import free_port
 from lanewright.store.runs import Record
 
 KEY_VARIABLE = "LANEWRIGHT_API_KEY"

@@ -53,6 +53,7 @@ class Operation:
     cache_types: tuple[str, ...]  # worth comparing
     footprint: Callable[[Sizing, str | None], Footprint]  # with another cache type, or with the lane's own
     proven_on_twins: tuple[str, ...]  # knobs whose earlier proof stands where a boot shows nothing of them
+    in_flight: tuple[str, ...]  # gauges that add up to the requests which it has not finished
     own_sleep: OwnSleep | None = None
 
 

@@ -25,7 +25,8 @@ import psutil
 from lanewright import paths
 from lanewright.errors import LanewrightError
 from lanewright.redact import MASK
-from lanewright.serving.runtimes.local import KEEPER, Command, Ending, tree_total
+from lanewright.serving.runtimes.base import Ending
+from lanewright.serving.runtimes.local import KEEPER, Command, tree_total
 from lanewright.serving.runtimes.orphans import end_orphans
 
 FORMAT_VERSION = 1

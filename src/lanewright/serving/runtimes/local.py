@@ -18,6 +18,7 @@ from lanewright.errors import LanewrightError
 from lanewright.progress import Progress
 from lanewright.redact import Redactor
 from lanewright.serving.lanes.model import Lane
+from lanewright.serving.runtimes.base import Ending
 
 KEEPER = (sys.executable, "-P", "-m", "lanewright.serving.runtimes.keeper")
 
@@ -87,12 +88,6 @@ class _Keeper:
                     self.said |= json.loads(line)
         self.process.wait()
         return self.said
-
-
-@dataclass(frozen=True)
-class Ending:
-    exit_code: int | None  # None if it was still running when it was stopped
-    stop_error: str | None
 
 
 class OwnedProcess:

@@ -8,4 +8,5 @@ OPERATION = Operation(
     cache_types=("f16", "q8_0", "q4_0"),
     footprint=footprint,
     proven_on_twins=("idle_sleep_seconds",),
+    in_flight=("llamacpp:requests_processing", "llamacpp:requests_deferred"),
 )

@@ -27,5 +27,6 @@ OPERATION = Operation(
     cache_types=("auto", "fp8"),
     footprint=footprint,
     proven_on_twins=("sleep_mode", "scheduling_policy", "max_sequences", "max_batch_tokens", "lookup_window"),
+    in_flight=("vllm:num_requests_running", "vllm:num_requests_waiting"),
     own_sleep=OwnSleep("sleep_mode", _sleep, _wake),
 )

@@ -1,0 +1,30 @@
+"""What a canary needs of a running engine, wherever it runs."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Protocol
+
+
+@dataclass(frozen=True)
+class Ending:
+    exit_code: int | None  # None if it was still running when it was stopped
+    stop_error: str | None
+
+
+class Process(Protocol):
+    @property
+    def log(self) -> Path:
+        """A file with all that it has printed so far."""
+
+    @property
+    def alive(self) -> bool: ...
+
+    def memory(self) -> int:
+        """Resident bytes, or 0 where they cannot be read."""
+
+    def cpu_seconds(self) -> float: ...
+
+    def stop(self) -> Ending:
+        """Returns when it has left the device."""
