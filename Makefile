@@ -4,18 +4,21 @@ PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check --constr
 # Tests without a real engine spend half their time waiting, so two cores carry four of them.
 TOGETHER := --numprocesses 4 --dist worksteal
 
-.PHONY: demo test test-slow test-vllm test-gpu lint docs
+.PHONY: demo test test-slow test-kubernetes test-vllm test-gpu lint docs
 
 demo: .venv/installed
 	$(BIN)/lanewright demo
 
 test: .venv/installed-dev
-	$(BIN)/pytest $(TOGETHER) -m 'not llamacpp and not slow and not vllm and not gpu'
+	$(BIN)/pytest $(TOGETHER) -m 'not llamacpp and not slow and not vllm and not gpu and not kubernetes'
 	$(BIN)/pytest -m llamacpp
 
 test-slow: .venv/installed-dev
 	$(BIN)/pytest $(TOGETHER) -m slow --ignore tests/real
 	$(BIN)/pytest -m slow tests/real
+
+test-kubernetes: .venv/installed-dev
+	$(BIN)/pytest -m kubernetes tests/kubernetes
 
 test-vllm: .venv/installed-dev .venv-vllm/installed
 	$(BIN)/pytest -m vllm

@@ -22,7 +22,7 @@ def isolated(request, tmp_path, monkeypatch):
     monkeypatch.setenv("LANEWRIGHT_DEBUG", "1")
     for name in ("FORCE_COLOR", "TTY_COMPATIBLE", "PYTHONDONTWRITEBYTECODE"):  # the last would slow every command
         monkeypatch.delenv(name, raising=False)
-    if not any(request.node.get_closest_marker(name) for name in ("llamacpp", "slow", "vllm", "gpu")):
+    if not any(request.node.get_closest_marker(name) for name in ("llamacpp", "slow", "vllm", "gpu", "kubernetes")):
         monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
         monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
         monkeypatch.setenv("HIP_VISIBLE_DEVICES", "")

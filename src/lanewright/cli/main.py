@@ -10,7 +10,7 @@ from typing import NoReturn
 
 import typer
 
-from lanewright.cli import bench, canary, explain, lanes, output, park, plan, promote, runs, serve
+from lanewright.cli import bench, canary, explain, kube, lanes, output, park, plan, promote, runs, serve
 from lanewright.errors import LanewrightError
 
 app = typer.Typer(
@@ -28,6 +28,7 @@ for command in (
     *(promote.promote, promote.rollback, promote.history, park.park, park.parked, serve.drift, plan.plan),
 ):
     app.command(command.__name__.rstrip("_"))(command)
+app.add_typer(kube.app, name="kube")
 
 
 def _fail(error: LanewrightError) -> NoReturn:

@@ -4,12 +4,17 @@ from __future__ import annotations
 
 import json
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
 from lanewright.cli import output
 from lanewright.errors import LanewrightError
+
+Out = Annotated[
+    Path | None, typer.Option("--out", "-o", metavar="FILE", help="Where to write it. [default: lanewright-RUN.html]")
+]
+Markdown = Annotated[bool, typer.Option("--markdown", help="Print Markdown, for a pull request.")]
 
 _HISTORY = 30
 
@@ -54,11 +59,8 @@ def runs(
 
 def report(
     run: Annotated[str, typer.Argument(metavar="RUN", help="A run's id, a part of it, or `last`.")],
-    out: Annotated[
-        Path | None,
-        typer.Option("--out", "-o", metavar="FILE", help="Where to write it. [default: lanewright-RUN.html]"),
-    ] = None,
-    markdown: Annotated[bool, typer.Option("--markdown", help="Print Markdown, for a pull request.")] = False,
+    out: Out = None,
+    markdown: Markdown = False,
     as_json: output.JsonFlag = False,
 ) -> None:
     """Write a run as one HTML file that works offline."""
@@ -71,6 +73,12 @@ def report(
         history = store.recent(_HISTORY, record["lane"])
         if (series := record.get("series")) and series["kind"] == "matrix":
             record["matrix"] = ranking.table(store.series(series["key"], series["id"]))
+    write_report(record, history, out, markdown, as_json)
+
+
+def write_report(record: Any, history: list[Any], out: Path | None, markdown: bool, as_json: bool) -> None:
+    from lanewright import paths
+
     if markdown:
         from lanewright.canary.report.markdown import markdown as render
 

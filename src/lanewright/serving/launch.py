@@ -75,11 +75,15 @@ class Launch:
             same = (self.lane.engine, self.lane.model) == (other.lane.engine, other.lane.model)
         return same and adapters(self) == adapters(other)
 
+    @property
+    def flags(self) -> list[str]:
+        """All but the model and the address."""
+        once_each = dict.fromkeys(tuple(words) for words in self.emitted.values())  # knobs may share a flag
+        knobs = [word for words in once_each for word in words]
+        return [*knobs, *self.engine.evidence_words(self.lane, self._request), *self.lane.args]
+
     def argv(self, port: int, args: list[str] | None = None) -> list[str]:
-        if args is None:
-            once_each = dict.fromkeys(tuple(words) for words in self.emitted.values())  # knobs may share a flag
-            args = [word for words in once_each for word in words]
-            args += [*self.engine.evidence_words(self.lane, self._request), *self.lane.args]
+        args = self.flags if args is None else args
         model = self.engine.model_words(self.model.argument, self.build)
         if chosen := self.lane.build.launcher:
             args = args if "{model}" in chosen.start else [*model, *args]

@@ -23,13 +23,13 @@ def lane_schema() -> dict[str, Any]:
     schema["$defs"]["TwinSettings"]["properties"]["device"]["type"] = ["string", "integer", "array"]
     schema["$defs"]["ServeSettings"]["properties"]["device"]["anyOf"].append({"type": ["integer", "array"]})
     schema["allOf"] = [
-        {"if": {"properties": {"engine": {"const": name}}}, "then": {"properties": {"knobs": _knobs(engine)}}}
+        {"if": {"properties": {"engine": {"const": name}}}, "then": {"properties": {"knobs": knobs_schema(engine)}}}
         for name, engine in ENGINES.items()
     ]
     return {"$schema": "https://json-schema.org/draft/2020-12/schema", **schema}
 
 
-def _knobs(engine: Engine) -> dict[str, Any]:
+def knobs_schema(engine: Engine) -> dict[str, Any]:
     properties = {
         name: TypeAdapter(knob.type).json_schema() | {"description": knob.summary}
         for name, knob in engine.knobs.items()

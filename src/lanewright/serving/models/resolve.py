@@ -18,7 +18,7 @@ from lanewright.serving.models.selection import gguf_files, safetensors_files, s
 
 Format = Literal["gguf", "safetensors"]
 
-_HUB_NAME = re.compile(r"(?P<repo>\w[\w.-]*/[\w.-]+)(:(?P<quant>[\w.-]+))?(@(?P<revision>\w[\w./-]*))?")
+HUB_NAME = re.compile(r"(?P<repo>\w[\w.-]*/[\w.-]+)(:(?P<quant>[\w.-]+))?(@(?P<revision>\w[\w./-]*))?")
 # Raise this when the converter's output changes, so that older conversions are not reused.
 _CONVERTER_VERSION = 1
 
@@ -69,7 +69,7 @@ def locate(name: str, form: Format, folder: Path) -> Source:
             return Source(name, form, folder / Path(stem).expanduser(), quant=quant)
     except (OSError, RuntimeError) as error:
         raise LanewrightError(f"{name!r:.80} is not a usable path", remedy="check it and its permissions") from error
-    if (match := _HUB_NAME.fullmatch(name)) and not name.lower().endswith(".gguf"):
+    if (match := HUB_NAME.fullmatch(name)) and not name.lower().endswith(".gguf"):
         return Source(name, form, None, match["repo"], match["quant"], match["revision"])
     return Source(name, form, path)
 

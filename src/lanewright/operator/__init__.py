@@ -1,0 +1,1 @@
+"""Lanes and canaries as Kubernetes resources. Only `api.py` and `controller.py` need the `kubernetes` extra."""

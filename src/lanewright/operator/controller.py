@@ -1,0 +1,127 @@
+"""The operator's process. kopf keeps the watches, and each change puts a key on the queue of work.
+
+Only kopf's event handlers are used. Its others keep their state in annotations and finalizers, which would be writes to
+resources that Git owns.
+"""
+
+from __future__ import annotations
+
+import itertools
+import logging
+import threading
+from datetime import UTC, datetime, timedelta
+from typing import Any
+
+import kopf
+
+from lanewright.operator import names
+from lanewright.operator.api import Api
+from lanewright.operator.canaries import Canaries
+from lanewright.operator.lanes import Lanes
+from lanewright.operator.names import GROUP, VERSION, Object, dig
+from lanewright.operator.work import Key, Work
+
+_THREADS = 4
+_EVERYTHING = Key("everything", "", "")
+_SWEEP_SECONDS = 300  # a watch that broke off can miss a deletion
+_LOGIN = timedelta(minutes=10)  # a pod's token is replaced well before it expires
+_OWNED = (("apps", "v1", "deployments"), ("", "v1", "services"), ("", "v1", "pods"))
+logger = logging.getLogger("lanewright")
+
+
+class Controller:
+    def __init__(self, api: Api) -> None:
+        self._api, self.work = api, Work()
+        self._lanes, self.canaries = Lanes(api, self.work), Canaries(api, self.work)
+        self._lane_of: dict[Key, Key] = {}
+        self._canaries_of: dict[Key, set[Key]] = {}
+        self._lock = threading.Lock()
+
+    def handle(self, key: Key) -> float | None:
+        if key != _EVERYTHING:
+            return (self._lanes if key.plural == "lanes" else self.canaries).reconcile(key)
+        for plural in ("lanes", "canaries"):
+            for resource in self._api.all(plural, None, cached=True):
+                self.notice(plural, resource)
+        for pod in self._api.all("pods", None, names.CANARY, cached=True):
+            self.notice("pods", pod)
+        return _SWEEP_SECONDS
+
+    def notice(self, plural: str, resource: Object, gone: bool = False) -> None:
+        own = resource["metadata"]
+        if plural not in ("lanes", "canaries"):
+            for label, owners in ((names.LANE, "lanes"), (names.CANARY, "canaries")):
+                if name := dig(own, "labels", label):
+                    self.work.add(Key(owners, own["namespace"], name))
+            return
+        key = Key(plural, own["namespace"], own["name"])
+        self.work.add(key)
+        with self._lock:
+            for canary in self._canaries_of.get(key, ()):
+                self.work.add(canary)
+            if lane := self._lane_of.pop(key, None):
+                self._canaries_of[lane].discard(key)
+            if plural == "canaries" and not gone:
+                lane = self._lane_of[key] = Key("lanes", key.namespace, resource["spec"]["lane"])
+                self._canaries_of.setdefault(lane, set()).add(key)
+
+
+def _registry(api: Api, controller: Controller) -> kopf.OperatorRegistry:
+    registry = kopf.OperatorRegistry()
+
+    @kopf.on.login(registry=registry)
+    def login(**_: Any) -> kopf.ConnectionInfo:
+        found = api.settings
+        scheme, _space, token = (api.authorization or "").partition(" ")
+        return kopf.ConnectionInfo(
+            server=found.host,
+            ca_path=found.ssl_ca_cert,
+            insecure=not found.verify_ssl,
+            certificate_path=found.cert_file,
+            private_key_path=found.key_file,
+            scheme=scheme or None,
+            token=token or None,
+            proxy_url=found.proxy,
+            expiration=datetime.now(UTC) + _LOGIN,
+        )
+
+    async def changed(event: kopf.RawEvent, resource: kopf.Resource, **_: Any) -> None:
+        controller.notice(resource.plural, dict(event["object"]), gone=event["type"] == "DELETED")
+
+    for group, version, plural in ((GROUP, VERSION, "lanes"), (GROUP, VERSION, "canaries"), *_OWNED):
+        kopf.on.event(group, version, plural, registry=registry, id=plural)(changed)
+    return registry
+
+
+def _settings() -> kopf.OperatorSettings:
+    settings = kopf.OperatorSettings()
+    settings.posting.enabled = False  # events go with changes of status
+    settings.scanning.disabled = True  # which would need the right to list CRDs and namespaces
+    settings.networking.error_backoffs = itertools.repeat(1)  # a watch outlasts any outage
+    settings.watching.reconnect_backoff = 0.5
+    for group, version, plural in _OWNED:
+        settings.watching.label_selectors[group, version, plural] = names.selector(names.MANAGED)
+    return settings
+
+
+def operate(api: Api, health: str | None) -> None:
+    """Until SIGTERM."""
+    logging.basicConfig(level=logging.INFO, format="%(asctime)s %(levelname)s %(message)s")
+    logging.getLogger("kopf").setLevel(logging.WARNING)
+    controller = Controller(api)
+    controller.canaries.queue.restore(
+        api.patient(30).all("canaries", None)
+    )  # also fails plainly, where kopf would wait
+    controller.work.add(_EVERYTHING, _SWEEP_SECONDS)
+    controller.work.start(controller.handle, _THREADS)
+    logger.info("watching Lanes and Canaries at %s", api.settings.host)
+    try:
+        kopf.run(
+            registry=_registry(api, controller),
+            settings=_settings(),
+            clusterwide=True,
+            standalone=True,
+            liveness_endpoint=health and f"http://{health}/healthz",
+        )
+    finally:
+        controller.canaries.close()

@@ -1,0 +1,31 @@
+"""Container image references."""
+
+from __future__ import annotations
+
+import re
+
+PATTERN = r"^[A-Za-z0-9][A-Za-z0-9_.:/-]*(@sha256:[0-9a-f]{64})?$"
+_REFERENCE = re.compile(r"(?P<repository>[^@]+?)(:(?P<tag>[\w.-]+))?(@.*)?")
+
+
+def repository(image: str) -> str:
+    match = _REFERENCE.fullmatch(image)
+    return match["repository"] if match else image
+
+
+def version(image: str) -> str | None:
+    """Both engines' own images have it in their tags: server-cuda-b9222, v0.32.0."""
+    match = _REFERENCE.fullmatch(image)
+    found = re.search(r"(?:^|-)(?:b(\d{4,9})|v(\d{1,9}\.\d+\.\d+))(?:$|-)", (match and match["tag"]) or "")
+    return (found[1] or found[2]) if found else None
+
+
+def digest(image_id: str | None) -> str | None:
+    """From what a node reports: a reference with a digest, or the bare id of an image that no registry gave it."""
+    match = re.search(r"sha256:[0-9a-f]{64}$", image_id or "")
+    return match[0] if match else None
+
+
+def pinned(image: str, image_id: str | None) -> str:
+    """The reference that gives that very image again. A bare id cannot be pulled, so it pins nothing."""
+    return f"{image.partition('@')[0]}@{digest(image_id)}" if "@" in (image_id or "") and digest(image_id) else image

@@ -1,0 +1,148 @@
+"""The controller of Lanes: one look at a Lane, and the conditions that sum it up."""
+
+from __future__ import annotations
+
+from functools import partial
+
+from lanewright.errors import LanewrightError
+from lanewright.operator import images, pods, promotion
+from lanewright.operator.api import Api, ApiError
+from lanewright.operator.launch import pod_launch
+from lanewright.operator.names import Object, dig, is_ending
+from lanewright.operator.pods import Trouble
+from lanewright.operator.revisions import Revisions, TakenError
+from lanewright.operator.rollout import Memory, Rollout
+from lanewright.operator.spec import LaneSpec, fingerprint, parsed
+from lanewright.operator.status import Status
+from lanewright.operator.work import Key, Work
+
+_SOON, _LATER = 1, 10
+_ORDINARY = ("Starting", "Proving", "Draining")
+
+
+class Lanes:
+    def __init__(self, api: Api, work: Work) -> None:
+        self._api, self._work = api, work
+        self._memories: dict[Key, Memory] = {}
+
+    def reconcile(self, key: Key) -> float | None:
+        lane = self._api.find(*key)
+        if lane is None or is_ending(lane):  # Kubernetes removes what it owned
+            self._memories.pop(key, None)
+            return None
+        status = Status(self._api, "lanes", lane)
+        try:
+            state = self._converge(key, lane, status)
+        except ApiError as error:
+            if not error.refused:
+                raise
+            state = Trouble(error.reason, error.what, final=True)
+        except LanewrightError as error:
+            state = Trouble("NameTaken" if isinstance(error, TakenError) else "InvalidSpec", str(error), final=True)
+        _sum_up(status, state)
+        status.save()
+        if state is None:
+            self._memories.pop(key, None)
+            return None
+        # Pods wake it when they change. Only clocks and permissions do not.
+        return _LATER if state.final or state.reason in ("Starting", "Proving") else _SOON
+
+    def _converge(self, key: Key, lane: Object, status: Status) -> Trouble | None:
+        """What stands between the Lane and its spec, if anything does."""
+        spec, invalid = _usable_spec(lane, status["serving"])
+        revisions = Revisions(self._api, lane, spec)
+        for label in revisions.strays(status["serving"], status["pending"], status["retiring"]):
+            revisions.remove(label)
+        memory = self._memories.setdefault(key, Memory())
+        rollout = Rollout(self._api, lane, spec, status, revisions, memory, partial(self._work.add, key))
+        if rollout.has_failed:
+            self._undo(lane, spec, status)
+        if status["retiring"]:
+            rollout.retire()
+        rollout.choose()
+        waiting = rollout.advance() if status["pending"] else None
+        serving = status["serving"]
+        if not serving:
+            revisions.select(None)
+            return waiting
+        if not (status["pending"] and spec.serve.schedule == "turns" and _is_making_room(waiting, revisions, serving)):
+            revisions.run(serving)
+            revisions.select(serving)
+            if not status["retiring"]:
+                memory.draining.clear()
+        unproven = rollout.keep_evidence_fresh()
+        down = _say_whether_serving(rollout, serving)
+        if status["retiring"]:
+            waiting = Trouble("Draining", f"revision {status['retiring']['number']} is draining")
+        elif rollout.has_failed and not invalid and fingerprint(spec.settings) != serving["fingerprint"]:
+            failure = status["failure"]
+            message = f"revision {failure['number']} failed, and revision {serving['number']} stays"
+            waiting = Trouble(failure["cause"], f"{message}: {failure['message']}", final=True)
+        return invalid or waiting or down or unproven
+
+    def _undo(self, lane: Object, spec: LaneSpec, status: Status) -> None:
+        """A promotion or rollback that failed takes its change out of the spec again. An edit is its author's."""
+        failure = status["failure"]
+        ours = failure["action"] in ("promote", "rollback") and not promotion.git_owns(lane)
+        if ours and fingerprint(spec.settings) == failure["fingerprint"]:
+            self._api.patch("lanes", lane, promotion.spec_patch(lane, status["serving"]["settings"]))
+            raise ApiError(409, "the spec was put back")  # so this look's status would be out of date
+
+
+def _usable_spec(lane: Object, serving: Object | None) -> tuple[LaneSpec, Trouble | None]:
+    """With an invalid spec, what serves goes on serving."""
+    try:
+        spec = parsed(LaneSpec, lane["spec"])
+        pod_launch(spec, lane["metadata"]["name"])
+    except LanewrightError as error:
+        if not serving:
+            raise
+        kept = {key: value for key, value in lane["spec"].items() if key in ("replicas", "serve")}
+        return parsed(LaneSpec, serving["settings"] | kept), Trouble("InvalidSpec", str(error), final=True)
+    return spec, None
+
+
+def _is_making_room(waiting: Trouble | None, revisions: Revisions, serving: Object) -> bool:
+    return revisions.is_stopped(serving) or bool(waiting and waiting.reason == "Draining")
+
+
+def _say_whether_serving(rollout: Rollout, serving: Object) -> Trouble | None:
+    revisions, number = rollout.revisions, serving["number"]
+    if ready := revisions.ready(serving):
+        count = f"{len(ready)} of {rollout.spec.replicas} pods"
+        rollout.status.set("Serving", True, "PodsReady", f"{count} of revision {number} are ready")
+        return None
+    crashes = (rollout.crash(pod, serving, quoting=False) for pod in revisions.pods(serving) if pods.death(pod))
+    down = revisions.obstacle(serving) or next(crashes, None) or Trouble("Starting", f"revision {number} is starting")
+    rollout.status.set("Serving", False, down.reason, down.message)
+    return down
+
+
+def _sum_up(status: Status, state: Trouble | None) -> None:
+    serving = status["serving"]
+    status["digest"] = images.digest(dig(serving, "image_id"))
+    status["proofs"] = dig(serving, "evidence", "proofs")
+    if serving:
+        _say_whether_proven(status, serving["evidence"])
+    else:
+        status.set("Serving", False, "NoRevision", "no revision has been proven yet")
+    if state and state.final:
+        status.set("Stalled", True, state.reason, state.message)
+    else:
+        status.unset("Stalled")
+    if state is None:
+        status.set("Ready", True, "Ready", f"revision {serving['number']} serves the spec")
+    elif status.set("Ready", False, state.reason, state.message) and state.reason not in _ORDINARY:
+        status.event(state.reason, state.message, warning=True)
+
+
+def _say_whether_proven(status: Status, shown: Object) -> None:
+    knobs = [proof for proof in shown["proofs"] if proof["status"] != "unproven"]
+    doubts = ", ".join(f"{proof['knob']} is {proof['status']}" for proof in knobs if proof["status"] != "proven")
+    if any(proof["status"] in ("overridden", "inert") for proof in knobs):
+        status.set("Proven", False, "KnobIgnored", doubts)
+    elif doubts:
+        why = "; the engine wants an API key, so only its log was read" if shown["locked"] else ""
+        status.set("Proven", None, "EvidenceMissing", doubts + why)
+    else:
+        status.set("Proven", True, "Proven", f"{len(knobs)} of {len(knobs)} knobs proven")

@@ -1,0 +1,136 @@
+"""What a pod's status and log say."""
+
+from __future__ import annotations
+
+import time
+from dataclasses import dataclass
+from datetime import datetime
+from typing import TYPE_CHECKING, Any
+
+from lanewright.operator.names import CONTAINER, PORT, Object, dig
+from lanewright.redact import Redactor, secrets_in
+from lanewright.serving.engines.base import Engine
+from lanewright.serving.engines.diagnosis import diagnose
+from lanewright.serving.engines.log import Log
+
+if TYPE_CHECKING:
+    from lanewright.operator.api import Api
+
+_LONGEST_LOG = 16 << 20
+_PULLING = ("ErrImagePull", "ImagePullBackOff", "ErrImageNeverPull", "InvalidImageName", "RegistryUnavailable")
+_STARTING = ("ContainerCreating", "PodInitializing", "CrashLoopBackOff")
+
+
+@dataclass(frozen=True)
+class Trouble:
+    reason: str
+    message: str
+    final: bool = False  # waiting will not help
+
+
+class Patience:
+    """Kubernetes retries by itself, and a registry or a node may come back, so trouble gets some time."""
+
+    def __init__(self) -> None:
+        self._since: float | None = None
+
+    def spent(self, trouble: Trouble | None, seconds: float) -> bool:
+        if trouble is None:
+            self._since = None
+            return False
+        self._since = self._since or time.monotonic()
+        return trouble.final or time.monotonic() - self._since >= seconds
+
+
+def _container(pod: Object) -> Object:
+    return next((each for each in dig(pod, "status", "containerStatuses") or () if each["name"] == CONTAINER), {})
+
+
+def condition(resource: Object, kind: str) -> Object:
+    return next((each for each in dig(resource, "status", "conditions") or () if each["type"] == kind), {})
+
+
+def is_ready(pod: Object) -> bool:
+    return condition(pod, "Ready").get("status") == "True" and "running" in _container(pod).get("state", {})
+
+
+def has_started(pod: Object) -> bool:
+    return bool(dig(pod, "status", "podIP") and ("running" in _container(pod).get("state", {}) or death(pod)))
+
+
+def image_id(pod: Object) -> str | None:
+    return _container(pod).get("imageID") or None
+
+
+def start_of(pod: Object) -> str:
+    """Changes whenever the engine is started again."""
+    return f"{pod['metadata']['name']}/{_container(pod).get('restartCount', 0)}"
+
+
+def url(pod: Object) -> str:
+    address = pod["status"]["podIP"]
+    return f"http://[{address}]:{PORT}" if ":" in address else f"http://{address}:{PORT}"
+
+
+def age(resource: Object) -> float:
+    return time.time() - datetime.fromisoformat(resource["metadata"]["creationTimestamp"]).timestamp()
+
+
+def death(pod: Object) -> Object | None:
+    """How the engine last ended, if it ever has."""
+    found: Object | None = dig(_container(pod), "state", "terminated") or dig(
+        _container(pod), "lastState", "terminated"
+    )
+    return found
+
+
+def obstacle(pod: Object) -> Trouble | None:
+    """What keeps the engine from being started at all."""
+    name, status = pod["metadata"]["name"], pod.get("status", {})
+    if (placed := condition(pod, "PodScheduled")).get("status") == "False":
+        return Trouble(
+            "Unschedulable", f"pod {name} cannot be scheduled: {placed.get('message', placed.get('reason'))}"
+        )
+    if status.get("phase") == "Failed" and status.get("reason"):
+        return Trouble("PodLost", f"pod {name} was ended by its node: {status.get('message', status['reason'])}", True)
+    waiting = dig(_container(pod), "state", "waiting") or {}
+    reason, message = waiting.get("reason"), waiting.get("message", "")
+    if reason in _PULLING:
+        image = _container(pod).get("image")
+        return Trouble("ImagePullFailed", f"the image {image} cannot be pulled ({reason}): {message}")
+    if (ended := death(pod)) and ended.get("reason") == "StartError":  # such as a command that the image lacks
+        return Trouble("ContainerError", f"pod {name} cannot start its container: {ended.get('message')}", True)
+    if reason and reason not in _STARTING:
+        return Trouble("ContainerError", f"pod {name} cannot start its container ({reason}): {message}")
+    return None
+
+
+def log_text(api: Api, pod: Object, *, of_death: bool = False) -> str:
+    """Once a dead container has been replaced, or waits to be, its log is the previous one."""
+    previous = of_death and "terminated" not in _container(pod).get("state", {})
+    return api.log(pod, container=CONTAINER, limitBytes=_LONGEST_LOG, previous="true" if previous else None)
+
+
+def log_of(text: str) -> Log:
+    return Log.of(text.removesuffix("\n").split("\n"))
+
+
+def crash(api: Api, pod: Object, engine: Engine, *, quoting: bool) -> Trouble:
+    """Once an engine has served users, any line may hold a prompt, so it is not quoted."""
+    name, ended = pod["metadata"]["name"], death(pod) or {}
+    finding = diagnose(engine, log_of(log_text(api, pod, of_death=True)), ended.get("exitCode"))
+    how = "it passed its memory limit" if ended.get("reason") == "OOMKilled" else f"exit code {ended.get('exitCode')}"
+    message = f"the engine in pod {name} died ({how})" + (f": {finding.cause}" if finding.known else "")
+    if finding.line:
+        message += f" ({finding.line.quote})" if quoting else f" (line {finding.line.number} of its previous log)"
+    return Trouble("CrashLoop", scrubbed(f"{message}; {finding.remedy}" if finding.known else message), final=True)
+
+
+def scrubbed(value: Any) -> Any:
+    """The operator never sees a pod's secrets, so it can only mask what looks like one in text from a log."""
+    if isinstance(value, str):
+        return Redactor(secrets_in({}, [value])).text(value)
+    if isinstance(value, dict):
+        quotes = ("summary", "evidence", "error", "warnings", "checks", "proofs", "baseline_proofs")
+        return {key: scrubbed(item) if key in quotes else item for key, item in value.items()}
+    return [scrubbed(item) for item in value] if isinstance(value, list) else value

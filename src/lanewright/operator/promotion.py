@@ -1,0 +1,146 @@
+"""Change a Lane's spec on a Canary's evidence, or back to an earlier revision. The Lane's controller does the rest."""
+
+from __future__ import annotations
+
+import io
+import json
+import re
+from typing import Any
+
+from ruamel.yaml import YAML
+from ruamel.yaml.representer import SafeRepresenter
+
+from lanewright.errors import LanewrightError
+from lanewright.operator import images, names
+from lanewright.operator.names import Object, annotation, dig
+from lanewright.operator.spec import SETTINGS, LaneSpec, fingerprint, parsed
+
+# What Flux, Argo CD and Helm put on the objects that they would change back.
+_GIT_MARKS = (
+    "kustomize.toolkit.fluxcd.io/name",
+    "helm.toolkit.fluxcd.io/name",
+    "argocd.argoproj.io/instance",
+    "argocd.argoproj.io/tracking-id",
+    "meta.helm.sh/release-name",
+)
+
+
+def git_owns(lane: Object) -> bool:
+    if (said := annotation(lane, names.OWNER)) is not None:
+        return said.strip().lower() != "cluster"
+    marks = lane["metadata"].get("labels", {}) | lane["metadata"].get("annotations", {})
+    return any(mark in marks for mark in _GIT_MARKS)
+
+
+def difference(old: Object, new: Object) -> Object:
+    """As a JSON merge patch."""
+    patch = {}
+    for key in {**old, **new}:
+        before, after = old.get(key), new.get(key)
+        if before != after:
+            nested = isinstance(before, dict) and (isinstance(after, dict) or key in ("knobs", "env"))
+            patch[key] = difference(before or {}, after or {}) if nested else after
+    return patch
+
+
+def merged(old: Object, patch: Object) -> Object:
+    result = dict(old)
+    for key, value in patch.items():
+        result[key] = merged(result.get(key) or {}, value) if isinstance(value, dict) else value
+    return {key: value for key, value in result.items() if value is not None}
+
+
+def intent(lane: Object, settings: Object) -> Object:
+    """The promotion or rollback that asked for these settings, if one did."""
+    try:
+        said = json.loads(annotation(lane, names.CHANGE) or "{}")
+    except (ValueError, RecursionError):
+        return {}
+    if not isinstance(said, dict) or said.get("fingerprint") != fingerprint(settings):
+        return {}
+    kinds = {"action": str, "canary": str, "run": str, "reason": str, "to": int}
+    return {key: said[key] for key, kind in kinds.items() if isinstance(said.get(key), kind)}
+
+
+def spec_patch(lane: Object, settings: Object, **why: Any) -> Object:
+    """It applies only to the Lane as it was read."""
+    note = json.dumps({"fingerprint": fingerprint(settings), **why}) if why else None
+    metadata = {"resourceVersion": lane["metadata"]["resourceVersion"], "annotations": {names.CHANGE: note}}
+    return {"metadata": metadata, "spec": _from_spec(lane, settings)}
+
+
+def _from_spec(lane: Object, settings: Object) -> Object:
+    return difference({key: value for key, value in lane["spec"].items() if key in SETTINGS}, settings)
+
+
+def git_patch(lane: Object, settings: Object) -> str:
+    """For kustomize's `patches`, or `kubectl patch --type merge --patch-file`."""
+    own = lane["metadata"]
+    before = dig(lane, "status", "serving", "settings")
+    metadata = {"name": own["name"], "namespace": own["namespace"]}
+    head = {"apiVersion": names.API_VERSION, "kind": "Lane", "metadata": metadata}
+    return as_yaml([head | {"spec": difference(before, settings)}])
+
+
+class _Representer(SafeRepresenter):
+    def ignore_aliases(self, data: Any) -> bool:
+        return True
+
+    def text(self, text: str) -> Any:
+        # Kubernetes reads YAML 1.1, where these are booleans and numbers.
+        risky = re.fullmatch(r"(?i)y|n|yes|no|on|off|[-+]?[\d_:.]+|0[xob]\w+", text)
+        return self.represent_scalar("tag:yaml.org,2002:str", text, style='"' if risky else None)
+
+
+_Representer.add_representer(str, _Representer.text)
+
+
+def as_yaml(documents: list[Object]) -> str:
+    yaml, text = YAML(typ="safe", pure=True), io.StringIO()
+    yaml.Representer, yaml.default_flow_style, yaml.width = _Representer, False, 4096
+    yaml.sort_base_mapping_type_on_output = False  # type: ignore[assignment]
+    yaml.indent(mapping=2, sequence=4, offset=2)
+    yaml.dump_all(documents, text)
+    return text.getvalue()
+
+
+def promoted_settings(lane: Object, tried: Object) -> Object:
+    return parsed(LaneSpec, merged(lane["status"]["serving"]["settings"], tried["change"])).settings
+
+
+def why_stale(lane: Object, tried: Object) -> str | None:
+    serving = dig(lane, "status", "serving")
+    if not serving or serving["fingerprint"] != tried["baseline"]:
+        return "the Lane has changed since this run"
+    if images.digest(serving["image_id"]) != tried["digest"]:
+        return "the Lane's image has another digest than in this run"
+    return None
+
+
+def is_changing(lane: Object) -> bool:
+    status = lane.get("status", {})
+    return bool(status.get("pending")) or status.get("observedGeneration") != lane["metadata"]["generation"]
+
+
+def rollback_target(lane: Object, number: int | None) -> tuple[Object, Object]:
+    """The revision to return to, and the settings that give it again, on the very image that it ran."""
+    name, serving = lane["metadata"]["name"], dig(lane, "status", "serving")
+    if not serving:
+        raise LanewrightError(f"{name} has never served", remedy=f"see `kubectl describe lane {name}`")
+    kept = {each["number"]: each for each in [serving, *lane["status"].get("history", ())]}
+    target = kept.get(number or serving.get("parent"))
+    if target is None:
+        what = f"has no revision {number}" if number else f"runs revision {serving['number']}, and keeps none before it"
+        raise LanewrightError(f"{name} {what}", remedy=f"it keeps {', '.join(map(str, sorted(kept)))}")
+    image = target["settings"]["image"]
+    if (image, target["image_id"]) != (serving["settings"]["image"], serving["image_id"]):
+        image = images.pinned(image, target["image_id"])
+    return target, target["settings"] | {"image": image}
+
+
+def written_settings(lane: Object) -> str | None:
+    """The fingerprint of what its spec asks for, which may not be what serves."""
+    try:
+        return fingerprint(parsed(LaneSpec, lane["spec"]).settings)
+    except LanewrightError:
+        return None

@@ -1,0 +1,88 @@
+"""Ask a production pod what it runs, and whether it is still busy."""
+
+from __future__ import annotations
+
+import asyncio
+from collections.abc import Collection
+from dataclasses import asdict, replace
+
+from lanewright.client import Client, RequestError, StalledError, UnreachableError
+from lanewright.errors import LanewrightError
+from lanewright.measure.inspection import inspect
+from lanewright.measure.proofs import prove
+from lanewright.measure.target import Target
+from lanewright.operator import pods
+from lanewright.operator.api import Api, ApiError
+from lanewright.operator.launch import PodLaunch
+from lanewright.operator.names import Object
+from lanewright.production import evidence
+from lanewright.progress import Progress
+from lanewright.serving.engines.evidence import Evidence
+from lanewright.serving.engines.log import Log
+from lanewright.serving.engines.metrics import read_metrics
+
+_REACH_SECONDS = 10  # a NetworkPolicy drops packets, and does not refuse them
+_GAUGE_SECONDS = 2
+
+
+def examine(api: Api, pod: Object, launch: PodLaunch) -> Object:
+    """Its proofs and qualities, as production.evidence compares them."""
+    return asyncio.run(_examine(api, pod, launch))
+
+
+async def _examine(api: Api, pod: Object, launch: PodLaunch) -> Object:
+    def read_log() -> Log:
+        return pods.log_of(pods.log_text(api, pod))
+
+    client = Client(pods.url(pod), api_key=launch.api_key, timeout=_REACH_SECONDS)
+    shown: Object = {"healthy": False, "warm": False, "locked": False}
+    proofs = None
+    try:
+        await client.page("/health")
+        await client.close()
+        client = Client(client.url, api_key=launch.api_key, timeout=launch.lane.twin.request_timeout)
+        await client.find_model()
+        await client.nudge()
+        found = await inspect(Target(client, launch.engine), launch, read_log, Progress())
+        proofs = found.proofs
+        shown |= {"healthy": found.fault is None, "warm": bool(found.repeat.hit)}
+    except (UnreachableError, StalledError, ApiError):
+        raise
+    except LanewrightError as error:  # it wants a key, or does not generate: its log must do
+        shown["locked"] = getattr(error, "status", None) in (401, 403)
+    finally:
+        await client.close()
+    logged = Evidence(launch.knobs, read_log().without(launch.engine.echo))
+    capacity = launch.engine.capacity(logged)
+    proofs = proofs or prove(launch, replace(logged, capacity=capacity))
+    shown["proofs"] = pods.scrubbed(launch.redactor.data([asdict(proof) for proof in proofs]))
+    return shown | {"on_gpu": bool(capacity.placement and capacity.placement.on_gpu)}
+
+
+def shortfalls(expected: Object | None, shown: Object, changed: Collection[str]) -> list[str]:
+    """What it lacks of what its canary, or its earlier self, showed; and any of the changed knobs that did not take."""
+    faults = [
+        evidence.proof_text(proof)
+        for proof in shown["proofs"]
+        if proof["knob"] in changed and proof["status"] in ("overridden", "inert")
+    ]
+    if expected and shown["locked"]:  # what the operator may not ask is unknown, not lost
+        known = [proof for proof in shown["proofs"] if proof["status"] != "unknown"]
+        shown = shown | {"proofs": known, "healthy": True, "warm": True}
+    return list(dict.fromkeys([*faults, *evidence.shortfalls(expected, shown)]))
+
+
+def in_flight(pod: Object, launch: PodLaunch) -> float | None:
+    """None if it will not say."""
+
+    async def ask() -> float | None:
+        client = Client(pods.url(pod), api_key=launch.api_key, timeout=_GAUGE_SECONDS)
+        try:
+            values = (await read_metrics(client)).values(*launch.engine.operation.in_flight)
+        except RequestError:
+            return None
+        finally:
+            await client.close()
+        return sum(values) if values else None
+
+    return asyncio.run(ask())

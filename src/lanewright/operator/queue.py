@@ -1,0 +1,80 @@
+"""Canaries that want one device take it in the order in which they were made, whatever their namespaces."""
+
+from __future__ import annotations
+
+import threading
+from dataclasses import dataclass, replace
+
+from lanewright.operator import names
+from lanewright.operator.api import Api
+from lanewright.operator.names import Object, annotation, dig
+from lanewright.operator.work import Key, Work
+
+
+@dataclass(frozen=True)
+class Claim:
+    node: str | None  # None until the scheduler has chosen, and so possibly any
+    device: str
+    since: str = ""
+    held: bool = False
+
+    def meets(self, other: Claim) -> bool:
+        if self.node and other.node and self.node != other.node:
+            return False
+        cards = [set(claim.device.split(",")) for claim in (self, other)]
+        # A card's number and its UUID cannot be told to be different cards.
+        kinds = {"number" if card.isdecimal() else card.partition("-")[0] for card in cards[0] | cards[1]}
+        return kinds not in ({"number"}, {"GPU"}, {"MIG"}) or bool(cards[0] & cards[1])
+
+
+class Queue:
+    def __init__(self, api: Api, work: Work) -> None:
+        self._api, self._work = api, work
+        self._claims: dict[Key, Claim] = {}
+        self._lock = threading.Lock()
+
+    def restore(self, canaries: list[Object]) -> None:
+        """After a restart, so that the first to be looked at does not go ahead of its elders."""
+        for canary in canaries:
+            own = canary["metadata"]
+            if dig(canary, "status", "phase") in ("Queued", "Running"):
+                claim = Claim(canary["status"].get("node"), "auto", own["creationTimestamp"])
+                self._claims[Key("canaries", own["namespace"], own["name"])] = claim
+
+    def ask(self, key: Key, claim: Claim) -> str | None:
+        """What it waits for, or None if the device is now its own."""
+        with self._lock:
+            self._claims[key] = claim
+            ahead = [
+                other
+                for other, theirs in self._claims.items()
+                if other != key and theirs.meets(claim) and (theirs.held or (theirs.since, other) < (claim.since, key))
+            ]
+            if ahead:
+                first = min(ahead, key=lambda other: (not self._claims[other].held, self._claims[other].since, other))
+                return f"the Canary {first.name}" if first.namespace == key.namespace else "another namespace's Canary"
+            for pod in self._api.all("pods", None, f"{names.selector(names.MANAGED)},{names.TWIN}"):
+                if "nodeName" in pod["spec"] and claim.meets(_claim_of(pod)):
+                    return "an earlier twin to leave"
+            self._claims[key] = replace(claim, held=True)
+            return None
+
+    def settle(self, key: Key, node: str | None) -> None:
+        with self._lock:
+            if node and key in self._claims and not self._claims[key].node:
+                self._claims[key] = replace(self._claims[key], node=node)
+                self._wake()
+
+    def leave(self, key: Key) -> None:
+        with self._lock:
+            if self._claims.pop(key, None):
+                self._wake()
+
+    def _wake(self) -> None:
+        for key, claim in self._claims.items():
+            if not claim.held:
+                self._work.add(key)
+
+
+def _claim_of(pod: Object) -> Claim:
+    return Claim(pod["spec"]["nodeName"], annotation(pod, names.DEVICE) or "auto")

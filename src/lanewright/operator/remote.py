@@ -1,0 +1,198 @@
+"""The commands' side of a cluster: write a resource with the user's own rights, and follow what the operator does."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from lanewright.errors import LanewrightError
+from lanewright.operator import manifests, promotion
+from lanewright.operator.api import Api, ApiError
+from lanewright.operator.names import Object, dig
+from lanewright.operator.pods import condition
+from lanewright.operator.spec import LONGEST_NAME, LaneSpec, fingerprint, parsed
+from lanewright.production.proposal import OVERRIDE, cautions, check_verdict
+from lanewright.progress import Progress
+from lanewright.redact import Redactor, secrets_in
+from lanewright.serving.lanes.messages import suggestion
+
+_UNANSWERED_SECONDS = 60
+_POLL_SECONDS = 0.25
+_HISTORY = 30
+_SUFFIX = 6  # of a generated name
+
+
+@dataclass(frozen=True)
+class Remote:
+    api: Api
+    namespace: str
+    progress: Progress
+
+    def lane(self, name: str) -> Object:
+        if lane := self.api.find("lanes", self.namespace, name or "-"):
+            return lane
+        known = [each["metadata"]["name"] for each in self.api.all("lanes", self.namespace)]
+        remedy = suggestion(name, known) if known else "check --namespace, or apply `lanewright kube manifests`"
+        raise LanewrightError(f"there is no Lane named {name!r} in the namespace {self.namespace}", remedy=remedy)
+
+    def _follow(self, plural: str, resource: Object, kind: str, done: Callable[[Object], object]) -> Object:
+        own, started, said = resource["metadata"], time.monotonic(), None
+        while True:
+            found = self.api.patient().find(plural, self.namespace, own["name"])
+            if found is None or found["metadata"]["uid"] != own["uid"]:
+                raise LanewrightError(f"{own['name']} was deleted")
+            waited = time.monotonic() - started
+            if (dig(found, "status", "observedGeneration") or 0) >= own["generation"]:
+                if done(found):
+                    return found
+                message = condition(found, kind).get("message", "waiting")
+                (self.progress.step if message == said else self.progress.note)(message)
+                said = message
+            elif waited > _UNANSWERED_SECONDS:
+                remedy = f"check that it runs, and its log; {own['name']} stays, and will be taken up"
+                raise LanewrightError(f"no operator has answered in {_UNANSWERED_SECONDS} s", remedy=remedy)
+            time.sleep(min(2, _POLL_SECONDS + waited / 100))
+
+    def canary(self, target: str, changes: Sequence[str], **asked: Any) -> Object:
+        """`target` is a Lane's name, or a file that holds the candidate."""
+        is_file = any(mark in target for mark in "./")
+        found = manifests.read(Path(target), manifests.Options()) if is_file else None
+        lane = self.lane(found.name if found else target)
+        name, serving = lane["metadata"]["name"], dig(lane, "status", "serving")
+        if not serving:
+            raise LanewrightError(f"{name} does not serve yet", remedy=f"see `kubectl describe lane {name}`")
+        before = after = parsed(LaneSpec, serving["settings"])
+        if found:
+            after = parsed(LaneSpec, found.spec if found.is_manifest else _onto(before.settings, found.spec))
+            if after.gate != parsed(LaneSpec, lane["spec"]).gate:
+                self.progress.warn(f"{target}: this gate section is not used; the Lane's is")
+        spec = manifests.canary_spec(name, before, manifests.with_changes(after, name, changes), **asked)
+        metadata = {"generateName": f"{name[: LONGEST_NAME - _SUFFIX]}-", "namespace": self.namespace}
+        made = self.api.create("canaries", manifests.resource("Canary", metadata, spec))
+        self.progress.note(f"Canary {made['metadata']['name']}")
+        try:
+            ended = self._follow("canaries", made, "Complete", _has_ended)
+        except KeyboardInterrupt:
+            self.api.delete("canaries", made)
+            raise
+        if dig(ended, "status", "verdict") == "pass" and ended["status"]["tried"]["change"]:
+            ended = self._follow("canaries", made, "Promoted", _has_its_answer)
+        return record_of(ended)
+
+    def find(self, wanted: str) -> Object:
+        """A Canary by its name, a part of its run's id, or `last`."""
+        if wanted != "last" and (found := self.api.find("canaries", self.namespace, wanted or "-")):
+            return found
+        ran = [each for each in self.api.all("canaries", self.namespace) if dig(each, "status", "run")]
+        ran.sort(key=lambda each: each["status"]["run"]["started"])
+        matches = ran[-1:] if wanted == "last" else [each for each in ran if wanted in each["status"]["run"]["id"]]
+        if len(matches) != 1:
+            what = f"{'more than one' if matches else 'no'} Canary in the namespace {self.namespace} matches {wanted!r}"
+            raise LanewrightError(what, remedy="`kubectl get canaries` lists them")
+        return matches[0]
+
+    def report(self, wanted: str) -> tuple[Object, list[Object]]:
+        """A run, and the latest of its Lane."""
+        canary, found = self.find(wanted), self.api.all("canaries", self.namespace)
+        lane = canary["spec"]["lane"]
+        runs = [record_of(each) for each in found if each["spec"]["lane"] == lane and dig(each, "status", "verdict")]
+        return record_of(canary), sorted(runs, key=lambda run: run["started"], reverse=True)[:_HISTORY]
+
+    def promote(self, wanted: str, override: str | None, emit: bool) -> Object:
+        canary = self.find(wanted)
+        run, tried = record_of(canary), canary["status"]["tried"]
+        check_verdict(run, override)
+        lane = self.lane(canary["spec"]["lane"])
+        if dig(lane, "status", "serving", "fingerprint") == tried["candidate"]:
+            return _result(lane, "promote", "unchanged")
+        if (stale := promotion.why_stale(lane, tried)) and not (override and dig(lane, "status", "serving")):
+            raise LanewrightError(stale, remedy=f"canary it against what runs now, {OVERRIDE}")
+        for caution in cautions(run):
+            self.progress.warn(caution)
+        why = {"canary": canary["metadata"]["name"], "run": run["id"], "reason": _reason(override)}
+        return self._change(lane, promotion.promoted_settings(lane, tried), emit, action="promote", **why)
+
+    def rollback(self, name: str, number: int | None, reason: str | None, emit: bool) -> Object:
+        lane = self.lane(name)
+        target, settings = promotion.rollback_target(lane, number)
+        if fingerprint(settings) == lane["status"]["serving"]["fingerprint"]:
+            return _result(lane, "rollback", "unchanged")
+        return self._change(lane, settings, emit, action="rollback", to=target["number"], reason=_reason(reason))
+
+    def _change(self, lane: Object, settings: Object, emit: bool, **why: Any) -> Object:
+        name, action = lane["metadata"]["name"], why["action"]
+        change = promotion.difference(lane["status"]["serving"]["settings"], settings)
+        if emit or promotion.git_owns(lane):
+            return _result(lane, action, "emitted", change) | {"patch": promotion.git_patch(lane, settings)}
+        written = self._write(lane, settings, why)
+        ended = self._follow("lanes", written, "Ready", _is_settled)
+        status = ended["status"]
+        if status["serving"]["fingerprint"] == fingerprint(settings) and "retiring" not in status:
+            return _result(ended, action, "done", change)
+        failed = dig(status, "failure", "fingerprint") == fingerprint(settings)
+        cause = status["failure"]["message"] if failed else condition(ended, "Ready")["message"]
+        self.progress.note(f"see `kubectl describe lane {name}`")
+        return _result(ended, action, "failed", change) | {"cause": cause}
+
+    def _write(self, lane: Object, settings: Object, why: Object) -> Object:
+        name = lane["metadata"]["name"]
+        while True:
+            if promotion.is_changing(lane):
+                remedy = f"wait for it with `kubectl wait --for=condition=Ready lane/{name}`"
+                raise LanewrightError(f"{name} is changing already, or no operator has seen its spec", remedy=remedy)
+            try:
+                return self.api.patch("lanes", lane, promotion.spec_patch(lane, settings, **why))
+            except ApiError as error:
+                fresh = self.lane(name)
+                if error.status != 409 or fresh["metadata"]["generation"] != lane["metadata"]["generation"]:
+                    raise
+                lane = fresh  # only its status had moved
+
+
+def _onto(settings: Object, from_file: Object) -> Object:
+    """A lane file says nothing of what only a cluster has."""
+    own = ("name", "engine", "model", "knobs", "args", "env", "build", "gate")
+    kept = {key: value for key, value in settings.items() if key not in own}
+    secret = dig(settings, "secrets", "env") or {}
+    if missing := [name for name in dig(from_file, "secrets", "env") or () if name not in secret]:
+        raise LanewrightError(f"the Lane has no secret for {', '.join(missing)}", remedy="add it to its secrets.env")
+    return kept | {key: value for key, value in from_file.items() if key in (*own, "image")}
+
+
+def _reason(text: str | None) -> str | None:
+    return text and Redactor(secrets_in({}, [text])).text(text)
+
+
+def _has_ended(canary: Object) -> bool:
+    return condition(canary, "Complete").get("status") == "True"
+
+
+def _promoted(canary: Object) -> Object:
+    return condition(canary, "Promoted")
+
+
+def _has_its_answer(canary: Object) -> bool:
+    return _promoted(canary).get("status") in ("True", "False") or bool(condition(canary, "Stalled"))
+
+
+def _is_settled(lane: Object) -> bool:
+    return "True" in (condition(lane, kind).get("status") for kind in ("Ready", "Stalled"))
+
+
+def _result(lane: Object, action: str, outcome: str, change: Object | None = None) -> Object:
+    found = {"lane": lane["metadata"]["name"], "action": action, "outcome": outcome, "change": change or {}}
+    return found | {"revision": lane["status"]["serving"]["number"], "cause": None, "patch": None}
+
+
+def record_of(canary: Object) -> Object:
+    """As a local canary gives it, with the Canary's name and what became of its change."""
+    name, status = canary["metadata"]["name"], canary.get("status", {})
+    if not status.get("verdict"):
+        why = condition(canary, "Complete").get("message", "no operator has seen it yet")
+        raise LanewrightError(f"the Canary {name} has no verdict: {why}")
+    promoted = {key: _promoted(canary)[key] for key in ("reason", "message")} if _promoted(canary) else None
+    run: Object = status["run"] | {key: status[key] for key in ("verdict", "proofs", "checks")}
+    return run | {"canary": name, "promotion": promoted, "patch": status.get("patch")}

@@ -1,0 +1,107 @@
+"""One Lane's Deployments, pods and Service, as they are and as they should be."""
+
+from __future__ import annotations
+
+from lanewright.errors import LanewrightError
+from lanewright.operator import names, objects, pods
+from lanewright.operator.api import Api, ApiError
+from lanewright.operator.launch import PodLaunch, pod_launch
+from lanewright.operator.names import Object, annotation, dig, is_ending, is_owned
+from lanewright.operator.pods import Trouble
+from lanewright.operator.spec import LaneSpec
+
+_GUARDED = ("image", "command", "args", "env")  # what decides the proofs; the API server respells none of them
+
+
+class TakenError(LanewrightError):
+    """Someone else's object has the name that the Lane needs."""
+
+
+class Revisions:
+    """A revision is an entry of the Lane's status. Its `label` names its Deployment and selects its pods."""
+
+    def __init__(self, api: Api, lane: Object, spec: LaneSpec) -> None:
+        self._api, self._lane, self._spec = api, lane, spec
+        self._name, namespace = lane["metadata"]["name"], lane["metadata"]["namespace"]
+        labels = names.selector(names.MANAGED | {names.LANE: self._name})
+        found = api.all("deployments", namespace, labels, cached=True)
+        self._deployments = {_label(each): each for each in found if is_owned(each, lane)}
+        self._pods = api.all("pods", namespace, labels, cached=True)
+        self._service = api.find("services", namespace, self._name)
+        if self._service and not is_owned(self._service, lane):
+            what = f"the Service {self._name} exists, and is not this Lane's"
+            raise TakenError(what, where="metadata.name", remedy="delete it, or give the Lane another name")
+
+    def launch(self, revision: Object) -> PodLaunch:
+        return pod_launch(self._spec.running(revision["settings"]), self._name, revision["image"])
+
+    def pods(self, revision: Object, *, ending: bool = False) -> list[Object]:
+        own = [pod for pod in self._pods if _label(pod) == revision["label"]]
+        # An evicted pod stays as a record, while another takes its place.
+        return [pod for pod in own if dig(pod, "status", "phase") != "Failed" and (ending or not is_ending(pod))]
+
+    def ready(self, revision: Object) -> list[Object]:
+        return [pod for pod in self.pods(revision) if pods.is_ready(pod)]
+
+    def age(self, revision: Object) -> float:
+        found = self._deployments.get(revision["label"])
+        return pods.age(found) if found else 0
+
+    def is_stopped(self, revision: Object) -> bool:
+        found = self._deployments.get(revision["label"])
+        return not found or found["spec"]["replicas"] == 0
+
+    def obstacle(self, revision: Object) -> Trouble | None:
+        failure = pods.condition(self._deployments.get(revision["label"], {}), "ReplicaFailure")
+        if failure.get("status") == "True":  # a quota, or a pod security level
+            return Trouble("Forbidden", f"its pods cannot be created: {failure.get('message')}")
+        return next(filter(None, map(pods.obstacle, self.pods(revision))), None)
+
+    def _wanted(self, revision: Object) -> Object:
+        spec = self._spec.running(revision["settings"])
+        return objects.deployment(self._lane, revision["label"], spec, self.launch(revision))
+
+    def rehearse(self, revision: Object) -> None:
+        """Raises if its Deployment would be refused."""
+        if revision["label"] not in self._deployments:
+            self._api.create("deployments", self._wanted(revision), dry_run=True)
+
+    def run(self, revision: Object, *, stopped: bool = False) -> None:
+        wanted, found = self._wanted(revision), self._deployments.get(revision["label"])
+        replicas = wanted["spec"]["replicas"] = 0 if stopped else self._spec.replicas
+        if found is None:
+            try:
+                self._deployments[revision["label"]] = self._api.create("deployments", wanted)
+            except ApiError as error:
+                if error.status != 409:  # the list was a moment old
+                    raise
+            return
+        patch: Object = {} if found["spec"]["replicas"] == replicas else {"replicas": replicas}
+        # A newer Lanewright may spell a revision differently, which is no reason to restart production.
+        if annotation(found, names.TEMPLATE) == annotation(wanted, names.TEMPLATE):
+            have, want = (each["spec"]["template"]["spec"]["containers"] for each in (found, wanted))
+            if any(have[0].get(key) != want[0].get(key) for key in _GUARDED):
+                patch["template"] = {"spec": {"containers": want}}
+        if patch:
+            self._deployments[revision["label"]] = self._api.patch("deployments", found, {"spec": patch})
+
+    def select(self, revision: Object | None) -> None:
+        wanted = objects.service(self._lane, revision["label"] if revision else names.NO_REVISION)
+        if self._service is None:
+            self._service = self._api.create("services", wanted)
+        elif (selected := self._service["spec"].get("selector", {})) != wanted["spec"]["selector"]:
+            patch = {"spec": {"selector": dict.fromkeys(selected) | wanted["spec"]["selector"]}}
+            self._service = self._api.patch("services", self._service, patch)
+
+    def remove(self, label: str) -> None:
+        name = objects.deployment_name(self._lane, label)
+        self._api.delete("deployments", {"metadata": self._lane["metadata"] | {"name": name}})
+        self._deployments.pop(label, None)
+
+    def strays(self, *kept: Object | None) -> list[str]:
+        labels = {each["label"] for each in kept if each} | {dig(self._service, "spec", "selector", names.REVISION)}
+        return [label for label, found in self._deployments.items() if label not in labels and not is_ending(found)]
+
+
+def _label(resource: Object) -> str:
+    return str(resource["metadata"]["labels"].get(names.REVISION))

@@ -1,0 +1,247 @@
+"""From the revision that serves to the one that the spec asks for: start it, prove it, switch, drain.
+
+Each pass takes what steps it can from the status and the cluster alone, so an operator that was killed carries on. The
+Service moves just before the status says so. A kill between the two leaves both revisions up, and the new one is proven
+again.
+"""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Callable
+from concurrent.futures import Future
+from dataclasses import dataclass, field
+from functools import partial
+
+from lanewright.client import RequestError
+from lanewright.operator import images, names, pods, promotion, proving
+from lanewright.operator.api import Api, ApiError
+from lanewright.operator.names import Object, annotation, dig
+from lanewright.operator.pods import Patience, Trouble
+from lanewright.operator.revisions import Revisions
+from lanewright.operator.spec import LaneSpec, fingerprint
+from lanewright.operator.status import Status, now
+from lanewright.operator.work import in_background
+from lanewright.production import evidence
+
+_HISTORY = 10
+_SETTLE_SECONDS = 3  # nodes learn of a Service's new pods a moment after it has changed
+_RETRY_SECONDS = 1
+
+
+@dataclass
+class Memory:
+    """Losing it only starts a clock or an examination again."""
+
+    patience: dict[str, Patience] = field(default_factory=dict)
+    examining: dict[str, Future[Object]] = field(default_factory=dict)
+    unexamined: dict[str, tuple[Trouble, float]] = field(default_factory=dict)
+    draining: dict[str, float] = field(default_factory=dict)
+    crashes: dict[str, Trouble] = field(default_factory=dict)
+
+
+@dataclass
+class Rollout:
+    api: Api
+    lane: Object
+    spec: LaneSpec
+    status: Status
+    revisions: Revisions
+    memory: Memory
+    wake: Callable[[], None]
+
+    @property
+    def attempt(self) -> str:
+        """A revision that failed is not begun again until this changes."""
+        return f"{self.lane['metadata']['generation']}/{annotation(self.lane, names.RETRY) or ''}"
+
+    @property
+    def has_failed(self) -> bool:
+        return bool(dig(self.status["failure"], "attempt") == self.attempt)
+
+    def choose(self) -> None:
+        status, settings = self.status, self.spec.settings
+        serving, wanted = status["serving"], fingerprint(settings)
+        if dig(status["pending"], "fingerprint") != wanted:
+            status["pending"] = None
+        if status["pending"] or status["retiring"] or dig(serving, "fingerprint") == wanted or self.has_failed:
+            return
+        number = (status["revisions"] or 0) + 1
+        image = settings["image"]
+        if serving and serving["settings"]["image"] == image:  # a tag that has moved must not ride in with a knob
+            image = images.pinned(image, serving["image_id"])
+        why = {"action": "edit" if serving else "declare"} | promotion.intent(self.lane, settings)
+        label = f"{number}-{fingerprint([self.lane['metadata']['uid'], wanted])[:5]}"
+        new = {"number": number, "label": label, "fingerprint": wanted, "settings": settings, "image": image, **why}
+        status["pending"], status["revisions"] = new | self._standard(new), number
+        status.event("Starting", f"starting revision {number} ({status['pending']['action']})")
+
+    def _standard(self, new: Object) -> Object:
+        """What the new revision must show, and on whose word."""
+        serving = self.status["serving"]
+        if not serving:
+            return {}
+        for old in self.status["history"] or ():
+            if old["number"] == new.get("to"):
+                return {"expected": old["evidence"], "parent": old.get("parent")}
+        for canary in self.api.all("canaries", self.lane["metadata"]["namespace"]):
+            name, found = canary["metadata"]["name"], canary.get("status", {})
+            if dig(found, "tried", "candidate") != new["fingerprint"] and name != new.get("canary"):
+                continue
+            if canary["spec"]["lane"] == self.lane["metadata"]["name"] and found.get("verdict"):
+                run = found["run"] | {key: found[key] for key in ("proofs", "checks")}
+                if found["verdict"] == "pass" or run["id"] == new.get("run"):  # the latter is an override
+                    word = {"canary": name, "run": run["id"], "parent": serving["number"]}
+                    return word | {"expected": evidence.of_run(run)}
+        before, after = (self.revisions.launch(each).knobs for each in (serving, new))
+        changed = [name for name in after if before.get(name) != after[name]]
+        expected = evidence.of_an_edit(serving["evidence"])
+        return {"expected": expected, "changed": changed, "parent": serving["number"]}
+
+    def advance(self) -> Trouble | None:
+        """Takes the pending revision a step further, and says what it waits for."""
+        new = self.status["pending"]
+        try:
+            waiting = self._step(new)
+        except ApiError as error:
+            if not error.refused:
+                raise
+            waiting = Trouble(error.reason, error.what)
+        if waiting is None:
+            return None
+        trouble = None if waiting.reason in ("Starting", "Draining") else waiting
+        patience = self.memory.patience.setdefault(new["label"], Patience())
+        if waiting.reason == "Proving" or not patience.spent(trouble, self.spec.stuck_timeout):
+            return waiting
+        if not self.status["serving"]:  # there is nothing to go back to, so Kubernetes keeps trying
+            return Trouble(waiting.reason, waiting.message, final=True)
+        self.status["pending"] = None
+        self._give_up(new, waiting)
+        return None
+
+    def _step(self, new: Object) -> Trouble | None:
+        revisions, serving, number = self.revisions, self.status["serving"], new["number"]
+        if serving and self.spec.serve.schedule == "turns" and not self._stood_aside(serving, new):
+            return Trouble("Draining", f"revision {serving['number']} is making room for revision {number}")
+        revisions.run(new)
+        if obstacle := revisions.obstacle(new):
+            hint = "; with one GPU for both revisions, set serve.schedule: turns"
+            crowded = serving and "Insufficient" in obstacle.message and self.spec.serve.schedule != "turns"
+            return Trouble(obstacle.reason, obstacle.message + hint) if crowded else obstacle
+        ready = revisions.ready(new)
+        for pod in revisions.pods(new):
+            if pods.death(pod) and (serving or pod not in ready):
+                return self.crash(pod, new, quoting=True)
+        if len(ready) < self.spec.replicas:
+            if revisions.age(new) > (limit := self.spec.twin.boot_timeout):
+                message = f"revision {number} was not ready within twin.boot_timeout ({limit:g} s)"
+                return Trouble("BootTimeout", f"{message}; see `kubectl describe pod`", final=True)
+            return Trouble("Starting", f"revision {number} is starting")
+        shown = self.examined(ready[0], new, new.get("expected"))
+        if isinstance(shown, Trouble):
+            return shown
+        if faults := proving.shortfalls(new.get("expected"), shown, new.get("changed", ())):
+            return Trouble("ProofFailed", f"in production, {', and '.join(faults)}", final=True)
+        revisions.select(new)
+        kept = {key: value for key, value in new.items() if key not in ("expected", "changed") and value is not None}
+        self._serve(kept | {"since": now()}, ready[0], shown)
+        self.status["pending"], self.status["retiring"] = None, serving
+        self.status["failure"] = None
+        self.status.event("Switched", f"revision {number} is proven, and the Service selects it")
+        return None
+
+    def _serve(self, revision: Object, pod: Object, shown: Object) -> None:
+        old = self.status["serving"]
+        if old and old["number"] != revision["number"]:
+            self.status["history"] = [old, *(self.status["history"] or ())][:_HISTORY]
+        self.status["serving"] = revision | {"evidence": shown, "image_id": pods.image_id(pod)}
+        self.status["pod"] = pods.start_of(pod)
+
+    def _give_up(self, revision: Object, trouble: Trouble) -> None:
+        kept = {key: revision[key] for key in ("number", "fingerprint", "action", "canary", "run") if key in revision}
+        self.status["failure"] = kept | {"cause": trouble.reason, "message": trouble.message, "attempt": self.attempt}
+        stays = self.status["serving"]["number"]
+        message = f"revision {revision['number']} failed, and revision {stays} stays: {trouble.message}"
+        self.status.event("RolledBack", message, warning=True)
+
+    def _stood_aside(self, serving: Object, new: Object) -> bool:
+        if not self.revisions.is_stopped(serving):
+            self.revisions.rehearse(new)
+            self.revisions.select(None)
+            if not self._drained(serving):
+                return False
+            self.revisions.run(serving, stopped=True)
+        return not self.revisions.pods(serving, ending=True)
+
+    def _drained(self, revision: Object) -> bool:
+        """Both engines drop their requests on SIGTERM, so their own gauges are watched first."""
+        waited = time.monotonic() - self.memory.draining.setdefault(revision["label"], time.monotonic())
+        ready, launch = self.revisions.ready(revision), self.revisions.launch(revision)
+        if not ready or waited >= self.spec.serve.drain_timeout:
+            return True
+        return waited >= _SETTLE_SECONDS and all(proving.in_flight(pod, launch) == 0 for pod in ready)
+
+    def retire(self) -> None:
+        """For as long as the old revision is up, it can have the Service again."""
+        old, new, revisions = self.status["retiring"], self.status["serving"], self.revisions
+        dead = [pod for pod in revisions.pods(new) if pods.death(pod)]
+        if dead and revisions.ready(old):
+            revisions.select(old)
+            self.status["serving"], self.status["history"] = old, self.status["history"][1:]
+            self.status["retiring"] = self.status["pod"] = None
+            self._give_up(new, self.crash(dead[0], new, quoting=False))
+            return
+        revisions.select(new)
+        if self._drained(old):
+            revisions.remove(old["label"])
+            self.status["retiring"] = None
+            self.status.event("Retired", f"revision {old['number']} has drained and is removed")
+
+    def keep_evidence_fresh(self) -> Trouble | None:
+        """An engine that was started again may have another image, or have come up differently."""
+        serving = self.status["serving"]
+        ready = self.revisions.ready(serving)
+        if not ready or self.status["pod"] in map(pods.start_of, ready):
+            return None
+        shown = self.examined(ready[0], serving, serving["evidence"])
+        if isinstance(shown, Trouble):
+            return shown
+        if lost := proving.shortfalls(serving["evidence"], shown, ()):
+            self.status.event("Drifted", f"since it was started again, {', and '.join(lost)}", warning=True)
+        if pods.image_id(ready[0]) != serving["image_id"]:
+            self.status.event("Drifted", f"its image is now {pods.image_id(ready[0])}", warning=True)
+        self._serve(serving, ready[0], shown)
+        return None
+
+    def examined(self, pod: Object, revision: Object, before: Object | None) -> Object | Trouble:
+        start, launch, memory = pods.start_of(pod), self.revisions.launch(revision), self.memory
+        trouble, when = memory.unexamined.get(start, (None, 0))
+        if start not in memory.examining and time.monotonic() >= when:
+            memory.examining[start] = in_background(partial(proving.examine, self.api, pod, launch), self.wake)
+        future = memory.examining.get(start)
+        if not (future and future.done()):
+            return trouble or Trouble("Proving", f"proving revision {revision['number']}")
+        try:
+            return evidence.carried_over(future.result(), before, launch.engine.operation.proven_on_twins)
+        except ApiError as error:
+            trouble = Trouble(error.reason, error.what)
+        except RequestError as error:
+            what = f"the operator cannot ask pod {pod['metadata']['name']}: {error.what}"
+            trouble = Trouble("Unreachable", f"{what}; check that no NetworkPolicy stands between them")
+        except Exception as error:  # a reply that no reader expected
+            trouble = Trouble("ProofFailed", f"its evidence cannot be read ({type(error).__name__})")
+        del memory.examining[start]
+        memory.unexamined[start] = trouble, time.monotonic() + _RETRY_SECONDS
+        return trouble
+
+    def crash(self, pod: Object, revision: Object, *, quoting: bool) -> Trouble:
+        death = f"{pod['metadata']['name']} {dig(pods.death(pod), 'containerID')}"
+        if death not in self.memory.crashes:
+            try:
+                self.memory.crashes = {
+                    death: pods.crash(self.api, pod, self.revisions.launch(revision).engine, quoting=quoting)
+                }
+            except ApiError as error:
+                what = f"the engine in pod {pod['metadata']['name']} died, and its log cannot be read: {error.what}"
+                return Trouble("CrashLoop", what)
+        return self.memory.crashes[death]

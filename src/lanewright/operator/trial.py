@@ -1,0 +1,126 @@
+"""One run of a Canary: its two sides, checked, and the usual loop on twins that are pods."""
+
+from __future__ import annotations
+
+import secrets
+import time
+from collections.abc import Callable
+from dataclasses import asdict, dataclass, replace
+
+from lanewright import paths
+from lanewright.canary.change import changes, refuse_idle_changes
+from lanewright.canary.loop import Sides, run_prepared
+from lanewright.canary.plan import Plan
+from lanewright.canary.record import RecordedProgress
+from lanewright.canary.stage import Stage
+from lanewright.canary.twins import SIDES, Side
+from lanewright.errors import LanewrightError
+from lanewright.measure.extras import Extras
+from lanewright.measure.load.sweep import LoadPlan
+from lanewright.measure.probes.recall import RecallPlan
+from lanewright.operator import allowance, images, objects, pods, promotion
+from lanewright.operator.launch import PodLaunch, pod_launch
+from lanewright.operator.names import Object
+from lanewright.operator.spec import CanarySpec, LaneSpec, fingerprint, parsed
+from lanewright.operator.twins import NodeDevice, Pods
+from lanewright.progress import Progress
+from lanewright.serving.launch import Launch, lane_redactor
+from lanewright.store.runs import open_store
+
+
+@dataclass(frozen=True)
+class Trial:
+    spec: LaneSpec  # of the revision that serves
+    serving: Object
+    candidate: Object  # its settings
+    launches: dict[Side, PodLaunch]
+    plan: Plan
+    node: str | None
+    device: str
+
+    @property
+    def changes(self) -> list[Object]:
+        return [asdict(change) for change in changes(*self.launches.values())]
+
+
+def prepare(canary: CanarySpec, lane: Object, retrial_image: str | None) -> Trial:
+    """Raises for whatever is wrong, before any pod is made."""
+    serving = lane["status"]["serving"]
+    spec = parsed(LaneSpec, lane["spec"]).running(serving["settings"])
+    change = canary.change.model_dump(mode="json", exclude_defaults=True)
+    if canary.parked and canary.parked.image:
+        allowance.check_image(spec, canary.parked.image, "parked.image")
+    patch = {key: value for key, value in change.items() if key != "unset"}
+    patch |= {"image": retrial_image} if retrial_image else {}
+    candidate = spec.running(promotion.merged(_unset(serving["settings"], canary, patch), patch))
+    pinned = images.pinned(spec.image, serving["image_id"])
+    before = pod_launch(spec, canary.lane, pinned)
+    after = pod_launch(candidate, canary.lane, pinned if candidate.image == spec.image else None, change)
+    allowance.check_change(spec, before, after)
+    refuse_idle_changes(before.lane, after.lane)
+    node, device = allowance.place(spec, canary)
+    recall = RecallPlan(max_input_tokens=canary.max_input_tokens)
+    recall.refuse_if_short(*(side.lane.knobs.get("max_context") for side in (before, after)))
+    plan = Plan(canary.quick, Extras(recall, None, LoadPlan() if canary.load else None))
+    launches = {side: _as_twin(each, spec, device) for side, each in zip(SIDES, (before, after), strict=True)}
+    return Trial(spec, serving, candidate.settings, launches, plan, node, device)
+
+
+def _unset(settings: Object, canary: CanarySpec, patch: Object) -> Object:
+    for name in canary.change.unset:
+        section, key = name.split(".")
+        if key not in settings.get(section, {}):  # a misspelling would pass, as the Lane against itself
+            raise LanewrightError(f"the Lane has no {name}", where="spec.change.unset", remedy="check the name")
+        settings = promotion.merged(settings, {section: {key: None}})
+    # A knob's value is replaced whole, as --set does, even where it is a mapping.
+    return promotion.merged(settings, {"knobs": dict.fromkeys(patch.get("knobs", ()))})
+
+
+def _as_twin(launch: PodLaunch, spec: LaneSpec, device: str) -> PodLaunch:
+    """It has a key of its own, so it needs none of production's, and others in the cluster cannot load it."""
+    schedule = spec.twin.schedule
+    if schedule == "auto":  # twins that each reserved a GPU would be timed on different cards
+        reserves = spec.resources.requests or spec.resources.limits or device not in ("auto", "cpu")
+        schedule = "turns" if reserves else "together"
+    settings = {"schedule": schedule, "device": "cpu" if device == "cpu" else "auto"}
+    lane = launch.lane.model_copy(update={"twin": launch.lane.twin.model_copy(update=settings)})
+    return replace(launch, lane=lane, for_users=False, key=secrets.token_hex(16))
+
+
+class _Notes(Progress):
+    def __init__(self, tell: Callable[[str], None]) -> None:
+        self._tell = tell
+
+    def note(self, text: str) -> None:
+        self._tell(text)
+
+
+def run(trial: Trial, runtime: Pods, tell: Callable[[str], None]) -> Object:
+    """The fields of the Canary's status."""
+    launches: dict[Side, Launch] = dict(trial.launches)
+    progress = RecordedProgress(_Notes(tell), lane_redactor(*(launch.lane for launch in launches.values())))
+    for hazard in (hazard for launch in launches.values() for hazard in launch.hazards()):
+        progress.warn(hazard)
+    if not trial.launches["baseline"].build.digest:
+        progress.warn("the Lane's image came from no registry, so its twins cannot be pinned to its digest")
+    sides = Sides(launches, progress)
+    on_gpu = trial.device != "cpu" and (trial.device != "auto" or any(map(objects.is_gpu, trial.spec.resources.limits)))
+    stage = Stage(sides.lanes, NodeDevice(trial.node, (trial.device,) if on_gpu else ()), (), clear=True)
+    with open_store(paths.home()) as store:
+        record = run_prepared(sides, trial.plan, stage, store, time.monotonic(), runtime.start)
+    record = pods.scrubbed(record)
+    for check in record["checks"]:
+        kept = f"`kubectl exec` in the operator's pod, and `lanewright runs {record['id']} --log"
+        check["remedy"] = check["remedy"] and check["remedy"].replace("`lanewright runs last --log", kept)
+    for side in SIDES:
+        record[side]["build"]["digest"] = images.digest(runtime.image_ids.get(side)) or record[side]["build"]["digest"]
+    candidate = trial.candidate
+    if candidate["image"] != trial.spec.image:  # what is promoted must be what was tried, wherever the tag has gone
+        candidate = candidate | {"image": images.pinned(candidate["image"], runtime.image_ids.get("candidate"))}
+    tried = {
+        "baseline": trial.serving["fingerprint"],
+        "digest": images.digest(trial.serving["image_id"]),
+        "candidate": fingerprint(candidate),
+        "change": promotion.difference(trial.serving["settings"], candidate),
+    }
+    return {key: record.pop(key) for key in ("verdict", "proofs", "checks")} | {"run": record, "tried": tried}
