@@ -1006,8 +1006,9 @@ spec:
                   type: string
                   description: A kustomize patch that makes the change, for a Lane that Git owns.
                 trigger:
-                  type: string
-                  description: The digest that a parked Canary has last run for.
+                  type: object
+                  x-kubernetes-preserve-unknown-fields: true
+                  description: What a parked Canary watches, and the digest that it last ran for.
                 retrial:
                   type: string
                   description: The image that a parked Canary's trigger last gave it.

@@ -9,11 +9,11 @@ from http.client import HTTPConnection
 
 from lanewright.operator import names, pods
 from lanewright.operator.manifests import resource
-from lanewright.operator.promotion import merged
+from lanewright.operator.promotion import difference, merged
 
 REAL, SCRIPTED = "registry.test/llama.cpp:b9222", "registry.test/scripted:one"
-# A shared machine's noise must not decide a verdict, so the speed margin is wide. The other margins are the defaults.
-GATE = {"slowdown": 9, "depth": 128, "turn": {"new_tokens": 16, "output_tokens": 8}}
+# A shared machine's noise must not decide a verdict, and wide margins need few samples. The gate has tests of its own.
+GATE = {"slowdown": 9, "recall_drop": 0.5, "depth": 128, "turn": {"new_tokens": 8, "output_tokens": 4}}
 
 
 def reason(found, kind):
@@ -38,6 +38,13 @@ class Space:
     def apply(self, *documents, **options):
         return self.kubectl("apply", "-f", "-", text="\n".join(map(json.dumps, documents)), **options)
 
+    def author(self):
+        """The kubeconfig of someone who has only the shipped role for Canaries."""
+        self.kubectl("create", "serviceaccount", "author")
+        role = ["--clusterrole=lanewright-canary-author", f"--serviceaccount={self.name}:author"]
+        self.kubectl("create", "rolebinding", "author", *role)
+        return self.cluster.account(self.name, "author")
+
     def start(self, *words, kubeconfig=None):
         where = (
             ["--kubeconfig", kubeconfig] if kubeconfig else ["--kubeconfig", self.cluster.kubeconfig, "-n", self.name]
@@ -57,7 +64,7 @@ class Space:
     def lane_spec(self, real=False, **fields):
         spec = {"engine": "llama.cpp", "image": REAL if real else SCRIPTED, "model": "/models/small.gguf"}
         spec |= {"knobs": {"max_context": 512, "threads": 1} if real else {"max_context": 2048}, "gate": GATE}
-        spec |= {"volume": {"host_path": str(self.models)}, "stuck_timeout": 1 if not real else 60}
+        spec |= {"volume": {"host_path": str(self.models)}, "stuck_timeout": 60 if real else 1}
         # The scripted engine has no gauges, so it is given all of this time.
         return merged(spec | ({} if real else {"serve": {"drain_timeout": 0.1}}), fields)
 
@@ -71,6 +78,9 @@ class Space:
 
     def edit(self, name="chat", plural="lanes", **spec):
         return self.api.patch(plural, {"metadata": {"namespace": self.name, "name": name}}, {"spec": spec})
+
+    def replace(self, spec, change, name="chat"):
+        self.edit(name, **difference(self.get("lanes", name)["spec"], merged(spec, change)))
 
     def try_(self, name, lane="chat", **spec):
         return self.create("Canary", name, {"lane": lane, "quick": True, **spec})
@@ -140,9 +150,8 @@ class Space:
         assert self.behind(lane)[0]["metadata"]["labels"][names.REVISION] == found["status"]["serving"]["label"]
         return found
 
-    def events(self):
-        return [
-            each["reason"]
-            for each in self.api.all("events", self.name)
-            if each["source"].get("component") == "lanewright"
-        ]
+    def events(self, *about):
+        """Their reasons, oldest first."""
+        found = sorted(self.api.all("events", self.name), key=lambda each: int(each["metadata"]["resourceVersion"]))
+        ours = [each for each in found if each["source"].get("component") == "lanewright"]
+        return [each["reason"] for each in ours if not about or each["involvedObject"]["name"] in about]

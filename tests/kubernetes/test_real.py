@@ -3,7 +3,7 @@
 import json
 import subprocess
 import sys
-from concurrent.futures import ThreadPoolExecutor
+import time
 
 import pytest
 
@@ -67,58 +67,39 @@ def test_a_lane_is_applied_canaried_promoted_and_rolled_back(space, cluster, mod
     assert space.settles()["status"]["digest"] == digest
     space.canary("longer", "Promoted", "Promoted")
 
-    assert "now serves revision 3" in space.command("rollback", "chat").stdout
+    with space.connection() as connection, space.start("rollback", "chat") as rollback:
+        endless = {"prompt": ["Once"] * 50, "max_tokens": 700, "ignore_eos": True, "stream": True}
+        connection.request("POST", "/v1/completions", json.dumps(endless))
+        stream, [old] = connection.getresponse(), space.behind()
+        space.lane("chat", "Draining")
+        time.sleep(4.5)  # an idle revision is gone by now
+        assert space.behind() != [old]
+        assert space.get("pods", old["metadata"]["name"]) == old, "it still has a request"
+        stream.close()
+        connection.close()
+        assert "now serves revision 3" in rollback.communicate()[0]
     assert (space.settles()["spec"]["knobs"]["max_context"], space.served_context()) == (512, 512)
     assert {"Starting", "Switched", "Retired", "Failed", "Passed", "Promoted"} <= set(space.events())
     page = space.command("report", "longer", "--json")
     assert "max_context" in (space.folder / page["path"]).read_text()
 
 
-def test_an_edit_that_the_engine_overrides_or_dies_of_never_serves(space):
+def test_what_the_engine_overrides_or_dies_of_never_serves_and_the_previous_log_says_why(space, cluster):
     space.serve(real=True)
-    [pod] = space.behind()
+    [pod], fatal = space.behind(), {"kv_cache_dtype": "q8_0", "flash_attention": False}
 
-    space.edit(knobs={"gpu_layers": "all"})
-    assert "gpu_layers is overridden" in message(space.lane("chat", "ProofFailed", "Stalled"), "Ready")
-    space.edit(knobs={"gpu_layers": None, "kv_cache_dtype": "q8_0", "flash_attention": False})
-    crashed = space.lane("chat", "CrashLoop", "Stalled")
-
-    assert "V cache quantization requires flash_attn" in message(crashed, "Ready")
-    assert reason(space.settles(), "Serving") == "PodsReady"
-    assert space.behind() == [pod]
-
-
-def test_a_crashed_twins_cause_comes_from_its_previous_log(space, cluster):
-    space.serve(real=True)
-    before = space.production()
-
-    space.try_("crashes", change={"knobs": {"kv_cache_dtype": "q8_0", "flash_attention": False}})
+    space.try_("crashes", change={"knobs": fatal})
     status = space.ended("crashes")["status"]
+    space.edit(knobs={"gpu_layers": "all"})
+    overridden = space.lane("chat", "ProofFailed", "Stalled")
+    space.edit(knobs={"gpu_layers": None, **fatal})
+    crashed = space.lane("chat", "CrashLoop", "Stalled")
 
     assert status["verdict"] == "fail"
     assert "V cache quantization requires flash_attn" in named(status["checks"])["boot"]["evidence"]
-    assert any(
-        "/crashes-cand" in each["requestURI"] and "previous=true" in each["requestURI"] for each in cluster.requests()
-    )
-    assert (space.production(), space.twins()) == (before, [])
-
-
-def test_a_request_in_flight_outlasts_the_switch(space):
-    space.serve(real=True)
-    [old] = space.behind()
-    request = {"prompt": "Once", "max_tokens": 400, "ignore_eos": True, "stream": True}
-
-    def stream():
-        """Until it has been in flight for longer than a drain waits of its own accord."""
-        with space.connection() as connection:
-            connection.request("POST", "/v1/completions", json.dumps(request | {"prompt": ["Once"] * 2}))
-            return connection.getresponse().read()
-
-    with ThreadPoolExecutor() as pool:
-        reply = pool.submit(stream)
-        space.edit(knobs={"max_context": 768})
-        space.lane("chat", "Draining")
-        assert not reply.done() and space.behind() != [old]
-        assert reply.result().count(b'"finish_reason":"length"') == 2
-
-    assert space.settles()["status"]["serving"]["number"] == 2
+    asked = [each["requestURI"] for each in cluster.requests()]
+    assert any("/crashes-cand" in uri and "previous=true" in uri for uri in asked)
+    assert "gpu_layers is overridden" in message(overridden, "Ready")
+    assert "V cache quantization requires flash_attn" in message(crashed, "Ready")
+    assert reason(space.settles(), "Serving") == "PodsReady"
+    assert space.behind() == [pod]

@@ -51,8 +51,9 @@ class Shelf:
         if not digest:
             return False
         ran = dig(status["run"], "candidate" if parked.image else "baseline", "build", "digest")
-        last, status["trigger"] = status["trigger"] or ran or digest, digest
-        if last == digest:
+        known = status["trigger"] if dig(status["trigger"], "image") == parked.image else None
+        status["trigger"] = {"digest": digest} | ({"image": parked.image} if parked.image else {})
+        if (dig(known, "digest") or ran or digest) == digest:
             return False
         status["retrial"] = images.pinned(parked.image, image_id) if parked.image else None
         status.event("Due", f"{watched} is now {digest}, so it runs again")

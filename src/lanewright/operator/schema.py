@@ -100,7 +100,7 @@ _CANARY_STATUS = {
     "node": _field("string", "Where the twins ran."),
     "tried": _field("object", "The baseline, and the change to it."),
     "patch": _field("string", "A kustomize patch that makes the change, for a Lane that Git owns."),
-    "trigger": _field("string", "The digest that a parked Canary has last run for."),
+    "trigger": _field("object", "What a parked Canary watches, and the digest that it last ran for."),
     "retrial": _field("string", "The image that a parked Canary's trigger last gave it."),
     "earlier": _field("array", "Earlier runs of this Canary, newest first."),
     "asked": _field("string", "A digest of the spec that this run is for."),
