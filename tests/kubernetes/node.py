@@ -2,8 +2,8 @@
 
     python -m tests.kubernetes.node FOLDER
 
-The folder has the cluster's files. Its registry.json maps each image to a digest, and each digest to a command. A pod gets
-a loopback address of its own in place of 0.0.0.0, and its hostPath volume by having the mount's path replaced. It
+The folder has the cluster's files. Its registry.json maps each image to a digest, and each digest to a command. A pod
+gets a loopback address of its own in place of 0.0.0.0, and its hostPath volume by having the mount's path replaced. It
 isolates nothing, and runs no liveness probe.
 """
 

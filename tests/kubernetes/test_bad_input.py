@@ -34,8 +34,8 @@ def test_the_schema_refuses_by_name_and_takes_the_examples(space):
 
     assert done.stdout == ""
     assert [field for field in (*refused, "metadata.name") if field not in done.stderr] == []
-    examples = [f"--filename={ROOT}/examples/kubernetes/{name}.yaml" for name in ("lane", "canaries")]
-    assert space.kubectl("apply", "--dry-run=server", *examples).stdout.count("created") == 3
+    examples = [f"--filename={ROOT}/examples/kubernetes/{name}.yaml" for name in ("lane", "canaries", "twins")]
+    assert space.kubectl("apply", "--dry-run=server", *examples).stdout.count("created") == 4
 
 
 def test_an_edit_that_cannot_run_ends_in_its_cause_and_the_old_revision_stays(space):
@@ -91,6 +91,8 @@ def test_a_canary_that_cannot_run_ends_in_its_cause(space):
         "place": ("Unschedulable", "0/2 nodes are available", {"node": "node-z"}),
         "knob": ("InvalidSpec", "spec.change.knobs.thraeds", {"change": {"knobs": {"thraeds": 1}}}),
         "field": ("InvalidSpec", "spec.change.knbs: there is no such field", {"change": {"knbs": {"threads": 1}}}),
+        "build": ("InvalidSpec", "change the image", {"change": {"build": {"version": "8646"}}}),
+        "huge": ("InvalidSpec", "larger than 32 KiB", {"change": {"model": "/models/" + "x" * 40_000}}),
         "unset": ("InvalidSpec", "no knobs.threads", {"change": {"unset": ["knobs.threads"]}}),
     }
 

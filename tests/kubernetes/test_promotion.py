@@ -53,6 +53,12 @@ def test_a_promotion_that_production_does_not_prove_is_undone(space, cluster):
     space.until(lambda: space.get("lanes", "chat")["spec"] == spec)
     assert (space.settles()["status"]["serving"]["number"], space.behind()) == (1, [pod])
 
+    # As an edit it fails too, and a promotion of what the spec already says is a new try.
+    space.edit(knobs={"threads": 3})
+    space.lane("chat", "ProofFailed", "Stalled")
+    switch.write_text("")
+    assert space.command("promote", "threads", "--json")["outcome"] == "done"
+
 
 def test_a_new_revision_that_dies_while_the_old_one_drains_gives_the_service_back(space, cluster):
     space.serve(serve={"drain_timeout": 600})

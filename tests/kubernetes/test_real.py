@@ -85,7 +85,10 @@ def test_a_lane_is_applied_canaried_promoted_and_rolled_back(space, cluster, mod
 
 
 def test_what_the_engine_overrides_or_dies_of_never_serves_and_the_previous_log_says_why(space, cluster):
-    space.serve(real=True)
+    space.kubectl("create", "secret", "generic", "keys", "--from-literal=key=opensesame")
+    locked = space.serve(real=True, secrets={"env": {"LLAMA_API_KEY": {"name": "keys", "key": "key"}}})
+    assert "prefix_caching is unknown; the engine wants an API key" in message(locked, "Proven")
+    assert named(locked["status"]["proofs"], "knob")["max_context"]["status"] == "proven"
     [pod], fatal = space.behind(), {"kv_cache_dtype": "q8_0", "flash_attention": False}
 
     space.try_("crashes", change={"knobs": fatal})

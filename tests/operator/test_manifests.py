@@ -90,7 +90,15 @@ def test_an_example_becomes_a_deployment_and_reads_back_the_same(example, tmp_pa
 
     assert converted(tmp_path, promotion.as_yaml([lane]))[0] == [lane]
     assert " --host 0.0.0.0 --port 8080 " in " ".join(made["args"])
-    assert "VLLM_SERVER_DEV_MODE" not in str(made)
+
+
+def test_production_opens_no_development_routes():
+    spec = parsed(LaneSpec, {"engine": "vllm", "model": "a/b@v2", "image": "c", "knobs": {"sleep_mode": True}})
+
+    launch = pod_launch(spec, "chat")
+
+    assert "VLLM_SERVER_DEV_MODE" not in launch.env
+    assert launch.arguments[:4] == ["--model", "a/b", "--revision", "v2"]
 
 
 VALUES = st.sampled_from(["on", "no", "y", "1e3", "010", "1:30", "0x1f", "1_0", "~", "", "null", "a: b", "=", 1, True])

@@ -27,7 +27,7 @@ from lanewright.operator.work import Key, Work, in_background
 ENDED = ("Finished", "Parked", "Error")
 _RESULTS = ("verdict", "summary", "proofs", "checks", "run", "node", "tried", "patch", "interruptions")
 _MOST_INTERRUPTIONS, _EARLIER, _LONGEST_SUMMARY = 5, 10, 120
-_WAIT_SECONDS, _LEAVING_SECONDS = 2, 15
+_REFUSED_SECONDS, _LEAVING_SECONDS = 10, 15
 logger = logging.getLogger("lanewright")
 
 
@@ -83,7 +83,7 @@ class Canaries:
                 raise
             if status["phase"] in ENDED:
                 status.set("Stalled", True, _reason(error), str(error))
-                again = 5 * _WAIT_SECONDS if isinstance(error, ApiError) else None
+                again = _REFUSED_SECONDS if isinstance(error, ApiError) else None
             else:
                 _fail(status, _reason(error), str(error))
         status.save()
@@ -106,7 +106,8 @@ class Canaries:
         spec = parsed(CanarySpec, canary["spec"])
         lane = self._api.find("lanes", key.namespace, spec.lane)
         if status["phase"] not in ENDED:
-            return self._begin(key, canary, spec, lane, status)
+            self._begin(key, canary, spec, lane, status)
+            return None
         if spec.parked and self._shelf.is_due(key, canary, spec, lane, status):
             _reset(status)
             return 0
@@ -123,11 +124,11 @@ class Canaries:
             if not is_ending(pod):
                 self._api.delete("pods", pod)
 
-    def _begin(self, key: Key, canary: Object, spec: CanarySpec, lane: Object | None, status: Status) -> float | None:
+    def _begin(self, key: Key, canary: Object, spec: CanarySpec, lane: Object | None, status: Status) -> None:
         if waiting := _unready(spec.lane, lane):
             status["phase"] = "Waiting"
             status.set("Complete", False, *waiting)
-            return None
+            return
         assert lane
         prepared = trial.prepare(spec, lane, status["retrial"])
         status["node"] = prepared.node
@@ -137,7 +138,7 @@ class Canaries:
             status["phase"] = "Queued"
             if status.set("Complete", False, "Queued", f"waiting for {ahead}"):
                 status.event("Queued", f"waiting for {ahead}")
-            return _WAIT_SECONDS if "twin" in ahead.split() else None
+            return
         runtime = Pods(self._api, canary, prepared.spec, prepared.launches, prepared.node, prepared.device)
         run = _Run(_purpose(canary), runtime)
         status["phase"] = "Running"
@@ -151,7 +152,6 @@ class Canaries:
 
         run.result = in_background(partial(trial.run, prepared, runtime, tell), partial(self._work.add, key))
         self._runs[key] = run
-        return None
 
     def _watch(self, key: Key, run: _Run, status: Status) -> None:
         status["node"] = run.runtime.node

@@ -45,7 +45,8 @@ class Lanes:
             self._memories.pop(key, None)
             return None
         # Pods wake it when they change. Only clocks and permissions do not.
-        return _LATER if state.final or state.reason in ("Starting", "Proving") else _SOON
+        timed = (status["pending"] or status["retiring"]) and not state.final
+        return _SOON if timed and state.reason not in ("Starting", "Proving") else _LATER
 
     def _converge(self, key: Key, lane: Object, status: Status) -> Trouble | None:
         """What stands between the Lane and its spec, if anything does."""
@@ -65,11 +66,13 @@ class Lanes:
         if not serving:
             revisions.select(None)
             return waiting
-        if not (status["pending"] and spec.serve.schedule == "turns" and _is_making_room(waiting, revisions, serving)):
-            revisions.run(serving)
-            revisions.select(serving)
-            if not status["retiring"]:
-                memory.draining.clear()
+        if status["pending"] and spec.serve.schedule == "turns" and _is_making_room(waiting, revisions, serving):
+            status.set("Serving", False, "TakingTurns", f"revision {serving['number']} gives way to the next")
+            return waiting
+        revisions.run(serving)
+        revisions.select(serving)
+        if not status["retiring"]:
+            memory.draining.clear()
         unproven = rollout.keep_evidence_fresh()
         down = _say_whether_serving(rollout, serving)
         if status["retiring"]:

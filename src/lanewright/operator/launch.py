@@ -41,7 +41,10 @@ class PodLaunch(Launch):
 
     @property
     def env(self) -> dict[str, str]:
-        return super().env | ({self.engine.api_key_variable: self.key} if self.key else {})
+        if self.key:
+            return super().env | {self.engine.api_key_variable: self.key}
+        # No gateway stands before a Service, so not even sleep_mode opens the routes that only a proof needs.
+        return self.engine.twin_env(self.lane, {}) | self.lane.env
 
     @property
     def arguments(self) -> list[str]:
@@ -73,7 +76,7 @@ def pod_launch(spec: LaneSpec, name: str, image: str | None = None, change: Obje
     lane = lane_of(Document(data, where), Path(f"/lanes/{name}"))
     _refuse_keys(lane, spec)
     engine = _without_files(lane.engine)
-    version = spec.build.version or images.version(spec.image)
+    version = images.version(spec.image) or spec.build.version
     asked = lane.model_copy(update={"build": BuildChoice(version=version, launcher=_ELSEWHERE)})
     image = image or spec.image
     build = Build(spec.command, image, engine.expected_build(asked).dialect, images.digest(image))
@@ -86,7 +89,7 @@ def pod_launch(spec: LaneSpec, name: str, image: str | None = None, change: Obje
                 raise _not_a_path(value, lane.where("knobs", knob))
     emitted = emit_knobs(lane, engine, build, knobs)
     words = _model_words(lane, engine, build)
-    return PodLaunch(lane, engine, build, Model(lane.model), knobs, emitted, referred, True, words)
+    return PodLaunch(lane, engine, build, Model(lane.model), knobs, emitted, referred, model_words=words)
 
 
 def references(value: Any) -> list[str]:

@@ -39,6 +39,7 @@ def _news(lane: Object, run: str) -> _Answer | None:
 
 def _offer(api: Api, canary: Object, spec: CanarySpec, lane: Object, status: Status) -> _Answer:
     name, tried = canary["metadata"]["name"], status["tried"]
+    status["patch"] = None
     if stale := promotion.why_stale(lane, tried):
         return False, "Stale", f"{stale}; canary it again"
     settings = promotion.promoted_settings(lane, tried)

@@ -66,7 +66,10 @@ def spec_patch(lane: Object, settings: Object, **why: Any) -> Object:
     """It applies only to the Lane as it was read."""
     note = json.dumps({"fingerprint": fingerprint(settings), **why}) if why else None
     metadata = {"resourceVersion": lane["metadata"]["resourceVersion"], "annotations": {names.CHANGE: note}}
-    return {"metadata": metadata, "spec": _from_spec(lane, settings)}
+    change = _from_spec(lane, settings)
+    if not change:  # the spec has it already, from an edit that failed
+        metadata["annotations"][names.RETRY] = metadata["resourceVersion"]
+    return {"metadata": metadata, "spec": change}
 
 
 def _from_spec(lane: Object, settings: Object) -> Object:

@@ -10,6 +10,8 @@ from lanewright.operator.api import Api
 from lanewright.operator.names import Object, annotation, dig
 from lanewright.operator.work import Key, Work
 
+_LEAVING_SECONDS = 1
+
 
 @dataclass(frozen=True)
 class Claim:
@@ -39,7 +41,8 @@ class Queue:
             own = canary["metadata"]
             if dig(canary, "status", "phase") in ("Queued", "Running"):
                 claim = Claim(canary["status"].get("node"), "auto", own["creationTimestamp"])
-                self._claims[Key("canaries", own["namespace"], own["name"])] = claim
+                self._claims[key := Key("canaries", own["namespace"], own["name"])] = claim
+                self._work.add(key)  # it may be deleted before any watch begins
 
     def ask(self, key: Key, claim: Claim) -> str | None:
         """What it waits for, or None if the device is now its own."""
@@ -55,7 +58,8 @@ class Queue:
                 return f"the Canary {first.name}" if first.namespace == key.namespace else "another namespace's Canary"
             for pod in self._api.all("pods", None, f"{names.selector(names.MANAGED)},{names.TWIN}"):
                 if "nodeName" in pod["spec"] and claim.meets(_claim_of(pod)):
-                    return "an earlier twin to leave"
+                    self._work.add(key, _LEAVING_SECONDS)
+                    return f"an earlier twin to leave {pod['spec']['nodeName']}"
             self._claims[key] = replace(claim, held=True)
             return None
 

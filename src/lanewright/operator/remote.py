@@ -5,6 +5,7 @@ from __future__ import annotations
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -60,6 +61,9 @@ class Remote:
         """`target` is a Lane's name, or a file that holds the candidate."""
         is_file = any(mark in target for mark in "./")
         found = manifests.read(Path(target), manifests.Options()) if is_file else None
+        if found and found.namespace not in (None, self.namespace):
+            what = f"this Lane is of the namespace {found.namespace}, not {self.namespace}"
+            raise LanewrightError(what, where=target, remedy=f"give --namespace {found.namespace}")
         lane = self.lane(found.name if found else target)
         name, serving = lane["metadata"]["name"], dig(lane, "status", "serving")
         if not serving:
@@ -128,7 +132,7 @@ class Remote:
         if emit or promotion.git_owns(lane):
             return _result(lane, action, "emitted", change) | {"patch": promotion.git_patch(lane, settings)}
         written = self._write(lane, settings, why)
-        ended = self._follow("lanes", written, "Ready", _is_settled)
+        ended = self._follow("lanes", written, "Ready", partial(_is_settled, written))
         status = ended["status"]
         if status["serving"]["fingerprint"] == fingerprint(settings) and "retiring" not in status:
             return _result(ended, action, "done", change)
@@ -178,7 +182,9 @@ def _has_its_answer(canary: Object) -> bool:
     return _promoted(canary).get("status") in ("True", "False") or bool(condition(canary, "Stalled"))
 
 
-def _is_settled(lane: Object) -> bool:
+def _is_settled(written: Object, lane: Object) -> bool:
+    if lane["status"] == written["status"]:  # a retry changes no generation, so the old failure still stands
+        return False
     return "True" in (condition(lane, kind).get("status") for kind in ("Ready", "Stalled"))
 
 

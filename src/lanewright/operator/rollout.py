@@ -85,14 +85,15 @@ class Rollout:
             if old["number"] == new.get("to"):
                 return {"expected": old["evidence"], "parent": old.get("parent")}
         for canary in self.api.all("canaries", self.lane["metadata"]["namespace"]):
-            name, found = canary["metadata"]["name"], canary.get("status", {})
-            if dig(found, "tried", "candidate") != new["fingerprint"] and name != new.get("canary"):
+            found = canary.get("status", {})
+            if canary["spec"]["lane"] != self.lane["metadata"]["name"] or not found.get("verdict"):
                 continue
-            if canary["spec"]["lane"] == self.lane["metadata"]["name"] and found.get("verdict"):
-                run = found["run"] | {key: found[key] for key in ("proofs", "checks")}
-                if found["verdict"] == "pass" or run["id"] == new.get("run"):  # the latter is an override
-                    word = {"canary": name, "run": run["id"], "parent": serving["number"]}
-                    return word | {"expected": evidence.of_run(run)}
+            run = found["run"] | {key: found[key] for key in ("proofs", "checks")}
+            passed = found["verdict"] == "pass" and found["tried"]["candidate"] == new["fingerprint"]
+            # A change that came through Git names no run. One that overrides a verdict does.
+            if run["id"] == new.get("run") or (passed and "run" not in new):
+                word = {"canary": canary["metadata"]["name"], "run": run["id"], "parent": serving["number"]}
+                return word | {"expected": evidence.of_run(run)}
         before, after = (self.revisions.launch(each).knobs for each in (serving, new))
         changed = [name for name in after if before.get(name) != after[name]]
         expected = evidence.of_an_edit(serving["evidence"])

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import secrets
 import time
 from collections.abc import Callable
@@ -27,6 +28,8 @@ from lanewright.progress import Progress
 from lanewright.serving.launch import Launch, lane_redactor
 from lanewright.store.runs import open_store
 
+_LARGEST_CHANGE = 32 << 10  # the status repeats it several times, and an object may have 1.5 MB
+
 
 @dataclass(frozen=True)
 class Trial:
@@ -48,11 +51,16 @@ def prepare(canary: CanarySpec, lane: Object, retrial_image: str | None) -> Tria
     serving = lane["status"]["serving"]
     spec = parsed(LaneSpec, lane["spec"]).running(serving["settings"])
     change = canary.change.model_dump(mode="json", exclude_defaults=True)
+    if len(json.dumps(change)) > _LARGEST_CHANGE:
+        raise LanewrightError(f"it is larger than {_LARGEST_CHANGE >> 10} KiB", where="spec.change")
     if canary.parked and canary.parked.image:
         allowance.check_image(spec, canary.parked.image, "parked.image")
     patch = {key: value for key, value in change.items() if key != "unset"}
     patch |= {"image": retrial_image} if retrial_image else {}
     candidate = spec.running(promotion.merged(_unset(serving["settings"], canary, patch), patch))
+    if candidate.build != spec.build and candidate.image == spec.image:  # it would pass, as the Lane against itself
+        what = "this only names the version in an image"
+        raise LanewrightError(what, where="spec.change.build.version", remedy="change the image, to try another build")
     pinned = images.pinned(spec.image, serving["image_id"])
     before = pod_launch(spec, canary.lane, pinned)
     after = pod_launch(candidate, canary.lane, pinned if candidate.image == spec.image else None, change)
@@ -84,7 +92,7 @@ def _as_twin(launch: PodLaunch, spec: LaneSpec, device: str) -> PodLaunch:
         schedule = "turns" if reserves else "together"
     settings = {"schedule": schedule, "device": "cpu" if device == "cpu" else "auto"}
     lane = launch.lane.model_copy(update={"twin": launch.lane.twin.model_copy(update=settings)})
-    return replace(launch, lane=lane, for_users=False, key=secrets.token_hex(16))
+    return replace(launch, lane=lane, key=secrets.token_hex(16))
 
 
 class _Notes(Progress):
