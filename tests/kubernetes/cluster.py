@@ -162,6 +162,12 @@ class Cluster:
         lines = (self.folder / "audit.log").read_text().splitlines(keepends=True)
         return [json.loads(line) for line in lines if line.endswith("}\n") and line.count('"auditID"') == 1]
 
+    def looks(self, name, since):
+        """Whether it has read this resource after that many requests."""
+        return any(
+            each["verb"] == "get" and each.get("objectRef", {}).get("name") == name for each in self.requests()[since:]
+        )
+
     def make_namespace(self, name):
         self.api.request("POST", "api/v1/namespaces", {"metadata": {"name": name}})
         wait_until(lambda: self.api.find("serviceaccounts", name, "default"))

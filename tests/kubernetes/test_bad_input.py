@@ -1,7 +1,6 @@
 """Each fault ends in a status that names it, with production untouched. The engine is the scripted one."""
 
 import json
-import time
 
 import pytest
 
@@ -12,6 +11,10 @@ from tests.kubernetes.space import message, reason
 from tests.support.workbench import ROOT
 
 pytestmark = pytest.mark.kubernetes
+
+
+def can(space, right):
+    return space.kubectl("auth", "can-i", *right.split(), f"--as={OPERATOR}", check=False).stdout.strip()
 
 
 def test_the_schema_refuses_by_name_and_takes_the_examples(space):
@@ -55,6 +58,7 @@ def test_an_edit_that_cannot_run_ends_in_its_cause_and_the_old_revision_stays(sp
     good = space.get("lanes", "chat")["spec"]
 
     for cause, words, fault in faults:
+        space.settles()  # the last one's pod may hold the other GPU
         space.replace(good, fault)
         lane = space.lane("chat", cause, "Stalled")
         assert words in message(lane, "Ready")
@@ -121,7 +125,8 @@ def test_a_missing_permission_is_named_and_granting_it_is_enough(space, cluster)
         cluster.api.request(
             "PATCH", "apis/rbac.authorization.k8s.io/v1/clusterroles/lanewright-operator", {"rules": rules}
         )
-        time.sleep(0.3)
+        answer = "yes" if rules == role["rules"] else "no"
+        space.until(lambda: can(space, "create pods") == answer)
 
     grant(
         [rule | {"verbs": [verb for verb in rule["verbs"] if verb != "create"] or ["create"]} for rule in role["rules"]]
@@ -174,4 +179,4 @@ def test_someone_who_may_only_create_canaries_gets_no_command_and_no_secret(spac
     assert "cannot patch" in space.command("promote", "last", code=2, kubeconfig=author).stderr
     assert space.production() == before
     for right in ("get secrets", "list secrets", "get configmaps", "create pods --subresource=exec", "create lanes"):
-        assert space.kubectl("auth", "can-i", *right.split(), f"--as={OPERATOR}", check=False).stdout.strip() == "no"
+        assert can(space, right) == "no"

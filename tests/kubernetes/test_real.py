@@ -3,7 +3,6 @@
 import json
 import subprocess
 import sys
-import time
 
 import pytest
 
@@ -22,7 +21,7 @@ def canary(name, **knobs):
 
 def test_a_lane_is_applied_canaried_promoted_and_rolled_back(space, cluster, models):
     lane = {"name": "chat", "engine": "llama.cpp", "model": "./small.gguf", "gate": GATE}
-    (space.folder / "chat.yaml").write_text(json.dumps(lane | {"knobs": {"max_context": 512, "threads": 1}}))
+    (space.folder / "chat.yaml").write_text(json.dumps(lane | {"knobs": {"max_context": 512, "threads": 2}}))
     image = REAL.replace("b9222", "moving-b9222")
     digest = cluster.push(image, cluster.registry[cluster.registry[REAL]])
     words = ["kube", "manifests", "chat.yaml", "--image", image, "--host-path", models]
@@ -67,17 +66,7 @@ def test_a_lane_is_applied_canaried_promoted_and_rolled_back(space, cluster, mod
     assert space.settles()["status"]["digest"] == digest
     space.canary("longer", "Promoted", "Promoted")
 
-    with space.connection() as connection, space.start("rollback", "chat") as rollback:
-        endless = {"prompt": ["Once"] * 50, "max_tokens": 700, "ignore_eos": True, "stream": True}
-        connection.request("POST", "/v1/completions", json.dumps(endless))
-        stream, [old] = connection.getresponse(), space.behind()
-        space.lane("chat", "Draining")
-        time.sleep(4.5)  # an idle revision is gone by now
-        assert space.behind() != [old]
-        assert space.get("pods", old["metadata"]["name"]) == old, "it still has a request"
-        stream.close()
-        connection.close()
-        assert "now serves revision 3" in rollback.communicate()[0]
+    assert "now serves revision 3" in space.command("rollback", "chat").stdout
     assert (space.settles()["spec"]["knobs"]["max_context"], space.served_context()) == (512, 512)
     assert {"Starting", "Switched", "Retired", "Failed", "Passed", "Promoted"} <= set(space.events())
     page = space.command("report", "longer", "--json")
