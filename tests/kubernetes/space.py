@@ -92,7 +92,7 @@ class Space:
         deadline = time.monotonic() + seconds
         while not (found := look()):
             if time.monotonic() > deadline:
-                shown = self.kubectl("get", "lanewright,deployments,pods", "-o", "wide").stdout
+                shown = self.kubectl("get", "lanes,canaries,deployments,pods", "-o", "wide").stdout
                 raise AssertionError(f"waited in vain\n{shown}\n{self.cluster.log('operator')[-3000:]}")
             time.sleep(0.1)
         return found

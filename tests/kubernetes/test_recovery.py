@@ -42,7 +42,7 @@ def test_a_look_with_nothing_to_do_writes_nothing_and_twins_go_even_without_an_o
     cluster.start_operator()
     resources = {"chat", "invalid", "refused", "lost", "done"}
     space.until(lambda: all(cluster.looks(name, seen) for name in resources))
-    space.kubectl("annotate", "lanewright", "--all", "note=unrelated")
+    space.kubectl("annotate", "lanes,canaries", "--all", "note=unrelated")
     time.sleep(1)
 
     assert {each["verb"] for each in cluster.requests()[seen:]} == {"get", "list", "watch"}

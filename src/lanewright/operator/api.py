@@ -97,6 +97,8 @@ class Api:
         return found
 
     def find(self, plural: str, namespace: str, name: str) -> Object | None:
+        if not name.strip("."):  # it would be a path to something else
+            return None
         try:
             return self._json("GET", path(plural, namespace, name))
         except ApiError as error:

@@ -33,7 +33,7 @@ class Remote:
     progress: Progress
 
     def lane(self, name: str) -> Object:
-        if lane := self.api.find("lanes", self.namespace, name or "-"):
+        if lane := self.api.find("lanes", self.namespace, name):
             return lane
         known = [each["metadata"]["name"] for each in self.api.all("lanes", self.namespace)]
         remedy = suggestion(name, known) if known else "check --namespace, or apply `lanewright kube manifests`"
@@ -88,7 +88,7 @@ class Remote:
 
     def find(self, wanted: str) -> Object:
         """A Canary by its name, a part of its run's id, or `last`."""
-        if wanted != "last" and (found := self.api.find("canaries", self.namespace, wanted or "-")):
+        if wanted != "last" and (found := self.api.find("canaries", self.namespace, wanted)):
             return found
         ran = [each for each in self.api.all("canaries", self.namespace) if dig(each, "status", "run")]
         ran.sort(key=lambda each: each["status"]["run"]["started"])
