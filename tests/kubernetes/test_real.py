@@ -21,7 +21,7 @@ def canary(name, **knobs):
 
 def test_a_lane_is_applied_canaried_promoted_and_rolled_back(space, cluster, models):
     lane = {"name": "chat", "engine": "llama.cpp", "model": "./small.gguf", "gate": GATE}
-    (space.folder / "chat.yaml").write_text(json.dumps(lane | {"knobs": {"max_context": 512, "threads": 2}}))
+    (space.folder / "chat.yaml").write_text(json.dumps(lane | {"knobs": {"max_context": 512, "threads": 1}}))
     image = REAL.replace("b9222", "moving-b9222")
     digest = cluster.push(image, cluster.registry[cluster.registry[REAL]])
     words = ["kube", "manifests", "chat.yaml", "--image", image, "--host-path", models]
