@@ -4,13 +4,13 @@ PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check --constr
 # Tests without a real engine spend half their time waiting, so two cores carry four of them.
 TOGETHER := --numprocesses 4 --dist worksteal
 
-.PHONY: demo test test-slow test-train test-vllm test-gpu lint docs
+.PHONY: demo test test-slow test-train test-kubernetes test-vllm test-gpu lint docs
 
 demo: .venv/installed
 	$(BIN)/lanewright demo
 
 test: .venv/installed-dev
-	$(BIN)/pytest $(TOGETHER) -m 'not llamacpp and not slow and not train and not vllm and not gpu'
+	$(BIN)/pytest $(TOGETHER) -m 'not llamacpp and not slow and not train and not vllm and not gpu and not kubernetes'
 	$(BIN)/pytest -m llamacpp
 
 test-slow: .venv/installed-dev
@@ -19,6 +19,9 @@ test-slow: .venv/installed-dev
 
 test-train: .venv/installed-train
 	$(BIN)/pytest -m train
+
+test-kubernetes: .venv/installed-dev
+	$(BIN)/pytest -m kubernetes tests/kubernetes
 
 test-vllm: .venv/installed-dev .venv-vllm/installed
 	$(BIN)/pytest -m vllm

@@ -17,6 +17,7 @@ from lanewright.cli import (
     checkpoint,
     corpus,
     explain,
+    kube,
     lanes,
     observatory,
     output,
@@ -44,7 +45,13 @@ for command in (
     *(promote.promote, promote.rollback, promote.history, park.park, park.parked, serve.drift, plan.plan),
 ):
     app.command(command.__name__.rstrip("_"))(command)
-for name, group in {"psyche": psyche, "corpus": corpus, "adapter": adapter, "checkpoint": checkpoint}.items():
+for name, group in {
+    "psyche": psyche,
+    "corpus": corpus,
+    "adapter": adapter,
+    "checkpoint": checkpoint,
+    "kube": kube,
+}.items():
     app.add_typer(group.app, name=name)
 
 
