@@ -5,10 +5,12 @@ from __future__ import annotations
 import asyncio
 import math
 from collections.abc import Awaitable, Callable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from statistics import fmean
 from typing import Any
+from urllib.parse import urlsplit
 
 from lanewright.client import Client, RefusedError
 from lanewright.progress import Progress
@@ -87,10 +89,10 @@ async def effect(client: Client, path: str, off: Fields, on: Fields, off_again: 
     # In turn for each prompt, so that the noise of other requests falls on all three alike.
     tops = [await _top(client, opening, fields) for opening in _OPENINGS for fields in (off, on, off_again)]
     before, adapted, after = tops[0::3], tops[1::3], tops[2::3]
-    try:
-        digest = await asyncio.to_thread(path_digest, Path(path), Progress())
-    except OSError:  # it is in a container, or on another host
-        digest = None
+    digest = None
+    if urlsplit(client.url).hostname == "127.0.0.1":  # a pod's path must open none of the operator's files
+        with suppress(OSError):  # it is in a container, or on another host
+            digest = await asyncio.to_thread(path_digest, Path(path), Progress())
     return {"digest": digest, "moved": apart(before, adapted), "base_moved": apart(before, after)}
 
 
