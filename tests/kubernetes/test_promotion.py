@@ -78,7 +78,12 @@ def test_with_one_gpu_revisions_take_turns_and_the_old_one_returns_after_a_failu
     space.edit(knobs={"max_context": 1024})
     space.lane("chat", "Ready")
     assert space.served_context() == 1024
-    space.edit(env={"FAULT": "crashes"})
+    [pod], service = space.behind(), space.get("services", "chat")
+    space.edit(image="registry.test/none", stuck_timeout=1)
+    space.lane("chat", "ImagePullFailed", "Stalled")
+    assert (space.behind(), space.get("services", "chat")) == ([pod], service)
+
+    space.edit(image=SCRIPTED, placement={"node": "node-b"}, env={"FAULT": "crashes"}, stuck_timeout=30)
     space.when(
         "lanes", "chat", lambda lane: (reason(lane, "Stalled"), reason(lane, "Serving")) == ("CrashLoop", "PodsReady")
     )

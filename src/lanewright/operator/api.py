@@ -115,8 +115,8 @@ class Api:
     def create(self, plural: str, new: Object, dry_run: bool = False) -> Object:
         return self._json("POST", path(plural, new["metadata"]["namespace"]), new, dryRun="All" if dry_run else None)
 
-    def patch(self, plural: str, old: Object, change: Object) -> Object:
-        return self._json("PATCH", _path_of(plural, old), change)
+    def patch(self, plural: str, old: Object, change: Object, dry_run: bool = False) -> Object:
+        return self._json("PATCH", _path_of(plural, old), change, dryRun="All" if dry_run else None)
 
     def put_status(self, plural: str, resource: Object) -> Object:
         return self._json("PUT", f"{_path_of(plural, resource)}/status", resource)

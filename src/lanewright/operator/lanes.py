@@ -71,6 +71,7 @@ class Lanes:
             return waiting
         revisions.run(serving)
         revisions.select(serving)
+        revisions.remove_fetchers(status["pending"])
         if not status["retiring"]:
             memory.draining.clear()
         unproven = rollout.keep_evidence_fresh()

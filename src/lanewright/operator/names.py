@@ -13,6 +13,7 @@ API_VERSION = f"{GROUP}/{VERSION}"
 MANAGED = {"app.kubernetes.io/managed-by": "lanewright"}
 LANE, REVISION, CANARY, TWIN = (f"{GROUP}/{name}" for name in ("lane", "revision", "canary", "twin"))
 NO_REVISION = "none"
+FETCHING = "-pull"  # after a revision's label, on the pod that pulls its image
 
 # Annotations
 OWNER = f"{GROUP}/owner"  # on a Lane: git or cluster

@@ -133,7 +133,10 @@ def service(lane: Object, revision: str) -> Object:
 
 def _canary_pod(canary: Object, role: str, labels: dict[str, str], spec: Object) -> Object:
     name = canary["metadata"]["name"]
-    metadata = _metadata(canary, f"{name}-{role[:4]}-{secrets.token_hex(3)}", {names.CANARY: name, **labels})
+    return _pod(_metadata(canary, f"{name}-{role[:4]}-{secrets.token_hex(3)}", {names.CANARY: name, **labels}), spec)
+
+
+def _pod(metadata: Object, spec: Object) -> Object:
     # No one opens this gate. The pod is never ready, so no Service sends it requests, whatever that selects.
     spec |= {"readinessGates": [{"conditionType": f"{names.GROUP}/serves-users"}]}
     spec |= {"terminationGracePeriodSeconds": _TWIN_GRACE}
@@ -147,11 +150,23 @@ def twin(canary: Object, side: str, spec: LaneSpec, launch: PodLaunch, node: str
 
 
 def lookout(canary: Object, spec: LaneSpec, launch: PodLaunch, node: str | None) -> Object:
-    """Has a node pull a tag and say what it got. It has no GPU, no volume and no variable."""
+    """Has a node pull a tag and say what it got."""
+    return _canary_pod(canary, "look", {}, _pulling(spec, launch, node, "Always"))
+
+
+def fetcher(lane: Object, revision: str, spec: LaneSpec, launch: PodLaunch) -> Object:
+    """Has a node pull a revision's image while the one before still has the GPU."""
+    label = revision + names.FETCHING
+    labels = {names.LANE: lane["metadata"]["name"], names.REVISION: label}
+    pod_spec = _pulling(spec, launch, spec.placement.node, "IfNotPresent")
+    return _pod(_metadata(lane, deployment_name(lane, label), labels), pod_spec)
+
+
+def _pulling(spec: LaneSpec, launch: PodLaunch, node: str | None, policy: str) -> Object:
+    """It has no GPU, no volume and no variable."""
     small = {"requests": {"cpu": "10m", "memory": "64Mi"}, "limits": {"cpu": "1", "memory": "1Gi"}}
     kept = ("name", "image", "command", "securityContext")
     container = {key: value for key, value in _container(spec, launch, "cpu").items() if key in kept}
-    container |= {"args": [launch.engine.help_flag], "imagePullPolicy": "Always", "resources": small}
+    container |= {"args": [launch.engine.help_flag], "imagePullPolicy": policy, "resources": small}
     container["env"] = [{"name": VISIBLE, "value": "void"}]
-    pod_spec = _pod_spec(spec, container, node) | {"restartPolicy": "Never", "volumes": []}
-    return _canary_pod(canary, "look", {}, pod_spec)
+    return _pod_spec(spec, container, node) | {"restartPolicy": "Never", "volumes": []}

@@ -76,6 +76,12 @@ def age(resource: Object) -> float:
     return time.time() - datetime.fromisoformat(resource["metadata"]["creationTimestamp"]).timestamp()
 
 
+def running_for(pod: Object) -> float:
+    """Infinite for an engine that does not run."""
+    started = dig(_container(pod), "state", "running", "startedAt")
+    return time.time() - datetime.fromisoformat(started).timestamp() if started else float("inf")
+
+
 def death(pod: Object) -> Object | None:
     """How the engine last ended, if it ever has."""
     found: Object | None = dig(_container(pod), "state", "terminated") or dig(

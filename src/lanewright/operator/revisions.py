@@ -44,8 +44,9 @@ class Revisions:
         return [pod for pod in self.pods(revision) if pods.is_ready(pod)]
 
     def age(self, revision: Object) -> float:
+        """As the start-up probe counts it: a load does not lose the time that its image took to pull."""
         found = self._deployments.get(revision["label"])
-        return pods.age(found) if found else 0
+        return min([pods.age(found), *map(pods.running_for, self.pods(revision))]) if found else 0
 
     def is_stopped(self, revision: Object) -> bool:
         found = self._deployments.get(revision["label"])
@@ -61,10 +62,23 @@ class Revisions:
         spec = self._spec.running(revision["settings"])
         return objects.deployment(self._lane, revision["label"], spec, self.launch(revision))
 
-    def rehearse(self, revision: Object) -> None:
-        """Raises if its Deployment would be refused."""
-        if revision["label"] not in self._deployments:
-            self._api.create("deployments", self._wanted(revision), dry_run=True)
+    def rehearse(self, old: Object, new: Object) -> None:
+        """Raises if stopping the one, or starting the other, would be refused."""
+        self._api.patch("deployments", self._deployments[old["label"]], {"spec": {"replicas": 0}}, dry_run=True)
+        if new["label"] not in self._deployments:
+            self._api.create("deployments", self._wanted(new), dry_run=True)
+
+    def fetcher(self, revision: Object) -> Object:
+        spec = self._spec.running(revision["settings"])
+        wanted = objects.fetcher(self._lane, revision["label"], spec, self.launch(revision))
+        found = next((pod for pod in self._pods if _label(pod) == _label(wanted)), None)
+        return found or self._api.create("pods", wanted)
+
+    def remove_fetchers(self, pending: Object | None) -> None:
+        kept = pending and pending["label"] + names.FETCHING
+        for pod in self._pods:
+            if is_owned(pod, self._lane) and _label(pod) != kept and not is_ending(pod):
+                self._api.delete("pods", pod)
 
     def run(self, revision: Object, *, stopped: bool = False) -> None:
         wanted, found = self._wanted(revision), self._deployments.get(revision["label"])

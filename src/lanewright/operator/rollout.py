@@ -57,7 +57,9 @@ class Rollout:
 
     @property
     def has_failed(self) -> bool:
-        return bool(dig(self.status["failure"], "attempt") == self.attempt)
+        """A revision that died during a drain says nothing of an edit that was made meanwhile."""
+        failure = self.status["failure"] or {}
+        return (failure.get("attempt"), failure.get("fingerprint")) == (self.attempt, fingerprint(self.spec.settings))
 
     def choose(self) -> None:
         status, settings = self.status, self.spec.settings
@@ -122,8 +124,11 @@ class Rollout:
 
     def _step(self, new: Object) -> Trouble | None:
         revisions, serving, number = self.revisions, self.status["serving"], new["number"]
-        if serving and self.spec.serve.schedule == "turns" and not self._stood_aside(serving, new):
-            return Trouble("Draining", f"revision {serving['number']} is making room for revision {number}")
+        if serving and self.spec.serve.schedule == "turns":
+            if unfetched := self._fetch_first(serving, new):
+                return unfetched
+            if not self._stood_aside(serving, new):
+                return Trouble("Draining", f"revision {serving['number']} is making room for revision {number}")
         revisions.run(new)
         if obstacle := revisions.obstacle(new):
             hint = "; with one GPU for both revisions, set serve.schedule: turns"
@@ -165,9 +170,22 @@ class Rollout:
         message = f"revision {revision['number']} failed, and revision {stays} stays: {trouble.message}"
         self.status.event("RolledBack", message, warning=True)
 
+    def _fetch_first(self, serving: Object, new: Object) -> Trouble | None:
+        """What serves is not stopped for an image that cannot be pulled, or a node that is not there."""
+        same = all(serving["settings"].get(key) == new["settings"].get(key) for key in ("image", "placement"))
+        if same or self.revisions.is_stopped(serving):
+            return None
+        pod, limit = self.revisions.fetcher(new), self.spec.twin.boot_timeout
+        if pods.image_id(pod):
+            return None
+        if pods.age(pod) > limit:
+            message = f"the image of revision {new['number']} was not pulled within twin.boot_timeout ({limit:g} s)"
+            return Trouble("BootTimeout", message, final=True)
+        return pods.obstacle(pod) or Trouble("Starting", f"pulling the image of revision {new['number']}")
+
     def _stood_aside(self, serving: Object, new: Object) -> bool:
         if not self.revisions.is_stopped(serving):
-            self.revisions.rehearse(new)
+            self.revisions.rehearse(serving, new)
             self.revisions.select(None)
             if not self._drained(serving):
                 return False
