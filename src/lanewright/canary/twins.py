@@ -195,7 +195,7 @@ class Twins:
         client = Client(url, api_key=launch.api_key, timeout=self.settings.request_timeout)
         twin = self._up[side] = _Twin(process, Target(client, launch.engine))
         try:
-            await self._until_ready(side, started)
+            await self._until_ready(side, time.monotonic())  # a runtime may have spent long on an image
             self.set_log_aside(side)
             # The first prefill, decode and draft each compile or load something.
             with suppress(RefusedError, GarbledError):  # the probes will judge that

@@ -37,6 +37,7 @@ class _Run:
     runtime: Pods
     result: Future[Object] = field(default_factory=Future)
     note: str = "starting the baseline's twin"
+    abandoned: bool = False  # it cannot be taken up again, even if the edit that ended it is undone
 
 
 class Canaries:
@@ -55,7 +56,9 @@ class Canaries:
     def reconcile(self, key: Key) -> float | None:
         canary, run = self._api.find(*key), self._runs.get(key)
         canary = None if canary and is_ending(canary) else canary
-        if run and run.purpose != (canary and _purpose(canary)):
+        abandoned = bool(run and (run.abandoned or run.purpose != (canary and _purpose(canary))))
+        if run and abandoned:
+            run.abandoned = True
             run.runtime.cancel()
             if not run.result.done():
                 return None
@@ -71,6 +74,8 @@ class Canaries:
         if status["asked"] != (asked := _purpose(canary)[1]):
             _reset(status)
             status["asked"], status["trigger"], status["retrial"] = asked, None, None
+        elif abandoned:
+            _reset(status)
         again = None
         try:
             if run:

@@ -19,6 +19,9 @@ def follow_promotion(api: Api, canary: Object, spec: CanarySpec, lane: Object | 
         status.set("Promoted", False, "Stale", "the Lane is gone")
         return
     answer = _news(lane, status["run"]["id"])
+    if answer is None and before == "Promoting" and promotion.written_settings(lane) != status["tried"]["candidate"]:
+        # To write it again would be a fight with whoever took it out.
+        answer = False, "RolledBack", "the Lane's spec was changed again before it served"
     if answer is None and before != "RolledBack" and status["verdict"] == "pass" and status["tried"]["change"]:
         answer = _offer(api, canary, spec, lane, status)
     if answer and status.set("Promoted", *answer) and answer[1] not in ("Manual", "Waiting"):
