@@ -17,7 +17,7 @@ from lanewright.adapters.lora.card import write_card
 from lanewright.adapters.lora.weights import CONFIG, open_adapter
 from lanewright.adapters.pairs.folder import Pairs
 from lanewright.adapters.pairs.make import require_clean
-from lanewright.adapters.stored import require_own_folder, write_record
+from lanewright.adapters.stored import read_json, require_own_folder, write_record
 from lanewright.adapters.train import record as stored
 from lanewright.adapters.train.plot import loss_plot
 from lanewright.adapters.train.record import Settings, Training, checkpoint_name, checkpoints, read_training
@@ -25,14 +25,39 @@ from lanewright.errors import LanewrightError
 from lanewright.progress import Progress
 from lanewright.serving.lanes.load import load_lane
 from lanewright.serving.models.resolve import locate, resolve_model
+from lanewright.serving.models.safetensors import read_tensors
 
 _EXTRA = ("torch", "transformers", "peft")
+_INDEX = "model.safetensors.index.json"
+
+
+class _Pointers(msgspec.Struct):
+    """What sends transformers to a file of weights, in a config and in an index."""
+
+    transformers_weights: str | None = None
+    weight_map: dict[str, str] = {}
 
 
 def require_extra() -> None:
     if missing := [name for name in _EXTRA if find_spec(name) is None]:
         remedy = "run `pip install '.[train]'` in Lanewright's folder"
         raise LanewrightError(f"training needs the train extra, and lacks {', '.join(missing)}", remedy=remedy)
+
+
+def check_weights(folder: Path) -> None:
+    """Even when asked for safetensors, transformers unpickles any other file that the folder points it to."""
+    remedy = "give a whole model, saved as safetensors"
+    if (folder / CONFIG).exists():
+        raise LanewrightError("this folder holds an adapter", where=str(folder), remedy=remedy)
+    named = [read_json(folder / "config.json", _Pointers, remedy).transformers_weights or _INDEX]
+    if named[0].endswith(".safetensors.index.json"):
+        index = folder / named[0]
+        named = list(read_json(index, _Pointers, remedy).weight_map.values()) if index.exists() else []
+    if other := [name for name in named if not name.endswith(".safetensors")]:
+        what = f"it keeps weights in {other[0]!r:.80}, which may be a pickle and is never opened"
+        raise LanewrightError(what, where=str(folder), remedy=remedy)
+    for file in folder.glob("[!.]*.safetensors"):
+        read_tensors(file)  # for a plain message, if it is cut short
 
 
 def _base(name: str, progress: Progress) -> tuple[Path, dict[str, Any]]:
@@ -45,6 +70,7 @@ def _base(name: str, progress: Progress) -> tuple[Path, dict[str, Any]]:
     if not folder.is_dir():
         remedy = "give the hub id or the folder of the safetensors that it was made from"
         raise LanewrightError("one file, such as a GGUF, cannot be trained", where=str(folder), remedy=remedy)
+    check_weights(folder)
     return folder, {"name": source.name, "digest": weights_digest(list(folder.iterdir()), progress)}
 
 
