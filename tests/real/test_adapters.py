@@ -61,7 +61,7 @@ def test_from_a_book_to_a_proven_adapter_whose_gguf_computes_what_peft_does(rig,
     )
     assert all(each["baseline"]["text"] and each["candidate"]["text"] for each in gated["side_by_side"])
 
-    exported = rig.json("adapter", "export", zero, "--lane", lane, "--out", rig.folder)["path"]
+    exported = rig.json("adapter", "export", zero, "--lane", lane, "--out", rig.folder, "--override", "a trial")["path"]
     canary = rig.json("canary", lane, "--quick", "--set", f"adapters={exported}", code=1)
     assert named(canary["proofs"], "knob")["adapters"]["status"] == "inert"
 

@@ -20,6 +20,7 @@ AdapterPath = Annotated[Path, typer.Argument(metavar="ADAPTER", help=_ADAPTER)]
 LaneFile = Annotated[Path, typer.Option(metavar="LANE.yaml", help="The lane that it is meant for.", readable=False)]
 ServedLane = Annotated[str, typer.Option(metavar="NAME", help="A served lane's name, or its file.")]
 Name = Annotated[str | None, typer.Option("--name", metavar="NAME", help="[default: the adapter's folder's]")]
+Override = Annotated[str | None, reason_option("Ship it although it has not passed the gate.")]
 Seed = Annotated[int, typer.Option(metavar="N", min=0, max=2**31 - 1, help="For all that is random.")]
 AtOnce = Annotated[int, typer.Option(metavar="N", min=1, max=256, help="Requests at once.")]
 
@@ -98,7 +99,7 @@ def load(
     adapter: AdapterPath,
     lane: ServedLane,
     name: Name = None,
-    override: Annotated[str | None, reason_option("Ship it although it has not passed the gate.")] = None,
+    override: Override = None,
     as_json: output.JsonFlag = False,
 ) -> None:
     """Offer an adapter on a served lane, as the model LANE:NAME, once it is proven to change the output.
@@ -127,6 +128,7 @@ def export(
     lane: LaneFile,
     out: Annotated[Path, typer.Option(metavar="DIR", help="Gets NAME.gguf, or for vLLM a folder NAME.")] = Path(),
     name: Name = None,
+    override: Override = None,
     as_json: output.JsonFlag = False,
 ) -> None:
     """Write an adapter in the form that a lane's engine reads, for a canary or a server of your own."""
@@ -135,7 +137,7 @@ def export(
     from lanewright.serving.lanes.load import load_lane
 
     with output.showing_progress() as progress:
-        made = export_for(open_adapter(adapter, progress), load_lane(lane), out, name, progress)
+        made = export_for(open_adapter(adapter, progress), load_lane(lane), out, name, override, progress)
     show(made, [made["path"]], as_json)
 
 

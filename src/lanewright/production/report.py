@@ -80,7 +80,7 @@ def history_lines(entries: Sequence[Record]) -> Iterator[str]:
         if entry["outcome"] == "began" and any(later["action"] == entry["action"] for later in entries[at + 1 :]):
             continue
         parts = [changes_text(entry["changes"]), entry["run"] and f"run {entry['run']}", entry["cause"]]
-        why = "override" if entry["action"] in ("promote", "emit", "load") else "reason"
+        why = "override" if entry["action"] in ("promote", "emit", "load", "export") else "reason"
         detail = "; ".join(filter(None, [*parts, entry["reason"] and f"{why}: {entry['reason']}"]))
         what = entry["action"] + (
             "" if entry["outcome"] == "done" or entry["action"] == "crash" else f" {entry['outcome']}"

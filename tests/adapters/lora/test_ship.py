@@ -92,12 +92,20 @@ def test_on_vllm_only_the_first_load_needs_a_new_engine(rig, load):
     assert load("parlour", "--name", "moor")["restarted"]  # its cache may still know that name
 
 
-def test_export_names_the_file_after_the_adapter_and_overwrites_nothing(rig):
+def test_export_takes_a_recorded_reason_without_a_pass_and_overwrites_nothing(rig):
     write_tiny_gguf(rig.folder / "model.gguf")
     words = ["adapter", "export", write_adapter(rig.folder / "moor"), "--lane", rig.lane(), "--out", rig.folder / "out"]
 
-    assert rig.json(*words)["path"] == str(rig.folder / "out" / "moor.gguf")
-    assert "exists already" in rig.refused(*words)
+    assert "has not been gated" in rig.refused(*words)
+    assert "needs a reason" in rig.refused(*words, "--override", " ")
+    assert not (rig.folder / "out").exists()
+    assert rig.json(*words, "--override", "a trial")["path"] == str(rig.folder / "out" / "moor.gguf")
+    assert "exists already" in rig.refused(*words, "--override", "again")
+
+    card = (rig.folder / "moor" / "CARD.md").read_text()
+    assert "**Shipped without passing the gate** as a file for chat" in card and "a trial" in card
+    assert "## Loaded" not in card and "again" not in card
+    assert "override: a trial" in rig.call("history", "chat")[1]
 
 
 @pytest.mark.parametrize(("fault", "restarted"), [("bleeds clings", False), ("bleeds no-lora-routes", True)])

@@ -28,13 +28,17 @@ def card_of(adapter: Adapter) -> Record:
         sides = [
             [json.dumps(each[side]).count(mark) for each in entry["changes"]] for side in ("baseline", "candidate")
         ]
-        return (entry["action"], entry["outcome"]) == ("load", "done") and sum(sides[1]) > sum(sides[0])
+        return entry["outcome"] == "done" and sum(sides[1]) > sum(sides[0])
 
     with open_production(paths.home()) as store:
         gates = store.runs.gates(adapter.digest)
-        loads = [
+        shipped = [
             {"lane": lane, **entry} for lane in store.lanes() for entry in store.history(lane) if brought_it(entry)
         ]
+
+    def entries(action: str, *keys: str) -> list[Record]:
+        return [{key: entry[key] for key in keys} for entry in shipped if entry["action"] == action]
+
     return {
         "name": adapter.label,
         "path": str(adapter.folder),
@@ -43,7 +47,8 @@ def card_of(adapter: Adapter) -> Record:
         "rank": adapter.rank,
         "training": msgspec.to_builtins(adapter.training),
         "gates": [{key: run[key] for key in ("id", "lane", "started", "verdict", "checks")} for run in gates],
-        "loads": [{key: entry[key] for key in ("lane", "at", "revision", "run", "reason")} for entry in loads],
+        "loads": entries("load", "lane", "at", "revision", "run", "reason"),
+        "exports": entries("export", "lane", "at", "run", "reason"),
     }
 
 
@@ -78,9 +83,10 @@ def card_lines(card: Record) -> Iterator[str]:
         f"A LoRA of rank {card['rank']} for {escaped(card['base'] or 'an unstated base')}, `{card['digest']}`.",
         "",
     )
-    for load in (load for load in card["loads"] if load["reason"]):
-        where = f"on {escaped(load['lane'])}, {load['at'][:10]}"
-        yield from (f"**Shipped without passing the gate** {where}. The reason given: {escaped(load['reason'])}", "")
+    for how, kind in (("on", "loads"), ("as a file for", "exports")):
+        for each in (each for each in card[kind] if each["reason"]):
+            where, why = f"{how} {escaped(each['lane'])}, {each['at'][:10]}", escaped(each["reason"])
+            yield from (f"**Shipped without passing the gate** {where}. The reason given: {why}", "")
     yield from ("## Gate", "")
     for run in card["gates"]:
         yield from (

@@ -1,4 +1,4 @@
-"""`adapter load` and `unload`: decide whether an adapter may ship, and hand it to the supervisor."""
+"""`adapter load`, `unload` and `export`: decide whether an adapter may ship, and hand it over."""
 
 from __future__ import annotations
 
@@ -16,12 +16,14 @@ from lanewright.production.proposal import OVERRIDE
 from lanewright.production.settings import describe
 from lanewright.production.status import chosen
 from lanewright.progress import Progress
+from lanewright.redact import Redactor, secrets_in
 from lanewright.serving.engines.registry import ENGINES
 from lanewright.serving.lanes.load import load_lane
 from lanewright.serving.lanes.model import Lane
+from lanewright.serving.launch import lane_redactor
 from lanewright.serving.models.digest import path_digest
 from lanewright.serving.prepare import check_lane, prepare_launch
-from lanewright.store.production import Revision, open_production
+from lanewright.store.production import open_production
 from lanewright.store.runs import Record
 
 _NOT_SERVING = LanewrightError("`serve` is not running", remedy="start it with `lanewright serve LANE.yaml`")
@@ -53,11 +55,16 @@ def _model(described: Record) -> tuple[str, str]:
     return described["lane"]["engine"], described["model"]["digest"] or described["model"]["name"]
 
 
+def _check_reason(override: str | None) -> None:
+    if override is not None and not override.strip():
+        raise LanewrightError("an override needs a reason", remedy='write --override "why this may ship"')
+
+
 def _vouching(
-    adapter: Adapter, gates: list[Record], current: Revision, override: str | None
+    adapter: Adapter, gates: list[Record], described: Record, override: str | None
 ) -> tuple[str | None, bool]:
     """The last gate on this lane's model decides, so an early pass does not outlive a later fail."""
-    run = next((run for run in gates if _model(run["baseline"]) == _model(current.described)), None)
+    run = next((run for run in gates if _model(run["baseline"]) == _model(described)), None)
     passed = bool(run and run["verdict"] == "pass")
     if passed or override:
         return run["id"] if run else None, passed
@@ -66,12 +73,11 @@ def _vouching(
         raise LanewrightError(what, remedy=f"run `lanewright adapter gate` with this lane's file, {OVERRIDE}")
     doubted = ", ".join(check["name"] for check in run["checks"] if check["verdict"] == run["verdict"])
     what = f"{adapter.label} did not pass: the verdict of run {run['id']} is {run['verdict']} ({doubted})"
-    raise LanewrightError(what, remedy=f"load one that did, {OVERRIDE}")
+    raise LanewrightError(what, remedy=f"take one that did, {OVERRIDE}")
 
 
 def load(adapter: Adapter, lane: str, name: str | None, override: str | None, progress: Progress) -> Record:
-    if override is not None and not override.strip():
-        raise LanewrightError("an override needs a reason", remedy='write --override "why this may ship"')
+    _check_reason(override)
     name, (lane, options) = checked_name(name or adapter.name), _served(lane)
     with open_production(paths.home()) as store:
         current, file, gates = store.current(lane), store.file(lane), store.runs.gates(adapter.digest)
@@ -84,7 +90,7 @@ def load(adapter: Adapter, lane: str, name: str | None, override: str | None, pr
         raise LanewrightError(f"{name} is the lane's own name", remedy="give the adapter another with --name")
     base = base_of(current.described, file[0].parent, progress)
     check_fits(adapter, base, progress)
-    run, passed = _vouching(adapter, gates, current, override)
+    run, passed = _vouching(adapter, gates, current.described, override)
     path = export(adapter, base, shelf_of(adapter), name)
     request = {"command": "load", "lane": lane, "adapter": name, "path": str(path), "rank": adapter.rank, "run": run}
     result = _ask(request | {"reason": None if passed else override}, progress)
@@ -104,17 +110,26 @@ def unload(name: str, lane: str, progress: Progress) -> Record:
     return _ask(request | {"run": None, "reason": None}, progress)
 
 
-def export_for(adapter: Adapter, lane: Lane, out: Path, name: str | None, progress: Progress) -> Record:
+def export_for(
+    adapter: Adapter, lane: Lane, out: Path, name: str | None, override: str | None, progress: Progress
+) -> Record:
+    """Nothing knows the file for this adapter afterwards, so here is where its verdict must count."""
+    _check_reason(override)
     name = checked_name(name or adapter.name)
     check_lane(lane)
-    base = base_of(describe(prepare_launch(lane, progress)), lane.folder, progress)
+    described = describe(prepare_launch(lane, progress))
+    base = base_of(described, lane.folder, progress)
     check_fits(adapter, base, progress)
     if (target := out / (f"{name}.gguf" if base.is_gguf else name)).exists():
         raise LanewrightError(
             "this exists already", where=str(target), remedy="move it, or give another --out or --name"
         )
     with open_production(paths.home()) as store:
-        if [run["verdict"] for run in store.runs.gates(adapter.digest)[:1]] != ["pass"]:
-            progress.warn(f"{adapter.label} has not passed the gate")
-    path = export(adapter, base, out, name)
+        run, passed = _vouching(adapter, store.runs.gates(adapter.digest), described, override)
+        path = export(adapter, base, out, name)
+        if override and not passed:
+            reason = lane_redactor(lane).text(Redactor(secrets_in({}, [override])).text(override))
+            change = {"setting": "adapter", "baseline": None, "candidate": adapter.digest}
+            store.append(lane.name, "export", "done", {"run": run, "reason": reason, "changes": [change]})
+    write_card(adapter, progress)
     return {"path": str(path.absolute()), "digest": path_digest(path, progress), "adapter": adapter.digest}
