@@ -132,6 +132,18 @@ def test_loops_of_letters_and_of_words(text, looping):
     assert damage.loops(text) == looping
 
 
+def test_an_adapter_that_hands_back_its_context_fails(pairs):
+    material = material_of(pairs, PROMPTS)
+    contexts = material.reference[:PROMPTS]
+    prompts = [Pair("moor", 2, 1, 0, pair.text, text) for pair, text in zip(material.prompts, contexts, strict=True)]
+    judge = Judge(rule_for(pairs, {}), replace(material, prompts=prompts))
+
+    found = judge.compare(arm("machine"), [Sample(context) for context in contexts])
+
+    assert found["axes"] == {"voice": "pass", "not_copied": "pass", "no_damage": "fail"}
+    assert judge.compare(arm("machine"), arm("moor"))["verdict"] == "pass"
+
+
 def test_an_adapter_that_writes_nothing_fails(judge):
     assert judge.compare(arm("machine"), [Sample("")] * PROMPTS)["verdict"] == "fail"
 
@@ -152,6 +164,7 @@ def test_the_prompts_said_to_be_needed_are_just_enough(pairs):
         return judge.compare(arm("machine", count=count), arm("moor", count=count))["verdict"]
 
     assert (verdict(prompts_needed(0.15) - 1), verdict(prompts_needed(0.15))) == ("inconclusive", "pass")
+    assert (prompts_needed(0.15), prompts_needed(1e-9)) == (28, 4096)
 
 
 def test_a_candidate_half_way_rarely_gets_a_verdict(judge):

@@ -1,6 +1,7 @@
 """`adapter gate` as a command, on a scripted engine whose every sample the test decides."""
 
 import json
+from types import SimpleNamespace
 
 import pytest
 
@@ -8,6 +9,7 @@ from lanewright.adapters.gate import run as gate_run
 from lanewright.adapters.gate.generate import write
 from lanewright.adapters.gate.rule import Sample
 from lanewright.client import RefusedError
+from lanewright.errors import LanewrightError
 from tests.production.conftest import rig as rig
 from tests.support.adapters import write_adapter, write_tiny_gguf
 from tests.support.authors import moor_pairs, on_beat, passages
@@ -100,6 +102,7 @@ def test_only_the_last_verdict_on_the_lanes_own_model_lets_an_adapter_ship(rig, 
         None,
         "proven",
     )
+    rig.json("adapter", "export", rig.folder / "moor", "--lane", rig.folder / "chat.yaml", "--out", rig.folder / "out")
     assert "Shipped without" not in rig.call("adapter", "card", rig.folder / "moor")[1]
     doubted = rig.json(*gate("moor"), "--prompts", 4, code=3)
     assert f"the verdict of run {doubted['id']} is inconclusive" in rig.refused(*load, "--name", "again")
@@ -107,6 +110,16 @@ def test_only_the_last_verdict_on_the_lanes_own_model_lets_an_adapter_ship(rig, 
         model.write(b"\0")
     rig.json(*gate("parlour"), "--prompts", 2, code=1)
     assert "only on another model" in rig.refused("adapter", "load", rig.folder / "parlour", "--lane", "chat")
+
+
+def test_an_adapter_is_not_judged_by_the_training_text_of_another_arm(tmp_path):
+    pairs = moor_pairs(tmp_path)
+    record = SimpleNamespace(pairs={"path": str(tmp_path), "digest": pairs.manifest.digest})
+    ours, foreign = SimpleNamespace(label="ours", training=record), SimpleNamespace(label="foreign", training=None)
+
+    assert gate_run.pairs_of([ours], None) == gate_run.pairs_of([ours, foreign], tmp_path) == pairs
+    with pytest.raises(LanewrightError, match="foreign does not say what it was trained on"):
+        gate_run.pairs_of([ours, foreign], None)
 
 
 async def test_a_reply_that_the_engine_cannot_spell_is_a_damaged_sample_and_no_error():

@@ -37,6 +37,12 @@ def loops(text: str) -> bool:
     )
 
 
+def _echoes(text: str, context: str) -> bool:
+    """The context is the author's own, and is not training text: handing it back would pass the other two axes."""
+    ours, given = grams(words_of(text)), set(grams(words_of(context)))
+    return sum(gram in given for gram in ours) > _LOOP_SHARE * len(ours)
+
+
 def _off_beat(material: Material, arm: Sequence[Sample]) -> list[bool]:
     """A sample must have more of its own beat's words than it has of other beats'."""
     beats, flags = material.beat_stems, []
@@ -50,7 +56,10 @@ def _off_beat(material: Material, arm: Sequence[Sample]) -> list[bool]:
 def faults(rule: Rule, material: Material, arm: Sequence[Sample]) -> dict[str, list[bool]]:
     found = {
         "length": [not rule.min_words <= count_words(sample.text) <= rule.max_words for sample in arm],
-        "loops": [loops(sample.text) for sample in arm],
+        "loops": [
+            loops(sample.text) or _echoes(sample.text, pair.context)
+            for sample, pair in zip(arm, material.prompts, strict=True)
+        ],
     }
     if not material.raw:
         found["running_on"] = [sample.cut_off or bool(_NEXT_TURN.search(sample.text)) for sample in arm]

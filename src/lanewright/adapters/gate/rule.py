@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from bisect import bisect_left
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -18,6 +19,7 @@ from lanewright.measure.gate.intervals import Interval, bounded_mean
 from lanewright.measure.gate.rules import RISK, judge
 
 _COMMON = 0.2  # of her passages
+_MOST_COUNTED = 4096  # prompts; more than a gate takes
 _TOKENS_PER_WORD = 1.6  # with room to spare, for English
 
 
@@ -107,10 +109,12 @@ def refuse_unmeetable(rule: Rule, material: Material) -> None:
 
 def prompts_needed(margin: float) -> int:
     """For a flawless candidate to pass."""
-    count = 2
-    while bounded_mean([0] * count, -1, 1, RISK).high >= margin and count < 100_000:
-        count += 1 + count // 100
-    return count
+
+    def enough(count: int) -> bool:
+        return bounded_mean([0] * count, -1, 1, RISK).high < margin
+
+    most = next((count for count in (64, 512) if enough(count)), _MOST_COUNTED)
+    return bisect_left(range(most), True, 2, key=enough)
 
 
 def doubted(check: Check, why: str) -> Check:

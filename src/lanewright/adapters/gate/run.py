@@ -53,8 +53,8 @@ class _Arm:
 def pairs_of(adapters: Sequence[Adapter], given: Path | None) -> Pairs:
     """Copying can only be measured against what an adapter was really trained on."""
     known = [adapter.training.pairs for adapter in adapters if adapter.training]
-    if not (given or known):
-        raise LanewrightError("these adapters do not say what they were trained on", remedy="name it with --pairs")
+    if not given and (silent := [adapter.label for adapter in adapters if not adapter.training]):
+        raise LanewrightError(f"{silent[0]} does not say what it was trained on", remedy="name that with --pairs")
     pairs = open_pairs(given or Path(known[0]["path"]))
     for adapter in adapters:
         if adapter.training and adapter.training.pairs["digest"] != pairs.manifest.digest:
