@@ -9,12 +9,12 @@ A script returns a reply's text, a Stall, a Refuse, a Die, or None for a sound r
 """
 
 import json
-import os
 import random
 import re
 import select
 import threading
 import time
+from bisect import bisect_left
 from contextlib import suppress
 from dataclasses import dataclass
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -98,7 +98,7 @@ class Stage:
 
 
 def _common(one, other):
-    return len(os.path.commonprefix([one, other])) if one[:24] == other[:24] else 0
+    return bisect_left(range(len(one)), True, key=lambda end: one[: end + 1] != other[: end + 1])
 
 
 def usual_reply(asked):
@@ -107,8 +107,9 @@ def usual_reply(asked):
     a, b, c, d = ("".join(rng.choices(_SYLLABLES, k=4)) for _ in range(4))
     if asked.purpose == "dream":
         first = re.search(r"Epochs (\d+) to", asked.text.rpartition("## Now")[2])[1]
-        event = re.search(rf"## Epoch {first}\n\w+: (.*)", asked.text)[1]
-        return f"IDENTITY: I have become {a}, {b} and {c}.\nLEDGER:\n- Epoch {first}: {' '.join(event.split()[:4])}."
+        event = re.search(rf"## Epoch {first}\n(?:\w+: |<assistant>)(.*)", asked.text)[1]
+        line = f"- Epoch {first}: {' '.join(event.split()[:2])} was noted."
+        return f"IDENTITY: I am {asked.voice}, and have become {a}, {b} and {c}.\nLEDGER:\n{line}"
     return {
         "narration": f"A {a} {b} passes {c} {d}.",
         "turn": f"I, the {asked.voice} of {asked.life}, notice {a} and {b}.",
@@ -140,7 +141,8 @@ class _Handler(BaseHTTPRequestHandler):
     def do_POST(self):
         body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
         if self.path != "/v1/chat/completions":
-            return self._json(404, {"error": "no such page"})
+            self._json(404, {"error": "no such page"})
+            return
         self.server.stage.requests.append(asked := Asked(body, dict(self.headers)))
         with suppress(ConnectionError):
             self._answer(self.server.stage, asked)
@@ -148,7 +150,8 @@ class _Handler(BaseHTTPRequestHandler):
     def _answer(self, stage, asked):
         step = stage.script(asked)
         if isinstance(step, Refuse):
-            return self._json(step.status, {"error": {"message": step.message}})
+            self._json(step.status, {"error": {"message": step.message}})
+            return
         text = usual_reply(asked) if step is None else step if isinstance(step, str) else step.text
         words = re.findall(r"\s*\S+", text)
         said = words[: asked.body["max_tokens"]]

@@ -24,7 +24,8 @@ def _needed(cast: Cast, mind: Mind) -> int:
     """A full journal takes one more epoch, and is then asked to dream."""
     dream = Journal("mind", mind.budget_tokens).usage.dream_tokens
     epoch = _epoch_tokens(cast, max(cast.narrator.reply_tokens, _EVENT_TOKENS))
-    return mind.budget_tokens + epoch + max(dream, cast.memory_tokens + _GUIDANCE_TOKENS)
+    asked = cast.memory_tokens + _GUIDANCE_TOKENS + len(mind.question or "") // 3
+    return mind.budget_tokens + epoch + max(dream, asked)
 
 
 def context_needed(cast: Cast) -> int:

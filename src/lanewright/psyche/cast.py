@@ -10,7 +10,7 @@ from typing import Annotated, Any
 from pydantic import AfterValidator, Field, ValidationError
 
 from lanewright.errors import LanewrightError
-from lanewright.psyche import texts
+from lanewright.psyche import speech, texts
 from lanewright.serving.lanes import messages
 from lanewright.serving.lanes.document import Keys, parse_document, read_text
 from lanewright.serving.lanes.model import Section, Text, place_of
@@ -32,7 +32,7 @@ def checked_name(name: str) -> str:
 
 
 def checked_event(text: str) -> str:
-    text = " ".join(text.encode(errors="replace").decode().split())
+    text = " ".join(speech.printable(text).split())
     if not text or len(text) > MAX_EVENT_LETTERS:
         raise ValueError(f"an event has {len(text):,} characters; give from 1 to {MAX_EVENT_LETTERS}")
     return text
@@ -56,6 +56,7 @@ class Part(Section):
 
 class VoicePart(Part):
     adapter: Text | None = None
+    question: Event | None = None
 
 
 @dataclass(frozen=True)
@@ -67,6 +68,7 @@ class Mind:
     reply_tokens: int
     model: str | None = None
     adapter: str | None = None
+    question: str | None = None
 
     def system(self, life: str) -> str:
         template = texts.NARRATOR_SYSTEM if self.name == texts.NARRATOR else texts.VOICE_SYSTEM
@@ -174,19 +176,24 @@ def _filled(file: CastFile, places: dict[Keys, str]) -> Cast:
         where, remedy = place_of(places, ("order",)), f"name each once, and at most {MAX_VOICES}"
         raise LanewrightError(f"the cast has {len(order)} voices: {', '.join(order)}", where=where, remedy=remedy)
 
-    def mind(name: str, part: Part, temperature: float, role: str, adapter: str | None = None) -> Mind:
+    if (speaker := among(file.speaker, known, "speaker")) not in order:
+        what, remedy = f"the order leaves out {speaker}, who speaks aloud", "add it, or name another as `speaker`"
+        raise LanewrightError(what, where=place_of(places, ("order",)), remedy=remedy)
+
+    def mind(name: str, part: Part, temperature: float, role: str) -> Mind:
         temperature = temperature if part.temperature is None else part.temperature
         sizes = part.budget_tokens or file.budget_tokens, part.reply_tokens or file.reply_tokens
-        return Mind(name, part.role or role, temperature, *sizes, part.model, adapter)
+        return Mind(name, part.role or role, temperature, *sizes, part.model)
 
     def voice(name: str) -> Mind:
         part = parts.get(name, VoicePart())
-        return mind(name, part, *texts.VOICES.get(name, (0.7, "")), part.adapter or file.adapter)
+        plain = mind(name, part, *texts.VOICES.get(name, (0.7, "")))
+        return replace(plain, adapter=part.adapter or file.adapter, question=part.question)
 
     return Cast(
         voices=tuple(map(voice, order)),
         narrator=mind(texts.NARRATOR, file.narrator, texts.NARRATOR_TEMPERATURE, texts.NARRATOR_ROLE),
-        speaker=among(file.speaker, {name.casefold(): name for name in order}, "speaker"),
+        speaker=speaker,
         opening=file.opening,
         memory_tokens=file.memory_tokens,
         presets=texts.PRESETS | {name.lower(): text for name, text in file.presets.items()},

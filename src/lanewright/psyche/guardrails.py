@@ -72,7 +72,7 @@ def _speaks_for_them(draft: str, lines: Sequence[str], scene: Scene) -> bool:
     who = "|".join(map(re.escape, scene.lives))
     inner = (
         rf"\b(?:{voices})\b(?!-)"
-        rf"|\b(?:[Yy]ou|{who})(?:['\u2019]\w+)?(?: (?:\w+ly|can|cannot|can't|begins? to|then|now|still))*"
+        rf"|\b(?:[Yy]ou|{who}|(?i:{voices}))(?:['\u2019]\w+)?(?: (?:\w+ly|can|cannot|can't|begins? to|then|now|still))*"
         rf" (?:{_INNER_ACTS})(?:e|s|es|d|ed|ing)?\b"
         rf"|\b(?:says|said|asks|replies|whispers|thinks) (?:{who})\b"
         rf"|\b(?:[Yy]our|(?:{who})['\u2019]s)(?: \w+)? (?:{_INNER_THINGS})\b"

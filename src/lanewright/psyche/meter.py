@@ -64,7 +64,8 @@ class Meter:
         self._held[life, voice] = 0
 
     def row(self, life: str, voice: str, purpose: str, reply: Completion) -> Record:
-        counted, cached = reply.prompt_tokens > 0, reply.cached_tokens
+        counted = reply.prompt_tokens > 0
+        cached = reply.cached_tokens if counted else None
         self._known.add(cached is not None)
         if False in self._known:
             self._warn("cached", _PARTLY_UNKNOWN if True in self._known else UNKNOWN_CACHE)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import PurePath
 from typing import Any
 
@@ -20,28 +20,33 @@ async def request_fields(client: Client, cast: Cast) -> dict[str, Fields]:
     cards = {card["id"]: card for card in listing if isinstance(card, dict) and isinstance(card.get("id"), str)}
     # llama.cpp lists its adapters apart from its model, and applies them unless a request says otherwise.
     files = await client.page("/lora-adapters") if cards[client.model].get("owned_by") == "llamacpp" else None
-    adapters = {PurePath(each["path"]).stem: each["id"] for each in files or ()}
+    adapters = [(PurePath(each["path"]).stem, each["id"], each.get("scale", 1)) for each in files or ()]
     return {mind.name: _fields(mind, client.model, cards, adapters) for mind in cast.minds}
 
 
-def _fields(mind: Mind, usual: str, cards: Mapping[str, Any], adapters: Mapping[str, int]) -> Fields:
+def _base(model: str, cards: Mapping[str, Any]) -> str:
+    """vLLM gives an adapter's base as its parent, and the gateway gives a name's lane as its root."""
+    base = cards[model].get("root" if cards[model].get("owned_by") == "lanewright" else "parent")
+    return base if isinstance(base, str) and base in cards else model
+
+
+def _fields(mind: Mind, usual: str, cards: Mapping[str, Any], adapters: Sequence[tuple[str, int, float]]) -> Fields:
     model = mind.model or usual
     if model not in cards:
         raise LanewrightError(f"{mind.name}'s model {model!r} is not served", remedy=suggestion(model, cards))
-    base = cards[model].get("parent") if cards[model].get("parent") in cards else model
+    base, files = _base(model, cards), [name for name, _, _ in adapters]
 
-    def only(adapter: str | None) -> Fields:
-        scales = [{"id": number, "scale": float(name == adapter)} for name, number in adapters.items()]
-        return {"model": base} | ({"lora": scales} if scales else {})
+    def scaled(scales: Iterable[float]) -> Fields:
+        """Always stated: a request that states none may be given a prefix that was cached with another's."""
+        listed = [{"id": number, "scale": scale} for (_, number, _), scale in zip(adapters, scales, strict=True)]
+        return {"lora": listed} if listed else {}
 
-    if mind.name == texts.NARRATOR:
-        return only(None)
-    if not mind.adapter:
-        return {"model": model}
-    if mind.adapter in adapters:
-        return only(mind.adapter)
-    if listed := next((name for name in (f"{base}:{mind.adapter}", mind.adapter) if name in cards), None):
+    if not mind.adapter and mind.name != texts.NARRATOR:
+        return {"model": model} | scaled(scale for _, _, scale in adapters)
+    if not mind.adapter or mind.adapter in files:
+        return {"model": base} | scaled(float(name == mind.adapter) for name in files)
+    named = {name.removeprefix(f"{base}:"): name for name in cards if name != base and _base(name, cards) == base}
+    if listed := named.get(mind.adapter.removeprefix(f"{base}:")):
         return {"model": listed}
-    loaded = [*adapters, *(name.removeprefix(f"{base}:") for name, card in cards.items() if card.get("parent") == base)]
-    remedy = suggestion(mind.adapter, loaded) if loaded else "load it with `lanewright adapter load`"
+    remedy = suggestion(mind.adapter, [*files, *named]) if files or named else "add it to the lane first"
     raise LanewrightError(f"{mind.name}'s adapter {mind.adapter!r} is not loaded on this lane", remedy=remedy)

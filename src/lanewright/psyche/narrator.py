@@ -27,10 +27,6 @@ def situation(text: str, source: str, rejected: Sequence[Record] = (), stimulus:
     }
 
 
-def length(tokens: int) -> str:
-    return "one sentence" if tokens <= 60 else f"at most {tokens // 2} words"
-
-
 async def narrate(life: Life, names: Sequence[str], recent: Sequence[Record], link: Link, asking: Asking) -> Record:
     mind, journal = life.cast.narrator, life.journals[texts.NARRATOR]
     earlier = [event["situation"]["text"] for event in recent if event["situation"]]
@@ -39,8 +35,8 @@ async def narrate(life: Life, names: Sequence[str], recent: Sequence[Record], li
     turn = recent[-1]["epoch"] + len(texts.SUBJECTS) // 2 * names.index(life.name)
     rejected: list[Record] = []
     for attempt in range(DRAFTS):
-        subject = texts.SUBJECTS[(turn + 3 * attempt) % len(texts.SUBJECTS)]
-        tail = Tail(guidance=texts.NARRATION.format(subject=subject, length=length(mind.reply_tokens)))
+        subject, lead = texts.SUBJECTS[(turn + 3 * attempt) % len(texts.SUBJECTS)]
+        tail = Tail(guidance=f"{texts.NARRATION.format(subject=subject)} {texts.form(mind.reply_tokens, lead)}")
         options = {"temperature": mind.temperature, **link.against_copying}
         reply = await link.ask(asking, journal.messages(tail), mind.reply_tokens, **options)
         if reply.prompt_tokens:

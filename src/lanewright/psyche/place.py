@@ -108,15 +108,23 @@ def prepared(place: Place, cast: Cast, lives: int, folder: Path, progress: Progr
     return lambda: _booted(launch, device, cast, folder / "logs", progress)
 
 
+def small_lane(cast: Cast, lives: int) -> dict[str, object]:
+    knobs = {
+        "max_context": -(-context_needed(cast) // 256) * 256,
+        "max_sequences": lives * len(cast.minds),  # a slot for each mind, so that none evicts another's prefix
+        # The pinned CPU build decodes several times faster in a full journal this way, for twice the cache's memory.
+        "flash_attention": False,
+        "kv_cache_dtype": "f32",
+    }
+    return {"name": "psyche", "engine": "llama.cpp", "model": SMALL_MODEL, "knobs": knobs, "twin": {"device": "cpu"}}
+
+
 def _lane(place: Place, cast: Cast, lives: int) -> Lane:
     if place.file:
         lane = load_lane(place.file)
     else:
         refuse_if_too_large(cast, _SMALL_CONTEXT, "the small lane")
-        # A slot for each mind, so that none evicts another's prefix.
-        knobs = {"max_context": -(-context_needed(cast) // 256) * 256, "max_sequences": lives * len(cast.minds)}
-        settings = {"name": "psyche", "engine": "llama.cpp", "model": SMALL_MODEL, "twin": {"device": "cpu"}}
-        lane = lane_of(Document(settings | {"knobs": knobs}, {(): "the small lane"}), Path("psyche.yaml"))
+        lane = lane_of(Document(small_lane(cast, lives), {(): "the small lane"}), Path("psyche.yaml"))
     check_lane(lane)
     if context := lane.knobs.get("max_context"):
         refuse_if_too_large(cast, context, lane.where("knobs", "max_context"))

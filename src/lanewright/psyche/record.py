@@ -69,7 +69,7 @@ class Run:
                 record = json.dumps({key: value for key, value in event.items() if key not in _COLUMNS})
                 row = (event["kind"], event["life"], event["epoch"], record)
                 self._db.execute("INSERT INTO events VALUES (NULL, ?, ?, ?, ?)", row)
-                if stimulus := event.get("situation", {}).get("stimulus"):
+                if stimulus := (event.get("situation") or {}).get("stimulus"):
                     self._db.execute("UPDATE stimuli SET epoch = ? WHERE id = ?", (event["epoch"], stimulus))
                 totals.add(sums[event["life"]], event)
             self.set(totals=sums)

@@ -11,7 +11,7 @@ from lanewright.errors import LanewrightError
 from lanewright.journal import Journal, JournalError, Tail
 from lanewright.measure.text.files import json_records, lowered, read_file
 from lanewright.progress import Progress
-from lanewright.psyche import export, narrator, runs, texts
+from lanewright.psyche import export, narrator, runs, speech, texts
 from lanewright.psyche.life import Life, dream_event
 from lanewright.psyche.record import Run, open_record
 from lanewright.serving.lanes.messages import suggestion
@@ -69,7 +69,7 @@ def _read(records: Iterable[tuple[str, Any]]) -> list[Past]:
     for where, given in records:
         record = lowered(given) if isinstance(given, dict) else {}
         if record.get("format") == export.FORMAT:
-            if record.get("version") != export.VERSION:
+            if record.get("version") not in (export.VERSION, str(export.VERSION)):
                 what = f"this life has format version {record.get('version')!r:.20}, and this Lanewright reads up to 1"
                 raise LanewrightError(what, where=where, remedy="upgrade Lanewright")
             pasts.append(Past(str(record.get("life", ""))))
@@ -79,7 +79,7 @@ def _read(records: Iterable[tuple[str, Any]]) -> list[Past]:
             case {"voice": str(), "identity": str(), "lines": list(lines)} if all(isinstance(x, str) for x in lines):
                 pasts[-1].records.append(record)
             case {"turns": [_, *_] as turns} if all(isinstance(turn, dict) for turn in turns):
-                said = [{key: lowered(turn).get(key) for key in ("speaker", "text")} for turn in turns]
+                said = [{key: _tidy(lowered(turn).get(key)) for key in ("speaker", "text")} for turn in turns]
                 try:
                     checker.render(Tail(turns=[(turn["speaker"], turn["text"]) for turn in said]))  # type: ignore[misc]
                 except JournalError as error:
@@ -88,6 +88,10 @@ def _read(records: Iterable[tuple[str, Any]]) -> list[Past]:
             case _:
                 raise LanewrightError("this is neither an epoch nor a dream", where=where, remedy=_SHAPE)
     return pasts
+
+
+def _tidy(value: Any) -> Any:
+    return speech.printable(value).strip() if isinstance(value, str) else value
 
 
 def relive(run: Run, life: Life, past: Past, progress: Progress) -> None:
@@ -110,7 +114,7 @@ def relive(run: Run, life: Life, past: Past, progress: Progress) -> None:
             life.remember(events[-1])
         elif record["voice"] in life.journals:
             lines = "".join(f"\n- {line}" for line in record["lines"])
-            events += dream(record["voice"], f"IDENTITY: {record['identity']}\nLEDGER:{lines}")
+            events += dream(record["voice"], speech.printable(f"IDENTITY: {record['identity']}\nLEDGER:{lines}"))
     run.commit(events)
 
 

@@ -11,13 +11,17 @@ _THOUGHT = re.compile(r"(?s)<think>.*?(?:</think>|\Z)")
 _LABEL = re.compile(r"[*_]*([^\W\d][\w '-]{0,40}?)[*_]*\s?(?:\([^()]{0,40}\))?:[*_]*\s*")
 _HEADING = re.compile(r"(?i)#|\**epoch \d|- \((?:my|a|[^()]{1,70}'s) memory")
 _SENTENCE_END = re.compile(r"""[.!?…]["'\u201d\u2019)]*(?=\s|\Z)|[\u3002\uff01\uff1f]""")
-_CONTROL = re.compile(r"[\x00-\x08\x0e-\x1b\x7f-\x84\x86-\x9f\ud800-\udfff]")
+_CONTROL = re.compile(r"[\x00-\x08\x0e-\x1b\x7f-\x84\x86-\x9f\ud800-\udfff\ufeff]")
 _LETTERS_PER_TOKEN = 8  # more than any real text, so only a server that ignores max_tokens is cut
+
+
+def printable(text: str) -> str:
+    return _CONTROL.sub("", text)
 
 
 def unthought(reply: str) -> str:
     """Some templates open the thought themselves, so that only its end shows."""
-    return _THOUGHT.sub("", _CONTROL.sub("", reply)).rpartition("</think>")[2].strip()
+    return _THOUGHT.sub("", printable(reply)).rpartition("</think>")[2].strip()
 
 
 def labelled(line: str) -> tuple[str, str]:
@@ -47,6 +51,7 @@ def spoken(reply: str, own: Collection[str], others: Collection[str], asked: str
     """Its own words on one line, or "". A small model goes on to write headings, and the other speakers' lines."""
     mine, theirs = ({name.casefold() for name in names} for names in (own, others))
     echoes, kept = set(phrases(asked, 4)), list[str]()
+    told = f" i {' '.join(words(asked))} "
     limit = tokens * _LETTERS_PER_TOKEN
     reply = unthought(reply)
     for line in filter(None, map(str.strip, reply[:limit].splitlines())):
@@ -56,7 +61,7 @@ def spoken(reply: str, own: Collection[str], others: Collection[str], asked: str
         if is_heading(line) or label in theirs or 2 * sum(each in echoes for each in found) > len(found):
             if kept:
                 return " ".join(kept)
-        elif words(line):
+        elif words(line) and f" {' '.join(words(line))} " not in told:  # such as the lead, with nothing after it
             kept.append(" ".join(line.split()))
     text = " ".join(kept)
     if text and (cut_short or len(reply) > limit):

@@ -38,11 +38,23 @@ GUIDANCE = {
 OTHER_GUIDANCE = "What do you make of this?"
 SPEAKER_GUIDANCE = "What do you say aloud?"
 REPLY_GUIDANCE = "What do you say to {other}?"
-BREVITY = "Answer in {length}, starting with I."
 
-# A small model, asked only what happens next, writes the mind's part. A subject keeps it on the world.
-NARRATION = "Describe one new {subject} in this place, in {length}."
-SUBJECTS = ("sound", "sight", "change in the weather", "object", "animal", "smell", "light", "stranger")
+# A small model says what the last voice said, unless its sentence begins another way.
+LEADS = {"Shadow": "I secretly", "Ego": "I will", "Anima": "I feel", "Self": "I understand"}
+OTHER_LEAD = "I think"
+
+# A small model, asked only what happens next, writes the mind's part. A subject and a lead keep it on the world.
+NARRATION = "Describe one new {subject} in this place."
+SUBJECTS = (
+    ("sound", "A sound of"),
+    ("sight", "In the distance"),
+    ("change in the weather", "The sky"),
+    ("object", "On the ground"),
+    ("animal", "A small"),
+    ("smell", "The smell of"),
+    ("light", "A light"),
+    ("stranger", "A stranger"),
+)
 
 FALLBACKS = (
     "The wind drops, and for a while nothing moves.",
@@ -66,3 +78,10 @@ PRESETS = {
     "gift": "A small parcel has been left at the door, with no name on it.",
     "silence": "Every sound stops at once.",
 }
+
+
+def form(tokens: int, lead: str) -> str:
+    """A cast with longer replies has a larger model, which needs no lead."""
+    return (
+        f'Write one full sentence that begins with "{lead}".' if tokens <= 60 else f"Use at most {tokens // 2} words."
+    )

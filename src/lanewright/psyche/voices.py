@@ -4,14 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from lanewright.client import Completion, GarbledError, RefusedError
+from lanewright.client import Completion, RefusedError
+from lanewright.errors import LanewrightError
 from lanewright.journal import Dream, DreamError, Hit, Request, Tail
 from lanewright.psyche import speech, texts
 from lanewright.psyche.cast import Mind
 from lanewright.psyche.life import Life
 from lanewright.psyche.link import Asking, Link, is_blank
 from lanewright.psyche.live import View
-from lanewright.psyche.narrator import length
 from lanewright.store.runs import Record
 
 _TRIES = 3
@@ -24,23 +24,25 @@ def reminisce(life: Life, voice: Mind, cues: Sequence[str], sharing: Sequence[Li
 
 
 def question(life: Life, voice: Mind, other: str | None) -> str:
+    if voice.question:
+        return voice.question
     asked = texts.GUIDANCE.get(voice.name, texts.OTHER_GUIDANCE)
     if voice.name == life.cast.speaker:
         asked = texts.REPLY_GUIDANCE.format(other=other) if other else texts.SPEAKER_GUIDANCE
-    return f"{asked} {texts.BREVITY.format(length=length(voice.reply_tokens))}"
+    return f"{asked} {texts.form(voice.reply_tokens, texts.LEADS.get(voice.name, texts.OTHER_LEAD))}"
 
 
 async def speak(
     life: Life, voice: Mind, tail: Tail, names: Sequence[str], link: Link, asking: Asking, view: View
 ) -> Record:
     """A voice that writes only the others' lines is silent. An engine that writes nothing at all is broken."""
-    journal, own = life.journals[voice.name], (voice.name, life.name)
-    others = {*life.journals, *names, texts.WORLD, texts.NOTE} - {*own}
+    journal, own = life.journals[voice.name], (voice.name, life.name, f"{life.name}'s {voice.name}")
+    titles = (f"{name}'s {mind}" for name in names for mind in life.journals)
+    others = {*life.journals, *names, *titles, texts.WORLD, texts.NOTE} - {*own}
 
     def said(reply: Completion) -> str:
-        return speech.spoken(
-            reply.content, own, others, tail.guidance, voice.reply_tokens, reply.finish_reason == "length"
-        )
+        asked = f"{journal.system} {tail.guidance}"
+        return speech.spoken(reply.content, own, others, asked, voice.reply_tokens, reply.finish_reason == "length")
 
     def watch(reply: Completion) -> None:
         view.saying = lambda: said(reply)
@@ -56,7 +58,8 @@ async def speak(
         if text := said(reply):
             break
     if blanks == _TRIES:
-        raise GarbledError(f"{_TRIES} replies in a row to {life.name}'s {voice.name} had no text")
+        what = f"{_TRIES} replies in a row to {life.name}'s {voice.name} had no text"
+        raise LanewrightError(what, remedy="`lanewright audit` shows whether this lane can chat")
     view.busy, view.saying = None, str
     memories = [{"text": hit.text, "speaker": hit.speaker, "owner": hit.owner} for hit in tail.memories]
     return {"speaker": voice.name, "text": text or speech.SILENCE, "silent": not text, "memories": memories}
