@@ -52,7 +52,7 @@ def test_a_past_larger_than_the_budget_goes_to_the_archive(house):
 
 
 def test_a_seed_needs_no_narrator_and_may_be_saved_untidily(house):
-    untidy = json.dumps({"Turns": [{"Speaker": " Ego ", "TEXT": "I wait.\ud83d"}]})
+    untidy = json.dumps({"Turns": [{"Speaker": " ego ", "TEXT": "\x1b[32mI wait.\ud83d"}]})
     (house.folder / "past.jsonl").write_text(f"{EPOCH}\r\n\r\n{untidy}\r\n", encoding="utf-16")
 
     house.live(1, "--seed", "past.jsonl")

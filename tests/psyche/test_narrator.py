@@ -7,7 +7,8 @@ from tests.psyche.house import VOICES, events, journal, said
 
 EARLIER = "A grey heron lands on the roof of the boathouse."
 SAID = "There is nobody left on this island but the two keepers."
-SCENE = guardrails.Scene(VOICES, ["Ash", "Birch"], [EARLIER], [SAID], "Describe one new sound in this place.", 60)
+ASKED = 'Describe one new sound in this place. Begin with "A sound of".'
+SCENE = guardrails.Scene(VOICES, ["Ash", "Birch"], [EARLIER], [SAID], ASKED, 60)
 SOUND = [
     "A shadow falls across the stairs.",
     'A stranger calls out, "I need my lantern!"',
@@ -39,7 +40,13 @@ def test_plain_events_pass(draft):
         ],
         "repeats itself": [EARLIER.upper(), EARLIER.replace("grey", "white"), "The bell rings and rings. " * 3],
         "runs on": ["Rain falls. Wind rises. A door bangs. Gulls cry. Night comes.", "Rain.\nWind.\nGulls.", "x" * 500],
-        "out of register": ["Sure! A bell rings.", "## Epoch 3", "- A bell", "Describe one new sound: a bell."],
+        "out of register": [
+            "Sure! A bell rings.",
+            "## Epoch 3",
+            "- A bell",
+            "A sound of...",
+            "Describe one new sound: a bell.",
+        ],
     }.items(),
 )
 def test_the_guardrails_name_what_is_wrong(reason, drafts):

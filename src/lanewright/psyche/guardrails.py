@@ -58,7 +58,8 @@ def fault(draft: str, cut_short: bool, scene: Scene) -> str | None:
     if cut_short or len(lines) > 2 or speech.sentences(draft) > max(3, scene.tokens * _MOST_SENTENCES_PER_TOKEN):
         return "runs on"
     marked = any(speech.is_heading(line) or speech.labelled(line)[0] in ("note", "world", "narrator") for line in lines)
-    if marked or _CHATTER.search(draft) or set(speech.phrases(draft, 4)) & set(speech.phrases(scene.asked, 4)[:1]):
+    recited = set(speech.phrases(draft, 4)) & set(speech.phrases(scene.asked, 4)[:1])
+    if marked or recited or speech.is_part_of(draft, scene.asked) or _CHATTER.search(draft):
         return "out of register"
     return None
 

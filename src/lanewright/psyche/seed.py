@@ -81,7 +81,7 @@ def _read(records: Iterable[tuple[str, Any]]) -> list[Past]:
             case {"turns": [_, *_] as turns} if all(isinstance(turn, dict) for turn in turns):
                 said = [{key: _tidy(lowered(turn).get(key)) for key in ("speaker", "text")} for turn in turns]
                 try:
-                    checker.render(Tail(turns=[(turn["speaker"], turn["text"]) for turn in said]))  # type: ignore[misc]
+                    checker.render(Tail(turns=[(turn["speaker"], turn["text"]) for turn in said]))
                 except JournalError as error:
                     raise LanewrightError(str(error), where=where) from None
                 pasts[-1].records.append({"turns": said, "source": record.get("source")})
@@ -110,7 +110,7 @@ def relive(run: Run, life: Life, past: Past, progress: Progress) -> None:
             for mind in (mind for mind, journal in life.journals.items() if journal.usage.over_budget):
                 events += dream(mind, None)
             epoch += 1
-            events.append(_epoch(life.name, epoch, record))
+            events.append(_epoch(life, epoch, record))
             life.remember(events[-1])
         elif record["voice"] in life.journals:
             lines = "".join(f"\n- {line}" for line in record["lines"])
@@ -118,12 +118,16 @@ def relive(run: Run, life: Life, past: Past, progress: Progress) -> None:
     run.commit(events)
 
 
-def _epoch(life: str, epoch: int, record: Record) -> Record:
-    turns = [turn | {"silent": False, "memories": []} for turn in record["turns"]]
+def _epoch(life: Life, epoch: int, record: Record) -> Record:
+    known = {name.casefold(): name for name in (*life.journals, texts.WORLD)}
+    turns = [
+        turn | {"speaker": known.get(turn["speaker"].casefold(), turn["speaker"]), "silent": False, "memories": []}
+        for turn in record["turns"]
+    ]
     situation = None
     if turns[0]["speaker"] in (texts.NARRATOR, texts.WORLD):
         first = turns.pop(0)
         source = record["source"] if record["source"] in ("opening", "fallback", "stimulus") else "narrator"
         situation = narrator.situation(first["text"], source) | {"speaker": first["speaker"]}
     lived = {"situation": situation, "turns": turns, "heard": None, "requests": []}
-    return {"kind": "epoch", "life": life, "epoch": epoch, "seeded": True, **lived}
+    return {"kind": "epoch", "life": life.name, "epoch": epoch, "seeded": True, **lived}

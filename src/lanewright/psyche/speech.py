@@ -11,7 +11,7 @@ _THOUGHT = re.compile(r"(?s)<think>.*?(?:</think>|\Z)")
 _LABEL = re.compile(r"[*_]*([^\W\d][\w '-]{0,40}?)[*_]*\s?(?:\([^()]{0,40}\))?:[*_]*\s*")
 _HEADING = re.compile(r"(?i)#|\**epoch \d|- \((?:my|a|[^()]{1,70}'s) memory")
 _SENTENCE_END = re.compile(r"""[.!?…]["'\u201d\u2019)]*(?=\s|\Z)|[\u3002\uff01\uff1f]""")
-_CONTROL = re.compile(r"[\x00-\x08\x0e-\x1b\x7f-\x84\x86-\x9f\ud800-\udfff\ufeff]")
+_CONTROL = re.compile(r"\x1b\[[\d;]{0,30}m|[\x00-\x08\x0e-\x1b\x7f-\x84\x86-\x9f\ud800-\udfff\ufeff]")
 _LETTERS_PER_TOKEN = 8  # more than any real text, so only a server that ignores max_tokens is cut
 
 
@@ -39,6 +39,11 @@ def phrases(text: str, length: int) -> list[tuple[str, ...]]:
     return [tuple(said[start : start + length]) for start in range(len(said) - length + 1)]
 
 
+def is_part_of(text: str, asked: str) -> bool:
+    """It adds no word to what was asked, as a lead does with nothing after it."""
+    return not words(text) or f" {' '.join(words(text))} " in f" {' '.join(words(asked))} "
+
+
 def sentences(text: str) -> int:
     return len(_SENTENCE_END.findall(text))
 
@@ -51,7 +56,6 @@ def spoken(reply: str, own: Collection[str], others: Collection[str], asked: str
     """Its own words on one line, or "". A small model goes on to write headings, and the other speakers' lines."""
     mine, theirs = ({name.casefold() for name in names} for names in (own, others))
     echoes, kept = set(phrases(asked, 4)), list[str]()
-    told = f" i {' '.join(words(asked))} "
     limit = tokens * _LETTERS_PER_TOKEN
     reply = unthought(reply)
     for line in filter(None, map(str.strip, reply[:limit].splitlines())):
@@ -61,7 +65,7 @@ def spoken(reply: str, own: Collection[str], others: Collection[str], asked: str
         if is_heading(line) or label in theirs or 2 * sum(each in echoes for each in found) > len(found):
             if kept:
                 return " ".join(kept)
-        elif words(line) and f" {' '.join(words(line))} " not in told:  # such as the lead, with nothing after it
+        elif not is_part_of(line, f"I {asked}"):
             kept.append(" ".join(line.split()))
     text = " ".join(kept)
     if text and (cut_short or len(reply) > limit):
