@@ -58,7 +58,8 @@ def fault(draft: str, cut_short: bool, scene: Scene) -> str | None:
     if cut_short or len(lines) > 2 or speech.sentences(draft) > max(3, scene.tokens * _MOST_SENTENCES_PER_TOKEN):
         return "runs on"
     marked = any(speech.is_heading(line) or speech.labelled(line)[0] in ("note", "world", "narrator") for line in lines)
-    if marked or _CHATTER.search(draft) or set(speech.phrases(draft, 4)) & set(speech.phrases(scene.asked, 4)[:1]):
+    recited = set(speech.phrases(draft, 4)) & set(speech.phrases(scene.asked, 4)[:1])
+    if marked or recited or speech.is_part_of(draft, scene.asked) or _CHATTER.search(draft):
         return "out of register"
     return None
 
@@ -72,7 +73,7 @@ def _speaks_for_them(draft: str, lines: Sequence[str], scene: Scene) -> bool:
     who = "|".join(map(re.escape, scene.lives))
     inner = (
         rf"\b(?:{voices})\b(?!-)"
-        rf"|\b(?:[Yy]ou|{who})(?:['\u2019]\w+)?(?: (?:\w+ly|can|cannot|can't|begins? to|then|now|still))*"
+        rf"|\b(?:[Yy]ou|{who}|(?i:{voices}))(?:['\u2019]\w+)?(?: (?:\w+ly|can|cannot|can't|begins? to|then|now|still))*"
         rf" (?:{_INNER_ACTS})(?:e|s|es|d|ed|ing)?\b"
         rf"|\b(?:says|said|asks|replies|whispers|thinks) (?:{who})\b"
         rf"|\b(?:[Yy]our|(?:{who})['\u2019]s)(?: \w+)? (?:{_INNER_THINGS})\b"

@@ -11,7 +11,7 @@ from lanewright.errors import LanewrightError
 from lanewright.journal import Journal, JournalError, Tail
 from lanewright.measure.text.files import json_records, lowered, read_file
 from lanewright.progress import Progress
-from lanewright.psyche import export, narrator, runs, texts
+from lanewright.psyche import export, narrator, runs, speech, texts
 from lanewright.psyche.life import Life, dream_event
 from lanewright.psyche.record import Run, open_record
 from lanewright.serving.lanes.messages import suggestion
@@ -69,7 +69,7 @@ def _read(records: Iterable[tuple[str, Any]]) -> list[Past]:
     for where, given in records:
         record = lowered(given) if isinstance(given, dict) else {}
         if record.get("format") == export.FORMAT:
-            if record.get("version") != export.VERSION:
+            if record.get("version") not in (export.VERSION, str(export.VERSION)):
                 what = f"this life has format version {record.get('version')!r:.20}, and this Lanewright reads up to 1"
                 raise LanewrightError(what, where=where, remedy="upgrade Lanewright")
             pasts.append(Past(str(record.get("life", ""))))
@@ -79,15 +79,19 @@ def _read(records: Iterable[tuple[str, Any]]) -> list[Past]:
             case {"voice": str(), "identity": str(), "lines": list(lines)} if all(isinstance(x, str) for x in lines):
                 pasts[-1].records.append(record)
             case {"turns": [_, *_] as turns} if all(isinstance(turn, dict) for turn in turns):
-                said = [{key: lowered(turn).get(key) for key in ("speaker", "text")} for turn in turns]
+                said = [{key: _tidy(lowered(turn).get(key)) for key in ("speaker", "text")} for turn in turns]
                 try:
-                    checker.render(Tail(turns=[(turn["speaker"], turn["text"]) for turn in said]))  # type: ignore[misc]
+                    checker.render(Tail(turns=[(turn["speaker"], turn["text"]) for turn in said]))
                 except JournalError as error:
                     raise LanewrightError(str(error), where=where) from None
                 pasts[-1].records.append({"turns": said, "source": record.get("source")})
             case _:
                 raise LanewrightError("this is neither an epoch nor a dream", where=where, remedy=_SHAPE)
     return pasts
+
+
+def _tidy(value: Any) -> Any:
+    return speech.printable(value).strip() if isinstance(value, str) else value
 
 
 def relive(run: Run, life: Life, past: Past, progress: Progress) -> None:
@@ -106,20 +110,24 @@ def relive(run: Run, life: Life, past: Past, progress: Progress) -> None:
             for mind in (mind for mind, journal in life.journals.items() if journal.usage.over_budget):
                 events += dream(mind, None)
             epoch += 1
-            events.append(_epoch(life.name, epoch, record))
+            events.append(_epoch(life, epoch, record))
             life.remember(events[-1])
         elif record["voice"] in life.journals:
             lines = "".join(f"\n- {line}" for line in record["lines"])
-            events += dream(record["voice"], f"IDENTITY: {record['identity']}\nLEDGER:{lines}")
+            events += dream(record["voice"], speech.printable(f"IDENTITY: {record['identity']}\nLEDGER:{lines}"))
     run.commit(events)
 
 
-def _epoch(life: str, epoch: int, record: Record) -> Record:
-    turns = [turn | {"silent": False, "memories": []} for turn in record["turns"]]
+def _epoch(life: Life, epoch: int, record: Record) -> Record:
+    known = {name.casefold(): name for name in (*life.journals, texts.WORLD)}
+    turns = [
+        turn | {"speaker": known.get(turn["speaker"].casefold(), turn["speaker"]), "silent": False, "memories": []}
+        for turn in record["turns"]
+    ]
     situation = None
     if turns[0]["speaker"] in (texts.NARRATOR, texts.WORLD):
         first = turns.pop(0)
         source = record["source"] if record["source"] in ("opening", "fallback", "stimulus") else "narrator"
         situation = narrator.situation(first["text"], source) | {"speaker": first["speaker"]}
     lived = {"situation": situation, "turns": turns, "heard": None, "requests": []}
-    return {"kind": "epoch", "life": life, "epoch": epoch, "seeded": True, **lived}
+    return {"kind": "epoch", "life": life.name, "epoch": epoch, "seeded": True, **lived}
