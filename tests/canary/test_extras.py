@@ -116,6 +116,16 @@ def test_both_sides_get_the_same_sweep_and_new_errors_fail(bench, change, checks
     assert len(before) == 4
 
 
+def test_pressure_that_passes_under_load_does_not_hide_that_it_was_inconclusive_before(bench):
+    options = ["--quick", "--concurrency", "2", "--requests", "2", "--rate", "none"]
+
+    run = bench.canary(bench.scripted_lane(), "env.FAULT=parrots-short-lists", options=options)
+
+    assert verdicts(run)["load_errors"] == "pass"
+    assert run["verdict"] == verdicts(run)["pressure"] == "inconclusive"
+    assert "cannot continue a counted list" in named(run["checks"])["pressure"]["summary"]
+
+
 def test_a_lane_that_is_as_quick_alone_but_starves_a_crowd_fails_on_load(bench):
     lane = bench.scripted_lane(env={"TURN": "0.1"}, gate={"depth": 256, "slowdown": 0.5})
 

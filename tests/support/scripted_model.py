@@ -28,7 +28,7 @@ def after(cue, text):
 def continuation(prompt, count, faults, depth, crowded):
     if "empty" in faults or ("empty-deep" in faults and len(prompt.split()) > depth):
         return ""
-    if "parrots" in faults:
+    if "parrots" in faults or ("parrots-short-lists" in faults and re.fullmatch(r"(Crate .*\n){4}Crate", prompt)):
         return " x" * count
     if prompt.endswith("Crate"):
         number, place = re.findall(r"Crate (\d+) is on the ([\w ]+)\.", prompt)[-1]

@@ -14,6 +14,7 @@ from lanewright.canary.sampling import Sampler
 from lanewright.canary.twins import SIDES, Side, Twins, other
 from lanewright.measure.check import Check
 from lanewright.measure.comparison import compare, pool_gains
+from lanewright.measure.gate.rules import overall
 from lanewright.measure.inspection import Inspection, inspect
 from lanewright.measure.load import sweep
 from lanewright.measure.probes import health, recall, replay, serving, slips, speed
@@ -144,7 +145,10 @@ class Steps:
             before = slips.Result()
             if result.faulty:
                 before = self._baseline_serving.get(probe) or await self._serve("baseline", probe)
-            self.recorder.check(slips.judge(probe, before, result))
+            check, earlier = slips.judge(probe, before, result), self.recorder.checks.get(probe.name)
+            # Under load, pressure is tried a second time, and the graver result stands.
+            if not earlier or overall([earlier.verdict, check.verdict]) == overall([check.verdict]):
+                self.recorder.check(check)
             if before.slip and not (probe.optional and before.faulty):
                 self.progress.warn(f"the baseline fails {probe.name} too: {before.slip.what}")
 
