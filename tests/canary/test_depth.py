@@ -1,7 +1,11 @@
 """What a short prompt cannot show: the full context, and the ceiling."""
 
+from unittest.mock import AsyncMock
+
 import pytest
 
+from lanewright.canary import depth as deep_request
+from lanewright.progress import Progress
 from tests.support.workbench import named, verdicts
 
 
@@ -28,6 +32,18 @@ def test_only_a_baseline_that_dies_as_soon_excuses_a_death(bench, baseline, dept
 
     assert verdicts(run)["full_context"] == verdict
     assert any("baseline fails full_context too" in warning for warning in run["warnings"]) == (baseline == "dies-deep")
+
+
+@pytest.mark.parametrize("outcome", ["hung", "died", "refused", "error", "cut", "garbled"])
+async def test_a_baseline_that_hangs_is_not_said_to_be_both_sides(monkeypatch, outcome):
+    attempts = [deep_request.Attempt(900, each, f"it {each}") for each in (outcome, "hung")]
+    monkeypatch.setattr(deep_request, "attempt", AsyncMock(side_effect=attempts))
+    monkeypatch.setattr(deep_request, "deepest", AsyncMock(return_value=900))
+
+    check, _ = await deep_request.compare(None, "full_context", None, Progress())
+
+    opening = "neither side answers" if outcome == "hung" else "the baseline does not answer"
+    assert (check.verdict, check.summary) == ("inconclusive", f"{opening}; the candidate: it {outcome}")
 
 
 def test_a_longer_context_is_tried_at_its_own_length(bench):

@@ -76,9 +76,8 @@ async def compare(twins: Twins, name: str, tokens: int | None, progress: Progres
         return check, found
     progress.warn(f"the baseline fails {name} too: {before.account}")
     if before.outcome == "hung":  # to look for a depth that it serves could take many more such waits
-        return replace(
-            check, verdict="inconclusive", summary=f"neither side answers; the candidate: {found.account}"
-        ), found
+        silent = "neither side answers" if found.outcome == "hung" else "the baseline does not answer"
+        return replace(check, verdict="inconclusive", summary=f"{silent}; the candidate: {found.account}"), found
     if served := await _deepest_served(twins, tokens, progress):
         sooner = await attempt(twins, "candidate", served, progress)
         if sooner.outcome != "served":
