@@ -26,6 +26,7 @@ def isolated(request, tmp_path, monkeypatch):
         monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
         monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
         monkeypatch.setenv("HIP_VISIBLE_DEVICES", "")
+        monkeypatch.setenv("OPENBLAS_NUM_THREADS", "1")  # or importing NumPy starts threads that spin
         monkeypatch.setenv("PATH", f"{tmp_path / 'bin'}{os.pathsep}{os.environ['PATH']}")
         write_script(tmp_path / "bin" / "nvidia-smi", "exit 9")
 

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import atexit
 import errno
+import gc
 import os
 import signal
 import sys
@@ -39,6 +41,7 @@ def _fail(error: LanewrightError) -> NoReturn:
 
 
 def main() -> None:
+    atexit.register(gc.freeze)  # or Python would search every imported module for garbage on its way out
     # Both end a canary as Ctrl-C does, unless nohup or the like has asked otherwise.
     for number in (signal.SIGTERM, signal.SIGHUP):
         if signal.getsignal(number) is signal.SIG_DFL:
