@@ -15,7 +15,11 @@ test: .venv/installed-dev
 
 test-slow: .venv/installed-dev
 	$(BIN)/pytest $(TOGETHER) -m slow --ignore tests/real
-	$(BIN)/pytest -m slow tests/real
+	$(BIN)/pytest -m 'slow and not long' tests/real
+
+.PHONY: test-long
+test-long: .venv/installed-dev
+	$(BIN)/pytest -m long tests/real
 
 test-vllm: .venv/installed-dev .venv-vllm/installed
 	$(BIN)/pytest -m vllm

@@ -13,18 +13,31 @@ from lanewright.progress import Progress
 from lanewright.serving.engines.llamacpp import builds
 from lanewright.serving.lanes.load import load_lane
 from lanewright.serving.prepare import prepare_launch
-from tests.support.workbench import ROOT, SMALL_MODEL, named, verdicts, wait_until
+from tests.support.workbench import ROOT, SMALL_MODEL, SMALL_WORKLOAD, named, verdicts, wait_until
 
-quick, slow = pytest.mark.llamacpp, pytest.mark.slow
+quick, slow, long = pytest.mark.llamacpp, pytest.mark.slow, pytest.mark.long
+
+# A shared test machine's noise must not decide these verdicts; benchmarks/ runs the default speed margin.
+GATE = {"slowdown": 3, "depth": 128, "turn": {"new_tokens": 16, "output_tokens": 8}}
 
 
 @pytest.fixture
 def lane(bench):
     bench.options = ["--quick"]  # 4,096 tokens take a CPU a minute
-    # A shared test machine's noise must not decide these verdicts; benchmarks/ runs the default speed margin.
-    fields = {"knobs": {"max_context": 4096}, "twin": {"device": "cpu"}, "gate": {"slowdown": 3, "depth": 128}}
-    fields["gate"]["turn"] = {"new_tokens": 16, "output_tokens": 8}
+    fields = {"knobs": {"max_context": 4096}, "twin": {"device": "cpu"}, "gate": GATE}
     return bench.lane(engine="llama.cpp", model=SMALL_MODEL, **fields)
+
+
+@pytest.fixture
+def turns(bench, lane):
+    fields = json.loads((bench.folder / lane).read_text())
+    return bench.lane("turns.yaml", **fields | {"twin": {"device": "cpu", "schedule": "turns"}})
+
+
+@pytest.fixture
+def older_launcher(bench, lane):
+    server = launch_of(bench, lane, "build.version=8646").build.command[0]
+    return f"build.launcher.start={server} --port {{port}} -m {{model}} {{args}}", "build.launcher.stop=true"
 
 
 def launch_of(bench, lane, *changes):
@@ -72,12 +85,11 @@ def test_no_real_twin_survives_a_sigkill(bench, lane):
 
 
 @slow
+@long
 def test_a_lane_passes_against_itself_at_its_full_context_and_on_a_workload(bench, lane):
     fields = json.loads((bench.folder / lane).read_text())
     small = {"knobs": {"max_context": 512}, "gate": fields["gate"] | {"depth": 256}}
-    (bench.folder / "w.jsonl").write_text(
-        '{"messages": [{"role": "user", "content": "Count to 20."}], "max_tokens": 16}'
-    )
+    (bench.folder / "w.jsonl").write_text(SMALL_WORKLOAD)
     bench.options = ["--workload", "w.jsonl"]
 
     run = bench.canary(bench.lane(**fields | small))
@@ -89,21 +101,30 @@ def test_a_lane_passes_against_itself_at_its_full_context_and_on_a_workload(benc
 
 
 @slow
-def test_a_coarser_quantisation_fails_on_likelihood(bench, lane):
-    run = bench.canary(lane, f"model={SMALL_MODEL}:Q4_0")
+def test_a_coarser_quantisation_fails_on_likelihood_in_turns(bench, turns):
+    run = bench.canary(turns, f"model={SMALL_MODEL}:Q4_0")
 
+    assert run["schedule"] == "turns"
     assert (verdicts(run)["likelihood"], verdicts(run)["fidelity"]) == ("fail", "skipped")
     assert run["baseline"]["model"]["digest"] != run["candidate"]["model"]["digest"]
 
 
 @slow
-def test_an_older_build_through_a_launcher_is_compared_in_turns(bench, lane):
-    server = launch_of(bench, lane, "build.version=8646").build.command[0]
-    fields = json.loads((bench.folder / lane).read_text())
-    turns = bench.lane("turns.yaml", **fields | {"twin": {"device": "cpu", "schedule": "turns"}})
-    start = f"build.launcher.start={server} --port {{port}} -m {{model}} {{args}}"
+def test_an_older_build_boots_through_a_launcher_and_its_log_is_read(bench, turns, older_launcher):
+    run = bench.canary(turns, *older_launcher, "max_context=16384")  # which ends the canary before its sampling
 
-    run = bench.canary(turns, start, "build.launcher.stop=true")
+    proof = named(run["proofs"], "knob")["max_context"]
+    assert (verdicts(run)["boot"], verdicts(run)["health"]) == ("pass", "pass")
+    assert (proof["status"], proof["observed"]) == ("overridden", 8192)
+    assert "capping" in proof["evidence"]
+    assert "-lv" in run["baseline"]["argv"]
+    assert "-lv" not in run["candidate"]["argv"], "flags are spelt from the launcher's own --help"
+
+
+@slow
+@long
+def test_an_older_build_through_a_launcher_is_compared_in_turns(bench, turns, older_launcher):
+    run = bench.canary(turns, *older_launcher)
 
     assert (run["verdict"], run["schedule"]) == ("pass", "turns")
     assert "-lv" in run["baseline"]["argv"]
@@ -135,12 +156,16 @@ def test_the_table_of_flags_agrees_with_the_builds_own_help(bench, lane, version
 
 
 @slow
-def test_the_demo_of_an_installed_copy_shows_a_pass_and_two_kinds_of_failure(bench, monkeypatch):
+@pytest.mark.parametrize("gate", [GATE, pytest.param(None, marks=long)], ids=["short", "as shipped"])
+def test_the_demo_of_an_installed_copy_shows_a_pass_and_two_kinds_of_failure(bench, monkeypatch, gate):
     site = bench.folder / "site"
     subprocess.run([sys.executable, "-m", "pip", "install", "--quiet", "--no-deps", "--target", site, ROOT], check=True)
     monkeypatch.setenv("PYTHONPATH", str(site))
     found = subprocess.check_output([sys.executable, "-c", "import lanewright; print(lanewright.__file__)"], text=True)
     assert found.startswith(str(site))
+    if gate:  # the demo takes no options
+        with (site / "lanewright" / "canary" / "demo.py").open("a") as source:
+            print(f"LANE += 'gate: {json.dumps(gate)}'", file=source)
 
     done = bench.run("demo")
 

@@ -13,7 +13,7 @@ from lanewright.serving.runtimes.local import OwnedProcess, free_port
 from tests.production import layouts
 from tests.production.conftest import rig as rig
 from tests.production.rig import everything_stored
-from tests.support.workbench import SMALL_MODEL, named, wait_until
+from tests.support.workbench import SMALL_MODEL, SMALL_WORKLOAD, named, verdicts, wait_until
 
 pytestmark = pytest.mark.slow
 
@@ -45,8 +45,12 @@ def tokens_in(stream):
 def test_a_lane_is_promoted_and_rolled_back_under_streaming_load(rig):
     file = rig.folder / "chat.yaml"
     file.write_text(LANE)
-    run = rig.bench.canary("chat.yaml", "max_batch_tokens=256")
+    (rig.folder / "w.jsonl").write_text(SMALL_WORKLOAD)
+    run = rig.bench.canary("chat.yaml", "max_batch_tokens=256", options=["--workload", "w.jsonl"])
     assert run["verdict"] == "pass"
+    assert {verdicts(run)[name] for name in ("full_context", "workload_speed", "workload_fidelity")} == {"pass"}
+    assert {verdicts(run)[name] for name in ("answers", "json_schema", "overflow", "pressure", "recall")} == {"pass"}
+    assert named(run["checks"])["fidelity"]["estimate"] < 1e-4, "the probes fit in one batch on either side"
     rig.serve()
     seen = [rig.engines()]
 

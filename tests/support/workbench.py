@@ -20,6 +20,7 @@ from lanewright.serving.runtimes.local import OwnedProcess, free_port
 
 ROOT = Path(__file__).parents[2]
 SMALL_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+SMALL_WORKLOAD = '{"messages": [{"role": "user", "content": "Count to 20."}], "max_tokens": 16}'
 
 
 def write_gguf(path, context=8192):
