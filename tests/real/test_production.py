@@ -46,7 +46,8 @@ def test_a_lane_is_promoted_and_rolled_back_under_streaming_load(rig):
     file = rig.folder / "chat.yaml"
     file.write_text(LANE)
     (rig.folder / "w.jsonl").write_text(SMALL_WORKLOAD)
-    run = rig.bench.canary("chat.yaml", "max_batch_tokens=256", options=["--workload", "w.jsonl"])
+    rig.bench.options = ["--workload", "w.jsonl"]  # and not --quick
+    run = rig.bench.canary("chat.yaml", "max_batch_tokens=256")
     assert run["verdict"] == "pass"
     assert {verdicts(run)[name] for name in ("full_context", "workload_speed", "workload_fidelity")} == {"pass"}
     assert {verdicts(run)[name] for name in ("answers", "json_schema", "overflow", "pressure", "recall")} == {"pass"}
