@@ -125,8 +125,8 @@ def report(summary):
         print("  warm share, all requests:", share([request for event in events for request in event["requests"]]))
         firsts = [{request["voice"]: request for request in event["requests"][::-1]} for event in epochs]
         print("  without dreams and retries:", share([request for each in firsts for request in each.values()]))
-        early = [request for event in epochs if event["epoch"] <= 3 for request in event["requests"]]
-        print("  in the first three epochs:", share(early))
+        early = [request for event in epochs if event["epoch"] <= 2 for request in event["requests"]]
+        print("  in the first two epochs:", share(early))
         print(f"  crossings: {summary['crossings']} of {len(epochs)} turns; {delivered(run, epochs)} in every journal")
     print(f"  situations: {summary['situations']}; refused drafts: {summary['rejections']}")
     for life in summary["lives"]:
@@ -151,7 +151,7 @@ CASES = {
     "defaults": lambda folder, build: plain(8, *lane(folder, build)),
     "isolated": lambda folder, build: seeded(folder, *lane(folder, build)),
     "shared": lambda folder, build: seeded(folder, *lane(folder, build), "--share-archives"),
-    "uncached": lambda folder, build: plain(3, *lane(folder, build, prefix_caching=False)),
+    "uncached": lambda folder, build: plain(2, *lane(folder, build, prefix_caching=False)),
 }
 
 

@@ -34,6 +34,7 @@ def test_plain_events_pass(draft):
             "You suddenly feel afraid.",
             "Birch decides to leave.",
             "Your heart sinks.",
+            "Ash's persona wakes from a deep sleep.",
             "I hear a bell.",
             '"Go away."',
             f"A sign reads: {SAID}",

@@ -34,6 +34,7 @@ def test_each_prompt_extends_the_last_until_its_mind_dreams(house, stage):
         for before, after in pairwise(asked):
             prefix = before.text.partition("## Memories")[0].partition("## Now")[0].removesuffix("<user>").rstrip()
             assert after.text.startswith(prefix) or before.purpose == "dream"
+    assert all(asked.body["frequency_penalty"] for asked in stage.requests)
     identities = [journal("Ash", mind).identity for mind in ("Ego", "Persona")]
     assert identities[0] != identities[1]
     assert identities[0] in stage.asked(voice="Ego")[-1].text

@@ -76,7 +76,7 @@ def _speaks_for_them(draft: str, lines: Sequence[str], scene: Scene) -> bool:
         rf"|\b(?:[Yy]ou|{who}|(?i:{voices}))(?:['\u2019]\w+)?(?: (?:\w+ly|can|cannot|can't|begins? to|then|now|still))*"
         rf" (?:{_INNER_ACTS})(?:e|s|es|d|ed|ing)?\b"
         rf"|\b(?:says|said|asks|replies|whispers|thinks) (?:{who})\b"
-        rf"|\b(?:[Yy]our|(?:{who})['\u2019]s)(?: \w+)? (?:{_INNER_THINGS})\b"
+        rf"|\b(?:[Yy]our|(?:{who})['\u2019]s)(?: \w+)? (?:{_INNER_THINGS}|(?i:{voices}))\b"
     )
     outside = _QUOTED.sub("", draft)  # a stranger may say anything
     if re.search(inner, outside) or _FIRST_PERSON.search(outside) or not speech.words(outside):

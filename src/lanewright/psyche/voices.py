@@ -67,8 +67,9 @@ async def speak(
 
 async def dream(life: Life, mind: str, link: Link, asking: Asking, force: bool) -> Dream | None:
     async def model(request: Request) -> str:
-        reply = await link.ask(asking, request.messages, request.max_tokens, temperature=request.temperature)
-        return reply.content
+        # Left to itself, a small model copies out old epochs until every attempt reaches its limit.
+        options = {"temperature": request.temperature, **link.against_copying}
+        return (await link.ask(asking, request.messages, request.max_tokens, **options)).content
 
     journal = life.journals[mind]
     try:
