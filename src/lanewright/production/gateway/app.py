@@ -37,8 +37,7 @@ class Gateway(Site):
         self._metrics.requests["", "", status] += 1
 
     def _card(self, name: str, route: Route) -> dict[str, Any]:
-        card = {"id": name, "object": "model", "created": self._created, "owned_by": "lanewright", "root": route.name}
-        return card if name in (route.name, *route.aliases) else card | {"parent": route.name}  # an adapter
+        return {"id": name, "object": "model", "created": self._created, "owned_by": "lanewright", "root": route.name}
 
     async def _models(self, _: web.Request) -> web.Response:
         cards = [self._card(name, route) for name, route in self._routes.names().items()]
