@@ -3,7 +3,7 @@
     python benchmarks/psyche.py [defaults] [isolated] [shared] [uncached] [--home FOLDER] [--build LLAMA_SERVER]
 
 `uncached` is the control: a shorter life of the same pair, on the same lane with prefix caching off.
-The pinned engine uses only SSE3, so a seeded case takes it a quarter of an hour; --build names a faster one.
+The pinned engine uses only SSE3, and is slow in a seeded case; --build names a faster one.
 """
 
 import argparse
@@ -104,6 +104,10 @@ def share(requests):
     return f"{cached / prompted:.3f} ({cached:,} of {prompted:,} tokens, {len(requests)} requests)"
 
 
+def first_tries(events):
+    return [request for event in events for request in {r["voice"]: r for r in event["requests"][::-1]}.values()]
+
+
 def delivered(run, epochs):
     """How many of the Personas' turns stand in that epoch of every journal of the other life."""
     count = 0
@@ -123,8 +127,8 @@ def report(summary):
         events = [event for event in run.events() if not event.get("seeded")]
         epochs = [event for event in events if event["kind"] == "epoch"]
         print("  warm share, all requests:", share([request for event in events for request in event["requests"]]))
-        firsts = [{request["voice"]: request for request in event["requests"][::-1]} for event in epochs]
-        print("  without dreams and retries:", share([request for each in firsts for request in each.values()]))
+        print("  without retries, which are almost wholly cached:", share(first_tries(events)))
+        print("  without dreams and retries:", share(first_tries(epochs)))
         early = [request for event in epochs if event["epoch"] <= 2 for request in event["requests"]]
         print("  in the first two epochs:", share(early))
         print(f"  crossings: {summary['crossings']} of {len(epochs)} turns; {delivered(run, epochs)} in every journal")
