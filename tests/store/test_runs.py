@@ -50,7 +50,7 @@ def test_a_later_migration_keeps_runs_and_an_older_program_then_refuses(tmp_path
         pass
     later = [*database._migrations(), "ALTER TABLE runs ADD COLUMN note TEXT"]
     with monkeypatch.context() as patch:
-        patch.setattr(database, "_migrations", lambda: later)
+        patch.setattr(database, "_migrations", lambda _: later)
         with open_store(tmp_path) as store:
             assert store.find("last")["verdict"] == "pass"
 
@@ -60,7 +60,7 @@ def test_a_later_migration_keeps_runs_and_an_older_program_then_refuses(tmp_path
 
 def test_a_migration_that_fails_changes_nothing(tmp_path, monkeypatch):
     later = [*database._migrations(), "DROP TABLE samples; NOT SQL"]
-    monkeypatch.setattr(database, "_migrations", lambda: later)
+    monkeypatch.setattr(database, "_migrations", lambda _: later)
     with pytest.raises(LanewrightError), open_store(tmp_path):
         pass
 
