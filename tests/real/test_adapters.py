@@ -49,7 +49,8 @@ def test_from_a_book_to_a_proven_adapter_whose_gguf_computes_what_peft_does(rig,
     trained = rig.json(
         "adapter", "train", made["path"], "--base", lane, "--out", voice, "--batch", 1, "--save-every", 3
     )
-    gated, zeroed = rig.json("adapter", "gate", voice, zero, "--lane", lane, "--max-tokens", 30, code=3)["runs"]
+    options = ["--lane", lane, "--pairs", made["path"], "--max-tokens", 30]
+    gated, zeroed = rig.json("adapter", "gate", voice, zero, *options, code=3)["runs"]
 
     assert made["labelled_by"]["label"] == "model-labelled"
     before, after = (each["held_out_loss"] for each in trained["evaluations"])

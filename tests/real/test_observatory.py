@@ -3,19 +3,24 @@
 import pytest
 from playwright.sync_api import expect
 
-from tests.production.rig import Rig
-from tests.support.workbench import SMALL_MODEL
+from tests.production.rig import Rig, everything_stored
+from tests.support.workbench import SMALL_MODEL, wait_until
 from tests.web.watching import browser, button
 
 pytestmark = pytest.mark.slow
 
+KEY = "a-key-for-the-gateway"
+
 
 def test_start_watch_inject_reload_and_stop(bench):
     rig, knobs = Rig(bench), {"max_context": 4096, "max_sequences": 2, "threads": 1}
-    rig.serve(bench.lane(engine="llama.cpp", model=SMALL_MODEL, knobs=knobs))
+    (bench.folder / "keys").write_text(KEY)
+    rig.serve(bench.lane(engine="llama.cpp", model=SMALL_MODEL, knobs=knobs), "--api-key-file", "keys")
     try:
         with browser() as page:
             page.goto(f"http://127.0.0.1:{rig.port}/observatory/#/psyches")
+            page.get_by_label("API key").fill(KEY)
+            button(page, "Open").click()
             page.get_by_label("A pair").check()
             button(page, "Start").click()
             expect(page.locator(".streaming p").first).not_to_be_empty()
@@ -33,6 +38,7 @@ def test_start_watch_inject_reload_and_stop(bench):
             assert page.complaints == []
         [run] = rig.json("psyche", "list")["runs"]
         assert (run["lane"], run["cause"], run["unknown_requests"]) == ("chat", None, 0)
-        assert rig.status()["in_flight"] == 0
+        assert KEY.encode() not in everything_stored()
+        wait_until(lambda: rig.status()["in_flight"] == 0, 5)
     finally:
         rig.end()

@@ -9,6 +9,7 @@ from aiohttp import web
 from aiohttp.typedefs import Handler
 
 from lanewright.errors import LanewrightError
+from lanewright.production.gateway.app import Gateway
 from lanewright.production.gateway.site import Site
 from lanewright.web import boards
 from lanewright.web.psyches import Psyches
@@ -30,7 +31,7 @@ _HEADERS = {
 
 
 def mount(site: Site, offer: Offer | None = None) -> str:
-    starter = Starter(offer or Offer(), site.access.keys)
+    starter = Starter(offer or Offer(), site.access.keys if isinstance(site, Gateway) else ())
     psyches = Psyches(starter)
 
     async def to_the_page(_: web.Request) -> web.Response:

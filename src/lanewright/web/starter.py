@@ -54,8 +54,8 @@ class Birth(Resumption):
 
 
 class Starter:
-    def __init__(self, offer: Offer, keys: tuple[str, ...]) -> None:
-        self.offer, self._keys = offer, keys
+    def __init__(self, offer: Offer, gateway_keys: tuple[str, ...]) -> None:
+        self.offer, self._keys = offer, gateway_keys
         self._started: dict[subprocess.Popen[bytes], Path] = {}
         self._lock = threading.Lock()
         self._closed = False
