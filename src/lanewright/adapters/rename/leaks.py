@@ -109,6 +109,7 @@ class LeakGate:
         words = [each.name for each in self._record.watched if each.is_word]
         spots = [
             "a name that the books only ever put at the start of a sentence, or never capitalise",
+            "a name that only ever follows a bracket, a quote or a dash",
             "a common word that is a name with no title or other sign of one",
             "a name misspelt or translated, initials, and whoever is known by a description or by the plot",
         ]
