@@ -77,7 +77,6 @@ def report(
 
 
 def write_report(record: Any, history: list[Any], out: Path | None, markdown: bool, as_json: bool) -> None:
-
     if markdown:
         from lanewright.canary.report.markdown import markdown as render
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import fcntl
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -24,10 +23,6 @@ def engines() -> Path:
 
 @contextmanager
 def in_charge() -> Iterator[bool]:
-    with (folder() / "lock").open("w") as lock:
-        try:
-            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            yield False
-        else:
-            yield True
+    (file := folder() / "lock").touch()
+    with paths.locked(file) as lock:
+        yield lock is not None

@@ -73,16 +73,10 @@ class DetachedProcess:
         if self._keeper:
             return self._keeper.poll() is None
         try:
-            descriptor = os.open(self.folder, os.O_RDONLY)
+            with paths.locked(self.folder, shared=True) as lock:
+                return lock is None
         except FileNotFoundError:
             return False
-        try:
-            fcntl.flock(descriptor, fcntl.LOCK_SH | fcntl.LOCK_NB)
-        except BlockingIOError:
-            return True
-        finally:
-            os.close(descriptor)
-        return False
 
     @property
     def pid(self) -> int | None:

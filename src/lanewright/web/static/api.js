@@ -27,9 +27,9 @@ export async function ask(path, { body, signal } = {}) {
   throw new Refusal(response.status, refusal?.error?.message ?? `The server answered ${response.status}.`);
 }
 
-export const pause = (seconds) => new Promise((wake) => setTimeout(wake, 1000 * seconds));
+const pause = (seconds) => new Promise((wake) => setTimeout(wake, 1000 * seconds));
 
-export function notice(text) {
+function notice(text) {
   const line = document.getElementById("offline");
   if (line.textContent !== text) line.textContent = text;
 }
