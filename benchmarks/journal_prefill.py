@@ -1,6 +1,6 @@
 """Tokens prefilled over a life: the journal, an identity-first layout with a separate dream prompt, and a window.
 
-    python benchmarks/journal_prefill.py BOOK.txt [--chart docs/journal-warm-share.svg]
+    python benchmarks/journal_prefill.py BOOK.txt [--chart docs/images/journal-warm-share.svg]
     python benchmarks/journal_prefill.py BOOK.txt --engine http://localhost:8080
 
 The first form counts tokens, with the book standing in for every speaker and for the dreaming model. It needs

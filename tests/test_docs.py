@@ -11,7 +11,7 @@ from tests.support.reference import generated
 from tests.support.workbench import ROOT
 
 EXAMPLES = sorted((ROOT / "examples").glob("*.yaml"))
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 
 
 def test_generated_docs_are_current():

@@ -1,4 +1,4 @@
-"""An append-only file of checksummed JSON records, with one writer. docs/journal-format.md describes it."""
+"""An append-only file of checksummed JSON records, with one writer. docs/reference/journal.md describes it."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Ranking: a quick pass picks candidates, and each is then scored in full. docs/journal-search.md gives the reasons.
+"""Ranking: a quick pass picks candidates, and each is then scored in full. docs/reference/journal.md has reasons.
 
 The Go port does the same arithmetic in the same order, so that both give the same scores.
 """

@@ -135,7 +135,7 @@ def _from_lane_file(document: Document, path: Path, chosen: Options) -> Converte
     if hidden:
         found.notes.append(f"secrets are never printed, so the Secret {found.name} must hold {', '.join(hidden)}")
     if dropped := _dropped(lane):
-        found.notes.append(f"a Lane has no {', '.join(dropped)}; see docs/kubernetes.md for what takes their place")
+        found.notes.append(f"a Lane has no {', '.join(dropped)}; docs/reference/kubernetes.md says what it has")
     return found
 
 
