@@ -1,0 +1,81 @@
+"""Who uses the cache, noted in the cache itself, since several homes may share it.
+
+A claim is a small file that names a home, a lane file or a cache entry. An entry's claim is locked for as long as a
+process that uses it lives, and its time says when it was last used. `disk --free` holds the folder of claims while it
+decides and removes, so whoever claims an entry before looking for it never has it taken away.
+"""
+
+from __future__ import annotations
+
+import fcntl
+import hashlib
+import json
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Literal
+
+from lanewright import paths
+
+FORMAT_VERSION = 1
+UNFINISHED = "unfinished"  # in a home
+
+Kind = Literal["home", "lane", "entry"]
+
+_held: dict[Path, int] = {}
+
+
+def folder() -> Path:
+    return paths.cache() / "claims"
+
+
+def claim_file(kind: Kind, path: Path) -> Path:
+    """An entry is known by its place in the cache, which may be reached by several names."""
+    name = path.relative_to(paths.cache()) if kind == "entry" else path
+    return folder() / f"{kind}-{hashlib.sha256(os.fsencode(name)).hexdigest()[:32]}"
+
+
+@contextmanager
+def gate(*, exclusive: bool = False) -> Iterator[None]:
+    folder().mkdir(parents=True, exist_ok=True)
+    descriptor = os.open(folder(), os.O_RDONLY)
+    try:
+        fcntl.flock(descriptor, fcntl.LOCK_EX if exclusive else fcntl.LOCK_SH)
+        yield
+    finally:
+        os.close(descriptor)
+
+
+def hold(entry: Path) -> None:
+    """Keep this file or folder of the cache until the process ends. Call it before looking whether it is there."""
+    with suppress(OSError), gate():  # a cache that cannot be written to can still be used
+        if entry not in _held:
+            _held[entry] = os.open(claim_file("entry", entry), os.O_RDONLY | os.O_CREAT, 0o666)
+            fcntl.flock(_held[entry], fcntl.LOCK_SH)
+        os.utime(_held[entry])
+
+
+def note_lane(file: Path) -> None:
+    """From now on, keep what this lane file and this home's records need."""
+    with suppress(OSError), gate():
+        _note("home", paths.home())
+        if file.is_file():
+            _note("lane", file.absolute())
+
+
+def _note(kind: Kind, path: Path) -> None:
+    if not (file := claim_file(kind, path)).exists():
+        real = path.resolve()
+        mount = next(parent for parent in (real, *real.parents) if os.path.ismount(parent))  # tells gone from away
+        paths.write_whole(file, json.dumps({"version": FORMAT_VERSION, "path": str(path), "mount": str(mount)}))
+
+
+@contextmanager
+def kept_until_done(name: str) -> Iterator[None]:
+    """If the work is cut short, what this process holds is kept for the command that carries it on."""
+    file = paths.home() / UNFINISHED / f"{name}.json"
+    entries = [str(entry.relative_to(paths.cache())) for entry in list(_held) if entry.is_relative_to(paths.cache())]
+    paths.write_whole(file, json.dumps({"version": FORMAT_VERSION, "entries": entries}))
+    yield
+    file.unlink(missing_ok=True)
