@@ -15,13 +15,10 @@ from lanewright.serving.models.resolve import Model
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
 
-# Every knob of a capture that is not listed here must be proven.
-NOT_PROVEN = {
-    "llamacpp-9222-plain": {},
+# Only a capture that shows a knob failing is listed. Every other knob of every capture must be proven.
+_FAULTS = {
     "llamacpp-9222-tuned": {"lora": ("unknown", ["/lane/zero.gguf"])},
-    "llamacpp-9222-draft": {},
     "llamacpp-9222-adapters": {"lora": ("inert", ["/lane/zero.gguf"])},
-    "llamacpp-5649-adapters": {},
     "llamacpp-9222-ignored": {
         "max_context": ("overridden", 8192),
         "gpu_layers": ("overridden", 0),
@@ -30,21 +27,10 @@ NOT_PROVEN = {
         "micro_batch_tokens": ("overridden", 128),
         "speculation": ("inert", "none"),
     },
-    "llamacpp-9222-vulkan-all": {},
-    "llamacpp-9222-vulkan-moe": {},
-    "llamacpp-9222-vulkan-experts": {},
     "llamacpp-9222-vulkan-partial": {"tensor_split": ("overridden", [1.0, 0.0])},
-    "llamacpp-7700-cuda-all": {},
-    "llamacpp-7700-cuda-auto": {},
-    "llamacpp-7700-cuda-fit": {},
     "llamacpp-7700-cuda-hidden": {"gpu_layers": ("overridden", 0)},
-    "llamacpp-1.0-tuned": {},
-    "llamacpp-1.0-draft": {},
-    "llamacpp-8646": {},
     "llamacpp-5649": {"gpu_layers": ("overridden", 0), "speculative_tokens": ("unknown", None)},
     "vllm-0.32-plain": {"lora": ("unknown", {"voice": "/lane/peft"})},
-    "vllm-0.32-priority": {},
-    "vllm-0.32-adapters": {},
     "vllm-0.32-tuned": {
         "ssm_state_dtype": ("inert", "float32"),
         "graph_capture_sizes": ("inert", []),
@@ -54,6 +40,7 @@ NOT_PROVEN = {
         "kv_cache_bytes": ("overridden", 1 << 30),
     },
 }
+NOT_PROVEN = {file.stem: {} for file in sorted(FIXTURES.glob("*.json")) if file.with_suffix(".log").exists()} | _FAULTS
 # Captures that are read against another, as if this knob alone had changed.
 BASELINES = {"llamacpp-9222-vulkan-experts": ("llamacpp-9222-vulkan-moe", "cpu_expert_layers")}
 

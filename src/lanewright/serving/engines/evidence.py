@@ -113,6 +113,11 @@ def from_hit(hit: Hit | None, convert: Callable[[str], Any] = int) -> Reading | 
     return Reading(convert(hit[1]), quotes(hit)) if hit else None
 
 
+def logged(pattern: str, convert: Callable[[str], Any] = int) -> Reader:
+    """The reader of a knob whose resolved value is the first group of one log line."""
+    return lambda _, evidence: from_hit(evidence.log.first(pattern), convert)
+
+
 def prefix_caching(_: bool, evidence: Evidence) -> Reading | None:
     repeat = evidence.repeat
     if repeat is None:

@@ -217,7 +217,13 @@ KNOBS = table(
         if_unknown="the file must be readable here, to be compared with what the engine serves",
         refers_to="file",
     ),
-    Knob("threads", Annotated[int, Field(ge=1, le=512)], "CPU threads.", ("-t --threads",), readers.threads),
+    Knob(
+        "threads",
+        Annotated[int, Field(ge=1, le=512)],
+        "CPU threads.",
+        ("-t --threads",),
+        evidence.logged(r"system_info: n_threads = (\d+)"),
+    ),
     Knob(
         "lora",
         Annotated[list[Text], Field(max_length=64), CommaList],

@@ -114,10 +114,6 @@ def context_setting(name: str) -> Reader:
     return lambda _, evidence: from_hit(_load(evidence).last(rf"llama_context: {name} += (\d+)"))
 
 
-def threads(_: int, evidence: Evidence) -> Reading | None:
-    return from_hit(evidence.log.first(r"system_info: n_threads = (\d+)"))
-
-
 def cache_type(_: str, evidence: Evidence) -> Reading | None:
     hit = _load(evidence).first(_KV_SIZE)
     if hit is None:
