@@ -99,6 +99,12 @@ spec:
                     prefix_caching:
                       type: boolean
                       description: "llama.cpp: Reuse the KV cache of a prompt's shared start. vllm: Reuse the KV cache of a prompt's shared start."
+                    host_cache_mib:
+                      type: integer
+                      minimum: 0
+                      maximum: 2147483648
+                      exclusiveMaximum: true
+                      description: 'llama.cpp: Host memory for prompts that have left their slots, in MiB. 0 turns it off, as adapters do.'
                     kv_cache_dtype:
                       type: string
                       enum:
@@ -715,6 +721,12 @@ spec:
                         prefix_caching:
                           type: boolean
                           description: "llama.cpp: Reuse the KV cache of a prompt's shared start. vllm: Reuse the KV cache of a prompt's shared start."
+                        host_cache_mib:
+                          type: integer
+                          minimum: 0
+                          maximum: 2147483648
+                          exclusiveMaximum: true
+                          description: 'llama.cpp: Host memory for prompts that have left their slots, in MiB. 0 turns it off, as adapters do.'
                         kv_cache_dtype:
                           type: string
                           enum:

@@ -98,6 +98,13 @@ KNOBS = table(
         _prefix_caching,
     ),
     Knob(
+        "host_cache_mib",
+        Annotated[int, Field(ge=0, lt=1 << 31)],
+        "Host memory for prompts that have left their slots, in MiB. 0 turns it off, as adapters do.",
+        ("-cram --cache-ram",),
+        evidence.logged(r"prompt cache is (?:enabled, size limit: (\d+) MiB|disabled)", lambda mib: int(mib or 0)),
+    ),
+    Knob(
         "kv_cache_dtype",
         Annotated[CacheType, Lower],
         "The type of the K and V caches.",
