@@ -90,7 +90,7 @@ def plain(epochs, *options):
 
 
 def seeded(folder, *options):
-    before, seeds = runs.folders(), [f"--seed={name}={write_past(folder, name)}" for name in texts.NAMES]
+    before, seeds = runs.folders(), [f"--past={name}={write_past(folder, name)}" for name in texts.NAMES]
     process = command("run", "--epochs", "5", "--pair", *seeds, *options)
     while process.poll() is None and runs.folders() == before:
         time.sleep(0.1)

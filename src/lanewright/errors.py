@@ -2,6 +2,11 @@
 
 from __future__ import annotations
 
+import errno
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 
 class LanewrightError(Exception):
     """Bad input, or work that could not run: what went wrong, where, and what to do."""
@@ -20,3 +25,15 @@ class LanewrightError(Exception):
         """Give the error a place, unless the layer that raised it knew a better one."""
         self.where = self.where or where
         return self
+
+
+@contextmanager
+def plain_errors() -> Iterator[None]:
+    """A file that cannot be read or written is bad input like any other."""
+    try:
+        yield
+    except OSError as error:
+        full = error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+        remedy = "free some disk space" if full else "check the path and its permissions"
+        where = os.fsdecode(error.filename) if error.filename else None
+        raise LanewrightError(error.strerror or str(error), where=where, remedy=remedy) from error

@@ -85,15 +85,15 @@ def test_a_budget_that_cannot_fit_is_refused_before_the_first_request_and_the_re
 
     assert "and the lane has 2,048" in message
     assert stage.requests == []
-    budget = message.partition("--budget ")[2].partition(",")[0]
-    assert house.json("run", "--url", stage.url, "--epochs", 1, "--budget", budget)["epochs"] == 1
+    budget = message.partition("--budget-tokens ")[2].partition(",")[0]
+    assert house.json("run", "--url", stage.url, "--epochs", 1, "--budget-tokens", budget)["epochs"] == 1
 
 
 def test_a_budget_that_is_known_not_to_fit_leaves_no_run(house, stage, bench):
     lane = bench.scripted_lane(knobs={"max_context": 1024})
 
     assert "the lane has 1,024" in house.refused("run", "--lane", lane)
-    assert "the lane has 8,192" in house.refused("run", "--budget", 9000)
-    assert "the lane has 900" in house.refused("run", "--url", stage.url, "--context", 900)
-    assert "cannot hold its role and one epoch" in house.refused("run", "--url", stage.url, "--budget", 200)
+    assert "the lane has 8,192" in house.refused("run", "--budget-tokens", 9000)
+    assert "the lane has 900" in house.refused("run", "--url", stage.url, "--max-context", 900)
+    assert "cannot hold its role and one epoch" in house.refused("run", "--url", stage.url, "--budget-tokens", 200)
     assert (house.json("list"), bench.lines("events")) == ({"runs": []}, [])

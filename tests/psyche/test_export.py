@@ -36,7 +36,7 @@ def test_a_seeded_life_begins_with_the_past_and_the_dreams_of_an_earlier_one(hou
     old = journal("Birch", "Ego", earlier)
     assert old.identity
 
-    run = house.live(1, "--name", "Ida", "--seed", f"{'pair.jsonl' if exported else earlier}:birch")
+    run = house.live(1, "--name", "Ida", "--past", f"{'pair.jsonl' if exported else earlier}:birch")
 
     new = journal("Ida", "Ego")
     assert (new.life()[:-1], new.identity) == (old.life(), old.identity)
@@ -45,7 +45,7 @@ def test_a_seeded_life_begins_with_the_past_and_the_dreams_of_an_earlier_one(hou
 
 
 def test_a_past_larger_than_the_budget_goes_to_the_archive(house):
-    house.live(1, "--seed", house.past("long.jsonl", "Osric hides a compass.", epochs=40), budget_tokens=500)
+    house.live(1, "--past", house.past("long.jsonl", "Osric hides a compass.", epochs=40), budget_tokens=500)
 
     assert journal("Ash", "Ego").usage.tokens < 600
     assert house.json("search", "last", "compass")["hits"][0]["text"] == "Osric hides a compass."
@@ -55,7 +55,7 @@ def test_a_seed_needs_no_narrator_and_may_be_saved_untidily(house):
     untidy = json.dumps({"Turns": [{"Speaker": " ego ", "TEXT": "\x1b[32mI wait.\ud83d"}]})
     (house.folder / "past.jsonl").write_text(f"{EPOCH}\r\n\r\n{untidy}\r\n", encoding="utf-16")
 
-    house.live(1, "--seed", "past.jsonl")
+    house.live(1, "--past", "past.jsonl")
 
     assert [event["situation"] for event in events()][:2] == [None, None]
     assert [epoch.turns for epoch in journal("Ash", "Persona").life()[:2]] == [(("Ego", "I wait."),)] * 2
@@ -79,5 +79,5 @@ def test_a_seed_needs_no_narrator_and_may_be_saved_untidily(house):
 def test_a_bad_seed_is_refused_and_leaves_no_run(house, text, seed, message):
     (house.folder / "past.jsonl").write_text(text)
 
-    assert message in house.refused("run", *house.cast(), "--seed", seed)
+    assert message in house.refused("run", *house.cast(), "--past", seed)
     assert house.json("list") == {"runs": []}

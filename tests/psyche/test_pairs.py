@@ -44,7 +44,7 @@ def test_a_silent_persona_is_no_crossing(house, stage):
 
 @pytest.mark.parametrize("shared", [False, True])
 def test_a_life_finds_the_others_past_only_in_shared_archives(house, stage, shared):
-    seeds = [f"--seed={life}={house.past(f'{life}.jsonl', secret)}" for life, secret in SECRETS.items()]
+    seeds = [f"--past={life}={house.past(f'{life}.jsonl', secret)}" for life, secret in SECRETS.items()]
     house.live(1, "--pair", *seeds, *["--share-archives"] * shared, budget_tokens=500)
     for life, other in OTHER.items():
         inject(CUES[other], life=life)

@@ -62,7 +62,7 @@ def test_a_served_lane_is_reached_by_its_name_through_the_gateway(house, bench):
         rig.lane(more="    max_context: 4096\n")
         rig.serve()
         assert "did you mean 'chat'" in house.refused("run", "--lane", "chta")
-        assert "the lane has 4,096" in house.refused("run", "--lane", "chat", "--budget", 4000)
+        assert "the lane has 4,096" in house.refused("run", "--lane", "chat", "--budget-tokens", 4000)
 
         run = house.json("run", "--epochs", 1, "--lane", "chat", "--cast", "cast.yaml")
 

@@ -84,7 +84,7 @@ def test_a_stop_in_a_dream_leaves_the_journal_as_it_was(house, stage):
     stage.script = lambda asked: Stall("IDENTITY: I am") if asked.purpose == "dream" else None
     threading.Thread(target=stop).start()
 
-    run = house.live(1, "--seed", house.past("past.jsonl", "Rain falls."), budget_tokens=500)
+    run = house.live(1, "--past", house.past("past.jsonl", "Rain falls."), budget_tokens=500)
 
     assert (run["epochs"], run["dreams"], run["cause"], journal("Ash", "Ego").identity) == (0, 0, None, "")
     wait_until(lambda: stage.requests[0].cancelled)
@@ -123,7 +123,7 @@ def test_a_dream_that_a_kill_kept_out_of_the_record_is_added_to_it(house, monkey
 
     with monkeypatch.context() as patch, pytest.raises(BaseExceptionGroup):
         patch.setattr(Run, "commit", dying)
-        house.live(1, "--seed", house.past("past.jsonl", "Rain falls."), budget_tokens=500)
+        house.live(1, "--past", house.past("past.jsonl", "Rain falls."), budget_tokens=500)
     assert events("dream") == []
 
     house.call("resume")
@@ -172,7 +172,7 @@ def test_a_passing_failure_leaves_no_trace_in_the_life(house, stage):
 def test_a_dream_that_the_lane_refuses_stops_the_run_unless_it_was_only_too_long(house, stage):
     refusal = Refuse(500, "out of memory")
     stage.script = lambda asked: refusal if asked.purpose == "dream" else None
-    options = ("--seed", house.past("past.jsonl", "Rain falls."), *house.cast(budget_tokens=500))
+    options = ("--past", house.past("past.jsonl", "Rain falls."), *house.cast(budget_tokens=500))
     assert "out of memory" in house.refused("run", "--epochs", 1, *options)
     assert events("dream") == []
 

@@ -5,7 +5,7 @@ from tests.psyche.house import events, inject
 
 
 def test_telemetry_is_the_servers_own_count_for_each_voice_and_epoch(house, stage):
-    house.live(1, "--seed", house.past("past.jsonl", "Osric hides a brass compass."), budget_tokens=500)
+    house.live(1, "--past", house.past("past.jsonl", "Osric hides a brass compass."), budget_tokens=500)
     inject("Osric's brass compass")
     run = house.json("resume", "--epochs", 1)
 
@@ -46,7 +46,7 @@ def test_a_server_that_counts_no_prompt_tokens_gives_unknowns(house, stage):
 
 
 def test_a_lane_that_keeps_no_prefix_is_pointed_out(house, stage):
-    seed = ("--seed", house.past("past.jsonl", "Rain falls.", epochs=20))
+    seed = ("--past", house.past("past.jsonl", "Rain falls.", epochs=20))
     assert house.live(3, *seed)["warnings"] == []
     stage.caching = False
 

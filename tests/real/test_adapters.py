@@ -45,7 +45,7 @@ def test_from_a_book_to_a_proven_adapter_whose_gguf_computes_what_peft_does(rig,
     )
     voice, zero = rig.folder / "voice", write_adapter(rig.folder / "zero", SMALL_SHAPES, layers=30, size=0)
 
-    made = rig.json(*pairs, "--by", lane, "--limit", 3, "--held-out", 2)
+    made = rig.json(*pairs, "--lane", lane, "--examples", 3, "--held-out-examples", 2)
     trained = rig.json(
         "adapter", "train", made["path"], "--base", lane, "--out", voice, "--batch", 1, "--save-every", 3
     )
@@ -117,7 +117,7 @@ def test_a_resumed_training_ends_as_an_unbroken_one(rig, pairs, small_model, mon
     )
     for file in small_model.glob("tokenizer*"):
         shutil.copy(file, rig.folder / "tiny")
-    data = rig.json(*pairs, "--raw", "--limit", 5)
+    data = rig.json(*pairs, "--raw", "--examples", 5)
     train = ["adapter", "train", data["path"], "--base", rig.folder / "tiny", "--batch", 2, "--eval-examples", 2]
     train += ["--steps", 5, "--save-every", 2, "--learning-rate", 0.01, "--out"]
     whole, step = rig.json(*train, rig.folder / "whole"), Trainer._step

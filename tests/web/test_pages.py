@@ -80,7 +80,7 @@ def test_a_pair_is_watched_through_a_reload_and_a_lost_connection_and_stopped(be
 def test_minds_charts_and_search_work_by_keyboard_behind_a_key(bench, stage):
     said = {(1, "Ego", "turn"): "I notice the marmalade."}
     stage.script = lambda asked: said.get((asked.epoch, asked.voice, asked.purpose))
-    run = bench.json("psyche", "run", "--url", stage.url, "--epochs", "16", "--budget", "600")
+    run = bench.json("psyche", "run", "--url", stage.url, "--epochs", "16", "--budget-tokens", "600")
     stage.reports_cached = False
     unknown = bench.json("psyche", "run", "--url", stage.url, "--epochs", "2")
     site = Observatory(bench, env=os.environ | {"LANEWRIGHT_API_KEY": "a-key-for-the-page"})

@@ -7,17 +7,8 @@ from typing import Annotated
 
 import typer
 
-from lanewright.cli import extras, output
-from lanewright.cli.lanes import Changes
+from lanewright.cli import completion, extras, options, output
 from lanewright.errors import LanewrightError
-
-Model = Annotated[str | None, typer.Option(metavar="NAME", help="Which model, if the server lists several.")]
-Context = Annotated[
-    int | None, typer.Option(metavar="N", min=256, max=2_000_000, help="The context that the server should have.")
-]
-KeyVariable = Annotated[
-    str | None, typer.Option(metavar="NAME", help="The variable that holds the API key. [default: LANEWRIGHT_API_KEY]")
-]
 
 
 def bench(
@@ -26,10 +17,11 @@ def bench(
         typer.Argument(
             metavar="PROBE",
             help="recall, workload, load, priority, serving, speed, full_context, or any other check of a canary.",
+            autocompletion=completion.probes,
         ),
     ],
     target: Annotated[str, typer.Argument(metavar="TARGET", help="A lane file to boot a twin of, or a server's URL.")],
-    changes: Changes = None,
+    changes: options.Changes = None,
     material: extras.Material = None,
     max_input_tokens: extras.MaxInputTokens = None,
     recall_style: extras.RecallStyle = "completion",
@@ -37,20 +29,13 @@ def bench(
     concurrency: extras.Concurrency = None,
     rate: extras.Rate = None,
     requests: extras.Requests = None,
-    prefix_tokens: Annotated[
-        int | None, typer.Option(metavar="N", min=0, max=2_000_000, help="A turn's warm prefix.")
-    ] = None,
-    new_tokens: Annotated[
-        int | None, typer.Option(metavar="N", min=8, max=2_000_000, help="A turn's new text.")
-    ] = None,
-    output_tokens: Annotated[int | None, typer.Option(metavar="N", min=1, max=100_000, help="A turn's reply.")] = None,
-    model: Model = None,
-    context: Context = None,
-    api_key_env: KeyVariable = None,
-    timeout: Annotated[
-        int | None,
-        typer.Option(metavar="S", min=1, max=86_400, help="Seconds for one request to a URL. [default: 600]"),
-    ] = None,
+    prefix_tokens: Annotated[int | None, options.tokens("A turn's warm prefix.", least=0)] = None,
+    new_tokens: Annotated[int | None, options.tokens("A turn's new text.", least=8)] = None,
+    output_tokens: Annotated[int | None, options.tokens("A turn's reply.", least=1, most=100_000)] = None,
+    model: options.Model = None,
+    max_context: options.MaxContext = None,
+    api_key_env: options.KeyVariable = None,
+    timeout: options.Timeout = None,
     as_json: output.JsonFlag = False,
 ) -> None:
     """Run one probe against a lane file or a running server.
@@ -70,11 +55,12 @@ def bench(
     if remote.looks_like_url(target):
         if changes:
             raise LanewrightError("a running server cannot be changed", where="--set", remedy="give a lane file")
-        subject = remote.server_at(target, api_key_env, model, context, timeout or 600)
+        subject = remote.server_at(target, api_key_env, model, max_context, timeout or options.TIMEOUT)
     else:
-        if model or context or api_key_env or timeout:
+        if model or max_context or api_key_env or timeout:
             raise LanewrightError(
-                "--model, --context, --api-key-env and --timeout are for a URL", remedy="use --set, or the lane file"
+                "--model, --max-context, --api-key-env and --timeout are for a URL",
+                remedy="use --set, or the lane file",
             )
         subject = load_lane(Path(target), changes or ())
     sizes = {"prefix_tokens": prefix_tokens, "new_tokens": new_tokens, "output_tokens": output_tokens}
@@ -87,13 +73,11 @@ def bench(
 
 def audit(
     url: Annotated[str, typer.Argument(metavar="URL", help="Any OpenAI-compatible server.")],
-    model: Model = None,
-    context: Context = None,
-    max_input_tokens: Annotated[
-        int, typer.Option(metavar="N", min=256, max=2_000_000, help="The longest prompt that it is asked to read.")
-    ] = 10_000,
-    api_key_env: KeyVariable = None,
-    timeout: Annotated[int, typer.Option(metavar="S", min=1, max=86_400, help="Seconds for one request.")] = 60,
+    model: options.Model = None,
+    max_context: options.MaxContext = None,
+    max_input_tokens: Annotated[int, options.tokens("The longest prompt that it is asked to read.")] = 10_000,
+    api_key_env: options.KeyVariable = None,
+    timeout: Annotated[int, typer.Option(metavar="SECONDS", min=1, max=86_400, help="For one request.")] = 60,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Say what would be sent, and send nothing.")] = False,
     as_json: output.JsonFlag = False,
 ) -> None:
@@ -106,7 +90,7 @@ def audit(
     from lanewright.canary.report.findings import audit_lines
     from lanewright.measure import audit, remote
 
-    server = remote.server_at(url, api_key_env, model, context, timeout)
+    server = remote.server_at(url, api_key_env, model, max_context, timeout)
     intentions = audit.intentions(max_input_tokens)
     output.print_lines(
         [f"An audit of {server.url}", *(f"  {line}" for line in intentions)], stderr=as_json or not dry_run

@@ -1,37 +1,33 @@
-"""`canary`, `calibrate`, `ceiling` and `demo`."""
+"""`canary`, `calibrate` and `ceiling`."""
 
 from __future__ import annotations
 
-import shlex
-import shutil
-import sys
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from lanewright.cli import extras, output
-from lanewright.cli.lanes import Changes, LaneFile
+from lanewright.cli import extras, options, output
 from lanewright.errors import LanewrightError
 
 Fresh = Annotated[bool, typer.Option("--fresh", help="Start again, and do not carry on after an interruption.")]
 
-_KEEPS, _RESUMES = "`lanewright runs` keeps what was measured", "the same command carries on from here"
+KEEPS, _RESUMES = "`lanewright runs` keeps what was measured", "the same command carries on from here"
 
 
 def canary(
-    lane: LaneFile,
-    changes: Changes = None,
+    lane: options.LaneFile,
+    changes: options.Changes = None,
     candidate: Annotated[
         Path | None, typer.Option(metavar="OTHER.yaml", help="A lane file to try. Any --set applies on top of it.")
     ] = None,
-    quick: Annotated[bool, typer.Option("--quick", help="Skip the request at the candidate's full context.")] = False,
+    quick: extras.Quick = False,
     material: extras.Material = None,
     max_input_tokens: extras.MaxInputTokens = None,
     recall_style: extras.RecallStyle = "completion",
     workload: extras.WorkloadFile = None,
-    load: Annotated[bool, typer.Option("--load", help="Also sweep concurrency and arrival rate.")] = False,
+    load: extras.Load = False,
     concurrency: extras.Concurrency = None,
     rate: extras.Rate = None,
     requests: extras.Requests = None,
@@ -43,9 +39,14 @@ def canary(
     fresh: Fresh = False,
     as_json: output.JsonFlag = False,
 ) -> None:
-    """Boot a change on a twin, prove it, and compare it with the lane.
+    """Try a change on a twin, prove it, and compare it with the lane.
 
-    With no change, the lane is compared with itself.
+    With no change, the lane is compared with itself. For example:
+
+    \b
+      lanewright canary chat.yaml --set kv_cache_dtype=q8_0
+      lanewright canary chat.yaml --set build.version=9222
+      lanewright canary chat.yaml --candidate next.yaml
     """
     from lanewright.canary.loop import run_canary
     from lanewright.canary.matrix import run_matrix
@@ -64,7 +65,7 @@ def canary(
     plan = Plan(
         quick, extras.read_extras(material, max_input_tokens, recall_style, workload, concurrency, rate, requests, load)
     )
-    with output.showing_progress(_RESUMES if matrix else _KEEPS) as progress:
+    with output.showing_progress(_RESUMES if matrix else KEEPS) as progress:
         if matrix:
             run = run_matrix(baseline, changed, matrix, one_at_a_time, plan, progress, fresh)
         else:
@@ -73,8 +74,8 @@ def canary(
 
 
 def calibrate(
-    lane: LaneFile,
-    repeats: Annotated[int, typer.Option(min=1, max=20, help="Runs of the lane against itself.")] = 2,
+    lane: options.LaneFile,
+    repeats: Annotated[int, typer.Option(metavar="N", min=1, max=20, help="Runs of the lane against itself.")] = 2,
     harmless: Annotated[
         list[str] | None, typer.Option(metavar="KNOB=VALUE", help="A change that must pass. May be repeated.")
     ] = None,
@@ -96,7 +97,7 @@ def calibrate(
     output.conclude(found, calibration_lines, as_json)
 
 
-def ceiling(lane: LaneFile, changes: Changes = None, as_json: output.JsonFlag = False) -> None:
+def ceiling(lane: options.LaneFile, changes: options.Changes = None, as_json: output.JsonFlag = False) -> None:
     """Find the deepest prompt that a lane's twin survives."""
     from lanewright.canary.ceiling import find_ceiling
     from lanewright.canary.report.findings import ceiling_lines
@@ -106,48 +107,3 @@ def ceiling(lane: LaneFile, changes: Changes = None, as_json: output.JsonFlag = 
     with output.showing_progress() as progress:
         found = find_ceiling(loaded, progress)
     output.conclude(found, ceiling_lines, as_json)
-
-
-def demo(as_json: output.JsonFlag = False) -> None:
-    """Run three real canaries on a small model.
-
-    The first time, it downloads llama.cpp and SmolLM2-135M-Instruct: about 500 MB without a GPU.
-    """
-    from lanewright.canary.demo import CHANGES, write_lane
-    from lanewright.canary.loop import run_canary
-    from lanewright.canary.plan import Plan
-    from lanewright.canary.report.terminal import verdict_lines
-    from lanewright.serving.lanes.load import load_lane
-
-    path = write_lane()
-    command, lane = _own_command(), shlex.quote(str(path))
-    runs = []
-    for number, (question, change) in enumerate(CHANGES, 1):
-        heading = [
-            f"{number} of {len(CHANGES)}. {question}",
-            f"$ {command} canary {lane} --set {shlex.quote(change)} --quick",
-        ]
-        output.print_lines(heading, stderr=as_json)
-        with output.showing_progress(_KEEPS) as progress:
-            runs.append(run_canary(load_lane(path), load_lane(path, [change]), progress, Plan(quick=True)))
-        output.print_lines(["", *verdict_lines(runs[-1]), ""], stderr=as_json)
-    if as_json:
-        output.print_json({"runs": runs})
-        return
-    output.print_lines(
-        [
-            "What to try next:",
-            f"  {command} runs {runs[0]['id']}   # every proof and digest of the first run",
-            f"  {command} report {runs[0]['id']}   # the same as a page, with charts",
-            f"  {command} canary {lane} --set speculation=ngram",
-            f"  cp {lane} my-lane.yaml   # then name your own model and knobs in it",
-        ]
-    )
-
-
-def _own_command() -> str:
-    """What to type to get this program: `make demo` does not put it on the PATH."""
-    script = Path(sys.executable).with_name("lanewright")
-    if shutil.which("lanewright") or not script.exists():
-        return "lanewright"
-    return shlex.quote(str(script.relative_to(Path.cwd()) if script.is_relative_to(Path.cwd()) else script))

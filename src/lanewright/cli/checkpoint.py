@@ -9,7 +9,7 @@ import typer
 
 from lanewright.cli import output
 
-app = typer.Typer(help="Check a checkpoint before it takes GPU time.", no_args_is_help=True, rich_markup_mode=None)
+app = typer.Typer(help="Check a checkpoint before it takes GPU time.", no_args_is_help=True)
 
 
 @app.command()

@@ -7,9 +7,9 @@ from typing import Annotated
 
 import typer
 
-from lanewright.cli import output
+from lanewright.cli import options, output
 
-app = typer.Typer(help="Turn books into a clean corpus, and check it.", no_args_is_help=True, rich_markup_mode=None)
+app = typer.Typer(help="Turn books into a clean corpus, and check it.", no_args_is_help=True)
 
 ForceFlag = Annotated[bool, typer.Option("--force", help="Replace chapters in DIR even if they were edited.")]
 
@@ -17,16 +17,16 @@ ForceFlag = Annotated[bool, typer.Option("--force", help="Replace chapters in DI
 @app.command()
 def build(
     files: Annotated[list[Path], typer.Argument(metavar="FILE...", help="Text files or EPUBs.", readable=False)],
-    out: Annotated[Path, typer.Option(metavar="DIR", help="Where the corpus goes.")],
+    out: Annotated[Path, options.out_folder("Where the corpus goes.")],
     hold_out: Annotated[float, typer.Option(metavar="SHARE", help="Of each work's chapters, from 0 to 1.")] = 0.1,
-    seed: Annotated[int, typer.Option(help="Chooses the held-out chapters.")] = 0,
+    seed: options.Seed = 0,
     rights: Annotated[
         str | None, typer.Option(metavar="TEXT", help="Your right to use the books that do not state their own.")
     ] = None,
     force: ForceFlag = False,
     as_json: output.JsonFlag = False,
 ) -> None:
-    """Turn books into chapters of flowing paragraphs, and hold some chapters out.
+    """Turn books into clean chapters, and hold some out.
 
     Boilerplate, contents, and front and back matter are left out. The books are only read.
     """

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
+from lanewright.cli import options
 from lanewright.errors import LanewrightError
 
 if TYPE_CHECKING:
@@ -23,9 +24,9 @@ Material = Annotated[
         help="Measure recall on this text, JSONL of conversations, or folder, at the full context. May be repeated.",
     ),
 ]
-MaxInputTokens = Annotated[
-    int | None, typer.Option(metavar="N", min=256, max=2_000_000, help="Measure recall at this depth.")
-]
+Quick = Annotated[bool, typer.Option("--quick", help="Skip the request at the candidate's full context.")]
+Load = Annotated[bool, typer.Option("--load", help="Also sweep concurrency and arrival rate.")]
+MaxInputTokens = Annotated[int | None, options.tokens("Measure recall at this depth.")]
 RecallStyle = Annotated[
     Literal["completion", "question"],
     typer.Option(case_sensitive=False, help="Any model can complete; questions need a capable one."),

@@ -10,30 +10,21 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import typer
 
-from lanewright.cli import extras, output, runs
-from lanewright.cli.lanes import LaneFile
-from lanewright.cli.promote import reason_option
+from lanewright.cli import extras, options, output, runs
 from lanewright.errors import LanewrightError
 
 if TYPE_CHECKING:
     from lanewright.operator.api import Api
     from lanewright.operator.remote import Remote
 
-app = typer.Typer(help="Lanes and canaries in Kubernetes.", no_args_is_help=True, rich_markup_mode=None)
+app = typer.Typer(help="Lanes and canaries in Kubernetes.", no_args_is_help=True)
 
 Kubeconfig = Annotated[
-    Path | None, typer.Option(metavar="FILE", readable=False, help="By default $KUBECONFIG, or ~/.kube/config.")
+    Path | None, typer.Option(metavar="FILE", readable=False, help="As for kubectl. [default: $KUBECONFIG]")
 ]
-Context = Annotated[str | None, typer.Option(metavar="NAME", help="By default the kubeconfig's current one.")]
-Namespace = Annotated[str | None, typer.Option("--namespace", "-n", metavar="NAME", help="By default the context's.")]
-Changes = Annotated[
-    list[str] | None,
-    typer.Option(
-        "--set",
-        metavar="KNOB=VALUE",
-        help="Change a knob, or image, model, args, env.NAME or build.version. An empty value unsets it.",
-    ),
-]
+Context = Annotated[str | None, typer.Option(metavar="NAME", help="As for kubectl. [default: the current one]")]
+Namespace = Annotated[str | None, typer.Option("--namespace", "-n", metavar="NAME", help="[default: the context's]")]
+Changes = Annotated[list[str] | None, options.changes("image, model, args, env.NAME or build.version")]
 Canary = Annotated[str, typer.Argument(metavar="CANARY", help="A Canary's name, a part of its run's id, or `last`.")]
 Emit = Annotated[bool, typer.Option("--emit", help="Only print a patch, as for a Lane that Git owns.")]
 Node = Annotated[str | None, typer.Option(metavar="NAME", help="The node to run on.")]
@@ -41,7 +32,9 @@ Node = Annotated[str | None, typer.Option(metavar="NAME", help="The node to run 
 
 def _connect(kubeconfig: Path | None, context: str | None) -> Api:
     if not all(map(importlib.util.find_spec, ("kopf", "kubernetes"))):
-        raise LanewrightError("this command needs the kubernetes extra", remedy="pip install 'lanewright[kubernetes]'")
+        raise LanewrightError(
+            "this command needs the kubernetes extra", remedy="run `pip install '.[kubernetes]'` in Lanewright's folder"
+        )
     from lanewright.operator.api import connect
 
     return connect(kubeconfig, context)
@@ -58,28 +51,30 @@ def _remote(kubeconfig: Path | None, context: str | None, namespace: str | None,
 
 @app.command()
 def manifests(
-    lane: LaneFile,
-    image: Annotated[str | None, typer.Option(metavar="NAME", help="By default that of a docker launcher.")] = None,
+    lane: options.LaneFile,
+    image: Annotated[
+        str | None, typer.Option(metavar="NAME", help="The engine's. [default: a docker launcher's]")
+    ] = None,
     gpus: Annotated[int, typer.Option(min=0, max=1024, metavar="N", help="GPUs for each pod.")] = 0,
     vendor: Annotated[Literal["nvidia", "amd"], typer.Option(case_sensitive=False, help="Their maker.")] = "nvidia",
     node: Node = None,
     claim: Annotated[str | None, typer.Option(metavar="NAME", help="The volume claim with the models.")] = None,
-    host_path: Annotated[str | None, typer.Option(metavar="FOLDER", help="Or a folder of each node.")] = None,
+    host_path: Annotated[str | None, typer.Option(metavar="DIR", help="Or a folder of each node.")] = None,
     changes: Changes = None,
     namespace: Namespace = None,
     as_json: output.JsonFlag = False,
 ) -> None:
-    """Print a lane file as a Lane, and any --set as a Canary of it. It needs no cluster."""
+    """Print a lane file as a Lane, and any --set as a Canary of it.
+
+    It needs no cluster.
+    """
     from lanewright.operator import manifests
     from lanewright.operator.promotion import as_yaml
 
     found = manifests.read(lane, manifests.Options(image, gpus, vendor, node, claim, host_path))
     made = manifests.resources(found, changes or (), namespace)
-    output.print_lines((f"warning: {note}" for note in found.notes), stderr=True)
-    if as_json:
-        output.print_json({"manifests": made, "notes": found.notes})
-    else:
-        output.print_plain(as_yaml(made))
+    output.print_warnings(found.notes)
+    output.show_text({"manifests": made, "warnings": found.notes}, as_yaml(made), as_json)
 
 
 @app.command()
@@ -90,8 +85,8 @@ def canary(
     changes: Changes = None,
     node: Node = None,
     device: Annotated[str | None, typer.Option(metavar="CARDS", help="auto, cpu, or NVIDIA cards.")] = None,
-    quick: Annotated[bool, typer.Option("--quick", help="Skip the request at the candidate's full context.")] = False,
-    load: Annotated[bool, typer.Option("--load", help="Also sweep concurrency and arrival rate.")] = False,
+    quick: extras.Quick = False,
+    load: extras.Load = False,
     max_input_tokens: extras.MaxInputTokens = None,
     promote: Annotated[bool, typer.Option("--promote", help="Promote a pass, where the Lane allows that.")] = False,
     kubeconfig: Kubeconfig = None,
@@ -115,14 +110,17 @@ def canary(
 @app.command()
 def promote(
     canary: Canary,
-    override: Annotated[str | None, reason_option("Go ahead although the run did not pass, or is stale.")] = None,
+    override: options.Override = None,
     emit: Emit = False,
     kubeconfig: Kubeconfig = None,
     context: Context = None,
     namespace: Namespace = None,
     as_json: output.JsonFlag = False,
 ) -> None:
-    """Put a passed Canary's change into its Lane. Where Git owns the Lane, print a patch."""
+    """Put a passed Canary's change into its Lane.
+
+    Where Git owns the Lane, print a patch.
+    """
     with _remote(kubeconfig, context, namespace, "the operator finishes what it has begun") as remote:
         result = remote.promote(canary, override, emit)
     _show_change(result, as_json)
@@ -131,15 +129,15 @@ def promote(
 @app.command()
 def rollback(
     lane: Annotated[str, typer.Argument(metavar="LANE", help="The Lane's name.")],
-    to: Annotated[int | None, typer.Option(min=1, max=10**9, metavar="N", help="By default the one before.")] = None,
-    reason: Annotated[str | None, reason_option("Why, for the history.")] = None,
+    to: options.ToRevision = None,
+    reason: options.Reason = None,
     emit: Emit = False,
     kubeconfig: Kubeconfig = None,
     context: Context = None,
     namespace: Namespace = None,
     as_json: output.JsonFlag = False,
 ) -> None:
-    """Return a Lane to an earlier revision, in the same way as a promotion."""
+    """Return a Lane to an earlier revision."""
     with _remote(kubeconfig, context, namespace, "the operator finishes what it has begun") as remote:
         result = remote.rollback(lane, to, reason, emit)
     _show_change(result, as_json)
@@ -183,7 +181,10 @@ def operator(
     kubeconfig: Kubeconfig = None,
     context: Context = None,
 ) -> None:
-    """Run the controller. In a pod it uses the pod's own account."""
+    """Run the controller.
+
+    In a pod it uses the pod's own account.
+    """
     api = _connect(kubeconfig, context)
     from lanewright.operator.controller import operate
 

@@ -9,26 +9,18 @@ from typing import Annotated
 
 import typer
 
-from lanewright.cli import output
-
-LaneFile = Annotated[Path, typer.Argument(metavar="LANE.yaml", help="The lane file.", readable=False)]
-Changes = Annotated[
-    list[str] | None,
-    typer.Option(
-        "--set",
-        metavar="KNOB=VALUE",
-        help="Change a knob, or model, args, env.NAME or build.version. An empty value unsets it. May be repeated.",
-    ),
-]
+from lanewright.cli import options, output
 
 
 def render(
-    lane: LaneFile,
-    changes: Changes = None,
-    port: Annotated[int, typer.Option(min=1, max=65535, help="The port to show. A twin takes a free one.")] = 8080,
+    lane: options.LaneFile,
+    changes: options.Changes = None,
+    port: Annotated[
+        int, typer.Option(metavar="N", min=1, max=65535, help="The port to show. A twin takes a free one.")
+    ] = 8080,
     as_json: output.JsonFlag = False,
 ) -> None:
-    """Show the command and environment that a lane's twin would run.
+    """Show the command and environment that a lane would run.
 
     Starts and downloads nothing.
     """
@@ -37,13 +29,11 @@ def render(
 
     launch, warnings = expected_launch(load_lane(lane, changes or ()))
     shown = launch.describe(port) | {"warnings": launch.redactor.data([*warnings, *launch.hazards()])}
-    output.print_lines((f"warning: {warning}" for warning in shown["warnings"]), stderr=True)
-    if as_json:
-        output.print_json(shown)
-        return
+    output.print_warnings(shown["warnings"])
     assignments = [f"{name}={shlex.quote(value)}" for name, value in shown["env"].items()]
     stop = [f"# stopped with: {' '.join(shown['stop'].splitlines())}"] if shown["stop"] else []
-    output.print_lines([f"# {shown['build']['label']}", " ".join([*assignments, shlex.join(shown["argv"])]), *stop])
+    lines = [f"# {shown['build']['label']}", " ".join([*assignments, shlex.join(shown["argv"])]), *stop]
+    output.show_text(shown, "".join(f"{line}\n" for line in lines), as_json)
 
 
 def import_(
@@ -53,7 +43,7 @@ def import_(
     service: Annotated[str | None, typer.Option(metavar="NAME", help="Which engine, if it starts several.")] = None,
     as_json: output.JsonFlag = False,
 ) -> None:
-    """Print the lane file for a command line or a compose service.
+    """Print the lane file for a command line or a compose file.
 
     Known flags become knobs, the rest args, and an image a launcher. Nothing is run.
     """
@@ -63,13 +53,10 @@ def import_(
     name = "standard input" if file == "-" else file
     text = decode(sys.stdin.buffer.read(MAX_BYTES + 1), name) if file == "-" else read_text(Path(file))
     imported = import_lane(text, name, Path(file).absolute().parent, service)
-    if as_json:
-        output.print_json({"lane": imported.lane, "notes": imported.notes})
-    else:
-        output.print_plain(imported.as_yaml())
+    output.show_text({"lane": imported.lane, "warnings": imported.notes}, imported.as_yaml(), as_json)
 
 
-def schema() -> None:
+def schema(as_json: Annotated[bool, typer.Option("--json", help="It is JSON either way.")] = False) -> None:
     """Print the JSON Schema of a lane file."""
     from lanewright.serving.lanes.schema import lane_schema
 

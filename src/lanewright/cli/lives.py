@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from lanewright.cli import output, serve
+from lanewright.cli import options, output
 from lanewright.errors import LanewrightError
 
 Run = Annotated[str, typer.Argument(metavar="RUN", help="A psyche run's id, a part of it, or `last`.")]
@@ -16,7 +16,7 @@ OneLife = Annotated[str | None, typer.Option("--life", metavar="NAME", help="One
 
 def stop(
     run: Annotated[
-        str | None, typer.Argument(metavar="[RUN]", help="By default the one that is running, or else the last.")
+        str | None, typer.Argument(metavar="[RUN]", help="A psyche run. [default: the one running, or the last]")
     ] = None,
     as_json: output.JsonFlag = False,
 ) -> None:
@@ -30,7 +30,7 @@ def stop(
     with open_record(living[0] if living else runs.find(run or "last")) as record:
         runs.stop(record)
         summary = runs.summary(record)
-    serve.show(summary, report.summary_lines(summary), as_json)
+    output.show(summary, report.summary_lines(summary), as_json)
 
 
 def inject(
@@ -43,7 +43,10 @@ def inject(
     life: OneLife = None,
     as_json: output.JsonFlag = False,
 ) -> None:
-    """Make an event the next situation, once. A stopped run meets it when it is resumed."""
+    """Make an event the next situation, once.
+
+    A stopped run meets it when it is resumed.
+    """
     from lanewright.psyche import runs
     from lanewright.psyche.record import open_record
 
@@ -51,18 +54,18 @@ def inject(
         queued = record.inject(text, preset, life)
         later = ", when it is resumed" if runs.state(record) == "stopped" else ""
     lines = [f"{each['life']} will meet this{later}: {each['text']}" for each in queued]
-    serve.show({"id": record.id, "queued": queued}, lines, as_json)
+    output.show({"id": record.id, "queued": queued}, lines, as_json)
 
 
 def list_(
-    limit: Annotated[int, typer.Option(min=1, max=1_000_000, help="List this many, newest first.")] = 50,
+    limit: options.Limit = 50,
     as_json: output.JsonFlag = False,
 ) -> None:
     """List the runs."""
     from lanewright.psyche import report, runs
 
     found = runs.summaries(limit)
-    serve.show({"runs": found}, report.list_lines(found), as_json)
+    output.show({"runs": found}, report.list_lines(found), as_json)
 
 
 def show(run: Run = "last", as_json: output.JsonFlag = False) -> None:
@@ -72,14 +75,14 @@ def show(run: Run = "last", as_json: output.JsonFlag = False) -> None:
 
     with open_record(runs.find(run)) as record, record.at_once(writing=False):
         found = runs.summary(record) | {"telemetry": list(totals.telemetry(record.events()))}
-    serve.show(found, [*report.summary_lines(found), "", *report.telemetry_lines(found["telemetry"])], as_json)
+    output.show(found, [*report.summary_lines(found), "", *report.telemetry_lines(found["telemetry"])], as_json)
 
 
 def search(
     run: Run,
     query: Annotated[str, typer.Argument(metavar="QUERY", help="What to look for.")],
     life: Annotated[str | None, typer.Option("--life", metavar="NAME", help="Whose. [default: the first]")] = None,
-    limit: Annotated[int, typer.Option(min=1, max=1000, help="List this many, best first.")] = 10,
+    limit: Annotated[int, typer.Option(metavar="N", min=1, max=1000, help="List this many, best first.")] = 10,
     as_json: output.JsonFlag = False,
 ) -> None:
     """Search the archives that one life's voices can reach."""
@@ -89,18 +92,17 @@ def search(
     with open_record(runs.find(run)) as record:
         hits = memory.search(record, record.lives(life)[0], query, limit)
     lines = [f"{hit['life']}, {hit['speaker'] or 'ledger'}: {' '.join(hit['text'].split())}" for hit in hits]
-    serve.show({"hits": hits}, lines or ["Nothing found. Only what a dream has dropped is in the archives."], as_json)
+    output.show({"hits": hits}, lines or ["Nothing found. Only what a dream has dropped is in the archives."], as_json)
 
 
 def export(
     run: Run = "last",
-    out: Annotated[
-        Path | None, typer.Option("--out", "-o", metavar="FILE", help="Where to write it. [default: standard output]")
-    ] = None,
+    out: Annotated[Path | None, options.out_file("standard output")] = None,
     jsonl: Annotated[
-        bool, typer.Option("--jsonl", help="JSON lines, for --material and --seed. A FILE.jsonl implies it.")
+        bool, typer.Option("--jsonl", help="JSON lines, for --material and --past. A FILE.jsonl implies it.")
     ] = False,
     life: OneLife = None,
+    as_json: output.JsonFlag = False,
 ) -> None:
     """Write a life as Markdown, or as JSON lines."""
     from lanewright.psyche import export, runs
@@ -111,4 +113,5 @@ def export(
         text = "".join((export.jsonl if as_lines else export.markdown)(record, record.lives(life)))
     if out:
         output.write_out(out, text)
-    output.print_plain(f"{out}\n" if out else text)
+    written = {"id": record.id, "path": str(out.absolute()) if out else None, "text": None if out else text}
+    output.show_text(written, f"{out}\n" if out else text, as_json)

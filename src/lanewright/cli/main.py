@@ -3,21 +3,24 @@
 from __future__ import annotations
 
 import atexit
-import errno
 import gc
 import os
 import signal
 import sys
-from typing import NoReturn
+from collections.abc import Callable
+from typing import Annotated, Any, NoReturn
 
 import typer
+from typer.core import TyperGroup
 
+import lanewright
 from lanewright.cli import (
     adapter,
     bench,
     canary,
     checkpoint,
     corpus,
+    demo,
     explain,
     kube,
     lanes,
@@ -30,31 +33,68 @@ from lanewright.cli import (
     runs,
     serve,
 )
-from lanewright.errors import LanewrightError
+from lanewright.errors import LanewrightError, plain_errors
+
+_Command = Callable[..., None] | tuple[str, typer.Typer]
+_SECTIONS: dict[str, tuple[_Command, ...]] = {
+    "Start here": (demo.demo, lanes.import_, canary.canary, runs.runs, runs.report),
+    "Look into a server": (explain.explain, bench.audit, bench.bench, canary.ceiling, canary.calibrate),
+    "Lane files": (lanes.render, plan.plan, lanes.schema),
+    "Production": (
+        *(serve.serve, serve.status, promote.promote, promote.rollback, promote.history),
+        *(serve.start, serve.stop, serve.drift, park.park, park.parked, ("kube", kube.app)),
+    ),
+    "Memory and voices": (
+        *(("psyche", psyche.app), observatory.observatory),
+        *(("corpus", corpus.app), ("adapter", adapter.app), ("checkpoint", checkpoint.app)),
+    ),
+}
+
+
+def _name(command: _Command) -> str:
+    return command[0] if isinstance(command, tuple) else command.__name__.rstrip("_")
+
+
+class _InSections(TyperGroup):
+    def format_commands(self, ctx: Any, formatter: Any) -> None:
+        width = max(map(len, self.commands))
+        for title, commands in _SECTIONS.items():
+            summaries = {name: (self.commands[name].help or "").partition("\n")[0] for name in map(_name, commands)}
+            with formatter.section(title):
+                formatter.write_dl([(name.ljust(width), summary) for name, summary in summaries.items()])
+
 
 app = typer.Typer(
-    help="Try a vLLM or llama.cpp config change on a twin: did it take effect, and did the lane get worse?",
+    cls=_InSections,
     epilog="Exit codes: 0 pass, 1 fail, 2 bad input or could not run, 3 inconclusive.",
     no_args_is_help=True,
-    add_completion=False,
     rich_markup_mode=None,
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
     pretty_exceptions_enable=False,  # its tracebacks would print local variables, secrets among them
 )
-for command in (
-    *(canary.demo, canary.canary, canary.ceiling, canary.calibrate, bench.bench, runs.runs, runs.report),
-    *(bench.audit, explain.explain, lanes.import_, lanes.render, lanes.schema),
-    *(serve.serve, observatory.observatory, serve.status, serve.start, serve.stop),
-    *(promote.promote, promote.rollback, promote.history, park.park, park.parked, serve.drift, plan.plan),
-):
-    app.command(command.__name__.rstrip("_"))(command)
-for name, group in {
-    "psyche": psyche,
-    "corpus": corpus,
-    "adapter": adapter,
-    "checkpoint": checkpoint,
-    "kube": kube,
-}.items():
-    app.add_typer(group.app, name=name)
+for command in (command for section in _SECTIONS.values() for command in section):
+    if isinstance(command, tuple):
+        app.add_typer(command[1], name=command[0])
+    else:
+        app.command(_name(command))(command)
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        output.print_plain(f"lanewright {lanewright.__version__}\n")
+        raise typer.Exit
+
+
+@app.callback()
+def _root(
+    version: Annotated[
+        bool, typer.Option("--version", help="Show the version and exit.", callback=_print_version, is_eager=True)
+    ] = False,
+) -> None:
+    """Try a vLLM or llama.cpp config change on a twin: did it take effect, and did the lane get worse?
+
+    A lane is one model on one engine, with its settings, in a YAML file. A twin is a copy that serves no users.
+    """
 
 
 def _fail(error: LanewrightError) -> NoReturn:
@@ -64,6 +104,17 @@ def _fail(error: LanewrightError) -> NoReturn:
     sys.exit(output.COULD_NOT_RUN)
 
 
+def _misused(error: typer.TyperException) -> NoReturn:
+    """The parser's complaints take the form of all others."""
+    message, context = error.format_message(), getattr(error, "ctx", None)
+    if message.startswith("Usage:"):  # a group with no command is a request for its help
+        output.print_plain(f"{message}\n")
+        sys.exit(output.COULD_NOT_RUN)
+    command = context.command_path if context else "lanewright"
+    what, _, guess = (message[:1].lower() + message[1:]).partition(". Did you mean ")
+    _fail(LanewrightError(what.rstrip("."), remedy=f"did you mean {guess}" if guess else f"see `{command} --help`"))
+
+
 def main() -> None:
     atexit.register(gc.freeze)  # or Python would search every imported module for garbage on its way out
     # Both end a canary as Ctrl-C does, unless nohup or the like has asked otherwise.
@@ -71,14 +122,12 @@ def main() -> None:
         if signal.getsignal(number) is signal.SIG_DFL:
             signal.signal(number, lambda *_: _interrupt())
     try:
-        app(prog_name="lanewright")
+        with plain_errors():
+            sys.exit(app(prog_name="lanewright", standalone_mode=False))
     except LanewrightError as error:
         _fail(error)
-    except OSError as error:
-        full = error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
-        remedy = "free some disk space" if full else "check the path and its permissions"
-        where = os.fsdecode(error.filename) if error.filename else None
-        _fail(LanewrightError(error.strerror or str(error), where=where, remedy=remedy))
+    except typer.TyperException as error:
+        _misused(error)
     except Exception as error:  # Python's own exit code, 1, would read as a failed canary
         if os.environ.get("LANEWRIGHT_DEBUG"):
             raise

@@ -3,19 +3,18 @@
 from __future__ import annotations
 
 import json
-import re
+import os
+import sys
 import time
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Annotated, Any, NoReturn
+from typing import Annotated, Any, NoReturn, TextIO
 
 import typer
-from rich.console import Console
-from rich.status import Status
-from rich.text import Text
 
 from lanewright import paths
+from lanewright.cli.text import coloured, folded, printable
 from lanewright.errors import LanewrightError
 from lanewright.progress import Progress
 
@@ -25,34 +24,56 @@ COULD_NOT_RUN = 2
 JsonFlag = Annotated[bool, typer.Option("--json", help="Print one JSON document.")]
 
 _QUIET_SECONDS = 10  # between steps, where they cannot overwrite each other
-_CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
-_COLOURS = {
-    "green": "PASS|pass|proven|better",
-    "red": "FAIL|ERROR|fail|overridden|inert|error:",
-    "yellow": "INCONCLUSIVE|INTERRUPTED|inconclusive|unknown|worse|warning:",
-}
 
 
-def _text(line: str, console: Console) -> Text:
-    """Logs and replies are shown as text: no markup, and no escape codes."""
-    text = Text(_CONTROL.sub("", line).encode(console.encoding, errors="replace").decode(console.encoding))
-    for colour, words in _COLOURS.items():
-        text.highlight_regex(rf"(?:^|(?<=  ))(?:{words})(?= )", f"bold {colour}")
-    return text
+def _write(text: str, stream: TextIO) -> None:
+    """A reader that has gone, as `head` does, changes neither the work nor the exit code."""
+    try:
+        stream.write(text.encode(stream.encoding, errors="replace").decode(stream.encoding))
+        stream.flush()
+    except BrokenPipeError:
+        with Path(os.devnull).open("w") as nowhere:
+            os.dup2(nowhere.fileno(), stream.fileno())
+
+
+def _width(stream: TextIO) -> int | None:
+    """None for a pipe or a file, where each line stays whole."""
+    if not stream.isatty():
+        return None
+    chosen = os.environ.get("COLUMNS", "")
+    return (int(chosen) if chosen.isdecimal() else os.get_terminal_size(stream.fileno()).columns) or None
+
+
+def _has_colour(stream: TextIO) -> bool:
+    if os.environ.get("NO_COLOR"):
+        return False
+    return bool(os.environ.get("FORCE_COLOR")) or (stream.isatty() and os.environ.get("TERM") != "dumb")
 
 
 def print_lines(lines: Iterable[str], *, stderr: bool = False) -> None:
-    console = Console(stderr=stderr, soft_wrap=True)
-    for line in lines:
-        console.print(_text(line, console))
+    stream = sys.stderr if stderr else sys.stdout
+    width, colour = _width(stream), _has_colour(stream)
+    rows = [row for line in lines for row in printable(line).split("\n")]
+    if width:
+        rows = [part for row in rows for part in folded(row, width)]
+    _write("".join(f"{coloured(row) if colour else row}\n" for row in rows), stream)
 
 
-def printable(text: str) -> str:
-    return _CONTROL.sub("", text)
+def print_warnings(warnings: Iterable[str]) -> None:
+    print_lines((f"warning: {warning}" for warning in warnings), stderr=True)
 
 
 def print_plain(text: str) -> None:
-    typer.echo(printable(text), nl=False)
+    """For text that is to be saved or pasted."""
+    _write(printable(text), sys.stdout)
+
+
+def print_json(document: Any) -> None:
+    _write(json.dumps(document, indent=2, allow_nan=False) + "\n", sys.stdout)
+
+
+def print_error(error: LanewrightError) -> None:
+    print_lines([str(error) if error.where else f"error: {error}"], stderr=True)
 
 
 def write_out(path: Path, text: str) -> None:
@@ -62,52 +83,87 @@ def write_out(path: Path, text: str) -> None:
         paths.write_whole(path.resolve(), text)
 
 
-def print_json(document: Any) -> None:
-    typer.echo(json.dumps(document, indent=2, allow_nan=False))
+def show(document: Any, lines: Iterable[str], as_json: bool) -> None:
+    if as_json:
+        print_json(document)
+    else:
+        print_lines(lines)
+
+
+def show_text(document: Any, text: str, as_json: bool) -> None:
+    if as_json:
+        print_json(document)
+    else:
+        print_plain(text)
 
 
 def conclude(document: Any, lines: Callable[[Any], Iterable[str]], as_json: bool) -> NoReturn:
     """Print a result, and exit with its verdict."""
-    if as_json:
-        print_json(document)
-    else:
-        print_lines(lines(document))
+    show(document, () if as_json else lines(document), as_json)
     raise typer.Exit(EXIT_CODES[document["verdict"]])
 
 
-def print_error(error: LanewrightError) -> None:
-    print_lines([str(error) if error.where else f"error: {error}"], stderr=True)
-
-
-class _Screen(Progress):
-    def __init__(self, console: Console, status: Status | None) -> None:
-        self._console, self._status = console, status
+class _Lines(Progress):
+    def __init__(self) -> None:
         self._last_line = time.monotonic()
 
     def step(self, text: str) -> None:
-        if self._status:
-            self._status.update(_text(text, self._console))
-        elif time.monotonic() - self._last_line > _QUIET_SECONDS:
+        if time.monotonic() - self._last_line > _QUIET_SECONDS:
             self.note(text)
 
     def note(self, text: str) -> None:
         self._last_line = time.monotonic()
-        self._console.print(_text(text, self._console), style="dim")
+        self._say(text)
 
     def warn(self, text: str) -> None:
-        self._console.print(_text(f"warning: {text}", self._console))
+        self.note(f"warning: {text}")
+
+    def _say(self, text: str) -> None:
+        print_lines([text], stderr=True)
+
+
+class Log(_Lines):
+    """A line for each event, with its time. A supervisor goes on if nobody reads it."""
+
+    def _say(self, text: str) -> None:
+        one_line = "".join(letter if letter.isprintable() else " " for letter in text)
+        with suppress(OSError):
+            _write(f"{time.strftime('%Y-%m-%d %H:%M:%S')}  {one_line}\n", sys.stderr)
+
+
+class _Screen(_Lines):
+    """The current step is one row, which whatever comes next overwrites."""
+
+    _ERASE = "\r\x1b[K"
+    _REDRAW_SECONDS = 0.25  # drawing takes CPU time from the engine that is being timed
+
+    def __init__(self) -> None:
+        self._drawn = (0.0, "")
+
+    def step(self, text: str) -> None:
+        now, subject = time.monotonic(), "".join(filter(str.isalpha, text))
+        if subject != self._drawn[1] or now - self._drawn[0] > self._REDRAW_SECONDS:
+            self._drawn = now, subject
+            row = " ".join(printable(text).split())[: (_width(sys.stderr) or 80) - 1]
+            _write(f"{self._ERASE}{row}\r", sys.stderr)
+
+    def erase(self) -> None:
+        _write(self._ERASE, sys.stderr)
+
+    def _say(self, text: str) -> None:
+        self.erase()
+        super()._say(text)
 
 
 @contextmanager
 def showing_progress(if_interrupted: str = "") -> Iterator[Progress]:
-    console = Console(stderr=True, soft_wrap=True)
+    screen = _Screen() if sys.stderr.isatty() and os.environ.get("TERM") != "dumb" else None
+    progress = screen or _Lines()
     try:
-        if not console.is_terminal:
-            yield _Screen(console, None)
-            return
-        # Slow to refresh, since drawing takes CPU time from the engine that is being timed.
-        with console.status("starting", refresh_per_second=2, speed=0.2) as status:
-            yield _Screen(console, status)
+        yield progress
     except KeyboardInterrupt:
-        console.print("interrupted" + (f"; {if_interrupted}" if if_interrupted else ""))
+        progress.note("interrupted" + (f"; {if_interrupted}" if if_interrupted else ""))
         raise
+    finally:
+        if screen:
+            screen.erase()

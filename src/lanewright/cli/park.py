@@ -6,15 +6,13 @@ from typing import Annotated
 
 import typer
 
-from lanewright.cli import output
-from lanewright.cli.promote import Run, reason_option
-from lanewright.cli.serve import show
+from lanewright.cli import options, output
 from lanewright.errors import LanewrightError
 
 
 def park(
-    run: Run,
-    reason: Annotated[str, reason_option("Why it cannot ship.")] = "",
+    run: options.Run,
+    reason: Annotated[str, options.reason("Why it cannot ship.")] = "",
     until: Annotated[
         list[str] | None,
         typer.Option(
@@ -23,7 +21,10 @@ def park(
     ] = None,
     as_json: output.JsonFlag = False,
 ) -> None:
-    """Shelve a change that won but cannot ship, until a new build, a new model or a date."""
+    """Shelve a change that won but cannot ship yet.
+
+    It is due again with a new build, a new model or a date.
+    """
     from lanewright import paths
     from lanewright.production import report
     from lanewright.production.park import park
@@ -31,7 +32,7 @@ def park(
 
     with open_production(paths.home()) as store, output.showing_progress() as progress:
         entry = park(store, store.runs.find(run), reason, until or ["build"], progress)
-    show(entry, report.parked_lines([entry]), as_json)
+    output.show(entry, report.parked_lines([entry]), as_json)
 
 
 def parked(
@@ -41,7 +42,10 @@ def parked(
     drop: Annotated[str | None, typer.Option(metavar="RUN", help="Take one off the shelf.")] = None,
     as_json: output.JsonFlag = False,
 ) -> None:
-    """List the parked changes, and say which are due. Nothing is ever promoted from here."""
+    """List the parked changes, and say which are due.
+
+    Nothing is ever promoted from here.
+    """
     from lanewright import paths
     from lanewright.production import park, report
     from lanewright.store.production import open_production
@@ -56,7 +60,7 @@ def parked(
         else:
             entries = park.shelf(store, progress)
     lines = list(report.parked_lines(entries)) or ([] if canary else ["Nothing is parked."])
-    show({"parked": entries}, lines, as_json)
+    output.show({"parked": entries}, lines, as_json)
     if any(entry["error"] for entry in entries):
         raise typer.Exit(output.COULD_NOT_RUN)
     verdicts = {entry["retries"][-1]["verdict"] for entry in entries if canary}

@@ -8,7 +8,6 @@ from typing import Annotated
 import typer
 
 from lanewright.cli import output
-from lanewright.cli.serve import show
 from lanewright.errors import LanewrightError
 
 _SMALLEST_GPU = 1 << 20
@@ -17,16 +16,16 @@ _SMALLEST_GPU = 1 << 20
 def plan(
     lanes: Annotated[
         list[Path] | None,
-        typer.Argument(metavar="[LANE.yaml]...", help="By default the lanes in production.", readable=False),
+        typer.Argument(metavar="[LANE.yaml]...", help="Lane files. [default: those in production]", readable=False),
     ] = None,
     gpu_memory: Annotated[
         str | None, typer.Option(metavar="SIZE", help="Plan for GPUs of this size, such as 24GiB, not for those here.")
     ] = None,
     as_json: output.JsonFlag = False,
 ) -> None:
-    """Work out each lane's weights and KV cache, and whether the lanes fit their devices.
+    """Work out whether lanes fit their devices' memory.
 
-    Boots nothing, and downloads only a model's header.
+    It adds up each lane's weights and KV cache. Boots nothing, and downloads only a model's header.
     """
     from pydantic import ByteSize, TypeAdapter, ValidationError
 
@@ -50,5 +49,4 @@ def plan(
         declared = [Declared.read(file) for file in files]
         check_names(declared)
         found = plan(declared, size, store, progress)
-    show(found, report.plan_lines(found), as_json)
-    raise typer.Exit(output.EXIT_CODES[found["verdict"]])
+    output.conclude(found, report.plan_lines, as_json)

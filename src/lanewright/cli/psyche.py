@@ -7,9 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from lanewright.cli import lives, output
-from lanewright.cli.bench import Context, KeyVariable, Model
-from lanewright.cli.serve import show
+from lanewright.cli import lives, options, output
 from lanewright.errors import LanewrightError
 
 if TYPE_CHECKING:
@@ -26,18 +24,12 @@ Epochs = Annotated[
 CastFile = Annotated[
     Path | None, typer.Option("--cast", metavar="FILE", help="YAML that changes the voices, opening and budgets.")
 ]
-Budget = Annotated[
-    int | None, typer.Option(metavar="TOKENS", min=200, max=2_000_000, help="Each journal's size. [default: 2500]")
-]
+Budget = Annotated[int | None, options.tokens("Each journal's size. [default: 2500]", least=200)]
 LaneOption = Annotated[
     str | None,
     typer.Option(
         "--lane", metavar="LANE", help="A lane file to boot, or a served lane's name. [default: a small lane]"
     ),
-]
-Url = Annotated[str | None, typer.Option("--url", metavar="URL", help="Any OpenAI-compatible server.")]
-Timeout = Annotated[
-    int | None, typer.Option(metavar="S", min=1, max=86_400, help="Seconds for one request to a URL. [default: 600]")
 ]
 
 
@@ -70,8 +62,8 @@ def run(
         list[str] | None, typer.Option("--name", metavar="NAME", help="Twice for a pair. [default: Ash, Birch]")
     ] = None,
     cast: CastFile = None,
-    budget: Budget = None,
-    seed: Annotated[
+    budget_tokens: Budget = None,
+    past: Annotated[
         list[str] | None,
         typer.Option(metavar="[NAME=]SOURCE[:LIFE]", help="Begin with the past of an earlier run, or of its export."),
     ] = None,
@@ -79,11 +71,11 @@ def run(
         bool, typer.Option("--share-archives", help="Let each of a pair remember the other's past.")
     ] = False,
     lane: LaneOption = None,
-    url: Url = None,
-    model: Model = None,
-    context: Context = None,
-    api_key_env: KeyVariable = None,
-    timeout: Timeout = None,
+    url: options.Url = None,
+    model: options.Model = None,
+    max_context: options.MaxContext = None,
+    api_key_env: options.KeyVariable = None,
+    timeout: options.Timeout = None,
     as_json: output.JsonFlag = False,
 ) -> None:
     """Begin a life, or a pair of lives.
@@ -98,14 +90,14 @@ def run(
 
     if len(name or ()) > 1 + pair:
         raise LanewrightError("there are more names than lives", where="--name", remedy="give one, or two with --pair")
-    place = place_from(Place(lane, url, model, context, api_key_env, timeout))
-    minds, names = read_cast(cast, names=name, budget_tokens=budget)
+    place = place_from(Place(lane, url, model, max_context, api_key_env, timeout))
+    minds, names = read_cast(cast, names=name, budget_tokens=budget_tokens)
     names = names[: 1 + pair]
-    pasts = read_seeds(seed or (), names)
+    pasts = read_seeds(past or (), names)
     with output.showing_progress() as progress:
         folder = create_run(minds, names, place, progress, shared=share_archives, pasts=pasts)
         summary = _live(folder, epochs, progress)
-    show(summary, report.summary_lines(summary), as_json)
+    output.show(summary, report.summary_lines(summary), as_json)
 
 
 @app.command()
@@ -118,21 +110,24 @@ def resume(
     lane: Annotated[
         str | None, typer.Option("--lane", metavar="LANE", help="Move it to this lane file or served lane.")
     ] = None,
-    url: Url = None,
-    model: Model = None,
-    context: Context = None,
-    api_key_env: KeyVariable = None,
-    timeout: Timeout = None,
+    url: options.Url = None,
+    model: options.Model = None,
+    max_context: options.MaxContext = None,
+    api_key_env: options.KeyVariable = None,
+    timeout: options.Timeout = None,
     as_json: output.JsonFlag = False,
 ) -> None:
-    """Go on with a stopped or killed run, from its last checkpoint and with the same prefix."""
+    """Go on with a stopped or killed run.
+
+    It starts from its last checkpoint, with the same prefix.
+    """
     from dataclasses import replace
 
     from lanewright.psyche import report, runs
     from lanewright.psyche.place import Place, check_place, place_from
     from lanewright.psyche.record import open_record
 
-    folder, place = runs.find(run), Place(lane, url, model, context, api_key_env, timeout)
+    folder, place = runs.find(run), Place(lane, url, model, max_context, api_key_env, timeout)
     with open_record(folder) as record:
         if not (lane or url):
             place = replace(
@@ -142,7 +137,7 @@ def resume(
         check_place(place, record.cast, len(record.names))
     with output.showing_progress() as progress:
         summary = _live(folder, epochs, progress, place)
-    show(summary, report.summary_lines(summary), as_json)
+    output.show(summary, report.summary_lines(summary), as_json)
 
 
 @app.command()
@@ -158,16 +153,19 @@ def recall(
         str | None, typer.Option(metavar="MODEL", help="Another of the server's models. [default: the Narrator's]")
     ] = None,
     cast: CastFile = None,
-    budget: Budget = None,
+    budget_tokens: Budget = None,
     lane: LaneOption = None,
-    url: Url = None,
-    model: Model = None,
-    context: Context = None,
-    api_key_env: KeyVariable = None,
-    timeout: Timeout = None,
+    url: options.Url = None,
+    model: options.Model = None,
+    max_context: options.MaxContext = None,
+    api_key_env: options.KeyVariable = None,
+    timeout: options.Timeout = None,
     as_json: output.JsonFlag = False,
 ) -> None:
-    """Bury a memory in a new life, let it be archived, cue it, and see which voices draw on it."""
+    """See which voices draw on a buried memory.
+
+    The memory is put in a new life, left to be archived, and then cued.
+    """
     from lanewright.psyche import report
     from lanewright.psyche.birth import create_run
     from lanewright.psyche.cast import read_cast
@@ -175,8 +173,8 @@ def recall(
     from lanewright.psyche.recall import Probe, Trial
 
     trial = Trial(Probe.of(memory, cue, keyword or ()), judge)
-    place = place_from(Place(lane, url, model, context, api_key_env, timeout))
-    minds, names = read_cast(cast, budget_tokens=budget)
+    place = place_from(Place(lane, url, model, max_context, api_key_env, timeout))
+    minds, names = read_cast(cast, budget_tokens=budget_tokens)
     with output.showing_progress() as progress:
         folder = create_run(minds, names[:1], place, progress, shared=False, pasts={})
         summary = _live(folder, None, progress, script=trial.take)

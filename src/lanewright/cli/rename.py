@@ -7,19 +7,21 @@ from typing import Annotated
 
 import typer
 
-from lanewright.cli import output
+from lanewright.cli import options, output
 from lanewright.cli.corpus import ForceFlag
 
 
 def rename(
     corpus: Annotated[Path, typer.Argument(metavar="CORPUS", help="What `corpus build` made.")],
-    out: Annotated[Path, typer.Option(metavar="DIR", help="Where the renamed corpus and its map go.")],
-    copies: Annotated[int, typer.Option(min=1, max=32, help="How many copies, each with other names.")] = 1,
-    seed: Annotated[int, typer.Option(help="Chooses the new names.")] = 0,
+    out: Annotated[Path, options.out_folder("Where the renamed corpus and its map go.")],
+    copies: Annotated[
+        int, typer.Option(metavar="N", min=1, max=32, help="How many copies, each with other names.")
+    ] = 1,
+    seed: options.Seed = 0,
     force: ForceFlag = False,
     as_json: output.JsonFlag = False,
 ) -> None:
-    """Replace the names of people and places, and run the leak gate on the result.
+    """Replace the names of people and places, and check that none leaks.
 
     What was found is written to DIR/names.yaml. Edit it and run this again: your edits are kept.
     """
@@ -46,6 +48,3 @@ def leaks(
     with output.showing_progress() as progress:
         found = search(corpus, files or [], progress)
     output.conclude(found.document(), leak_lines, as_json)
-
-
-COMMANDS = (rename, leaks)

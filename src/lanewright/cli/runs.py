@@ -8,21 +8,24 @@ from typing import Annotated, Any
 
 import typer
 
-from lanewright.cli import output
+from lanewright.cli import completion, options, output
+from lanewright.cli.text import printable
 from lanewright.errors import LanewrightError
 
-Out = Annotated[
-    Path | None, typer.Option("--out", "-o", metavar="FILE", help="Where to write it. [default: lanewright-RUN.html]")
-]
+Out = Annotated[Path | None, options.out_file("lanewright-RUN.html")]
 Markdown = Annotated[bool, typer.Option("--markdown", help="Print Markdown, for a pull request.")]
 
 _HISTORY = 30
 
 
 def runs(
-    run: Annotated[str | None, typer.Argument(metavar="[RUN]", help="A run's id, a part of it, or `last`.")] = None,
-    lane: Annotated[str | None, typer.Option(metavar="NAME", help="List only this lane's runs.")] = None,
-    limit: Annotated[int, typer.Option(min=1, max=1_000_000, help="List this many, newest first.")] = 50,
+    run: Annotated[
+        str | None, typer.Argument(metavar="[RUN]", help=options.RUN_HELP, autocompletion=completion.runs)
+    ] = None,
+    lane: Annotated[
+        str | None, typer.Option(metavar="NAME", help="List only this lane's runs.", autocompletion=completion.lanes)
+    ] = None,
+    limit: options.Limit = 50,
     log: Annotated[str | None, typer.Option(metavar="SIDE", help="Print the baseline's or candidate's log.")] = None,
     samples: Annotated[bool, typer.Option("--samples", help="Print the run's samples.")] = False,
     as_json: output.JsonFlag = False,
@@ -36,7 +39,7 @@ def runs(
         raise LanewrightError("--log and --samples need a run", remedy="give its id, or `last`")
     with open_store(paths.home()) as store:
         if run is None:
-            recent = store.recent(limit, lane)
+            recent = store.recent(limit, lane and options.lane_name(lane))
             document = {"runs": recent}
             lines = list(terminal.history_lines(recent)) or ["No runs yet. Try `lanewright demo`."]
         else:
@@ -58,7 +61,7 @@ def runs(
 
 
 def report(
-    run: Annotated[str, typer.Argument(metavar="RUN", help="A run's id, a part of it, or `last`.")],
+    run: options.Run = "last",
     out: Out = None,
     markdown: Markdown = False,
     as_json: output.JsonFlag = False,
@@ -86,13 +89,12 @@ def write_report(record: Any, history: list[Any], out: Path | None, markdown: bo
 
         history += [record] * all(each["id"] != record["id"] for each in history)
         text, path = html(record, history), out or Path(f"lanewright-{record['id']}.html")
-    text = output.printable(text)
+    text = printable(text)
     if path and path.is_dir():
         path /= f"lanewright-{record['id']}.{'md' if markdown else 'html'}"
     if path:
         output.write_out(path, text)
-    if as_json:
-        written = {"path": str(path.absolute()) if path else None, "markdown": text if markdown else None}
-        output.print_json({"id": record["id"], "verdict": record["verdict"], **written})
-    else:
-        output.print_plain(f"{path}\n" if path else text)
+    written = {"path": str(path.absolute()) if path else None, "markdown": text if markdown else None}
+    output.show_text(
+        {"id": record["id"], "verdict": record["verdict"], **written}, f"{path}\n" if path else text, as_json
+    )

@@ -84,7 +84,7 @@ async def _context(target: Target, longest: deep.Deep, progress: Progress) -> Ch
         return Check(name, "skipped", "a shorter prompt had already failed")
     tried = f"prompts were tried up to {longest.tokens:,} tokens; `lanewright ceiling` tries a twin to its limit"
     if target.context is None:
-        remedy = "give the context that you expect with --context"
+        remedy = "give the context that you expect with --max-context"
         return Check(name, "inconclusive", "the server does not say how long its context is", tried, remedy)
     if target.context > _LONGEST_OVERFLOW:
         return Check(name, "skipped", f"a prompt past {target.context:,} tokens would be no light request", tried)

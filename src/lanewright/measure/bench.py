@@ -122,7 +122,7 @@ async def _truncation(bench: Bench) -> Result:
 async def _full_context(bench: Bench) -> Result:
     tokens = deep.deepest(bench.target)
     if tokens is None:
-        raise LanewrightError("the server does not say how long its context is", remedy="give it with --context")
+        raise LanewrightError("the server does not say how long its context is", remedy="give it with --max-context")
     async with ticking(bench.progress, f"a prompt of {tokens:,} tokens"):
         found = await deep.send(bench.target, tokens)
     return Result([Check("full_context", "pass" if found.outcome == "served" else "fail", found.account)])

@@ -53,7 +53,7 @@ def refuse_if_too_large(cast: Cast, context: int, where: str) -> None:
         return
     budgets = range(-(-_least_budget(cast, mind) // 50) * 50, mind.budget_tokens, 50)
     fitting = bisect_right(budgets, context, key=lambda budget: _needed(cast, replace(mind, budget_tokens=budget)))
-    lower = f"start with --budget {budgets[fitting - 1]}" if fitting else "lower reply_tokens in a cast file"
+    lower = f"start with --budget-tokens {budgets[fitting - 1]}" if fitting else "lower reply_tokens in a cast file"
     raise LanewrightError(
         f"{mind.name}'s budget of {mind.budget_tokens:,} tokens needs a context of {needed:,} with an epoch and a "
         f"dream, and the lane has {context:,}",

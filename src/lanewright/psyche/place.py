@@ -72,7 +72,7 @@ def place_from(given: Place) -> Place:
     if given.lane and (Path(given.lane).is_file() or given.lane.lower().endswith((".yaml", ".yml", ".json"))):
         given = replace(given, lane=str(Path(given.lane).absolute()))
     if (given.file or not given.lane) and replace(given, lane=None) != Place():
-        what = "--model, --context, --api-key-env and --timeout are for a URL or a served lane"
+        what = "--model, --max-context, --api-key-env and --timeout are for a URL or a served lane"
         raise LanewrightError(what, remedy="give --url, or put them in a lane file")
     return given
 
@@ -80,7 +80,7 @@ def place_from(given: Place) -> Place:
 def check_place(place: Place, cast: Cast, lives: int) -> None:
     """What can be refused with no download and no request."""
     if place.context:
-        refuse_if_too_large(cast, place.context, "--context")
+        refuse_if_too_large(cast, place.context, "--max-context")
     if place.file or not (place.lane or place.url):
         _lane(place, cast, lives)
     elif place.lane:

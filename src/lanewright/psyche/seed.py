@@ -35,11 +35,11 @@ def read_seeds(seeds: Sequence[str], names: Sequence[str]) -> dict[str, Past]:
             target, source = "", seed
         lives = [name for name in names if target.strip().casefold() in ("", name.casefold())]
         if not lives:
-            raise LanewrightError(f"no life is named {target!r}", where="--seed", remedy=suggestion(target, names))
+            raise LanewrightError(f"no life is named {target!r}", where="--past", remedy=suggestion(target, names))
         pasts = _pasts(source)
         for name in lives:
             if name in chosen:
-                raise LanewrightError(f"{name} is given two pasts", where="--seed", remedy="write each as NAME=SOURCE")
+                raise LanewrightError(f"{name} is given two pasts", where="--past", remedy="write each as NAME=SOURCE")
             namesake = (past for past in pasts if past.name.casefold() == name.casefold())
             chosen[name] = next(namesake, pasts[min(names.index(name), len(pasts) - 1)])
     return chosen

@@ -78,7 +78,7 @@ def test_beats_are_model_labelled_and_a_name_put_back_is_caught(rig, pairs):
         return f"Tarrant {faithful(passage, 0)}" if temperature < 0.5 else faithful(passage, 0)
 
     with model(knowing) as (url, _):
-        made = rig.json(*pairs, "--by", url, "--held-out", 5, "--concurrency", 4)
+        made = rig.json(*pairs, "--url", url, "--held-out-examples", 5, "--concurrency", 4)
 
     found = open_pairs(rig.folder / "pairs")
     assert (made["examples"], made["prompts"], made["held_out"]) == (48, 5, 16)
@@ -95,21 +95,21 @@ def test_beats_are_model_labelled_and_a_name_put_back_is_caught(rig, pairs):
 
 def test_an_interrupted_command_goes_on_and_ends_as_an_unbroken_one(rig, pairs):
     with model(lambda *words: len(asked) <= 20 and faithful(*words)) as (url, asked):
-        assert "answered 500" in rig.refused(*pairs, "--by", url, "--limit", 12)
+        assert "answered 500" in rig.refused(*pairs, "--url", url, "--examples", 12)
     with (rig.folder / "pairs" / "replies.jsonl").open("a") as replies:
         replies.write('\n{"cut')
     with model(faithful) as (url, asked):
-        resumed = rig.json(*pairs, "--by", url, "--limit", 12)
+        resumed = rig.json(*pairs, "--url", url, "--examples", 12)
         assert len(asked) == 16 + 12 - 20
-        whole = rig.json(*pairs, "--by", url, "--limit", 12, "--concurrency", 5, "--out", rig.folder / "whole")
+        whole = rig.json(*pairs, "--url", url, "--examples", 12, "--concurrency", 5, "--out", rig.folder / "whole")
 
     assert resumed["digest"] == whole["digest"]
 
 
 def test_bad_input_gets_a_plain_message(rig, pairs):
     with model(lambda passage, _: passage) as (url, _):
-        assert "no usable beat for 30 passages in a row (mostly: copied)" in rig.refused(*pairs, "--by", url)
-    assert "either --by or --raw" in rig.refused(*pairs)
+        assert "no usable beat for 30 passages in a row (mostly: copied)" in rig.refused(*pairs, "--url", url)
+    assert "one of --lane, --url and --raw" in rig.refused(*pairs)
     assert "the corpus is too small" in rig.refused(*pairs, "--raw", "--min-words", 400, "--max-words", 900)
     assert "holds something else" in rig.refused(*pairs, "--raw", "--out", rig.folder / "corpus")
     assert "rename" in rig.refused(*pairs[:2], rig.folder / "corpus", *pairs[3:], "--raw")

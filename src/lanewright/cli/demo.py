@@ -1,0 +1,56 @@
+"""`demo`."""
+
+from __future__ import annotations
+
+import shlex
+import shutil
+import sys
+from pathlib import Path
+
+from lanewright.cli import output
+from lanewright.cli.canary import KEEPS
+
+
+def demo(as_json: output.JsonFlag = False) -> None:
+    """Run three real canaries on a small model.
+
+    The first time, it downloads llama.cpp and SmolLM2-135M-Instruct: about 500 MB without a GPU.
+    """
+    from lanewright.canary.demo import CHANGES, write_lane
+    from lanewright.canary.loop import run_canary
+    from lanewright.canary.plan import Plan
+    from lanewright.canary.report.terminal import verdict_lines
+    from lanewright.serving.lanes.load import load_lane
+
+    path = write_lane()
+    command, lane = _own_command(), shlex.quote(str(path))
+    runs = []
+    for number, (question, change) in enumerate(CHANGES, 1):
+        heading = [
+            f"{number} of {len(CHANGES)}. {question}",
+            f"$ {command} canary {lane} --set {shlex.quote(change)} --quick",
+        ]
+        output.print_lines(heading, stderr=as_json)
+        with output.showing_progress(KEEPS) as progress:
+            runs.append(run_canary(load_lane(path), load_lane(path, [change]), progress, Plan(quick=True)))
+        output.print_lines(["", *verdict_lines(runs[-1]), ""], stderr=as_json)
+    if as_json:
+        output.print_json({"runs": runs})
+        return
+    output.print_lines(
+        [
+            "What to try next:",
+            f"  {command} runs {runs[0]['id']}   # every proof and digest of the first run",
+            f"  {command} report {runs[0]['id']}   # the same as a page, with charts",
+            f"  {command} canary {lane} --set speculation=ngram",
+            f"  cp {lane} my-lane.yaml   # then name your own model and knobs in it",
+        ]
+    )
+
+
+def _own_command() -> str:
+    """What to type to get this program: `make demo` does not put it on the PATH."""
+    script = Path(sys.executable).with_name("lanewright")
+    if shutil.which("lanewright") or not script.exists():
+        return "lanewright"
+    return shlex.quote(str(script.relative_to(Path.cwd()) if script.is_relative_to(Path.cwd()) else script))

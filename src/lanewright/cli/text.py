@@ -1,0 +1,45 @@
+"""A line as a terminal should get it: harmless, coloured, and folded to its width."""
+
+from __future__ import annotations
+
+import re
+
+import typer
+
+_CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
+_COLOURS = {
+    "green": "PASS|pass|proven|better",
+    "red": "FAIL|ERROR|fail|overridden|inert|error:?",
+    "yellow": "INCONCLUSIVE|INTERRUPTED|inconclusive|unknown|worse|warning:?",
+}
+_STATUS = re.compile(r"(?:^|(?<=  ))(?:" + "|".join(f"(?P<{c}>{words})" for c, words in _COLOURS.items()) + ")(?= )")
+_WORD = re.compile(r" *(?:`[^`]{1,200}`|[^ ])+")  # a quoted command stays whole, so that it can be copied
+_COMMAND = re.compile(r"\s*(\$ |\S*lanewright )")
+_COLUMN = re.compile(r"  +(?=\S)")
+_NARROWEST_COLUMN = 36
+
+
+def printable(text: str) -> str:
+    """Logs and replies are shown as text, with no escape codes."""
+    return _CONTROL.sub("", text)
+
+
+def coloured(line: str) -> str:
+    return _STATUS.sub(lambda word: typer.style(word[0], fg=word.lastgroup, bold=True), line)
+
+
+def folded(line: str, width: int) -> list[str]:
+    """Break at spaces, and go on under the last column that leaves room. Paths and commands are never cut."""
+    if len(line) <= width or _COMMAND.match(line):
+        return [line]
+    columns = [gap.end() for gap in _COLUMN.finditer(line, 0, width)]
+    fitting = [start for start in columns if width - start >= _NARROWEST_COLUMN]
+    indent = " " * (fitting[-1] if fitting and fitting[-1] > 2 else 4)
+    first, *words = _WORD.findall(line) or [""]
+    rows = [indent + first.lstrip() if line.startswith(indent) else first]
+    for word in words:
+        if len(rows[-1]) + len(word) <= width:
+            rows[-1] += word
+        else:
+            rows.append(indent + word.lstrip())
+    return rows
