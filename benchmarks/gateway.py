@@ -85,7 +85,7 @@ def gateway(folder: Path, pause: float = 0) -> Iterator[tuple[int, int, int]]:
     command, env = [sys.executable, "-m", "lanewright"], {"LANEWRIGHT_HOME": str(home), "LANEWRIGHT_API_KEY": KEY}
     with running([*command, "serve", "lane.yaml", "--port", str(port)], home, port, **env) as process:
         status = json.loads(subprocess.check_output([*command, "status", "--json"], env=os.environ | env))
-        yield port, process.pid, status["lanes"][0]["engine"]["port"]
+        yield port, process.pid, status["lanes"][0]["process"]["port"]
 
 
 def wrk(script: Path, port: int, connections: int, seconds: int) -> tuple[float, float]:

@@ -172,7 +172,7 @@ def test_someone_who_may_only_create_canaries_gets_no_command_and_no_secret(spac
     run = space.command(
         "canary", "chat", "--set", f"env.MY_NOTE={note}", "--promote", "--quick", "--json", kubeconfig=author
     )
-    assert (run["verdict"], run["promotion"]["reason"]) == ("pass", "NotAllowed")
+    assert (run["verdict"], run["promotion"]["state"]) == ("pass", "NotAllowed")
     assert any(f"'MY_NOTE': '{note}'" in log.read_text(errors="replace") for log in (cluster.folder / "pods").iterdir())
     seen = space.kubectl("get", "lanes,canaries", "-ojson", kubeconfig=author).stdout
     assert "t0ps3cret" not in seen and "op3rat0r" not in seen

@@ -101,7 +101,7 @@ def test_where_git_owns_the_lane_a_pass_gives_a_patch_that_kustomize_applies(spa
     run = space.command("canary", "chat.yaml", "--quick", "--promote", "--json")
     patch = space.command("promote", run["id"]).stdout
 
-    assert (run["promotion"]["reason"], run["patch"], space.production()) == ("GitOwned", patch, before)
+    assert (run["promotion"]["state"], run["patch"], space.production()) == ("GitOwned", patch, before)
     assert space.command("report", run["canary"], "--markdown").stdout.startswith("## PASS")
     in_git = lane | {"metadata": {"name": "chat", "namespace": space.name, **marks}, "status": {}}
     (space.folder / "lane.json").write_text(json.dumps(in_git))

@@ -63,6 +63,8 @@ def test_a_lane_is_applied_canaried_promoted_and_rolled_back(space, cluster, mod
 
     promoted = space.command("promote", "longer", "--json")
     assert (promoted["outcome"], promoted["revision"], space.served_context()) == ("done", 2, 768)
+    assert (promoted["previous_revision"], promoted["serving"]) == (1, True)
+    assert promoted["changes"] == [{"setting": "max_context", "baseline": 512, "candidate": 768}]
     assert space.settles()["status"]["digest"] == digest
     space.canary("longer", "Promoted", "Promoted")
 

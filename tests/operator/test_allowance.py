@@ -15,11 +15,13 @@ from lanewright.operator.allowance import NotAllowedError
 from lanewright.operator.spec import CanarySpec, LaneSpec, fingerprint, parsed
 from lanewright.serving.engines.evidence import Evidence
 from lanewright.serving.engines.log import Log
+from lanewright.serving.engines.registry import ENGINES
 from tests.kubernetes.node import expanded
 
 DIGEST = "sha256:" + "a" * 64
 LLAMA = {"engine": "llama.cpp", "image": "example.com/llama:b9222", "model": "/models/a.gguf", "args": ["--jinja"]}
 VLLM = {"engine": "vllm", "image": "example.com/vllm:v0.32.0", "model": "owner/repo", "args": ["--trust-remote-code"]}
+ADAPTERS = ENGINES["vllm"].lora.knob
 OWNER = {"apiVersion": "v", "kind": "Canary", "metadata": {"name": "try", "namespace": "n", "uid": "u"}}
 
 
@@ -54,7 +56,7 @@ def container(found):
         (LLAMA, {"env": {"LLAMA_ARG_RPC": "example.com:1"}}, "env.LLAMA_ARG_RPC"),
         (VLLM, {"model": "owner/repo@refs/pr/1"}, "model"),
         (VLLM, {"knobs": {"speculation": "draft", "draft_model": "stranger/repo"}}, "knobs.draft_model"),
-        (VLLM, {"knobs": {"lora": {"--middleware": "/models/a"}}}, "knobs.lora"),
+        (VLLM, {"knobs": {ADAPTERS: {"--middleware": "/models/a"}}}, f"knobs.{ADAPTERS}"),
         (VLLM, {"env": {"HF_ENDPOINT": "http://example.com"}}, "env.HF_ENDPOINT"),
     ],
 )

@@ -23,7 +23,7 @@ HEAD = "name: Qwen3.5/chat\nengine: llamacpp\nmodel: ./weights/a.gguf\n"
 def converted(tmp_path, text, *changes, **options):
     (tmp_path / "lane.yaml").write_text(text)
     found = manifests.read(tmp_path / "lane.yaml", Options(**{"image": IMAGE, "claim": "models"} | options))
-    return manifests.resources(found, changes, None), " ".join(found.notes)
+    return manifests.resources(found, changes, None), " ".join(found.warnings)
 
 
 def test_a_lane_file_becomes_a_lane_and_its_changes_a_canary(tmp_path):

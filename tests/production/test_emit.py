@@ -48,7 +48,7 @@ def run(rig):
 def emitted(rig, run, form, text=None, *words):
     (rig.folder / "own.yaml").write_text(text or "")
     found = rig.json("promote", run, "--emit", form, *(["--onto", rig.folder / "own.yaml"] if text else []), *words)
-    return YAML(typ="safe").load(found["text"]), found["notes"]
+    return YAML(typ="safe").load(found["text"]), found["warnings"]
 
 
 def test_a_command_line_is_the_twins_on_the_usual_port(rig, run):
@@ -81,15 +81,15 @@ def test_a_model_that_follows_a_changed_flag_stays():
 
 
 def test_a_compose_patch_changes_only_what_the_run_did(rig, run):
-    patch, notes = emitted(rig, run, "compose", "\ufeff" + COMPOSE.replace("\n", "\r\n"))
+    patch, warnings = emitted(rig, run, "compose", "\ufeff" + COMPOSE.replace("\n", "\r\n"))
 
     command = "-m /models/m.gguf --port ${PORT} --threads 8 --mlock --swa-full".split()
     assert patch == {"services": {"llm": {"command": command, "environment": {"OLD": None, "PRICE": "$$5"}}}}
-    assert notes == []
+    assert warnings == []
 
 
 def test_a_kubernetes_patch_names_the_workload_and_tells_of_another_baseline(rig, run):
-    patch, notes = emitted(rig, run, "kubernetes", MANIFEST)
+    patch, warnings = emitted(rig, run, "kubernetes", MANIFEST)
 
     assert (patch["kind"], patch["metadata"]) == ("StatefulSet", {"name": "llm", "namespace": "ai"})
     assert patch["spec"]["template"]["spec"]["containers"] == [
@@ -99,18 +99,18 @@ def test_a_kubernetes_patch_names_the_workload_and_tells_of_another_baseline(rig
             "env": [{"name": "OLD", "$patch": "delete"}, {"name": "PRICE", "value": "$5"}],
         }
     ]
-    assert notes[0].endswith("is not the run's baseline in --threads")
+    assert warnings[0].endswith("is not the run's baseline in --threads")
 
 
 def test_a_secret_becomes_a_variable_that_must_be_given(rig):
     rig.lane()
     run = rig.run("args=--alias a$b --api-key my-real-key-123", "env.HF_TOKEN=hunter2hunter2")
 
-    patch, notes = emitted(rig, run, "compose", COMPOSE.replace("--mlock", "--hf-token=my-own-token-456"))
+    patch, warnings = emitted(rig, run, "compose", COMPOSE.replace("--mlock", "--hf-token=my-own-token-456"))
     service = patch["services"]["llm"]
     assert service["command"][-5:] == ["--hf-token=${HF_TOKEN:?}", "--alias", "a$$b", "--api-key", "${API_KEY:?}"]
     assert service["environment"] == {"HF_TOKEN": "${HF_TOKEN:?}"}
-    assert "--quick" in notes[0] and notes[-1].endswith("must hold HF_TOKEN, API_KEY")
+    assert "--quick" in warnings[0] and warnings[-1].endswith("must hold HF_TOKEN, API_KEY")
 
     [container] = emitted(rig, run, "kubernetes", MANIFEST)[0]["spec"]["template"]["spec"]["containers"]
     assert container["args"][-1] == "$(API_KEY)"
@@ -121,11 +121,11 @@ def test_a_secret_becomes_a_variable_that_must_be_given(rig):
 
 
 def test_without_the_deployments_file_a_patch_holds_a_whole_command(rig, run):
-    patch, notes = emitted(rig, run, "compose", None, "--service", "llm")
+    patch, warnings = emitted(rig, run, "compose", None, "--service", "llm")
 
     flags = [option.flag for option in options(patch["services"]["llm"]["command"])]
     assert flags == "--model --host --port --alias --cache-prompt --threads --swa-full".split()
-    assert "--onto" in notes[0]
+    assert "--onto" in warnings[0]
 
 
 @pytest.mark.parametrize(

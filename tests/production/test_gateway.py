@@ -143,8 +143,10 @@ async def test_bytes_come_as_they_are_sent_and_a_client_that_leaves_ends_the_eng
     async with gateway(endless) as it:
         response = await it.http.post("/v1/chat/completions", json=CHAT | {"stream": True}, headers=KEY)
         assert b"first" in await response.content.readline()
+        metrics = await (await it.http.get("/metrics", headers=KEY)).text()
+        assert 'lanewright_requests_in_flight{lane="chat"} 1.0' in metrics
         response.close()
-        await until(lambda: left.is_set() and not it.upstream.in_flight)
+        await until(lambda: left.is_set() and not (it.upstream.in_flight or it.route.in_flight))
 
         left.clear()
         arrived.clear()
@@ -320,7 +322,7 @@ def test_a_key_file_is_read_as_people_save_it(tmp_path):
 
 async def test_health_needs_no_key_but_names_no_lane_without_one_and_metrics_count():
     async with gateway() as it:
-        assert await (await it.http.get("/health")).json() == {"status": "ok"}
+        assert await (await it.http.get("/health")).json() == {"status": "ok", "lanes": None}
         it.other.refuse("failed", "no")
         page = await (await it.http.get("/health", headers=KEY)).json()
         assert page == {"status": "degraded", "lanes": {"chat": "ready", "other": "failed"}}

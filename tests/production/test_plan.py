@@ -121,7 +121,7 @@ def test_lanes_that_do_not_fit_together_fit_as_a_group(rig):
 
     caches = named(apart["lanes"][0]["caches"], "dtype")
     assert [(cache["pool_tokens"], cache["concurrency"]) for cache in caches.values()] == [(32_768, 4), (65_536, 8)]
-    assert (caches["auto"]["bytes_per_token"], caches["auto"]["most_concurrency"]) == (131_072, 7)
+    assert (caches["auto"]["token_bytes"], caches["auto"]["most_concurrency"]) == (131_072, 7)
     assert (apart["devices"][0]["needed_bytes"], "serve.group" in apart["devices"][0]["remedy"]) == (42 * GIB, True)
     assert (code, shown.splitlines()[0]) == (0, "PASS  GPU 0: 21.00 GiB of 24.00 GiB for a, b")
     assert "does not prove a depth" in shown and "lanewright ceiling" in shown
@@ -130,13 +130,14 @@ def test_lanes_that_do_not_fit_together_fit_as_a_group(rig):
 def test_a_pool_too_small_for_one_request_fails(rig):
     lane = big_lane(rig, "a", knobs={"max_context": 8192, "memory_utilization": 0.72})
 
-    assert "refuse to start" in rig.json("plan", lane, "--gpu-memory", "24GiB", code=1)["lanes"][0]["notes"][-1]
+    assert "refuse to start" in rig.json("plan", lane, "--gpu-memory", "24GiB", code=1)["lanes"][0]["warnings"][-1]
     assert "is not a size" in rig.refused("plan", lane, "--gpu-memory", "24")
 
 
 def test_an_unknown_size_is_inconclusive_until_it_has_been_measured(rig):
     lane = big_lane(rig, "a", knobs={"max_context": 8192})
-    assert rig.json("plan", lane, code=3)["lanes"][0]["resident_bytes"] == {"RAM": None}
+    unknown = rig.json("plan", lane, code=3)
+    assert (unknown["lanes"][0]["resident_bytes"], unknown["devices"][0]["needed_bytes"]) == ({"RAM": None}, None)
 
     with open_production(paths.home()) as store:
         store.weigh(Declared.read(lane).key, {"resident": [GIB // 2], "pool_bytes": GIB, "pool_tokens": 8192})

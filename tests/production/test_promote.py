@@ -35,7 +35,8 @@ def test_a_promotion_and_its_rollback_drop_nothing_and_leave_the_file_as_it_was(
         wait_until(lambda: streams[-1][1] == 2)
         back = rig.json("rollback", "chat", "--reason", "users complained")
 
-    assert (promoted["previous"], promoted["revision"], promoted["run"], promoted["serving"]) == (1, 2, run, True)
+    assert [promoted[key] for key in ("previous_revision", "revision", "run", "serving")] == [1, 2, run, True]
+    assert "--quick" in promoted["warnings"][0]
     assert named(promoted["proofs"], "knob")["threads"]["evidence"].endswith("n_threads = 2")
     assert all(f" t{revision}" in text for _, revision, text in streams)
     assert (back["revision"], threads_of(rig), file.read_text()) == (1, ["1"], original)
@@ -102,7 +103,7 @@ def test_requests_wait_in_a_bounded_queue_where_both_revisions_do_not_fit(rig):
     wait_until(lambda: "chat 2 up" in rig.events())
     with ThreadPoolExecutor() as pool:
         waiting = [pool.submit(rig.ask) for _ in range(2)]
-        wait_until(lambda: rig.status()["waiting"] == 2)
+        wait_until(lambda: rig.status()["requests_waiting"] == 2)
         status, refusal = rig.request("/v1/completions", {"model": "chat", "prompt": "Hello"})
         rig.faults("")
     said = promoting.communicate()[1]
@@ -161,6 +162,15 @@ def test_no_change_deletes_a_secret_from_the_lane_file(rig, secret):
     file.write_text(held.replace(secret, ""))
     rig.json("rollback", "chat", "--to", 2)
     assert file.read_text() == plain
+
+
+def test_a_secret_that_is_pasted_into_a_reason_is_not_kept(rig):
+    rig.lane()
+    reason = "works with HF_TOKEN=hf_abcdefghij0123456789"
+
+    assert rig.json("park", rig.run("threads=3"), "--reason", reason)["reason"] == "works with HF_TOKEN=***"
+    assert rig.json("promote", rig.run("threads=2"), "--override", reason)["reason"] == "works with HF_TOKEN=***"
+    assert b"hf_abc" not in everything_stored()
 
 
 def test_an_entry_that_is_written_during_a_change_does_not_undo_it(rig):

@@ -56,7 +56,7 @@ def test_a_dead_engine_is_restarted_and_drift_tells_of_it(rig):
     stream = rig.hold()
 
     rig.faults("one-thread")
-    os.kill(rig.status()["engine"]["pid"], signal.SIGKILL)
+    os.kill(rig.status()["process"]["pid"], signal.SIGKILL)
     wait_until(lambda: rig.status()["restarts"])
     assert rig.ask() == "t2"  # it waits for the restart
     stream.close()
@@ -84,7 +84,7 @@ def test_a_dead_engine_is_restarted_and_drift_tells_of_it(rig):
     assert rig.history()[-3:] == [("stop", "done", 1), ("replace", "done", 2), ("start", "done", 2)]
 
     write_gguf(rig.folder / "model.gguf", 1024)
-    os.kill(rig.status()["engine"]["pid"], signal.SIGKILL)
+    os.kill(rig.status()["process"]["pid"], signal.SIGKILL)
     wait_until(lambda: rig.status()["revision"] == 3)
     found = differences(rig)
     assert (found["model"]["kind"], found["restarts"]["running"]) == ("replaced", 1)
@@ -93,13 +93,13 @@ def test_a_dead_engine_is_restarted_and_drift_tells_of_it(rig):
 def test_a_killed_supervisor_adopts_its_engine_and_replaces_one_that_no_longer_fits(rig):
     file = rig.lane()
     rig.serve("chat.yaml", rig.lane("spare"))
-    engine, spare = (rig.status(name)["engine"]["pid"] for name in ("chat", "spare"))
+    engine, spare = (rig.status(name)["process"]["pid"] for name in ("chat", "spare"))
 
     rig.kill()
     assert (rig.status()["state"], is_running(engine)) == ("unsupervised", True)
     assert differences(rig)["state"]["running"] == "unsupervised"
     rig.serve()
-    assert (rig.status()["engine"]["pid"], rig.ask(), is_running(spare)) == (engine, "t1", False)
+    assert (rig.status()["process"]["pid"], rig.ask(), is_running(spare)) == (engine, "t1", False)
 
     rig.kill()
     file.write_text(file.read_text().replace("threads: 1", "threads: 2"))
@@ -254,10 +254,10 @@ async def test_a_stop_command_with_no_port_forces_turns_and_its_failure_is_remem
         assert (await order(supervisor, "promote", run=rig.run("threads=2")))["outcome"] == "done"
 
         assert rig.events() == ["chat 1 up", "chat 1 down", "chat 2 up"]
-        assert "may still run" in differences(rig)["stop"]["running"]
+        assert "may still run" in differences(rig)["stop"]["cause"]
         assert "the stop command failed (exit code 1)" in rig.call("status")[1]
         await order(supervisor, "start")
-        assert rig.status()["stop_errors"] == []
+        assert rig.status()["warnings"] == []
 
 
 async def test_revisions_take_turns_where_the_measured_size_leaves_no_room(rig, monkeypatch):
@@ -293,7 +293,7 @@ async def test_a_request_that_outlasts_the_drain_does_not_keep_its_engine_up(rig
     async with supervising(rig.lane(drain_timeout=0.05)) as supervisor:
         await supervisor.lanes["chat"].route.acquire()
 
-        assert (await order(supervisor, "stop"))["cut"] == 1
+        assert (await order(supervisor, "stop"))["requests_cut"] == 1
 
         assert rig.history()[-2:] == [("drain", "failed", 1), ("stop", "done", 1)]
         assert rig.events() == ["chat 1 up", "chat 1 down"]

@@ -41,7 +41,7 @@ def test_a_served_lane_keeps_its_cache_fields_and_its_pool_is_the_planned_one(ri
 
     assert planned == pytest.approx(rig.json("plan")["lanes"][0]["measured"]["pool_tokens"], rel=0.02)
     assert rig.request("/collective_rpc", {"method": "reload_weights"})[0] == 404
-    rig.port = rig.status()["engine"]["port"]  # the engine's own
+    rig.port = rig.status()["process"]["port"]  # the engine's own
     assert [rig.request(path)[0] for path in ("/v1/models", "/server_info")] == [401, 404]
     assert rig.json("drift")["verdict"] == "pass"
 

@@ -45,9 +45,13 @@ class Options:
 class Converted:
     name: str  # of the resource
     spec: Object  # which lacks `image` where nothing named one
-    notes: list[str] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
     is_manifest: bool = False
     namespace: str | None = None
+
+    @property
+    def notes(self) -> list[str]:  # OLD
+        return self.warnings
 
 
 def resource_name(name: str) -> str:
@@ -133,9 +137,9 @@ def _from_lane_file(document: Document, path: Path, chosen: Options) -> Converte
     }
     found.spec = {key: value for key, value in spec.items() if value}
     if hidden:
-        found.notes.append(f"secrets are never printed, so the Secret {found.name} must hold {', '.join(hidden)}")
+        found.warnings.append(f"secrets are never printed, so the Secret {found.name} must hold {', '.join(hidden)}")
     if dropped := _dropped(lane):
-        found.notes.append(f"a Lane has no {', '.join(dropped)}; docs/reference/kubernetes.md says what it has")
+        found.warnings.append(f"a Lane has no {', '.join(dropped)}; docs/reference/kubernetes.md says what it has")
     return found
 
 
@@ -160,7 +164,7 @@ def _in_pod(value: Any, lane: Lane, chosen: Options, found: Converted) -> Any:
     engine, path = ENGINES[lane.engine], PurePosixPath(value)
     if locate(value, engine.model_format, lane.folder).repo and path.suffix not in (".jinja", ".json"):
         if engine.model_format == "gguf":
-            found.notes.append(f"llama.cpp will fetch {value} itself, so it must hold GGUF files: no pod converts")
+            found.warnings.append(f"llama.cpp will fetch {value} itself, so it must hold GGUF files: no pod converts")
         return value
     if chosen.host_path and path.is_relative_to(chosen.host_path):
         return str(MODELS / path.relative_to(chosen.host_path))
@@ -168,7 +172,7 @@ def _in_pod(value: Any, lane: Lane, chosen: Options, found: Converted) -> Any:
         return value
     inside = not (path.is_absolute() or ".." in path.parts or value.startswith("~"))
     moved = str(PurePosixPath(MODELS) / (path if inside else path.name))
-    found.notes.append(f"the volume must have {value} as {moved}")
+    found.warnings.append(f"the volume must have {value} as {moved}")
     return moved
 
 
@@ -182,7 +186,9 @@ def resources(found: Converted, changes: Sequence[str], namespace: str | None) -
     if not spec.volume and any(path.startswith(f"{MODELS}/") for path in paths):
         raise LanewrightError(f"the lane needs files under {MODELS}", remedy="give --claim NAME or --host-path FOLDER")
     if not (spec.build.version or images.version(spec.image)):
-        found.notes.append("the image's tag has no version, so flags are spelt for the newest known; set build.version")
+        found.warnings.append(
+            "the image's tag has no version, so flags are spelt for the newest known; set build.version"
+        )
     metadata = {"name": found.name, "namespace": namespace or found.namespace}
     made = [resource("Lane", metadata, typed(spec, found.name))]
     if changes:

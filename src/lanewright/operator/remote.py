@@ -15,9 +15,10 @@ from lanewright.operator.api import Api, ApiError
 from lanewright.operator.names import Object, dig
 from lanewright.operator.pods import condition
 from lanewright.operator.spec import LONGEST_NAME, LaneSpec, fingerprint, parsed
-from lanewright.production.proposal import OVERRIDE, cautions, check_verdict
+from lanewright.production.proposal import OVERRIDE, cautions, check_verdict, masked_reason
+from lanewright.production.results import change_result
+from lanewright.production.settings import changes
 from lanewright.progress import Progress
-from lanewright.redact import Redactor, secrets_in
 from lanewright.serving.lanes.messages import suggestion
 
 _UNANSWERED_SECONDS = 60
@@ -57,7 +58,7 @@ class Remote:
                 raise LanewrightError(f"no operator has answered in {_UNANSWERED_SECONDS} s", remedy=remedy)
             time.sleep(min(2, _POLL_SECONDS + waited / 100))
 
-    def canary(self, target: str, changes: Sequence[str], **asked: Any) -> Object:
+    def canary(self, target: str, sets: Sequence[str], **asked: Any) -> Object:
         """`target` is a Lane's name, or a file that holds the candidate."""
         is_file = any(mark in target for mark in "./")
         found = manifests.read(Path(target), manifests.Options()) if is_file else None
@@ -73,7 +74,7 @@ class Remote:
             after = parsed(LaneSpec, found.spec if found.is_manifest else _onto(before.settings, found.spec))
             if after.gate != parsed(LaneSpec, lane["spec"]).gate:
                 self.progress.warn(f"{target}: this gate section is not used; the Lane's is")
-        spec = manifests.canary_spec(name, before, manifests.with_changes(after, name, changes), **asked)
+        spec = manifests.canary_spec(name, before, manifests.with_changes(after, name, sets), **asked)
         metadata = {"generateName": f"{name[: LONGEST_NAME - _SUFFIX]}-", "namespace": self.namespace}
         made = self.api.create("canaries", manifests.resource("Canary", metadata, spec))
         self.progress.note(f"Canary {made['metadata']['name']}")
@@ -111,35 +112,40 @@ class Remote:
         check_verdict(run, override)
         lane = self.lane(canary["spec"]["lane"])
         if dig(lane, "status", "serving", "fingerprint") == tried["candidate"]:
-            return _result(lane, "promote", "unchanged")
+            return _result("promote", lane, lane, run=run["id"])
         if (stale := promotion.why_stale(lane, tried)) and not (override and dig(lane, "status", "serving")):
             raise LanewrightError(stale, remedy=f"canary it against what runs now, {OVERRIDE}")
         for caution in cautions(run):
             self.progress.warn(caution)
-        why = {"canary": canary["metadata"]["name"], "run": run["id"], "reason": _reason(override)}
-        return self._change(lane, promotion.promoted_settings(lane, tried), emit, action="promote", **why)
+        why = {"action": "promote", "canary": canary["metadata"]["name"], "run": run["id"]}
+        settings = promotion.promoted_settings(lane, tried)
+        return self._change(lane, settings, emit, **why, reason=masked_reason(override)) | {"warnings": cautions(run)}
 
     def rollback(self, name: str, number: int | None, reason: str | None, emit: bool) -> Object:
         lane = self.lane(name)
         target, settings = promotion.rollback_target(lane, number)
         if fingerprint(settings) == lane["status"]["serving"]["fingerprint"]:
-            return _result(lane, "rollback", "unchanged")
-        return self._change(lane, settings, emit, action="rollback", to=target["number"], reason=_reason(reason))
+            return _result("rollback", lane, lane)
+        result = self._change(
+            lane, settings, emit, action="rollback", to=target["number"], reason=masked_reason(reason)
+        )
+        return result | {"run": target.get("run")}
 
     def _change(self, lane: Object, settings: Object, emit: bool, **why: Any) -> Object:
-        name, action = lane["metadata"]["name"], why["action"]
-        change = promotion.difference(lane["status"]["serving"]["settings"], settings)
+        entry = {"run": why.get("run"), "reason": why["reason"]}
+        entry["changes"] = changes(_flat(lane["status"]["serving"]["settings"]), _flat(settings))
+        result = partial(_result, why["action"], lane, **entry)
         if emit or promotion.git_owns(lane):
-            return _result(lane, action, "emitted", change) | {"patch": promotion.git_patch(lane, settings)}
+            return result(lane, outcome="emitted", patch=promotion.git_patch(lane, settings))
         written = self._write(lane, settings, why)
         ended = self._follow("lanes", written, "Ready", partial(_is_settled, written))
         status = ended["status"]
         if status["serving"]["fingerprint"] == fingerprint(settings) and "retiring" not in status:
-            return _result(ended, action, "done", change)
+            return result(ended, outcome="done")
         failed = dig(status, "failure", "fingerprint") == fingerprint(settings)
         cause = status["failure"]["message"] if failed else condition(ended, "Ready")["message"]
-        self.progress.note(f"see `kubectl describe lane {name}`")
-        return _result(ended, action, "failed", change) | {"cause": cause}
+        self.progress.note(f"see `kubectl describe lane {lane['metadata']['name']}`")
+        return result(ended, outcome="failed", cause=cause, proofs=[])
 
     def _write(self, lane: Object, settings: Object, why: Object) -> Object:
         name = lane["metadata"]["name"]
@@ -166,8 +172,11 @@ def _onto(settings: Object, from_file: Object) -> Object:
     return kept | {key: value for key, value in from_file.items() if key in (*own, "image")}
 
 
-def _reason(text: str | None) -> str | None:
-    return text and Redactor(secrets_in({}, [text])).text(text)
+def _flat(settings: Object) -> Object:
+    """Named as in a run's changes."""
+    sections = ("knobs", "env", "build")
+    inner = {f"{section}.{name}": value for section in sections for name, value in settings.get(section, {}).items()}
+    return {name: value for name, value in settings.items() if name not in sections} | inner
 
 
 def _has_ended(canary: Object) -> bool:
@@ -188,9 +197,12 @@ def _is_settled(written: Object, lane: Object) -> bool:
     return "True" in (condition(lane, kind).get("status") for kind in ("Ready", "Stalled"))
 
 
-def _result(lane: Object, action: str, outcome: str, change: Object | None = None) -> Object:
-    found = {"lane": lane["metadata"]["name"], "action": action, "outcome": outcome, "change": change or {}}
-    return found | {"revision": lane["status"]["serving"]["number"], "cause": None, "patch": None}
+def _result(action: str, before: Object, after: Object, **known: Any) -> Object:
+    """As a local change gives it, and with any patch. No gateway counts the requests that a drain cut."""
+    old, new = (lane["status"]["serving"] for lane in (before, after))
+    found = {"serving": condition(after, "Serving").get("status") == "True", "proofs": new["evidence"]["proofs"]}
+    found |= {"requests_cut": None, "patch": None}
+    return change_result(after["metadata"]["name"], action, old["number"], new["number"], **found | known)
 
 
 def record_of(canary: Object) -> Object:
@@ -199,6 +211,7 @@ def record_of(canary: Object) -> Object:
     if not status.get("verdict"):
         why = condition(canary, "Complete").get("message", "no operator has seen it yet")
         raise LanewrightError(f"the Canary {name} has no verdict: {why}")
-    promoted = {key: _promoted(canary)[key] for key in ("reason", "message")} if _promoted(canary) else None
+    said = _promoted(canary)
+    promoted = {"state": said["reason"], "message": said["message"]} if said else None
     run: Object = status["run"] | {key: status[key] for key in ("verdict", "proofs", "checks")}
     return run | {"canary": name, "promotion": promoted, "patch": status.get("patch")}

@@ -17,8 +17,8 @@ from lanewright.store.runs import Record
 
 _IN_ORDER = (*SERVABLE, State.STARTING)
 _DIGEST_REMEDIES = {
-    "build": "name the launcher's image by its @sha256: digest",
-    "model": "give the lane a model that this machine can read",
+    "build": "it has no digest; name the launcher's image by its @sha256: digest",
+    "model": "it has no digest; give the lane a model that this machine can read",
 }
 
 
@@ -31,24 +31,30 @@ def drift(store: ProductionStore, asked: Sequence[str], progress: Progress) -> R
 
 
 def _difference(
-    kind: str, setting: str, remedy: str, declared: Any = None, promoted: Any = None, running: Any = None
+    kind: str,
+    setting: str,
+    remedy: str,
+    declared: Any = None,
+    promoted: Any = None,
+    running: Any = None,
+    cause: str | None = None,
 ) -> Record:
     sides = {"declared": declared, "promoted": promoted, "running": running}
-    return {"kind": kind, "setting": setting.removeprefix("knobs."), **sides, "remedy": remedy}
+    return {"kind": kind, "setting": setting.removeprefix("knobs."), **sides, "cause": cause, "remedy": remedy}
 
 
 def _lane(store: ProductionStore, survey: Survey, name: str, progress: Progress) -> Record:
     revision, state, live = store.current(name), survey.state(name), survey.live(name)
     found, unknown = [], []
     if state not in _IN_ORDER:
-        remedy = "start `lanewright serve`" if not live else live["cause"] or f"run `lanewright start {name}`"
-        found.append(_difference("state", "state", remedy, promoted=State.READY, running=state))
+        remedy = f"run `lanewright start {name}`" if live else "start `lanewright serve`"
+        found.append(_difference("state", "state", remedy, None, State.READY, state, live and live["cause"]))
     if count := store.restarts(name):
         remedy = f"`lanewright history {name}` gives the causes, and `lanewright start {name}` clears the count"
         found.append(_difference("restarts", "restarts", remedy, promoted=0, running=count))
     for cause in store.stop_errors(name):
         remedy = f"end it yourself; `lanewright start {name}` then clears this"
-        found.append(_difference("state", "stop", remedy, running=cause))
+        found.append(_difference("state", "stop", remedy, cause=cause))
     for change in (change for entry in store.unattended(name, "replace") for change in entry["changes"]):
         remedy = f"it was replaced, and no run vouches for it; restore it and roll back, or `lanewright start {name}`"
         found.append(_difference("replaced", change["setting"], remedy, None, change["baseline"], change["candidate"]))
@@ -62,17 +68,16 @@ def _lane(store: ProductionStore, survey: Survey, name: str, progress: Progress)
             found += _settings(file[0], revision, running, live, progress)
             found += _evidence(revision.evidence, running["evidence"]) if running else []
         described = revision.described
-        unknown = [
-            f"the {part}'s digest: {how}" for part, how in _DIGEST_REMEDIES.items() if not described[part]["digest"]
-        ]
+        unknown = [(part, how) for part, how in _DIGEST_REMEDIES.items() if not described[part]["digest"]]
         proofs = (running["evidence"] if running else revision.evidence)["proofs"]
-        unknown += [f"{proof['knob']}: {proof['remedy']}" for proof in proofs if proof["status"] == "unknown"]
+        unknown += [(proof["knob"], proof["remedy"]) for proof in proofs if proof["status"] == "unknown"]
     return {
-        "name": name,
+        "lane": name,
+        "verdict": "fail" if found else "pass",
         "revision": revision and revision.number,
         "state": state,
         "differences": found,
-        "unknown": unknown,
+        "unknown": [{"setting": setting, "remedy": remedy} for setting, remedy in unknown],
     }
 
 
@@ -90,7 +95,8 @@ def _settings(
         for name, value in delta(options, wanted).items():
             yield _difference("setting", f"serve.{name}", "restart `serve`", value, running=options.get(name))
     except LanewrightError as error:
-        yield _difference("file", "file", str(error), declared="unusable", promoted=str(path))
+        cause = f"{error.where or path}: {error.what}"
+        yield _difference("file", "file", error.remedy or "mend it", cause=cause)
     for name in {**delta(promoted, declared), **delta(promoted, running or promoted)}:
         values = declared.get(name), promoted.get(name), running and running.get(name)
         digest = "sha256:" in str(values[1]) and not name.startswith("build.")
@@ -102,9 +108,9 @@ def _settings(
 
 
 def _evidence(promoted: Record, running: Record) -> Iterator[Record]:
+    read_log = "read the engine's log; `lanewright status` names it"
     for proof in evidence.lost_proofs(promoted, running):
-        remedy = evidence.proof_text(proof)
-        yield _difference("proof", proof["knob"], remedy, promoted="proven", running=proof["status"])
-    for name in evidence.lost_qualities(promoted, running):
-        remedy = "read the engine's log; `lanewright status` names it"
-        yield _difference("proof", name, remedy, promoted=True, running=False)
+        remedy, cause = proof["remedy"] or read_log, evidence.proof_text(proof)
+        yield _difference("proof", proof["knob"], remedy, None, "proven", proof["status"], cause)
+    for name, cause in evidence.lost_qualities(promoted, running).items():
+        yield _difference("proof", name, read_log, None, True, False, cause)

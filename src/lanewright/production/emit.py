@@ -19,7 +19,7 @@ from ruamel.yaml.scalarstring import DoubleQuotedScalarString
 
 from lanewright.errors import LanewrightError
 from lanewright.production.deployment import Container, find_container
-from lanewright.production.proposal import cautions, check_verdict
+from lanewright.production.proposal import cautions, check_verdict, masked_reason
 from lanewright.production.settings import delta, identity
 from lanewright.production.variables import with_variables
 from lanewright.redact import MASK, Redactor, secrets_in
@@ -90,30 +90,31 @@ def emit_recorded(
     """Production does not change, so the history gets an entry only for an override."""
     check_verdict(run, override)
     emitted = _emit(run, form, onto, service)
+    entry = {"run": run["id"], "reason": masked_reason(override), "changes": run["changes"]}
     if override:
-        reason = Redactor(secrets_in({}, [override])).text(override)
-        store.append(run["lane"], "emit", "done", {"run": run["id"], "reason": reason, "changes": run["changes"]})
-    return {"lane": run["lane"], "run": run["id"], "form": form, "changes": run["changes"], **emitted}
+        store.append(run["lane"], "emit", "done", entry)
+    emitted["notes"] = emitted["warnings"]  # OLD
+    return {"lane": run["lane"], **entry, "form": form, **emitted}
 
 
 def _emit(run: Record, form: str, onto: Path | None, service: str | None) -> Record:
     before, after = _side(run, "baseline"), _side(run, "candidate")
     differing = delta(identity(run["baseline"]), identity(run["candidate"]))
-    notes = cautions(run)
+    warnings = cautions(run)
     if "build" in differing and before.image == after.image and form != "command":
-        notes.append(f"the build changes too: use {run['candidate']['build']['label']}")
+        warnings.append(f"the build changes too: use {run['candidate']['build']['label']}")
     if form == "command":
         if onto or service:
             raise LanewrightError("--onto and --service are for a patch", remedy="use --emit compose or kubernetes")
-        return _noted(*_command(run["candidate"], after), notes)
+        return _emitted(*_command(run["candidate"], after), warnings)
     if onto:
         container = find_container(onto, form, service, after.engine)
         old, new = ([_escaped(word, form) for word in side.words] for side in (before, after))
         words, unlike = patched(container.words, old, new, after.engine)
         if unlike:
-            notes.append(f"{onto} is not the run's baseline in {', '.join(unlike)}")
+            warnings.append(f"{onto} is not the run's baseline in {', '.join(unlike)}")
         if "model" in differing:
-            notes.append(f"the model changes too: name {run['candidate']['model']['name']}")
+            warnings.append(f"the model changes too: name {run['candidate']['model']['name']}")
     else:
         name = service or re.sub(r"[^a-z0-9]+", "-", run["lane"].lower()).strip("-")
         address = ["--host", "0.0.0.0", "--port", str(after.engine.operation.usual_port)]
@@ -122,7 +123,7 @@ def _emit(run: Record, form: str, onto: Path | None, service: str | None) -> Rec
         words = [_escaped(word, form) for word in ("--model", model, *address, *named, *after.words)]
         head = {"apiVersion": "apps/v1", "kind": "Deployment", "metadata": {"name": name}}
         container = Container(name, "command" if form == "compose" else "args", words, head)
-        notes.append("this replaces all of the container's arguments; --onto FILE keeps your own paths and port")
+        warnings.append("this replaces all of the container's arguments; --onto FILE keeps your own paths and port")
     env = {name: value and _escaped(value, form) for name, value in delta(before.env, after.env).items()}
     image = {"image": after.image} if after.image and after.image != before.image else {}
     words = Redactor(secrets_in({}, [word for word in words if "$" not in word])).data(words)
@@ -131,17 +132,17 @@ def _emit(run: Record, form: str, onto: Path | None, service: str | None) -> Rec
         env |= dict.fromkeys(names, MASK)
     secret = list(dict.fromkeys([*names, *(name for name, value in env.items() if value and MASK in value)]))
     holder = f"the Secret {container.name}" if form == "kubernetes" else "the environment"
-    return _noted(_yaml(_patch(form, container, words, env, image, secret)), secret, notes, holder)
+    return _emitted(_yaml(_patch(form, container, words, env, image, secret)), secret, warnings, holder)
 
 
 def _escaped(word: str, form: str) -> str:
     return word.replace("$", "$$") if form == "compose" else word.replace("$(", "$$(")
 
 
-def _noted(text: str, secret: list[str], notes: list[str], holder: str = "the environment") -> Record:
+def _emitted(text: str, secret: list[str], warnings: list[str], holder: str = "the environment") -> Record:
     if secret:
-        notes = [*notes, f"secrets are never printed, so {holder} must hold {', '.join(secret)}"]
-    return {"text": text, "notes": notes}
+        warnings = [*warnings, f"secrets are never printed, so {holder} must hold {', '.join(secret)}"]
+    return {"text": text, "warnings": warnings}
 
 
 def _command(described: Record, side: _Side) -> tuple[str, list[str]]:

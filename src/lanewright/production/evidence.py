@@ -38,15 +38,15 @@ def lost_proofs(before: Record, now: Record) -> list[Record]:
     return [proof for proof in now["proofs"] if proof["knob"] in proven and proof["status"] != "proven"]
 
 
-def lost_qualities(before: Record, now: Record) -> list[str]:
-    return [name for name in _QUALITIES if before[name] and not now[name]]
+def lost_qualities(before: Record, now: Record) -> dict[str, str]:
+    return {name: fault for name, fault in _QUALITIES.items() if before[name] and not now[name]}
 
 
 def shortfalls(before: Record | None, now: Record) -> Iterator[str]:
     """A fault that it had before is not held against it."""
     if before:
         yield from map(proof_text, lost_proofs(before, now))
-        yield from (_QUALITIES[name] for name in lost_qualities(before, now))
+        yield from lost_qualities(before, now).values()
 
 
 def proof_text(proof: Record) -> str:

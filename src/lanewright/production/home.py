@@ -22,7 +22,7 @@ def engines() -> Path:
 
 
 @contextmanager
-def in_charge() -> Iterator[bool]:
-    (file := folder() / "lock").touch()
+def in_charge(lock_name: str = "lock") -> Iterator[bool]:
+    (file := folder() / lock_name).touch()
     with paths.locked(file) as lock:
         yield lock is not None

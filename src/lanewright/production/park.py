@@ -3,19 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from datetime import date
+from datetime import date, datetime
 from pathlib import Path
-
-from filelock import FileLock, Timeout
 
 from lanewright.errors import LanewrightError
 from lanewright.production import home
-from lanewright.production.proposal import check_is_canary, with_change
+from lanewright.production.proposal import check_is_canary, masked_reason, with_change
+from lanewright.production.results import Heard
 from lanewright.production.settings import Declared, describe_at_hand, identity, shown
 from lanewright.progress import Progress
 from lanewright.serving.engines.registry import ENGINES
 from lanewright.serving.lanes.model import Lane
-from lanewright.serving.launch import lane_redactor
 from lanewright.serving.models.resolve import locate
 from lanewright.store.production import ProductionStore, now
 from lanewright.store.runs import Record
@@ -49,14 +47,15 @@ def park(store: ProductionStore, run: Record, reason: str, until: Sequence[str],
         what = "reached no verdict" if run["verdict"] is None else "tried no change"
         raise LanewrightError(f"run {run['id']} {what}", remedy="`lanewright runs` lists the others")
     lanes = _lanes(store, run)  # raises now, and not months later, if it cannot be tried again
+    heard = Heard(progress)
     gains = [gain for gain in run["gains"] if gain["low"] > 1]
     if not gains:
-        progress.warn(f"run {run['id']} shows no gain")
+        heard.warn(f"run {run['id']} shows no gain")
     for part in (part for part in _WATCHED if part in triggers and not run["baseline"][part]["digest"]):
-        progress.warn(f"the {part} has no digest, so only an edit of the lane file will show that it is new")
-    entry = {key: run[key] for key in ("lane", "verdict", "changes")} | {"run": run["id"], "parked": now()}
-    entry |= {"reason": lane_redactor(*(side.lane for side in lanes)).text(reason), "until": triggers, "gains": gains}
-    entry |= {"tried": _tried([run[side] for side in _SIDES]), "retries": []}
+        heard.warn(f"the {part} has no digest, so only an edit of the lane file will show that it is new")
+    entry = {key: run[key] for key in ("lane", "verdict", "changes")} | {"run": run["id"], "at": now()}
+    entry |= {"reason": masked_reason(reason, *(side.lane for side in lanes)), "until": triggers, "gains": gains}
+    entry |= {"tried": _tried([run[side] for side in _SIDES]), "retries": [], "warnings": heard.warnings}
     entry["hub"] = _on_the_hub(lanes[1].lane) if "model" in triggers else None
     store.unpark(run["id"])  # parked again, it has a new reason and new triggers
     store.park(entry)
@@ -80,11 +79,16 @@ def _on_the_hub(lane: Lane) -> str | None:
     return f"{lane.model.partition('@')[0]}@{hub.newest_commit(source.repo, lane.env)}"
 
 
+def _day(moment: str) -> str:
+    """A trigger's date is one of this machine's calendar."""
+    return datetime.fromisoformat(moment).astimezone().date().isoformat()
+
+
 def _look(store: ProductionStore, entry: Record, progress: Progress) -> tuple[list[str], str | None]:
     """Why it is due, and the hub's revision of its model if that is new."""
     today, until, newest = date.today().isoformat(), entry["until"], None
     days = [day for day in until if day not in _WATCHED and day <= today]
-    due = [f"{day} has come" for day in days if not any(retry["day"] >= day for retry in entry["retries"])]
+    due = [f"{day} has come" for day in days if not any(_day(retry["started"]) >= day for retry in entry["retries"])]
     if watched := [part for part in _WATCHED if part in until]:
         run = store.runs.find(entry["run"])
         lanes = _lanes(store, run)
@@ -116,15 +120,10 @@ def shelf(store: ProductionStore, progress: Progress) -> list[Record]:
 
 def retry_due(store: ProductionStore, canary: Canary, progress: Progress) -> list[Record]:
     """Canary what is due against the lane as it is now. Gives those entries, and any that cannot be judged."""
-    lock = FileLock(home.folder() / "parked.lock")
-    try:
-        lock.acquire(timeout=0)
-    except Timeout:
-        raise LanewrightError("an earlier `parked --canary` is still running", remedy="let it finish") from None
-    try:
+    with home.in_charge("parked.lock") as mine:
+        if not mine:
+            raise LanewrightError("an earlier `parked --canary` is still running", remedy="let it finish")
         results = [_retry(store, entry, canary, progress) for entry in store.parked()]
-    finally:
-        lock.release()
     return [result for result in results if result["due"] or result["error"]]
 
 
@@ -144,7 +143,7 @@ def _retry(store: ProductionStore, entry: Record, canary: Canary, progress: Prog
         declared = describe_at_hand(candidate.lane, run["candidate"], progress) if newest else run["candidate"]
     except LanewrightError as error:  # it stays due
         return seen | {"error": str(error)}
-    retries = [*entry["retries"], {"run": run["id"], "verdict": run["verdict"], "day": date.today().isoformat()}]
+    retries = [*entry["retries"], {"run": run["id"], "verdict": run["verdict"], "started": run["started"]}]
     if entry in store.parked():  # unless it was dropped meanwhile
         tried = _tried([run["baseline"], declared])
         store.park(entry | {"retries": retries, "tried": tried, "hub": newest or entry["hub"]})

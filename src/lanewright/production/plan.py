@@ -22,11 +22,6 @@ from lanewright.serving.runtimes.devices import find_device
 from lanewright.store.production import ProductionStore
 from lanewright.store.runs import Record
 
-CAVEAT = (
-    "A pool that fits does not prove a depth: a long prompt needs working memory too. "
-    "`lanewright ceiling LANE.yaml` measures how deep a lane really goes."
-)
-
 _Parts = dict[str, int | None]  # each GPU, or the host's memory, with its total bytes
 
 
@@ -42,7 +37,7 @@ def plan(lanes: Sequence[Declared], gpu_memory: int | None, store: ProductionSto
     verdicts: list[Verdict] = [device["verdict"] for device in devices]
     chosen = [lane["caches"][0] for lane in planned if lane["caches"]]
     verdicts += ["fail" for cache in chosen if cache["concurrency"] is not None and cache["concurrency"] < 1]
-    return {"verdict": overall(verdicts), "lanes": planned, "devices": devices, "caveat": CAVEAT}
+    return {"verdict": overall(verdicts), "lanes": planned, "devices": devices}
 
 
 def _parts(lane: Lane, gpu_memory: int | None, progress: Progress) -> tuple[_Parts, bool]:
@@ -69,18 +64,19 @@ def _outline(lane: Lane, name: str, progress: Progress) -> Outline:
 def _lane(lane: Lane, parts: _Parts, on_gpu: bool, measured: Record | None, progress: Progress) -> Record:
     engine = ENGINES[lane.engine]
     measured = measured if measured and len(measured["resident"]) == len(parts) else None
-    planned: Record = {"name": lane.name, "engine": lane.engine, "group": lane.serve.group, "measured": measured}
-    planned |= {"weights_bytes": None, "layers": None, "context": None, "caches": [], "notes": []}
+    planned: Record = {"lane": lane.name, "engine": lane.engine, "group": lane.serve.group}
+    planned["measured"] = measured and {key: measured[key] for key in ("at", "pool_bytes", "pool_tokens")}
+    planned |= {"weights_bytes": None, "layers": None, "context_tokens": None, "caches": [], "warnings": []}
     resident = measured["resident"] if measured else None
     try:
         model = _outline(lane, lane.model, progress)
     except LanewrightError as error:
         if not (measured or lane.build.launcher):  # a launcher's engine may see files that this machine does not
             raise
-        return planned | {"resident_bytes": _by_part(parts, resident), "notes": [error.what]}
-    knobs, notes = effective_knobs(lane, engine), list(model.geometry.doubts)
+        return planned | {"resident_bytes": _by_part(parts, resident), "warnings": [error.what]}
+    knobs, warnings = effective_knobs(lane, engine), list(model.geometry.doubts)
     if extras := [name for name in knobs if engine.knobs[name].refers_to and name != "chat_template_file"]:
-        notes.append(f"the estimate leaves out {', '.join(extras)}")
+        warnings.append(f"the estimate leaves out {', '.join(extras)}")
     gpus = [total or 0 for total in parts.values()] if on_gpu and all(parts.values()) else []
     pool = measured["pool_bytes"] if measured else None
     sizing = Sizing(model.geometry, model.weights, knobs, lane.args, {**os.environ, **lane.env}, gpus, pool)
@@ -91,10 +87,10 @@ def _lane(lane: Lane, parts: _Parts, on_gpu: bool, measured: Record | None, prog
     return planned | {
         "weights_bytes": model.weights,
         "layers": dict(Counter(layer.kind for layer in model.geometry.layers)),
-        "context": own.cache.context,
+        "context_tokens": own.cache.context,
         "caches": [_cache(each, own, resident, parts) for each in (own, *others)],
         "resident_bytes": _by_part(parts, resident or own.resident),
-        "notes": [*notes, *own.notes],
+        "warnings": [*warnings, *own.notes],
     }
 
 
@@ -110,8 +106,8 @@ def _cache(footprint: Footprint, own: Footprint, measured: Sequence[int] | None,
         most = max(0, room + own.cache.pool_bytes) // cache.request_bytes
     return {
         "dtype": cache.dtype,
-        "bytes_per_token": cache.token_bytes,
-        "bytes_per_request": cache.request_bytes,
+        "token_bytes": cache.token_bytes,
+        "request_bytes": cache.request_bytes,
         "pool_bytes": cache.pool_bytes,
         "pool_tokens": cache.pool_tokens,
         "concurrency": None if cache.pool_tokens is None else 100 * cache.pool_tokens // cache.context / 100,
@@ -124,23 +120,23 @@ def _device(name: str, total: int | None, lanes: Sequence[Record]) -> Record:
     here = [lane for lane in lanes if lane["resident_bytes"].get(name, 0) != 0]
     groups: dict[tuple[str, str], list[int]] = defaultdict(list)
     for lane in here:
-        key = ("group", lane["group"]) if lane["group"] else ("lane", lane["name"])
+        key = ("group", lane["group"]) if lane["group"] else ("lane", lane["lane"])
         groups[key].append(lane["resident_bytes"][name] or 0)
     needed = sum(map(max, groups.values()))
-    unknown = total is None or any(lane["resident_bytes"][name] is None for lane in here)
-    verdict = "fail" if total and needed > total else "inconclusive" if unknown else "pass"
+    unweighed = any(lane["resident_bytes"][name] is None for lane in here)
+    verdict = "fail" if total and needed > total else "inconclusive" if unweighed or total is None else "pass"
     remedy = None
     if verdict == "fail":
         each_fits = total and all(size <= total for sizes in groups.values() for size in sizes)
         remedy = "give them one serve.group, so that they take turns" if each_fits else "take a smaller model or cache"
     elif verdict == "inconclusive":
         remedy = "serve each lane once, to have it measured" if total else "give its size with --gpu-memory"
-    names = [lane["name"] for lane in here]
+    names = [lane["lane"] for lane in here]
     return {
-        "name": name,
+        "device": name,
         "verdict": verdict,
         "total_bytes": total,
-        "needed_bytes": needed,
+        "needed_bytes": None if unweighed and verdict != "fail" else needed,
         "lanes": names,
         "remedy": remedy,
     }

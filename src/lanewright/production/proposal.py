@@ -27,8 +27,10 @@ from lanewright.production.settings import (
     unmasked,
 )
 from lanewright.progress import Progress
+from lanewright.redact import Redactor, secrets_in
 from lanewright.serving.engines.registry import ENGINES
-from lanewright.serving.launch import Launch
+from lanewright.serving.lanes.model import Lane
+from lanewright.serving.launch import Launch, lane_redactor
 from lanewright.serving.prepare import check_lane, prepare_launch
 from lanewright.store.production import ProductionStore, Revision
 from lanewright.store.runs import Record
@@ -52,7 +54,7 @@ class Proposal:
 
     @property
     def entry(self) -> Record:
-        reason = self.reason and self.launch.redactor.text(self.reason)
+        reason = masked_reason(self.reason, self.launch.lane)
         return {"run": self.run, "reason": reason, "changes": self.changes}
 
     def commit(self, store: ProductionStore, shown: Record) -> Revision:
@@ -63,6 +65,11 @@ class Proposal:
             with suppress(sqlite3.Error):  # the lane has changed, whatever happens now
                 store.unpark(self.run)
         return revision
+
+
+def masked_reason(reason: str | None, *lanes: Lane) -> str | None:
+    """It goes into a history that is never edited, so without the lanes' secrets or any that it shows itself."""
+    return reason and Redactor([*lane_redactor(*lanes).secrets, *secrets_in({}, [reason])]).text(reason)
 
 
 def prepared(action: str, declared: Declared, current: Revision | None, progress: Progress) -> Proposal:

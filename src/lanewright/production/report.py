@@ -8,6 +8,11 @@ from lanewright.production.evidence import proof_text
 from lanewright.production.settings import changes_text, shown
 from lanewright.store.runs import Record
 
+_CAVEAT = (
+    "A pool that fits does not prove a depth: a long prompt needs working memory too. "
+    "`lanewright ceiling LANE.yaml` measures how deep a lane really goes."
+)
+
 
 def table(rows: Sequence[Sequence[str]], indent: str = "  ") -> Iterator[str]:
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
@@ -32,16 +37,17 @@ def status_lines(status: Record) -> Iterator[str]:
         source = f", from run {lane['run']}" if lane["run"] else ""
         revision = f"revision {lane['revision']}{source}" if lane["revision"] else "no revision yet"
         aliases = f" (also {', '.join(lane['aliases'])})" if lane["aliases"] else ""
-        yield f"{lane['name']}{aliases}: {lane['state']}, {revision}"
+        yield f"{lane['lane']}{aliases}: {lane['state']}, {revision}"
         if lane["cause"]:
             yield f"  error: {lane['cause']}"
-        yield from (f"  warning: {cause}" for cause in lane["stop_errors"])
-        if engine := lane["engine"]:
+        yield from (f"  warning: {text}" for text in lane["warnings"])
+        if engine := lane["process"]:
             health = "healthy" if lane["healthy"] else "not shown to be healthy"
             yield f"  engine    pid {engine['pid']}, {health}, since {_time(engine['started'])}; {engine['log']}"
-        load = "" if lane["waiting"] is None else f"{lane['in_flight']} in flight, {lane['waiting']} waiting; "
-        yield f"  requests  {load}{lane['restarts']} restarts" if load else f"  restarts  {lane['restarts']}"
-        if lane["proofs"] and not lane["engine"]:
+        if lane["requests_waiting"] is not None:
+            yield f"  requests  {lane['requests_in_flight']} in flight, {lane['requests_waiting']} waiting"
+        yield f"  restarts  {lane['restarts']}"
+        if lane["proofs"] and not lane["process"]:
             yield "  no engine is up; the revision showed this when it was made:"
         yield from _proofs(lane["proofs"])
 
@@ -61,23 +67,25 @@ def change_lines(result: Record) -> Iterator[str]:
             "still serves" if result["serving"] else "is not up; see `lanewright status`"
         )
     else:
-        yield f"PASS  {lane}: revision {result['previous']} → {revision}, {changes_text(result['changes'])}"
+        previous = result["previous_revision"]
+        yield f"PASS  {lane}: revision {previous} → {revision}, {changes_text(result['changes'])}"
         yield from _proofs(result["proofs"]) if result["serving"] else ()
         if result["cause"]:
             yield f"  warning: {result['cause']}"
         elif not result["serving"]:
             yield "  no `serve` has this lane, so only its file and history changed; the next one boots and proves it"
-        target = f" --to {result['previous']}" if result["action"] == "rollback" else ""
+        target = f" --to {previous}" if result["action"] == "rollback" else ""
         yield f"  to undo: lanewright rollback {lane}{target}"
-    if result["cut"]:
-        yield f"  warning: requests that outlasted serve.drain_timeout were cut: {result['cut']}"
+    if result["requests_cut"]:
+        yield f"  warning: requests that outlasted serve.drain_timeout were cut: {result['requests_cut']}"
 
 
 def history_lines(entries: Sequence[Record]) -> Iterator[str]:
     """A change that has ended is shown once."""
     rows = []
-    for at, entry in enumerate(entries):
-        if entry["outcome"] == "began" and any(later["action"] == entry["action"] for later in entries[at + 1 :]):
+    last = {entry["action"]: entry for entry in entries}
+    for entry in entries:
+        if entry["outcome"] == "began" and entry is not last[entry["action"]]:
             continue
         parts = [changes_text(entry["changes"]), entry["run"] and f"run {entry['run']}", entry["cause"]]
         why = "override" if entry["action"] in ("promote", "emit", "load", "export") else "reason"
@@ -93,14 +101,15 @@ def drift_lines(found: Record) -> Iterator[str]:
     for lane in found["lanes"]:
         differences = lane["differences"]
         lead = f"{len(differences)} difference{'s' if len(differences) > 1 else ''}" if differences else "no drift"
-        yield f"{'FAIL' if differences else 'PASS'}  {lane['name']}: {lead} at revision {lane['revision'] or '-'}"
+        yield f"{lane['verdict'].upper()}  {lane['lane']}: {lead} at revision {lane['revision'] or '-'}"
         for each in differences:
             sides = [side for side in ("declared", "promoted", "running") if each[side] is not None]
             if each["kind"] in ("setting", "digest") and not each["setting"].startswith("serve."):
                 sides = ["declared", "promoted"] + ([] if lane["state"] in ("down", "asleep") else ["running"])
-            yield f"  {each['setting']}  " + ", ".join(f"{side} {shown(each[side])}" for side in sides)
-            yield f"    {each['remedy']}"
-        yield from (f"  unknown  {text}" for text in lane["unknown"])
+            values = ", ".join(f"{side} {shown(each[side])}" for side in sides)
+            yield f"  {each['setting']}  " + ": ".join(filter(None, (values, each["cause"])))
+            yield f"    try: {each['remedy']}"
+        yield from (f"  unknown  {each['setting']}: {each['remedy']}" for each in lane["unknown"])
 
 
 def parked_lines(entries: Iterable[Record]) -> Iterator[str]:
@@ -111,7 +120,8 @@ def parked_lines(entries: Iterable[Record]) -> Iterator[str]:
         until = " or ".join(f"a new {each}" if each.isalpha() else each for each in entry["until"])
         rows = [("gain", gains or "none shown"), ("reason", " ".join(entry["reason"].split())), ("until", until)]
         rows += [("due", reason) for reason in entry["due"]]
-        rows += [("retried", f"{retry['day']}  {retry['verdict']}  run {retry['run']}") for retry in entry["retries"]]
+        for retry in entry["retries"]:
+            rows.append(("retried", f"{_time(retry['started'])}  {retry['verdict']}  run {retry['run']}"))
         if entry["retries"] and entry["retries"][-1]["verdict"] == "pass":
             rows.append(("to ship", f"lanewright promote {entry['retries'][-1]['run']}"))
         yield from table(rows)
@@ -133,29 +143,29 @@ def _count(number: float | None) -> str:
 def plan_lines(plan: Record) -> Iterator[str]:
     for device in plan["devices"]:
         sizes = f"{_size(device['needed_bytes'])} of {_size(device['total_bytes'])}"
-        yield f"{device['verdict'].upper()}  {device['name']}: {sizes} for {', '.join(device['lanes']) or 'no lane'}"
+        yield f"{device['verdict'].upper()}  {device['device']}: {sizes} for {', '.join(device['lanes']) or 'no lane'}"
         if device["remedy"]:
             yield f"  try: {device['remedy']}"
     for lane in plan["lanes"]:
         if lane["caches"] and (requests := lane["caches"][0]["concurrency"]) is not None and requests < 1:
-            yield f"FAIL  {lane['name']}: its pool cannot hold one request"
+            yield f"FAIL  {lane['lane']}: its pool cannot hold one request"
     for lane in plan["lanes"]:
         layers = " and ".join(f"{count} {kind}" for kind, count in (lane["layers"] or {}).items())
         yield ""
-        yield f"{lane['name']}: weights {_size(lane['weights_bytes'])}" + (
-            f", {layers} layers, {lane['context']:,} tokens a request" if layers else ""
+        yield f"{lane['lane']}: weights {_size(lane['weights_bytes'])}" + (
+            f", {layers} layers, {lane['context_tokens']:,} tokens a request" if layers else ""
         )
         rows: list[Sequence[str]] = [
             ("KV type", "per token", "per request", "pool", "pool tokens", "requests", "most alone")
         ]
         for cache in lane["caches"]:
-            amounts = (_size(cache[key]) for key in ("bytes_per_token", "bytes_per_request", "pool_bytes"))
+            amounts = (_size(cache[key]) for key in ("token_bytes", "request_bytes", "pool_bytes"))
             counts = (_count(cache[key]) for key in ("pool_tokens", "concurrency", "most_concurrency"))
             rows.append((cache["dtype"] + (" (set)" if cache is lane["caches"][0] else ""), *amounts, *counts))
         yield from table(rows) if lane["caches"] else ()
         resident = ", ".join(f"{_size(size)} of {part}" for part, size in lane["resident_bytes"].items())
         source = f"measured {_time(lane['measured']['at'])}" if lane["measured"] else "estimated; `serve` measures it"
         yield f"  takes {resident} ({source})"
-        yield from (f"  warning: {note}" for note in lane["notes"])
+        yield from (f"  warning: {text}" for text in lane["warnings"])
     yield ""
-    yield plan["caveat"]
+    yield _CAVEAT

@@ -55,28 +55,31 @@ class Survey:
         shown = engine.notes["evidence"] if engine else None
         file = self._store.file(name)
         return {
-            "name": name,
+            "lane": name,
             "state": self.state(name),
             "cause": live.get("cause"),
             "changing": bool(live.get("changing")),
             "revision": revision and revision.number,
             "run": revision and revision.run,
             "file": file and str(file[0]),
-            "aliases": live["options"]["aliases"] if live else [],
+            "aliases": live["options"]["aliases"] if live else None,
             "healthy": shown and shown["healthy"],
             "restarts": self._store.restarts(name),
-            "stop_errors": self._store.stop_errors(name),
-            "in_flight": live.get("in_flight"),
-            "waiting": live.get("waiting"),
-            "engine": engine
-            and {
-                "pid": engine.pid,
-                "port": engine.notes["port"],
-                "started": engine.notes["started"],
-                "log": str(engine.log),
-            },
+            "requests_in_flight": live.get("requests_in_flight"),
+            "requests_waiting": live.get("requests_waiting"),
+            "process": engine and _process(engine),
             "proofs": (shown or (revision.evidence if revision else {})).get("proofs", []),
+            "warnings": self._store.stop_errors(name),
+            "name": name,  # OLD
+            "stop_errors": self._store.stop_errors(name),  # OLD
+            "in_flight": live.get("requests_in_flight"),  # OLD
+            "waiting": live.get("requests_waiting"),  # OLD
+            "engine": engine and _process(engine),  # OLD
         }
+
+
+def _process(engine: DetachedProcess) -> Record:
+    return {"pid": engine.pid, "port": engine.notes["port"], "started": engine.notes["started"], "log": str(engine.log)}
 
 
 def status(store: ProductionStore, asked: Sequence[str]) -> Record:

@@ -14,6 +14,7 @@ from lanewright.production.gateway.state import State
 from lanewright.production.group import Group
 from lanewright.production.incidents import record, record_stop_error
 from lanewright.production.proposal import Proposal
+from lanewright.production.results import Heard
 from lanewright.production.served import Served
 from lanewright.production.settings import changes_text
 from lanewright.production.swap import swap
@@ -118,8 +119,8 @@ class Supervisor:
                 "state": lane.route.state,
                 "cause": lane.cause,
                 "engine": lane.active and lane.active.process.folder.name,
-                "in_flight": sum(instance.upstream.in_flight for instance in lane.instances),
-                "waiting": len(lane.route.waiting),
+                "requests_in_flight": lane.route.in_flight,
+                "requests_waiting": len(lane.route.waiting),
                 "changing": self._adopting or name in self._changing,
                 "options": lane.options.model_dump(mode="json"),
             }
@@ -128,6 +129,10 @@ class Supervisor:
 
     async def handle(self, request: Message, progress: Progress) -> Message:
         name, command = request["lane"], request["command"]
+        work = {"start": self._start_by_hand, "stop": self._stop_by_hand}
+        work |= {"promote": self._change, "rollback": self._change, "load": self._adapt, "unload": self._adapt}
+        if command not in work:
+            raise LanewrightError(f"`serve` knows no command {command!r:.40}", remedy="restart it, if it is older")
         if name in self._changing:
             raise LanewrightError(f"another command is changing {name}", remedy="try again when it has finished")
         if name not in self.lanes and command in ("start", "stop", "load", "unload"):
@@ -138,12 +143,14 @@ class Supervisor:
                 return await asyncio.to_thread(unserved.change, request, progress)
             progress.step(f"waiting for {name} to start")
             await self._started[name].wait()
-            if command in ("load", "unload"):
-                return await adapters.change(self.lanes[name], self._groups[name], request, progress)
-            work = {"start": self._start_by_hand, "stop": self._stop_by_hand}.get(command, self._change)
-            return await work(self.lanes[name], request, progress)
+            heard = Heard(progress)
+            result = await work[command](self.lanes[name], request, heard)
+            return result | {"warnings": heard.warnings}
         finally:
             self._changing.discard(name)
+
+    async def _adapt(self, lane: Served, request: Message, progress: Progress) -> Message:
+        return await adapters.change(lane, self._groups[lane.name], request, progress)
 
     async def _change(self, lane: Served, request: Message, progress: Progress) -> Message:
         current, reason = lane.revision, request["reason"]
@@ -157,7 +164,7 @@ class Supervisor:
             made = await asyncio.to_thread(proposal.rollback, lane.declared, current, target, reason, progress)
         cut_before = lane.cut
         cause = made and await swap(lane, self._groups[lane.name], made, progress)
-        result = unserved.outcome(request, current, lane.revision, made) | {"cut": lane.cut - cut_before}
+        result = unserved.outcome(request, current, lane.revision, made) | {"requests_cut": lane.cut - cut_before}
         result["serving"] = lane.route.state in (State.READY, State.ASLEEP)
         if cause:
             self._log.warn(f"{lane.name}: the {request['command']} command failed: {cause}")
@@ -182,7 +189,7 @@ class Supervisor:
             state, cause = lane.route.state, lane.cause
             await record(self._store, lane.name, "start", "done" if state == State.READY else "failed", cause)
             cut = sum(each.cut for each in group.lanes) - cut_before
-            return {"lane": lane.name, "state": state, "cause": cause, "cut": cut}
+            return {"lane": lane.name, "state": state, "cause": cause, "requests_cut": cut}
 
     async def _stop_by_hand(self, lane: Served, _: Message, progress: Progress) -> Message:
         """With its whole group, since any other would wake on the device that is being lent."""
@@ -197,4 +204,4 @@ class Supervisor:
                 if each is not lane:
                     progress.note(f"{each.name} shares the device, and is stopped until either lane is started")
             cut = sum(each.cut for each in group.lanes) - cut_before
-            return {"lane": lane.name, "state": lane.route.state, "cause": None, "cut": cut}
+            return {"lane": lane.name, "state": lane.route.state, "cause": None, "requests_cut": cut}

@@ -8,6 +8,7 @@ from lanewright import paths
 from lanewright.production import evidence, home, lanefile, proposal
 from lanewright.production.control import Message
 from lanewright.production.proposal import Proposal
+from lanewright.production.results import Heard, change_result
 from lanewright.production.settings import Declared, identity
 from lanewright.progress import Progress
 from lanewright.serving.runtimes.detached import detached_in
@@ -16,41 +17,32 @@ from lanewright.store.runs import Record
 
 
 def outcome(request: Message, old: Revision, new: Revision | None, made: Proposal | None) -> Message:
-    """What `promote` and `rollback` print."""
+    """As far as the history knows it."""
     assert new
-    return {
-        "lane": request["lane"],
-        "action": request["command"],
-        "outcome": "done" if made else "unchanged",
-        "previous": old.number,
-        "revision": new.number,
-        **(made.entry if made else {"run": request.get("run"), "reason": None, "changes": []}),
-        "cause": None,
-        "serving": False,
-        "cut": 0,
-        "proofs": new.evidence["proofs"],
-    }
+    entry = made.entry | {"outcome": "done"} if made else {"run": request.get("run")}
+    proofs = new.evidence["proofs"]
+    return change_result(request["lane"], request["command"], old.number, new.number, **entry, proofs=proofs)
 
 
 def change(request: Message, progress: Progress) -> Message:
     """For whoever is in charge of production."""
-    name = request["lane"]
+    name, heard = request["lane"], Heard(progress)
     with open_production(paths.home()) as store:
         if name in store.lanes():
             store.close_unfinished(name)
-            lanefile.catch_up(store, name, [], progress)
+            lanefile.catch_up(store, name, [], heard)
         if request["command"] == "promote":
-            current, made = _promotion(store, store.runs.find(request["run"]), request["reason"], progress)
+            current, made = _promotion(store, store.runs.find(request["run"]), request["reason"], heard)
         else:
             current, target = proposal.rollback_target(store, name, request["to"])
             file = store.file(name)
             assert file
-            made = proposal.rollback(Declared.read(file[0]), current, target, request["reason"], progress)
+            made = proposal.rollback(Declared.read(file[0]), current, target, request["reason"], heard)
         if made:
             assert made.expected
             made.commit(store, made.expected)
-            lanefile.catch_up(store, name, [made.declared], progress)
-        return outcome(request, current, store.current(name), made)
+            lanefile.catch_up(store, name, [made.declared], heard)
+        return outcome(request, current, store.current(name), made) | {"warnings": heard.warnings}
 
 
 def _promotion(

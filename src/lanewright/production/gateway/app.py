@@ -54,7 +54,7 @@ class Gateway(Site):
             status = "starting"
         else:
             status = "ok" if servable == len(states) else "degraded" if servable else "down"
-        page = {"status": status} | ({"lanes": states} if self.access.admits(request.headers) else {})
+        page = {"status": status, "lanes": states if self.access.admits(request.headers) else None}
         return web.json_response(page, status=200 if status in ("ok", "degraded") else 503)
 
     async def _metrics_page(self, _: web.Request) -> web.Response:

@@ -22,6 +22,7 @@ _HISTOGRAMS = {
 _OF_A_LANE: dict[str, tuple[str, Callable[[Route], float | None]]] = {
     "lane_ready": ("1 if requests go straight to an engine.", lambda route: route.upstream is not None),
     "lane_revision": ("The revision that takes requests.", lambda route: getattr(route.upstream, "revision", None)),
+    "requests_in_flight": ("Requests that an engine of the lane has.", lambda route: route.in_flight),
     "requests_waiting": ("Requests in the lane's queue.", lambda route: len(route.waiting)),
     "restarts_total": ("Times that the lane's engine died.", lambda route: route.restarts),
     "wakes_total": ("Times that the lane woke.", lambda route: route.wakes),
@@ -38,7 +39,6 @@ class Metrics(Collector):
     def __init__(self, routes: Routes) -> None:
         self._routes = routes
         self.requests: Counter[tuple[str, str, int]] = Counter()  # labels never come from a client
-        self.open: Counter[str] = Counter()
         self._histograms: dict[tuple[str, str], _Histogram] = defaultdict(_Histogram)
         self._registry = CollectorRegistry()
         self._registry.register(self)
@@ -58,8 +58,7 @@ class Metrics(Collector):
         for (lane, path, status), count in self.requests.items():
             requests.add_metric((lane, path, str(status)), count)
         yield requests
-        of_a_lane = _OF_A_LANE | {"requests_open": ("Waiting or in flight.", lambda route: self.open[route.name])}
-        for name, (summary, read) in of_a_lane.items():
+        for name, (summary, read) in _OF_A_LANE.items():
             kind = CounterMetricFamily if name.endswith("_total") else GaugeMetricFamily
             family = kind(f"lanewright_{name}", summary, labels=("lane",))
             for route in self._routes.all:

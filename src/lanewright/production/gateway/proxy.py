@@ -67,7 +67,6 @@ class Proxy:
             asked = model_of(body)
             route = self._routes.find(asked)
             exchange.lane = route.name
-            metrics.open[route.name] += 1
             return await self._forward(exchange, route, body, asked)
         except RefusalError as refusal:
             exchange.status = refusal.status
@@ -76,12 +75,12 @@ class Proxy:
             self._bodies.release(body)
             metrics.requests[exchange.lane, request.path, exchange.status] += 1
             if exchange.lane:
-                metrics.open[exchange.lane] -= 1
                 metrics.observe("request", exchange.lane, time.monotonic() - exchange.started)
 
     async def _forward(self, exchange: _Exchange, route: Route, body: bytes, asked: str | None) -> web.StreamResponse:
         for _ in range(_KNOCKS):
             upstream = await route.acquire()
+            route.in_flight += 1
             try:
                 reply = await self._send(exchange, upstream, _for_engine(body, asked, route, upstream, exchange))
                 if reply is not None:
@@ -91,6 +90,7 @@ class Proxy:
                         upstream.quick = time.monotonic() - exchange.started < _QUICK_SECONDS
                         reply.release()  # closes a connection that is in mid-reply, which makes the engine stop
             finally:
+                route.in_flight -= 1
                 upstream.release()
             await asyncio.sleep(_KNOCK_SECONDS)
         raise RefusalError(502, "engine_unreachable", f"the engine of {route.name} takes no connections")

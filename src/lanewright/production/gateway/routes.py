@@ -43,6 +43,7 @@ class Route:
     state: State = State.STARTING
     restarts: int = 0
     wakes: int = 0
+    in_flight: int = 0  # on any of its engines
     adapters: Sequence[str] = ()  # other models of its engine, which reach it under their own names
     picks: Sequence[str] = ()  # adapters that clients ask for as LANE:ADAPTER
     upstream: Upstream | None = None
