@@ -49,7 +49,7 @@ def main(folder: Path) -> None:
     print(
         *(f"{document[side]['bytes'] / 1e9:.0f} GB in {document[side]['tensors']:,} tensors;" for side in "ab"), end=" "
     )
-    print(document["findings"][0]["what"][:50])
+    print(document["findings"][0]["cause"][:50])
     measure("checkpoint diff", lambda: diff(a, b))
     measure("safetensors, listing shapes (by mmap)", lambda: listed(a, b))
 

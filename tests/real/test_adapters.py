@@ -136,7 +136,7 @@ def test_a_resumed_training_ends_as_an_unbroken_one(rig, pairs, small_model, mon
     def weights(done):
         return [(rig.folder / path / "adapter_model.safetensors").read_bytes() for path in done["checkpoints"]]
 
-    assert (resumed["resumed_after"], [each["step"] for each in resumed["evaluations"]]) == (2, [0, 2, 4, 5])
+    assert (resumed["resumed_after_step"], [each["step"] for each in resumed["evaluations"]]) == (2, [0, 2, 4, 5])
     assert weights(resumed) == weights(whole) != weights(other)
     assert (resumed["corpus"]["digest"], resumed["pairs"]["digest"]) == (data["corpus"]["digest"], data["digest"])
     files = {path.suffix for path in (rig.folder / "broken").rglob("*.*")}

@@ -2,7 +2,7 @@
 
 from random import Random
 
-from lanewright.adapters.pairs.folder import MODEL_LABELLED, Manifest, Pair, Pairs, Settings, write_pairs
+from lanewright.adapters.pairs.folder import MODEL_LABELLED, Manifest, Origin, Pair, Pairs, Settings, write_pairs
 
 SHARED = "the and of to a in was that it with for had at not but on".split()
 STOCKS = {
@@ -54,7 +54,7 @@ def moor_pairs(folder, prompts=40):
         Pair("moor", 2, 1, at, f"{pair.text} {topic(at)}", "", f"Of {topic(at)}", MODEL_LABELLED)
         for at, pair in enumerate(held_out[:prompts])
     ]
-    manifest = Manifest(1, {"digest": "sha256:0", "works": []}, Settings(), None, {}, {})
+    manifest = Manifest(1, Origin("renamed", "sha256:0", None, []), Settings(), None, {}, {})
     return write_pairs(Pairs(folder, manifest, train, held_out))
 
 

@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 
 def pairs(made: Pairs) -> Record:
     counts = {"examples": len(made.train), "with_context": sum(bool(pair.context) for pair in made.train)}
-    counts |= {"prompts": len(made.prompts), "held_out": len(made.held_out)}
+    counts |= {"prompts": len(made.prompts), "held_out_passages": len(made.held_out)}
     stored: Record = msgspec.to_builtins(made.manifest)
     return stored | counts | {"path": str(made.path.absolute()), "digest": made.manifest.digest}
 
@@ -27,7 +27,7 @@ def pairs_lines(made: Record) -> Iterator[str]:
     yield f"  beats      {writer['label']} by {writer['model']}" if writer else "  beats      none: raw continuation"
     if made["rejected"]:
         yield f"  rejected   {', '.join(f'{why} {count:,}' for why, count in made['rejected'].items())}"
-    yield f"  held out   {made['held_out']:,} passages, of which {made['prompts']:,} can be prompts"
+    yield f"  held out   {made['held_out_passages']:,} passages, of which {made['prompts']:,} can be prompts"
     yield "  leak gate  pass on the corpus and the pairs; `lanewright adapter leaks` says what it cannot see"
 
 

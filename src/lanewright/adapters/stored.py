@@ -1,8 +1,11 @@
-"""Versioned JSON records, as pairs and training keep them."""
+"""What the adapter commands keep on disk: versioned JSON records, and the digests of the files that those list."""
 
 from __future__ import annotations
 
 import codecs
+import hashlib
+import json
+import math
 from pathlib import Path
 from typing import TypeVar
 
@@ -20,26 +23,51 @@ class _Head(msgspec.Struct):
     version: int
 
 
+def digest(data: bytes | str) -> str:
+    return f"sha256:{hashlib.sha256(data.encode() if isinstance(data, str) else data).hexdigest()}"
+
+
+def as_written(path: Path) -> bytes:
+    """Without the byte order mark and the CRLF that an editor or Git may have added. Empty if it is missing."""
+    return path.read_bytes().removeprefix(codecs.BOM_UTF8).replace(b"\r\n", b"\n") if path.is_file() else b""
+
+
+def _finite(number: str) -> float:
+    if not math.isfinite(value := float(number)):
+        raise ValueError(f"{number:.20} is not a finite number")
+    return value
+
+
 def read_json(path: Path, kind: type[Kind], remedy: str) -> Kind:
+    if not path.is_file():
+        what = f"there is no {path.name} here" if path.parent.exists() else "there is no such folder"
+        raise LanewrightError(what, where=str(path.parent), remedy=remedy)
     try:
         if path.stat().st_size > MAX_BYTES:
             raise ValueError(f"it is larger than {MAX_BYTES >> 20} MiB")
-        return msgspec.json.decode(path.read_bytes().removeprefix(codecs.BOM_UTF8), type=kind)
-    except (FileNotFoundError, NotADirectoryError):
-        raise LanewrightError(f"there is no {path.name} here", where=str(path.parent), remedy=remedy) from None
+        # Not msgspec's own reader, which takes neither UTF-16 nor a path whose name is not Unicode.
+        return msgspec.convert(json.loads(path.read_bytes(), parse_float=_finite, parse_constant=_finite), kind)
     except (ValueError, RecursionError, msgspec.MsgspecError) as error:
-        raise LanewrightError(f"this file is damaged ({error})", where=str(path), remedy=remedy) from None
+        raise LanewrightError(f"this file is damaged ({error!s:.160})", where=str(path), remedy=remedy) from None
+
+
+def too_new(version: object, newest: int, path: Path) -> LanewrightError:
+    what = f"this file is of format {version!s:.20}, and this release reads up to {newest}"
+    return LanewrightError(what, where=str(path), remedy="upgrade Lanewright")
 
 
 def read_record(path: Path, kind: type[Kind], newest: int, remedy: str) -> Kind:
     if (version := read_json(path, _Head, remedy).version) > newest:
-        what = f"this has format {version}, and this Lanewright reads up to {newest}"
-        raise LanewrightError(what, where=str(path), remedy="upgrade Lanewright")
+        raise too_new(version, newest, path)
     return read_json(path, kind, remedy)
 
 
+def record_text(record: msgspec.Struct) -> str:
+    return json.dumps(msgspec.to_builtins(record), indent=2) + "\n"
+
+
 def write_record(path: Path, record: msgspec.Struct) -> None:
-    paths.write_whole(path, msgspec.json.format(msgspec.json.encode(record)).decode() + "\n")
+    paths.write_whole(path, record_text(record))
 
 
 def require_own_folder(folder: Path, *marks: str) -> None:

@@ -29,7 +29,7 @@ def test_nan_and_infinity_are_found_in_each_type_only_when_asked(dtype, nan, inf
     document = diff(tree, tree, scan=True)
 
     assert [each["names"] for each in document["findings"]] == [["nan"], ["infinite"]][: len(values) - 1]
-    assert "nan (3)" in finding(document, "nan")["what"] and document["verdict"] == "fail"
+    assert "nan (3)" in finding(document, "nan")["cause"] and document["verdict"] == "fail"
     assert flagged(diff(tree, tree)) == ("pass", set())
 
 

@@ -95,7 +95,7 @@ def test_quantised_weights_that_the_config_does_not_mention(base, tmp_path):
     assert flagged(diff(base, b)) == ("pass", {("warning", "config")})
 
 
-def test_a_reference_of_another_class_cannot_give_a_pass(base, tmp_path):
+def test_a_baseline_of_another_class_cannot_give_a_pass(base, tmp_path):
     wrapped, seeing = moe(prefix="model.language_model."), ["TinyMoeForConditionalGeneration"]
     full = write_tree(tmp_path / "full", wrapped | VISION, architectures=seeing, vision_config={"depth": 2})
     blind = write_tree(tmp_path / "blind", wrapped, architectures=seeing, vision_config={"depth": 2})
@@ -169,7 +169,7 @@ def test_two_trees_of_100_gb_are_compared_without_reading_their_weights(tmp_path
     document = diff(a, b)
 
     assert psutil.Process().io_counters().read_chars - before < 1e6
-    assert min(document["a"]["bytes"], document["b"]["bytes"]) > 100e9
+    assert min(document["baseline"]["size_bytes"], document["candidate"]["size_bytes"]) > 100e9
     assert finding(document, "quantised-router")["names"] == ["model.layers.7.mlp.gate"]
 
 

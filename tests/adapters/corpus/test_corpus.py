@@ -38,7 +38,7 @@ def test_the_commands_build_and_verify_and_leave_the_source_alone(bench):
     assert (source.read_text(), source.stat().st_mtime_ns) == (BOOK, before)
     assert (result.returncode, verified.returncode, tampered.returncode) == (0, 0, 1)
     assert verified.stdout.startswith("PASS")
-    assert "001.txt has changed" in json.loads(tampered.stdout)["checks"][0]["detail"]
+    assert "001.txt has changed" in json.loads(tampered.stdout)["checks"][0]["summary"]
 
 
 def test_whole_chapters_are_held_out_of_each_work_by_the_seed(tmp_path):
@@ -84,9 +84,12 @@ def swap_held_out(document):
         (lambda out: (out / "works/book-0/099.txt").write_text("x"), {"chapters": "fail"}),
         (lambda out: (out.parent / "book-0.txt").write_text(BOOK + " "), {"source of book-0": "fail"}),
         (lambda out: (out.parent / "book-0.txt").unlink(), {"source of book-0": "inconclusive"}),
-        (lambda out: edit_manifest(out, swap_held_out), {"manifest": "fail", "held out": "fail"}),
+        (lambda out: edit_manifest(out, swap_held_out), {"manifest": "fail", "held_out": "fail"}),
         (lambda out: edit_manifest(out, lambda d: d.update(alphabet="ab")), {"manifest": "fail"}),
-        (lambda out: edit_manifest(out, lambda d: d["works"][0].update(unwrapped="x")), {"source of book-0": "fail"}),
+        (
+            lambda out: edit_manifest(out, lambda d: d["works"][0].update(unwrapped_digest="x")),
+            {"source of book-0": "fail"},
+        ),
         (
             lambda out: (out / "works/book-0/002.txt").write_text("*** END OF THE PROJECT GUTENBERG EBOOK X ***\n"),
             {"chapters": "fail", "manifest": "fail", "boilerplate": "fail"},
@@ -112,7 +115,7 @@ def test_verify_follows_books_that_have_moved(tmp_path):
     ("change", "message"),
     [
         (lambda d: d.update(version=2), "upgrade Lanewright"),
-        (lambda d: d["works"][0]["chapters"][0].update(file="works/../../book-0.txt"), "not a corpus's manifest"),
+        (lambda d: d["works"][0]["chapters"][0].update(file="works/../../book-0.txt"), "is damaged"),
         (lambda d: d["works"][0]["chapters"][0].update(digest="x"), "has changed"),
         (
             lambda d: d["works"][0]["chapters"][0].update(held_out=not d["works"][0]["chapters"][0]["held_out"]),
@@ -135,8 +138,8 @@ def test_a_corpus_that_is_newer_or_altered_does_not_open(change, message, tmp_pa
         (b"\n \n", "has no text"),
         (gutenberg(""), "no text but boilerplate"),
         ("It rained all day.", "too small: it has 4 words"),
-        (b"%PDF-1.7 and so on", "neither plain text nor an EPUB"),
-        (b"\x80\x04\x95" + bytes(range(32)) * 9, "neither plain text nor an EPUB"),
+        (b"%PDF-1.7 and so on", "not plain text, HTML or an EPUB"),
+        (b"\x80\x04\x95" + bytes(range(32)) * 9, "not plain text, HTML or an EPUB"),
         ("Дождь шёл весь день, и паром стоял. ".encode("cp1251") * 9, "save it as UTF-8"),
         (BOOK + BOOK, "several Project Gutenberg books"),
         ("a" * 200_001, "larger than"),

@@ -83,7 +83,7 @@ def test_all_is_frozen_in_the_store_before_the_engine_starts(rig, gate, monkeypa
 
     first, second = rig.json("runs")["runs"]
     assert (rig.events(), first["state"], first["verdict"], first["gate"]["voice"]) == ([], "interrupted", None, 0.6)
-    assert set(first["frozen"]["candidates"]) == {run["adapter"]["digest"] for run in (first, second)}
+    assert set(first["frozen"]["candidate_digests"]) == {run["adapter"]["digest"] for run in (first, second)}
     assert [request["seed"] for request in first["frozen"]["requests"]] == list(range(7, 37))
     assert "no candidate could meet" in rig.refused(*gate("moor"), "--voice", 1.2)
     assert "not a number" in rig.refused(*gate("moor"), "--voice", "nan")
@@ -114,7 +114,7 @@ def test_only_the_last_verdict_on_the_lanes_own_model_lets_an_adapter_ship(rig, 
 
 def test_an_adapter_is_not_judged_by_the_training_text_of_another_arm(tmp_path):
     pairs = moor_pairs(tmp_path)
-    record = SimpleNamespace(pairs={"path": str(tmp_path), "digest": pairs.manifest.digest})
+    record = SimpleNamespace(pairs=SimpleNamespace(path=str(tmp_path), digest=pairs.manifest.digest))
     ours, foreign = SimpleNamespace(label="ours", training=record), SimpleNamespace(label="foreign", training=None)
 
     assert gate_run.pairs_of([ours], None) == gate_run.pairs_of([ours, foreign], tmp_path) == pairs

@@ -6,6 +6,7 @@ import signal
 
 import pytest
 
+from lanewright.serving.engines.registry import ENGINES
 from tests.production.conftest import rig as rig
 from tests.support.adapters import write_adapter, write_tiny_gguf, write_tiny_model
 from tests.support.workbench import wait_until
@@ -45,7 +46,7 @@ def test_on_llama_cpp_an_adapter_is_swapped_in_and_outlasts_its_engine(rig, load
     assert not any("moor" in text for _, _, text in streams)
 
     assert (loaded["restarted"], loaded["base_moved"], loaded["proofs"][0]["status"]) == (True, 0, "proven")
-    assert loaded["file"]["digest"] in loaded["proofs"][0]["evidence"]
+    assert loaded["file_digest"] in loaded["proofs"][0]["evidence"]
     assert (inert["outcome"], inert["proofs"][0]["status"], inert["revision"]) == ("failed", "inert", 2)
     assert (listed(rig), rig.ask("chat:moor"), rig.ask("chat")) == (["chat", "chat:moor"], "moor", "t1")
     for model in listed(rig):
@@ -81,9 +82,9 @@ def test_on_vllm_only_the_first_load_needs_a_new_engine(rig, load):
 
     assert [each["restarted"] for each in (loaded, inert, unloaded)] == [False] * 3
     assert (loaded["proofs"][0]["status"], inert["proofs"][0]["status"]) == ("proven", "inert")
-    assert loaded["digest"] == loaded["file"]["digest"] and loaded["digest"] in loaded["proofs"][0]["evidence"]
+    assert loaded["digest"] == loaded["file_digest"] and loaded["digest"] in loaded["proofs"][0]["evidence"]
     assert listed(rig) == ["chat", "parlour", "chat:parlour"]
-    assert list(json.loads((rig.folder / "chat.yaml").read_text())["knobs"]["lora"]) == ["parlour"]
+    assert list(json.loads((rig.folder / "chat.yaml").read_text())["knobs"][ENGINES["vllm"].lora.knob]) == ["parlour"]
     assert rig.history()[-3:] == [("load", "done", 3), ("load", "failed", 3), ("unload", "done", 4)]
     assert rig.json("drift")["verdict"] == "pass"
     rig.kill()

@@ -11,7 +11,7 @@ import pytest
 from lanewright.adapters.lora.base import base_of, check_fits
 from lanewright.adapters.lora.export import export
 from lanewright.adapters.lora.weights import CONFIG, WEIGHTS, open_adapter
-from lanewright.adapters.train.record import Training
+from lanewright.adapters.train.record import BaseModel, Training
 from lanewright.errors import LanewrightError
 from lanewright.progress import Progress
 from tests.production.rig import Warnings
@@ -66,7 +66,7 @@ def test_an_adapter_for_another_base_is_refused(tmp_path, write, options, words)
 
 def test_other_weights_of_the_same_shape_are_refused_where_that_can_be_known(tmp_path):
     own, other = (base_at(write_tiny_model(tmp_path / name, fill)) for name, fill in (("own", 0), ("other", 1)))
-    adapter = replace(opened(tmp_path), training=Training(1, {"digest": own.weights}, {}, {}, None))
+    adapter = replace(opened(tmp_path), training=Training(1, BaseModel("own", own.weights), None, None, None))
     log = Warnings()
 
     check_fits(adapter, own, log)

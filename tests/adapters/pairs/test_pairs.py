@@ -81,7 +81,7 @@ def test_beats_are_model_labelled_and_a_name_put_back_is_caught(rig, pairs):
         made = rig.json(*pairs, "--url", url, "--held-out-examples", 5, "--concurrency", 4)
 
     found = open_pairs(rig.folder / "pairs")
-    assert (made["examples"], made["prompts"], made["held_out"]) == (48, 5, 16)
+    assert (made["examples"], made["prompts"], made["held_out_passages"]) == (48, 5, 16)
     assert (made["labelled_by"]["label"], made["labelled_by"]["model"]) == ("model-labelled", "scribe")
     assert made["rejected"] == {"source name": 53}
     assert {pair.label for pair in (*found.train, *found.prompts)} == {"model-labelled"}

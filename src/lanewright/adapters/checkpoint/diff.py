@@ -1,4 +1,4 @@
-"""Compare a checkpoint with its reference."""
+"""Compare a checkpoint with its baseline."""
 
 from __future__ import annotations
 
@@ -20,77 +20,83 @@ _SEVERITIES = ("error", "warning", "info")
 
 
 def diff_checkpoints(a: Path, b: Path, progress: Progress, *, scan: bool = False) -> dict[str, Any]:
-    reference, candidate = read_checkpoint(a, progress), read_checkpoint(b, progress)
-    old, new = weights_of(reference), weights_of(candidate)
-    findings = [*_about_the_reference(reference, candidate), *_about_the_candidate(reference, candidate, old, new)]
+    baseline, candidate = read_checkpoint(a, progress), read_checkpoint(b, progress)
+    old, new = weights_of(baseline), weights_of(candidate)
+    findings = [*_about_the_baseline(baseline, candidate), *_about_the_candidate(baseline, candidate, old, new)]
     scanned = scan_weights(candidate, progress) if scan else None
     findings += scan_findings(scanned, candidate) if scanned else []
     findings.sort(key=lambda finding: _SEVERITIES.index(finding.severity))
-    failed, alike = any(each.severity == "error" for each in findings), reference.format == candidate.format
+    failed, alike = any(each.severity == "error" for each in findings), baseline.format == candidate.format
     return {
         "verdict": "fail" if failed else "inconclusive" if any(each.blinds for each in findings) else "pass",
-        "a": _outline(reference, old),
-        "b": _outline(candidate, new),
+        "baseline": _outline(baseline, old),
+        "candidate": _outline(candidate, new),
         "findings": [{key: value for key, value in asdict(each).items() if key != "blinds"} for each in findings],
         "families": _families(old, new),
         "ignore": {
-            "added": sorted(set(candidate.ignore) - set(reference.ignore)),
-            "removed": sorted(set(reference.ignore) - set(candidate.ignore)),
+            "added": sorted(set(candidate.ignore) - set(baseline.ignore)),
+            "removed": sorted(set(baseline.ignore) - set(candidate.ignore)),
         },
-        "config": text_checks.changes(reference.config, candidate.config) if alike else None,
-        "tokenizer": text_checks.changes(reference.tokenizer, candidate.tokenizer) if alike else None,
-        "template": text_checks.template_diff(reference, candidate),
+        "config": text_checks.changes(baseline.config, candidate.config) if alike else None,
+        "tokenizer": text_checks.changes(baseline.tokenizer, candidate.tokenizer) if alike else None,
+        "template": text_checks.template_diff(baseline, candidate),
         "scanned_bytes": scanned.bytes_read if scanned else None,
     }
 
 
-def _other_class(reference: Checkpoint, candidate: Checkpoint) -> bool:
-    return bool(reference.architecture and candidate.architecture) and reference.architecture != candidate.architecture
+def _other_class(baseline: Checkpoint, candidate: Checkpoint) -> bool:
+    return bool(baseline.architecture and candidate.architecture) and baseline.architecture != candidate.architecture
 
 
-def _about_the_reference(reference: Checkpoint, candidate: Checkpoint) -> Iterator[Finding]:
-    if reference.format != candidate.format:
-        what = f"the reference is {reference.format} and B is {candidate.format}, so tensors, config and tokenizer"
+def _about_the_baseline(baseline: Checkpoint, candidate: Checkpoint) -> Iterator[Finding]:
+    if baseline.format != candidate.format:
+        what = f"the baseline is {baseline.format} and the candidate {candidate.format}, so"
         remedy = f"compare with a sound {candidate.format} of the same model"
-        yield Finding("warning", "format", f"{what} are not compared name by name", remedy, blinds=True)
-    elif _other_class(reference, candidate):
+        yield Finding(
+            "warning",
+            "format",
+            f"{what} tensors, config and tokenizer are not compared name by name",
+            remedy,
+            blinds=True,
+        )
+    elif _other_class(baseline, candidate):
         yield Finding(
             "warning",
             "architecture",
-            f"the reference is of another architecture class ({reference.architecture:.80}, where B is "
-            f"{candidate.architecture:.80}), so it cannot show a fault in what only B's class has",
-            "compare with a sound checkpoint of B's class, or export B with the reference's",
+            f"the baseline is of another architecture class ({baseline.architecture:.80}, where the candidate is "
+            f"{candidate.architecture:.80}), so it cannot show a fault in what only the candidate's class has",
+            "compare with a sound checkpoint of the candidate's class, or export it with the baseline's",
             blinds=True,
         )
-    if missing := reference.missing_files:
-        what = f"the reference has missing shards: {some(missing)}"
+    if missing := baseline.missing_files:
+        what = f"the baseline has missing shards: {some(missing)}"
         yield Finding("warning", "missing-shards", what, "download them, and compare again", missing, blinds=True)
-    for fault in reference.faults:
+    for fault in baseline.faults:
         blinds = fault.severity == "error"
-        yield replace(fault, severity="warning", what=f"in the reference, {fault.what}", blinds=blinds)
+        yield replace(fault, severity="warning", cause=f"in the baseline, {fault.cause}", blinds=blinds)
 
 
-def _about_the_candidate(reference: Checkpoint, candidate: Checkpoint, old: Weights, new: Weights) -> Iterator[Finding]:
+def _about_the_candidate(baseline: Checkpoint, candidate: Checkpoint, old: Weights, new: Weights) -> Iterator[Finding]:
     if missing := candidate.missing_files:
         yield Finding("error", "missing-shards", f"missing shards: {some(missing)}", "download them", missing)
     yield from candidate.faults
     yield from tensor_checks.routers(old, new)
     yield from tensor_checks.quantisation(new, candidate)
-    yield from text_checks.truncation(reference, candidate)
+    yield from text_checks.truncation(baseline, candidate)
     # With no index to say what a missing shard held, whatever is absent may be in it.
     whole = not missing or bool(candidate.unread)
     if whole:
-        yield from tensor_checks.lost_parts(old, new, reference, candidate)
+        yield from tensor_checks.lost_parts(old, new, baseline, candidate)
     if whole or candidate.architecture:
-        yield from text_checks.templates(reference, candidate)
-    if reference.format != candidate.format:
+        yield from text_checks.templates(baseline, candidate)
+    if baseline.format != candidate.format:
         return
-    severity: Severity = "warning" if _other_class(reference, candidate) else "error"
+    severity: Severity = "warning" if _other_class(baseline, candidate) else "error"
     if whole:
         yield from tensor_checks.lost_tensors(old, new, candidate, severity)
-        yield from text_checks.tokenizer(reference, candidate)
+        yield from text_checks.tokenizer(baseline, candidate)
     yield from tensor_checks.shapes(old, new, severity)
-    yield from text_checks.config(reference, candidate)
+    yield from text_checks.config(baseline, candidate)
 
 
 def _outline(checkpoint: Checkpoint, weights: Weights) -> dict[str, Any]:
@@ -101,7 +107,7 @@ def _outline(checkpoint: Checkpoint, weights: Weights) -> dict[str, Any]:
         "quantisation": checkpoint.method,
         "files": len(checkpoint.files),
         "tensors": len(checkpoint.tensors),
-        "bytes": sum(tensor.size for tensor in checkpoint.tensors),
+        "size_bytes": sum(tensor.size for tensor in checkpoint.tensors),
         "dtypes": dict(Counter(tensor.dtype for tensor in checkpoint.tensors).most_common()),
         "parts": dict(Counter(weight.part for weight in weights.values())),
         "routers": sum(weight.is_router for weight in weights.values()),
@@ -112,7 +118,7 @@ def _families(old: Weights, new: Weights) -> list[dict[str, Any]]:
     """Tensors that differ only by a layer's or an expert's number."""
     sides = [_by_family(old), _by_family(new)]
     rows = ((name, sides[0].get(name), sides[1].get(name)) for name in sorted({*sides[0], *sides[1]}))
-    return [{"family": name, "same": a == b, "a": a, "b": b} for name, a, b in rows]
+    return [{"family": name, "same": a == b, "baseline": a, "candidate": b} for name, a, b in rows]
 
 
 def _by_family(weights: Weights) -> dict[str, dict[str, Any]]:

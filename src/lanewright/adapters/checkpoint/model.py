@@ -16,8 +16,8 @@ Severity = Literal["error", "warning", "info"]
 class Finding:
     severity: Severity
     kind: str
-    what: str
-    remedy: str = ""
+    cause: str
+    remedy: str | None = None
     names: Sequence[str] = ()  # of the tensors or files
     blinds: bool = False  # it keeps the comparison from showing a fault, so that nothing can pass
 

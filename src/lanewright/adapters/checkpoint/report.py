@@ -12,24 +12,24 @@ _ROWS = 25
 
 
 def diff_lines(document: dict[str, Any]) -> Iterator[str]:
-    yield f"{document['verdict'].upper()}  {document['a']['path']} → {document['b']['path']}"
+    yield f"{document['verdict'].upper()}  {document['baseline']['path']} → {document['candidate']['path']}"
     for finding in document["findings"]:
-        yield f"  {finding['severity']}: {finding['what']}"
+        yield f"  {finding['severity']}: {finding['cause']}"
         if finding["remedy"]:
             yield f"    {finding['remedy']}"
-    for name in "ab":
-        yield f"{name.upper()}  {_outline(document[name])}"
+    for name in ("baseline", "candidate"):
+        yield f"{name:9}  {_outline(document[name])}"
     changed = [each for each in document["families"] if not each["same"]]
     if document["config"] is not None:
         yield f"tensor families: {len(changed)} of {len(document['families'])} differ"
-        yield from _table([(each["family"], _family(each["a"]), _family(each["b"])) for each in changed])
+        yield from _table([(each["family"], _family(each["baseline"]), _family(each["candidate"])) for each in changed])
     for way, entries in document["ignore"].items():
         if entries:
             yield f"ignore list, {way}: {some(entries, 6)}"
     for section in ("config", "tokenizer"):
         if (rows := document[section]) is not None:
             yield f"{section}:" + ("" if rows else " the same")
-            yield from _table([(each["key"], _value(each["a"]), _value(each["b"])) for each in rows])
+            yield from _table([(each["setting"], _value(each["baseline"]), _value(each["candidate"])) for each in rows])
     yield "chat template:" + ("" if document["template"] else " the same")
     yield from (f"  {line:.200}" for line in document["template"])
     scanned = document["scanned_bytes"]
@@ -40,7 +40,7 @@ def _outline(side: dict[str, Any]) -> str:
     kind = ", ".join(filter(None, (side["format"], side["architecture"], side["quantisation"])))
     dtypes = ", ".join(f"{count:,} {dtype}" for dtype, count in side["dtypes"].items())
     files = f"{side['files']} files" if side["files"] != 1 else "1 file"
-    return f"{kind}: {_size(side['bytes'])} in {files}; tensors: {dtypes or 'none'}"
+    return f"{kind}: {_size(side['size_bytes'])} in {files}; tensors: {dtypes or 'none'}"
 
 
 def _size(count: int) -> str:

@@ -10,7 +10,7 @@ from lanewright.adapters.checkpoint.weights import Weight, experts_block, family
 
 Weights = Mapping[str, Weight]
 _PARTS = {"vision": "vision tower", "audio": "audio tower", "draft": "draft head"}
-_COPY = "load the model with its full class before quantising, or copy these tensors from the reference"
+_COPY = "load the model with its full class before quantising, or copy these tensors from the baseline"
 _HEADS = ("lm_head.weight", "output.weight")
 _EMBEDDINGS = (*_HEADS, "embed_tokens.weight", "token_embd.weight")
 _ALL_LINEAR = ("compressed-tensors", "modelopt")  # these quantise whatever their list does not name
@@ -20,7 +20,7 @@ def routers(a: Weights, b: Weights) -> Iterator[Finding]:
     found = [weight for weight in b.values() if weight.is_router]
     if quantised := [weight for weight in found if weight.quantised]:
         names, types = [weight.module for weight in quantised], ", ".join(sorted({w.dtype for w in quantised}))
-        also = " (so are the reference's)" if any(w.is_router and w.quantised for w in a.values()) else ""
+        also = " (so are the baseline's)" if any(w.is_router and w.quantised for w in a.values()) else ""
         families = some(sorted({family_of(name) for name in names}))
         yield Finding(
             "error",
@@ -52,7 +52,7 @@ def quantisation(b: Weights, candidate: Checkpoint) -> Iterator[Finding]:
         yield Finding("error", "ignore-list", what, "take the config and the weights from the same run", listed)
 
 
-def lost_parts(a: Weights, b: Weights, reference: Checkpoint, candidate: Checkpoint) -> Iterator[Finding]:
+def lost_parts(a: Weights, b: Weights, baseline: Checkpoint, candidate: Checkpoint) -> Iterator[Finding]:
     for part, label in _PARTS.items():
         theirs, kind = [weight.name for weight in a.values() if weight.part == part], f"lost-{label.replace(' ', '-')}"
         if any(weight.part == part for weight in b.values()):
@@ -60,19 +60,19 @@ def lost_parts(a: Weights, b: Weights, reference: Checkpoint, candidate: Checkpo
             lost = [
                 w.name for key, w in a.items() if w.part == part and key not in b and experts_block(key) not in blocks
             ]
-            if lost and reference.format == candidate.format:
+            if lost and baseline.format == candidate.format:
                 what = f"{len(lost):,} of the {label}'s {len(theirs):,} tensors are lost: {some(lost)}"
                 yield Finding("error", kind, what, _COPY, lost)
-        elif theirs and part != "draft" and candidate.format != reference.format == "safetensors":
+        elif theirs and part != "draft" and candidate.format != baseline.format == "safetensors":
             what = f"the {label} is not in this GGUF; llama.cpp keeps it in an mmproj file"
             yield Finding("warning", kind, what, "give a folder that holds both files", theirs)
         elif theirs:
-            what = f"the {label} is lost: the reference has {len(theirs):,} tensors of it, such as {theirs[0]:.120}"
+            what = f"the {label} is lost: the baseline has {len(theirs):,} tensors of it, such as {theirs[0]:.120}"
             yield Finding("error", kind, what, _COPY, theirs)
         elif part in candidate.declares:
             # A model runs without its draft head, and some are published so.
             severity: Severity = "warning" if part == "draft" else "error"
-            what = f"the config declares a {label}, but no tensor belongs to one; the reference has none either"
+            what = f"the config declares a {label}, but no tensor belongs to one; the baseline has none either"
             yield Finding(severity, kind, what, "compare with the original model")
 
 
@@ -91,12 +91,12 @@ def lost_tensors(a: Weights, b: Weights, candidate: Checkpoint, severity: Severi
     )
     if heads := [key for key in missing if key in _HEADS and tied]:
         what = f"{a[heads[0]].name} is gone, so the embedding serves as the output layer"
-        yield Finding("warning", "tied-head", what, "that is right only if the reference's two are equal")
+        yield Finding("warning", "tied-head", what, "that is right only if the baseline's two are equal")
     if lost := [a[key].name for key in missing if experts_block(key) not in refitted and key not in heads]:
-        what = f"{len(lost):,} tensors of the reference are missing: {some(lost)}"
+        what = f"{len(lost):,} tensors of the baseline are missing: {some(lost)}"
         yield Finding(severity, "missing-tensors", what, "export it again", lost)
     if new := [b[key].name for key in extra if experts_block(key) not in refitted]:
-        yield Finding("info", "new-tensors", f"{len(new):,} tensors are not in the reference: {some(new)}", "", new)
+        yield Finding("info", "new-tensors", f"{len(new):,} tensors are not in the baseline: {some(new)}", None, new)
     if moved := [key for key in a if key in b and a[key].name != b[key].name]:
         what = f"{len(moved):,} tensors have another prefix: {a[moved[0]].name:.120} is {b[moved[0]].name:.120}"
         yield Finding("warning", "prefix", what, "an adapter made for one may bind to nothing in the other")

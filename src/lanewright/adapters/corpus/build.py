@@ -18,8 +18,8 @@ from lanewright.adapters.corpus.manifest import (
     WorkEntry,
     alphabet_of,
     corpus_digest,
-    digest,
 )
+from lanewright.adapters.stored import digest
 from lanewright.errors import LanewrightError
 from lanewright.progress import Progress
 
@@ -106,14 +106,14 @@ def _work(
         rights=book.rights or rights,
         source=cleaned.source,
         split="headings" if cleaned.by_headings else "size",
-        unwrapped=cleaned.unwrapped,
+        unwrapped_digest=cleaned.unwrapped,
         removed=cleaned.removed,
         chapters=chapters,
     )
 
 
 def _doubts(work: WorkEntry) -> Iterator[str]:
-    name, words = Path(work.source.file).name, sum(entry.words for entry in work.chapters)
+    name, words = Path(work.source.path).name, sum(entry.words for entry in work.chapters)
     if work.split == "size":
         count = len(work.chapters)
         yield f"{name} has no chapter headings, so it was split by size: {count} of about {words // count:,} words"

@@ -9,7 +9,7 @@ from lanewright.adapters.corpus.boilerplate import strip_boilerplate
 from lanewright.adapters.corpus.book import Bin, Book
 from lanewright.adapters.corpus.chapters import split_chapters
 from lanewright.adapters.corpus.layout import read_blocks
-from lanewright.adapters.corpus.manifest import Removed, Source, digest
+from lanewright.adapters.corpus.manifest import Removed, Source
 from lanewright.adapters.corpus.sources import read_source
 from lanewright.adapters.corpus.typography import (
     normalise,
@@ -18,6 +18,7 @@ from lanewright.adapters.corpus.typography import (
     without_emphasis,
 )
 from lanewright.adapters.corpus.unwrap import ink, unwrap, wrap_width
+from lanewright.adapters.stored import digest
 from lanewright.errors import LanewrightError
 
 RULES = 2  # raise it with any change to what a book becomes, so that `verify` does not blame the corpus
@@ -27,7 +28,7 @@ RULES = 2  # raise it with any change to what a book becomes, so that `verify` d
 class Cleaned:
     book: Book
     source: Source
-    chapters: list[tuple[str, list[str]]]  # each heading, with its paragraphs
+    chapters: list[tuple[str | None, list[str]]]  # each heading, with its paragraphs
     by_headings: bool
     unwrapped: str
     removed: list[Removed]
@@ -40,7 +41,7 @@ def clean_book(path: Path) -> Cleaned:
         book = strip_boilerplate(book, removed)
     except LanewrightError as error:
         raise error.at(str(path)) from None
-    blocks = read_blocks(book.text, removed, as_typed=source.encoding != "epub")
+    blocks = read_blocks(book.text, removed, as_typed=source.format == "text")
     sections, by_headings = split_chapters(blocks, book.title, removed) if blocks else ([], False)
     if not sections:
         what = "the file has no text" + (" but boilerplate and headings" if removed.contents() else "")
@@ -57,5 +58,6 @@ def clean_book(path: Path) -> Cleaned:
     ]
     if speaks_in_single_quotes([paragraph for chapter in chapters for paragraph in chapter]):
         chapters = [list(map(with_double_quotes, chapter)) for chapter in chapters]
-    headed = [(normalise(section.heading)[:200], chapter) for section, chapter in zip(sections, chapters, strict=True)]
-    return Cleaned(book, source, [each for each in headed if each[1]], by_headings, digest(before), removed.contents())
+    headings = (normalise(section.heading)[:200] or None for section in sections)
+    headed = [(heading, chapter) for heading, chapter in zip(headings, chapters, strict=True) if chapter]
+    return Cleaned(book, source, headed, by_headings, digest(before), removed.contents())

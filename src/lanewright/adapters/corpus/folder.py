@@ -2,14 +2,11 @@
 
 from __future__ import annotations
 
-import json
 import shutil
 import tempfile
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
-
-import msgspec
 
 from lanewright import paths
 from lanewright.adapters.corpus.manifest import (
@@ -18,9 +15,9 @@ from lanewright.adapters.corpus.manifest import (
     ChapterEntry,
     Manifest,
     corpus_digest,
-    digest,
     read_manifest,
 )
+from lanewright.adapters.stored import as_written, digest, record_text
 from lanewright.errors import LanewrightError
 
 
@@ -91,7 +88,7 @@ def read_corpus(folder: Path, manifest: Manifest) -> Corpus:
 
 
 def _paragraphs(path: Path) -> tuple[str, ...]:
-    text = path.read_text(encoding="utf-8", errors="replace") if path.is_file() else ""
+    text = as_written(path).decode(errors="replace")
     return tuple(filter(None, text.removesuffix("\n").split("\n\n")))
 
 
@@ -108,11 +105,7 @@ def entries(manifest: Manifest) -> list[ChapterEntry]:
 
 
 def changed_files(folder: Path, manifest: Manifest) -> list[str]:
-    return [
-        entry.file
-        for entry in entries(manifest)
-        if not (path := folder / entry.file).is_file() or digest(path.read_bytes()) != entry.digest
-    ]
+    return [entry.file for entry in entries(manifest) if digest(as_written(folder / entry.file)) != entry.digest]
 
 
 def stray_files(folder: Path, manifest: Manifest) -> list[str]:
@@ -131,7 +124,7 @@ def require_replaceable(folder: Path, *, renamed: bool, force: bool) -> None:
     try:
         old = read_manifest(folder)
     except LanewrightError as error:
-        what = f"what is in this folder would be overwritten, and {error.what}"
+        what = f"what is in this folder would be overwritten, and is no corpus that can be read: {error.what}"
         raise LanewrightError(what, where=str(folder), remedy=elsewhere) from error
     if (old.renaming is not None) != renamed:
         what = f"this folder holds {'an original' if renamed else 'a renamed'} corpus, which would be lost"
@@ -148,9 +141,8 @@ def write_corpus(folder: Path, manifest: Manifest, texts: Mapping[str, str]) -> 
     """Everything is written aside first, so that a full disk leaves the old corpus as it was."""
     paths.require_space(folder, sum(map(len, texts.values())) * 2, "the corpus")
     aside = Path(tempfile.mkdtemp(prefix=".partial-", dir=folder))
-    document = json.dumps(msgspec.to_builtins(manifest), indent=2) + "\n"
     try:
-        for name, text in {**texts, MANIFEST: document}.items():
+        for name, text in {**texts, MANIFEST: record_text(manifest)}.items():
             (aside / name).parent.mkdir(parents=True, exist_ok=True)
             (aside / name).write_bytes(text.encode())
         if (folder / WORKS).exists():

@@ -17,7 +17,7 @@ _LONG_BLOCK = 40  # lines; where most of a book is in such blocks, blank lines d
 
 
 def read_blocks(text: str, removed: Bin, *, as_typed: bool) -> list[Block]:
-    """An EPUB's paragraphs are known; only a text that is as it was typed needs its habits worked out."""
+    """The paragraphs of HTML are known; only a text that is as it was typed needs its habits worked out."""
     blocks = list(_between_blank_lines(text, removed))
     if as_typed and _double_spaced(blocks):
         blocks = list(_between_blank_lines(re.sub(r"\n\n", "\n", text), Bin()))

@@ -8,6 +8,7 @@ import unicodedata
 from lanewright.errors import LanewrightError
 from lanewright.serving.engines.logfile import encoding_of
 
+NOT_A_BOOK = "this is not plain text, HTML or an EPUB"
 # Files that are called Latin-1 often use Windows's quotes and dashes, which take the place of control codes.
 _WINDOWS = {byte: bytes([byte]).decode("cp1252", errors="ignore") for byte in range(0x80, 0x100)}
 _STRAY = {0xDC00 + byte: letter for byte, letter in _WINDOWS.items()}
@@ -19,7 +20,7 @@ def decode(raw: bytes) -> tuple[str, str]:
     """The text, and the name of its encoding."""
     encoding = encoding_of(raw[:4096])
     if encoding is None:
-        raise LanewrightError("this is neither plain text nor an EPUB", remedy="export it as one")
+        raise LanewrightError(NOT_A_BOOK, remedy="export it as one")
     if encoding.startswith("utf-16"):
         try:
             return tidy(raw.decode(encoding)), "utf-16"

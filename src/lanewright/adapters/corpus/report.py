@@ -10,7 +10,8 @@ from typing import Any
 import msgspec
 
 from lanewright.adapters.corpus.manifest import Manifest
-from lanewright.adapters.corpus.verify import Check
+from lanewright.measure.check import Check
+from lanewright.measure.gate.rules import overall
 
 
 def built(manifest: Manifest, folder: Path) -> dict[str, Any]:
@@ -24,14 +25,14 @@ def built(manifest: Manifest, folder: Path) -> dict[str, Any]:
             "split": work.split,
             "chapters": len(work.chapters),
             "words": sum(entry.words for entry in work.chapters),
-            "held_out": [entry.number for entry in work.chapters if entry.held_out],
-            "removed": {each.what: each.words for each in work.removed},
+            "held_out_chapters": [entry.number for entry in work.chapters if entry.held_out],
+            "removed_words": {each.what: each.words for each in work.removed},
         }
         for work in manifest.works
     ]
     return {
         "verdict": "pass",
-        "corpus": str(folder),
+        "path": str(folder.absolute()),
         "digest": manifest.digest,
         "alphabet": manifest.alphabet,
         "works": works,
@@ -42,28 +43,28 @@ def built(manifest: Manifest, folder: Path) -> dict[str, Any]:
 def built_lines(document: dict[str, Any]) -> Iterator[str]:
     works = document["works"]
     chapters, words = (sum(work[key] for work in works) for key in ("chapters", "words"))
-    yield f"{document['corpus']}: {chapters} chapters, {words:,} words, {document['digest'][:19]}"
+    yield f"{document['path']}: {chapters} chapters, {words:,} words, {document['digest'][:19]}"
     width = max(len(work["id"]) for work in works)
     for work in works:
-        held = ", ".join(map(str, work["held_out"])) or "none"
+        held = ", ".join(map(str, work["held_out_chapters"])) or "none"
         yield f"  {work['id']:{width}}  {work['chapters']:3} chapters  {work['words']:9,} words  held out: {held}"
-        if removed := ", ".join(f"{what} {words:,}" for what, words in work["removed"].items()):
+        if removed := ", ".join(f"{what} {words:,}" for what, words in work["removed_words"].items()):
             yield f"  {'':{width}}  words left out: {removed}"
     yield from (f"warning: {warning}" for warning in document["warnings"])
 
 
 def verified(manifest: Manifest, folder: Path, checks: list[Check]) -> dict[str, Any]:
-    verdicts = {check.verdict for check in checks}
     return {
-        "verdict": next((verdict for verdict in ("fail", "inconclusive") if verdict in verdicts), "pass"),
-        "corpus": str(folder),
+        "verdict": overall(check.verdict for check in checks),
+        "path": str(folder.absolute()),
         "digest": manifest.digest,
         "checks": [asdict(check) for check in checks],
     }
 
 
 def verified_lines(document: dict[str, Any]) -> Iterator[str]:
-    yield f"{document['verdict'].upper()}  {document['corpus']}"
+    yield f"{document['verdict'].upper()}  {document['path']}"
     width = max(len(check["name"]) for check in document["checks"])
     for check in document["checks"]:
-        yield f"  {check['name']:{width}}  {check['verdict']}  {check['detail']}"
+        said = "; ".join(filter(None, (check["summary"], check["remedy"])))
+        yield f"  {check['name']:{width}}  {check['verdict']}  {said}"

@@ -7,28 +7,28 @@ from pathlib import Path
 
 from lanewright.adapters.corpus.book import Book
 from lanewright.adapters.corpus.epub import read_epub
-from lanewright.adapters.corpus.manifest import Source, digest
-from lanewright.adapters.corpus.plain import decode
+from lanewright.adapters.corpus.manifest import Format, Source
+from lanewright.adapters.corpus.plain import NOT_A_BOOK, decode, tidy
+from lanewright.adapters.corpus.xhtml import page_text
+from lanewright.adapters.stored import digest
 from lanewright.errors import LanewrightError
 
 MAX_TEXT_BYTES = 64 << 20
 MAX_EPUB_BYTES = 256 << 20
-_OTHER_FORMATS = re.compile(
-    rb"(?is)\x1f\x8b|%PDF-|\{\\rtf|\xd0\xcf\x11\xe0|.{60}BOOKMOBI|(\xef\xbb\xbf)?\s*<(\?xml|!doctype|html)"
-)
+_OTHER_FORMATS = re.compile(rb"(?is)\x1f\x8b|%PDF-|\{\\rtf|\xd0\xcf\x11\xe0|.{60}BOOKMOBI")
+_MARKUP = re.compile(r"(?i)\s*<(?:\?xml|!doctype|!--|html)")
+_HTML = re.compile(r"(?i)<(?:!doctype )?html\b")
+_XML = re.compile(r"(?i)\s*<(?:\?xml|!doctype)")
+_ZIP = b"PK\x03\x04"
 
 
 def read_source(path: Path) -> tuple[Book, Source]:
     try:
         raw = _read(path)
-        if raw.startswith(b"PK\x03\x04"):
-            book, encoding = read_epub(raw), "epub"
-        else:
-            text, encoding = _text(raw)
-            book = Book(text)
+        book, form, encoding = _book(raw)
     except LanewrightError as error:
         raise error.at(str(path)) from error.__cause__
-    return book, Source(str(path.absolute()), digest(raw), encoding)
+    return book, Source(str(path.absolute()), digest(raw), form, encoding)
 
 
 def _read(path: Path) -> bytes:
@@ -37,7 +37,7 @@ def _read(path: Path) -> bytes:
     try:
         with path.open("rb") as stream:
             start = stream.read(4)
-            limit = MAX_EPUB_BYTES if start == b"PK\x03\x04" else MAX_TEXT_BYTES
+            limit = MAX_EPUB_BYTES if start == _ZIP else MAX_TEXT_BYTES
             raw = b"" if path.stat().st_size > limit else start + stream.read(limit)
     except OSError as error:
         raise LanewrightError(f"cannot read this file ({error.strerror})", remedy="check the path") from error
@@ -48,7 +48,14 @@ def _read(path: Path) -> bytes:
     return raw
 
 
-def _text(raw: bytes) -> tuple[str, str]:
-    if _OTHER_FORMATS.match(raw[:4096]):
-        raise LanewrightError("this is neither plain text nor an EPUB", remedy="unpack it, or export it as one")
-    return decode(raw)
+def _book(raw: bytes) -> tuple[Book, Format, str | None]:
+    if raw.startswith(_ZIP):
+        return read_epub(raw), "epub", None
+    if _OTHER_FORMATS.match(raw):
+        raise LanewrightError(NOT_A_BOOK, remedy="unpack it, or export it as one")
+    text, encoding = decode(raw)
+    if _MARKUP.match(text) and _HTML.search(text, 0, 4096):
+        return Book(tidy(page_text(text, {}))), "html", encoding
+    if _XML.match(text):
+        raise LanewrightError(NOT_A_BOOK, remedy="export it as one")
+    return Book(text), "text", encoding

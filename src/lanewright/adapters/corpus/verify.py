@@ -4,9 +4,7 @@ from __future__ import annotations
 
 import hashlib
 from collections.abc import Iterator
-from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal
 
 from lanewright.adapters.corpus.boilerplate import boilerplate_in
 from lanewright.adapters.corpus.build import held_out_of
@@ -19,20 +17,19 @@ from lanewright.adapters.corpus.folder import (
     stored,
     stray_files,
 )
-from lanewright.adapters.corpus.manifest import Manifest, WorkEntry, alphabet_of, corpus_digest, digest
+from lanewright.adapters.corpus.manifest import Manifest, WorkEntry, alphabet_of, corpus_digest
+from lanewright.adapters.stored import digest
+from lanewright.measure.check import Check
 from lanewright.progress import Progress
 
-
-@dataclass(frozen=True)
-class Check:
-    name: str
-    verdict: Literal["pass", "fail", "inconclusive"]
-    detail: str
+_AGAIN = "make the corpus again"
 
 
-def judged(name: str, faults: list[str], if_sound: str) -> Check:
+def judged(name: str, faults: list[str], if_sound: str, remedy: str = _AGAIN) -> Check:
     more = f", and {len(faults) - 5} more" if len(faults) > 5 else ""
-    return Check(name, "fail", "; ".join(faults[:5]) + more) if faults else Check(name, "pass", if_sound)
+    if faults:
+        return Check(name, "fail", "; ".join(faults[:5]) + more, remedy=remedy)
+    return Check(name, "pass", if_sound)
 
 
 def verify_corpus(folder: Path, manifest: Manifest, sources: Path | None, progress: Progress) -> list[Check]:
@@ -43,7 +40,7 @@ def verify_corpus(folder: Path, manifest: Manifest, sources: Path | None, progre
         if held_out_of([entry.digest for entry in work.chapters], manifest.hold_out, manifest.seed)
         != {at for at, entry in enumerate(work.chapters) if entry.held_out}
     ]
-    checks.append(judged("held out", moved, "whole chapters, those that the seed chose"))
+    checks.append(judged("held_out", moved, "whole chapters, those that the seed chose"))
     for work in manifest.works:
         progress.step(f"making {work.id} again")
         checks.append(_remake(work, manifest, sources))
@@ -71,21 +68,21 @@ def stored_checks(folder: Path, manifest: Manifest) -> Iterator[Check]:
     yield judged("manifest", wrong, "its digest, counts and alphabet are those of the chapters")
 
     left = [f"{entry.file} has {found!r:.60}" for entry, text in pairs if (found := boilerplate_in(text))]
-    yield judged("boilerplate", left, "none is left")
+    yield judged("boilerplate", left, "none is left", "delete it from the book, and make the corpus again")
 
 
 def source_check(work: WorkEntry, sources: Path | None) -> Check:
     name, file = f"source of {work.id}", _source_file(work, sources)
     if not file.is_file():
-        return Check(name, "inconclusive", f"{file} is missing; say where it is now with --sources DIR")
+        return Check(name, "inconclusive", f"{file} is missing", remedy="say where it is now with --sources DIR")
     with file.open("rb") as stream:
         if f"sha256:{hashlib.file_digest(stream, 'sha256').hexdigest()}" != work.source.digest:
-            return Check(name, "fail", f"{file} has changed since the corpus was made")
+            return Check(name, "fail", f"{file} has changed since the corpus was made", remedy=_AGAIN)
     return Check(name, "pass", "unchanged")
 
 
 def _source_file(work: WorkEntry, sources: Path | None) -> Path:
-    return sources / Path(work.source.file).name if sources else Path(work.source.file)
+    return sources / Path(work.source.path).name if sources else Path(work.source.path)
 
 
 def _remake(work: WorkEntry, manifest: Manifest, sources: Path | None) -> Check:
@@ -93,8 +90,8 @@ def _remake(work: WorkEntry, manifest: Manifest, sources: Path | None) -> Check:
         return check
     name, cleaned = check.name, clean_book(file := _source_file(work, sources))
     again = [digest(stored(paragraphs)) for _, paragraphs in cleaned.chapters]
-    if (again, cleaned.unwrapped) == ([entry.digest for entry in work.chapters], work.unwrapped):
+    if (again, cleaned.unwrapped) == ([entry.digest for entry in work.chapters], work.unwrapped_digest):
         return Check(name, "pass", "unchanged; it gives the same chapters, and unwrapping changes only whitespace")
     if manifest.rules != RULES:
-        return Check(name, "inconclusive", "unchanged, but another release cleaned it differently; build it again")
-    return Check(name, "fail", f"{file} is unchanged, but does not give these chapters")
+        return Check(name, "inconclusive", "unchanged, but another release cleaned it differently", remedy=_AGAIN)
+    return Check(name, "fail", f"{file} is unchanged, but does not give these chapters", remedy=_AGAIN)

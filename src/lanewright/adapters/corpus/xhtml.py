@@ -1,4 +1,4 @@
-"""An EPUB's page as plain text: a paragraph to a line, verse indented, and headings marked as in Markdown."""
+"""A page of HTML as plain text: a paragraph to a line, verse indented, and headings marked as in Markdown."""
 
 from __future__ import annotations
 

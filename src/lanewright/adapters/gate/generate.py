@@ -17,7 +17,7 @@ from lanewright.errors import LanewrightError
 class Sampling:
     seed: int = 0
     temperature: float = 0.8
-    at_once: int = 1
+    concurrency: int = 1
 
     def request(self, pair: Pair, number: int, max_tokens: int) -> dict[str, Any]:
         asked: dict[str, Any] = {"prompt": pair.prompt}

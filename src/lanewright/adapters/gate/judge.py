@@ -44,9 +44,7 @@ class Judge:
         return {
             "verdict": overall(axes.values()),
             "axes": axes,
-            "checks": [
-                asdict(each.check) | {"axis": each.axis, "smallest_effect": each.smallest_effect} for each in findings
-            ],
+            "checks": [each.document() for each in findings],
             "matches": [asdict(match) for match in copied.matches[:_MATCHES_KEPT]],
             "side_by_side": [
                 {"id": pair.id, "prompt": pair.prompt, **{side: shown(side, at) for side in arms}}

@@ -6,7 +6,7 @@ import math
 from bisect import bisect_left
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -64,9 +64,12 @@ class Material:
 
 @dataclass(frozen=True)
 class Finding:
-    axis: str
+    axis: str | None  # the proof belongs to none
     check: Check
     smallest_effect: float | None = None  # how far from the margin a result must lie to be told from it
+
+    def document(self) -> dict[str, Any]:
+        return asdict(self.check) | {"axis": self.axis, "smallest_effect": self.smallest_effect}
 
 
 def material_of(pairs: Pairs, wanted: int) -> Material:

@@ -17,13 +17,14 @@ from pathlib import Path
 from lanewright import paths
 from lanewright.adapters.gate.generate import Sampling, write
 from lanewright.adapters.gate.judge import Judge
-from lanewright.adapters.gate.rule import Sample, prompts_needed
+from lanewright.adapters.gate.rule import Finding, Sample, prompts_needed
 from lanewright.adapters.gate.voice import LEAST_PROMPTS
 from lanewright.adapters.lora.base import base_of, check_fits
 from lanewright.adapters.lora.card import write_card
 from lanewright.adapters.lora.export import export, library
 from lanewright.adapters.lora.weights import Adapter
 from lanewright.adapters.pairs.folder import Pairs, open_pairs
+from lanewright.adapters.stored import digest
 from lanewright.canary.failure import TwinError
 from lanewright.canary.record import RecordedProgress
 from lanewright.canary.stage import reserved_stage
@@ -38,7 +39,6 @@ from lanewright.serving.engines.evidence import Reading
 from lanewright.serving.engines.lora import IF_UNKNOWN, by_effect
 from lanewright.serving.lanes.model import Lane
 from lanewright.serving.launch import Launch, lane_redactor
-from lanewright.serving.models.digest import text_digest
 from lanewright.serving.prepare import check_lane, prepare_launch
 from lanewright.store.runs import Record, Recording, open_store
 
@@ -55,9 +55,9 @@ def pairs_of(adapters: Sequence[Adapter], given: Path | None) -> Pairs:
     known = [adapter.training.pairs for adapter in adapters if adapter.training]
     if not given and (silent := [adapter.label for adapter in adapters if not adapter.training]):
         raise LanewrightError(f"{silent[0]} does not say what it was trained on", remedy="name that with --pairs")
-    pairs = open_pairs(given or Path(known[0]["path"]))
+    pairs = open_pairs(given or Path(known[0].path))
     for adapter in adapters:
-        if adapter.training and adapter.training.pairs["digest"] != pairs.manifest.digest:
+        if adapter.training and adapter.training.pairs.digest != pairs.manifest.digest:
             what = f"{adapter.label} was not trained on these pairs as they are now"
             raise LanewrightError(what, where=str(pairs.path), remedy="name its own with --pairs, and gate it alone")
     return pairs
@@ -113,7 +113,7 @@ def _proof(launch: Launch, effects: Record, name: str) -> Proof:
 
 async def _sample(twins: Twins, arms: Sequence[_Arm], judge: Judge, frozen: Record, progress: Progress) -> None:
     launch, requests = twins.launches["twin"], frozen["requests"]
-    lora, at_once = launch.engine.lora, frozen["sampling"]["at_once"]
+    lora, at_once = launch.engine.lora, frozen["sampling"]["concurrency"]
 
     def taken(label: str, side: str, takers: Sequence[_Arm], number: int, sample: Sample) -> None:
         progress.step(f"{label} is writing: {number + 1} of {len(requests)}")
@@ -128,7 +128,9 @@ async def _sample(twins: Twins, arms: Sequence[_Arm], judge: Judge, frozen: Reco
             for arm in arms:
                 proof = _proof(launch, facts["effects"], arm.name)
                 check = judge_proofs([], [proof], [proof.knob])[0]
-                arm.run.update(launch.redactor.data({"proofs": [asdict(proof)], "checks": [asdict(check)]}))
+                arm.run.update(
+                    launch.redactor.data({"proofs": [asdict(proof)], "checks": [Finding(None, check).document()]})
+                )
                 if check.verdict == "fail":  # it would only write what the base does
                     arm.run.update({"verdict": "fail"})
                 else:
@@ -142,7 +144,9 @@ async def _sample(twins: Twins, arms: Sequence[_Arm], judge: Judge, frozen: Reco
                 noted = partial(taken, arm.adapter.label, "candidate", [arm])
                 found = judge.compare(base, await write(target.client, requests, fields, at_once, noted))
                 verdict = overall([check.verdict, found["verdict"]])
-                arm.run.update(found | {"verdict": verdict, "checks": [asdict(check), *found["checks"]]})
+                arm.run.update(
+                    found | {"verdict": verdict, "checks": [Finding(None, check).document(), *found["checks"]]}
+                )
     except TwinError as failure:
         what = f"{failure}" + (f" ({failure.evidence})" if failure.evidence else "")
         remedy = failure.finding.remedy if failure.finding.known else "read `lanewright runs last --log twin`"
@@ -154,13 +158,13 @@ async def _sample(twins: Twins, arms: Sequence[_Arm], judge: Judge, frozen: Reco
 def _freeze(adapters: Sequence[Adapter], pairs: Pairs, judge: Judge, sampling: Sampling) -> Record:
     prompts = judge.material.prompts
     frozen = {
-        "candidates": [adapter.digest for adapter in adapters],
-        "pairs": pairs.manifest.digest,
-        "corpus": pairs.manifest.corpus["digest"],
+        "candidate_digests": [adapter.digest for adapter in adapters],
+        "pairs_digest": pairs.manifest.digest,
+        "corpus_digest": pairs.manifest.corpus.digest,
         "sampling": asdict(sampling),
         "requests": [sampling.request(pair, number, judge.rule.max_tokens) for number, pair in enumerate(prompts)],
     }
-    return frozen | {"digest": f"sha256:{text_digest(json.dumps([frozen, asdict(judge.rule)]))}"}
+    return frozen | {"digest": digest(json.dumps([frozen, asdict(judge.rule)]))}
 
 
 def run_gate(

@@ -115,7 +115,7 @@ def check_fits(adapter: Adapter, base: Base, progress: Progress) -> None:
             raise other(f"{base.name} has no {module}")
         if not {None, shape, shape[::-1]} & set(found):  # GPT-2 stores its weights transposed
             raise other(f"it takes {module} to be {shape[0]}×{shape[1]}, and in {base.name} that is {found[0]}")
-    trained_on = adapter.training.base["digest"] if adapter.training else None
+    trained_on = adapter.training.base.digest if adapter.training else None
     if trained_on and base.weights and not packed:
         if trained_on != base.weights:
             raise other(f"{base.name} has the same shapes, but other weights")

@@ -46,7 +46,9 @@ def card_of(adapter: Adapter) -> Record:
         "base": adapter.base_name,
         "rank": adapter.rank,
         "training": msgspec.to_builtins(adapter.training),
-        "gates": [{key: run[key] for key in ("id", "lane", "started", "verdict", "checks")} for run in gates],
+        "gates": [
+            {"run": run["id"]} | {key: run[key] for key in ("lane", "started", "verdict", "checks")} for run in gates
+        ],
         "loads": entries("load", "lane", "at", "revision", "run", "reason"),
         "exports": entries("export", "lane", "at", "run", "reason"),
     }
@@ -90,7 +92,7 @@ def card_lines(card: Record) -> Iterator[str]:
     yield from ("## Gate", "")
     for run in card["gates"]:
         yield from (
-            f"**{run['verdict'].upper()}** on {escaped(run['lane'])}, {run['started'][:10]}, run `{run['id']}`",
+            f"**{run['verdict'].upper()}** on {escaped(run['lane'])}, {run['started'][:10]}, run `{run['run']}`",
             "",
         )
         yield from (

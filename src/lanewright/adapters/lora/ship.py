@@ -26,6 +26,7 @@ from lanewright.serving.prepare import check_lane, prepare_launch
 from lanewright.store.production import open_production
 from lanewright.store.runs import Record
 
+_SHIPPED = ("digest", "path", "file_digest", "card")
 _NOT_SERVING = LanewrightError("`serve` is not running", remedy="start it with `lanewright serve LANE.yaml`")
 
 
@@ -76,6 +77,13 @@ def _vouching(
     raise LanewrightError(what, remedy=f"take one that did, {OVERRIDE}")
 
 
+def _shipped(adapter: Adapter, path: Path, progress: Progress) -> Record:
+    """The adapter's digest, and the file that the engine reads."""
+    card = write_card(adapter, progress)
+    facts = adapter.digest, str(path.absolute()), path_digest(path, progress), card and str(card)
+    return dict(zip(_SHIPPED, facts, strict=True))
+
+
 def load(adapter: Adapter, lane: str, name: str | None, override: str | None, progress: Progress) -> Record:
     _check_reason(override)
     name, (lane, options) = checked_name(name or adapter.name), _served(lane)
@@ -96,18 +104,13 @@ def load(adapter: Adapter, lane: str, name: str | None, override: str | None, pr
     result = _ask(request | {"reason": None if passed else override}, progress)
     for route in ENGINES[base.engine].lora.deaf_routes if result["outcome"] == "done" else ():
         progress.warn(f"while {lane} has adapters, the gateway refuses {route}, where {base.engine} would mix them up")
-    card = write_card(adapter, progress)
-    return result | {
-        "digest": adapter.digest,
-        "file": {"path": str(path), "digest": path_digest(path, progress)},
-        "card": card and str(card),
-    }
+    return result | _shipped(adapter, path, progress)
 
 
 def unload(name: str, lane: str, progress: Progress) -> Record:
     lane = _served(lane)[0]
     request = {"command": "unload", "lane": lane, "adapter": name.removeprefix(f"{lane}:")}
-    return _ask(request | {"run": None, "reason": None}, progress)
+    return _ask(request | {"run": None, "reason": None}, progress) | dict.fromkeys(_SHIPPED)
 
 
 def export_for(
@@ -126,10 +129,9 @@ def export_for(
         )
     with open_production(paths.home()) as store:
         run, passed = _vouching(adapter, store.runs.gates(adapter.digest), described, override)
-        path = export(adapter, base, out, name)
+        path, reason = export(adapter, base, out, name), None
         if override and not passed:
             reason = lane_redactor(lane).text(Redactor(secrets_in({}, [override])).text(override))
             change = {"setting": "adapter", "baseline": None, "candidate": adapter.digest}
             store.append(lane.name, "export", "done", {"run": run, "reason": reason, "changes": [change]})
-    write_card(adapter, progress)
-    return {"path": str(path.absolute()), "digest": path_digest(path, progress), "adapter": adapter.digest}
+    return {"lane": lane.name, "adapter": name, "run": run, "reason": reason} | _shipped(adapter, path, progress)

@@ -12,7 +12,14 @@ from typing import Any
 import numpy as np
 
 from lanewright.adapters.stored import read_json
-from lanewright.adapters.train.record import RECORD, Training, checkpoint_name, checkpoints, read_training
+from lanewright.adapters.train.record import (
+    RECORD,
+    Training,
+    checkpoint_name,
+    checkpoints,
+    read_checkpoint,
+    read_training,
+)
 from lanewright.errors import LanewrightError
 from lanewright.progress import Progress
 from lanewright.serving.models.digest import digest_of
@@ -57,7 +64,7 @@ def _chosen(folder: Path, progress: Progress) -> Path:
         return folder
     if not (saved := checkpoints(folder)):
         raise LanewrightError("this training has no checkpoint yet", where=str(folder), remedy="resume it")
-    best = checkpoint_name(read_training(saved[-1]).best.step)
+    best = checkpoint_name(read_checkpoint(saved[-1]).best.step)
     progress.note(f"{folder.name}: taking {best}, which has the lowest held-out loss")
     return folder / best
 
@@ -99,7 +106,7 @@ def open_adapter(path: Path, progress: Progress) -> Adapter:
         digest_of([folder / CONFIG, folder / WEIGHTS], progress),
         rank,
         alpha * math.sqrt(rank) if config.get("use_rslora") else alpha,
-        config.get("base_model_name_or_path") or None,
+        base if isinstance(base := config.get("base_model_name_or_path"), str) and base else None,
         _modules(folder / WEIGHTS, rank),
         training if training and len(training.evaluations) > 1 else None,
     )

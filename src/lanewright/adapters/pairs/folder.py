@@ -2,18 +2,15 @@
 
 from __future__ import annotations
 
-import hashlib
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 import msgspec
 
 from lanewright import paths
-from lanewright.adapters.stored import read_record, write_record
+from lanewright.adapters.stored import as_written, digest, read_record, write_record
 from lanewright.errors import LanewrightError
-from lanewright.serving.models.digest import text_digest
 
 FORMAT_VERSION = 1
 MANIFEST, TRAIN, HELD_OUT = "pairs.json", "train.jsonl", "held-out.jsonl"
@@ -56,17 +53,40 @@ class Settings(msgspec.Struct, frozen=True):
     context_share: float = 0.3
 
 
+class Credit(msgspec.Struct, frozen=True):
+    title: str
+    author: str | None
+    rights: str | None
+
+
+class Origin(msgspec.Struct, frozen=True):
+    """The renamed corpus that pairs were made from."""
+
+    path: str
+    digest: str
+    source_digest: str | None  # of the corpus before it was renamed
+    works: list[Credit]
+
+
+class Writer(msgspec.Struct, frozen=True):
+    """Of the beats."""
+
+    label: str
+    model: str
+    digest: str | None
+
+
 class Manifest(msgspec.Struct, frozen=True):
     version: int
-    corpus: dict[str, Any]  # path, digest, source_digest and works
+    corpus: Origin
     settings: Settings
-    labelled_by: dict[str, Any] | None
+    labelled_by: Writer | None
     rejected: dict[str, int]  # beats, by why
     files: dict[str, str]  # their digests
 
     @property
     def digest(self) -> str:
-        return f"sha256:{text_digest(f'{self.files[TRAIN]} {self.files[HELD_OUT]}')}"
+        return digest(f"{self.files[TRAIN]} {self.files[HELD_OUT]}")
 
 
 @dataclass(frozen=True)
@@ -87,17 +107,13 @@ class Pairs:
             yield pair.id, "\n\n".join(filter(None, (pair.context, pair.beat, pair.text)))
 
 
-def _digest(raw: bytes) -> str:
-    return f"sha256:{hashlib.sha256(raw).hexdigest()}"
-
-
 def write_pairs(pairs: Pairs) -> Pairs:
     """The manifest goes last, with the digests of what was written."""
     files = {}
     for name, split in ((TRAIN, pairs.train), (HELD_OUT, pairs.held_out)):
         raw = msgspec.json.Encoder().encode_lines(split)
         paths.write_whole(pairs.path / name, raw.decode())
-        files[name] = _digest(raw)
+        files[name] = digest(raw)
     manifest = msgspec.structs.replace(pairs.manifest, files=files)
     write_record(pairs.path / MANIFEST, manifest)
     return Pairs(pairs.path, manifest, pairs.train, pairs.held_out)
@@ -105,11 +121,15 @@ def write_pairs(pairs: Pairs) -> Pairs:
 
 def open_pairs(folder: Path) -> Pairs:
     manifest = read_record(folder / MANIFEST, Manifest, FORMAT_VERSION, _MAKE)
-    splits = []
-    for name in (TRAIN, HELD_OUT):
-        raw = (folder / name).read_bytes() if (folder / name).is_file() else b""
-        if _digest(raw) != manifest.files.get(name):
-            what = f"{name} is missing or has changed since the pairs were made"
-            raise LanewrightError(what, where=str(folder), remedy="run `lanewright adapter pairs` again")
-        splits.append(msgspec.json.Decoder(Pair).decode_lines(raw))
-    return Pairs(folder, manifest, *splits)
+    return Pairs(folder, manifest, *(_read_split(folder / name, manifest) for name in (TRAIN, HELD_OUT)))
+
+
+def _read_split(path: Path, manifest: Manifest) -> list[Pair]:
+    raw, again = as_written(path), "run `lanewright adapter pairs` again"
+    if not raw or digest(raw) != manifest.files.get(path.name):
+        what = f"{path.name} is missing or has changed since the pairs were made"
+        raise LanewrightError(what, where=str(path.parent), remedy=again)
+    try:
+        return msgspec.json.Decoder(Pair).decode_lines(raw)
+    except (ValueError, RecursionError, msgspec.MsgspecError) as error:
+        raise LanewrightError(f"this file is damaged ({error!s:.160})", where=str(path), remedy=again) from None

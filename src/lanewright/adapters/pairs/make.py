@@ -6,7 +6,6 @@ import asyncio
 from collections.abc import Sequence
 from pathlib import Path
 from random import Random
-from typing import Any
 
 import msgspec
 
@@ -16,10 +15,13 @@ from lanewright.adapters.pairs.folder import (
     FORMAT_VERSION,
     MANIFEST,
     MODEL_LABELLED,
+    Credit,
     Manifest,
+    Origin,
     Pair,
     Pairs,
     Settings,
+    Writer,
     write_pairs,
 )
 from lanewright.adapters.pairs.passages import passages_of
@@ -44,14 +46,10 @@ def _shuffled(chapters: Sequence[Chapter], settings: Settings, split: str) -> li
     return [pair if random.random() < share else msgspec.structs.replace(pair, context="") for pair in pairs]
 
 
-def _describe(corpus: Corpus) -> dict[str, Any]:
-    manifest = corpus.manifest
-    return {
-        "path": str(corpus.path.absolute()),
-        "digest": corpus.digest,
-        "source_digest": manifest.renaming and manifest.renaming.corpus,
-        "works": [{"title": work.title, "author": work.author, "rights": work.rights} for work in manifest.works],
-    }
+def _origin(corpus: Corpus) -> Origin:
+    renaming, works = corpus.manifest.renaming, corpus.manifest.works
+    credits = [Credit(work.title, work.author, work.rights) for work in works]
+    return Origin(str(corpus.path.absolute()), corpus.digest, renaming.source_digest if renaming else None, credits)
 
 
 def make_pairs(
@@ -86,8 +84,8 @@ def make_pairs(
             raise LanewrightError("the model wrote no usable beat", remedy="use a larger model, or --raw")
         taken = {pair.id for pair in prompts}
         rest = [msgspec.structs.replace(pair, context="") for pair in held_out if pair.id not in taken]
-        writer = {"label": MODEL_LABELLED, "model": name, "digest": digest}
-        manifest = Manifest(FORMAT_VERSION, _describe(corpus), settings, writer, dict(labeller.rejected), {})
+        writer = Writer(MODEL_LABELLED, name, digest)
+        manifest = Manifest(FORMAT_VERSION, _origin(corpus), settings, writer, dict(labeller.rejected), {})
         return Pairs(out, manifest, examples, [*prompts, *rest])
 
     async def on_server(server: Server) -> Pairs:
@@ -95,7 +93,7 @@ def make_pairs(
             return await labelled(target, target.client.model, None)
 
     if by is None:
-        manifest = Manifest(FORMAT_VERSION, _describe(corpus), settings, None, {}, {})
+        manifest = Manifest(FORMAT_VERSION, _origin(corpus), settings, None, {}, {})
         pairs = Pairs(out, manifest, train[: settings.limit], held_out)
     elif isinstance(by, Server):
         pairs = asyncio.run(on_server(by))
@@ -118,13 +116,13 @@ def make_pairs(
 def require_clean(pairs: Pairs, corpus_path: Path | None) -> None:
     """The leak gate again, as it stands today, on the corpus that the pairs came from and on the pairs."""
     known = pairs.manifest.corpus
-    path, remedy = corpus_path or Path(known["path"]), "name the renamed corpus with --corpus, or make the pairs again"
+    path, remedy = corpus_path or Path(known.path), "name the renamed corpus with --corpus, or make the pairs again"
     if not path.is_dir():
         raise LanewrightError(
             "the leak gate needs the pairs' corpus, which is not here", where=str(path), remedy=remedy
         )
     corpus = open_corpus(path)
-    if corpus.digest != known["digest"]:
+    if corpus.digest != known.digest:
         raise LanewrightError("the pairs were not made from this corpus as it is now", where=str(path), remedy=remedy)
     require_no_leaks(corpus)
     open_gate(corpus).check(pairs.texts()).require("the pairs")

@@ -18,6 +18,7 @@ from lanewright.adapters.rename.watcher import Watcher
 from lanewright.errors import LanewrightError
 from lanewright.progress import Progress
 
+LEAK_REMEDY = "remove them, or list them in names.yaml (as `keep`, if they are harmless) and rename again"
 _PLANTED_NAMES = 20
 _STRANGER = "Quillifer"
 _PLANTINGS = ("and then {} came in", "it was {}'s turn", '"Ask for {}!"')
@@ -62,7 +63,7 @@ class LeakReport:
             more = f" and {len(self.leaks) - 5} more" if len(self.leaks) > 5 else ""
             raise LanewrightError(
                 f"names from the books survive in {what}: {names}{more}",
-                remedy="remove them, or list them in names.yaml (as `keep`, if they are harmless) and rename again",
+                remedy=LEAK_REMEDY,
             )
         if not self.passed:
             missed = f"the leak gate missed {self.planted - self.caught} of the names that it planted"

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import difflib
 import io
 import json
 import re
@@ -17,7 +16,9 @@ from lanewright.adapters.corpus.plain import decode
 from lanewright.adapters.corpus.typography import normalise
 from lanewright.adapters.rename.lexicon import fold
 from lanewright.adapters.rename.mentions import WORD
+from lanewright.adapters.stored import too_new
 from lanewright.errors import LanewrightError
+from lanewright.serving.lanes.messages import suggestion
 
 FORMAT_VERSION = 1
 MAP = "names.yaml"
@@ -113,8 +114,7 @@ def read_map(path: Path) -> NameMap:
     if not isinstance(document, dict) or "names" not in document or not isinstance(document["names"] or {}, dict):
         raise LanewrightError("this is not a map of names", where=str(path), remedy="delete it to have a new one made")
     if (version := document.get("version", 1)) not in (FORMAT_VERSION, str(FORMAT_VERSION)):
-        what = f"this map is of format {version!s:.20}, and this release reads up to {FORMAT_VERSION}"
-        raise LanewrightError(what, where=str(path), remedy="upgrade Lanewright")
+        raise too_new(version, FORMAT_VERSION, path)
     for key in document.keys() - {"version", "corpus", "names"}:
         _refuse(f"{key!r:.60} is outside `names`", str(path), "indent its line by two spaces")
     names: Any = document["names"] or {}
@@ -135,11 +135,11 @@ def _entry(name: str, value: Any, where: str) -> Entry:
     if not 0 < len(key_of(name)) <= 8 or not (_NAME.fullmatch(name) and name[0].isupper()):
         _refuse(f"{name!r:.60} is not a name", where, "write one to eight words, starting with a capital")
     for field in fields.keys() - set(_FIELDS):
-        _refuse(f"unknown field {field!r:.40}", where, _suggestion(field, _FIELDS))
+        _refuse(f"unknown field {field!r:.40}", where, suggestion(field, _FIELDS))
     given = fields.get("kind", "other")
     kind: Any = given.strip().lower() if isinstance(given, str) else ""
     if kind not in get_args(Kind):
-        _refuse(f"unknown kind {kind!r:.40} for {name!r:.60}", where, _suggestion(kind, get_args(Kind)))
+        _refuse(f"unknown kind {kind!r:.40} for {name!r:.60}", where, suggestion(kind, get_args(Kind)))
     count = fields["count"] if isinstance(fields.get("count"), int) else 0
     review = fields["review"] if isinstance(fields.get("review"), str) else ""
     only_in, to = (_texts(field, fields.get(field), where) for field in ("only_in", "to"))
@@ -153,11 +153,6 @@ def _texts(field: str, value: Any, where: str) -> tuple[str, ...]:
     if not all(isinstance(each, str | int) and str(each).strip() for each in values):
         _refuse(f"{field} is not text", where, "write a word, or a list such as [one, two]")
     return tuple(" ".join(str(each).split()) for each in values)
-
-
-def _suggestion(word: str, choices: tuple[str, ...]) -> str:
-    close = difflib.get_close_matches(word, choices, 1)
-    return f"did you mean {close[0]!r}?" if close else f"use one of {', '.join(choices)}"
 
 
 def _refuse(what: str, where: str | None, remedy: str) -> NoReturn:

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-import json
 from pathlib import Path
+from typing import Annotated
 
 import msgspec
 
-from lanewright.adapters.corpus.manifest import Manifest, digest
+from lanewright.adapters import stored
+from lanewright.adapters.corpus.manifest import Manifest
 from lanewright.adapters.rename.namemap import MAP
 from lanewright.errors import LanewrightError
 
@@ -16,8 +17,8 @@ RECORD = "renaming.json"
 _AGAIN = "run `lanewright adapter rename` again"
 
 
-class Watched(msgspec.Struct, frozen=True, omit_defaults=True):
-    name: str
+class Watched(msgspec.Struct, frozen=True):
+    name: Annotated[str, msgspec.Meta(pattern=r"[^\W\d_]")]
     is_word: bool = False  # a common word too
     bare: bool = False  # which is used as a name with no title
     only_in: tuple[str, ...] = ()
@@ -29,23 +30,14 @@ class Record(msgspec.Struct, frozen=True):
     kept: list[str]
     copies: list[dict[str, str]]
 
-    def text(self) -> str:
-        return json.dumps(msgspec.to_builtins(self), indent=1, ensure_ascii=False) + "\n"
-
 
 def read_record(folder: Path, manifest: Manifest) -> Record:
     if manifest.renaming is None:
         remedy = f"run `lanewright adapter rename {folder} --out DIR`, and use DIR"
         raise LanewrightError("this corpus has not been renamed", where=str(folder), remedy=remedy)
     path, digests = folder / RECORD, manifest.renaming.files
-    if (folder / MAP).exists() and digest((folder / MAP).read_bytes()) != digests.get(MAP):
+    if (folder / MAP).exists() and stored.digest(stored.as_written(folder / MAP)) != digests.get(MAP):
         raise LanewrightError("the map was edited after the corpus was renamed", where=str(folder / MAP), remedy=_AGAIN)
-    if not path.is_file() or digest(raw := path.read_bytes()) != digests.get(RECORD):
+    if stored.digest(stored.as_written(path)) != digests.get(RECORD):
         raise LanewrightError("this file is missing or has changed", where=str(path), remedy=_AGAIN)
-    try:
-        if (version := json.loads(raw)["version"]) > FORMAT_VERSION:
-            what = f"this file is of format {version}, and this release reads up to {FORMAT_VERSION}"
-            raise LanewrightError(what, where=str(path), remedy="upgrade Lanewright")
-        return msgspec.json.decode(raw, type=Record)
-    except (ValueError, LookupError, TypeError, RecursionError) as error:
-        raise LanewrightError(f"this file is damaged ({error!s:.80})", where=str(path), remedy=_AGAIN) from error
+    return stored.read_record(path, Record, FORMAT_VERSION, _AGAIN)

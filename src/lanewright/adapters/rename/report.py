@@ -18,33 +18,33 @@ def renamed(outcome: Outcome) -> dict[str, Any]:
     held = sorted((entry for entry in outcome.entries if entry.held), key=lambda entry: -entry.count)
     return {
         "verdict": outcome.report.verdict,
-        "corpus": str(outcome.folder),
+        "path": str(outcome.folder.absolute()),
         "digest": outcome.manifest.digest,
-        "map": str(outcome.folder / MAP),
+        "map": str(outcome.folder.absolute() / MAP),
         "copies": renaming.copies,
         "seed": renaming.seed,
         "names": dict(Counter(entry.kind for entry in outcome.entries)),
         "replacements": outcome.replacements,
         "review": [
-            {"name": entry.name, "count": entry.count, "replaced": entry.kind != "keep", "why": entry.review}
+            {"name": entry.name, "count": entry.count, "replaced": entry.kind != "keep", "reason": entry.review or None}
             for entry in held
         ],
-        "gate": outcome.report.document(),
+        "leak_gate": outcome.report.document(),
     }
 
 
 def renamed_lines(document: dict[str, Any]) -> Iterator[str]:
     names, held = sum(count for kind, count in document["names"].items() if kind != "keep"), document["review"]
     copies = "one copy" if document["copies"] == 1 else f"each of {document['copies']} copies"
-    yield from leak_lines(document["gate"])
-    yield f"{document['corpus']}: {names:,} names replaced in {document['replacements']:,} places, in {copies}"
+    yield from leak_lines(document["leak_gate"])
+    yield f"{document['path']}: {names:,} names replaced in {document['replacements']:,} places, in {copies}"
     if held:
         yield f"{len(held)} held for review in {document['map']}; edit it, and run this again:"
         width = max(len(each["name"]) for each in held[:_SHOWN])
         for each in held[:_SHOWN]:
             fate = "replaced" if each["replaced"] else "kept"
-            yield f"  {each['name']:{width}}  {each['count']:5}  {fate:8}  {each['why']}"
-    if document["gate"]["leaks"]:
+            yield f"  {each['name']:{width}}  {each['count']:5}  {fate:8}  {each['reason'] or ''}".rstrip()
+    if document["leak_gate"]["leaks"]:
         yield f"Training is blocked. Add the names that survive to {document['map']}, and run this again."
 
 

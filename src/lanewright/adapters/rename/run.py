@@ -25,7 +25,6 @@ from lanewright.adapters.corpus.manifest import (
     Renaming,
     alphabet_of,
     corpus_digest,
-    digest,
 )
 from lanewright.adapters.rename.detect import detect_names
 from lanewright.adapters.rename.leaks import LeakGate, LeakReport
@@ -36,6 +35,7 @@ from lanewright.adapters.rename.record import FORMAT_VERSION, RECORD, Record, Wa
 from lanewright.adapters.rename.replace import Finder, Target, choose_names, replaced, target_of
 from lanewright.adapters.rename.survey import Survey, take_survey
 from lanewright.adapters.rename.suspects import LETTERS, suspects_in, titled_in
+from lanewright.adapters.stored import as_written, digest, record_text
 from lanewright.errors import LanewrightError
 from lanewright.progress import Progress
 
@@ -88,7 +88,7 @@ def rename_corpus(
                 chapters.append(_entry_of(chapter, copy, text))
                 texts[chapters[-1].file] = text
         works.append(replace(work, removed=[], chapters=sorted(chapters, key=lambda each: each.copy)))
-    files = {MAP: digest((out / MAP).read_bytes()), RECORD: digest(record.text())}
+    files = {MAP: digest(as_written(out / MAP)), RECORD: digest(record_text(record))}
     manifest = replace(
         corpus.manifest,
         digest=corpus_digest(works),
@@ -96,7 +96,7 @@ def rename_corpus(
         works=works,
         renaming=Renaming(corpus.digest, seed, copies, files),
     )
-    write_corpus(out, manifest, texts | {RECORD: record.text()})
+    write_corpus(out, manifest, texts | {RECORD: record_text(record)})
     progress.step("running the leak gate")
     return Outcome(out, manifest, entries, replacements, LeakGate(record).check_corpus(read_corpus(out, manifest)))
 
@@ -104,7 +104,7 @@ def rename_corpus(
 def _entry_of(chapter: Chapter, copy: int, text: str) -> ChapterEntry:
     """With no heading, since one may hold a name."""
     file = f"{WORKS}/{chapter.work}/copy-{copy}/{chapter.number:03}.txt"
-    return ChapterEntry(file, chapter.number, copy, "", chapter.held_out, count_words(text), digest(text))
+    return ChapterEntry(file, chapter.number, copy, None, chapter.held_out, count_words(text), digest(text))
 
 
 def _check_works(entries: list[Entry], corpus: Corpus, survey: Survey) -> None:

@@ -5,9 +5,10 @@ from __future__ import annotations
 from pathlib import Path
 
 from lanewright.adapters.corpus.manifest import Manifest
-from lanewright.adapters.corpus.verify import Check, judged, source_check, stored_checks
-from lanewright.adapters.rename.leaks import search
+from lanewright.adapters.corpus.verify import judged, source_check, stored_checks
+from lanewright.adapters.rename.leaks import LEAK_REMEDY, search
 from lanewright.errors import LanewrightError
+from lanewright.measure.check import Check
 from lanewright.progress import Progress
 
 
@@ -16,9 +17,9 @@ def verify_renamed(folder: Path, manifest: Manifest, sources: Path | None, progr
     try:
         report = search(folder, [], progress)
     except LanewrightError as error:
-        return [*checks, Check("leaks", "fail", str(error))]
+        return [*checks, Check("leaks", "fail", f"{error.where}: {error.what}", remedy=error.remedy)]
     control = f"the gate caught {report.caught} of {report.planted} planted"
     if report.verdict == "inconclusive":
         return [*checks, Check("leaks", "inconclusive", control)]
     leaks = [f"{leak.name} survives in {leak.where}" for leak in report.leaks]
-    return [*checks, judged("leaks", leaks, f"none of {report.watched} names survives; {control}")]
+    return [*checks, judged("leaks", leaks, f"none of {report.watched} names survives; {control}", LEAK_REMEDY)]

@@ -30,7 +30,7 @@ _GPU_PASS_TOKENS = 4096  # a CPU gains nothing from a batch, and would pay for i
 
 
 def rate_at(step: int, settings: Settings) -> float:
-    warm = max(1, round(settings.warm_up * settings.steps))
+    warm = max(1, round(settings.warm_up_share * settings.steps))
     if step <= warm:
         return settings.learning_rate * step / warm
     return settings.learning_rate * (0.55 + 0.45 * math.cos(math.pi * (step - warm) / (settings.steps - warm)))
@@ -41,13 +41,13 @@ class Trainer:
         self.settings, self._progress = record.settings, progress
         self._device, dtype = choose_device(device)
         self._room = 0 if self._device == "cpu" else _GPU_PASS_TOKENS
-        progress.step(f"loading {record.base['name']}")
+        progress.step(f"loading {record.base.name}")
         model, self._tokenizer = load_base(base, dtype)
         if not (modules := text_modules(model)):
             raise LanewrightError("this model has no text layers that a LoRA can adapt", where=str(base))
         if self._room and model.supports_gradient_checkpointing:
             model.gradient_checkpointing_enable(gradient_checkpointing_kwargs={"use_reentrant": False})
-        self._model = adapted(model, modules, self.settings, record.base["name"]).to(self._device)
+        self._model = adapted(model, modules, self.settings, record.base.name).to(self._device)
         self._weights = [weight for weight in self._model.parameters() if weight.requires_grad]
         self._optimiser = torch.optim.AdamW(self._weights, weight_decay=self.settings.weight_decay)
         machine = {"device": self._device, "dtype": str(dtype).removeprefix("torch.")}
@@ -119,19 +119,20 @@ class Trainer:
             self.record = replace(self.record, evaluations=[Evaluation(0, self._held_out_loss(held_out), None, 0, 0)])
             self._progress.note(f"step 0: held-out loss {self.record.evaluations[0].held_out_loss:.4f}")
         last, started, losses = self.record.evaluations[-1], time.monotonic(), list[float]()
-        tokens = last.tokens
+        tokens = last.training_tokens
         for step in range(last.step + 1, settings.steps + 1):
             batch = batch_at(examples, step, settings.batch, settings.seed)
             losses.append(self._step(batch, step))
             tokens, seconds = tokens + sum(len(example.tokens) for example in batch), time.monotonic() - started
             left = seconds / (step - last.step) * (settings.steps - step) / 60
-            rate = (tokens - last.tokens) / seconds
+            rate = (tokens - last.training_tokens) / seconds
             self._progress.step(
                 f"step {step} of {settings.steps}: loss {losses[-1]:.3f}, {rate:,.0f} tokens/s, {left:.0f} min left"
             )
             if step % settings.save_every == 0 or step == settings.steps:
                 loss = self._held_out_loss(held_out)
-                found = Evaluation(step, loss, sum(losses) / len(losses), tokens, round(last.seconds + seconds, 1))
+                spent = round(last.training_seconds + seconds, 1)
+                found = Evaluation(step, loss, sum(losses) / len(losses), tokens, spent)
                 self.record, losses = replace(self.record, evaluations=[*self.record.evaluations, found]), []
                 self._save(out, step)
                 saved(self.record)

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from pathlib import Path
-from typing import Any
 
 import msgspec
 
+from lanewright.adapters.pairs import folder as pairs_folder
 from lanewright.adapters.stored import read_record
+from lanewright.errors import LanewrightError
 
 FORMAT_VERSION = 1
 RECORD, OPTIMISER, PLOT = "training.json", "optimiser.safetensors", "loss.svg"
@@ -27,7 +28,7 @@ class Settings(msgspec.Struct, frozen=True):
     # Not options, but part of what was done.
     optimiser: str = "AdamW"
     schedule: str = "linear warm-up, then cosine to a tenth"
-    warm_up: float = 0.05
+    warm_up_share: float = 0.05
     weight_decay: float = 0.0
     gradient_clip: float = 1.0
 
@@ -38,17 +39,30 @@ class Evaluation(msgspec.Struct, frozen=True):
     step: int
     held_out_loss: float
     training_loss: float | None
-    tokens: int  # read so far
-    seconds: float
+    training_tokens: int  # so far
+    training_seconds: float
+
+
+class BaseModel(msgspec.Struct, frozen=True):
+    name: str
+    digest: str | None  # of its weights
+
+
+class TrainedOn(msgspec.Struct, frozen=True):
+    path: str
+    digest: str
+    examples: int
+    labelled_by: pairs_folder.Writer | None
+    settings: pairs_folder.Settings
 
 
 class Training(msgspec.Struct, frozen=True):
     version: int
-    base: dict[str, Any]  # name, and the digest of its weights
-    corpus: dict[str, Any]
-    pairs: dict[str, Any]
+    base: BaseModel
+    corpus: pairs_folder.Origin
+    pairs: TrainedOn
     settings: Settings
-    machine: dict[str, Any] = {}  # device, dtype, and the libraries' versions
+    machine: dict[str, str] | None = None  # device, dtype, and the libraries' versions
     modules: list[str] = []
     evaluations: list[Evaluation] = []
 
@@ -59,6 +73,14 @@ class Training(msgspec.Struct, frozen=True):
 
 def read_training(folder: Path) -> Training:
     return read_record(folder / RECORD, Training, FORMAT_VERSION, "`lanewright adapter train` writes it")
+
+
+def read_checkpoint(folder: Path) -> Training:
+    """One that is saved has the base model's loss and its own."""
+    if len((record := read_training(folder)).evaluations) < 2:
+        remedy = "delete this checkpoint, or give another"
+        raise LanewrightError("this record lacks its losses", where=str(folder / RECORD), remedy=remedy)
+    return record
 
 
 def checkpoint_name(step: int) -> str:

@@ -9,7 +9,6 @@ from pathlib import Path
 from typing import Any
 
 import msgspec
-from filelock import FileLock, Timeout
 
 from lanewright import paths
 from lanewright.adapters.lora.base import weights_digest
@@ -20,7 +19,7 @@ from lanewright.adapters.pairs.make import require_clean
 from lanewright.adapters.stored import read_json, require_own_folder, write_record
 from lanewright.adapters.train import record as stored
 from lanewright.adapters.train.plot import loss_plot
-from lanewright.adapters.train.record import Settings, Training, checkpoint_name, checkpoints, read_training
+from lanewright.adapters.train.record import BaseModel, Settings, TrainedOn, Training, checkpoint_name, checkpoints
 from lanewright.errors import LanewrightError
 from lanewright.progress import Progress
 from lanewright.serving.lanes.load import load_lane
@@ -60,7 +59,7 @@ def check_weights(folder: Path) -> None:
         read_tensors(file)  # for a plain message, if it is cut short
 
 
-def _base(name: str, progress: Progress) -> tuple[Path, dict[str, Any]]:
+def _base(name: str, progress: Progress) -> tuple[Path, BaseModel]:
     """`name` may be a lane file, which stands for its model."""
     lane = load_lane(Path(name)) if name.lower().endswith((".yaml", ".yml")) else None
     source = locate(lane.model if lane else name, "safetensors", lane.folder if lane else Path.cwd())
@@ -71,18 +70,18 @@ def _base(name: str, progress: Progress) -> tuple[Path, dict[str, Any]]:
         remedy = "give the hub id or the folder of the safetensors that it was made from"
         raise LanewrightError("one file, such as a GGUF, cannot be trained", where=str(folder), remedy=remedy)
     check_weights(folder)
-    return folder, {"name": source.name, "digest": weights_digest(list(folder.iterdir()), progress)}
+    return folder, BaseModel(source.name, weights_digest(list(folder.iterdir()), progress))
 
 
 def _decisive(record: Training) -> dict[str, Any]:
     settings = {f"--{name.replace('_', '-')}": value for name, value in msgspec.to_builtins(record.settings).items()}
-    return {"the base": record.base["digest"], "the pairs": record.pairs["digest"], **settings}
+    return {"the base": record.base.digest, "the pairs": record.pairs.digest, **settings}
 
 
 def _so_far(out: Path, wanted: Training) -> Training:
     if not (saved := checkpoints(out)):
         return wanted
-    record = read_training(saved[-1])
+    record = stored.read_checkpoint(saved[-1])
     was, now = _decisive(record), _decisive(wanted)
     if other := [f"{name} {was[name]}" if name[0] == "-" else name for name in was if was[name] != now[name]]:
         what = f"this folder holds a training that differs in {', '.join(other)}"
@@ -93,11 +92,10 @@ def _so_far(out: Path, wanted: Training) -> Training:
 @contextmanager
 def _alone_in(out: Path) -> Iterator[None]:
     out.mkdir(parents=True, exist_ok=True)
-    try:
-        with FileLock(out / ".lock", timeout=0):
-            yield
-    except Timeout:
-        raise LanewrightError("another command is training here", where=str(out), remedy="wait for it") from None
+    with paths.locked(out) as lock:
+        if lock is None:
+            raise LanewrightError("another command is training here", where=str(out), remedy="wait for it")
+        yield
 
 
 def train(
@@ -111,8 +109,9 @@ def train(
     require_extra()
     folder, described = _base(base, progress)
     manifest = pairs.manifest
-    data = {"path": str(pairs.path.absolute()), "digest": manifest.digest, "examples": len(pairs.train)}
-    data |= {"labelled_by": manifest.labelled_by, "settings": msgspec.to_builtins(manifest.settings)}
+    data = TrainedOn(
+        str(pairs.path.absolute()), manifest.digest, len(pairs.train), manifest.labelled_by, manifest.settings
+    )
 
     def saved(record: Training) -> None:
         write_record(out / stored.RECORD, record)
@@ -132,10 +131,10 @@ def train(
             from lanewright.adapters.train.loop import run_steps
 
             run_steps(folder, pairs, record, out, device, saved, progress)
-    record = read_training(out)
+    record = stored.read_training(out)
     return msgspec.to_builtins(record) | {  # type: ignore[no-any-return]
         "path": str(out.absolute()),
-        "resumed_after": done or None,
+        "resumed_after_step": done or None,
         "checkpoints": [str(path.absolute()) for path in checkpoints(out)],
         "best": str(out.absolute() / checkpoint_name(record.best.step)),
         "plot": str(out.absolute() / stored.PLOT),
