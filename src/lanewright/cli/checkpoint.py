@@ -14,7 +14,7 @@ app = typer.Typer(help="Check a checkpoint before it takes GPU time.", no_args_i
 
 @app.command()
 def diff(
-    reference: Annotated[Path, typer.Argument(metavar="A", help="The reference: a safetensors folder or a GGUF.")],
+    baseline: Annotated[Path, typer.Argument(metavar="A", help="The baseline: a safetensors folder or a GGUF.")],
     candidate: Annotated[Path, typer.Argument(metavar="B", help="The checkpoint to check.")],
     scan_nan: Annotated[
         bool, typer.Option("--scan-nan", help="Also read B's weights, looking for NaN and infinity.")
@@ -26,5 +26,5 @@ def diff(
     from lanewright.adapters.checkpoint.report import diff_lines
 
     with output.showing_progress() as progress:
-        document = diff_checkpoints(reference, candidate, progress, scan=scan_nan)
+        document = diff_checkpoints(baseline, candidate, progress, scan=scan_nan)
     output.conclude(document, diff_lines, as_json)

@@ -16,7 +16,9 @@ ForceFlag = Annotated[bool, typer.Option("--force", help="Replace chapters in DI
 
 @app.command()
 def build(
-    files: Annotated[list[Path], typer.Argument(metavar="FILE...", help="Text files or EPUBs.", readable=False)],
+    files: Annotated[
+        list[Path], typer.Argument(metavar="FILE...", help="Books as text, Markdown, HTML or EPUB.", readable=False)
+    ],
     out: Annotated[Path, options.out_folder("Where the corpus goes.")],
     hold_out: Annotated[float, typer.Option(metavar="SHARE", help="Of each work's chapters, from 0 to 1.")] = 0.1,
     seed: options.Seed = 0,

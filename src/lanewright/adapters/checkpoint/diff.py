@@ -50,15 +50,10 @@ def _other_class(baseline: Checkpoint, candidate: Checkpoint) -> bool:
 
 def _about_the_baseline(baseline: Checkpoint, candidate: Checkpoint) -> Iterator[Finding]:
     if baseline.format != candidate.format:
-        what = f"the baseline is {baseline.format} and the candidate {candidate.format}, so"
+        what = f"the baseline is {baseline.format} and the candidate is {candidate.format}"
+        what += ", so tensors, config and tokenizer are not compared name by name"
         remedy = f"compare with a sound {candidate.format} of the same model"
-        yield Finding(
-            "warning",
-            "format",
-            f"{what} tensors, config and tokenizer are not compared name by name",
-            remedy,
-            blinds=True,
-        )
+        yield Finding("warning", "format", what, remedy, blinds=True)
     elif _other_class(baseline, candidate):
         yield Finding(
             "warning",

@@ -78,8 +78,8 @@ def make_pairs(
 
     async def labelled(target: Target, name: str, digest: str | None) -> Pairs:
         labeller = Labeller(target, digest or name, settings.seed, out, gate.names_in)
-        prompts = await labeller.label(held_out, settings.held_out, at_once, "the held-out chapters", progress)
-        examples = await labeller.label(train, settings.limit or len(train), at_once, "training", progress)
+        prompts = await labeller.label(held_out, settings.held_out_examples, at_once, "the held-out chapters", progress)
+        examples = await labeller.label(train, settings.examples or len(train), at_once, "training", progress)
         if not (prompts and examples):
             raise LanewrightError("the model wrote no usable beat", remedy="use a larger model, or --raw")
         taken = {pair.id for pair in prompts}
@@ -94,7 +94,7 @@ def make_pairs(
 
     if by is None:
         manifest = Manifest(FORMAT_VERSION, _origin(corpus), settings, None, {}, {})
-        pairs = Pairs(out, manifest, train[: settings.limit], held_out)
+        pairs = Pairs(out, manifest, train[: settings.examples], held_out)
     elif isinstance(by, Server):
         pairs = asyncio.run(on_server(by))
     else:
