@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import Annotated, Any, Literal
 
-from pydantic import BeforeValidator, Field
+from pydantic import BeforeValidator, Field, TypeAdapter
 
 from lanewright.client import Client
 from lanewright.progress import Progress
@@ -57,11 +57,20 @@ class Knob:
     also_called: str | None = None  # only for suggestions
 
     @property
+    def flag(self) -> str:
+        return self.flags[0].split()[-1]
+
+    @property
     def spellings(self) -> dict[str, str]:
         return {spelling: group.split()[-1] for group in self.flags for spelling in group.split()}
 
+    def typed(self, value: Any) -> Any:
+        """As JSON. Raises pydantic's ValidationError."""
+        adapter = TypeAdapter(self.type)
+        return adapter.dump_python(adapter.validate_python(value), mode="json")
+
     def words(self, value: Any, request: Request) -> list[str]:
-        return self.emit(value, request) if self.emit else [self.flags[0].split()[-1], str(value)]
+        return self.emit(value, request) if self.emit else [self.flag, str(value)]
 
 
 def switch(flag: str) -> Emitter:

@@ -6,7 +6,9 @@ import json
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 
+_FLAG = re.compile(r"--?[A-Za-z][\w.+-]*(=|$)")
 _OPTION_LINE = re.compile(r" {0,2}((?:--?[A-Za-z][\w.-]*(?: [A-Z_]+(?=, -))?(?:, +)?)+)(?: (\S+))?")
 _CHOICES = re.compile(r"[\[{]([\w.-]+(?:[|,][\w.-]+)+)[\]}]|([a-z][a-z0-9-]*(?:,[a-z][a-z0-9-]*)+)")
 
@@ -51,14 +53,13 @@ class Option:
 
 def options(words: Sequence[str]) -> list[Option]:
     """Split a command line as both engines do: `--a_b` is `--a-b`, and `--a=b` is `--a b`."""
-    found: list[Option] = []
-    for position, word in enumerate(words):
-        if re.match(r"--?[A-Za-z][\w.+-]*(=|$)", word):
-            name, equals, value = word.partition("=")
-            flag, dot, key = name.partition(".")
-            found.append(Option(flag.replace("_", "-") + dot + key, (value,) if equals else (), position))
-        elif found:
-            found[-1] = Option(found[-1].flag, (*found[-1].values, word), found[-1].position)
+    starts = [position for position, word in enumerate(words) if _FLAG.match(word)]
+    found = []
+    for start, end in pairwise([*starts, len(words)]):
+        name, equals, value = words[start].partition("=")
+        flag, dot, key = name.partition(".")
+        values = (*([value] if equals else []), *words[start + 1 : end])
+        found.append(Option(flag.replace("_", "-") + dot + key, values, start))
     return found
 
 
@@ -74,6 +75,11 @@ def with_json_keys(option: Option) -> list[Option]:
 def last_value(words: Sequence[str], *spellings: str) -> str | None:
     values = [option.values for option in options(words) if option.flag in spellings and option.values]
     return values[-1][0] if values else None
+
+
+def last_number(words: Sequence[str], *spellings: str) -> int | None:
+    value = last_value(words, *spellings) or ""
+    return int(value) if re.fullmatch(r"\d{1,18}", value) else None
 
 
 def mentions(words: Sequence[str], *spellings: str) -> bool:

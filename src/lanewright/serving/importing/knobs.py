@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from pydantic import TypeAdapter, ValidationError
+from pydantic import ValidationError
 
 from lanewright.serving.engines.base import Engine, Given
 from lanewright.serving.engines.flags import options
@@ -53,11 +53,7 @@ def take_knobs(flags: Flags, engine: Engine) -> dict[str, Any]:
         if related - set(used) or any(map(flags.repeats, used)):
             continue
         try:
-            adapters = {name: TypeAdapter(engine.knobs[name].type) for name in proposed}
-            knobs |= {
-                name: adapter.dump_python(adapter.validate_python(proposed[name]), mode="json")
-                for name, adapter in adapters.items()
-            }
+            knobs |= {name: engine.knobs[name].typed(value) for name, value in proposed.items()}
         except ValidationError:
             continue
         flags.take(*used)
@@ -66,7 +62,7 @@ def take_knobs(flags: Flags, engine: Engine) -> dict[str, Any]:
 
 def _one_flag_each(given: Given, engine: Engine) -> Iterator[tuple[dict[str, Any], tuple[str, ...]]]:
     for name, knob in engine.knobs.items():
-        flag = knob.flags[0].split()[-1]
+        flag = knob.flag
         opposite = f"--no-{flag.removeprefix('--')}"
         if opposite in knob.spellings and knob.type is bool:
             yield from (({name: each == flag}, (each,)) for each in (flag, opposite) if given.get(each) == ())

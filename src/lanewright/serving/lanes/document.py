@@ -63,7 +63,7 @@ def read_bytes(path: Path) -> bytes:
         ) from error
 
 
-def encoding_of(raw: bytes) -> tuple[bytes, str]:
+def bom_and_codec(raw: bytes) -> tuple[bytes, str]:
     """The byte order mark, if there is one, and the codec for what follows it."""
     unmarked = "utf-16-be" if raw[:1] == b"\0" else "utf-16-le" if raw[1:2] == b"\0" else "utf-8"
     return next(((bom, codec) for bom, codec in _BOMS if raw.startswith(bom)), (b"", unmarked))
@@ -72,7 +72,7 @@ def encoding_of(raw: bytes) -> tuple[bytes, str]:
 def decode(raw: bytes, name: str) -> str:
     if len(raw) > MAX_BYTES:
         raise LanewrightError(f"the file is larger than {MAX_BYTES >> 10} KiB", where=name, remedy="check the path")
-    bom, encoding = encoding_of(raw)
+    bom, encoding = bom_and_codec(raw)
     try:
         return raw.removeprefix(bom).decode(encoding)
     except UnicodeDecodeError as error:

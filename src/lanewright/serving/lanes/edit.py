@@ -15,7 +15,7 @@ from typing import Any
 from ruamel.yaml.nodes import MappingNode, Node, SequenceNode
 
 from lanewright.errors import LanewrightError
-from lanewright.serving.lanes.document import Keys, compose, decode, encoding_of, parse_document, spelt_key
+from lanewright.serving.lanes.document import Keys, bom_and_codec, compose, decode, parse_document, spelt_key
 
 Edits = Mapping[Keys, Any]  # None removes
 
@@ -25,7 +25,7 @@ _COMMENT = re.compile(r"(?:^|[ \t])(#.*)")
 
 def edited(raw: bytes, name: str, edits: Edits) -> bytes:
     """With the file's own encoding and line endings."""
-    text, (bom, encoding) = decode(raw, name), encoding_of(raw)
+    text, (bom, encoding) = decode(raw, name), bom_and_codec(raw)
     endings = set(re.findall(r"\r\n|\r|\n", text))
     ending = endings.pop() if len(endings) == 1 else "\n"
     text = text.replace(ending, "\n")

@@ -10,7 +10,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from pydantic import TypeAdapter, ValidationError
+from pydantic import ValidationError
 
 from lanewright.errors import LanewrightError
 from lanewright.serving.engines.base import Engine
@@ -116,9 +116,8 @@ def _typed_knobs(lane: Lane, engine: Engine, document: Document) -> dict[str, An
             raise messages.unknown_knob(name, engine, lane.where("knobs", name))
         if value is None:
             continue
-        adapter = TypeAdapter(engine.knobs[name].type)
         try:
-            typed[name] = adapter.dump_python(adapter.validate_python(value), mode="json")
+            typed[name] = engine.knobs[name].typed(value)
         except ValidationError as error:
             raise messages.invalid(error, document.places, ("knobs", name)) from None
     return typed

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import math
+import struct
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +16,7 @@ from lanewright import paths
 from lanewright.errors import LanewrightError
 from lanewright.progress import Progress
 from lanewright.serving.models.safetensors import Tensor, read_tensors
+from lanewright.serving.models.selection import safetensors_files
 
 QUANTS = ("Q8_0", "Q4_0", "F16", "BF16", "F32")
 _CHUNK_VALUES = 1 << 20
@@ -28,14 +30,17 @@ def convert(source: Path, target: Path, quant: str, progress: Progress) -> None:
             f"this model has no {quant} GGUF, and conversion cannot make one", remedy=f"choose from {', '.join(QUANTS)}"
         )
     config = _json(source / "config.json")
-    _check_convertible(config)
     writer = gguf.GGUFWriter(target, "llama")
     try:
+        _check_convertible(config)
         _add_architecture(writer, config, quant)
         _add_tokenizer(writer, source, config)
         _write_tensors(writer, source, config, quant, progress)
     except KeyError as error:
         raise LanewrightError(f"the model in {source} does not state {error}", remedy=_USE_A_GGUF) from error
+    except (ValueError, TypeError, AttributeError, IndexError, ArithmeticError, struct.error) as error:
+        what = f"the config, tokenizer and weights in {source} do not make one model ({error!s:.200})"
+        raise LanewrightError(what, remedy=_USE_A_GGUF) from error
     finally:
         writer.close()
 
@@ -43,7 +48,7 @@ def convert(source: Path, target: Path, quant: str, progress: Progress) -> None:
 def _json(path: Path) -> dict[str, Any]:
     try:
         return dict(json.loads(path.read_bytes()))
-    except (OSError, ValueError, TypeError) as error:
+    except (OSError, ValueError, TypeError, RecursionError) as error:
         raise LanewrightError(f"cannot read {path} ({error})", remedy=_USE_A_GGUF) from error
 
 
@@ -126,8 +131,8 @@ def _write_tensors(
     names = gguf.get_tensor_name_map(gguf.MODEL_ARCH.LLAMA, config["num_hidden_layers"])
     tensors = [
         tensor
-        for file in sorted(source.glob("*.safetensors"))
-        for tensor in read_tensors(file)
+        for file in safetensors_files([file.name for file in source.glob("*.safetensors")], str(source))
+        for tensor in read_tensors(source / file)
         if not tensor.name.endswith("inv_freq")
     ]
     total = 0

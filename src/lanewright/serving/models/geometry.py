@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from lanewright.serving.models.facts import MAX_LAYERS
+from lanewright.serving.models.gguf_metadata import MAX_LAYERS
 
 # Every nth layer attends to everything. Headers leave this to the engine, which knows it by the architecture.
 _FULL_EVERY = {

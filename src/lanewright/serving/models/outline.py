@@ -9,8 +9,8 @@ from pathlib import Path
 from typing import BinaryIO
 
 from lanewright.errors import LanewrightError
-from lanewright.serving.models.facts import gguf_metadata
 from lanewright.serving.models.geometry import Geometry, from_config, from_gguf
+from lanewright.serving.models.gguf_metadata import gguf_metadata
 from lanewright.serving.models.resolve import Source, expected_model, files_at_hand, quant_of
 
 _LARGEST_CONFIG = 16 << 20

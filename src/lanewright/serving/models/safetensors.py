@@ -57,13 +57,18 @@ def read_tensors(file: Path) -> list[Tensor]:
             header = json.loads(stream.read(length))
         header.pop("__metadata__", None)
         tensors = [_tensor(name, entry, file, 8 + length) for name, entry in header.items()]
-        if (needed := max((tensor.offset + tensor.size for tensor in tensors), default=0)) > size:
-            raise ValueError(f"it is cut short: {size:,} of {needed:,} bytes")
+        check_whole(tensors, file)
         return tensors
     except (ValueError, KeyError, TypeError, AttributeError, RecursionError) as error:
         raise LanewrightError(
             f"{file} is not a whole safetensors file ({error!s:.200})", remedy="download it again"
         ) from error
+
+
+def check_whole(tensors: list[Tensor], file: Path) -> None:
+    size, needed = file.stat().st_size, max((tensor.offset + tensor.size for tensor in tensors), default=0)
+    if needed > size:
+        raise ValueError(f"it is cut short: {size:,} of {needed:,} bytes")
 
 
 def _tensor(name: str, entry: dict[str, Any], file: Path, data: int) -> Tensor:

@@ -26,11 +26,11 @@ from lanewright import paths
 from lanewright.errors import LanewrightError
 from lanewright.redact import MASK
 from lanewright.serving.runtimes.base import Ending
+from lanewright.serving.runtimes.keeper import STOP_COMMAND_SECONDS
 from lanewright.serving.runtimes.local import KEEPER, Command, tree_total
 from lanewright.serving.runtimes.orphans import end_orphans
 
 FORMAT_VERSION = 1
-_STOP_COMMAND_SECONDS = 120
 
 
 class DetachedProcess:
@@ -117,7 +117,7 @@ class DetachedProcess:
         if not command or MASK in command:
             return command and "it holds a secret, which was not stored"
         try:
-            options: dict[str, Any] = {"cwd": self.notes["cwd"], "timeout": _STOP_COMMAND_SECONDS}
+            options: dict[str, Any] = {"cwd": self.notes["cwd"], "timeout": STOP_COMMAND_SECONDS}
             subprocess.run(command, shell=True, check=True, stdin=subprocess.DEVNULL, capture_output=True, **options)
         except (OSError, subprocess.SubprocessError) as error:
             return str(error)

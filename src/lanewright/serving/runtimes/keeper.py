@@ -27,7 +27,7 @@ from lanewright.redact import Redactor
 
 _PR_SET_PDEATHSIG, _PR_SET_CHILD_SUBREAPER = 1, 36
 _GRACE_SECONDS = 10
-_STOP_COMMAND_SECONDS = 120
+STOP_COMMAND_SECONDS = 120
 _PRODUCTION_COMMAND_SECONDS = 1800
 _LONGEST_LINE = 1 << 20
 _LONGEST_LOG = 64 << 20
@@ -98,25 +98,25 @@ def _copy_rotating(source: IO[bytes], path: str, redactor: Redactor) -> None:
                 os.close(full)
 
 
-def _living_descendants() -> list[psutil.Process]:
-    living = []
-    for process in psutil.Process().children(recursive=True):
+def living(processes: list[psutil.Process]) -> list[psutil.Process]:
+    found = []
+    for process in processes:
         with contextlib.suppress(psutil.Error):
             # A zombie leader whose other threads are still ending has not yet given back its memory.
             if process.status() != psutil.STATUS_ZOMBIE or process.num_threads() > 1:
-                living.append(process)
-    return living
+                found.append(process)
+    return found
 
 
 def _end_tree(engine: subprocess.Popen[bytes]) -> None:
-    for number, patience in ((signal.SIGTERM, _GRACE_SECONDS), (signal.SIGKILL, _STOP_COMMAND_SECONDS)):
+    for number, patience in ((signal.SIGTERM, _GRACE_SECONDS), (signal.SIGKILL, STOP_COMMAND_SECONDS)):
         deadline = time.monotonic() + patience
         signalled: set[psutil.Process] = set()
-        while (living := _living_descendants()) and time.monotonic() < deadline:
-            for process in set(living) - signalled:  # once each: a second SIGTERM makes some engines skip clean-up
+        while (left := living(psutil.Process().children(recursive=True))) and time.monotonic() < deadline:
+            for process in set(left) - signalled:  # once each: a second SIGTERM makes some engines skip clean-up
                 with contextlib.suppress(psutil.Error):
                     process.send_signal(number)
-            signalled |= set(living)
+            signalled |= set(left)
             time.sleep(0.01)
     with contextlib.suppress(OSError):  # where there is no subreaper, orphans are found only by their group
         os.killpg(engine.pid, signal.SIGKILL)
@@ -153,7 +153,7 @@ def _keep_engine(order: dict[str, Any]) -> None:
     _report(exit_code=engine.returncode)
     try:
         if order["stop"] and (engine.returncode is None or order["stop_after_exit"]):
-            _report(stop_error=_shell(order["stop"], order, _STOP_COMMAND_SECONDS))
+            _report(stop_error=_shell(order["stop"], order, STOP_COMMAND_SECONDS))
     finally:
         _end_tree(engine)
         copier.join(5)

@@ -10,6 +10,8 @@ from pathlib import Path
 
 import psutil
 
+from lanewright.serving.runtimes.keeper import living
+
 _PATIENCE = 120
 
 
@@ -28,14 +30,12 @@ def end_orphans(session: int, pipe: int) -> None:
 
 
 def _members(session: int) -> list[psutil.Process]:
-    living = []
+    members = []
     for pid in psutil.pids():
         with suppress(OSError, psutil.Error):
             if os.getsid(pid) == session:
-                process = psutil.Process(pid)
-                if process.status() != psutil.STATUS_ZOMBIE or process.num_threads() > 1:
-                    living.append(process)
-    return living
+                members.append(psutil.Process(pid))
+    return living(members)
 
 
 def _writes_to(process: psutil.Process, pipe: int) -> bool:

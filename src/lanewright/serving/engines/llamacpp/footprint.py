@@ -2,21 +2,17 @@
 
 from __future__ import annotations
 
-from lanewright.serving.engines.flags import last_value, mentions
+from lanewright.serving.engines.flags import last_number, last_value, mentions
+from lanewright.serving.engines.llamacpp.values import CACHE_BITS, CONTEXT_PADDING
 from lanewright.serving.engines.operation import Cache, Footprint, Sizing, padded
 
-_PADDING = 256
 _USUAL_SLOTS, _USUAL_MICRO_BATCH, _USUAL_CONTEXT = 4, 512, 4096
 _STATE_BYTES = 4  # recurrent state is float32, whatever the cache's type
 _ALLOWANCE = 768 << 20  # for compute buffers and the driver, on each device
-# A quantised block is 32 values with their scale.
-_BYTES: dict[str, float] = {"f32": 4, "f16": 2, "bf16": 2, "f8_e4m3": 1}
-_BYTES |= {"q8_0": 34 / 32, "q5_1": 24 / 32, "q5_0": 22 / 32, "q4_1": 20 / 32, "q4_0": 18 / 32, "iq4_nl": 18 / 32}
 
 
 def _number(sizing: Sizing, knob: str, *flags: str) -> int | None:
-    given = str(sizing.knobs.get(knob, last_value(sizing.args, *flags)))
-    return int(given) if given.isdecimal() else None
+    return sizing.knobs[knob] if knob in sizing.knobs else last_number(sizing.args, *flags)
 
 
 def _cache(sizing: Sizing, dtype: str | None) -> Cache:
@@ -28,11 +24,12 @@ def _cache(sizing: Sizing, dtype: str | None) -> Cache:
     asked_slots = _number(sizing, "max_sequences", "-np", "--parallel")
     slots = asked_slots or _USUAL_SLOTS
     streams = 1 if not asked_slots or mentions(args, "-kvu", "--kv-unified") else slots
-    total = _number(sizing, "", "-c", "--ctx-size") or sizing.geometry.context or _USUAL_CONTEXT
-    cells = padded(sizing.knobs.get("max_context") or padded(total, _PADDING) // streams, _PADDING)
+    total = last_number(args, "-c", "--ctx-size") or sizing.geometry.context or _USUAL_CONTEXT
+    cells = padded(sizing.knobs.get("max_context") or padded(total, CONTEXT_PADDING) // streams, CONTEXT_PADDING)
     batch = _number(sizing, "micro_batch_tokens", "-ub", "--ubatch-size") or _USUAL_MICRO_BATCH
     batch = min(batch, _number(sizing, "max_batch_tokens", "-b", "--batch-size") or batch)
-    sizes = [layer.heads * (layer.key * _BYTES.get(key, 2) + layer.value * _BYTES.get(value, 2)) for layer in layers]
+    key_bits, value_bits = CACHE_BITS.get(key, 16), CACHE_BITS.get(value, 16)
+    sizes = [layer.heads * (layer.key * key_bits + layer.value * value_bits) / 8 for layer in layers]
 
     def stream(requests: int) -> int:
         """One run of cells, which that many requests share."""
@@ -40,7 +37,7 @@ def _cache(sizing: Sizing, dtype: str | None) -> Cache:
         kept = [layer.window * requests + batch if layer.window and slides else cells for layer in layers]
         state = requests * _STATE_BYTES * sum(layer.convolution + layer.state for layer in layers)
         return state + int(
-            sum(size * padded(min(each, cells), _PADDING) for size, each in zip(sizes, kept, strict=True))
+            sum(size * padded(min(each, cells), CONTEXT_PADDING) for size, each in zip(sizes, kept, strict=True))
         )
 
     name = key if key == value else f"{key}/{value}"

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from lanewright.serving.engines.base import Given, Proposal
+from lanewright.serving.engines.llamacpp.values import METHODS
 
 PROGRAM = r"(\S*/)?llama-server(\.exe)?"
 IMAGE = r"llama[.-]?cpp"
@@ -25,8 +26,8 @@ FLAG_VARIABLES = {
     "LLAMA_ARG_BATCH": "--batch-size",
     "LLAMA_ARG_UBATCH": "--ubatch-size",
     "LLAMA_ARG_THREADS": "--threads",
+    "LLAMA_ARG_CACHE_RAM": "--cache-ram",
 }
-_METHODS = {"none": "none", "ngram-simple": "ngram", "draft-simple": "draft", "draft-mtp": "mtp"}
 
 
 def knobs_of(given: Given) -> Iterator[Proposal]:
@@ -51,7 +52,7 @@ def knobs_of(given: Given) -> Iterator[Proposal]:
 
 
 def _speculation(one: dict[str, str]) -> Iterator[Proposal]:
-    method = _METHODS.get(one.get("--spec-type", "draft-simple" if "--model-draft" in one else ""))
+    method = METHODS.get(one.get("--spec-type", "draft-simple" if "--model-draft" in one else ""))
     if method is None:
         return
     flags = {"draft_model": "--model-draft"} if method == "draft" else {}

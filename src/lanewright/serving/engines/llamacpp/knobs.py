@@ -10,8 +10,9 @@ from pydantic import AfterValidator, BeforeValidator, Field
 
 from lanewright.serving.engines import evidence
 from lanewright.serving.engines.base import CommaList, Count, Knob, Lower, OffIsNone, Request, table
-from lanewright.serving.engines.flags import last_value, mentions
+from lanewright.serving.engines.flags import last_number, mentions
 from lanewright.serving.engines.llamacpp import readers
+from lanewright.serving.engines.llamacpp.values import SPEC_TYPES
 from lanewright.serving.engines.lora import IF_UNKNOWN
 from lanewright.serving.lanes.model import Lane, Text, Tokens
 
@@ -27,8 +28,7 @@ def _context(tokens: int, request: Request) -> list[str]:
     if mentions(request.args, "-kvu", "--kv-unified"):  # every slot may then use all of it
         return ["--ctx-size", str(tokens)]
     # --ctx-size is the sum over all slots.
-    in_args = last_value(request.args, *_PARALLEL.split()) or ""
-    slots = request.knobs.get("max_sequences") or (int(in_args) if in_args.isdecimal() else 1)
+    slots = request.knobs.get("max_sequences") or last_number(request.args, *_PARALLEL.split()) or 1
     return ["--ctx-size", str(tokens * slots)]
 
 
@@ -49,7 +49,7 @@ def _speculation(method: str, request: Request) -> list[str]:
         return ["--spec-type", "none"] if request.dialect.has("--spec-type") else []
     if method == "draft" and not request.dialect.offers("--spec-type", "draft-simple"):
         return []  # naming a draft model turns it on
-    return ["--spec-type", {"ngram": "ngram-simple", "draft": "draft-simple", "mtp": "draft-mtp"}[method]]
+    return ["--spec-type", SPEC_TYPES[method]]
 
 
 def _speculative_tokens(tokens: int, request: Request) -> list[str]:
@@ -74,11 +74,21 @@ def _named_apart(files: list[str]) -> list[str]:
     return files
 
 
+def _takes_lists(request: Request) -> bool:
+    """Builds that know --sleep-idle-seconds take adapters as one list; older ones take the flag again."""
+    return request.dialect.has("--sleep-idle-seconds")
+
+
+def _lora(files: list[str], request: Request) -> list[str]:
+    values = [",".join(files)] if files and _takes_lists(request) else files
+    return [word for value in values for word in ("--lora", value)]
+
+
 def _adapters(files: list[str], request: Request) -> list[str]:
     if not files:
         return []
     # Not --lora-init-without-apply, which leaves the scale at 1.
-    if request.dialect.has("--sleep-idle-seconds"):
+    if _takes_lists(request):
         words = ["--lora-scaled", ",".join(f"{file}:0" for file in files)]
     else:
         words = [word for file in files for word in ("--lora-scaled", file, "0")]
@@ -237,12 +247,7 @@ KNOBS = table(
         "GGUF adapters, applied to every request.",
         ("--lora", "--lora-scaled"),
         readers.lora,
-        lambda files, request: (
-            ["--lora", ",".join(files)]
-            # Builds that know --sleep-idle-seconds take one list; older ones take the flag again.
-            if files and request.dialect.has("--sleep-idle-seconds")
-            else [word for file in files for word in ("--lora", file)]
-        ),
+        _lora,
         if_unknown=IF_UNKNOWN,
         refers_to="file",
         changes_model=True,

@@ -21,18 +21,15 @@ from lanewright.serving.engines.evidence import (
 )
 from lanewright.serving.engines.llamacpp.messages import CROWDED
 from lanewright.serving.engines.llamacpp.server import TEMPLATE_TEST_MESSAGE
+from lanewright.serving.engines.llamacpp.values import CACHE_BITS, CONTEXT_PADDING, METHODS
 from lanewright.serving.engines.log import Hit, Log
 from lanewright.serving.engines.lora import by_effect
 
 _MIB = 1 << 20
 _FEWEST_DRAFTS = 4
-_CONTEXT_PADDING = 256
 _SPLIT_TOLERANCE = 0.06  # whole layers move, and the output layer is larger than the rest
-_BITS: dict[str, float] = {"f32": 32, "f16": 16, "bf16": 16, "f8_e4m3": 8}
-_BITS |= {"q8_0": 8.5, "q5_1": 6, "q5_0": 5.5, "q4_1": 5, "q4_0": 4.5, "iq4_nl": 4.5}
-_METHODS = {"ngram-simple": "ngram", "draft-simple": "draft", "draft-mtp": "mtp"}
 
-_KV_SIZE = r"size = +(?P<mib>[\d.]+) MiB \( *(?P<cells>\d+) cells,.*?(/(?P<streams>\d+))? seqs\), K \((?P<k>\w+)\).*V \((?P<v>\w+)\)"  # noqa: E501
+_KV_SIZE = r"size = +(?P<mib>\d+\.\d+) MiB \( *(?P<cells>\d+) cells,.*?(/(?P<streams>\d+))? seqs\), K \((?P<k>\w+)\).*V \((?P<v>\w+)\)"  # noqa: E501
 _OFFLOADED = r"offloaded (\d+)/([1-9]\d*) layers to GPU"
 _HOST_BUFFER = r"CPU|BLAS|AMX|_Host$"
 _DRAFT_STATISTICS = (
@@ -47,7 +44,7 @@ def _load(evidence: Evidence) -> Log:
 
 
 def _buffers(evidence: Evidence, kind: str = "model") -> list[Hit]:
-    return list(_load(evidence).hits(rf"(?P<device>\S+) {kind} buffer size = +(?P<mib>[\d.]+) MiB"))
+    return list(_load(evidence).hits(rf"(?<!\S)(?P<device>\S+) {kind} buffer size = +(?P<mib>\d+\.\d+) MiB"))
 
 
 def _gpu_buffers(evidence: Evidence, kind: str = "model") -> list[Hit]:
@@ -64,7 +61,7 @@ def _pool(evidence: Evidence) -> Pool | None:
     if not caches:
         return None
     tokens = max(int(hit["cells"]) * int(hit["streams"] or 1) for hit in caches)
-    bits = [_BITS.get(caches[0][half], 0) for half in "kv"]
+    bits = [CACHE_BITS.get(caches[0][half], 0) for half in "kv"]
     size = sum(float(hit["mib"]) for hit in caches) * _MIB
     return Pool(tokens, size, sum(bits) / 2 if all(bits) else None, caches[0].quote)
 
@@ -98,8 +95,8 @@ def context(requested: int, evidence: Evidence) -> Reading | None:
     reading = _slot_context(evidence)
     if reading is None or reading.observed == requested:
         return reading
-    if requested < reading.observed < requested + _CONTEXT_PADDING:
-        return reading.marked("proven", f"the engine rounds a context up to a multiple of {_CONTEXT_PADDING}")
+    if requested < reading.observed < requested + CONTEXT_PADDING:
+        return reading.marked("proven", f"the engine rounds a context up to a multiple of {CONTEXT_PADDING}")
     capped = evidence.log.first(r"exceeds the training context of the model")
     return Reading(reading.observed, (*quotes(capped), *reading.quotes))
 
@@ -207,7 +204,7 @@ def speculation(requested: str, evidence: Evidence) -> Reading | None:
     method = hit["method"].replace("_", "-") if hit else None
     account = f"timings of a copying task: draft_n = {drafted}, draft_n_accepted = {accepted}"
     refusal = evidence.log.first(r"speculative decoding not supported|failed to initialize speculative")
-    return drafting(requested, _METHODS.get(method or "", method), drafted, account, *quotes(hit, refusal))
+    return drafting(requested, METHODS.get(method or "", method), drafted, account, *quotes(hit, refusal))
 
 
 def speculative_tokens(requested: int, evidence: Evidence) -> Reading | None:

@@ -6,7 +6,7 @@ from typing import Any
 
 from lanewright.client import Client
 from lanewright.progress import Progress
-from lanewright.serving.engines.flags import last_value, mentions
+from lanewright.serving.engines.flags import last_number, mentions
 from lanewright.serving.engines.lora import Fields, Hot, Lora, effect
 from lanewright.serving.lanes.model import Lane
 
@@ -16,8 +16,7 @@ _RANKS = (16, 32, 64, 128, 256, 320, 512)  # what --max-lora-rank takes, from it
 
 def _ready(lane: Lane, rank: int) -> dict[str, Any]:
     args = [*lane.args] if mentions(lane.args, "--enable-lora") else [*lane.args, "--enable-lora"]
-    room = last_value(args, "--max-lora-rank") or ""
-    if rank > (int(room) if room.isdecimal() else _RANKS[0]):  # the last mention counts
+    if rank > (last_number(args, "--max-lora-rank") or _RANKS[0]):  # the last mention counts
         args += ["--max-lora-rank", str(next((size for size in _RANKS if size >= rank), rank))]
     lacking: dict[str, Any] = {} if _SWITCH in lane.env else {f"env.{_SWITCH}": "1"}
     return lacking | ({} if args == list(lane.args) else {"args": args})

@@ -7,7 +7,7 @@ from collections import Counter
 from dataclasses import replace
 from math import ceil
 
-from lanewright.serving.engines.flags import last_value, mentions
+from lanewright.serving.engines.flags import last_number, last_value, mentions
 from lanewright.serving.engines.operation import Cache, Footprint, Sizing, padded
 from lanewright.serving.models.geometry import Layer
 
@@ -58,8 +58,7 @@ def _cache(sizing: Sizing, dtype: str, ranks: int, pool: int | None) -> Cache:
     state_bytes = 4 if state_type == "float32" or (state_type == "auto" and sizing.geometry.wide_state) else own
     state = max((layer.convolution * own + layer.state * state_bytes for layer in recurrent), default=0)
     widest = max((layer.per_token for layer in attending), default=0) * value
-    given = last_value(sizing.args, "--block-size") or ""
-    block = max(1, int(given)) if given.isdecimal() else _GPU_BLOCK if sizing.gpus else _CPU_BLOCK
+    block = last_number(sizing.args, "--block-size") or (_GPU_BLOCK if sizing.gpus else _CPU_BLOCK)
     page = widest * max(block, padded(ceil(state / widest), block)) if widest else state  # a page must hold a state
     batch = next(tokens for least, tokens in _USUAL_BATCH if min(sizing.gpus, default=0) >= least)
     # On a GPU it schedules one batch while another runs, and a window is held back for both.

@@ -53,10 +53,10 @@ def _cache_type(evidence: Evidence) -> Reading | None:
 
 
 def _pool(evidence: Evidence) -> Pool | None:
-    hit = evidence.log.last(r"KV cache size: ([\d,]+) tokens")
+    hit = evidence.log.last(r"KV cache size: ([1-9][\d,]*) tokens")
     if hit is None:
         return None
-    memory = evidence.log.last(r"(?:Available KV cache memory: |(?:Explicitly|Auto) set \()([\d.]+)")
+    memory = evidence.log.last(r"(?:Available KV cache memory: |(?:Explicitly|Auto) set \()(\d+(?:\.\d+)?)")
     size = _label_value(evidence, "kv_cache_memory_bytes") or (float(memory[1]) * _GIB if memory else None)
     kind = _cache_type(evidence)
     if kind and kind.observed == "auto":
@@ -200,7 +200,7 @@ def sleep_mode(requested: bool, evidence: Evidence) -> Reading | None:
     # /sleep answers 200 and /is_sleeping turns true even where nothing is freed.
     if ignored := evidence.log.last(r"(?i)sleep mode is not supported"):
         return Reading(False, quotes(ignored), "inert")
-    freed = evidence.log.last(r"(?i)sleep(?: mode)? freed ([\d.]+) GiB")
+    freed = evidence.log.last(r"(?i)sleep(?: mode)? freed (\d+(?:\.\d+)?) GiB")
     if freed is None:
         return None
     return Reading(True, quotes(freed)) if float(freed[1]) else Reading(False, quotes(freed), "inert")
