@@ -10,7 +10,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from lanewright import paths
+from lanewright import claims, paths
 from lanewright.errors import LanewrightError
 from lanewright.progress import Progress
 from lanewright.serving import launcher
@@ -54,6 +54,7 @@ def check_lane(lane: Lane) -> None:
 
 def prepare_launch(lane: Lane, progress: Progress, beside: Launch | None = None) -> Launch:
     """Where both ask for the same build, this launch gets the one that `beside` got, even if that was a fallback."""
+    claims.note_lane(lane.path)
 
     def fetched(source: Source, _: str) -> Model:
         return resolve_model(source, lane.env, progress)

@@ -17,7 +17,7 @@ import time
 from pathlib import Path
 from typing import Any, NoReturn
 
-from lanewright import paths
+from lanewright import claims, paths
 from lanewright.errors import LanewrightError
 from lanewright.progress import Progress
 
@@ -64,6 +64,7 @@ async def _solve_and_install(name: str, spec: str, prefix: Path) -> dict[str, st
     from rattler.exceptions import SolverError
 
     cache = paths.cache() / "conda"
+    claims.hold(cache)
     _tell(step=f"looking for {spec} on conda-forge")
     try:
         records: list[Any] = await rattler.solve(

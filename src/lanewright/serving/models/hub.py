@@ -15,7 +15,7 @@ import huggingface_hub as hub
 from huggingface_hub import errors
 from huggingface_hub.utils._headers import build_hf_headers
 
-from lanewright import paths
+from lanewright import claims, paths
 from lanewright.errors import LanewrightError
 from lanewright.progress import Progress, one_at_a_time
 from lanewright.serving.models.digest import file_digest
@@ -53,6 +53,7 @@ def fetch(repo: str, revision: str | None, choose: Chooser, env: Mapping[str, st
             return kept
         commit = str(info.sha)
         folder = paths.cache() / "models" / repo.replace("/", "--") / commit
+        claims.hold(folder)
         names = choose([sibling.rfilename for sibling in info.siblings or []])
         return [_fetch_file(repo, commit, name, folder, access, progress) for name in names]
 

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
 
-from lanewright import paths
+from lanewright import claims, paths
 from lanewright.errors import LanewrightError
 from lanewright.progress import Progress, one_at_a_time
 from lanewright.serving.models.digest import digest_of, text_digest
@@ -85,6 +85,8 @@ def expected_model(source: Source) -> Model:
 
 
 def resolve_model(source: Source, env: Mapping[str, str], progress: Progress) -> Model:
+    if source.repo:
+        claims.hold(source.index)
     files = files_at_hand(source)
     if files is None:
         from lanewright.serving.models import hub
@@ -141,6 +143,7 @@ def _conversion_path(source: Source, files: list[Path]) -> Path:
 
 def _converted(source: Source, files: list[Path], progress: Progress) -> Path:
     target = _conversion_path(source, files)
+    claims.hold(target)
     with one_at_a_time(target, progress):
         if not target.exists():
             from lanewright.serving.models.convert import convert

@@ -2,15 +2,12 @@
 
 from __future__ import annotations
 
-import csv
 import fcntl
 import os
-import subprocess
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
-from pathlib import Path
 
 import psutil
 
@@ -18,28 +15,10 @@ from lanewright import paths
 from lanewright.errors import LanewrightError
 from lanewright.progress import Progress
 from lanewright.serving.lanes.model import Lane, TwinSettings
+from lanewright.serving.runtimes.gpus import MIB, all_gpus
+from lanewright.serving.runtimes.gpus import Gpu as Gpu
 
-_MIB = 1 << 20
-# A desktop holds a few hundred MiB; a served model holds more than this.
-_BUSY_PROCESS = 512 * _MIB
-_BUSY_CARD = 1536 * _MIB
 _RELEASE_SECONDS = 120
-_NO_GPU = (6, 9, 12, 127)  # exit codes: no device, no driver, no library, no such command
-_DRM = Path("/sys/class/drm")
-
-
-@dataclass(frozen=True)
-class Gpu:
-    number: str
-    name: str
-    used: int
-    total: int
-    uuid: str = ""
-    users: tuple[str, ...] = ()
-
-    @property
-    def busy(self) -> bool:
-        return bool(self.users) or self.used > _BUSY_CARD
 
 
 @dataclass(frozen=True)
@@ -55,7 +34,7 @@ class Device:
         return f"{place} on {self.host}" if self.host else place
 
     def survey(self) -> list[Gpu]:
-        return [gpu for gpu in _gpus(self.host) if gpu.number in self.gpus] if self.gpus else []
+        return [gpu for gpu in all_gpus(self.host) if gpu.number in self.gpus] if self.gpus else []
 
     def free(self) -> list[int]:
         """Free bytes on each part of the device; nothing where that cannot be read."""
@@ -80,7 +59,7 @@ def find_device(lanes: Sequence[Lane], progress: Progress) -> Device:
     if settings.device == "cpu":
         return Device(settings.host, ())
     try:
-        gpus = _gpus(settings.host)
+        gpus = all_gpus(settings.host)
     except LanewrightError as error:
         if not settings.share_device:
             raise error.at(lane.where("twin", "device")) from None
@@ -107,56 +86,6 @@ def _sees(lane: Lane, gpu: Gpu) -> bool:
         return True
     names = [name.strip() for name in visible.split(",")]
     return gpu.number in names or any(name.startswith("GPU-") and gpu.uuid.startswith(name) for name in names)
-
-
-def _gpus(host: str | None) -> list[Gpu]:
-    return _nvidia(host) or ([] if host else _amd())
-
-
-def _nvidia_smi(host: str | None, query: str) -> list[list[str]]:
-    command = ["nvidia-smi", query, "--format=csv,noheader,nounits"]
-    try:
-        done = subprocess.run(
-            ["ssh", "-o", "BatchMode=yes", host, *command] if host else command,
-            stdin=subprocess.DEVNULL,
-            capture_output=True,
-            text=True,
-            timeout=30,
-            check=True,
-        )
-    except OSError:
-        return []
-    except subprocess.SubprocessError as error:
-        if getattr(error, "returncode", None) in _NO_GPU:
-            return []
-        raise LanewrightError(
-            f"nvidia-smi failed, so whether the GPU is in use is unknown ({error})",
-            remedy="mend it, or set twin.device: cpu or twin.share_device: true",
-        ) from error
-    return list(csv.reader(done.stdout.splitlines(), skipinitialspace=True))
-
-
-def _mib(text: str) -> int:
-    return int(text) * _MIB if text.isdecimal() else 0  # unified-memory boards say [N/A]
-
-
-def _nvidia(host: str | None) -> list[Gpu]:
-    cards = [row for row in _nvidia_smi(host, "--query-gpu=index,name,memory.used,memory.total,uuid") if len(row) == 5]
-    apps = _nvidia_smi(host, "--query-compute-apps=gpu_uuid,pid,used_memory,process_name") if cards else []
-    users = [(row[0], f"{row[3]} (pid {row[1]})") for row in apps if len(row) > 3 and _mib(row[2]) >= _BUSY_PROCESS]
-    return [
-        Gpu(number, name, _mib(used), _mib(total), uuid, tuple(user for card, user in users if card == uuid))
-        for number, name, used, total, uuid in cards
-    ]
-
-
-def _amd() -> list[Gpu]:
-    folders = sorted({file.parent.resolve() for file in _DRM.glob("card*/device/mem_info_vram_total")})
-
-    def size(folder: Path, kind: str) -> int:
-        return int((folder / f"mem_info_vram_{kind}").read_text())
-
-    return [Gpu(str(number), "AMD", size(card, "used"), size(card, "total")) for number, card in enumerate(folders)]
 
 
 @contextmanager
@@ -187,7 +116,7 @@ def refuse_if_busy(device: Device, lane: Lane, progress: Progress) -> None:
             gpu = busy[0]
             raise LanewrightError(
                 f"GPU {gpu.number} ({gpu.name}) is in use by {', '.join(gpu.users) or 'something else'}, "
-                f"with {gpu.used // _MIB:,} of {gpu.total // _MIB:,} MiB taken",
+                f"with {gpu.used // MIB:,} of {gpu.total // MIB:,} MiB taken",
                 where=lane.where("twin", "device"),
                 remedy="choose a free twin.device, give twin.production commands that stop and start it, "
                 "or set twin.share_device: true",

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from lanewright import paths
+from lanewright import claims, paths
 from lanewright.errors import LanewrightError
 from lanewright.progress import Progress, one_at_a_time
 from lanewright.serving.engines.base import Build
@@ -55,6 +55,7 @@ def _receipt(version: str, variant: Variant) -> Path:
 
 def _ensure(version: str, variant: Variant, progress: Progress) -> Build | None:
     prefix, receipt = _prefix(version, variant), _receipt(version, variant)
+    claims.hold(prefix)
     with one_at_a_time(prefix, progress):
         if not receipt.exists():
             if not (package := install_package("llama.cpp", version, variant.build_string, prefix, progress)):
