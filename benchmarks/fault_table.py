@@ -91,10 +91,10 @@ def try_row(bench, row):
 
 def try_ceiling(bench):
     found = bench.json("ceiling", lane_for(bench, real=False), "--set", "env.FAULT=dies-deep")
-    error = found["ceiling"] / DYING_DEPTH - 1
+    error = found["ceiling_tokens"] / DYING_DEPTH - 1
     print(
-        f"\nceiling of the scripted engine that dies past {DYING_DEPTH:,}: {found['ceiling']:,} ({error:+.1%}) in "
-        f"{len(found['attempts'])} attempts; max_context {found['recommended_context']}, "
+        f"\nceiling of the scripted engine that dies past {DYING_DEPTH:,}: {found['ceiling_tokens']:,} "
+        f"({error:+.1%}) in {len(found['attempts'])} attempts; max_context {found['recommended_context_tokens']}, "
         f"confirmed: {found['confirmed']}"
     )
     return abs(error) <= 0.05 and found["confirmed"]

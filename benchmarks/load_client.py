@@ -27,7 +27,7 @@ def ours(bench, url, users, requests):
     sizes = ["--concurrency", str(users), "--requests", str(requests), "--rate", "none", "--prefix-tokens", "0"]
     [level] = bench.json("bench", "load", url, "--workload", "ours.jsonl", *sizes)["figures"]["load"]["levels"]
     assert not level["errors"], level
-    times = (level[name]["p50"] for name in ("latency_seconds", "first_token_seconds", "seconds_per_token"))
+    times = (level[name]["p50"] for name in ("latency_seconds", "first_token_seconds", "per_token_seconds"))
     return level["requests_per_second"], *(1000 * each for each in times)
 
 

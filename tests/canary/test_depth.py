@@ -62,9 +62,9 @@ def test_the_ceiling_is_found_to_within_five_percent_and_a_safe_context_confirme
 
     found = bench.json("ceiling", lane)
 
-    assert 0.95 * depth <= found["ceiling"] <= depth + 4 < found["failure"]["tokens"] + 4
+    assert 0.95 * depth <= found["ceiling_tokens"] <= depth + 4 < found["failure"]["prompt_tokens"] + 4
     assert (found["verdict"], found["failure"]["outcome"], found["confirmed"]) == ("fail", outcome, True)
-    assert 0.8 * found["ceiling"] - 256 < found["recommended_context"] <= 0.8 * found["ceiling"]
+    assert 0.8 * found["ceiling_tokens"] - 256 < found["recommended_context_tokens"] <= 0.8 * found["ceiling_tokens"]
     deaths = sum(attempt["outcome"] == "died" for attempt in found["attempts"][:-1])
     assert bench.lines("events").count("engine up") == 2 + deaths
     assert all(request["cached"] == 0 for request in bench.requests() if request["tokens"] > 150)
@@ -86,7 +86,7 @@ def test_a_hang_is_told_from_a_death(bench):
 def test_a_lane_that_serves_its_context_keeps_it_unless_it_nearly_failed(bench, fault, verdict, context):
     found = bench.json("ceiling", bench.scripted_lane(fault))
 
-    assert (found["verdict"], found["ceiling"], found["recommended_context"]) == (verdict, 2014, context)
+    assert (found["verdict"], found["ceiling_tokens"], found["recommended_context_tokens"]) == (verdict, 2014, context)
     assert bool(found["attempts"][1]["near_misses"]) == (fault == "nearly")
 
 

@@ -25,7 +25,7 @@ def test_a_matrix_is_ranked_shares_its_baseline_and_resumes(bench):
     best = bench.canary(lane, options=AXES)
 
     cells = best["matrix"]["cells"]
-    assert (best["id"], cells[0]["changes"]) == (first["id"], ["threads=3"])
+    assert (best["id"], cells[0]["set"]) == (first["id"], ["threads=3"])
     assert [(cell["verdict"], cell["decided_by"]) for cell in cells] == [("pass", [])] + [("fail", ["fidelity"])] * 2
     assert best["gate"]["confidence"] == pytest.approx(1 - 0.05 / 3)
     assert sum(run["state"] == "finished" for run in bench.json("runs")["runs"]) == 3

@@ -18,7 +18,7 @@ async def audited(url, context=None):
 async def test_a_sound_server_has_no_finding_and_gets_few_requests(bench, kind):
     found = await audited(bench.server(kind, *BIG))
 
-    assert (found["verdict"], found["findings"], found["context"]) == ("pass", [], 8192)
+    assert (found["verdict"], found["findings"], found["context_tokens"]) == ("pass", [], 8192)
     assert len(bench.requests()) <= 15
 
 

@@ -87,9 +87,9 @@ async def test_recall_shows_the_depth_at_which_a_server_forgets(bench, style):
     result = await run(url, "recall", recall=RecallPlan(LIFE, style=style))
 
     bands = result.figures["recall_by_depth"]
-    assert {band["recall"] for band in bands if band["to"] < 1900} == {1}
+    assert {band["recall"] for band in bands if band["to_tokens"] < 1900} == {1}
     assert "found" in {each["kind"] for each in result.figures["recall_by_kind"]}
-    assert all(band["recall"] < 0.2 for band in bands if band["from"] > 2100)
+    assert all(band["recall"] < 0.2 for band in bands if band["from_tokens"] > 2100)
     assert 3600 < max(request["tokens"] + request["count"] for request in bench.requests()) <= 4500
 
 

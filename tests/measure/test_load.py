@@ -52,7 +52,7 @@ def test_times_are_per_request_and_gaps_per_piece():
     assert (summary["requests_per_second"], summary["output_tokens_per_second"]) == (0.5, 1.5)
     assert summary["first_token_seconds"]["p50"] == pytest.approx(1.6)
     assert [summary["inter_token_seconds"][name] for name in ("count", "min", "max")] == pytest.approx([2, 0.1, 0.7])
-    assert summary["seconds_per_token"]["mean"] == pytest.approx(0.2)
+    assert summary["per_token_seconds"]["mean"] == pytest.approx(0.2)
 
 
 def reading(usage, queries, hits, drafts, by_position, preempted=0):

@@ -3,6 +3,7 @@ from random import Random
 
 import pytest
 
+from lanewright.measure.gate import power
 from lanewright.measure.margins import Observed, calibration
 from lanewright.serving.lanes.model import Gate
 
@@ -21,6 +22,12 @@ def observed(role, distance=0.0, jitter=0.02, slower=0):
     return Observed(role, f"{role} {distance}", "run", [], samples)
 
 
+@pytest.fixture(autouse=True)
+def few_draws(monkeypatch):
+    monkeypatch.setattr(power, "_DRAWS", 10)
+    monkeypatch.setattr(power, "_STEPS", 1)
+
+
 def by_setting(found):
     return {each["setting"]: each for each in found.noise}
 
@@ -30,7 +37,7 @@ def test_the_suggested_distance_lies_between_the_harmless_and_the_harmful():
 
     assert found.verdict == "pass"
     assert 0.12 <= found.gate["distance"] < 0.3
-    assert [change["caught_by"] for change in found.changes] == [[], [], ["fidelity"]]
+    assert [change["caught_by"] for change in found.cells] == [[], [], ["fidelity"]]
     Gate(**found.gate)
 
 
@@ -41,12 +48,13 @@ def test_a_harmful_change_that_no_margin_can_catch_is_a_warning():
     assert "would not catch harmful 0.09" in found.warnings[0]
 
 
-def test_a_noisier_lane_gets_a_wider_margin_and_sees_less():
+def test_a_noisier_lane_gets_a_wider_margin_and_sees_less(monkeypatch):
+    monkeypatch.setattr(power, "_STEPS", 9)
     quiet, noisy = (
         by_setting(calibration([observed("itself", jitter=j)], Gate(), False))["slowdown"] for j in (0.01, 0.4)
     )
 
-    assert quiet["suggested"] == 0.05 < 0.2 < noisy["suggested"]
+    assert quiet["suggested_margin"] == 0.05 < 0.2 < noisy["suggested_margin"]
     assert quiet["smallest_caught"] == pytest.approx(0.2, abs=0.01), (
         "the margin, and the third that boots may differ by"
     )
@@ -58,7 +66,7 @@ def test_a_slowdown_is_caught_only_where_it_was_called_harmful():
         [observed("itself"), observed("harmless", slower=1), observed("harmful", slower=1)], Gate(), False
     )
 
-    assert (found.verdict, [change["caught_by"] for change in found.changes]) == ("pass", [[], [], ["typical_turn"]])
+    assert (found.verdict, [change["caught_by"] for change in found.cells]) == ("pass", [[], [], ["typical_turn"]])
 
 
 def test_a_harmless_change_that_fails_a_check_is_a_warning():
@@ -67,3 +75,19 @@ def test_a_harmless_change_that_fails_a_check_is_a_warning():
     found = calibration([observed("itself"), leaky, observed("harmful", 0.3)], Gate(), False)
 
     assert (found.verdict, found.warnings) == ("inconclusive", ["harmless 0.0 should pass, but fails tags"])
+
+
+def test_a_harmless_change_that_could_not_be_measured_is_no_pass():
+    lost = replace(observed("harmless"), samples=[])
+
+    found = calibration([observed("itself"), lost, observed("harmful", 0.3)], Gate(), False)
+
+    assert (found.verdict, found.cells[1]["losses"]["distance"]) == ("inconclusive", None)
+    assert found.warnings[0].startswith("harmless 0.0 could not be measured")
+
+
+def test_a_margin_that_could_not_be_measured_stays_in_the_gate_that_is_pasted():
+    itself = observed("itself")
+    itself = replace(itself, samples=[sample for sample in itself.samples if sample["probe"] != "recall"])
+
+    assert calibration([itself], Gate(recall_drop=0.02), False).gate["recall_drop"] == 0.02

@@ -21,7 +21,12 @@ def test_a_sound_server_passes_an_audit_and_can_be_swept(bench):
         (bench.folder / "diary.txt").write_text(diary(60))
         recall = bench.json("bench", "recall", url, "--material", "diary.txt", "--max-input-tokens", "300")
 
-    assert (audit["verdict"], audit["engine"], audit["context"], audit["findings"]) == ("pass", "llama.cpp", 512, [])
+    assert (audit["verdict"], audit["engine"], audit["context_tokens"], audit["findings"]) == (
+        "pass",
+        "llama.cpp",
+        512,
+        [],
+    )
     assert verdicts(swept) == {"load_errors": "pass", "pressure": "pass"}
     assert [level["inter_token_seconds"]["count"] for level in swept["figures"]["load"]["levels"]] == [9, 9, 9]
     assert swept["figures"]["load"]["gauges"]["prefix_hit_rate"]["max"] > 0.8

@@ -55,7 +55,7 @@ def test_a_lane_passes_against_itself_with_its_weights_on_the_gpu(bench, lane):
 
     assert (run["verdict"], run["schedule"], verdicts(run)["placement"]) == ("pass", "together", "pass")
     assert {proof["status"] for proof in run["proofs"]} == {"proven"}
-    assert run["shape"]["depth"] > 2048
+    assert run["shape"]["depth_tokens"] > 2048
 
 
 def test_a_quantised_cache_is_proven_by_its_size(bench, lane):

@@ -48,9 +48,9 @@ def test_a_run_is_found_by_part_of_its_id(tmp_path):
 def test_a_later_migration_keeps_runs_and_an_older_program_then_refuses(tmp_path, monkeypatch):
     with open_store(tmp_path) as store, store.recording("chat", {"verdict": "pass"}):
         pass
-    later = [*database._migrations(), "ALTER TABLE runs ADD COLUMN note TEXT"]
+    later = [*database.migrations(), "ALTER TABLE runs ADD COLUMN note TEXT"]
     with monkeypatch.context() as patch:
-        patch.setattr(database, "_migrations", lambda _: later)
+        patch.setattr(database, "migrations", lambda _: later)
         with open_store(tmp_path) as store:
             assert store.find("last")["verdict"] == "pass"
 
@@ -59,8 +59,8 @@ def test_a_later_migration_keeps_runs_and_an_older_program_then_refuses(tmp_path
 
 
 def test_a_migration_that_fails_changes_nothing(tmp_path, monkeypatch):
-    later = [*database._migrations(), "DROP TABLE samples; NOT SQL"]
-    monkeypatch.setattr(database, "_migrations", lambda _: later)
+    later = [*database.migrations(), "DROP TABLE samples; NOT SQL"]
+    monkeypatch.setattr(database, "migrations", lambda _: later)
     with pytest.raises(LanewrightError), open_store(tmp_path):
         pass
 
@@ -73,6 +73,6 @@ def test_a_migration_that_fails_changes_nothing(tmp_path, monkeypatch):
 def test_a_damaged_store_is_named_and_left_alone(tmp_path):
     (tmp_path / "runs.sqlite").write_text("not a database" * 100)
 
-    with pytest.raises(LanewrightError, match="move that file aside"), open_store(tmp_path):
+    with pytest.raises(LanewrightError, match="move it aside"), open_store(tmp_path):
         pass
     assert (tmp_path / "runs.sqlite").read_text() == "not a database" * 100

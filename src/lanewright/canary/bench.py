@@ -37,7 +37,8 @@ def bench(
         {
             "verdict": result.verdict,
             "probe": probe,
-            "target": str(target.path) if isinstance(target, Lane) else target.url,
+            "lane": target.name if isinstance(target, Lane) else None,
+            "url": None if isinstance(target, Lane) else target.url,
             "checks": [asdict(check) for check in result.checks],
             "figures": result.figures,
             "warnings": progress.kept,

@@ -27,39 +27,39 @@ def calibrate(
     """The user's own changes of either kind take the place of the engine's."""
     lane, plan = load_lane(path), Plan(quick=True)
     controls = ENGINES[lane.engine].controls
-    cells = [Cell((), lane, plan)] * repeats
-    roles: list[Role] = ["itself"] * repeats
-    usual_harm = {f"args={shlex.join(lane.args)} {words}": words for words in controls.harmful_args}
+    cells, untried = [Cell((), lane, plan)] * repeats, []
+    kinds: list[tuple[Role, str]] = [("itself", "the lane against itself")] * repeats
+    usual_harm = {"args=" + f"{shlex.join(lane.args)} {words}".strip(): words for words in controls.harmful_args}
     known: dict[Role, tuple[Sequence[str], Sequence[str]]] = {
         "harmless": (harmless, controls.harmless(lane)),
         "harmful": (harmful, list(usual_harm)),
     }
     for role, (own, usual) in known.items():
         for change in own or usual:
+            label = usual_harm.get(change, change)
             try:
                 candidate = checked_lanes(lane, load_lane(path, [change]))[1]
             except LanewrightError as error:
                 if own:
                     raise
-                progress.warn(f"{usual_harm.get(change, change)} cannot be tried on this lane: {error.what}")
+                untried.append(f"{label} cannot be tried on this lane: {error.what}")
                 continue
             # One look measures a change; whether it would pass is not the question.
-            cells.append(Cell((usual_harm.get(change, change),), candidate, replace(plan, looks=1)))
-            roles.append(role)
+            cells.append(Cell((change,), candidate, replace(plan, looks=1)))
+            kinds.append((role, label))
     runs = run_series("calibrate", lane, cells, progress, fresh)
     with open_store(paths.home()) as store:
-        observed = [_observed(*each, store) for each in zip(roles, cells, runs, strict=True)]
+        observed = [_observed(*kind, run, store) for kind, run in zip(kinds, runs, strict=True)]
     if not any(each.samples for each in observed if each.role == "itself"):
         raise LanewrightError(
             "the lane could not be measured against itself", remedy=f"see why with `lanewright runs {runs[0]['id']}`"
         )
-    found = calibration(observed, lane.gate, in_turns=runs[0]["schedule"] == "turns")
-    document: dict[str, Any] = lane_redactor(*(cell.lane for cell in cells)).data({"lane": lane.name, **asdict(found)})
+    found = calibration(observed, lane.gate, in_turns=any(run["schedule"] == "turns" for run in runs[:repeats]))
+    whole = {"lane": lane.name, **asdict(found), "warnings": [*untried, *found.warnings]}
+    document: dict[str, Any] = lane_redactor(*(cell.lane for cell in cells)).data(whole)
     return document
 
 
-def _observed(role: Role, cell: Cell, run: Record, store: Store) -> Observed:
+def _observed(role: Role, label: str, run: Record, store: Store) -> Observed:
     failed = [check["name"] for check in run["checks"] if check["verdict"] == "fail"]
-    return Observed(
-        role, "".join(cell.changes) or "the lane against itself", run["id"], failed, store.samples(run["id"])
-    )
+    return Observed(role, label, run["id"], failed, store.samples(run["id"]))

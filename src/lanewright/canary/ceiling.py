@@ -16,6 +16,7 @@ from lanewright.canary.solo import Solo, solo
 from lanewright.canary.twins import Twins
 from lanewright.errors import LanewrightError
 from lanewright.measure.check import Check
+from lanewright.measure.gate.rules import overall
 from lanewright.measure.probes import deep
 from lanewright.progress import Progress
 from lanewright.serving.lanes.model import Lane
@@ -31,9 +32,10 @@ _PATIENCE, _LEAST_WAIT = 10, 60  # a kernel that is compiled for a new size can 
 
 def find_ceiling(lane: Lane, progress: Progress) -> dict[str, Any]:
     redactor = lane_redactor(lane)
-    with solo(lane, RecordedProgress(progress, redactor)) as held:
+    progress = RecordedProgress(progress, redactor)
+    with solo(lane, progress) as held:
         try:
-            document: dict[str, Any] = redactor.data(asyncio.run(_find(held)))
+            document: dict[str, Any] = redactor.data(asyncio.run(_find(held)) | {"warnings": progress.kept})
         except TwinError as failure:
             check = failure.as_check()
             raise LanewrightError(check.summary, where=lane.where(), remedy=check.remedy) from None
@@ -58,15 +60,15 @@ async def _find(held: Solo) -> dict[str, Any]:
             checks = [Check("boot", "fail", str(failure), failure.evidence, failure.remedy)]
         except LanewrightError as error:  # as when args already set the context
             checks = [Check("boot", "inconclusive", error.what, remedy=error.remedy)]
-    confirmed = bool(checks) and all(check.verdict == "pass" for check in checks)
+    confirmation = overall(check.verdict for check in checks) if checks else "inconclusive"
     return {
-        "verdict": "pass" if confirmed and bad is None else "fail",
+        "verdict": "fail" if bad else confirmation,
         "lane": lane.name,
-        "context": context,
-        "ceiling": good.tokens if good else None,
+        "context_tokens": context,
+        "ceiling_tokens": good.tokens if good else None,
         "failure": _shown(bad) if bad else None,
-        "recommended_context": recommended,
-        "confirmed": confirmed,
+        "recommended_context_tokens": recommended,
+        "confirmed": confirmation == "pass",
         "checks": [asdict(check) for check in checks],
         "attempts": [_shown(attempt) for attempt in attempts],
     }
@@ -83,7 +85,8 @@ async def _bisect(twins: Twins, progress: Progress) -> list[Attempt]:
         tried[tokens] = found = await depth.attempt(
             twins, "twin", tokens, progress, _deadline(list(tried.values()), tokens)
         )
-        progress.note(f"{found.tokens:,} tokens: {found.outcome}" + ", a near miss" * bool(found.near_misses))
+        progress.note(f"{found.tokens:,} tokens: {found.outcome}")
+        depth.warn_of_near_misses(found, progress)
         tokens = _next(tried, full, _is_served, _PRECISION) or _next(tried, full, _is_clean, _NEAR_MISS_PRECISION)
     return list(tried.values())
 
@@ -145,5 +148,12 @@ async def _confirm(twins: Twins, progress: Progress, reached: bool) -> list[Chec
 
 
 def _shown(attempt: Attempt) -> dict[str, Any]:
-    fields = {name: value for name, value in vars(attempt).items() if name != "reply"}
-    return fields | {"seconds": attempt.reply.seconds if attempt.reply else None}
+    return {
+        "prompt_tokens": attempt.tokens,
+        "outcome": attempt.outcome,
+        "summary": attempt.account,
+        "evidence": attempt.evidence,
+        "remedy": attempt.remedy,
+        "near_misses": attempt.near_misses,
+        "latency_seconds": attempt.reply.seconds if attempt.reply else None,
+    }

@@ -9,6 +9,7 @@ from lanewright.canary.failure import TwinError
 from lanewright.canary.twins import Side, Twins
 from lanewright.client import Completion, StalledError
 from lanewright.measure.check import Check
+from lanewright.measure.inspection import LOG_DELAY
 from lanewright.measure.probes import deep
 from lanewright.progress import Progress, ticking
 from lanewright.serving.engines.diagnosis import scan
@@ -17,7 +18,6 @@ FULL_CONTEXT = "full_context"
 _HALVINGS = 4
 # A baseline's failure excuses none that is graver.
 _GRAVITY = {"served": 0, "refused": 1, "error": 1, "cut": 2, "garbled": 2, "died": 3, "hung": 3}
-_LOG_DELAY = 0.05  # engines write their logs from another thread
 
 
 @dataclass(frozen=True)
@@ -48,7 +48,7 @@ async def attempt(twins: Twins, side: Side, tokens: int, progress: Progress, dea
             except TimeoutError:
                 raise StalledError(f"no answer in {deadline:.0f} s") from None
             await target.client.nudge()  # it may die just after answering
-            await asyncio.sleep(_LOG_DELAY)
+            await asyncio.sleep(LOG_DELAY)
     except TwinError as failure:
         if failure.outcome == "hung" and not failure.finding.known:
             return Attempt(tokens, "hung", str(failure), remedy="if it is only slow, raise twin.request_timeout")
@@ -58,14 +58,18 @@ async def attempt(twins: Twins, side: Side, tokens: int, progress: Progress, dea
     return Attempt(found.tokens, found.outcome, found.account, near_misses=near, reply=found.reply)
 
 
+def warn_of_near_misses(found: Attempt, progress: Progress) -> None:
+    for miss in found.near_misses:
+        progress.warn(f"a near miss at {found.tokens:,} tokens: {miss}")
+
+
 async def compare(twins: Twins, name: str, tokens: int | None, progress: Progress) -> tuple[Check, Attempt | None]:
     """By default at the candidate's full context. The baseline is asked only if the candidate fails."""
     tokens = tokens or await deepest(twins, "candidate")
     if tokens is None:
         return Check(name, "inconclusive", "the engine does not show its context", remedy="set max_context"), None
     found = await attempt(twins, "candidate", tokens, progress)
-    for miss in found.near_misses:
-        progress.warn(f"a near miss at {found.tokens:,} tokens: {miss}")
+    warn_of_near_misses(found, progress)
     if found.outcome == "served":
         return Check(name, "pass", found.account), found
     remedy = "; ".join(filter(None, (found.remedy, "`lanewright ceiling` finds the depth that it survives")))

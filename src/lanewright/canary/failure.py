@@ -13,7 +13,14 @@ from lanewright.serving.engines.log import Log
 from lanewright.serving.launch import Launch
 
 _LAUNCHER_FAILURES = (125, 255)  # the exit codes that docker and ssh keep for their own errors
-BROKEN_BASELINE = "the baseline does not work, so there is nothing to compare with"
+
+
+class BaselineError(LanewrightError):
+    """The baseline could not be measured, so no candidate can be."""
+
+
+def error_of(side: str) -> type[LanewrightError]:
+    return BaselineError if side == "baseline" else LanewrightError
 
 
 class TwinError(Exception):
@@ -55,20 +62,20 @@ class TwinError(Exception):
         start = lane.where("build", "launcher", "start")
         if lane.build.launcher and not finding.known:
             if self._exit_code == 0 and not self._served:
-                raise LanewrightError(
+                raise error_of(self._side)(
                     f"the {self._side}'s launcher returned before its engine answered",
                     where=start,
                     remedy="keep the engine in the foreground (no `docker run -d`), so that its log can be read",
                 )
             if self._exit_code in _LAUNCHER_FAILURES:
-                raise LanewrightError(
+                raise error_of(self._side)(
                     f"the {self._side}'s launcher failed with exit code {self._exit_code}{quoted}",
                     where=start,
                     remedy="mend it, and check that it left no engine running",
                 )
         if self._side == "baseline":
-            what = f"{BROKEN_BASELINE}: {self}{quoted}"
-            raise LanewrightError(what, where=lane.where(), remedy=remedy)
+            what = f"the baseline does not work, so there is nothing to compare with: {self}{quoted}"
+            raise BaselineError(what, where=lane.where(), remedy=remedy)
         if self._side == "twin" and not self._served:
             raise LanewrightError(f"the lane does not work: {self}{quoted}", where=lane.where(), remedy=remedy)
         return Check("health" if self._served else "boot", "fail", str(self), evidence, remedy)

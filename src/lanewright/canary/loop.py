@@ -8,6 +8,7 @@ from dataclasses import dataclass
 
 from lanewright import paths
 from lanewright.canary.change import refuse_idle_changes
+from lanewright.canary.failure import BaselineError
 from lanewright.canary.plan import Plan
 from lanewright.canary.record import RecordedProgress, Recorder, opening_record
 from lanewright.canary.stage import Stage, reserved_stage
@@ -82,7 +83,8 @@ def run_prepared(
                 seconds = {"wall_seconds": time.monotonic() - started, "engine_seconds": twins.engine_seconds}
                 recorder.fields(verdict=recorder.verdict, timing=seconds)
         except LanewrightError as error:
-            recorder.fields(error=str(error))
+            baseline_works = "baseline" in recorder.proven and not isinstance(error, BaselineError)
+            recorder.fields(error=str(error), _baseline_works=baseline_works)
             error.what = redactor.text(error.what)
             raise error from None
         finally:

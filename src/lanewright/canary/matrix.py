@@ -108,10 +108,10 @@ def run_matrix(
         raise LanewrightError("every value is the lane's own", where="--matrix", remedy="give values that differ")
 
     plan = replace(plan, risk=plan.risk / len(lanes))  # so that the chance of any wrong cell is that of one canary
+    reasons = [{"set": changes, "error": error.what} for changes, error in left_out.items()]
     runs = run_series("matrix", baseline, [Cell(*cell, plan) for cell in lanes.items()], progress, fresh)
-    table = ranking.table(runs)
+    table = ranking.table(runs) | {"left_out": lane_redactor(baseline, *lanes.values()).data(reasons)}
     best = next(run for run in runs if run["id"] == table["cells"][0]["run"])
     if not best["verdict"]:
         raise LanewrightError(f"no cell could be measured; the first: {best['error']}")
-    reasons = [{"changes": changes, "reason": error.what} for changes, error in left_out.items()]
-    return best | {"matrix": table | {"left_out": lane_redactor(baseline, *lanes.values()).data(reasons)}}
+    return best | {"matrix": table}

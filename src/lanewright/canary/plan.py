@@ -15,7 +15,7 @@ from lanewright.measure.probes.base import Sample
 class Shared:
     """What an earlier run of the same baseline measured, and need not be measured again."""
 
-    shape: Mapping[str, int]
+    shape: Mapping[str, Any]
     samples: Mapping[tuple[str, int], Sample]  # by probe and trial
 
 
@@ -26,6 +26,7 @@ class Plan:
     risk: float = RISK
     looks: int = LOOKS
     series: Mapping[str, Any] | None = None
+    series_key: str | None = None  # the same for every series of just these cells, builds and models
     shared: Shared | None = None
 
     def describe(self) -> dict[str, Any]:

@@ -1,4 +1,4 @@
-"""Rank a matrix's cells, and find the changes that do something else together than apart. No I/O."""
+"""Rank a matrix's cells, and find the changes that do something else together than apart."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ from typing import Any
 
 from lanewright.measure.probes.replay import SPEED_NAME
 from lanewright.measure.probes.turn import TURN
-from lanewright.store.runs import Record
+from lanewright.store.runs import Record, Store
 
 Changes = tuple[str, ...]
 
@@ -18,9 +18,16 @@ _ORDER = {"pass": 0, "inconclusive": 1, "fail": 2, None: 3}
 def table(series: Sequence[Record]) -> dict[str, Any]:
     """From a matrix's runs, oldest first. Where a cell was interrupted, its last run counts."""
     last = {run["series"]["cell"]: run for run in series}
-    runs = {tuple(run["series"]["changes"]): run for run in last.values()}
+    runs = {tuple(run["series"]["set"]): run for run in last.values()}
     cells = [_row(changes, runs[changes]) for changes in ranked(runs)]
-    return {"id": series[0]["series"]["id"], "cells": cells, "interactions": interactions(runs)}
+    # No run is stored of a cell that was left out.
+    return {"cells": cells, "interactions": interactions(runs), "left_out": None}
+
+
+def with_table(run: Record, store: Store) -> Record:
+    """Any cell's run, with its matrix."""
+    series = run.get("series")
+    return run | {"matrix": table(store.series(series["id"]))} if series and series["kind"] == "matrix" else run
 
 
 def _measured(run: Record, name: str) -> Record | None:
@@ -45,7 +52,7 @@ def _row(changes: Changes, run: Record) -> dict[str, Any]:
         return {name: check[name] for name in ("estimate", "low", "high")} if check else None
 
     return {
-        "changes": changes,
+        "set": changes,
         "run": run["id"],
         "verdict": run["verdict"],
         "error": run["error"],
@@ -71,11 +78,11 @@ def interactions(runs: Mapping[Changes, Record]) -> list[dict[str, Any]]:
         verdicts = {each["verdict"] for each in alone}
         if run["verdict"] == "fail" and verdicts == {"pass"}:
             what = f"each passes alone, and together they fail {', '.join(_deciding(run))}"
-            found.append({"changes": changes, "kind": "verdict", "summary": what})
+            found.append({"set": changes, "kind": "verdict", "summary": what})
         elif run["verdict"] == "pass" and "fail" in verdicts:
-            found.append({"changes": changes, "kind": "verdict", "summary": "one fails alone, and together they pass"})
+            found.append({"set": changes, "kind": "verdict", "summary": "one fails alone, and together they pass"})
         if speeds := _speed_interaction(run, alone, runs.get(())):
-            found.append({"changes": changes, "kind": "speed", "summary": speeds})
+            found.append({"set": changes, "kind": "speed", "summary": speeds})
     return found
 
 

@@ -17,24 +17,24 @@ from lanewright.measure.proofs import Proof
 from lanewright.progress import Progress
 from lanewright.redact import Redactor, masked_env
 from lanewright.serving.launch import Launch
-from lanewright.store.runs import Record, Recording
+from lanewright.store.runs import Record, Recording, public
 
 _SHOWN_PORT = 0  # each boot takes a free one
+_FIGURES = ("recall_by_depth", "recall_by_kind", "speed_by_depth", "load")
+
+
+def describe_side(launch: Launch) -> Record:
+    """As a run describes each of its sides, and production each revision. Secrets are masked."""
+    lane = launch.lane
+    settings = launch.redactor.data(lane.model_dump(mode="json") | {"env": masked_env(lane.env)})
+    return {"file": str(lane.path.absolute()), "settings": settings, "lane": settings, **launch.describe(_SHOWN_PORT)}
 
 
 def opening_record(launches: Mapping[Side, Launch], plan: Plan, warnings: Sequence[str], redactor: Redactor) -> Record:
     """What is stored before anything boots. The gate is part of it."""
-    lanes = {side: launch.lane for side, launch in launches.items()}
-    sides = {
-        side: {
-            "file": str(lane.path.absolute()),
-            "lane": lane.model_dump(mode="json") | {"env": masked_env(lane.env)},
-            **launches[side].describe(_SHOWN_PORT),
-        }
-        for side, lane in lanes.items()
-    }
     record: Record = redactor.data(
         {
+            "kind": "canary",
             "verdict": None,
             "changes": [asdict(change) for change in changes(*(launches[side] for side in SIDES))],
             "proofs": [],
@@ -42,18 +42,19 @@ def opening_record(launches: Mapping[Side, Launch], plan: Plan, warnings: Sequen
             "gains": [],
             "warnings": warnings,
             "error": None,
-            "gate": lanes["baseline"].gate.model_dump(mode="json") | {"confidence": 1 - 2 * plan.risk},
+            "gate": launches["baseline"].lane.gate.model_dump(mode="json") | {"confidence": 1 - 2 * plan.risk},
             "plan": plan.describe(),
             "series": plan.series,
-            "figures": {},
+            "matrix": None,  # made when it is asked for, from all the runs of the series
+            "figures": dict.fromkeys(_FIGURES),
             "shape": None,
             "schedule": None,
             "timing": None,
             "baseline_proofs": [],
-            **sides,
+            **{side: describe_side(launch) for side, launch in launches.items()},
         }
     )
-    return record
+    return record | {"_series_key": plan.series_key}
 
 
 class RecordedProgress(Progress):
@@ -108,8 +109,7 @@ class Recorder:
 
     def figure(self, name: str, side: Side, data: Any) -> None:
         self.figures.setdefault(name, {})[side] = data
-        self.fields(figures=self.figures)
+        self.fields(figures=dict.fromkeys(_FIGURES) | self.figures)
 
     def sample(self, probe: str, trial: int, side: Side, sample: Sample) -> None:
-        public = {name: value for name, value in sample.items() if not name.startswith("_")}
-        self._recording.add_sample(probe, trial, side, self._redactor.data(public))
+        self._recording.add_sample(probe, trial, side, self._redactor.data(public(sample)))

@@ -9,8 +9,7 @@ import time
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from lanewright import paths
-from lanewright.canary.failure import BROKEN_BASELINE
+from lanewright import claims, paths
 from lanewright.canary.loop import Sides, prepare_sides, run_prepared
 from lanewright.canary.plan import Plan, Shared
 from lanewright.canary.stage import reserved_stage
@@ -20,7 +19,7 @@ from lanewright.measure.probes.fidelity import FIDELITY
 from lanewright.progress import Progress
 from lanewright.serving.lanes.model import Lane
 from lanewright.serving.launch import lane_redactor
-from lanewright.store.runs import Record, Store, open_store
+from lanewright.store.runs import Record, Store, open_store, public
 
 # Timed trials are always paired afresh, since the machine's speed drifts.
 _UNTIMED = (FIDELITY.name, recall.NAME)
@@ -40,47 +39,41 @@ def run_series(kind: str, baseline: Lane, cells: Sequence[Cell], progress: Progr
     lanes = [baseline, *(sides.lanes[1] for sides in prepared)]
     redactor = lane_redactor(*lanes)
     with open_store(paths.home()) as store, reserved_stage(lanes, progress) as reserved:
-        done = {run["series"]["cell"]: run for run in store.series(key) if _is_settled(run)}
+        done = _settled(store, key)
         if fresh or len(done) == len(cells):
             done = {}
         if done:
             progress.note(f"carrying on after {len(done)} of {len(cells)} finished runs; --fresh would start again")
         series = next(iter(done.values()))["series"]["id"] if done else secrets.token_hex(4)
-        with reserved.cleared(progress) as stage:
+        with claims.kept_until_done(f"series-{key}"), reserved.cleared(progress) as stage:
             for number, (cell, sides) in enumerate(zip(cells, prepared, strict=True)):
                 if number in done:
                     continue
-                progress.note(
-                    redactor.text(f"{number + 1} of {len(cells)}: {', '.join(cell.changes) or 'no further change'}")
-                )
+                changes = ", ".join(cell.changes) or "no further change"
+                progress.note(redactor.text(f"{number + 1} of {len(cells)}: {changes}"))
                 place = {
                     "kind": kind,
                     "id": series,
-                    "key": key,
                     "cell": number,
                     "cells": len(cells),
-                    "changes": cell.changes,
+                    "set": cell.changes,
+                    "key": series,
                 }
-                plan = replace(cell.plan, series=place, shared=_shared(list(done.values()), store))
+                plan = replace(cell.plan, series=place, series_key=key, shared=_shared(list(done.values()), store))
                 try:
-                    done[number] = run_prepared(sides, plan, stage, store, time.monotonic())
+                    run_prepared(sides, plan, stage, store, time.monotonic())
                 except LanewrightError as error:
-                    runs = store.series(key)
-                    if not (
-                        runs
-                        and (runs[-1]["series"]["id"], runs[-1]["series"]["cell"]) == (series, number)
-                        and _is_settled(runs[-1])
-                    ):
+                    if number not in _settled(store, key, series):
                         raise
                     progress.warn(str(error))
-                    done[number] = runs[-1]
-        return [store.find(done[number]["id"]) for number in range(len(cells))]
+                done = _settled(store, key, series)
+        return [public(done[number]) for number in range(len(cells))]
 
 
-def _is_settled(run: Record) -> bool:
-    """It has a verdict, or the baseline was sound and this candidate could not be measured."""
-    baseline_worked = run["baseline_proofs"] and run["error"] and BROKEN_BASELINE not in run["error"]
-    return bool(run["verdict"] or baseline_worked)
+def _settled(store: Store, key: str, series: str | None = None) -> dict[int, Record]:
+    """By cell, the runs that have a verdict, or whose baseline was sound and whose candidate could not be measured."""
+    runs = [run for run in store.last_series(key) if series in (None, run["series"]["id"])]
+    return {run["series"]["cell"]: run for run in runs if run["verdict"] or run.get("_baseline_works")}
 
 
 def _key(kind: str, prepared: Sequence[Sides], cells: Sequence[Cell]) -> str:
@@ -94,10 +87,10 @@ def _key(kind: str, prepared: Sequence[Sides], cells: Sequence[Cell]) -> str:
 
 
 def _shared(runs: Sequence[Record], store: Store) -> Shared | None:
-    usable = [run for run in runs if run.get("shares_baseline")]
+    usable = [run for run in runs if run.get("_shares_baseline")]
     if not usable:
         return None
-    shape = max((run["shape"] for run in usable), key=lambda shape: shape["depth"])
+    shape = max((run["shape"] for run in usable), key=lambda shape: shape["depth_tokens"])
     samples = {
         (sample["probe"], sample["trial"]): sample["reading"]
         for run in usable

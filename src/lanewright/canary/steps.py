@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import dataclass, field, replace
 
 from lanewright.canary import depth
 from lanewright.canary.change import changed_knobs
@@ -110,7 +110,7 @@ class Steps:
         return found
 
     async def _depth(self, baseline: Inspection) -> int:
-        if known := baseline.launch.lane.gate.depth or (self.plan.shared and self.plan.shared.shape["depth"]):
+        if known := baseline.launch.lane.gate.depth or (self.plan.shared and self.plan.shared.shape["depth_tokens"]):
             return known
         async with self.twins.using("baseline") as target:
             self.progress.step("finding a depth that the baseline can afford")
@@ -126,9 +126,9 @@ class Steps:
         # Trials are laid out with either twin's tokenizer and template, so only these runs have the same trials.
         comparable = same_model and before.chat.prompt_tokens == after.chat.prompt_tokens
         shared = self.plan.shared
-        known = shared.samples if shared and comparable and shared.shape == asdict(shape) else {}
+        known = shared.samples if shared and comparable and shared.shape == shape.describe() else {}
         schedule = "together" if self.twins.together else "turns"
-        self.recorder.fields(shape=asdict(shape), schedule=schedule, shares_baseline=comparable)
+        self.recorder.fields(shape=shape.describe(), schedule=schedule, _shares_baseline=comparable)
         return Sampler(self.twins, shape, lane.gate, same_model, self.plan, known, self.recorder, self.progress)
 
     async def _serve(self, side: Side, probe: slips.ServingProbe) -> slips.Result:

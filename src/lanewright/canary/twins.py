@@ -11,9 +11,8 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Literal
 
-from lanewright.canary.failure import TwinError
+from lanewright.canary.failure import TwinError, error_of
 from lanewright.client import Client, GarbledError, RefusedError, RequestError, StalledError, UnreachableError
-from lanewright.errors import LanewrightError
 from lanewright.measure.target import Target
 from lanewright.progress import Progress
 from lanewright.serving.engines.evidence import COPYING_PROMPT, Capacity, Evidence
@@ -217,7 +216,7 @@ class Twins:
         capacity = self._up[side].capacity
         now = capacity.context, capacity.placement and (capacity.placement.on_gpu, capacity.placement.gpu_mib)
         if self._first_boot.setdefault(side, now) != now:
-            raise LanewrightError(
+            raise error_of(side)(
                 f"the {side} came up with another context or placement when it was booted again",
                 where=self.launches[side].lane.where("twin"),
                 remedy="set twin.schedule: turns, and fix max_context and any GPU placement in the lane",

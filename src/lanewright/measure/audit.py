@@ -54,7 +54,7 @@ async def audit(server: Server, most_tokens: int, progress: Progress) -> dict[st
             "url": server.url,
             "model": target.client.model,
             "engine": target.engine.name if target.engine else None,
-            "context": target.context,
+            "context_tokens": target.context,
             "findings": findings,
             "checks": [asdict(check) for check in checks],
         }

@@ -204,7 +204,7 @@ async def _workload(bench: Bench) -> Result:
         bench.progress.step(f"request {number} of {len(turns)}")
         replies.append(await replay.tried(replay.timed, bench.target, turn, salt))
     served = [reply for reply in replies if "refused" not in reply]
-    names = {"latency_seconds": "seconds"} | {name: name for name in ("first_token_seconds", "seconds_per_token")}
+    names = {"latency_seconds": "seconds"} | {name: name for name in ("first_token_seconds", "per_token_seconds")}
     figures = {name: spread(reply[key] for reply in served) for name, key in names.items()}
     faults = [
         f"{turn.where} gets {reply.get('refused', 'an empty reply')}"
@@ -221,7 +221,7 @@ async def _load(bench: Bench) -> Result:
     checks = [sweep.judge_errors(None, swept)]
     if checks[0].verdict == "pass":
         checks += (await _serving((sweep.pressure_probe(plan, shape),), bench)).checks
-    return Result(checks, {"shape": asdict(shape), "load": swept})
+    return Result(checks, {"shape": shape.describe(), "load": swept})
 
 
 async def _priority(bench: Bench) -> Result:

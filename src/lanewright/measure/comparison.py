@@ -12,8 +12,6 @@ from lanewright.measure.proofs import judge_placement, judge_proofs
 from lanewright.serving.engines.diagnosis import scan
 from lanewright.serving.runtimes.devices import Device
 
-_MIB = 1 << 20
-
 
 def compare(
     before: Inspection, after: Inspection, changed: Collection[str], device: Device
@@ -55,9 +53,9 @@ def _side_effects(before: Inspection, after: Inspection) -> Iterator[str]:
 
 def pool_gains(before: Inspection, after: Inspection) -> list[Gain]:
     old, new = before.evidence.capacity.pool, after.evidence.capacity.pool
-    if not (old and new):
+    if not (old and new and old.tokens):
         return []
     gains = [Gain.exact("kv_pool", "tokens", old.tokens, new.tokens, new.tokens / old.tokens)]
     if old.size and new.size:
-        gains.append(Gain.exact("kv_memory", "MiB", old.size / _MIB, new.size / _MIB, old.size / new.size))
+        gains.append(Gain.exact("kv_memory", "bytes", old.size, new.size, old.size / new.size))
     return gains

@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
+from typing import Any
 
 from lanewright.errors import LanewrightError
 from lanewright.measure.gate.rules import Verdict
 from lanewright.measure.proofs import Proof, prove
 from lanewright.progress import Progress
+from lanewright.redact import Redactor, secrets_in
 from lanewright.serving.engines.base import Engine
 from lanewright.serving.engines.diagnosis import Finding, Scanner
 from lanewright.serving.engines.evidence import Evidence
@@ -33,6 +35,32 @@ class Explanation:
     verdict: Verdict
     findings: list[Finding]
     proofs: list[Proof]
+
+    def describe(self, name: str, launch: Launch | None) -> dict[str, Any]:
+        """As JSON, with secrets masked."""
+        findings = [
+            {
+                "severity": finding.severity,
+                "line": finding.line.text.strip() if finding.line else None,
+                "line_number": finding.line.number if finding.line else None,
+                "count": finding.count,
+                "cause": finding.cause,
+                "remedy": finding.remedy,
+            }
+            for finding in self.findings
+        ]
+        secrets = secrets_in({}, [finding.line.text.strip() for finding in self.findings if finding.line])
+        document: dict[str, Any] = Redactor(secrets.union(launch.redactor.secrets if launch else ())).data(
+            {
+                "verdict": self.verdict,
+                "log": name,
+                "lane": launch.lane.name if launch else None,
+                "engine": self.engine,
+                "findings": findings,
+                "proofs": [asdict(proof) for proof in self.proofs],
+            }
+        )
+        return document
 
 
 class _Boots:

@@ -19,7 +19,7 @@ from lanewright.serving.engines.log import Log
 from lanewright.serving.launch import Launch
 
 _LEAST_CONTEXT = 256
-_LOG_DELAY = 0.05  # engines write their logs from another thread
+LOG_DELAY = 0.05  # engines write their logs from another thread
 
 
 @dataclass(frozen=True)
@@ -43,7 +43,7 @@ async def inspect(
 ) -> Inspection:
     fault = await health.fault(target)
     facts = await launch.engine.gather(target.client, launch.knobs, changed, progress)
-    await asyncio.sleep(_LOG_DELAY)
+    await asyncio.sleep(LOG_DELAY)
     evidence = Evidence(launch.knobs, read_log().without(launch.engine.echo), facts)
     capacity = launch.engine.capacity(evidence)
     tokens = warm_repeat.length(capacity.block_tokens)

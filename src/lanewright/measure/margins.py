@@ -12,8 +12,9 @@ from lanewright.measure.gate import power
 from lanewright.measure.gate.rules import Rule, Verdict
 from lanewright.measure.probes import recall
 from lanewright.measure.probes.base import GatedProbe
-from lanewright.measure.probes.fidelity import FIDELITY
+from lanewright.measure.probes.fidelity import FIDELITY, POSITIONS
 from lanewright.measure.probes.turn import TURN
+from lanewright.measure.text.haystack import ROUND
 from lanewright.serving.lanes.model import Gate
 
 Role = Literal["itself", "harmless", "harmful"]
@@ -51,8 +52,8 @@ class _Measure:
 
 
 _SPEED = _Measure("slowdown", TURN, 1, power.slower, 20, 0.05, lambda logs: math.expm1(median(logs)))
-_DISTANCE = _Measure("distance", FIDELITY, 48, power.farther, 0.9, 0.01)
-_RECALL = _Measure("recall_drop", recall.probe(recall.RecallPlan(), 0), 24, power.forgetful, 0.9, 0.03)
+_DISTANCE = _Measure("distance", FIDELITY, POSITIONS, power.farther, 0.9, 0.01)
+_RECALL = _Measure("recall_drop", recall.probe(recall.RecallPlan(), 0), ROUND, power.forgetful, 0.9, 0.03)
 _MEASURES = (_SPEED, _DISTANCE, _RECALL)
 
 
@@ -61,30 +62,37 @@ class Calibration:
     verdict: Verdict
     gate: dict[str, float]
     noise: list[dict[str, Any]]
-    changes: list[dict[str, Any]]
+    cells: list[dict[str, Any]]
     warnings: list[str]
 
 
 def calibration(observed: Sequence[Observed], gate: Gate, in_turns: bool) -> Calibration:
     noise = [found for measure in _MEASURES if (found := _noise(measure, observed, gate, in_turns))]
-    margins = {found["setting"]: found["suggested"] for found in noise}
-    changes = [_change(each, margins) for each in observed]
+    margins = {found["setting"]: found["suggested_margin"] for found in noise}
+    cells = [_cell(each, margins) for each in observed]
     warnings = [
         f"{measure.probe.name} could not be measured on this lane, so {measure.setting} is left as it is"
         for measure in _MEASURES
         if measure.setting not in margins
     ]
-    harmful = [change for change in changes if change["role"] == "harmful"]
-    missed = [change["change"] for change in harmful if not change["caught_by"]]
-    warnings += [f"these margins would not catch {change}, or it does nothing to this model" for change in missed]
-    refused = [change for change in changes if change["role"] != "harmful" and change["caught_by"]]
-    warnings += [f"{change['change']} should pass, but fails {', '.join(change['caught_by'])}" for change in refused]
-    measured = [change for change in harmful if change["losses"]]
-    if not measured:
-        warnings.append("no harmful change got as far as being measured; give one with --harmful")
-    return Calibration(
-        "pass" if measured and not (missed or refused) else "inconclusive", margins, noise, changes, warnings
-    )
+    doubts = [doubt for cell in cells if (doubt := _doubt(cell))]
+    if not any(cell["role"] == "harmful" and _was_measured(cell) for cell in cells):
+        doubts.append("no harmful change got as far as being measured; give one with --harmful")
+    whole = {measure.setting: measure.probe.margin(gate) for measure in _MEASURES} | margins
+    return Calibration("inconclusive" if doubts else "pass", whole, noise, cells, [*warnings, *doubts])
+
+
+def _was_measured(cell: dict[str, Any]) -> bool:
+    return any(loss is not None for loss in cell["losses"].values())
+
+
+def _doubt(cell: dict[str, Any]) -> str | None:
+    change, harmful = cell["summary"], cell["role"] == "harmful"
+    if cell["caught_by"]:
+        return None if harmful else f"{change} should pass, but fails {', '.join(cell['caught_by'])}"
+    if not _was_measured(cell):
+        return f"{change} could not be measured; see why with `lanewright runs {cell['run']}`"
+    return f"these margins would not catch {change}, or it does nothing to this model" if harmful else None
 
 
 def _noise(measure: _Measure, observed: Sequence[Observed], gate: Gate, in_turns: bool) -> dict[str, Any] | None:
@@ -109,14 +117,14 @@ def _noise(measure: _Measure, observed: Sequence[Observed], gate: Gate, in_turns
         "against_itself": [measure.centre(losses) for losses in selves],
         "margin": margin,
         "smallest_caught": power.smallest_caught(rule, pools[0], budget, margin, measure.worsen, measure.largest),
-        "suggested": suggested,
-        "smallest_caught_then": power.smallest_caught(
+        "suggested_margin": suggested,
+        "smallest_caught_if_suggested": power.smallest_caught(
             rule, pools[0], budget, suggested, measure.worsen, measure.largest
         ),
     }
 
 
-def _change(observed: Observed, margins: dict[str, float]) -> dict[str, Any]:
+def _cell(observed: Observed, margins: dict[str, float]) -> dict[str, Any]:
     taken = {measure: found for measure in _MEASURES if (found := observed.losses(measure.probe))}
     losses = {measure.setting: measure.centre(each) for measure, each in taken.items()}
     judged = [measure for measure in taken if measure is not _SPEED or observed.role == "harmful"]
@@ -124,8 +132,8 @@ def _change(observed: Observed, margins: dict[str, float]) -> dict[str, Any]:
     unmeasured = [name for name in observed.failed if name not in {measure.probe.name for measure in taken}]
     return {
         "role": observed.role,
-        "change": observed.label,
+        "summary": observed.label,
         "run": observed.run,
-        "losses": losses,
+        "losses": {measure.setting: losses.get(measure.setting) for measure in _MEASURES},
         "caught_by": past + unmeasured,
     }

@@ -13,11 +13,10 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
-from lanewright.store.database import connect
+from lanewright.store.database import LOCK_SECONDS, connect
 from lanewright.store.runs import Record, Store, open_store
 
 _ENTRY: Record = {"run": None, "reason": None, "changes": [], "cause": None}
-_LOCK_SECONDS = 60
 
 
 @dataclass(frozen=True)
@@ -62,7 +61,7 @@ class ProductionStore:
 
     async def until_writable(self) -> None:
         """Comes before a write on an event loop, which SQLite's own wait for another writer would freeze."""
-        deadline = time.monotonic() + _LOCK_SECONDS
+        deadline = time.monotonic() + LOCK_SECONDS
         while self._is_locked() and time.monotonic() < deadline:
             await asyncio.sleep(0.02)
 

@@ -10,6 +10,7 @@ import secrets
 import shutil
 import sqlite3
 import time
+import zlib
 from collections.abc import Iterator, Mapping
 from contextlib import closing, contextmanager, suppress
 from datetime import UTC, datetime
@@ -23,6 +24,20 @@ from lanewright.store.database import connect
 Record = dict[str, Any]
 
 _STEP_FILE, _STEP_SECONDS = "step", 1
+_DAMAGED = "restore it from a backup; or move it aside, with any -wal and -shm file, to start an empty one"
+_UNWRITABLE = "check that its disk has space, and that it and its folder are writable; or set LANEWRIGHT_HOME"
+_REMEDIES = {
+    sqlite3.SQLITE_CORRUPT: _DAMAGED,
+    sqlite3.SQLITE_NOTADB: _DAMAGED,
+    sqlite3.SQLITE_ERROR: _DAMAGED,  # a table is missing, or a record is not JSON
+    sqlite3.SQLITE_BUSY: "close the program that holds it locked, such as a database browser, and try again",
+}
+
+
+class _DamagedError(sqlite3.DatabaseError):
+    """SQLite has no checksums, so it does not notice damage inside a value."""
+
+    sqlite_errorcode = sqlite3.SQLITE_CORRUPT
 
 
 class Store:
@@ -42,7 +57,7 @@ class Store:
             assert lock is not None
             self._db.execute(
                 "INSERT INTO runs VALUES (?, ?, ?, 'running', ?)",
-                (run, lane, now.isoformat(timespec="milliseconds"), json.dumps(record)),
+                (run, lane, _stamp(now), json.dumps(record)),
             )
             state = "interrupted"
             try:
@@ -74,31 +89,40 @@ class Store:
         self._db.execute("UPDATE runs SET state = ? WHERE id = ? AND state = 'running'", (state, run))
         shutil.rmtree(folder, ignore_errors=True)
 
+    def _select(self, clauses: str, *values: Any) -> list[Record]:
+        """With the notes that Lanewright keeps for itself, whose names start with an underscore."""
+        logs = "SELECT json_group_array(name) FROM logs WHERE run = id"
+        return [_record(row) for row in self._db.execute(f"SELECT *, ({logs}) AS logs FROM runs {clauses}", values)]
+
+    def _shown(self, clauses: str, *values: Any) -> list[Record]:
+        return [public(run) for run in self._select(clauses, *values)]
+
     def recent(self, limit: int, lane: str | None = None) -> list[Record]:
-        query = "SELECT * FROM runs WHERE :lane IS NULL OR lane = :lane ORDER BY started DESC LIMIT :limit"
-        return [_record(row) for row in self._db.execute(query, {"lane": lane, "limit": limit})]
+        return self._shown("WHERE ?1 IS NULL OR lane = ?1 ORDER BY rowid DESC LIMIT ?2", lane and _text(lane), limit)
 
     def series(self, key: str, chosen: str | None = None) -> list[Record]:
-        """The runs of a series with this key, oldest first: of the one whose id is `chosen`, or else of the newest."""
-        query = "SELECT * FROM runs WHERE json_extract(record, '$.series.key') = ? ORDER BY rowid"
-        runs = [_record(row) for row in self._db.execute(query, (key,))]
-        return [run for run in runs if run["series"]["id"] == (chosen or runs[-1]["series"]["id"])]
+        """The runs of the series with this id, oldest first."""
+        return self._shown("WHERE json_extract(record, '$.series.id') = ? ORDER BY rowid", chosen or key)
+
+    def last_series(self, key: str) -> list[Record]:
+        """The runs of the newest series with this key, oldest first, and with their notes."""
+        runs = self._select("WHERE json_extract(record, '$._series_key') = ? ORDER BY rowid", key)
+        return [run for run in runs if run["series"]["id"] == runs[-1]["series"]["id"]]
 
     def gates(self, adapter: str) -> list[Record]:
         """The runs that reached a verdict on the adapter with this digest, newest first."""
-        query = "SELECT * FROM runs WHERE json_extract(record, '$.adapter.digest') = ? ORDER BY rowid DESC"
-        return [run for row in self._db.execute(query, (adapter,)) if (run := _record(row))["verdict"]]
+        runs = self._shown("WHERE json_extract(record, '$.adapter.digest') = ? ORDER BY rowid DESC", adapter)
+        return [run for run in runs if run["verdict"]]
 
     def find(self, part: str) -> Record:
         """The run whose id holds `part`, or the newest for `last`."""
-        query = "SELECT * FROM runs WHERE instr(id, ?) LIMIT 2"
-        part = part.encode(errors="replace").decode()  # an argument may hold bytes that are no text
-        found = self.recent(1) if part == "last" else [_record(row) for row in self._db.execute(query, (part,))]
+        part = _text(part).strip().lower()
+        # An unset shell variable must not pick the only run.
+        found = self.recent(1) if part == "last" else self._shown("WHERE instr(id, ?1) AND ?1 != '' LIMIT 2", part)
         if len(found) != 1:
             what = "more than one run matches" if found else "no run matches"
             raise LanewrightError(f"{what} {part!r}", remedy="`lanewright runs` lists their ids")
-        logs = self._db.execute("SELECT name FROM logs WHERE run = ? ORDER BY length(name), name", (found[0]["id"],))
-        return found[0] | {"logs": [row["name"] for row in logs]}
+        return found[0]
 
     def step(self, run: str) -> str | None:
         """What a running run is doing."""
@@ -110,18 +134,25 @@ class Store:
     def samples(self, run: str) -> list[Record]:
         rows = self._db.execute("SELECT * FROM samples WHERE run = ? ORDER BY rowid", (run,))
         return [
-            {key: row[key] for key in ("probe", "trial", "side", "taken")} | {"reading": json.loads(row["reading"])}
+            {
+                **{key: row[key] for key in ("probe", "trial", "side")},
+                "at": _stamp(datetime.fromtimestamp(row["taken"], UTC)),
+                "reading": _loaded(row["reading"], run),
+            }
             for row in rows
         ]
 
     def log(self, run: str, name: str) -> str:
         """One boot's log. A bare side means its first boot, which is the one that proofs quote."""
         query = "SELECT gzip FROM logs WHERE run = :run AND name IN (:name, :name || '-1')"
-        row = self._db.execute(query, {"run": run, "name": name}).fetchone()
+        row = self._db.execute(query, {"run": run, "name": _text(name).lower()}).fetchone()
         if row is None:
             names = ", ".join(self.find(run)["logs"]) or "none"
             raise LanewrightError(f"run {run} has no log named {name!r}", remedy=f"its logs are: {names}")
-        return gzip.decompress(row["gzip"]).decode(errors="replace")
+        try:
+            return gzip.decompress(row["gzip"]).decode(errors="replace")
+        except (OSError, EOFError, zlib.error) as error:
+            raise _DamagedError(f"the log {name} of run {run} is damaged") from error
 
 
 class Recording:
@@ -144,7 +175,7 @@ class Recording:
 
     def update(self, fields: Mapping[str, Any]) -> None:
         row = self._db.execute("SELECT record FROM runs WHERE id = ?", (self.id,)).fetchone()
-        record = json.dumps(json.loads(row["record"]) | dict(fields), allow_nan=False)
+        record = json.dumps(_loaded(row["record"], self.id) | dict(fields), allow_nan=False)
         self._db.execute("UPDATE runs SET record = ? WHERE id = ?", (record, self.id))
 
     def add_sample(self, probe: str, trial: int, side: str, reading: Mapping[str, Any]) -> None:
@@ -162,12 +193,32 @@ def open_store(home: Path) -> Iterator[Store]:
             store.close_abandoned()
             yield store
     except sqlite3.Error as error:
-        damaged = getattr(error, "sqlite_errorcode", None) in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB)
-        remedy = "move that file aside" if damaged else "check that its disk has space and its folder is writable"
-        raise LanewrightError(
-            f"cannot use the run store ({error})", where=str(path), remedy=f"{remedy}, or set LANEWRIGHT_HOME"
-        ) from error
+        # Python gives no code for text that is not UTF-8. The low byte of a code is its kind.
+        remedy = _REMEDIES.get(getattr(error, "sqlite_errorcode", sqlite3.SQLITE_CORRUPT) & 0xFF, _UNWRITABLE)
+        raise LanewrightError(f"cannot use the run store ({error!s:.100})", where=str(path), remedy=remedy) from error
+
+
+def public(fields: Mapping[str, Any]) -> Record:
+    return {name: value for name, value in fields.items() if not name.startswith("_")}
+
+
+def _text(argument: str) -> str:
+    """An argument may hold bytes that are no text."""
+    return argument.encode(errors="replace").decode()
+
+
+def _stamp(moment: datetime) -> str:
+    return moment.isoformat(timespec="milliseconds")
+
+
+def _loaded(text: str, run: str) -> Record:
+    try:
+        return dict(json.loads(text))
+    except (ValueError, TypeError) as error:
+        raise _DamagedError(f"the record of run {run} is damaged") from error
 
 
 def _record(row: sqlite3.Row) -> Record:
-    return {key: row[key] for key in ("id", "lane", "started", "state")} | dict(json.loads(row["record"]))
+    logs = sorted(json.loads(row["logs"]), key=lambda name: (len(name), name))
+    columns = {key: row[key] for key in ("id", "lane", "started", "state")}
+    return columns | _loaded(row["record"], row["id"]) | {"logs": logs}

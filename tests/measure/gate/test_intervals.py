@@ -21,10 +21,13 @@ def test_the_rank_interval_inverts_scipys_exact_test():
     assert chance(low - 1e-9) <= 0.01 < chance(low + 1e-9)
 
 
-def test_students_interval_agrees_with_scipys():
-    found = mean(VALUES, 0.025)
+@pytest.mark.parametrize("risk", [0.025, 0.005, 0.005 / 64])
+def test_students_interval_agrees_with_scipys(risk):
+    for count in (2, 3, 4, 5, 12, 33, 96, 199, 200):
+        values = (VALUES * 17)[:count]
+        found, oracle = mean(values, risk), stats.ttest_1samp(values, 0).confidence_interval(1 - 2 * risk)
 
-    assert (found.low, found.high) == pytest.approx(tuple(stats.ttest_1samp(VALUES, 0).confidence_interval(0.95)))
+        assert (found.low, found.high) == pytest.approx(tuple(oracle), rel=1e-8)
 
 
 @given(st.lists(st.floats(-1, 1), min_size=1, max_size=60))

@@ -89,11 +89,14 @@ def intervals(checks: Sequence[Record], zero: str = "no change") -> str:
 
 
 def recall_by_depth(sides: BySide) -> str:
+    def middle(band: Record) -> float:
+        return float(band["from_tokens"] + band["to_tokens"]) / 2
+
     def draw(panels: Sequence[Axes]) -> None:
         [axes] = panels
-        _lines(axes, {side: [((b["from"] + b["to"]) / 2, b["recall"]) for b in bands] for side, bands in sides.items()})
+        _lines(axes, {side: [(middle(band), band["recall"]) for band in bands] for side, bands in sides.items()})
         _label(axes, "needles recalled", "tokens between the needle and the question")
-        axes.set(ylim=(0, 1.05), xlim=(0, max(band["to"] for bands in sides.values() for band in bands)))
+        axes.set(ylim=(0, 1.05), xlim=(0, max(band["to_tokens"] for bands in sides.values() for band in bands)))
         axes.yaxis.set_major_formatter(PercentFormatter(1))
         axes.legend()
 
@@ -102,9 +105,12 @@ def recall_by_depth(sides: BySide) -> str:
 
 def speed_by_depth(sides: BySide) -> str:
     def draw(panels: Sequence[Axes]) -> None:
-        titles = {"first_token_seconds": "seconds to the first token, cold", "decode_rate": "decode, tokens a second"}
+        titles = {
+            "first_token_seconds": "seconds to the first token, cold",
+            "decode_tokens_per_second": "decode, tokens a second",
+        }
         for axes, (name, title) in zip(panels, titles.items(), strict=True):
-            _lines(axes, {side: [(point["depth"], point[name]) for point in points] for side, points in sides.items()})
+            _lines(axes, {side: [(at["prompt_tokens"], at[name]) for at in points] for side, points in sides.items()})
             _label(axes, title, "prompt tokens")
         panels[0].legend()
 

@@ -15,7 +15,7 @@ def _warnings(found: Record) -> Iterator[str]:
 
 
 def bench_lines(found: Record) -> Iterator[str]:
-    yield f"{found['verdict'].upper()}  {found['probe']} on {found['target']}"
+    yield f"{found['verdict'].upper()}  {found['probe']} on {found['lane'] or found['url']}"
     yield from check_lines(found["checks"])
     for table in figure_tables({name: {"": data} for name, data in found["figures"].items()}).values():
         yield from table.lines()
@@ -31,28 +31,28 @@ def audit_lines(found: Record) -> Iterator[str]:
 
 
 def ceiling_lines(found: Record) -> Iterator[str]:
-    failure, context, recommended = found["failure"], found["context"], found["recommended_context"]
-    if found["ceiling"] is None:
+    failure, context, recommended = found["failure"], found["context_tokens"], found["recommended_context_tokens"]
+    if found["ceiling_tokens"] is None:
         lead = "not even a short prompt is served"
     elif failure:
-        lead = f"it serves {found['ceiling']:,} tokens and not {failure['tokens']:,}, though its context is {context:,}"
+        served, failed = found["ceiling_tokens"], failure["prompt_tokens"]
+        lead = f"it serves {served:,} tokens and not {failed:,}, though its context is {context:,}"
     else:
         lead = f"it serves its whole context of {context:,} tokens"
     yield f"{found['verdict'].upper()}  {found['lane']}: {lead}"
     if failure:
         remedy = failure["remedy"] and f"try: {failure['remedy']}"
-        yield from (f"  {line}" for line in (failure["account"], failure["evidence"], remedy) if line)
+        yield from (f"  {line}" for line in (failure["summary"], failure["evidence"], remedy) if line)
     rows = [
-        [f"{each['tokens']:,}", each["outcome"], "" if each["seconds"] is None else f"{each['seconds']:.1f}"]
+        [f"{each['prompt_tokens']:,}", each["outcome"], f"{took:.1f}" if (took := each["latency_seconds"]) else ""]
         for each in found["attempts"]
     ]
     yield from Table("", ["tokens", "outcome", "seconds"], rows).lines()
-    for each in found["attempts"]:
-        yield from (f"  warning: a near miss at {each['tokens']:,} tokens: {miss}" for miss in each["near_misses"])
+    yield from _warnings(found)
     if recommended and recommended != context:
         state = "confirmed" if found["confirmed"] else "NOT confirmed"
         yield f"  set max_context: {recommended}   # at least 20% under the trouble; {state} on a twin"
-    elif recommended is None and found["ceiling"]:
+    elif recommended is None and found["ceiling_tokens"]:
         yield "  no context that leaves headroom is long enough to be of use"
     yield from check_lines(found["checks"])
 
@@ -64,14 +64,14 @@ def calibration_lines(found: Record) -> Iterator[str]:
     rows = [
         [
             each["role"],
-            each["change"],
-            *(loss_text(setting, each["losses"].get(setting), "+") for setting in settings),
+            each["summary"],
+            *(loss_text(setting, each["losses"][setting], "+") for setting in settings),
             ", ".join(each["caught_by"]) or "-",
         ]
-        for each in found["changes"]
+        for each in found["cells"]
     ]
     yield from Table("Known changes", ["kind", "change", *settings, "caught by"], rows).lines()
-    names = ("deviation", "margin", "smallest_caught", "suggested", "smallest_caught_then")
+    names = ("deviation", "margin", "smallest_caught", "suggested_margin", "smallest_caught_if_suggested")
     rows = [[each["check"], *(loss_text(each["setting"], each[name]) for name in names)] for each in found["noise"]]
     columns = ["check", "noise", "margin now", "sees", "suggested", "would see"]
     notes = ["noise is one sample's deviation; a gate sees the smallest regression that fails 9 times in 10"]
@@ -88,4 +88,4 @@ def matrix_lines(best: Record) -> Iterator[str]:
 
     yield from replace(matrix_table(best), title="").lines()
     for each in best["matrix"]["left_out"]:
-        yield f"  left out: {', '.join(each['changes'])}: {each['reason']}"
+        yield f"  left out: {', '.join(each['set'])}: {each['error']}"

@@ -41,7 +41,7 @@ def html(run: Record, history: Sequence[Record]) -> str:
         rest=rest,
         intervals=Markup(charts.intervals(measured, zero)) if measured else None,
         tables=shown,
-        matrix=tables.matrix_table(run) if "matrix" in run else None,
+        matrix=tables.matrix_table(run) if run.get("matrix") else None,
         charts=drawn,
         history=history,
     )

@@ -97,7 +97,7 @@ def markdown(run: Record) -> str:
         *(line for remark in remarks if remark for line in (f"> Note: {escaped(remark)}", "")),
         *_table(Table("", check_columns, _check_rows(first))),
         *_table(Table("", proof_columns, _proof_rows(proofs))),
-        *(_table(matrix_table(run)) if "matrix" in run else ()),
+        *(_table(matrix_table(run)) if run.get("matrix") else ()),
         *(line for table in folded for line in _folded(table)),
         f"Lanewright run `{run['id']}`, {escaped(run['candidate']['build']['label'])}",
     ]

@@ -12,6 +12,7 @@ from lanewright.store.runs import Record
 
 BySide = Mapping[str, Any]  # a figure's data for the baseline and the candidate, or under "" for a lone server
 UNKNOWN = "unknown"
+_UNITS = {"tokens": ("tokens", 1), "bytes": ("MiB", 1 << 20), "seconds": ("s", 1), "tokens_per_second": ("tokens/s", 1)}
 
 
 @dataclass(frozen=True)
@@ -47,7 +48,7 @@ def _sided(title: str, columns: Sequence[str], rows: list[list[str]], notes: Seq
 
 def _recall(title: str, key: str, sides: BySide) -> Table:
     def label(band: Record) -> str:
-        return str(band["kind"]) if "kind" in band else f"{band['from']:,}–{band['to']:,}"
+        return str(band["kind"]) if "kind" in band else f"{band['from_tokens']:,}–{band['to_tokens']:,}"
 
     rows = [
         [label(bands[0]), str(bands[0]["needles"]), *(f"{band['recall']:.0%}" for band in bands)]
@@ -58,14 +59,14 @@ def _recall(title: str, key: str, sides: BySide) -> Table:
 
 def _speed(sides: BySide) -> Table:
     points = sorted(
-        ((side, point) for side, each in sides.items() for point in each), key=lambda each: each[1]["depth"]
+        ((side, point) for side, each in sides.items() for point in each), key=lambda each: each[1]["prompt_tokens"]
     )
     rows = [
         [
-            f"{point['depth']:,.0f}",
+            f"{point['prompt_tokens']:,.0f}",
             side,
             "not timed" if point["first_token_seconds"] is None else number(point["first_token_seconds"]),
-            number(point["decode_rate"]),
+            number(point["decode_tokens_per_second"]),
         ]
         for side, point in points
     ]
@@ -116,12 +117,12 @@ def _gauges(sides: BySide) -> Table:
 def figure_tables(figures: Mapping[str, BySide]) -> dict[str, Table]:
     tables = {}
     for name, key, least_rows in (("recall_by_depth", "tokens back", 1), ("recall_by_kind", "kind", 2)):
-        sides = figures.get(name, {})
+        sides = figures.get(name) or {}
         if sides and all(len(bands) >= least_rows for bands in sides.values()):
             tables[name] = _recall(name.replace("_", " ").capitalize(), key, sides)
-    if "speed_by_depth" in figures:
+    if figures.get("speed_by_depth"):
         tables["speed_by_depth"] = _speed(figures["speed_by_depth"])
-    if "load" in figures:
+    if figures.get("load"):
         tables |= {"load": _load(figures["load"]), "gauges": _gauges(figures["load"])}
     return tables
 
@@ -130,7 +131,7 @@ def times_table(figures: Mapping[str, Any]) -> Table:
     names = {
         "latency_seconds": "latency",
         "first_token_seconds": "first token",
-        "seconds_per_token": "each later token",
+        "per_token_seconds": "each later token",
     }
     rows = [[label, _points(figures[name], 1000)] for name, label in names.items() if name in figures]
     return Table("", ["time", "ms: p50 / p90 / p99"], rows)
@@ -142,9 +143,9 @@ def gain_direction(gain: Record) -> str:
 
 def gain_text(gain: Record) -> str:
     interval = "" if gain["low"] == gain["high"] else f" [{gain['low']:.2f}, {gain['high']:.2f}]"
-    return (
-        f"{number(gain['baseline'])} → {number(gain['candidate'])} {gain['unit']}, gain ×{gain['ratio']:.2f}{interval}"
-    )
+    unit, size = _UNITS[gain["unit"]]
+    before, after = (number(gain[side] / size) for side in ("baseline", "candidate"))
+    return f"{before} → {after} {unit}, gain ×{gain['ratio']:.2f}{interval}"
 
 
 def loss_text(setting: str, value: float | None, sign: str = "") -> str:
@@ -166,7 +167,7 @@ def matrix_table(run: Record) -> Table:
     rows = [
         [
             cell["verdict"] or "error",
-            ", ".join(cell["changes"]) or "no further change",
+            ", ".join(cell["set"]) or "no further change",
             time(cell["slowdown"]),
             *(loss_text(name, cell[name] and cell[name]["estimate"], "+") for name in ("distance", "recall_drop")),
             f"×{cell['kv_memory_gain']:.2f}" if cell["kv_memory_gain"] else "-",
@@ -178,6 +179,6 @@ def matrix_table(run: Record) -> Table:
     columns = ["verdict", "change", "time", "distance", "recall_drop", "KV gain", "run", "decided by"]
     notes = [f"intervals are at {run['gate']['confidence']:.1%}, so that all cells together have one canary's risk"]
     notes += [
-        f"interaction of {' and '.join(each['changes'])}: {each['summary']}" for each in run["matrix"]["interactions"]
+        f"interaction of {' and '.join(each['set'])}: {each['summary']}" for each in run["matrix"]["interactions"]
     ]
     return Table("The matrix", columns, rows, notes)

@@ -60,7 +60,7 @@ def centre(values: Sequence[float], risk: float) -> Interval:
 
 @cache
 def _signed_rank_quantile(count: int, risk: float) -> int:
-    """The largest rank sum whose lower tail is at most `risk`, or -1. SciPy has only the test, not this quantile."""
+    """The largest rank sum whose lower tail is at most `risk`, or -1."""
     chances = np.ones(1)
     for rank in range(1, count + 1):
         chances = (np.pad(chances, (0, rank)) + np.pad(chances, (rank, 0))) / 2
@@ -69,8 +69,25 @@ def _signed_rank_quantile(count: int, risk: float) -> int:
 
 def mean(values: Sequence[float], risk: float) -> Interval:
     """Student's interval."""
-    from scipy.special import stdtrit
-
     data = np.asarray(values, dtype=float)
-    reach = math.inf if len(data) < 2 else -stdtrit(len(data) - 1, risk) * data.std(ddof=1) / math.sqrt(len(data))
+    count = len(data)
+    reach = math.inf if count < 2 else _student_quantile(count - 1, risk) * data.std(ddof=1) / math.sqrt(count)
     return Interval(float(data.mean()), float(data.mean() - reach), float(data.mean() + reach))
+
+
+@cache
+def _student_quantile(freedom: int, risk: float) -> float:
+    """With t = √freedom · tan(angle), the density is a power of the cosine. SciPy would add 150 MB for this alone."""
+
+    def area(angle: float) -> float:
+        sine, cosine = math.sin(angle), math.cos(angle)
+        total = angle if freedom % 2 else sine
+        for power in range(3 - freedom % 2, freedom, 2):
+            total = (cosine ** (power - 1) * sine + (power - 1) * total) / power
+        return total
+
+    low, high, wanted = 0.0, math.pi / 2, (1 - 2 * risk) * area(math.pi / 2)
+    for _ in range(60):
+        middle = (low + high) / 2
+        low, high = (middle, high) if area(middle) < wanted else (low, middle)
+    return math.sqrt(freedom) * math.tan(low)

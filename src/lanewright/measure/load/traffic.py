@@ -36,13 +36,13 @@ class Traffic:
         return {
             "requests": len(self.replies),
             "errors": self.errors,
-            "seconds": self.seconds,
+            "wall_seconds": self.seconds,
             "requests_per_second": len(served) / self.seconds or None,
             "output_tokens_per_second": sum(reply.output_tokens for reply in served) / self.seconds or None,
             "latency_seconds": spread(reply.seconds for reply in served),
             "first_token_seconds": spread(reply.first_token_seconds for reply in served),
             "inter_token_seconds": spread(b - a for reply in served for a, b in pairwise(reply.arrivals)),
-            "seconds_per_token": spread(reply.seconds_per_token for reply in served),
+            "per_token_seconds": spread(reply.seconds_per_token for reply in served),
         }
 
 

@@ -149,7 +149,7 @@ def _bands(samples: Sequence[Sample], values: Sequence[float]) -> dict[tuple[int
 
 def by_depth(samples: Sequence[Sample]) -> list[dict[str, Any]]:
     return [
-        {"from": start, "to": end, "needles": len(scores), "recall": fmean(scores)}
+        {"from_tokens": start, "to_tokens": end, "needles": len(scores), "recall": fmean(scores)}
         for (start, end), scores in _bands(samples, _all(samples, "scores")).items()
     ]
 

@@ -89,7 +89,7 @@ async def timed(target: Target, turn: Turn, salted: str) -> Sample:
     return {
         "seconds": reply.seconds,
         "first_token_seconds": reply.first_token_seconds,
-        "seconds_per_token": reply.seconds_per_token,
+        "per_token_seconds": reply.seconds_per_token,
         "prompt_tokens": reply.prompt_tokens,
         "cached_tokens": reply.cached_tokens,
         "output_tokens": reply.output_tokens,
@@ -155,7 +155,7 @@ def _equal_work(baseline: Sample, candidate: Sample) -> list[tuple[float, ...]]:
     """Each side's time for as many tokens as the shorter reply has, so that neither wins by saying less."""
 
     def seconds(reply: Sample, tokens: int) -> float:
-        return float(reply["seconds"] - (reply["seconds_per_token"] or 0) * (reply["output_tokens"] - tokens))
+        return float(reply["seconds"] - (reply["per_token_seconds"] or 0) * (reply["output_tokens"] - tokens))
 
     served = [
         pair

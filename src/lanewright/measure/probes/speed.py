@@ -18,11 +18,11 @@ TRIALS = 4
 _SHALLOW_WORDS = 8
 _OUTPUT_TOKENS = 17  # the first comes with the prefill
 _UNITS = {
-    "prefill": "tokens/s",
-    "first_token": "s",
-    "warm_repeat": "s",
-    "decode_shallow": "tokens/s",
-    "decode_deep": "tokens/s",
+    "prefill": "tokens_per_second",
+    "first_token": "seconds",
+    "warm_repeat": "seconds",
+    "decode_shallow": "tokens_per_second",
+    "decode_deep": "tokens_per_second",
 }
 
 
@@ -46,7 +46,7 @@ def decode_rate(reply: Completion) -> float | None:
 
 
 def point(depth: int, cold_seconds: float | None, reply: Completion) -> Sample:
-    return {"depth": depth, "first_token_seconds": cold_seconds, "decode_rate": decode_rate(reply)}
+    return {"prompt_tokens": depth, "first_token_seconds": cold_seconds, "decode_tokens_per_second": decode_rate(reply)}
 
 
 def by_depth(samples: Sequence[Sample]) -> list[Sample]:
@@ -97,7 +97,7 @@ def gains(baseline: Sequence[Sample], candidate: Sequence[Sample]) -> list[Gain]
         pairs = [(a[name], b[name]) for a, b in zip(baseline, candidate, strict=True) if a[name] and b[name]]
         if len(pairs) > 1:
             before, after = zip(*pairs, strict=True)
-            better = ratio(before, after) if unit == "s" else ratio(after, before)
+            better = ratio(before, after) if unit == "seconds" else ratio(after, before)
             found.append(Gain(name, unit, median(before), median(after), better.estimate, better.low, better.high))
     return found
 
