@@ -72,8 +72,10 @@ def list_runs(*, lane: str | None = None, limit: int = 50) -> list[dict[str, Any
 
 def read_run(run: str = "last") -> dict[str, Any]:
     """The stored run with this id, or a part of it."""
+    from lanewright.canary import ranking
+
     with plain_errors(), open_store(paths.home()) as store:
-        return store.find(run)
+        return ranking.with_table(store.find(run), store)
 
 
 def _spelt(value: object) -> str:

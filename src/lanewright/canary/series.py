@@ -51,14 +51,7 @@ def run_series(kind: str, baseline: Lane, cells: Sequence[Cell], progress: Progr
                     continue
                 changes = ", ".join(cell.changes) or "no further change"
                 progress.note(redactor.text(f"{number + 1} of {len(cells)}: {changes}"))
-                place = {
-                    "kind": kind,
-                    "id": series,
-                    "cell": number,
-                    "cells": len(cells),
-                    "set": cell.changes,
-                    "key": series,
-                }
+                place = {"kind": kind, "id": series, "cell": number, "cells": len(cells), "set": cell.changes}
                 plan = replace(cell.plan, series=place, series_key=key, shared=_shared(list(done.values()), store))
                 try:
                     run_prepared(sides, plan, stage, store, time.monotonic())

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import sys
 from contextlib import nullcontext
-from dataclasses import asdict
 from pathlib import Path
 from typing import Annotated
 
@@ -24,9 +23,8 @@ def explain(
 
     The root cause comes first, then overrides, fallbacks and ignored settings.
     """
-    from lanewright.canary.report.terminal import explanation_lines
+    from lanewright.canary.report.findings import explanation_lines
     from lanewright.measure import explanation
-    from lanewright.redact import Redactor, secrets_in
     from lanewright.serving.engines.logfile import read_lines
     from lanewright.serving.lanes.load import load_lane
     from lanewright.serving.prepare import expected_launch
@@ -36,25 +34,4 @@ def explain(
     with nullcontext(sys.stdin.buffer) if log == "-" else Path(log).open("rb") as stream:  # noqa: SIM117
         with output.showing_progress() as progress:
             found = explanation.explain(read_lines(stream, name), name, launch, progress)
-    findings = [
-        {
-            "severity": finding.severity,
-            "line": finding.line.text.strip() if finding.line else "",
-            "line_number": finding.line.number if finding.line else None,
-            "count": finding.count,
-            "cause": finding.cause,
-            "remedy": finding.remedy,
-        }
-        for finding in found.findings
-    ]
-    secrets = secrets_in({}, [str(finding["line"]) for finding in findings])
-    document = Redactor(secrets.union(launch.redactor.secrets if launch else ())).data(
-        {
-            "verdict": found.verdict,
-            "log": name,
-            "engine": found.engine,
-            "findings": findings,
-            "proofs": [asdict(proof) for proof in found.proofs],
-        }
-    )
-    output.conclude(document, explanation_lines, as_json)
+    output.conclude(found.describe(name, launch), explanation_lines, as_json)

@@ -32,6 +32,7 @@ def runs(
 ) -> None:
     """List past canaries, or show one."""
     from lanewright import paths
+    from lanewright.canary import ranking
     from lanewright.canary.report import terminal
     from lanewright.store.runs import open_store
 
@@ -43,7 +44,7 @@ def runs(
             document = {"runs": recent}
             lines = list(terminal.history_lines(recent)) or ["No runs yet. Try `lanewright demo`."]
         else:
-            record = store.find(run)
+            record = ranking.with_table(store.find(run), store)
             lines = [*terminal.verdict_lines(record, everything=True), *terminal.detail_lines(record)]
             if log:
                 record["log"] = store.log(record["id"], log)
@@ -72,10 +73,8 @@ def report(
     from lanewright.store.runs import open_store
 
     with open_store(paths.home()) as store:
-        record = store.find(run)
+        record = ranking.with_table(store.find(run), store)
         history = store.recent(_HISTORY, record["lane"])
-        if (series := record.get("series")) and series["kind"] == "matrix":
-            record["matrix"] = ranking.table(store.series(series["key"], series["id"]))
     write_report(record, history, out, markdown, as_json)
 
 

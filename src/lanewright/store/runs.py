@@ -100,9 +100,9 @@ class Store:
     def recent(self, limit: int, lane: str | None = None) -> list[Record]:
         return self._shown("WHERE ?1 IS NULL OR lane = ?1 ORDER BY rowid DESC LIMIT ?2", lane and _text(lane), limit)
 
-    def series(self, key: str, chosen: str | None = None) -> list[Record]:
+    def series(self, series: str) -> list[Record]:
         """The runs of the series with this id, oldest first."""
-        return self._shown("WHERE json_extract(record, '$.series.id') = ? ORDER BY rowid", chosen or key)
+        return self._shown("WHERE json_extract(record, '$.series.id') = ? ORDER BY rowid", series)
 
     def last_series(self, key: str) -> list[Record]:
         """The runs of the newest series with this key, oldest first, and with their notes."""

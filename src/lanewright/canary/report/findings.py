@@ -1,4 +1,4 @@
-"""What bench, audit, ceiling, calibrate and a matrix found, as lines of text with the answer first."""
+"""What bench, audit, explain, ceiling, calibrate and a matrix found, as lines of text with the answer first."""
 
 from __future__ import annotations
 
@@ -6,12 +6,8 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from lanewright.canary.report.tables import Table, figure_tables, loss_text, matrix_table, times_table
-from lanewright.canary.report.terminal import check_lines, quick_note
+from lanewright.canary.report.terminal import check_lines, proof_lines, quick_note, warning_lines
 from lanewright.store.runs import Record
-
-
-def _warnings(found: Record) -> Iterator[str]:
-    return (f"  warning: {warning}" for warning in found["warnings"])
 
 
 def bench_lines(found: Record) -> Iterator[str]:
@@ -21,13 +17,26 @@ def bench_lines(found: Record) -> Iterator[str]:
         yield from table.lines()
     if (times := times_table(found["figures"])).rows:
         yield from times.lines()
-    yield from _warnings(found)
+    yield from warning_lines(found)
 
 
 def audit_lines(found: Record) -> Iterator[str]:
     lead = found["findings"][0]["cause"] if found["findings"] else "no fault found"
     yield f"{found['verdict'].upper()}  {found['model']} at {found['url']}: {lead}"
     yield from check_lines(found["checks"])
+
+
+def explanation_lines(explained: Record) -> Iterator[str]:
+    findings = explained["findings"]
+    lead = findings[0]["cause"] if explained["verdict"] != "pass" else "no error"
+    yield f"{explained['verdict'].upper()}  {explained['log']}: {lead}"
+    for finding in findings:
+        times = f" ({finding['count']:,} times)" if finding["count"] > 1 else ""
+        yield f"  {finding['severity']:7}  {finding['cause']}{times}"
+        if finding["line"]:
+            yield f"           log line {finding['line_number']}: {finding['line'][:600]}"
+        yield f"           try: {finding['remedy']}"
+    yield from proof_lines(explained["proofs"])
 
 
 def ceiling_lines(found: Record) -> Iterator[str]:
@@ -48,7 +57,7 @@ def ceiling_lines(found: Record) -> Iterator[str]:
         for each in found["attempts"]
     ]
     yield from Table("", ["tokens", "outcome", "seconds"], rows).lines()
-    yield from _warnings(found)
+    yield from warning_lines(found)
     if recommended and recommended != context:
         state = "confirmed" if found["confirmed"] else "NOT confirmed"
         yield f"  set max_context: {recommended}   # at least 20% under the trouble; {state} on a twin"
@@ -76,7 +85,7 @@ def calibration_lines(found: Record) -> Iterator[str]:
     columns = ["check", "noise", "margin now", "sees", "suggested", "would see"]
     notes = ["noise is one sample's deviation; a gate sees the smallest regression that fails 9 times in 10"]
     yield from Table("The gate", columns, rows, notes).lines()
-    yield from _warnings(found)
+    yield from warning_lines(found)
     yield from ("", "gate:", *(f"  {setting}: {margin:g}" for setting, margin in found["gate"].items()))
 
 

@@ -62,7 +62,7 @@ def verdict_lines(run: Record, *, everything: bool = False) -> Iterator[str]:
     for name, table in figure_tables(run.get("figures", {})).items():
         if everything or name in ("load", "gauges") or (deep and name.startswith("recall")):
             yield from table.lines()
-    yield from (f"  warning: {warning}" for warning in run["warnings"])
+    yield from warning_lines(run)
     took = f", {run['timing']['wall_seconds']:.0f} s" if run["timing"] else ""
     yield f"  run {run['id']}{took}"
 
@@ -74,19 +74,6 @@ def detail_lines(run: Record) -> Iterator[str]:
         yield f"    build  {build['label']}, {build['digest'] or 'digest unknown'}"
         yield f"    model  {model['name']}, {model['digest'] or 'digest unknown'}"
     yield f"  logs: {', '.join(run['logs']) or 'none stored'}"
-
-
-def explanation_lines(explained: Record) -> Iterator[str]:
-    findings = explained["findings"]
-    lead = findings[0]["cause"] if explained["verdict"] != "pass" else "no error"
-    yield f"{explained['verdict'].upper()}  {explained['log']}: {lead}"
-    for finding in findings:
-        times = f" ({finding['count']:,} times)" if finding["count"] > 1 else ""
-        yield f"  {finding['severity']:7}  {finding['cause']}{times}"
-        if finding["line"]:
-            yield f"           log line {finding['line_number']}: {finding['line'][:600]}"
-        yield f"           try: {finding['remedy']}"
-    yield from _aligned([_proof_row(proof, everything=False) for proof in explained["proofs"]])
 
 
 def history_lines(runs: Sequence[Record]) -> Iterator[str]:
@@ -120,6 +107,14 @@ def _serving_rows(checks: Sequence[Record]) -> list[_Row]:
 def check_lines(checks: Sequence[Record]) -> Iterator[str]:
     """The failures first."""
     return _aligned([_check_row(check) for check in sorted(checks, key=lambda check: check["verdict"] != "fail")])
+
+
+def proof_lines(proofs: Sequence[Record]) -> Iterator[str]:
+    return _aligned([_proof_row(proof, everything=False) for proof in proofs])
+
+
+def warning_lines(found: Record) -> Iterator[str]:
+    return (f"  warning: {warning}" for warning in found["warnings"])
 
 
 def _notes(item: Record) -> list[str]:
