@@ -169,15 +169,9 @@ func checkEntry(entry Entry) error {
 	)
 }
 
-// keep stores those that are new. A dream repeats its entries after a crash.
-func (a *Archive) keep(entries []Entry) error {
-	a.mu.Lock()
-	defer a.mu.Unlock()
-	return a.store(slices.DeleteFunc(entries, func(entry Entry) bool { return a.ids[entry.ID] }))
-}
-
-// restore is keep for what a journal finds missing, which it counts. A reader holds it in memory only.
-func (a *Archive) restore(entries []Entry, readOnly bool) (int, error) {
+// keep stores those that are new, and counts them. A dream repeats some after a crash.
+// A reader holds them in memory only.
+func (a *Archive) keep(entries []Entry, readOnly bool) (int, error) {
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	entries = slices.DeleteFunc(entries, func(entry Entry) bool { return a.ids[entry.ID] })

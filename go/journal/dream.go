@@ -1,7 +1,6 @@
 package journal
 
 import (
-	"cmp"
 	"context"
 	"slices"
 	"strings"
@@ -19,13 +18,14 @@ type DreamOptions struct {
 // Dream consolidates the oldest epochs if that is due, and returns nil if it is not.
 // With a nil model, the dream is extractive. On an error, and so when ctx ends, nothing has changed.
 func (j *Journal) Dream(ctx context.Context, model Model, options DreamOptions) (*Dream, error) {
-	d, prompt, dreamsBefore, err := j.fallAsleep(options.Force)
+	d, request, dreamsBefore, err := j.fallAsleep(options.Force)
 	if d == nil {
 		return nil, err
 	}
 	for model != nil && ctx.Err() == nil && d.wantsMore() {
-		asked := Prompt{prompt.Text, slices.Clone(prompt.Messages)}
-		reply, err := model(ctx, Request{asked, float64(d.temperature()) / 1000, j.sizes.replyTokens()})
+		asked := request
+		asked.Messages, asked.Temperature = slices.Clone(request.Messages), float64(d.temperature())/1000
+		reply, err := model(ctx, asked)
 		if err != nil {
 			return nil, fail(ErrDream, "the model failed (%w); nothing changed; dream again", err)
 		}
@@ -40,19 +40,20 @@ func (j *Journal) Dream(ctx context.Context, model Model, options DreamOptions) 
 	return j.wake(d, dreamsBefore)
 }
 
-func (j *Journal) fallAsleep(force bool) (*dreaming, Prompt, int, error) {
+func (j *Journal) fallAsleep(force bool) (*dreaming, Request, int, error) {
 	j.mu.Lock()
 	defer j.mu.Unlock()
 	count, due := j.epochsToDrop(force)
 	if !due {
-		return nil, Prompt{}, 0, nil
+		return nil, Request{}, 0, nil
 	}
-	first := len(j.state.archived) + 1
-	prompt, err := j.prompt(Tail{Guidance: j.sizes.instruction(first, first+count-1)})
-	if err := cmp.Or(err, j.log.checkWritable()); err != nil {
-		return nil, Prompt{}, 0, err
+	if err := j.log.checkWritable(); err != nil {
+		return nil, Request{}, 0, err
 	}
-	return newDreaming(j.state.epochs()[:count], &j.state, j.policy, j.sizes), prompt, len(j.state.dreams), nil
+	s, first := &j.state, len(j.state.archived)+1
+	blocks := append(slices.Clone(s.blocks), renderGuidance(j.sizes.instruction(first, first+count-1)))
+	request := Request{Text: asText(s.head, blocks), Messages: asMessages(s.head, blocks), MaxTokens: j.sizes.replyTokens()}
+	return newDreaming(s.epochs()[:count], s, j.policy, j.sizes), request, len(s.dreams), nil
 }
 
 func (j *Journal) wake(d *dreaming, dreamsBefore int) (*Dream, error) {
@@ -65,7 +66,7 @@ func (j *Journal) wake(d *dreaming, dreamsBefore int) (*Dream, error) {
 		return nil, err
 	}
 	entries, r := j.settle(d)
-	if err := j.archive.keep(entries); err != nil { // first, so that a crash between the two loses nothing
+	if _, err := j.archive.keep(entries, false); err != nil { // first, so that a crash between the two loses nothing
 		return nil, err
 	}
 	if err := j.commit(r); err != nil {

@@ -18,6 +18,8 @@ const (
 		"Start each line like this: - Epoch %[1]v:"
 	lineWeight = 200
 	lately     = `Lately I said: "`
+
+	accepted, tooSimilar, noPassage, noLedger = "accepted", "too similar", "no passage", "no ledger"
 )
 
 var (
@@ -102,7 +104,7 @@ func (d *dreaming) wantsMore() bool {
 func (d *dreaming) temperature() int {
 	heat := thousandths(d.policy.Temperature)
 	for _, attempt := range d.attempts {
-		if attempt.Outcome == TooSimilar {
+		if attempt.Outcome == tooSimilar {
 			heat += thousandths(d.policy.TemperatureStep)
 		}
 	}
@@ -125,16 +127,16 @@ func (d *dreaming) hear(reply string) {
 	if lines != nil && !d.hasLines {
 		d.lines, d.hasLines = d.fresh(lines), true
 	}
-	attempt := attemptRecord{Temperature: d.temperature(), Outcome: NoPassage}
+	attempt := attemptRecord{Temperature: d.temperature(), Outcome: noPassage}
 	if passage = d.fitted(passage); d.isPassage(passage, ties) {
-		attempt.Passage, attempt.Similarity, attempt.Outcome = passage, similarity(passage, d.before), Accepted
+		attempt.Passage, attempt.Similarity, attempt.Outcome = passage, similarity(passage, d.before), accepted
 		if d.passage == "" || !d.isTooSimilar(passage) || attempt.Similarity < similarity(d.passage, d.before) {
 			d.passage = passage
 		}
 		if d.isTooSimilar(passage) {
-			attempt.Outcome = TooSimilar
+			attempt.Outcome = tooSimilar
 		} else if !d.hasLines {
-			attempt.Outcome = NoLedger
+			attempt.Outcome = noLedger
 		}
 	}
 	d.attempts = append(d.attempts, attempt)
@@ -279,7 +281,9 @@ func (d *dreaming) quotedPassage() string {
 	kept, _, _ := strings.Cut(d.before, lately)
 	passage := cmp.Or(oneLine(kept), "I am "+d.speaker+".")
 	if number, quote := d.mostTelling(d.epochs, 2*min(d.sizes.passageTokens, 80), d.speaker); number > 0 {
-		return passage + " " + lately + quote.Text + `"`
+		if longer := passage + " " + lately + quote.Text + `"`; len(longer) <= maxTextBytes {
+			return longer
+		}
 	}
 	return cmp.Or(d.before, passage)
 }

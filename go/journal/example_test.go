@@ -18,7 +18,8 @@ func Example() {
 	if _, err := j.Append(turns, ""); err != nil {
 		log.Fatal(err)
 	}
-	fmt.Print(j.Render())
+	prefix, _ := j.Render(journal.Tail{})
+	fmt.Print(prefix)
 	// Output:
 	// You are Ego.
 	//

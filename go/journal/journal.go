@@ -148,25 +148,21 @@ func (j *Journal) Unpin(id string) error {
 	return j.commit(unpinRecord{id})
 }
 
-// Render gives the prefix as text. Between dreams, each render starts with the one before.
-func (j *Journal) Render() string {
-	return locked(j, func() string { return asText(j.state.head, j.state.blocks) })
-}
+// Render gives the prefix and a tail as text. Between dreams, each render with an empty tail starts with the one
+// before. Only a tail can be in error.
+func (j *Journal) Render(tail Tail) (string, error) { return prompt(j, tail, asText) }
 
-// Prompt gives the prefix and a tail, as text and as chat messages in which this mind is the assistant.
-func (j *Journal) Prompt(tail Tail) (Prompt, error) {
+// Messages gives the same as chat messages, in which this mind is the assistant.
+func (j *Journal) Messages(tail Tail) ([]Message, error) { return prompt(j, tail, asMessages) }
+
+func prompt[T any](j *Journal, tail Tail, form func(head string, blocks []block) T) (written T, err error) {
 	j.mu.Lock()
 	defer j.mu.Unlock()
-	return j.prompt(tail)
-}
-
-func (j *Journal) prompt(tail Tail) (Prompt, error) {
 	blocks, err := j.tail(tail)
-	if err != nil {
-		return Prompt{}, err
+	if err == nil {
+		written = form(j.state.head, slices.Concat(j.state.blocks, blocks))
 	}
-	blocks = slices.Concat(j.state.blocks, blocks)
-	return Prompt{asText(j.state.head, blocks), asMessages(j.state.head, blocks)}, nil
+	return written, err
 }
 
 func (j *Journal) tail(tail Tail) ([]block, error) {

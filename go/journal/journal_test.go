@@ -26,6 +26,11 @@ func check(t testing.TB, err error) {
 	}
 }
 
+func prefix(j *journal.Journal) string {
+	text, _ := j.Render(journal.Tail{})
+	return text
+}
+
 func open(t testing.TB, path string, waves int) *journal.Journal {
 	t.Helper()
 	j, err := journal.Open(journal.Config{Owner: "Ego", BudgetTokens: 200, Path: path})
@@ -44,18 +49,18 @@ func TestEachRenderExtendsTheLastAndNothingIsLost(t *testing.T) {
 		check(t, j.Pin("rope", "Mend the rope."))
 		var lived []string
 		for i := range 60 {
-			before, text := j.Render(), fmt.Sprint(strings.Repeat("tide\nEgo: ", random.Intn(8)), i)
+			before, text := prefix(j), fmt.Sprint(strings.Repeat("tide\nEgo: ", random.Intn(8)), i)
 			_, err := j.Append([]journal.Turn{{Speaker: "World", Text: text}}, "")
 			check(t, err)
 			lived = append(lived, text)
-			if now := j.Render(); !strings.HasPrefix(now, before) || strings.Contains(now, "\nEgo:") {
+			if now := prefix(j); !strings.HasPrefix(now, before) || strings.Contains(now, "\nEgo:") {
 				t.Fatalf("seed %d: %q follows %q", seed, now, before)
 			}
 			_, err = j.Dream(ctx, nil, journal.DreamOptions{})
 			check(t, err)
 		}
 		same := func(epoch journal.Epoch, text string) bool { return epoch.Turns[0].Text == text }
-		if !slices.EqualFunc(j.Life(), lived, same) || len(j.Dreams()) == 0 || !strings.Contains(j.Render(), "Mend the rope.") {
+		if !slices.EqualFunc(j.Life(), lived, same) || len(j.Dreams()) == 0 || !strings.Contains(prefix(j), "Mend the rope.") {
 			t.Fatalf("seed %d lost an epoch or the pin, or never dreamt", seed)
 		}
 	}
@@ -64,7 +69,7 @@ func TestEachRenderExtendsTheLastAndNothingIsLost(t *testing.T) {
 func TestACancelledDreamChangesNothingAndKeepsItsCause(t *testing.T) {
 	for _, modelNotices := range []bool{true, false} {
 		j := open(t, "", 30)
-		before := j.Render()
+		before := prefix(j)
 		ending, cancel := context.WithCancel(ctx)
 		dream, err := j.Dream(ending, func(ctx context.Context, _ journal.Request) (string, error) {
 			if cancel(); modelNotices {
@@ -73,7 +78,7 @@ func TestACancelledDreamChangesNothingAndKeepsItsCause(t *testing.T) {
 			return "nonsense", nil
 		}, journal.DreamOptions{Fallback: true})
 		cancel()
-		if dream != nil || !errors.Is(err, journal.ErrDream) || !errors.Is(err, context.Canceled) || j.Render() != before {
+		if dream != nil || !errors.Is(err, journal.ErrDream) || !errors.Is(err, context.Canceled) || prefix(j) != before {
 			t.Errorf("got %v, %v", dream, err)
 		}
 	}
@@ -132,7 +137,7 @@ func TestASecondWriterIsRefusedUntilTheFirstCloses(t *testing.T) {
 	if err := first.Pin("rope", "Mend it."); !errors.Is(err, journal.ErrStore) {
 		t.Errorf("a closed journal gave %v", err)
 	}
-	if open(t, path, 0).Render() != first.Render() {
+	if prefix(open(t, path, 0)) != prefix(first) {
 		t.Error("the life did not continue")
 	}
 }
@@ -140,14 +145,14 @@ func TestASecondWriterIsRefusedUntilTheFirstCloses(t *testing.T) {
 func TestEpochsStayUntilTheArchiveHasThem(t *testing.T) {
 	path := t.TempDir()
 	j := open(t, path, 30)
-	before := j.Render()
+	before := prefix(j)
 	check(t, os.Remove(filepath.Join(path, "archive.jsonl")))
 
 	_, err := j.Dream(ctx, nil, journal.DreamOptions{})
 
 	check(t, j.Close())
-	if !errors.Is(err, journal.ErrStore) || j.Render() != before || open(t, path, 0).Render() != before {
-		t.Errorf("got %v, and %q", err, j.Render())
+	if !errors.Is(err, journal.ErrStore) || prefix(j) != before || prefix(open(t, path, 0)) != before {
+		t.Errorf("got %v, and %q", err, prefix(j))
 	}
 }
 
@@ -162,7 +167,7 @@ func TestADreamCutOffByACrashIsDreamtAgainWithNoDuplicates(t *testing.T) {
 	again := open(t, path, 0)
 	_, err = again.Dream(ctx, nil, journal.DreamOptions{})
 
-	if err != nil || again.Render() != j.Render() || !slices.Equal(again.Archive().Entries(), j.Archive().Entries()) {
+	if err != nil || prefix(again) != prefix(j) || !slices.Equal(again.Archive().Entries(), j.Archive().Entries()) {
 		t.Errorf("got %v, and %d entries for %d", err, again.Archive().Len(), j.Archive().Len())
 	}
 }
@@ -208,7 +213,7 @@ func TestLikelySlipsAreBadInput(t *testing.T) {
 	check(t, err)
 	_, negative := j.Append([]journal.Turn{{Speaker: "World", Text: "Dusk."}}, "")
 	_, missing := j.Reminisce(ctx, "tide", 50, nil)
-	_, empty := j.Prompt(journal.Tail{Memories: make([]journal.Hit, 1)})
+	_, empty := j.Messages(journal.Tail{Memories: make([]journal.Hit, 1)})
 	for i, err := range []error{partial, negative, missing, empty} {
 		if !errors.Is(err, journal.ErrInput) {
 			t.Errorf("slip %d gave %v", i, err)

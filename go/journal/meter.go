@@ -1,5 +1,7 @@
 package journal
 
+const maxScale = 4000 // real tokens to 1,000 estimated ones
+
 // A meter counts tokens: by the caller's tokenizer, or by an estimate that the engine's usage corrects.
 // Weights are quarters of a token, and add up, so each block is weighed once.
 type meter struct {
@@ -47,6 +49,6 @@ func (m *meter) prefix(s *state) int {
 func (m *meter) correct(weight, tokens int) {
 	if m.countTokens == nil {
 		padding := int64(max(400-weight, 0)) // a very short prompt is mostly its chat template, so it counts for less
-		m.scale = int(min(max((4000*int64(tokens)+1000*padding)/(int64(weight)+padding), 250), 4000))
+		m.scale = int(min(max((4000*int64(tokens)+1000*padding)/(int64(weight)+padding), 250), maxScale))
 	}
 }

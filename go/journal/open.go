@@ -132,7 +132,7 @@ func (j *Journal) checkNotWiped(c Config) error {
 }
 
 func (j *Journal) restore(c Config) error {
-	count, err := j.archive.restore(j.state.droppedEntries(), c.ReadOnly)
+	count, err := j.archive.keep(j.state.droppedEntries(), c.ReadOnly)
 	if err == nil && count > 0 {
 		warn(c.Logger, "%s: %d entries were missing, and are restored from the journal", j.archive.Path(), count)
 	}

@@ -133,7 +133,7 @@ func (s *state) applyEpoch(r epochRecord) error {
 	if err := checkTurns(epoch.Turns, r.When); err != nil {
 		return err
 	}
-	if r.Number != s.lived+1 || len(r.Turns) == 0 || r.Scale < 1 {
+	if r.Number != s.lived+1 || len(r.Turns) == 0 || r.Scale < 1 || r.Scale > maxScale {
 		return fmt.Errorf("epoch %d is expected", s.lived+1)
 	}
 	for _, name := range r.Surfaced {

@@ -15,19 +15,19 @@ type Epoch struct {
 
 // A Pin is an open promise or a piece of deferred work.
 type Pin struct {
-	ID   string `json:"id"`
-	Text string `json:"text"`
+	ID   string
+	Text string
 }
 
 // An Entry is one memory in an archive. Only ID and Text are required.
 type Entry struct {
-	ID      string `json:"id"`
-	Text    string `json:"text"`
-	Speaker string `json:"speaker"`
-	Episode string `json:"episode"`
-	When    string `json:"when"`
-	Owner   string `json:"owner"` // whose memory it is
-	Key     string `json:"key"`   // more words to find it by: a dream puts its ledger lines here
+	ID      string
+	Text    string
+	Speaker string
+	Episode string
+	When    string
+	Owner   string // whose memory it is
+	Key     string // more words to find it by: a dream puts its ledger lines here
 }
 
 // A Hit is an entry that a search found.
@@ -51,15 +51,10 @@ type Message struct {
 	Content string `json:"content"`
 }
 
-// A Prompt is one prompt in both forms.
-type Prompt struct {
-	Text     string
-	Messages []Message
-}
-
-// A Request is what a dream asks of the model.
+// A Request is what a dream asks of the model: one prompt, in both forms.
 type Request struct {
-	Prompt
+	Text        string
+	Messages    []Message
 	Temperature float64
 	MaxTokens   int
 }
@@ -75,23 +70,12 @@ type Usage struct {
 // OverBudget reports whether the prefix is larger than its budget.
 func (u Usage) OverBudget() bool { return u.Tokens > u.BudgetTokens }
 
-// An Outcome is what became of one reply in a dream.
-type Outcome string
-
-// The outcomes of an attempt.
-const (
-	Accepted   Outcome = "accepted"
-	TooSimilar Outcome = "too similar"
-	NoPassage  Outcome = "no passage"
-	NoLedger   Outcome = "no ledger"
-)
-
 // An Attempt is one request of a dream.
 type Attempt struct {
 	Temperature float64
 	Passage     string
 	Similarity  float64
-	Outcome     Outcome
+	Outcome     string // "accepted", "too similar", "no passage" or "no ledger"
 }
 
 // A Dream is one consolidation, as the history keeps it.
@@ -109,6 +93,3 @@ type Dream struct {
 	TokensBefore int
 	TokensAfter  int
 }
-
-// Retries is the number of requests after the first.
-func (d Dream) Retries() int { return max(len(d.Attempts)-1, 0) }

@@ -6,6 +6,11 @@ import zlib
 from lanewright.journal import Journal
 
 EPOCHS = 4
+_EPOCH = b'"type":"epoch","number":5,"when":"","turns":[["Ego","Dusk."]],"scale":%d,"surfaced":[]}'
+_DREAM = (
+    b'"type":"dream","dropped":0,"identity":"","similarity":%d,"lines":[],"spilled":0,"extractive":[],'
+    b'"attempts":[%s],"tokens_before":1,"tokens_after":1}'
+)
 
 
 def live(folder):
@@ -62,6 +67,11 @@ REFUSED = {
     "a missing field": (lambda data: signed(data, b'"type":"pin","id":"x"}'), "'text' is missing"),
     "a wrong type": (lambda data: signed(data, b'"type":"unpin","id":3}'), "'id' is missing or of the wrong type"),
     "a pin never opened": (lambda data: signed(data, b'"type":"unpin","id":"x"}'), "pin 'x' is not open"),
+    "half a character": (lambda data: signed(data, rb'"type":"system","system":"\ud800"}'), "is not valid Unicode"),
+    "blank text": (lambda data: signed(data, b'"type":"system","system":" "}'), "system is empty"),
+    "a scale too large": (lambda data: signed(data, _EPOCH % 4001), "epoch 5 is expected"),
+    "a number too large": (lambda data: signed(data, _DREAM % (10**400, b"")), "'similarity' is missing or of the"),
+    "an empty attempt": (lambda data: signed(data, _DREAM % (0, b"{}")), ":10: the record makes no sense"),
     "deep nesting": (lambda data: signed(data, b'"type":' + b"[" * 500_000), ":10: the record makes no sense"),
 }
 

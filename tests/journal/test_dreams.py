@@ -42,7 +42,7 @@ def test_a_dream_is_asked_on_the_warm_prefix_and_moves_the_oldest_epochs():
     assert request.text.startswith(before)
     assert request.messages[:-1] == messages
     assert f"Epochs 1 to {dream.dropped} " in request.text
-    assert (journal.identity, journal.ledger, dream.extractive, dream.retries) == (NEW, (EVENT,), (), 0)
+    assert (journal.identity, journal.ledger, dream.extractive, len(dream.attempts)) == (NEW, (EVENT,), (), 1)
     assert 1 < len(journal.epochs) == len(life) - dream.dropped
     assert dream.tokens_before > 340 > 150 > dream.tokens_after == journal.usage.tokens
     assert journal.life() == life
@@ -77,7 +77,7 @@ def test_retries_are_bounded_and_the_least_similar_passage_stands():
 
     dream = journal.dream(answering(*(SOUND.replace(NEW, passage) for passage in (OLD, nearly, OLD))))
 
-    assert (dream.retries, dream.identity, dream.similarity) == (3, nearly, 0.888)
+    assert (len(dream.attempts), dream.identity, dream.similarity) == (4, nearly, 0.888)
 
 
 @pytest.mark.parametrize(
@@ -122,7 +122,7 @@ def test_loose_formats_are_understood(reply):
 def test_the_two_parts_may_come_from_different_attempts():
     dream = tired().dream(answering(f"LEDGER: {EVENT}", f"IDENTITY: {NEW}"))
 
-    assert (dream.identity, dream.lines, dream.retries) == (NEW, (EVENT,), 1)
+    assert (dream.identity, dream.lines, len(dream.attempts)) == (NEW, (EVENT,), 2)
 
 
 def test_a_dream_in_a_language_without_spaces():

@@ -2,6 +2,7 @@
 
 import json
 import random
+import re
 import shutil
 import subprocess
 import tempfile
@@ -10,6 +11,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from lanewright import journal as library
 from lanewright.journal import Journal
 from tests.journal import damage, golang, lives
 
@@ -56,6 +58,40 @@ def test_it_is_formatted_and_passes_vet_and_its_own_tests():
     golang.run("go", "vet", "./...")
     assert "ok" in golang.run("go", "test", "-count=1", "-vet=off", ".")
     assert golang.run("go", "list", "-m", "all").split() == ["lanewright/go/journal"]
+
+
+def test_both_export_the_same_names():
+    listed = golang.run("go", "doc", "-all", ".")
+    exported = set(re.findall(r"(?m)^(?:type |func |const |var |\t(?=Err))([A-Z]\w+)", listed))
+    # What Python says with keywords, a dict or a callable; and its errors.
+    go_only = "Open OpenArchive Config ArchiveConfig DreamOptions DefaultPolicy Message Pin Model EmbedFunc".split()
+    errors = {"ErrInput": "InputError", "ErrStore": "StoreError", "ErrDream": "DreamError"}
+
+    shared = {errors.get(name, name) for name in exported.difference(go_only)}
+
+    assert shared == set(library.__all__) - {"JournalError", "JournalWarning"}
+    for name in shared - set(errors.values()):
+        kind = getattr(library, name)
+        ours = {*getattr(kind, "__dataclass_fields__", ()), *dir(kind)} - {*dir(tuple), "adream"}
+        fields = re.search(rf"(?ms)^type {name} struct {{(.*?)^}}", listed)[1]
+        theirs = {*re.findall(rf"(?m)^func \(\w \*?{name}\) (\w+)", listed), *re.findall(r"(?m)^\t(\w+) ", fields)}
+        theirs |= set(library.Entry.__dataclass_fields__) if name == "Hit" else set()
+        theirs -= {"Len", "Entries"}  # len() and iter()
+        assert {each.lower() for each in theirs} == {each.replace("_", "") for each in ours if each[0] != "_"}, name
+
+
+def test_a_dream_leaves_the_longest_identity_as_it_is(go, tmp_path):
+    said = {"do": "append", "turns": [["Ego", "I count the waves."]]}
+    steps = [{"do": "open"}, said, said, {"do": "dream", "force": True, "fallback": True, "replies": ["", "", ""]}]
+    life = {
+        "owner": "Ego",
+        "budget": 400,
+        "folder": "life",
+        "identity": "x" * (1 << 20),
+        "steps": [*steps, {"do": "open"}],
+    }
+
+    assert agreed(go, [life], tmp_path)[-1] == ("open", 0)
 
 
 def test_python_and_go_agree_on_a_thousand_lives(go, tmp_path):

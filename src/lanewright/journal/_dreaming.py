@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 from ._errors import DreamError
 from ._reply import read_reply
-from ._text import clip, one_line, sentences, weigh
+from ._text import MAX_TEXT_BYTES, clip, one_line, sentences, weigh
 from ._values import Attempt, Epoch, Outcome, Policy, thousandths
 from ._words import terms, words
 
@@ -194,4 +194,6 @@ class Dreaming:
         """The last passage stands, with one new quotation in place of any earlier one."""
         passage = one_line(self._before.partition(_LATELY)[0]) or f"I am {self._speaker}."
         quote = self._most_telling(self.epochs, 2 * min(self._sizes.passage_tokens, 80), only=self._speaker)
-        return f'{passage} {_LATELY}{quote[2]}"' if quote else self._before or passage
+        if quote and len((longer := f'{passage} {_LATELY}{quote[2]}"').encode()) <= MAX_TEXT_BYTES:
+            return longer
+        return self._before or passage

@@ -4,45 +4,29 @@ from __future__ import annotations
 
 import contextlib
 import datetime
-import inspect
 import os
-import re
 import threading
 import warnings
-from collections.abc import Awaitable, Callable, Iterable, Iterator
-from dataclasses import dataclass, replace
-from pathlib import Path
+from collections.abc import Callable, Iterable
 from typing import Self
 
 from . import _render as render
 from ._archive import Archive, checked_entry
 from ._arguments import check_function, check_list, check_optional, check_path, wrong_type
 from ._dreaming import Dreaming, Sizes
-from ._errors import DreamError, InputError, JournalWarning, StoreError
+from ._errors import DreamError, InputError, JournalWarning
+from ._folder import check_not_wiped, read_life, read_past
 from ._log import Log, Record
 from ._meter import Meter
 from ._plan import epochs_to_drop, settle
 from ._reminiscence import choose_memories, memory_name
 from ._render import Block
+from ._sleep import AsyncModel, Model, Sleep
 from ._state import State, checked_turns
 from ._text import MAX_COUNT, check_count, check_label, check_name, check_text, check_when
 from ._values import Dream, Entry, Epoch, Hit, Policy, Request, Tail, Usage
 
 MIN_BUDGET = 100
-_DREAMT = re.compile("epoch-[0-9]+-[0-9a-f]{16}")
-
-
-@dataclass(frozen=True)
-class _Sleep:
-    """A dream in progress, and the prompt as it was when it began."""
-
-    dreaming: Dreaming
-    request: Request
-    dreams_before: int
-
-    def requests(self) -> Iterator[Request]:
-        while (temperature := self.dreaming.next_temperature()) is not None:
-            yield replace(self.request, messages=[*map(dict, self.request.messages)], temperature=temperature)
 
 
 class Journal:
@@ -86,12 +70,11 @@ class Journal:
         self._archive = Archive() if archive is None else archive
         with contextlib.ExitStack() as opened:
             if path is not None:
-                self._log = Log(path / "journal.jsonl", "journal", self._state.apply, read_only=read_only)
-                logs = [opened.enter_context(contextlib.closing(self._log))]
-                self._check_is(owner, speaker, self._log.path)
+                self._log = read_life(path, self._state, owner, speaker, read_only, opened)
+                logs = [self._log]
                 if archive is None:
-                    logs.append(opened.enter_context(contextlib.closing(self._load_archive(path, read_only))))
-                self._check_not_wiped(self._log.path, owner if archive is not None else "")
+                    logs.append(read_past(path, self._state, self._archive, read_only, opened))
+                check_not_wiped(path, self._state, self._archive, owner if archive is not None else "")
                 for log in logs:  # only now, so that a life that is refused is left untouched
                     log.start()
                 self._restore_archive(read_only)
@@ -100,32 +83,6 @@ class Journal:
                 self._archive._owner = self._state.owner
             self._meter = Meter(count_tokens, self._state.scale)
             self._opened = opened.pop_all()
-
-    def _check_is(self, owner: str, speaker: str, file: Path) -> None:
-        if not (owner or self._state.owner):
-            raise StoreError(f"{file}: holds no life yet; check the path, or give the owner")
-        for name, stored, given in ("owner", self._state.owner, owner), ("speaker", self._state.speaker, speaker):
-            if stored and given and stored != given:
-                raise StoreError(f"{file}: its {name} is '{stored}', not '{given}'; give each mind a folder of its own")
-
-    def _load_archive(self, folder: Path, read_only: bool) -> Log:
-        file = folder / "archive.jsonl"
-        if self._state.archived and not file.exists():
-            raise StoreError(
-                f"{file}: missing; restore it, give the archive that this life was kept with, "
-                "or put an empty file there to rebuild it from the journal"
-            )
-        return self._archive._load(file, read_only)
-
-    def _check_not_wiped(self, file: Path, only_of: str) -> None:
-        """An archive elsewhere may be shared with an earlier life, so only the one beside the journal tells."""
-        beside, path = file.with_name("archive.jsonl"), self._archive.path
-        if self._state.owner or not (path and path.resolve() == beside.resolve()):
-            return
-        if any(_DREAMT.fullmatch(entry.episode) and only_of in ("", entry.owner) for entry in self._archive):
-            raise StoreError(
-                f"{file}: holds no life, but {beside} holds the past of one; restore it, or use a new folder"
-            )
 
     def _restore_archive(self, read_only: bool) -> None:
         if count := self._archive._keep(self._state.dropped_entries(), durably=not read_only):
@@ -295,44 +252,20 @@ class Journal:
 
     # Dreams
 
-    def dream(
-        self, model: Callable[[Request], str] | None, *, fallback: bool = False, force: bool = False
-    ) -> Dream | None:
+    def dream(self, model: Model | None, *, fallback: bool = False, force: bool = False) -> Dream | None:
         """Consolidate the oldest epochs, if that is due. Without a model, the dream is extractive."""
-        check_function("the model", model)
-        if not (sleep := self._fall_asleep(force)):
-            return None
-        if model is None:
-            return self._wake(sleep, fallback=True)
-        for request in sleep.requests():
-            with _asking():
-                reply = model(request)
-            if inspect.iscoroutine(reply):
-                reply.close()
-                raise InputError("the model is asynchronous; use `await journal.adream(model)`")
-            sleep.dreaming.hear(request.temperature, _text_of(reply))
-        return self._wake(sleep, fallback)
+        if (sleep := self._fall_asleep(model, fallback, force)) and model is not None:
+            sleep.ask(model)
+        return self._wake(sleep) if sleep else None
 
-    async def adream(
-        self, model: Callable[[Request], Awaitable[str]] | None, *, fallback: bool = False, force: bool = False
-    ) -> Dream | None:
+    async def adream(self, model: AsyncModel | None, *, fallback: bool = False, force: bool = False) -> Dream | None:
         """`dream` with an asynchronous model. Cancelling it changes nothing."""
-        check_function("the model", model)
-        if not (sleep := self._fall_asleep(force)):
-            return None
-        if model is None:
-            return self._wake(sleep, fallback=True)
-        for request in sleep.requests():
-            with _asking():
-                pending = model(request)
-            if not inspect.isawaitable(pending):
-                raise InputError("the model is not asynchronous; use `journal.dream(model)`")
-            with _asking():
-                reply = await pending
-            sleep.dreaming.hear(request.temperature, _text_of(reply))
-        return self._wake(sleep, fallback)
+        if (sleep := self._fall_asleep(model, fallback, force)) and model is not None:
+            await sleep.ask_async(model)
+        return self._wake(sleep) if sleep else None
 
-    def _fall_asleep(self, force: bool) -> _Sleep | None:
+    def _fall_asleep(self, model: object, fallback: bool, force: bool) -> Sleep | None:
+        check_function("the model", model)
         with self._lock:
             state = self._state
             if (count := epochs_to_drop(state, self._meter, self._budget, self._policy, force)) is None:
@@ -345,10 +278,10 @@ class Journal:
             request = Request(
                 text=self.render(tail), messages=self.messages(tail), temperature=0, max_tokens=self._sizes.reply_tokens
             )
-            return _Sleep(dreaming, request, len(state.dreams))
+            return Sleep(dreaming, request, len(state.dreams), fallback or model is None)
 
-    def _wake(self, sleep: _Sleep, fallback: bool) -> Dream:
-        result = sleep.dreaming.result(fallback)
+    def _wake(self, sleep: Sleep) -> Dream:
+        result = sleep.dreaming.result(sleep.fallback)
         with self._lock:
             if len(self._state.dreams) != sleep.dreams_before:
                 raise DreamError("another dream ended first, so this one changed nothing; dream one at a time")
@@ -358,18 +291,3 @@ class Journal:
             self._archive._keep(entries)  # first, so that a crash between the two loses nothing
             self._commit(record)
             return self._state.dreams[-1]
-
-
-def _text_of(reply: object) -> str:
-    """None is what the protocol gives for a reply with no content."""
-    if not isinstance(reply, str | None):
-        raise wrong_type("the model's reply", reply, "its text, as a string")
-    return str.__str__(reply or "")
-
-
-@contextlib.contextmanager
-def _asking() -> Iterator[None]:
-    try:
-        yield
-    except Exception as error:
-        raise DreamError(f"the model failed ({type(error).__name__}: {error}); nothing changed; dream again") from error

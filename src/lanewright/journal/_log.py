@@ -25,6 +25,7 @@ Apply = Callable[[Record], None]
 _HEADER = re.compile(rb'\{\s*"format":\s*"lanewright-(\w+)",\s*"version":\s*(\d{1,9})\b')
 _MARK = b'{"crc":"'
 _BODY = len(b'{"crc":"01234567",')
+_MAX_NUMBER = (1 << 63) - 1
 _FIRST_WRITE = 80  # a header and a canary fit in this, so a longer run of zeros was once a life
 _RESTORE = "the file was left untouched; restore it from a copy, or cut it before this line"
 
@@ -275,6 +276,6 @@ class Log:
 def field(record: Record, name: str, kind: type) -> Any:
     """A field of a record that some other program may have written."""
     value = record.get(name) if isinstance(record, dict) else None
-    if type(value) is not kind:
+    if type(value) is not kind or (isinstance(value, int) and not 0 <= value <= _MAX_NUMBER):
         raise ValueError(f"'{name}' is missing or of the wrong type")
     return value

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from ._state import State
+from ._state import MAX_SCALE, State
 from ._text import check_count, weigh
 
 
@@ -48,4 +48,4 @@ class Meter:
         # Each prompt holds the one before, so the last ratio is the best. The limits keep one wild report harmless.
         if not self._count:
             padding = max(400 - weight, 0)  # a very short prompt is mostly its chat template, so it counts for less
-            self.scale = min(max((4000 * tokens + 1000 * padding) // (weight + padding), 250), 4000)
+            self.scale = min(max((4000 * tokens + 1000 * padding) // (weight + padding), 250), MAX_SCALE)

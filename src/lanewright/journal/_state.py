@@ -6,13 +6,16 @@ import hashlib
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from dataclasses import field as default
+from typing import cast
 
 from . import _render as render
 from ._arguments import wrong_type
 from ._errors import InputError
 from ._log import Record, field
 from ._text import check_label, check_name, check_text
-from ._values import Attempt, Dream, Entry, Epoch, Turn
+from ._values import Attempt, Dream, Entry, Epoch, Outcome, Turn
+
+MAX_SCALE = 4000  # real tokens to 1,000 estimated ones
 
 
 def _episode_name(kind: str, number: int, contents: Iterable[str]) -> str:
@@ -112,7 +115,7 @@ class State:
     def _epoch(self, record: Record) -> None:
         when = check_name("when", field(record, "when", str), optional=True)
         epoch = Epoch(field(record, "number", int), checked_turns(field(record, "turns", list)), when)
-        if epoch.number != self.lived + 1 or not epoch.turns or field(record, "scale", int) < 1:
+        if epoch.number != self.lived + 1 or not epoch.turns or not 1 <= field(record, "scale", int) <= MAX_SCALE:
             raise ValueError(f"epoch {self.lived + 1} is expected")
         self.blocks.append(render.epoch(epoch, self.speaker))
         self.surfaced |= dict.fromkeys(_texts(record, "surfaced"), epoch.number)
@@ -142,7 +145,7 @@ class State:
                 temperature=field(each, "temperature", int) / 1000,
                 passage=_text(each, "passage"),
                 similarity=field(each, "similarity", int) / 1000,
-                outcome=field(each, "outcome", str),
+                outcome=cast(Outcome, _text(each, "outcome")),
             )
             for each in field(record, "attempts", list)
         )

@@ -97,10 +97,6 @@ class Dream:
     tokens_before: int
     tokens_after: int
 
-    @property
-    def retries(self) -> int:
-        return max(len(self.attempts) - 1, 0)
-
 
 @dataclass(frozen=True, kw_only=True)
 class Policy:

@@ -84,11 +84,11 @@ func turn(ctx context.Context, j *journal.Journal, line string) (err error) {
 	if tail.Memories, err = j.Reminisce(ctx, line, 200); err != nil {
 		return err
 	}
-	prompt, err := j.Prompt(tail)
+	messages, err := j.Messages(tail)
 	if err != nil {
 		return err
 	}
-	answer, r, err := ask(ctx, prompt.Messages, 0.7, 120)
+	answer, r, err := ask(ctx, messages, 0.7, 120)
 	if err != nil {
 		return err
 	}

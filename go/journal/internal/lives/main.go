@@ -109,11 +109,13 @@ func (p *player) play(s step) (any, error) {
 	case "observe":
 		return nil, j.Observe(s.Number, tail)
 	case "prompt":
-		prompt, err := j.Prompt(tail)
-		return []any{prompt.Text, prompt.Messages}, err
+		text, _ := j.Render(tail)
+		messages, err := j.Messages(tail)
+		return []any{text, messages}, err
 	case "look":
 		usage := j.Usage()
-		return []any{j.Render(), usage.Tokens, usage.DreamTokens, usage.DreamDue, usage.OverBudget()}, nil
+		text, err := j.Render(journal.Tail{})
+		return []any{text, usage.Tokens, usage.DreamTokens, usage.DreamDue, usage.OverBudget()}, err
 	case "life":
 		return rows(j.Life(), func(e journal.Epoch) []any {
 			return []any{e.Number, e.When, rows(e.Turns, func(t journal.Turn) []any { return []any{t.Speaker, t.Text} })}
