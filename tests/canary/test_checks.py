@@ -2,6 +2,10 @@
 
 import pytest
 
+from lanewright.canary.change import changes
+from lanewright.progress import Progress
+from lanewright.serving.lanes.load import load_lane
+from lanewright.serving.prepare import prepare_launch
 from tests.support.workbench import named, verdicts, write_gguf
 
 
@@ -53,8 +57,8 @@ def test_a_new_chat_template_is_pointed_out(bench):
 
 
 def test_a_fallback_that_only_the_candidate_logs_is_a_warning(bench):
-    def warned(lane, *changes):
-        return any("dropped to make it fit" in text for text in bench.canary(lane, *changes)["warnings"])
+    def warned(lane, *settings):
+        return any("dropped to make it fit" in text for text in bench.canary(lane, *settings)["warnings"])
 
     assert warned(bench.scripted_lane(), "env.FAULT=shifts")
     assert not warned(bench.scripted_lane("shifts"))
@@ -80,6 +84,16 @@ def test_a_copy_of_the_model_is_the_same_model(bench):
     write_gguf(bench.folder / "copy.gguf")
 
     assert verdicts(bench.canary(bench.scripted_lane(), "model=copy.gguf", "env.FAULT=drifts"))["fidelity"] == "fail"
+
+
+def test_one_name_for_two_models_is_a_change(bench):
+    (bench.folder / "new").mkdir()
+    write_gguf(bench.folder / "new" / "model.gguf", context=4096)
+    files = bench.scripted_lane(), bench.scripted_lane(file="new/lane.yaml", build={"executable": "../server"})
+
+    found = changes(*(prepare_launch(load_lane(bench.folder / file), Progress()) for file in files))
+
+    assert (found[0].setting, found[0].candidate) == ("model", str(bench.folder / "new" / "model.gguf"))
 
 
 def test_a_probe_that_the_baseline_cannot_do_is_skipped_with_the_reason(bench):

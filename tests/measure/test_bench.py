@@ -66,6 +66,19 @@ async def test_a_fault_fails_its_probe(bench, fault, probe, words):
     assert words in result.checks[0].summary
 
 
+async def test_the_checks_that_read_one_reply_ask_for_it_once(bench):
+    await run(bench.server(), "serving")
+
+    assert sum("capital of" in request["prompt"] for request in bench.requests()) == 1
+
+
+async def test_stray_bytes_are_a_wrong_answer_and_not_a_death(bench):
+    url = bench.server("stray-bytes", DEPTH="150")
+
+    assert "recalls only 0 of" in (await run(url, "recall")).checks[0].summary
+    assert 0 < (await run(url, "fidelity")).figures["distance"]["count"] < 96
+
+
 async def test_a_model_that_thinks_first_is_given_room(bench):
     assert (await run(bench.server("thinks"), "serving")).verdict == "pass"
 

@@ -227,3 +227,9 @@ def test_a_secret_in_a_quoted_line_is_masked(bench):
     (bench.folder / "x.log").write_text("\n".join(with_line(VLLM, "OSError: https://me:open-sesame@hub refused")))
 
     assert "https://me:***@hub" in bench.run("explain", "x.log").stdout
+
+
+def test_a_clean_exit_does_not_hide_a_later_kill_that_differs_only_in_its_number():
+    lines = [*lines_of(LLAMA), "llm-1 exited with code 0", *lines_of(LLAMA), "llm-1 exited with code 137"]
+
+    assert "killed from outside" in explained(lines).findings[0].cause

@@ -109,6 +109,8 @@ def usage_of(prompt, count):
         raise RefusalError(400, f"cannot serve {prompt}")
     if "quotes" in faults and "near the mill" in prompt:
         raise RefusalError(500, f"cannot serve {prompt[prompt.index('near the mill') :]}")
+    if "stray-bytes" in faults and count in (1, 2) and len(prompt.split()) > depth:
+        raise RefusalError(500, "Failed to parse input at pos 0")
     words = admitted(prompt.split())
     shared = sum(takewhile(bool, map(str.__eq__, words, cached_words)))
     shared *= options.cache_prompt and "cold" not in faults

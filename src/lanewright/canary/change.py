@@ -48,6 +48,9 @@ def changed_knobs(baseline: Launch, candidate: Launch) -> list[str]:
 
 def changes(baseline: Launch, candidate: Launch) -> list[Change]:
     before, after = _settings(baseline), _settings(candidate)
+    digests = baseline.model.digest, candidate.model.digest
+    if before["model"] == after["model"] and all(digests) and len(set(digests)) > 1:  # one name, from two folders
+        before["model"], after["model"] = baseline.model.argument, candidate.model.argument
     differing = [name for name in {**before, **after} if before.get(name) != after.get(name)]
     return [Change(name, _shown(name, before.get(name)), _shown(name, after.get(name))) for name in differing]
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
@@ -11,9 +10,10 @@ from lanewright.canary.record import Recorder
 from lanewright.canary.twins import SIDES, Side, Twins, other
 from lanewright.measure.check import Check
 from lanewright.measure.gate.order import in_turns, interleaved
-from lanewright.measure.gate.rules import Rule, judge
+from lanewright.measure.gate.rules import Rule
+from lanewright.measure.paired import judge_pairs
 from lanewright.measure.probes import speed
-from lanewright.measure.probes.base import GatedProbe, Probe, Sample, Shape, Trial, first_fault
+from lanewright.measure.probes.base import GatedProbe, Probe, Sample, Shape, Trial
 from lanewright.progress import Progress, ticking
 from lanewright.serving.lanes.model import Gate
 
@@ -97,23 +97,8 @@ class Sampler:
         self.recorder.sample(job.probe.name, job.number, side, sample)
 
     def _judge(self, probe: GatedProbe, look: int) -> Check:
-        baseline, candidate = self.sides(probe)
-        if reason := first_fault(baseline) or (probe.too_hard(baseline) if look == 0 else None):
-            return Check(probe.name, "skipped", f"the baseline {reason}")
-        if reason := first_fault(candidate) or next(filter(None, map(probe.lost, baseline, candidate)), None):
-            return Check(probe.name, "fail", f"the candidate {reason}")
-        losses = [loss for pair in zip(baseline, candidate, strict=True) for loss in probe.losses(*pair)]
-        if not losses:
-            return Check(probe.name, "inconclusive", "no sample of one side could be paired with the other's")
-        margin = probe.margin(self.gate)
-        found = self._rule(probe).interval(losses, margin, self.plan.risk)
-        verdict, summary = judge(found, margin), probe.describe(found, margin, baseline, candidate)
-        if verdict != "fail" and (part := probe.worst_part(baseline, candidate, margin, self.plan.risk)):
-            verdict, summary = part[0], f"{part[1]}; over all, {summary}"
-        if probe.needs_same_model and not self.same_model:
-            verdict, summary = "skipped", f"the model changes, so this is only reported: {summary}"
-        low, high = (end if math.isfinite(end) else None for end in (found.low, found.high))
-        return Check(probe.name, verdict, summary, None, None, found.estimate, low, high, margin, len(losses))
+        pairs, rule, margin = list(zip(*self.sides(probe), strict=True)), self._rule(probe), probe.margin(self.gate)
+        return judge_pairs(probe, pairs, rule, margin, self.plan.risk, first_look=look == 0, same_model=self.same_model)
 
 
 def _left_open(probe: GatedProbe, check: Check, failed: bool, last_look: bool) -> Check:

@@ -10,7 +10,7 @@ from lanewright.client import StalledError
 from lanewright.measure.check import Check
 from lanewright.measure.gate.rules import overall
 from lanewright.measure.probes import deep, health, ladder, serving, slips
-from lanewright.measure.remote import Server, connected
+from lanewright.measure.remote import READ_THE_LOG, Server, connected
 from lanewright.measure.target import Target
 from lanewright.progress import Progress, ticking
 
@@ -42,7 +42,7 @@ async def audit(server: Server, most_tokens: int, progress: Progress) -> dict[st
             "check": check.name,
             "cause": check.summary,
             "evidence": check.evidence,
-            "remedy": check.remedy or "read the server's log; `lanewright explain` may name the cause",
+            "remedy": check.remedy or READ_THE_LOG,
         }
         for verdict, severity in _SEVERITIES.items()
         for check in checks

@@ -106,7 +106,8 @@ def explain(texts: Iterable[str], name: str, launch: Launch | None, progress: Pr
             continue
         line = Line(number, cleaned(unwrapped(cleaned(text))))
         last = line if line.text else last
-        if not (boots.feed(line) | scanner.feed(line)) and boots.ready and len(shape) < _LONGEST_SHAPE:
+        known = boots.feed(line) | scanner.feed(line)
+        if not known and boots.ready and len(shape) < _LONGEST_SHAPE and b"exited" not in shape:  # code 0, then 137
             if len(meaningless) >= _MOST_SHAPES:
                 meaningless.clear()
             meaningless.add(shape)

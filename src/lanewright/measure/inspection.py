@@ -5,14 +5,12 @@ from __future__ import annotations
 import asyncio
 from collections.abc import Callable, Collection
 from dataclasses import dataclass, replace
-from random import Random
 
 from lanewright.errors import LanewrightError
 from lanewright.measure.probes import chat, generation, health, warm_repeat
 from lanewright.measure.probes.base import HEADROOM
 from lanewright.measure.proofs import Proof, prove
 from lanewright.measure.target import Target
-from lanewright.measure.text.material import document
 from lanewright.progress import Progress
 from lanewright.serving.engines.evidence import Evidence, Repeat
 from lanewright.serving.engines.log import Log
@@ -55,7 +53,7 @@ async def inspect(
                 remedy=f"raise max_context to {_LEAST_CONTEXT} or more",
             )
         tokens = min(tokens, capacity.context - HEADROOM)
-    prompt = "".join(await target.fit(document(Random("repeat"), tokens), tokens))
+    prompt = "".join(await target.prose("repeat", tokens))
     repeat = await warm_repeat.measure(target, prompt)
     evidence = replace(evidence, capacity=capacity, repeat=repeat, baseline=baseline)
     generated, chatted = await generation.measure(target), await chat.measure(target)

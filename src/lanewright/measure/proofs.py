@@ -68,7 +68,7 @@ def judge_proofs(
     faults = [proof for proof in candidate if proof.status in _VERDICTS]
     deciding = [proof for proof in faults if decides(proof)]
     warnings = [
-        f"{proof.knob} is {before[proof.knob]} in the baseline too: {proof.evidence.splitlines()[0]}"
+        f"{proof.knob} is {before[proof.knob]} in the baseline too: " + proof.evidence.partition("\n")[0]
         for proof in faults
         if not decides(proof) and proof.knob in before
     ]

@@ -23,6 +23,7 @@ from lanewright.serving.engines.log import Log
 from lanewright.serving.engines.registry import ENGINES
 
 KEY_VARIABLE = "LANEWRIGHT_API_KEY"
+READ_THE_LOG = "read the server's log; `lanewright explain` may name the cause"
 _CONTEXT_FIELDS = ("max_model_len", "context_length", "max_context_length", "context_window", "n_ctx")
 _LARGEST_CONTEXT = 20_000_000
 _SAMPLE_WORDS = 160
@@ -105,7 +106,7 @@ def _remedy(error: RequestError, server: Server) -> str:
             return "this probe needs a server that reports usage, in streams too"
         case GarbledError() if "broke off" not in error.what:
             return _NOT_OPENAI
-    return "read the server's log; `lanewright explain` may name the cause"
+    return READ_THE_LOG
 
 
 async def _identified(client: Client, server: Server, sample: str | None, progress: Progress) -> Target:
@@ -123,12 +124,12 @@ async def _identified(client: Client, server: Server, sample: str | None, progre
     if sample is None:
         return target
     try:
-        short = await target.say("Hello there", 1)
+        short = await target.nudge()
     except RefusedError as error:
         if error.turned_away:
             raise
         target = replace(target, chat_only=True)
-        short = await target.say("Hello there", 1)
+        short = await target.nudge()
     if engine:
         return target
     sample = sample or "".join(unrepeated("sample", _SAMPLE_WORDS)[1:])

@@ -3,13 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from random import Random
 
 from lanewright.errors import LanewrightError
 from lanewright.measure.probes import warm_repeat
 from lanewright.measure.probes.base import HEADROOM, Shape
 from lanewright.measure.target import Target
-from lanewright.measure.text.material import document
 from lanewright.serving.engines.evidence import Capacity
 from lanewright.serving.lanes.model import Lane
 
@@ -32,7 +30,7 @@ async def affordable_depth(target: Target, capacity: Capacity) -> int:
 
 
 async def _is_slow(target: Target, depth: int, seed: str) -> bool:
-    prompt = "".join(await target.fit(document(Random(f"{target.salt}{seed} depth {depth}"), depth), depth))
+    prompt = "".join(await target.prose(f"{target.salt}{seed} depth {depth}", depth))
     return (await target.say(prompt, 1)).seconds >= _PREFILL_SECONDS
 
 

@@ -5,11 +5,13 @@ from __future__ import annotations
 import math
 from bisect import bisect_right
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import accumulate
+from random import Random
 from typing import Any
 
 from lanewright.client import Client, Completion, RefusedError
+from lanewright.measure.text.material import document
 from lanewright.serving.engines.base import Engine
 
 _LETTERS_PER_TOKEN = 4  # only a first guess
@@ -25,6 +27,7 @@ class Target:
     tokens_per_byte: float = 1 / 3
     thinking_tokens: int = 2048
     salt: str = ""  # varies the seeds, for a server whose cache may hold an earlier run's prompts
+    kept: dict[str, Completion] = field(default_factory=dict, compare=False)  # replies that several checks read
 
     async def count(self, text: str) -> int:
         if self.engine is None:
@@ -47,6 +50,10 @@ class Target:
             letters = ends[guess] * (tokens - slack // 2) // max(count, 1)
         return list(words[:fits])
 
+    async def prose(self, seed: str, tokens: int) -> list[str]:
+        """The words of a text of this length, which opens as no other seed's does."""
+        return await self.fit(document(Random(seed), tokens), tokens)
+
     @property
     def exact_length(self) -> dict[str, bool]:
         """Options for a reply of just the length asked for. Other servers may refuse a field that they do not know."""
@@ -60,12 +67,16 @@ class Target:
     async def say(self, text: str, max_tokens: int, *, stream: bool = False, **options: Any) -> Completion:
         return await self.client.generate(self.request(text, max_tokens, **options), stream=stream)
 
+    async def nudge(self) -> Completion:
+        """As the client's, on whichever route the server has."""
+        return await self.say("Hello there", 1)
+
     async def check_alive_after(self, error: RefusedError) -> None:
         """Raise unless the refusal was of that one request. A dying engine also answers 500."""
         if error.turned_away:
             raise error
         if error.status >= 500:
-            await self.say("Hello there", 1)
+            await self.nudge()
 
     async def answer(self, content: Any, max_tokens: int, **options: Any) -> Completion:
         """A chat reply. A model that was cut off while thinking, or in the middle of a call, is given more room."""

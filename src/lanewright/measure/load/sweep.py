@@ -45,7 +45,7 @@ async def _requests(ruler: Target, shape: Shape, workload: Workload | None, seed
         start = Random(seed).randrange(len(workload.turns))
         laps = (divmod(start + number, len(workload.turns)) for number in range(count))
         return [workload.turns[index].request(replay.salt(f"{seed} {lap}")) for lap, index in laps]
-    prefix = "".join(await ruler.fit(document(Random("turn prefix"), shape.prefix_tokens), shape.prefix_tokens))
+    prefix = "".join(await ruler.prose(turn.PREFIX_SEED, shape.prefix_tokens))
     _, *words = await ruler.fit(document(Random("load"), shape.new_tokens + 1), shape.new_tokens) or [""]
     random = Random(seed)
     news = ("".join([" ", *heading(random), *words]) for _ in range(count))
@@ -59,7 +59,7 @@ async def _raise_unless_overloaded(target: Target, traffic: Traffic) -> None:
         raise errors[0]
     try:
         if errors:
-            await target.say("Hello there", 1)
+            await target.nudge()
     except RefusedError as error:
         if error.status != 429 or not traffic.served:
             raise

@@ -11,7 +11,7 @@ from lanewright.measure.gate.rules import Rule, Verdict
 from lanewright.measure.target import Target
 from lanewright.serving.lanes.model import Gate
 
-# A sample with a "fault" cannot be compared; paired.py says when that skips the check, and when it fails it.
+# A sample with a "fault" cannot be compared; measure/paired.py says when that skips the check, and when it fails it.
 # With no baseline, it is a failure only if marked "broken"; otherwise the server may just lack what the probe needs.
 # A field whose name starts with an underscore holds the user's own text, and is never stored.
 Sample = dict[str, Any]

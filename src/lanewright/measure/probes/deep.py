@@ -59,9 +59,9 @@ def counted_short(target: Target, sent: int, reply: Completion) -> str | None:
     return f"a prompt of {about}{sent:,} tokens is answered with 200, but only {reply.prompt_tokens:,} are read"
 
 
-async def send(target: Target, tokens: int, seed: str = "deep") -> Deep:
+async def send(target: Target, tokens: int) -> Deep:
     """Raises, like any request, if the engine has died or does not answer."""
-    text, sent, word = await _prompt(target, tokens, seed)
+    text, sent, word = await _prompt(target, tokens, "deep")
     try:
         reply = await target.say(text, _OUTPUT_TOKENS, stream=True, **target.exact_length)
     except RefusedError as error:
@@ -80,9 +80,9 @@ async def send(target: Target, tokens: int, seed: str = "deep") -> Deep:
     return Deep(sent, "served", account, reply, remembered)
 
 
-async def overflow(target: Target, context: int, seed: str = "overflow") -> Deep:
+async def overflow(target: Target, context: int) -> Deep:
     """`refused` is the sound outcome, and only with a message that names the limit."""
-    text, sent, _ = await _prompt(target, context + max(64, context // (50 if target.engine else 5)), seed)
+    text, sent, _ = await _prompt(target, context + max(64, context // (50 if target.engine else 5)), "overflow")
     try:
         reply = await target.say(text, 1)
     except RefusedError as error:

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from itertools import islice
 from random import Random
 
-from lanewright.client import RefusedError
+from lanewright.client import Completion, RefusedError
 from lanewright.measure.gate.intervals import Interval
 from lanewright.measure.gate.rules import DISTANCE
 from lanewright.measure.probes.base import GatedProbe, Sample, Shape, Trial
@@ -20,6 +20,7 @@ from lanewright.serving.engines.distribution import TOP_TOKENS, distance
 _STATIONS = 6
 _STEPS = 8
 POSITIONS = _STATIONS * _STEPS
+_MOST_UNLISTED = 3  # of a trial's positions; more would hide a depth at which the candidate writes stray bytes
 
 Pair = tuple[dict[str, float], dict[str, float]]
 
@@ -42,9 +43,12 @@ async def _trial(ruler: Target, shape: Shape, number: int) -> Trial:
             try:
                 reply = await target.client.complete("".join(words[:cut]), 1, logprobs=TOP_TOKENS)
             except RefusedError as error:
-                if error.status >= 500 or error.turned_away:
+                if error.unparsed:
+                    reply = Completion()
+                elif error.status >= 500 or error.turned_away:
                     raise
-                return {"fault": f"refuses to give log-probabilities ({error.what})"}
+                else:
+                    return {"fault": f"refuses to give log-probabilities ({error.what})"}
             top = reply.tokens[0].top if reply.tokens else {}
             if not all(math.isfinite(chance) for chance in top.values()):
                 return {
@@ -59,8 +63,15 @@ async def _trial(ruler: Target, shape: Shape, number: int) -> Trial:
 
 
 def _pairs(baseline: Sample, candidate: Sample) -> list[Pair]:
-    # llama.cpp lists nothing where its token is half a character, which says nothing about either side.
+    # llama.cpp lists nothing where its token is half a character, which a sound model seldom writes.
     return [pair for pair in zip(baseline["tops"], candidate["tops"], strict=True) if all(pair)]
+
+
+def _lost(baseline: Sample, candidate: Sample) -> str | None:
+    unlisted = sum(map(bool, baseline["tops"])) - len(_pairs(baseline, candidate))
+    if unlisted <= _MOST_UNLISTED:
+        return None
+    return f"writes no whole character, or gives no log-probabilities, at {unlisted} positions where the baseline does"
 
 
 def _describe(found: Interval, margin: float, baseline: Sequence[Sample], candidate: Sequence[Sample]) -> str:
@@ -84,5 +95,6 @@ FIDELITY = GatedProbe(
     margin=lambda gate: gate.distance,
     losses=lambda baseline, candidate: [distance(*pair) for pair in _pairs(baseline, candidate)],
     describe=_describe,
+    lost=_lost,
     needs_same_model=True,
 )

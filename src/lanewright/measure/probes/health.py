@@ -30,7 +30,7 @@ async def fault(target: Target) -> str | None:
 def judge(baseline_fault: str | None, candidate_fault: str | None) -> Check:
     if candidate_fault is None:
         return Check("health", "pass", "the reply has text and finite log-probabilities")
-    if candidate_fault == baseline_fault:
+    if candidate_fault == baseline_fault or all(_REFUSED in (each or "") for each in (baseline_fault, candidate_fault)):
         return Check("health", "skipped", f"in the baseline too, {baseline_fault}")
     return Check("health", "fail", candidate_fault)
 

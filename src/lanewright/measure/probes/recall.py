@@ -91,7 +91,12 @@ async def _kept_free(ruler: Target, plan: RecallPlan, depth: int) -> int:
 async def _ask_round(target: Target, haystack: Haystack, round_: int, style: Style) -> Sample:
     async def score(needle: Needle) -> float:
         prompt, length = haystack.text + needle.ask, needle.reply_tokens(style)
-        reply = await (target.answer(prompt, length) if style == "question" else target.client.complete(prompt, length))
+        try:
+            reply = await (target.answer if style == "question" else target.client.complete)(prompt, length)
+        except RefusedError as error:
+            if error.unparsed:  # a wrong answer, and no fault of the engine's
+                return 0
+            raise
         if cut := counted_short(target, haystack.tokens, reply):
             raise SlipError(cut)
         return credit(needle, reply.content, style)

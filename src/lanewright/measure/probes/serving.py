@@ -23,7 +23,10 @@ def _shown(reply: Completion) -> str:
 
 
 async def _finished(target: Target, content: Any, max_tokens: int, **options: Any) -> Completion:
-    reply = await target.answer(content, max_tokens, **options)
+    return _unless_thinking(await target.answer(content, max_tokens, **options))
+
+
+def _unless_thinking(reply: Completion) -> Completion:
     if reply.finish_reason == "length" and reply.reasoning and not (reply.content.strip() or reply.tool_calls):
         raise SlipError(f"the model is still thinking after {reply.output_tokens:,} tokens", "unable")
     return reply
@@ -33,8 +36,11 @@ _CAPITALS = (("France", "Paris"), ("Italy", "Rome"), ("Japan", "Tokyo"))
 
 
 async def _capital(target: Target, number: int) -> Completion:
-    """A reply that even a small model ends, which matters since an end-of-turn mark comes last."""
-    return await _finished(target, f"What is the capital of {_CAPITALS[number][0]}? Be brief.", 48)
+    """A reply that even a small model ends, which matters since an end-of-turn mark comes last. It is asked once."""
+    question = f"What is the capital of {_CAPITALS[number][0]}? Be brief."
+    if question not in target.kept:
+        target.kept[question] = await target.answer(question, 48)
+    return _unless_thinking(target.kept[question])
 
 
 async def _content(target: Target, number: int) -> None:
@@ -116,10 +122,11 @@ async def _streaming(target: Target, number: int) -> None:
         raise SlipError(f"a streamed reply differs: {''.join(streamed)[:60]!r}, and unstreamed {''.join(whole)[:60]!r}")
 
 
-def solid_png(colour: tuple[int, int, int], side: int = 224) -> bytes:
+def _solid_png(colour: tuple[int, int, int]) -> bytes:
     def chunk(kind: bytes, body: bytes) -> bytes:
         return struct.pack(">I", len(body)) + kind + body + struct.pack(">I", zlib.crc32(kind + body))
 
+    side = 224
     header, rows = struct.pack(">IIBBBBB", side, side, 8, 2, 0, 0, 0), (b"\0" + bytes(colour) * side) * side
     return b"\x89PNG\r\n\x1a\n" + chunk(b"IHDR", header) + chunk(b"IDAT", zlib.compress(rows)) + chunk(b"IEND", b"")
 
@@ -130,7 +137,7 @@ _COLOURS = (("green", (0, 170, 0)), ("yellow", (255, 235, 0)), ("red", (230, 0, 
 
 async def _vision(target: Target, number: int) -> None:
     name, colour = _COLOURS[number]
-    image = {"url": f"data:image/png;base64,{base64.b64encode(solid_png(colour)).decode()}"}
+    image = {"url": f"data:image/png;base64,{base64.b64encode(_solid_png(colour)).decode()}"}
     parts = [{"type": "image_url", "image_url": image}, {"type": "text", "text": "Name this image's colour in a word."}]
     reply = await _finished(target, parts, 24)
     if name not in reply.content.lower():

@@ -61,7 +61,7 @@ def by_depth(samples: Sequence[Sample]) -> list[Sample]:
 
 
 async def _trial(ruler: Target, shape: Shape, number: int) -> Trial:
-    words = await ruler.fit(document(Random(f"{ruler.salt}deep {number}"), shape.depth), shape.depth)
+    words = await ruler.prose(f"{ruler.salt}deep {number}", shape.depth)
     deep, half = "".join(words), "".join(words[: len(words) // 2])
     shallow = "".join(document(Random(f"{ruler.salt}shallow {number}"), _SHALLOW_WORDS))
 

@@ -7,22 +7,29 @@ from collections.abc import Sequence
 from random import Random
 from statistics import median
 
+from lanewright.client import RefusedError
 from lanewright.measure.gate.intervals import Interval
 from lanewright.measure.gate.rules import SLOWDOWN, SLOWDOWN_IN_TURNS
 from lanewright.measure.probes.base import GatedProbe, Sample, Shape, Trial
 from lanewright.measure.target import Target
 from lanewright.measure.text.material import document
 
+PREFIX_SEED = "turn prefix"
+
 
 async def _trial(ruler: Target, shape: Shape, number: int) -> Trial:
-    prefix = await ruler.fit(document(Random("turn prefix"), shape.prefix_tokens), shape.prefix_tokens)
+    prefix = await ruler.prose(PREFIX_SEED, shape.prefix_tokens)
     first, *rest = document(Random(f"{ruler.salt}turn {number}"), shape.new_tokens + 1)
     whole = await ruler.fit([*prefix, f" {first}", *rest], await ruler.count("".join(prefix)) + shape.new_tokens)
 
     async def run(target: Target) -> Sample:
         await target.client.complete("".join(prefix) or "Hello there", 1)
-        # Without ignore_eos a side could win by saying less.
-        reply = await target.client.complete("".join(whole), shape.output_tokens, stream=True, ignore_eos=True)
+        try:  # without ignore_eos a side could win by saying less
+            reply = await target.client.complete("".join(whole), shape.output_tokens, stream=True, ignore_eos=True)
+        except RefusedError as error:
+            if not error.unparsed:
+                raise
+            return {"fault": "answers a turn with bytes that are no text", "broken": True}
         if reply.is_empty:
             return {"fault": "answers a turn with no text", "broken": True}
         if reply.output_tokens < shape.output_tokens:

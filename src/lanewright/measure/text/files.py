@@ -61,7 +61,7 @@ def json_records(file: UserFile) -> Iterator[tuple[str, Any]]:
     position, line = 0, 1
     while start := filled(text, position):
         line += text.count("\n", position, start.start())
-        where = f"{file.path}:{line}"
+        where, is_first = f"{file.path}:{line}", position == 0
         try:
             value, position = decoder.raw_decode(text, start.start())
         except RecursionError:
@@ -71,7 +71,7 @@ def json_records(file: UserFile) -> Iterator[tuple[str, Any]]:
         if _depth(value) > MAX_DEPTH:
             raise _too_deep(where)
         line += text.count("\n", start.start(), position)
-        if isinstance(value, list) and not (filled(text, 0, start.start()) or filled(text, position)):
+        if isinstance(value, list) and is_first and not filled(text, position):
             yield from ((f"{file.path}, item {number}", item) for number, item in enumerate(value, 1))
         else:
             yield where, value
