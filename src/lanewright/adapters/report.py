@@ -55,7 +55,8 @@ def change_lines(result: Record) -> Iterator[str]:
         yield f"  revision {result['revision']} {state}"
     else:
         how = "by a swap of engines" if result["restarted"] else "in the running engine"
-        yield f"PASS  {lane}: {name} {result['action']}ed {how}, revision {result['previous']} → {result['revision']}"
+        revisions = f"{result['previous_revision']} → {result['revision']}"
+        yield f"PASS  {lane}: {name} {result['action']}ed {how}, revision {revisions}"
         for proof in result["proofs"] if loading else ():
             yield from (f"  {proof['status']}  {line}" for line in proof["evidence"].splitlines()[:-1])
         if result["base_moved"] is not None:
@@ -63,5 +64,5 @@ def change_lines(result: Record) -> Iterator[str]:
         if result["reason"]:
             yield f"  warning: it did not pass the gate, and its card says so: {result['card']}"
         yield from [f"  ask for the model {result['model']}"] * loading
-    if result["cut"]:
-        yield f"  warning: requests that outlasted serve.drain_timeout were cut: {result['cut']}"
+    if result["requests_cut"]:
+        yield f"  warning: requests that outlasted serve.drain_timeout were cut: {result['requests_cut']}"

@@ -57,7 +57,7 @@ def test_on_llama_cpp_an_adapter_is_swapped_in_and_outlasts_its_engine(rig, load
     assert (load("moor")["outcome"], rig.json("drift")["verdict"]) == ("unchanged", "pass")
 
     (rig.folder / "moor" / "adapter_model.safetensors").unlink()
-    os.kill(rig.status()["engine"]["pid"], signal.SIGKILL)
+    os.kill(rig.status()["process"]["pid"], signal.SIGKILL)
     wait_until(lambda: rig.status()["restarts"])
     assert rig.ask("chat:moor") == "moor"
 

@@ -84,7 +84,7 @@ def _opening(adapter: Adapter, plain: Launch, launch: Launch, judge: Judge, froz
     empty: Record = {name: [] for name in ("proofs", "baseline_proofs", "checks", "gains", "matches", "side_by_side")}
     return empty | {
         "kind": "adapter",
-        **dict.fromkeys(("verdict", "axes", "error", "series", "shape", "schedule", "timing")),
+        **dict.fromkeys(("verdict", "axes", "error", "series", "matrix", "shape", "schedule", "timing")),
         "adapter": {"name": adapter.label, "path": str(adapter.folder), "digest": adapter.digest},
         "changes": [{"setting": "adapter", "baseline": None, "candidate": adapter.label}],
         "gate": asdict(judge.rule) | {"confidence": 1 - 2 * RISK},

@@ -12,15 +12,13 @@ from lanewright.adapters.lora.export import export, shelf_of
 from lanewright.adapters.lora.weights import Adapter
 from lanewright.errors import LanewrightError
 from lanewright.production import control
-from lanewright.production.proposal import OVERRIDE
+from lanewright.production.proposal import OVERRIDE, masked_reason
 from lanewright.production.settings import describe
 from lanewright.production.status import chosen
 from lanewright.progress import Progress
-from lanewright.redact import Redactor, secrets_in
 from lanewright.serving.engines.registry import ENGINES
 from lanewright.serving.lanes.load import load_lane
 from lanewright.serving.lanes.model import Lane
-from lanewright.serving.launch import lane_redactor
 from lanewright.serving.models.digest import path_digest
 from lanewright.serving.prepare import check_lane, prepare_launch
 from lanewright.store.production import open_production
@@ -131,7 +129,7 @@ def export_for(
         run, passed = _vouching(adapter, store.runs.gates(adapter.digest), described, override)
         path, reason = export(adapter, base, out, name), None
         if override and not passed:
-            reason = lane_redactor(lane).text(Redactor(secrets_in({}, [override])).text(override))
+            reason = masked_reason(override, lane)
             change = {"setting": "adapter", "baseline": None, "candidate": adapter.digest}
             store.append(lane.name, "export", "done", {"run": run, "reason": reason, "changes": [change]})
     return {"lane": lane.name, "adapter": name, "run": run, "reason": reason} | _shipped(adapter, path, progress)
