@@ -21,6 +21,8 @@ from lanewright.cli import (
     checkpoint,
     corpus,
     demo,
+    disk,
+    doctor,
     explain,
     kube,
     lanes,
@@ -48,6 +50,7 @@ _SECTIONS: dict[str, tuple[_Command, ...]] = {
         *(("psyche", psyche.app), observatory.observatory),
         *(("corpus", corpus.app), ("adapter", adapter.app), ("checkpoint", checkpoint.app)),
     ),
+    "This installation": (doctor.doctor, disk.disk),
 }
 
 

@@ -1,0 +1,152 @@
+"""The engines at hand, and whether a lane's build, launcher and model are there. Nothing is fetched or booted."""
+
+from __future__ import annotations
+
+import json
+import os
+import re
+import shutil
+import subprocess
+from contextlib import suppress
+from pathlib import Path
+
+from lanewright import paths
+from lanewright.errors import LanewrightError
+from lanewright.serving import launcher
+from lanewright.serving.engines.executable import existing_path
+from lanewright.serving.engines.registry import ENGINES
+from lanewright.serving.lanes.load import load_lane
+from lanewright.serving.lanes.model import Lane
+from lanewright.serving.launch import lane_redactor
+from lanewright.serving.models.resolve import files_at_hand, locate
+from lanewright.serving.prepare import check_lane
+from lanewright.store.runs import Record
+from lanewright.upkeep.findings import Findings
+from lanewright.upkeep.inventory import LEFTOVER, RECEIPT
+from lanewright.upkeep.reading import children
+
+_VERSION_SECONDS = 3
+
+
+def _llamacpp_version(path: Path) -> str | None:
+    with suppress(OSError, subprocess.SubprocessError):
+        done = subprocess.run(
+            [path, "--version"], stdin=subprocess.DEVNULL, capture_output=True, timeout=_VERSION_SECONDS, check=False
+        )
+        return (
+            match[1].decode() if (match := re.search(rb"(?m)^version: ([\w.-]+)", done.stderr + done.stdout)) else None
+        )
+    return None
+
+
+def _vllm_version(path: Path) -> str | None:
+    """From its environment's files, since asking it would import torch."""
+    for prefix in (path.parent.parent, path.resolve().parent.parent):
+        for folder in prefix.glob("lib/python*/*-packages/vllm-*.dist-info"):
+            return folder.name.removeprefix("vllm-").removesuffix(".dist-info")
+    return None
+
+
+_PROGRAMS = {"llama.cpp": ("llama-server", _llamacpp_version), "vllm": ("vllm", _vllm_version)}
+
+
+def builds(findings: Findings) -> list[Record]:
+    found = []
+    with findings.looking_at(paths.cache() / "engines", "check its permissions"):
+        for prefix in children(paths.cache() / "engines"):
+            with findings.looking_at(prefix, "delete that folder; the build is installed again when it is needed"):
+                if not prefix.name.startswith(LEFTOVER) and (prefix / RECEIPT).exists():
+                    found.append(_installed(prefix))
+    for engine, (program, version_of) in _PROGRAMS.items():
+        if path := shutil.which(program):
+            version = version_of(Path(path))
+            found.append({"engine": engine, "version": version, "build": None, "source": "PATH", "path": path})
+            if not version:
+                findings.add("info", f"the version of {path} is unknown", f"run `{program} --version`")
+    return found
+
+
+def _installed(prefix: Path) -> Record:
+    engine, version, _ = prefix.name.rsplit("-", 2)
+    build, path = json.loads((prefix / RECEIPT).read_bytes())["build"], prefix / "bin" / _PROGRAMS[engine][0]
+    if not os.access(path, os.X_OK):
+        raise LanewrightError(f"it counts as installed, and has no {path.name} that can be run")
+    return {"engine": engine, "version": version, "build": build, "source": "conda-forge", "path": str(path)}
+
+
+def defaults() -> list[Record]:
+    """What a lane with no build section gets."""
+    return [{"engine": name, **_build(Lane(name="lane", engine=name, model="model"))} for name in ENGINES]
+
+
+def _build(lane: Lane) -> Record:
+    build = ENGINES[lane.engine].expected_build(lane)
+    program = build.command[0] if build.command else launcher.start_words(lane)[0]
+    place = str(lane.folder / program) if "/" in program else program
+    present = bool(shutil.which(place, path=lane.env.get("PATH")))
+    fetched = Path(program).is_relative_to(paths.cache() / "engines") and not lane.build.executable
+    if fetched:
+        present &= (Path(program).parent.parent / RECEIPT).exists()
+    return {
+        "label": build.label,
+        "path": program,
+        "state": "present" if present else "to fetch" if fetched else "missing",
+    }
+
+
+def _model(lane: Lane) -> Record:
+    form = ENGINES[lane.engine].model_format
+    source = locate(lane.model, form, lane.folder)
+    try:
+        state = "present" if files_at_hand(source) else "to fetch"
+    except LanewrightError:  # check_lane says why
+        state = "missing"
+    # A launcher's engine may see files that this machine does not, and fetch safetensors by itself.
+    elsewhere = state == "missing" or (state == "to fetch" and form == "safetensors")
+    return {"name": lane.model, "state": "unknown" if lane.twin.host or (lane.build.launcher and elsewhere) else state}
+
+
+def lane_file(file: Path, gpus: list[Record] | None, findings: Findings) -> Record:
+    found: Record = {"file": str(file), "lane": None, "engine": None, "build": None, "model": None}
+    with findings.looking_at(file, "mend the lane file"):
+        lane = load_lane(file)
+        found |= {"lane": lane.name, "engine": lane.engine}
+        with findings.looking_at(file, "mend the lane file"):
+            found["build"] = _build(lane)
+            _check_build(lane, found["build"], findings)
+        with findings.looking_at(lane.where("model"), f"delete {paths.cache() / 'models' / 'index'}"):
+            found["model"] = _model(lane)
+            _check_model(lane, found["model"], findings)
+            check_lane(lane)
+        _check_devices(lane, gpus, findings)
+        findings.mask(redactor := lane_redactor(lane))
+        found |= redactor.data(found)
+    return found
+
+
+def _check_build(lane: Lane, build: Record, findings: Findings) -> None:
+    if build["state"] == "to fetch":
+        findings.add("info", f"{lane.name}: {build['label']} is not installed", "its first canary fetches it")
+    elif build["state"] == "missing" and lane.build.launcher:
+        where = lane.where("build", "launcher", "start")
+        raise LanewrightError(f"there is no executable {build['path']}", where=where, remedy="install it, or name it")
+    elif build["state"] == "missing":
+        existing_path(lane, build["path"], f"install {lane.engine}, and set build.executable or build.launcher")
+
+
+def _check_model(lane: Lane, model: Record, findings: Findings) -> None:
+    if model["state"] == "to fetch":
+        findings.add("info", f"{lane.name}: {lane.model} is not downloaded", "its first canary fetches it")
+    elif model["state"] == "unknown":
+        cause = f"{lane.name}: whether its launcher can reach {lane.model} is unknown"
+        findings.add("info", cause, f"`lanewright canary {lane.path} --quick` shows it")
+
+
+def _check_devices(lane: Lane, gpus: list[Record] | None, findings: Findings) -> None:
+    numbers = [gpu["number"] for gpu in gpus or ()]
+    for section, place in (("twin", lane.twin), ("serve", lane.serve)):
+        if place.host or lane.twin.host or gpus is None or place.device in (None, "auto", "cpu"):
+            continue
+        for number in (number for number in str(place.device).split(",") if number not in numbers):
+            cause = f"{lane.where(section, 'device')}: no GPU {number} can be seen"
+            findings.add("error" if numbers else "warning", cause, f"choose from {', '.join([*numbers, 'cpu'])}")
