@@ -6,6 +6,7 @@ import zipfile
 
 import pytest
 
+import lanewright
 from tests.support.workbench import ROOT
 
 SOURCE, ALONE = ROOT / "src" / "lanewright" / "journal", ROOT / "packages" / "lanewright-journal"
@@ -27,14 +28,11 @@ def test_the_library_imports_only_itself_and_the_standard_library():
 
 
 def test_the_copies_that_each_package_needs_are_current():
-    def version(folder):
-        return tomllib.loads((folder / "pyproject.toml").read_text())["project"]["version"]
-
     assert (ROOT / "go/journal/language.json").read_bytes() == (SOURCE / "language.json").read_bytes()
     assert {(folder / "LICENSE").read_text() for folder in (ALONE, ROOT / "go/journal")} == {
         (ROOT / "LICENSE").read_text()
     }
-    assert version(ALONE) == version(ROOT)
+    assert tomllib.loads((ALONE / "pyproject.toml").read_text())["project"]["version"] == lanewright.__version__
 
 
 @pytest.mark.slow
