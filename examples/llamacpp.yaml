@@ -20,6 +20,7 @@ knobs:
   # cpu_expert_layers: 12
   # tensor_split: [3, 1]
   # threads: 8
+  # host_cache_mib: 2048     # host memory for prompts that have left their slots
   # speculation: draft       # or ngram, mtp, none
   # speculative_tokens: 8
   # draft_model: ./small.gguf

@@ -1,21 +1,120 @@
+"""What can be checked of the manual without running it. test_guides.py runs it."""
+
 import re
+import shlex
+from itertools import takewhile
 
 import jsonschema
 import pytest
 from ruamel.yaml import YAML
 
+from lanewright.journal import Journal
+from lanewright.psyche.cast import read_cast
 from lanewright.serving.lanes.load import load_lane
 from lanewright.serving.lanes.schema import lane_schema
 from lanewright.serving.prepare import expected_launch
-from tests.support.reference import generated
+from tests.support.manual import PAGES, anchors, blocks, code_spans, links
+from tests.support.reference import command_tree, generated
 from tests.support.workbench import ROOT
 
 EXAMPLES = sorted((ROOT / "examples").glob("*.yaml"))
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
+COMMANDS = command_tree()
+each_page = pytest.mark.parametrize("page", PAGES, ids=lambda path: str(path.relative_to(ROOT)))
+
+
+def calls_in(line):
+    """The words after each `lanewright` that starts a command of a shell line."""
+    lexer = shlex.shlex(line, posix=True, punctuation_chars=True)
+    lexer.whitespace_split = True
+    words = list(lexer)
+    for place, word in enumerate(words):
+        if word == "lanewright" and (place == 0 or re.fullmatch(r"[|&;(]+|--|[A-Z_]+=.*", words[place - 1])):
+            yield list(takewhile(lambda each: not re.fullmatch(r"[|&;<>()]+", each), words[place + 1 :]))
+
+
+def command_of(words):
+    depth = max(count for count in range(3) if tuple(words[:count]) in COMMANDS)
+    return COMMANDS[tuple(words[:depth])], words[depth:]
+
+
+def flags_of(command):
+    return {"--help", *(flag for parameter in command.params for flag in parameter.opts)}
 
 
 def test_generated_docs_are_current():
     assert [path.name for path, text in generated().items() if path.read_text() != text] == [], "run `make docs`"
+
+
+def test_the_command_reference_has_every_option():
+    page = (ROOT / "docs/reference/commands.md").read_text()
+    for words, command in COMMANDS.items():
+        section = re.split(r"\n#+ ", page.partition(f"# {' '.join(words)}\n")[2] if words else page)[0]
+        flags = [flag for each in command.params if not each.hidden for flag in each.opts if flag.startswith("-")]
+        assert section, words
+        assert [flag for flag in flags if not re.search(rf"{flag}\b", section)] == [], words
+
+
+@each_page
+def test_each_command_in_a_block_parses(page):
+    for line, _ in (command for block in blocks(page) for command in block.commands()):
+        for words in calls_in(line):
+            command, rest = command_of(words)
+            if hasattr(command, "commands"):
+                assert rest, line
+                assert set(rest) <= flags_of(command), line
+            elif "--help" not in rest:
+                command.make_context(line, rest)
+
+
+@each_page
+def test_each_command_and_flag_in_the_text_exists(page):
+    for span in code_spans(page):
+        words = span.removeprefix("lanewright ").replace("[", " ").replace("]", " ").split()
+        command, rest = command_of(words)
+        if span.startswith("lanewright ") and hasattr(command, "commands"):
+            assert not rest or not rest[0].isalpha() or rest[0].isupper(), span
+        if len(rest) < len(words):
+            assert {word for word in rest if re.fullmatch(r"--[a-z-]+", word)} <= flags_of(command), span
+
+
+@each_page
+def test_each_link_leads_to_a_file_and_a_heading(page):
+    assert len(set(anchors(page))) == len(anchors(page)), "two headings share an anchor"
+    for link in links(page):
+        if not link.startswith("http"):
+            name, _, anchor = link.partition("#")
+            target = (page.parent / name).resolve() if name else page
+            assert target.exists(), link
+            assert not anchor or anchor in anchors(target), link
+
+
+def test_the_readmes_python_runs(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    [block] = [block for block in blocks(PAGES[0]) if block.language == "python"]
+
+    exec(block.text, {"line": "The tide is out.", "chat": lambda messages: "Then we walk."})
+
+    assert Journal(path="memory", read_only=True).render().endswith("Ego: Then we walk.\n")
+
+
+def test_the_readme_lists_every_page():
+    listed = {ROOT / link.partition("#")[0] for link in links(PAGES[0])}
+    assert [page.name for page in PAGES[1:] if page not in listed] == []
+
+
+@each_page
+def test_each_yaml_block_loads(page, tmp_path, monkeypatch):
+    """A block is a cast, a compose file, a lane file, or a part of a lane file."""
+    monkeypatch.setenv("HF_TOKEN", "unused")
+    path = tmp_path / "block.yaml"
+    for block in (block for block in blocks(page) if block.language == "yaml"):
+        keys = YAML(typ="safe").load(block.text)
+        if "voices" in keys:
+            path.write_text(block.text)
+            read_cast(path)
+        elif "services" not in keys:
+            path.write_text(("" if "name" in keys else "name: x\nengine: llama.cpp\nmodel: a/b\n") + block.text)
+            assert any("8080" in word for word in expected_launch(load_lane(path))[0].argv(8080))
 
 
 @pytest.mark.parametrize("example", EXAMPLES, ids=lambda path: path.name)
@@ -27,24 +126,11 @@ def test_an_example_fits_the_schema_and_renders_with_every_knob_uncommented(exam
     assert len(expected_launch(load_lane(path))[0].knobs) >= 17
 
 
+def test_the_production_examples_load():
+    assert [load_lane(path).serve.group for path in (ROOT / "examples/production").glob("*.yaml")] == ["gpu0"] * 2
+
+
 @pytest.mark.parametrize("knobs", [{"sleep_mode": True}, {"max_context": 0}, {"kv_cache_dtype": "fp8"}])
 def test_the_schema_refuses_what_the_loader_refuses(knobs):
     with pytest.raises(jsonschema.ValidationError):
         jsonschema.validate({"name": "x", "engine": "llama.cpp", "model": "m", "knobs": knobs}, lane_schema())
-
-
-def test_the_yaml_in_the_docs_renders(tmp_path, monkeypatch):
-    monkeypatch.setenv("HF_TOKEN", "unused")
-    blocks = [block for page in PAGES for block in re.findall(r"```yaml\n(.*?)```", page.read_text(), re.DOTALL)]
-    assert blocks
-
-    for block in blocks:
-        head = "" if block.startswith("name:") else "name: x\nengine: llama.cpp\nmodel: a/b\n"
-        (tmp_path / "lane.yaml").write_text(head + block)
-        assert any("8080" in word for word in expected_launch(load_lane(tmp_path / "lane.yaml"))[0].argv(8080))
-
-
-def test_links_between_pages_resolve():
-    for page in PAGES:
-        for link in re.findall(r"\]\((?!http)([^)#]+)", page.read_text()):
-            assert (page.parent / link).exists(), f"{page.name} links to {link}"

@@ -1,0 +1,38 @@
+"""Follow each guide from top to bottom, as a reader would, with the scripted engine in place of llama.cpp."""
+
+import re
+
+import pytest
+
+from tests.support.authors import write_book
+from tests.support.captured import FIXTURES
+from tests.support.manual import PAGES, blocks
+from tests.support.reader import Reader, stand_in
+
+GUIDES = [page for page in PAGES if page.parent.name == "guides" or page.name == "python.md"]
+EXIT_CODES = {"FAIL": 1, "INCONCLUSIVE": 3}
+
+
+def pattern_of(shown):
+    """Numbers and ids differ from run to run, and so does whatever `…` stands for."""
+    parts = re.split(r"\s*…\s*|\w*\d[\w.,:-]*", shown.strip())
+    return ".*".join(r"\s+".join(map(re.escape, part.split())) for part in parts)
+
+
+@pytest.mark.parametrize("page", GUIDES, ids=lambda page: page.stem)
+def test_a_guide_can_be_followed(page, bench):
+    stand_in(bench.folder)
+    (bench.folder / "engine.log").write_bytes((FIXTURES / "llamacpp-7700-cuda-oom.log").read_bytes())
+    (bench.folder / "books").mkdir()
+    write_book(bench.folder / "books" / "the-professor.txt")
+    followed = 0
+
+    with Reader(bench.folder, gate="{depth: 256, slowdown: 9}") as reader:
+        for block in blocks(page):
+            for line, shown, done in reader.follow(block):
+                first = shown[0] if shown else ""
+                assert done.returncode == EXIT_CODES.get(first.partition(" ")[0], 0), f"{line}\n{done.stdout}"
+                assert re.search(pattern_of(first), done.stdout), f"{line}\n{done.stdout}"
+                followed += 1
+
+    assert followed
