@@ -27,8 +27,9 @@ spec:
         seccompProfile: {type: RuntimeDefault}
       containers:
         - name: operator
-          # The whole reference, so its marker has no suffix. With `:tag`, Flux would leave only a tag here.
-          image: ghcr.io/owner/lanewright:main-0000000-0 # {"$imagepolicy": "flux-system:lanewright"}
+          # REPLACE THIS with the image that you built from deploy/Dockerfile. No registry can have this name.
+          # It is the whole reference, so its marker has no suffix. With `:tag`, Flux would leave only a tag here.
+          image: replace-me.invalid/lanewright:TAG # {"$imagepolicy": "flux-system:lanewright"}
           args: [kube, operator, --health, "0.0.0.0:8080"]
           startupProbe:
             httpGet: {path: /healthz, port: 8080}

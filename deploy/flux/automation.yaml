@@ -4,7 +4,8 @@ metadata:
   name: lanewright
   namespace: flux-system
 spec:
-  image: ghcr.io/owner/lanewright
+  # REPLACE THIS with where your image is published: the workflow pushes to ghcr.io, under your repository's name.
+  image: replace-me.invalid/lanewright
   interval: 10m
 ---
 apiVersion: image.toolkit.fluxcd.io/v1

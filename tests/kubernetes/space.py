@@ -9,7 +9,7 @@ from http.client import HTTPConnection
 
 from lanewright.operator import names, pods
 from lanewright.operator.manifests import resource
-from lanewright.operator.promotion import difference, merged
+from lanewright.operator.patches import difference, merged
 
 REAL, SCRIPTED = "registry.test/llama.cpp:b9222", "registry.test/scripted:one"
 # A shared machine's noise must not decide a verdict, and wide margins need few samples. The gate has tests of its own.

@@ -60,6 +60,13 @@ def test_each_marker_leaves_a_whole_image_and_a_helm_values_marker_would_not(tmp
     assert image_after_an_update(tmp_path / "x", "base", lambda text: text.replace('wright"}', 'wright:tag"}')) == TAG
 
 
+def test_the_shipped_image_is_one_that_nobody_can_publish():
+    """The operator may create pods anywhere, so a placeholder that resolved would run a stranger's code with that."""
+    shipped = "".join(file.read_text() for file in (ROOT / "deploy").rglob("*.yaml"))
+
+    assert set(re.findall(r"(?m)^ +image: ([^/\s]+)/", shipped)) == {"replace-me.invalid"}
+
+
 def commit(folder, *words, **env):
     git = ["git", "-C", folder, "-c", "user.name=test", "-c", "user.email=test@example.com"]
     for command in (["init", "-q"], ["add", "."], ["commit", "-q", "--no-verify", "--allow-empty", "-m", "x", *words]):
@@ -77,7 +84,7 @@ def test_the_policy_orders_the_tags_that_the_workflow_makes_by_time(tmp_path):
         image, _, tag = (tmp_path / sha).read_text().strip().removeprefix("IMAGE=").partition(":")
         tags.append(re.search(policy["filterTags"]["pattern"], tag)[policy["filterTags"]["extract"].lstrip("$")])
 
-    assert image == automation("ImageRepository")["spec"]["image"]
+    assert image == "ghcr.io/owner/lanewright"
     assert (tags, policy["policy"]) == (["1800000000", "1800000060"], {"numerical": {"order": "asc"}})
     own_commit = automation("ImageUpdateAutomation")["spec"]["git"]["commit"]["messageTemplate"]
     assert own_commit in step(MERGE, "publish", "Publish")["if"]

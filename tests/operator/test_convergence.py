@@ -15,7 +15,7 @@ from lanewright.operator.api import ApiError
 from lanewright.operator.canaries import Canaries
 from lanewright.operator.lanes import Lanes
 from lanewright.operator.launch import pod_launch
-from lanewright.operator.promotion import merged
+from lanewright.operator.patches import merged
 from lanewright.operator.spec import LaneSpec, fingerprint, parsed
 from lanewright.operator.twins import NodeDevice
 from lanewright.operator.work import Key, Work

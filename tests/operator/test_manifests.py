@@ -9,11 +9,12 @@ from yaml import safe_load_all
 
 from lanewright.cli.main import app
 from lanewright.errors import LanewrightError
-from lanewright.operator import images, manifests, objects, promotion
+from lanewright.operator import images, manifests, objects, patches
 from lanewright.operator.launch import pod_launch
 from lanewright.operator.manifests import Options
 from lanewright.operator.queue import Claim
 from lanewright.operator.spec import LaneSpec, parsed
+from lanewright.production.yaml_text import as_yaml
 from tests.support.workbench import ROOT
 
 IMAGE = "example.com/llama:server-b9222"
@@ -88,7 +89,7 @@ def test_an_example_becomes_a_deployment_and_reads_back_the_same(example, tmp_pa
 
     made = objects.deployment(owner, "1-a", spec, pod_launch(spec, "chat"))["spec"]["template"]["spec"]["containers"][0]
 
-    assert converted(tmp_path, promotion.as_yaml([lane]))[0] == [lane]
+    assert converted(tmp_path, as_yaml([lane]))[0] == [lane]
     assert " --host 0.0.0.0 --port 8080 " in " ".join(made["args"])
 
 
@@ -107,9 +108,9 @@ SPECS = st.dictionaries(st.sampled_from(["knobs", "env"]), st.dictionaries(st.sa
 
 @given(SPECS, SPECS)
 def test_a_patch_turns_one_spec_into_the_other_even_when_read_as_yaml_1_1(old, new):
-    [patch] = safe_load_all(promotion.as_yaml([promotion.difference(old, new)]))
+    [patch] = safe_load_all(as_yaml([patches.difference(old, new)]))
 
-    assert {key: value for key, value in promotion.merged(old, patch).items() if value} == new
+    assert {key: value for key, value in patches.merged(old, patch).items() if value} == new
 
 
 @pytest.mark.parametrize(
@@ -158,7 +159,15 @@ def test_without_the_extra_manifests_works_and_the_others_say_what_to_install(mo
     refused = CliRunner().invoke(app, ["kube", "report", "last", "--kubeconfig", str(tmp_path / "none")])
 
     assert made.stdout.startswith("apiVersion: lanewright.dev/v1\nkind: Lane\n")
-    assert "pip install 'lanewright[kubernetes]'" in str(refused.exception)
+    assert "needs the kubernetes extra" in str(refused.exception)
+
+
+@pytest.mark.parametrize("health", ["8080", ":8080", "0.0.0.0:99999"])
+def test_a_bad_address_for_the_health_check_is_refused_before_the_cluster_is_asked(health):
+    from lanewright.operator.controller import operate
+
+    with pytest.raises(LanewrightError, match="--health"):
+        operate(None, health)
 
 
 @pytest.mark.parametrize("text", [None, "", "a: [", "- a", "current-context: x"])

@@ -72,10 +72,9 @@ def test_a_new_image_is_in_the_command_and_in_the_patch(rig):
     assert emitted(rig, run, "compose", COMPOSE)[0]["services"]["llm"]["image"] == "llama.cpp:new"
 
 
-def test_a_model_that_follows_a_changed_flag_stays():
-    words = patched(
-        ["--max-model-len", "1", "a/b"], ["--max-model-len", "1"], ["--max-model-len", "2"], ENGINES["vllm"]
-    )
+@pytest.mark.parametrize("before", [["--max-model-len", "1"], ["--max-model-len", "7"], []])
+def test_a_model_that_follows_a_changed_flag_stays(before):
+    words = patched(["--max-model-len", "1", "a/b"], before, ["--max-model-len", "2"], ENGINES["vllm"])
 
     assert words[0] == ["--max-model-len", "2", "a/b"]
 
@@ -83,9 +82,32 @@ def test_a_model_that_follows_a_changed_flag_stays():
 def test_a_compose_patch_changes_only_what_the_run_did(rig, run):
     patch, warnings = emitted(rig, run, "compose", "\ufeff" + COMPOSE.replace("\n", "\r\n"))
 
-    command = "-m /models/m.gguf --port ${PORT} --threads 8 --mlock --swa-full".split()
+    command = "-m /models/m.gguf --port ${PORT} --threads 8 --mlock --swa-full"
     assert patch == {"services": {"llm": {"command": command, "environment": {"OLD": None, "PRICE": "$$5"}}}}
     assert warnings == []
+
+
+@pytest.mark.parametrize(
+    ("theirs", "patch"),
+    [
+        ('-t 4 ${MORE:--ngl 9} -a "${NAME}"', '--threads 8 ${MORE:--ngl 9} -a "${NAME}" --swa-full'),
+        ("-t 1 -fa on -a 'my model'", ["--threads", "8", "-fa", "on", "-a", "my model", "--swa-full"]),
+    ],
+)
+def test_a_compose_line_still_splits_as_it_did(rig, run, theirs, patch):
+    services = {"idle": None, "web": {"command": "echo it's"}, "llm": {"image": "llama.cpp", "command": theirs}}
+
+    assert emitted(rig, run, "compose", json.dumps({"services": services}))[0]["services"]["llm"]["command"] == patch
+
+
+def test_a_manifest_may_be_a_list_or_have_a_directive_and_an_error_has_its_line(rig, run):
+    listed = json.dumps({"kind": "List", "items": list(YAML(typ="safe").load_all(MANIFEST))})
+    expected = emitted(rig, run, "kubernetes", MANIFEST)
+
+    for text in (listed, f"--- {listed}", f"%YAML 1.1\n---\n{MANIFEST}...\n"):
+        assert emitted(rig, run, "kubernetes", text) == expected
+    (rig.folder / "own.yaml").write_text(MANIFEST.replace("  template", "\ttemplate"))
+    assert "own.yaml:9: " in rig.refused("promote", run, "--emit", "kubernetes", "--onto", rig.folder / "own.yaml")
 
 
 def test_a_kubernetes_patch_names_the_workload_and_tells_of_another_baseline(rig, run):
@@ -108,7 +130,7 @@ def test_a_secret_becomes_a_variable_that_must_be_given(rig):
 
     patch, warnings = emitted(rig, run, "compose", COMPOSE.replace("--mlock", "--hf-token=my-own-token-456"))
     service = patch["services"]["llm"]
-    assert service["command"][-5:] == ["--hf-token=${HF_TOKEN:?}", "--alias", "a$$b", "--api-key", "${API_KEY:?}"]
+    assert service["command"].endswith(" '--hf-token=${HF_TOKEN:?}' --alias 'a$$b' --api-key '${API_KEY:?}'")
     assert service["environment"] == {"HF_TOKEN": "${HF_TOKEN:?}"}
     assert "--quick" in warnings[0] and warnings[-1].endswith("must hold HF_TOKEN, API_KEY")
 
@@ -134,8 +156,9 @@ def test_without_the_deployments_file_a_patch_holds_a_whole_command(rig, run):
         (MANIFEST, "this is not a compose file"),
         ("services: {web: {image: nginx}}", "no containers here run llama.cpp"),
         ("services: {a: {command: sh -c 'llama-server -m x'}}", "through a shell"),
+        ("services: {a: {entrypoint: [/bin/bash, -ec], command: [llama-server -m x]}}", "through a shell"),
     ],
-    ids=["another kind", "no engine", "a script"],
+    ids=["another kind", "no engine", "a script", "a script after the entry point"],
 )
 def test_a_file_that_cannot_be_patched_is_refused(rig, run, text, message):
     (rig.folder / "own.yaml").write_text(text)

@@ -314,6 +314,12 @@ def test_an_address_beyond_loopback_needs_a_key_or_an_opt_out():
     assert address.access_at("::1", (), False, (), ()) == Access()
 
 
+def test_allowed_names_are_spelt_as_a_browser_sends_them():
+    access = address.access_at("127.0.0.1", (), False, ["LLM.example.:8080"], ["https://App.example:443/"])
+
+    assert (access.hosts, access.origins) == ({"llm.example"}, {"https://app.example"})
+
+
 def test_a_key_file_is_read_as_people_save_it(tmp_path):
     (tmp_path / "keys").write_text("\ufeff# old, then new\r\none \r\n\r\ntwo")
 

@@ -8,7 +8,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from lanewright.production import instance
+from lanewright.production import own_sleep
 from lanewright.production.gateway.refusal import RefusalError
 from lanewright.production.turns import Claim, next_move
 from tests.production.rig import order, supervising, until
@@ -87,7 +87,7 @@ def vllm_lane(rig, knobs, **serve):
     ids=["keeps its weights", "reloads its weights", "frees nothing", "wakes to noise", "is told to stop"],
 )
 async def test_an_idle_engine_sleeps_only_in_a_way_that_works(rig, monkeypatch, sleep, fault, events):
-    monkeypatch.setattr(instance, "_LOG_SECONDS", 60)
+    monkeypatch.setattr(own_sleep, "_LOG_SECONDS", 60)
     rig.faults(fault)
     async with supervising(vllm_lane(rig, {"sleep_mode": True}, idle_timeout=0.05, sleep=sleep)) as supervisor:
         lane = supervisor.lanes["chat"]

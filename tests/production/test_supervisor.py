@@ -1,6 +1,7 @@
 """`serve` keeps its lanes up, takes over from a killed one, and ends cleanly."""
 
 import asyncio
+import json
 import os
 import signal
 import socket
@@ -13,6 +14,7 @@ from lanewright import paths
 from lanewright.client import Client, RefusedError
 from lanewright.errors import LanewrightError
 from lanewright.production import control, instance, served
+from lanewright.production.first import device_of, first_proposal, read_lane
 from lanewright.production.gateway.refusal import RefusalError
 from lanewright.production.settings import Declared
 from lanewright.progress import Progress
@@ -20,6 +22,7 @@ from lanewright.redact import Redactor
 from lanewright.serving.runtimes.detached import DetachedProcess, detached_in
 from lanewright.serving.runtimes.devices import Device
 from lanewright.serving.runtimes.local import Command
+from lanewright.store.production import open_production
 from tests.production.rig import Warnings, order, supervising, until
 from tests.support.workbench import is_running, named, wait_until, write_gguf
 
@@ -169,6 +172,61 @@ async def test_an_edit_that_does_not_work_leaves_the_promoted_revision_serving(r
         assert new in file.read_text()
 
 
+@pytest.mark.parametrize(
+    "damage", [lambda text: text + "\tknobs: [", lambda text: text.replace("serve:", "sreve:"), None]
+)
+def test_a_file_that_cannot_be_read_is_stood_in_for_by_what_last_served(rig, damage):
+    file = rig.lane(aliases=["gpt-4o"], group="gpu")
+    rig.json("promote", rig.run("threads=2"))
+    promoted = Declared.read(file)
+    file.write_text(damage(file.read_text())) if damage else file.unlink()
+
+    with open_production(paths.home()) as store:
+        first = first_proposal(store, read_lane(store, file, log := Warnings()), log)
+        with pytest.raises(LanewrightError, match=r"never\.yaml"):
+            read_lane(store, rig.folder / "never.yaml", log)
+
+    assert (first.declared.settings, first.declared.lane.serve) == (promoted.settings, promoted.lane.serve)
+    assert (first.runnable, first.changes, rig.history()[-1]) == (True, [], ("edit", "failed", 2))
+    assert "chat.yaml" in log.warnings[0] and "chat.yaml" in differences(rig)["file"]["cause"]
+
+
+async def test_a_lane_never_starts_without_its_secret_and_keeps_the_names_that_it_last_had(rig, monkeypatch):
+    monkeypatch.setattr(served, "MOST_FAILURES", 1)
+    file = rig.lane(more="args: [--api-key, opensesame-12345]\n")
+    rig.json("promote", rig.run("threads=2"))
+    sound = file.read_text() + "serve: {aliases: [since-the-revision]}\n"
+
+    file.write_text(sound.replace("threads:", "treads:"))
+    async with supervising(file) as supervisor:
+        await until(lambda: supervisor.lanes["chat"].route.state == "ready")
+        assert "opensesame-12345" in rig.engines()[0]
+
+    file.write_text(sound + "[")
+    async with supervising(file, rig.lane("other")) as supervisor:
+        lane = supervisor.lanes["chat"]
+        await until(lambda: lane.route.state == "failed")
+        assert ("args holds a secret" in lane.cause, lane.route.aliases) == (True, ("since-the-revision",))
+        file.write_text(sound)
+        assert (await order(supervisor, "start"))["state"] == "ready"
+        assert lane.active.launch.api_key == "opensesame-12345"
+
+
+def test_a_device_that_is_gone_ends_serve_only_for_a_lane_that_has_never_served(rig, monkeypatch):
+    def gone(*_):
+        raise LanewrightError("there is no GPU 1")
+
+    file, log = rig.lane(), Warnings()
+    monkeypatch.setattr("lanewright.production.first.find_device", gone)
+    with open_production(paths.home()) as store:
+        first = first_proposal(store, Declared.read(file), log)
+        with pytest.raises(LanewrightError, match="no GPU 1"):
+            device_of(first, store, log)
+        rig.json("promote", rig.run("threads=2"))
+
+        assert (device_of(first, store, log), log.warnings) == (Device(None, ()), ["chat: there is no GPU 1"])
+
+
 async def test_a_lane_whose_model_is_gone_fails_alone(rig, monkeypatch):
     monkeypatch.setattr(served, "MOST_FAILURES", 1)
     file, model = rig.lane(), write_gguf(rig.folder / "second.gguf", 4096)
@@ -218,6 +276,18 @@ async def test_a_bug_in_a_command_is_logged_by_its_place_alone():
             await asyncio.to_thread(control.ask, {}, Progress())
 
     assert __file__ in log.warnings[0] and "a secret" not in log.warnings[0]
+
+
+@pytest.mark.parametrize("line", [b"", b"\xff", b"[]", b"[" * 5000, b"x" * 70_000, b'{"version": 0}'], ids=len)
+async def test_what_is_no_command_is_refused_and_is_no_bug(line):
+    log = Warnings()
+    async with await control.listen(None, set(), log):
+        with control._address() as address:
+            reader, writer = await asyncio.open_unix_connection(address)
+        writer.write(line + b"\n")
+
+        assert (json.loads(await reader.readline())["error"]["what"][:7], log.warnings) == ("`serve`", [])
+        writer.close()
 
 
 async def test_a_lane_that_never_starts_gets_no_revision_and_ends_the_supervisor(rig, monkeypatch):
@@ -319,6 +389,10 @@ def test_bad_ways_to_serve_are_refused_before_any_engine_starts(rig, monkeypatch
     assert "other.yaml:8: the name 'chat' is also used at" in rig.refused("serve", chat, other)
     assert "there is no key here" in rig.refused("serve", chat, "--api-key-file", rig.folder / "keys")
     assert "is not an origin" in rig.refused("serve", chat, "--port", 0, "--allow-origin", "*")
+    assert "not a host's name" in rig.refused("serve", chat, "--port", 0, "--allow-host", "https://llm.example")
+    for text in ("LANEWRIGHT_API_KEY=abc", '"abc"'):
+        (rig.folder / "keys").write_text(text)
+        assert "keys:1: this holds more" in rig.refused("serve", chat, "--api-key-file", rig.folder / "keys")
     with socket.create_server(("127.0.0.1", 0)) as taken:
         assert "already in use" in rig.refused("serve", chat, "--port", taken.getsockname()[1])
     assert "`serve` is not running" in rig.refused("stop", "chat")

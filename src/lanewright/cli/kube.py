@@ -69,12 +69,12 @@ def manifests(
     It needs no cluster.
     """
     from lanewright.operator import manifests
-    from lanewright.operator.promotion import as_yaml
+    from lanewright.production.yaml_text import as_yaml
 
     found = manifests.read(lane, manifests.Options(image, gpus, vendor, node, claim, host_path))
     made = manifests.resources(found, changes or (), namespace)
-    output.print_warnings(found.notes)
-    output.show_text({"manifests": made, "warnings": found.notes}, as_yaml(made), as_json)
+    output.print_warnings(found.warnings)
+    output.show_text({"manifests": made, "warnings": found.warnings}, as_yaml(made), as_json)
 
 
 @app.command()

@@ -8,7 +8,6 @@ from typing import Annotated
 import typer
 
 from lanewright.cli import listening, options, output
-from lanewright.errors import LanewrightError
 
 
 def serve(
@@ -49,9 +48,7 @@ def _order(command: str, name: str, as_json: bool) -> None:
 
     name = options.lane_name(name)
     with output.showing_progress() as progress:
-        result = control.ask({"command": command, "lane": name}, progress)
-    if result is None:
-        raise LanewrightError("`serve` is not running", remedy="start it with `lanewright serve LANE.yaml`")
+        result = control.order({"command": command, "lane": name}, progress)
     line = f"{name} is {result['state']}" + (f": {result['cause']}" if result["cause"] else "")
     output.show(result, [line], as_json)
     raise typer.Exit(0 if result["state"] in ("ready", "stopped") else 1)

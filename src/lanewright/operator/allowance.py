@@ -53,10 +53,8 @@ def check_change(lane: LaneSpec, before: PodLaunch, after: PodLaunch) -> None:
             raise NotAllowedError(f"change the variable {name}", f"change.env.{name}", "env")
     fixed = [_without(side.args, lane.canaries.args) for side in (old, new)]
     if fixed[0] != fixed[1]:
-        words = [
-            *(each for each in fixed[1] if each not in fixed[0]),
-            *(each for each in fixed[0] if each not in fixed[1]),
-        ]
+        shared = set(fixed[0]) & set(fixed[1])
+        words = [each for each in (*fixed[1], *fixed[0]) if each not in shared]
         what = f"change {words[0][0].partition('=')[0]!r:.60} in args" if words else "repeat or reorder args"
         raise NotAllowedError(what, "change.args", "args")
 

@@ -8,12 +8,14 @@ from __future__ import annotations
 
 import itertools
 import logging
+import re
 import threading
 from datetime import UTC, datetime, timedelta
 from typing import Any
 
 import kopf
 
+from lanewright.errors import LanewrightError
 from lanewright.operator import names
 from lanewright.operator.api import Api
 from lanewright.operator.canaries import Canaries
@@ -25,6 +27,7 @@ _THREADS = 4
 _EVERYTHING = Key("everything", "", "")
 _SWEEP_SECONDS = 300  # a watch that broke off can miss a deletion
 _LOGIN = timedelta(minutes=10)  # a pod's token is replaced well before it expires
+_ADDRESS = re.compile(r"([\w.-]+|\[[0-9A-Fa-f:]+\]):\d{1,5}", re.ASCII)
 _OWNED = (("apps", "v1", "deployments"), ("", "v1", "services"), ("", "v1", "pods"))
 logger = logging.getLogger("lanewright")
 
@@ -106,12 +109,13 @@ def _settings() -> kopf.OperatorSettings:
 
 def operate(api: Api, health: str | None) -> None:
     """Until SIGTERM."""
+    if health is not None and not (_ADDRESS.fullmatch(health) and int(health.rpartition(":")[2]) < 1 << 16):
+        raise LanewrightError(f"{health!r:.60} is not an address", where="--health", remedy="write it as 0.0.0.0:8080")
     logging.basicConfig(level=logging.INFO, format="%(asctime)s %(levelname)s %(message)s")
     logging.getLogger("kopf").setLevel(logging.WARNING)
     controller = Controller(api)
-    controller.canaries.queue.restore(
-        api.patient(30).all("canaries", None)
-    )  # also fails plainly, where kopf would wait
+    canaries = api.patient(30).all("canaries", None)  # which fails plainly, where kopf would wait
+    controller.canaries.queue.restore(canaries)
     controller.work.add(_EVERYTHING, _SWEEP_SECONDS)
     controller.work.start(controller.handle, _THREADS)
     logger.info("watching Lanes and Canaries at %s", api.settings.host)

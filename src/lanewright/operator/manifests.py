@@ -9,9 +9,10 @@ from pathlib import Path, PurePosixPath
 from typing import Any
 
 from lanewright.errors import LanewrightError
-from lanewright.operator import images, promotion
+from lanewright.operator import images
 from lanewright.operator.launch import lane_data, places, pod_launch, references
 from lanewright.operator.names import API_VERSION, MODELS, Object, dig
+from lanewright.operator.patches import difference, merged
 from lanewright.operator.spec import LONGEST_NAME, CanarySpec, LaneSpec, fingerprint, parsed
 from lanewright.redact import MASK, masked_env
 from lanewright.serving import launcher
@@ -49,10 +50,6 @@ class Converted:
     is_manifest: bool = False
     namespace: str | None = None
 
-    @property
-    def notes(self) -> list[str]:  # OLD
-        return self.warnings
-
 
 def resource_name(name: str) -> str:
     plain = re.sub(r"[^a-z0-9]+", "-", name.lower()).strip("-")
@@ -84,7 +81,7 @@ def read(path: Path, chosen: Options) -> Converted:
         "placement": {"node": chosen.node} if chosen.node else None,
         "volume": {"claim": chosen.claim, "host_path": chosen.host_path} if chosen.claim or chosen.host_path else None,
     }
-    converted.spec = promotion.merged(converted.spec, {key: value for key, value in given.items() if value})
+    converted.spec = merged(converted.spec, {key: value for key, value in given.items() if value})
     return converted
 
 
@@ -214,7 +211,7 @@ def with_changes(spec: LaneSpec, name: str, changes: Sequence[str]) -> LaneSpec:
 
 def canary_spec(name: str, before: LaneSpec, after: LaneSpec, **asked: Any) -> Object:
     old, new = ({key: typed(side, name).get(key) for key in _CHANGEABLE} for side in (before, after))
-    fixed = [key for key in promotion.difference(before.settings, after.settings) if key not in _CHANGEABLE]
+    fixed = [key for key in difference(before.settings, after.settings) if key not in _CHANGEABLE]
     if fixed:
         remedy = f"a Canary can change {', '.join(_CHANGEABLE)}; apply the rest to the Lane"
         raise LanewrightError(f"{', '.join(fixed)} cannot be tried on a twin", remedy=remedy)

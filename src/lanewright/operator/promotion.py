@@ -2,18 +2,15 @@
 
 from __future__ import annotations
 
-import io
 import json
-import re
 from typing import Any
-
-from ruamel.yaml import YAML
-from ruamel.yaml.representer import SafeRepresenter
 
 from lanewright.errors import LanewrightError
 from lanewright.operator import images, names
 from lanewright.operator.names import Object, annotation, dig
+from lanewright.operator.patches import difference, merged
 from lanewright.operator.spec import SETTINGS, LaneSpec, fingerprint, parsed
+from lanewright.production.yaml_text import as_yaml
 
 # What Flux, Argo CD and Helm put on the objects that they would change back.
 _GIT_MARKS = (
@@ -30,24 +27,6 @@ def git_owns(lane: Object) -> bool:
         return said.strip().lower() != "cluster"
     marks = lane["metadata"].get("labels", {}) | lane["metadata"].get("annotations", {})
     return any(mark in marks for mark in _GIT_MARKS)
-
-
-def difference(old: Object, new: Object) -> Object:
-    """As a JSON merge patch."""
-    patch = {}
-    for key in {**old, **new}:
-        before, after = old.get(key), new.get(key)
-        if before != after:
-            nested = isinstance(before, dict) and (isinstance(after, dict) or key in ("knobs", "env"))
-            patch[key] = difference(before or {}, after or {}) if nested else after
-    return patch
-
-
-def merged(old: Object, patch: Object) -> Object:
-    result = dict(old)
-    for key, value in patch.items():
-        result[key] = merged(result.get(key) or {}, value) if isinstance(value, dict) else value
-    return {key: value for key, value in result.items() if value is not None}
 
 
 def intent(lane: Object, settings: Object) -> Object:
@@ -83,28 +62,6 @@ def git_patch(lane: Object, settings: Object) -> str:
     metadata = {"name": own["name"], "namespace": own["namespace"]}
     head = {"apiVersion": names.API_VERSION, "kind": "Lane", "metadata": metadata}
     return as_yaml([head | {"spec": difference(before, settings)}])
-
-
-class _Representer(SafeRepresenter):
-    def ignore_aliases(self, data: Any) -> bool:
-        return True
-
-    def text(self, text: str) -> Any:
-        # Kubernetes reads YAML 1.1, where these are booleans and numbers.
-        risky = re.fullmatch(r"(?i)y|n|yes|no|on|off|[-+]?[\d_:.]+|0[xob]\w+", text)
-        return self.represent_scalar("tag:yaml.org,2002:str", text, style='"' if risky else None)
-
-
-_Representer.add_representer(str, _Representer.text)
-
-
-def as_yaml(documents: list[Object]) -> str:
-    yaml, text = YAML(typ="safe", pure=True), io.StringIO()
-    yaml.Representer, yaml.default_flow_style, yaml.width = _Representer, False, 4096
-    yaml.sort_base_mapping_type_on_output = False  # type: ignore[assignment]
-    yaml.indent(mapping=2, sequence=4, offset=2)
-    yaml.dump_all(documents, text)
-    return text.getvalue()
 
 
 def promoted_settings(lane: Object, tried: Object) -> Object:

@@ -4,12 +4,10 @@ from __future__ import annotations
 
 import asyncio
 from collections.abc import Collection
-from dataclasses import asdict, replace
 
 from lanewright.client import Client, RequestError, StalledError, UnreachableError
 from lanewright.errors import LanewrightError
 from lanewright.measure.inspection import inspect
-from lanewright.measure.proofs import prove
 from lanewright.measure.target import Target
 from lanewright.operator import pods
 from lanewright.operator.api import Api, ApiError
@@ -17,7 +15,6 @@ from lanewright.operator.launch import PodLaunch
 from lanewright.operator.names import Object
 from lanewright.production import evidence
 from lanewright.progress import Progress
-from lanewright.serving.engines.evidence import Evidence
 from lanewright.serving.engines.log import Log
 from lanewright.serving.engines.metrics import read_metrics
 
@@ -35,8 +32,7 @@ async def _examine(api: Api, pod: Object, launch: PodLaunch) -> Object:
         return pods.log_of(pods.log_text(api, pod))
 
     client = Client(pods.url(pod), api_key=launch.api_key, timeout=_REACH_SECONDS)
-    shown: Object = {"healthy": False, "warm": False, "locked": False}
-    proofs = None
+    found, locked = None, False
     try:
         await client.page("/health")
         await client.close()
@@ -44,19 +40,14 @@ async def _examine(api: Api, pod: Object, launch: PodLaunch) -> Object:
         await client.find_model()
         await client.nudge()
         found = await inspect(Target(client, launch.engine), launch, read_log, Progress())
-        proofs = found.proofs
-        shown |= {"healthy": found.fault is None, "warm": bool(found.repeat.hit)}
     except (UnreachableError, StalledError, ApiError):
         raise
     except LanewrightError as error:  # it wants a key, or does not generate: its log must do
-        shown["locked"] = getattr(error, "status", None) in (401, 403)
+        locked = getattr(error, "status", None) in (401, 403)
     finally:
         await client.close()
-    logged = Evidence(launch.knobs, read_log().without(launch.engine.echo))
-    capacity = launch.engine.capacity(logged)
-    proofs = proofs or prove(launch, replace(logged, capacity=capacity))
-    shown["proofs"] = pods.scrubbed(launch.redactor.data([asdict(proof) for proof in proofs]))
-    return shown | {"on_gpu": bool(capacity.placement and capacity.placement.on_gpu)}
+    shown: Object = pods.scrubbed(evidence.of_engine(launch, read_log(), found))
+    return shown | {"locked": locked}
 
 
 def shortfalls(expected: Object | None, shown: Object, changed: Collection[str]) -> list[str]:

@@ -7,6 +7,7 @@ from copy import deepcopy
 from datetime import UTC, datetime
 from typing import Any
 
+from lanewright.operator import pods
 from lanewright.operator.api import Api, ApiError
 from lanewright.operator.names import Object
 
@@ -35,7 +36,7 @@ class Status:
             self._fields[name] = value
 
     def condition(self, kind: str) -> Object:
-        return next((each for each in self["conditions"] or () if each["type"] == kind), {})
+        return pods.condition({"status": self._fields}, kind)
 
     def set(self, kind: str, holds: bool | None, reason: str, message: str) -> bool:
         """True if that is news."""

@@ -19,9 +19,10 @@ from lanewright.errors import LanewrightError
 from lanewright.measure.extras import Extras
 from lanewright.measure.load.sweep import LoadPlan
 from lanewright.measure.probes.recall import RecallPlan
-from lanewright.operator import allowance, images, objects, pods, promotion
+from lanewright.operator import allowance, images, objects, pods
 from lanewright.operator.launch import PodLaunch, pod_launch
 from lanewright.operator.names import Object
+from lanewright.operator.patches import difference, merged
 from lanewright.operator.spec import CanarySpec, LaneSpec, fingerprint, parsed
 from lanewright.operator.twins import NodeDevice, Pods
 from lanewright.progress import Progress
@@ -57,7 +58,7 @@ def prepare(canary: CanarySpec, lane: Object, retrial_image: str | None) -> Tria
         allowance.check_image(spec, canary.parked.image, "parked.image")
     patch = {key: value for key, value in change.items() if key != "unset"}
     patch |= {"image": retrial_image} if retrial_image else {}
-    candidate = spec.running(promotion.merged(_unset(serving["settings"], canary, patch), patch))
+    candidate = spec.running(merged(_unset(serving["settings"], canary, patch), patch))
     if candidate.build != spec.build and candidate.image == spec.image:  # it would pass, as the Lane against itself
         what = "this only names the version in an image"
         raise LanewrightError(what, where="spec.change.build.version", remedy="change the image, to try another build")
@@ -79,9 +80,9 @@ def _unset(settings: Object, canary: CanarySpec, patch: Object) -> Object:
         section, key = name.split(".")
         if key not in settings.get(section, {}):  # a misspelling would pass, as the Lane against itself
             raise LanewrightError(f"the Lane has no {name}", where="spec.change.unset", remedy="check the name")
-        settings = promotion.merged(settings, {section: {key: None}})
+        settings = merged(settings, {section: {key: None}})
     # A knob's value is replaced whole, as --set does, even where it is a mapping.
-    return promotion.merged(settings, {"knobs": dict.fromkeys(patch.get("knobs", ()))})
+    return merged(settings, {"knobs": dict.fromkeys(patch.get("knobs", ()))})
 
 
 def _as_twin(launch: PodLaunch, spec: LaneSpec, device: str) -> PodLaunch:
@@ -129,6 +130,6 @@ def run(trial: Trial, runtime: Pods, tell: Callable[[str], None]) -> Object:
         "baseline": trial.serving["fingerprint"],
         "digest": images.digest(trial.serving["image_id"]),
         "candidate": fingerprint(candidate),
-        "change": promotion.difference(trial.serving["settings"], candidate),
+        "change": difference(trial.serving["settings"], candidate),
     }
     return {key: record.pop(key) for key in ("verdict", "proofs", "checks")} | {"run": record, "tried": tried}

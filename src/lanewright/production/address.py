@@ -10,12 +10,14 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from lanewright.errors import LanewrightError
+from lanewright.measure.remote import KEY_VARIABLE
 from lanewright.production.gateway.access import Access
-from lanewright.production.instance import KEY_VARIABLE
 from lanewright.serving.lanes.document import read_text
 
 _KEY = re.compile(r"[!-~]+")
+_HOST = re.compile(r"([\w.-]+)(:\d+)?", re.ASCII)
 _ORIGIN = re.compile(r"[a-z][a-z0-9+.-]*://[^/\s*]+")
+_USUAL_PORT = re.compile(r"^(http://.*):80$|^(https://.*):443$")  # which a browser leaves out
 
 
 def read_keys(file: Path | None) -> tuple[str, ...]:
@@ -28,8 +30,10 @@ def read_keys(file: Path | None) -> tuple[str, ...]:
             "there is no key here", where=str(file or KEY_VARIABLE), remedy="give one, or none at all"
         )
     for number, key in keys.items():
+        where = f"{file}:{number}" if file else KEY_VARIABLE
+        if key.startswith(f"{KEY_VARIABLE}=") or key[0] == key[-1] in "'\"":  # no client would send all of that
+            raise LanewrightError("this holds more than the key", where=where, remedy="leave out any NAME= and quotes")
         if not _KEY.fullmatch(key):
-            where = f"{file}:{number}" if file else KEY_VARIABLE
             raise LanewrightError("a key must be ASCII with no spaces", where=where, remedy="give one key to a line")
     return tuple(keys.values())
 
@@ -69,10 +73,17 @@ def access_at(
         )
     if keys and keyless:
         raise LanewrightError("there is both a key and --no-api-key", remedy="keep one")
-    origins = [origin.lower().rstrip("/") for origin in origins]
+    origins = [_USUAL_PORT.sub(r"\1\2", origin.lower().rstrip("/")) for origin in origins]
     for origin in (origin for origin in origins if not _ORIGIN.fullmatch(origin)):
         raise LanewrightError(f"{origin!r} is not an origin", where="--allow-origin", remedy="write it as https://host")
     # A page that rebinds its own name to this machine still has no key, and a server on a network has many names.
     any_name = keys and not loopback and not hosts
-    names = None if any_name else frozenset(host.lower().partition(":")[0] for host in hosts)
-    return Access(keys, names, frozenset(origins))
+    return Access(keys, None if any_name else frozenset(map(_host_name, hosts)), frozenset(origins))
+
+
+def _host_name(host: str) -> str:
+    """As a Host header is compared."""
+    if not (match := _HOST.fullmatch(host.lower())):
+        remedy = "write one whole name, such as llm.example.com"
+        raise LanewrightError(f"{host!r:.80} is not a host's name", where="--allow-host", remedy=remedy)
+    return match[1].rstrip(".")

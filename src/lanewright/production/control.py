@@ -26,6 +26,7 @@ VERSION = 1
 _NAME = "control"
 _LONGEST_ADDRESS = 100
 _STEP_SECONDS = 0.2
+_ANSWER_SECONDS = 20
 _PATIENCE = 120
 
 
@@ -68,16 +69,23 @@ class _Relay(Progress):
         self.send(warn=text)
 
 
+async def _request(reader: asyncio.StreamReader) -> Message:
+    try:
+        request = json.loads(await asyncio.wait_for(reader.readline(), _ANSWER_SECONDS))
+    except (ValueError, RecursionError, TimeoutError, ConnectionError):
+        raise LanewrightError("`serve` could not read that command", remedy="check that no name is too long") from None
+    if not isinstance(request, dict) or request.get("version") != VERSION:
+        raise LanewrightError("`serve` is of another Lanewright version", remedy="restart it")
+    return request
+
+
 async def listen(handler: Handler, working: set[asyncio.Task[Any]], log: Progress) -> asyncio.Server:
     """What a command has begun is finished even if the command goes away."""
 
     async def answer(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         relay = _Relay(writer, log)
         try:
-            request = json.loads(await reader.readline())
-            if request["version"] != VERSION:
-                raise LanewrightError("`serve` is of another Lanewright version", remedy="restart it")
-            relay.send(result=await handler(request, relay))
+            relay.send(result=await handler(await _request(reader), relay))
         except LanewrightError as error:
             relay.send(error={"what": error.what, "where": error.where, "remedy": error.remedy})
         except Exception as error:
@@ -127,6 +135,18 @@ def ask(request: Message, progress: Progress, timeout: float | None = None) -> M
         "`serve` ended before it answered",
         remedy="start it again; `lanewright history` then says whether the lane changed",
     )
+
+
+def live() -> Message | None:
+    """The supervisor's `url`, `pid` and `lanes`, if there is one."""
+    return ask({"command": "status"}, Progress(), _ANSWER_SECONDS)
+
+
+def order(request: Message, progress: Progress) -> Message:
+    """For what only a supervisor can do."""
+    if (result := ask(request, progress)) is None:
+        raise LanewrightError("`serve` is not running", remedy="start it with `lanewright serve LANE.yaml`")
+    return result
 
 
 def ask_or_do(request: Message, alone: Callable[[], Message], progress: Progress) -> Message:

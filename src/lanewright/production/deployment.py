@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 import shlex
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path, PurePath
 from typing import Any
@@ -15,6 +16,8 @@ from lanewright.store.runs import Record
 
 _WORKLOADS = ("Deployment", "StatefulSet", "DaemonSet")
 _MOST_DOCUMENTS = 100
+_WORD = re.compile(r"""(?:\$\{[^}$]*\}|"(?:\\.|[^"\\])*"|'[^']*'|\\.|\S)+""", re.DOTALL)
+_RUNS_A_SCRIPT = re.compile(r"(^|[ /])(ba|da|a|z)?sh( -\w+| pipefail)* -\w*c$")
 
 
 @dataclass(frozen=True)
@@ -25,61 +28,94 @@ class Container:
     key: str  # that holds its flags
     words: list[str]
     head: Record = field(default_factory=dict)  # what names its Kubernetes workload
+    program: str = ""  # all that may tell what it runs
+    before: str = ""  # what runs those words
+    spellings: dict[str, str] = field(default_factory=dict)  # of each word, where they must stay one line
+
+    def written(self, words: list[str]) -> list[str] | str:
+        """Compose fills in a line's variables before it splits it, so one may stand for several words, or none."""
+        return " ".join(self.spellings.get(word) or shlex.quote(word) for word in words) if self.spellings else words
+
+
+def _documents(path: Path) -> Iterator[Any]:
+    text = re.sub(r"(?m)^%.*", "", re.sub(r"\r\n?", "\n", read_text(path)))
+    pieces = re.split(r"(?m)^---(?!\S)", text)
+    if len(pieces) > _MOST_DOCUMENTS:
+        raise LanewrightError(f"it has over {_MOST_DOCUMENTS} documents", where=str(path), remedy="give the workload's")
+    for at, piece in enumerate(pieces):
+        try:
+            yield parse_document(piece, str(path), keep_case=True).data
+        except LanewrightError:  # again, for the error to have its line in the whole file
+            parse_document("\n" * "".join(pieces[:at]).count("\n") + piece, str(path), keep_case=True)
+            raise
 
 
 def find_container(path: Path, form: str, service: str | None, engine: Engine) -> Container:
-    pieces = re.split(r"(?m)^---.*$", re.sub(r"\r\n?", "\n", read_text(path)))
-    if len(pieces) > _MOST_DOCUMENTS:
-        raise LanewrightError(f"it has over {_MOST_DOCUMENTS} documents", where=str(path), remedy="give the workload's")
-    # Each keeps its line numbers.
-    texts = ["\n" * sum(piece.count("\n") for piece in pieces[:at]) + piece for at, piece in enumerate(pieces)]
-    documents = [parse_document(text, str(path), keep_case=True).data for text in texts]
+    read = _services if form == "compose" else _containers
     try:
-        found = [each for data in documents if data for each in (_services if form == "compose" else _containers)(data)]
-    except (AttributeError, LookupError, TypeError, ValueError) as error:
+        found = [each for data in _documents(path) if data for each in read(data)]
+    except (AttributeError, LookupError, TypeError) as error:
         raise LanewrightError(
             f"this is not a {form} file", where=str(path), remedy="check --emit and --onto"
         ) from error
-    runs_it = [each for each, program in found if re.search(f"{engine.image}|{engine.program}", program)]
-    named = [each for each, _ in found if service in (each.name, each.head.get("metadata", {}).get("name"))]
-    choices = ([each for each in named if each in runs_it] or named) if service else runs_it
+    named = [each for each in found if service in (each.name, each.head.get("metadata", {}).get("name"))]
+    runs_it = re.compile(f"{engine.image}|{engine.program}").search
+    choices = [each for each in (named if service else found) if runs_it(each.program)] or (named if service else [])
     if len(choices) != 1:
         wanted = f"are named {service!r}" if service else f"run {engine.name}"
         what = f"{len(choices) or 'no'} containers here {wanted}"
-        names = ", ".join(each.name for each, _ in found) or "there are none"
+        names = ", ".join(each.name for each in found) or "there are none"
         raise LanewrightError(what, where=str(path), remedy=f"choose one with --service: {names}")
-    words = choices[0].words
-    if any(" --" in word and word[0] != "{" for word in words) or PurePath(*words[:1]).name in ("sh", "bash"):
+    if _is_a_script(choices[0]):
         remedy = "use --emit command, and change the script yourself"
         raise LanewrightError(f"{choices[0].name} starts its engine through a shell", where=str(path), remedy=remedy)
     return choices[0]
 
 
-def _words(value: Any) -> list[str]:
-    return shlex.split(value.replace("\\\n", " ")) if isinstance(value, str) else [str(word) for word in value or []]
+def _is_a_script(container: Container) -> bool:
+    """A flag that was added to its words would go to the shell, and the engine would never see it."""
+    words = container.words
+    return (
+        any(" --" in word and not word.startswith(("{", "${")) for word in words)
+        or PurePath(*words[:1]).name in ("sh", "bash")
+        or bool(_RUNS_A_SCRIPT.search(container.before[-100:]))
+    )
 
 
-def _program(container: Record) -> str:
-    """All that may tell what it runs."""
-    return " ".join(word for key in ("image", "entrypoint", "command", "args") for word in _words(container.get(key)))
+def _spelt(value: Any) -> list[tuple[str, str]]:
+    """Each word, and how it is written."""
+    if not isinstance(value, str):
+        return [(str(word), str(word)) for word in value or []]
+    return [(_unquoted(written), written) for written in _WORD.findall(value.replace("\\\n", " "))]
 
 
-def _holder(container: Record, *fields: str) -> str:
-    return next((name for name in fields if container.get(name)), fields[0])
+def _unquoted(written: str) -> str:
+    try:
+        return " ".join(shlex.split(written))
+    except ValueError:  # an open quote, which only matters to whoever runs it
+        return written
 
 
-def _services(data: Record) -> list[tuple[Container, str]]:
-    fields = {name: _holder(service, "command", "entrypoint") for name, service in data["services"].items()}
-    return [
-        (Container(name, fields[name], _words(service.get(fields[name]))), _program(service))
-        for name, service in data["services"].items()
-    ]
+def _container(name: str, data: Record, keys: tuple[str, str], head: Record) -> Container:
+    """`keys` are those of its program and of its arguments."""
+    key = keys[0] if data.get(keys[0]) and not data.get(keys[1]) else keys[1]
+    spelt = {each: _spelt(data.get(each)) for each in ("image", *keys)}
+    text = {each: " ".join(word for word, _ in words) for each, words in spelt.items()}
+    before = text[keys[0]] if key == keys[1] else ""
+    spellings = dict(spelt[key]) if isinstance(data.get(key), str) and "$" in data[key] else {}
+    return Container(name, key, [word for word, _ in spelt[key]], head, " ".join(text.values()), before, spellings)
 
 
-def _containers(data: Record) -> list[tuple[Container, str]]:
+def _services(data: Record) -> list[Container]:
+    return [_container(name, each or {}, ("entrypoint", "command"), {}) for name, each in data["services"].items()]
+
+
+def _containers(data: Record) -> list[Container]:
+    if data["kind"] == "List":  # as `kubectl get -o yaml` prints them
+        return [each for item in data["items"] for each in _containers(item)]
     if data["kind"] not in _WORKLOADS:
         return []
     metadata = {key: data["metadata"][key] for key in ("name", "namespace") if key in data["metadata"]}
     head = {"apiVersion": data["apiVersion"], "kind": data["kind"], "metadata": metadata}
-    fields = [(each, _holder(each, "args", "command")) for each in data["spec"]["template"]["spec"]["containers"]]
-    return [(Container(each["name"], at, _words(each.get(at)), head), _program(each)) for each, at in fields]
+    containers = data["spec"]["template"]["spec"]["containers"]
+    return [_container(str(each["name"]), each, ("command", "args"), head) for each in containers]

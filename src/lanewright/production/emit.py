@@ -6,7 +6,6 @@ that the run changed are changed in its list, and its address, paths and names s
 
 from __future__ import annotations
 
-import io
 import re
 import shlex
 from collections.abc import Sequence
@@ -14,14 +13,12 @@ from dataclasses import dataclass
 from itertools import zip_longest
 from pathlib import Path
 
-from ruamel.yaml import YAML
-from ruamel.yaml.scalarstring import DoubleQuotedScalarString
-
 from lanewright.errors import LanewrightError
 from lanewright.production.deployment import Container, find_container
 from lanewright.production.proposal import cautions, check_verdict, masked_reason
 from lanewright.production.settings import delta, identity
 from lanewright.production.variables import with_variables
+from lanewright.production.yaml_text import as_yaml
 from lanewright.redact import MASK, Redactor, secrets_in
 from lanewright.serving.engines.base import Engine
 from lanewright.serving.engines.flags import options
@@ -75,9 +72,12 @@ def patched(
     owed = {name: [word for flag, _, written in new if flag == name for word in written] for name in changed}
     result = list(words[: len(words) - sum(len(written) for *_, written in theirs)])
     for flag, given, written in theirs:
-        result += owed.pop(flag, []) if flag in changed else written
-        for was in values(old, flag)[:1] if flag in changed else ():
-            result += given[len(was) :] if given[: len(was)] == was else ()  # such as a model that is named last
+        if flag not in changed:
+            result += written
+            continue
+        known = [*values(old, flag), *values(new, flag)]
+        own = next((len(each) for each in known if each and given[: len(each)] == each), max(map(len, known)))
+        result += [*owed.pop(flag, []), *given[own:]]  # what follows its values stays, such as a model named last
     result += [word for written in owed.values() for word in written]
     present = dict.fromkeys(flag for flag, *_ in theirs)
     tested = {flag for knob in engine.knobs.values() for flag in knob.spellings.values()}
@@ -132,7 +132,7 @@ def _emit(run: Record, form: str, onto: Path | None, service: str | None) -> Rec
         env |= dict.fromkeys(names, MASK)
     secret = list(dict.fromkeys([*names, *(name for name, value in env.items() if value and MASK in value)]))
     holder = f"the Secret {container.name}" if form == "kubernetes" else "the environment"
-    return _emitted(_yaml(_patch(form, container, words, env, image, secret)), secret, warnings, holder)
+    return _emitted(as_yaml([_patch(form, container, words, env, image, secret)]), secret, warnings, holder)
 
 
 def _escaped(word: str, form: str) -> str:
@@ -165,13 +165,12 @@ def _command(described: Record, side: _Side) -> tuple[str, list[str]]:
 
 
 def _patch(form: str, container: Container, words: list[str], env: Record, image: Record, secret: list[str]) -> Record:
-    change = image | {container.key: [DoubleQuotedScalarString(word) for word in words]}  # `on` must stay text
-    values = {name: None if value is None else DoubleQuotedScalarString(value) for name, value in env.items()}
+    change = image | {container.key: container.written(words)}
     if form == "compose":
-        values |= {name: f"${{{name}:?}}" for name in env if name in secret}
+        values = env | {name: f"${{{name}:?}}" for name in env if name in secret}
         return {"services": {container.name: change | ({"environment": values} if env else {})}}
     listed: list[Record] = []
-    for name, value in values.items():
+    for name, value in env.items():
         if name in secret:  # null takes away a value that it may have had
             source = {"secretKeyRef": {"name": container.name, "key": name}}
             listed.append({"name": name, "value": None, "valueFrom": source})
@@ -179,10 +178,3 @@ def _patch(form: str, container: Container, words: list[str], env: Record, image
             listed.append({"name": name, **({"$patch": "delete"} if value is None else {"value": value})})
     containers = [{"name": container.name, **change, **({"env": listed} if env else {})}]
     return container.head | {"spec": {"template": {"spec": {"containers": containers}}}}
-
-
-def _yaml(data: Record) -> str:
-    yaml, text = YAML(), io.StringIO()
-    yaml.width = 4096
-    yaml.dump(data, text)
-    return text.getvalue()

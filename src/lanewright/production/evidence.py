@@ -3,8 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Iterator
+from dataclasses import asdict, replace
+from typing import TYPE_CHECKING
 
+from lanewright.measure.proofs import prove
+from lanewright.serving.engines.evidence import Evidence
+from lanewright.serving.engines.log import Log
+from lanewright.serving.launch import Launch
 from lanewright.store.runs import Record
+
+if TYPE_CHECKING:  # `status` has no use for the probes that it imports
+    from lanewright.measure.inspection import Inspection
 
 _QUALITIES = {
     "healthy": "its reply has no text, or no finite log-probabilities",
@@ -19,6 +28,19 @@ def of_run(run: Record, side: str = "candidate") -> Record:
     passed = {check["name"] for check in run["checks"] if check["verdict"] == "pass"}
     on_gpu = "placement" in passed and run[side]["knobs"].get("gpu_layers") != 0
     return {"proofs": run["proofs"], "healthy": "health" in passed, "warm": "warm_repeat" in passed, "on_gpu": on_gpu}
+
+
+def of_engine(launch: Launch, log: Log, found: Inspection | None) -> Record:
+    """One that could not be inspected has only its log to show."""
+    logged = Evidence(launch.knobs, log.without(launch.engine.echo))
+    capacity = launch.engine.capacity(logged)
+    proofs = found.proofs if found else prove(launch, replace(logged, capacity=capacity))
+    return {
+        "proofs": launch.redactor.data([asdict(proof) for proof in proofs]),
+        "healthy": bool(found and found.fault is None),
+        "warm": bool(found and found.repeat.hit),
+        "on_gpu": bool(capacity.placement and capacity.placement.on_gpu),
+    }
 
 
 def of_an_edit(before: Record) -> Record:

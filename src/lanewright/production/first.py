@@ -2,33 +2,29 @@
 
 from __future__ import annotations
 
-from contextlib import suppress
 from pathlib import Path
 
 from lanewright.errors import LanewrightError
 from lanewright.production import lanefile, proposal
 from lanewright.production.proposal import Proposal
-from lanewright.production.settings import Declared, unmasked
+from lanewright.production.settings import Declared
+from lanewright.production.stand_in import stand_in
 from lanewright.progress import Progress
-from lanewright.serving.lanes.document import read_document
 from lanewright.serving.launch import lane_redactor
 from lanewright.serving.prepare import expected_launch
-from lanewright.store.production import ProductionStore
+from lanewright.serving.runtimes.devices import Device, find_device
+from lanewright.store.production import ProductionStore, Revision
 
 
 def read_lane(store: ProductionStore, path: Path, log: Progress) -> Declared:
-    """A mistake in the sections that a revision holds is bridged by the revision's own."""
+    """A slip of an editor must not keep a lane that has served, or those beside it, down after a reboot."""
     try:
         return Declared.read(path)
     except LanewrightError as error:
-        with suppress(LanewrightError):
-            document = read_document(path.absolute())
-            name = document.data.get("name") if isinstance(document.data, dict) else None
-            if name in store.lanes() and (current := store.current(str(name))):
-                declared = Declared.of(document, path.absolute(), unmasked(current.settings, []))
-                _refuse_edit(store, declared, str(error), log)
-                return declared
-        raise
+        if (declared := stand_in(store, path.absolute())) is None:
+            raise
+        _refuse_edit(store, declared, str(error), log)
+        return declared
 
 
 def first_proposal(store: ProductionStore, declared: Declared, log: Progress) -> Proposal:
@@ -36,6 +32,8 @@ def first_proposal(store: ProductionStore, declared: Declared, log: Progress) ->
     lane = declared.lane
     store.close_unfinished(lane.name)
     current, known = store.current(lane.name), store.file(lane.name)
+    if current and declared.stands_in and declared.masked != current.settings:  # it lacks a secret or a variable
+        return _unready(declared, current)
     if current and known:
         store.file_holds(lane.name, lane.path, known[1])
         if known[1] != current.number:
@@ -52,17 +50,32 @@ def first_proposal(store: ProductionStore, declared: Declared, log: Progress) ->
             raise
         if declared.masked != current.settings:
             _refuse_edit(store, declared, lane_redactor(lane).text(str(error)), log)
-        # If the revision cannot start either, this lane fails and the others serve.
-        declared = proposal.revived(declared, current)
-        return Proposal("edit", declared, expected_launch(declared.in_production)[0], current.described, runnable=False)
+        return _unready(proposal.revived(declared, current), current)
     for hazard in first.launch.hazards():
         log.warn(first.launch.redactor.text(hazard))
     return first
 
 
+def device_of(first: Proposal, store: ProductionStore, log: Progress) -> Device:
+    """A host that is down, or a card that is gone, is one lane's trouble if that lane has served before."""
+    lane = first.launch.lane
+    try:
+        return find_device([lane], log)
+    except LanewrightError as error:
+        if store.current(lane.name) is None:
+            raise
+        log.warn(f"{lane.name}: {error}")
+        return Device(lane.twin.host, ())
+
+
+def _unready(declared: Declared, current: Revision) -> Proposal:
+    """If the revision cannot start either, this lane fails and the others serve."""
+    return Proposal("edit", declared, expected_launch(declared.in_production)[0], current.described, runnable=False)
+
+
 def _refuse_edit(store: ProductionStore, declared: Declared, why: str, log: Progress) -> None:
     """The message may quote the file, so it stays out of the history."""
     lane = declared.lane
-    log.warn(f"{lane.name}: the edit does not work, so the promoted revision serves: {why}")
+    log.warn(f"{lane.name}: its file cannot be used, so it starts as its promoted revision: {why}")
     store.close_unfinished(lane.name)
     store.append(lane.name, "edit", "failed", {"cause": f"{lane.path} cannot be used; `lanewright drift` says why"})

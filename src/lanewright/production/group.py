@@ -18,6 +18,10 @@ class Group:
         self.lanes: list[Served] = []
         self.turn = asyncio.Lock()  # held by whatever starts, stops, wakes or swaps one of its engines
 
+    @property
+    def cut(self) -> int:
+        return sum(lane.cut for lane in self.lanes)
+
     def awake(self) -> list[Served]:
         return [lane for lane in self.lanes if lane.route.state == State.READY]
 

@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from lanewright import paths
+from lanewright.serving.runtimes.detached import DetachedProcess, detached_in
 
 
 def folder() -> Path:
@@ -19,6 +20,11 @@ def folder() -> Path:
 
 def engines() -> Path:
     return folder() / "engines"
+
+
+def processes(lane: str | None = None) -> list[DetachedProcess]:
+    """The engines that have a folder, living or not, oldest first."""
+    return [process for process in detached_in(engines()) if lane in (None, process.notes["lane"])]
 
 
 @contextmanager

@@ -1,4 +1,4 @@
-"""One engine in production: boot it, examine it, watch it, and put it to sleep."""
+"""One engine in production: boot it, examine it, watch it, and stop it."""
 
 from __future__ import annotations
 
@@ -9,13 +9,13 @@ import signal
 import time
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import asdict, replace
+from dataclasses import replace
 
 from lanewright.client import Client, GarbledError, RefusedError, RequestError, StalledError, UnreachableError
 from lanewright.errors import LanewrightError
 from lanewright.measure.inspection import inspect
 from lanewright.measure.probes import health
-from lanewright.measure.proofs import prove
+from lanewright.measure.remote import KEY_VARIABLE
 from lanewright.measure.target import Target
 from lanewright.production import evidence, home
 from lanewright.production.gateway.routes import Upstream
@@ -32,14 +32,10 @@ from lanewright.serving.runtimes.detached import DetachedProcess
 from lanewright.serving.runtimes.local import free_port
 from lanewright.store.runs import Record
 
-KEY_VARIABLE = "LANEWRIGHT_API_KEY"
-
 _LOADING = (502, 503, 504)
 _DYING_SECONDS = 3  # an engine answers 500, or drops the connection, a moment before it exits
-_LOG_SECONDS = 2  # an engine's workers write their lines after its reply
 _PULSE_SECONDS, _PULSE_PATIENCE, _PULSES_MISSED = 5, 10, 3
 _LAST_LINES = 500
-_KNOWN_PROMPT = "One, two, three, four, five, six,"
 # For models that write no text.
 _OTHER_WORK: dict[str, Record] = {
     "/v1/embeddings": {"input": "Hello"},
@@ -155,26 +151,21 @@ class Instance:
 
     async def examine(self, before: Record | None, progress: Progress) -> Record:
         """Prove its knobs, and check its health and a warm repeat."""
-        launch, healthy, warm = self.launch, False, False
-        proofs = None
+        launch, target, found, healthy = self.launch, Target(self.client, self.launch.engine), None, False
         try:
-            if self.generates:
-                found = await inspect(Target(self.client, launch.engine), launch, self._log, progress)
-                proofs, healthy, warm = found.proofs, found.fault is None, bool(found.repeat.hit)
-                if found.fault:
-                    progress.warn(f"{launch.lane.name} is not sound: {found.fault}")
+            found = await inspect(target, launch, self._log, progress) if self.generates else None
         except (UnreachableError, StalledError) as error:
             raise await self.failure(error.what) from None
         except LanewrightError as error:  # it serves, but not all that the probes ask
             progress.warn(f"{launch.lane.name} could be examined only by its log: {error.what}")
             with suppress(LanewrightError):
-                healthy = await health.fault(Target(self.client, launch.engine)) is None
-        capacity = self.capacity()
-        logged = Evidence(launch.knobs, self._log().without(launch.engine.echo), capacity=capacity)
-        shown = {"proofs": launch.redactor.data([asdict(proof) for proof in proofs or prove(launch, logged)])}
-        shown |= {"healthy": healthy, "warm": warm, "on_gpu": bool(capacity.placement and capacity.placement.on_gpu)}
+                healthy = await health.fault(target) is None
+        if found and found.fault:
+            progress.warn(f"{launch.lane.name} is not sound: {found.fault}")
+        shown = evidence.of_engine(launch, self._log(), found)
+        shown["healthy"] |= healthy
         shown = evidence.carried_over(shown, before, launch.engine.operation.proven_on_twins)
-        self.process.note(evidence=shown, size=_size(capacity))
+        self.process.note(evidence=shown, size=_size(self.capacity()))
         return shown
 
     async def resembles(self, earlier: Record) -> bool:
@@ -188,47 +179,6 @@ class Instance:
             raise await self.failure(error.what) from None
         self.process.note(evidence=earlier["evidence"], size=earlier["size"])
         return True
-
-    async def _known_reply(self) -> str:
-        return (await self.client.complete(_KNOWN_PROMPT, 8)).text
-
-    async def fall_asleep(self, discard: bool) -> bool:
-        """True only if its log says that memory was freed: it answers 200 either way."""
-        own, launch = self.launch.engine.operation.own_sleep, self.launch
-        assert own
-        self.process.note(usable=False)
-        try:
-            reply = await self._known_reply()
-            mark = self.process.log.stat().st_size
-            await own.sleep(self.client, discard)
-        except RequestError:
-            return False
-        deadline = time.monotonic() + _LOG_SECONDS
-        while True:
-            with self.process.log.open("rb") as log:
-                log.seek(mark)
-                since = Log.of(line.decode(errors="replace") for line in log)
-            reading = launch.engine.knobs[own.knob].read(True, Evidence(launch.knobs, since))
-            if reading or time.monotonic() > deadline:
-                break
-            await asyncio.sleep(0.05)
-        if freed := bool(reading and reading.observed):
-            self.process.note(usable=True, asleep={"discarded": discard, "reply": reply})
-        return freed
-
-    async def wake(self) -> str | None:
-        """What is wrong with it afterwards, if anything is."""
-        own, asleep = self.launch.engine.operation.own_sleep, self.notes["asleep"]
-        assert own
-        self.process.note(usable=False)
-        try:
-            await own.wake(self.client, asleep["discarded"])
-            if await self._known_reply() != asleep["reply"]:
-                return "it answers differently than before its sleep"
-        except RequestError as error:
-            return error.what
-        self.process.note(usable=True, asleep=None)
-        return None
 
     async def trouble(self) -> str:
         """Returns when it has died, or has stopped answering."""

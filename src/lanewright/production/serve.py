@@ -20,7 +20,7 @@ from lanewright import paths
 from lanewright.errors import LanewrightError
 from lanewright.production import address, control, home
 from lanewright.production.control import Message
-from lanewright.production.first import first_proposal, read_lane
+from lanewright.production.first import device_of, first_proposal, read_lane
 from lanewright.production.gateway.access import Access
 from lanewright.production.gateway.app import Gateway
 from lanewright.production.gateway.routes import Routes
@@ -29,7 +29,7 @@ from lanewright.production.proposal import Proposal
 from lanewright.production.settings import check_names
 from lanewright.production.supervisor import Supervisor
 from lanewright.progress import Progress
-from lanewright.serving.runtimes.devices import Device, find_device
+from lanewright.serving.runtimes.devices import Device
 from lanewright.store.production import ProductionStore, open_production
 
 Pages = Callable[[Site], str]  # adds routes to the gateway, and gives their path
@@ -48,7 +48,7 @@ def serve(
         bound, access = listen()
         with bound:
             firsts = [first_proposal(store, declared, log) for declared in lanes]
-            devices = [find_device([first.launch.lane], log) for first in firsts]
+            devices = [device_of(first, store, log) for first in firsts]
             _allow_more_files()
             gc.freeze()  # or each full collection would walk every imported module, while requests wait
             uvloop.run(_run(list(zip(firsts, devices, strict=True)), store, bound, access, log, pages))

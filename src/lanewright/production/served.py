@@ -14,7 +14,7 @@ import psutil
 
 from lanewright.client import RequestError
 from lanewright.errors import LanewrightError
-from lanewright.production import evidence, home
+from lanewright.production import evidence, home, own_sleep
 from lanewright.production.gateway.routes import Route
 from lanewright.production.gateway.state import State
 from lanewright.production.incidents import record, record_stop_error
@@ -26,7 +26,7 @@ from lanewright.progress import Progress
 from lanewright.serving.engines.registry import ENGINES
 from lanewright.serving.launch import Launch
 from lanewright.serving.prepare import prepare_launch
-from lanewright.serving.runtimes.detached import DetachedProcess, detached_in
+from lanewright.serving.runtimes.detached import DetachedProcess
 from lanewright.serving.runtimes.devices import Device
 from lanewright.store.production import ProductionStore
 from lanewright.store.runs import Record
@@ -95,6 +95,8 @@ class Served:
                 with suppress(RequestError, TimeoutError):
                     async with asyncio.timeout(_ADOPTION_SECONDS):
                         await (instance.find_models() if notes["asleep"] else instance.warm())
+                    with suppress(OSError):  # its `serve` section may have been edited
+                        instance.runs_as(launch, notes["evidence"])
                     self.instances.add(instance)
                     self.take(instance)
                     self._log.note(f"{self.name}: adopted the engine of revision {self.revision.number}")
@@ -155,7 +157,7 @@ class Served:
         if asleep:
             self.route.hold(State.WAKING)
         try:
-            if self.active and self.active.notes["asleep"] and (fault := await self.active.wake()):
+            if self.active and self.active.notes["asleep"] and (fault := await own_sleep.wake(self.active)):
                 progress.warn(f"{self.name} woke badly ({fault}); from now on it is stopped and started")
                 self._sleep_frees = False
                 await self.retire(self.active, progress)
@@ -213,7 +215,7 @@ class Served:
             if wanted and own and instance.launch.knobs.get(own.knob):
                 # Weights that are kept go to the host's memory, which needs room for them.
                 tight = psutil.virtual_memory().available < 2 * instance.launch.model.size
-                if await instance.fall_asleep(self.options.sleep == "discard" or tight):
+                if await own_sleep.fall_asleep(instance, self.options.sleep == "discard" or tight):
                     progress.note(f"{self.name}: asleep, with its memory freed")
                     return
                 progress.warn(f"{self.name}'s own sleep freed no memory; from now on it is stopped and started")
@@ -244,8 +246,7 @@ class Served:
             self.active, self._examined = None, None if cause else instance.notes
         if cause:
             await self.record_crash(cause)
-        own = [process for process in detached_in(home.engines()) if process.notes["lane"] == self.name]
-        for old in [process for process in own if process.notes.get("ended")][:-_LOGS_KEPT]:
+        for old in [process for process in home.processes(self.name) if process.notes.get("ended")][:-_LOGS_KEPT]:
             old.forget()
         return cause
 

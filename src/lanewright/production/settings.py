@@ -58,6 +58,7 @@ class Declared:
 
     document: Document
     lane: Lane
+    stands_in: bool = False  # for a file that cannot be used
 
     @classmethod
     def read(cls, path: Path) -> Declared:

@@ -6,13 +6,10 @@ from collections.abc import Sequence
 
 from lanewright.errors import LanewrightError
 from lanewright.production import control, home
-from lanewright.progress import Progress
 from lanewright.serving.lanes.messages import suggestion
-from lanewright.serving.runtimes.detached import DetachedProcess, detached_in
+from lanewright.serving.runtimes.detached import DetachedProcess
 from lanewright.store.production import ProductionStore
 from lanewright.store.runs import Record
-
-_ANSWER_SECONDS = 20
 
 
 def chosen(names: Sequence[str], known: Sequence[str]) -> Sequence[str]:
@@ -25,9 +22,9 @@ def chosen(names: Sequence[str], known: Sequence[str]) -> Sequence[str]:
 class Survey:
     def __init__(self, store: ProductionStore) -> None:
         self._store = store
-        self.supervisor = control.ask({"command": "status"}, Progress(), _ANSWER_SECONDS)
+        self.supervisor = control.live()
         self._live: Record = self.supervisor["lanes"] if self.supervisor else {}
-        self._engines = [process for process in detached_in(home.engines()) if process.alive]
+        self._engines = [process for process in home.processes() if process.alive]
 
     def names(self, asked: Sequence[str]) -> Sequence[str]:
         """By default those that are served; with no supervisor, all that have been."""

@@ -20,7 +20,7 @@ from lanewright.production.settings import changes_text
 from lanewright.production.swap import swap
 from lanewright.progress import Progress
 from lanewright.serving.lanes.messages import suggestion
-from lanewright.serving.runtimes.detached import DetachedProcess, detached_in
+from lanewright.serving.runtimes.detached import DetachedProcess
 from lanewright.serving.runtimes.devices import Device
 from lanewright.store.production import ProductionStore
 
@@ -59,7 +59,7 @@ class Supervisor:
 
     async def _adopt(self) -> None:
         strays = []
-        for process in reversed(detached_in(home.engines())):
+        for process in reversed(home.processes()):
             lane = self.lanes.get(process.notes["lane"])
             if lane:
                 lane.recall(process)
@@ -104,7 +104,7 @@ class Supervisor:
             lane.route.refuse(State.STOPPING, "the gateway is shutting down")
         await asyncio.gather(*(lane.clear(self._log) for lane in self.lanes.values()))
         # Those that it had not yet adopted.
-        await asyncio.gather(*(self._stop_stray(process) for process in detached_in(home.engines()) if process.alive))
+        await asyncio.gather(*(self._stop_stray(process) for process in home.processes() if process.alive))
         for name in self.lanes:
             self._store.close_unfinished(name)
 
@@ -176,7 +176,7 @@ class Supervisor:
     async def _start_by_hand(self, lane: Served, _: Message, progress: Progress) -> Message:
         group = self._groups[lane.name]
         async with group.turn:
-            cut_before = sum(each.cut for each in group.lanes)
+            cut_before = group.cut
             for other in group.lanes:
                 if other is not lane and other.route.state == State.STOPPED:
                     other.route.hold(State.ASLEEP)
@@ -188,14 +188,13 @@ class Supervisor:
                 await lane.wake(progress)
             state, cause = lane.route.state, lane.cause
             await record(self._store, lane.name, "start", "done" if state == State.READY else "failed", cause)
-            cut = sum(each.cut for each in group.lanes) - cut_before
-            return {"lane": lane.name, "state": state, "cause": cause, "requests_cut": cut}
+            return {"lane": lane.name, "state": state, "cause": cause, "requests_cut": group.cut - cut_before}
 
     async def _stop_by_hand(self, lane: Served, _: Message, progress: Progress) -> Message:
         """With its whole group, since any other would wake on the device that is being lent."""
         group = self._groups[lane.name]
         async with group.turn:
-            cut_before = sum(each.cut for each in group.lanes)
+            cut_before = group.cut
             for each in group.lanes:
                 each.refuse_as_stopped()
             for each in group.lanes:
@@ -203,5 +202,4 @@ class Supervisor:
                 await record(self._store, each.name, "stop", "done")
                 if each is not lane:
                     progress.note(f"{each.name} shares the device, and is stopped until either lane is started")
-            cut = sum(each.cut for each in group.lanes) - cut_before
-            return {"lane": lane.name, "state": lane.route.state, "cause": None, "requests_cut": cut}
+            return {"lane": lane.name, "state": lane.route.state, "cause": None, "requests_cut": group.cut - cut_before}

@@ -11,7 +11,6 @@ from lanewright.production.proposal import Proposal
 from lanewright.production.results import Heard, change_result
 from lanewright.production.settings import Declared, identity
 from lanewright.progress import Progress
-from lanewright.serving.runtimes.detached import detached_in
 from lanewright.store.production import ProductionStore, Revision, open_production
 from lanewright.store.runs import Record
 
@@ -52,7 +51,7 @@ def _promotion(
     proposal.check_verdict(run, override)
     current, file = store.current(name), store.file(name)
     declared = Declared.read(file[0] if file else Path(run["baseline"]["file"]))
-    running = any(process.notes["lane"] == name and process.alive for process in detached_in(home.engines()))
+    running = any(process.alive for process in home.processes(name))
     if current and (running or identity(current.described) in (identity(run["baseline"]), identity(run["candidate"]))):
         return current, proposal.promotion(declared, current, run, override, progress)
     # Nothing runs, so production is what the file says, as it would be at the next `serve`.
