@@ -134,18 +134,18 @@ class Remote:
     def _change(self, lane: Object, settings: Object, emit: bool, **why: Any) -> Object:
         entry = {"run": why.get("run"), "reason": why["reason"]}
         entry["changes"] = changes(_flat(lane["status"]["serving"]["settings"]), _flat(settings))
-        result = partial(_result, why["action"], lane, **entry)
+        result = partial(_result, why["action"], before=lane, **entry)
         if emit or promotion.git_owns(lane):
-            return result(lane, outcome="emitted", patch=promotion.git_patch(lane, settings))
+            return result(after=lane, outcome="emitted", patch=promotion.git_patch(lane, settings))
         written = self._write(lane, settings, why)
         ended = self._follow("lanes", written, "Ready", partial(_is_settled, written))
         status = ended["status"]
         if status["serving"]["fingerprint"] == fingerprint(settings) and "retiring" not in status:
-            return result(ended, outcome="done")
+            return result(after=ended, outcome="done")
         failed = dig(status, "failure", "fingerprint") == fingerprint(settings)
         cause = status["failure"]["message"] if failed else condition(ended, "Ready")["message"]
         self.progress.note(f"see `kubectl describe lane {lane['metadata']['name']}`")
-        return result(ended, outcome="failed", cause=cause, proofs=[])
+        return result(after=ended, outcome="failed", cause=cause, proofs=[])
 
     def _write(self, lane: Object, settings: Object, why: Object) -> Object:
         name = lane["metadata"]["name"]

@@ -48,7 +48,7 @@ def _lane(store: ProductionStore, survey: Survey, name: str, progress: Progress)
     found, unknown = [], []
     if state not in _IN_ORDER:
         remedy = f"run `lanewright start {name}`" if live else "start `lanewright serve`"
-        found.append(_difference("state", "state", remedy, None, State.READY, state, live and live["cause"]))
+        found.append(_difference("state", "state", remedy, None, State.READY, state, live["cause"] if live else None))
     if count := store.restarts(name):
         remedy = f"`lanewright history {name}` gives the causes, and `lanewright start {name}` clears the count"
         found.append(_difference("restarts", "restarts", remedy, promoted=0, running=count))

@@ -173,7 +173,7 @@ class Supervisor:
             result["cause"] = f"the lane is {lane.route.state} now; see `lanewright status`"
         return result | ({"proofs": lane.active.notes["evidence"]["proofs"]} if lane.active else {})
 
-    async def _start_by_hand(self, lane: Served, _: Message, progress: Progress) -> Message:
+    async def _start_by_hand(self, lane: Served, request: Message, progress: Progress) -> Message:
         group = self._groups[lane.name]
         async with group.turn:
             cut_before = group.cut
@@ -190,7 +190,7 @@ class Supervisor:
             await record(self._store, lane.name, "start", "done" if state == State.READY else "failed", cause)
             return {"lane": lane.name, "state": state, "cause": cause, "requests_cut": group.cut - cut_before}
 
-    async def _stop_by_hand(self, lane: Served, _: Message, progress: Progress) -> Message:
+    async def _stop_by_hand(self, lane: Served, request: Message, progress: Progress) -> Message:
         """With its whole group, since any other would wake on the device that is being lent."""
         group = self._groups[lane.name]
         async with group.turn:
