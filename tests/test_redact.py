@@ -67,3 +67,10 @@ def test_a_weak_secret_does_not_corrupt_evidence_or_the_verdict():
     record = {"verdict": "pass", "evidence": "llama_context: /home/ubuntu, key llama"}
 
     assert redactor.data(record) == {"verdict": "pass", "evidence": "llama_context: /home/ubuntu, key ***"}
+
+
+def test_a_chain_of_assignments_gives_no_more_than_a_few_copies_of_itself():
+    text = "a=key=" * 2000 + "x"
+
+    assert sum(map(len, secrets_in({"A": text}, []) - secrets_in({}, []))) < 10 * len(text)
+    assert "open-sesame" in secrets_in({}, ["a=1," * 500 + "token=open-sesame"])

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 MASK = "***"
@@ -25,10 +25,13 @@ _SECRET_VALUE = re.compile(
     r"|(?=.*\d)(?=.*[a-z])(?=.*[^\W_]{12})(?!GPU-|MIG-)[\w+=-]{24,}"  # long and random, unlike a model's name
 )
 # name=value, or a pair as JSON or Python prints one
-_ASSIGNMENT = re.compile(r"""(?<![\w-])([\w-]+)(?:=|["']\s*:\s*\[?|(?<=key|ken)["'], *)["']?(?=([^\s"';&]+))""")
+_ASSIGNMENT = re.compile(r"""(?<![\w-])([\w-]+)(?:=|["']\s*:\s*\[?|(?<=key|ken)["'], *)["']?""")
+_VALUE = re.compile(r"""[^\s"';&]+""")
+# Values overlap, as in --env=TOKEN=x, so these keep the cost of a=b=c=… in step with its length.
+_LONGEST_UNNAMED, _MOST_NESTED = 512, 8
 _EMBEDDED = re.compile(
     r"""(?:://[^/\s:@]*:|https?://(?=[^/\s:@]+@))([^/\s@]+)@"""  # in a URL
-    rf"|\b({_ISSUED}(?=[\w.-]*[A-Z\d])[\w.-]{{20,}})"
+    rf"|\b({_ISSUED}(?=[\w.-]{{0,100}}[A-Z\d])[\w.-]{{20,}})"
     r"""|\b(?:Bearer|Basic) +([^\s"',]+)"""
     r"""|(?:^|\s)(?:-u|--user)[ =]["']?[^\s:]+:(?!\d+\b)([^\s"']+)"""  # curl's user:password
 )
@@ -38,29 +41,50 @@ def _is_secret(name: str, value: str) -> bool:
     return bool(_SECRET_NAME.search(name) or _SECRET_VALUE.fullmatch(value))
 
 
+def _assignments(text: str) -> Iterator[tuple[str, str]]:
+    end = nested = 0
+    for name in _ASSIGNMENT.finditer(text):
+        start = name.end()
+        if _SECRET_NAME.search(name[1]):
+            nested = nested + 1 if start < end else 0
+            if nested < _MOST_NESTED and (value := _VALUE.match(text, start)):
+                end = value.end()
+                yield name[1], value[0]
+        elif (value := _VALUE.match(text, start, start + _LONGEST_UNNAMED)) and len(value[0]) < _LONGEST_UNNAMED:
+            yield name[1], value[0]
+
+
 def secrets_in(env: Mapping[str, str], words: Sequence[str]) -> set[str]:
     """Secret values in an environment, in the words of a command, and in what this process inherited."""
+    inherited = {
+        value
+        for name, value in os.environ.items()
+        if _SECRET_NAME.search(name) and len(value) >= _DISTINCTIVE and not value.startswith("/")
+    }
+    found = _written_in(env, words) | inherited
+    # A key list or a PEM block may come back one piece at a time.
+    return found | {piece for value in found for piece in re.split(r"[,\n]", value) if len(piece) >= _DISTINCTIVE}
+
+
+def holds_secret(name: str, value: str) -> bool:
+    return bool(_written_in({name: value}, []))
+
+
+def _written_in(env: Mapping[str, str], words: Sequence[str]) -> set[str]:
     named = list(env.items())
-    named += [pair for value in env.values() for pair in _ASSIGNMENT.findall(value)]
+    named += [pair for value in env.values() for pair in _assignments(value)]
     flag = ""
     for word in words:
-        named += _ASSIGNMENT.findall(word)
+        named += _assignments(word)
         if word.startswith("-"):
             flag = "" if "=" in word or not _SECRET_NAME.search(word) else word
         elif flag:
             named.append((flag, word))
             flag = flag if flag.replace("_", "-") == "--api-key" else ""  # vLLM takes several keys
         if " " in word:  # a command for a shell
-            named += [("secret", secret) for secret in secrets_in({}, [part.strip("'\"") for part in word.split(" ")])]
+            named += [("secret", secret) for secret in _written_in({}, [part.strip("'\"") for part in word.split(" ")])]
     found = {value for name, value in named if _is_secret(name, value)}
     found |= {"".join(groups) for text in (*env.values(), " ".join(words)) for groups in _EMBEDDED.findall(text)}
-    found |= {
-        value
-        for name, value in os.environ.items()
-        if _SECRET_NAME.search(name) and len(value) >= _DISTINCTIVE and not value.startswith("/")
-    }
-    # A key list or a PEM block may come back one piece at a time.
-    found |= {piece for value in found for piece in re.split(r"[,\n]", value) if len(piece) >= _DISTINCTIVE}
     return {value for value in found if len(value) >= _SHORTEST and value.lower() not in ("true", "false", "none")}
 
 

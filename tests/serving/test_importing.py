@@ -95,6 +95,15 @@ def test_a_start_script(launch, text):
     [
         'OPTS="--max-model-len 512 -tp 2"\nvllm serve a/b --port 1 $OPTS "$@"',
         "vllm serve --port 1 a/b ${SURELY_NOT_SET:---max-model-len 512} -tp 2",
+        "EXTRA=\nvllm serve a/b $EXTRA --max-model-len 512 -tp 2 < /dev/null",
+        ': "${N:=512}"\nM=${SURELY_NOT_SET:-a/${B:-b}}\nvllm serve $M --max-model-len $N ${N:+-tp} 2',
+        "cat <<EOF\nBob's server\nEOF\nvllm serve a/b --max-model-len 512 -tp 2",
+        "vllm serve a/b \\\n  --max-model-len 512 `# enough` \\\n  -tp 2",
+        "```\n(venv) me@box:~/llm$ vllm serve a/b --max-model-len 512 -tp 2\n```",
+        "sudo -u llm /usr/bin/env /v/python3 /v/vllm serve a/b --max-model-len 512 -tp 2",
+        "bash -lc 'cd /srv && exec vllm serve a/b --max-model-len 512 -tp 2'",
+        """vllm serve a/b --max-model-len 512 -tp 2\ncurl -d '\n{"a": 1}' localhost""",
+        "  services:\n    a: {image: vllm, command: a/b --max-model-len 512 -tp 2}\n    b: {command: echo it's}",
         "uv run vllm serve a/b --max-model-len 512 -tp 2",
         "[Service]\nExecStart=/v/vllm serve a/b --max-model-len 512 -tp 2",
         "services: {a: {image: vllm, command: 'a/b --port 1 ${NONE:---max-model-len 512} $NONE -tp 2'}}",
@@ -114,6 +123,60 @@ def test_what_a_lane_cannot_say_is_noted(launch, tmp_path):
     assert (lane.model, lane.env) == ("a/b:c-Q8_0", {"A": "2", "B": f"{Path.home()}/b:"})
     assert (tmp_path / "lane.yaml").read_text().startswith("# the script runs in /srv")
     assert "# the script reads v/activate" in (tmp_path / "lane.yaml").read_text()
+
+
+UNIT = """\
+[Unit]
+Description=Bob's server
+[Service]
+ExecStart=/old/llama-server -m old.gguf
+ExecStart=
+ExecStart = -/bin/sh -c 'exec %h/llama-server -m ${MODEL} \\
+# -c 99 \\
+    -c $SIZE'
+; it's the big one
+Environment="SIZE=1024" "GREETING=a b"
+EnvironmentFile=-FOLDER/llm.env
+EnvironmentFile=FOLDER/lost.env
+"""
+
+
+@pytest.mark.parametrize("ending", ["\n", "\r\n"])
+def test_a_unit_is_read_by_systemds_rules_and_not_a_shells(launch, tmp_path, ending):
+    (tmp_path / "llm.env").write_text("MODEL='m.gguf'\nSIZE=2048\n".replace("\n", ending))
+    lane = launch(UNIT.replace("FOLDER", str(tmp_path)).replace("\n", ending)).lane
+
+    assert (lane.model, lane.knobs, lane.args) == ("m.gguf", {"max_context": 2048}, ())
+    assert (lane.env["GREETING"], lane.build.executable) == ("a b", f"{Path.home()}/llama-server")
+    assert "lost.env, which cannot be read here" in (tmp_path / "lane.yaml").read_text()
+
+
+def test_flags_that_a_lost_backslash_cut_off_are_noted(tmp_path):
+    assert "line 2 starts with a flag" in import_lane("vllm serve a/b\n  -tp 2", "start", tmp_path).as_yaml()
+
+
+def test_composes_variables_come_from_the_environment_then_dot_env(tmp_path, monkeypatch):
+    monkeypatch.setenv("SIZE", "512")
+    (tmp_path / ".env").write_text("OWNER=a\nMODEL=${OWNER}/b # chat\nSIZE=1024\n", encoding="utf-16")
+    (tmp_path / "compose.override.yml").touch()
+    text = "services: {a: {image: vllm, command: '$MODEL --max-model-len $SIZE $SURELY_NOT_SET'}}"
+    imported = import_lane(text, "compose.yaml", tmp_path)
+
+    assert (imported.lane["model"], imported.lane["knobs"]) == ("a/b", {"max_context": 512})
+    assert "$SURELY_NOT_SET is not set here or in .env" in imported.as_yaml()
+    assert "compose.override.yml was not read" in imported.as_yaml()
+
+
+def test_settings_and_the_key_in_a_containers_env_file_are_seen(tmp_path):
+    (tmp_path / "e").write_text(
+        "LLAMA_ARG_MODEL=/m.gguf\nLLAMA_ARG_THREADS=3\nLLAMA_API_KEY=sesame\nDB_PASSWORD=sesame"
+    )
+    text = "services: {a: {image: llama.cpp, env_file: [e, {path: gone, required: false}]}}"
+    lane = import_lane(text, "compose.yaml", tmp_path).lane
+
+    assert (lane["model"], lane["knobs"]) == ("/m.gguf", {"threads": 3})
+    assert lane["env"] == {"LLAMA_API_KEY": "${LLAMA_API_KEY}"}
+    assert lane["build"]["launcher"]["start"].count("--env-file") == 1
 
 
 def test_docker_run_keeps_its_mounts_and_gpus_but_not_productions_name_or_port(launch):
@@ -182,7 +245,9 @@ def test_a_service_that_starts_through_a_shell_on_the_hosts_network(launch):
 
 
 def test_secrets_are_not_printed(tmp_path):
-    line = "HF_TOKEN=open-sesame vllm serve a/b --api-key close-sesame --hf-token ajar-sesame"
+    line = (
+        "HF_TOKEN=open-sesame A_KEY=${A_KEY:-shut-sesame} vllm serve a/b --api-key close-sesame --hf-token ajar-sesame"
+    )
     text = import_lane(line, "start", tmp_path).as_yaml()
 
     assert "sesame" not in text
@@ -198,6 +263,12 @@ def test_secrets_are_not_printed(tmp_path):
         ("vllm serve $SURELY_NOT_SET", "start:1: $SURELY_NOT_SET is not set"),
         ("A=$(hostname -i) vllm serve a/b", "start:1: a value comes from a command"),
         ('vllm serve a/b "${A[@]}"', "or an array"),
+        ("A=a/b\nvllm serve ${A##*/}", "start:2: a value comes from a command, a substitution"),
+        ("vllm serve a/b -tp 2 \u2013max-model-len 9", "which a word processor"),
+        ("services: {a: {image: 'vllm:${SURELY_NOT_SET:?needed}', command: a/b}}", "$SURELY_NOT_SET is not set"),
+        ("services: {a: {image: vllm, command: $SURELY_NOT_SET}}", "names no model; $SURELY_NOT_SET is not set"),
+        pytest.param("A=a\n" + "A=$A$A\n" * 60, "variables expand to more than", id="doubling"),
+        pytest.param("a;" * 2001, "more than 2,000 commands", id="long"),
         ("vllm serve --config c.yaml", "a file of more settings"),
         ("docker run --gpus all", "start:1: this `docker run` names no image"),
         ("services:\n  a: [1]", "start:2: this is not a compose service"),
@@ -211,9 +282,9 @@ def test_bad_input_is_named(launch, text, message):
     assert message in str(caught.value)
 
 
-@settings(suppress_health_check=[HealthCheck.function_scoped_fixture])
+@settings(max_examples=100, suppress_health_check=[HealthCheck.function_scoped_fixture])
 @given(
-    st.sampled_from([SCRIPT, COMPOSE]),
+    st.sampled_from([SCRIPT, COMPOSE, UNIT]),
     st.integers(0, 600),
     st.integers(0, 9),
     st.text("-:[]{}$'\"#=\\ \n;a0", max_size=5),

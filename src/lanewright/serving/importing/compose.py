@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import re
 import shlex
 from collections.abc import Iterator, Mapping
@@ -9,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from lanewright.serving.importing.container import Container
-from lanewright.serving.importing.shell import DOLLAR, filled, settled
+from lanewright.serving.importing.variables import DOLLAR, OPEN, Variables, settled
 
 # Keys that become the `docker run` option of the same name, or of the name given.
 _OPTIONS = {
@@ -31,14 +32,15 @@ _NOT_FOR_TWINS = (
 ).split()
 
 
-def dot_env(text: str) -> dict[str, str]:
-    pairs = re.findall(
-        r"(?m)^[ \t]*(?:export +)?(\w+)[ \t]*=[ \t]*(\"[^\"]*\"|'[^']*'|.*?)(?:[ \t]+#.*)?[ \t\r]*$", text
-    )
-    return {name: value[1:-1] if value[:1] in ("'", '"') else value for name, value in pairs}
+def variables_in(folder: Path) -> Variables:
+    """Those of the .env beside the file, unless the environment has them too."""
+    variables = Variables(unset_is_empty=True)
+    variables.read_file(folder / ".env")
+    variables.known = {name: value for name, value in variables.known.items() if name not in os.environ}
+    return variables
 
 
-def from_service(name: str, compose: Mapping[str, Any], folder: Path, variables: Mapping[str, str]) -> Container:
+def from_service(name: str, compose: Mapping[str, Any], folder: Path, variables: Variables) -> Container:
     service = {key: _interpolated(value, variables) for key, value in compose["services"][name].items() if value}
     container = Container(service.get("image", ""), name=name, command=_words(service.get("command", [])))
     if "entrypoint" in service:
@@ -54,18 +56,21 @@ def from_service(name: str, compose: Mapping[str, Any], folder: Path, variables:
     for key in service:
         if key not in (*_OPTIONS, *_SWITCHES, *_READ_BELOW, *_NOT_FOR_TWINS) and not key.startswith("x-"):
             container.notes.append(f"the service's `{key}` was not carried over")
+    outside_env = repr([service.get(key) for key in ("image", "entrypoint", "command", "volumes")])
+    for name in dict.fromkeys(match[1] for match in OPEN.finditer(outside_env) if match[2] == ""):
+        if not os.environ.get(name):
+            container.notes.append(f"${name} is not set here or in .env, so it was read as empty")
     return container
 
 
-def _interpolated(value: Any, variables: Mapping[str, str]) -> Any:
+def _interpolated(value: Any, variables: Variables) -> Any:
     if isinstance(value, dict):
         return {key: _interpolated(item, variables) for key, item in value.items()}
     if isinstance(value, list):
         return [_interpolated(item, variables) for item in value]
     if value is None:
         return None
-    # Compose takes a variable that is not set to be empty.
-    return re.sub(r"\$\{(\w+)\}", r"${\1:-}", filled(value.replace("$$", DOLLAR), variables))
+    return variables.filled(value.replace("$$", DOLLAR))
 
 
 def _words(value: str | list[str]) -> list[str]:
@@ -85,7 +90,9 @@ def _options(service: Mapping[str, Any], compose: Mapping[str, Any], folder: Pat
         yield from ((flag, value) for value in pairs)
     yield from ((flag,) for key, flag in _SWITCHES.items() if str(service.get(key)).lower() == "true")
     for file in _each(service.get("env_file", [])):
-        yield "--env-file", str(folder / (file["path"] if isinstance(file, dict) else file))
+        path = folder / (file["path"] if isinstance(file, dict) else file)
+        if isinstance(file, str) or str(file.get("required")).lower() != "false" or path.exists():
+            yield "--env-file", str(path)
     for limit, value in service.get("ulimits", {}).items():
         yield "--ulimit", f"{limit}={value['soft']}:{value['hard']}" if isinstance(value, dict) else f"{limit}={value}"
     for volume in service.get("volumes", []):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 import shlex
+from collections import deque
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import PurePath
@@ -41,14 +42,14 @@ def from_docker_run(words: Sequence[str], env: dict[str, str]) -> Container | No
     """None if the words are another command."""
     if PurePath(words[0]).name not in _PROGRAMS or "run" not in words[1:3] or "compose" in words[1:3]:
         return None
-    container, rest = Container(program=words[0]), list(words[words.index("run") + 1 :])
+    container, rest = Container(program=words[0]), deque(words[words.index("run") + 1 :])
     while rest and rest[0].startswith("-"):
-        word = rest.pop(0)
+        word = rest.popleft()
         if re.fullmatch(r"-[ditqP]+", word):
             continue
         flag, joined, value = word.partition("=") if word[1:2] == "-" else (word[:2], word[2:], word[2:].lstrip("="))
         flag = _LONG.get(flag, flag)
-        values = [value] if joined else [] if flag in _SWITCHES else [rest.pop(0)] if rest else [""]
+        values = [value] if joined else [] if flag in _SWITCHES else [rest.popleft()] if rest else [""]
         if flag == "--env" and ("=" in values[0] or values[0] in env):
             name, given, text = values[0].partition("=")
             container.env[name] = text if given else env[name]

@@ -2,38 +2,37 @@
 
 from __future__ import annotations
 
-import os
 import re
 import shlex
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
 from lanewright.errors import LanewrightError
+from lanewright.serving.importing.variables import DOLLAR, Variables, at_hand
 
-# Stands for a dollar sign that is only text, until variables have been filled in.
-DOLLAR = "\ue000"
-UNSETTLED = re.compile(r"\$\{(\w+)(?::-([^}]*))?\}|\$\(|\$\{\w+\[")
+MAX_COMMANDS = 2000
 _SPLITS = "\ue001"  # marks a variable outside quotes, whose value the shell splits into words
 
 _PIECE = re.compile(
     r"""(?P<joined>[\\`^][ \t]*\n)"""  # the line continuations of sh, PowerShell and cmd
     r"""|(?P<literal>'[^']*'|\\[\s\S])"""
-    r"""|(?P<quoted>"(?:[^"\\]|\\[\s\S])*")"""
+    r"""|(?P<quoted>"(?:[^"\\]|\\[\s\S])*+")"""
+    r"""|(?P<comment>(?<!\S)#.*|`#[^`\n]*`)"""
     r"""|(?P<output>\$\([^()\n]*\)|`[^`\n]+`)"""
-    r"""|(?P<bare>(?<!\S)\$(?:\w+|\{[^}\n]*\})(?!\S))"""
+    r"""|(?P<bare>(?<!\S)\$(?:\w+|\{(?:[^{}\n]|\{[^{}\n]*\})*+\})(?!\S))"""
     r"""|(?P<home>(?<![^\s=])~(?=/))"""
-    r"""|(?P<comment>(?<!\S)#.*)"""
-    r"""|(?P<redirection>(?:(?<!\S)\d|&)?>>?[ \t]*(?:&\d|[^\s;&|]+))"""
+    r"""|(?P<heredoc>(?<!<)<<-?[ \t]*["']?(?P<mark>[A-Za-z_]\w*+)[\s\S]*?(?:\n\t*+(?P=mark)(?=\n)|(?=\n\Z)))"""
+    r"""|(?P<redirection>(?:(?<!\S)\d|&)?>>?[ \t]*(?:&\d|[^\s;&|]+)|<[ \t]*/dev/null)"""
     r"""|(?P<end>[\n;&|])"""
 )
+_PASTED = re.compile(r"(?m)^(?:```\w*$|(?:\([\w.-]+\) )?\[?[\w.-]+@[\w.-]+[: ]\S*[$#] )")  # a fence, or a prompt
 _ASSIGNMENT = re.compile(r"([A-Za-z_]\w*)=(.*)", re.DOTALL)
-_VARIABLE = re.compile(r"\$(?:(\w+)|\{(\w+)(?:(:?[-?])([^}]*))?\})")
-_PREFIXES = ("$", "sudo", "env", "exec", "nohup", "time", "setsid", "then", "else", "do")
-_SYSTEMD = {r"(?m)^ExecStart=": "", r"(?m)^Environment=": "export ", r"(?m)^WorkingDirectory=": "cd "}
+_PREFIX = re.compile(r"(\S*/)?(sudo|env|nohup|setsid)|exec|time|then|else|do|local|readonly|declare|[$({]")
+_PREFIX_FLAGS = {"-E": 1, "-H": 1, "-r": 1, "-u": 2}  # with how many words each is
 _SOURCED = "the script reads {}, which was not imported: check env and build.executable"
 _BRANCHED = "the script branches, and every branch was read as if it ran: check the values"
-_CAVEATS = {
+CAVEATS = {
     "cd": "the script runs in {}: relative paths work only if this file is saved there",
     **dict.fromkeys(("source", "."), _SOURCED),
     **dict.fromkeys(("if", "case"), _BRANCHED),
@@ -45,72 +44,61 @@ class ShellCommand:
     words: list[str]
     env: dict[str, str]
     line: int
-    notes: list[str]  # what came before it that a lane cannot say
+    notes: list[str]  # what stands around it that a lane cannot say
 
 
-def filled(text: str, known: Mapping[str, str]) -> str:
-    """Fill in the variables that are known, and spell the others as a lane's env does."""
-
-    def fill(match: re.Match[str]) -> str:
-        name = match[1] or match[2]
-        if known.get(name):
-            return known[name]
-        return f"${{{name}:-{match[4]}}}" if match[3] in ("-", ":-") else f"${{{name}}}"
-
-    return _VARIABLE.sub(fill, text)
-
-
-def settled(word: str) -> str:
-    """A word outside env cannot keep a variable, so it takes the value that a shell would give it now."""
-
-    def value(match: re.Match[str]) -> str:
-        if match[1] and (os.environ.get(match[1]) or match[2] is not None):
-            return os.environ.get(match[1]) or match[2]
-        what = f"${match[1]} is not set" if match[1] else "a value comes from a command or an array"
-        raise LanewrightError(what, remedy="write it in" + ", or export it" * bool(match[1]))
-
-    return UNSETTLED.sub(value, word.replace("$(pwd)", str(Path.cwd())))
-
-
-def _words(source: str, variables: Mapping[str, str]) -> Iterator[str]:
-    for word in shlex.split(source):
-        if word.startswith(_SPLITS):
-            value = filled(word[1:], {**os.environ, **variables})
-            yield from (settled(value) if ":-" in value else value).split()
-        elif word not in ("$@", "${@}", "$*"):  # what the script's caller adds
-            yield filled(word.replace(_SPLITS, ""), variables)
-
-
-def commands(text: str, name: str, inherited: Mapping[str, str] | None = None) -> Iterator[ShellCommand]:
-    variables, exported, notes = dict(inherited or {}), dict[str, str](), list[str]()
-    text = text.replace("\r\n", "\n").replace("\r", "\n").replace("\xa0", " ")
-    for key, meaning in _SYSTEMD.items():
-        text = re.sub(key, meaning, text)
-    for line, source in _statements(text):
+def commands(text: str, name: str, variables: Variables, first_line: int = 1) -> list[ShellCommand]:
+    found: list[ShellCommand] = []
+    exported, notes = dict[str, str](), dict[str, None]()
+    for line, source in _statements(text, name, first_line):
         try:
             words = list(_words(source, variables))
         except ValueError as error:
             raise LanewrightError("a quote is left open", where=f"{name}:{line}", remedy="close it") from error
         except LanewrightError as error:
             raise error.at(f"{name}:{line}") from None
-        exporting, own = words[:1] == ["export"], {}
+        if found and words and re.match(r"--?[A-Za-z]", words[0]):
+            found[-1].notes.append(f"line {line} starts with a flag and was left out: is a \\ missing before it?")
+            continue
+        exporting = words[:1] == ["export"] or words[:2] == ["declare", "-x"]
         if exporting:
-            words = [f"{word}={variables[word]}" if word in variables else word for word in words[1:]]
-        while words and (words[0] in _PREFIXES or _ASSIGNMENT.fullmatch(words[0]) or words[0] == "-E"):
-            if match := _ASSIGNMENT.fullmatch(words.pop(0)):
-                own[match[1]] = match[2]
+            words = [f"{word}={variables.known[word]}" if word in variables.known else word for word in words[1:]]
+            words = [word for word in words if "=" in word]
+        own, words = _assignments(words)
         if exporting or not words:
-            variables |= own
+            variables.known |= own
             exported |= {key: value for key, value in own.items() if exporting or key in exported}
-        elif words[0] in _CAVEATS:
-            notes.append(_CAVEATS[words[0]].format(words[-1]))
+        elif words[0] in CAVEATS:
+            notes[CAVEATS[words[0]].format(words[-1])] = None
         else:
-            yield ShellCommand(words, exported | own, line, list(dict.fromkeys(notes)))
+            found.append(ShellCommand(words, exported | own, line, list(notes)))
+    return found
 
 
-def _statements(text: str) -> Iterator[tuple[int, str]]:
-    line, first_line, position, pieces = 1, 1, 0, []
-    for match in _PIECE.finditer(text + "\n"):
+def _words(source: str, variables: Variables) -> Iterator[str]:
+    for word in shlex.split(source):
+        if word.startswith(_SPLITS):
+            yield from at_hand(variables.filled(word[1:])).split()
+        elif word not in ("$@", "${@}", "$*"):  # what the script's caller adds
+            yield variables.filled(word.replace(_SPLITS, ""))
+
+
+def _assignments(words: list[str]) -> tuple[dict[str, str], list[str]]:
+    """Those before the program, and the words from the program on."""
+    own, at = {}, 0
+    while at < len(words):
+        if match := _ASSIGNMENT.fullmatch(words[at]):
+            own[match[1]] = match[2]
+        elif not (_PREFIX.fullmatch(words[at]) or words[at] in _PREFIX_FLAGS):
+            break
+        at += _PREFIX_FLAGS.get(words[at], 1)
+    return own, words[at:]
+
+
+def _statements(text: str, name: str, line: int) -> Iterator[tuple[int, str]]:
+    text = _PASTED.sub("", text.replace("\r\n", "\n").replace("\r", "\n").replace("\xa0", " ")) + "\n\n"
+    first_line, position, count, pieces = line, 0, 0, []
+    for match in _PIECE.finditer(text):
         pieces.append(text[position : match.start()])
         position, line = match.end(), line + match[0].count("\n")
         if match["literal"]:
@@ -124,7 +112,9 @@ def _statements(text: str) -> Iterator[tuple[int, str]]:
         elif match["home"]:
             pieces.append(shlex.quote(str(Path.home())))
         elif match["end"]:
-            yield first_line, "".join(pieces)
+            if (source := "".join(pieces)).strip():
+                if (count := count + 1) > MAX_COMMANDS:
+                    what, remedy = f"this has more than {MAX_COMMANDS:,} commands", "give only the engine's"
+                    raise LanewrightError(what, where=f"{name}:{line}", remedy=remedy)
+                yield first_line, source
             first_line, pieces = line, []
-    if pieces:
-        yield first_line, "".join(pieces)
