@@ -1,12 +1,15 @@
 import asyncio
 import json
 import math
+from contextlib import suppress
 
 import pytest
 from aiohttp import web
 from aiohttp.test_utils import TestServer
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
-from lanewright.client import Client, GarbledError, RefusedError, StalledError
+from lanewright.client import Client, GarbledError, RefusedError, RequestError, StalledError
 
 USAGE = {"prompt_tokens": 9, "completion_tokens": 2}
 
@@ -98,3 +101,36 @@ async def test_a_streamed_chat_is_timed_from_its_first_output_and_its_calls_are_
 async def test_a_bad_reply_is_a_typed_error(chunk, options, error):
     with pytest.raises(error):
         await complete(chunk, **options)
+
+
+FIELDS = "choices text delta content tool_calls function index logprobs token_logprobs usage timings error code".split()
+JSON = st.recursive(
+    st.sampled_from([None, True, 1, 1e999, "a", "\ud83d"]),
+    lambda inner: st.lists(inner, max_size=2) | st.dictionaries(st.sampled_from(FIELDS), inner, max_size=2),
+    max_leaves=4,
+)
+
+
+@settings(max_examples=60)
+@given(st.sampled_from(FIELDS), JSON, st.booleans())
+async def test_any_event_gives_text_that_can_be_stored_or_a_typed_error(field, value, in_choice):
+    event = {"choices": [{field: value}]} if in_choice else {field: value}
+    with suppress(RequestError):
+        reply = await complete(
+            *(f"data: {json.dumps(each)}\n\n".encode() for each in (event, {"usage": USAGE})), stream=True
+        )
+        assert (reply.text.encode().decode(), reply.output_tokens) == (reply.text, 2)
+
+
+async def test_halves_of_a_character_are_joined_across_events_or_replaced():
+    events = [*({"choices": [{"text": half}]} for half in ("\ud83d", "\ude00", "\ud83d")), {"usage": USAGE}]
+    reply = await complete(*(f"data: {json.dumps(event)}\n\n".encode() for event in events), stream=True)
+
+    assert reply.text == "\U0001f600\ufffd"
+
+
+async def test_a_key_that_cannot_be_sent_is_named_and_not_shown():
+    with pytest.raises(RequestError, match="line break") as caught:
+        Client("http://127.0.0.1:1", api_key="open\nsesame")
+
+    assert "sesame" not in str(caught.value)

@@ -100,6 +100,9 @@ class Completion:
 
 class Client:
     def __init__(self, url: str, *, api_key: str | None = None, timeout: float = 600) -> None:
+        api_key = (api_key or "").strip()  # a file saved on Windows leaves a carriage return
+        if not api_key.isprintable():
+            raise RequestError("the API key holds a line break or a control character", remedy="copy it again")
         self.url = url.rstrip("/")
         self.model = ""
         self.busy_seconds = 0.0
@@ -178,6 +181,7 @@ class Client:
                 error.what = f"the stream {how} after {len(completion.arrivals)} pieces: {error.what}"
             raise
         completion.seconds = time.perf_counter() - started
+        completion.content, completion.reasoning = _whole(completion.content), _whole(completion.reasoning)
         if stream and not (completion.prompt_tokens or completion.finish_reason):
             raise GarbledError(f"the stream from {path} broke off after {len(completion.arrivals)} pieces")
         if self.needs_counts and not completion.prompt_tokens:
@@ -287,6 +291,11 @@ def _absorb(completion: Completion, event: dict[str, Any]) -> bool:
             cached = completion.prompt_tokens - completion.timings["prompt_n"]
         completion.cached_tokens = None if cached is None else int(cached)
     return output
+
+
+def _whole(text: str) -> str:
+    """JSON can spell half a character, which no file or store takes."""
+    return text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
 
 
 def _tokens(logprobs: dict[str, Any]) -> list[Token]:

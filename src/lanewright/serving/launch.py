@@ -61,7 +61,9 @@ class Launch:
         words = [*launcher.start_words(self.lane), *self.lane.args]
         keys = last_value(words, "--api-key") or self.lane.env.get(variable) or os.environ.get(variable)
         if file := last_value(self.lane.args, "--api-key-file"):
-            keys = (self.lane.folder / file).read_text() if (self.lane.folder / file).is_file() else keys
+            keys = (
+                (self.lane.folder / file).read_text(errors="replace") if (self.lane.folder / file).is_file() else keys
+            )
         return next(iter((keys or "").replace(",", " ").split()), None)
 
     def serves_same_model(self, other: Launch) -> bool:

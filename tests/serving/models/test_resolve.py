@@ -68,11 +68,15 @@ def test_a_header_cut_anywhere_is_a_plain_error(tmp_path):
             gguf_facts(path)
 
 
-def test_another_architecture_is_not_converted(tmp_path):
-    (tmp_path / "config.json").write_text('{"model_type": "gpt2"}')
+@pytest.mark.parametrize(
+    ("config", "message"),
+    [({"model_type": "gpt2"}, "only Llama-architecture"), ({"model_type": "llama", "rope_scaling": 4}, "one model")],
+)
+def test_another_architecture_or_a_damaged_config_is_not_converted(tmp_path, config, message):
+    (tmp_path / "config.json").write_text(json.dumps(config))
     (tmp_path / "model.safetensors").touch()
 
-    with pytest.raises(LanewrightError, match="only Llama-architecture"):
+    with pytest.raises(LanewrightError, match=message):
         resolve(".", tmp_path)
     assert not list(paths.cache().rglob("*.gguf"))
 

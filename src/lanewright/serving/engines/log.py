@@ -13,6 +13,7 @@ from pathlib import Path
 _LINES_AT_EACH_END = 20_000
 LONGEST_LINE = 16_000
 _LONGEST_QUOTE = 240
+_NO_NUMBER = re.compile(r"\d{100}")  # damage, which int() and float() might refuse
 _ESCAPES = re.compile(r"\x1b\[[0-9;?]*[ -/]*[@-~]|[\x00-\x08\x0b-\x1f\x7f]")
 
 
@@ -64,7 +65,8 @@ class Log:
 
     def hits(self, pattern: str) -> Iterator[Hit]:
         search = re.compile(pattern).search
-        return (Hit(line, match) for line in self.lines if (match := search(line.text)))
+        found = (Hit(line, match) for line in self.lines if (match := search(line.text)))
+        return (hit for hit in found if not _NO_NUMBER.search(hit[0]))
 
     def first(self, pattern: str) -> Hit | None:
         return next(self.hits(pattern), None)

@@ -2,37 +2,47 @@
 
 from __future__ import annotations
 
+import bz2
 import codecs
 import gzip
 import io
 import json
+import lzma
 import re
 import zlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any, BinaryIO
 
 from lanewright.errors import LanewrightError
 from lanewright.serving.engines.log import LONGEST_LINE
 
 _TIME = r"\d{4}-\d\d-\d\d[T ]\d\d:\d\d:\d\d[\d.,]*(?:Z|[+-]\d\d:?\d\d)?"
+_STAMP = rf"(?:\w{{3}} [ \d]\d \d\d:[\d:.]+|\w{{3}} {_TIME} [A-Z]{{3,5}}|{_TIME})"
 _WRAPPERS = re.compile(
-    rf"(?:(?:\w{{3}} [ \d]\d [\d:.]+|{_TIME}|\[ *[\d.]+\]) \S+ [^\s\[]+\[\d+\]: ?)?"  # journald and syslog
-    r"(?:[\w.-]+ +\|(?: |$))?"  # compose
+    rf"(?:(?:{_STAMP}|\[ *[\d.]+\]|\d{{10}}\.\d+) \S+ [^\s\[]+\[\d+\]: ?)?"  # journald and syslog
+    r"(?:(?:\[[\w.-]+\]|(?:\d+\|)?[\w.@-]+) +\|(?: |$))?"  # compose, podman-compose, swarm and pm2
     r"(?:\[pod/[^\]]+\] )?"  # kubectl --prefix
-    rf"(?:{_TIME} (?:std(?:out|err) [FP] )?)?"  # --timestamps, and a container runtime's own files
+    rf"(?:(?:{_STAMP}|\[{_TIME}\]) (?:std(?:out|err) [FP] )?)?"  # --timestamps, ts, and a container runtime's files
+    r"(?:\[ ?\d{4,5}\] )?"  # llama.cpp's router puts each model's port before its lines
 )
+# What logrotate compresses with.
+_ARCHIVES: dict[bytes, Callable[[Any], Any]] = {b"\x1f\x8b": gzip.open, b"BZh": bz2.open, b"\xfd7zXZ": lzma.open}
+_ZSTANDARD = b"\x28\xb5\x2f\xfd"
 _NOT_TEXT = re.compile(rb"[\x00-\x06\x0e-\x1a\x1c-\x1f]")
 
 
 def read_lines(stream: BinaryIO, name: str) -> Iterator[str]:
-    """Plain or gzipped, UTF-8 or UTF-16. A line past the limit is cut, and still counts as one."""
+    """Plain or compressed, UTF-8 or UTF-16. A line past the limit is cut, and still counts as one."""
     try:
         buffered: io.BufferedReader[Any] = io.BufferedReader(stream)
-        if buffered.peek(2)[:2] == b"\x1f\x8b":
-            buffered = io.BufferedReader(gzip.open(buffered))  # noqa: SIM115
+        for magic, unpacked in _ARCHIVES.items():
+            if buffered.peek(8).startswith(magic):
+                buffered = io.BufferedReader(unpacked(buffered))
         start = buffered.peek(4096)[:4096]
-        # Where there are newlines, a lone carriage return belongs to a progress bar.
-        newline = "\r" if b"\r" in start and b"\n" not in start else "\n"
+        if start.startswith(_ZSTANDARD):
+            raise LanewrightError("this is a Zstandard archive", where=name, remedy="pipe it through `zstdcat`")
+        # Where there are newlines, a lone carriage return belongs to a progress bar, and ends no line.
+        newline = None if b"\r" in start and b"\n" not in start else "\n"
         encoding = encoding_of(start)
         if encoding is None:
             remedy = "export it as text, as `docker logs` or `journalctl` do"
@@ -40,10 +50,10 @@ def read_lines(stream: BinaryIO, name: str) -> Iterator[str]:
         text = io.TextIOWrapper(buffered, encoding, errors="replace", newline=newline)
         while line := text.readline(LONGEST_LINE):
             yield line
-            while line and not line.endswith(newline):
+            while line and not line.endswith("\n"):
                 line = text.readline(1 << 20)
-    except (EOFError, zlib.error, gzip.BadGzipFile) as error:
-        raise LanewrightError("this archive is cut short or damaged", where=name, remedy="copy it again") from error
+    except (EOFError, OSError, zlib.error, lzma.LZMAError) as error:
+        raise LanewrightError("this file is cut short or damaged", where=name, remedy="copy it again") from error
 
 
 def encoding_of(start: bytes) -> str | None:

@@ -46,9 +46,17 @@ class Metrics:
 async def read_metrics(client: Client) -> Metrics:
     """Empty where the server has no such page."""
     try:
-        # Histograms are most of the page, and parsing them would hold up a client that is timing requests.
-        lines = [line for line in (await client.text("/metrics")).splitlines() if "_bucket{" not in line]
-        families = text_string_to_metric_families("\n".join(line for line in lines if not line.startswith("#")))
-        return Metrics(tuple(each for family in families for each in family.samples if math.isfinite(each.value)))
-    except (RefusedError, GarbledError, ValueError, IndexError):
+        page = await client.text("/metrics")
+    except (RefusedError, GarbledError):
         return Metrics()
+    # Histograms are most of the page, and parsing them would hold up a client that is timing requests.
+    lines = [line for line in page.split("\n") if "_bucket{" not in line and not line.startswith("#")]
+    return Metrics(tuple(sample for line in lines for sample in _samples(line)))
+
+
+def _samples(line: str) -> list[Sample]:
+    try:
+        families = text_string_to_metric_families(line)
+        return [sample for family in families for sample in family.samples if math.isfinite(sample.value)]
+    except (ValueError, IndexError, OverflowError):
+        return []

@@ -20,7 +20,7 @@ from lanewright.serving.lanes.document import Document, Keys, parse_document, re
 from lanewright.serving.lanes.model import Lane, place_of
 
 _SETTABLE = ("model", "args", "env", "build", "knobs")
-_VARIABLE = re.compile(r"\$\$|\$\{(\w+)(?::-([^}]*))?\}")
+_VARIABLE = re.compile(r"\$\$|\$\{(\w+)(?::-((?:(?!\$\{)[^}])*+))?\}")
 
 
 def load_lane(path: Path, changes: Sequence[str] = ()) -> Lane:

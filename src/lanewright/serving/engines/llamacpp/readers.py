@@ -29,7 +29,7 @@ _MIB = 1 << 20
 _FEWEST_DRAFTS = 4
 _SPLIT_TOLERANCE = 0.06  # whole layers move, and the output layer is larger than the rest
 
-_KV_SIZE = r"size = +(?P<mib>\d+\.\d+) MiB \( *(?P<cells>\d+) cells,.*?(/(?P<streams>\d+))? seqs\), K \((?P<k>\w+)\).*V \((?P<v>\w+)\)"  # noqa: E501
+_KV_SIZE = r"size = +(?P<mib>\d+\.\d+) MiB \( *(?P<cells>[1-9]\d*) cells,.*?(/(?P<streams>[1-9]\d*))? seqs\), K \((?P<k>\w+)\).*V \((?P<v>\w+)\)"  # noqa: E501
 _OFFLOADED = r"offloaded (\d+)/([1-9]\d*) layers to GPU"
 _HOST_BUFFER = r"CPU|BLAS|AMX|_Host$"
 _DRAFT_STATISTICS = (
