@@ -31,6 +31,8 @@ def test_a_guide_can_be_followed(page, bench):
         for block in blocks(page):
             for line, shown, done in reader.follow(block):
                 first = shown[0] if shown else ""
+                if line == "lanewright doctor":  # its warnings depend on the machine
+                    first = first.partition(" ")[0]
                 assert done.returncode == EXIT_CODES.get(first.partition(" ")[0], 0), f"{line}\n{done.stdout}"
                 assert re.search(pattern_of(first), done.stdout), f"{line}\n{done.stdout}"
                 followed += 1

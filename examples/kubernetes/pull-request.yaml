@@ -29,7 +29,7 @@ jobs:
         with:
           python-version: "3.11"
       - name: Install Lanewright
-        run: pip install "lanewright[kubernetes] @ git+https://github.com/owner/lanewright"
+        run: pip install "lanewright[kubernetes] @ git+https://replace-me.invalid/lanewright" # REPLACE THIS
       - name: Canary each changed lane
         env:
           KUBECONFIG_TEXT: ${{ secrets.KUBECONFIG }}

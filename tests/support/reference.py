@@ -8,8 +8,8 @@ import typer
 from pydantic import TypeAdapter
 
 from lanewright.cli.main import app
-from lanewright.operator.promotion import as_yaml
 from lanewright.operator.schema import definitions
+from lanewright.production.yaml_text import as_yaml
 from lanewright.serving.engines.registry import ENGINES
 from lanewright.serving.lanes.schema import lane_schema
 from tests.support.captured import NOT_PROVEN, engine_of, evidence_of
