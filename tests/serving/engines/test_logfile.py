@@ -25,6 +25,11 @@ def test_a_rotated_log_is_unpacked_or_called_damaged(packer):
             lines_in(damaged)
 
 
+@pytest.mark.parametrize("encoding", ["utf-16", "utf-32"])
+def test_a_byte_order_mark_names_the_encoding(encoding):
+    assert lines_in(f"{LINE}\r\n".encode(encoding)) == [LINE]
+
+
 def test_an_archive_that_cannot_be_opened_is_named():
     with pytest.raises(LanewrightError, match="zstdcat"):
         lines_in(b"\x28\xb5\x2f\xfd" + bytes(range(99)))

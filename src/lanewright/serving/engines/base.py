@@ -146,6 +146,9 @@ class Engine:
     signature: str  # lines that no other engine writes
     booting: str
     ready: str
+    busy: str  # a request is being worked on
+    idle: str  # one has ended
+    leaving: str  # it shuts down or unloads its model, on purpose
     harmless: str  # warnings that sound runs print
     log_rules: tuple[LogRule, ...]
 

@@ -28,6 +28,7 @@ _CONSEQUENCE = re.compile(
     r"|validation errors? for |Segmentation fault|core dumped|Main process exited, code=(killed|dumped)"
     r"|Main process exited, code=exited, status=[1-9]|exited with code [1-9]|^Traceback \(most"
 )
+_EXIT = re.compile(r"exited with code|Main process exited")  # whose meaning is in its number
 _FUNCTION = re.compile(r"(srv |slot )? *\w+: ")
 _RETRY = re.compile(r"(?i)\bretrying\b")
 _ONE_REQUEST = re.compile(r"Error in (preprocessing|extracting|applying) ")
@@ -112,7 +113,7 @@ class Scanner:
         severity = _severity(level, message)
         if severity:
             self._add_unknown("warning" if minor and severity == "error" else severity, line, message)
-        return severity is not None or retried
+        return severity is not None or retried or bool(_EXIT.search(message))
 
     def restarted(self) -> None:
         self._boot += 1

@@ -58,6 +58,8 @@ def read_lines(stream: BinaryIO, name: str) -> Iterator[str]:
 
 def encoding_of(start: bytes) -> str | None:
     """From a file's first bytes. None if it is not text."""
+    if start.startswith((codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE)):
+        return "utf-32"
     if start.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):  # what PowerShell's > writes
         return "utf-16"
     if len(start) > 8 and all(start[::2]) and not any(start[1::2]):

@@ -9,6 +9,9 @@ PREFIX = (
 SIGNATURE = r"\bvllm[./:]|\bvLLM\b|EngineCore|APIServer pid|(INFO|WARNING|ERROR) \d\d-\d\d [\d:]+ \[?\w+\.py:\d+\]"
 BOOTING = r"non-default args:|vLLM API server version"
 READY = r"Application startup complete"
+BUSY = r"Running: [1-9]\d* reqs"
+IDLE = r'Running: 0 reqs|"POST \S+ HTTP/[\d.]+" \d{3}'
+LEAVING = r"Shutting down|Application shutdown complete"
 
 HARMLESS = (
     r"Found ulimit of|Enforce eager set|Inductor compilation was disabled|using the V1 model runner instead"
