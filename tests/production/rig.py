@@ -17,11 +17,12 @@ from typer.testing import CliRunner
 
 from lanewright import paths
 from lanewright.canary.plan import Plan
+from lanewright.canary.record import describe_side
 from lanewright.cli.main import app
 from lanewright.errors import LanewrightError
 from lanewright.measure.proofs import prove
 from lanewright.production.first import first_proposal, read_lane
-from lanewright.production.settings import changes, describe, flat
+from lanewright.production.settings import changes, flat
 from lanewright.production.supervisor import Supervisor
 from lanewright.progress import Progress
 from lanewright.serving.lanes.load import load_lane
@@ -194,7 +195,7 @@ class Rig:
 
 def stored_run(baseline, candidate, verdict="pass", gains=(), plan=QUICK):
     launches = {"baseline": prepare_launch(baseline, Progress()), "candidate": prepare_launch(candidate, Progress())}
-    record = {side: describe(launch) for side, launch in launches.items()}
+    record = {side: describe_side(launch) for side, launch in launches.items()}
     for key, launch in zip(("baseline_proofs", "proofs"), launches.values(), strict=True):
         proofs = launch.redactor.data([asdict(proof) for proof in prove(launch, None)])
         record[key] = [proof | {"status": proof["status"].replace("unknown", "proven")} for proof in proofs]

@@ -8,8 +8,9 @@ from typing import Any
 
 from lanewright.errors import LanewrightError
 from lanewright.production import evidence
+from lanewright.production.at_hand import describe_at_hand
 from lanewright.production.gateway.state import SERVABLE, State
-from lanewright.production.settings import Declared, Settings, delta, describe_at_hand, identity
+from lanewright.production.settings import Declared, Settings, delta, identity
 from lanewright.production.status import Survey
 from lanewright.progress import Progress
 from lanewright.store.production import ProductionStore, Revision

@@ -38,7 +38,7 @@ class _Side:
 
 
 def _side(run: Record, side: str) -> _Side:
-    lane, proofs = run[side]["lane"], run["proofs" if side == "candidate" else "baseline_proofs"]
+    lane, proofs = run[side]["settings"], run["proofs" if side == "candidate" else "baseline_proofs"]
     knobs = dict.fromkeys(proof["emitted"] for proof in proofs if proof["status"] != "unproven")  # some share a flag
     start = shlex.split((lane["build"]["launcher"] or {}).get("start", "").replace("\\\n", " "))
     container = from_docker_run(start, {}) if start else None
@@ -147,7 +147,7 @@ def _emitted(text: str, secret: list[str], warnings: list[str], holder: str = "t
 
 def _command(described: Record, side: _Side) -> tuple[str, list[str]]:
     """The twin's own, on the engine's usual port, and the variables that stand for its secrets."""
-    port, launcher = str(side.engine.operation.usual_port), described["lane"]["build"]["launcher"]
+    port, launcher = str(side.engine.operation.usual_port), described["settings"]["build"]["launcher"]
     argv = list(described["argv"])
     if launcher:  # the port, which a run shows as 0, stands where the start command has its placeholder
         for word in shlex.split(launcher["start"].replace("\\\n", " ")):

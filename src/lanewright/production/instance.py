@@ -11,6 +11,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
 
+from lanewright.canary.record import describe_side
 from lanewright.client import Client, GarbledError, RefusedError, RequestError, StalledError, UnreachableError
 from lanewright.errors import LanewrightError
 from lanewright.measure.inspection import inspect
@@ -19,7 +20,6 @@ from lanewright.measure.remote import KEY_VARIABLE
 from lanewright.measure.target import Target
 from lanewright.production import evidence, home
 from lanewright.production.gateway.routes import Upstream
-from lanewright.production.settings import describe
 from lanewright.progress import Progress
 from lanewright.redact import Redactor
 from lanewright.serving.engines.diagnosis import diagnose
@@ -89,7 +89,7 @@ class Instance:
             env[launch.engine.api_key_variable] = key
             command = replace(command, redactor=Redactor([*command.redactor.secrets, key]))
         notes = {"lane": launch.lane.name, "port": port, "fingerprint": fingerprint(launch, port), "usable": False}
-        notes |= {"described": describe(launch), "evidence": None, "size": None, "asleep": None, "key": key}
+        notes |= {"described": describe_side(launch), "evidence": None, "size": None, "asleep": None, "key": key}
         return cls(launch, DetachedProcess.start(replace(command, env=env), home.engines(), notes))
 
     @property
@@ -100,7 +100,7 @@ class Instance:
         """It has been changed while running, into what `launch` would have started."""
         self.launch = launch
         self.process.note(
-            fingerprint=fingerprint(launch, self.notes["port"]), described=describe(launch), evidence=shown
+            fingerprint=fingerprint(launch, self.notes["port"]), described=describe_side(launch), evidence=shown
         )
 
     def _log(self) -> Log:

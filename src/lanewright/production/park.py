@@ -8,9 +8,10 @@ from pathlib import Path
 
 from lanewright.errors import LanewrightError
 from lanewright.production import home
+from lanewright.production.at_hand import describe_at_hand
 from lanewright.production.proposal import check_is_canary, masked_reason, with_change
 from lanewright.production.results import Heard
-from lanewright.production.settings import Declared, describe_at_hand, identity, shown
+from lanewright.production.settings import Declared, identity, shown
 from lanewright.progress import Progress
 from lanewright.serving.engines.registry import ENGINES
 from lanewright.serving.lanes.model import Lane

@@ -10,6 +10,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
+from lanewright.canary.record import describe_side
 from lanewright.errors import LanewrightError
 from lanewright.production import evidence, lanefile
 from lanewright.production.instance import Instance
@@ -20,7 +21,6 @@ from lanewright.production.settings import (
     changes,
     changes_text,
     delta,
-    describe,
     flat,
     identity,
     readable,
@@ -75,7 +75,7 @@ def masked_reason(reason: str | None, *lanes: Lane) -> str | None:
 def prepared(action: str, declared: Declared, current: Revision | None, progress: Progress) -> Proposal:
     check_lane(declared.in_production)
     launch = prepare_launch(declared.in_production, progress)
-    described = describe(launch)
+    described = describe_side(launch)
     return Proposal(action, declared, launch, described, what_changed(current, declared, described))
 
 
@@ -144,7 +144,7 @@ def with_change(base: Declared, settings: Settings, old: Record, run: Record) ->
 
 def _from_folder(side: Record, base: Declared) -> Settings:
     """A side's settings, with its relative paths starting where the lane's own do."""
-    settings, folder = flat(side["lane"]), Path(side["file"]).parent
+    settings, folder = flat(side["settings"]), Path(side["file"]).parent
 
     def moved(value: Any) -> Any:
         if isinstance(value, list):

@@ -49,7 +49,7 @@ class Served:
         self.route = Route(self.name, **self.options.model_dump(include=_OF_THE_ROUTE))
         self.revision = store.current(self.name)
         described = self.revision.described if self.revision else first.described
-        self.route.picks = list(ENGINES[described["lane"]["engine"]].lora.paths(described["knobs"]))
+        self.route.picks = list(ENGINES[described["settings"]["engine"]].lora.paths(described["knobs"]))
         self.declared = first.declared
         self.active: Instance | None = None  # awake, or in its own sleep
         self.instances: set[Instance] = set()

@@ -14,15 +14,13 @@ from pathlib import Path
 from typing import Any
 
 from lanewright.errors import LanewrightError
-from lanewright.progress import Progress
 from lanewright.redact import MASK, masked_env
 from lanewright.serving.lanes.document import Document, read_document
 from lanewright.serving.lanes.edit import Edits, with_edits
 from lanewright.serving.lanes.load import lane_of
 from lanewright.serving.lanes.model import Lane
-from lanewright.serving.launch import Launch, lane_redactor
+from lanewright.serving.launch import lane_redactor
 from lanewright.serving.models.digest import text_digest
-from lanewright.serving.prepare import launch_at_hand
 from lanewright.store.runs import Record
 
 Settings = dict[str, Any]
@@ -159,25 +157,9 @@ def _placed(words: list[str]) -> list[tuple[str, str]]:
     return [(before if word == MASK else "", word) for before, word in zip(["", *words], words, strict=False)]
 
 
-def describe(launch: Launch) -> Record:
-    """As a run describes one of its sides."""
-    lane = launch.lane
-    dump = launch.redactor.data(lane.model_dump(mode="json") | {"env": masked_env(lane.env)})
-    return {"file": str(lane.path.absolute()), "lane": dump, **launch.describe(0)}
-
-
-def describe_at_hand(lane: Lane, known: Record, progress: Progress) -> Record:
-    """Without fetching anything. `known` is the same lane as it last ran."""
-    described = describe(launch_at_hand(lane, progress))
-    # Where the best kind of a pinned build does not exist, a lesser one was installed, and is still the one.
-    pinned = not (lane.build.launcher or lane.build.executable) and Path(described["argv"][0]).is_absolute()
-    same = described["lane"]["build"] == known["lane"]["build"] and Path(known["argv"][0]).exists()
-    return described | ({"build": known["build"]} if pinned and same and not described["build"]["digest"] else {})
-
-
 def identity(described: Record) -> Settings:
     """What the engine is given, with every file known by its digest and not by its path."""
-    settings, build = flat(described["lane"]), described["build"]
+    settings, build = flat(described["settings"]), described["build"]
     named = " ".join(filter(None, (build["label"], settings.get("build.version"))))
     return {
         **{name: value for name, value in settings.items() if name.startswith(("engine", "args", "env.", "build.l"))},
@@ -185,6 +167,12 @@ def identity(described: Record) -> Settings:
         "model": described["model"]["digest"] or described["model"]["name"],
         "build": build["digest"] or named,
     }
+
+
+def describe(launch: Any) -> Record:  # OLD
+    from lanewright.canary.record import describe_side
+
+    return describe_side(launch)
 
 
 def changes(old: Settings, new: Settings) -> list[Record]:

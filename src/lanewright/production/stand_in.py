@@ -57,6 +57,7 @@ def _last_served_from(store: ProductionStore, path: Path) -> str | None:
 
 def _as_it_last_ran(name: str, current: Revision) -> Document:
     """An edit of `serve` or `twin` makes no revision, so its last engine knows those better."""
-    lane = [current.described, *(process.notes["described"] for process in home.processes(name))][-1]["lane"]
+    engines = home.processes(name)
+    lane = (engines[-1].notes["described"] if engines else current.described)["settings"]
     twin = lane["twin"] | {"production": None}  # which only a canary runs, and which may be masked
     return Document({"name": name, "serve": lane["serve"], "gate": lane["gate"], "twin": twin})
