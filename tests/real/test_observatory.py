@@ -39,6 +39,6 @@ def test_start_watch_inject_reload_and_stop(bench):
         [run] = rig.json("psyche", "list")["runs"]
         assert (run["lane"], run["cause"], run["unknown_requests"]) == ("chat", None, 0)
         assert KEY.encode() not in everything_stored()
-        wait_until(lambda: rig.status()["in_flight"] == 0, 5)
+        wait_until(lambda: rig.status()["requests_in_flight"] == 0, 5)
     finally:
         rig.end()

@@ -120,7 +120,7 @@ def test_serve_has_the_same_pages_and_offers_its_lanes(bench):
 
         found = rig.request("/observatory/api/lanes")[1]
         [lane] = found["lanes"]
-        assert (lane["name"], lane["state"], lane["revision"]) == ("chat", "ready", 1)
+        assert (lane["lane"], lane["state"], lane["revision"]) == ("chat", "ready", 1)
         assert ("threads", "proven") in [(proof["knob"], proof["status"]) for proof in lane["proofs"]]
         assert [entry["action"] for entry in lane["history"]] == ["declare"]
         assert [(entry["change"], entry["reason"]) for entry in found["parked"]] == [("threads 1 → 2", "not yet")]

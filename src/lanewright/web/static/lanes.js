@@ -11,25 +11,25 @@ function proofs(lane) {
   if (!lane.proofs.length) return aside("Nothing has been proven yet.");
   const rows = lane.proofs.map((proof) => [code(proof.knob), pill(proof.status), shown(proof.requested),
     shown(proof.observed), h("span.evidence", {}, [proof.evidence].flat().join("\n"))]);
-  return [!lane.engine && aside("No engine is up. The revision showed this when it was made."),
-    table(`Proofs of ${lane.name}`, ["knob", "status", "asked", "found", "evidence"], rows)];
+  return [!lane.process && aside("No engine is up. The revision showed this when it was made."),
+    table(`Proofs of ${lane.lane}`, ["knob", "status", "asked", "found", "evidence"], rows)];
 }
 
 function history(lane) {
   const rows = lane.history.map((entry, place) => [
     time(entry.at), String(entry.revision ?? ""), [entry.action, entry.outcome !== "done" && [" ", pill(entry.outcome)]],
-    [entry.change, entry.reason, entry.cause].filter(Boolean).join("; "), runLink(entry.run, `${lane.name} ${lane.history.length - place}`)]);
-  return table(`History of ${lane.name}`, ["when", "revision", "what", "change", "run"], rows);
+    [entry.change, entry.reason, entry.cause].filter(Boolean).join("; "), runLink(entry.run, `${lane.lane} ${lane.history.length - place}`)]);
+  return table(`History of ${lane.lane}`, ["when", "revision", "what", "change", "run"], rows);
 }
 
 function card(lane) {
   return h("section.panel.lane", {},
-    h("header.row", {}, h("h2.name", {}, lane.name), pill(lane.state), lane.changing && pill("changing")),
-    [lane.cause, ...lane.stop_errors].map((cause) => cause && h("p.problem", {}, cause)),
+    h("header.row", {}, h("h2.name", {}, lane.lane), pill(lane.state), lane.changing && pill("changing")),
+    [lane.cause, ...lane.warnings].map((cause) => cause && h("p.problem", {}, cause)),
     h("dl.tiles", {},
-      fact("revision", lane.revision ?? "none"), fact("in flight", count(lane.in_flight)),
-      fact("waiting", count(lane.waiting)), fact("restarts", count(lane.restarts))),
-    lane.run && aside("Promoted on the evidence of run ", runLink(lane.run, lane.name), "."),
+      fact("revision", lane.revision ?? "none"), fact("in flight", count(lane.requests_in_flight)),
+      fact("waiting", count(lane.requests_waiting)), fact("restarts", count(lane.restarts))),
+    lane.run && aside("Promoted on the evidence of run ", runLink(lane.run, lane.lane), "."),
     h("h3", {}, "Proofs"), proofs(lane), h("h3", {}, "History"), history(lane));
 }
 
