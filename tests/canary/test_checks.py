@@ -3,6 +3,7 @@
 import pytest
 
 from lanewright.canary.change import changes
+from lanewright.canary.report.terminal import next_lines
 from lanewright.progress import Progress
 from lanewright.serving.lanes.load import load_lane
 from lanewright.serving.prepare import prepare_launch
@@ -34,7 +35,6 @@ def test_a_sound_lane_passes_against_itself(bench):
         ("no-logprobs", "health", "no log-probabilities"),
         ("mute", "chat", "no text"),
         ("garbles", "generation", "garbles"),
-        ("cold", "proofs", "prefix_caching is inert"),
         ("cold", "warm_repeat", "loses the prefix cache"),
         ("drifts", "fidelity", "distance 0.300"),
         ("forgets", "recall", "48 → 0 of 48"),
@@ -48,6 +48,8 @@ def test_a_fault_fails_its_check(bench, fault, check, words):
     found = named(run["checks"])[check]
     assert (run["verdict"], found["verdict"]) == ("fail", "fail")
     assert words in found["summary"]
+    assert fault != "cold" or "prefix_caching is inert" in named(run["checks"])["proofs"]["summary"]
+    assert "promote" not in "".join(next_lines(run))
 
 
 def test_a_new_chat_template_is_pointed_out(bench):
@@ -143,6 +145,8 @@ def test_an_effect_at_the_margin_spends_the_budget_and_is_inconclusive(bench):
     fidelity = named(run["checks"])["fidelity"]
     assert (run["verdict"], fidelity["samples"]) == ("inconclusive", 12 * 48)
     assert "budget" in fidelity["evidence"]
+    assert fidelity["remedy"].startswith("another run would say the same")
+    assert "undecided on fidelity" in next(next_lines(run))
 
 
 def test_the_shape_of_the_turn_is_the_lanes(bench):

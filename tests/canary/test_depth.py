@@ -21,6 +21,8 @@ def test_an_engine_that_dies_only_past_a_depth_fails_unless_the_canary_is_quick(
     assert "out of memory" in check["evidence"], "and not the error that the over-long probe provoked"
     assert quick.returncode == 0
     assert "the full context was not tried" in quick.stdout.splitlines()[0]
+    assert "next:  run it without --quick" in quick.stdout
+    assert "`lanewright promote 2" in quick.stdout
 
 
 @pytest.mark.parametrize(

@@ -44,16 +44,18 @@ class Sampler:
             wanted: list[tuple[Probe, int]] = [(probe, self._rule(probe).trials[look]) for probe in undecided]
             if shown and look == 0:
                 wanted.insert(-1, (shown, speed.TRIALS))
-            await self._take(wanted)
-            checks = [self._judge(probe, look) for probe in undecided]
+            await self._take(wanted, look)
+            checks, last_look = [self._judge(probe, look) for probe in undecided], look == self.plan.looks - 1
             failed = self.recorder.verdict == "fail" or any(check.verdict == "fail" for check in checks)
             for probe, check in zip(undecided, checks, strict=True):
-                self.recorder.check(_left_open(probe, check, failed, look == self.plan.looks - 1))
+                self.recorder.check(_advised(probe, check, failed, last_look))
             undecided = [
                 probe for probe, check in zip(undecided, checks, strict=True) if check.verdict == "inconclusive"
             ]
-            if failed or not undecided:
+            if failed or not undecided or last_look:
                 break
+            names = ", ".join(probe.name for probe in undecided)
+            self.progress.note(f"undecided after round {look + 1} of at most {self.plan.looks}: {names}")
 
     def _rule(self, probe: GatedProbe) -> Rule:
         return probe.rule if self.twins.together else probe.rule_in_turns or probe.rule
@@ -62,7 +64,7 @@ class Sampler:
         taken = [self._samples.get((probe.name, side), {}) for side in SIDES]
         return [[samples[number] for number in sorted(samples)] for samples in taken]
 
-    async def _take(self, wanted: Sequence[tuple[Probe, int]]) -> None:
+    async def _take(self, wanted: Sequence[tuple[Probe, int]], look: int) -> None:
         first = self.twins.running
         self.progress.step("laying out the probes")
         async with self.twins.using(first) as ruler:
@@ -88,7 +90,8 @@ class Sampler:
                 if job.probe.timed and quiet is None:
                     quiet = other(side)
                     await self.twins.until_quiet(quiet)
-                async with ticking(self.progress, f"{name} on the {side}, {done + 1} of {len(order)} in this round"):
+                doing = f"round {look + 1}, trial {done + 1} of {len(order)}: {name} on the {side}"
+                async with ticking(self.progress, doing):
                     sample = await job.trial(target)
             self._keep(side, job, sample)
 
@@ -101,7 +104,11 @@ class Sampler:
         return judge_pairs(probe, pairs, rule, margin, self.plan.risk, first_look=look == 0, same_model=self.same_model)
 
 
-def _left_open(probe: GatedProbe, check: Check, failed: bool, last_look: bool) -> Check:
+def _advised(probe: GatedProbe, check: Check, failed: bool, last_look: bool) -> Check:
+    """With what the user can do about it."""
+    widen = f"if this loss is acceptable, raise gate.{probe.setting} in the lane file"
+    if check.verdict == "fail" and check.margin is not None:
+        return replace(check, remedy=widen)
     if check.verdict == "skipped" and probe.asked_for:
         remedy = "try a lower --max-input-tokens, or the other --recall-style"
         return replace(check, verdict="inconclusive", remedy=remedy)
@@ -109,5 +116,7 @@ def _left_open(probe: GatedProbe, check: Check, failed: bool, last_look: bool) -
         return check
     if failed:
         return replace(check, evidence="sampling stopped, since another check had failed")
-    remedy = "the effect is near the margin, or the machine is noisy; run it again when the machine is quiet"
-    return replace(check, evidence="the budget of samples is spent", remedy=remedy)
+    # Only times come out differently in another run.
+    again = "run it again when the machine is quiet; or, " if probe.timed else "another run would say the same; "
+    spent = "the budget of samples is spent, and the loss may lie on either side of the margin"
+    return replace(check, evidence=spent, remedy=again + widen if check.margin is not None else None)

@@ -70,7 +70,7 @@ def canary(
             run = run_matrix(baseline, changed, matrix, one_at_a_time, plan, progress, fresh)
         else:
             run = run_canary(baseline, changed(()), progress, plan)
-    output.conclude(run, findings.matrix_lines if matrix else terminal.verdict_lines, as_json)
+    output.conclude(run, findings.matrix_lines if matrix else terminal.canary_lines, as_json)
 
 
 def calibrate(

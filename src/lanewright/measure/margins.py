@@ -42,7 +42,6 @@ class Observed:
 
 @dataclass(frozen=True)
 class _Measure:
-    setting: str
     probe: GatedProbe
     per_trial: int
     worsen: power.Worsen
@@ -50,10 +49,14 @@ class _Measure:
     least_margin: float
     centre: Callable[[Sequence[float]], float] = fmean
 
+    @property
+    def setting(self) -> str:
+        return self.probe.setting
 
-_SPEED = _Measure("slowdown", TURN, 1, power.slower, 20, 0.05, lambda logs: math.expm1(median(logs)))
-_DISTANCE = _Measure("distance", FIDELITY, POSITIONS, power.farther, 0.9, 0.01)
-_RECALL = _Measure("recall_drop", recall.probe(recall.RecallPlan(), 0), ROUND, power.forgetful, 0.9, 0.03)
+
+_SPEED = _Measure(TURN, 1, power.slower, 20, 0.05, lambda logs: math.expm1(median(logs)))
+_DISTANCE = _Measure(FIDELITY, POSITIONS, power.farther, 0.9, 0.01)
+_RECALL = _Measure(recall.probe(recall.RecallPlan(), 0), ROUND, power.forgetful, 0.9, 0.03)
 _MEASURES = (_SPEED, _DISTANCE, _RECALL)
 
 

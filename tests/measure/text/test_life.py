@@ -60,10 +60,18 @@ def test_prose_is_unwrapped_however_it_was_saved(tmp_path, encoding, ending):
     assert life_of(tmp_path, "book.txt", raw).text == "\n\nOne café line.\n\nTwo."
 
 
+def test_colour_codes_and_padding_are_no_part_of_the_text(tmp_path):
+    raw = "A line that was saved from a terminal, \x1b[32min green\x1b[0m, and padded.\0"
+
+    assert life_of(tmp_path, "a.txt", raw).text.endswith("terminal, in green, and padded.")
+
+
 def test_files_are_stacked_in_order_and_a_folder_by_name(tmp_path):
     (tmp_path / "notes").mkdir()
     for name in ("notes/b.md", "notes/a.txt", "notes/.hidden.txt", "notes/c.png", "last.txt"):
         (tmp_path / name).write_text(name)
+    (tmp_path / "notes" / "Untitled.md").write_text("\n")
+    (tmp_path / "notes" / "archive.md").mkdir()
 
     life = read_life([tmp_path / "notes", tmp_path / "last.txt"])
 

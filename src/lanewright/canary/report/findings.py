@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from lanewright.canary.report.tables import Table, figure_tables, loss_text, matrix_table, times_table
-from lanewright.canary.report.terminal import check_lines, proof_lines, quick_note, warning_lines
+from lanewright.canary.report.terminal import check_lines, next_lines, proof_lines, quick_note, warning_lines
 from lanewright.store.runs import Record
 
 
@@ -98,3 +98,4 @@ def matrix_lines(best: Record) -> Iterator[str]:
     yield from replace(matrix_table(best), title="").lines()
     for each in best["matrix"]["left_out"]:
         yield f"  left out: {', '.join(each['set'])}: {each['error']}"
+    yield from next_lines(best)

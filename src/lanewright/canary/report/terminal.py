@@ -67,6 +67,29 @@ def verdict_lines(run: Record, *, everything: bool = False) -> Iterator[str]:
     yield f"  run {run['id']}{took}"
 
 
+def canary_lines(run: Record) -> Iterator[str]:
+    yield from verdict_lines(run)
+    yield from next_lines(run)
+
+
+def next_lines(run: Record) -> Iterator[str]:
+    """What the user can do with this verdict."""
+    evidence = f"`lanewright report {run['id']}` writes the evidence as a page"
+    promote = f"lanewright promote {run['id']}"
+    if run["verdict"] == "fail":
+        steps = ["keep the lane as it is; the canary changed nothing", evidence]
+    elif run["verdict"] == "inconclusive":
+        undecided = ", ".join(check["name"] for check in run["checks"] if check["verdict"] == "inconclusive")
+        steps = [f"nothing failed, but this is no pass, since it is undecided on {undecided}"]
+        steps += [f"`{promote} --override REASON` goes ahead all the same"] if run["changes"] else []
+    elif run["changes"]:
+        steps = ["run it without --quick, to try the full context too"] if quick_note(run) else []
+        steps += [f"`{promote}` adopts the change", "with `--emit command` or `--emit compose`, it only prints it"]
+    else:
+        steps = ["try a change, with --set KNOB=VALUE", evidence]
+    yield from (f"  {'' if number else 'next:':5}  {step}" for number, step in enumerate(steps))
+
+
 def detail_lines(run: Record) -> Iterator[str]:
     for side in ("baseline", "candidate"):
         build, model = run[side]["build"], run[side]["model"]

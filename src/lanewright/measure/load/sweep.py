@@ -146,7 +146,7 @@ def burst_probe(plan: LoadPlan, workload: Workload | None) -> GatedProbe:
         return run
 
     def describe(found: Interval, margin: float, baseline: Sequence[Sample], candidate: Sequence[Sample]) -> str:
-        return f"{users} at once take {turn.describe(found, margin, baseline, candidate)}"
+        return f"{users} at once: {turn.describe(found, margin, baseline, candidate)}"
 
     def lost(baseline: Sample, candidate: Sample) -> str | None:
         worse = _has_more_errors(baseline, candidate)
@@ -156,7 +156,7 @@ def burst_probe(plan: LoadPlan, workload: Workload | None) -> GatedProbe:
         NAME,
         trial,
         SLOWDOWN,
-        margin=lambda gate: gate.slowdown,
+        setting="slowdown",
         # A request that fails is quick, so only bursts that did the same work are compared.
         losses=lambda before, after: turn.slowdown(before, after) if _failed(before) == _failed(after) else [],
         describe=describe,

@@ -47,7 +47,7 @@ class Probe:
 @dataclass(frozen=True)
 class GatedProbe(Probe):
     rule: Rule
-    margin: Callable[[Gate], float]
+    setting: str  # of the gate, which holds its margin
     losses: Callable[[Sample, Sample], list[float]]  # from the baseline's sample and the candidate's
     describe: Callable[[Interval, float, Sequence[Sample], Sequence[Sample]], str]
     too_hard: Callable[[Sequence[Sample]], str | None] = lambda _: None  # asked of the baseline's first samples
@@ -59,6 +59,9 @@ class GatedProbe(Probe):
     )
     asked_for: bool = False  # by the user, so that a baseline which cannot do it leaves the verdict open
     needs_same_model: bool = False  # otherwise it is only reported
+
+    def margin(self, gate: Gate) -> float:
+        return float(getattr(gate, self.setting))
 
 
 def first_fault(samples: Sequence[Sample]) -> str | None:

@@ -92,7 +92,7 @@ FIDELITY = GatedProbe(
     "fidelity",
     _trial,
     DISTANCE,
-    margin=lambda gate: gate.distance,
+    setting="distance",
     losses=lambda baseline, candidate: [distance(*pair) for pair in _pairs(baseline, candidate)],
     describe=_describe,
     lost=_lost,

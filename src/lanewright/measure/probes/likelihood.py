@@ -48,7 +48,7 @@ LIKELIHOOD = GatedProbe(
     "likelihood",
     _trial,
     LIKELIHOOD_DROP,
-    margin=lambda gate: gate.likelihood_drop,
+    setting="likelihood_drop",
     # Both totals are over the baseline's token count, so that two tokenizers can be compared.
     losses=lambda baseline, candidate: [(candidate["nats"] - baseline["nats"]) / baseline["tokens"]],
     describe=_describe,

@@ -67,7 +67,7 @@ def probe(plan: RecallPlan, depth: int) -> GatedProbe:
         NAME,
         trial,
         RECALL_DROP,
-        margin=lambda gate: gate.recall_drop,
+        setting="recall_drop",
         losses=lambda baseline, candidate: [
             a - b for a, b in zip(baseline["scores"], candidate["scores"], strict=True)
         ],

@@ -52,8 +52,8 @@ def slowdown(baseline: Sample, candidate: Sample) -> list[float]:
 def describe(found: Interval, margin: float, baseline: Sequence[Sample], candidate: Sequence[Sample]) -> str:
     before, after = (median(sample["seconds"] for sample in side) for side in (baseline, candidate))
     return (
-        f"{before:.2f} s → {after:.2f} s, {found.estimate:+.1%} [{found.low:+.1%}, {found.high:+.1%}]; "
-        f"margin {margin:+.0%}, {len(baseline)} pairs"
+        f"median {before:.2f} s → {after:.2f} s; over {len(baseline)} pairs "
+        f"{found.estimate:+.1%} [{found.low:+.1%}, {found.high:+.1%}], margin {margin:+.0%}"
     )
 
 
@@ -61,7 +61,7 @@ TURN = GatedProbe(
     "typical_turn",
     _trial,
     SLOWDOWN,
-    margin=lambda gate: gate.slowdown,
+    setting="slowdown",
     losses=slowdown,
     describe=describe,
     timed=True,

@@ -18,6 +18,10 @@ MAX_DEPTH = 64
 _PACKED = (b"\x1f\x8b", b"PK\x03\x04", b"%PDF-")
 
 
+class EmptyFileError(LanewrightError):
+    """It holds nothing but white space."""
+
+
 @dataclass(frozen=True)
 class UserFile:
     path: Path
@@ -50,7 +54,7 @@ def read_file(path: Path) -> UserFile:
             "this is not UTF-8 or UTF-16 text", where=f"{path}:{line}", remedy="save the file as UTF-8"
         ) from error
     if not text.strip():
-        raise LanewrightError("the file is empty", where=str(path), remedy="check the path")
+        raise EmptyFileError("the file is empty", where=str(path), remedy="check the path")
     return UserFile(path, text, f"sha256:{hashlib.sha256(raw).hexdigest()}")
 
 

@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from lanewright.errors import LanewrightError
-from lanewright.measure.text.files import MAX_BYTES, UserFile, json_records, lowered, read_file
+from lanewright.measure.text.files import MAX_BYTES, EmptyFileError, UserFile, json_records, lowered, read_file
+from lanewright.serving.engines.log import cleaned
 
 _JSON_SUFFIXES = (".json", ".jsonl", ".ndjson")
 _TEXT_SUFFIXES = (".txt", ".md", *_JSON_SUFFIXES)
@@ -43,27 +45,29 @@ class Life:
 def read_life(paths: Sequence[Path]) -> Life:
     """A folder stands for the text and JSON files in it, by name."""
     texts, files, size = [], [], 0
-    for path in (inside for given in paths for inside in _files(given)):
-        file = read_file(path)
+    for file in (file for path in paths for file in (_inside(path) if path.is_dir() else [read_file(path)])):
         size += len(file.text)
         if size > MAX_BYTES:
             what = f"the material is larger than {MAX_BYTES >> 20} MiB in all"
-            raise LanewrightError(what, where=str(path), remedy="give fewer files")
-        is_json = path.suffix.lower() in _JSON_SUFFIXES or re.match(r'\s*\{\s*"', file.text)
+            raise LanewrightError(what, where=str(file.path), remedy="give fewer files")
+        is_json = file.path.suffix.lower() in _JSON_SUFFIXES or re.match(r'\s*\{\s*"', file.text)
         texts.append(_conversation(file) if is_json else _prose(file.text))
         files.append(file.describe())
     # JSON can spell half a character, which no engine takes.
-    return Life("".join(f"\n\n{text}" for text in texts).encode(errors="replace").decode(), tuple(files))
+    return Life("".join(f"\n\n{cleaned(text)}" for text in texts).encode(errors="replace").decode(), tuple(files))
 
 
-def _files(path: Path) -> list[Path]:
-    if not path.is_dir():
-        return [path]
-    inside = [file for file in sorted(path.iterdir()) if file.suffix.lower() in _TEXT_SUFFIXES and file.name[0] != "."]
-    if not inside:
-        what = f"this folder has no {', '.join(_TEXT_SUFFIXES)} file"
-        raise LanewrightError(what, where=str(path), remedy="name the files themselves")
-    return inside
+def _inside(folder: Path) -> Iterator[UserFile]:
+    """Folders of notes hold empty ones, which are passed over."""
+    count = 0
+    for path in sorted(folder.iterdir()):
+        if path.suffix.lower() in _TEXT_SUFFIXES and path.name[0] != "." and path.is_file():
+            with suppress(EmptyFileError):
+                yield read_file(path)
+                count += 1
+    if not count:
+        what = f"this folder has no {', '.join(_TEXT_SUFFIXES)} file with any text"
+        raise LanewrightError(what, where=str(folder), remedy="name the files, or the folders that hold them")
 
 
 def _prose(text: str) -> str:
