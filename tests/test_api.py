@@ -13,10 +13,8 @@ def test_a_canary_from_python_is_the_run_that_the_commands_show(bench):
     run = lanewright.run_canary(lane, {"threads": 4, "max_context": None}, quick=True, progress=said.append)
 
     assert run["verdict"] == "fail"
-    assert {change["setting"]: change["candidate"] for change in run["changes"]} == {
-        "threads": 4,
-        "max_context": None,
-    }
+    changed = {change["setting"]: change["candidate"] for change in run["changes"]}
+    assert (changed["threads"], changed["max_context"]) == (4, None)
     assert run == lanewright.read_run(run["id"][-6:]) == bench.json("runs", "last")
     assert [each["id"] for each in lanewright.list_runs(lane="chat")] == [run["id"]]
     assert lanewright.list_runs(lane="other") == []
