@@ -111,3 +111,28 @@ def test_the_version_is_the_packages(bench):
     from importlib.metadata import version
 
     assert bench.run("--version").stdout == f"lanewright {version('lanewright')}\n"
+
+
+def test_help_shows_names_as_they_are_typed(bench):
+    shown = bench.run("adapter", "gate", "-h").stdout
+
+    assert shown.startswith("Usage: lanewright adapter gate ADAPTER... --lane LANE.yaml [OPTIONS]\n")
+    assert "[default: 200]" in shown and not re.search("[<{]", shown)
+
+
+def test_explain_reads_a_pipe_and_does_not_wait_on_a_keyboard(bench, crash):
+    ours, theirs = pty.openpty()
+    with (bench.folder / "crash.log").open() as log:
+        piped, typed = bench.run("explain", stdin=log), bench.run("explain", stdin=theirs)
+    os.close(ours), os.close(theirs)
+
+    assert piped.stdout.startswith("FAIL  standard input")
+    assert (typed.returncode, "name its file" in typed.stderr) == (2, True)
+
+
+def test_knobs_lists_an_engines_own(bench):
+    listed = bench.json("knobs", "vLLM")["knobs"]
+
+    assert {row["engine"] for row in listed} == {"vllm"}
+    assert "fp8" in next(row["values"] for row in listed if row["knob"] == "kv_cache_dtype")
+    assert "give llama.cpp or vllm" in bench.run("knobs", "ollama").stderr

@@ -1,12 +1,14 @@
 """Generate the docs that are tables of the code. `make docs` writes them, and a test checks that they are current."""
 
 import json
-import re
+import textwrap
 from collections import defaultdict
 
 import typer
 from pydantic import TypeAdapter
 
+from lanewright.cli import help
+from lanewright.cli.knobs import values
 from lanewright.cli.main import app
 from lanewright.operator.schema import definitions
 from lanewright.production.yaml_text import as_yaml
@@ -50,20 +52,16 @@ def command_tree(command=None, words=()):
 
 
 def command_section(words, command):
-    context, usage, rows = typer.Context(command), ["lanewright", *words], []
-    for parameter in command.params:
-        if "--json" in parameter.opts or not (record := parameter.get_help_record(context)):
-            continue
-        label = re.sub(r" <.*>$", "", record[0]) if parameter.param_type_name == "argument" else record[0]
-        if parameter.required or parameter.param_type_name == "argument":
-            usage.append(label if parameter.required or label.startswith("[") else f"[{label}]")
-        rows.append([f"`{label}`", " ".join(record[1].split()).replace("<=", " ≤ ").replace(">=", " ≥ ")])
+    usage = ["lanewright", *words, *help.usage(command)]
+    rows = [[f"`{help.label(each)}`", help.meaning(each)] for each in command.params if "--json" not in each.opts]
+    text, _, examples = command.help.partition("\b\n")
     usage += ["COMMAND"] * hasattr(command, "commands")
     usage += ["[--json]" for parameter in command.params if "--json" in parameter.opts]
     return [
         f"{'#' * (len(words) + 1)} {' '.join(words)}\n" if words else "",
         f"`{' '.join(usage)}`\n",
-        f"{' '.join(command.help.split())}\n",
+        f"{' '.join(text.split())}\n",
+        f"```sh\n{textwrap.dedent(examples).strip()}\n```\n" if examples else "",
         table(["takes", "meaning"], rows) if rows else "",
     ]
 
@@ -73,21 +71,6 @@ def commands_page():
     index = ", ".join(f"[`{words[0]}`](#{words[0]})" for words in tree if len(words) == 1)
     parts = [part for words, command in tree.items() for part in command_section(words, command) if part]
     return "\n".join([COMMANDS, f"{index}\n", *parts])
-
-
-def values(schema):
-    if "enum" in schema or "const" in schema:
-        return ", ".join(schema.get("enum") or [schema["const"]])
-    if "anyOf" in schema:
-        return " or ".join(map(values, schema["anyOf"]))
-    words = {
-        "boolean": "true, false",
-        "integer": "whole number",
-        "string": "text",
-        "array": "list",
-        "object": "mapping",
-    }
-    return words.get(schema["type"], schema["type"])
 
 
 def build_of(name):

@@ -8,6 +8,7 @@ from typing import Annotated
 import typer
 
 from lanewright.cli import options, output, rename, ship
+from lanewright.cli.help import group
 from lanewright.cli.ship import AtOnce
 from lanewright.errors import LanewrightError
 
@@ -97,6 +98,15 @@ def train(
     output.show(done, report.training_lines(done), as_json)
 
 
-app = typer.Typer(help="Give a lane an author's voice, as a gated and proven LoRA.", no_args_is_help=True)
-for command in (rename.rename, rename.leaks, pairs, train, ship.gate, ship.load, ship.unload, ship.export, ship.card):
-    app.command()(command)
+app = group(
+    "Give a lane an author's voice, as a gated and proven LoRA.",
+    rename.rename,
+    rename.leaks,
+    pairs,
+    train,
+    ship.gate,
+    ship.load,
+    ship.unload,
+    ship.export,
+    ship.card,
+)

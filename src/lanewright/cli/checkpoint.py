@@ -8,11 +8,9 @@ from typing import Annotated
 import typer
 
 from lanewright.cli import output
+from lanewright.cli.help import group
 
-app = typer.Typer(help="Check a checkpoint before it takes GPU time.", no_args_is_help=True)
 
-
-@app.command()
 def diff(
     baseline: Annotated[Path, typer.Argument(metavar="A", help="The baseline: a safetensors folder or a GGUF.")],
     candidate: Annotated[Path, typer.Argument(metavar="B", help="The checkpoint to check.")],
@@ -28,3 +26,6 @@ def diff(
     with output.showing_progress() as progress:
         document = diff_checkpoints(baseline, candidate, progress, scan=scan_nan)
     output.conclude(document, diff_lines, as_json)
+
+
+app = group("Check a checkpoint before it takes GPU time.", diff)

@@ -8,13 +8,11 @@ from typing import Annotated
 import typer
 
 from lanewright.cli import options, output
-
-app = typer.Typer(help="Turn books into a clean corpus, and check it.", no_args_is_help=True)
+from lanewright.cli.help import group
 
 ForceFlag = Annotated[bool, typer.Option("--force", help="Replace chapters in DIR even if they were edited.")]
 
 
-@app.command()
 def build(
     files: Annotated[
         list[Path], typer.Argument(metavar="FILE...", help="Books as text, Markdown, HTML or EPUB.", readable=False)
@@ -40,7 +38,6 @@ def build(
     output.conclude(report.built(manifest, out), report.built_lines, as_json)
 
 
-@app.command()
 def verify(
     corpus: Annotated[Path, typer.Argument(metavar="DIR", help="A corpus, renamed or not.")],
     sources: Annotated[
@@ -58,3 +55,6 @@ def verify(
     with output.showing_progress() as progress:
         checks = (verify_renamed if manifest.renaming else verify_corpus)(corpus, manifest, sources, progress)
     output.conclude(report.verified(manifest, corpus, checks), report.verified_lines, as_json)
+
+
+app = group("Turn books into a clean corpus, and check it.", build, verify)

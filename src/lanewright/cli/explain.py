@@ -10,10 +10,11 @@ from typing import Annotated
 import typer
 
 from lanewright.cli import output
+from lanewright.errors import LanewrightError
 
 
 def explain(
-    log: Annotated[str, typer.Argument(metavar="LOG", help="An engine's log, or - for standard input.")],
+    log: Annotated[str, typer.Argument(metavar="LOG", help="An engine's log, or - for standard input.")] = "-",
     lane: Annotated[
         Path | None, typer.Option(metavar="LANE.yaml", help="Also prove this lane's knobs from it.")
     ] = None,
@@ -21,7 +22,12 @@ def explain(
 ) -> None:
     """Say what a vLLM or llama.cpp log shows went wrong.
 
-    The root cause comes first, then overrides, fallbacks and ignored settings.
+    The root cause comes first, then overrides, fallbacks and ignored settings. For example:
+
+    \b
+      lanewright explain engine.log.1.gz
+      docker compose logs | lanewright explain
+      journalctl -u llama-server --since yesterday | lanewright explain
     """
     from lanewright.canary.report.findings import explanation_lines
     from lanewright.measure import explanation
@@ -29,6 +35,8 @@ def explain(
     from lanewright.serving.lanes.load import load_lane
     from lanewright.serving.prepare import expected_launch
 
+    if log == "-" and sys.stdin.isatty():
+        raise LanewrightError("there is no log to read", remedy="name its file, or pipe it in")
     launch = expected_launch(load_lane(lane))[0] if lane else None
     name = "standard input" if log == "-" else log
     with nullcontext(sys.stdin.buffer) if log == "-" else Path(log).open("rb") as stream:  # noqa: SIM117

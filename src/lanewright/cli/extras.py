@@ -29,7 +29,7 @@ Load = Annotated[bool, typer.Option("--load", help="Also sweep concurrency and a
 MaxInputTokens = Annotated[int | None, options.tokens("Measure recall at this depth.")]
 RecallStyle = Annotated[
     Literal["completion", "question"],
-    typer.Option(case_sensitive=False, help="Any model can complete; questions need a capable one."),
+    typer.Option(metavar="STYLE", case_sensitive=False, help="completion, or for a capable model question."),
 ]
 WorkloadFile = Annotated[
     Path | None, typer.Option(metavar="FILE", readable=False, help="Replay these OpenAI-format requests (JSONL).")

@@ -11,13 +11,13 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 import typer
 
 from lanewright.cli import extras, options, output, runs
+from lanewright.cli.help import group
 from lanewright.errors import LanewrightError
 
 if TYPE_CHECKING:
     from lanewright.operator.api import Api
     from lanewright.operator.remote import Remote
 
-app = typer.Typer(help="Lanes and canaries in Kubernetes.", no_args_is_help=True)
 
 Kubeconfig = Annotated[
     Path | None, typer.Option(metavar="FILE", readable=False, help="As for kubectl. [default: $KUBECONFIG]")
@@ -49,14 +49,15 @@ def _remote(kubeconfig: Path | None, context: str | None, namespace: str | None,
         yield Remote(api, namespace or api.namespace, progress)
 
 
-@app.command()
 def manifests(
     lane: options.LaneFile,
     image: Annotated[
         str | None, typer.Option(metavar="NAME", help="The engine's. [default: a docker launcher's]")
     ] = None,
     gpus: Annotated[int, typer.Option(min=0, max=1024, metavar="N", help="GPUs for each pod.")] = 0,
-    vendor: Annotated[Literal["nvidia", "amd"], typer.Option(case_sensitive=False, help="Their maker.")] = "nvidia",
+    vendor: Annotated[
+        Literal["nvidia", "amd"], typer.Option(metavar="NAME", case_sensitive=False, help="nvidia or amd.")
+    ] = "nvidia",
     node: Node = None,
     claim: Annotated[str | None, typer.Option(metavar="NAME", help="The volume claim with the models.")] = None,
     host_path: Annotated[str | None, typer.Option(metavar="DIR", help="Or a folder of each node.")] = None,
@@ -77,7 +78,6 @@ def manifests(
     output.show_text({"manifests": made, "warnings": found.warnings}, as_yaml(made), as_json)
 
 
-@app.command()
 def canary(
     lane: Annotated[
         str, typer.Argument(metavar="LANE", help="A Lane's name; or a lane file or manifest, which is the candidate.")
@@ -107,7 +107,6 @@ def canary(
     output.conclude(run, lines, as_json)
 
 
-@app.command()
 def promote(
     canary: Canary,
     override: options.Override = None,
@@ -126,7 +125,6 @@ def promote(
     _show_change(result, as_json)
 
 
-@app.command()
 def rollback(
     lane: Annotated[str, typer.Argument(metavar="LANE", help="The Lane's name.")],
     to: options.ToRevision = None,
@@ -159,7 +157,6 @@ def _show_change(result: dict[str, Any], as_json: bool) -> None:
     raise typer.Exit(1 if result["outcome"] == "failed" else 0)
 
 
-@app.command()
 def report(
     canary: Canary,
     out: runs.Out = None,
@@ -175,7 +172,6 @@ def report(
     runs.write_report(record, history, out, markdown, as_json)
 
 
-@app.command()
 def operator(
     health: Annotated[str | None, typer.Option(metavar="HOST:PORT", help="Serve /healthz here.")] = None,
     kubeconfig: Kubeconfig = None,
@@ -189,3 +185,6 @@ def operator(
     from lanewright.operator.controller import operate
 
     operate(api, health)
+
+
+app = group("Lanes and canaries in Kubernetes.", manifests, canary, promote, rollback, report, operator)

@@ -1,4 +1,4 @@
-"""`render`, `import` and `schema`."""
+"""`import`, `render` and `schema`."""
 
 from __future__ import annotations
 

@@ -28,6 +28,8 @@ def stop(
     if len(living) > 1:
         raise LanewrightError("several are running", remedy=f"name one: {', '.join(each.name for each in living)}")
     with open_record(living[0] if living else runs.find(run or "last")) as record:
+        if runs.state(record) == "stopped":
+            output.print_warnings([f"run {record.id} was not running"])
         runs.stop(record)
         summary = runs.summary(record)
     output.show(summary, report.summary_lines(summary), as_json)

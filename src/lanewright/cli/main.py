@@ -7,7 +7,6 @@ import gc
 import os
 import signal
 import sys
-from collections.abc import Callable
 from typing import Annotated, Any, NoReturn
 
 import typer
@@ -24,6 +23,7 @@ from lanewright.cli import (
     disk,
     doctor,
     explain,
+    knobs,
     kube,
     lanes,
     observatory,
@@ -35,13 +35,14 @@ from lanewright.cli import (
     runs,
     serve,
 )
+from lanewright.cli.help import Function, add, name_of
 from lanewright.errors import LanewrightError, plain_errors
 
-_Command = Callable[..., None] | tuple[str, typer.Typer]
+_Command = Function | tuple[str, typer.Typer]
 _SECTIONS: dict[str, tuple[_Command, ...]] = {
     "Start here": (demo.demo, lanes.import_, canary.canary, runs.runs, runs.report),
     "Look into a server": (explain.explain, bench.audit, bench.bench, canary.ceiling, canary.calibrate),
-    "Lane files": (lanes.render, plan.plan, lanes.schema),
+    "Lane files": (knobs.knobs, lanes.render, plan.plan, lanes.schema),
     "Production": (
         *(serve.serve, serve.status, promote.promote, promote.rollback, promote.history),
         *(serve.start, serve.stop, serve.drift, park.park, park.parked, ("kube", kube.app)),
@@ -55,7 +56,7 @@ _SECTIONS: dict[str, tuple[_Command, ...]] = {
 
 
 def _name(command: _Command) -> str:
-    return command[0] if isinstance(command, tuple) else command.__name__.rstrip("_")
+    return command[0] if isinstance(command, tuple) else name_of(command)
 
 
 class _InSections(TyperGroup):
@@ -79,7 +80,7 @@ for command in (command for section in _SECTIONS.values() for command in section
     if isinstance(command, tuple):
         app.add_typer(command[1], name=command[0])
     else:
-        app.command(_name(command))(command)
+        add(app, command)
 
 
 def _print_version(asked: bool) -> None:

@@ -48,7 +48,7 @@ def tokens(help: str, least: int = 256, most: int = MOST_TOKENS) -> Any:
 
 
 def changes(settings: str) -> Any:
-    help = f"Change a knob, or {settings}. An empty value unsets it. May be repeated."
+    help = f"Change a knob, or {settings}. An empty value unsets it. May be repeated. See `lanewright knobs`."
     return typer.Option("--set", metavar="KNOB=VALUE", help=help, autocompletion=completion.changes)
 
 

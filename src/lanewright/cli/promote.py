@@ -18,9 +18,15 @@ def promote(
     override: options.Override = None,
     emit: Annotated[
         Literal["command", "compose", "kubernetes"] | None,
-        typer.Option(case_sensitive=False, help="Only print the change, for your own deployment."),
+        typer.Option(
+            metavar="FORM",
+            case_sensitive=False,
+            help="Change nothing, and print the change for your own deployment: command, compose or kubernetes.",
+        ),
     ] = None,
-    onto: Annotated[Path | None, typer.Option(metavar="FILE", help="The compose file or manifest to patch.")] = None,
+    onto: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="The compose file or manifest to fit it to. It is only read.")
+    ] = None,
     service: Annotated[str | None, typer.Option(metavar="NAME", help="Which of its containers.")] = None,
     as_json: output.JsonFlag = False,
 ) -> None:

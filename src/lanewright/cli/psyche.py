@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from lanewright.cli import lives, options, output
+from lanewright.cli.help import group
 from lanewright.errors import LanewrightError
 
 if TYPE_CHECKING:
@@ -16,7 +17,6 @@ if TYPE_CHECKING:
     from lanewright.psyche.place import Place
     from lanewright.store.runs import Record
 
-app = typer.Typer(help="Five voices and a Narrator that remember, living on a lane.", no_args_is_help=True)
 
 Epochs = Annotated[
     int | None, typer.Option(metavar="N", min=1, max=10**9, help="How many to live. [default: until it is stopped]")
@@ -54,7 +54,6 @@ def _live(
         return runs.summary(run)
 
 
-@app.command()
 def run(
     epochs: Epochs = None,
     pair: Annotated[bool, typer.Option("--pair", help="Two psyches, each hearing the other's Persona.")] = False,
@@ -100,7 +99,6 @@ def run(
     output.show(summary, report.summary_lines(summary), as_json)
 
 
-@app.command()
 def resume(
     run: lives.Run = "last",
     epochs: Annotated[
@@ -140,7 +138,6 @@ def resume(
     output.show(summary, report.summary_lines(summary), as_json)
 
 
-@app.command()
 def recall(
     memory: Annotated[
         str | None, typer.Option(metavar="TEXT", help="The event to bury. [default: a built-in one]")
@@ -185,5 +182,15 @@ def recall(
     )
 
 
-for command in (lives.stop, lives.inject, lives.list_, lives.show, lives.search, lives.export):
-    app.command(command.__name__.rstrip("_"))(command)
+app = group(
+    "Five voices and a Narrator that remember, living on a lane.",
+    run,
+    resume,
+    lives.stop,
+    lives.inject,
+    lives.list_,
+    lives.show,
+    lives.search,
+    lives.export,
+    recall,
+)
