@@ -132,9 +132,9 @@ def report(summary):
         early = [request for event in epochs if event["epoch"] <= 2 for request in event["requests"]]
         print("  in the first two epochs:", share(early))
         print(f"  crossings: {summary['crossings']} of {len(epochs)} turns; {delivered(run, epochs)} in every journal")
-    print(f"  situations: {summary['situations']}; refused drafts: {summary['rejections']}")
+    print(f"  situations: {summary['situations']}; refused drafts: {summary['refused_drafts']}")
     for life in summary["lives"]:
-        name = life["name"]
+        name = life["life"]
         dreams = [event for event in events if event["life"] == name and event["kind"] == "dream"]
         turns = [turn for event in epochs if event["life"] == name for turn in event["turns"]]
         foreign = [memory for turn in turns for memory in turn["memories"] if not memory["owner"].startswith(name)]

@@ -1,9 +1,10 @@
+import psutil
 import pytest
 
 from lanewright.errors import LanewrightError
 from lanewright.psyche import texts
 from lanewright.psyche.budget import context_needed
-from lanewright.psyche.cast import read_cast
+from lanewright.psyche.cast import Cast, read_cast
 from lanewright.psyche.place import small_lane
 from tests.psyche.house import VOICES
 from tests.support.workbench import ROOT
@@ -58,6 +59,7 @@ def test_a_file_as_people_save_it_reads_like_a_clean_one(tmp_path, text):
         ("narrator:\n  adapter: bronte", 2, "adapter"),
         ("order: [Ego, Ego, Persona]", 1, "name each once"),
         ("order: [Ego]", 1, "the order leaves out Persona"),
+        ("names: Ida\nvoices: {Ash: {role: A tree.}, Birch: {role: A tree.}}", 2, "give two others as `names`"),
         ("version: 2", 1, "upgrade Lanewright"),
     ],
 )
@@ -81,12 +83,33 @@ def test_the_small_lane_has_a_slot_for_every_mind():
 def test_a_budget_that_cannot_fit_is_refused_before_the_first_request_and_the_remedy_fits(house, stage):
     stage.models[0]["max_model_len"] = 2048
 
-    message = house.refused("run", "--url", stage.url)
+    message = house.refused("run", "--url", stage.url, "--budget-tokens", 2500)
 
     assert "and the lane has 2,048" in message
     assert stage.requests == []
     budget = message.partition("--budget-tokens ")[2].partition(",")[0]
     assert house.json("run", "--url", stage.url, "--epochs", 1, "--budget-tokens", budget)["epochs"] == 1
+
+
+def test_a_budget_that_nobody_chose_fits_the_lane(house, stage):
+    stage.models[0]["max_model_len"] = 2048
+    options = house.cast(narrator={"budget_tokens": 400})
+
+    done = house.call("run", "--epochs", 1, *options)
+
+    cast = Cast.stored(house.json("show")["cast"])
+    assert 2048 - 60 < context_needed(cast) <= 2048
+    assert f"each journal holds {cast.voices[0].budget_tokens:,}" in done.stderr
+    assert cast.narrator.budget_tokens == 400
+    assert "the lane has 2,048" in house.refused("run", *house.cast(budget_tokens=2500))
+
+
+@pytest.mark.parametrize(("busy", "threads"), [(0, None), (50, 2), (100, 1)])
+def test_the_small_lane_takes_only_the_cores_that_are_free(monkeypatch, busy, threads):
+    monkeypatch.setattr(psutil, "cpu_count", lambda logical: 4)
+    monkeypatch.setattr(psutil, "cpu_percent", lambda _: busy)
+
+    assert small_lane(read_cast(None)[0], lives=1)["knobs"].get("threads") == threads
 
 
 def test_a_budget_that_is_known_not_to_fit_leaves_no_run(house, stage, bench):

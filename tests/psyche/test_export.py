@@ -40,7 +40,7 @@ def test_a_seeded_life_begins_with_the_past_and_the_dreams_of_an_earlier_one(hou
 
     new = journal("Ida", "Ego")
     assert (new.life()[:-1], new.identity) == (old.life(), old.identity)
-    assert (run["seeded_epochs"], run["epochs"], run["situations"]) == (8, 1, {"narrator": 1})
+    assert (run["past_epochs"], run["epochs"], run["situations"]) == (8, 1, {"narrator": 1})
     assert old.identity in stage.asked(life="Ida", voice="Ego")[0].text
 
 
@@ -60,6 +60,17 @@ def test_a_seed_needs_no_narrator_and_may_be_saved_untidily(house):
     assert [event["situation"] for event in events()][:2] == [None, None]
     assert [epoch.turns for epoch in journal("Ash", "Persona").life()[:2]] == [(("Ego", "I wait."),)] * 2
     assert house.call("export").stdout.count("**Ego:** I wait.") == 2
+
+
+def test_a_pasts_voices_are_known_in_any_case_and_the_narrator_hears_none_that_is_inner(house):
+    epoch = json.dumps({"turns": [{"speaker": "Shadow", "text": "I envy the gulls on the harbour wall."}]})
+    dream = {"voice": "EGO", "identity": "I sit on the harbour wall and envy the gulls.", "lines": []}
+    (house.folder / "past.jsonl").write_text("\n".join([*[epoch] * 9, json.dumps(dream)]))
+
+    house.live(1, "--past", "past.jsonl", budget_tokens=500)
+
+    assert journal("Ash", "Ego").identity == dream["identity"]
+    assert "gulls" not in journal("Ash", "Narrator").render()
 
 
 @pytest.mark.parametrize(

@@ -5,8 +5,8 @@ import pytest
 
 from lanewright.client import Completion
 from lanewright.measure.target import Target
+from lanewright.psyche.home import Home
 from lanewright.psyche.meter import Meter
-from lanewright.psyche.place import Home
 from lanewright.serving.engines.registry import ENGINES
 
 REPLY = Completion(prompt_tokens=90, output_tokens=10, cached_tokens=0)

@@ -54,6 +54,15 @@ def test_the_guardrails_name_what_is_wrong(reason, drafts):
     assert [guardrails.fault(draft, False, SCENE) for draft in drafts] == [reason] * len(drafts)
 
 
+def test_a_long_draft_may_use_its_words_again():
+    things = ("door", "gate", "roof", "wall", "boat", "mast", "bell", "path", "well", "barn")
+    draft = " ".join(f"The {one} is near the {other}," for one in things for other in things[:3] if one != other)
+    scene = guardrails.Scene(VOICES, ["Ash"], [], [], ASKED, 400)
+    prose = " ".join(texts.FALLBACKS) + " It lies at the end of the lane, at the end of the wall."
+
+    assert [guardrails.fault(text, False, scene) for text in (prose, draft)] == [None, "repeats itself"]
+
+
 @given(st.sampled_from(SOUND), st.sampled_from([*VOICES, "Ash"]), st.sampled_from([str.lower, str.upper]), st.text())
 def test_a_line_under_the_name_of_a_voice_never_passes(event, name, case, line):
     assert guardrails.fault(f"{event}\n{case(name)}: {line}", False, SCENE)
@@ -81,7 +90,7 @@ def test_refused_drafts_are_journaled_and_counted_and_the_fallback_is_marked(hou
     assert (written["source"], written["text"]) == ("narrator", "A gull lands.")
     assert written["rejected"] == [{"text": "You feel cold.", "reason": "speaks for the voices"}]
     assert run["situations"] == {"opening": 1, "fallback": 1, "narrator": 1}
-    assert run["rejections"] == {"speaks for the voices": 2, "repeats itself": 2}
+    assert run["refused_drafts"] == {"speaks for the voices": 2, "repeats itself": 2}
     assert [text for epoch in journal("Ash", "Narrator").epochs for who, text in epoch.turns if who == "Note"] == [
         "Refused: speaks for the voices, repeats itself, repeats itself. A fallback was used.",
         "Refused: speaks for the voices.",

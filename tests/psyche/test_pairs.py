@@ -35,6 +35,13 @@ def test_both_lives_have_a_request_in_flight_at_once(house, stage):
     assert run["names"] == ["Ida", "Jon"]
 
 
+def test_the_terminal_says_whose_each_line_is_and_what_crossed(house):
+    lines = house.call("run", "--epochs", 1, "--pair", *house.cast()).stderr.splitlines()
+
+    aloud = said(events(life="Birch")[0], "Persona")
+    assert lines.index(f"  Birch's Persona, aloud: {aloud}") < lines.index(f"  Ash hears Birch: {aloud}")
+
+
 def test_a_silent_persona_is_no_crossing(house, stage):
     stage.script = lambda asked: "## Epoch 2" if (asked.life, asked.voice) == ("Ash", "Persona") else None
 

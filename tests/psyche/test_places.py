@@ -35,7 +35,7 @@ def test_a_life_moves_to_another_server(house, stage):
     with Stage() as other:
         run = house.json("resume", "--epochs", 1, "--url", f"{other.url}/v1/")
 
-    assert (run["epochs"], run["lane"]) == (2, other.url)
+    assert (run["epochs"], run["lane"], run["url"]) == (2, None, other.url)
     assert stage.requests[0].reply in other.asked(voice="Ego")[0].text
 
 
@@ -48,7 +48,7 @@ def test_a_lane_file_is_booted_and_its_death_is_the_cause(house, bench, monkeypa
 
     run = house.json("show")
     assert "failed to allocate" in message
-    assert (run["state"], run["cause"]) == ("stopped", message)
+    assert (run["state"], run["cause"], run["lane"], run["url"]) == ("stopped", message, "chat", None)
     assert 0 < run["epochs"] == len(events())
     assert KEY.encode() not in stored()
     assert bench.survivors() == []
@@ -79,4 +79,6 @@ def test_a_run_from_a_later_release_is_refused_and_hides_no_other(house):
         database.execute("PRAGMA user_version = 99")
 
     assert "upgrade Lanewright" in house.refused("resume", newer)
-    assert ["error" in run for run in house.json("list")["runs"]] == [True, False]
+    unread, read = house.json("list")["runs"]
+    assert (unread["state"], read["state"], unread.keys()) == ("unreadable", "stopped", read.keys())
+    assert "upgrade Lanewright" in house.call("list").stdout

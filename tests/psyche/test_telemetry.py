@@ -41,7 +41,10 @@ def test_unknown_cached_tokens_are_told_at_once_and_never_counted_as_zero(house,
 def test_a_server_that_counts_no_prompt_tokens_gives_unknowns(house, stage):
     stage.usage = lambda *_: {"prompt_tokens": 0, "completion_tokens": 0, "prompt_tokens_details": {"cached_tokens": 0}}
 
-    assert house.live(1)["unknown_requests"] == 2
+    run = house.live(1)
+
+    assert (run["unknown_requests"], run["output_tokens"]) == (2, None)
+    assert "voice requests seconds dreams memories 1 Ash" in " ".join(house.call("show").stdout.split())
     assert events()[0]["requests"][0]["output_tokens"] is None
 
 

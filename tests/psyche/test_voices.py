@@ -1,12 +1,17 @@
 from itertools import pairwise
+from types import SimpleNamespace
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from lanewright.errors import LanewrightError
 from lanewright.journal import Journal
-from lanewright.psyche import speech, texts
+from lanewright.psyche import runs, speech, texts
+from lanewright.psyche.conduct import conduct
+from lanewright.psyche.record import open_record
 from tests.psyche.house import VOICES, events, journal, said
+from tests.psyche.stage import Refuse
 
 
 def test_five_voices_speak_in_order_and_each_hears_only_those_before_it(house, stage):
@@ -22,6 +27,20 @@ def test_five_voices_speak_in_order_and_each_hears_only_those_before_it(house, s
         assert journal("Ash", asked.voice).epochs[-1].turns[1:] == tuple((each.voice, each.reply) for each in turns)
     assert (run["state"], run["epochs"], run["cause"]) == ("stopped", 2, None)
     assert run["situations"] == {"opening": 1, "narrator": 1}
+
+
+def test_the_terminal_has_each_line_when_it_is_said_and_then_the_way_to_go_on(house, stage):
+    stage.script = lambda asked: Refuse(400) if asked.voice == "Persona" else None
+    with pytest.raises(LanewrightError):
+        house.call("run", *house.cast(), "--epochs", 1)
+    told = []
+    with open_record(runs.find("last")) as run, runs.held(run, None), pytest.raises(LanewrightError):
+        conduct(run, SimpleNamespace(step=str, warn=str, note=told.append))
+
+    assert told == [f"Ash, epoch 1: {texts.OPENING}", f"  Ash's Ego: {stage.asked(voice='Ego')[-1].reply}"]
+    assert f"resume {run.id}` goes on from the start of epoch 1" in house.call("show").stdout
+    stage.script = lambda _: None
+    assert "goes on" not in house.call("resume").stdout
 
 
 def test_each_prompt_extends_the_last_until_its_mind_dreams(house, stage):
@@ -77,6 +96,8 @@ def test_a_model_that_thinks_is_given_room_and_its_thoughts_are_not_spoken(house
         ("I go down and open th", True, "I go down and open…"),
         ("What do you do now?", False, ""),
         ("I.", False, ""),
+        ("I think I think I think I think...", False, ""),
+        ("No, no, no, no!", False, "No, no, no, no!"),
         ('"I will..."', False, ""),
     ],
 )

@@ -37,7 +37,8 @@ def test_start_watch_inject_reload_and_stop(bench):
             expect(page.locator(".coming")).to_have_count(0)
             assert page.complaints == []
         [run] = rig.json("psyche", "list")["runs"]
-        assert (run["lane"], run["cause"], run["unknown_requests"]) == ("chat", None, 0)
+        assert (run["lane"], run["cause"]) == ("chat", None)
+        assert rig.json("psyche", "show")["unknown_requests"] == 0
         assert KEY.encode() not in everything_stored()
         wait_until(lambda: rig.status()["requests_in_flight"] == 0, 5)
     finally:

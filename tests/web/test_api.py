@@ -77,7 +77,7 @@ def test_the_page_cannot_name_a_file_or_a_server_and_bad_requests_get_a_message(
     for body, said in (
         ({"lane": stage.url}, "there is no lane"),
         ({"lane": lane}, "there is no lane"),
-        ({"seed": lane}, "seed cannot be"),
+        ({"past": lane}, "past cannot be"),
         ({"url": stage.url}, "unknown key 'url'"),
         ({"names": ["../up"]}, "is not a name"),
         ({"epochs": 0}, "epochs cannot be 0"),

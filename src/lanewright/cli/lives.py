@@ -56,7 +56,7 @@ def inject(
         queued = record.inject(text, preset, life)
         later = ", when it is resumed" if runs.state(record) == "stopped" else ""
     lines = [f"{each['life']} will meet this{later}: {each['text']}" for each in queued]
-    output.show({"id": record.id, "queued": queued}, lines, as_json)
+    output.show({"run": record.id, "queued": queued}, lines, as_json)
 
 
 def list_(
@@ -94,7 +94,8 @@ def search(
     with open_record(runs.find(run)) as record:
         hits = memory.search(record, record.lives(life)[0], query, limit)
     lines = [f"{hit['life']}, {hit['speaker'] or 'ledger'}: {' '.join(hit['text'].split())}" for hit in hits]
-    output.show({"hits": hits}, lines or ["Nothing found. Only what a dream has dropped is in the archives."], as_json)
+    lines = lines or ["Nothing found. Only what a dream has dropped is in the archives."]
+    output.show({"run": record.id, "hits": hits}, lines, as_json)
 
 
 def export(
@@ -115,5 +116,5 @@ def export(
         text = "".join((export.jsonl if as_lines else export.markdown)(record, record.lives(life)))
     if out:
         output.write_out(out, text)
-    written = {"id": record.id, "path": str(out.absolute()) if out else None, "text": None if out else text}
+    written = {"run": record.id, "path": str(out.absolute()) if out else None, "text": None if out else text}
     output.show_text(written, f"{out}\n" if out else text, as_json)

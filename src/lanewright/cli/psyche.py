@@ -24,7 +24,7 @@ Epochs = Annotated[
 CastFile = Annotated[
     Path | None, typer.Option("--cast", metavar="FILE", help="YAML that changes the voices, opening and budgets.")
 ]
-Budget = Annotated[int | None, options.tokens("Each journal's size. [default: 2500]", least=200)]
+Budget = Annotated[int | None, options.tokens("Each journal's size. [default: 2500, or what fits the lane]", least=200)]
 LaneOption = Annotated[
     str | None,
     typer.Option(
@@ -82,18 +82,17 @@ def run(
     With no --lane or --url it starts a 135M model on the CPU, which shows the mechanism. Good prose needs a larger one.
     """
     from lanewright.psyche import report
-    from lanewright.psyche.birth import create_run
-    from lanewright.psyche.cast import read_cast
+    from lanewright.psyche.birth import cast_for, create_run
     from lanewright.psyche.place import Place, place_from
     from lanewright.psyche.seed import read_seeds
 
     if len(name or ()) > 1 + pair:
         raise LanewrightError("there are more names than lives", where="--name", remedy="give one, or two with --pair")
     place = place_from(Place(lane, url, model, max_context, api_key_env, timeout))
-    minds, names = read_cast(cast, names=name, budget_tokens=budget_tokens)
-    names = names[: 1 + pair]
-    pasts = read_seeds(past or (), names)
     with output.showing_progress() as progress:
+        minds, names = cast_for(place, cast, progress, names=name, budget_tokens=budget_tokens)
+        names = names[: 1 + pair]
+        pasts = read_seeds(past or (), names)
         folder = create_run(minds, names, place, progress, shared=share_archives, pasts=pasts)
         summary = _live(folder, epochs, progress)
     output.show(summary, report.summary_lines(summary), as_json)
@@ -164,15 +163,14 @@ def recall(
     The memory is put in a new life, left to be archived, and then cued.
     """
     from lanewright.psyche import report
-    from lanewright.psyche.birth import create_run
-    from lanewright.psyche.cast import read_cast
+    from lanewright.psyche.birth import cast_for, create_run
     from lanewright.psyche.place import Place, place_from
     from lanewright.psyche.recall import Probe, Trial
 
     trial = Trial(Probe.of(memory, cue, keyword or ()), judge)
     place = place_from(Place(lane, url, model, max_context, api_key_env, timeout))
-    minds, names = read_cast(cast, budget_tokens=budget_tokens)
     with output.showing_progress() as progress:
+        minds, names = cast_for(place, cast, progress, budget_tokens=budget_tokens)
         folder = create_run(minds, names[:1], place, progress, shared=False, pasts={})
         summary = _live(folder, None, progress, script=trial.take)
     if trial.result is None:

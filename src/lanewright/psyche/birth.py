@@ -8,19 +8,31 @@ from collections.abc import Mapping, Sequence
 from dataclasses import asdict
 from datetime import UTC, datetime
 from pathlib import Path
+from typing import Any
 
 from lanewright import paths
 from lanewright.errors import LanewrightError
 from lanewright.progress import Progress
 from lanewright.psyche import runs, totals
-from lanewright.psyche.budget import refuse_if_cramped
-from lanewright.psyche.cast import Cast
+from lanewright.psyche.budget import fitting_budget, refuse_if_cramped
+from lanewright.psyche.cast import Cast, read_cast
 from lanewright.psyche.life import open_lives
-from lanewright.psyche.place import Place, check_place
+from lanewright.psyche.place import Place, check_place, context_at
 from lanewright.psyche.record import open_record
 from lanewright.psyche.seed import Past, relive
 
 _ROOM_FOR_A_LIFE = 32_000_000
+
+
+def cast_for(place: Place, file: Path | None, progress: Progress, **changes: Any) -> tuple[Cast, tuple[str, ...]]:
+    """As `read_cast`. A budget that nobody chose is lowered to fit the lane."""
+    cast, names = read_cast(file, **changes)
+    if (context := context_at(place)) and (budget := fitting_budget(cast, context)):
+        fitted, _ = read_cast(file, budget, **changes)
+        if fitted != cast:
+            progress.note(f"the lane's context is {context:,} tokens, so each journal holds {budget:,}")
+        return fitted, names
+    return cast, names
 
 
 def create_run(
@@ -41,7 +53,7 @@ def create_run(
             with run.at_once():
                 run.set(started=now.isoformat(timespec="seconds"), names=names, cast=asdict(cast), place=asdict(place))
                 run.set(shared_archives=shared, totals={name: totals.empty() for name in names}, warnings={})
-                run.set(living=False, until=None, cause=None, step=None, kv_usage_source=None)
+                run.set(living=False, until_epoch=None, cause=None, step=None, kv_usage_source=None)
             with open_lives(run) as lives:
                 for life in (life for life in lives if life.name in pasts):
                     relive(run, life, pasts[life.name], progress)

@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from lanewright.errors import LanewrightError
 from lanewright.journal import Journal
-from lanewright.psyche.cast import MAX_EVENT_LETTERS, Cast, Mind
+from lanewright.psyche.cast import MAX_EVENT_LETTERS, MIN_BUDGET, Cast, Mind
 
 _TURN_TOKENS = 8  # a speaker's name, and the chat template around a change of role
 _GUIDANCE_TOKENS = 40
@@ -47,13 +47,25 @@ def refuse_if_cramped(cast: Cast) -> None:
             )
 
 
+def fitting_budget(cast: Cast, context: int) -> int | None:
+    """The largest round budget that would fit for each mind that is now too large, if there is one."""
+    large = [mind for mind in cast.minds if _needed(cast, mind) > context]
+    least = max((_least_budget(cast, mind) for mind in large), default=0)
+    budgets = range(max(MIN_BUDGET, -(-least // 50) * 50), min((mind.budget_tokens for mind in large), default=0), 50)
+
+    def needed(budget: int) -> int:
+        return max(_needed(cast, replace(mind, budget_tokens=budget)) for mind in large)
+
+    fitting = bisect_right(budgets, context, key=needed)
+    return budgets[fitting - 1] if fitting else None
+
+
 def refuse_if_too_large(cast: Cast, context: int, where: str) -> None:
     mind = max(cast.minds, key=lambda mind: _needed(cast, mind))
     if (needed := _needed(cast, mind)) <= context:
         return
-    budgets = range(-(-_least_budget(cast, mind) // 50) * 50, mind.budget_tokens, 50)
-    fitting = bisect_right(budgets, context, key=lambda budget: _needed(cast, replace(mind, budget_tokens=budget)))
-    lower = f"start with --budget-tokens {budgets[fitting - 1]}" if fitting else "lower reply_tokens in a cast file"
+    budget = fitting_budget(cast, context)
+    lower = f"start with --budget-tokens {budget}" if budget else "lower reply_tokens in a cast file"
     raise LanewrightError(
         f"{mind.name}'s budget of {mind.budget_tokens:,} tokens needs a context of {needed:,} with an epoch and a "
         f"dream, and the lane has {context:,}",

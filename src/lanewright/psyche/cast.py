@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections import Counter
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Annotated, Any
@@ -18,6 +19,8 @@ from lanewright.serving.lanes.model import Section, Text, place_of
 FORMAT_VERSION = 1
 MAX_VOICES = 12
 MAX_EVENT_LETTERS = 500
+MIN_BUDGET = 200
+USUAL_BUDGET = 2500  # with its tail and a dream, it fits a context of 4,096
 
 _NAME = re.compile(r"[^\W\d_](?:[\w '-]{0,30}\w)?")  # it names a folder, and starts a line of the prompt
 _NAMED_SECTIONS = (("voices",), ("presets",))
@@ -40,7 +43,7 @@ def checked_event(text: str) -> str:
 
 Name = Annotated[Text, AfterValidator(checked_name)]
 Event = Annotated[str, AfterValidator(checked_event)]
-Budget = Annotated[int, Field(ge=200, le=2_000_000)]
+Budget = Annotated[int, Field(ge=MIN_BUDGET, le=2_000_000)]
 Reply = Annotated[int, Field(ge=8, le=4000)]
 
 
@@ -79,7 +82,7 @@ class CastFile(Section):
     version: Annotated[int, Field(ge=1, le=FORMAT_VERSION)] = FORMAT_VERSION
     names: tuple[Name, ...] = texts.NAMES
     opening: Event = texts.OPENING
-    budget_tokens: Budget = 2500  # with its tail and a dream, it fits a context of 4,096
+    budget_tokens: Budget = USUAL_BUDGET
     reply_tokens: Reply = 60
     memory_tokens: Annotated[int, Field(ge=0, le=100_000)] = 120
     adapter: Text | None = None
@@ -111,7 +114,7 @@ class Cast:
         return replace(cls(**record), voices=voices, narrator=Mind(**record["narrator"]))
 
 
-def read_cast(path: Path | None, **changes: Any) -> tuple[Cast, tuple[str, ...]]:
+def read_cast(path: Path | None, usual_budget: int = USUAL_BUDGET, **changes: Any) -> tuple[Cast, tuple[str, ...]]:
     """The cast, and the names for its lives. `changes` are top-level settings that stand above the file's."""
     data, places = {}, dict[Keys, str]()
     if path:
@@ -125,7 +128,7 @@ def read_cast(path: Path | None, **changes: Any) -> tuple[Cast, tuple[str, ...]]
     places = {keys: place for keys, place in places.items() if not (keys and keys[0] in changes)} | {
         (): str(path or "")
     }
-    data |= changes
+    data = {"budget_tokens": usual_budget} | data | changes
     for key in (key for key in ("names", "order") if isinstance(data.get(key), str)):
         data[key] = data[key].split(",")
     try:
@@ -133,10 +136,14 @@ def read_cast(path: Path | None, **changes: Any) -> tuple[Cast, tuple[str, ...]]
     except ValidationError as error:
         raise messages.invalid(error, places, root=CastFile) from None
     cast = _filled(file, places)
-    spoken = [name.casefold() for name in (*file.names, *(voice.name for voice in cast.voices))]
-    if twice := next((name for name in file.names if spoken.count(name.casefold()) > 1), None):
+    spoken = Counter(name.casefold() for name in (*file.names, *(voice.name for voice in cast.voices)))
+    if twice := next((name for name in file.names if spoken[name.casefold()] > 1), None):
         raise LanewrightError(f"two are named {twice!r}", where=place_of(places, ("names",)), remedy="rename one")
-    return cast, (*file.names, *(name for name in texts.NAMES if name.casefold() not in spoken))
+    names = (*file.names, *(name for name in texts.NAMES if name.casefold() not in spoken))
+    if len(names) < 2:
+        what = f"a voice has one of the usual names for a life ({', '.join(texts.NAMES)})"
+        raise LanewrightError(what, where=place_of(places, ("voices",)), remedy="give two others as `names`")
+    return cast, names
 
 
 def _spelt(keys: Keys) -> Keys:
@@ -149,8 +156,8 @@ def _spelt(keys: Keys) -> Keys:
 def _respelt(data: Any, under: Keys, places: dict[Keys, str]) -> Any:
     if not isinstance(data, dict):
         return data
-    folded = [key.casefold() for key in data]
-    if twice := next((key for key in reversed(data) if folded.count(key.casefold()) > 1), None):
+    folded = Counter(key.casefold() for key in data)
+    if twice := next((key for key in reversed(data) if folded[key.casefold()] > 1), None):
         raise LanewrightError(f"{twice!r} is given twice", where=place_of(places, (*under, twice)), remedy="keep one")
     return {_spelt((*under, key))[-1]: _respelt(value, (*under, key), places) for key, value in data.items()}
 

@@ -15,10 +15,11 @@ from lanewright.journal import JournalWarning
 from lanewright.progress import Progress
 from lanewright.psyche import live, models, runs
 from lanewright.psyche.epochs import Living
+from lanewright.psyche.home import Opener, prepared
 from lanewright.psyche.life import Life, open_lives
 from lanewright.psyche.link import Link
 from lanewright.psyche.meter import Meter
-from lanewright.psyche.place import Opener, Place, prepared
+from lanewright.psyche.place import Place
 from lanewright.psyche.record import Run
 
 Script = Callable[[Living], Awaitable[None]]
@@ -60,7 +61,7 @@ class _Shown(Progress):
 def conduct(run: Run, progress: Progress, script: Script | None = None) -> None:
     """For whoever holds the run. A Stop, from anywhere, arrives as Ctrl-C does, and neither is an error."""
     shown = _Shown(run, progress)
-    script = script or (lambda living: living.until(run.fact("until")))
+    script = script or (lambda living: living.until(run.fact("until_epoch")))
     try:
         with suppress(KeyboardInterrupt), _interrupted_by_stop(run), warnings.catch_warnings():
             warnings.simplefilter("always", JournalWarning)

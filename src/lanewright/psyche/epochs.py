@@ -41,8 +41,8 @@ class Living:
         self.views.clear()
         for life, event in zip(self.lives, events, strict=True):
             life.remember(event)
-            for line in epoch_lines(event):
-                self.progress.note(line)
+            if heard := event["heard"]:
+                self.progress.note(f"  {life.name} hears {heard['from']}: {heard['text']}")
         return events
 
     async def _epoch_of(self, life: Life, number: int) -> Record:
@@ -57,6 +57,8 @@ class Living:
             asking = Asking(life.name, texts.NARRATOR, "narration", rows)
             situation = await narrator.narrate(life, self.run.names, recent, self.link, asking)
         view.situation = situation
+        marked = "" if situation["speaker"] == texts.NARRATOR else f" ({situation['source']})"
+        self.progress.note(f"{life.name}, epoch {number}{marked}: {situation['text']}")
         heard = recent[-1]["heard"] if recent and not recent[-1].get("seeded") else None
         cues = [situation["text"], *([heard["text"]] if heard else [])]
         sharing = [other for other in self.lives if self._shared and other is not life]
@@ -69,6 +71,8 @@ class Living:
             )
             asking = Asking(life.name, voice.name, "turn", rows)
             view.turns.append(await voices.speak(life, voice, tail, self.run.names, self.link, asking, view))
+            aloud = ", aloud" * (voice.name == life.cast.speaker)
+            self.progress.note(f"  {life.name}'s {voice.name}{aloud}: {view.turns[-1]['text']}")
         lived = {"situation": situation, "turns": view.turns, "heard": None, "requests": rows}
         return {"kind": "epoch", "life": life.name, "epoch": number, "at": now(), **lived}
 
@@ -91,16 +95,6 @@ class Living:
                     f"{life.name}'s {mind} dreamt: {dreamt.tokens_before:,} tokens became {dreamt.tokens_after:,}"
                 )
         self.views.pop(life.name, None)
-
-
-def epoch_lines(event: Record) -> list[str]:
-    situation, heard = event["situation"], event["heard"]
-    marked = "" if situation["source"] in ("opening", "narrator") else f" ({situation['source']})"
-    return [
-        f"{event['life']}, epoch {event['epoch']}{marked}: {situation['text']}",
-        *(f"  {turn['speaker']}: {turn['text']}" for turn in event["turns"]),
-        *([f"  heard {heard['from']}"] if heard else []),
-    ]
 
 
 async def _together(work: Iterable[Coroutine[Any, Any, _Result]]) -> list[_Result]:

@@ -18,7 +18,7 @@ _MARKUP = re.compile(r"[\\`*_{}\[\]<>#|~&!$@]|(?<=\w):(?=/)|(?<=\bwww)\.")
 def records(run: Run, life: str) -> Iterator[Record]:
     """Only an epoch has a field that the recall bench reads as text."""
     yield {"format": FORMAT, "version": VERSION, "run": run.id, "life": life}
-    seeded = run.fact("totals")[life]["seeded_epochs"]
+    seeded = run.fact("totals")[life]["past_epochs"]
     for event in run.events(life):
         number = event["epoch"] + seeded
         if event["kind"] == "dream":

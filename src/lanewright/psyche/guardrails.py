@@ -22,6 +22,7 @@ _CHATTER = re.compile(
     r"|\bas an ai\b|\blanguage model\b|^[-*] |^\d+\. |```"
 )
 _MOST_SENTENCES_PER_TOKEN = 1 / 15
+_SHORT_WORDS = 40
 _TOO_ALIKE = 0.7  # of the pairs of words in the shorter text
 
 
@@ -87,7 +88,8 @@ def _speaks_for_them(draft: str, lines: Sequence[str], scene: Scene) -> bool:
 
 def _repeats(draft: str, earlier: Sequence[str]) -> bool:
     fours, said = speech.phrases(draft, 4), speech.words(draft)
-    if len(set(fours)) < len(fours) - 1 or 2 * len(set(said)) < len(said):
+    opening = said[:_SHORT_WORDS]  # long prose repeats its words, and now and then a phrase
+    if len(fours) - len(set(fours)) > max(1, len(said) // _SHORT_WORDS) or 2 * len(set(opening)) < len(opening):
         return True
     pairs = set(speech.phrases(draft, 2))
     for text in earlier:

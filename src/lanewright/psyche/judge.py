@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from lanewright.errors import LanewrightError
 from lanewright.psyche import speech, texts
 from lanewright.psyche.link import Asking, Link
+from lanewright.psyche.models import model_cards
 from lanewright.serving.lanes.messages import suggestion
 from lanewright.store.runs import Record
 
@@ -43,7 +44,7 @@ class Judge:
     @classmethod
     async def on(cls, link: Link, model: str | None) -> Judge:
         """By default the Narrator's model, which has no adapter."""
-        served = [card.get("id") for card in (await link.target.client.json("/v1/models"))["data"]]
+        served = await model_cards(link.target.client)
         if model and model not in served:
             raise LanewrightError(f"{model!r} is not served", where="--judge", remedy=suggestion(model, served))
         return cls(link, model or link.fields[texts.NARRATOR]["model"])

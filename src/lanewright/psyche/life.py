@@ -7,11 +7,13 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 from lanewright.errors import LanewrightError
-from lanewright.journal import Dream, InputError, Journal, JournalError
+from lanewright.journal import Dream, InputError, Journal, JournalError, Policy
 from lanewright.psyche import texts
 from lanewright.psyche.cast import Cast
 from lanewright.psyche.record import Run
 from lanewright.store.runs import Record
+
+_POLICY = Policy(rest_epochs=10)  # or a life would dwell on one memory
 
 
 def journal_folder(run: Path, life: str, mind: str) -> Path:
@@ -30,7 +32,7 @@ def dream_event(life: str, epoch: int, voice: str, dream: Dream, requests: Seque
     return {
         **{"kind": "dream", "life": life, "epoch": epoch, "voice": voice},
         **{name: getattr(dream, name) for name in ("number", "identity", "lines", "similarity", "extractive")},
-        **{name: getattr(dream, name) for name in ("dropped", "retries", "tokens_before", "tokens_after")},
+        **{name: getattr(dream, name) for name in ("dropped", "tokens_before", "tokens_after")},
         "requests": list(requests),
     }
 
@@ -45,7 +47,8 @@ class Life:
 
     def _outside(self, event: Record) -> list[tuple[str, str]]:
         """The Narrator hears only what is said aloud, and what its guardrails decided."""
-        inner = {voice.name for voice in self.cast.voices} - {self.cast.speaker}
+        # A past may have voices that this cast lacks.
+        inner = {*texts.VOICES, *(voice.name for voice in self.cast.voices)} - {self.cast.speaker}
         turns = [
             (self.name if speaker == self.cast.speaker else speaker, text)
             for speaker, text in turns_of(event)
@@ -61,14 +64,14 @@ class Life:
         sums = run.fact("totals")[self.name]
         told = {(dream["voice"], dream["number"]) for dream in run.latest(self.name, "dream")}
         for mind, journal in self.journals.items():
-            behind = sums["seeded_epochs"] + sums["epochs"] - (journal.epochs[-1].number if journal.epochs else 0)
+            behind = sums["past_epochs"] + sums["epochs"] - (journal.epochs[-1].number if journal.epochs else 0)
             if behind < 0:
                 what = f"the journal of {self.name}'s {mind} is {-behind} epochs ahead of the run's record"
                 raise LanewrightError(what, where=str(run.folder), remedy="restore the whole folder from one copy")
             for event in run.latest(self.name, "epoch", behind):
                 self.remember(event, [mind])
             for dream in (dream for dream in journal.dreams if (mind, dream.number) not in told):
-                run.commit([dream_event(self.name, dream.after_epoch - sums["seeded_epochs"], mind, dream)])
+                run.commit([dream_event(self.name, dream.after_epoch - sums["past_epochs"], mind, dream)])
 
 
 def _append(journal: Journal, turns: list[tuple[str, str]]) -> None:
@@ -92,7 +95,8 @@ def open_lives(run: Run) -> Iterator[list[Life]]:
             path = journal_folder(run.folder, life, mind.name)
             # A life that goes on keeps the system text that it began with, and so its prefix.
             system = "" if path.exists() else mind.system(life)
-            journal = Journal(f"{life}/{mind.name}", mind.budget_tokens, speaker=mind.name, system=system, path=path)
+            owner = f"{life}/{mind.name}"
+            journal = Journal(owner, mind.budget_tokens, speaker=mind.name, system=system, path=path, policy=_POLICY)
             yield mind.name, opened.enter_context(journal)
 
     with plainly(), ExitStack() as opened:

@@ -8,11 +8,12 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from lanewright.client import Completion, RefusedError, RequestError
+from lanewright.journal import Journal, Tail
 from lanewright.progress import Progress
-from lanewright.psyche import speech
+from lanewright.psyche.cast import Mind
+from lanewright.psyche.home import Home
 from lanewright.psyche.meter import Meter
 from lanewright.psyche.models import Fields
-from lanewright.psyche.place import Home
 from lanewright.store.runs import Record
 
 _WAITS = (0.5, 1.5, 4)  # before each further try
@@ -37,6 +38,14 @@ class Link:
         engine = home.gauged and home.gauged.engine
         self.against_copying = engine.against_copying if engine else {"frequency_penalty": 0.3}
         self._thinkers: set[str] = set()
+
+    async def answer(self, asking: Asking, mind: Mind, journal: Journal, tail: Tail) -> Completion:
+        """A mind's reply to a tail, whose true size its journal then knows."""
+        options = {"temperature": mind.temperature, **self.against_copying}
+        reply = await self.ask(asking, journal.messages(tail), mind.reply_tokens, **options)
+        if reply.prompt_tokens:
+            journal.observe(reply.prompt_tokens, tail)
+        return reply
 
     async def ask(
         self, asking: Asking, messages: Sequence[Mapping[str, str]], max_tokens: int, **options: Any
@@ -73,7 +82,3 @@ class Link:
             else:
                 asking.rows.append(self.meter.row(asking.life, asking.voice, asking.purpose, reply))
                 return reply
-
-
-def is_blank(reply: Completion) -> bool:
-    return not speech.unthought(reply.content)

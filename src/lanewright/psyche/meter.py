@@ -7,7 +7,7 @@ from collections.abc import Callable
 from contextlib import suppress
 
 from lanewright.client import Completion, RequestError
-from lanewright.psyche.place import Home
+from lanewright.psyche.home import Home
 from lanewright.serving.engines.metrics import read_metrics
 from lanewright.store.runs import Record
 
@@ -84,7 +84,7 @@ class Meter:
             "prompt_tokens": reply.prompt_tokens if counted else None,
             "cached_tokens": cached,
             "output_tokens": reply.output_tokens if counted else None,
-            "seconds": round(reply.seconds, 3),
+            "request_seconds": round(reply.seconds, 3),
             "first_token_seconds": first and round(first, 3),
             "kv_usage": usage and round(usage, 5),
         }

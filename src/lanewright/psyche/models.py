@@ -15,9 +15,13 @@ from lanewright.serving.lanes.messages import suggestion
 Fields = dict[str, Any]
 
 
-async def request_fields(client: Client, cast: Cast) -> dict[str, Fields]:
+async def model_cards(client: Client) -> dict[str, Any]:
     listing = (await client.json("/v1/models"))["data"]
-    cards = {card["id"]: card for card in listing if isinstance(card, dict) and isinstance(card.get("id"), str)}
+    return {card["id"]: card for card in listing if isinstance(card, dict) and isinstance(card.get("id"), str)}
+
+
+async def request_fields(client: Client, cast: Cast) -> dict[str, Fields]:
+    cards = await model_cards(client)
     # llama.cpp lists its adapters apart from its model, and applies them unless a request says otherwise.
     files = await client.page("/lora-adapters") if cards[client.model].get("owned_by") == "llamacpp" else None
     adapters = [(PurePath(each["path"]).stem, each["id"], each.get("scale", 1)) for each in files or ()]

@@ -37,10 +37,7 @@ async def narrate(life: Life, names: Sequence[str], recent: Sequence[Record], li
     for attempt in range(DRAFTS):
         subject, lead = texts.SUBJECTS[(turn + 3 * attempt) % len(texts.SUBJECTS)]
         tail = Tail(guidance=f"{texts.NARRATION.format(subject=subject)} {texts.form(mind.reply_tokens, lead)}")
-        options = {"temperature": mind.temperature, **link.against_copying}
-        reply = await link.ask(asking, journal.messages(tail), mind.reply_tokens, **options)
-        if reply.prompt_tokens:
-            journal.observe(reply.prompt_tokens, tail)
+        reply = await link.answer(asking, mind, journal, tail)
         draft = guardrails.draft_of(reply.content)
         voices = [voice.name for voice in life.cast.voices]
         scene = guardrails.Scene(voices, names, earlier, said, tail.guidance, mind.reply_tokens)

@@ -71,8 +71,16 @@ class Trial:
                 break
             await living.epoch()
             await living.dream(force=True)
-        sound = all(control["judged"] == control["expected"] for control in controls)
+        right = sum(control["judged"] == control["expected"] for control in controls)
+        sound = right == len(controls)
         rows = [await self._cue(living, voice, judge if sound else None) for voice in living.run.cast.voices]
+        if kept := ", ".join(row["voice"] for row in rows if row["in_prefix"]):
+            living.progress.warn(f"keywords were still in the prompt of {kept}, and not only in the archive")
+        if not sound:
+            living.progress.warn(
+                f"the judge, {judge.model}, got {right} of {len(controls)} known answers right, "
+                "so it was not asked; name a larger model with --judge"
+            )
         self.result = {
             "verdict": overall(row["verdict"] for row in rows),
             **vars(self.probe),

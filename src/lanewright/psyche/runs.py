@@ -22,6 +22,7 @@ State = Literal["running", "stopping", "stopped"]
 
 STOP_FILE = "stop"
 LIVE_FILE = "live.json"
+_LISTED = ("id", "started", "state", "cause", "names", "lane", "url", "epochs", "dreams", "crossings", "warm_share")
 _GLANCE_SECONDS = 0.5  # someone who only looks holds the lock for a moment
 _LEAVING_SECONDS = 120  # a stopped run holds it until its engine has gone
 
@@ -67,10 +68,10 @@ def held(run: Run, epochs: int | None, place: Place | None = None) -> Iterator[i
             if lock is not None:
                 for name in (STOP_FILE, LIVE_FILE):
                     (run.folder / name).unlink(missing_ok=True)
-                until = run.epochs + epochs if epochs else run.fact("until")
+                until = run.epochs + epochs if epochs else run.fact("until_epoch")
                 with run.at_once():
                     run.set(living=True, cause=None, step="starting", **{"place": asdict(place)} if place else {})
-                    run.set(until=until if until and until > run.epochs else None)
+                    run.set(until_epoch=until if until and until > run.epochs else None)
                 yield lock
                 return
         if time.monotonic() - started > (_GLANCE_SECONDS if state(run) == "running" else _LEAVING_SECONDS):
@@ -103,11 +104,12 @@ def summary(run: Run) -> Record:
         "cause": "its process was killed" if killed else facts["cause"],
         "step": None if now == "stopped" else facts["step"],
         "names": run.names,
-        "lane": facts["place"]["url"] or facts["place"]["lane"],
+        "lane": facts["place"]["name"],
+        "url": facts["place"]["url"],
         "shared_archives": facts["shared_archives"],
-        "until": facts["until"],
+        "until_epoch": facts["until_epoch"],
         **totals.overall([facts["totals"][name] for name in run.names]),
-        "lives": [{"name": name, **totals.overall([facts["totals"][name]])} for name in run.names],
+        "lives": [{"life": name, **totals.overall([facts["totals"][name]])} for name in run.names],
         "waiting": run.waiting(),
         "warnings": list(facts["warnings"].values()),
         "kv_usage_source": facts["kv_usage_source"],
@@ -121,7 +123,8 @@ def summaries(limit: int) -> list[Record]:
     for folder in folders()[:limit]:
         try:
             with open_record(folder) as run:
-                found.append({key: value for key, value in summary(run).items() if key != "cast"})
+                whole = summary(run)
+            found.append({key: whole[key] for key in _LISTED})
         except LanewrightError as error:
-            found.append({"id": folder.name, "state": "stopped", "error": str(error)})
+            found.append(dict.fromkeys(_LISTED) | {"id": folder.name, "state": "unreadable", "cause": str(error)})
     return found

@@ -59,7 +59,7 @@ def _pasts(source: str) -> list[Past]:
         remedy = suggestion(life, (past.name for past in pasts))
         raise LanewrightError(f"it has no life named {life!r}", where=source, remedy=remedy)
     if not (named and all(any("turns" in record for record in past.records) for past in named)):
-        raise LanewrightError("this life has no epoch", where=source, remedy="seed from one that has lived")
+        raise LanewrightError("this life has no epoch", where=source, remedy="give the past of one that has lived")
     return named
 
 
@@ -98,6 +98,7 @@ def relive(run: Run, life: Life, past: Past, progress: Progress) -> None:
     """Its dreams are dreamt again from their own words. Where the past overfills a journal, the dream only quotes."""
     total = sum("turns" in record for record in past.records)
     epoch, events = -total, list[Record]()
+    minds = {mind.casefold(): mind for mind in life.journals}
 
     def dream(mind: str, reply: str | None) -> Iterator[Record]:
         journal = life.journals[mind]
@@ -112,9 +113,9 @@ def relive(run: Run, life: Life, past: Past, progress: Progress) -> None:
             epoch += 1
             events.append(_epoch(life, epoch, record))
             life.remember(events[-1])
-        elif record["voice"] in life.journals:
+        elif voice := minds.get(record["voice"].strip().casefold()):
             lines = "".join(f"\n- {line}" for line in record["lines"])
-            events += dream(record["voice"], speech.printable(f"IDENTITY: {record['identity']}\nLEDGER:{lines}"))
+            events += dream(voice, speech.printable(f"IDENTITY: {record['identity']}\nLEDGER:{lines}"))
     run.commit(events)
 
 

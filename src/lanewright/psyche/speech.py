@@ -39,6 +39,12 @@ def phrases(text: str, length: int) -> list[tuple[str, ...]]:
     return [tuple(said[start : start + length]) for start in range(len(said) - length + 1)]
 
 
+def loops(text: str) -> bool:
+    """Most of its pairs of words are repeats, which no prose of any length has."""
+    pairs = phrases(text, 2)
+    return len(pairs) > 5 and 2 * len(set(pairs)) < len(pairs)
+
+
 def is_part_of(text: str, asked: str) -> bool:
     """It adds no word to what was asked, as a lead does with nothing after it."""
     return not words(text) or f" {' '.join(words(text))} " in f" {' '.join(words(asked))} "
@@ -65,7 +71,7 @@ def spoken(reply: str, own: Collection[str], others: Collection[str], asked: str
         if is_heading(line) or label in theirs or 2 * sum(each in echoes for each in found) > len(found):
             if kept:
                 return " ".join(kept)
-        elif not is_part_of(line, f"I {asked}"):
+        elif not (is_part_of(line, f"I {asked}") or loops(line)):
             kept.append(" ".join(line.split()))
     text = " ".join(kept)
     if text and (cut_short or len(reply) > limit):

@@ -9,10 +9,11 @@ from typing import Any
 from lanewright.store.runs import Record
 
 _COUNTS = (
-    *("epochs", "seeded_epochs", "dreams", "crossings", "reminiscences", "silences"),
+    *("epochs", "past_epochs", "dreams", "crossings", "reminiscences", "silences"),
     *("requests", "unknown_requests", "prompt_tokens", "cached_tokens", "output_tokens"),
 )
-_TABLES = ("situations", "rejections")
+_SUMMED = ("prompt_tokens", "cached_tokens", "output_tokens", "request_seconds")
+_TABLES = ("situations", "refused_drafts")
 
 
 def empty() -> Record:
@@ -21,7 +22,7 @@ def empty() -> Record:
 
 def add(sums: Record, event: Mapping[str, Any]) -> None:
     if event.get("seeded"):
-        sums["seeded_epochs"] += event["kind"] == "epoch"
+        sums["past_epochs"] += event["kind"] == "epoch"
         return
     sums[f"{event['kind']}s"] += 1
     for request in event["requests"]:
@@ -38,7 +39,8 @@ def add(sums: Record, event: Mapping[str, Any]) -> None:
         sums["reminiscences"] += sum(len(turn["memories"]) for turn in event["turns"])
         sums["silences"] += sum(turn["silent"] for turn in event["turns"])
         sums["situations"] = _merged([sums["situations"], {situation["source"]: 1}])
-        sums["rejections"] = _merged([sums["rejections"], Counter(each["reason"] for each in situation["rejected"])])
+        reasons = Counter(each["reason"] for each in situation["rejected"])
+        sums["refused_drafts"] = _merged([sums["refused_drafts"], reasons])
 
 
 def _merged(tables: Iterable[Mapping[str, int]]) -> dict[str, int]:
@@ -52,6 +54,7 @@ def overall(lives: Sequence[Record]) -> Record:
     known = sums["prompt_tokens"] > 0
     return sums | {
         "epochs": lives[0]["epochs"],
+        "output_tokens": sums["output_tokens"] or (None if sums["requests"] else 0),
         "warm_share": sums["cached_tokens"] / sums["prompt_tokens"] if known else None,
         **({} if known else {"prompt_tokens": None, "cached_tokens": None}),
     }
@@ -76,7 +79,7 @@ def telemetry(events: Iterable[Record]) -> Iterator[Record]:
         yield {
             **dict(zip(("epoch", "life", "voice"), key, strict=True)),
             "requests": len(requests),
-            **{name: _sum(requests, name) for name in ("prompt_tokens", "cached_tokens", "output_tokens", "seconds")},
+            **{name: _sum(requests, name) for name in _SUMMED},
             "first_token_seconds": requests[-1]["first_token_seconds"] if requests else None,
             "dreams": dreams[key],
             "reminiscences": memories[key],

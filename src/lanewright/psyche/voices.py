@@ -10,7 +10,7 @@ from lanewright.journal import Dream, DreamError, Hit, Request, Tail
 from lanewright.psyche import speech, texts
 from lanewright.psyche.cast import Mind
 from lanewright.psyche.life import Life
-from lanewright.psyche.link import Asking, Link, is_blank
+from lanewright.psyche.link import Asking, Link
 from lanewright.psyche.live import View
 from lanewright.store.runs import Record
 
@@ -50,11 +50,8 @@ async def speak(
     asking.watch, view.busy = watch, voice.name
     text, blanks = "", 0
     for _ in range(_TRIES):
-        options = {"temperature": voice.temperature, **link.against_copying}
-        reply = await link.ask(asking, journal.messages(tail), voice.reply_tokens, **options)
-        if reply.prompt_tokens:
-            journal.observe(reply.prompt_tokens, tail)
-        blanks += is_blank(reply)
+        reply = await link.answer(asking, voice, journal, tail)
+        blanks += not speech.unthought(reply.content)
         if text := said(reply):
             break
     if blanks == _TRIES:

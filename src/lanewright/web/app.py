@@ -8,12 +8,13 @@ from pathlib import PurePath
 from aiohttp import web
 from aiohttp.typedefs import Handler
 
-from lanewright.errors import LanewrightError
+from lanewright.errors import LanewrightError, plain_errors
 from lanewright.production.gateway.app import Gateway
 from lanewright.production.gateway.site import Site
 from lanewright.web import boards
 from lanewright.web.psyches import Psyches
 from lanewright.web.starter import Offer, Starter
+from lanewright.web.watching import Watching
 
 PATH = "/observatory/"
 
@@ -32,7 +33,8 @@ _HEADERS = {
 
 def mount(site: Site, offer: Offer | None = None) -> str:
     starter = Starter(offer or Offer(), site.access.keys if isinstance(site, Gateway) else ())
-    psyches = Psyches(starter)
+    watching = Watching()
+    psyches = Psyches(starter, watching)
 
     async def to_the_page(_: web.Request) -> web.Response:
         return web.Response(status=302, headers={"Location": PATH})
@@ -50,7 +52,7 @@ def mount(site: Site, offer: Offer | None = None) -> str:
     for method, path, handler in (*boards.Boards().routes(), *psyches.routes()):
         site.app.router.add_route(method, f"{PATH}api/{path}", _answered(handler))
     site.on_closing += [psyches.close, starter.stop_all]
-    site.app.on_cleanup.append(lambda _: starter.wait())
+    site.app.on_cleanup.extend([lambda _: starter.wait(), lambda _: watching.close()])
     return PATH
 
 
@@ -64,7 +66,8 @@ def _file(body: bytes, kind: str) -> Handler:
 def _answered(handler: Handler) -> Handler:
     async def answer(request: web.Request) -> web.StreamResponse:
         try:
-            response = await handler(request)
+            with plain_errors():
+                response = await handler(request)
         except LanewrightError as error:
             response = web.json_response({"error": {"message": str(error)}}, status=400)
         response.headers.update(_HEADERS)

@@ -5,9 +5,7 @@ from __future__ import annotations
 import asyncio
 import json
 import time
-import zlib
 from collections.abc import Callable, Iterator
-from functools import partial
 from typing import Any, TypeVar
 
 from aiohttp import web
@@ -18,14 +16,13 @@ from lanewright.errors import LanewrightError
 from lanewright.production.gateway.refusal import RefusalError
 from lanewright.psyche import export, memory, runs
 from lanewright.psyche.cast import read_cast
-from lanewright.psyche.live import read_live
 from lanewright.psyche.record import Run, open_record
 from lanewright.serving.lanes import messages
 from lanewright.serving.lanes.model import Section
 from lanewright.store.runs import Record
-from lanewright.web.starter import Birth, Resumption, Starter
+from lanewright.web.starter import Birth, Starter
+from lanewright.web.watching import PAGE_EVENTS, Watching
 
-PAGE_EVENTS = 200
 MAX_WATCHERS = 64
 MAX_BODY_BYTES = 16 << 10
 _RUNS, _HITS = 50, 12
@@ -44,8 +41,8 @@ class Injection(Section):
 
 
 class Psyches:
-    def __init__(self, starter: Starter) -> None:
-        self._starter = starter
+    def __init__(self, starter: Starter, watching: Watching) -> None:
+        self._starter, self._watching = starter, watching
         self._watchers = 0
         self._closed = False
 
@@ -73,8 +70,8 @@ class Psyches:
         return web.json_response({"id": await asyncio.to_thread(self._starter.begin, birth)})
 
     async def _resume(self, request: web.Request) -> web.Response:
-        epochs = (await _body(request, Resumption)).epochs
-        await _with_run(request, lambda run: self._starter.resume(run.folder, epochs))
+        await _body(request, Section)
+        await _with_run(request, lambda run: self._starter.resume(run.folder))
         return web.json_response({})
 
     async def _stop(self, request: web.Request) -> web.Response:
@@ -90,12 +87,12 @@ class Psyches:
         """Answers when the run differs from what the page has `seen`, with the events `after` its last."""
         if self._watchers >= MAX_WATCHERS:
             raise RefusalError(429, "too_many_watchers", f"{MAX_WATCHERS} pages are watching already; close one")
-        look = partial(_snapshot, after=_number(request, "after") if "after" in request.query else None)
+        after = _number(request, "after") if "after" in request.query else None
         deadline = time.monotonic() + _HOLD_SECONDS
         self._watchers += 1
         try:
             while True:
-                found = await _with_run(request, look)
+                found = await self._watching.look(request.match_info["run"], after)
                 changed = found["events"] or found["seen"] != request.query.get("seen")
                 if changed or self._closed or time.monotonic() > deadline:
                     return web.json_response(found)
@@ -122,21 +119,6 @@ class Psyches:
     async def _export(self, request: web.Request) -> web.Response:
         write = export.jsonl if request.query.get("format") == "jsonl" else export.markdown
         return web.json_response({"text": await _with_run(request, lambda run: "".join(write(run, run.names)))})
-
-
-def _snapshot(run: Run, after: int | None) -> Record:
-    live = read_live(run.folder)  # first, so that an epoch is never missing from both
-    with run.at_once(writing=False):
-        summary = runs.summary(run)
-        events = list(
-            run.events(after=max(0, run.last_event - PAGE_EVENTS) if after is None else after, limit=PAGE_EVENTS)
-        )
-    living = summary["state"] != "stopped"
-    found = {
-        "run": summary,
-        "live": {life: view for life, view in live.items() if living and view["epoch"] > summary["epochs"]},
-    }
-    return found | {"seen": f"{zlib.crc32(json.dumps(found).encode()):08x}", "events": events}
 
 
 async def _with_run(request: web.Request, work: Callable[[Run], _Result]) -> _Result:

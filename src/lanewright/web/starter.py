@@ -19,8 +19,7 @@ from lanewright.measure.remote import KEY_VARIABLE
 from lanewright.production import control
 from lanewright.progress import Progress
 from lanewright.psyche import runs
-from lanewright.psyche.birth import create_run
-from lanewright.psyche.cast import read_cast
+from lanewright.psyche.birth import cast_for, create_run
 from lanewright.psyche.place import Place, check_place
 from lanewright.psyche.record import open_record
 from lanewright.psyche.seed import read_seeds
@@ -29,7 +28,6 @@ from lanewright.serving.lanes.model import Section
 
 MAX_STARTED = 3  # at once; each may boot a small lane
 SMALL = "a small local lane"
-_ANSWER_SECONDS = 20
 
 
 @dataclass(frozen=True)
@@ -40,16 +38,13 @@ class Offer:
     place: Place | None = None
 
 
-class Resumption(Section):
+class Birth(Section):
     epochs: Annotated[int, Field(ge=1, le=10**9)] | None = None
-
-
-class Birth(Resumption):
     pair: bool = False
     names: Annotated[list[str], Field(max_length=2)] = Field(default_factory=list)
     opening: str = ""
     lane: str = ""
-    seed: Annotated[str, Field(pattern=r"^[0-9a-f-]*$")] = ""
+    past: Annotated[str, Field(pattern=r"^[0-9a-f-]*$")] = ""
     share_archives: bool = False
 
 
@@ -63,26 +58,28 @@ class Starter:
     def places(self) -> dict[str, Place]:
         """The first is the default."""
         offered = {str(place.url or Path(str(place.lane)).name): place} if (place := self.offer.place) else {}
-        served = control.ask({"command": "status"}, Progress(), _ANSWER_SECONDS) or {"lanes": ()}
-        return offered | {name: Place(lane=name) for name in served["lanes"] if name not in offered} | {SMALL: Place()}
+        served = control.live() or {"lanes": ()}
+        others = {name: Place(lane=name, name=name) for name in served["lanes"] if name not in offered}
+        return offered | others | {SMALL: Place()}
 
     def begin(self, birth: Birth) -> str:
         places = self.places()
         if (lane := birth.lane or next(iter(places))) not in places:
             raise LanewrightError(f"there is no lane {lane!r:.80} here", remedy=suggestion(lane, places))
-        cast, names = read_cast(self.offer.cast, names=birth.names, opening=birth.opening.strip())
+        changes = {"names": birth.names, "opening": birth.opening.strip()}
+        cast, names = cast_for(places[lane], self.offer.cast, Progress(), **changes)
         names = names[: 1 + birth.pair]
-        pasts = read_seeds([runs.find(birth.seed).name] if birth.seed else [], names)
+        pasts = read_seeds([runs.find(birth.past).name] if birth.past else [], names)
         with self._lock:
             self._refuse_if_full()
             folder = create_run(cast, names, places[lane], Progress(), shared=birth.share_archives, pasts=pasts)
             self._spawn(folder, birth.epochs)
         return folder.name
 
-    def resume(self, folder: Path, epochs: int | None) -> None:
+    def resume(self, folder: Path) -> None:
         with self._lock:
             self._refuse_if_full()
-            self._spawn(folder, epochs)
+            self._spawn(folder, None)
 
     def _refuse_if_full(self) -> None:
         self._started = {process: folder for process, folder in self._started.items() if process.poll() is None}

@@ -1,6 +1,6 @@
 // The dialogue: a row for each epoch, with a column for each life, and the crossings between rows.
 
-import { count, fill, h, pill, plural, svg } from "./dom.js";
+import { aside, count, fill, h, pill, plural, svg } from "./dom.js";
 
 const FIVE = ["Shadow", "Ego", "Anima", "Persona", "Self"];
 const MARKED = { fallback: "fallback", stimulus: "injected" };
@@ -92,9 +92,10 @@ export function dialogue(earlier) {
     const span = `${events[0]?.id} ${events.at(-1)?.id}`;
     if (span !== drawn) drawPast(run, events);
     drawn = span;
-    fill(present, [live, run.step, events.length > 0], () => (Object.keys(live).length
+    const cut = run.state === "stopped" && run.epochs !== run.until_epoch;
+    fill(present, [live, run.step, cut], () => (Object.keys(live).length
       ? run.names.map((life) => (live[life] ? coming(run, life, live[life]) : h("span")))
-      : (run.step && h("p.step", {}, run.step)) || (!events.length && h("p.aside", {}, "No epoch has been lived yet."))));
+      : (run.step && h("p.step", {}, run.step)) || (cut && aside(`Only whole epochs are kept. Resume goes on from the start of epoch ${run.epochs + 1}.`))));
     if (following) element.scrollTop = element.scrollHeight;
     return following;
   }

@@ -57,5 +57,5 @@ export function drift(run, minds) {
   return panel("Dream drift", series.length
     ? [chart({ label: `Dream drift. ${described(series)}`, series, format: percent, across: "dream", band }),
       aside("How like its last passage each new one is. A hollow dot was quoted, not written.")]
-    : h("p.aside", {}, "A mind's second dream is the first that can be compared."));
+    : aside("A mind's second dream is the first that can be compared."));
 }

@@ -12,7 +12,7 @@ function telemetry(events, voice) {
     const requests = group.flatMap((event) => event.requests).filter((request) => request.voice === voice);
     const turns = group.flatMap((event) => event.turns ?? []).filter((turn) => turn.speaker === voice);
     return requests.length > 0 && [epoch, ...["prompt_tokens", "cached_tokens", "output_tokens"].map((name) => count(sum(requests, name))),
-      sum(requests, "seconds").toFixed(1), group.filter((event) => event.voice === voice).length,
+      sum(requests, "request_seconds").toFixed(1), group.filter((event) => event.voice === voice).length,
       turns.flatMap((turn) => turn.memories).length, percent(most(requests, "kv_usage"))].map(String);
   }).filter(Boolean).slice(-LATEST).reverse();
   return rows.length ? table("Telemetry", ["epoch", "prompt", "cached", "output", "seconds", "dreams", "memories", "KV"], rows) : aside("It has asked nothing yet.");
@@ -41,7 +41,7 @@ export function mindsPanel(run) {
     h("input", { type: "radio", name: group, value: name, checked: place === 0 }), h("span", {}, name));
   const voices = [...run.cast.voices, run.cast.narrator].map((mind) => mind.name);
   const chooser = h("form.row", { onchange: () => draw() },
-    h(".row", { role: "radiogroup", "aria-label": "Life" }, run.names.map((name, place) => choice("life", name, place, `var(--life-${place})`))),
+    h(".row.lives", { role: "radiogroup", "aria-label": "Life" }, run.names.map((name, place) => choice("life", name, place, `var(--life-${place})`))),
     h(".row", { role: "radiogroup", "aria-label": "Voice" }, voices.map((name, place) => choice("voice", name, place, voiceColour(run, name)))));
   const body = h("div");
   let [minds, events] = [{}, []];

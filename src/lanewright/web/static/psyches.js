@@ -11,10 +11,10 @@ function beginning({ lanes, names, opening, runs }) {
   const ofPair = [field("Second name", named("second", names[1])), check("shared", "Share their archives")];
   const pasts = runs.filter((run) => run.epochs).map((run) => [run.id, `${run.names.join(" and ")}, ${moment(run.started)}`]);
   const onsubmit = action(problem, async () => {
-    const { first, second, pair, shared, epochs, lane, seed, opening } = form.elements;
+    const { first, second, pair, shared, epochs, lane, past, opening } = form.elements;
     const body = {
       pair: pair.checked, names: pair.checked ? [first.value, second.value] : [first.value], opening: opening.value,
-      share_archives: pair.checked && shared.checked, epochs: Number(epochs.value) || null, lane: lane.value, seed: seed.value,
+      share_archives: pair.checked && shared.checked, epochs: Number(epochs.value) || null, lane: lane.value, past: past.value,
     };
     location.hash = `#/psyches/${(await ask("api/psyches", { body })).id}`;
   });
@@ -25,7 +25,7 @@ function beginning({ lanes, names, opening, runs }) {
     h(".row", {},
       field("Lane", select("lane", lanes.map((lane) => [lane, lane]))),
       field("Epochs", h("input", { name: "epochs", type: "number", min: 1, value: 8, placeholder: "until stopped" })),
-      field("Past", select("seed", [["", "none"], ...pasts])),
+      field("Past", select("past", [["", "none"], ...pasts])),
       h("button.primary", {}, "Start")));
   onchange();
   return panel("Begin a life", form, problem,
@@ -33,7 +33,7 @@ function beginning({ lanes, names, opening, runs }) {
 }
 
 function listing(runs) {
-  const rows = runs.map((run) => (run.error ? [run.id, pill("error"), "", "", "", run.error] : [
+  const rows = runs.map((run) => (run.state === "unreadable" ? [run.id, pill("error", run.state), "", "", "", run.cause] : [
     h("a", { href: `#/psyches/${run.id}`, "data-key": run.id }, run.names.join(" and ")), pill(run.state),
     count(run.epochs), percent(run.warm_share), count(run.dreams), moment(run.started)]));
   return rows.length ? table("Runs", ["who", "state", "epochs", "warm share", "dreams", "began"], rows) : aside("None has lived yet.");

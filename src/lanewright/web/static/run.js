@@ -35,9 +35,9 @@ function exporter(run, problem, format, label) {
 }
 
 function tiles(run) {
-  const refused = Object.values(run.rejections).reduce((total, each) => total + each, 0);
+  const refused = Object.values(run.refused_drafts).reduce((total, each) => total + each, 0);
   return [
-    ["epochs", count(run.epochs) + (run.until ? ` of ${count(run.until)}` : "")],
+    ["epochs", count(run.epochs) + (run.until_epoch ? ` of ${count(run.until_epoch)}` : "")],
     ["warm share", run.requests ? percent(run.warm_share) : "–"],
     run.names.length > 1 && ["crossings", count(run.crossings)],
     ["dreams", count(run.dreams)], ["reminiscences", count(run.reminiscences)],
@@ -49,6 +49,7 @@ function build(page, first, signal) {
   let [run, events, live, minds] = [first, [], {}, {}];
   const problem = h("p.problem", { role: "alert" });
   const [state, numbers, notes, charts, drifting] = [h("span", { id: "state", role: "status" }), h("dl.tiles"), h("div"), h(".page"), h("div")];
+  const place = h("span.aside");
   const toggle = h("button.primary", { type: "button", onclick: action(problem, () =>
     ask(`api/psyches/${run.id}/${run.state === "stopped" ? "resume" : "stop"}`, { body: {} })) });
   const talk = dialogue(action(problem, async () => {
@@ -56,10 +57,10 @@ function build(page, first, signal) {
     draw();
   }));
   const inside = mindsPanel(run);
-  const title = run.names.map((name, place) => [place > 0 && " and ", h("span", { style: `color: ${lifeColour(run, name)}` }, name)]);
+  const title = run.names.map((name, number) => [number > 0 && " and ", h("span", { style: `color: ${lifeColour(run, name)}` }, name)]);
   document.title = `${run.names.join(" and ")} · Observatory`;
   page.append(
-    h("header.row", {}, h("h1", {}, title), state, h("span.aside", {}, `on ${run.lane ?? "a small local lane"} · run ${run.id}`),
+    h("header.row", {}, h("h1", {}, title), state, place,
       h(".row.last", {}, exporter(run, problem, "md", "Markdown"), exporter(run, problem, "jsonl", "JSONL"), toggle)),
     numbers, notes, problem,
     h(".stage", {}, h(".page", {}, talk.element, injector(run, problem)), h(".page", {}, charts, drifting)),
@@ -67,6 +68,7 @@ function build(page, first, signal) {
 
   function draw() {
     fill(state, run.state, pill);
+    fill(place, run.lane ?? run.url ?? "a small local lane", (where) => `on ${where} · run ${run.id}`);
     toggle.textContent = { running: "Stop", stopping: "Stopping…", stopped: "Resume" }[run.state];
     toggle.dataset.state = run.state;
     fill(numbers, run, tiles);

@@ -1,0 +1,77 @@
+"""The routes' own work, with no server and no process of a psyche."""
+
+import asyncio
+import json
+from types import SimpleNamespace
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from lanewright.errors import LanewrightError
+from lanewright.progress import Progress
+from lanewright.psyche import runs
+from lanewright.psyche.birth import create_run
+from lanewright.psyche.cast import read_cast
+from lanewright.psyche.place import Place
+from lanewright.psyche.record import open_record
+from lanewright.web import watching
+from lanewright.web.psyches import Injection, Psyches
+from lanewright.web.starter import Birth, Offer, Starter
+from tests.psyche.test_fuzz import VALUES, fuzzed, section
+
+
+@pytest.fixture
+def folder():
+    cast, _ = read_cast(None, order=["Persona"])
+    return create_run(cast, ["Ash"], Place(url="unused"), Progress(), shared=False, pasts={})
+
+
+@pytest.fixture
+def post(folder, stage, monkeypatch):
+    monkeypatch.setattr(Starter, "_spawn", lambda *_: None)
+    stage.models[0]["max_model_len"] = 2048
+    routes = Psyches(Starter(Offer(place=Place(url=stage.url)), ()), watching.Watching()).routes()
+    handlers = {path.rpartition("/")[2]: handler for method, path, handler in routes if method == "POST"}
+
+    def send(route, body):
+        raw = json.dumps(body).encode()
+        request = SimpleNamespace(content_type="application/json", content_length=len(raw))
+        request.match_info, request.read = {"run": folder.name}, lambda: asyncio.sleep(0, raw)
+        return json.loads(asyncio.run(handlers[route](request)).text)
+
+    return send
+
+
+def test_start_fits_the_budget_to_the_lane_since_the_page_has_no_field_for_it(post):
+    with open_record(runs.find(post("psyches", {})["id"])) as run:
+        assert {mind.budget_tokens for mind in run.cast.minds} == {1100}
+
+
+@fuzzed(40)
+@given(
+    st.tuples(st.just("psyches"), section(Birth.model_fields))
+    | st.tuples(st.just("inject"), section(Injection.model_fields))
+    | st.tuples(st.sampled_from(["psyches", "inject", "resume"]), VALUES)
+)
+def test_any_body_is_taken_or_refused_in_plain_words(post, asked):
+    try:
+        assert post(*asked).keys() <= {"id", "queued"}
+    except LanewrightError as error:
+        assert 0 < len(str(error)) < 400
+
+
+async def test_a_living_runs_record_is_opened_once_and_let_go_when_it_stops(folder, monkeypatch):
+    opened, watcher = [], watching.Watching()
+    monkeypatch.setattr(watching, "open_record", lambda each: opened.append(each) or open_record(each))
+
+    with open_record(folder) as run, runs.held(run, None):
+        before = await watcher.look(run.id, None)
+        run.inject("A coin drops.", None, None)
+        after = await watcher.look(run.id, None)
+    stopped = await watcher.look(run.id, None)
+
+    assert (len(before["run"]["waiting"]), len(after["run"]["waiting"]), len(opened)) == (0, 1, 1)
+    assert stopped["run"]["state"] == "stopped"
+    assert not (folder / "life.sqlite-wal").exists()
+    await watcher.close()
