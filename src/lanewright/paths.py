@@ -16,11 +16,15 @@ from lanewright.errors import LanewrightError
 
 def home() -> Path:
     chosen = os.environ.get("LANEWRIGHT_HOME")
-    return Path(chosen).expanduser().absolute() if chosen else platformdirs.user_data_path("lanewright")
+    try:
+        return Path(chosen).expanduser().absolute() if chosen else platformdirs.user_data_path("lanewright")
+    except RuntimeError:
+        what = f"{chosen or '~'} starts with a home folder that does not exist"
+        raise LanewrightError(what, where="LANEWRIGHT_HOME", remedy="set it to a whole path") from None
 
 
 def cache() -> Path:
-    return platformdirs.user_cache_path("lanewright")
+    return platformdirs.user_cache_path("lanewright").absolute()
 
 
 def require_space(folder: Path, size: int, purpose: str) -> None:

@@ -3,15 +3,18 @@
 import json
 import os
 from contextlib import suppress
+from functools import cache
 from types import SimpleNamespace
 
 import httpx2
 import huggingface_hub
 import pytest
+from typer.main import get_command
 
 from lanewright import claims, paths
 from lanewright.errors import LanewrightError
 from lanewright.progress import Progress
+from lanewright.serving.engines.flags import Dialect
 from lanewright.serving.engines.llamacpp import conda
 from lanewright.serving.lanes.load import load_lane
 from lanewright.serving.models import convert, hub
@@ -26,11 +29,15 @@ REPOS = {
 }
 COMMIT = "a" * 40
 
+_command = cache(get_command)  # building it is most of a call's time
+
 
 class World(Rig):
     def __init__(self, bench, monkeypatch):
         super().__init__(bench)
         self.online = True
+        monkeypatch.setattr("typer.testing._get_command", _command)
+        monkeypatch.setattr("lanewright.serving.prepare._asked_dialect", lambda *_: Dialect())  # spares two processes
         monkeypatch.setattr(conda, "install_package", self._install)
         monkeypatch.setattr(conda, "variants", lambda _: [conda.CPU])
         monkeypatch.setattr(huggingface_hub, "model_info", self._model_info)

@@ -37,7 +37,7 @@ def test_looking_makes_and_changes_nothing(world):
         assert [items[name]["state"] for name in (OLD, Q4, NEW, Q8)] == ["needed", "needed", "unneeded", "unneeded"]
         assert items[OLD]["needed_by"] == [f"lane file {world.folder / 'chat.yaml'}"]
     assert world.tree() == before
-    assert "`lanewright disk --free` would free" in world.call("disk")[1]
+    assert "--free would free" in world.call("disk")[1]
 
 
 def test_every_revision_comes_back_offline_after_freeing(world):

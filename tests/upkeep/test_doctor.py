@@ -88,6 +88,8 @@ def in_place_of(path):
         (lambda: in_place_of(paths.home()).touch(), "error: .*not a folder; move it aside, or set LANEWRIGHT_HOME"),
         (lambda: in_place_of(paths.cache()).symlink_to("nowhere"), "error: .*leads nowhere.*XDG_CACHE_HOME"),
         (lambda: in_place_of(paths.home()).symlink_to(paths.home()), "error: .*symbolic links"),
+        (lambda: in_place_of(paths.cache()).symlink_to(paths.cache()), "error: .*symbolic links"),
+        (lambda: sql("UPDATE runs SET record = '[]'"), "error: .*the record of run .* is damaged"),
         (lambda: next(paths.cache().glob("engines/*/bin/*")).unlink(), "error: .*has no llama-server"),
         (lambda: next(paths.cache().glob("engines/*/lanewright.json")).write_text(""), "error: .*delete that folder"),
         (lambda: (paths.home() / "production").chmod(0o755), "warning: other users can enter.*chmod 700"),
@@ -100,6 +102,11 @@ def test_damage_is_reported_and_left_alone(world, damage, said):
     damage()
 
     assert re.search(said, examined(world, code=int(said.startswith("error")))[1])
+
+
+def test_a_home_of_a_user_who_does_not_exist_is_named(world, monkeypatch):
+    monkeypatch.setenv("LANEWRIGHT_HOME", "~nobody-at-all/home")
+    assert world.refused("doctor").startswith("LANEWRIGHT_HOME: ~nobody-at-all/home starts with")
 
 
 def test_a_store_that_may_not_be_written_and_a_full_disk_are_errors(world, monkeypatch):

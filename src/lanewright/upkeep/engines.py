@@ -85,8 +85,8 @@ def _build(lane: Lane) -> Record:
     place = str(lane.folder / program) if "/" in program else program
     present = bool(shutil.which(place, path=lane.env.get("PATH")))
     fetched = Path(program).is_relative_to(paths.cache() / "engines") and not lane.build.executable
-    if fetched:
-        present &= (Path(program).parent.parent / RECEIPT).exists()
+    if fetched and present:
+        present = (Path(program).parent.parent / RECEIPT).exists()
     return {
         "label": build.label,
         "path": program,

@@ -140,7 +140,8 @@ def _borrowed(cache: Path, listed: dict[Path, list[Path]]) -> Iterator[Item]:
             if root and not real.is_relative_to(cache):
                 repos[root].append((real, file))
     for root, pairs in repos.items():
-        name, reason = root.name.removeprefix("models--").replace("--", "/", 1), "another program fetched it"
+        name = root.name.removeprefix("models--").replace("--", "/", 1)
+        reason = "another program fetched it; it is in no total"
         indexes = tuple({index for _, file in pairs for index in listed[file]})
         yield Item("hub cache", name, root, tuple(real for real, _ in pairs), indexes, reason)
 

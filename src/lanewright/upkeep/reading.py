@@ -15,7 +15,7 @@ RUNS, LIVES = "lanewright.store", "lanewright.psyche"  # the packages whose migr
 STORE_FILE, LIFE_FILE = "runs.sqlite", "life.sqlite"
 
 # What reading a damaged record can raise: it may hold any JSON, or none.
-DAMAGE = (LanewrightError, OSError, sqlite3.Error, ValueError, LookupError, TypeError, AttributeError, RecursionError)
+DAMAGE = (LanewrightError, OSError, sqlite3.Error, ValueError, LookupError, TypeError, AttributeError, RuntimeError)
 
 
 def is_there(path: Path) -> bool:
@@ -63,6 +63,8 @@ def refuse_if_newer(version: int, known: int) -> None:
 
 @contextmanager
 def read_only(file: Path, package: str) -> Iterator[sqlite3.Connection]:
+    if not file.is_file():
+        raise LanewrightError("it is not a file" if is_there(file) else "it has gone")
     # Even a reader would leave a write-ahead log behind. Where there is none, the file itself is whole.
     mode = "mode=ro" if is_there(file.with_name(f"{file.name}-wal")) else "immutable=1"
     with closing(sqlite3.connect(f"{file.as_uri()}?{mode}", uri=True, timeout=5, isolation_level=None)) as store:

@@ -87,7 +87,7 @@ def disk_lines(found: Record) -> Iterator[str]:
     if "freed" in states:
         yield f"Freed {size_text(found['freed_bytes'])}; Lanewright now takes {taken}."
     elif "unneeded" in states:
-        yield f"Lanewright takes {taken}; `lanewright disk --free` would free {size_text(found['unneeded_bytes'])}."
+        yield f"Lanewright takes {taken}; --free would free {size_text(found['unneeded_bytes'])}."
     else:
         yield f"Lanewright takes {taken}, and none of it can be freed."
     yield from (f"warning: {warning}" for warning in found["warnings"])

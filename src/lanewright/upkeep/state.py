@@ -20,7 +20,8 @@ from lanewright.upkeep.findings import Findings
 from lanewright.upkeep.reading import children, is_locked, is_there, read_only
 
 _CHECK_SECONDS = 2  # a store's logs may run to gigabytes
-_ANSWER_SECONDS = 2
+_ANSWER_SECONDS = 5
+_UNREADABLE = "iif(json_valid(record), json_type(record), '') != 'object' LIMIT 1"
 
 
 def _is_whole(store: sqlite3.Connection, file: Path, deadline: float, findings: Findings) -> bool | None:
@@ -42,9 +43,7 @@ def _is_whole(store: sqlite3.Connection, file: Path, deadline: float, findings: 
 
 
 def _check_access(file: Path) -> None:
-    if not file.is_file():
-        raise LanewrightError("it is not a file")
-    if not os.access(file, os.R_OK | os.W_OK):
+    if is_there(file) and not os.access(file, os.R_OK | os.W_OK):
         raise LanewrightError("you may not read and write it", remedy="make it yours with chown or chmod")
 
 
@@ -65,7 +64,7 @@ def store_health(findings: Findings) -> Record:
 
 
 def _runs(store: sqlite3.Connection, findings: Findings) -> int:
-    for (run,) in store.execute("SELECT id FROM runs WHERE NOT json_valid(record) LIMIT 1"):
+    for (run,) in store.execute(f"SELECT id FROM runs WHERE {_UNREADABLE}"):
         raise LanewrightError(f"the record of run {run} is damaged")
     for (run,) in store.execute("SELECT id FROM runs WHERE state = 'running'"):
         if not is_locked(paths.home() / "live" / run):
@@ -75,7 +74,7 @@ def _runs(store: sqlite3.Connection, findings: Findings) -> int:
 
 
 def _lanes(store: sqlite3.Connection, findings: Findings) -> list[str]:
-    for lane, number in store.execute("SELECT lane, number FROM revisions WHERE NOT json_valid(record) LIMIT 1"):
+    for lane, number in store.execute(f"SELECT lane, number FROM revisions WHERE {_UNREADABLE}"):
         raise LanewrightError(f"the record of revision {number} of {lane} is damaged")
     files = dict(store.execute("SELECT lane, file FROM lane_files ORDER BY lane").fetchall())
     for lane, file in files.items():
