@@ -235,7 +235,9 @@ def test_a_compose_service(launch, tmp_path):
         f'--volume {tmp_path}/models:/models:ro --volume stack_cache:/cache --gpus "device=1" --publish 127.0.0.1:7:7 '
         "ghcr.io/ggml-org/llama.cpp:server-cuda --model /models/m.gguf --host 0.0.0.0 --port 7 --ctx-size 2048"
     ) in " ".join(imported.argv(7))
-    assert "# the service's `oom_score_adj` was not carried over" in (tmp_path / "lane.yaml").read_text()
+    notes = (tmp_path / "lane.yaml").read_text()
+    assert "# the service's `oom_score_adj` was not carried over" in notes
+    assert f"remove build: and set model: {tmp_path}/models/m.gguf\n# a twin needs a free GPU" in notes
 
 
 def test_a_service_that_starts_through_a_shell_on_the_hosts_network(launch):

@@ -5,11 +5,12 @@ from dataclasses import replace
 import pytest
 
 from lanewright.errors import LanewrightError
+from lanewright.progress import Progress
 from lanewright.serving.engines.flags import Dialect, Option, options
 from lanewright.serving.lanes.load import load_lane
 from lanewright.serving.models.resolve import Model
-from lanewright.serving.prepare import expected_launch
-from tests.support.workbench import write_gguf
+from lanewright.serving.prepare import expected_launch, prepare_launch
+from tests.support.workbench import write_gguf, write_script
 
 
 @pytest.fixture
@@ -145,6 +146,20 @@ def test_a_container_gets_the_model_as_one_word(launch, tmp_path):
 
     assert command.argv[:10] == [*f"docker|run|-v|{model}:/m.gguf|-p|7:8080|image|-m|/m.gguf|--cache-prompt".split("|")]
     assert command.stop == "rm 7"
+
+
+def test_a_docker_that_is_not_running_is_named_before_any_twin_boots(launch, tmp_path):
+    down = write_script(tmp_path / "down", "echo 'Cannot connect to the Docker daemon. Is it running?'; exit 1")
+    lane = launch("vllm", build={"launcher": {"start": f"{down} {{port}} {{args}}", "stop": "true"}}).lane
+
+    with pytest.raises(LanewrightError, match=r"Docker is not running.*remove the lane's `build:`"):
+        prepare_launch(lane, Progress())
+
+
+@pytest.mark.parametrize(("engine", "kind", "hint"), [("vllm", "q8_0", "auto, fp8"), ("llama.cpp", "fp8", "f16, q8_0")])
+def test_the_other_engines_cache_type_gets_this_ones(launch, engine, kind, hint):
+    with pytest.raises(LanewrightError, match=f"the usual ones are {hint}"):
+        launch(engine, f"kv_cache_dtype={kind}")
 
 
 def test_a_launcher_can_pass_the_environment_on(launch):

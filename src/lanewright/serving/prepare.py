@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import tempfile
 import time
 from collections.abc import Callable
@@ -16,6 +17,7 @@ from lanewright.progress import Progress
 from lanewright.serving import launcher
 from lanewright.serving.arguments import effective_knobs, emit_knobs
 from lanewright.serving.engines.base import Build, Engine
+from lanewright.serving.engines.endings import NO_DOCKER
 from lanewright.serving.engines.flags import Dialect
 from lanewright.serving.engines.registry import ENGINES
 from lanewright.serving.lanes.model import Lane
@@ -161,6 +163,8 @@ def _asked_dialect(launch: Launch, progress: Progress) -> Dialect | None:
             command = replace(launch.command(free_port(), [launch.engine.help_flag]), stop_after_exit=False)
             process = OwnedProcess(command, Path(folder) / "help")
         except LanewrightError as error:
+            if launcher.start_words(launch.lane)[:1] == ["docker"]:
+                error.remedy = NO_DOCKER.remedy
             raise error.at(launch.lane.where("build")) from None
         try:
             deadline = time.monotonic() + _HELP_SECONDS
@@ -169,6 +173,8 @@ def _asked_dialect(launch: Launch, progress: Progress) -> Dialect | None:
         finally:
             process.stop()
         text = process.log.read_text(encoding="utf-8")
+    if re.search(NO_DOCKER.pattern, text):
+        raise LanewrightError(NO_DOCKER.cause, where=launch.lane.where("build", "launcher"), remedy=NO_DOCKER.remedy)
     dialect = Dialect.from_help(text)
     if memo and dialect:
         paths.write_whole(memo, text)

@@ -59,6 +59,26 @@ def test_a_kill_with_nothing_in_the_log_points_at_memory():
     assert (diagnosis.line, diagnosis.memory) == (None, True)
 
 
+@pytest.mark.parametrize(
+    ("lines", "code", "cause"),
+    [
+        (["Segmentation fault (core dumped)"], None, "segmentation fault"),
+        (["llm.service: Main process exited, code=dumped, status=11/SEGV"], None, "segmentation fault"),
+        (["saving prompt"], -11, "segmentation fault"),
+        (["cudaMalloc failed: out of memory", "llm-1 exited with code 139"], 139, "ran out of memory"),
+        (["Main process exited, code=killed, status=9/KILL", "Failed with result 'oom-kill'."], None, "by the kernel"),
+    ],
+)
+def test_an_end_that_the_system_reports_is_named_unless_the_engine_gave_a_reason(lines, code, cause):
+    assert cause in diagnose(engine_of("llamacpp"), Log.of(lines), code).cause
+
+
+def test_one_failure_told_in_several_lines_is_one_finding_counted_once():
+    lines = ["E ggml_aligned_malloc: insufficient memory", "E alloc_tensor_range: failed to allocate CPU buffer"]
+
+    assert [finding.count for finding in scan(engine_of("llamacpp"), Log.of(lines).lines)] == [1]
+
+
 def test_a_long_log_keeps_both_ends_and_true_numbers():
     log = Log.of(f"\x1b[31mline {number}\x1b[0m\r\n" for number in range(1, 100_001))
 

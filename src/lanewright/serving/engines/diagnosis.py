@@ -7,7 +7,8 @@ import signal
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 
-from lanewright.serving.engines.base import Engine, LogRule, Severity
+from lanewright.serving.engines import endings
+from lanewright.serving.engines.base import Engine, Severity
 from lanewright.serving.engines.log import Line, Log
 
 _MOST_UNKNOWN = 20  # of each severity
@@ -29,6 +30,7 @@ _CONSEQUENCE = re.compile(
     r"|Main process exited, code=exited, status=[1-9]|exited with code [1-9]|^Traceback \(most"
 )
 _EXIT = re.compile(r"exited with code|Main process exited")  # whose meaning is in its number
+_CRASH = re.compile(endings.CRASHED.pattern)
 _FUNCTION = re.compile(r"(srv |slot )? *\w+: ")
 _RETRY = re.compile(r"(?i)\bretrying\b")
 _ONE_REQUEST = re.compile(r"Error in (preprocessing|extracting|applying) ")
@@ -44,15 +46,6 @@ _UNKNOWN: dict[Severity, tuple[str, str]] = {
     "warning": ("the engine may have changed or ignored a setting", "check that this is what you meant"),
     "info": ("a warning that no rule knows", "read it if the engine misbehaves"),
 }
-_KILLED = LogRule(
-    r"^Killed$|: +\d+ Killed\b|oom-kill|OOMKilled|exited with code 137|status=9/KILL",
-    "it was killed from outside, which most often means that the host ran out of memory",
-    "look for the kill in `dmesg`",
-    memory=True,
-)
-_AFTERMATH = LogRule(
-    "", "the engine stopped, and the reason is not in this log", "get the lines before this one, with standard error"
-)
 
 
 @dataclass(frozen=True)
@@ -72,7 +65,7 @@ class Scanner:
 
     def __init__(self, engines: Sequence[Engine]) -> None:
         self._prefixes = [re.compile(engine.log_prefix) for engine in engines]
-        rules = [_KILLED, *(rule for engine in engines for rule in engine.log_rules)]
+        rules = [*endings.RULES, *(rule for engine in engines for rule in engine.log_rules)]
         self._rules = [(re.compile(rule.pattern), rule) for rule in rules]
         self._echo = re.compile("|".join(engine.echo for engine in engines))
         self._harmless = re.compile("|".join(engine.harmless for engine in engines))
@@ -108,7 +101,7 @@ class Scanner:
             return True
         if level != "W" and _CONSEQUENCE.search(message):
             self._close_traceback()
-            self._aftermath = self._aftermath or line
+            self._aftermath = line if _CRASH.search(message) else self._aftermath or line
             return True
         severity = _severity(level, message)
         if severity:
@@ -129,9 +122,11 @@ class Scanner:
 
     def findings(self) -> list[Finding]:
         """The root cause of the last failure first. A line that a rule knows outranks one that only looks bad."""
-        found = list(self._found.values())
+        found, certain = list(self._found.values()), self._found.get(endings.OUT_OF_MEMORY)
+        if certain:
+            found = [each for each in found if (each.cause, each.boot) != (endings.KILLED.cause, certain.boot)]
         if self._aftermath and not any(finding.severity == "error" for finding in found):
-            found.append(Finding("error", self._aftermath, _AFTERMATH.cause, _AFTERMATH.remedy, known=False))
+            found.append(_unexplained(self._aftermath, crashed=_CRASH.search(self._aftermath.text) is not None))
         return sorted(found, key=lambda finding: (_RANK[finding.severity], -finding.boot, not finding.known))
 
     def _close_traceback(self) -> None:
@@ -154,7 +149,13 @@ class Scanner:
     def _add(self, key: object, finding: Finding) -> None:
         earlier = self._found.get(key)
         first = earlier if earlier and earlier.boot == self._boot else replace(finding, boot=self._boot)
-        self._found[key] = replace(first, count=earlier.count + 1) if earlier else first
+        # One failure is often told in several lines.
+        retold = (
+            first is earlier
+            and finding.severity == "error"
+            and 0 < _number(finding) - _number(first) < _AFTERMATH_LINES
+        )
+        self._found[key] = replace(first, count=earlier.count + (not retold)) if earlier else first
         if finding.severity == "error" and finding.line:
             self._last_error = finding.line.number
 
@@ -167,6 +168,11 @@ class Scanner:
             if sum(not each.known and each.severity == severity for each in self._found.values()) >= _MOST_UNKNOWN:
                 return
         self._add(key, Finding(severity, line, *_UNKNOWN[severity], known=False))
+
+
+def _unexplained(line: Line | None, crashed: bool) -> Finding:
+    rule = endings.CRASHED if crashed else endings.UNEXPLAINED
+    return Finding("error", line, rule.cause, rule.remedy, known=False)
 
 
 def _number(finding: Finding) -> int:
@@ -199,6 +205,6 @@ def diagnose(engine: Engine, log: Log, exit_code: int | None = None) -> Finding:
     """Why this engine died."""
     error = next((finding for finding in scan(engine, log.lines) if finding.severity == "error"), None)
     if exit_code in (-signal.SIGKILL, 128 + signal.SIGKILL) and not (error and error.known):
-        return Finding("error", None, _KILLED.cause, _KILLED.remedy, memory=True)
+        return Finding("error", None, endings.KILLED.cause, endings.KILLED.remedy, memory=True)
     last = log.without(engine.echo).last(r"\S")
-    return error or Finding("error", last.line if last else None, _AFTERMATH.cause, _AFTERMATH.remedy, known=False)
+    return error or _unexplained(last.line if last else None, exit_code in (-signal.SIGSEGV, 128 + signal.SIGSEGV))

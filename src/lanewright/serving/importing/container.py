@@ -7,6 +7,7 @@ import shlex
 from collections import deque
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from itertools import pairwise
 from pathlib import PurePath
 
 from lanewright.errors import LanewrightError
@@ -36,6 +37,14 @@ class Container:
     options: list[str] = field(default_factory=list)  # of `docker run`, kept for twins
     name: str | None = None
     notes: list[str] = field(default_factory=list)
+
+    def host_path(self, inside: str) -> PurePath | None:
+        """Where a mounted folder puts this path of the container's."""
+        mounts = [value.split(":") for flag, value in pairwise(self.options) if flag in ("-v", "--volume")]
+        for source, target, *_ in sorted((each for each in mounts if each[1:]), key=lambda each: -len(each[1])):
+            if PurePath(inside).is_relative_to(target) and source.startswith(("/", ".", "~")):
+                return source / PurePath(inside).relative_to(target)
+        return None
 
 
 def from_docker_run(words: Sequence[str], env: dict[str, str]) -> Container | None:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import io
 import re
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path, PurePath
 from typing import Any
@@ -92,12 +93,28 @@ def _lane(start: Start) -> Imported:
 
     lane: dict[str, Any] = {"name": name.strip("./-")[:100] or "lane", "engine": engine.name, "model": models[0]}
     lane |= {"knobs": knobs, "args": flags.rest(), "env": env, "build": _build(start, models[0])}
-    notes += [
-        f"{knob} was left to the engine; a lane sets it to {str(value).lower()}"
-        for knob, value in engine.implied_knobs(knobs).items()
-        if knob not in knobs and not flags.given.keys() & engine.knobs[knob].spellings.keys()
-    ]
+    notes += [*_implied(engine, knobs, flags), *_next_steps(start, models[0], knobs)]
     return _without_secrets({key: value for key, value in lane.items() if value}, notes)
+
+
+def _implied(engine: Engine, knobs: dict[str, Any], flags: Flags) -> Iterator[str]:
+    for name, value in engine.implied_knobs(knobs).items():
+        knob = engine.knobs[name]
+        if name not in knobs and not flags.given.keys() & knob.spellings.keys():
+            note = f"{name} was left to the engine; a lane sets it to {str(value).lower()}"
+            yield f"{note}; {knob.left_alone}" if knob.left_alone else note
+
+
+def _next_steps(start: Start, model: str, knobs: dict[str, Any]) -> Iterator[str]:
+    container = start.container
+    if container:
+        here = container.host_path(model)
+        yield (
+            f"twins run in the image, through {container.program}; to run them without it, remove build:"
+            + f" and set model: {here}" * bool(here)
+        )
+    if "--gpus" in container.options if container else knobs.keys() & {"gpu_layers", "memory_utilization"}:
+        yield "a twin needs a free GPU: name one in twin.device, or give twin.production commands that stop and start this"
 
 
 def _build(start: Start, model: str) -> dict[str, Any]:

@@ -119,7 +119,9 @@ def _typed_knobs(lane: Lane, engine: Engine, document: Document) -> dict[str, An
         try:
             typed[name] = engine.knobs[name].typed(value)
         except ValidationError as error:
-            raise messages.invalid(error, document.places, ("knobs", name)) from None
+            problem = messages.invalid(error, document.places, ("knobs", name))
+            problem.remedy = messages.other_engines_type(name, value, engine) or problem.remedy
+            raise problem from None
     return typed
 
 

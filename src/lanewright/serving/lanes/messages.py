@@ -60,6 +60,16 @@ def unknown_knob(name: str, engine: Engine, where: str) -> LanewrightError:
     return LanewrightError(f"unknown knob {name!r} for {engine.name}", where=where, remedy=remedy)
 
 
+def other_engines_type(knob: str, value: Any, engine: Engine) -> str | None:
+    """Advice on caches is mostly written for one engine, and tried on the other."""
+    owner = next((other for other in ENGINES.values() if value in other.operation.cache_types), None)
+    if knob != "kv_cache_dtype" or owner is None:
+        return None
+    return (
+        f"that is a type of {owner.name}; on {engine.name} the usual ones are {', '.join(engine.operation.cache_types)}"
+    )
+
+
 def invalid(
     error: ValidationError, places: dict[Keys, str], under: Keys = (), root: type[BaseModel] = Lane
 ) -> LanewrightError:

@@ -98,7 +98,15 @@ def _adapters(files: list[str], request: Request) -> list[str]:
 
 KNOBS = table(
     Knob("max_context", Tokens, "Tokens per request.", ("-c --ctx-size",), readers.context, _context),
-    Knob("max_sequences", Count, "Requests served at once (slots).", (_PARALLEL,), readers.slots, also_called="slots"),
+    Knob(
+        "max_sequences",
+        Count,
+        "Requests served at once (slots).",
+        (_PARALLEL,),
+        readers.slots,
+        left_alone="newer builds choose 4 that share the context, which is max_sequences: 4 with --kv-unified in args",
+        also_called="slots",
+    ),
     Knob(
         "prefix_caching",
         bool,

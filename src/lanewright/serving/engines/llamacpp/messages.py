@@ -38,7 +38,7 @@ RULES = (
     ),
     LogRule(
         r"cudaMalloc failed|(CUDA|ROCm) error: out of memory|failed to allocate|unable to allocate"
-        r"|ErrorOutOfDeviceMemory|std::bad_alloc|Insufficient Memory",
+        r"|ErrorOutOfDeviceMemory|std::bad_alloc|[Ii]nsufficient [Mm]emory",
         "the device ran out of memory",
         "lower max_context, max_sequences, micro_batch_tokens or gpu_layers, or quantise the KV cache",
         memory=True,
