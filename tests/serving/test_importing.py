@@ -37,7 +37,7 @@ def launch(tmp_path):
         ),
         ("--speculative-config.method mtp", {"speculation": "mtp"}, ""),
         ("""-sc '{"method": "ngram", "odd": "$1"}'""", {}, """-sc '{"method": "ngram", "odd": "$1"}'"""),
-        ("--enable-lora --lora-modules A=/a b=/b", {"lora": {"A": "/a", "b": "/b"}}, ""),
+        ("--enable-lora --lora-modules A=/a b=/b", {"adapters": {"A": "/a", "b": "/b"}}, ""),
         ("--cudagraph-capture-sizes 1 2 --enforce-eager", {}, "--cudagraph-capture-sizes 1 2 --enforce-eager"),
         ("--served-model-name one two", {}, "--served-model-name one two"),
     ],

@@ -162,6 +162,11 @@ def test_the_other_engines_cache_type_gets_this_ones(launch, engine, kind, hint)
         launch(engine, f"kv_cache_dtype={kind}")
 
 
+def test_lora_on_vllm_points_at_adapters(launch):
+    with pytest.raises(LanewrightError, match="did you mean 'adapters'"):
+        launch("vllm", "lora.voice=/a")
+
+
 def test_a_launcher_can_pass_the_environment_on(launch):
     def argv(start):
         fields = {"build": {"launcher": {"start": start, "stop": "true"}}, "env": {"A": "b c", "D": "e"}}

@@ -30,7 +30,7 @@ _FAULTS = {
     "llamacpp-9222-vulkan-partial": {"tensor_split": ("overridden", [1.0, 0.0])},
     "llamacpp-7700-cuda-hidden": {"gpu_layers": ("overridden", 0)},
     "llamacpp-5649": {"gpu_layers": ("overridden", 0), "speculative_tokens": ("unknown", None)},
-    "vllm-0.32-plain": {"lora": ("unknown", {"voice": "/lane/peft"})},
+    "vllm-0.32-plain": {"adapters": ("unknown", {"voice": "/lane/peft"})},
     "vllm-0.32-tuned": {
         "ssm_state_dtype": ("inert", "float32"),
         "graph_capture_sizes": ("inert", []),

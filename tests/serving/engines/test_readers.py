@@ -190,12 +190,12 @@ def test_a_projector_must_add_a_sense(tmp_path, vision, status):
 def test_an_adapter_must_move_the_output_while_the_base_models_stays(tmp_path, moved, base_moved, status):
     facts = {"effects": {"voice": {"digest": "sha256:1", "moved": moved, "base_moved": base_moved}}}
 
-    assert proofs_of("vllm-0.32-adapters", tmp_path, facts=facts)["lora"].status == status
+    assert proofs_of("vllm-0.32-adapters", tmp_path, facts=facts)["adapters"].status == status
 
 
 def test_an_adapter_must_be_the_file_that_was_asked_for():
     evidence = evidence_of("vllm-0.32-adapters")
-    reading = ENGINES["vllm"].knobs["lora"].read(evidence.knobs["lora"], evidence)
+    reading = ENGINES["vllm"].knobs["adapters"].read(evidence.knobs["adapters"], evidence)
 
     assert against_digests(reading, [evidence.fact("effects", "voice", "digest")]).status == "proven"
     assert against_digests(reading, ["sha256:other"]).status == "overridden"
@@ -204,5 +204,5 @@ def test_an_adapter_must_be_the_file_that_was_asked_for():
 def test_knobs_of_one_name_have_one_meaning():
     llama, vllm = (engine.knobs for engine in ENGINES.values())
 
-    for name in llama.keys() & vllm.keys() - {"lora"}:
-        assert llama[name].summary.split(" (")[0].rstrip(".") == vllm[name].summary.rstrip(".")
+    for name in llama.keys() & vllm.keys():
+        assert llama[name].summary.split(" (")[0].rstrip(".") == vllm[name].summary.split(" (")[0].rstrip(".")

@@ -46,16 +46,17 @@ def suggestion(word: str, known: Iterable[str]) -> str:
 
 
 def unknown_knob(name: str, engine: Engine, where: str) -> LanewrightError:
+    same = [knob.name for knob in engine.knobs.values() if name == knob.also_called]
     for other in ENGINES.values():
         if name in other.knobs:
             return LanewrightError(
                 f"knob {name!r} belongs to {other.name}, and this lane runs {engine.name}",
                 where=where,
-                remedy="remove it, or change the engine",
+                remedy=f"did you mean {same[0]!r}?" if same else "remove it, or change the engine",
             )
     spelt = name.replace("_", "-").lstrip("-")
     by_flag = [knob.name for knob in engine.knobs.values() if {f"--{spelt}", f"-{spelt}"} & knob.spellings.keys()]
-    by_flag += [knob.name for knob in engine.knobs.values() if name == knob.also_called]
+    by_flag += same
     remedy = f"did you mean {by_flag[0]!r}?" if by_flag else suggestion(name, engine.knobs)
     return LanewrightError(f"unknown knob {name!r} for {engine.name}", where=where, remedy=remedy)
 

@@ -263,7 +263,7 @@ KNOBS = table(
     Knob(
         "adapters",
         Annotated[list[Text], Field(max_length=64), CommaList, AfterValidator(_named_apart)],
-        "GGUF adapters, each applied only to requests that name it by its file's stem.",
+        "Adapters, each applied only to requests that name it (GGUF files, named by their stems).",
         ("--lora-scaled", "--lora", "-cram --cache-ram"),
         readers.adapters,
         _adapters,

@@ -38,10 +38,10 @@ async def effects(client: Client, listing: Any, progress: Progress) -> dict[str,
 
 
 LORA = Lora(
-    knob="lora",
+    knob="adapters",
     named=dict,
     value=dict,
-    picking=lambda knobs: {name: {"model": name} for name in knobs.get("lora", ())},
+    picking=lambda knobs: {name: {"model": name} for name in knobs.get("adapters", ())},
     picking_none=lambda _: {},
     uncached={},  # its cache keeps adapters apart
     hot=Hot(_ready, _load, _unload),

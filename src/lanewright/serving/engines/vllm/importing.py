@@ -33,7 +33,7 @@ def knobs_of(given: Given) -> Iterator[Proposal]:
         yield {"graph_capture_sizes": list(sizes)}, ("--cudagraph-capture-sizes",)
     modules = [re.fullmatch(r"([^={]+)=(.+)", module) for module in given.get("--lora-modules", ())]
     if modules and all(modules) and "--enable-lora" in given:
-        yield {"lora": {module[1]: module[2] for module in modules if module}}, ("--lora-modules", "--enable-lora")
+        yield {"adapters": {module[1]: module[2] for module in modules if module}}, ("--lora-modules", "--enable-lora")
     yield from _speculation(given)
 
 

@@ -63,7 +63,7 @@ def _capture_sizes(sizes: list[int], request: Request) -> list[str]:
     return ["--compilation-config.cudagraph_capture_sizes", json.dumps(sizes)]
 
 
-def _lora(adapters: dict[str, str], _: Request) -> list[str]:
+def _adapters(adapters: dict[str, str], _: Request) -> list[str]:
     modules = [f"{name}={path}" for name, path in adapters.items()]
     return ["--enable-lora", "--lora-modules", *modules] if modules else ["--no-enable-lora"]
 
@@ -212,14 +212,15 @@ KNOBS = table(
         readers.tensor_parallel,
     ),
     Knob(
-        "lora",
+        "adapters",
         dict[Text, Text],
-        "Adapters by the name that clients ask for, each a folder.",
+        "Adapters, each applied only to requests that name it (a mapping of names to folders).",
         ("--lora-modules", "--enable-lora", "--no-enable-lora"),
-        readers.lora,
-        _lora,
+        readers.adapters,
+        _adapters,
         if_unknown=IF_UNKNOWN,
         refers_to="file",
+        also_called="lora",
     ),
 )
 

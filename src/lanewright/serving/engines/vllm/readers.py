@@ -251,7 +251,7 @@ def tensor_parallel(_: int, evidence: Evidence) -> Reading | None:
     return from_hit(_config(evidence, r"\btensor_parallel_size=(\d+)"))
 
 
-def lora(requested: dict[str, str], evidence: Evidence) -> Reading | None:
+def adapters(requested: dict[str, str], evidence: Evidence) -> Reading | None:
     models = evidence.fact("/v1/models", "data")
     if models is None:
         return None

@@ -39,7 +39,7 @@ async def gather(
     client: Client, knobs: Mapping[str, Any], changed: Collection[str], progress: Progress
 ) -> dict[str, Any]:
     facts = {"/v1/models": await client.page("/v1/models")}
-    if knobs.get("lora"):
+    if knobs.get("adapters"):
         facts["effects"] = await effects(client, facts["/v1/models"], progress)
     before, facts["cache_config"] = await _metrics(client)
     if "speculation" in knobs and before:
