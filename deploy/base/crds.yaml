@@ -212,15 +212,15 @@ spec:
                       maximum: 512
                       description: 'llama.cpp: CPU threads.'
                     lora:
-                      x-kubernetes-preserve-unknown-fields: true
-                      description: 'llama.cpp: GGUF adapters, applied to every request. vllm: Adapters by the name that clients ask for, each a folder.'
-                    adapters:
                       type: array
                       maxItems: 64
                       items:
                         type: string
                         minLength: 1
-                      description: "llama.cpp: GGUF adapters, each applied only to requests that name it by its file's stem."
+                      description: 'llama.cpp: GGUF adapters, applied to every request.'
+                    adapters:
+                      x-kubernetes-preserve-unknown-fields: true
+                      description: 'llama.cpp: Adapters, each applied only to requests that name it (GGUF files, named by their stems). vllm: Adapters, each applied only to requests that name it (a mapping of names to folders).'
                     mamba_cache_mode:
                       type: string
                       enum:
@@ -834,15 +834,15 @@ spec:
                           maximum: 512
                           description: 'llama.cpp: CPU threads.'
                         lora:
-                          x-kubernetes-preserve-unknown-fields: true
-                          description: 'llama.cpp: GGUF adapters, applied to every request. vllm: Adapters by the name that clients ask for, each a folder.'
-                        adapters:
                           type: array
                           maxItems: 64
                           items:
                             type: string
                             minLength: 1
-                          description: "llama.cpp: GGUF adapters, each applied only to requests that name it by its file's stem."
+                          description: 'llama.cpp: GGUF adapters, applied to every request.'
+                        adapters:
+                          x-kubernetes-preserve-unknown-fields: true
+                          description: 'llama.cpp: Adapters, each applied only to requests that name it (GGUF files, named by their stems). vllm: Adapters, each applied only to requests that name it (a mapping of names to folders).'
                         mamba_cache_mode:
                           type: string
                           enum:

@@ -50,7 +50,7 @@ def launch(bench):
         ("vllm", "graph_capture_sizes=4,8 build.version=0.35", "--compilation-config.cudagraph_capture_sizes [4, 8]"),
         ("llama.cpp", "adapters=/a,/b", "--lora-scaled /a:0,/b:0 --cache-ram 0"),
         ("llama.cpp", "adapters=/a,/b build.version=6191", "--lora-scaled /a 0 --lora-scaled /b 0"),
-        ("vllm", "lora.Voice=/a", "--enable-lora --lora-modules Voice=/a"),
+        ("vllm", "adapters.Voice=/a", "--enable-lora --lora-modules Voice=/a"),
         ("vllm", "args=--no_enable_prefix_caching", "8080 --served-model-name"),
     ],
 )
@@ -156,7 +156,9 @@ def test_a_docker_that_is_not_running_is_named_before_any_twin_boots(launch, tmp
         prepare_launch(lane, Progress())
 
 
-@pytest.mark.parametrize(("engine", "kind", "hint"), [("vllm", "q8_0", "auto, fp8"), ("llama.cpp", "fp8", "f16, q8_0")])
+@pytest.mark.parametrize(
+    ("engine", "kind", "hint"), [("vllm", "q8_0", "'auto', 'fp8'"), ("llama.cpp", "fp8", "'f16', 'q8_0'")]
+)
 def test_the_other_engines_cache_type_gets_this_ones(launch, engine, kind, hint):
     with pytest.raises(LanewrightError, match=f"the usual ones are {hint}"):
         launch(engine, f"kv_cache_dtype={kind}")

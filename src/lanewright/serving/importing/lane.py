@@ -13,6 +13,7 @@ from ruamel.yaml import YAML
 
 from lanewright.errors import LanewrightError
 from lanewright.redact import Redactor, holds_secret, secrets_in
+from lanewright.serving.engines.base import Engine
 from lanewright.serving.importing.container import launcher
 from lanewright.serving.importing.knobs import Flags, take_knobs
 from lanewright.serving.importing.starts import Start, find_starts
@@ -114,7 +115,7 @@ def _next_steps(start: Start, model: str, knobs: dict[str, Any]) -> Iterator[str
             + f" and set model: {here}" * bool(here)
         )
     if "--gpus" in container.options if container else knobs.keys() & {"gpu_layers", "memory_utilization"}:
-        yield "a twin needs a free GPU: name one in twin.device, or give twin.production commands that stop and start this"
+        yield "a twin needs a free GPU: name one in twin.device, or say in twin.production how to stop and start this"
 
 
 def _build(start: Start, model: str) -> dict[str, Any]:

@@ -66,9 +66,8 @@ def other_engines_type(knob: str, value: Any, engine: Engine) -> str | None:
     owner = next((other for other in ENGINES.values() if value in other.operation.cache_types), None)
     if knob != "kv_cache_dtype" or owner is None:
         return None
-    return (
-        f"that is a type of {owner.name}; on {engine.name} the usual ones are {', '.join(engine.operation.cache_types)}"
-    )
+    usual = ", ".join(map(repr, engine.operation.cache_types))
+    return f"that is a type of {owner.name}; on {engine.name} the usual ones are {usual}"
 
 
 def invalid(
