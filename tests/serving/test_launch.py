@@ -164,6 +164,12 @@ def test_the_other_engines_cache_type_gets_this_ones(launch, engine, kind, hint)
         launch(engine, f"kv_cache_dtype={kind}")
 
 
+def test_the_lane_as_a_whole_is_placed_at_its_first_setting(tmp_path):
+    (tmp_path / "a.yaml").write_text("# imported\n\nname: a\nengine: vllm\nmodel: a/b\n")
+
+    assert load_lane(tmp_path / "a.yaml").where().endswith("a.yaml:3")
+
+
 def test_lora_on_vllm_points_at_adapters(launch):
     with pytest.raises(LanewrightError, match="did you mean 'adapters'"):
         launch("vllm", "lora.voice=/a")

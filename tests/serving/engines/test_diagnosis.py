@@ -2,7 +2,7 @@ from dataclasses import replace
 
 import pytest
 
-from lanewright.serving.engines.diagnosis import diagnose, scan
+from lanewright.serving.engines.diagnosis import diagnose, scan, with_flags
 from lanewright.serving.engines.log import Log
 from tests.support.captured import FIXTURES, NOT_PROVEN, engine_of
 
@@ -77,6 +77,13 @@ def test_one_failure_told_in_several_lines_is_one_finding_counted_once():
     lines = ["E ggml_aligned_malloc: insufficient memory", "E alloc_tensor_range: failed to allocate CPU buffer"]
 
     assert [finding.count for finding in scan(engine_of("llamacpp"), Log.of(lines).lines)] == [1]
+
+
+def test_a_remedy_can_be_given_in_the_engines_flags():
+    engine = engine_of("llamacpp")
+    finding = with_flags(diagnose(engine, Log.read(FIXTURES / "llamacpp-9222-v-cache.log")), engine)
+
+    assert finding.remedy.endswith("at f16 (flash_attention is --flash-attn)")
 
 
 def test_a_long_log_keeps_both_ends_and_true_numbers():

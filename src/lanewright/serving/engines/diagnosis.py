@@ -194,6 +194,13 @@ def _severity(level: str, message: str) -> Severity | None:
     return "warning" if not level and _UNMARKED_WARNING.search(message) else None
 
 
+def with_flags(finding: Finding, engine: Engine) -> Finding:
+    """For someone who has no lane file, and so no knobs."""
+    names = dict.fromkeys(name for name in re.findall(r"\w+_\w+", finding.remedy) if name in engine.knobs)
+    flags = ", ".join(f"{name} is {engine.knobs[name].flag}" for name in names)
+    return replace(finding, remedy=f"{finding.remedy} ({flags})") if flags else finding
+
+
 def scan(engine: Engine, lines: Iterable[Line]) -> list[Finding]:
     scanner = Scanner([engine])
     for line in lines:

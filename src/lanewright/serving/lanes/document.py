@@ -94,7 +94,9 @@ def compose(text: str, name: str) -> Any:
 
 def parse_document(text: str, name: str, *, keep_case: bool = False) -> Document:
     root, builder = compose(text, name), _Builder(name, keep_case)
-    return Document(None if root is None else builder.build(root, ()), {(): f"{name}:1", **builder.places})
+    if root is None:
+        return Document(None, {(): f"{name}:1"})
+    return Document(builder.build(root, ()), {(): builder.place(root), **builder.places})
 
 
 def _check_depth(text: str, name: str) -> None:
