@@ -8,7 +8,7 @@ BOOTING = r"(main|load_model): loading model($| ')"
 # A wake from idle sleep loads the model again, and ends with only the first of these.
 READY = r"new slot, n_ctx|(main|server\w*): (model loaded|listening on)|(?<!HTTP )server is listening on"
 BUSY = r"\| processing task"
-IDLE = r"\| stop processing|all slots are idle"
+IDLE = r"\| stop processing|all slots are idle|total time ="
 LEAVING = r"cleaning up before exit|entering sleeping state"
 CROWDED = r"filling dense(-only)? layers back-to-front"
 
