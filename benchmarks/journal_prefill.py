@@ -111,7 +111,10 @@ def next_tail(journal, book):
 
 def simulate(text, tokenize, budget, epochs=400, words_a_turn=35, every=None, policy=None):
     """All three live the same epochs, and the first two have the same dreams at the same times."""
-    journal, book = Journal("Ego", budget, system=SYSTEM, policy=policy), Book(text, words_a_turn)
+    journal, book = (
+        Journal("Ego", budget, system=SYSTEM, policy=replace(policy or Policy(), rest_epochs=10)),
+        Book(text, words_a_turn),
+    )
     ours, theirs, window = Cache(tokenize), Cache(tokenize), None if every else Window(tokenize, budget)
 
     def model(request):

@@ -138,6 +138,8 @@ func (d *dreaming) hear(reply string) {
 		} else if !d.hasLines {
 			attempt.Outcome = noLedger
 		}
+	} else if isReadable(reply) {
+		attempt.Passage = clip(reply, lineWeight)
 	}
 	d.attempts = append(d.attempts, attempt)
 }
@@ -245,8 +247,9 @@ func (d *dreaming) fresh(lines []ledgerLine) []ledgerLine {
 }
 
 // mostTelling gives epoch 0 if there is nothing to quote.
+// What the mind was told comes before its own words, which are often longer, and which it can say again.
 func (d *dreaming) mostTelling(epochs []Epoch, weight int, only string) (number int, quote Turn) {
-	most := -1
+	var most []int
 	for _, epoch := range epochs {
 		for _, turn := range epoch.Turns {
 			if only != "" && only != turn.Speaker {
@@ -255,7 +258,11 @@ func (d *dreaming) mostTelling(epochs []Epoch, weight int, only string) (number 
 			for _, sentence := range sentences(turn.Text) {
 				sentence = clip(sentence, weight)
 				found := setOf(terms(sentence))
-				if score := d.rarity(found, found); score > most {
+				score := []int{-questions(sentence), 1, d.rarity(found, found)}
+				if turn.Speaker == d.speaker {
+					score[1] = 0
+				}
+				if slices.Compare(score, most) > 0 {
 					number, quote, most = epoch.Number, Turn{turn.Speaker, sentence}, score
 				}
 			}

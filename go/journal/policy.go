@@ -11,7 +11,7 @@ type Policy struct {
 	Temperature     float64
 	TemperatureStep float64
 	MinRelevance    float64
-	RestEpochs      int // for which a memory stays down once it has surfaced
+	RestEpochs      int // for which a memory stays down once it has surfaced; a follow-up question then misses it
 
 	complete bool
 }
@@ -21,8 +21,8 @@ func DefaultPolicy() Policy {
 	return Policy{
 		DreamAt: 0.85, Keep: 0.15, Ledger: 0.2,
 		TooSimilar: 0.85, Retries: 2, Temperature: 0.7, TemperatureStep: 0.2,
-		MinRelevance: 0.6, RestEpochs: 10,
-		complete: true,
+		MinRelevance: 0.6,
+		complete:     true,
 	}
 }
 

@@ -13,15 +13,15 @@ const fewestTokens = 16 // less of a memory than this says nothing
 func memoryName(hit Hit) string { return hit.Owner + "/" + cmp.Or(hit.Episode, hit.ID) }
 
 // questions is 1 for a question, and 0 for anything else.
-func questions(hit Hit) int {
-	if text := strings.TrimRight(hit.Text, spaces); strings.HasSuffix(text, "?") || strings.HasSuffix(text, "\uff1f") {
+func questions(text string) int {
+	if text = strings.TrimRight(text, spaces); strings.HasSuffix(text, "?") || strings.HasSuffix(text, "\uff1f") {
 		return 1
 	}
 	return 0
 }
 
 // Reminisce gives archived memories that bear on the cue, for a [Tail], from the journal's own archive and any others.
-// Those returned rest for some epochs after this one.
+// The policy may rest them for some epochs afterwards.
 func (j *Journal) Reminisce(ctx context.Context, cue string, budgetTokens int, also ...*Archive) ([]Hit, error) {
 	if err := checkCount("budgetTokens", budgetTokens, 0); err != nil {
 		return nil, err
@@ -52,7 +52,7 @@ func (j *Journal) chooseMemories(hits []Hit, budget int) []Hit {
 	s := &j.state
 	hits = slices.DeleteFunc(hits, func(hit Hit) bool { return hit.Relevance < j.policy.MinRelevance })
 	slices.SortStableFunc(hits, func(a, b Hit) int { // if only one fits, it is the answer
-		return cmp.Or(cmp.Compare(b.Relevance, a.Relevance), questions(a)-questions(b))
+		return cmp.Or(cmp.Compare(b.Relevance, a.Relevance), questions(a.Text)-questions(b.Text))
 	})
 	taken := [2]set[string]{{}, {}} // of each episode, one question and one other turn
 	told := set[string]{}           // minds that share a past hold the same words under different names
@@ -69,7 +69,7 @@ func (j *Journal) chooseMemories(hits []Hit, budget int) []Hit {
 	var chosen []Hit
 	fits := func(hit Hit) bool { return j.meter.count(renderMemories(append(chosen, hit), s.owner).text) <= budget }
 	for _, hit := range hits {
-		name, asks := memoryName(hit), questions(hit)
+		name, asks := memoryName(hit), questions(hit.Text)
 		if told[hit.Text] || taken[asks][name] {
 			continue
 		}

@@ -38,10 +38,12 @@ type ledgerLine struct {
 	text  string
 }
 
+func isReadable(reply string) bool { return utf8.ValidString(reply) && len(reply) <= maxReplyBytes }
+
 // readReply reads a dream's reply, in whatever form a small model gave it:
 // the passage under a heading, any prose under none, and the ledger lines.
 func readReply(reply string) (string, string, []ledgerLine) {
-	if !utf8.ValidString(reply) || len(reply) > maxReplyBytes {
+	if !isReadable(reply) {
 		return "", "", nil
 	}
 	var part replyPart

@@ -73,7 +73,7 @@ func (u Usage) OverBudget() bool { return u.Tokens > u.BudgetTokens }
 // An Attempt is one request of a dream.
 type Attempt struct {
 	Temperature float64
-	Passage     string
+	Passage     string // or, if it had none that would do, the start of the reply
 	Similarity  float64
 	Outcome     string // "accepted", "too similar", "no passage" or "no ledger"
 }

@@ -101,7 +101,9 @@ def script(seed):
         "system": rng.choice(["", "Keep the light.\n"]),
         "identity": rng.choice(["", "I am Ego, keeper of the lantern."]),
         "budget": rng.choice([100, 250, 400, 1600]),
-        "policy": rng.choice([None, {"dream_at": 0.5, "ledger": 0.05, "retries": 4, "temperature": 1.7}]),
+        "policy": rng.choice(
+            [None, {"dream_at": 0.5, "ledger": 0.05, "retries": 4, "temperature": 1.7, "rest_epochs": 10}]
+        ),
         "folder": str(seed) if on_disk else "",
         "tokenizer": seed % 3 == 0,
         "embed": seed % 10 == 1,

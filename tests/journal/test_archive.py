@@ -188,6 +188,15 @@ def test_a_relevant_memory_surfaces_in_the_tail_and_nothing_else_does():
         assert journal.reminisce(cue) == []
 
 
+def test_a_follow_up_question_finds_the_same_memory():
+    journal, told = Journal("Bot", 400), "My cat is called Biscuit and she sleeps in the laundry basket."
+    journal.archive.add("cat", told, speaker="User")
+
+    for line in ("What is my cat called?", "Where does Biscuit sleep?"):
+        assert [hit.text for hit in journal.reminisce(line)] == [told]
+        journal.append([("User", line), ("Bot", "Let me think.")])
+
+
 def test_a_memory_rests_after_surfacing_even_across_a_restart(tmp_path):
     options, surfaced = {"path": tmp_path, "policy": Policy(rest_epochs=3)}, []
     mind("Ego", "I hid the brass key.", **options).close()

@@ -119,6 +119,19 @@ def test_loose_formats_are_understood(reply):
     assert (dream.identity, dream.lines) == (NEW, (EVENT,))
 
 
+def test_a_quoting_dream_keeps_what_it_was_told_before_its_own_talk_or_a_question():
+    journal = Journal("Bot", 400)
+    trivia = "The largest recorded tidal range lies between Nova Scotia and New Brunswick."
+    journal.append([("User", "My cat is Biscuit. Which famous bay has enormous spring tides?"), ("Bot", trivia)])
+    journal.append([("User", "And which comes second in Britain?"), ("Bot", "The Severn.")])
+    journal.append([("User", "Thanks.")])
+
+    dream = journal.dream(answering(*["As to tides,\nI like them."] * 3), fallback=True, force=True)
+
+    assert dream.lines[0] == 'User said: "My cat is Biscuit."'
+    assert (dream.attempts[0].outcome, dream.attempts[0].passage) == ("no passage", "As to tides, I like them.")
+
+
 def test_the_two_parts_may_come_from_different_attempts():
     dream = tired().dream(answering(f"LEDGER: {EVENT}", f"IDENTITY: {NEW}"))
 

@@ -8,8 +8,8 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from ._errors import DreamError
-from ._reply import read_reply
-from ._text import MAX_TEXT_BYTES, clip, one_line, sentences, weigh
+from ._reply import is_readable, read_reply
+from ._text import MAX_TEXT_BYTES, clip, is_question, one_line, sentences, weigh
 from ._values import Attempt, Epoch, Outcome, Policy, thousandths
 from ._words import terms, words
 
@@ -107,7 +107,7 @@ class Dreaming:
             self._passage = passage
         outcome: Outcome = "accepted"
         if not passage:
-            outcome = "no passage"
+            outcome, passage = "no passage", clip(reply, _LINE_WEIGHT) if is_readable(reply) else ""
         elif self._too_similar(passage):
             outcome = "too similar"
         elif self._lines is None:
@@ -182,7 +182,13 @@ class Dreaming:
             if only in ("", speaker)
             for sentence in sentences(text)
         ]
-        return max(quotes, key=lambda quote: self._rarity(set(terms(quote[2]))), default=None)
+
+        def worth(quote: tuple[int, str, str]) -> tuple[bool, bool, int]:
+            """What the mind was told comes before its own words, which are often longer, and which it can say again."""
+            _, speaker, text = quote
+            return not is_question(text), speaker != self._speaker, self._rarity(set(terms(text)))
+
+        return max(quotes, key=worth, default=None)
 
     def _quoted_lines(self) -> list[tuple[int, str]]:
         count, stretches = len(self.epochs), self._sizes.lines

@@ -240,7 +240,7 @@ class Journal:
             return Usage(tokens=tokens, budget_tokens=self._budget, dream_tokens=dream_tokens, dream_due=due)
 
     def reminisce(self, cue: str, budget_tokens: int = 200, *, also: Iterable[Archive] = ()) -> list[Hit]:
-        """Archived memories that bear on the cue, for a tail. Those returned rest for some epochs after this one."""
+        """Archived memories that bear on the cue, for a tail. The policy may rest them for some epochs afterwards."""
         budget_tokens = check_count("budget_tokens", budget_tokens, 0)
         hits = [
             hit for archive in (self._archive, *check_list("also", also, Archive)) for hit in archive.search(cue, k=30)

@@ -8,7 +8,7 @@ from dataclasses import replace
 from . import _render as render
 from ._meter import Meter
 from ._state import State
-from ._text import SPACES, clip
+from ._text import clip, is_question
 from ._values import Entry, Hit, Policy
 
 _FEWEST_TOKENS = 16  # less of a memory than this says nothing
@@ -19,10 +19,6 @@ def memory_name(entry: Entry) -> str:
     return f"{entry.owner}/{entry.episode or entry.id}"
 
 
-def _asks(entry: Entry) -> bool:
-    return entry.text.rstrip(SPACES).endswith(("?", "\uff1f"))
-
-
 def choose_memories(hits: Iterable[Hit], state: State, meter: Meter, budget: int, policy: Policy) -> list[Hit]:
     def fits(hit: Hit) -> bool:
         return meter.count(render.memories([*chosen, hit], state.owner).text) <= budget
@@ -31,14 +27,14 @@ def choose_memories(hits: Iterable[Hit], state: State, meter: Meter, budget: int
         return name in state.surfaced and state.lived - state.surfaced[name] < policy.rest_epochs
 
     relevant = [hit for hit in hits if hit.relevance >= policy.min_relevance]
-    relevant.sort(key=lambda hit: (-hit.relevance, _asks(hit)))  # if only one fits, it is the answer
+    relevant.sort(key=lambda hit: (-hit.relevance, is_question(hit.text)))  # if only one fits, it is the answer
     # Minds that share a past hold the same words under different names.
     told = {hit.text for hit in relevant if rests(memory_name(hit))}
     told |= {turn.text for epoch in state.epochs() for turn in epoch.turns}
     chosen: list[Hit] = []
     taken: set[tuple[str, bool]] = set()  # of each episode, one question and one other turn
     for hit in relevant:
-        name, asks = memory_name(hit), _asks(hit)
+        name, asks = memory_name(hit), is_question(hit.text)
         if hit.text in told or (name, asks) in taken:
             continue
         shown, tokens = hit, budget

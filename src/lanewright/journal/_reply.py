@@ -31,9 +31,13 @@ _FINISHED = tuple(".!?\"')\u201d\u3002\uff01\uff1f")
 _COLON = re.compile("[:\uff1a]")
 
 
+def is_readable(reply: str) -> bool:
+    return is_unicode(reply) and len(reply.encode()) <= MAX_REPLY_BYTES
+
+
 def read_reply(reply: str) -> tuple[str, str, list[tuple[int, str]]]:
     """The passage under a heading, any prose under none, and the ledger lines with the epoch that each names, or 0."""
-    if not is_unicode(reply) or len(reply.encode()) > MAX_REPLY_BYTES:
+    if not is_readable(reply):
         return "", "", []
     reply = reply.rpartition("</think>")[2].partition("<think>")[0]
     rows = [one_line(row.replace("**", "")) for row in LINE_BREAK.split(reply)]

@@ -78,6 +78,10 @@ def weigh(text: str) -> int:
     return 2 * len(text.encode()) - len(text)
 
 
+def is_question(text: str) -> bool:
+    return text.rstrip(SPACES).endswith(("?", "\uff1f"))
+
+
 def one_line(text: str) -> str:
     return _SPACE.sub(" ", text).strip(" ")
 

@@ -77,7 +77,7 @@ class Request:
 @dataclass(frozen=True, kw_only=True)
 class Attempt:
     temperature: float
-    passage: str
+    passage: str  # or, if it had none that would do, the start of the reply
     similarity: float
     outcome: Outcome
 
@@ -110,7 +110,7 @@ class Policy:
     temperature: float = 0.7
     temperature_step: float = 0.2
     min_relevance: float = 0.6
-    rest_epochs: int = 10  # for which a memory stays down once it has surfaced
+    rest_epochs: int = 0  # for which a memory stays down once it has surfaced; a follow-up question then misses it
 
     def __post_init__(self) -> None:
         for name, most in _MOST.items():
