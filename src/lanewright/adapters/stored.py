@@ -24,7 +24,8 @@ class _Head(msgspec.Struct):
 
 
 def digest(data: bytes | str) -> str:
-    return f"sha256:{hashlib.sha256(data.encode() if isinstance(data, str) else data).hexdigest()}"
+    raw = data.encode(errors="surrogatepass") if isinstance(data, str) else data
+    return f"sha256:{hashlib.sha256(raw).hexdigest()}"
 
 
 def as_written(path: Path) -> bytes:

@@ -7,6 +7,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from lanewright.adapters.checkpoint.ignore import IgnoreList
 from lanewright.adapters.checkpoint.report import diff_lines
 from lanewright.errors import LanewrightError
 from tests.adapters.checkpoint.trees import SCHEMES, TEMPLATE, diff, finding, flagged, moe, quantised, write_tree
@@ -203,6 +204,21 @@ def test_a_damaged_checkpoint_gets_a_plain_message(damage, message, base, tmp_pa
 
     with pytest.raises(LanewrightError, match=message):
         diff(base, tmp_path / "b")
+
+
+@pytest.mark.parametrize("dtype", ["Q4_0", "F" + "9" * 5000], ids=["a GGUF's", "endless"])
+def test_a_type_that_safetensors_lacks_is_not_scanned(dtype, tmp_path):
+    header = json.dumps({"x": {"dtype": dtype, "shape": [2], "data_offsets": [0, 4]}}).encode()
+    (file := tmp_path / "m.safetensors").write_bytes(len(header).to_bytes(8, "little") + header + bytes(4))
+
+    assert [each["kind"] for each in diff(file, file, scan=True)["findings"]] == ["not-scanned"]
+
+
+@pytest.mark.filterwarnings("error")
+def test_patterns_that_python_refuses_in_any_way_are_left_untried():
+    refused = ["re:(", "re:a{99999999999999999999}", "re:(?a)(?u)"]
+
+    assert IgnoreList([*refused, "re:[[a]"], None).untried == refused
 
 
 def test_a_header_past_the_limit_is_not_read(base, tmp_path):

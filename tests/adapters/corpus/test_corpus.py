@@ -1,5 +1,7 @@
+import codecs
 import hashlib
 import json
+from pathlib import Path
 
 import pytest
 
@@ -10,7 +12,7 @@ from lanewright.adapters.corpus.manifest import read_manifest
 from lanewright.adapters.corpus.verify import verify_corpus
 from lanewright.errors import LanewrightError
 from lanewright.progress import Progress
-from tests.adapters.corpus.books import built, chapters, gutenberg, prose
+from tests.adapters.corpus.books import built, chapters, gutenberg, html, paragraphs_of, prose
 
 BOOK = gutenberg(chapters([f"Chapter {number}" for number in range(1, 21)]))
 OTHER = chapters(["Chapter 1", "Chapter 2", "Chapter 3"], first=50)
@@ -103,6 +105,29 @@ def test_verify_names_what_has_changed(damage, expected, tmp_path):
     assert faults(tmp_path / "corpus") == expected
 
 
+def test_a_corpus_that_git_checked_out_on_windows_is_the_same(tmp_path):
+    corpus = built(tmp_path, OTHER)
+    for file in filter(Path.is_file, corpus.path.rglob("*")):
+        file.write_bytes(codecs.BOM_UTF8 + file.read_bytes().replace(b"\n", b"\r\n"))
+
+    assert (open_corpus(corpus.path), faults(corpus.path)) == (corpus, {})
+
+
+def test_html_and_markdown_give_what_the_same_book_as_text_gives(tmp_path):
+    three = [prose(50 + number) for number in range(3)]
+    body = "".join(f"<h2>Chapter {at}</h2>{html(each)}" for at, each in enumerate(three, 1))
+    page = f"<!DOCTYPE html>\n<html><head><title>The Ferry</title></head><body>{body}</body></html>"
+    markdown = "---\ntitle: The Ferry\n---\n\n" + "".join(
+        f"## Chapter {at}\n\n![A heron](img/{at}.png)\n\n> {a}\n>\n> {b}[^{at}]\n\n[{c}](https://example.org)\n\n{d}\n\n"
+        f"[^{at}]: A note.\n\n"
+        for at, (a, b, c, d) in enumerate(three, 1)
+    )
+
+    assert paragraphs_of(built(tmp_path, markdown)) == three
+    assert paragraphs_of(corpus := built(tmp_path, page.encode("utf-16"))) == three
+    assert (corpus.manifest.works[0].source.format, corpus.manifest.works[0].source.encoding) == ("html", "utf-16")
+
+
 def test_verify_follows_books_that_have_moved(tmp_path):
     corpus = built(tmp_path, BOOK)
     (tmp_path / "shelf").mkdir()
@@ -141,10 +166,28 @@ def test_a_corpus_that_is_newer_or_altered_does_not_open(change, message, tmp_pa
         (b"%PDF-1.7 and so on", "not plain text, HTML or an EPUB"),
         (b"\x80\x04\x95" + bytes(range(32)) * 9, "not plain text, HTML or an EPUB"),
         ("Дождь шёл весь день, и паром стоял. ".encode("cp1251") * 9, "save it as UTF-8"),
+        ('<?xml version="1.0"?><FictionBook/>', "not plain text, HTML or an EPUB"),
+        ("<html>\n<p>It rained.<![wet[x]]>", "damaged at line 2|too small"),  # a later Python passes over it
+        ("<html>\n<p>It rained." + "<a " * 2000, "damaged at line 2: a tag or a comment is never closed"),
+        ("a" + "\u0301\u0316" * 501, "1,000 accents or symbols"),
         (BOOK + BOOK, "several Project Gutenberg books"),
         ("a" * 200_001, "larger than"),
     ],
-    ids=["empty", "blank", "boilerplate", "small", "pdf", "binary", "code page", "two books", "large"],
+    ids=[
+        "empty",
+        "blank",
+        "boilerplate",
+        "small",
+        "pdf",
+        "binary",
+        "code page",
+        "xml",
+        "section",
+        "open tag",
+        "accents",
+        "two books",
+        "large",
+    ],
 )
 def test_what_is_not_a_book_gets_a_plain_message(book, message, tmp_path, monkeypatch):
     monkeypatch.setattr(sources, "MAX_TEXT_BYTES", 200_000)

@@ -20,7 +20,7 @@ from tests.support.adapters import TINY_SHAPES, write_adapter, write_safetensors
 
 def base_at(path):
     engine = "vllm" if path.is_dir() else "llama.cpp"
-    described = {"model": {"name": path.name, "path": str(path), "digest": "sha256:0"}, "lane": {"engine": engine}}
+    described = {"model": {"name": path.name, "path": str(path), "digest": "sha256:0"}, "settings": {"engine": engine}}
     return base_of(described, path.parent, Progress())
 
 
@@ -105,6 +105,12 @@ def configured(**fields):
             "not finite",
         ),
         (lambda folder: write_safetensors(folder / WEIGHTS, {"lm_head.weight": np.ones((4, 2))}), "no part of"),
+        (lambda folder: write_safetensors(folder / WEIGHTS, {"x.lora_A.weight": np.ones((0, 0))}), "no part of"),
+        (
+            lambda folder: (folder / WEIGHTS).write_bytes((folder / WEIGHTS).read_bytes().replace(b"16]", b"99]")),
+            "do not fit",
+        ),
+        (configured(lora_alpha=10**400), "not a LoRA"),
         (configured(r=8), "lacks an A and a B of rank 8"),
         (configured(use_dora=True), "uses use_dora"),
         (configured(peft_type="IA3"), "not a LoRA"),

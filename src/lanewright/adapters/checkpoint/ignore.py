@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import fnmatch
 import re
+import warnings
 
 MAX_PATTERNS = 2000
 _LONGEST = 300  # of a pattern, and of a name that one is tried on
@@ -28,8 +29,9 @@ class IgnoreList:
             self.untried.append(entry)
             return
         try:
-            self._patterns.append(re.compile(entry[3:] if is_regex else fnmatch.translate(entry)))
-        except re.error:
+            with warnings.catch_warnings(action="ignore"):  # of what a later Python may make of "[["
+                self._patterns.append(re.compile(entry[3:] if is_regex else fnmatch.translate(entry)))
+        except (re.error, ValueError, OverflowError):
             self.untried.append(entry)
 
     def names(self, module: str) -> bool:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 import re
 from collections import Counter
 from pathlib import Path
@@ -10,16 +9,15 @@ from typing import Any
 
 from lanewright.adapters.checkpoint.model import Checkpoint, Finding, some
 from lanewright.adapters.checkpoint.sidecars import read_object, read_sidecars
+from lanewright.adapters.tensors import sized_tensors
 from lanewright.errors import LanewrightError
 from lanewright.progress import Progress
 from lanewright.serving.models.gguf_header import LongList, read_header
-from lanewright.serving.models.safetensors import Tensor, read_tensors
 from lanewright.serving.models.selection import split_parts
 
 INDEX = "model.safetensors.index.json"
-_SHARD = re.compile(r"(.*[-_])(\d{1,6})(-of-)(\d{1,6})(\.safetensors)", re.IGNORECASE)
+_SHARD = re.compile(r"(.*[-_])(\d{1,6})(-of-)(0{0,2}\d{1,4})(\.safetensors)", re.IGNORECASE)
 _PICKLES = (".bin", ".pt", ".pth", ".ckpt", ".pkl")
-_BITS = re.compile(r"(?:B?F|[IUC])(\d+)(?:_\w+)?")
 _AGAIN = "download it again"
 
 
@@ -80,7 +78,7 @@ def _read_tree(path: Path, folder: Path, names: list[str], progress: Progress) -
     checkpoint.files = [folder / name for name in wanted if name not in absent]
     for number, file in enumerate(checkpoint.files, 1):
         progress.step(f"reading the headers of {path.name}: {number} of {len(checkpoint.files)}")
-        checkpoint.tensors += map(_sized, read_tensors(file))
+        checkpoint.tensors += sized_tensors(file)
     held = Counter(tensor.name for tensor in checkpoint.tensors)
     if lacking := [name for name, file in index.items() if name not in held and file not in absent]:
         what = f"the index lists tensors that its shards do not hold: {some(lacking)}"
@@ -121,13 +119,6 @@ def _with_siblings(names: list[str]) -> set[str]:
         first = min(1, *map(int, numbers))
         wanted |= {f"{stem}{n:0{len(numbers[0])}}{of}{total}{suffix}" for n in range(first, first + int(total))}
     return wanted
-
-
-def _sized(tensor: Tensor) -> Tensor:
-    if (bits := _BITS.fullmatch(tensor.dtype)) and math.prod(tensor.shape) * int(bits[1]) != 8 * tensor.size:
-        what = f"{tensor.name:.120} has {tensor.size:,} bytes, which do not fit its shape and type"
-        raise LanewrightError(what, where=str(tensor.file), remedy=_AGAIN)
-    return tensor
 
 
 def _read_gguf(path: Path, file: Path, projectors: list[Path], progress: Progress) -> Checkpoint:

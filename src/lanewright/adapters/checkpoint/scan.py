@@ -71,6 +71,8 @@ def _chunks(tensor: Tensor) -> Iterator[NDArray[np.uint8]]:
         block = GGML_QUANT_SIZES[GGMLQuantizationType[tensor.dtype]][1]
     else:
         raise NotImplementedError
+    if tensor.size % block:  # safetensors may give a type of its own the name of a GGUF's
+        raise NotImplementedError
     step = CHUNK_BYTES // block * block
     with tensor.file.open("rb") as stream:
         stream.seek(tensor.offset)

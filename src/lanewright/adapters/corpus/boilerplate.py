@@ -34,8 +34,12 @@ _SMALL_APPARATUS = (
     ("illustrations", re.compile(r"(?i)\{[^{}]{0,600}\.(?:jpe?g|png|gif)\}")),
     ("notes", re.compile(r"(?<=\n\n) {0,12}[\[{](?:\d{1,3}|[A-Z*])[\]}] .*(?:\n.+)*")),
     ("notes", re.compile(r"(?<=\n\n) {0,12}\*[^\W_][^*\n]*+(?:\n[^*\n]++)*+(?=\n\n|\n?\Z)")),
+    ("notes", re.compile(r"(?m)^\[\^[\w-]{1,40}\]:.*(?:\n.+)*|\[\^[\w-]{1,40}\]")),
     ("notes", re.compile(r"(?<=\S) ?[\[{]\d{1,3}[a-z]?[\]}]|(?<=[^\s\[\"'\u201c\u2018])\[[A-Z*]\]")),
 )
+_LINK = re.compile(r"\[([^\[\]]{0,600}+)\]\((?=[^()\s]{0,600}[./#])[^()\s]{1,600}+(?: \"[^\"\n]{0,200}+\")?\)")
+_PICTURE = re.compile(r"!\[[^\[\]]{0,600}+\]\([^()\n]{1,600}+\)")
+_QUOTED = re.compile(r"(?m)^(?:>(?: |$))++")
 _LONGEST_APPARATUS = 20_000
 _HOLE = "\0"  # where something was cut out; decoding lets none through
 _LEFT_OVER = re.compile(r"\[Illustration[:\]]|\[Footnote \w+:|www\.gutenberg\.(?:org|net)|Project Gutenberg-tm")
@@ -58,7 +62,7 @@ def strip_boilerplate(book: Book, removed: Bin) -> Book:
         text = text[credit.end() :]
     return replace(
         book,
-        text=_strip_apparatus(text, removed),
+        text=_strip_apparatus(_without_markdown(text, removed), removed),
         title=book.title or _field(header, "Title"),
         author=book.author or _field(header, "Author"),
         rights=book.rights or _rights(header),
@@ -83,6 +87,13 @@ def _rights(header: str) -> str | None:
     if re.search(r"(?i)COPYRIGHTED Project Gutenberg", header):
         return f"{name}: under copyright, by its header"
     return f"{name}: its header claims no copyright in the USA"
+
+
+def _without_markdown(text: str, removed: Bin) -> str:
+    """A link leaves its words, and a quotation its lines. Headings and emphasis are read later."""
+    for piece in _PICTURE.findall(text):
+        removed.add("illustrations", piece)
+    return _QUOTED.sub("", _LINK.sub(r"\1", _PICTURE.sub(_HOLE, text)))
 
 
 def _strip_apparatus(text: str, removed: Bin) -> str:

@@ -21,7 +21,7 @@ from lanewright.adapters.corpus.unwrap import ink, unwrap, wrap_width
 from lanewright.adapters.stored import digest
 from lanewright.errors import LanewrightError
 
-RULES = 2  # raise it with any change to what a book becomes, so that `verify` does not blame the corpus
+RULES = 3  # raise it with any change to what a book becomes, so that `verify` does not blame the corpus
 
 
 @dataclass(frozen=True)

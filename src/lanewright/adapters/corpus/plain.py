@@ -8,12 +8,14 @@ import unicodedata
 from lanewright.errors import LanewrightError
 from lanewright.serving.engines.logfile import encoding_of
 
+MAX_MARKS = 1000  # normalising sorts a run of accents in quadratic time
 NOT_A_BOOK = "this is not plain text, HTML or an EPUB"
 # Files that are called Latin-1 often use Windows's quotes and dashes, which take the place of control codes.
 _WINDOWS = {byte: bytes([byte]).decode("cp1252", errors="ignore") for byte in range(0x80, 0x100)}
 _STRAY = {0xDC00 + byte: letter for byte, letter in _WINDOWS.items()}
 _LINE_END = re.compile("\r\r?\n|[\r\x0b\x0c\x85\u2028]")
 _UNSEEN = re.compile("[\x00-\x08\x0e-\x1f\x7f-\x9f\u00ad\u200b\ufeff]")
+_MARKS = re.compile(r"[^\w\x00-\u02ff]{100,}")
 
 
 def decode(raw: bytes) -> tuple[str, str]:
@@ -38,5 +40,8 @@ def decode(raw: bytes) -> tuple[str, str]:
 
 def tidy(text: str) -> str:
     text = _LINE_END.sub("\n", text).replace("\u2029", "\n\n")
-    text = unicodedata.normalize("NFC", _UNSEEN.sub("", text))
+    text = _UNSEEN.sub("", text)
+    if any(len(run[0]) > MAX_MARKS for run in _MARKS.finditer(text)):
+        raise LanewrightError(f"more than {MAX_MARKS:,} accents or symbols stand in a row", remedy="remove them")
+    text = unicodedata.normalize("NFC", text)
     return "\n".join(line.rstrip() for line in text.split("\n"))

@@ -11,6 +11,7 @@ from lanewright.adapters.corpus.headings import parse_heading
 from lanewright.errors import LanewrightError
 
 MAX_DEPTH = 500
+_MOST_UNPARSED = 20  # tags after one that is never closed; the parser may read to the end for each
 _LONGEST_VERSE = 200  # characters in a line
 # From the EPUB 2 guide's types, EPUB 3's structural semantics and the ARIA roles for publishing.
 MATTER = frozenset(
@@ -128,11 +129,22 @@ class _Page(HTMLParser):
             self.blocks.append("\n".join(indent + " ".join(each.split()) for each in text.strip().split("\n")))
 
 
+def _parse(parser: HTMLParser, page: str) -> None:
+    try:
+        parser.feed(page)
+        if parser.rawdata.count("<") <= _MOST_UNPARSED:
+            return parser.close()
+        why = "a tag or a comment is never closed"
+    except AssertionError:  # the parser's word for a "<![" that it does not know
+        why = "a section that starts with <![ is of no known kind"
+    what = f"the HTML is damaged at line {parser.getpos()[0]}: {why}"
+    raise LanewrightError(what, remedy="mend it, or export the book as text")
+
+
 def page_text(page: str, labels: Mapping[str, str]) -> str:
     """`labels` holds what the book's contents call each anchor; the top of the page is the empty one."""
     parser = _Page(labels)
-    parser.feed(page)
-    parser.close()
+    _parse(parser, page)
     parser.flush()
     return "\n\n".join(parser.blocks)
 
@@ -160,5 +172,5 @@ class _Contents(HTMLParser):
 
 def links_in(navigation: str) -> list[tuple[str, str]]:
     parser = _Contents()
-    parser.feed(navigation)
+    _parse(parser, navigation)
     return [(target, "".join(label)) for target, label in parser.links]

@@ -26,14 +26,13 @@ from lanewright.adapters.lora.weights import Adapter
 from lanewright.adapters.pairs.folder import Pairs, open_pairs
 from lanewright.adapters.stored import digest
 from lanewright.canary.failure import TwinError
-from lanewright.canary.record import RecordedProgress
+from lanewright.canary.record import RecordedProgress, describe_side
 from lanewright.canary.stage import reserved_stage
 from lanewright.canary.twins import Twins
 from lanewright.errors import LanewrightError
 from lanewright.measure.check import Check
 from lanewright.measure.gate.rules import RISK, overall
 from lanewright.measure.proofs import Proof, against_digests, judge_proofs
-from lanewright.production.settings import describe
 from lanewright.progress import Progress
 from lanewright.serving.engines.evidence import Reading
 from lanewright.serving.engines.lora import IF_UNKNOWN, by_effect
@@ -70,7 +69,7 @@ def _name(adapter: Adapter) -> str:
 def _with_adapters(plain: Launch, adapters: Sequence[Adapter], folder: Path, progress: Progress) -> Launch:
     """In place of any that the lane already offers by name."""
     lane, lora = plain.lane, plain.engine.lora
-    base = base_of(describe(plain), lane.folder, progress)
+    base = base_of(describe_side(plain), lane.folder, progress)
     for adapter in adapters:
         check_fits(adapter, base, progress)
     files = {_name(adapter): str(export(adapter, base, folder, _name(adapter))) for adapter in adapters}
@@ -92,8 +91,8 @@ def _opening(adapter: Adapter, plain: Launch, launch: Launch, judge: Judge, froz
         "plan": {},
         "figures": {},
         "warnings": [],
-        "baseline": describe(plain),
-        "candidate": describe(launch),
+        "baseline": describe_side(plain),
+        "candidate": describe_side(launch),
     }
 
 

@@ -65,7 +65,7 @@ def weights_digest(files: Sequence[Path], progress: Progress) -> str | None:
 
 def base_of(described: Mapping[str, Any], folder: Path, progress: Progress) -> Base:
     """`described` is as a run or a revision has it, and `folder` is its lane file's."""
-    name, engine, path = described["model"]["name"], described["lane"]["engine"], Path(described["model"]["path"])
+    name, engine, path = described["model"]["name"], described["settings"]["engine"], Path(described["model"]["path"])
     if not described["model"]["digest"]:
         return Base(name, engine, None, None)
     weights = weights_digest(files_at_hand(locate(name, ENGINES[engine].model_format, folder)) or [], progress)

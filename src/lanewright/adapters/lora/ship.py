@@ -10,10 +10,10 @@ from lanewright.adapters.lora.base import base_of, check_fits
 from lanewright.adapters.lora.card import write_card
 from lanewright.adapters.lora.export import export, shelf_of
 from lanewright.adapters.lora.weights import Adapter
+from lanewright.canary.record import describe_side
 from lanewright.errors import LanewrightError
 from lanewright.production import control
 from lanewright.production.proposal import OVERRIDE, masked_reason
-from lanewright.production.settings import describe
 from lanewright.production.status import chosen
 from lanewright.progress import Progress
 from lanewright.serving.engines.registry import ENGINES
@@ -25,7 +25,6 @@ from lanewright.store.production import open_production
 from lanewright.store.runs import Record
 
 _SHIPPED = ("digest", "path", "file_digest", "card")
-_NOT_SERVING = LanewrightError("`serve` is not running", remedy="start it with `lanewright serve LANE.yaml`")
 
 
 def checked_name(name: str) -> str:
@@ -38,20 +37,13 @@ def checked_name(name: str) -> str:
 def _served(lane: str) -> tuple[str, Record]:
     """`lane` is a name, or a lane file that stands for it."""
     name = load_lane(Path(lane)).name if lane.lower().endswith((".yaml", ".yml")) else lane
-    if (status := control.ask({"command": "status"}, Progress(), 20)) is None:
-        raise _NOT_SERVING
+    status = control.live() or control.order({"command": "status"}, Progress())  # raises, if nothing serves
     chosen([name], list(status["lanes"]))
     return name, status["lanes"][name]["options"]
 
 
-def _ask(request: Record, progress: Progress) -> Record:
-    if (result := control.ask(request, progress)) is None:
-        raise _NOT_SERVING
-    return result
-
-
 def _model(described: Record) -> tuple[str, str]:
-    return described["lane"]["engine"], described["model"]["digest"] or described["model"]["name"]
+    return described["settings"]["engine"], described["model"]["digest"] or described["model"]["name"]
 
 
 def _check_reason(override: str | None) -> None:
@@ -89,7 +81,7 @@ def load(adapter: Adapter, lane: str, name: str | None, override: str | None, pr
         current, file, gates = store.current(lane), store.file(lane), store.runs.gates(adapter.digest)
     if not (current and file):
         raise LanewrightError(f"{lane} has not started yet", remedy="wait until `lanewright status` shows it ready")
-    if host := options["host"] or current.described["lane"]["twin"]["host"]:
+    if host := options["host"] or current.described["settings"]["twin"]["host"]:
         remedy = "copy what `lanewright adapter export` makes there, and canary and promote the knob"
         raise LanewrightError(f"{lane} runs on {host}, which cannot read this machine's files", remedy=remedy)
     if name == lane:
@@ -99,7 +91,7 @@ def load(adapter: Adapter, lane: str, name: str | None, override: str | None, pr
     run, passed = _vouching(adapter, gates, current.described, override)
     path = export(adapter, base, shelf_of(adapter), name)
     request = {"command": "load", "lane": lane, "adapter": name, "path": str(path), "rank": adapter.rank, "run": run}
-    result = _ask(request | {"reason": None if passed else override}, progress)
+    result = control.order(request | {"reason": None if passed else override}, progress)
     for route in ENGINES[base.engine].lora.deaf_routes if result["outcome"] == "done" else ():
         progress.warn(f"while {lane} has adapters, the gateway refuses {route}, where {base.engine} would mix them up")
     return result | _shipped(adapter, path, progress)
@@ -108,7 +100,7 @@ def load(adapter: Adapter, lane: str, name: str | None, override: str | None, pr
 def unload(name: str, lane: str, progress: Progress) -> Record:
     lane = _served(lane)[0]
     request = {"command": "unload", "lane": lane, "adapter": name.removeprefix(f"{lane}:")}
-    return _ask(request | {"run": None, "reason": None}, progress) | dict.fromkeys(_SHIPPED)
+    return control.order(request | {"run": None, "reason": None}, progress) | dict.fromkeys(_SHIPPED)
 
 
 def export_for(
@@ -118,7 +110,7 @@ def export_for(
     _check_reason(override)
     name = checked_name(name or adapter.name)
     check_lane(lane)
-    described = describe(prepare_launch(lane, progress))
+    described = describe_side(prepare_launch(lane, progress))
     base = base_of(described, lane.folder, progress)
     check_fits(adapter, base, progress)
     if (target := out / (f"{name}.gguf" if base.is_gguf else name)).exists():

@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from lanewright.adapters.stored import read_json
+from lanewright.adapters.tensors import sized_tensors
 from lanewright.adapters.train.record import (
     RECORD,
     Training,
@@ -23,7 +24,7 @@ from lanewright.adapters.train.record import (
 from lanewright.errors import LanewrightError
 from lanewright.progress import Progress
 from lanewright.serving.models.digest import digest_of
-from lanewright.serving.models.safetensors import Tensor, read_tensors
+from lanewright.serving.models.safetensors import Tensor
 
 CONFIG, WEIGHTS = "adapter_config.json", "adapter_model.safetensors"
 _HALF = re.compile(r"(?:base_model\.model\.)?(.+)\.lora_([AB])\.weight")
@@ -71,8 +72,8 @@ def _chosen(folder: Path, progress: Progress) -> Path:
 
 def _modules(file: Path, rank: int) -> dict[str, tuple[Tensor, Tensor]]:
     halves: dict[str, dict[str, Tensor]] = {}
-    for tensor in read_tensors(file):
-        if not (match := _HALF.fullmatch(tensor.name)) or len(tensor.shape) != 2:
+    for tensor in sized_tensors(file):
+        if not (match := _HALF.fullmatch(tensor.name)) or len(tensor.shape) != 2 or 0 in tensor.shape:
             what = f"tensor {tensor.name} is no part of a linear layer's LoRA"
             raise LanewrightError(what, where=str(file), remedy="merge this adapter into its base, and canary that")
         if not np.isfinite(tensor.rows(0, tensor.shape[0])).all():
@@ -87,11 +88,15 @@ def _modules(file: Path, rank: int) -> dict[str, tuple[Tensor, Tensor]]:
     return {name: (pair["A"], pair["B"]) for name, pair in halves.items()}
 
 
+def _is_number(value: Any, *kinds: type) -> bool:
+    return type(value) in kinds and abs(value) < 1 << 31
+
+
 def open_adapter(path: Path, progress: Progress) -> Adapter:
     folder = _chosen(path.resolve(), progress)
     config = read_json(folder / CONFIG, dict[str, Any], _GIVE)
-    rank, alpha = config.get("r"), config.get("lora_alpha")
-    if config.get("peft_type") != "LORA" or type(rank) is not int or rank < 1 or not isinstance(alpha, int | float):
+    rank, alpha = config.get("r", 0), config.get("lora_alpha", "")
+    if config.get("peft_type") != "LORA" or not (_is_number(rank, int) and _is_number(alpha, int, float) and rank > 0):
         raise LanewrightError("this is not a LoRA's config", where=str(folder / CONFIG), remedy=_GIVE)
     if extras := [key for key in _NOT_PLAIN if config.get(key)]:
         what = f"only a plain LoRA can be served, and this one uses {', '.join(extras)}"

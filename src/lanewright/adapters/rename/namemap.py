@@ -11,6 +11,7 @@ from typing import Any, Literal, NoReturn, get_args
 
 from ruamel.yaml import YAML
 from ruamel.yaml.error import MarkedYAMLError, YAMLError
+from ruamel.yaml.events import CollectionEndEvent, CollectionStartEvent
 
 from lanewright.adapters.corpus.plain import decode
 from lanewright.adapters.corpus.typography import normalise
@@ -23,6 +24,7 @@ from lanewright.serving.lanes.messages import suggestion
 FORMAT_VERSION = 1
 MAP = "names.yaml"
 MAX_BYTES = 4 << 20
+MAX_DEPTH = 8
 Kind = Literal["female", "male", "surname", "place", "other", "unsure", "keep"]
 _NAME = re.compile(r"(?=..)[^\W\d_]+(?:(?:\.? |[-']|' )[^\W\d_]+)*")
 _FIELDS = ("kind", "to", "only_in", "review", "count", "why")
@@ -102,14 +104,18 @@ def read_map(path: Path) -> NameMap:
     if path.stat().st_size > MAX_BYTES:
         raise LanewrightError(f"the map is larger than {MAX_BYTES >> 20} MiB", where=str(path), remedy="delete it")
     try:
-        text = decode(path.read_bytes())[0]
-        document = YAML(typ="rt").load(text)
+        text = decode(path.read_bytes())[0].replace("\u00a0", " ")
     except LanewrightError as error:
         raise LanewrightError("this is not a text file", where=str(path), remedy="save it as UTF-8") from error
-    except (YAMLError, RecursionError, ValueError) as error:
+    try:
+        _refuse_involved(text, path)
+        document = YAML(typ="rt").load(text)
+    except (YAMLError, ValueError, TypeError, OverflowError, AssertionError) as error:
         marked = isinstance(error, MarkedYAMLError) and error.problem_mark
         where = f"{path}:{marked.line + 1}" if marked else str(path)
-        problem = re.sub(r" with value.*", "", str(getattr(error, "problem", "nested too deep")), flags=re.DOTALL)
+        problem = re.sub(
+            r" with value.*", "", getattr(error, "problem", None) or "a value cannot be read", flags=re.DOTALL
+        )
         raise LanewrightError(f"this is not YAML ({problem:.100})", where=where, remedy="mend the line") from error
     if not isinstance(document, dict) or "names" not in document or not isinstance(document["names"] or {}, dict):
         raise LanewrightError("this is not a map of names", where=str(path), remedy="delete it to have a new one made")
@@ -126,6 +132,18 @@ def read_map(path: Path) -> NameMap:
             _refuse(f"{entry.name!r} is also at {earlier.where}", entry.where, "keep one of them")
         entries[key_of(entry.name)] = entry
     return NameMap(str(document.get("corpus")), list(entries.values()), text)
+
+
+def _refuse_involved(text: str, path: Path) -> None:
+    """A map needs neither aliases nor depth, and either can take for ever to load."""
+    depth = 0
+    for event in YAML(typ="safe", pure=True).parse(text):
+        depth += isinstance(event, CollectionStartEvent) - isinstance(event, CollectionEndEvent)
+        where = f"{path}:{event.start_mark.line + 1}"
+        if depth > MAX_DEPTH:
+            _refuse(f"values are nested more than {MAX_DEPTH} deep", where, "close the brackets, or remove them")
+        if getattr(event, "anchor", None) or getattr(event, "tag", None):
+            _refuse("a value starts with &, * or !", where, "write it out, or put it in quotes")
 
 
 def _entry(name: str, value: Any, where: str) -> Entry:
