@@ -84,7 +84,15 @@ def test_a_compose_patch_changes_only_what_the_run_did(rig, run):
 
     command = "-m /models/m.gguf --port ${PORT} --threads 8 --mlock --swa-full"
     assert patch == {"services": {"llm": {"command": command, "environment": {"OLD": None, "PRICE": "$$5"}}}}
-    assert warnings == []
+    assert [text.endswith("and not the container's image") for text in warnings] == [True]
+
+
+def test_a_setting_that_was_tried_and_that_the_deployment_lacks_is_named(rig):
+    rig.lane(more="    max_context: 512\nargs: [--mlock, --jinja]\n")
+
+    warnings = emitted(rig, rig.run("threads=2", plan=Plan()), "compose", COMPOSE)[1]
+
+    assert warnings[0].startswith("the run also had --ctx-size 512 --parallel 1 --jinja, which ")
 
 
 @pytest.mark.parametrize(

@@ -192,6 +192,33 @@ async def test_an_engine_that_dies_in_mid_reply_is_an_error_and_never_a_short_an
         assert await error_of(await it.http.post("/v1/completions", json=CHAT, headers=KEY)) == (502, "engine_failed")
 
 
+async def test_a_stream_that_is_framed_wrongly_ends_with_an_error_and_frees_its_engine():
+    begun = asyncio.Event()
+
+    async def garbling(request):
+        request.transport.write(b"HTTP/1.1 200 OK\r\nContent-Type: text/event-stream\r\nRetry-After: \x01\r\n")
+        request.transport.write(b"Transfer-Encoding: chunked\r\n\r\n3\r\n1\n\n\r\n")
+        await begun.wait()
+        request.transport.write(b"3\r\ntoo long\r\n")
+        await asyncio.Event().wait()
+
+    async with gateway(garbling) as it, asyncio.timeout(20):
+        response = await it.http.post("/v1/completions", json=CHAT, headers=KEY)
+        assert await response.content.readline() == b"1\n"
+        begun.set()
+
+        await until(lambda: not it.upstream.in_flight)
+        with pytest.raises(aiohttp.ClientPayloadError):
+            await response.read()
+
+
+def test_a_text_that_was_cut_inside_an_emoji_is_refused_for_that():
+    with pytest.raises(RefusalError, match="half of a surrogate pair"):
+        model_of(json.dumps({"prompt": "🙂 \ud83d"}).encode())
+    with pytest.raises(RefusalError, match="truncated"):
+        model_of(json.dumps({"prompt": "🙂"}).encode()[:-1])
+
+
 async def test_connections_to_the_engine_are_reused_only_while_its_replies_are_quick(monkeypatch):
     async def peer(request):
         return web.json_response(request.transport.get_extra_info("peername"))

@@ -3,11 +3,14 @@
 import re
 import sqlite3
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 from pathlib import Path
 
 import pytest
 
 from lanewright import paths
+from lanewright.errors import LanewrightError
+from lanewright.production.proposal import check_verdict
 from lanewright.store.production import open_production
 from tests.production.rig import everything_stored
 from tests.support.workbench import named, wait_until, write_gguf
@@ -215,6 +218,22 @@ def test_a_run_that_did_not_pass_is_refused(rig, verdict, words, message):
     assert message in rig.refused("promote", rig.run("threads=2", verdict=verdict), *words)
     assert (rig.folder / "chat.yaml").read_text() == original
     assert rig.json("status")["lanes"] == []
+
+
+def test_an_interrupted_run_is_promoted_only_with_an_override_and_a_running_one_never(rig):
+    file = rig.lane()
+    run = rig.run("threads=2", verdict=None)
+
+    with pytest.raises(LanewrightError, match="still running; wait until"):
+        check_verdict({"id": run, "verdict": None, "state": "running", "proofs": [{}]}, "no time")
+    with closing(sqlite3.connect(paths.home() / "runs.sqlite")) as database, database:
+        database.execute("UPDATE runs SET state = 'interrupted'")
+    assert "it was interrupted; canary it again, or go ahead with --override" in rig.refused("promote", run)
+    result = rig.json("promote", run, "--override", "no time")
+
+    assert "was interrupted; it had judged health pass" in result["warnings"][0]
+    assert (result["outcome"], "threads: 2" in file.read_text()) == ("done", True)
+    assert rig.call("rollback", "chat")[1].startswith("RECORDED  chat: revision 2 → 1")
 
 
 def test_files_that_were_replaced_stop_a_promotion_and_a_rollback(rig):

@@ -40,7 +40,8 @@ def test_lanes_start_one_at_a_time_and_sigterm_drains_them(rig):
     rig.faults("")
 
     assert rig.request("/v1/embeddings", {"model": "vectors", "input": "It waits"})[0] == 200
-    assert "chat: ready, revision 1" in rig.call("status")[1]
+    shown = rig.call("status")[1]
+    assert "chat: ready, revision 1\n  build     llama.cpp at " in shown and "model     model.gguf (sha256:" in shown
     assert {proof["status"] for proof in rig.status()["proofs"]} == {"proven"}
     assert "another `serve`" in rig.bench.run("serve", "chat.yaml", "--port", "0").stderr
     stream = rig.hold()

@@ -45,7 +45,7 @@ def promote(
             from lanewright.production.emit import emit_recorded
 
             emitted = emit_recorded(store, record, override, emit, onto, service)
-            output.print_warnings(emitted["notes"])
+            output.print_warnings(emitted["warnings"])
             output.show_text(emitted, emitted["text"], as_json)
             return
     _change({"command": "promote", "lane": record["lane"], "run": record["id"], "reason": override}, as_json)

@@ -174,8 +174,6 @@ async def change(lane: Served, group: Group, request: Message, progress: Progres
         "cause": cause,
         "serving": lane.route.state in (State.READY, State.ASLEEP),
         "requests_cut": lane.cut - cut_before,
-        "cut": lane.cut - cut_before,  # OLD
-        "previous": current.number,  # OLD
         "proofs": [witness.proof] * bool(witness.proof) if made else [p for p in result["proofs"] if p["knob"] == knob],
         "adapter": name,
         "model": f"{lane.name}:{name}",

@@ -27,6 +27,11 @@ from lanewright.serving.importing.container import from_docker_run
 from lanewright.store.production import ProductionStore
 from lanewright.store.runs import Record
 
+_HEADINGS = {
+    "compose": "# Your compose file is unchanged. Save this beside it, as compose.override.yaml.\n",
+    "kubernetes": "# Your manifest is unchanged. Give this to `kubectl patch --patch-file`, or to kustomize.\n",
+}
+
 
 @dataclass(frozen=True)
 class _Side:
@@ -35,16 +40,19 @@ class _Side:
     words: list[str]  # of its knobs and args, as the canary gave them
     env: dict[str, str]
     image: str | None
+    unasked: list[str]  # switches that every lane gets, and that only repeat what an engine does anyway
 
 
 def _side(run: Record, side: str) -> _Side:
     lane, proofs = run[side]["settings"], run["proofs" if side == "candidate" else "baseline_proofs"]
-    knobs = dict.fromkeys(proof["emitted"] for proof in proofs if proof["status"] != "unproven")  # some share a flag
+    proofs = [proof for proof in proofs if proof["status"] != "unproven"]
+    knobs = dict.fromkeys(proof["emitted"] for proof in proofs)  # some share a flag
     start = shlex.split((lane["build"]["launcher"] or {}).get("start", "").replace("\\\n", " "))
     container = from_docker_run(start, {}) if start else None
     words = [*(word for emitted in knobs for word in shlex.split(emitted)), *lane["args"]]
     image = container.image if container else None
-    return _Side(ENGINES[lane["engine"]], run[side]["model"]["path"], words, lane["env"], image)
+    unasked = [each["emitted"] for each in proofs if each["requested"] is True and each["knob"] not in lane["knobs"]]
+    return _Side(ENGINES[lane["engine"]], run[side]["model"]["path"], words, lane["env"], image, unasked)
 
 
 def _flags(words: Sequence[str], engine: Engine) -> list[tuple[str, tuple[str, ...], list[str]]]:
@@ -84,6 +92,11 @@ def patched(
     return result, [flag for flag in present if flag in tested and values(theirs, flag) != values(old, flag)]
 
 
+def _lacking(words: Sequence[str], tried: Sequence[str], engine: Engine) -> str:
+    present = {flag for flag, *_ in _flags(words, engine)}
+    return " ".join(word for flag, _, written in _flags(tried, engine) if flag not in present for word in written)
+
+
 def emit_recorded(
     store: ProductionStore, run: Record, override: str | None, form: str, onto: Path | None, service: str | None
 ) -> Record:
@@ -93,7 +106,6 @@ def emit_recorded(
     entry = {"run": run["id"], "reason": masked_reason(override), "changes": run["changes"]}
     if override:
         store.append(run["lane"], "emit", "done", entry)
-    emitted["notes"] = emitted["warnings"]  # OLD
     return {"lane": run["lane"], **entry, "form": form, **emitted}
 
 
@@ -113,6 +125,10 @@ def _emit(run: Record, form: str, onto: Path | None, service: str | None) -> Rec
         words, unlike = patched(container.words, old, new, after.engine)
         if unlike:
             warnings.append(f"{onto} is not the run's baseline in {', '.join(unlike)}")
+        if lacking := _lacking(words, [word for word in new if word not in after.unasked], after.engine):
+            warnings.append(f"the run also had {lacking}, which {onto} does not pass")
+        if after.image is None and "build" not in differing:
+            warnings.append(f"the run tried {run['candidate']['build']['label']}, and not the container's image")
         if "model" in differing:
             warnings.append(f"the model changes too: name {run['candidate']['model']['name']}")
     else:
@@ -132,7 +148,8 @@ def _emit(run: Record, form: str, onto: Path | None, service: str | None) -> Rec
         env |= dict.fromkeys(names, MASK)
     secret = list(dict.fromkeys([*names, *(name for name, value in env.items() if value and MASK in value)]))
     holder = f"the Secret {container.name}" if form == "kubernetes" else "the environment"
-    return _emitted(as_yaml([_patch(form, container, words, env, image, secret)]), secret, warnings, holder)
+    text = _HEADINGS[form] + as_yaml([_patch(form, container, words, env, image, secret)])
+    return _emitted(text, secret, warnings, holder)
 
 
 def _escaped(word: str, form: str) -> str:

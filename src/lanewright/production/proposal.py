@@ -36,6 +36,7 @@ from lanewright.store.production import ProductionStore, Revision
 from lanewright.store.runs import Record
 
 OVERRIDE = 'or go ahead with --override "REASON"'
+_STATES = {"running": "it is still running", "interrupted": "it was interrupted"}
 
 
 @dataclass(frozen=True)
@@ -109,8 +110,15 @@ def check_verdict(run: Record, override: str | None) -> None:
     if override is not None and not override.strip():
         raise LanewrightError("an override needs a reason", remedy='write --override "why this may ship"')
     if run["verdict"] is None:
-        raise LanewrightError(f"run {run['id']} reached no verdict: it is {run['state']}", remedy="canary it again")
-    if run["verdict"] != "pass" and not override:
+        # Its proofs are what production is then held to.
+        may_be_overridden = run["state"] == "interrupted" and bool(run["proofs"])
+        if not (may_be_overridden and override):
+            again = "wait until it has ended" if run["state"] == "running" else "canary it again"
+            raise LanewrightError(
+                f"run {run['id']} reached no verdict: {_STATES.get(run['state'], 'it ended with an error')}",
+                remedy=f"{again}, {OVERRIDE}" if may_be_overridden else again,
+            )
+    elif run["verdict"] != "pass" and not override:
         doubted = [check["name"] for check in run["checks"] if check["verdict"] == run["verdict"]]
         raise LanewrightError(
             f"run {run['id']} did not pass: its verdict is {run['verdict']} ({', '.join(doubted)})",
@@ -119,9 +127,13 @@ def check_verdict(run: Record, override: str | None) -> None:
 
 
 def cautions(run: Record) -> list[str]:
+    found = []
+    if run["verdict"] is None:
+        judged = ", ".join(f"{check['name']} {check['verdict']}" for check in run["checks"]) or "nothing"
+        found.append(f"run {run['id']} was interrupted; it had judged {judged}")
     if run.get("plan", {}).get("quick"):
-        return [f"run {run['id']} was made with --quick, so no request was tried at the full context"]
-    return []
+        found.append(f"run {run['id']} was made with --quick, so no request was tried at the full context")
+    return found
 
 
 def with_change(base: Declared, settings: Settings, old: Record, run: Record) -> Declared:

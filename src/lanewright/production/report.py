@@ -41,15 +41,22 @@ def status_lines(status: Record) -> Iterator[str]:
         if lane["cause"]:
             yield f"  error: {lane['cause']}"
         yield from (f"  warning: {text}" for text in lane["warnings"])
+        if lane["engine"]:
+            yield f"  build     {_with_digest(lane['build']['label'], lane['build'])}"
+            yield f"  model     {_with_digest(lane['model']['name'], lane['model'])}"
         if engine := lane["process"]:
             health = "healthy" if lane["healthy"] else "not shown to be healthy"
-            yield f"  engine    pid {engine['pid']}, {health}, since {_time(engine['started'])}; {engine['log']}"
+            yield f"  process   pid {engine['pid']}, {health}, since {_time(engine['started'])}; {engine['log']}"
         if lane["requests_waiting"] is not None:
             yield f"  requests  {lane['requests_in_flight']} in flight, {lane['requests_waiting']} waiting"
         yield f"  restarts  {lane['restarts']}"
         if lane["proofs"] and not lane["process"]:
             yield "  no engine is up; the revision showed this when it was made:"
         yield from _proofs(lane["proofs"])
+
+
+def _with_digest(name: str, part: Record) -> str:
+    return f"{name} ({shown(part['digest'])})" if part["digest"] and part["digest"] not in name else shown(name)
 
 
 def _time(moment: str) -> str:
@@ -68,7 +75,8 @@ def change_lines(result: Record) -> Iterator[str]:
         )
     else:
         previous = result["previous_revision"]
-        yield f"PASS  {lane}: revision {previous} → {revision}, {changes_text(result['changes'])}"
+        lead = "PASS" if result["serving"] or result["cause"] else "RECORDED"  # nothing has been booted
+        yield f"{lead}  {lane}: revision {previous} → {revision}, {changes_text(result['changes'])}"
         yield from _proofs(result["proofs"]) if result["serving"] else ()
         if result["cause"]:
             yield f"  warning: {result['cause']}"

@@ -173,7 +173,8 @@ class Served:
             return
         self.route.wakes += asleep
         seconds = time.monotonic() - started
-        progress.note(f"{self.name}: revision {instance.upstream.revision} is ready after {seconds:.1f} s")
+        build = instance.notes["described"]["build"]["label"]
+        progress.note(f"{self.name}: revision {instance.upstream.revision} is ready after {seconds:.1f} s, on {build}")
 
     async def _start(self, progress: Progress, *, afresh: bool) -> Instance:
         launch = await self._current_launch(afresh=afresh)

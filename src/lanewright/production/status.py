@@ -50,6 +50,7 @@ class Survey:
     def lane(self, name: str) -> Record:
         revision, engine, live = self._store.current(name), self.engine(name), self.live(name) or {}
         shown = engine.notes["evidence"] if engine else None
+        described = engine.notes["described"] if engine else revision and revision.described
         file = self._store.file(name)
         return {
             "lane": name,
@@ -59,6 +60,9 @@ class Survey:
             "revision": revision and revision.number,
             "run": revision and revision.run,
             "file": file and str(file[0]),
+            "engine": described and described["settings"]["engine"],
+            "build": described and described["build"],
+            "model": described and described["model"],
             "aliases": live["options"]["aliases"] if live else None,
             "healthy": shown and shown["healthy"],
             "restarts": self._store.restarts(name),
@@ -67,11 +71,6 @@ class Survey:
             "process": engine and _process(engine),
             "proofs": (shown or (revision.evidence if revision else {})).get("proofs", []),
             "warnings": self._store.stop_errors(name),
-            "name": name,  # OLD
-            "stop_errors": self._store.stop_errors(name),  # OLD
-            "in_flight": live.get("requests_in_flight"),  # OLD
-            "waiting": live.get("requests_waiting"),  # OLD
-            "engine": engine and _process(engine),  # OLD
         }
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import codecs
+import re
 from collections.abc import Mapping
 from typing import Any
 
@@ -19,6 +20,8 @@ class _Head(msgspec.Struct):
     model: str | None = None
 
 
+# What JavaScript leaves when it cuts a text inside an emoji. msgspec would say that the body was truncated.
+_HALF_A_PAIR = re.compile(rb"\\u[dD][89abAB]..(?!\\u[dD][c-fC-F])")
 _head = msgspec.json.Decoder(_Head).decode
 _fields = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
 
@@ -75,7 +78,8 @@ def model_of(body: bytes) -> str | None:
     except msgspec.ValidationError:
         raise RefusalError(400, "invalid_request", "the body must be a JSON object, and its model a string") from None
     except msgspec.DecodeError as error:
-        raise RefusalError(400, "invalid_json", f"the body is not valid JSON ({error})") from None
+        why = "a string holds half of a surrogate pair" if _HALF_A_PAIR.search(body) else error
+        raise RefusalError(400, "invalid_json", f"the body is not valid JSON ({why})") from None
     except UnicodeDecodeError:
         raise RefusalError(400, "invalid_json", "the body is not UTF-8") from None
     except RecursionError:

@@ -4,11 +4,14 @@ from __future__ import annotations
 
 import asyncio
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import lru_cache
 
 import aiohttp
 from aiohttp import web
+from aiohttp.http import HttpProcessingError
 from yarl import URL
 
 from lanewright.production.gateway.body import Bodies, model_of, with_fields
@@ -117,7 +120,8 @@ class Proxy:
     async def _relay(
         self, exchange: _Exchange, upstream: Upstream, reply: aiohttp.ClientResponse
     ) -> web.StreamResponse:
-        headers = {name: reply.headers[name] for name in _REPLY_HEADERS if name in reply.headers}
+        given = reply.headers
+        headers = {name: given[name] for name in _REPLY_HEADERS if name in given and given[name].isprintable()}
         headers["X-Lanewright-Revision"] = str(upstream.revision)
         content, request = reply.content, exchange.request
         if content.is_eof():  # all of it is here, so one write will do
@@ -129,21 +133,22 @@ class Proxy:
             headers |= {"Cache-Control": "no-cache", "X-Accel-Buffering": "no"}
         response = web.StreamResponse(status=reply.status, headers=headers)
         response.content_length = None if events else reply.content_length
-        await response.prepare(request)
         first = True
-        while True:
-            try:
-                chunk = await content.readany()
-            except aiohttp.ClientError:
-                exchange.status = 502
-                return await _cut(request, response, events, exchange.lane)
-            if not chunk:
-                break
-            if first:
-                self._first_byte(exchange, upstream)
-            first, upstream.heard = False, time.monotonic()
-            # A slow client blocks this write, which stops the reading, which fills the engine's own socket.
-            await response.write(chunk)
+        with _ending_if_garbled(reply):
+            await response.prepare(request)
+            while True:
+                try:
+                    chunk = await content.readany()
+                except (aiohttp.ClientError, HttpProcessingError):
+                    exchange.status = 502
+                    return await _cut(request, response, events, exchange.lane)
+                if not chunk:
+                    break
+                if first:
+                    self._first_byte(exchange, upstream)
+                first, upstream.heard = False, time.monotonic()
+                # A slow client blocks this write, which stops the reading, which fills the engine's own socket.
+                await response.write(chunk)
         exchange.status = reply.status
         return response
 
@@ -166,6 +171,29 @@ def _for_engine(body: bytes, asked: str | None, route: Route, upstream: Upstream
         what = f"the engine of {route.name} cannot keep its adapters apart on {path}; use /v1/chat/completions"
         raise RefusalError(400, "route_not_supported", what)
     return with_fields(body, {"model": upstream.model, **fields}) if fields or asked != upstream.model else body
+
+
+@contextmanager
+def _ending_if_garbled(reply: aiohttp.ClientResponse) -> Iterator[None]:
+    """At a malformed chunk aiohttp closes the connection, but leaves whoever reads the body waiting for ever."""
+    protocol = reply.connection.protocol if reply.connection else None
+    closed = getattr(protocol, "closed", None)  # which an older aiohttp lacks
+
+    def look(_: object = None) -> None:
+        if closed and closed.done() and not closed.cancelled():
+            closed.exception()  # or asyncio would log that nobody had
+        error = None if protocol is None else protocol.exception()
+        if isinstance(error, HttpProcessingError) and not reply.content.is_eof():
+            reply.content.set_exception(error)
+
+    look()
+    if closed:
+        closed.add_done_callback(look)
+    try:
+        yield
+    finally:
+        if closed:
+            closed.remove_done_callback(look)
 
 
 async def _cut(request: web.Request, response: web.StreamResponse, events: bool, lane: str) -> web.StreamResponse:
