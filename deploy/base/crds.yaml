@@ -92,10 +92,8 @@ spec:
                       maximum: 100000000
                       description: 'llama.cpp: Tokens per request. vllm: Tokens per request.'
                     max_sequences:
-                      type: integer
-                      minimum: 1
-                      maximum: 65536
-                      description: 'llama.cpp: Requests served at once (slots). vllm: Requests served at once.'
+                      x-kubernetes-preserve-unknown-fields: true
+                      description: 'llama.cpp: Requests served at once (slots; auto leaves it to the engine, whose slots then share one context). vllm: Requests served at once.'
                     prefix_caching:
                       type: boolean
                       description: "llama.cpp: Reuse the KV cache of a prompt's shared start. vllm: Reuse the KV cache of a prompt's shared start."
@@ -714,10 +712,8 @@ spec:
                           maximum: 100000000
                           description: 'llama.cpp: Tokens per request. vllm: Tokens per request.'
                         max_sequences:
-                          type: integer
-                          minimum: 1
-                          maximum: 65536
-                          description: 'llama.cpp: Requests served at once (slots). vllm: Requests served at once.'
+                          x-kubernetes-preserve-unknown-fields: true
+                          description: 'llama.cpp: Requests served at once (slots; auto leaves it to the engine, whose slots then share one context). vllm: Requests served at once.'
                         prefix_caching:
                           type: boolean
                           description: "llama.cpp: Reuse the KV cache of a prompt's shared start. vllm: Reuse the KV cache of a prompt's shared start."

@@ -53,6 +53,8 @@ def test_vllm_flags_become_knobs_or_stay_as_written(launch, flags, knobs, args):
     [
         ("-c 8192 -np 2 -ngl 99", {"max_context": 4096, "max_sequences": 2, "gpu_layers": 99}, ""),
         ("-c 8192 -np 2 -kvu", {"max_context": 8192, "max_sequences": 2}, "-kvu"),
+        ("-c 2048", {"max_context": 2048, "max_sequences": "auto"}, ""),
+        ("-c 2048 -np -1 -cram 0", {"max_context": 2048, "max_sequences": "auto", "host_cache_mib": 0}, ""),
         ("-c 1000 -np 3", {"max_sequences": 3}, "-c 1000"),
         ("-c 0 -ngl -1 -fa auto", {}, "-c 0 -ngl -1 -fa auto"),
         ("-fa -ctk q8_0 -ctv q8_0", {"kv_cache_dtype": "q8_0", "flash_attention": True}, ""),
@@ -104,6 +106,7 @@ def test_a_start_script(launch, text):
         "bash -lc 'cd /srv && exec vllm serve a/b --max-model-len 512 -tp 2'",
         """vllm serve a/b --max-model-len 512 -tp 2\ncurl -d '\n{"a": 1}' localhost""",
         "  services:\n    a: {image: vllm, command: a/b --max-model-len 512 -tp 2}\n    b: {command: echo it's}",
+        "\x1b[32mvllm\x1b[0m serve a/b --max-model-len 512 -tp 2",
         "uv run vllm serve a/b --max-model-len 512 -tp 2",
         "[Service]\nExecStart=/v/vllm serve a/b --max-model-len 512 -tp 2",
         "services: {a: {image: vllm, command: 'a/b --port 1 ${NONE:---max-model-len 512} $NONE -tp 2'}}",
@@ -146,7 +149,7 @@ def test_a_unit_is_read_by_systemds_rules_and_not_a_shells(launch, tmp_path, end
     (tmp_path / "llm.env").write_text("MODEL='m.gguf'\nSIZE=2048\n".replace("\n", ending))
     lane = launch(UNIT.replace("FOLDER", str(tmp_path)).replace("\n", ending)).lane
 
-    assert (lane.model, lane.knobs, lane.args) == ("m.gguf", {"max_context": 2048}, ())
+    assert (lane.model, lane.knobs, lane.args) == ("m.gguf", {"max_context": 2048, "max_sequences": "auto"}, ())
     assert (lane.env["GREETING"], lane.build.executable) == ("a b", f"{Path.home()}/llama-server")
     assert "lost.env, which cannot be read here" in (tmp_path / "lane.yaml").read_text()
 

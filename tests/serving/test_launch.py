@@ -29,6 +29,7 @@ def launch(bench):
         ("llama.cpp", "max_context=1024 max_sequences=4", "--ctx-size 4096 --parallel 4"),
         ("llama.cpp", "max_context=1024 'args=-np 2'", "--ctx-size 2048 --cache-prompt"),
         ("llama.cpp", "max_context=1024 max_sequences=4 args=-kvu", "--ctx-size 1024 --parallel 4"),
+        ("llama.cpp", "max_context=1024 max_sequences=auto", "--ctx-size 1024 --cache-prompt"),
         ("llama.cpp", "prefix_caching=false", "--no-cache-prompt"),
         ("llama.cpp", "flash_attention=no", "--flash-attn off"),
         ("llama.cpp", "flash_attention=yes build.version=6191", "8080 --flash-attn --alias"),

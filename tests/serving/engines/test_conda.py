@@ -51,6 +51,14 @@ def test_falling_back_to_another_variant_is_said(monkeypatch):
     assert listener.warnings == ["conda-forge has no CUDA build of llama.cpp 9222 for this machine"]
 
 
+def test_a_version_that_does_not_exist_lists_those_that_do(monkeypatch):
+    monkeypatch.setattr(conda, "install_package", lambda *_: None)
+    monkeypatch.setattr(conda, "versions_of", lambda _: ["8646", "9222"])
+
+    with pytest.raises(LanewrightError, match="choose from 8646, 9222, or"):
+        conda.install("9999", [conda.CUDA, conda.VULKAN], Progress())
+
+
 def test_an_installed_fallback_needs_no_network(monkeypatch):
     choices, listener = [conda.CUDA, conda.VULKAN], Listener()
     monkeypatch.setattr(conda, "install_package", without_cuda)
@@ -64,7 +72,7 @@ def test_an_installed_fallback_needs_no_network(monkeypatch):
 
 
 def test_both_sides_get_one_build_though_the_network_comes_back(bench, monkeypatch):
-    def online(name, version, build, prefix, _):
+    def online(name, version, build, prefix, *_):
         prefix.mkdir(exist_ok=True)
         write_script(prefix / "bin" / "llama-server", "true")
         return {"build": build, "sha256": build}

@@ -64,6 +64,7 @@ def test_a_kill_with_nothing_in_the_log_points_at_memory():
     [
         (["Segmentation fault (core dumped)"], None, "segmentation fault"),
         (["llm.service: Main process exited, code=dumped, status=11/SEGV"], None, "segmentation fault"),
+        (["cudaMalloc\xa0failed"], 1, "ran out of memory"),
         (["saving prompt"], -11, "segmentation fault"),
         (["cudaMalloc failed: out of memory", "llm-1 exited with code 139"], 139, "ran out of memory"),
         (["Main process exited, code=killed, status=9/KILL", "Failed with result 'oom-kill'."], None, "by the kernel"),

@@ -54,7 +54,6 @@ class Knob:
     part_of: str | None = None  # a knob that must be on for this one to mean anything
     refers_to: Literal["model", "file"] | None = None
     changes_model: bool = False
-    left_alone: str | None = None  # for import: how to do what the engine does without it, where a lane implies it
     also_called: str | None = None  # only for suggestions
 
     @property

@@ -28,7 +28,7 @@ RULES = (OUT_OF_MEMORY, KILLED, NO_DOCKER)
 CRASHED = LogRule(
     r"Segmentation fault|status=11/SEGV|exited with code 139",
     "the engine crashed with a segmentation fault, most often a bug in this build or in the GPU's driver",
-    "try another build; `coredumpctl info` shows where it crashed",
+    "use another build; `coredumpctl info` shows where it crashed",
 )
 UNEXPLAINED = LogRule(
     "", "the engine stopped, and the reason is not in this log", "get the lines before this one, with standard error"

@@ -77,9 +77,13 @@ def last_value(words: Sequence[str], *spellings: str) -> str | None:
     return values[-1][0] if values else None
 
 
+def is_number(word: str) -> bool:
+    return word.isdecimal() and len(word) < 19
+
+
 def last_number(words: Sequence[str], *spellings: str) -> int | None:
     value = last_value(words, *spellings) or ""
-    return int(value) if re.fullmatch(r"\d{1,18}", value) else None
+    return int(value) if is_number(value) else None
 
 
 def mentions(words: Sequence[str], *spellings: str) -> bool:

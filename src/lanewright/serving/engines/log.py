@@ -18,7 +18,7 @@ _ESCAPES = re.compile(r"\x1b\[[0-9;?]*[ -/]*[@-~]|[\x00-\x08\x0b-\x1f\x7f]")
 
 
 def cleaned(text: str) -> str:
-    return _ESCAPES.sub("", text).rstrip()
+    return _ESCAPES.sub("", text).replace("\xa0", " ").rstrip()  # a log copied from a web page has no-break spaces
 
 
 @dataclass(frozen=True)

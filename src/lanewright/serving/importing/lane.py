@@ -102,8 +102,7 @@ def _implied(engine: Engine, knobs: dict[str, Any], flags: Flags) -> Iterator[st
     for name, value in engine.implied_knobs(knobs).items():
         knob = engine.knobs[name]
         if name not in knobs and not flags.given.keys() & knob.spellings.keys():
-            note = f"{name} was left to the engine; a lane sets it to {str(value).lower()}"
-            yield f"{note}; {knob.left_alone}" if knob.left_alone else note
+            yield f"{name} was left to the engine; a lane sets it to {str(value).lower()}"
 
 
 def _next_steps(start: Start, model: str, knobs: dict[str, Any]) -> Iterator[str]:

@@ -26,7 +26,8 @@ _PIECE = re.compile(
     r"""|(?P<redirection>(?:(?<!\S)\d|&)?>>?[ \t]*(?:&\d|[^\s;&|]+)|<[ \t]*/dev/null)"""
     r"""|(?P<end>[\n;&|])"""
 )
-_PASTED = re.compile(r"(?m)^(?:```\w*$|(?:\([\w.-]+\) )?\[?[\w.-]+@[\w.-]+[: ]\S*[$#] )")  # a fence, or a prompt
+# Colour, a fence, or a prompt.
+_PASTED = re.compile(r"(?m)\x1b\[[\d;]*m|^```\w*$|^(?:\([\w.-]+\) )?\[?[\w.-]+@[\w.-]+[: ]\S*[$#] ")
 _ASSIGNMENT = re.compile(r"([A-Za-z_]\w*)=(.*)", re.DOTALL)
 _PREFIX = re.compile(r"(\S*/)?(sudo|env|nohup|setsid)|exec|time|then|else|do|local|readonly|declare|[$({]")
 _PREFIX_FLAGS = {"-E": 1, "-H": 1, "-r": 1, "-u": 2}  # with how many words each is

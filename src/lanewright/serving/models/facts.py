@@ -39,6 +39,8 @@ def config_facts(path: Path) -> ModelFacts:
         text = config.get("text_config") or config
         context = text.get("max_position_embeddings")
     except (ValueError, AttributeError, RecursionError) as error:
-        raise LanewrightError(f"{path} is not a model's config ({error})", remedy="download it again") from error
+        raise LanewrightError(
+            f"{path} is not a model's config ({error})", remedy="mend it, or download it again"
+        ) from error
     spelt = json.dumps({key: value for key, value in text.items() if key != "cache_implementation"}).lower()
     return ModelFacts(context if isinstance(context, int) else None, any(hint in spelt for hint in _STATE_SPACE_HINTS))

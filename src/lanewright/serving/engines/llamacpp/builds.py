@@ -20,6 +20,7 @@ _SPANS: dict[str, tuple[int, int | None]] = {
     "--n-cpu-moe": (6191, None),
     "--flash-attn=on": (6402, None),
     "--flash-attn=off": (6402, None),
+    "--cache-ram": (6800, None),
     "--no-jinja": (7327, None),
     "--sleep-idle-seconds": (7700, None),
     "--cache-prompt": (7880, None),

@@ -13,7 +13,9 @@ from lanewright import claims, paths
 from lanewright.errors import LanewrightError
 from lanewright.progress import Progress, one_at_a_time
 from lanewright.serving.engines.base import Build
-from lanewright.serving.engines.installer import install_package
+from lanewright.serving.engines.installer import install_package, versions_of
+
+_MOST_LISTED = 20
 
 
 @dataclass(frozen=True)
@@ -58,7 +60,8 @@ def _ensure(version: str, variant: Variant, progress: Progress) -> Build | None:
     claims.hold(prefix)
     with one_at_a_time(prefix, progress):
         if not receipt.exists():
-            if not (package := install_package("llama.cpp", version, variant.build_string, prefix, progress)):
+            package = install_package("llama.cpp", version, variant.build_string, prefix, progress)
+            if not package:
                 return None
             paths.write_whole(receipt, json.dumps(package))
     package = json.loads(receipt.read_text())
@@ -78,7 +81,8 @@ def install(version: str, choices: Sequence[Variant], progress: Progress) -> Bui
             continue
         if variant is not choices[-1]:
             progress.warn(f"conda-forge has no {variant.name} build of llama.cpp {version} for this machine")
+    others = [each for each in versions_of("llama.cpp") if each != version][-_MOST_LISTED:]
     raise LanewrightError(
         f"conda-forge has no llama.cpp {version} for this machine",
-        remedy="choose a version from anaconda.org/conda-forge/llama.cpp, or give build.executable",
+        remedy=f"choose from {', '.join(others)}, or give build.executable" if others else "give build.executable",
     )

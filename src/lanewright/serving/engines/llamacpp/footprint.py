@@ -12,7 +12,8 @@ _ALLOWANCE = 768 << 20  # for compute buffers and the driver, on each device
 
 
 def _number(sizing: Sizing, knob: str, *flags: str) -> int | None:
-    return sizing.knobs[knob] if knob in sizing.knobs else last_number(sizing.args, *flags)
+    given = sizing.knobs.get(knob)
+    return given if isinstance(given, int) else last_number(sizing.args, *flags)
 
 
 def _cache(sizing: Sizing, dtype: str | None) -> Cache:

@@ -19,7 +19,7 @@ def hazards(request: Request, _: ModelFacts) -> Iterator[tuple[str, str]]:
         yield "flash_attention", f"a {v_type} V cache needs flash attention, and the engine dies at boot without it"
     if knobs.get("speculation") == "draft" and "draft_model" not in knobs:
         yield "speculation", "draft speculation does nothing without a draft_model"
-    if knobs.get("max_sequences", 1) > 1 and mentions(args, "-kvu", "--kv-unified"):
+    if knobs.get("max_sequences", 1) not in (1, "auto") and mentions(args, "-kvu", "--kv-unified"):
         yield "max_sequences", "with --kv-unified the slots share one context, so long requests at once can fail"
     if knobs.get("micro_batch_tokens", 0) > knobs.get("max_batch_tokens", float("inf")):
         yield "micro_batch_tokens", "the engine cuts the micro-batch down to max_batch_tokens"

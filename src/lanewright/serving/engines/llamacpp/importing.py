@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from lanewright.serving.engines.base import Given, Proposal
+from lanewright.serving.engines.flags import is_number
 from lanewright.serving.engines.llamacpp.values import METHODS
 
 PROGRAM = r"(\S*/)?llama-server(\.exe)?"
@@ -33,9 +34,13 @@ FLAG_VARIABLES = {
 def knobs_of(given: Given) -> Iterator[Proposal]:
     one = {flag: values[0] for flag, values in given.items() if len(values) == 1}
     total, slots = one.get("--ctx-size", ""), one.get("--parallel", "1")
-    if given.keys() & {"-kvu", "--kv-unified"}:
+    if "--parallel" in one:
+        yield {"max_sequences": "auto" if slots == "-1" else slots}, ("--parallel",)
+    elif is_number(total) and int(total):  # a lane with a context would otherwise get one slot
+        yield {"max_sequences": "auto"}, ()
+    if slots == "-1" or given.keys() & {"-kvu", "--kv-unified"}:
         slots = "1"
-    if total.isdecimal() and slots.isdecimal() and int(slots) and int(total) % int(slots) == 0:
+    if is_number(total) and is_number(slots) and int(slots) and int(total) % int(slots) == 0:
         yield {"max_context": int(total) // int(slots)}, ("--ctx-size",)
     if "--cache-type-k" in one and one["--cache-type-k"] == one.get("--cache-type-v"):
         yield {"kv_cache_dtype": one["--cache-type-k"]}, ("--cache-type-k", "--cache-type-v")

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-from pydantic import AfterValidator, BeforeValidator, Field
+from pydantic import AfterValidator, BeforeValidator, Field, TypeAdapter, WrapValidator
 
 from lanewright.serving.engines import evidence
 from lanewright.serving.engines.base import CommaList, Count, Knob, Lower, OffIsNone, Request, table
@@ -24,12 +24,17 @@ CacheType = Literal["f32", "f16", "bf16", "f8_e4m3", "q8_0", "q5_1", "q5_0", "q4
 Layers = Annotated[int, Field(ge=0, le=9999)]
 
 
+def _count_or_auto(value: Any, _: Any) -> Any:
+    """A union's own error would name each of its members."""
+    return "auto" if str(value).lower() == "auto" else TypeAdapter(Count).validate_python(value)
+
+
 def _context(tokens: int, request: Request) -> list[str]:
     if mentions(request.args, "-kvu", "--kv-unified"):  # every slot may then use all of it
         return ["--ctx-size", str(tokens)]
     # --ctx-size is the sum over all slots.
     slots = request.knobs.get("max_sequences") or last_number(request.args, *_PARALLEL.split()) or 1
-    return ["--ctx-size", str(tokens * slots)]
+    return ["--ctx-size", str(tokens if slots == "auto" else tokens * slots)]
 
 
 def _prefix_caching(on: bool, request: Request) -> list[str]:
@@ -100,11 +105,11 @@ KNOBS = table(
     Knob("max_context", Tokens, "Tokens per request.", ("-c --ctx-size",), readers.context, _context),
     Knob(
         "max_sequences",
-        Count,
-        "Requests served at once (slots).",
+        Annotated[Count | Literal["auto"], WrapValidator(_count_or_auto)],
+        "Requests served at once (slots; auto leaves it to the engine, whose slots then share one context).",
         (_PARALLEL,),
         readers.slots,
-        left_alone="newer builds choose 4 that share the context, which is max_sequences: 4 with --kv-unified in args",
+        lambda slots, _: [] if slots == "auto" else ["--parallel", str(slots)],
         also_called="slots",
     ),
     Knob(

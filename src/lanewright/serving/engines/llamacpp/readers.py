@@ -101,10 +101,11 @@ def context(requested: int, evidence: Evidence) -> Reading | None:
     return Reading(reading.observed, (*quotes(capped), *reading.quotes))
 
 
-def slots(_: int, evidence: Evidence) -> Reading | None:
+def slots(requested: int | str, evidence: Evidence) -> Reading | None:
     served = evidence.fact("/props", "total_slots")
     logged = from_hit(evidence.log.first(r"\bn_slots = (\d+)"))
-    return logged or (Reading(served, (f"/props: total_slots = {served}",)) if served else None)
+    reading = logged or (Reading(served, (f"/props: total_slots = {served}",)) if served else None)
+    return reading.marked("proven") if reading and requested == "auto" else reading
 
 
 def context_setting(name: str) -> Reader:
