@@ -20,7 +20,8 @@ from lanewright.operator.pods import Patience, Trouble
 from lanewright.operator.spec import LaneSpec
 from lanewright.serving.launch import Launch
 from lanewright.serving.runtimes.base import Ending, Process
-from lanewright.serving.runtimes.devices import Device, Gpu
+from lanewright.serving.runtimes.devices import Device
+from lanewright.serving.runtimes.gpus import Gpu
 
 _LEAVING_SECONDS = 120
 

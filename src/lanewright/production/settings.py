@@ -169,12 +169,6 @@ def identity(described: Record) -> Settings:
     }
 
 
-def describe(launch: Any) -> Record:  # OLD
-    from lanewright.canary.record import describe_side
-
-    return describe_side(launch)
-
-
 def changes(old: Settings, new: Settings) -> list[Record]:
     """In the form of a run's."""
     return [
