@@ -168,6 +168,18 @@ def test_a_launchers_own_failure_is_no_verdict_on_the_candidate(bench):
     assert "its engine may still run" in done.stderr
 
 
+def test_a_launcher_that_cannot_reach_docker_says_the_way_out(bench):
+    write_script(bench.folder / "fake-docker", "echo Cannot connect to the Docker daemon at its socket >&2; exit 1")
+    launcher = {"start": "./fake-docker {port} {args}", "stop": "./fake-docker"}
+
+    done = bench.run("canary", bench.scripted_lane(build={"launcher": launcher}))
+
+    assert done.returncode == 2
+    assert "cannot reach Docker" in done.stderr
+    assert "remove the build section" in done.stderr
+    assert "may still run" not in done.stderr
+
+
 def test_a_gpu_that_cannot_be_read_is_not_taken_for_free(bench):
     write_script(bench.folder / "bin" / "nvidia-smi", "exit 18")
 

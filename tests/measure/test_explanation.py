@@ -16,6 +16,8 @@ from tests.support.captured import FIXTURES
 from tests.support.workbench import named
 
 LLAMA, VLLM = "llamacpp-9222-draft", "vllm-0.32-plain"
+BYE = "0.09.000.001 I srv    operator(): operator(): cleaning up before exit..."
+BUSY = "0.09.000.001 I slot launch_slot_: id  3 | task 10 | processing task, is_child = 0"
 STAMP = "2026-01-02T03:04:05.123456789Z"
 
 
@@ -195,8 +197,9 @@ def test_memory_does_not_grow_with_the_log():
 
 
 def test_the_command_proves_a_lane_from_the_last_boot_in_the_log(bench):
-    (bench.folder / "x.log").write_text("\n".join(lines_of(LLAMA) + lines_of("llamacpp-9222-ignored")))
-    lane = bench.lane(engine="llama.cpp", model="a/b", knobs={"max_context": 16384, "max_batch_tokens": 128})
+    (bench.folder / "x.log").write_text("\n".join([*lines_of(LLAMA), BYE, *lines_of("llamacpp-9222-ignored")]))
+    knobs = {"max_context": 16384, "max_batch_tokens": 128, "prefix_caching": True}
+    lane = bench.lane(engine="llama.cpp", model="a/b", knobs=knobs)
 
     with (bench.folder / "x.log").open() as log:
         done = bench.run("explain", "-", "--lane", lane, "--json", stdin=log)
@@ -206,7 +209,6 @@ def test_the_command_proves_a_lane_from_the_last_boot_in_the_log(bench):
     assert done.returncode == 1
     assert statuses == {
         "max_context": "overridden",
-        "max_sequences": "proven",
         "max_batch_tokens": "proven",
         "prefix_caching": "unknown",
     }
@@ -233,3 +235,36 @@ def test_a_clean_exit_does_not_hide_a_later_kill_that_differs_only_in_its_number
     lines = [*lines_of(LLAMA), "llm-1 exited with code 0", *lines_of(LLAMA), "llm-1 exited with code 137"]
 
     assert "killed from outside" in explained(lines).findings[0].cause
+
+
+PLAIN = lines_of("llamacpp-9222-plain")
+
+
+@pytest.mark.parametrize(
+    ("lines", "verdict", "words"),
+    [
+        ([*PLAIN, BUSY], "inconclusive", "stops in the middle of a request"),
+        ([*PLAIN, BUSY, *PLAIN], "fail", "in the middle of a request, and was started again"),
+        ([*PLAIN, *PLAIN], "inconclusive", "no shutdown before"),
+        ([*lines_of(VLLM), "INFO 01-02 03:04:05 [a.py:1] Running: 3 reqs"], "inconclusive", "middle of a request"),
+        (PLAIN, "pass", "stops with no shutdown"),
+        ([*PLAIN, BUSY, BYE, *PLAIN, BYE], "pass", None),
+        ([f"[5001] {line}" for line in (*PLAIN, BUSY, *PLAIN, BYE)], "pass", None),
+    ],
+    ids=["killed", "killed and restarted", "killed idle", "vLLM", "still running", "stopped twice", "a router"],
+)
+def test_an_engine_that_is_killed_logs_nothing_and_is_no_pass(lines, verdict, words):
+    found = explained(lines)
+
+    ends = [finding.cause for finding in found.findings if "killed" in finding.cause]
+    assert found.verdict == verdict
+    assert words in ends[0] if words else not ends
+
+
+def test_a_crash_is_given_with_its_time_and_with_the_start_that_followed():
+    lines = [f"llm-1  | {STAMP} {line}" for line in (*lines_of("llamacpp-9222-v-cache"), *PLAIN)]
+
+    first, *rest = explained(lines).describe("x.log", None)["findings"]
+
+    assert first["line_stamp"] == STAMP
+    assert any("loaded 2 times, and the last time it came up" in finding["cause"] for finding in rest)

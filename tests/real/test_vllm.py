@@ -45,7 +45,7 @@ def test_prefix_caching_is_proven_with_a_warm_speed_up(bench, lane):
     samples = bench.json("runs", "last", "--samples")["samples"]
     cached = {sample["side"]: sample["reading"]["cached_tokens"] for sample in samples if sample["probe"] == "speed"}
     assert cached["baseline"] == 0 < cached["candidate"]
-    assert "warm_repeat" in named(run["gains"])
+    assert "warm_prefill" in named(run["gains"])
 
 
 def test_an_fp8_cache_is_proven_by_a_doubled_pool(bench, lane):

@@ -13,6 +13,7 @@ from lanewright.serving.engines.log import Log
 from lanewright.serving.launch import Launch
 
 _LAUNCHER_FAILURES = (125, 255)  # the exit codes that docker and ssh keep for their own errors
+NO_DOCKER = r"(?i)connect to the docker (daemon|API)|docker daemon is not running"
 
 
 class BaselineError(LanewrightError):
@@ -36,6 +37,7 @@ class TwinError(Exception):
             what = f"the engine died {'while serving' if served else 'before its first completion'}{during} ({how})"
         self.finding = diagnose(launch.engine, log, exit_code)
         super().__init__(f"{what}: {self.finding.cause}" if self.finding.known else what)
+        self._no_docker = None if served or not launch.lane.build.launcher else log.first(NO_DOCKER)
         self._side, self._lane, self._served, self._exit_code = side, launch.lane, served, exit_code
 
     @property
@@ -60,6 +62,13 @@ class TwinError(Exception):
         finding, lane, evidence, remedy = self.finding, self._lane, self.evidence, self.remedy
         quoted = f" ({evidence})" if evidence else ""
         start = lane.where("build", "launcher", "start")
+        if self._no_docker:
+            raise error_of(self._side)(
+                f"the launcher cannot reach Docker ({self._no_docker.quote})",
+                where=start,
+                remedy=f"start it; or, to run {lane.engine} without it, remove the build section "
+                "and give the model's path on this machine",
+            )
         if lane.build.launcher and not finding.known:
             if self._exit_code == 0 and not self._served:
                 raise error_of(self._side)(
@@ -76,6 +85,6 @@ class TwinError(Exception):
         if self._side == "baseline":
             what = f"the baseline does not work, so there is nothing to compare with: {self}{quoted}"
             raise BaselineError(what, where=lane.where(), remedy=remedy)
-        if self._side == "twin" and not self._served:
+        if self._side in ("twin", "lane") and not self._served:
             raise LanewrightError(f"the lane does not work: {self}{quoted}", where=lane.where(), remedy=remedy)
         return Check("health" if self._served else "boot", "fail", str(self), evidence, remedy)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import re
 import time
 from collections import Counter
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
@@ -11,7 +12,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Literal
 
-from lanewright.canary.failure import TwinError, error_of
+from lanewright.canary.failure import NO_DOCKER, TwinError, error_of
 from lanewright.client import Client, GarbledError, RefusedError, RequestError, StalledError, UnreachableError
 from lanewright.measure.target import Target
 from lanewright.progress import Progress
@@ -22,7 +23,7 @@ from lanewright.serving.runtimes.base import Ending, Process
 from lanewright.serving.runtimes.devices import Device
 from lanewright.serving.runtimes.local import OwnedProcess, free_port
 
-Side = Literal["baseline", "candidate", "twin"]  # the last is a lane on its own
+Side = Literal["baseline", "candidate", "twin", "lane"]  # the last two are alone: one is tried, and one used
 SIDES: tuple[Side, Side] = ("baseline", "candidate")
 # Starts an engine whose log is to be kept in this file, and gives its URL.
 Runtime = Callable[[Launch, Path], Awaitable[tuple[Process, str]]]
@@ -267,6 +268,7 @@ class Twins:
             ending = twin.process.stop()
         finally:
             await twin.target.client.close()
-        if ending.stop_error:
+        never_ran = twin.old_lines is None and re.search(NO_DOCKER, ending.stop_error or "")
+        if ending.stop_error and not never_ran:
             self._progress.warn(f"the {side}'s stop command failed ({ending.stop_error}); its engine may still run")
         return ending

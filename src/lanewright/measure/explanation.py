@@ -8,22 +8,19 @@ from dataclasses import asdict, dataclass, replace
 from typing import Any
 
 from lanewright.errors import LanewrightError
+from lanewright.measure.boots import MOST_BOOT_LINES, Boots, SavedLine
 from lanewright.measure.gate.rules import Verdict
 from lanewright.measure.proofs import Proof, prove
 from lanewright.progress import Progress
 from lanewright.redact import Redactor, secrets_in
-from lanewright.serving.engines.base import Engine
 from lanewright.serving.engines.diagnosis import Finding, Scanner
 from lanewright.serving.engines.evidence import Evidence
-from lanewright.serving.engines.log import Line, Log, cleaned
-from lanewright.serving.engines.logfile import unwrapped
+from lanewright.serving.engines.log import Line, Log
 from lanewright.serving.engines.registry import ENGINES
 from lanewright.serving.launch import Launch
 
 _MOST_SHAPES = 20_000
 _LONGEST_SHAPE = 1000
-_MOST_BOOT_LINES = 5000
-_PREAMBLE_LINES = 15  # a few settings are printed just before the line that marks a start
 _LINES_PER_STEP = 200_000
 _NO_DIGITS = b"0123456789"
 _NEEDS_A_TWIN = "a log alone does not show this; `lanewright canary` asks the running engine"
@@ -43,6 +40,7 @@ class Explanation:
                 "severity": finding.severity,
                 "line": finding.line.text.strip() if finding.line else None,
                 "line_number": finding.line.number if finding.line else None,
+                "line_stamp": finding.line.stamp if isinstance(finding.line, SavedLine) else None,
                 "count": finding.count,
                 "cause": finding.cause,
                 "remedy": finding.remedy,
@@ -63,51 +61,22 @@ class Explanation:
         return document
 
 
-class _Boots:
-    """Which engine wrote the log, and the lines of its last start-up."""
-
-    def __init__(self, engines: list[Engine], scanner: Scanner) -> None:
-        self._engines, self._scanner = engines, scanner
-        self._began_at = 0
-        self.engine: Engine | None = None
-        self.began = self.ready = False
-        self.lines: list[Line] = []
-
-    def feed(self, line: Line) -> bool:
-        """True if the line marks the start or the end of a start-up."""
-        self.engine = self.engine or next((e for e in self._engines if re.search(e.signature, line.text)), None)
-        begins = any(re.search(engine.booting, line.text) for engine in self._engines)
-        ready = any(re.search(engine.ready, line.text) for engine in self._engines)
-        if begins and self.began and (self.ready or line.number - self._began_at > _PREAMBLE_LINES):
-            self.lines = [kept for kept in self.lines if line.number - kept.number < _PREAMBLE_LINES]
-            self.ready = False
-            self._scanner.restarted()
-        if begins:
-            self._began_at = line.number
-        if ready:
-            self._scanner.became_ready()
-        self.began, self.ready = self.began or begins, self.ready or ready
-        if len(self.lines) < _MOST_BOOT_LINES:
-            self.lines.append(line)
-        return begins or ready
-
-
 def explain(texts: Iterable[str], name: str, launch: Launch | None, progress: Progress) -> Explanation:
     engines = list(ENGINES.values())
     scanner = Scanner(engines)
-    boots, last = _Boots(engines, scanner), None
+    boots, last = Boots(engines, scanner), None
     # A long log repeats a few lines with other numbers, and each of those needs reading only once.
     meaningless: set[bytes] = set()
     for number, text in enumerate(texts, 1):
         if number % _LINES_PER_STEP == 0:
             progress.step(f"reading {name}: {number:,} lines")
+        boots.recent.append((number, text))
         shape = text.encode(errors="replace").translate(None, _NO_DIGITS)
-        if shape in meaningless and (boots.ready or len(boots.lines) >= _MOST_BOOT_LINES):
+        if shape in meaningless and (boots.ready or len(boots.lines) >= MOST_BOOT_LINES):
             continue
-        line = Line(number, cleaned(unwrapped(cleaned(text))))
+        line = SavedLine.of(number, text)
         last = line if line.text else last
-        known = boots.feed(line) | scanner.feed(line)
-        if not known and boots.ready and len(shape) < _LONGEST_SHAPE and b"exited" not in shape:  # code 0, then 137
+        if not (boots.feed(line) | scanner.feed(line)) and boots.ready and len(shape) < _LONGEST_SHAPE:
             if len(meaningless) >= _MOST_SHAPES:
                 meaningless.clear()
             meaningless.add(shape)
@@ -121,7 +90,7 @@ def explain(texts: Iterable[str], name: str, launch: Launch | None, progress: Pr
     return _judged(findings, proofs, boots, last)
 
 
-def _proofs(launch: Launch, boots: _Boots, name: str) -> list[Proof]:
+def _proofs(launch: Launch, boots: Boots, name: str) -> list[Proof]:
     engine = launch.engine
     if boots.engine not in (None, engine):
         raise LanewrightError(
@@ -136,21 +105,28 @@ def _proofs(launch: Launch, boots: _Boots, name: str) -> list[Proof]:
     )
     evidence = Evidence(launch.knobs, Log(tuple(boots.lines)).without(engine.echo))
     proofs = prove(launch, replace(evidence, capacity=engine.capacity(evidence)))
-    return [replace(proof, remedy=_NEEDS_A_TWIN) if proof.status == "unknown" else proof for proof in proofs]
+    # The log may be of the user's own command, which a knob that a lane only implies was no part of.
+    asked = [each for each in proofs if each.knob in {*launch.lane.knobs, *wanted} or each.status == "unproven"]
+    return [replace(proof, remedy=_NEEDS_A_TWIN) if proof.status == "unknown" else proof for proof in asked]
 
 
-def _judged(findings: list[Finding], proofs: list[Proof], boots: _Boots, last: Line) -> Explanation:
-    errors = [finding for finding in findings if finding.severity == "error"]
+def _judged(findings: list[Finding], proofs: list[Proof], boots: Boots, last: Line) -> Explanation:
+    ends = boots.silent_ends()
+    errors = sorted((each for each in (*findings, *ends) if each.severity == "error"), key=lambda each: -each.boot)
     faults = [_as_finding(proof, boots.lines) for proof in proofs if proof.status in ("overridden", "inert")]
-    rest = [finding for finding in findings if finding.severity != "error"]
-    verdict: Verdict = "fail" if errors or faults else "pass" if boots.began and boots.ready else "inconclusive"
-    if verdict == "inconclusive" and boots.began:
+    doubts = [each for each in ends if each.severity == "warning"]
+    rest = [each for each in findings if each.severity != "error"] + [each for each in ends if each.severity == "info"]
+    if boots.began and not boots.ready and not boots.has_failed:
         cause = "the log ends before the engine was ready: it is cut off, or the engine hung or was killed"
-        rest.insert(0, Finding("warning", last, cause, "get the rest, or look for an out-of-memory kill in `dmesg`"))
-    elif verdict == "inconclusive":
+        doubts.insert(0, Finding("warning", last, cause, "get the rest, or look for an out-of-memory kill in `dmesg`"))
+    elif not boots.began and not errors:
         cause = "the log does not hold the engine's start-up, where most overrides are printed"
         rest.append(Finding("info", boots.lines[0], cause, "give the log from its first line"))
-    return Explanation(boots.engine.name if boots.engine else None, verdict, [*errors, *faults, *rest], proofs)
+    if errors and boots.restarts and boots.ready and not boots.has_failed:
+        cause = f"the model was loaded {boots.restarts + 1:,} times, and the last time it came up and logged no error"
+        rest.insert(0, Finding("info", boots.ready_line, cause, "if nothing was changed in between, expect it again"))
+    verdict: Verdict = "fail" if errors or faults else "inconclusive" if doubts or not boots.began else "pass"
+    return Explanation(boots.engine.name if boots.engine else None, verdict, [*errors, *faults, *doubts, *rest], proofs)
 
 
 def _as_finding(proof: Proof, lines: list[Line]) -> Finding:

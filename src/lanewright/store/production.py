@@ -33,6 +33,10 @@ def now() -> str:
     return datetime.now(UTC).isoformat(timespec="seconds")
 
 
+def _entry(row: sqlite3.Row) -> Record:
+    return {key: row[key] for key in ("at", "action", "outcome", "revision")} | dict(json.loads(row["record"]))
+
+
 class ProductionStore:
     def __init__(self, connection: sqlite3.Connection, runs: Store) -> None:
         self._db = connection
@@ -103,8 +107,12 @@ class ProductionStore:
     def history(self, lane: str, after: int = 0) -> list[Record]:
         """Oldest first."""
         rows = self._db.execute("SELECT * FROM history WHERE lane = ? AND id > ? ORDER BY id", (lane, after))
-        columns = ("at", "action", "outcome", "revision")
-        return [{key: row[key] for key in columns} | json.loads(row["record"]) for row in rows]
+        return [*map(_entry, rows)]
+
+    def latest(self, lane: str, count: int) -> list[Record]:
+        """Newest first, without the entries that only say that something began."""
+        query = "SELECT * FROM history WHERE lane = ? AND outcome != 'began' ORDER BY id DESC LIMIT ?"
+        return [*map(_entry, self._db.execute(query, (lane, count)))]
 
     def _since(self, lane: str, *actions: str) -> list[Record]:
         """The entries after the last of these that was done."""

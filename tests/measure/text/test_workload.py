@@ -55,6 +55,7 @@ def test_a_file_reads_alike_however_it_was_saved(tmp_path, ending, encoding):
         ('{"prompt": "cut', "not JSON"),
         ("{'prompt': 'python'}", "not JSON"),
         ('{"prompt": "x", "top_p": NaN}', "not JSON"),
+        ('{"prompt": "x", "top_p": 1e999}', "not JSON"),
         ("[1]", "must be a JSON object"),
         ({"input": "embed this"}, "no messages"),
         ({"messages": "Hi"}, "a list of objects"),

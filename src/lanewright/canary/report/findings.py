@@ -31,10 +31,11 @@ def explanation_lines(explained: Record) -> Iterator[str]:
     lead = findings[0]["cause"] if explained["verdict"] != "pass" else "no error"
     yield f"{explained['verdict'].upper()}  {explained['log']}: {lead}"
     for finding in findings:
-        times = f" ({finding['count']:,} times)" if finding["count"] > 1 else ""
+        times = f" (on {finding['count']:,} lines)" if finding["count"] > 1 else ""
         yield f"  {finding['severity']:7}  {finding['cause']}{times}"
         if finding["line"]:
-            yield f"           log line {finding['line_number']}: {finding['line'][:600]}"
+            when = f", {finding['line_stamp']}" if finding["line_stamp"] else ""
+            yield f"           log line {finding['line_number']}{when}: {finding['line'][:600]}"
         yield f"           try: {finding['remedy']}"
     yield from proof_lines(explained["proofs"])
 

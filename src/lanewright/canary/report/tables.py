@@ -12,6 +12,7 @@ from lanewright.store.runs import Record
 
 BySide = Mapping[str, Any]  # a figure's data for the baseline and the candidate, or under "" for a lone server
 UNKNOWN = "unknown"
+_ALIKE = 1.25  # an interval that holds 1 and reaches farther than this shows only noise
 _UNITS = {"tokens": ("tokens", 1), "bytes": ("MiB", 1 << 20), "seconds": ("s", 1), "tokens_per_second": ("tokens/s", 1)}
 
 
@@ -138,14 +139,16 @@ def times_table(figures: Mapping[str, Any]) -> Table:
 
 
 def gain_direction(gain: Record) -> str:
-    return "better" if gain["low"] > 1 else "worse" if gain["high"] < 1 else "alike"
+    near = gain["low"] >= 1 / _ALIKE and gain["high"] <= _ALIKE
+    return "better" if gain["low"] > 1 else "worse" if gain["high"] < 1 else "alike" if near else "unclear"
 
 
 def gain_text(gain: Record) -> str:
-    interval = "" if gain["low"] == gain["high"] else f" [{gain['low']:.2f}, {gain['high']:.2f}]"
     unit, size = _UNITS[gain["unit"]]
-    before, after = (number(gain[side] / size) for side in ("baseline", "candidate"))
-    return f"{before} → {after} {unit}, gain ×{gain['ratio']:.2f}{interval}"
+    sides = " → ".join(number(gain[side] / size) for side in ("baseline", "candidate"))
+    if gain["low"] == gain["high"]:
+        return f"{sides} {unit}, gain ×{gain['ratio']:.2f}"
+    return f"median {sides} {unit}; pair by pair, gain ×{gain['ratio']:.2f} [{gain['low']:.2f}, {gain['high']:.2f}]"
 
 
 def loss_text(setting: str, value: float | None, sign: str = "") -> str:

@@ -53,8 +53,10 @@ def verdict_lines(run: Record, *, everything: bool = False) -> Iterator[str]:
     rows = [*map(_check_row, failed), *(_proof_row(proof, everything) for proof in proofs)]
     rows += [] if everything else _serving_rows(run["checks"])
     rows += [_check_row(check) for check in checks if check not in failed]
-    rows += [_gain_row(gain) for gain in run["gains"] if everything or not gain["low"] == gain["high"] == 1]
     yield from _aligned(rows)
+    if gains := [gain for gain in run["gains"] if everything or not gain["low"] == gain["high"] == 1]:
+        yield "  not judged; each time is from only four pairs, which other work on the machine can move:"
+        yield from (f"  {line}" for line in _aligned([*map(_gain_row, gains)]))
     for match in run.get("matches", [])[: None if everything else _MATCHES]:
         yield f"  copied  {match['words']} words of {match['source']}: {match['text']}"
     plan = run.get("plan", {})
@@ -84,10 +86,19 @@ def next_lines(run: Record) -> Iterator[str]:
         steps += [f"`{promote} --override REASON` goes ahead all the same"] if run["changes"] else []
     elif run["changes"]:
         steps = ["run it without --quick, to try the full context too"] if quick_note(run) else []
+        steps += _deeper(run)
         steps += [f"`{promote}` adopts the change", "with `--emit command` or `--emit compose`, it only prints it"]
     else:
         steps = ["try a change, with --set KNOB=VALUE", evidence]
     yield from (f"  {'' if number else 'next:':5}  {step}" for number, step in enumerate(steps))
+
+
+def _deeper(run: Record) -> list[str]:
+    """The usual depth is chosen to be quick, and may be a small part of the context."""
+    depth, context = run["shape"]["recall_depth_tokens"], run["candidate"]["knobs"].get("max_context")
+    if run["plan"]["max_input_tokens"] or run["plan"]["material"] or (context and 2 * depth > context):
+        return []
+    return [f"recall was tried to {depth:,} tokens; for longer prompts, add --max-input-tokens {context or 'N'}"]
 
 
 def detail_lines(run: Record) -> Iterator[str]:

@@ -83,8 +83,8 @@ def _describe(found: Interval, margin: float, baseline: Sequence[Sample], candid
 def describe_pairs(found: Interval, margin: float, pairs: Sequence[Pair]) -> str:
     agreed = sum(max(first, key=first.__getitem__) == max(second, key=second.__getitem__) for first, second in pairs)
     return (
-        f"distance {found.estimate:.3f} [{found.low:.3f}, {found.high:.3f}]; margin {margin:g}, "
-        f"same top token at {agreed} of {len(pairs)} positions"
+        f"next-token distance {found.estimate:.3f} [{found.low:.3f}, {found.high:.3f}], where 0 is identical; "
+        f"margin {margin:g}, same top token at {agreed} of {len(pairs)} positions"
     )
 
 

@@ -175,6 +175,6 @@ def _describe_speed(found: Interval, margin: float, baseline: Sequence[Sample], 
     before, after = (sum(side) / len(times) for side in zip(*times, strict=True))
     refused = {reply["turn"] for sample in baseline for reply in sample["replies"] if "refused" in reply}
     return (
-        f"{before:.2f} s → {after:.2f} s a request, {found.estimate:+.1%} [{found.low:+.1%}, {found.high:+.1%}]; "
-        f"margin {margin:+.0%}, {len(times)} requests"
+        f"mean {before:.2f} s → {after:.2f} s a request; pair by pair {found.estimate:+.1%} "
+        f"[{found.low:+.1%}, {found.high:+.1%}]; margin {margin:+.0%}, {len(times)} requests"
     ) + (f"; {len(refused)} that the baseline refuses are left out" if refused else "")

@@ -20,7 +20,7 @@ _OUTPUT_TOKENS = 17  # the first comes with the prefill
 _UNITS = {
     "prefill": "tokens_per_second",
     "first_token": "seconds",
-    "warm_repeat": "seconds",
+    "warm_prefill": "seconds",
     "decode_shallow": "tokens_per_second",
     "decode_deep": "tokens_per_second",
 }
@@ -83,7 +83,7 @@ async def _trial(ruler: Target, shape: Shape, number: int) -> Trial:
             "cold_seconds": repeat.cold_seconds,
             "prefill": repeat.prompt_tokens / repeat.cold_seconds,
             "first_token": near.first_token_seconds,
-            "warm_repeat": repeat.warm_seconds,
+            "warm_prefill": repeat.warm_seconds,
             "decode_shallow": decode_rate(near),
             "decode_deep": decode_rate(far),
         }

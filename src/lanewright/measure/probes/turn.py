@@ -52,8 +52,8 @@ def slowdown(baseline: Sample, candidate: Sample) -> list[float]:
 def describe(found: Interval, margin: float, baseline: Sequence[Sample], candidate: Sequence[Sample]) -> str:
     before, after = (median(sample["seconds"] for sample in side) for side in (baseline, candidate))
     return (
-        f"median {before:.2f} s → {after:.2f} s; over {len(baseline)} pairs "
-        f"{found.estimate:+.1%} [{found.low:+.1%}, {found.high:+.1%}], margin {margin:+.0%}"
+        f"median {before:.2f} s → {after:.2f} s; pair by pair {found.estimate:+.1%} "
+        f"[{found.low:+.1%}, {found.high:+.1%}]; margin {margin:+.0%}, {len(baseline)} pairs"
     )
 
 

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import hashlib
 import json
+import math
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, NoReturn
+from typing import Any
 
 from lanewright.errors import LanewrightError
 from lanewright.serving.engines.logfile import encoding_of
@@ -60,7 +61,7 @@ def read_file(path: Path) -> UserFile:
 
 def json_records(file: UserFile) -> Iterator[tuple[str, Any]]:
     """Each value with its place. They may stand one to a line, run over several lines, or be items of one list."""
-    decoder = json.JSONDecoder(parse_constant=_refuse_constant)
+    decoder = json.JSONDecoder(parse_constant=_finite, parse_float=_finite)
     text, filled = file.text, re.compile(r"\S").search
     position, line = 0, 1
     while start := filled(text, position):
@@ -85,8 +86,10 @@ def lowered(record: dict[str, Any]) -> dict[str, Any]:
     return {key.strip().lower(): value for key, value in record.items()}
 
 
-def _refuse_constant(name: str) -> NoReturn:
-    raise ValueError(f"{name} is not a JSON number")
+def _finite(spelt: str) -> float:
+    if not math.isfinite(number := float(spelt)):
+        raise ValueError(f"{spelt[:20]} is not a JSON number")
+    return number
 
 
 def _too_deep(where: str) -> LanewrightError:
