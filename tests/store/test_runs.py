@@ -1,6 +1,7 @@
 import sqlite3
 import subprocess
 import sys
+from contextlib import closing
 
 import pytest
 
@@ -76,3 +77,49 @@ def test_a_damaged_store_is_named_and_left_alone(tmp_path):
     with pytest.raises(LanewrightError, match="move it aside"), open_store(tmp_path):
         pass
     assert (tmp_path / "runs.sqlite").read_text() == "not a database" * 100
+
+
+def one_run(home):
+    with open_store(home) as store, store.recording("chat", {"verdict": "pass", "_note": 1}) as run:
+        (run.folder / "baseline-1.log").write_text("booted\n")
+    return home / "runs.sqlite"
+
+
+@pytest.mark.parametrize(
+    ("old", "new"),
+    [
+        (b'{"verdict"', b'{"verdict?'),
+        (b'"pass"', b'"\xff\xffss"'),
+        (b"TABLE logs", b"TAB\xff\xff logs"),
+        (b"\x1f\x8b", b"no"),
+    ],
+    ids=["record", "text", "schema", "log"],
+)
+def test_damage_inside_a_store_is_named_and_left_alone(tmp_path, old, new):
+    file = one_run(tmp_path)
+    file.write_bytes(damaged := file.read_bytes().replace(old, new))
+
+    with pytest.raises(LanewrightError, match="restore it from a backup"), open_store(tmp_path) as store:
+        store.log(store.find("last")["id"], "baseline")
+    assert file.read_bytes() == damaged
+
+
+def test_a_store_that_another_program_has_locked_can_be_read_and_says_why_not_written(tmp_path, monkeypatch):
+    monkeypatch.setattr(database, "LOCK_SECONDS", 0)
+    with closing(sqlite3.connect(one_run(tmp_path))) as other:
+        other.execute("BEGIN EXCLUSIVE")
+        with open_store(tmp_path) as store:
+            assert store.find("last")["verdict"] == "pass"
+        with pytest.raises(LanewrightError, match="close the program that holds it locked"):
+            one_run(tmp_path)
+
+    assert list((tmp_path / "live").iterdir()) == []
+
+
+def test_a_run_is_shown_without_its_notes_and_an_empty_id_finds_none(tmp_path):
+    one_run(tmp_path)
+
+    with open_store(tmp_path) as store:
+        assert store.recent(1)[0].keys() == {"id", "lane", "started", "state", "verdict", "logs"}
+        with pytest.raises(LanewrightError, match="no run matches"):
+            store.find("")

@@ -2,15 +2,31 @@
 
 from __future__ import annotations
 
+import json
 import sqlite3
 from importlib import resources
 from pathlib import Path
+from typing import Any
 
 from filelock import FileLock
 
 from lanewright.errors import LanewrightError
 
 LOCK_SECONDS = 60  # how long a write waits for another
+
+
+class DamagedError(sqlite3.DatabaseError):
+    """SQLite has no checksums, so it does not notice damage inside a value."""
+
+    sqlite_errorcode = sqlite3.SQLITE_CORRUPT
+
+
+def loaded(text: str) -> dict[str, Any]:
+    """A stored JSON object."""
+    try:
+        return dict(json.loads(text))
+    except (ValueError, TypeError) as error:
+        raise DamagedError("a record is damaged") from error
 
 
 def migrations(package: str = "lanewright.store") -> list[str]:
@@ -37,8 +53,10 @@ def connect(path: Path, package: str = "lanewright.store") -> sqlite3.Connection
                 where=str(path),
                 remedy="upgrade Lanewright",
             )
-    except BaseException:
+    except BaseException as error:
         connection.close()
+        if isinstance(error, UnicodeDecodeError):  # SQLite's complaint quotes the damaged bytes
+            raise DamagedError("its schema is damaged") from error
         raise
     return connection
 

@@ -13,7 +13,7 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
-from lanewright.store.database import LOCK_SECONDS, connect
+from lanewright.store.database import LOCK_SECONDS, connect, loaded
 from lanewright.store.runs import Record, Store, open_store
 
 _ENTRY: Record = {"run": None, "reason": None, "changes": [], "cause": None}
@@ -34,7 +34,7 @@ def now() -> str:
 
 
 def _entry(row: sqlite3.Row) -> Record:
-    return {key: row[key] for key in ("at", "action", "outcome", "revision")} | dict(json.loads(row["record"]))
+    return {key: row[key] for key in ("at", "action", "outcome", "revision")} | loaded(row["record"])
 
 
 class ProductionStore:
@@ -48,7 +48,7 @@ class ProductionStore:
 
     def revision(self, lane: str, number: int | None) -> Revision | None:
         row = self._db.execute("SELECT * FROM revisions WHERE lane = ? AND number = ?", (lane, number)).fetchone()
-        return Revision(row["number"], row["parent"], **json.loads(row["record"])) if row else None
+        return Revision(row["number"], row["parent"], **loaded(row["record"])) if row else None
 
     def _current_number(self, lane: str) -> int | None:
         number: int | None = self._one("SELECT revision FROM history WHERE lane = ? ORDER BY id DESC LIMIT 1", lane)
@@ -150,14 +150,14 @@ class ProductionStore:
         self._db.execute("INSERT OR REPLACE INTO lane_files VALUES (?, ?, ?)", (lane, str(file), revision))
 
     def residency(self, key: str) -> Record | None:
-        record: Record | None = json.loads(self._one("SELECT record FROM residency WHERE settings = ?", key) or "null")
-        return record
+        record = self._one("SELECT record FROM residency WHERE settings = ?", key)
+        return loaded(record) if record else None
 
     def weigh(self, key: str, record: Record) -> None:
         self._db.execute("INSERT OR REPLACE INTO residency VALUES (?, ?)", (key, json.dumps(record | {"at": now()})))
 
     def parked(self) -> list[Record]:
-        return [json.loads(row["record"]) for row in self._db.execute("SELECT record FROM parked ORDER BY rowid")]
+        return [loaded(row["record"]) for row in self._db.execute("SELECT record FROM parked ORDER BY rowid")]
 
     def park(self, entry: Record) -> None:
         query = "INSERT INTO parked VALUES (?1, ?2) ON CONFLICT (run) DO UPDATE SET record = ?2"

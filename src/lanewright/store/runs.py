@@ -19,7 +19,7 @@ from typing import Any
 
 from lanewright import paths
 from lanewright.errors import LanewrightError
-from lanewright.store.database import connect
+from lanewright.store.database import DamagedError, connect, loaded
 
 Record = dict[str, Any]
 
@@ -32,12 +32,6 @@ _REMEDIES = {
     sqlite3.SQLITE_ERROR: _DAMAGED,  # a table is missing, or a record is not JSON
     sqlite3.SQLITE_BUSY: "close the program that holds it locked, such as a database browser, and try again",
 }
-
-
-class _DamagedError(sqlite3.DatabaseError):
-    """SQLite has no checksums, so it does not notice damage inside a value."""
-
-    sqlite_errorcode = sqlite3.SQLITE_CORRUPT
 
 
 class Store:
@@ -55,10 +49,12 @@ class Store:
         folder.mkdir(parents=True, mode=0o700)
         with paths.locked(folder) as lock:
             assert lock is not None
-            self._db.execute(
-                "INSERT INTO runs VALUES (?, ?, ?, 'running', ?)",
-                (run, lane, _stamp(now), json.dumps(record)),
-            )
+            row = (run, lane, _stamp(now), json.dumps(record))
+            try:
+                self._db.execute("INSERT INTO runs VALUES (?, ?, ?, 'running', ?)", row)
+            except sqlite3.Error:
+                folder.rmdir()
+                raise
             state = "interrupted"
             try:
                 yield Recording(self._db, run, folder, lock)
@@ -137,7 +133,7 @@ class Store:
             {
                 **{key: row[key] for key in ("probe", "trial", "side")},
                 "at": _stamp(datetime.fromtimestamp(row["taken"], UTC)),
-                "reading": _loaded(row["reading"], run),
+                "reading": loaded(row["reading"]),
             }
             for row in rows
         ]
@@ -151,8 +147,8 @@ class Store:
             raise LanewrightError(f"run {run} has no log named {name!r}", remedy=f"its logs are: {names}")
         try:
             return gzip.decompress(row["gzip"]).decode(errors="replace")
-        except (OSError, EOFError, zlib.error) as error:
-            raise _DamagedError(f"the log {name} of run {run} is damaged") from error
+        except (OSError, EOFError, TypeError, zlib.error) as error:
+            raise DamagedError(f"the log {name} of run {run} is damaged") from error
 
 
 class Recording:
@@ -175,7 +171,7 @@ class Recording:
 
     def update(self, fields: Mapping[str, Any]) -> None:
         row = self._db.execute("SELECT record FROM runs WHERE id = ?", (self.id,)).fetchone()
-        record = json.dumps(_loaded(row["record"], self.id) | dict(fields), allow_nan=False)
+        record = json.dumps(loaded(row["record"]) | dict(fields), allow_nan=False)
         self._db.execute("UPDATE runs SET record = ? WHERE id = ?", (record, self.id))
 
     def add_sample(self, probe: str, trial: int, side: str, reading: Mapping[str, Any]) -> None:
@@ -193,8 +189,8 @@ def open_store(home: Path) -> Iterator[Store]:
             store.close_abandoned()
             yield store
     except sqlite3.Error as error:
-        # Python gives no code for text that is not UTF-8. The low byte of a code is its kind.
-        remedy = _REMEDIES.get(getattr(error, "sqlite_errorcode", sqlite3.SQLITE_CORRUPT) & 0xFF, _UNWRITABLE)
+        kind = getattr(error, "sqlite_errorcode", 0) & 0xFF  # the rest of a code is detail
+        remedy = _DAMAGED if "decode to UTF-8" in str(error) else _REMEDIES.get(kind, _UNWRITABLE)
         raise LanewrightError(f"cannot use the run store ({error!s:.100})", where=str(path), remedy=remedy) from error
 
 
@@ -211,14 +207,7 @@ def _stamp(moment: datetime) -> str:
     return moment.isoformat(timespec="milliseconds")
 
 
-def _loaded(text: str, run: str) -> Record:
-    try:
-        return dict(json.loads(text))
-    except (ValueError, TypeError) as error:
-        raise _DamagedError(f"the record of run {run} is damaged") from error
-
-
 def _record(row: sqlite3.Row) -> Record:
     logs = sorted(json.loads(row["logs"]), key=lambda name: (len(name), name))
     columns = {key: row[key] for key in ("id", "lane", "started", "state")}
-    return columns | _loaded(row["record"], row["id"]) | {"logs": logs}
+    return columns | loaded(row["record"]) | {"logs": logs}
