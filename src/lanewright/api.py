@@ -24,6 +24,7 @@ def run_canary(
     *,
     candidate: _File | None = None,
     quick: bool = False,
+    time_limit: float | None = None,
     material: _File | Sequence[_File] = (),
     max_input_tokens: int | None = None,
     workload: _File | None = None,
@@ -55,13 +56,15 @@ def run_canary(
     if max_input_tokens is not None and not _LEAST_DEPTH <= max_input_tokens <= _MOST_DEPTH:
         remedy = f"give from {_LEAST_DEPTH} to {_MOST_DEPTH:,}"
         raise LanewrightError("this is out of range", where="max_input_tokens", remedy=remedy)
+    if time_limit is not None and not time_limit > 0:
+        raise LanewrightError("this is out of range", where="time_limit", remedy="give seconds, above 0")
     settings = [f"{name}={_spelt(value)}" for name, value in (changes or {}).items()]
     files = [Path(material)] if isinstance(material, str | os.PathLike) else [*map(Path, material)]
     with plain_errors():
         sides = load_lane(Path(lane)), load_lane(Path(candidate or lane), settings)
         recall = RecallPlan(read_life(files) if files else None, max_input_tokens)
         extras = Extras(recall, read_workload(Path(workload)) if workload else None, LoadPlan() if load else None)
-        return loop.run_canary(*sides, _Told(progress) if progress else Progress(), Plan(quick, extras))
+        return loop.run_canary(*sides, _Told(progress) if progress else Progress(), Plan(quick, extras, time_limit))
 
 
 def list_runs(*, lane: str | None = None, limit: int = 50) -> list[dict[str, Any]]:

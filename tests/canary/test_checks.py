@@ -1,9 +1,16 @@
 """Each check passes on a sound engine and fails on a broken one."""
 
+import json
+import time
+from unittest.mock import Mock
+
 import pytest
 
 from lanewright.canary.change import changes
+from lanewright.canary.plan import Plan
 from lanewright.canary.report.terminal import next_lines
+from lanewright.canary.sampling import Sampler
+from lanewright.measure.probes.turn import TURN
 from lanewright.progress import Progress
 from lanewright.serving.lanes.load import load_lane
 from lanewright.serving.prepare import prepare_launch
@@ -140,13 +147,33 @@ def test_the_candidate_cannot_loosen_the_gate(bench):
 
 def test_an_effect_at_the_margin_spends_the_budget_and_is_inconclusive(bench):
     lane = bench.scripted_lane(gate={"depth": 256, "slowdown": 9, "distance": 0.3})
-    run = bench.canary(lane, "env.FAULT=drifts")
+    done = bench.run("canary", lane, "--set", "env.FAULT=drifts", "--json")
 
+    run = json.loads(done.stdout)
+    assert "round 4 of at most 5 leaves fidelity" in done.stderr
     fidelity = named(run["checks"])["fidelity"]
     assert (run["verdict"], fidelity["samples"]) == ("inconclusive", 12 * 48)
     assert "budget" in fidelity["evidence"]
     assert fidelity["remedy"].startswith("another run would say the same")
     assert "undecided on fidelity" in next(next_lines(run))
+
+
+def test_a_time_limit_ends_a_canary_as_inconclusive_and_never_as_a_pass(bench):
+    run = bench.canary(bench.scripted_lane(), "env.FAULT=stalls", options=["--time-limit", "3"])
+
+    stopped = named(run["checks"])["time_limit"]
+    assert (run["verdict"], run["state"], verdicts(run)["typical_turn"]) == ("inconclusive", "finished", "skipped")
+    assert "typical_turn" in stopped["evidence"]
+
+
+def test_no_round_is_begun_that_would_pass_the_time_limit():
+    sampler = Sampler(Mock(together=True), None, None, True, Plan(), {}, None, None, time.monotonic() + 100)
+    sampler._samples["typical_turn", "baseline"] = dict.fromkeys(range(8))
+
+    sampler._seconds["typical_turn"] = 80  # so the next six trials take 60
+    assert sampler._why_no_more([TURN], 0) is None
+    sampler._seconds["typical_turn"] = 160
+    assert "time limit" in sampler._why_no_more([TURN], 0)
 
 
 def test_the_shape_of_the_turn_is_the_lanes(bench):

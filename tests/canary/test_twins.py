@@ -5,6 +5,11 @@ import signal
 
 import pytest
 
+from lanewright.canary.failure import TwinError
+from lanewright.errors import LanewrightError
+from lanewright.serving.engines.log import Log
+from lanewright.serving.lanes.load import load_lane
+from lanewright.serving.prepare import expected_launch
 from tests.support.workbench import is_running, named, wait_until, write_script
 
 
@@ -168,16 +173,12 @@ def test_a_launchers_own_failure_is_no_verdict_on_the_candidate(bench):
     assert "its engine may still run" in done.stderr
 
 
-def test_a_launcher_that_cannot_reach_docker_says_the_way_out(bench):
-    write_script(bench.folder / "fake-docker", "echo Cannot connect to the Docker daemon at its socket >&2; exit 1")
-    launcher = {"start": "./fake-docker {port} {args}", "stop": "./fake-docker"}
+def test_a_docker_that_is_down_is_no_verdict_on_the_candidate(bench):
+    lane = load_lane(bench.folder / bench.scripted_lane())
+    log = Log.of(["Cannot connect to the Docker daemon at its socket"])
 
-    done = bench.run("canary", bench.scripted_lane(build={"launcher": launcher}))
-
-    assert done.returncode == 2
-    assert "cannot reach Docker" in done.stderr
-    assert "remove the build section" in done.stderr
-    assert "may still run" not in done.stderr
+    with pytest.raises(LanewrightError, match="Docker is not running"):
+        TwinError("candidate", expected_launch(lane)[0], log, False, "it exited", 1, "").as_check()
 
 
 def test_a_gpu_that_cannot_be_read_is_not_taken_for_free(bench):

@@ -9,11 +9,11 @@ from lanewright.errors import LanewrightError
 from lanewright.measure.check import Check
 from lanewright.measure.probes.deep import Outcome
 from lanewright.serving.engines.diagnosis import diagnose
+from lanewright.serving.engines.endings import NO_DOCKER
 from lanewright.serving.engines.log import Log
 from lanewright.serving.launch import Launch
 
 _LAUNCHER_FAILURES = (125, 255)  # the exit codes that docker and ssh keep for their own errors
-NO_DOCKER = r"(?i)connect to the docker (daemon|API)|docker daemon is not running"
 
 
 class BaselineError(LanewrightError):
@@ -37,7 +37,6 @@ class TwinError(Exception):
             what = f"the engine died {'while serving' if served else 'before its first completion'}{during} ({how})"
         self.finding = diagnose(launch.engine, log, exit_code)
         super().__init__(f"{what}: {self.finding.cause}" if self.finding.known else what)
-        self._no_docker = None if served or not launch.lane.build.launcher else log.first(NO_DOCKER)
         self._side, self._lane, self._served, self._exit_code = side, launch.lane, served, exit_code
 
     @property
@@ -62,13 +61,8 @@ class TwinError(Exception):
         finding, lane, evidence, remedy = self.finding, self._lane, self.evidence, self.remedy
         quoted = f" ({evidence})" if evidence else ""
         start = lane.where("build", "launcher", "start")
-        if self._no_docker:
-            raise error_of(self._side)(
-                f"the launcher cannot reach Docker ({self._no_docker.quote})",
-                where=start,
-                remedy=f"start it; or, to run {lane.engine} without it, remove the build section "
-                "and give the model's path on this machine",
-            )
+        if finding.cause == NO_DOCKER.cause:
+            raise error_of(self._side)(f"{finding.cause}{quoted}", where=start, remedy=remedy)
         if lane.build.launcher and not finding.known:
             if self._exit_code == 0 and not self._served:
                 raise error_of(self._side)(

@@ -23,6 +23,7 @@ class Shared:
 class Plan:
     quick: bool = False
     extras: Extras = field(default_factory=Extras)
+    time_limit: float | None = None  # seconds, from the first boot
     risk: float = RISK
     looks: int = LOOKS
     series: Mapping[str, Any] | None = None
@@ -30,4 +31,4 @@ class Plan:
     shared: Shared | None = None
 
     def describe(self) -> dict[str, Any]:
-        return {"quick": self.quick, **self.extras.describe()}
+        return {"quick": self.quick, "time_limit_seconds": self.time_limit, **self.extras.describe()}

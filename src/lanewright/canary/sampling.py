@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+import math
+import time
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
@@ -16,6 +19,10 @@ from lanewright.measure.probes import speed
 from lanewright.measure.probes.base import GatedProbe, Probe, Sample, Shape, Trial
 from lanewright.progress import Progress, ticking
 from lanewright.serving.lanes.model import Gate
+
+_ANOTHER_FAILED = "sampling stopped, since another check had failed"
+_BUDGET_SPENT = "the budget of samples is spent, and the loss may lie on either side of the margin"
+_OUT_OF_TIME = "sampling stopped, since another round would pass the time limit"
 
 
 @dataclass(frozen=True)
@@ -35,6 +42,8 @@ class Sampler:
     known: Mapping[tuple[str, int], Sample]  # the baseline's, from an earlier run
     recorder: Recorder
     progress: Progress
+    deadline: float  # on the monotonic clock
+    _seconds: dict[str, float] = field(default_factory=lambda: defaultdict(float))  # by probe, with any reboots
     _samples: dict[tuple[str, Side], dict[int, Sample]] = field(default_factory=dict)
 
     async def run(self, probes: Sequence[GatedProbe], shown: Probe | None = None) -> None:
@@ -45,17 +54,32 @@ class Sampler:
             if shown and look == 0:
                 wanted.insert(-1, (shown, speed.TRIALS))
             await self._take(wanted, look)
-            checks, last_look = [self._judge(probe, look) for probe in undecided], look == self.plan.looks - 1
+            checks = [self._judge(probe, look) for probe in undecided]
+            judged = list(zip(undecided, checks, strict=True))
             failed = self.recorder.verdict == "fail" or any(check.verdict == "fail" for check in checks)
-            for probe, check in zip(undecided, checks, strict=True):
-                self.recorder.check(_advised(probe, check, failed, last_look))
-            undecided = [
-                probe for probe, check in zip(undecided, checks, strict=True) if check.verdict == "inconclusive"
-            ]
-            if failed or not undecided or last_look:
+            undecided = [probe for probe, check in judged if check.verdict == "inconclusive"]
+            end = _ANOTHER_FAILED if failed else self._why_no_more(undecided, look)
+            for probe, check in judged:
+                self.recorder.check(_advised(probe, check, end))
+            if end or not undecided:
                 break
             names = ", ".join(probe.name for probe in undecided)
-            self.progress.note(f"undecided after round {look + 1} of at most {self.plan.looks}: {names}")
+            soon, all_told = (_about(self._seconds_to(undecided, at)) for at in (look + 1, self.plan.looks - 1))
+            self.progress.note(
+                f"round {look + 1} of at most {self.plan.looks} leaves {names} undecided, and nothing failed; "
+                f"the next takes about {soon}, and all of them {all_told}"
+            )
+
+    def _why_no_more(self, undecided: Sequence[GatedProbe], look: int) -> str | None:
+        """The intervals hold at every look, so stopping sooner can only leave a check undecided."""
+        if look == self.plan.looks - 1:
+            return _BUDGET_SPENT
+        return _OUT_OF_TIME if time.monotonic() + self._seconds_to(undecided, look + 1) > self.deadline else None
+
+    def _seconds_to(self, probes: Sequence[GatedProbe], look: int) -> float:
+        """Going by the trials so far."""
+        growth = {probe.name: self._rule(probe).trials[look] / len(self.sides(probe)[0]) - 1 for probe in probes}
+        return sum(self._seconds[name] * more for name, more in growth.items())
 
     def _rule(self, probe: GatedProbe) -> Rule:
         return probe.rule if self.twins.together else probe.rule_in_turns or probe.rule
@@ -84,7 +108,7 @@ class Sampler:
         order = [(side, job) for side, job in order if job.number not in self._samples.get((job.probe.name, side), {})]
         quiet: Side | None = None  # a side that is known to have gone idle
         for done, (side, job) in enumerate(order):
-            name = job.probe.name
+            name, started = job.probe.name, time.monotonic()
             quiet = None if quiet == side else quiet
             async with self.twins.using(side, f"the {name} probe") as target:
                 if job.probe.timed and quiet is None:
@@ -93,6 +117,7 @@ class Sampler:
                 doing = f"round {look + 1}, trial {done + 1} of {len(order)}: {name} on the {side}"
                 async with ticking(self.progress, doing):
                     sample = await job.trial(target)
+            self._seconds[name] += time.monotonic() - started
             self._keep(side, job, sample)
 
     def _keep(self, side: Side, job: _Job, sample: Sample) -> None:
@@ -104,19 +129,21 @@ class Sampler:
         return judge_pairs(probe, pairs, rule, margin, self.plan.risk, first_look=look == 0, same_model=self.same_model)
 
 
-def _advised(probe: GatedProbe, check: Check, failed: bool, last_look: bool) -> Check:
-    """With what the user can do about it."""
+def _about(seconds: float) -> str:
+    return f"{math.ceil(seconds)} s" if seconds < 100 else f"{seconds / 60:.0f} min"
+
+
+def _advised(probe: GatedProbe, check: Check, end: str | None) -> Check:
+    """With what the user can do about it. `end` says why there will be no more samples."""
     widen = f"if this loss is acceptable, raise gate.{probe.setting} in the lane file"
     if check.verdict == "fail" and check.margin is not None:
         return replace(check, remedy=widen)
     if check.verdict == "skipped" and probe.asked_for:
         remedy = "try a lower --max-input-tokens, or the other --recall-style"
         return replace(check, verdict="inconclusive", remedy=remedy)
-    if check.verdict != "inconclusive" or not (failed or last_look):
+    if check.verdict != "inconclusive" or not end:
         return check
-    if failed:
-        return replace(check, evidence="sampling stopped, since another check had failed")
     # Only times come out differently in another run.
     again = "run it again when the machine is quiet; or, " if probe.timed else "another run would say the same; "
-    spent = "the budget of samples is spent, and the loss may lie on either side of the margin"
-    return replace(check, evidence=spent, remedy=again + widen if check.margin is not None else None)
+    remedies = {_BUDGET_SPENT: again + widen if check.margin else None, _OUT_OF_TIME: "give it a longer --time-limit"}
+    return replace(check, evidence=end, remedy=remedies.get(end))

@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+import asyncio
+import math
+import time
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
@@ -39,20 +42,35 @@ class Steps:
     recorder: Recorder
     progress: Progress
     _baseline_serving: dict[slips.ServingProbe, slips.Result] = field(default_factory=dict)
+    _deadline: float = math.inf
 
     async def take(self) -> None:
+        limit = asyncio.timeout(self.plan.time_limit)
+        self._deadline = time.monotonic() + (self.plan.time_limit or math.inf)
         try:
-            await self._in_order()
+            async with limit:
+                await self._in_order()
         except TwinError as failure:
             self.recorder.check(failure.as_check())
-            if "candidate" not in self.recorder.proven:
-                self.recorder.prove("candidate", prove(self.twins.launches["candidate"], None))
+        except TimeoutError:
+            if not limit.expired():
+                raise
         finally:
             await self.twins.close()
-        names = [*_ALWAYS, *([replay.FIDELITY_NAME, replay.SPEED_NAME] if self.plan.extras.workload else [])]
-        for name in [*names, *([sweep.ERRORS_NAME, sweep.NAME] if self.plan.extras.load else [])]:
-            if name not in self.recorder.checks:
-                self.recorder.check(Check(name, "skipped", "the candidate had already failed"))
+        if "candidate" not in self.recorder.proven:
+            self.recorder.prove("candidate", prove(self.twins.launches["candidate"], None))
+        left = [name for name in self._names() if name not in self.recorder.checks]
+        reason = "the candidate had already failed" if self._failed else "the time limit came first"
+        if limit.expired():
+            summary = f"the canary was stopped after {self.plan.time_limit:g} s"
+            untried = f"not tried: {', '.join(left)}" if left else None
+            self.recorder.check(Check("time_limit", "inconclusive", summary, untried, "give it a longer --time-limit"))
+        for name in left:
+            self.recorder.check(Check(name, "skipped", reason))
+
+    def _names(self) -> list[str]:
+        workload = [replay.FIDELITY_NAME, replay.SPEED_NAME] if self.plan.extras.workload else []
+        return [*_ALWAYS, *workload, *([sweep.ERRORS_NAME, sweep.NAME] if self.plan.extras.load else [])]
 
     @property
     def _failed(self) -> bool:
@@ -129,7 +147,9 @@ class Steps:
         known = shared.samples if shared and comparable and shared.shape == shape.describe() else {}
         schedule = "together" if self.twins.together else "turns"
         self.recorder.fields(shape=shape.describe(), schedule=schedule, _shares_baseline=comparable)
-        return Sampler(self.twins, shape, lane.gate, same_model, self.plan, known, self.recorder, self.progress)
+        return Sampler(
+            self.twins, shape, lane.gate, same_model, self.plan, known, self.recorder, self.progress, self._deadline
+        )
 
     async def _serve(self, side: Side, probe: slips.ServingProbe) -> slips.Result:
         during = f"the {probe.name} probe"

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import asyncio
-import re
 import time
 from collections import Counter
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
@@ -12,7 +11,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Literal
 
-from lanewright.canary.failure import NO_DOCKER, TwinError, error_of
+from lanewright.canary.failure import TwinError, error_of
 from lanewright.client import Client, GarbledError, RefusedError, RequestError, StalledError, UnreachableError
 from lanewright.measure.target import Target
 from lanewright.progress import Progress
@@ -268,7 +267,6 @@ class Twins:
             ending = twin.process.stop()
         finally:
             await twin.target.client.close()
-        never_ran = twin.old_lines is None and re.search(NO_DOCKER, ending.stop_error or "")
-        if ending.stop_error and not never_ran:
+        if ending.stop_error:
             self._progress.warn(f"the {side}'s stop command failed ({ending.stop_error}); its engine may still run")
         return ending

@@ -23,6 +23,12 @@ def canary(
         Path | None, typer.Option(metavar="OTHER.yaml", help="A lane file to try. Any --set applies on top of it.")
     ] = None,
     quick: extras.Quick = False,
+    time_limit: Annotated[
+        int | None,
+        typer.Option(
+            metavar="S", min=1, max=604_800, help="Stop after these seconds; what is undecided is inconclusive."
+        ),
+    ] = None,
     material: extras.Material = None,
     max_input_tokens: extras.MaxInputTokens = None,
     recall_style: extras.RecallStyle = "completion",
@@ -62,9 +68,8 @@ def canary(
     def changed(more: Sequence[str]) -> Lane:
         return load_lane(candidate or lane, [*(changes or ()), *more])
 
-    plan = Plan(
-        quick, extras.read_extras(material, max_input_tokens, recall_style, workload, concurrency, rate, requests, load)
-    )
+    asked = extras.read_extras(material, max_input_tokens, recall_style, workload, concurrency, rate, requests, load)
+    plan = Plan(quick, asked, time_limit)
     with output.showing_progress(_RESUMES if matrix else KEEPS) as progress:
         if matrix:
             run = run_matrix(baseline, changed, matrix, one_at_a_time, plan, progress, fresh)

@@ -13,7 +13,7 @@ from lanewright.measure.gate.rules import Verdict
 from lanewright.measure.proofs import Proof, prove
 from lanewright.progress import Progress
 from lanewright.redact import Redactor, secrets_in
-from lanewright.serving.engines.diagnosis import Finding, Scanner
+from lanewright.serving.engines.diagnosis import Finding, Scanner, with_flags
 from lanewright.serving.engines.evidence import Evidence
 from lanewright.serving.engines.log import Line, Log
 from lanewright.serving.engines.registry import ENGINES
@@ -86,8 +86,9 @@ def explain(texts: Iterable[str], name: str, launch: Launch | None, progress: Pr
         raise LanewrightError("the log is empty", where=name, remedy="engines log to standard error too; add 2>&1")
     if boots.engine is None and not findings:
         raise LanewrightError("this does not look like a vLLM or llama.cpp log", where=name, remedy="check the file")
-    proofs = _proofs(launch, boots, name) if launch else []
-    return _judged(findings, proofs, boots, last)
+    if launch:
+        return _judged(findings, _proofs(launch, boots, name), boots, last)
+    return _judged([with_flags(each, boots.engine) if boots.engine else each for each in findings], [], boots, last)
 
 
 def _proofs(launch: Launch, boots: Boots, name: str) -> list[Proof]:

@@ -55,7 +55,7 @@ def verdict_lines(run: Record, *, everything: bool = False) -> Iterator[str]:
     rows += [_check_row(check) for check in checks if check not in failed]
     yield from _aligned(rows)
     if gains := [gain for gain in run["gains"] if everything or not gain["low"] == gain["high"] == 1]:
-        yield "  not judged; each time is from only four pairs, which other work on the machine can move:"
+        yield "  gains, not judged (times are from only four pairs, so other work on the machine can move them)"
         yield from (f"  {line}" for line in _aligned([*map(_gain_row, gains)]))
     for match in run.get("matches", [])[: None if everything else _MATCHES]:
         yield f"  copied  {match['words']} words of {match['source']}: {match['text']}"
@@ -87,7 +87,7 @@ def next_lines(run: Record) -> Iterator[str]:
     elif run["changes"]:
         steps = ["run it without --quick, to try the full context too"] if quick_note(run) else []
         steps += _deeper(run)
-        steps += [f"`{promote}` adopts the change", "with `--emit command` or `--emit compose`, it only prints it"]
+        steps += [f"`{promote}` adopts the change", "add `--emit command` or `--emit compose` to only print it"]
     else:
         steps = ["try a change, with --set KNOB=VALUE", evidence]
     yield from (f"  {'' if number else 'next:':5}  {step}" for number, step in enumerate(steps))
