@@ -1,15 +1,22 @@
 import json
+import re
 import shutil
 import threading
 from functools import partial
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
+from hypothesis import example, given, settings
+from hypothesis import strategies as st
 from markdown_it import MarkdownIt
 
+from lanewright.canary.report.html import html
+from lanewright.canary.report.markdown import markdown
 from tests.support.workbench import named
 
 MARKUP = '</pre><script>document.title="run"</script><img src=x> | **b** [l](http://x.test) `c` @you &lt; $x$'
+SAMPLE_SIDES = ("baseline", "candidate", "author")
+OWN_TAGS = {"h2", "p", "br", "code", "blockquote", "details", "summary", "table", "thead", "tbody", "tr", "th", "td"}
 LOAD = ["--concurrency", "1,2", "--requests", "4"]
 
 
@@ -29,6 +36,29 @@ def test_markdown_leads_with_the_verdict_and_keeps_markup_as_text(bench, run):
     assert {child.content for child in inline if child.type != "text"} <= {"<br>", run["id"]}
     assert "@you" not in text
     assert named(run["checks"])["typical_turn"]["summary"] in [token.content.replace("\\", "") for token in tokens]
+
+
+PIECES = [MARKUP, "\n\n# h\n", "\n---\n", "\\", "```", "<!--", "{{7*7}}", "![i](x)", "\r", "\u2028", "    ", "- "]
+
+
+@settings(max_examples=15)
+@given(st.lists(st.sampled_from(PIECES), max_size=4).map("".join))
+@example("")
+def test_whatever_a_model_writes_stays_text(text):
+    said = dict.fromkeys(("summary", "evidence", "remedy", "text", "source", "prompt", "label", "name", "digest"), text)
+    sides = {side: said | {"build": said, "model": said, "argv": [text], "faults": []} for side in SAMPLE_SIDES}
+    run = {
+        **dict.fromkeys(("timing", "error")),
+        **{name: [] for name in ("changes", "proofs", "gains")},
+        **{"id": "1", "kind": "adapter", "lane": "chat", "started": "", "verdict": "fail", "frozen": said},
+        **{"warnings": [text], "checks": [said | {"verdict": "fail", "estimate": None}], **sides},
+        **{"matches": [said | {"words": 8, "sample": 0}], "side_by_side": [said | sides]},
+    }
+
+    page, comment = html(run, []), MarkdownIt("commonmark").enable("table").render(markdown(run))
+
+    assert not re.search(r"<(script|img|!--)", page)
+    assert set(re.findall(r"<([^\s/>]+)", comment)) <= OWN_TAGS
 
 
 def test_a_run_without_a_verdict_has_a_report(bench):

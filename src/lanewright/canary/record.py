@@ -27,7 +27,7 @@ def describe_side(launch: Launch) -> Record:
     """As a run describes each of its sides, and production each revision. Secrets are masked."""
     lane = launch.lane
     settings = launch.redactor.data(lane.model_dump(mode="json") | {"env": masked_env(lane.env)})
-    return {"file": str(lane.path.absolute()), "settings": settings, "lane": settings, **launch.describe(_SHOWN_PORT)}
+    return {"file": str(lane.path.absolute()), "settings": settings, **launch.describe(_SHOWN_PORT)}
 
 
 def opening_record(launches: Mapping[Side, Launch], plan: Plan, warnings: Sequence[str], redactor: Redactor) -> Record:

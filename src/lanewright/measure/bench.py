@@ -226,8 +226,9 @@ async def _load(bench: Bench) -> Result:
 
 async def _priority(bench: Bench) -> Result:
     slots = max(bench.extras.load.concurrency) if bench.extras.load else bench.lane.knobs.get("max_sequences")
+    slots = slots if isinstance(slots, int) else _MOST_SLOTS  # unset, or left to the engine
     async with ticking(bench.progress, "sending an urgent request after a queue"):
-        tried = await try_overtaking(bench.target.client, slots or _MOST_SLOTS, bench.target.context)
+        tried = await try_overtaking(bench.target.client, slots, bench.target.context)
     verdict: Verdict = "inconclusive" if tried.works is None else "pass" if tried.works else "fail"
     remedies = {
         "inconclusive": "give at least the number of requests that the server runs at once, with --concurrency",
