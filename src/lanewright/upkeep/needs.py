@@ -102,8 +102,7 @@ class Needs:
 
     def add_side(self, described: Mapping[str, Any], reason: str) -> None:
         """A side of a run, or a revision: the very files that it ran, and those that its names lead to now."""
-        settings = described.get("settings") or described["lane"]
-        lane = Lane.model_validate(settings).read_from(Path(described["file"]), {})
+        lane = Lane.model_validate(described["settings"]).read_from(Path(described["file"]), {})
         self.add_mentioned([described["argv"], described["model"], described["knobs"]], lane.folder, reason)
         self.add_lane(lane, reason)
 

@@ -24,7 +24,6 @@ _DOCTOR = "`lanewright doctor` says what to do"
 
 
 def add_all(needs: Needs) -> None:
-    _add_processes(needs)
     homes = {paths.home().resolve()}
     with needs.reading(claims.folder(), "check its permissions"):
         for file in (file for file in children(claims.folder()) if not file.suffix):
@@ -38,6 +37,7 @@ def add_all(needs: Needs) -> None:
         with needs.reading(home, "check its permissions"):
             if is_there(home):
                 _add_home(needs, home)
+    _add_processes(needs)
 
 
 def _claimed(needs: Needs, file: Path) -> Path | None:
