@@ -14,7 +14,8 @@ import msgspec
 from lanewright import paths
 from lanewright.errors import LanewrightError
 
-MAX_BYTES = 64 << 20
+MAX_BYTES = 64 << 20  # of a record
+MAX_FILE_BYTES = 1 << 30  # of a file that one lists
 
 Kind = TypeVar("Kind")
 
@@ -30,7 +31,12 @@ def digest(data: bytes | str) -> str:
 
 def as_written(path: Path) -> bytes:
     """Without the byte order mark and the CRLF that an editor or Git may have added. Empty if it is missing."""
-    return path.read_bytes().removeprefix(codecs.BOM_UTF8).replace(b"\r\n", b"\n") if path.is_file() else b""
+    if not path.is_file():
+        return b""
+    if path.stat().st_size > MAX_FILE_BYTES:
+        what = f"the file is larger than {MAX_FILE_BYTES >> 30} GiB"
+        raise LanewrightError(what, where=str(path), remedy="remove it, and make it again from fewer books or copies")
+    return path.read_bytes().removeprefix(codecs.BOM_UTF8).replace(b"\r\n", b"\n")
 
 
 def _finite(number: str) -> float:

@@ -1,6 +1,7 @@
 import codecs
 import hashlib
 import json
+import os
 from pathlib import Path
 
 import pytest
@@ -111,6 +112,13 @@ def test_a_corpus_that_git_checked_out_on_windows_is_the_same(tmp_path):
         file.write_bytes(codecs.BOM_UTF8 + file.read_bytes().replace(b"\n", b"\r\n"))
 
     assert (open_corpus(corpus.path), faults(corpus.path)) == (corpus, {})
+
+
+def test_a_chapter_past_the_limit_is_not_read(tmp_path):
+    os.truncate(built(tmp_path, OTHER).path / "works/book-0/001.txt", 8 << 30)
+
+    with pytest.raises(LanewrightError, match=r"001\.txt: the file is larger than 1 GiB"):
+        open_corpus(tmp_path / "corpus")
 
 
 def test_html_and_markdown_give_what_the_same_book_as_text_gives(tmp_path):

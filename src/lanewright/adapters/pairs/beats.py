@@ -16,6 +16,7 @@ import msgspec
 from lanewright.adapters.corpus.typography import normalise
 from lanewright.adapters.pairs.folder import MODEL_LABELLED, Pair
 from lanewright.adapters.pairs.passages import sentences
+from lanewright.adapters.stored import as_written
 from lanewright.adapters.words import grams, stems, words_of
 from lanewright.client import RefusedError
 from lanewright.errors import LanewrightError
@@ -85,7 +86,7 @@ class Labeller:
         self._file = folder / REPLIES
         self._known: dict[str, str] = {}
         self.rejected: Counter[str] = Counter()
-        for line in self._file.read_bytes().splitlines() if self._file.exists() else ():
+        for line in as_written(self._file).splitlines():
             with suppress(msgspec.DecodeError, UnicodeDecodeError):  # a kill may have cut the last one short
                 self._known |= msgspec.json.decode(line, type=dict[str, str])
 
