@@ -70,8 +70,7 @@ def test_pairs_open_whole_and_may_be_trained_on():
     require_clean(pairs, KEPT / "renamed")
 
 
-def test_a_training_opens_whole_as_an_adapter_with_a_card(tmp_path, monkeypatch):
-    monkeypatch.setenv("LANEWRIGHT_HOME", str(tmp_path))
+def test_a_training_opens_whole_as_an_adapter_with_a_card():
     adapter = open_adapter(KEPT / "voice", Progress())
 
     assert plain(adapter.training) == plain(read_training(KEPT / "voice")) == stored("voice/training.json")

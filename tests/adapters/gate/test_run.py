@@ -86,7 +86,7 @@ def test_all_is_frozen_in_the_store_before_the_engine_starts(rig, gate, monkeypa
     assert set(first["frozen"]["candidate_digests"]) == {run["adapter"]["digest"] for run in (first, second)}
     assert [request["seed"] for request in first["frozen"]["requests"]] == list(range(7, 37))
     assert "no candidate could meet" in rig.refused(*gate("moor"), "--voice", 1.2)
-    assert "not a number" in rig.refused(*gate("moor"), "--voice", "nan")
+    assert rig.call(*gate("moor"), "--voice", "nan")[0] == 2
     assert len(rig.json("runs")["runs"]) == 2
 
 
