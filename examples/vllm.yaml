@@ -25,7 +25,7 @@ knobs:
   # scheduling_policy: priority
   # mamba_cache_mode: align  # hybrid models only
   # ssm_state_dtype: float32
-  # lora: {voice: ./adapters/voice}
+  # adapters: {voice: ./adapters/voice}
 
 args: ["--generation-config", "vllm"]   # passed through, and listed as unproven
 
