@@ -56,6 +56,7 @@ def test_a_file_as_people_save_it_reads_like_a_clean_one(tmp_path, text):
         ("voices:\n  Shadwo: {temperature: 1}", 2, "did you mean 'Shadow'"),
         ("voices:\n  Ego:\n    temperature: 3", 3, "temperature"),
         ("voices:\n  Ego: {}\n  ego: {}", 3, "given twice"),
+        ("voices:\n  Ego:\n    temprature: 1", 3, "did you mean 'temperature'"),
         ("narrator:\n  adapter: bronte", 2, "adapter"),
         ("order: [Ego, Ego, Persona]", 1, "name each once"),
         ("order: [Ego]", 1, "the order leaves out Persona"),

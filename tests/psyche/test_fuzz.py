@@ -27,6 +27,7 @@ VALUES = SCALARS | st.lists(SCALARS, max_size=3) | st.dictionaries(TEXT, SCALARS
 
 
 def fuzzed(examples):
+    """FUZZ=25 tries that many times more."""
     examples *= int(os.environ.get("FUZZ", "1"))
     return settings(max_examples=examples, suppress_health_check=list(HealthCheck))
 

@@ -5,7 +5,7 @@ import json
 from types import SimpleNamespace
 
 import pytest
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 
 from lanewright.errors import LanewrightError
@@ -49,6 +49,7 @@ def test_start_fits_the_budget_to_the_lane_since_the_page_has_no_field_for_it(po
 
 
 @fuzzed(40)
+@example(("psyches", {"\ud800": 1}))
 @given(
     st.tuples(st.just("psyches"), section(Birth.model_fields))
     | st.tuples(st.just("inject"), section(Injection.model_fields))

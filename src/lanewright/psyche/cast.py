@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Annotated, Any
 
-from pydantic import AfterValidator, Field, ValidationError
+from pydantic import AfterValidator, BeforeValidator, Field, ValidationError
 
 from lanewright.errors import LanewrightError
 from lanewright.psyche import speech, texts
@@ -86,7 +86,7 @@ class CastFile(Section):
     reply_tokens: Reply = 60
     memory_tokens: Annotated[int, Field(ge=0, le=100_000)] = 120
     adapter: Text | None = None
-    voices: dict[Name, VoicePart | None] = Field(default_factory=dict)
+    voices: dict[Name, Annotated[VoicePart, BeforeValidator(lambda part: part or {})]] = Field(default_factory=dict)
     order: tuple[Name, ...] | None = None
     speaker: Name = texts.SPEAKER
     narrator: Part = Part()
@@ -164,7 +164,7 @@ def _respelt(data: Any, under: Keys, places: dict[Keys, str]) -> Any:
 
 def _filled(file: CastFile, places: dict[Keys, str]) -> Cast:
     known = {name.casefold(): name for name in (*file.voices, *texts.VOICES)}
-    parts = {known[name.casefold()]: part or VoicePart() for name, part in file.voices.items()}
+    parts = {known[name.casefold()]: part for name, part in file.voices.items()}
     for name, part in parts.items():
         if not (part.role or name in texts.VOICES):
             remedy = f"give it one, or {messages.suggestion(name, texts.VOICES)}"

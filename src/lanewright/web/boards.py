@@ -60,8 +60,8 @@ def lanes() -> Record:
     with open_production(paths.home()) as store:
         found = status(store, ())
         for lane in found["lanes"]:
-            entries = [entry for entry in store.history(lane["lane"]) if entry["outcome"] != "began"][-_HISTORY:]
-            lane["history"] = [entry | {"change": changes_text(entry["changes"])} for entry in reversed(entries)]
+            entries = store.latest(lane["lane"], _HISTORY)
+            lane["history"] = [entry | {"change": changes_text(entry["changes"])} for entry in entries]
         # Whether one is due takes the network to find out, which `lanewright parked` does.
         shown = ("run", "lane", "reason", "until", "gains", "retries")
         parked = [

@@ -145,7 +145,7 @@ async def _body(request: web.Request, kind: type[_Body]) -> _Body:
             data: Any = json.loads(await request.read())
     except (ValueError, RecursionError, TimeoutError):
         data = None
-    if not isinstance(data, dict):
+    if not (isinstance(data, dict) and all(key.isprintable() for key in data)):
         raise LanewrightError("the request is not a whole JSON object")
     try:
         return kind.model_validate(data)

@@ -25,6 +25,7 @@ function history(lane) {
 function card(lane) {
   return h("section.panel.lane", {},
     h("header.row", {}, h("h2.name", {}, lane.lane), pill(lane.state), lane.changing && pill("changing")),
+    lane.engine && aside(`${lane.model?.name} on ${lane.build?.label ?? lane.engine}`),
     [lane.cause, ...lane.warnings].map((cause) => cause && h("p.problem", {}, cause)),
     h("dl.tiles", {},
       fact("revision", lane.revision ?? "none"), fact("in flight", count(lane.requests_in_flight)),
