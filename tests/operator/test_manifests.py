@@ -10,8 +10,8 @@ from yaml import safe_load_all
 from lanewright.cli.main import app
 from lanewright.errors import LanewrightError
 from lanewright.operator import images, manifests, objects, patches
+from lanewright.operator.conversion import Options
 from lanewright.operator.launch import pod_launch
-from lanewright.operator.manifests import Options
 from lanewright.operator.queue import Claim
 from lanewright.operator.spec import LaneSpec, parsed
 from lanewright.production.yaml_text import as_yaml

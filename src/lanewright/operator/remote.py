@@ -12,6 +12,7 @@ from typing import Any
 from lanewright.errors import LanewrightError
 from lanewright.operator import manifests, promotion
 from lanewright.operator.api import Api, ApiError
+from lanewright.operator.conversion import Options
 from lanewright.operator.names import Object, dig
 from lanewright.operator.pods import condition
 from lanewright.operator.spec import LONGEST_NAME, LaneSpec, fingerprint, parsed
@@ -61,7 +62,7 @@ class Remote:
     def canary(self, target: str, sets: Sequence[str], **asked: Any) -> Object:
         """`target` is a Lane's name, or a file that holds the candidate."""
         is_file = any(mark in target for mark in "./")
-        found = manifests.read(Path(target), manifests.Options()) if is_file else None
+        found = manifests.read(Path(target), Options()) if is_file else None
         if found and found.namespace not in (None, self.namespace):
             what = f"this Lane is of the namespace {found.namespace}, not {self.namespace}"
             raise LanewrightError(what, where=target, remedy=f"give --namespace {found.namespace}")
