@@ -270,8 +270,8 @@ def _absorb(completion: Completion, event: dict[str, Any]) -> bool:
         reasoning = message.get("reasoning_content") or message.get("reasoning") or ""
         content = choice.get("text") or message.get("content") or ""
         calls = message.get("tool_calls") or []
-        completion.reasoning += reasoning
-        completion.content += content
+        _extend(completion, "reasoning", reasoning)
+        _extend(completion, "content", content)
         for position, call in enumerate(calls):
             whole = completion.tool_calls.setdefault(call.get("index", position), ToolCall())
             function = call.get("function") or {}
@@ -291,6 +291,16 @@ def _absorb(completion: Completion, event: dict[str, Any]) -> bool:
             cached = completion.prompt_tokens - completion.timings["prompt_n"]
         completion.cached_tokens = None if cached is None else int(cached)
     return output
+
+
+def _extend(completion: Completion, name: str, piece: str) -> None:
+    """A string grows in place only while nothing else refers to it; += on the field would copy it for every piece."""
+    text = getattr(completion, name)
+    setattr(completion, name, "")
+    try:
+        text += piece
+    finally:
+        setattr(completion, name, text)
 
 
 def _whole(text: str) -> str:

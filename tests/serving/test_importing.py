@@ -277,6 +277,7 @@ def test_secrets_are_not_printed(tmp_path):
         ("vllm serve --config c.yaml", "a file of more settings"),
         ("docker run --gpus all", "start:1: this `docker run` names no image"),
         ("services:\n  a: [1]", "start:2: this is not a compose service"),
+        ("services: {a: {image: vllm, command: a/b, environment: {A: [b]}}}", "this is not a compose service"),
         (COMPOSE, "choose one with --service: llm, other"),
     ],
 )

@@ -12,6 +12,7 @@ from lanewright.redact import Redactor, masked_env, secrets_in
 from lanewright.serving import launcher
 from lanewright.serving.engines.base import Build, Engine, Request
 from lanewright.serving.engines.flags import last_value
+from lanewright.serving.lanes.document import read_bytes
 from lanewright.serving.lanes.model import Lane
 from lanewright.serving.models.resolve import Model
 from lanewright.serving.runtimes.devices import device_env
@@ -60,10 +61,8 @@ class Launch:
         variable = self.engine.api_key_variable
         words = [*launcher.start_words(self.lane), *self.lane.args]
         keys = last_value(words, "--api-key") or self.lane.env.get(variable) or os.environ.get(variable)
-        if file := last_value(self.lane.args, "--api-key-file"):
-            keys = (
-                (self.lane.folder / file).read_text(errors="replace") if (self.lane.folder / file).is_file() else keys
-            )
+        if (file := last_value(self.lane.args, "--api-key-file")) and (self.lane.folder / file).is_file():
+            keys = read_bytes(self.lane.folder / file).decode(errors="replace")
         return next(iter((keys or "").replace(",", " ").split()), None)
 
     def serves_same_model(self, other: Launch) -> bool:

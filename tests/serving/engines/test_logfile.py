@@ -30,6 +30,14 @@ def test_a_byte_order_mark_names_the_encoding(encoding):
     assert lines_in(f"{LINE}\r\n".encode(encoding)) == [LINE]
 
 
+def test_an_archive_that_explodes_and_a_line_that_never_ends_are_refused(monkeypatch):
+    with pytest.raises(LanewrightError, match=r"x\.log: this archive expands more than 200 times"):
+        lines_in(gzip.compress(b"a" * (5 << 20)))
+    monkeypatch.setattr("lanewright.serving.engines.logfile.MAX_LINE_BYTES", 1000)
+    with pytest.raises(LanewrightError, match="a line is longer than"):
+        lines_in(b"a" * 20_000)
+
+
 def test_an_archive_that_cannot_be_opened_is_named():
     with pytest.raises(LanewrightError, match="zstdcat"):
         lines_in(b"\x28\xb5\x2f\xfd" + bytes(range(99)))

@@ -81,6 +81,15 @@ def test_another_architecture_or_a_damaged_config_is_not_converted(tmp_path, con
     assert not list(paths.cache().rglob("*.gguf"))
 
 
+def test_a_config_that_is_far_too_large_is_not_read(tmp_path, monkeypatch):
+    monkeypatch.setattr("lanewright.serving.models.facts.MAX_JSON_BYTES", 9)
+    (tmp_path / "config.json").write_text('{"model_type": "llama"}')
+    (tmp_path / "model.safetensors").touch()
+
+    with pytest.raises(LanewrightError, match=r"config\.json: the file is larger than"):
+        resolve(".", tmp_path)
+
+
 def test_a_download_too_large_for_the_disk_is_refused(tmp_path):
     with pytest.raises(LanewrightError, match="too full for a model"):
         paths.require_space(tmp_path, 1 << 60, "a model")

@@ -16,6 +16,9 @@ from typing import Any, BinaryIO
 from lanewright.errors import LanewrightError
 from lanewright.serving.engines.log import LONGEST_LINE
 
+MAX_LINE_BYTES = 1 << 30
+MAX_EXPANSION = 200
+
 _TIME = r"\d{4}-\d\d-\d\d[T ]\d\d:\d\d:\d\d[\d.,]*(?:Z|[+-]\d\d:?\d\d)?"
 _STAMP = rf"(?:\w{{3}} [ \d]\d \d\d:[\d:.]+|\w{{3}} {_TIME} [A-Z]{{3,5}}|{_TIME})"
 _WRAPPERS = re.compile(
@@ -31,29 +34,53 @@ _ZSTANDARD = b"\x28\xb5\x2f\xfd"
 _NOT_TEXT = re.compile(rb"[\x00-\x06\x0e-\x1a\x1c-\x1f]")
 
 
+class _Counted(io.RawIOBase):
+    def __init__(self, stream: Any, packed: _Counted | None = None) -> None:
+        self._stream, self._packed, self.count = stream, packed, 0
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        size: int = self._stream.readinto(buffer)
+        self.count += size
+        if self._packed and self.count > max(4 << 20, MAX_EXPANSION * self._packed.count):
+            what = f"this archive expands more than {MAX_EXPANSION} times"
+            raise LanewrightError(what, remedy="unpack it, or pipe it through `zcat`")
+        return size
+
+
 def read_lines(stream: BinaryIO, name: str) -> Iterator[str]:
     """Plain or compressed, UTF-8 or UTF-16. A line past the limit is cut, and still counts as one."""
     try:
-        buffered: io.BufferedReader[Any] = io.BufferedReader(stream)
-        for magic, unpacked in _ARCHIVES.items():
-            if buffered.peek(8).startswith(magic):
-                buffered = io.BufferedReader(unpacked(buffered))
-        start = buffered.peek(4096)[:4096]
-        if start.startswith(_ZSTANDARD):
-            raise LanewrightError("this is a Zstandard archive", where=name, remedy="pipe it through `zstdcat`")
-        # Where there are newlines, a lone carriage return belongs to a progress bar, and ends no line.
-        newline = None if b"\r" in start and b"\n" not in start else "\n"
-        encoding = encoding_of(start)
-        if encoding is None:
-            remedy = "export it as text, as `docker logs` or `journalctl` do"
-            raise LanewrightError("this is not a text log", where=name, remedy=remedy)
-        text = io.TextIOWrapper(buffered, encoding, errors="replace", newline=newline)
+        text = _as_text(stream)
         while line := text.readline(LONGEST_LINE):
             yield line
+            skipped = 0
             while line and not line.endswith("\n"):
-                line = text.readline(1 << 20)
+                skipped += len(line := text.readline(1 << 20))
+                if skipped > MAX_LINE_BYTES:
+                    raise LanewrightError(f"a line is longer than {MAX_LINE_BYTES >> 30} GiB", remedy="check the file")
     except (EOFError, OSError, zlib.error, lzma.LZMAError) as error:
         raise LanewrightError("this file is cut short or damaged", where=name, remedy="copy it again") from error
+    except LanewrightError as error:
+        raise error.at(name) from None
+
+
+def _as_text(stream: BinaryIO) -> io.TextIOWrapper:
+    buffered: io.BufferedReader[Any] = io.BufferedReader(stream)
+    for magic, unpacked in _ARCHIVES.items():
+        if buffered.peek(8).startswith(magic):
+            packed = _Counted(buffered)
+            buffered = io.BufferedReader(_Counted(unpacked(packed), packed))
+    start = buffered.peek(4096)[:4096]
+    if start.startswith(_ZSTANDARD):
+        raise LanewrightError("this is a Zstandard archive", remedy="pipe it through `zstdcat`")
+    if (encoding := encoding_of(start)) is None:
+        raise LanewrightError("this is not a text log", remedy="export it as text, as `docker logs` or `journalctl` do")
+    # Where there are newlines, a lone carriage return belongs to a progress bar, and ends no line.
+    newline = None if b"\r" in start and b"\n" not in start else "\n"
+    return io.TextIOWrapper(buffered, encoding, errors="replace", newline=newline)
 
 
 def encoding_of(start: bytes) -> str | None:

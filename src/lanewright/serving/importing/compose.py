@@ -53,6 +53,8 @@ def from_service(name: str, compose: Mapping[str, Any], folder: Path, variables:
     container.env = {key: value for key, value in environment.items() if value is not None}
     container.options += [word for key in environment if key not in container.env for word in ("--env", key)]
     container.options += [word for option in _options(service, compose, folder) for word in option]
+    if not all(isinstance(word, str) for word in (container.image, *container.env.values(), *container.options)):
+        raise TypeError("a list or a mapping stands where text belongs")
     for key in service:
         if key not in (*_OPTIONS, *_SWITCHES, *_READ_BELOW, *_NOT_FOR_TWINS) and not key.startswith("x-"):
             container.notes.append(f"the service's `{key}` was not carried over")

@@ -86,7 +86,7 @@ def compose(text: str, name: str) -> Any:
     """The root node, or None. Its marks are positions in `text`."""
     text = _PASTED_SPACES.sub(lambda match: " " * len(match[0]), text)
     try:
-        _check_depth(text, name)
+        _check_size(text, name)
         return YAML(typ="safe", pure=True).compose(text)
     except (YAMLError, ValueError, OverflowError, AssertionError) as error:
         raise _syntax_error(error, text, name) from None  # the original quotes the line, which may hold a secret
@@ -99,9 +99,13 @@ def parse_document(text: str, name: str, *, keep_case: bool = False) -> Document
     return Document(builder.build(root, ()), {(): builder.place(root), **builder.places})
 
 
-def _check_depth(text: str, name: str) -> None:
+def _check_size(text: str, name: str) -> None:
     depth = 0
-    for event in YAML(typ="safe", pure=True).parse(text):
+    for count, event in enumerate(YAML(typ="safe", pure=True).parse(text)):
+        if count > 3 * MAX_VALUES + 4:  # each value with a key and an end, inside a stream and a document
+            where = f"{name}:{event.start_mark.line + 1}"
+            what = f"the file is too large (the limit is {MAX_VALUES:,} values)"
+            raise LanewrightError(what, where=where, remedy="check the path")
         depth += isinstance(event, CollectionStartEvent) - isinstance(event, CollectionEndEvent)
         if depth > MAX_DEPTH:
             where = f"{name}:{event.start_mark.line + 1}"

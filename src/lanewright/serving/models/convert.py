@@ -15,6 +15,7 @@ from numpy.typing import NDArray
 from lanewright import paths
 from lanewright.errors import LanewrightError
 from lanewright.progress import Progress
+from lanewright.serving.models.facts import json_file
 from lanewright.serving.models.safetensors import Tensor, read_tensors
 from lanewright.serving.models.selection import safetensors_files
 
@@ -47,7 +48,7 @@ def convert(source: Path, target: Path, quant: str, progress: Progress) -> None:
 
 def _json(path: Path) -> dict[str, Any]:
     try:
-        return dict(json.loads(path.read_bytes()))
+        return dict(json_file(path))
     except (OSError, ValueError, TypeError, RecursionError) as error:
         raise LanewrightError(f"cannot read {path} ({error})", remedy=_USE_A_GGUF) from error
 

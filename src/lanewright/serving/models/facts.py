@@ -6,10 +6,12 @@ import json
 from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
+from typing import Any, BinaryIO
 
 from lanewright.errors import LanewrightError
 from lanewright.serving.models.gguf_metadata import gguf_metadata
 
+MAX_JSON_BYTES = 128 << 20
 _STATE_SPACE_HINTS = ("mamba", "ssm", "linear_attention", "linear_attn", "linear_conv", "hybrid", "conv_l_cache")
 
 
@@ -33,9 +35,21 @@ def _gguf_facts(path: Path, _stamp: tuple[int, ...]) -> ModelFacts:
     return ModelFacts(context if isinstance(context, int) else None, any(".ssm." in key for key in metadata))
 
 
+def read_json(stream: BinaryIO, name: str) -> Any:
+    """One of a model's JSON files. Raises ValueError if it is not JSON."""
+    if len(raw := stream.read(MAX_JSON_BYTES + 1)) > MAX_JSON_BYTES:
+        raise LanewrightError(f"the file is larger than {MAX_JSON_BYTES >> 20} MiB", where=name, remedy="check it")
+    return json.loads(raw)
+
+
+def json_file(path: Path) -> Any:
+    with path.open("rb") as stream:
+        return read_json(stream, str(path))
+
+
 def config_facts(path: Path) -> ModelFacts:
     try:
-        config = json.loads(path.read_bytes())
+        config = json_file(path)
         text = config.get("text_config") or config
         context = text.get("max_position_embeddings")
     except (ValueError, AttributeError, RecursionError) as error:

@@ -2,18 +2,17 @@
 
 from __future__ import annotations
 
-import json
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import BinaryIO
 
 from lanewright.errors import LanewrightError
+from lanewright.serving.models.facts import read_json
 from lanewright.serving.models.geometry import Geometry, from_config, from_gguf
 from lanewright.serving.models.gguf_metadata import gguf_metadata
 from lanewright.serving.models.resolve import Source, expected_model, files_at_hand, quant_of
 
-_LARGEST_CONFIG = 16 << 20
 _CONVERTED_BYTES = {"F32": 4, "F16": 2, "BF16": 2, "Q8_0": 34 / 32, "Q4_0": 18 / 32}
 
 
@@ -45,7 +44,7 @@ def _read(source: Source, sizes: Mapping[str, int], stream: BinaryIO) -> Outline
     try:
         if not (weights := _safetensors(sizes)):
             return Outline(sum(sizes.values()), from_gguf(gguf_metadata(stream, source.name)))
-        geometry = from_config(json.loads(stream.read(_LARGEST_CONFIG)))
+        geometry = from_config(read_json(stream, f"{source.name}/config.json"))
     except (ValueError, LookupError, TypeError, AttributeError, ArithmeticError, RecursionError) as error:
         raise LanewrightError(
             f"{source.name} does not describe its layers in a way that is known ({error!r:.80})",

@@ -274,7 +274,7 @@ def template_name(requested: str, evidence: Evidence) -> Reading | None:
 
 
 def template_file(requested: str, evidence: Evidence) -> Reading | None:
-    if not Path(requested).is_file():
+    if not Path(requested).is_file() or Path(requested).stat().st_size > _MIB:
         return None
     wanted = Path(requested).read_text(encoding="utf-8", errors="replace")
     return _template(requested, evidence, (evidence.fact("/props", "chat_template") or "").split() == wanted.split())
