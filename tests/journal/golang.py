@@ -33,6 +33,7 @@ def run(tool, *words):
     paths.write_whole(HOME / "config" / "go" / "telemetry" / "mode", "off")
     settings = {"GOCACHE": str(HOME / "build"), "XDG_CONFIG_HOME": str(HOME / "config"), "GOFLAGS": "-buildvcs=false"}
     env = os.environ | settings | {"CGO_ENABLED": "0", "GOTOOLCHAIN": "local", "GOPROXY": "off"}
+    env["PATH"] = os.pathsep.join([str(_tools()), env["PATH"]])  # `go doc` runs `go`
     done = subprocess.run([_tools() / tool, *words], cwd=MODULE, env=env, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout + done.stderr
     return done.stdout
