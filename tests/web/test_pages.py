@@ -54,6 +54,7 @@ def test_a_pair_is_watched_through_a_reload_and_a_lost_connection_and_stopped(be
         expect(page.locator("#state")).to_have_text("stopped")
         wait_until(lambda: [asked.cancelled for asked in stage.asked(epoch=2, voice="Anima")] == [True, True])
         expect(page.locator(".epoch")).to_have_count(2)
+        expect(page.locator(".dialogue")).to_contain_text("Resume goes on from the start of epoch 2")
         assert page.complaints == []
 
         stall_at = 5
@@ -142,6 +143,7 @@ def test_lanes_canaries_and_reports_are_shown_by_serve(bench, monkeypatch):
             assert fits(page)
             page.get_by_role("link", name=run["id"]).click()
             expect(page.frame_locator("iframe").locator("h1")).to_contain_text(MARKUP)
+            expect(page.locator("main")).to_have_css("outline-style", "none")
             assert page.locator("main img, main script").count() == 0
             assert page.complaints == []
     finally:
