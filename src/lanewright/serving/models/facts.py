@@ -12,6 +12,7 @@ from lanewright.errors import LanewrightError
 from lanewright.serving.models.gguf_metadata import gguf_metadata
 
 MAX_JSON_BYTES = 128 << 20
+MAX_BRACKETS = 4_000_000  # a tokenizer has one for each merge, and a header three for each tensor
 _STATE_SPACE_HINTS = ("mamba", "ssm", "linear_attention", "linear_attn", "linear_conv", "hybrid", "conv_l_cache")
 
 
@@ -35,11 +36,18 @@ def _gguf_facts(path: Path, _stamp: tuple[int, ...]) -> ModelFacts:
     return ModelFacts(context if isinstance(context, int) else None, any(".ssm." in key for key in metadata))
 
 
+def parse_json(raw: bytes, **options: Any) -> Any:
+    """Lists and objects are counted first, since an empty one takes 24 times its bytes in memory."""
+    if raw.count(b"[") + raw.count(b"{") > MAX_BRACKETS:
+        raise ValueError(f"it opens more than {MAX_BRACKETS:,} brackets")
+    return json.loads(raw, **options)
+
+
 def read_json(stream: BinaryIO, name: str) -> Any:
     """One of a model's JSON files. Raises ValueError if it is not JSON."""
     if len(raw := stream.read(MAX_JSON_BYTES + 1)) > MAX_JSON_BYTES:
         raise LanewrightError(f"the file is larger than {MAX_JSON_BYTES >> 20} MiB", where=name, remedy="check it")
-    return json.loads(raw)
+    return parse_json(raw)
 
 
 def json_file(path: Path) -> Any:

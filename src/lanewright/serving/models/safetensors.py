@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 import math
 from dataclasses import dataclass
 from pathlib import Path
@@ -12,6 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from lanewright.errors import LanewrightError
+from lanewright.serving.models.facts import parse_json
 
 MAX_HEADER_BYTES = 100_000_000  # the format's own limit
 _MAX_DIMENSIONS = 32
@@ -54,7 +54,7 @@ def read_tensors(file: Path) -> list[Tensor]:
                 raise ValueError("it is cut short, or its header is damaged")
             if length > MAX_HEADER_BYTES:
                 raise ValueError(f"its header is longer than {MAX_HEADER_BYTES // 10**6} MB")
-            header = json.loads(stream.read(length))
+            header = parse_json(stream.read(length))
         header.pop("__metadata__", None)
         tensors = [_tensor(name, entry, file, 8 + length) for name, entry in header.items()]
         check_whole(tensors, file)
