@@ -77,7 +77,8 @@ def show(run: Run = "last", as_json: output.JsonFlag = False) -> None:
 
     with open_record(runs.find(run)) as record, record.at_once(writing=False):
         found = runs.summary(record) | {"telemetry": list(totals.telemetry(record.events()))}
-    output.show(found, [*report.summary_lines(found), "", *report.telemetry_lines(found["telemetry"])], as_json)
+    table = list(report.telemetry_lines(found["telemetry"]))
+    output.show(found, [*report.summary_lines(found), *(["", *table] if table else [])], as_json)
 
 
 def search(

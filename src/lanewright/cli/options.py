@@ -76,7 +76,7 @@ Limit = Annotated[int, typer.Option(metavar="N", min=1, max=1_000_000, help="Lis
 Seed = Annotated[int, typer.Option(metavar="N", min=0, max=2**31 - 1, help="For all that is random.")]
 
 # Changes to production
-Override = Annotated[str | None, reason("Go ahead although the run did not pass, or is stale.")]
+Override = Annotated[str | None, reason("Go ahead although the run did not pass, was interrupted, or is stale.")]
 Reason = Annotated[str | None, reason("Why, for the history.")]
 ToRevision = Annotated[
     int | None, typer.Option(metavar="N", min=1, max=10**9, help="A revision's number. [default: the one before]")
