@@ -155,7 +155,7 @@ def test_an_effect_at_the_margin_spends_the_budget_and_is_inconclusive(bench):
     assert (run["verdict"], fidelity["samples"]) == ("inconclusive", 12 * 48)
     assert "budget" in fidelity["evidence"]
     assert fidelity["remedy"].startswith("another run would say the same")
-    assert "undecided on fidelity" in next(next_lines(run))
+    assert "see fidelity" in next(next_lines(run))
 
 
 def test_a_time_limit_ends_a_canary_as_inconclusive_and_never_as_a_pass(bench):

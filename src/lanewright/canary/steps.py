@@ -63,7 +63,7 @@ class Steps:
         reason = "the candidate had already failed" if self._failed else "the time limit came first"
         if limit.expired():
             summary = f"the canary was stopped after {self.plan.time_limit:g} s"
-            untried = f"not tried: {', '.join(left)}" if left else None
+            untried = f"not measured: {', '.join(left)}" if left else None
             self.recorder.check(Check("time_limit", "inconclusive", summary, untried, "give it a longer --time-limit"))
         for name in left:
             self.recorder.check(Check(name, "skipped", reason))

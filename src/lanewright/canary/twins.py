@@ -1,4 +1,4 @@
-"""The baseline and the candidate: boot them, decide whether both fit, and stop them."""
+"""The baseline and the candidate: boot them, side by side or in turns, and stop them."""
 
 from __future__ import annotations
 
@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Literal
 
 from lanewright.canary.failure import TwinError, error_of
+from lanewright.canary.room import Room
 from lanewright.client import Client, GarbledError, RefusedError, RequestError, StalledError, UnreachableError
 from lanewright.measure.target import Target
 from lanewright.progress import Progress
@@ -30,8 +31,6 @@ Runtime = Callable[[Launch, Path], Awaitable[tuple[Process, str]]]
 _DYING_SECONDS = 5  # an engine answers 500, or drops the connection, a moment before it exits
 _QUIET_WINDOW, _QUIET_LOOKS = 0.05, 40
 _LOADING = (502, 503, 504)
-_UNSEEN_MARGIN = 4  # a candidate that has not booted yet may be this much larger than the baseline
-_SEEN_MARGIN = 1.25  # buffers grow at depth
 
 
 def other(side: Side) -> Side:
@@ -58,14 +57,14 @@ class Twins:
     ) -> None:
         self._runtime = runtime or self._start_here
         self.launches = launches
-        self.settings = next(iter(launches.values())).lane.twin
+        self._settings = next(iter(launches.values())).lane.twin
         self.together = False
         self.engine_seconds = 0.0
         self.contexts: dict[Side, int | None] = {}  # as inspected, which goes by more than the log
         self.device, self._folder, self._hold, self._progress = device, folder, hold, progress
         self._up: dict[Side, _Twin] = {}
         self._boots: Counter[Side] = Counter()
-        self._baseline_size: list[int] = []
+        self._room = Room(device, list(launches.values()), self._settings.schedule)
         self._first_boot: dict[Side, object] = {}
 
     @property
@@ -125,13 +124,10 @@ class Twins:
                 stack.push_async_callback(self._stop, side)
 
     def plan_candidate_boot(self) -> None:
-        """Keep the baseline up only where there is plainly room, since a crowded engine quietly takes less."""
-        sizes = [self.launches[side].model.size for side in SIDES]
-        self.together = self._baseline_fits(_UNSEEN_MARGIN * max(1, sizes[1] / sizes[0] if all(sizes) else 1))
+        self.together = self._room.candidate_plainly_fits()
 
     async def plan_sampling(self) -> None:
-        """With the candidate up, it is known how much is left for the baseline."""
-        self.together = self.together or self._baseline_fits(_SEEN_MARGIN)
+        self.together = self.together or self._room.baseline_fits()
         if self.together and "baseline" not in self._up:
             await self._make_room_and_boot("baseline")  # which may yet find that they must take turns
         self._progress.note(
@@ -139,17 +135,6 @@ class Twins:
             if self.together
             else f"the twins take turns on {self.device.label}, rebooting between them"
         )
-
-    def _baseline_fits(self, margin: float) -> bool:
-        if self.settings.schedule != "auto":
-            return self.settings.schedule == "together"
-        launchers = [launch.lane.build.launcher for launch in self.launches.values()]
-        if all(launcher and "{port}" not in launcher.stop for launcher in launchers):
-            return False  # such a stop command cannot tell two twins apart
-        free = self.device.free()
-        if not any(self._baseline_size) or len(free) != len(self._baseline_size):
-            return False
-        return all(room >= size * margin for room, size in zip(free, self._baseline_size, strict=True))
 
     async def _make_room_and_boot(self, side: Side) -> None:
         if not self.together:
@@ -160,8 +145,7 @@ class Twins:
             self._progress.note(f"the {side} ran short of memory beside the {other(side)}; trying it alone")
             self._log_path(side).rename(self._folder / f"{side}-crowded.log")  # proofs quote the boot that counts
             self._boots[side] -= 1
-            self.settings = self.settings.model_copy(update={"schedule": "turns"})
-            self.together = False
+            self._room.schedule, self.together = "turns", False
             await self._make_room_and_boot(side)
             return
         self._check_same_as_first_boot(side)
@@ -191,7 +175,7 @@ class Twins:
         self._boots[side] += 1
         started = time.monotonic()
         process, url = await self._runtime(launch, self._log_path(side))
-        client = Client(url, api_key=launch.api_key, timeout=self.settings.request_timeout)
+        client = Client(url, api_key=launch.api_key, timeout=self._settings.request_timeout)
         twin = self._up[side] = _Twin(process, Target(client, launch.engine))
         try:
             await self._until_ready(side, time.monotonic())  # a runtime may have spent long on an image
@@ -206,10 +190,8 @@ class Twins:
         twin.capacity = launch.engine.capacity(Evidence(launch.knobs, self.log(side).without(launch.engine.echo)))
         if self._boots[side] == 1:
             self._progress.note(f"the {side} answered after {time.monotonic() - started:.1f} s")
-        if side == "baseline" and not self._baseline_size:
-            taken = [max(0, before - after) for before, after in zip(free_before, self.device.free(), strict=False)]
-            # Mapped weights count as available memory, though a twin needs them resident.
-            self._baseline_size = taken if self.device.gpus else [max(size, process.memory()) for size in taken]
+        if side == "baseline":
+            self._room.weigh_baseline(free_before, process)
 
     def _check_same_as_first_boot(self, side: Side) -> None:
         """Proofs come from the first boot, and an engine that finds less memory later may quietly take less."""
@@ -228,13 +210,13 @@ class Twins:
             waited = time.monotonic() - started
             self._progress.step(f"booting the {side}: {waited:.0f} s")
             try:
-                async with asyncio.timeout(self.settings.boot_timeout - waited):
+                async with asyncio.timeout(self._settings.boot_timeout - waited):
                     await asyncio.sleep(min(1, 0.02 + waited / 50))
                     await twin.target.client.find_model()
                     await twin.target.client.nudge()
                 return
             except TimeoutError:
-                limit = self.settings.boot_timeout
+                limit = self._settings.boot_timeout
                 raise await self._failure(side, f"no completion within twin.boot_timeout ({limit:g} s)") from None
             except (UnreachableError, StalledError):
                 continue

@@ -49,13 +49,14 @@ def verdict_lines(run: Record, *, everything: bool = False) -> Iterator[str]:
         if everything or proof["knob"] in changed or (booted and proof["status"] != "proven")
     ]
     checks = [check for check in run["checks"] if everything or _worth_showing(check, bool(proofs))]
-    failed = [check for check in checks if check["verdict"] == "fail"]
-    rows = [*map(_check_row, failed), *(_proof_row(proof, everything) for proof in proofs)]
+    deciding = [check for check in checks if check["verdict"] == run["verdict"] != "pass"]
+    rows = [*map(_check_row, deciding), *(_proof_row(proof, everything) for proof in proofs)]
     rows += [] if everything else _serving_rows(run["checks"])
-    rows += [_check_row(check) for check in checks if check not in failed]
+    rows += [_check_row(check) for check in checks if check not in deciding]
     yield from _aligned(rows)
     if gains := [gain for gain in run["gains"] if everything or not gain["low"] == gain["high"] == 1]:
-        yield "  gains, not judged (times are from only four pairs, so other work on the machine can move them)"
+        caveat = " (times are from only four pairs, so other work on the machine can move them)"
+        yield "  gains, not judged" + caveat * any(gain["low"] != gain["high"] for gain in gains)
         yield from (f"  {line}" for line in _aligned([*map(_gain_row, gains)]))
     for match in run.get("matches", [])[: None if everything else _MATCHES]:
         yield f"  copied  {match['words']} words of {match['source']}: {match['text']}"
@@ -82,7 +83,7 @@ def next_lines(run: Record) -> Iterator[str]:
         steps = ["keep the lane as it is; the canary changed nothing", evidence]
     elif run["verdict"] == "inconclusive":
         undecided = ", ".join(check["name"] for check in run["checks"] if check["verdict"] == "inconclusive")
-        steps = [f"nothing failed, but this is no pass, since it is undecided on {undecided}"]
+        steps = [f"nothing failed, but this is no pass: see {undecided} above"]
         steps += [f"`{promote} --override REASON` goes ahead all the same"] if run["changes"] else []
     elif run["changes"]:
         steps = ["run it without --quick, to try the full context too"] if quick_note(run) else []
