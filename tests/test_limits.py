@@ -8,9 +8,6 @@ import pytest
 
 from benchmarks.limits import page
 from benchmarks.limits.capped import Ending, Trial, miss, nothing
-from lanewright.errors import LanewrightError
-from lanewright.serving.models import facts
-from lanewright.serving.models.safetensors import read_tensors
 from tests.support.workbench import ROOT
 
 SOURCE = ROOT / "src" / "lanewright"
@@ -62,13 +59,3 @@ def test_the_benchmark_runs():
     command = [sys.executable, "-m", "benchmarks.limits", "import/depth*", "observatory/*"]
     done = subprocess.run(command, cwd=ROOT, capture_output=True, text=True, check=False)
     assert (done.returncode, done.stdout.splitlines()[-1].partition(";")[0]) == (0, "4 trials, 0 missed"), done
-
-
-def test_a_models_json_of_very_many_lists_is_refused_before_it_is_parsed(tmp_path):
-    text = b'{"__metadata__": [' + b"[]," * facts.MAX_BRACKETS + b"0]}"
-    (config := tmp_path / "config.json").write_bytes(text)
-    (weights := tmp_path / "model.safetensors").write_bytes(len(text).to_bytes(8, "little") + text)
-
-    for read, path in ((facts.config_facts, config), (read_tensors, weights)):
-        with pytest.raises(LanewrightError, match="more than 4,000,000 brackets"):
-            read(path)

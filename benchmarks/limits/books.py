@@ -6,7 +6,7 @@ from pathlib import Path
 from benchmarks.limits.capped import Trial, command, limit, nothing
 from benchmarks.limits.inputs import ALIAS_BOMB, DEEP, HUGE, each, filled, nested, paragraph, sparse, word, written
 from lanewright.adapters import stored
-from lanewright.adapters.corpus import epub, sources, xhtml
+from lanewright.adapters.corpus import epub, plain, sources, xhtml
 from lanewright.adapters.corpus.build import build_corpus
 from lanewright.adapters.lora.weights import open_adapter
 from lanewright.adapters.rename import namemap
@@ -75,6 +75,7 @@ TRIALS = [
     *limit("book/bytes", sources.MAX_TEXT_BYTES, written("in", _text), _build, "64 MiB", grows=True),
     Trial("book/one-line", written("in", lambda n: filled(n, each(paragraph))), _build, 4 << 20, grows=True),
     *limit("book/depth", xhtml.MAX_DEPTH, written("in", _deep_page), _build, "500 deep"),
+    *limit("book/accents", plain.MAX_MARKS, written("in", lambda n: _text(9000) + "a" + "\u0301" * n), _build, "1,000"),
     Trial("book/sparse", sparse("in", "Once"), _build, HUGE, "64 MiB"),
     Trial("book/endless", nothing, command("corpus build /dev/zero --out out"), says="64 MiB"),
     *limit("epub/bytes", sources.MAX_EPUB_BYTES, _epub_of, _build, "256 MiB"),
@@ -93,8 +94,8 @@ TRIALS = [
     Trial("corpus/sparse-chapter", _huge_chapter, command("corpus verify out"), HUGE, "1 GiB"),
     Trial("corpus/sparse-record", sparse("out/manifest.json"), command("corpus verify out"), HUGE, "64 MiB"),
     *limit("names/bytes", namemap.MAX_BYTES, written("in", _map), _read_map, r"\d MiB", grows=True),
-    Trial("names/alias-bomb", written("in", lambda _: f"corpus: {ALIAS_BOMB}\nnames:"), _read_map, 0, "alias"),
-    Trial("names/deep", written("in", lambda n: f"names: {nested(n)}"), _read_map, DEEP, "deep"),
+    Trial("names/alias-bomb", written("in", lambda _: f"corpus: {ALIAS_BOMB}\nnames:"), _read_map, 0, "starts with &"),
+    Trial("names/deep", written("in", lambda n: f"names: {nested(n)}"), _read_map, DEEP, "8 deep"),
     Trial("adapter/config", sparse("a/adapter_config.json", "{"), _adapter, stored.MAX_BYTES + 1, "64 MiB"),
     Trial("adapter/deep", written("a/adapter_config.json", nested), _adapter, DEEP, "damaged"),
 ]

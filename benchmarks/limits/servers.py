@@ -11,7 +11,7 @@ import aiohttp
 from aiohttp import web
 
 from benchmarks.limits.capped import Trial, limit, nothing
-from benchmarks.limits.inputs import DEEP, HUGE, filled, nested
+from benchmarks.limits.inputs import DEEP, HUGE, each, filled, nested
 from lanewright import client
 from lanewright.errors import LanewrightError
 from lanewright.production.address import bind, url_of
@@ -19,6 +19,7 @@ from lanewright.production.gateway.access import Access
 from lanewright.production.gateway.app import Gateway
 from lanewright.production.gateway.limits import Limits
 from lanewright.production.gateway.routes import Route, Routes, Upstream
+from lanewright.serving.engines import metrics
 from lanewright.web import psyches
 from lanewright.web.app import mount
 
@@ -50,17 +51,25 @@ async def _engine(chunks, headers=_JSON):
         await runner.cleanup()
 
 
-def _reply(chunks, stream=False, **headers):
+def _asking(question, chunks, headers):
     async def ask(size):
-        kind = {"Content-Type": "text/event-stream"} if stream else _JSON
-        async with _engine(lambda: chunks(size), kind | headers) as url:
+        async with _engine(lambda: chunks(size), headers) as url:
             asking = client.Client(url)
             try:
-                await asking.chat([], 1, stream=stream)
+                await question(asking)
             finally:
                 await asking.close()
 
     return lambda size: asyncio.run(ask(size))
+
+
+def _reply(chunks, stream=False, **headers):
+    kind = {"Content-Type": "text/event-stream"} if stream else _JSON
+    return _asking(lambda asking: asking.chat([], 1, stream=stream), chunks, kind | headers)
+
+
+def _metrics(piece, start="", end=""):
+    return _asking(metrics.read_metrics, lambda size: [filled(size, each(piece), start, end).encode()], {})
 
 
 def _whole(size):
@@ -162,6 +171,9 @@ TRIALS = [
         "reply/gzip-bomb", nothing, _reply(lambda n: [_bomb(n)], **{"Content-Encoding": "gzip"}), 256 << 20, "32 MiB"
     ),
     Trial("reply/deep", nothing, _reply(lambda n: [nested(n).encode()]), DEEP, "expected form"),
+    Trial("metrics/bytes", nothing, _metrics(lambda n: f'gauge{{slot="{n}"}} 1\n'), metrics.MAX_BYTES - 1, grows=True),
+    Trial("metrics/ignored", nothing, _metrics(lambda _: "a 1\n" * 1000), client.MAX_REPLY_BYTES),
+    Trial("metrics/one-line", nothing, _metrics(lambda n: f'a{n}="",', "a{", "} 1"), metrics.MAX_BYTES - 1),
     *limit("gateway/body", _LIMITS.body_bytes, nothing, _posting(_request), "413.*33,554,432", grows=True),
     *limit(
         "gateway/all-bodies",

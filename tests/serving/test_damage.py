@@ -17,6 +17,7 @@ from lanewright.serving.engines.evidence import Evidence
 from lanewright.serving.engines.flags import Dialect, options
 from lanewright.serving.engines.log import Log
 from lanewright.serving.engines.metrics import read_metrics
+from lanewright.serving.models import facts
 from lanewright.serving.models.gguf_header import read_header
 from lanewright.serving.models.gguf_metadata import gguf_metadata
 from lanewright.serving.models.outline import outline
@@ -112,3 +113,25 @@ async def test_a_bad_line_of_metrics_costs_only_itself(lines):
     metrics = await read_metrics(SimpleNamespace(text=page))
 
     assert (metrics.total("z"), metrics.total("huge")) == (2, None)
+
+
+@pytest.mark.parametrize(
+    ("more", "total"),
+    [("a 1\n" * 300_000, None), ('a_bucket{le="1"} 1\n' * 300_000, 2), (f'z{{a="{"a" * 20_000}"}} 1', 2)],
+    ids=["samples", "histograms", "one line"],
+)
+async def test_a_huge_metrics_page_is_unknown_and_a_huge_line_passed_over(more, total):
+    async def page(_):
+        return f"z 2\n{more}"
+
+    assert (await read_metrics(SimpleNamespace(text=page))).total("z") == total
+
+
+def test_a_models_json_of_very_many_lists_is_refused_before_it_is_parsed(tmp_path):
+    text = b'{"__metadata__": [' + b"[]," * facts.MAX_BRACKETS + b"0]}"
+    (config := tmp_path / "config.json").write_bytes(text)
+    (weights := tmp_path / "model.safetensors").write_bytes(len(text).to_bytes(8, "little") + text)
+
+    for read, path in ((facts.config_facts, config), (read_tensors, weights)):
+        with pytest.raises(LanewrightError, match="more than 4,000,000 brackets"):
+            read(path)

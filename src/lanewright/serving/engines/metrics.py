@@ -9,6 +9,9 @@ from prometheus_client.parser import text_string_to_metric_families
 from prometheus_client.samples import Sample
 
 from lanewright.client import Client, GarbledError, RefusedError
+from lanewright.serving.engines.log import LONGEST_LINE
+
+MAX_BYTES = 1 << 20  # without its comments and histograms; an engine's are a few kilobytes
 
 
 @dataclass(frozen=True)
@@ -44,14 +47,17 @@ class Metrics:
 
 
 async def read_metrics(client: Client) -> Metrics:
-    """Empty where the server has no such page."""
+    """Empty where the server has no such page, or too large a one: a part of it would give wrong totals."""
     try:
         page = await client.text("/metrics")
     except (RefusedError, GarbledError):
         return Metrics()
     # Histograms are most of the page, and parsing them would hold up a client that is timing requests.
     lines = [line for line in page.split("\n") if "_bucket{" not in line and not line.startswith("#")]
-    return Metrics(tuple(sample for line in lines for sample in _samples(line)))
+    if sum(map(len, lines)) + len(lines) > MAX_BYTES:
+        return Metrics()
+    # The parser's time grows with the square of a line's labels.
+    return Metrics(tuple(sample for line in lines if len(line) <= LONGEST_LINE for sample in _samples(line)))
 
 
 def _samples(line: str) -> list[Sample]:
