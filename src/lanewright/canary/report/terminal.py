@@ -21,7 +21,7 @@ def outcome(run: Record) -> str:
 
 
 def value_text(value: Any) -> str:
-    return "unset" if value is None else value if isinstance(value, str) else json.dumps(value)
+    return "unset" if value is None else value if isinstance(value, str) and value else json.dumps(value)
 
 
 def change_text(run: Record) -> str:
