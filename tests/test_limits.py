@@ -11,7 +11,7 @@ from benchmarks.limits.capped import Ending, Trial, miss, nothing
 from tests.support.workbench import ROOT
 
 SOURCE = ROOT / "src" / "lanewright"
-NOT_ON_INPUT = {"journal._state:MAX_SCALE", "adapters.checkpoint.sidecars:MAX_BYTES"}
+NOT_ON_INPUT = {"journal._state:MAX_SCALE"}
 
 
 def test_the_page_has_the_numbers_of_the_code():

@@ -13,6 +13,7 @@ import msgspec
 
 from lanewright import paths
 from lanewright.errors import LanewrightError
+from lanewright.serving.models.facts import parse_json
 
 MAX_BYTES = 64 << 20  # of a record
 MAX_FILE_BYTES = 1 << 30  # of a file that one lists
@@ -53,7 +54,7 @@ def read_json(path: Path, kind: type[Kind], remedy: str) -> Kind:
         if path.stat().st_size > MAX_BYTES:
             raise ValueError(f"it is larger than {MAX_BYTES >> 20} MiB")
         # Not msgspec's own reader, which takes neither UTF-16 nor a path whose name is not Unicode.
-        return msgspec.convert(json.loads(path.read_bytes(), parse_float=_finite, parse_constant=_finite), kind)
+        return msgspec.convert(parse_json(path.read_bytes(), parse_float=_finite, parse_constant=_finite), kind)
     except (ValueError, RecursionError, msgspec.MsgspecError) as error:
         raise LanewrightError(f"this file is damaged ({error!s:.160})", where=str(path), remedy=remedy) from None
 

@@ -10,8 +10,8 @@ from typing import Any
 
 from lanewright.adapters.checkpoint.model import Checkpoint
 from lanewright.errors import LanewrightError
+from lanewright.serving.models.facts import MAX_JSON_BYTES, parse_json
 
-MAX_BYTES = 128 << 20
 MAX_DEPTH = 32
 # What compressed-tensors, AWQ, FP8, bitsandbytes, ModelOpt and Quark call the modules that they left alone.
 _IGNORE_KEYS = (
@@ -29,8 +29,8 @@ tokenizer_class""".split()
 
 
 def read_bytes(path: Path) -> bytes:
-    if path.stat().st_size > MAX_BYTES:
-        raise LanewrightError(f"the file is larger than {MAX_BYTES >> 20} MiB", where=str(path), remedy="check it")
+    if path.stat().st_size > MAX_JSON_BYTES:
+        raise LanewrightError(f"the file is larger than {MAX_JSON_BYTES >> 20} MiB", where=str(path), remedy="check it")
     return path.read_bytes()
 
 
@@ -42,7 +42,7 @@ def read_object(path: Path) -> dict[str, Any]:
     if raw.startswith(b"version https://git-lfs"):
         raise LanewrightError("this is a Git LFS pointer", where=str(path), remedy="run `git lfs pull`")
     try:
-        value = json.loads(raw, parse_constant=str)  # configs do hold Infinity, which JSON output cannot
+        value = parse_json(raw, parse_constant=str)  # configs do hold Infinity, which JSON output cannot
     except (ValueError, RecursionError) as error:
         what = f"this JSON is cut short or damaged ({error!s:.80})"
         raise LanewrightError(what, where=str(path), remedy="download it again") from error

@@ -91,9 +91,15 @@ def _rights(header: str) -> str | None:
 
 def _without_markdown(text: str, removed: Bin) -> str:
     """A link leaves its words, and a quotation its lines. Headings and emphasis are read later."""
-    for piece in _PICTURE.findall(text):
-        removed.add("illustrations", piece)
-    return _QUOTED.sub("", _LINK.sub(r"\1", _PICTURE.sub(_HOLE, text)))
+    return _QUOTED.sub("", _LINK.sub(r"\1", _cut_out("illustrations", _PICTURE, text, removed)))
+
+
+def _cut_out(what: str, pattern: re.Pattern[str], text: str, removed: Bin) -> str:
+    def hole(piece: re.Match[str]) -> str:
+        removed.add(what, piece[0])
+        return _HOLE
+
+    return pattern.sub(hole, text)
 
 
 def _strip_apparatus(text: str, removed: Bin) -> str:
@@ -112,10 +118,8 @@ def _strip_apparatus(text: str, removed: Bin) -> str:
         position = stop
     text = "".join([*kept, text[position:]])
     for what, pattern in _SMALL_APPARATUS:
-        for piece in pattern.findall(text):
-            removed.add(what, piece)
-        text = pattern.sub(_HOLE, text)
-    return _close_holes(text)
+        text = _cut_out(what, pattern, text, removed)
+    return _close_holes(text) if _HOLE in text else text
 
 
 def _closers(text: str) -> dict[int, int]:

@@ -14,24 +14,26 @@ _MARKS = str.maketrans(
     | {"\u2012": "–", "\u2015": "—", "\u2e3a": "——", "\u2e3b": "——", "…": "..."}
     | {"ﬀ": "ff", "ﬁ": "fi", "ﬂ": "fl", "ﬃ": "ffi", "ﬄ": "ffl"}
 )
+# Each with what a text must hold for it to match: a pattern that opens with a lookbehind is tried at every place.
 _REWRITES = tuple(
-    (re.compile(pattern), new)
-    for pattern, new in (
-        (r"(?<=\S)  +", " "),
-        (r"_{3,}", "——"),
-        (r"(?<![^\W_])_+(?=[^\s_])|(?<=[^\s_])_+(?![^\W_])", ""),  # italics, which an EPUB does not spell out
-        (r"(?<=\S) ?\. \. \.", "..."),
-        (r"-{4,}|—{3,}", "——"),  # a name left blank
-        (r"(?<=\d)–(?=\d)", "-"),
-        (r"-{2,3}|—-|–|(?<=\S) -(?= )", "—"),
-        (r"(?<=[^\s—]) —(?!—)", "—"),
-        (r"(?<!—)— (?!—)(?![\"'](?:\s|$))", "—"),
+    (needed, re.compile(pattern), new)
+    for needed, pattern, new in (
+        (["''"], r"(?<=[.,;:!?-])''(?!')", '"'),
+        (["  "], r"(?<=\S)  +", " "),
+        (["___"], r"_{3,}", "——"),
+        (["_"], r"(?<![^\W_])_+(?=[^\s_])|(?<=[^\s_])_+(?![^\W_])", ""),  # italics, which an EPUB does not spell out
+        ([". . ."], r"(?<=\S) ?\. \. \.", "..."),
+        (["----", "———"], r"-{4,}|—{3,}", "——"),  # a name left blank
+        (["–"], r"(?<=\d)–(?=\d)", "-"),
+        (["--", "—-", "–", " - "], r"-{2,3}|—-|–|(?<=\S) -(?= )", "—"),
+        ([" —"], r"(?<=[^\s—]) —(?!—)", "—"),
+        (["— "], r"(?<!—)— (?!—)(?![\"'](?:\s|$))", "—"),
     )
 )
 _EMPHASIS = (
-    re.compile(r"(?<![\w*])(\*{1,3})(?=[\w\"'\u201c\u2018])([^*]*[^\s*])\1(?![\w*])"),
-    re.compile(r"(?<!\w)(_)([^\W_]+)_(?=[^\W_])"),
-    re.compile(r"(?<=[^\W_])(_)([^\W_]+)_(?!\w)"),
+    ("*", re.compile(r"(?<![\w*])(\*{1,3})(?=[\w\"'\u201c\u2018])([^*]*[^\s*])\1(?![\w*])")),
+    ("_", re.compile(r"(?<!\w)(_)([^\W_]+)_(?=[^\W_])")),
+    ("_", re.compile(r"(?<=[^\W_])(_)([^\W_]+)_(?!\w)")),
 )
 _QUOTE = re.compile(r"['\"]")
 _ELISION = re.compile(r"(?i)(?:tis|twas|twere|twill|twould|em|un|ere|till?|cause|bout|ud|\d\ds?)\b")
@@ -43,16 +45,17 @@ def normalise(text: str) -> str:
     """Straight quotes, closed-up em dashes, three dots, and no marks for italics. No letter changes."""
     text = unicodedata.normalize("NFC", text).replace("``", '"')
     text = re.sub("\u00ab[ \u00a0\u202f]|[ \u00a0\u202f]\u00bb", '"', text).translate(_MARKS)
-    text = re.sub(r"(?<=[.,;:!?-])''(?!')", '"', text)
-    for pattern, new in _REWRITES:
-        text = pattern.sub(new, text)
+    for needed, pattern, new in _REWRITES:
+        if any(map(text.__contains__, needed)):
+            text = pattern.sub(new, text)
     return text
 
 
 def without_emphasis(text: str) -> str:
     """Markdown's stars, and the underscores around part of a word."""
-    for pattern in _EMPHASIS:
-        text = pattern.sub(r"\2", text)
+    for mark, pattern in _EMPHASIS:
+        if mark in text:
+            text = pattern.sub(r"\2", text)
     return text
 
 
