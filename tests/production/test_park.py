@@ -114,7 +114,7 @@ def test_a_retry_repeats_the_plan_and_needs_its_files(rig, tried):
     book, requests = rig.folder / "book.txt", rig.folder / "requests.jsonl"
     book.write_text("The tide is out.")
     requests.write_text('{"prompt": "Hello"}')
-    run = rig.run("threads=2", plan=Plan(True, read_extras([book], 512, "question", requests, "1,3", "2", 5)))
+    run = rig.run("threads=2", plan=Plan(True, read_extras([book], 512, "question", requests, "1,3", "2", 5), 90))
     rig.json("park", run, "--reason", "later")
     new_build(rig)
 

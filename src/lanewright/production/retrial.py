@@ -29,4 +29,5 @@ def _plan(recorded: Record) -> Plan:
     if load:
         rates = None if load["rates"] is None else tuple(load["rates"])
         sweep = LoadPlan(tuple(load["concurrency"]), rates, load["requests"])
-    return Plan(recorded["quick"], Extras(recall, read_workload(Path(workload["file"])) if workload else None, sweep))
+    extras = Extras(recall, read_workload(Path(workload["file"])) if workload else None, sweep)
+    return Plan(recorded["quick"], extras, recorded["time_limit_seconds"])
