@@ -10,11 +10,14 @@ import re
 import signal
 import subprocess
 import sys
+from contextlib import chdir
 from pathlib import Path
 
 import psutil
+from typer.testing import CliRunner
 
 from lanewright import paths
+from lanewright.cli.main import app
 from lanewright.serving.engines.llamacpp import conda
 from lanewright.serving.models.resolve import locate
 from lanewright.serving.runtimes.local import free_port
@@ -69,20 +72,28 @@ class Reader:
             with (self.folder / block.file[0]).open(block.file[1]) as file:
                 file.write(text)
         elif block.language == "python":
-            yield text, [], self.run([sys.executable, "-c", text])
+            with chdir(self.folder):
+                exec(text, {})
+            yield text, [], subprocess.CompletedProcess(text, 0, "")
         elif block.language == "console":
             for line, shown in block.commands():
                 self.widen_gate(line)
-                yield line, shown, self.start(line) if line.endswith("&") else self.run(["sh", "-c", line])
+                yield line, shown, self.start(line) if line.endswith("&") else self.run(line)
 
     def widen_gate(self, line):
         for name in re.findall(r"(?:canary|serve) (\w+\.yaml)", line) if self.gate else ():
             if "gate:" not in (text := (self.folder / name).read_text()):
                 (self.folder / name).write_text(f"{text}gate: {self.gate}\n")
 
-    def run(self, command):
+    def run(self, line):
+        if plain := re.fullmatch(r"lanewright ([^|*>]+)(?:> (\S+))?", line):  # this spares starting Python
+            with chdir(self.folder):
+                result = CliRunner().invoke(app, plain[1], catch_exceptions=False)
+            if plain[2]:
+                (self.folder / plain[2]).write_text(result.stdout)
+            return subprocess.CompletedProcess(line, result.exit_code, result.output)
         pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
-        return subprocess.run(command, cwd=self.folder, env=self.env, timeout=3000, **pipes)
+        return subprocess.run(line, shell=True, cwd=self.folder, env=self.env, timeout=600, **pipes)
 
     def start(self, line):
         """Waits until it serves, or has an engine up."""
