@@ -37,7 +37,7 @@ for file in root.rglob("[!_]*.py"):
     try:
         importlib.import_module(".".join(file.relative_to(root.parent).with_suffix("").parts))
     except ModuleNotFoundError as error:
-        assert error.name in ("torch", "transformers", "peft", "safetensors", "kopf", "kubernetes"), error
+        assert error.name in ("torch", "transformers", "peft", "safetensors", "kopf", "kubernetes", "urllib3"), error
 print(root)
 """
 ROUNDS = 11
