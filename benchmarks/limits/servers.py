@@ -2,7 +2,6 @@
 
 import asyncio
 import gzip
-import io
 import json
 from contextlib import asynccontextmanager
 from itertools import repeat
@@ -106,7 +105,12 @@ def _at_gateway(ask, awake=True):
 
 
 async def _post(session, url, body, headers=None):
-    async with session.post(url, data=io.BytesIO(body), headers=_JSON | (headers or {})) as response:
+    async def pieces():  # so that the client holds no copy, and the memory is the gateway's
+        for start in range(0, len(body), 1 << 16):
+            yield body[start : start + (1 << 16)]
+
+    headers = _JSON | {"Content-Length": str(len(body))} | (headers or {})
+    async with session.post(url, data=pieces(), headers=headers) as response:
         return None if response.ok else f"{response.status} {await response.text()}"
 
 
@@ -129,8 +133,6 @@ def _queueing(body_bytes):
             posts.append(asyncio.create_task(_post(session, url + client.CHAT, body)))
             while len(route.waiting) < sent and not posts[-1].done():
                 await asyncio.sleep(0.002)
-        if posts[-1].done():
-            return posts[-1].result()
         route.open(Upstream(engine, "model"))
         return next(filter(None, await asyncio.gather(*posts)), None)
 

@@ -7,8 +7,10 @@ import lanewright.serving.importing.lane
 import lanewright.serving.prepare  # noqa: F401
 from benchmarks.limits.capped import Trial, command, limit, nothing
 from benchmarks.limits.inputs import ALIAS_BOMB, DEEP, HUGE, each, filled, nested, sparse, word, written
+from lanewright.production import deployment
 from lanewright.production.address import read_keys
 from lanewright.psyche import cast
+from lanewright.serving.engines.registry import ENGINES
 from lanewright.serving.importing import shell
 from lanewright.serving.lanes import document
 
@@ -76,6 +78,13 @@ TRIALS = [
     _file("import/variable-bomb", lambda _: "A=aa\n" + "A=$A$A\n" * 60 + _SERVER, _import, "1,048,576"),
     _file("import/alias-bomb", lambda _: f"{_COMPOSE}x-more: {ALIAS_BOMB}", _import, "10,000"),
     Trial("import/endless", nothing, command("import /dev/zero"), says="128 KiB"),
+    *limit(
+        "onto/documents",
+        deployment._MOST_DOCUMENTS,
+        written("in", lambda n: "a: 1\n---\n" * (n - 1) + _COMPOSE),
+        lambda _: deployment.find_container(Path("in"), "compose", None, ENGINES["vllm"]),
+        "100 documents",
+    ),
     _file("kube/alias-bomb", lambda _: f"kind: Lane\nspec: {ALIAS_BOMB}", _manifests, "10,000"),
     Trial("kube/bytes", written("in", _lane), _manifests, document.MAX_BYTES, grows=True),
     *limit(
