@@ -3,6 +3,7 @@
 import json
 import struct
 from itertools import repeat
+from pathlib import Path
 
 import lanewright.adapters.checkpoint.diff  # noqa: F401 - so that no trial pays for importing it
 from benchmarks.limits.capped import Trial, command, limit
@@ -13,7 +14,6 @@ from lanewright.serving.models import facts, gguf_metadata, safetensors
 _BYTE, _STRING, _ARRAY = 0, 8, 9
 _WEIGHTS = "m/model.safetensors"
 _gguf_diff, _diff = command("checkpoint diff m.gguf m.gguf"), command("checkpoint diff m base")
-_render = command("render lane.yaml")
 
 
 def _text(text):
@@ -53,7 +53,6 @@ def _header(text):
 def _tree(_):
     for folder in ("m", "base"):
         written(f"{folder}/model.safetensors", lambda _: _header(f"{{{_tensor(0)[:-1]}}}"))(0)
-    written("lane.yaml", lambda _: "name: chat\nengine: vllm\nmodel: ./m\n")(0)
 
 
 def _in_tree(name, content):
@@ -62,6 +61,10 @@ def _in_tree(name, content):
 
 def _tokenizer(size):
     return filled(size, each(lambda n: f'\n      "piece{n}": {n},'), '{"model": {"vocab": {', '"": 0}}}')
+
+
+def _facts(_):
+    facts.config_facts(Path("m/config.json"))
 
 
 def _brackets(count):
@@ -100,8 +103,8 @@ TRIALS = [
         "config/bytes", facts.MAX_JSON_BYTES, _in_tree("m/tokenizer.json", _tokenizer), _diff, "128 MiB", grows=True
     ),
     *limit("config/depth", sidecars.MAX_DEPTH, _in_tree("m/config.json", _deep_config), _diff, "32 deep"),
-    *limit("config/brackets", facts.MAX_BRACKETS, _in_tree("m/config.json", _brackets), _render, "4,000,000"),
+    *limit("config/brackets", facts.MAX_BRACKETS, _in_tree("m/config.json", _brackets), _facts, "4,000,000"),
     Trial("config/empty-lists", _in_tree("m/tokenizer.json", _brackets), _diff, facts.MAX_JSON_BYTES // 4, "4,000,000"),
     Trial("config/sparse", _huge_config, _diff, HUGE, "128 MiB"),
-    Trial("config/sparse-in-a-lane", _huge_config, _render, HUGE, "128 MiB"),
+    Trial("config/sparse-for-a-lane", _huge_config, _facts, HUGE, "128 MiB"),
 ]

@@ -81,7 +81,7 @@ TRIALS = [
     *limit(
         "onto/documents",
         deployment._MOST_DOCUMENTS,
-        written("in", lambda n: "a: 1\n---\n" * (n - 1) + _COMPOSE),
+        written("in", lambda n: "---\n" * (n - 1) + _COMPOSE),
         lambda _: deployment.find_container(Path("in"), "compose", None, ENGINES["vllm"]),
         "100 documents",
     ),
