@@ -123,3 +123,22 @@ def test_a_run_is_shown_without_its_notes_and_an_empty_id_finds_none(tmp_path):
         assert store.recent(1)[0].keys() == {"id", "lane", "started", "state", "verdict", "logs"}
         with pytest.raises(LanewrightError, match="no run matches"):
             store.find("")
+
+
+@pytest.mark.parametrize(
+    "damage", ["runs RENAME started TO begun", "runs DROP started", "samples ADD note", "history RENAME at TO time"]
+)
+def test_a_store_whose_columns_have_changed_is_called_damaged(tmp_path, damage):
+    with closing(sqlite3.connect(one_run(tmp_path))) as other:
+        other.execute(f"ALTER TABLE {damage}")
+
+    with pytest.raises(LanewrightError, match=f"table {damage.split()[0]} .*restore it"), open_store(tmp_path):
+        pass
+
+
+def test_a_table_or_an_index_that_the_user_has_added_does_no_harm(tmp_path):
+    with closing(sqlite3.connect(one_run(tmp_path))) as other:
+        other.executescript("CREATE TABLE mine (note); CREATE INDEX by_lane ON runs (lane); ANALYZE")
+
+    with open_store(tmp_path) as store:
+        assert store.find("last")["verdict"] == "pass"

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import json
 import sqlite3
+from contextlib import closing
+from functools import cache
 from importlib import resources
 from pathlib import Path
 from typing import Any
@@ -53,12 +55,34 @@ def connect(path: Path, package: str = "lanewright.store") -> sqlite3.Connection
                 where=str(path),
                 remedy="upgrade Lanewright",
             )
+        check_tables(connection, steps)
     except BaseException as error:
         connection.close()
         if isinstance(error, UnicodeDecodeError):  # SQLite's complaint quotes the damaged bytes
             raise DamagedError("its schema is damaged") from error
         raise
     return connection
+
+
+def check_tables(connection: sqlite3.Connection, steps: list[str]) -> None:
+    """Raise unless each table is as the store's format has it. A table that the user has added does no harm."""
+    expected = _tables(tuple(steps[: max(0, version := _version(connection))]))
+    for table in _tables(tuple(steps)) | expected:
+        if (columns := _columns(connection, table)) != expected.get(table, []):
+            what = f"table {table} is not that of format {version}" if columns else f"no such table: {table}"
+            raise DamagedError(what)
+
+
+@cache
+def _tables(steps: tuple[str, ...]) -> dict[str, list[str]]:
+    with closing(sqlite3.connect(":memory:")) as model:
+        model.executescript(";".join(steps))
+        names = model.execute("SELECT name FROM sqlite_master WHERE type = 'table'").fetchall()
+        return {name: _columns(model, name) for (name,) in names}
+
+
+def _columns(connection: sqlite3.Connection, table: str) -> list[str]:
+    return [row[0] for row in connection.execute("SELECT name FROM pragma_table_info(?) ORDER BY cid", (table,))]
 
 
 def _version(connection: sqlite3.Connection) -> int:

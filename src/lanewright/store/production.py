@@ -59,9 +59,10 @@ class ProductionStore:
 
     def append(self, lane: str, action: str, outcome: str, fields: Mapping[str, Any], revision: int = 0) -> None:
         """In one statement: the last entry names the current revision, and another process may be changing it."""
-        in_force = "coalesce(?5, (SELECT revision FROM history WHERE lane = ?1 ORDER BY id DESC LIMIT 1))"
-        row = (lane, now(), action, outcome, revision or None, json.dumps(_ENTRY | dict(fields)))
-        self._db.execute(f"INSERT INTO history VALUES (NULL, ?1, ?2, ?3, ?4, {in_force}, ?6)", row)
+        in_force = "coalesce(:revision, (SELECT revision FROM history WHERE lane = :lane ORDER BY id DESC LIMIT 1))"
+        query = f"INSERT INTO history VALUES (NULL, :lane, :at, :action, :outcome, {in_force}, :record)"
+        row = {"lane": lane, "at": now(), "action": action, "outcome": outcome, "revision": revision or None}
+        self._db.execute(query, row | {"record": json.dumps(_ENTRY | dict(fields))})
 
     async def until_writable(self) -> None:
         """Comes before a write on an event loop, which SQLite's own wait for another writer would freeze."""
@@ -160,8 +161,8 @@ class ProductionStore:
         return [loaded(row["record"]) for row in self._db.execute("SELECT record FROM parked ORDER BY rowid")]
 
     def park(self, entry: Record) -> None:
-        query = "INSERT INTO parked VALUES (?1, ?2) ON CONFLICT (run) DO UPDATE SET record = ?2"
-        self._db.execute(query, (entry["run"], json.dumps(entry)))
+        query = "INSERT INTO parked VALUES (:run, :record) ON CONFLICT (run) DO UPDATE SET record = :record"
+        self._db.execute(query, {"run": entry["run"], "record": json.dumps(entry)})
 
     def unpark(self, run: str) -> str | None:
         """Take the change off the shelf, by its first run or any retry. Gives the first run."""

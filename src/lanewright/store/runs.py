@@ -85,36 +85,39 @@ class Store:
         self._db.execute("UPDATE runs SET state = ? WHERE id = ? AND state = 'running'", (state, run))
         shutil.rmtree(folder, ignore_errors=True)
 
-    def _select(self, clauses: str, *values: Any) -> list[Record]:
+    def _select(self, clauses: str, **values: Any) -> list[Record]:
         """With the notes that Lanewright keeps for itself, whose names start with an underscore."""
         logs = "SELECT json_group_array(name) FROM logs WHERE run = id"
         return [_record(row) for row in self._db.execute(f"SELECT *, ({logs}) AS logs FROM runs {clauses}", values)]
 
-    def _shown(self, clauses: str, *values: Any) -> list[Record]:
-        return [public(run) for run in self._select(clauses, *values)]
+    def _shown(self, clauses: str, **values: Any) -> list[Record]:
+        return [public(run) for run in self._select(clauses, **values)]
 
     def recent(self, limit: int, lane: str | None = None) -> list[Record]:
-        return self._shown("WHERE ?1 IS NULL OR lane = ?1 ORDER BY rowid DESC LIMIT ?2", lane and _text(lane), limit)
+        clauses = "WHERE :lane IS NULL OR lane = :lane ORDER BY rowid DESC LIMIT :limit"
+        return self._shown(clauses, lane=lane and _text(lane), limit=limit)
 
     def series(self, series: str) -> list[Record]:
         """The runs of the series with this id, oldest first."""
-        return self._shown("WHERE json_extract(record, '$.series.id') = ? ORDER BY rowid", series)
+        return self._shown("WHERE json_extract(record, '$.series.id') = :id ORDER BY rowid", id=series)
 
     def last_series(self, key: str) -> list[Record]:
         """The runs of the newest series with this key, oldest first, and with their notes."""
-        runs = self._select("WHERE json_extract(record, '$._series_key') = ? ORDER BY rowid", key)
+        runs = self._select("WHERE json_extract(record, '$._series_key') = :key ORDER BY rowid", key=key)
         return [run for run in runs if run["series"]["id"] == runs[-1]["series"]["id"]]
 
     def gates(self, adapter: str) -> list[Record]:
         """The runs that reached a verdict on the adapter with this digest, newest first."""
-        runs = self._shown("WHERE json_extract(record, '$.adapter.digest') = ? ORDER BY rowid DESC", adapter)
+        runs = self._shown(
+            "WHERE json_extract(record, '$.adapter.digest') = :digest ORDER BY rowid DESC", digest=adapter
+        )
         return [run for run in runs if run["verdict"]]
 
     def find(self, part: str) -> Record:
         """The run whose id holds `part`, or the newest for `last`."""
         part = _text(part).strip().lower()
-        # An unset shell variable must not pick the only run.
-        found = self.recent(1) if part == "last" else self._shown("WHERE instr(id, ?1) AND ?1 != '' LIMIT 2", part)
+        clauses = "WHERE instr(id, :part) AND :part != '' LIMIT 2"  # an unset shell variable must not pick the only run
+        found = self.recent(1) if part == "last" else self._shown(clauses, part=part)
         if len(found) != 1:
             what = "more than one run matches" if found else "no run matches"
             raise LanewrightError(f"{what} {part!r}", remedy="`lanewright runs` lists their ids")
