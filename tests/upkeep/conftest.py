@@ -51,7 +51,10 @@ class World(Rig):
         package = paths.cache() / "conda" / "packages" / f"{name}-{version}"
         package.mkdir(parents=True, exist_ok=True)
         (package / "library").write_bytes(os.urandom(100_000))
-        prefix.mkdir(parents=True, exist_ok=True)
+        package.with_name(f"{package.name}.lock").touch()
+        paths.write_whole(
+            prefix / "conda-meta" / f"{name}.json", json.dumps({"files": ["bin/llama-server", "library"]})
+        )
         write_script(prefix / "bin" / "llama-server", f'exec "{self.folder / "server"}" "$@"')
         (prefix / "library").hardlink_to(package / "library")
         return {"build": "cpu_0", "sha256": version.rjust(64, "0")}

@@ -17,6 +17,7 @@ from lanewright.psyche.birth import create_run
 from lanewright.psyche.cast import read_cast
 from lanewright.psyche.place import SMALL_MODEL, Place
 from lanewright.serving.engines.llamacpp import conda
+from lanewright.store.runs import open_store
 from lanewright.upkeep import disk
 from tests.support.workbench import named, write_gguf
 
@@ -124,7 +125,7 @@ def test_a_home_on_a_disk_that_is_not_mounted_keeps_everything(world):
 def test_a_lane_keeps_a_model_however_it_names_it(world, naming):
     model = Path(world.fetch(model="owner/ggufs:Q8_0").model.argument)
     (world.folder / "link.gguf").symlink_to(model)
-    lane = world.declare(**{"model": "model.gguf"} | naming(model))
+    lane = world.declare("chat.lane", **{"model": "model.gguf"} | naming(model))
 
     assert Q8 not in world.freed("--keep", lane)
     assert Q8 in world.freed()
@@ -193,9 +194,12 @@ def test_a_claim_waits_while_a_removal_decides(world):
     claimer.join()
 
 
-def test_an_engine_that_was_started_by_hand_keeps_its_model(world):
-    model = world.fetch().model.argument
-    with subprocess.Popen([sys.executable, "-Sc", "input()", "--model", model], stdin=subprocess.PIPE) as engine:
+@pytest.mark.parametrize("naming", ["{model}", "{model.name}", "{folder}/link.gguf"])
+def test_an_engine_that_was_started_by_hand_keeps_its_model(world, naming):
+    model = Path(world.fetch().model.argument)
+    (world.folder / "link.gguf").symlink_to(model)
+    command = [sys.executable, "-Sc", "input()", "--model", naming.format(model=model, folder=world.folder)]
+    with subprocess.Popen(command, stdin=subprocess.PIPE, cwd=model.parent) as engine:
         assert world.freed() == {OLD}
         engine.communicate(b"\n")
     assert world.freed() == {Q4}
@@ -216,14 +220,16 @@ def broken_psyche(_):
     [
         lambda folder: (paths.home() / "runs.sqlite").write_text("no database" * 100),
         lambda folder: sql("PRAGMA user_version = 99"),
+        lambda folder: sql("PRAGMA user_version = 0"),  # as SQLite's .dump leaves it
         lambda folder: sql("UPDATE runs SET record = '[]'"),
         lambda folder: (folder / "chat.yaml").write_text("model: ["),
         lambda folder: (folder / "chat.yaml").write_text(""),
         lambda folder: [index.write_text("{") for index in paths.cache().glob("models/index/*")],
         lambda folder: claims.claim_file("home", paths.home()).write_text('{"version": 2}'),
         broken_psyche,
+        lambda folder: (store := paths.home() / "runs.sqlite").symlink_to(f"{store.rename(folder / 'away')}-gone"),
     ],
-    ids=["store", "newer store", "run", "lane", "empty lane", "index", "newer claim", "psyche"],
+    ids=["store", "newer store", "dumped store", "run", "lane", "empty lane", "index", "newer claim", "psyche", "link"],
 )
 def test_nothing_is_removed_while_a_record_cannot_be_read(world, damage):
     world.declare()
@@ -310,3 +316,99 @@ def test_a_lane_to_keep_that_cannot_be_read_stops_the_removal(world):
 
     assert "cannot read this file" in world.refused("disk", "--free", "--keep", "absent.yaml")
     assert world.tree() == before
+
+
+def test_an_old_revision_keeps_its_draft_its_projector_and_every_part_of_its_model(world):
+    projector = world.fetch(model="owner/ggufs:Q4_0").model.argument
+    knobs = {"speculation": "draft", "draft_model": "owner/weights"}
+    world.declare(model="owner/ggufs:F16", knobs=knobs, args=["--mmproj", projector])
+    plain = world.declare("plain.yaml", model="owner/ggufs:Q8_0")
+    world.json("promote", world.run(candidate=plain))
+    plain.unlink()
+
+    assert world.freed() == set()
+    world.online = False
+    assert world.json("rollback", "chat")["revision"] == 1
+
+
+def test_a_lane_file_that_was_renamed_or_has_never_run_is_found_nearby(world, monkeypatch):
+    world.use(file := world.declare())
+    file.rename(world.folder / "renamed.YML")
+    (world.folder / "compose.yaml").write_text("engine: [")
+    world.fetch(version="9002", model="owner/ggufs:Q8_0")
+    (world.folder / "imported").mkdir()
+    world.declare("imported/new.yaml", version="9002")
+    monkeypatch.chdir(world.folder / "imported")
+
+    assert world.freed() == {Q8}
+    monkeypatch.chdir("/")
+    assert world.freed() == {NEW}
+
+
+@pytest.mark.parametrize(
+    "place", [f"engines/{OLD}/bin/mine.gguf", "conda/packages/mine.gguf", "conda/repodata/mine/notes.txt"]
+)
+def test_a_folder_that_holds_a_file_of_the_user_stays_and_says_why(world, place):
+    world.fetch()
+    paths.write_whole(mine := paths.cache() / place, "mine")
+    items = world.disk("--free")["items"]
+
+    assert mine.exists()
+    assert sum("which Lanewright did not put there" in (item["reason"] or "") for item in items) == 1
+    assert named(items)[Q4]["state"] == "freed"
+
+
+def test_a_copied_build_and_a_model_that_the_user_quantised_are_the_users(world):
+    launch = world.fetch(model="owner/weights")
+    copy = shutil.copytree(paths.cache() / "engines" / OLD, paths.cache() / "engines" / f"{OLD}-patched")
+    mine = write_gguf(Path(launch.model.argument.replace("Q8_0", "Q4_K_M")))
+
+    assert world.freed() == {OLD, "owner/weights", "weights:Q8_0"}
+    assert [path for path in (copy / "library", mine) if not path.exists()] == []
+    assert "delete that folder" not in world.call("doctor")[1]
+
+
+def test_a_store_behind_a_link_is_read_with_its_latest_writes(world):
+    world.declare()
+    run = world.run(*UPGRADE, verdict="fail")
+    store = paths.home() / "runs.sqlite"
+    store.symlink_to(store.rename(world.folder / "elsewhere.sqlite"))
+    with open_store(paths.home()):  # as `serve` does, so that writes stay in the log
+        world.json("park", run, "--reason", "later", "--until", "build")
+        assert world.freed() == set()
+
+
+@pytest.mark.parametrize("target", ["unmounted/home", "link"])
+def test_a_home_behind_a_link_that_leads_nowhere_stops_the_removal(world, monkeypatch, target):
+    world.fetch()
+    (world.folder / "link").symlink_to(target)
+    monkeypatch.setenv("LANEWRIGHT_HOME", str(world.folder / "link"))
+
+    assert "leads nowhere; mount its disk" in world.refused("disk", "--free")
+
+
+def test_a_cache_that_is_itself_a_link_to_a_folder_with_spaces_is_freed_in_place(world):
+    (real := world.folder / "big disk" / "my [cache]").mkdir(parents=True)
+    paths.cache().parent.mkdir(parents=True, exist_ok=True)
+    paths.cache().symlink_to(real)
+    draft = Path(world.fetch(model="owner/ggufs:Q8_0").model.argument).resolve()
+    world.use(world.declare(args=[f"--model-draft={draft}"]))
+    world.fetch(version="9002", model="owner/ggufs:F16")
+
+    assert world.freed() == {NEW, F16}
+    assert paths.cache().is_symlink()
+
+
+def test_without_free_the_other_flags_only_show(world):
+    world.fetch()
+    before = world.tree()
+
+    assert world.disk("--dry-run")["unneeded_bytes"] > world.disk("--older-than", "1")["unneeded_bytes"] == 0
+    assert world.tree() == before
+
+
+def test_a_damaged_index_is_named_rather_than_the_lane(world):
+    world.use(world.declare())
+    (index := next(paths.cache().glob("models/index/*"))).write_text("")
+
+    assert f"(the index {index} is damaged); delete it" in world.disk(code=3)["warnings"][0]

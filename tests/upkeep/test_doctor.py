@@ -83,6 +83,10 @@ def in_place_of(path):
         (overwrite_a_page, "error: .*(damaged|malformed)"),
         (lambda: sql("PRAGMA user_version = 99"), "error: .*format 99.*upgrade Lanewright"),
         (lambda: sql("UPDATE runs SET record = '{'"), "error: .*the record of run .* is damaged"),
+        (lambda: sql("PRAGMA user_version = 0"), "error: .*table runs is not that of format 0"),
+        (lambda: sql("ALTER TABLE runs RENAME started TO begun"), "error: .*table runs is not that of format"),
+        (lambda: sql("INSERT INTO parked VALUES ('run', '{')"), "error: .*table parked is damaged"),
+        (lambda: next(paths.cache().glob("models/index/*")).write_text(""), "error: .*index .* is damaged; delete"),
         (lambda: sql("DROP TABLE lane_files"), "error: .*no such table"),
         (lambda: sql("UPDATE runs SET state = 'running'"), "warning: run .* its process has gone"),
         (lambda: in_place_of(paths.home()).touch(), "error: .*not a folder; move it aside, or set LANEWRIGHT_HOME"),
@@ -102,6 +106,18 @@ def test_damage_is_reported_and_left_alone(world, damage, said):
     damage()
 
     assert re.search(said, examined(world, code=int(said.startswith("error")))[1])
+
+
+def test_a_locked_store_is_not_called_damaged(world, monkeypatch):
+    monkeypatch.setattr("lanewright.upkeep.reading._LOCK_SECONDS", 0)
+    with open_store(paths.home()):
+        pass
+    with closing(sqlite3.connect(paths.home() / "runs.sqlite", isolation_level=None)) as browser:
+        browser.execute("PRAGMA locking_mode = EXCLUSIVE")
+        browser.execute("INSERT INTO residency VALUES ('key', '{}')")
+        [finding] = world.json("doctor", code=1)["findings"]
+
+    assert finding["remedy"].startswith("close the program")
 
 
 def test_a_home_of_a_user_who_does_not_exist_is_named(world, monkeypatch):

@@ -11,9 +11,10 @@ from datetime import UTC, datetime
 from pathlib import Path
 
 from lanewright import claims, paths
+from lanewright.errors import LanewrightError
 from lanewright.progress import Progress
 from lanewright.store.runs import Record
-from lanewright.upkeep import inventory, sizes, users
+from lanewright.upkeep import foreign, inventory, sizes, users
 from lanewright.upkeep.inventory import Item
 from lanewright.upkeep.needs import Needs
 from lanewright.upkeep.reading import is_locked, is_there, why
@@ -23,7 +24,7 @@ _DAY = 86_400
 
 def survey(progress: Progress, *, free: bool = False, keep: Sequence[Path] = (), older_than_days: float = 0) -> Record:
     """Unless `free` is set, nothing is changed."""
-    cache, home = paths.cache().resolve(), paths.home().resolve()
+    cache, home = _real(paths.cache(), "XDG_CACHE_HOME"), _real(paths.home(), "LANEWRIGHT_HOME")
     needs = Needs([cache, home / "adapters"])
     for file in keep:
         needs.add_file(file.absolute())
@@ -61,6 +62,15 @@ def survey(progress: Progress, *, free: bool = False, keep: Sequence[Path] = (),
     }
 
 
+def _real(folder: Path, variable: str) -> Path:
+    """Behind a link that leads nowhere may be a disk that is not mounted, with records on it."""
+    for place in (folder, *folder.parents):
+        if place.is_symlink() and not place.exists():
+            remedy = f"mount its disk, mend the link, or set {variable}"
+            raise LanewrightError("it is a link that leads nowhere", where=str(place), remedy=remedy)
+    return folder.resolve()
+
+
 def _claims_on(item: Item, cache: Path) -> Iterator[Path]:
     """On the item itself, on a folder around it, or on an index that leads to it."""
     for place in (item.path, *item.path.parents, *item.indexes):
@@ -93,6 +103,8 @@ def _row(item: Item, needs: Needs, held: bool, cache: Path, older_than_days: flo
         kept = "a record cannot be read"
     elif not (kept or needed_by) and older_than_days and time.time() - (used or 0) < older_than_days * _DAY:
         kept = "it was used lately"
+    elif not (kept or needed_by):
+        kept = foreign.reason_to_keep(item)
     return {
         "kind": item.kind,
         "name": item.name,

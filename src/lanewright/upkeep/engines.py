@@ -22,7 +22,7 @@ from lanewright.serving.models.resolve import files_at_hand, locate
 from lanewright.serving.prepare import check_lane
 from lanewright.store.runs import Record
 from lanewright.upkeep.findings import Findings
-from lanewright.upkeep.inventory import LEFTOVER, RECEIPT
+from lanewright.upkeep.inventory import BUILD, RECEIPT
 from lanewright.upkeep.reading import children
 
 _VERSION_SECONDS = 3
@@ -55,7 +55,7 @@ def builds(findings: Findings) -> list[Record]:
     with findings.looking_at(paths.cache() / "engines", "check its permissions"):
         for prefix in children(paths.cache() / "engines"):
             with findings.looking_at(prefix, "delete that folder; the build is installed again when it is needed"):
-                if not prefix.name.startswith(LEFTOVER) and (prefix / RECEIPT).exists():
+                if BUILD.fullmatch(prefix.name) and (prefix / RECEIPT).exists():
                     found.append(_installed(prefix))
     for engine, (program, version_of) in _PROGRAMS.items():
         if path := shutil.which(program):

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 import os
 import re
 from collections import defaultdict
@@ -13,10 +12,11 @@ from pathlib import Path
 
 from lanewright import claims
 from lanewright.serving.models.selection import split_parts
-from lanewright.upkeep.reading import DAMAGE, STORE_FILE
+from lanewright.upkeep.reading import DAMAGE, STORE_FILE, listed_in
 
 RECEIPT = "lanewright.json"
 LEFTOVER = ".removing-"
+BUILD = re.compile(r"llama\.cpp-\d[\w.]*-(cpu|cuda|mps)")  # a copy under another name is the user's
 
 _CONVERTED = re.compile(r"(.+)-[0-9a-f]{12}-(\w+)\.(gguf|partial)")
 _NOTES = ("claims", "devices", "digests", "help")
@@ -71,7 +71,7 @@ def _stray(path: Path) -> Iterator[Item]:
 def _engines(folder: Path) -> Iterator[Item]:
     for path in (entries := _entries(folder)):
         whole = path / RECEIPT in _entries(path)
-        if _is_folder(path) and not path.name.startswith(LEFTOVER) and (whole or _lock(path) in entries):
+        if _is_folder(path) and BUILD.fullmatch(path.name) and (whole or _lock(path) in entries):
             yield Item("engine", path.name if whole else f"{path.name} (unfinished)", path, (path, _lock(path)))
         else:
             yield from _stray(path)
@@ -86,8 +86,10 @@ def _packages(folder: Path) -> Iterator[Item]:
 
 
 def _conversions(folder: Path) -> Iterator[Item]:
-    for path in _entries(folder):
-        if (match := _CONVERTED.fullmatch(path.name)) and not _is_folder(path):
+    """The lock tells one from a file that the user has quantised beside it, and named in the same way."""
+    for path in (entries := _entries(folder)):
+        match = _CONVERTED.fullmatch(path.name)
+        if match and _lock(path.with_suffix(".gguf")) in entries and not _is_folder(path):
             whole, name = path.with_suffix(".gguf"), f"{match[1]}:{match[2]}"
             parts = (path, _lock(path)) if path == whole else (path,)
             yield Item("conversion", name if path == whole else f"{name} (unfinished)", whole, parts)
@@ -100,7 +102,7 @@ def _indexes(folder: Path) -> dict[Path, list[Path]]:
     listed = defaultdict(list)
     for index in _entries(folder):
         with suppress(*DAMAGE):  # a lane that leads to it keeps everything
-            for file in map(Path, json.loads(index.read_bytes())):
+            for file in listed_in(index):
                 listed[file.parent.resolve() / file.name].append(index)
     return listed
 

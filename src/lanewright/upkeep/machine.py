@@ -17,7 +17,7 @@ from lanewright.serving.runtimes.gpus import all_gpus, nvidia_smi
 from lanewright.store.runs import Record
 from lanewright.upkeep import inventory
 from lanewright.upkeep.findings import Findings
-from lanewright.upkeep.reading import is_there
+from lanewright.upkeep.reading import children, is_there, listed_in
 from lanewright.upkeep.sizes import size_text
 
 _EXTRAS = {"train": ("torch", "transformers", "peft"), "kubernetes": ("kopf", "kubernetes")}
@@ -73,6 +73,9 @@ def folders(findings: Findings) -> Record:
         found["cache"]["models"] = [item.name for item in items if item.kind in ("download", "conversion")]
         for item in (item for item in items if item.kind == "leftover"):
             findings.add("info", f"an interrupted removal left {item.path}", "`lanewright disk --free` finishes it")
+        for index in (file for file in children(paths.cache() / "models" / "index") if not file.suffix):
+            with findings.looking_at(paths.cache(), "check its permissions"):
+                listed_in(index)
     return found
 
 

@@ -14,11 +14,11 @@ from typing import Any
 from lanewright import paths
 from lanewright.errors import LanewrightError
 from lanewright.serving.engines.registry import ENGINES
-from lanewright.serving.lanes.document import Document, read_document
+from lanewright.serving.lanes.document import Document, parse_document, read_document, read_text
 from lanewright.serving.lanes.load import lane_of
 from lanewright.serving.lanes.model import Lane
 from lanewright.serving.models.resolve import Source, expected_model, files_at_hand, locate
-from lanewright.upkeep.reading import DAMAGE, is_there, why
+from lanewright.upkeep.reading import DAMAGE, is_there, listed_in, why
 
 _MOST_LINKS = 40  # as many as the kernel follows
 
@@ -61,7 +61,8 @@ class Needs:
         try:
             yield
         except DAMAGE as error:
-            self.unknown.append(f"cannot tell what {what} needs ({why(error)}); {remedy}")
+            own = error.remedy if isinstance(error, LanewrightError) and not error.where else None
+            self.unknown.append(f"cannot tell what {what} needs ({why(error)}); {own or remedy}")
 
     def add(self, path: Path, reason: str) -> None:
         for hop in _hops(path):
@@ -108,11 +109,23 @@ class Needs:
 
     def add_file(self, file: Path) -> None:
         """Raises if it cannot be read as a lane."""
-        document, reason = read_document(file), f"lane file {file}"
-        if isinstance(document.data, dict):  # its variables need not be set in this shell
-            self.add_mentioned(document.data.get("env"), file.parent, reason)
-            document = Document(document.data | {"env": {}}, document.places)
-        self.add_lane(lane_of(document, file), reason)
+        self._add_read(*_lane_and_env(read_document(file), file))
+
+    def _add_read(self, lane: Lane, env: Any) -> None:
+        self.add_mentioned(env, lane.folder, reason := f"lane file {lane.path}")
+        self.add_lane(lane, reason)
+
+    def add_lanes_nearby(self) -> None:
+        """Those in this folder and beside a known one: they may be new, imported, or an old one renamed."""
+        folders = {file.parent for file in self._files}
+        with suppress(OSError):
+            folders.add(Path.cwd())
+        for file in (file for folder in sorted(folders) for file in _yaml_files(folder) if file not in self._files):
+            with suppress(*DAMAGE):  # most YAML files are not lanes
+                if file.is_file() and "engine" in (text := read_text(file)).lower():
+                    read = _lane_and_env(parse_document(text, str(file)), file)
+                    with self.reading(file, "mend it, or move it away"):
+                        self._add_read(*read)
 
     def add_file_if_lane(self, file: Path) -> None:
         """One that was a lane file once, and may since have gone or become something else."""
@@ -125,7 +138,22 @@ class Needs:
                         self.add_file(file)
 
 
+def _yaml_files(folder: Path) -> list[Path]:
+    with suppress(OSError):
+        return sorted(file for file in folder.iterdir() if file.suffix.lower() in (".yaml", ".yml"))
+    return []
+
+
+def _lane_and_env(document: Document, file: Path) -> tuple[Lane, Any]:
+    """Apart, since its variables need not be set in this shell."""
+    if not isinstance(document.data, dict):
+        return lane_of(document, file), None
+    return lane_of(Document(document.data | {"env": {}}, document.places), file), document.data.get("env")
+
+
 def _files_of(source: Source) -> list[Path]:
+    if source.repo and is_there(source.index):
+        listed_in(source.index)
     try:
         files = files_at_hand(source)
     except LanewrightError:  # a local model that is not there

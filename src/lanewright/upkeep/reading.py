@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import sqlite3
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
@@ -9,10 +10,11 @@ from pathlib import Path
 
 from lanewright import paths
 from lanewright.errors import LanewrightError
-from lanewright.store.database import migrations
+from lanewright.store.database import check_tables, migrations
 
 RUNS, LIVES = "lanewright.store", "lanewright.psyche"  # the packages whose migrations define each kind of store
 STORE_FILE, LIFE_FILE = "runs.sqlite", "life.sqlite"
+_LOCK_SECONDS = 5
 
 # What reading a damaged record can raise: it may hold any JSON, or none.
 DAMAGE = (LanewrightError, OSError, sqlite3.Error, ValueError, LookupError, TypeError, AttributeError, RuntimeError)
@@ -66,9 +68,29 @@ def read_only(file: Path, package: str) -> Iterator[sqlite3.Connection]:
     if not file.is_file():
         raise LanewrightError("it is not a file" if is_there(file) else "it has gone")
     # Even a reader would leave a write-ahead log behind. Where there is none, the file itself is whole.
-    mode = "mode=ro" if is_there(file.with_name(f"{file.name}-wal")) else "immutable=1"
-    with closing(sqlite3.connect(f"{file.as_uri()}?{mode}", uri=True, timeout=5, isolation_level=None)) as store:
+    real = file.resolve()  # SQLite keeps its logs beside what a link leads to
+    logged = any(is_there(real.with_name(f"{real.name}{end}")) for end in ("-wal", "-journal"))
+    uri = f"{real.as_uri()}?{'mode=ro' if logged else 'immutable=1'}"
+    with closing(sqlite3.connect(uri, uri=True, timeout=_LOCK_SECONDS, isolation_level=None)) as store:
         store.row_factory = sqlite3.Row
         store.execute("BEGIN")  # one view for every query
-        refuse_if_newer(format_of(store), len(migrations(package)))
+        try:
+            version = format_of(store)
+        except sqlite3.OperationalError as error:
+            if not error.sqlite_errorname.startswith("SQLITE_BUSY"):
+                raise
+            remedy = "close the program that holds it, such as a database browser"
+            raise LanewrightError("it is locked", remedy=remedy) from error
+        refuse_if_newer(version, len(steps := migrations(package)))
+        check_tables(store, steps)
         yield store
+
+
+def listed_in(index: Path) -> list[Path]:
+    """The files that a hub name last led to."""
+    try:
+        if isinstance(names := json.loads(index.read_bytes()), list):
+            return [Path(name) for name in names]
+    except (ValueError, TypeError):
+        pass
+    raise LanewrightError(f"the index {index} is damaged", remedy="delete it; the hub is then asked again")

@@ -51,7 +51,7 @@ def store_health(findings: Findings) -> Record:
     file = paths.home() / reading.STORE_FILE
     found: Record = {"path": str(file), "state": "unusable", "version": None, "runs": None, "lanes": None}
     with findings.looking_at(file, "restore it from a copy, or move it aside, which loses runs and rollbacks"):
-        if not is_there(file):
+        if not (is_there(file) or file.is_symlink()):
             return found | {"state": "absent", "runs": 0, "lanes": []}
         _check_access(file)
         with read_only(file, reading.RUNS) as store:
@@ -76,6 +76,9 @@ def _runs(store: sqlite3.Connection, findings: Findings) -> int:
 def _lanes(store: sqlite3.Connection, findings: Findings) -> list[str]:
     for lane, number in store.execute(f"SELECT lane, number FROM revisions WHERE {_UNREADABLE}"):
         raise LanewrightError(f"the record of revision {number} of {lane} is damaged")
+    for table in ("history", "parked", "residency"):
+        if store.execute(f"SELECT 1 FROM {table} WHERE {_UNREADABLE}").fetchone():
+            raise LanewrightError(f"a record in its table {table} is damaged")
     files = dict(store.execute("SELECT lane, file FROM lane_files ORDER BY lane").fetchall())
     for lane, file in files.items():
         if not os.path.isfile(file):  # noqa: PTH113 - Path's raises without permission

@@ -37,6 +37,7 @@ def add_all(needs: Needs) -> None:
         with needs.reading(home, "check its permissions"):
             if is_there(home):
                 _add_home(needs, home)
+    needs.add_lanes_nearby()
     _add_processes(needs)
 
 
@@ -54,17 +55,18 @@ def _add_processes(needs: Needs) -> None:
     """Such as an engine that was started by hand, from what `render` printed."""
     roots = (f"{paths.cache()}/", f"{paths.cache().resolve()}/")
     own = {os.getpid(), *(parent.pid for parent in psutil.Process().parents())}
-    for process in psutil.process_iter(["cmdline", "exe"]):
+    for process in psutil.process_iter(["cmdline", "cwd", "exe"]):
         words = [process.info["exe"] or "", *(process.info["cmdline"] or ())] if process.pid not in own else []
-        for path in {piece for word in words for piece in (word, word.partition("=")[2]) if piece.startswith(roots)}:
-            needs.add(Path(path), f"process {process.pid}")
+        for piece in {piece for word in words for piece in (word, word.partition("=")[2]) if piece}:
+            if os.path.isfile(path := Path(process.info["cwd"] or "/", piece)) or piece.startswith(roots):  # noqa: PTH113
+                needs.add(path, f"process {process.pid}")
 
 
 def _add_home(needs: Needs, home: Path) -> None:
     own = home == paths.home().resolve()
     of, remedy = ("", _DOCTOR) if own else (f" in {home}", f"with LANEWRIGHT_HOME={home}, {_DOCTOR}")
     with needs.reading(home / reading.STORE_FILE, remedy):
-        if is_there(home / reading.STORE_FILE):
+        if home / reading.STORE_FILE in children(home):  # a link that leads nowhere counts
             with read_only(home / reading.STORE_FILE, reading.RUNS) as store:
                 version = reading.format_of(store)
                 served = _add_production(needs, store, of) if version >= 2 else {}
