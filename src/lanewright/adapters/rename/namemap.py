@@ -12,6 +12,7 @@ from typing import Any, Literal, NoReturn, get_args
 from ruamel.yaml import YAML
 from ruamel.yaml.error import MarkedYAMLError, YAMLError
 from ruamel.yaml.events import CollectionEndEvent, CollectionStartEvent
+from ruamel.yaml.parser import RoundTripParser
 
 from lanewright.adapters.corpus.plain import decode
 from lanewright.adapters.corpus.typography import normalise
@@ -108,8 +109,7 @@ def read_map(path: Path) -> NameMap:
     except LanewrightError as error:
         raise LanewrightError("this is not a text file", where=str(path), remedy="save it as UTF-8") from error
     try:
-        _refuse_involved(text, path)
-        document = YAML(typ="rt").load(text)
+        document = _load(text, path)
     except (YAMLError, ValueError, TypeError, OverflowError, AssertionError) as error:
         marked = isinstance(error, MarkedYAMLError) and error.problem_mark
         where = f"{path}:{marked.line + 1}" if marked else str(path)
@@ -134,16 +134,25 @@ def read_map(path: Path) -> NameMap:
     return NameMap(str(document.get("corpus")), list(entries.values()), text)
 
 
-def _refuse_involved(text: str, path: Path) -> None:
+def _load(text: str, path: Path) -> Any:
     """A map needs neither aliases nor depth, and either can take for ever to load."""
-    depth = 0
-    for event in YAML(typ="safe", pure=True).parse(text):
-        depth += isinstance(event, CollectionStartEvent) - isinstance(event, CollectionEndEvent)
-        where = f"{path}:{event.start_mark.line + 1}"
-        if depth > MAX_DEPTH:
-            _refuse(f"values are nested more than {MAX_DEPTH} deep", where, "close the brackets, or remove them")
-        if getattr(event, "anchor", None) or getattr(event, "tag", None):
-            _refuse("a value starts with &, * or !", where, "write it out, or put it in quotes")
+
+    class Plain(RoundTripParser):
+        depth = 0
+
+        def get_event(self) -> Any:
+            event = super().get_event()
+            self.depth += isinstance(event, CollectionStartEvent) - isinstance(event, CollectionEndEvent)
+            where = f"{path}:{event.start_mark.line + 1}"
+            if self.depth > MAX_DEPTH:
+                _refuse(f"values are nested more than {MAX_DEPTH} deep", where, "close the brackets, or remove them")
+            if getattr(event, "anchor", None) or getattr(event, "tag", None):
+                _refuse("a value starts with &, * or !", where, "write it out, or put it in quotes")
+            return event
+
+    yaml = YAML(typ="rt")
+    yaml.Parser = Plain
+    return yaml.load(text)
 
 
 def _entry(name: str, value: Any, where: str) -> Entry:
