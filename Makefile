@@ -4,7 +4,7 @@ PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check --constr
 # Tests without a real engine spend half their time waiting, so two cores carry four of them.
 TOGETHER := --numprocesses 4 --dist worksteal
 
-.PHONY: demo test test-slow test-train test-kubernetes test-vllm test-gpu lint docs
+.PHONY: demo test test-slow test-long test-train test-kubernetes test-vllm test-gpu lint docs surface
 
 demo: .venv/installed
 	$(BIN)/lanewright demo
@@ -17,7 +17,6 @@ test-slow: .venv/installed-dev
 	$(BIN)/pytest $(TOGETHER) -m slow --ignore tests/real
 	$(BIN)/pytest -m 'slow and not long' tests/real
 
-.PHONY: test-long
 test-long: .venv/installed-dev
 	$(BIN)/pytest -m long tests/real
 
@@ -42,6 +41,10 @@ lint: .venv/installed-dev
 # The files that are generated from the code.
 docs: .venv/installed-dev
 	$(BIN)/python -m tests.support.reference
+
+# Adds what is new to the snapshot of the public surface. For another tier's commands: SURFACE=grow make test-train
+surface: .venv/installed-dev
+	SURFACE=grow $(BIN)/pytest tests/surface
 
 .venv/installed: pyproject.toml constraints.txt
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Python 3.11 or later is needed; try: make PYTHON=python3.11")'
