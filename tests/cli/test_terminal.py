@@ -73,8 +73,9 @@ def test_folding_loses_no_word(line, width):
     assert " ".join(folded(line, width)).split() == line.split()
 
 
-def test_a_reader_that_has_gone_leaves_the_exit_code_alone(bench):
-    reading, writing = os.pipe()
+@pytest.mark.parametrize("connect", [os.pipe, pty.openpty])
+def test_a_reader_that_has_gone_leaves_the_exit_code_alone(connect):
+    reading, writing = connect()
     os.close(reading)
     done = subprocess.run([COMMAND, "runs"], stdout=writing, stderr=subprocess.PIPE)
     os.close(writing)

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import errno
 import json
 import os
+import stat
 import sys
 import time
 from collections.abc import Callable, Iterable, Iterator
@@ -27,11 +29,14 @@ _QUIET_SECONDS = 10  # between steps, where they cannot overwrite each other
 
 
 def _write(text: str, stream: TextIO) -> None:
-    """A reader that has gone, as `head` does, changes neither the work nor the exit code."""
+    """A reader that has gone, be it `head` or a closed terminal, changes neither the work nor the exit code."""
     try:
         stream.write(text.encode(stream.encoding, errors="replace").decode(stream.encoding))
         stream.flush()
-    except BrokenPipeError:
+    except OSError as error:
+        hung_up = error.errno == errno.EIO and stat.S_ISCHR(os.fstat(stream.fileno()).st_mode)
+        if error.errno != errno.EPIPE and not hung_up:
+            raise
         with Path(os.devnull).open("w") as nowhere:
             os.dup2(nowhere.fileno(), stream.fileno())
 
