@@ -39,6 +39,22 @@ def test_an_engine_that_stops_answering_fails_at_its_deadline(bench, fault, dead
     assert named(bench.canary(lane, f"env.FAULT={fault}")["checks"])[check]["verdict"] == "fail"
 
 
+@pytest.mark.parametrize(
+    ("schedule", "baseline", "candidate", "verdicts"),
+    [
+        ("together", "", "overflow-dies", ("fail", "skipped")),
+        ("together", "overflow-dies", "overflow-dies", ("pass", "skipped")),
+        ("turns", "overflow-dies", "", ("pass", "pass")),
+    ],
+)
+def test_a_request_that_kills_the_baseline_too_is_a_warning(bench, schedule, baseline, candidate, verdicts):
+    run = bench.canary(bench.scripted_lane(baseline, twin={"schedule": schedule}), f"env.FAULT={candidate}")
+
+    assert (run["verdict"], named(run["checks"])["overflow"]["verdict"]) == verdicts
+    warned = [text for text in run["warnings"] if text.startswith("the baseline fails overflow: the engine died")]
+    assert len(warned) == bool(baseline)
+
+
 def test_a_broken_baseline_is_no_verdict(bench):
     done = bench.run("canary", bench.scripted_lane("crashes"))
 

@@ -84,7 +84,7 @@ class Steps:
         if not twins.together:  # now or never, without another boot
             usual_depth = await self._depth(before)
             for probe in serving.SERVING:
-                self._baseline_serving[probe] = await self._serve("baseline", probe)
+                await self._baseline_on(probe)
         after = await self._inspect("candidate", before)
         if any(recorder.checks[name].verdict == "fail" for name in ("proofs", "placement", "health")):
             return  # this is not the engine that was asked for, so its speed and answers would mean nothing
@@ -152,24 +152,37 @@ class Steps:
         )
 
     async def _serve(self, side: Side, probe: slips.ServingProbe) -> slips.Result:
+        """A death ends the canary, unless the baseline has that fault."""
         during = f"the {probe.name} probe"
-        async with self.twins.using(side, during) as target, ticking(self.progress, f"{during} on the {side}"):
-            result = await slips.measure(probe, target, baseline=side == "baseline")
+        async with self.twins.using(side):  # a failure to boot is none of the probe's doing
+            pass
+        try:
+            async with self.twins.using(side, during) as target, ticking(self.progress, f"{during} on the {side}"):
+                result = await slips.measure(probe, target, baseline=side == "baseline")
+        except TwinError as failure:
+            if failure.outcome != "died" or (side == "candidate" and not (await self._baseline_on(probe)).died):
+                raise
+            if side == "baseline":
+                self.progress.warn(f"the baseline fails {probe.name}: {failure}")
+            return slips.Result(slips.SlipError(str(failure), "died"), 1)
         self.twins.set_log_aside(side)
         return result
+
+    async def _baseline_on(self, probe: slips.ServingProbe) -> slips.Result:
+        if probe not in self._baseline_serving:
+            self._baseline_serving[probe] = await self._serve("baseline", probe)
+        return self._baseline_serving[probe]
 
     async def _compare_serving(self, probes: Sequence[slips.ServingProbe]) -> None:
         """Where it is still up, the baseline is asked only about what the candidate gets wrong."""
         results = [await self._serve("candidate", probe) for probe in probes]
         for probe, result in zip(probes, results, strict=True):
-            before = slips.Result()
-            if result.faulty:
-                before = self._baseline_serving.get(probe) or await self._serve("baseline", probe)
+            before = await self._baseline_on(probe) if result.faulty else slips.Result()
             check, earlier = slips.judge(probe, before, result), self.recorder.checks.get(probe.name)
             # Under load, pressure is tried a second time, and the graver result stands.
             if not earlier or overall([earlier.verdict, check.verdict]) == overall([check.verdict]):
                 self.recorder.check(check)
-            if before.slip and not (probe.optional and before.faulty):
+            if before.slip and not before.died and not (probe.optional and before.faulty):
                 self.progress.warn(f"the baseline fails {probe.name} too: {before.slip.what}")
 
     async def _usual_probes(self, sampler: Sampler) -> None:

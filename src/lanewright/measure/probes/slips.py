@@ -11,7 +11,7 @@ from lanewright.measure.check import Check
 from lanewright.measure.target import Target
 
 # silent: a wrong answer passed off as right, which no lesser fault excuses. unable: the probe itself may be too hard.
-Kind = Literal["wrong", "silent", "refused", "unable"]
+Kind = Literal["wrong", "silent", "refused", "unable", "died"]
 
 
 class SlipError(Exception):
@@ -37,6 +37,10 @@ class Result:
     @property
     def faulty(self) -> bool:
         return self.share > 1 / 2
+
+    @property
+    def died(self) -> bool:
+        return self.slip is not None and self.slip.kind == "died"
 
 
 async def measure(probe: ServingProbe, target: Target, *, baseline: bool = False) -> Result:
