@@ -16,6 +16,7 @@ from lanewright.errors import LanewrightError
 from lanewright.production.address import bind, url_of
 from lanewright.production.gateway.access import Access
 from lanewright.production.gateway.app import Gateway
+from lanewright.production.gateway.body import MAX_FIELDS
 from lanewright.production.gateway.limits import Limits
 from lanewright.production.gateway.routes import Route, Routes, Upstream
 from lanewright.serving.engines import metrics
@@ -124,6 +125,10 @@ def _request(size):
     ).encode()
 
 
+def _fields(count):
+    return b'{"model":"chat"' + b"".join(b',"%x":0' % number for number in range(count - 1)) + b"}"
+
+
 def _queueing(body_bytes):
     """Requests wait for a lane that starts only once they have all come, or one has been refused."""
 
@@ -184,6 +189,8 @@ TRIALS = [
         _queueing(_LIMITS.body_bytes),
         "gateway_full",
     ),
+    *limit("gateway/fields", MAX_FIELDS, nothing, _posting(_fields), "400.*1,000 fields"),
+    Trial("gateway/all-fields", nothing, _posting(_fields), 3_000_000, "400.*1,000 fields"),
     *limit("gateway/queue", Route.queue_size, nothing, _queueing(100), "429.*256 requests", grows=True),
     Trial("gateway/claims-body", nothing, _at_gateway(_claim), HUGE, "413"),
     Trial("gateway/long-header", nothing, _at_gateway(_header), 9000, "400"),

@@ -22,7 +22,7 @@ from lanewright.production import address
 from lanewright.production.gateway import proxy
 from lanewright.production.gateway.access import Access
 from lanewright.production.gateway.app import Gateway
-from lanewright.production.gateway.body import model_of, with_fields
+from lanewright.production.gateway.body import MAX_FIELDS, model_of, with_fields
 from lanewright.production.gateway.limits import Limits
 from lanewright.production.gateway.proxy import PATHS
 from lanewright.production.gateway.refusal import RefusalError
@@ -389,6 +389,15 @@ def test_renaming_the_model_changes_nothing_else(fields, name, escaped):
 
     assert model_of(body) == "asked"
     assert json.loads(with_fields(body, {"model": name})) == fields | {"model": name}
+
+
+def test_a_body_of_too_many_fields_is_refused_before_the_rest_is_read():
+    fields = {f"field {number}": number for number in range(MAX_FIELDS)}
+    body = json.dumps(fields).encode()
+
+    assert json.loads(with_fields(body, {"model": "a"})) == fields | {"model": "a"}
+    with pytest.raises(RefusalError, match="at most 1,000 fields"):
+        with_fields(body[:-1] + b', "more": 1, and no JSON after it', {"model": "a"})
 
 
 @given(st.binary(max_size=12))

@@ -6,6 +6,7 @@ import asyncio
 import codecs
 import re
 from collections.abc import Mapping
+from itertools import count
 from typing import Any
 
 import msgspec
@@ -15,15 +16,20 @@ from aiohttp.http import HttpProcessingError
 from lanewright.production.gateway.limits import Limits
 from lanewright.production.gateway.refusal import RefusalError
 
+MAX_FIELDS = 1000  # millions would hold up every stream for seconds, on the gateway's one thread
+
 
 class _Head(msgspec.Struct):
     model: str | None = None
 
 
+class _Name(str):
+    """Of a field. The decoder hands each value of a type that it does not know to a hook, which can count them."""
+
+
 # What JavaScript leaves when it cuts a text inside an emoji. msgspec would say that the body was truncated.
 _HALF_A_PAIR = re.compile(rb"\\u[dD][89abAB]..(?!\\u[dD][c-fC-F])")
 _head = msgspec.json.Decoder(_Head).decode
-_fields = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
 
 
 class Bodies:
@@ -84,6 +90,18 @@ def model_of(body: bytes) -> str | None:
         raise RefusalError(400, "invalid_json", "the body is not UTF-8") from None
     except RecursionError:
         raise RefusalError(400, "invalid_json", "the body is nested too deeply") from None
+
+
+def _fields(body: bytes) -> dict[str, msgspec.Raw]:
+    numbers = count(1)
+
+    def counted(_: type, name: str) -> _Name:
+        if next(numbers) > MAX_FIELDS:
+            raise RefusalError(400, "invalid_request", f"a body may have at most {MAX_FIELDS:,} fields")
+        return _Name(name)
+
+    fields = msgspec.json.decode(body, type=dict[_Name, msgspec.Raw], dec_hook=counted)
+    return {str(name): value for name, value in fields.items()}
 
 
 def with_fields(body: bytes, fields: Mapping[str, Any]) -> bytes:
