@@ -26,7 +26,7 @@ def canary(
     time_limit: Annotated[
         int | None,
         typer.Option(
-            metavar="S", min=1, max=604_800, help="Stop after these seconds; what is undecided is inconclusive."
+            metavar="SECONDS", min=1, max=604_800, help="Stop after this long; what is undecided is inconclusive."
         ),
     ] = None,
     material: extras.Material = None,

@@ -13,7 +13,7 @@ from typing import Any, BinaryIO
 import httpx2 as httpx
 import huggingface_hub as hub
 from huggingface_hub import errors
-from huggingface_hub.utils._headers import build_hf_headers
+from huggingface_hub.utils import build_hf_headers  # type: ignore[attr-defined]
 
 from lanewright import claims, paths
 from lanewright.errors import LanewrightError
