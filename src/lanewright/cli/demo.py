@@ -37,14 +37,12 @@ def demo(as_json: output.JsonFlag = False) -> None:
     if as_json:
         output.print_json({"runs": runs})
         return
-    output.print_lines(
-        [
-            "What to try next:",
-            f"  {command} runs {runs[0]['id']}   # every proof and digest of the first run",
-            f"  {command} report {runs[0]['id']}   # the same as a page, with charts",
-            f"  {command} canary {lane} --set speculation=ngram",
-            f"  cp {lane} my-lane.yaml   # then name your own model and knobs in it",
-        ]
+    output.print_plain(
+        "What to try next:\n"
+        f"  {command} runs {runs[0]['id']}   # every proof and digest of the first run\n"
+        f"  {command} report {runs[0]['id']}   # the same as a page, with charts\n"
+        f"  {command} canary {lane} --set speculation=ngram\n"
+        f"  cp {lane} my-lane.yaml   # then name your own model and knobs in it\n"
     )
 
 
