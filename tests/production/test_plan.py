@@ -53,10 +53,14 @@ def test_the_tokens_are_those_that_vllm_logged(name):
     assert ENGINES["vllm"].operation.footprint(sizing, None).cache.pool_tokens == evidence.capacity.pool.tokens
 
 
-@pytest.mark.parametrize(("model", "logged"), [(layouts.SLIDING, 364_722), (layouts.HYBRID, 721_424)])
-def test_windows_and_states_take_the_pages_that_vllm_gave_them(model, logged):
+@pytest.mark.parametrize(
+    ("model", "cpu_flags", "logged"),
+    [(layouts.SLIDING, (), 364_722), (layouts.HYBRID, (), 721_424), (layouts.HYBRID, ("avx512_bf16",), 609_931)],
+)
+def test_windows_and_states_take_the_pages_that_vllm_gave_them(model, cpu_flags, logged):
     """The figures are vLLM 0.32's, from the boots in tests/real/."""
-    sizing = Sizing(from_config(model), 0, {"prefix_caching": True}, (), {"VLLM_CPU_KVCACHE_SPACE": "1"}, [])
+    env = {"VLLM_CPU_KVCACHE_SPACE": "1"}
+    sizing = Sizing(from_config(model), 0, {"prefix_caching": True}, (), env, [], cpu_flags=cpu_flags)
 
     assert ENGINES["vllm"].operation.footprint(sizing, None).cache.pool_tokens == logged
 

@@ -5,6 +5,8 @@ from __future__ import annotations
 import os
 from collections import Counter, defaultdict
 from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
 
 import psutil
 
@@ -53,6 +55,12 @@ def _parts(lane: Lane, gpu_memory: int | None, progress: Progress) -> tuple[_Par
     return {f"RAM{place}": None if place else psutil.virtual_memory().total}, False
 
 
+def _cpu_flags() -> Sequence[str]:
+    with suppress(OSError), Path("/proc/cpuinfo").open() as lines:
+        return next((line.split()[2:] for line in lines if line.startswith("flags")), ())
+    return ()
+
+
 def _outline(lane: Lane, name: str, progress: Progress) -> Outline:
     progress.step(f"reading the header of {name}")
     try:
@@ -79,7 +87,8 @@ def _lane(lane: Lane, parts: _Parts, on_gpu: bool, measured: Record | None, prog
         warnings.append(f"the estimate leaves out {', '.join(extras)}")
     gpus = [total or 0 for total in parts.values()] if on_gpu and all(parts.values()) else []
     pool = measured["pool_bytes"] if measured else None
-    sizing = Sizing(model.geometry, model.weights, knobs, lane.args, {**os.environ, **lane.env}, gpus, pool)
+    flags = () if on_gpu or lane.twin.host else _cpu_flags()
+    sizing = Sizing(model.geometry, model.weights, knobs, lane.args, {**os.environ, **lane.env}, gpus, pool, flags)
     own = engine.operation.footprint(sizing, None)
     others = [
         engine.operation.footprint(sizing, dtype) for dtype in engine.operation.cache_types if dtype != own.cache.dtype

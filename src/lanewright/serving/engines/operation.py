@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Awaitable, Callable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -26,6 +26,7 @@ class Sizing:
     env: Mapping[str, str]
     gpus: Sequence[int]  # the total bytes of each that the lane can see
     measured_pool: int | None = None
+    cpu_flags: Collection[str] = ()  # where it runs on this machine's CPU
 
 
 @dataclass(frozen=True)

@@ -24,6 +24,13 @@ def _value_bytes(sizing: Sizing, dtype: str) -> float:
     return int(bits[0]) / 8 if bits else 2
 
 
+def _has_wide_state(sizing: Sizing) -> bool:
+    asked, geometry = sizing.knobs.get("ssm_state_dtype", "auto"), sizing.geometry
+    if "avx512_bf16" in sizing.cpu_flags and (asked == "auto" or geometry.mamba2):  # that CPU's kernels need it
+        return True
+    return bool(asked == "float32" or (asked == "auto" and geometry.wide_state))
+
+
 def _pool(sizing: Sizing, ranks: int) -> tuple[int | None, list[str]]:
     if not sizing.gpus and (space := sizing.env.get("VLLM_CPU_KVCACHE_SPACE", "")).isdecimal():
         return int(space) * _GIB * ranks, []  # which overrides the flag
@@ -54,8 +61,7 @@ def _cache(sizing: Sizing, dtype: str, ranks: int, pool: int | None) -> Cache:
     recurrent = Counter(
         Layer(convolution=layer.convolution, state=layer.state) for layer in sizing.geometry.layers if layer.convolution
     )
-    state_type = knobs.get("ssm_state_dtype", "auto")
-    state_bytes = 4 if state_type == "float32" or (state_type == "auto" and sizing.geometry.wide_state) else own
+    state_bytes = 4 if _has_wide_state(sizing) else own
     state = max((layer.convolution * own + layer.state * state_bytes for layer in recurrent), default=0)
     widest = max((layer.per_token for layer in attending), default=0) * value
     block = last_number(sizing.args, "--block-size") or (_GPU_BLOCK if sizing.gpus else _CPU_BLOCK)
