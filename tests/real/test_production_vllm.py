@@ -13,7 +13,8 @@ from lanewright.serving.runtimes.local import OwnedProcess, free_port
 from tests.production import layouts
 from tests.production.conftest import rig as rig
 from tests.real.test_vllm import ON_A_CPU, PYTHON
-from tests.support.workbench import SMALL_MODEL, wait_until
+from tests.support.adapters import SMALL_SHAPES, write_adapter
+from tests.support.workbench import SMALL_MODEL, named, wait_until
 
 pytestmark = pytest.mark.vllm
 
@@ -43,6 +44,26 @@ def test_a_served_lane_keeps_its_cache_fields_and_its_pool_is_the_planned_one(ri
     assert rig.request("/collective_rpc", {"method": "reload_weights"})[0] == 404
     rig.port = rig.status()["process"]["port"]  # the engine's own
     assert [rig.request(path)[0] for path in ("/v1/models", "/server_info")] == [401, 404]
+    assert rig.json("drift")["verdict"] == "pass"
+
+
+def test_adapters_are_proven_by_their_effect_and_only_the_first_needs_a_restart(rig):
+    lane(rig, SMALL_MODEL, {"max_context": 512})
+    sizes = {"first": 0.05, "second": 0.1, "zero": 0}
+    folders = {name: write_adapter(rig.folder / name, SMALL_SHAPES, 30, size) for name, size in sizes.items()}
+    rig.serve()
+
+    first, second, zero = (
+        rig.json("adapter", "load", folder, "--lane", "chat", "--override", "a trial", code=int(name == "zero"))
+        for name, folder in folders.items()
+    )
+
+    assert [named(each["proofs"], "knob")["adapters"]["status"] for each in (first, second)] == ["proven"] * 2
+    assert (first["restarted"], second["restarted"]) == (True, False)
+    assert "adapters is inert" in zero["cause"]
+    rig.json("adapter", "unload", "first", "--lane", "chat")
+    asked = [{"model": f"chat:{name}", "prompt": "The tide", "max_tokens": 1} for name in folders]
+    assert [rig.request("/v1/completions", body)[0] for body in asked] == [404, 200, 404]
     assert rig.json("drift")["verdict"] == "pass"
 
 
