@@ -15,7 +15,7 @@ import psutil
 
 from lanewright.operator.api import ApiError, connect
 from lanewright.operator.names import GROUP
-from lanewright.serving.runtimes.local import free_port
+from lanewright.serving.runtimes.ports import free_port
 from tests.kubernetes.tools import PACKAGES, tool
 from tests.support.workbench import ROOT, wait_until
 

@@ -4,7 +4,7 @@ from lanewright.errors import LanewrightError
 from lanewright.measure.audit import audit
 from lanewright.measure.remote import server_at
 from lanewright.progress import Progress
-from lanewright.serving.runtimes.local import free_port
+from lanewright.serving.runtimes.ports import free_port
 from tests.support.workbench import named, verdicts
 
 BIG = ("--ctx-size", "8192")

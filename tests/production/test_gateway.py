@@ -27,7 +27,7 @@ from lanewright.production.gateway.limits import Limits
 from lanewright.production.gateway.proxy import PATHS
 from lanewright.production.gateway.refusal import RefusalError
 from lanewright.production.gateway.routes import Route, Routes, Upstream
-from lanewright.serving.runtimes.local import free_port
+from lanewright.serving.runtimes.ports import free_port
 from tests.production.rig import until
 
 KEY = {"Authorization": "Bearer gateway-key"}

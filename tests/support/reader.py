@@ -20,7 +20,7 @@ from lanewright import paths
 from lanewright.cli.main import app
 from lanewright.serving.engines.llamacpp import conda
 from lanewright.serving.models.resolve import locate
-from lanewright.serving.runtimes.local import free_port
+from lanewright.serving.runtimes.ports import free_port
 from tests.support.workbench import SMALL_MODEL, is_healthy, wait_until, write_gguf, write_script
 
 ENGINE = f"""\

@@ -16,7 +16,8 @@ import psutil
 from lanewright.progress import Progress
 from lanewright.serving.lanes.load import load_lane
 from lanewright.serving.prepare import prepare_launch
-from lanewright.serving.runtimes.local import OwnedProcess, free_port
+from lanewright.serving.runtimes.local import OwnedProcess
+from lanewright.serving.runtimes.ports import free_port
 
 ROOT = Path(__file__).parents[2]
 SMALL_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"

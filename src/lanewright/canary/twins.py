@@ -21,7 +21,8 @@ from lanewright.serving.engines.log import Log
 from lanewright.serving.launch import Launch
 from lanewright.serving.runtimes.base import Ending, Process
 from lanewright.serving.runtimes.devices import Device
-from lanewright.serving.runtimes.local import OwnedProcess, free_port
+from lanewright.serving.runtimes.local import OwnedProcess
+from lanewright.serving.runtimes.ports import free_port
 
 Side = Literal["baseline", "candidate", "twin", "lane"]  # the last two are alone: one is tried, and one used
 SIDES: tuple[Side, Side] = ("baseline", "candidate")

@@ -29,7 +29,7 @@ from lanewright.serving.launch import Launch
 from lanewright.serving.models.digest import text_digest
 from lanewright.serving.runtimes.base import Ending
 from lanewright.serving.runtimes.detached import DetachedProcess
-from lanewright.serving.runtimes.local import free_port
+from lanewright.serving.runtimes.ports import free_port
 from lanewright.store.runs import Record
 
 _LOADING = (502, 503, 504)

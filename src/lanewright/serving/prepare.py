@@ -24,7 +24,8 @@ from lanewright.serving.lanes.model import Lane
 from lanewright.serving.launch import Launch
 from lanewright.serving.models.digest import path_digest, text_digest
 from lanewright.serving.models.resolve import Model, Source, expected_model, locate, resolve_model
-from lanewright.serving.runtimes.local import OwnedProcess, free_port
+from lanewright.serving.runtimes.local import OwnedProcess
+from lanewright.serving.runtimes.ports import free_port
 
 _HELP_SECONDS = 90  # vLLM imports torch first
 
