@@ -7,6 +7,7 @@ import os
 import secrets
 import socket
 from collections import deque
+from itertools import chain
 
 from lanewright.errors import LanewrightError
 
@@ -29,7 +30,7 @@ def _claim(port: int) -> None:
 
 def free_port() -> int:
     start = secrets.randbelow(len(PORTS))
-    for port in (*PORTS[start:], *PORTS[:start]):
+    for port in chain(PORTS[start:], PORTS[:start]):
         try:
             _claim(port)
         except OSError as error:
