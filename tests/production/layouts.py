@@ -12,6 +12,7 @@ _ATTENTION |= {"attn_k": [KV_HEADS * HEAD, WIDTH], "attn_v": [KV_HEADS * HEAD, W
 _MAMBA = {"ssm_in": [2 * INNER + 2 * STATE + SSM_HEADS, WIDTH], "ssm_conv1d": [INNER + 2 * STATE, KERNEL]}
 _MAMBA |= {"ssm_dt.bias": [SSM_HEADS], "ssm_a": [SSM_HEADS, 1], "ssm_d": [SSM_HEADS, 1]}
 _MAMBA |= {"ssm_norm": [1, INNER], "ssm_out": [WIDTH, INNER]}
+_MAMBA |= {"ssm_conv1d.bias": [INNER + 2 * STATE]}  # llama.cpp loads a model without it, then crashes
 
 # Configs, for vLLM to fill with random weights.
 _TINY = {"hidden_size": 256, "intermediate_size": 256, "num_attention_heads": 4, "num_key_value_heads": 2}

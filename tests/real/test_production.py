@@ -162,6 +162,7 @@ def test_the_planned_cache_is_the_one_that_llamacpp_makes(rig, layout, knobs, ar
         engine.stop()
 
     load = engine.log.read_text().rpartition("loaded meta data")[2]
+    assert "warming up" in load, load  # an engine that crashed loses the end of its log
     logged = re.findall(r"(?:llama_kv_cache|llama_memory_recurrent): size = +([\d.]+) MiB", load)
     planned = rig.json("plan", file)["lanes"][0]["caches"][0]["pool_bytes"] / 2**20
     print(f"planned {planned:.2f} MiB, logged {logged}")
