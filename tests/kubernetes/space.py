@@ -151,7 +151,7 @@ class Space:
         return found
 
     def events(self, *about):
-        """Their reasons, oldest first."""
+        """Their reasons, oldest first. Each comes a moment after the status that it tells of."""
         found = sorted(self.api.all("events", self.name), key=lambda each: int(each["metadata"]["resourceVersion"]))
         ours = [each for each in found if each["source"].get("component") == "lanewright"]
         return [each["reason"] for each in ours if not about or each["involvedObject"]["name"] in about]

@@ -139,6 +139,7 @@ def test_canaries_queue_for_a_device_and_no_service_reaches_a_twin(space):
     second, third = (space.ended(name)["status"] for name in ("second", "third"))
     assert named(second["proofs"], "knob")["prefix_caching"]["status"] == "inert"
     assert (third["verdict"], third["node"]) == ("fail", "node-b")
+    space.until(lambda: "Failed" in space.events("third"))
     assert [each for each in space.events("second", "third") if each != "Queued"] == ["Started", "Failed"] * 2
     space.settles()
 

@@ -70,7 +70,7 @@ def test_a_lane_is_applied_canaried_promoted_and_rolled_back(space, cluster, mod
 
     assert "now serves revision 3" in space.command("rollback", "chat").stdout
     assert (space.settles()["spec"]["knobs"]["max_context"], space.served_context()) == (512, 512)
-    assert {"Starting", "Switched", "Retired", "Failed", "Passed", "Promoted"} <= set(space.events())
+    space.until(lambda: {"Starting", "Switched", "Retired", "Failed", "Passed", "Promoted"} <= set(space.events()))
     page = space.command("report", "longer", "--json")
     assert "max_context" in (space.folder / page["path"]).read_text()
 

@@ -61,7 +61,7 @@ def test_what_is_deleted_or_edited_by_hand_comes_back_and_a_restarted_engine_is_
 
     assert "FAULT" not in str(space.get("deployments", name)["spec"])
     assert space.settles()["status"]["pod"].startswith(space.behind()[0]["metadata"]["name"])
-    assert "Drifted" in space.events()
+    space.until(lambda: "Drifted" in space.events())
     space.kubectl("delete", "lane", "chat")
     space.until(lambda: not space.pods(names.LANE) and not space.get("services", "chat"))
 
