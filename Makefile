@@ -23,8 +23,10 @@ test-long: .venv/installed-dev
 test-train: .venv/installed-train
 	$(BIN)/pytest -m train
 
+# The real engine is timed, so it runs alone. The rest share the cores, with a control plane for each worker.
 test-kubernetes: .venv/installed-dev
-	$(BIN)/pytest -m kubernetes tests/kubernetes
+	$(BIN)/pytest -m kubernetes tests/kubernetes/test_real.py
+	$(BIN)/pytest --numprocesses 3 --dist worksteal -m kubernetes tests/kubernetes --ignore tests/kubernetes/test_real.py
 
 test-vllm: .venv/installed-dev .venv-vllm/installed
 	$(BIN)/pytest -m vllm
