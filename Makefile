@@ -4,13 +4,13 @@ PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check --constr
 # Tests without a real engine spend half their time waiting, so two cores carry four of them.
 TOGETHER := --numprocesses 4 --dist worksteal
 
-.PHONY: demo test test-slow test-long test-train test-kubernetes test-vllm test-gpu lint docs surface
+.PHONY: demo test test-slow test-long test-train test-kubernetes test-docker test-vllm test-gpu lint docs surface
 
 demo: .venv/installed
 	$(BIN)/lanewright demo
 
 test: .venv/installed-dev
-	$(BIN)/pytest $(TOGETHER) -m 'not llamacpp and not slow and not train and not vllm and not gpu and not kubernetes'
+	$(BIN)/pytest $(TOGETHER) -m 'not llamacpp and not slow and not train and not vllm and not gpu and not kubernetes and not docker'
 	$(BIN)/pytest -m llamacpp
 
 test-slow: .venv/installed-dev
@@ -27,6 +27,9 @@ test-train: .venv/installed-train
 test-kubernetes: .venv/installed-dev
 	$(BIN)/pytest -m kubernetes tests/kubernetes/test_real.py
 	$(BIN)/pytest --numprocesses 3 --dist worksteal -m kubernetes tests/kubernetes --ignore tests/kubernetes/test_real.py
+
+test-docker: .venv/installed-dev
+	$(BIN)/pytest -m docker tests/docker
 
 test-vllm: .venv/installed-dev .venv-vllm/installed
 	$(BIN)/pytest -m vllm

@@ -6,7 +6,7 @@ from hypothesis import settings
 
 from tests.support.workbench import Workbench, write_script
 
-REAL = ("llamacpp", "slow", "vllm", "gpu", "train", "kubernetes")
+REAL = ("llamacpp", "slow", "vllm", "gpu", "train", "kubernetes", "docker")
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=150, database=None)
 settings.load_profile("seeded")

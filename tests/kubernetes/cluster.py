@@ -16,7 +16,7 @@ import psutil
 from lanewright.operator.api import ApiError, connect
 from lanewright.operator.names import GROUP
 from lanewright.serving.runtimes.ports import free_port
-from tests.kubernetes.tools import PACKAGES, tool
+from tests.support.tools import CONTROL_PLANE, tool
 from tests.support.workbench import ROOT, wait_until
 
 OPERATOR = "system:serviceaccount:lanewright:lanewright"
@@ -49,7 +49,7 @@ class Cluster:
 
     def _start(self):
         with ThreadPoolExecutor(2) as pool:
-            list(pool.map(tool, PACKAGES))
+            list(pool.map(tool, CONTROL_PLANE))
         folder, peer = self.folder, f"http://127.0.0.1:{free_port()}"
         request = (
             "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=test -keyout tls.key -out tls.crt"

@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 from ruamel.yaml import YAML
 
-from tests.kubernetes.tools import tool
+from tests.support.tools import tool
 from tests.support.workbench import ROOT
 
 pytestmark = pytest.mark.kubernetes

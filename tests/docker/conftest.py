@@ -1,0 +1,51 @@
+import os
+import subprocess
+
+import pytest
+
+from tests.docker import images
+from tests.docker.sshd import running_sshd
+from tests.support.tools import tool
+
+
+@pytest.fixture(scope="session")
+def docker():
+    """Fail, with the reason, unless a Docker engine answers."""
+    done = subprocess.run("docker version", shell=True, capture_output=True, text=True)
+    assert done.returncode == 0, f"these tests need a Docker engine: {done.stderr}"
+
+
+@pytest.fixture(scope="session")
+def llamacpp_image(docker):
+    return images.llamacpp()
+
+
+@pytest.fixture(scope="session")
+def compose_config(docker, tmp_path_factory):
+    """A DOCKER_CONFIG folder with Compose as a plugin, or None if `docker compose` works without one."""
+    if subprocess.run(["docker", "compose", "version"], capture_output=True).returncode == 0:
+        return None
+    folder = tmp_path_factory.mktemp("docker-config")
+    (folder / "cli-plugins").mkdir()
+    (folder / "cli-plugins" / "docker-compose").symlink_to(tool("docker-compose"))
+    return folder
+
+
+@pytest.fixture
+def compose(compose_config, monkeypatch):
+    """Make `docker compose` work in this test and in its child processes."""
+    if compose_config:
+        monkeypatch.setenv("DOCKER_CONFIG", str(compose_config))
+
+
+@pytest.fixture(scope="session")
+def ssh_server(tmp_path_factory):
+    with running_sshd(tmp_path_factory.mktemp("ssh")) as server:
+        yield server
+
+
+@pytest.fixture
+def ssh_host(ssh_server, monkeypatch):
+    """A name for which plain `ssh NAME COMMAND` works in this test and in its child processes."""
+    monkeypatch.setenv("PATH", f"{ssh_server.bin}{os.pathsep}{os.environ['PATH']}")
+    return ssh_server.alias
