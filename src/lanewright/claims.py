@@ -74,7 +74,7 @@ def _note(kind: Kind, path: Path) -> None:
 @contextmanager
 def kept_until_done(name: str) -> Iterator[None]:
     """If the work is cut short, what this process holds is kept for the command that carries it on."""
-    file = paths.home() / UNFINISHED / f"{name}.json"
+    file = paths.private_folder(UNFINISHED) / f"{name}.json"
     entries = [str(entry.relative_to(paths.cache())) for entry in list(_held) if entry.is_relative_to(paths.cache())]
     paths.write_whole(file, json.dumps({"version": FORMAT_VERSION, "entries": entries}))
     yield

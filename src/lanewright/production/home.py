@@ -12,10 +12,7 @@ from lanewright.serving.runtimes.detached import DetachedProcess, detached_in
 
 def folder() -> Path:
     """Whoever can enter it can control production."""
-    path = paths.home() / "production"
-    path.parent.mkdir(parents=True, exist_ok=True)
-    path.mkdir(mode=0o700, exist_ok=True)
-    return path
+    return paths.private_folder("production")
 
 
 def engines() -> Path:

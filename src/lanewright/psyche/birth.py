@@ -42,7 +42,7 @@ def create_run(
         raise LanewrightError("one life has nobody to share its archives with", remedy="add --pair")
     refuse_if_cramped(cast)
     check_place(place, cast, len(names))
-    paths.require_space(runs.root(), _ROOM_FOR_A_LIFE, "a life")
+    paths.require_space(paths.private_folder(runs.FOLDER), _ROOM_FOR_A_LIFE, "a life")
     now = datetime.now(UTC)
     # Ids sort by age, even within a second.
     folder = runs.root() / f"{now:%Y%m%d-%H%M%S}-{now.microsecond * 256 // 1_000_000:02x}{secrets.token_hex(1)}"

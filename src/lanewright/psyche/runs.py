@@ -22,17 +22,20 @@ State = Literal["running", "stopping", "stopped"]
 
 STOP_FILE = "stop"
 LIVE_FILE = "live.json"
+FOLDER = "psyches"
 _LISTED = ("id", "started", "state", "cause", "names", "lane", "url", "epochs", "dreams", "crossings", "warm_share")
 _GLANCE_SECONDS = 0.5  # someone who only looks holds the lock for a moment
 _LEAVING_SECONDS = 120  # a stopped run holds it until its engine has gone
 
 
 def root() -> Path:
-    return paths.home() / "psyches"
+    return paths.home() / FOLDER
 
 
 def folders() -> list[Path]:
     """Newest first."""
+    if root().is_dir():
+        paths.make_private_home(paths.home())
     return sorted((file.parent for file in root().glob(f"[0-9]*/{FILE}")), reverse=True)
 
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import gzip
 import io
 import json
+import os
 import re
 import secrets
 import shutil
@@ -46,7 +47,8 @@ class Store:
         now = datetime.now(UTC)
         run = f"{now:%Y%m%d}-{secrets.token_hex(4)}"
         folder = self._live / run
-        folder.mkdir(parents=True, mode=0o700)
+        self._live.mkdir(mode=0o700, exist_ok=True)
+        folder.mkdir(mode=0o700)
         with paths.locked(folder) as lock:
             assert lock is not None
             row = (run, lane, _stamp(now), json.dumps(record))
@@ -184,9 +186,11 @@ class Recording:
 
 @contextmanager
 def open_store(home: Path) -> Iterator[Store]:
-    path = home / "runs.sqlite"
+    path = home / paths.STORE_FILE
     try:
-        home.mkdir(parents=True, exist_ok=True)
+        paths.make_private_home(home)
+        with suppress(OSError):  # SQLite gives its other files this mode too, and says why if it cannot open this one
+            os.close(os.open(path, os.O_CREAT | os.O_EXCL, 0o600))
         with closing(connect(path)) as connection:
             store = Store(connection, home)
             store.close_abandoned()

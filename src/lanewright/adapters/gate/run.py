@@ -179,7 +179,6 @@ def run_gate(
         progress.warn(f"{count} prompts can show a failure, but a pass takes at least {needed}")
     check_lane(lane)
     plain, frozen = prepare_launch(lane, progress), _freeze(adapters, pairs, judge, sampling)
-    library().mkdir(parents=True, exist_ok=True)
     with open_store(paths.home()) as store:
         with ExitStack() as stack:
             folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="gate-", dir=library())))

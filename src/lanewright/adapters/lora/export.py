@@ -67,7 +67,7 @@ def export(adapter: Adapter, base: Base, folder: Path, name: str) -> Path:
 
 def library() -> Path:
     """Production serves copies, so that training on, or tidying up, cannot change a lane."""
-    return paths.home() / "adapters"
+    return paths.private_folder("adapters")
 
 
 def shelf_of(adapter: Adapter) -> Path:
