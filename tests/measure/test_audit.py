@@ -73,7 +73,7 @@ def test_the_key_comes_from_the_environment_and_is_never_shown(bench, monkeypatc
     without = bench.run("audit", url)
     wrong = bench.run("audit", url, "--api-key-env", "OPENAI_API_KEY", "--json")
     monkeypatch.setenv("LANEWRIGHT_API_KEY", "open-sesame\n")
-    right = bench.run("audit", f"{url}/v1/")
+    right = bench.run("audit", f"{url}/v1/", "--api-key-env", "LANEWRIGHT_API_KEY")
 
     assert (without.returncode, wrong.returncode, right.returncode) == (2, 2, 0)
     assert "None is not a key" in without.stderr

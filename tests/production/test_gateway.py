@@ -27,6 +27,7 @@ from lanewright.production.gateway.limits import Limits
 from lanewright.production.gateway.proxy import PATHS
 from lanewright.production.gateway.refusal import RefusalError
 from lanewright.production.gateway.routes import Route, Routes, Upstream
+from lanewright.production.key_file import read_keys
 from lanewright.serving.runtimes.ports import free_port
 from tests.production.rig import until
 
@@ -350,7 +351,7 @@ def test_allowed_names_are_spelt_as_a_browser_sends_them():
 def test_a_key_file_is_read_as_people_save_it(tmp_path):
     (tmp_path / "keys").write_text("\ufeff# old, then new\r\none \r\n\r\ntwo")
 
-    assert address.read_keys(tmp_path / "keys") == ("one", "two")
+    assert read_keys(tmp_path / "keys") == ("one", "two")
 
 
 async def test_health_needs_no_key_but_names_no_lane_without_one_and_metrics_count():

@@ -1,5 +1,3 @@
-import os
-
 from lanewright import paths
 from lanewright.store.runs import open_store
 from lanewright.web.starter import MAX_STARTED
@@ -56,7 +54,8 @@ def test_only_a_few_run_at_once_and_they_stop_with_the_observatory(bench, stage)
 
 
 def test_data_needs_the_key_and_other_sites_are_kept_out(bench, stage):
-    site, keyed = Observatory(bench, env=os.environ | {"LANEWRIGHT_API_KEY": KEY}), {"Authorization": f"Bearer {KEY}"}
+    (bench.folder / "keys").write_text(KEY)
+    site, keyed = Observatory(bench, "--api-key-file", "keys"), {"Authorization": f"Bearer {KEY}"}
 
     status, headers, _ = site.send("/observatory/")
     assert (status, "script-src 'self'" in headers["Content-Security-Policy"]) == (200, True)

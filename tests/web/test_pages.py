@@ -84,13 +84,13 @@ def test_minds_charts_and_search_work_by_keyboard_behind_a_key(bench, stage):
     run = bench.json("psyche", "run", "--url", stage.url, "--epochs", "16", "--budget-tokens", "600")
     stage.reports_cached = False
     unknown = bench.json("psyche", "run", "--url", stage.url, "--epochs", "2")
-    site = Observatory(bench, env=os.environ | {"LANEWRIGHT_API_KEY": "a-key-for-the-page"})
+    site = Observatory(bench, env=os.environ | {"LANEWRIGHT_API_KEY": "a-key-for-inference"})
     with browser(viewport=PHONE) as page:
         page.goto(f"{site.url}#/psyches/{run['id']}")
-        expect(page.get_by_label("API key")).to_be_focused()
-        page.keyboard.type("wrong\n")
-        expect(page.get_by_role("alert")).to_have_text("That is not one of its keys.")
-        page.get_by_label("API key").fill("a-key-for-the-page")
+        expect(page.get_by_label("Observatory key")).to_be_focused()
+        page.keyboard.type("a-key-for-inference\n")
+        expect(page.get_by_role("alert")).to_contain_text("An inference key does not open it.")
+        page.get_by_label("Observatory key").fill(bench.run("observatory", "--show-key").stdout.strip())
         page.keyboard.press("Enter")
 
         warm, drift = (page.get_by_role("img", name=name) for name in ("Warm share", "Dream drift"))

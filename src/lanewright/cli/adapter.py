@@ -44,6 +44,7 @@ def pairs(
     from lanewright.adapters.pairs.folder import Settings
     from lanewright.adapters.pairs.make import make_pairs
     from lanewright.measure import remote
+    from lanewright.production.own_gateway import with_gateway_key
     from lanewright.serving.lanes.load import load_lane
 
     if bool(lane) + bool(url) + raw != 1:
@@ -51,7 +52,7 @@ def pairs(
     if (model or api_key_env or timeout) and not url:
         raise LanewrightError("--model, --api-key-env and --timeout are for a URL", remedy="leave them out")
     server = remote.server_at(url, api_key_env, model, None, timeout or options.TIMEOUT) if url else None
-    writer = server or (load_lane(lane) if lane else None)
+    writer = with_gateway_key(server) if server else load_lane(lane) if lane else None
     settings = Settings(raw, seed, examples, held_out_examples, min_words, max_words, context_share)
     with output.showing_progress("the same command goes on from here") as progress:
         made = report.pairs(make_pairs(corpus, out, writer, settings, concurrency, progress))

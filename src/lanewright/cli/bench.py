@@ -46,6 +46,7 @@ def bench(
     from lanewright.canary.report.findings import bench_lines
     from lanewright.measure import remote
     from lanewright.measure.bench import probe_named
+    from lanewright.production.own_gateway import with_gateway_key
     from lanewright.serving.lanes.load import load_lane
     from lanewright.serving.lanes.model import Lane
 
@@ -55,7 +56,9 @@ def bench(
     if remote.looks_like_url(target):
         if changes:
             raise LanewrightError("a running server cannot be changed", where="--set", remedy="give a lane file")
-        subject = remote.server_at(target, api_key_env, model, max_context, timeout or options.TIMEOUT)
+        subject = with_gateway_key(
+            remote.server_at(target, api_key_env, model, max_context, timeout or options.TIMEOUT)
+        )
     else:
         if model or max_context or api_key_env or timeout:
             raise LanewrightError(
@@ -89,8 +92,9 @@ def audit(
 
     from lanewright.canary.report.findings import audit_lines
     from lanewright.measure import audit, remote
+    from lanewright.production.own_gateway import with_gateway_key
 
-    server = remote.server_at(url, api_key_env, model, max_context, timeout)
+    server = with_gateway_key(remote.server_at(url, api_key_env, model, max_context, timeout))
     intentions = audit.intentions(max_input_tokens)
     output.print_lines(
         [f"An audit of {server.url}", *(f"  {line}" for line in intentions)], stderr=as_json or not dry_run

@@ -87,7 +87,10 @@ Url = Annotated[str | None, typer.Option("--url", metavar="URL", help="Any OpenA
 Model = Annotated[str | None, typer.Option(metavar="NAME", help="Which model, if the server lists several.")]
 MaxContext = Annotated[int | None, tokens("The context that the server should have. [default: what it states]")]
 KeyVariable = Annotated[
-    str | None, typer.Option(metavar="NAME", help="The variable that holds the API key. [default: LANEWRIGHT_API_KEY]")
+    str | None,
+    typer.Option(
+        metavar="NAME", help="The variable that holds the server's API key. Your own `serve` gets LANEWRIGHT_API_KEY."
+    ),
 ]
 Timeout = Annotated[
     int | None,

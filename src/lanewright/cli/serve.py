@@ -24,11 +24,13 @@ def serve(
     It keeps them up, and has the Observatory. A request names a lane as its model. SIGTERM or Ctrl-C drains and stops
     the lanes. If this process is killed, its engines stay up for the next one.
     """
+    from lanewright.production.key_file import load_keys
     from lanewright.production.serve import serve
     from lanewright.web.app import mount
 
-    listen = listening.listener(host, port, api_key_file, no_api_key, allow_host, allow_origin)
-    serve(lanes, listen, output.Log(), mount)
+    log = output.Log()
+    listen = listening.listener(host, port, load_keys(api_key_file, log), no_api_key, allow_host, allow_origin)
+    serve(lanes, listen, log, mount)
 
 
 def status(names: options.LaneNames = None, as_json: output.JsonFlag = False) -> None:

@@ -16,13 +16,13 @@ from lanewright.errors import LanewrightError
 from lanewright.measure.target import Target
 from lanewright.measure.text.material import unrepeated
 from lanewright.progress import Progress
-from lanewright.redact import Redactor
+from lanewright.redact import GATEWAY_KEY_VARIABLE, Redactor
 from lanewright.serving.engines.base import Engine
 from lanewright.serving.engines.evidence import Evidence
 from lanewright.serving.engines.log import Log
 from lanewright.serving.engines.registry import ENGINES
 
-KEY_VARIABLE = "LANEWRIGHT_API_KEY"
+KEY_VARIABLE = GATEWAY_KEY_VARIABLE
 READ_THE_LOG = "read the server's log; `lanewright explain` may name the cause"
 _CONTEXT_FIELDS = ("max_model_len", "context_length", "max_context_length", "context_window", "n_ctx")
 _LARGEST_CONTEXT = 20_000_000
@@ -48,7 +48,7 @@ def looks_like_url(text: str) -> bool:
 
 
 def server_at(url: str, key_variable: str | None, model: str | None, context: int | None, timeout: float) -> Server:
-    """A key is taken only from a variable that is meant for this, so that another service's never goes astray."""
+    """Describe the server at a URL. It gets a key only from a variable that was named for it."""
     try:
         parts = urlsplit(url.strip() if "://" in url else f"http://{url.strip()}")
         usable = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0 and " " not in parts.netloc
@@ -57,16 +57,20 @@ def server_at(url: str, key_variable: str | None, model: str | None, context: in
     if not usable:
         raise LanewrightError("this is not an http or https URL", remedy="give one such as http://localhost:8000")
     if "@" in parts.netloc or parts.query:
-        remedy = f"remove it, and put any key in {KEY_VARIABLE}"
+        remedy = "remove it; put any key in a variable, and name that with --api-key-env"
         raise LanewrightError("the URL has a password or a query", where=parts.hostname, remedy=remedy)
-    key = os.environ.get(key_variable or KEY_VARIABLE, "").strip()
-    if key_variable and not key:
+    key = key_in(key_variable) if key_variable else None
+    path = re.sub(r"(?i)(/v1(/models|/completions|/chat/completions)?)?/*$", "", parts.path)
+    return Server(f"{parts.scheme}://{parts.netloc}{path}", key, model, context, timeout)
+
+
+def key_in(variable: str) -> str:
+    if not (key := os.environ.get(variable, "").strip()):
         # Not quoted, since it may be the key itself.
         raise LanewrightError("that variable is not set", where="--api-key-env", remedy="give a variable's name")
     if not (key.isascii() and key.isprintable()):
         raise LanewrightError("the API key has characters that no header can hold", remedy="set it again")
-    path = re.sub(r"(?i)(/v1(/models|/completions|/chat/completions)?)?/*$", "", parts.path)
-    return Server(f"{parts.scheme}://{parts.netloc}{path}", key or None, model, context, timeout)
+    return key
 
 
 @asynccontextmanager
@@ -93,7 +97,10 @@ def _remedy(error: RequestError, server: Server) -> str:
         case RefusedError(status=401 | 403) if server.api_key:
             return "the server does not accept that API key"
         case RefusedError(status=401 | 403):
-            return f"put the server's API key in {KEY_VARIABLE}, or name its variable with --api-key-env"
+            return (
+                "name the variable that holds its API key with --api-key-env; "
+                f"{GATEWAY_KEY_VARIABLE} is sent unasked only to this home's own `serve`"
+            )
         case RefusedError(status=429):
             return "the server is limiting requests; try again later"
         case RefusedError(status=404 | 405 | 301 | 302 | 307 | 308):

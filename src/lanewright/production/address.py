@@ -3,39 +3,17 @@
 from __future__ import annotations
 
 import ipaddress
-import os
 import re
 import socket
 from collections.abc import Sequence
-from pathlib import Path
 
 from lanewright.errors import LanewrightError
-from lanewright.measure.remote import KEY_VARIABLE
-from lanewright.production.gateway.access import Access
-from lanewright.serving.lanes.document import read_text
+from lanewright.production.gateway.access import Access, Keys
+from lanewright.redact import GATEWAY_KEY_VARIABLE
 
-_KEY = re.compile(r"[!-~]+")
 _HOST = re.compile(r"([\w.-]+)(:\d+)?", re.ASCII)
 _ORIGIN = re.compile(r"[a-z][a-z0-9+.-]*://[^/\s*]+")
 _USUAL_PORT = re.compile(r"^(http://.*):80$|^(https://.*):443$")  # which a browser leaves out
-
-
-def read_keys(file: Path | None) -> tuple[str, ...]:
-    """One to a line in a file, so that a key can be replaced without a gap; else the one in the environment."""
-    lines = read_text(file).splitlines() if file else [os.environ.get(KEY_VARIABLE, "")]
-    keys = {number: line.strip() for number, line in enumerate(lines, 1) if line.strip()}
-    keys = {number: key for number, key in keys.items() if not (file and key.startswith("#"))}
-    if not keys and (file or KEY_VARIABLE in os.environ):
-        raise LanewrightError(
-            "there is no key here", where=str(file or KEY_VARIABLE), remedy="give one, or none at all"
-        )
-    for number, key in keys.items():
-        where = f"{file}:{number}" if file else KEY_VARIABLE
-        if key.startswith(f"{KEY_VARIABLE}=") or key[0] == key[-1] in "'\"":  # no client would send all of that
-            raise LanewrightError("this holds more than the key", where=where, remedy="leave out any NAME= and quotes")
-        if not _KEY.fullmatch(key):
-            raise LanewrightError("a key must be ASCII with no spaces", where=where, remedy="give one key to a line")
-    return tuple(keys.values())
 
 
 def bind(host: str, port: int) -> socket.socket:
@@ -62,14 +40,12 @@ def url_of(bound: socket.socket) -> str:
     return f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
 
 
-def access_at(
-    address: str, keys: tuple[str, ...], keyless: bool, hosts: Sequence[str], origins: Sequence[str]
-) -> Access:
+def access_at(address: str, keys: Keys, keyless: bool, hosts: Sequence[str], origins: Sequence[str]) -> Access:
     loopback = ipaddress.ip_address(address).is_loopback
     if not (loopback or keys or keyless):
         raise LanewrightError(
             f"anyone who can reach {address} could use the lanes",
-            remedy=f"set {KEY_VARIABLE} or --api-key-file; or, on a network that you trust, say --no-api-key",
+            remedy=f"set {GATEWAY_KEY_VARIABLE} or --api-key-file; or, on a network that you trust, say --no-api-key",
         )
     if keys and keyless:
         raise LanewrightError("there is both a key and --no-api-key", remedy="keep one")

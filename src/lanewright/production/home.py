@@ -9,10 +9,12 @@ from pathlib import Path
 from lanewright import paths
 from lanewright.serving.runtimes.detached import DetachedProcess, detached_in
 
+FOLDER = "production"
+
 
 def folder() -> Path:
     """Whoever can enter it can control production."""
-    return paths.private_folder("production")
+    return paths.private_folder(FOLDER)
 
 
 def engines() -> Path:

@@ -12,6 +12,7 @@ import psutil
 from lanewright import paths
 from lanewright.errors import LanewrightError
 from lanewright.measure import remote
+from lanewright.production.own_gateway import with_gateway_key
 from lanewright.production.status import Survey, chosen
 from lanewright.progress import Progress
 from lanewright.psyche.budget import context_needed, refuse_if_too_large
@@ -43,7 +44,8 @@ class Place:
         return Path(self.lane) if self.lane and Path(self.lane).is_absolute() else None
 
     def server(self, url: str, model: str | None = None) -> remote.Server:
-        return remote.server_at(url, self.api_key_env, self.model or model, self.context, self.timeout or _TIMEOUT)
+        server = remote.server_at(url, self.api_key_env, self.model or model, self.context, self.timeout or _TIMEOUT)
+        return with_gateway_key(server)
 
 
 def place_from(given: Place) -> Place:

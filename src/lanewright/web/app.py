@@ -1,4 +1,4 @@
-"""The Observatory's routes. Its files hold no data and need no key; everything under api/ has the site's rules."""
+"""The Observatory's routes. Its files hold no data and need no key; access.py guards everything under api/."""
 
 from __future__ import annotations
 
@@ -10,8 +10,10 @@ from aiohttp.typedefs import Handler
 
 from lanewright.errors import LanewrightError, plain_errors
 from lanewright.production.gateway.app import Gateway
+from lanewright.production.gateway.refusal import RefusalError
 from lanewright.production.gateway.site import Site
 from lanewright.web import boards
+from lanewright.web.access import ObservatoryAccess
 from lanewright.web.psyches import Psyches
 from lanewright.web.starter import Offer, Starter
 from lanewright.web.watching import Watching
@@ -31,8 +33,11 @@ _HEADERS = {
 }
 
 
-def mount(site: Site, offer: Offer | None = None) -> str:
-    starter = Starter(offer or Offer(), site.access.keys if isinstance(site, Gateway) else ())
+def mount(site: Site, offer: Offer | None = None, *, keyed: bool = False) -> str:
+    """Add the Observatory to a site, and return its path. If `keyed`, or on a keyed gateway, everyone needs its key."""
+    gateway_keys = site.access.keys if isinstance(site, Gateway) else ()
+    guard = ObservatoryAccess(site, keyed or bool(gateway_keys))
+    starter = Starter(offer or Offer(), gateway_keys)
     watching = Watching()
     psyches = Psyches(starter, watching)
 
@@ -41,7 +46,7 @@ def mount(site: Site, offer: Offer | None = None) -> str:
 
     async def access(request: web.Request) -> web.Response:
         """So that the page can ask for a key without first being refused."""
-        return web.json_response({"admitted": site.access.admits(request.headers)})
+        return web.json_response({"admitted": await guard.admits(request)})
 
     public: dict[str, Handler] = {"/": to_the_page, PATH.rstrip("/"): to_the_page, f"{PATH}access": access}
     for file in resources.files(__package__).joinpath("static").iterdir():
@@ -50,7 +55,9 @@ def mount(site: Site, offer: Offer | None = None) -> str:
     site.public |= public.keys()
     site.app.add_routes(web.get(path, _answered(handler)) for path, handler in public.items())
     for method, path, handler in (*boards.Boards().routes(), *psyches.routes()):
-        site.app.router.add_route(method, f"{PATH}api/{path}", _answered(handler))
+        resource = site.app.router.add_resource(f"{PATH}api/{path}")
+        resource.add_route(method, _answered(_guarded(handler, guard)))
+        site.public.add(resource.canonical)
     site.on_closing += [psyches.close, starter.stop_all]
     site.app.on_cleanup.extend([lambda _: starter.wait(), lambda _: watching.close()])
     return PATH
@@ -61,6 +68,16 @@ def _file(body: bytes, kind: str) -> Handler:
         return web.Response(body=body, content_type=kind, charset="utf-8")
 
     return send
+
+
+def _guarded(handler: Handler, guard: ObservatoryAccess) -> Handler:
+    async def check(request: web.Request) -> web.StreamResponse:
+        if not await guard.admits(request):
+            what = "the Observatory has a key of its own; `lanewright observatory --show-key` prints it"
+            raise RefusalError(401, "invalid_api_key", what)
+        return await handler(request)
+
+    return check
 
 
 def _answered(handler: Handler) -> Handler:

@@ -15,14 +15,15 @@ from typing import Annotated
 from pydantic import Field
 
 from lanewright.errors import LanewrightError
-from lanewright.measure.remote import KEY_VARIABLE
 from lanewright.production import control
+from lanewright.production.gateway.access import Keys
 from lanewright.progress import Progress
 from lanewright.psyche import runs
 from lanewright.psyche.birth import cast_for, create_run
 from lanewright.psyche.place import Place, check_place
 from lanewright.psyche.record import open_record
 from lanewright.psyche.seed import read_seeds
+from lanewright.redact import GATEWAY_KEY_VARIABLE
 from lanewright.serving.lanes.messages import suggestion
 from lanewright.serving.lanes.model import Section
 
@@ -49,7 +50,7 @@ class Birth(Section):
 
 
 class Starter:
-    def __init__(self, offer: Offer, gateway_keys: tuple[str, ...]) -> None:
+    def __init__(self, offer: Offer, gateway_keys: Keys) -> None:
         self.offer, self._keys = offer, gateway_keys
         self._started: dict[subprocess.Popen[bytes], Path] = {}
         self._lock = threading.Lock()
@@ -94,7 +95,8 @@ class Starter:
             place = Place(**run.fact("place"))
             check_place(place, run.cast, len(run.names))
             served = place.lane and not place.file
-            env = os.environ | ({KEY_VARIABLE: self._keys[0]} if served and self._keys else {})
+            key = next(iter(self._keys), None) if served else None
+            env = os.environ | ({GATEWAY_KEY_VARIABLE: key} if key else {})
             with runs.held(run, epochs) as lock:
                 command = [sys.executable, "-P", "-m", "lanewright.web.worker", str(folder)]
                 quiet = subprocess.DEVNULL

@@ -4,16 +4,31 @@ from __future__ import annotations
 
 import hmac
 import ipaddress
-from collections.abc import Mapping
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import lru_cache
 
 from lanewright.production.gateway.refusal import RefusalError
 
 
+class ChangingKeys(ABC):
+    """Keys that are looked up for each request."""
+
+    @abstractmethod
+    def __iter__(self) -> Iterator[str]: ...
+
+    def __bool__(self) -> bool:
+        """A key is required even while there is none, so that losing them all lets nobody in."""
+        return True
+
+
+Keys = tuple[str, ...] | ChangingKeys
+
+
 @dataclass(frozen=True)
 class Access:
-    keys: tuple[str, ...] = field(default=(), repr=False)
+    keys: Keys = field(default=(), repr=False)
     hosts: frozenset[str] | None = frozenset()  # names besides addresses and localhost; None lets any through
     origins: frozenset[str] = frozenset()
 
@@ -31,7 +46,7 @@ class Access:
             return True
         scheme, _, bearer = headers.get("Authorization", "").partition(" ")
         offered = (bearer.strip() if scheme.lower() == "bearer" else "", headers.get("X-Api-Key", ""))
-        return any(given.isascii() and hmac.compare_digest(given, key) for given in offered for key in self.keys)
+        return any(given.isascii() and hmac.compare_digest(given, key) for key in self.keys for given in offered)
 
 
 @lru_cache(maxsize=64)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import ipaddress
 import socket
 import time
 from collections.abc import Callable
@@ -25,7 +26,8 @@ class Site:
 
     def __init__(self, access: Access, limits: Limits | None = None) -> None:
         self.access, self._limits = access, limits or Limits()
-        self.public: set[str] = set()  # paths that need no key
+        self.public: set[str] = set()  # routes that need no key, or check one of their own
+        self.on_loopback = False
         self.on_closing: list[Callable[[], None]] = []  # called before anything drains
         self._connections: set[Connection] = set()
         self.app = web.Application(middlewares=[self._guard])
@@ -34,6 +36,7 @@ class Site:
         self._runner = web.AppRunner(self.app, handler_cancellation=True, shutdown_timeout=_FLUSH_SECONDS)
 
     async def listen(self, bound: socket.socket) -> None:
+        self.on_loopback = ipaddress.ip_address(bound.getsockname()[0]).is_loopback
         await self._runner.setup()
         server = cast(web.Server, self._runner.server)
         self._listener = await asyncio.get_running_loop().create_server(
@@ -69,7 +72,7 @@ class Site:
                 asked = headers.get("Access-Control-Request-Headers", "")
                 allowed = asked if asked.isascii() else ""
                 return web.Response(status=204, headers={"Access-Control-Allow-Headers": allowed})
-            if not self.access.admits(headers) and request.path not in self.public:
+            if not (self.access.admits(headers) or self._is_public(request)):
                 raise RefusalError(401, "invalid_api_key", "give the gateway's key as `Authorization: Bearer KEY`")
             return await handler(request)
         except web.HTTPClientError as error:
@@ -82,6 +85,10 @@ class Site:
             return _refused(request, refusal)
         finally:
             connection.answering(False)
+
+    def _is_public(self, request: web.Request) -> bool:
+        resource = request.match_info.route.resource
+        return resource is not None and resource.canonical in self.public
 
     async def _allow_origin(self, request: web.Request, response: web.StreamResponse) -> None:
         if (origin := request.headers.get("Origin")) in self.access.origins:

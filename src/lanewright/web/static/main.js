@@ -16,11 +16,12 @@ function keyPage() {
   const input = h("input", { type: "password", required: true, pattern: "[!-~]+", autocomplete: "off" });
   const onsubmit = action(problem, async () => {
     keepKey(input.value);
-    if (!(await ask("access")).admitted) throw new Refusal(401, "That is not one of its keys.");
+    if (!(await ask("access")).admitted) throw new Refusal(401, "That is not the Observatory's key. An inference key does not open it.");
     show();
   });
-  const form = h("form.row", { onsubmit }, field("API key", input), h("button.primary", {}, "Open"));
-  main.replaceChildren(panel("This Observatory needs a key", form, problem, aside("It is kept in this tab only.")));
+  const form = h("form.row", { onsubmit }, field("Observatory key", input), h("button.primary", {}, "Open"));
+  const how = h("p", {}, "To print it, run ", h("code", {}, "lanewright observatory --show-key"), " where Lanewright runs.");
+  main.replaceChildren(panel("This Observatory needs its key", how, form, problem, aside("It is kept in this tab only.")));
   input.focus();
 }
 
