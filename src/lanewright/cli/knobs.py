@@ -19,7 +19,7 @@ def values(schema: dict[str, Any]) -> str:
         return ", ".join(schema.get("enum") or [schema["const"]])
     if "anyOf" in schema:
         return " or ".join(map(values, schema["anyOf"]))
-    return str(_TYPES.get(schema["type"], schema["type"]))
+    return str(schema.get("title") or _TYPES.get(schema["type"], schema["type"]))
 
 
 def knobs(

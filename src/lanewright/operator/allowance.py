@@ -1,7 +1,8 @@
 """What a Canary may do to a twin.
 
 A twin has the Lane's secrets and volume, and its author may have no right to either. Another image, a flag or a
-variable can each run code there, so the Lane must name them. Knobs are typed, and can do neither.
+variable can each run code there, so the Lane must name them. Knobs are typed, and can do neither, but for a
+free-form one, which counts as its flag.
 """
 
 from __future__ import annotations
@@ -41,6 +42,10 @@ def check_change(lane: LaneSpec, before: PodLaunch, after: PodLaunch) -> None:
     check_image(lane, after.build.label, "change.image")
     if new.model != old.model:
         _check_model(lane, new.model, old.model, "change.model")
+    for name, knob in after.engine.knobs.items():
+        changed = knob.free_form and new.knobs.get(name) not in (None, old.knobs.get(name))
+        if changed and knob.flag not in {option.flag for option in options(lane.canaries.args)}:
+            raise NotAllowedError(f"change {name}, which is part of {knob.flag}", f"change.knobs.{name}", "args")
     for name, value in new.knobs.items():
         if after.engine.knobs[name].refers_to and value != old.knobs.get(name):
             for path in set(references(value)) - set(references(old.knobs.get(name))):

@@ -52,15 +52,15 @@ def test_the_same_evidence_does_not_prove_another_value(name, tmp_path):
 
 
 def test_a_cache_type_is_proven_by_the_pool_and_inert_if_the_pool_stands_still(tmp_path):
-    def proof(edit, **also_changed):
+    def proof(edit, facts=None, **also_changed):
         baseline = evidence_of("vllm-0.32-plain", knobs={"kv_cache_dtype": "auto"})
         knobs = {"kv_cache_dtype": "fp8_e4m3", **also_changed}
-        return proofs_of(VLLM, tmp_path, edit=edit, knobs=knobs, baseline=baseline)["kv_cache_dtype"]
+        return proofs_of(VLLM, tmp_path, edit=edit, knobs=knobs, facts=facts, baseline=baseline)["kv_cache_dtype"]
 
     assert "0.50 times" in proof(lambda log: log).evidence
     assert proof(lambda log: log.replace("93,184", "46,592")).status == "inert"
     assert proof(lambda log: log.replace("93,184", "46,592"), max_context=512).status == "unknown"
-    assert proof(lambda log: log.replace("KV cache size", "")).status == "unknown"
+    assert proof(lambda log: log.replace("KV cache size", ""), facts={"cache_config": {}}).status == "unknown"
 
 
 def test_speculation_that_is_configured_but_never_drafts_is_inert(tmp_path):

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Awaitable, Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Annotated, Any, Literal
 
-from pydantic import BeforeValidator, Field, TypeAdapter
+from pydantic import AfterValidator, BeforeValidator, Field, TypeAdapter, WithJsonSchema
 
 from lanewright.client import Client
 from lanewright.progress import Progress
@@ -43,6 +44,42 @@ Emitter = Callable[[Any, Request], list[str]]
 
 
 @dataclass(frozen=True)
+class Choices:
+    """The values of a knob that names one of several things. A build's --help outranks the known ones."""
+
+    flag: str  # under which the help lists them
+    known: tuple[str, ...]
+    word: Callable[[str, Dialect], str | None] = lambda value, _: value  # as the help has it; None if it needs none
+    also_known: str = "(?!)"  # a pattern for names too many to list
+
+    @property
+    def type(self) -> Any:
+        other = {"type": "string", "title": "another that the build lists"}
+        schema = WithJsonSchema({"anyOf": [{"enum": list(self.known)}, other]})
+        return Annotated[str, AfterValidator(_one_word), schema, Lower]
+
+    def knows(self, value: str) -> bool:
+        return value in self.known or re.fullmatch(self.also_known, value) is not None
+
+
+def _one_word(value: str) -> str:
+    if not re.fullmatch(r"\w[\w.-]{0,63}", value, re.ASCII):
+        raise ValueError(f"{value!r:.60} is not one name of letters, digits, hyphens and underscores")
+    return value
+
+
+def none_of(*others: str) -> AfterValidator:
+    """Refuse the other engine's names for a setting, which advice for that engine brings along."""
+
+    def check(value: str) -> str:
+        if value in others:
+            raise ValueError(f"this engine has no {value!r}")
+        return value
+
+    return AfterValidator(check)
+
+
+@dataclass(frozen=True)
 class Knob:
     name: str
     type: Any
@@ -55,6 +92,9 @@ class Knob:
     refers_to: Literal["model", "file"] | None = None
     changes_model: bool = False
     also_called: str | None = None  # only for suggestions
+    choices: Choices | None = None
+    if_lacking: str = "use another build, or remove the knob"
+    free_form: bool = False  # like args, its value can name anything that the engine takes
 
     @property
     def flag(self) -> str:
@@ -73,10 +113,6 @@ class Knob:
         return self.emit(value, request) if self.emit else [self.flag, str(value)]
 
 
-def switch(flag: str) -> Emitter:
-    return lambda on, _: [flag if on else f"--no-{flag.removeprefix('--')}"]
-
-
 def table(*knobs: Knob) -> dict[str, Knob]:
     return {knob.name: knob for knob in knobs}
 
@@ -87,6 +123,7 @@ class Build:
     label: str
     dialect: Dialect = field(default_factory=Dialect)
     digest: str | None = None
+    model_first: bool = False  # its arguments directly follow a subcommand that takes the model as its first word
 
 
 @dataclass(frozen=True)
@@ -106,7 +143,8 @@ class Controls:
     """Changes whose effect on a lane's answers is known, each as --set takes it."""
 
     harmless: Callable[[Lane], list[str]]  # the same sums in another order
-    harmful_args: tuple[str, ...]  # the model computes something else
+    harmful: Callable[[Lane], tuple[str, ...]]  # flags with which the model computes something else
+    harmful_args: tuple[str, ...]
 
 
 @dataclass(frozen=True)
@@ -118,10 +156,13 @@ class Engine:
     # The command
     expected_build: Callable[[Lane], Build]  # starts and downloads nothing
     prepare_build: Callable[[Lane, Progress], Build]
+    assumed_dialect: Callable[[Lane], Dialect]  # if its --help cannot be read: by its version, or the newest known
     model_words: Callable[[str, Build], list[str]]
     implied_knobs: Callable[[Mapping[str, Any]], dict[str, Any]]  # where the engine's own default cannot be trusted
     evidence_words: Callable[[Lane, Request], list[str]]  # flags that make the engine show its evidence
-    twin_env: Callable[[Lane, Mapping[str, Any]], dict[str, str]]
+    verbose_args: Callable[[Sequence[str]], list[str]]  # a lane's args, less those that would hide the evidence
+    verbose_env: Callable[[Mapping[str, str]], dict[str, str]]  # what must override a lane's env to the same end
+    twin_env: Callable[[Lane, Mapping[str, Any]], dict[str, str]]  # given the knobs that this boot must prove
     hazards: Callable[[Request, ModelFacts], Iterable[tuple[str, str]]]  # a knob, and why it is likely to fail
     model_flags: tuple[str, ...]
     help_flag: str

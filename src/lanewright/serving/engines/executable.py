@@ -10,6 +10,11 @@ from lanewright.errors import LanewrightError
 from lanewright.serving.lanes.model import Lane
 
 
+def names_its_own_build(lane: Lane) -> bool:
+    """Whether `build:` gives more than a version, so that only that build knows which flags and values it takes."""
+    return bool(lane.build.model_dump(exclude={"version"}, exclude_defaults=True))
+
+
 def expected_path(lane: Lane, name: str) -> str:
     if "/" in name:
         return str(lane.folder / os.path.expanduser(name))  # noqa: PTH111 - Path.expanduser raises for ~nobody

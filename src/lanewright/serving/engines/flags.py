@@ -4,13 +4,15 @@ from __future__ import annotations
 
 import json
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 
 _FLAG = re.compile(r"--?[A-Za-z][\w.+-]*(=|$)")
 _OPTION_LINE = re.compile(r" {0,2}((?:--?[A-Za-z][\w.-]*(?: [A-Z_]+(?=, -))?(?:, +)?)+)(?: (\S+))?")
 _CHOICES = re.compile(r"[\[{]([\w.-]+(?:[|,][\w.-]+)+)[\]}]|([a-z][a-z0-9-]*(?:,[a-z][a-z0-9-]*)+)")
+_PYTHON_LIST = re.compile(r"\[('[\w.-]+'(, )?)+\]")  # how vLLM prints choices that a plugin can add to
+_ALLOWED_VALUES = re.compile(r"allowed values: ((?:[\w.-]+,\s+)+[\w.-]+)")  # llama.cpp, in the description
 
 
 @dataclass(frozen=True)
@@ -19,16 +21,20 @@ class Dialect:
 
     listed: Mapping[str, frozenset[str]] | None = None  # each flag, with its choices if the help lists them
     lacking: frozenset[str] = frozenset()  # "--flag" or "--flag=choice"
+    values_known: bool = False  # the build is no newer than the knobs' own lists of values
 
     @classmethod
     def from_help(cls, text: str) -> Dialect | None:
         listed: dict[str, frozenset[str]] = {}
-        for line in text.splitlines():
+        for entry in re.split(r"\n(?= {0,2}-)", text):
+            line = entry.partition("\n")[0]
             if (match := _OPTION_LINE.match(line)) and "has been removed" not in line:
-                choices = _CHOICES.fullmatch((match[2] or "").rstrip(","))
-                values = frozenset(re.split("[|,]", choices[1] or choices[2])) if choices else frozenset()
-                listed |= dict.fromkeys(re.findall(r"(?<!\S)--?[\w.-]+", match[1]), values)
+                listed |= dict.fromkeys(re.findall(r"(?<!\S)--?[\w.-]+", match[1]), _choices(match, entry))
         return cls(listed) if "--port" in listed else None
+
+    def choices(self, flag: str) -> frozenset[str]:
+        """The values that the build's help lists for a flag, if any."""
+        return (self.listed or {}).get(flag, frozenset())
 
     def has(self, flag: str) -> bool:
         flag = flag.partition(".")[0]
@@ -42,6 +48,15 @@ class Dialect:
     def refuses(self, flag: str, choice: str) -> bool:
         """Whether the flag is known to take only other values."""
         return (self.listed is None or bool(self.listed.get(flag))) and not self.offers(flag, choice)
+
+
+def _choices(option: re.Match[str], entry: str) -> frozenset[str]:
+    if short := _CHOICES.fullmatch((option[2] or "").rstrip(",")):
+        return frozenset(re.split("[|,]", short[1] or short[2]))
+    if python := _PYTHON_LIST.match(entry, option.end(1) + 1):
+        return frozenset(re.findall(r"[\w.-]+", python[0]))
+    described = _ALLOWED_VALUES.search(entry)
+    return frozenset(re.split(r",\s+", described[1])) if described else frozenset()
 
 
 @dataclass(frozen=True)
@@ -84,6 +99,14 @@ def is_number(word: str) -> bool:
 def last_number(words: Sequence[str], *spellings: str) -> int | None:
     value = last_value(words, *spellings) or ""
     return int(value) if is_number(value) else None
+
+
+def without(words: Sequence[str], unwanted: Callable[[Option], bool]) -> list[str]:
+    """The words, less each unwanted option and its values."""
+    found = options(words)
+    ends = [*(option.position for option in found[1:]), len(words)]
+    spans = [range(option.position, end) for option, end in zip(found, ends, strict=False) if unwanted(option)]
+    return [word for position, word in enumerate(words) if not any(position in span for span in spans)]
 
 
 def mentions(words: Sequence[str], *spellings: str) -> bool:

@@ -15,6 +15,9 @@ class OwnSleep:
     knob: str  # which turns it on, and whose reader tells from the log whether memory was freed
     sleep: Callable[[Client, bool], Awaitable[None]]  # true discards the weights; false moves them to the host
     wake: Callable[[Client, bool], Awaitable[None]]
+    can_reload: Callable[
+        [Mapping[str, Any]], bool
+    ]  # whether a wake restores all the weights of a lane with these knobs
 
 
 @dataclass(frozen=True)

@@ -20,6 +20,7 @@ _FULL_EVERY = {
     "llama4": 4,
 }
 _CONFIG_FULL_EVERY = {"gemma2": 2, "gemma3_text": 6, "cohere2": 4}
+_USUAL_VOCABULARY, _LARGE_VOCABULARY = 160_000, 262_144  # many GGUF headers give none
 _RECURRENT = ("linear_attention", "mamba", "conv", "M")
 _STATELESS = ("-", "E", "mlp", "moe")
 
@@ -45,6 +46,16 @@ class Layer:
 
 
 @dataclass(frozen=True)
+class Widths:
+    """What the working memory of a forward pass grows with."""
+
+    hidden: int = 0
+    feed_forward: int = 0  # for one token, over all the experts that it uses
+    queries: int = 0  # attention heads
+    vocabulary: int = _USUAL_VOCABULARY
+
+
+@dataclass(frozen=True)
 class Geometry:
     layers: tuple[Layer, ...]  # only those that keep something
     depth: int
@@ -53,6 +64,12 @@ class Geometry:
     wide_state: bool = False  # it asks for its recurrent state in float32
     mamba2: bool = False
     doubts: tuple[str, ...] = ()
+    widths: Widths = Widths()
+    experts: bool = False
+    quantised: bool = False  # by its config; a GGUF's tensors are loaded as they are stored
+    multimodal: bool = False
+    nested: bool = False  # its language model's settings are under text_config
+    has_spare_weights: bool = False  # that an engine may leave on the disk: an MTP head, or a tied output layer
 
 
 def _kept(count: int, layer: Callable[[int], Layer], shared: int) -> tuple[Layer, ...]:
@@ -113,8 +130,21 @@ def from_gguf(metadata: Mapping[str, Any]) -> Geometry:
     shared = get("attention.shared_kv_layers") + get("nextn_predict_layers")
     doubts = [f"it has a window of {window} tokens, but not which layers use it; all are counted as full"]
     layers = _kept(count, layer, shared)
+
+    def widest(key: str) -> int:
+        return max(get(key, index) for index in range(count))
+
+    routed = widest("expert_used_count") * (widest("expert_feed_forward_length") or widest("feed_forward_length"))
+    feed_forward = max(widest("feed_forward_length"), routed + widest("expert_shared_feed_forward_length"))
+    vocabulary = get("vocab_size") or _LARGE_VOCABULARY
     return Geometry(
-        layers, count, get("context_length") or None, doubts=tuple(doubts if window and not pattern else ())
+        layers,
+        count,
+        get("context_length") or None,
+        doubts=tuple(doubts if window and not pattern else ()),
+        widths=Widths(width, feed_forward or 4 * width, widest("attention.head_count"), vocabulary),
+        experts=bool(get("expert_count")),
+        has_spare_weights=bool(get("nextn_predict_layers")),
     )
 
 
@@ -146,7 +176,34 @@ def from_config(whole: Mapping[str, Any]) -> Geometry:
     value_bytes = 4 if "float32" in (config.get("dtype"), config.get("torch_dtype")) else 2
     usual = "float32" if config.get("model_type") == "nemotron_h" else None
     wide = (config.get("mamba_ssm_dtype") or config.get("mamba_ssm_cache_dtype") or usual) == "float32"
-    return Geometry(layers, count, context, value_bytes, wide, bool(get("mamba_n_heads", "mamba_num_heads")))
+    return Geometry(
+        layers,
+        count,
+        context,
+        value_bytes,
+        wide,
+        mamba2=bool(get("mamba_n_heads", "mamba_num_heads")),
+        widths=_config_widths(config, width),
+        experts=any(config.get(key) for key in ("num_experts", "num_local_experts", "n_routed_experts")),
+        quantised=bool(config.get("quantization_config")),
+        multimodal=isinstance(whole.get("text_config"), Mapping) or "vision_config" in whole,
+        has_spare_weights=any(
+            config.get(key) for key in ("tie_word_embeddings", "num_nextn_predict_layers", "mtp_num_hidden_layers")
+        ),
+        nested=isinstance(whole.get("text_config"), Mapping),
+    )
+
+
+def _config_widths(config: Mapping[str, Any], hidden: int) -> Widths:
+    def widest(*names: str) -> int:
+        value = next((config[name] for name in names if config.get(name)), 0)
+        return max(map(_size, value)) if isinstance(value, list) else _size(value)  # some give one for each layer
+
+    dense = widest("intermediate_size", "n_inner") or 4 * hidden
+    routed = widest("num_experts_per_tok", "experts_per_token") * (widest("moe_intermediate_size") or dense)
+    feed_forward = max(dense, routed + widest("shared_expert_intermediate_size"))
+    queries = widest("num_attention_heads", "n_head")
+    return Widths(hidden, feed_forward, queries, widest("vocab_size") or _USUAL_VOCABULARY)
 
 
 def _config_kind(config: Mapping[str, Any], index: int, has_window: bool) -> str:

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from dataclasses import replace
+from pathlib import Path
 
 from lanewright.errors import LanewrightError
 from lanewright.progress import Progress
 from lanewright.serving.engines.base import Build
-from lanewright.serving.engines.executable import existing_path, expected_path
+from lanewright.serving.engines.executable import existing_path, expected_path, names_its_own_build
 from lanewright.serving.engines.flags import Dialect
 from lanewright.serving.engines.llamacpp import conda
 from lanewright.serving.lanes.model import Lane
@@ -39,9 +40,8 @@ _SPANS: dict[str, tuple[int, int | None]] = {
 
 
 def dialect_of(version: int) -> Dialect:
-    return Dialect(
-        lacking=frozenset(flag for flag, (first, last) in _SPANS.items() if not first <= version <= (last or version))
-    )
+    lacking = frozenset(flag for flag, (first, last) in _SPANS.items() if not first <= version <= (last or version))
+    return Dialect(lacking=lacking, values_known=True)
 
 
 def _version(lane: Lane) -> str:
@@ -49,21 +49,29 @@ def _version(lane: Lane) -> str:
     return (lane.build.version or str(PINNED)).lstrip("bv")
 
 
-def expected_build(lane: Lane) -> Build:
+def assumed_dialect(lane: Lane) -> Dialect:
     version = _version(lane)
-    dialect = dialect_of(int(version) if version.isdecimal() else PINNED)  # releases came after the numbered builds
+    return dialect_of(int(version) if version.isdecimal() else PINNED)  # releases came after the numbered builds
+
+
+def expected_build(lane: Lane) -> Build:
+    version, dialect = _version(lane), assumed_dialect(lane)
+    is_known = int(version) <= PINNED if version.isdecimal() else version.startswith("1.0")
+    if not is_known or (names_its_own_build(lane) and not lane.build.version):
+        dialect = replace(dialect, values_known=False)
     if lane.build.launcher:
         return Build((), "llama.cpp through a launcher", dialect)
     if lane.build.executable:
         path = expected_path(lane, lane.build.executable)
-        return Build((path,), f"llama.cpp at {path}", dialect)
+        subcommand = ("serve",) if Path(path).stem == "llama" else ()  # 1.0's one program for all its tools
+        return Build((path, *subcommand), f"llama.cpp at {path}", dialect)
     variant = conda.variants(lane.twin.device)[0]
     command = (str(conda.server_path(version, variant)),)
     return Build(command, f"llama.cpp {version} for {variant.name} from conda-forge", dialect)
 
 
 def prepare_build(lane: Lane, progress: Progress) -> Build:
-    build = expected_build(lane)
+    build = replace(expected_build(lane), dialect=assumed_dialect(lane))
     if lane.build.launcher:
         return build
     if lane.build.executable:

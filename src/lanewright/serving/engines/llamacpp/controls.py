@@ -15,4 +15,5 @@ def _harmless(lane: Lane) -> list[str]:
     return changes
 
 
-CONTROLS = Controls(_harmless, ("--rope-freq-base 1000", "--rope-scaling linear --rope-freq-scale 0.4"))
+_HARMFUL = ("--rope-freq-base 1000", "--rope-scaling linear --rope-freq-scale 0.4")
+CONTROLS = Controls(_harmless, lambda _: _HARMFUL, _HARMFUL)

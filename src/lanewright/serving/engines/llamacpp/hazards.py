@@ -5,7 +5,9 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from lanewright.serving.engines.base import Request
-from lanewright.serving.engines.flags import last_value, mentions
+from lanewright.serving.engines.flags import last_number, last_value, mentions, options
+from lanewright.serving.engines.llamacpp.knobs import verbose_args
+from lanewright.serving.engines.llamacpp.values import PER_SLOT
 from lanewright.serving.models.facts import ModelFacts
 
 
@@ -21,5 +23,11 @@ def hazards(request: Request, _: ModelFacts) -> Iterator[tuple[str, str]]:
         yield "speculation", "draft speculation does nothing without a draft_model"
     if knobs.get("max_sequences", 1) not in (1, "auto") and mentions(args, "-kvu", "--kv-unified"):
         yield "max_sequences", "with --kv-unified the slots share one context, so long requests at once can fail"
+    if 0 < (cap := last_number(args, PER_SLOT) or 0) < knobs.get("max_context", 0):
+        yield "max_context", f"{PER_SLOT} in args caps each request at {cap} tokens"
     if knobs.get("micro_batch_tokens", 0) > knobs.get("max_batch_tokens", float("inf")):
         yield "micro_batch_tokens", "the engine cuts the micro-batch down to max_batch_tokens"
+    for flag in sorted(
+        {option.flag for option in options(args)} - {option.flag for option in options(verbose_args(args))}
+    ):
+        yield "args", f"{flag} is left out, since it would hide the evidence that proofs read"

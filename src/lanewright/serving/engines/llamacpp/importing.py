@@ -6,9 +6,9 @@ from collections.abc import Iterator
 
 from lanewright.serving.engines.base import Given, Proposal
 from lanewright.serving.engines.flags import is_number
-from lanewright.serving.engines.llamacpp.values import METHODS
+from lanewright.serving.engines.llamacpp.values import PER_SLOT, method_of
 
-PROGRAM = r"(\S*/)?llama-server(\.exe)?"
+PROGRAM = r"(\S*/)?llama(-server(\.exe)?|(\.exe)? server?)"
 IMAGE = r"llama[.-]?cpp"
 FLAG_VARIABLES = {
     "LLAMA_ARG_MODEL": "--model",
@@ -28,6 +28,8 @@ FLAG_VARIABLES = {
     "LLAMA_ARG_UBATCH": "--ubatch-size",
     "LLAMA_ARG_THREADS": "--threads",
     "LLAMA_ARG_CACHE_RAM": "--cache-ram",
+    "LLAMA_ARG_KV_UNIFIED_PER_SLOT": PER_SLOT,
+    "LLAMA_ARG_SPEC_TYPE": "--spec-type",
 }
 
 
@@ -40,7 +42,8 @@ def knobs_of(given: Given) -> Iterator[Proposal]:
         yield {"max_sequences": "auto"}, ()
     if slots == "-1" or given.keys() & {"-kvu", "--kv-unified"}:
         slots = "1"
-    if is_number(total) and is_number(slots) and int(slots) and int(total) % int(slots) == 0:
+    # With a cap on each slot, --ctx-size is only the size of the cache, and both flags stay in args.
+    if PER_SLOT not in given and is_number(total) and is_number(slots) and int(slots) and int(total) % int(slots) == 0:
         yield {"max_context": int(total) // int(slots)}, ("--ctx-size",)
     if "--cache-type-k" in one and one["--cache-type-k"] == one.get("--cache-type-v"):
         yield {"kv_cache_dtype": one["--cache-type-k"]}, ("--cache-type-k", "--cache-type-v")
@@ -57,11 +60,12 @@ def knobs_of(given: Given) -> Iterator[Proposal]:
 
 
 def _speculation(one: dict[str, str]) -> Iterator[Proposal]:
-    method = METHODS.get(one.get("--spec-type", "draft-simple" if "--model-draft" in one else ""))
-    if method is None:
+    method = method_of(one.get("--spec-type", "draft-simple" if "--model-draft" in one else ""))
+    if not method:
         return
-    flags = {"draft_model": "--model-draft"} if method == "draft" else {}
-    if method in ("draft", "mtp"):  # an n-gram draft's length is several flags, which stay in args
+    flags = {}
+    if not method.startswith(("ngram", "none")):  # an n-gram draft's length is several flags, which stay in args
+        flags["draft_model"] = "--model-draft"
         flags["speculative_tokens"] = "--spec-draft-n-max" if "--spec-draft-n-max" in one else "--draft-max"
     knobs = {knob: one[flag] for knob, flag in flags.items() if flag in one}
     yield {"speculation": method, **knobs}, ("--spec-type", *flags.values())

@@ -2,25 +2,27 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, BeforeValidator, Field, TypeAdapter, WrapValidator
 
 from lanewright.serving.engines import evidence
-from lanewright.serving.engines.base import CommaList, Count, Knob, Lower, OffIsNone, Request, table
-from lanewright.serving.engines.flags import last_number, mentions
+from lanewright.serving.engines.base import CommaList, Count, Knob, OffIsNone, Request, none_of, table
+from lanewright.serving.engines.flags import Option, last_number, mentions, without
 from lanewright.serving.engines.llamacpp import readers
-from lanewright.serving.engines.llamacpp.values import SPEC_TYPES
+from lanewright.serving.engines.llamacpp.values import CACHE_TYPES, METHODS, method_of
 from lanewright.serving.engines.lora import IF_UNKNOWN
 from lanewright.serving.lanes.model import Lane, Text, Tokens
 
 _PARALLEL = "-np --parallel"
 _ALL_LAYERS = 999
 _NGRAM_LOOKUP = 12  # the engine's default
+_NGRAM_MOD_SHORTEST = 48  # likewise
+_VERBOSITY = ("-lv", "--verbosity", "--log-verbosity")
+_EVIDENCE_LEVEL = 4
 
-CacheType = Literal["f32", "f16", "bf16", "f8_e4m3", "q8_0", "q5_1", "q5_0", "q4_1", "q4_0", "iq4_nl"]
 Layers = Annotated[int, Field(ge=0, le=9999)]
 
 
@@ -50,21 +52,22 @@ def _flash_attention(on: bool, request: Request) -> list[str]:
 
 
 def _speculation(method: str, request: Request) -> list[str]:
-    if method == "none":
-        return ["--spec-type", "none"] if request.dialect.has("--spec-type") else []
-    if method == "draft" and not request.dialect.offers("--spec-type", "draft-simple"):
-        return []  # naming a draft model turns it on
-    return ["--spec-type", SPEC_TYPES[method]]
+    spec_type = METHODS.word(method, request.dialect)
+    return ["--spec-type", spec_type] if spec_type else []
 
 
 def _speculative_tokens(tokens: int, request: Request) -> list[str]:
-    renamed = request.dialect.has("--spec-draft-n-max")
+    method, renamed = request.knobs["speculation"], request.dialect.has("--spec-draft-n-max")
     words = ["--spec-draft-n-max" if renamed else "--draft-max", str(tokens)]
-    if request.knobs["speculation"] == "ngram":
-        size = "--spec-ngram-simple-size" if renamed else "--spec-ngram-size"
+    if method in ("ngram", "ngram-map-k", "ngram-map-k4v"):
+        size = f"--spec-{METHODS.word(method, request.dialect)}-size" if renamed else "--spec-ngram-size"
         words += [f"{size}-m", str(tokens)]
-        if tokens < _NGRAM_LOOKUP and not mentions(request.args, f"{size}-n"):
+        if method == "ngram" and tokens < _NGRAM_LOOKUP and not mentions(request.args, f"{size}-n"):
             words += [f"{size}-n", str(tokens)]  # a draft shorter than the lookup is never made
+    if method == "ngram-mod" and renamed:
+        words += ["--spec-ngram-mod-n-max", str(tokens)]
+        if tokens < _NGRAM_MOD_SHORTEST and not mentions(request.args, "--spec-ngram-mod-n-min"):
+            words += ["--spec-ngram-mod-n-min", str(tokens)]
     return words
 
 
@@ -129,11 +132,12 @@ KNOBS = table(
     ),
     Knob(
         "kv_cache_dtype",
-        Annotated[CacheType, Lower],
+        Annotated[CACHE_TYPES.type, none_of("auto", "fp8")],
         "The type of the K and V caches.",
         ("-ctk --cache-type-k", "-ctv --cache-type-v"),
         readers.cache_type,
         lambda kind, _: ["--cache-type-k", kind, "--cache-type-v", kind],
+        choices=CACHE_TYPES,
     ),
     Knob(
         "flash_attention",
@@ -188,17 +192,21 @@ KNOBS = table(
     ),
     Knob(
         "speculation",
-        Annotated[Literal["none", "ngram", "draft", "mtp"], Lower, OffIsNone],
+        Annotated[METHODS.type, OffIsNone, AfterValidator(method_of)],
         "How tokens are drafted.",
         ("--spec-type",),
         readers.speculation,
         _speculation,
+        choices=METHODS,
     ),
     Knob(
         "speculative_tokens",
         Annotated[int, Field(ge=1, le=1024)],
         "Tokens in one draft.",
-        ("--draft --draft-n --draft-max", "--spec-draft-n-max", "--spec-ngram-size-m", "--spec-ngram-simple-size-m"),
+        (
+            *("--draft --draft-n --draft-max", "--spec-draft-n-max", "--spec-ngram-size-m", "--spec-ngram-mod-n-max"),
+            *(f"--spec-ngram-{kind}-size-m" for kind in ("simple", "map-k", "map-k4v")),
+        ),
         readers.speculative_tokens,
         _speculative_tokens,
         if_unknown="drafts did not reach this length, or the build does not log its drafts (7880 and later do)",
@@ -283,14 +291,24 @@ def implied_knobs(knobs: Mapping[str, Any]) -> dict[str, Any]:
     return {"prefix_caching": True} | ({"max_sequences": 1} if "max_context" in knobs else {})
 
 
+def _is_quiet(option: Option) -> bool:
+    if option.flag in _VERBOSITY:
+        return option.values in [(str(level),) for level in range(-1, _EVIDENCE_LEVEL)]
+    return option.flag == "--log-disable"
+
+
+def verbose_args(args: Sequence[str]) -> list[str]:
+    return without(args, _is_quiet)
+
+
 def evidence_words(lane: Lane, request: Request) -> list[str]:
     words = [] if mentions(request.args, "-a", "--alias") else ["--alias", lane.name]
     if not mentions(request.args, "--metrics"):
         words += ["--metrics"]
     # The builds that prefix their log lines by default also hide the resolved settings below level 4.
-    chosen = mentions(request.args, "-lv", "--verbosity", "--log-verbosity", "-v", "--verbose", "--log-verbose")
+    chosen = mentions(verbose_args(request.args), *_VERBOSITY, "-v", "--verbose", "--log-verbose")
     if request.dialect.has("--no-log-prefix") and not chosen:
-        words += ["-lv", "4"]
+        words += ["-lv", str(_EVIDENCE_LEVEL)]
     if lane.twin.device == "cpu" and not mentions(request.args, "-dev", "--device"):
         words += ["--device", "none"]
     return words

@@ -86,6 +86,11 @@ RULES = (
         "lower max_context to the model's",
     ),
     warning(
+        r"--kv-unified-per-slot .* cap has no effect",
+        "a slot's share of the cache is smaller than its cap, so requests get less context than the cap",
+        "raise --ctx-size, or leave it out",
+    ),
+    warning(
         r"possible training context overflow",
         "the context is longer than the model was trained for",
         "lower max_context, or configure RoPE scaling and test at depth",

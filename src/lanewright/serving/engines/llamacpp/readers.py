@@ -21,7 +21,7 @@ from lanewright.serving.engines.evidence import (
 )
 from lanewright.serving.engines.llamacpp.messages import CROWDED
 from lanewright.serving.engines.llamacpp.server import TEMPLATE_TEST_MESSAGE
-from lanewright.serving.engines.llamacpp.values import CACHE_BITS, CONTEXT_PADDING, METHODS
+from lanewright.serving.engines.llamacpp.values import CACHE_BITS, CONTEXT_PADDING, method_of
 from lanewright.serving.engines.log import Hit, Log
 from lanewright.serving.engines.lora import by_effect
 
@@ -39,7 +39,7 @@ _DRAFT_STATISTICS = (
 
 def _load(evidence: Evidence) -> Log:
     """The main model's real load: a fitting pass comes before it, and a draft model or a reload after."""
-    boot = evidence.log.before(r"loading draft model '|initializing(, n_| )slots")
+    boot = evidence.log.before(r"loading draft model '|creating MTP draft context|initializing(, n_| )slots")
     return boot.after_last("llama_model_loader: loaded meta data")
 
 
@@ -122,7 +122,8 @@ def cache_type(_: str, evidence: Evidence) -> Reading | None:
 
 def flash_attention(_: bool, evidence: Evidence) -> Reading | None:
     load = _load(evidence)
-    hit = load.last(r"(?:flash_attn +=|Flash Attention was auto, set to) (enabled|disabled|1|0)\b")
+    resolved = r"Flash Attention(?: (?:was auto|not supported), set to)?"
+    hit = load.last(rf"(?:flash_attn +=|{resolved}) (enabled|disabled|1|0)\b")
     if hit is None:
         return None
     forced = load.first(r"flash_attn .*forcing off|enabling flash_attn since")
@@ -202,10 +203,10 @@ def speculation(requested: str, evidence: Evidence) -> Reading | None:
         return None
     drafted, accepted = timings.get("draft_n", 0), timings.get("draft_n_accepted", 0)
     hit = evidence.log.last(_DRAFT_STATISTICS)
-    method = hit["method"].replace("_", "-") if hit else None
+    method = method_of(hit["method"]) if hit else None
     account = f"timings of a copying task: draft_n = {drafted}, draft_n_accepted = {accepted}"
     refusal = evidence.log.first(r"speculative decoding not supported|failed to initialize speculative")
-    return drafting(requested, METHODS.get(method or "", method), drafted, account, *quotes(hit, refusal))
+    return drafting(requested, method, drafted, account, *quotes(hit, refusal))
 
 
 def speculative_tokens(requested: int, evidence: Evidence) -> Reading | None:

@@ -1,7 +1,7 @@
 """vLLM's OpenAI-compatible server."""
 
 from lanewright.serving.engines.base import Engine
-from lanewright.serving.engines.vllm import builds, importing, knobs, messages, readers, server
+from lanewright.serving.engines.vllm import builds, importing, knobs, messages, readers, server, verbosity
 from lanewright.serving.engines.vllm.adapters import LORA
 from lanewright.serving.engines.vllm.controls import CONTROLS
 from lanewright.serving.engines.vllm.hazards import hazards
@@ -13,9 +13,12 @@ VLLM = Engine(
     knobs=knobs.KNOBS,
     expected_build=builds.expected_build,
     prepare_build=builds.prepare_build,
+    assumed_dialect=builds.assumed_dialect,
     model_words=builds.model_words,
     implied_knobs=knobs.implied_knobs,
     evidence_words=knobs.evidence_words,
+    verbose_args=verbosity.verbose_args,
+    verbose_env=verbosity.verbose_env,
     twin_env=knobs.twin_env,
     hazards=hazards,
     model_flags=("--model",),

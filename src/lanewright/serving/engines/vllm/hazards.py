@@ -3,8 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from difflib import get_close_matches
 
 from lanewright.serving.engines.base import Request
+from lanewright.serving.engines.flags import options
+from lanewright.serving.engines.vllm.values import COMMON_BACKENDS
+from lanewright.serving.engines.vllm.verbosity import verbose_args
 from lanewright.serving.models.facts import ModelFacts
 
 
@@ -21,3 +25,9 @@ def hazards(request: Request, model: ModelFacts) -> Iterator[tuple[str, str]]:
         yield "mamba_cache_mode", f"{mode} mode on a dense model kills the engine at its first request"
     if {"kv_cache_bytes", "memory_utilization"} <= knobs.keys():
         yield "memory_utilization", "kv_cache_bytes takes the place of memory_utilization"
+    backend = knobs.get("attention_backend", "")
+    if backend not in COMMON_BACKENDS and (close := get_close_matches(backend, COMMON_BACKENDS, 1, cutoff=0.9)):
+        yield "attention_backend", f"the engine dies at boot on a backend that it lacks; is {backend} {close[0]}?"
+    kept = {option.flag for option in options(verbose_args(request.args))}
+    for flag in sorted({option.flag for option in options(request.args)} - kept):
+        yield "args", f"{flag} is left out, since it would hide the evidence that proofs read"

@@ -8,15 +8,12 @@ from collections.abc import Iterator
 from typing import Any
 
 from lanewright.serving.engines.base import Given, Proposal
+from lanewright.serving.engines.vllm.values import SPECULATION_KEYS
 
-PROGRAM = r"(\S*/)?(vllm serve|python[\d.]*( -u)? -m vllm\.entrypoints\.openai\.api_server)"
+_MODULES = r"openai\.api_server|launchers\.api_server\.entry|cli\.main serve"
+PROGRAM = rf"(\S*/)?(vllm serve|python[\d.]*( -u)? -m vllm\.entrypoints\.({_MODULES}))"
 IMAGE = r"vllm"
-_SPECULATION = {
-    "method": "speculation",
-    "num_speculative_tokens": "speculative_tokens",
-    "prompt_lookup_max": "lookup_window",
-    "model": "draft_model",
-}
+_SPECULATION_SHORTCUTS = {"--spec-method": "method", "--spec-model": "model", "--spec-tokens": "num_speculative_tokens"}
 _SIZES = {
     "max_context": "--max-model-len",
     "max_batch_tokens": "--max-num-batched-tokens",
@@ -38,14 +35,22 @@ def knobs_of(given: Given) -> Iterator[Proposal]:
 
 
 def _speculation(given: Given) -> Iterator[Proposal]:
-    flags = tuple(flag for flag in given if flag.partition(".")[0] == "--speculative-config")
+    flags = tuple(
+        flag for flag in given if flag.partition(".")[0] in ("-sc", "--speculative-config", *_SPECULATION_SHORTCUTS)
+    )
+    dotted = [flag for flag in flags if "." in flag]
+    if any(flag.count(".") > 1 or flag.endswith("+") for flag in dotted):
+        return
+    if dotted and "--speculative-config" in given:  # the engine then drops the JSON, which is best left in sight
+        return
     config: dict[str, Any] = {}
     try:
         for flag in flags:
-            [value], key = given[flag], flag.partition(".")[2]
-            config |= {key.replace("-", "_"): value} if key else json.loads(value)
-    except (ValueError, TypeError, RecursionError):
+            [value], key = given[flag], _SPECULATION_SHORTCUTS.get(flag) or flag.partition(".")[2]
+            config |= {key: json.loads(value) if value.startswith(("[", "{")) else value} if key else json.loads(value)
+        config = {key.replace("-", "_"): value for key, value in config.items() if value is not None}
+    except (ValueError, TypeError, AttributeError, RecursionError):
         return
-    if "method" in config and config.keys() <= _SPECULATION.keys():
-        config["method"] = "draft" if config["method"] == "draft_model" else config["method"]
-        yield {_SPECULATION[key]: value for key, value in config.items()}, flags
+    if "method" in config:
+        knobs = {knob: config.pop(key) for key, knob in SPECULATION_KEYS.items() if key in config}
+        yield knobs | ({"speculative_options": config} if config else {}), flags

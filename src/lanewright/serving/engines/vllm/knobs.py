@@ -3,58 +3,81 @@
 from __future__ import annotations
 
 import json
+import re
 from collections.abc import Mapping
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any
 
-from pydantic import BeforeValidator, ByteSize, Field
+from pydantic import AfterValidator, BeforeValidator, ByteSize, Field, JsonValue, WithJsonSchema
 
-from lanewright.serving.engines.base import CommaList, Count, Knob, Lower, OffIsNone, Request, switch, table
+from lanewright.serving.engines.base import CommaList, Count, Emitter, Knob, OffIsNone, Request, none_of, table
 from lanewright.serving.engines.flags import mentions
 from lanewright.serving.engines.lora import IF_UNKNOWN
 from lanewright.serving.engines.vllm import readers
+from lanewright.serving.engines.vllm.attention import attention_backend
 from lanewright.serving.engines.vllm.server import NEEDS_DEV_MODE
+from lanewright.serving.engines.vllm.values import (
+    CACHE_TYPES,
+    MAMBA_MODES,
+    METHODS,
+    POLICIES,
+    SPECULATION_KEYS,
+    STATE_TYPES,
+)
 from lanewright.serving.lanes.model import Lane, Text, Tokens
 
 _SPECULATION = ("-sc --speculative-config", "--spec-method", "--spec-model", "--spec-tokens")
-_DEV_MODE = "the twin needs VLLM_SERVER_DEV_MODE=1; a launcher must pass it on, as with --env={env_names}"
+_DEV_MODE = (
+    "only vLLM's development mode shows it, which a twin gets when this knob changes and no other host can reach it; "
+    "behind a launcher that you know to be private, set VLLM_SERVER_DEV_MODE=1 in env"
+)
+_FILL_SLOTS = "the engine must report its running requests, and its cache must hold max_sequences short ones"
 
 Name = Annotated[str, Field(pattern=r"^\w+$")]
 Upper = BeforeValidator(lambda value: value.upper() if isinstance(value, str) else value)
-CacheType = Literal[
-    "auto",
-    "bfloat16",
-    "float16",
-    "fp8",
-    "fp8_e4m3",
-    "fp8_e5m2",
-    "fp8_inc",
-    "fp8_ds_mla",
-    "fp8_per_token_head",
-    "int8_per_token_head",
-    "int4_per_token_head",
-    "nvfp4",
-    "nvfp4_4over6",
-    "nvfp4_ds_mla",
-    "turboquant_3bit_nc",
-    "turboquant_4bit_nc",
-    "turboquant_k3v4_nc",
-    "turboquant_k8v4",
-]
-Method = Literal["none", "ngram", "draft", "mtp", "eagle", "eagle3", "dflash", "medusa", "suffix"]
+_DraftModelIsDraft = AfterValidator(lambda method: "draft" if method == "draft_model" else method)
+
+
+def _switch_flags(feature: str) -> tuple[str, str]:
+    return f"--enable-{feature}", f"--disable-{feature} --no-enable-{feature}"
+
+
+def _off(feature: str, request: Request) -> str:
+    """0.36 lists only --disable-x, and older builds have only --no-enable-x, which 0.36 still takes."""
+    newer, older = f"--disable-{feature}", f"--no-enable-{feature}"
+    return newer if not request.dialect.has(older) and request.dialect.has(newer) else older
+
+
+def _switch(feature: str) -> Emitter:
+    return lambda on, request: [f"--enable-{feature}" if on else _off(feature, request)]
+
+
+def _json_scalars(value: JsonValue) -> JsonValue:
+    """A lane file gives numbers and booleans as text, which the engine's config does not always convert."""
+    if isinstance(value, list):
+        return [_json_scalars(item) for item in value]
+    if isinstance(value, dict):
+        return {key: _json_scalars(item) for key, item in value.items()}
+    if isinstance(value, str) and re.fullmatch(r"true|false|-?(0|[1-9]\d{0,17})(\.\d+)?(e-\d+)?", value, re.ASCII):
+        parsed: JsonValue = json.loads(value)
+        return parsed
+    return value
+
+
+def _other_keys(config: dict[str, JsonValue]) -> dict[str, JsonValue]:
+    config = {key.replace("-", "_"): _json_scalars(value) for key, value in config.items() if value is not None}
+    for key in config.keys() & SPECULATION_KEYS.keys():
+        raise ValueError(f"{key} is set by the knob {SPECULATION_KEYS[key]}")
+    return config
 
 
 def _speculation(_: Any, request: Request) -> list[str]:
-    """All four speculation knobs share this one flag."""
+    """All the speculation knobs share this one flag."""
     knobs = request.knobs
     if knobs["speculation"] == "none":
         return []
-    config = {
-        "method": "draft_model" if knobs["speculation"] == "draft" else knobs["speculation"],
-        "num_speculative_tokens": knobs.get("speculative_tokens"),
-        "prompt_lookup_max": knobs.get("lookup_window"),
-        "model": knobs.get("draft_model"),
-    }
-    return ["--speculative-config", json.dumps({key: value for key, value in config.items() if value is not None})]
+    config = {key: knobs[knob] for key, knob in SPECULATION_KEYS.items() if knob in knobs}
+    config["method"] = METHODS.word(knobs["speculation"], request.dialect)
+    return ["--speculative-config", json.dumps(config | knobs.get("speculative_options", {}))]
 
 
 def _capture_sizes(sizes: list[int], request: Request) -> list[str]:
@@ -63,9 +86,9 @@ def _capture_sizes(sizes: list[int], request: Request) -> list[str]:
     return ["--compilation-config.cudagraph_capture_sizes", json.dumps(sizes)]
 
 
-def _adapters(adapters: dict[str, str], _: Request) -> list[str]:
+def _adapters(adapters: dict[str, str], request: Request) -> list[str]:
     modules = [f"{name}={path}" for name, path in adapters.items()]
-    return ["--enable-lora", "--lora-modules", *modules] if modules else ["--no-enable-lora"]
+    return ["--enable-lora", "--lora-modules", *modules] if modules else [_off("lora", request)]
 
 
 KNOBS = table(
@@ -75,8 +98,8 @@ KNOBS = table(
         Count,
         "Requests served at once.",
         ("--max-num-seqs",),
-        readers.resolved("scheduler_config", "max_num_seqs"),
-        if_unknown=_DEV_MODE,
+        readers.sequences,
+        if_unknown=_FILL_SLOTS,
     ),
     Knob(
         "max_batch_tokens",
@@ -84,46 +107,52 @@ KNOBS = table(
         "Tokens in one scheduling step.",
         ("--max-num-batched-tokens",),
         readers.batch_tokens,
-        if_unknown=_DEV_MODE,
+        if_unknown="the engine logs it only with chunked prefill on; otherwise set VLLM_SERVER_DEV_MODE=1 in env",
     ),
     Knob(
         "prefix_caching",
         bool,
         "Reuse the KV cache of a prompt's shared start.",
-        ("--enable-prefix-caching", "--no-enable-prefix-caching"),
+        _switch_flags("prefix-caching"),
         readers.prefix_caching,
-        switch("--enable-prefix-caching"),
+        _switch("prefix-caching"),
         if_unknown="the engine must report cached tokens, and the context must hold more than one cache block",
     ),
     Knob(
         "mamba_cache_mode",
-        Annotated[Literal["none", "align", "all"], Lower, OffIsNone],
-        "How a hybrid model's state takes part in prefix caching.",
+        Annotated[MAMBA_MODES.type, OffIsNone],
+        "How a hybrid model's state takes part in prefix caching, before 0.35.",
         ("--mamba-cache-mode",),
         readers.state_setting("mamba_cache_mode", "none"),
+        choices=MAMBA_MODES,
+        if_lacking="from 0.35 the engine caches a hybrid model's state by itself whenever prefix_caching is on; "
+        "remove the knob, which for an upgrade's canary is --set mamba_cache_mode=",
     ),
     Knob(
         "ssm_state_dtype",
-        Annotated[Literal["auto", "bfloat16", "float16", "float32"], Lower],
+        STATE_TYPES.type,
         "The type of a hybrid model's recurrent state.",
         ("--mamba-ssm-cache-dtype",),
         readers.state_setting("mamba_ssm_cache_dtype", "auto"),
+        choices=STATE_TYPES,
     ),
     Knob(
         "kv_cache_dtype",
-        Annotated[CacheType, Lower],
+        Annotated[CACHE_TYPES.type, none_of("f16", "q8_0", "q4_0")],
         "The type of the K and V caches.",
         ("--kv-cache-dtype",),
         readers.cache_type,
+        choices=CACHE_TYPES,
     ),
     Knob(
         "speculation",
-        Annotated[Method, Lower, OffIsNone],
+        Annotated[METHODS.type, OffIsNone, _DraftModelIsDraft],
         "How tokens are drafted.",
         _SPECULATION,
         readers.speculation,
         _speculation,
-        if_unknown="the engine's metrics must be on; remove --disable-log-stats",
+        if_unknown="the engine's /metrics page must be readable",
+        choices=METHODS,
     ),
     Knob(
         "speculative_tokens",
@@ -155,6 +184,16 @@ KNOBS = table(
         refers_to="model",
     ),
     Knob(
+        "speculative_options",
+        Annotated[dict[Text, JsonValue], AfterValidator(_other_keys), WithJsonSchema({"type": "object"})],
+        "The other keys of the speculative config, passed on unproven (a mapping).",
+        _SPECULATION,
+        readers.speculative_options,
+        _speculation,
+        part_of="speculation",
+        free_form=True,
+    ),
+    Knob(
         "graph_capture_sizes",
         Annotated[list[Count], Field(min_length=1, max_length=1024), CommaList],
         "The batch sizes that get a CUDA graph.",
@@ -170,30 +209,32 @@ KNOBS = table(
         "sleep_mode",
         bool,
         "Let the engine give up its GPU memory on request.",
-        ("--enable-sleep-mode", "--no-enable-sleep-mode"),
+        _switch_flags("sleep-mode"),
         readers.sleep_mode,
-        switch("--enable-sleep-mode"),
-        if_unknown=f"a canary tries a sleep only when this knob changes, and {_DEV_MODE}",
+        _switch("sleep-mode"),
+        if_unknown=_DEV_MODE,
     ),
     Knob(
         "scheduling_policy",
-        Annotated[Literal["fcfs", "priority"], Lower],
+        POLICIES.type,
         "The order in which waiting requests are served.",
         ("--scheduling-policy",),
         readers.scheduling_policy,
         if_unknown="set max_sequences low enough, and max_context high enough, for long requests to hold every slot",
+        choices=POLICIES,
     ),
     Knob(
         "attention_backend",
         Annotated[Name, Upper],
         "The attention kernel, such as FLASH_ATTN, FLASHINFER or TRITON_ATTN.",
         ("--attention-backend", "-ac.backend --attention-config.backend"),
-        readers.attention_backend,
+        attention_backend,
+        if_unknown=_DEV_MODE,
     ),
     Knob(
         "memory_utilization",
         Annotated[float, Field(gt=0, le=1)],
-        "The share of the device's total memory that the engine takes.",
+        "The share of the device's total memory that the engine may take.",
         ("--device-memory-utilization --gpu-memory-utilization",),
         readers.memory_utilization,
     ),
@@ -215,7 +256,7 @@ KNOBS = table(
         "adapters",
         dict[Text, Text],
         "Adapters, each applied only to requests that name it (a mapping of names to folders).",
-        ("--lora-modules", "--enable-lora", "--no-enable-lora"),
+        ("--lora-modules", *_switch_flags("lora")),
         readers.adapters,
         _adapters,
         if_unknown=IF_UNKNOWN,
@@ -227,15 +268,28 @@ KNOBS = table(
 
 def implied_knobs(knobs: Mapping[str, Any]) -> dict[str, Any]:
     # For hybrid models the engine's default for prefix caching differs by version; ngram has no default length.
-    return {"prefix_caching": True} | ({"speculative_tokens": 3} if knobs.get("speculation") == "ngram" else {})
+    return {"prefix_caching": True} | (
+        {"speculative_tokens": 3} if knobs.get("speculation") in ("ngram", "ngram_gpu") else {}
+    )
 
 
 def evidence_words(lane: Lane, request: Request) -> list[str]:
     words = [] if mentions(request.args, "--served-model-name") else ["--served-model-name", lane.name]
-    details = "--enable-prompt-tokens-details"
-    return words if mentions(request.args, details) else [*words, details]
+    if not mentions(request.args, "--enable-prompt-tokens-details"):
+        words += ["--enable-prompt-tokens-details"]
+    # An extensible cache takes all that is free, even what a neighbour keeps free for its own activations.
+    # Without one, the engine refuses to start unless its whole share is free.
+    fixed_cache = "--disable-extensible-kv-cache"
+    can_choose = fixed_cache in (request.dialect.listed or ())
+    if (
+        lane.twin.share_device
+        and can_choose
+        and not mentions(request.args, fixed_cache, "--enable-extensible-kv-cache")
+    ):
+        words += [fixed_cache]
+    return words
 
 
-def twin_env(_: Lane, knobs: Mapping[str, Any]) -> dict[str, str]:
-    # Dev mode also opens routes that run code in the engine, so it is on only where a proof needs it.
-    return {"VLLM_NO_USAGE_STATS": "1"} | ({"VLLM_SERVER_DEV_MODE": "1"} if NEEDS_DEV_MODE & knobs.keys() else {})
+def twin_env(_: Lane, to_prove: Mapping[str, Any]) -> dict[str, str]:
+    # Dev mode also opens routes that run code in the engine, with no key, so it is on only where a proof needs it.
+    return {"VLLM_NO_USAGE_STATS": "1"} | ({"VLLM_SERVER_DEV_MODE": "1"} if NEEDS_DEV_MODE & to_prove.keys() else {})

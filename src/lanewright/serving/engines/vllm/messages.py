@@ -20,6 +20,7 @@ HARMLESS = (
     r"|SymmMemCommunicator|Reducing Torch parallelism|`spawn` multiprocessing|Using a slow image processor"
     r"|Async scheduling not supported with|GDN mamba backend 'none'"
     r"|variable detected: VLLM_(BUILD|IMAGE)_|present in the request but ignored"
+    r"|is deprecated and replaced with mtp"
 )
 
 RULES = (
@@ -110,6 +111,21 @@ RULES = (
         "this build refused its command line",
         "check args against `vllm serve --help=all`",
     ),
+    LogRule(
+        r"Timed out waiting for engine core processes to start|VLLM_ENGINE_READY_TIMEOUT_S\)\. To increase",
+        "the engine took longer to download, load and compile the model than its own limit, 600 s by default",
+        "download the model first, or raise VLLM_ENGINE_READY_TIMEOUT_S in env, and twin.boot_timeout with it",
+    ),
+    LogRule(
+        r"Unknown attention backend: |Invalid kv_cache_dtype: ",
+        "this build does not know that value",
+        "choose one of those that the line lists",
+    ),
+    LogRule(
+        r"No module named '?vllm\.entrypoints\.openai\.api_server",
+        "vLLM 0.37 and later start only with `vllm serve`",
+        "use that command; in a lane, point build.executable at `vllm`",
+    ),
     LogRule(r"No module named '?vllm'?\)?$", "that Python has no vLLM", "use the environment that has it"),
     # It runs, but not as asked.
     warning(
@@ -128,9 +144,24 @@ RULES = (
         "add `--generation-config vllm` to args, or send every setting",
     ),
     warning(
-        r"Auto-fit max_model_len: reduced",
+        r"Auto-fit max_model_len: reduced(?!.*the final length is set after)|auto reduced max_model_len",
         "the context was shortened to fit in memory, and some versions still admit longer requests",
         "set max_context to the fitted value",
+    ),
+    warning(
+        r"Disabling the extensible KV cache",
+        "the cache is sized from an estimate, with a default share of 0.92, and not from the memory that is left",
+        "set memory_utilization or kv_cache_bytes; the line gives the reason",
+    ),
+    warning(
+        r"Overriding max_num_active_seqs from",
+        "the drafts of that many requests do not fit in one step, so fewer run at once",
+        "raise max_batch_tokens, or lower max_sequences or speculative_tokens",
+    ),
+    warning(
+        r"Level 2 sleep discards draft model weights",
+        "a separate draft model is not loaded again at a wake, so its drafts become noise",
+        "add `--sleep-preserve-parameter-names 'draft.*'`, or use a level 1 sleep",
     ),
     warning(
         r"Overriding num_gpu_blocks=",
@@ -148,7 +179,8 @@ RULES = (
         "expect a full prefill for every request",
     ),
     warning(
-        r"(Overriding|setting) cudagraph.mode|cudagraph_capture_sizes .* is overridden|fallback to eager mode",
+        r"(Overriding|setting) cudagraph.mode|cudagraph_capture_sizes .* is overridden|fallback to eager mode"
+        r"|Dropping .* from CUDA graph capture sizes|Cudagraph mode .* Overriding to",
         "the engine changed how it uses CUDA graphs, which can slow decoding",
         "change the backend or feature that the line names",
     ),
@@ -191,6 +223,21 @@ RULES = (
         r"maximum context length is|is longer than the maximum model length|exceeds model's maximum context",
         "a request was too long and was refused",
         "raise max_context, or shorten the request",
+    ),
+    info(
+        r"provide the model as a positional argument",
+        "the model was given with --model, which works but is deprecated",
+        "give it as the first word after `vllm serve`",
+    ),
+    info(
+        r"cudagraph_capture_sizes and max_cudagraph_capture_size are deprecated",
+        "the sizes are used for prefill and decode graphs alike, through a deprecated flag",
+        "keep it, or set the two lists that the line names in --compilation-config",
+    ),
+    info(
+        r"gpu_memory_utilization=\S+ caps this instance",
+        "the share keeps free memory out of the KV cache, though this build needs no headroom for itself",
+        "remove memory_utilization, unless something else uses the GPU",
     ),
     info(
         r"Development endpoints are enabled",

@@ -5,6 +5,7 @@ from __future__ import annotations
 from lanewright.client import Client
 from lanewright.serving.engines.operation import Operation, OwnSleep
 from lanewright.serving.engines.vllm.footprint import footprint
+from lanewright.serving.engines.vllm.server import NEEDS_DEV_MODE
 
 
 async def _sleep(client: Client, discard: bool) -> None:
@@ -26,7 +27,8 @@ OPERATION = Operation(
     usual_port=8000,
     cache_types=("auto", "fp8"),
     footprint=footprint,
-    proven_on_twins=("sleep_mode", "scheduling_policy", "max_sequences", "max_batch_tokens", "lookup_window"),
+    proven_on_twins=(*sorted(NEEDS_DEV_MODE), "scheduling_policy", "max_sequences", "max_batch_tokens"),
     in_flight=("vllm:num_requests_running", "vllm:num_requests_waiting"),
-    own_sleep=OwnSleep("sleep_mode", _sleep, _wake),
+    # reload_weights reads only the main checkpoint, so a separate drafter would be left as noise.
+    own_sleep=OwnSleep("sleep_mode", _sleep, _wake, lambda knobs: "draft_model" not in knobs),
 )

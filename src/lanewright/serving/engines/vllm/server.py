@@ -13,6 +13,7 @@ from lanewright.serving.engines.evidence import COPYING_PROMPT
 from lanewright.serving.engines.metrics import MetricNames, read_metrics
 from lanewright.serving.engines.overtaking import try_overtaking
 from lanewright.serving.engines.vllm.adapters import effects
+from lanewright.serving.engines.vllm.slots import count_slots
 
 METRICS = MetricNames(
     kv_usage=("vllm:kv_cache_usage_perc", "vllm:gpu_cache_usage_perc"),
@@ -24,7 +25,10 @@ METRICS = MetricNames(
     accepted_tokens="vllm:spec_decode_num_accepted_tokens_total",
     accepted_by_position="vllm:spec_decode_num_accepted_tokens_per_pos_total",
 )
-NEEDS_DEV_MODE = {"max_sequences", "max_batch_tokens", "lookup_window", "sleep_mode", "scheduling_policy"}
+# No log line, metric or behaviour shows these on every build.
+NEEDS_DEV_MODE = {"attention_backend", "lookup_window", "sleep_mode"}
+_SHOWN_IN_DEV_MODE = {*NEEDS_DEV_MODE, "max_sequences", "max_batch_tokens", "scheduling_policy"}
+_MOST_USUAL_SLOTS = 1024  # the default on large GPUs
 # /server_info also holds the engine's environment and hub token, so only these are kept.
 _RESOLVED = (
     ("scheduler_config", "max_num_seqs"),
@@ -32,6 +36,7 @@ _RESOLVED = (
     ("scheduler_config", "policy"),
     ("speculative_config", "prompt_lookup_max"),
     ("model_config", "enable_sleep_mode"),
+    ("attention_config", "backend"),
 )
 
 
@@ -46,14 +51,23 @@ async def gather(
         await client.complete(COPYING_PROMPT, 64, ignore_eos=True)
         after = (await _metrics(client))[0]
         facts["copying"] = {name: after[name] - before.get(name, 0) for name in after if "spec_decode" in name}
-    if NEEDS_DEV_MODE & knobs.keys():
+    if _SHOWN_IN_DEV_MODE & knobs.keys():
         config = (await client.page("/server_info?config_format=json") or {}).get("vllm_config")
         if isinstance(config, dict):
             facts["/server_info"] = {f"{part}.{key}": (config.get(part) or {}).get(key) for part, key in _RESOLVED}
-    slots = facts.get("/server_info", {}).get("scheduler_config.max_num_seqs") or knobs.get("max_sequences")
-    if knobs.get("scheduling_policy") == "priority" and slots:
-        context = ((facts["/v1/models"] or {}).get("data") or [{}])[0].get("max_model_len")
+    context = ((facts["/v1/models"] or {}).get("data") or [{}])[0].get("max_model_len")
+    slots = facts.get("/server_info", {}).get("scheduler_config.max_num_seqs")
+    if not slots and "max_sequences" in knobs:
+        slots = knobs["max_sequences"]
+        async with ticking(progress, "counting the requests that run at once"):
+            counted = await count_slots(client, slots, context)
+        facts["slots"] = counted and asdict(counted)
+    policy, shown_policy = knobs.get("scheduling_policy"), facts.get("/server_info", {}).get("scheduler_config.policy")
+    needs_a_queue = policy == "priority" or (policy == "fcfs" and not shown_policy)
+    # Filling the engine's default number of slots is too dear for a knob that did not change.
+    if needs_a_queue and (slots or "scheduling_policy" in changed):
         async with ticking(progress, "sending an urgent request after a queue"):
+            slots = slots or await _usual_slots(client, context)
             facts["overtaking"] = asdict(await try_overtaking(client, slots, context))
     # A sleep copies all the weights into the host's memory, which is too dear for a knob that did not change.
     if knobs.get("sleep_mode") and "sleep_mode" in changed and "/server_info" in facts:
@@ -62,6 +76,11 @@ async def gather(
         await client.text("/wake_up", {})
         facts["slept"] = True
     return facts
+
+
+async def _usual_slots(client: Client, context: int | None) -> int:
+    counted = await count_slots(client, _MOST_USUAL_SLOTS, context)
+    return counted.running if counted and counted.running else _MOST_USUAL_SLOTS
 
 
 async def _metrics(client: Client) -> tuple[dict[str, float], dict[str, str]]:
