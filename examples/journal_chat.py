@@ -34,14 +34,14 @@ def ask(messages, temperature, max_tokens):
     options.model = options.model or call("/models")["data"][0]["id"]
     body = {"model": options.model, "messages": messages, "temperature": temperature, "max_tokens": max_tokens}
     reply = call("/chat/completions", body)
-    return reply["choices"][0]["message"]["content"] or "", reply["usage"]
+    return reply["choices"][0]["message"].get("content") or "", reply["usage"]
 
 
 def turn(journal, line):
     tail = Tail(turns=[("User", line)], memories=journal.reminisce(line))
     answer, usage = ask(journal.messages(tail), 0.7, 120)
     journal.observe(usage["prompt_tokens"], tail)
-    journal.append([*tail.turns, ("Ego", answer.strip() or "...")])
+    journal.append([*tail.turns, ("Ego", answer.strip())])
     cached = (usage.get("prompt_tokens_details") or {}).get("cached_tokens", "unknown")
     print(f"{answer}\n[cached: {cached} of {usage['prompt_tokens']} tokens]", flush=True)
     if dream := journal.dream(lambda asked: ask(asked.messages, asked.temperature, asked.max_tokens)[0], fallback=True):

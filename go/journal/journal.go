@@ -95,16 +95,20 @@ func (j *Journal) Life() []Epoch {
 }
 
 // Append adds one epoch; when may be empty. With a path, the epoch is on the disk when Append returns.
+// A turn whose text is blank is left out. If that leaves none, nothing is added and the epoch's number is 0.
 func (j *Journal) Append(turns []Turn, when string) (Epoch, error) {
-	if err := checkTurns(turns, when); err != nil {
+	if err := checkTurns(turns, when, optional); err != nil {
 		return Epoch{}, err
 	}
 	if len(turns) == 0 {
 		return Epoch{}, fail(ErrInput, "the epoch has no turns; give at least one")
 	}
+	if turns = withText(turns); len(turns) == 0 {
+		return Epoch{}, nil
+	}
 	j.mu.Lock()
 	defer j.mu.Unlock()
-	epoch := Epoch{j.state.lived + 1, slices.Clone(turns), when}
+	epoch := Epoch{j.state.lived + 1, turns, when}
 	if tokens, err := j.meter.atLeast(renderEpoch(epoch, "").text); err != nil {
 		return Epoch{}, err
 	} else if tokens > j.budget {
@@ -166,7 +170,7 @@ func prompt[T any](j *Journal, tail Tail, form func(head string, blocks []block)
 }
 
 func (j *Journal) tail(tail Tail) ([]block, error) {
-	if err := cmp.Or(checkText("the guidance", tail.Guidance, optional), checkTurns(tail.Turns, tail.When)); err != nil {
+	if err := cmp.Or(checkText("the guidance", tail.Guidance, optional), checkTurns(tail.Turns, tail.When, optional)); err != nil {
 		return nil, err
 	}
 	for _, hit := range tail.Memories {
@@ -175,8 +179,8 @@ func (j *Journal) tail(tail Tail) ([]block, error) {
 		}
 	}
 	var coming block
-	if len(tail.Turns) > 0 {
-		coming = renderEpoch(Epoch{j.state.lived + 1, tail.Turns, tail.When}, j.state.speaker)
+	if turns := withText(tail.Turns); len(turns) > 0 {
+		coming = renderEpoch(Epoch{j.state.lived + 1, turns, tail.When}, j.state.speaker)
 	}
 	return []block{coming, renderMemories(tail.Memories, j.state.owner), renderGuidance(tail.Guidance)}, nil
 }

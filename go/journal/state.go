@@ -130,7 +130,7 @@ func (s *state) applyEpoch(r epochRecord) error {
 		}
 		epoch.Turns = append(epoch.Turns, Turn{pair[0], pair[1]})
 	}
-	if err := checkTurns(epoch.Turns, r.When); err != nil {
+	if err := checkTurns(epoch.Turns, r.When, required); err != nil {
 		return err
 	}
 	if r.Number != s.lived+1 || len(r.Turns) == 0 || r.Scale < 1 || r.Scale > maxScale {

@@ -31,13 +31,15 @@ const (
 	optional presence = true
 )
 
+func isBlank(text string) bool { return strings.Trim(text, spaces) == "" }
+
 func checkSized(where, text string, need presence, limit int) error {
 	switch {
 	case len(text) > limit:
 		return fail(ErrInput, "%s is longer than %d bytes; split or shorten it", where, limit)
 	case !utf8.ValidString(text):
 		return fail(ErrInput, "%s is not valid Unicode; decode it again, replacing what is broken", where)
-	case strings.Trim(text, spaces) == "" && (need == required || text != ""):
+	case isBlank(text) && (need == required || text != ""):
 		return fail(ErrInput, "%s is empty; give some text, or leave it out", where)
 	}
 	return nil
@@ -71,15 +73,21 @@ func checkCount(where string, number, least int) error {
 	return nil
 }
 
-func checkTurns(turns []Turn, when string) error {
+// A model's reply may have no text, as when it calls a tool; a stored turn always has.
+func checkTurns(turns []Turn, when string, text presence) error {
 	err := checkName("when", when, optional)
 	for i := 0; i < len(turns) && err == nil; i++ {
-		err = cmp.Or(
-			checkLabel(fmt.Sprint("the speaker of turn ", i+1), turns[i].Speaker),
-			checkText(fmt.Sprint("the text of turn ", i+1), turns[i].Text, required),
-		)
+		err = checkLabel(fmt.Sprint("the speaker of turn ", i+1), turns[i].Speaker)
+		if err == nil && (text == required || !isBlank(turns[i].Text)) {
+			err = checkText(fmt.Sprint("the text of turn ", i+1), turns[i].Text, required)
+		}
 	}
 	return err
+}
+
+// withText copies the turns that are not blank.
+func withText(turns []Turn) []Turn {
+	return slices.DeleteFunc(slices.Clone(turns), func(turn Turn) bool { return isBlank(turn.Text) })
 }
 
 // weigh is the cheap estimate, in quarters of a token. Characters beyond ASCII weigh more, as they do in tokenizers.

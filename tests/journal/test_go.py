@@ -94,6 +94,18 @@ def test_a_dream_leaves_the_longest_identity_as_it_is(go, tmp_path):
     assert agreed(go, [life], tmp_path)[-1] == ("open", 0)
 
 
+def test_both_leave_out_a_reply_without_text_and_keep_the_other_turns(go, tmp_path):
+    epochs = [[["User", "Hello?"], ["Ego", blank]] for blank in ("", " \n", None)] + [[["Ego", None]]]
+    steps = [{"do": "open"}, *({"do": do, "turns": turns} for turns in epochs for do in ("prompt", "append"))]
+    steps += [{"do": "dream", "force": True, "fallback": True, "replies": [""]}, {"do": "open"}, {"do": "life"}]
+
+    played = agreed(go, [LOOK | {"steps": steps}], tmp_path)
+
+    assert [number for do, number in played if do == "append"] == [1, 2, 3, 0]
+    assert played[-1][1] == [[number, "", [["User", "Hello?"]]] for number in (1, 2, 3)]
+    assert [(tmp_path / each / "life").stat().st_mode & 0o777 for each in ("go", "python")] == [0o700, 0o700]
+
+
 def test_python_and_go_agree_on_a_thousand_lives(go, tmp_path):
     played = agreed(go, [lives.script(seed) for seed in range(1000)], tmp_path)
 

@@ -92,9 +92,9 @@ def test_ordinary_brackets_are_left_alone():
     [
         ([], "no turns"),
         (("World", "Hi"), "turn 1 is not a pair"),
-        ([("World", "Hi"), ("Ego", " \n")], "the text of turn 2 is empty"),
+        ([("World", "Hi"), ("", None)], "the speaker of turn 2 is empty"),
         ([("World", "\ud83c")], "not valid Unicode"),
-        ([("World", None)], "of type NoneType"),
+        ([("World", 0)], "of type int"),
         ([("", "Hi")], "the speaker of turn 1 is empty"),
         ([("Ego: yes\nWorld", "Hi")], "line break"),
         ([("Ego: yes", "Hi")], "colon"),

@@ -167,11 +167,17 @@ class Journal:
 
     # Living
 
-    def append(self, turns: Iterable[tuple[str, str]], *, when: str | datetime.date | None = "") -> Epoch:
-        """Add one epoch. With a path, it is on the disk when this returns."""
+    def append(self, turns: Iterable[tuple[str, str | None]], *, when: str | datetime.date | None = "") -> Epoch:
+        """Add one epoch. With a path, it is on the disk when this returns.
+
+        A turn whose text is blank or None is left out. If that leaves none, nothing is added and the number is 0.
+        """
+        turns = list(turns) if isinstance(turns, Iterable) else turns
         when, checked = check_when("when", when), checked_turns(turns)
-        if not checked:
+        if not turns:
             raise InputError("the epoch has no turns; give at least one")
+        if not checked:
+            return Epoch(0, ())
         with self._lock:
             epoch = Epoch(self._state.lived + 1, checked, when)
             if (tokens := self._meter.at_least(render.epoch(epoch, "").text)) > self._budget:

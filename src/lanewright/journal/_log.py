@@ -59,7 +59,7 @@ def _sync_folder(folder: Path) -> None:
 def _make_folders(folder: Path) -> None:
     if not folder.exists():
         _make_folders(folder.parent)
-        folder.mkdir(exist_ok=True)
+        folder.mkdir(mode=0o700, exist_ok=True)
         _sync_folder(folder.parent)
 
 

@@ -12,8 +12,8 @@ from ._dreaming import Dreaming
 from ._errors import DreamError, InputError
 from ._values import Request
 
-Model = Callable[[Request], str]
-AsyncModel = Callable[[Request], Awaitable[str]]
+Model = Callable[[Request], str | None]
+AsyncModel = Callable[[Request], Awaitable[str | None]]
 
 
 @dataclass(frozen=True)

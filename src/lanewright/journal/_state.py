@@ -12,7 +12,7 @@ from . import _render as render
 from ._arguments import wrong_type
 from ._errors import InputError
 from ._log import Record, field
-from ._text import check_label, check_name, check_text
+from ._text import check_label, check_name, check_text, is_blank
 from ._values import Attempt, Dream, Entry, Epoch, Outcome, Turn
 
 MAX_SCALE = 4000  # real tokens to 1,000 estimated ones
@@ -38,7 +38,8 @@ def _text(record: Record, name: str) -> str:
     return text
 
 
-def checked_turns(turns: Iterable[tuple[str, str]]) -> tuple[Turn, ...]:
+def checked_turns(turns: Iterable[tuple[str, str | None]], *, stored: bool = False) -> tuple[Turn, ...]:
+    """The turns that have text. A model's reply may have none, as when it calls a tool; a stored turn always has."""
     if not isinstance(turns, Iterable):
         raise wrong_type("turns", turns, "a list of (speaker, text)")
     checked = []
@@ -46,7 +47,8 @@ def checked_turns(turns: Iterable[tuple[str, str]]) -> tuple[Turn, ...]:
         if not isinstance(turn, tuple | list) or len(turn) != 2:
             raise InputError(f"turn {place} is not a pair; give a list of (speaker, text)")
         speaker = check_label(f"the speaker of turn {place}", turn[0])
-        checked.append(Turn(speaker, check_text(f"the text of turn {place}", turn[1])))
+        if stored or not is_blank(turn[1]):
+            checked.append(Turn(speaker, check_text(f"the text of turn {place}", turn[1])))
     return tuple(checked)
 
 
@@ -114,7 +116,7 @@ class State:
 
     def _epoch(self, record: Record) -> None:
         when = check_name("when", field(record, "when", str), optional=True)
-        epoch = Epoch(field(record, "number", int), checked_turns(field(record, "turns", list)), when)
+        epoch = Epoch(field(record, "number", int), checked_turns(field(record, "turns", list), stored=True), when)
         if epoch.number != self.lived + 1 or not epoch.turns or not 1 <= field(record, "scale", int) <= MAX_SCALE:
             raise ValueError(f"epoch {self.lived + 1} is expected")
         self.blocks.append(render.epoch(epoch, self.speaker))

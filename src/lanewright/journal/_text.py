@@ -25,6 +25,10 @@ def is_unicode(text: str) -> bool:
     return not _SURROGATE.search(text)
 
 
+def is_blank(text: object) -> bool:
+    return text is None or (isinstance(text, str) and not str.strip(text, SPACES))
+
+
 def check_text(where: str, text: object, *, optional: bool = False, limit: int = MAX_TEXT_BYTES) -> str:
     """The text as a plain `str`: a subclass, such as an enum, may print otherwise than it is stored."""
     if not isinstance(text, str):

@@ -46,7 +46,7 @@ class Hit(Entry):
 class Tail:
     """The end of one prompt, which is never stored. Its turns are written as the next epoch's will be."""
 
-    turns: Sequence[tuple[str, str]] = ()
+    turns: Sequence[tuple[str, str | None]] = ()
     when: str | datetime.date | None = ""
     memories: Sequence[Entry] = ()
     guidance: str = ""

@@ -78,13 +78,14 @@ def _read(records: Iterable[tuple[str, Any]]) -> list[Past]:
         match record:
             case {"voice": str(), "identity": str(), "lines": list(lines)} if all(isinstance(x, str) for x in lines):
                 pasts[-1].records.append(record)
-            case {"turns": [_, *_] as turns} if all(isinstance(turn, dict) for turn in turns):
+            case {"turns": [_, *_] as turns} if all(isinstance(x, dict) and "text" in lowered(x) for x in turns):
                 said = [{key: _tidy(lowered(turn).get(key)) for key in ("speaker", "text")} for turn in turns]
                 try:
                     checker.render(Tail(turns=[(turn["speaker"], turn["text"]) for turn in said]))
                 except JournalError as error:
                     raise LanewrightError(str(error), where=where) from None
-                pasts[-1].records.append({"turns": said, "source": record.get("source")})
+                if said := [turn for turn in said if turn["text"]]:  # a model's reply may be empty or null
+                    pasts[-1].records.append({"turns": said, "source": record.get("source")})
             case _:
                 raise LanewrightError("this is neither an epoch nor a dream", where=where, remedy=_SHAPE)
     return pasts

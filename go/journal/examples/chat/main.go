@@ -47,7 +47,9 @@ func call(ctx context.Context, method, route string, body []byte) (r reply, err 
 	if key := strings.TrimSpace(os.Getenv("OPENAI_API_KEY")); key != "" {
 		request.Header.Set("Authorization", "Bearer "+key)
 	}
-	response, err := (&http.Client{Timeout: 10 * time.Minute}).Do(request)
+	// A redirect could take the key to another server.
+	stay := func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse }
+	response, err := (&http.Client{Timeout: 10 * time.Minute, CheckRedirect: stay}).Do(request)
 	if err != nil {
 		return r, err
 	}
@@ -95,7 +97,7 @@ func turn(ctx context.Context, j *journal.Journal, line string) (err error) {
 	if err := j.Observe(r.Usage.Prompt, tail); err != nil {
 		return err
 	}
-	own := journal.Turn{Speaker: "Ego", Text: cmp.Or(strings.TrimSpace(answer), "...")}
+	own := journal.Turn{Speaker: "Ego", Text: strings.TrimSpace(answer)}
 	if _, err := j.Append(append(tail.Turns, own), ""); err != nil {
 		return err
 	}
