@@ -1,11 +1,14 @@
 import os
 import subprocess
+from pathlib import Path
 
+import huggingface_hub
 import pytest
 
 from tests.docker import images
 from tests.docker.sshd import running_sshd
 from tests.support.tools import tool
+from tests.support.workbench import SMALL_MODEL
 
 
 @pytest.fixture(scope="session")
@@ -18,6 +21,18 @@ def docker():
 @pytest.fixture(scope="session")
 def llamacpp_image(docker):
     return images.llamacpp()
+
+
+@pytest.fixture(scope="session")
+def vllm_image(docker):
+    return images.vllm()
+
+
+@pytest.fixture(scope="session")
+def hub_cache():
+    """The folder to mount at /root/.cache/huggingface/hub, which holds the small model."""
+    huggingface_hub.snapshot_download(SMALL_MODEL, allow_patterns=["*.json", "*.txt", "model.safetensors"])
+    return Path(huggingface_hub.constants.HF_HUB_CACHE)
 
 
 @pytest.fixture(scope="session")

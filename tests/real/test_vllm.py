@@ -12,17 +12,12 @@ from lanewright.progress import Progress
 from lanewright.serving.lanes.load import load_lane
 from lanewright.serving.prepare import prepare_launch
 from lanewright.serving.runtimes.devices import Device
+from tests.support.cpu_vllm import ON_A_CPU
 from tests.support.workbench import ROOT, SMALL_MODEL, named
 
 pytestmark = pytest.mark.vllm
 
 PYTHON = ROOT / ".venv-vllm" / "bin" / "python"
-ON_A_CPU = {
-    "VLLM_CPU_KVCACHE_SPACE": 1,
-    "VLLM_CPU_NUM_OF_RESERVED_CPU": 0,
-    "VLLM_HOST_IP": "127.0.0.1",
-    "GLOO_SOCKET_IFNAME": "lo",
-}
 
 
 @pytest.fixture
