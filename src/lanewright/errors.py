@@ -27,13 +27,25 @@ class LanewrightError(Exception):
         return self
 
 
+class DiskFullError(LanewrightError):
+    def __init__(self, where: str | None, reason: str | None = None) -> None:
+        remedy = "free some space on it (`lanewright disk` shows what Lanewright holds) and try again"
+        super().__init__("the disk is full" + (f" ({reason})" if reason else ""), where=where, remedy=remedy)
+
+
+def is_out_of_space(error: BaseException) -> bool:
+    """Return whether a write failed on a full disk, a quota or a limit on the size of files."""
+    return isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+
+
 @contextmanager
 def plain_errors() -> Iterator[None]:
     """A file that cannot be read or written is bad input like any other."""
     try:
         yield
     except OSError as error:
-        full = error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
-        remedy = "free some disk space" if full else "check the path and its permissions"
         where = os.fsdecode(error.filename) if error.filename else None
+        if is_out_of_space(error):
+            raise DiskFullError(where, error.strerror) from error
+        remedy = "check the path and its permissions"
         raise LanewrightError(error.strerror or str(error), where=where, remedy=remedy) from error

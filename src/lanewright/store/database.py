@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import json
+import os
 import sqlite3
-from contextlib import closing
+import tempfile
+from contextlib import closing, suppress
 from functools import cache
 from importlib import resources
 from pathlib import Path
@@ -12,15 +14,50 @@ from typing import Any
 
 from filelock import FileLock
 
-from lanewright.errors import LanewrightError
+from lanewright.errors import DiskFullError, LanewrightError, is_out_of_space
 
 LOCK_SECONDS = 60  # how long a write waits for another
+_TRIAL_BYTES = 256 << 10  # more than SQLite needs for its index of the log and a transaction
+# SQLite says "full" only for some of the writes that a full disk refuses.
+_WRITE_FAILURES = (sqlite3.SQLITE_IOERR, sqlite3.SQLITE_CANTOPEN, sqlite3.SQLITE_READONLY)
 
 
 class DamagedError(sqlite3.DatabaseError):
     """SQLite has no checksums, so it does not notice damage inside a value."""
 
     sqlite_errorcode = sqlite3.SQLITE_CORRUPT
+
+
+class Snapshot(sqlite3.Connection):
+    """A read-only copy, in memory, of a store that cannot be opened because its disk is full."""
+
+
+def disk_full_error(error: BaseException, path: Path) -> DiskFullError | None:
+    """Return the error to show if `error` comes from a full disk. `path` is the store's file."""
+    if isinstance(error, DiskFullError):
+        return error
+    kind = getattr(error, "sqlite_errorcode", 0) & 0xFF  # the rest of a code is detail
+    if isinstance(error, OSError) and is_out_of_space(error):
+        return DiskFullError(str(error.filename or path.parent), error.strerror)
+    if kind == sqlite3.SQLITE_FULL or (kind in _WRITE_FAILURES and _cannot_grow(path)):
+        return DiskFullError(str(path.parent))
+    return None
+
+
+def _cannot_grow(path: Path) -> bool:
+    """Try a write, since a quota or a limit on the size of files does not show in the free space."""
+    try:
+        size = max((file.stat().st_size for file in (path, _log_of(path)) if file.exists()), default=0)
+        with tempfile.TemporaryFile(dir=path.parent) as trial:
+            trial.seek(size)
+            trial.write(os.urandom(_TRIAL_BYTES))  # zeros take no room on a disk that compresses
+    except OSError as error:
+        return is_out_of_space(error)
+    return False
+
+
+def _log_of(path: Path) -> Path:
+    return Path(f"{path.resolve()}-wal")
 
 
 def loaded(text: str) -> dict[str, Any]:
@@ -37,8 +74,38 @@ def migrations(package: str = "lanewright.store") -> list[str]:
 
 
 def connect(path: Path, package: str = "lanewright.store") -> sqlite3.Connection:
-    """The package's `migrations` folder defines the format."""
+    """Open the store, whose format the package's `migrations` folder defines. On a full disk, return a `Snapshot`."""
     steps = migrations(package)
+    try:
+        return _open(path, steps)
+    except sqlite3.Error as error:
+        if disk_full_error(error, path):
+            with suppress(sqlite3.Error, OSError):
+                return _snapshot(path, steps)
+        raise
+
+
+def _snapshot(path: Path, steps: list[str]) -> Snapshot:
+    """Even a reader needs room for the shared index of the write-ahead log. These two ways of reading need none."""
+    has_log = _log_of(path).exists() and _log_of(path).stat().st_size
+    uri = f"{path.resolve().as_uri()}?{'mode=rw' if has_log else 'immutable=1'}"
+    copy = sqlite3.connect(":memory:", isolation_level=None, factory=Snapshot)
+    try:
+        with closing(sqlite3.connect(uri, uri=True)) as source:
+            source.execute("PRAGMA locking_mode = EXCLUSIVE")
+            if _version(source) != len(steps):
+                raise sqlite3.DatabaseError("it has another format")
+            source.backup(copy)
+        copy.row_factory = sqlite3.Row
+        copy.execute("PRAGMA query_only = ON")
+        check_tables(copy, steps)
+    except BaseException:
+        copy.close()
+        raise
+    return copy
+
+
+def _open(path: Path, steps: list[str]) -> sqlite3.Connection:
     connection = sqlite3.connect(path, timeout=LOCK_SECONDS, isolation_level=None)
     try:
         connection.row_factory = sqlite3.Row

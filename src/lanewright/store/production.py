@@ -7,13 +7,15 @@ import json
 import sqlite3
 import time
 from collections.abc import Iterator, Mapping
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
-from lanewright.store.database import LOCK_SECONDS, connect, loaded
+from lanewright import paths
+from lanewright.errors import DiskFullError
+from lanewright.store.database import LOCK_SECONDS, Snapshot, connect, disk_full_error, loaded
 from lanewright.store.runs import Record, Store, open_store
 
 _ENTRY: Record = {"run": None, "reason": None, "changes": [], "cause": None}
@@ -38,9 +40,36 @@ def _entry(row: sqlite3.Row) -> Record:
 
 
 class ProductionStore:
-    def __init__(self, connection: sqlite3.Connection, runs: Store) -> None:
-        self._db = connection
-        self.runs = runs
+    def __init__(self, path: Path, runs: Store) -> None:
+        self._path, self.runs = path, runs
+        self._connect()
+
+    def _connect(self) -> None:
+        self._db = connect(self._path)
+        self._db.execute("PRAGMA synchronous = FULL")  # a promotion must survive a power cut
+
+    def close(self) -> None:
+        self._db.close()
+
+    def reconnect(self) -> None:
+        """If it was opened on a full disk, and so only as a snapshot, try the file again."""
+        if isinstance(snapshot := self._db, Snapshot):
+            with suppress(sqlite3.Error):
+                self._connect()
+                self.runs = Store(self._db, self._path.parent)
+                snapshot.close()
+
+    def disk_full(self, error: BaseException) -> DiskFullError | None:
+        return disk_full_error(error, self._path)
+
+    @contextmanager
+    def unless_disk_full(self) -> Iterator[None]:
+        """For a write that is made again later, or that serving can do without."""
+        try:
+            yield
+        except sqlite3.Error as error:
+            if not self.disk_full(error):
+                raise
 
     def _one(self, query: str, *values: Any) -> Any:
         row = self._db.execute(query, values).fetchone()
@@ -66,6 +95,7 @@ class ProductionStore:
 
     async def until_writable(self) -> None:
         """Comes before a write on an event loop, which SQLite's own wait for another writer would freeze."""
+        self.reconnect()
         deadline = time.monotonic() + LOCK_SECONDS
         while self._is_locked() and time.monotonic() < deadline:
             await asyncio.sleep(0.02)
@@ -93,7 +123,7 @@ class ProductionStore:
                 to = number
             self.append(lane, action, "done", fields, to)
             if action in ("declare", "edit"):  # these come from the file
-                self.file_holds(lane, file, to)
+                self._file_holds(lane, file, to)
         revision = self.revision(lane, to)
         assert revision
         return revision
@@ -103,7 +133,8 @@ class ProductionStore:
         swaps = ("edit", "promote", "rollback", "load", "unload")
         changes = [entry for entry in self.history(lane) if entry["action"] in swaps]
         if changes and (last := changes[-1])["outcome"] == "began":
-            self.append(lane, last["action"], "interrupted", {key: last[key] for key in _ENTRY})
+            with self.unless_disk_full():
+                self.append(lane, last["action"], "interrupted", {key: last[key] for key in _ENTRY})
 
     def history(self, lane: str, after: int = 0) -> list[Record]:
         """Oldest first."""
@@ -148,6 +179,10 @@ class ProductionStore:
         return (Path(row["file"]), row["revision"]) if row else None
 
     def file_holds(self, lane: str, file: Path, revision: int) -> None:
+        with self.unless_disk_full():  # the next `serve` then finds that the file is owed nothing
+            self._file_holds(lane, file, revision)
+
+    def _file_holds(self, lane: str, file: Path, revision: int) -> None:
         self._db.execute("INSERT OR REPLACE INTO lane_files VALUES (?, ?, ?)", (lane, str(file), revision))
 
     def residency(self, key: str) -> Record | None:
@@ -175,6 +210,5 @@ class ProductionStore:
 
 @contextmanager
 def open_production(home: Path) -> Iterator[ProductionStore]:
-    with open_store(home) as runs, closing(connect(home / "runs.sqlite")) as connection:
-        connection.execute("PRAGMA synchronous = FULL")  # a promotion must survive a power cut
-        yield ProductionStore(connection, runs)
+    with open_store(home) as runs, closing(ProductionStore(home / paths.STORE_FILE, runs)) as store:
+        yield store

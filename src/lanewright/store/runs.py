@@ -20,7 +20,7 @@ from typing import Any
 
 from lanewright import paths
 from lanewright.errors import LanewrightError
-from lanewright.store.database import DamagedError, connect, loaded
+from lanewright.store.database import DamagedError, connect, disk_full_error, loaded
 
 Record = dict[str, Any]
 
@@ -193,9 +193,15 @@ def open_store(home: Path) -> Iterator[Store]:
             os.close(os.open(path, os.O_CREAT | os.O_EXCL, 0o600))
         with closing(connect(path)) as connection:
             store = Store(connection, home)
-            store.close_abandoned()
+            try:
+                store.close_abandoned()
+            except sqlite3.Error as error:
+                if not disk_full_error(error, path):  # a command that only reads must still work
+                    raise
             yield store
     except sqlite3.Error as error:
+        if full := disk_full_error(error, path):
+            raise full from error
         kind = getattr(error, "sqlite_errorcode", 0) & 0xFF  # the rest of a code is detail
         remedy = _DAMAGED if "decode to UTF-8" in str(error) else _REMEDIES.get(kind, _UNWRITABLE)
         raise LanewrightError(f"cannot use the run store ({error!s:.100})", where=str(path), remedy=remedy) from error

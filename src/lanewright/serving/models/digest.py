@@ -5,6 +5,7 @@ from __future__ import annotations
 import hashlib
 import re
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 
 from lanewright import paths
@@ -30,7 +31,8 @@ def file_digest(path: Path, progress: Progress) -> str:
         while block := stream.read(8 << 20):
             digest.update(block)
             progress.step(f"taking the digest of {path.name}: {stream.tell() / stat.st_size:.0%}")
-    paths.write_whole(memo, digest.hexdigest())
+    with suppress(OSError):  # on a full disk it is read again the next time
+        paths.write_whole(memo, digest.hexdigest())
     return digest.hexdigest()
 
 

@@ -39,6 +39,7 @@ class DetachedProcess:
         self.notes = notes
         self.log = folder / "engine.log"
         self._keeper = keeper
+        self._on_disk = json.dumps(notes)
 
     @classmethod
     def start(cls, command: Command, parent: Path, notes: Mapping[str, Any]) -> DetachedProcess:
@@ -46,6 +47,14 @@ class DetachedProcess:
         now = datetime.now(UTC)
         folder = parent / f"{now:%Y%m%d-%H%M%S-%f}-{secrets.token_hex(2)}"
         folder.mkdir(parents=True, mode=0o700)
+        try:
+            return cls._start_in(folder, now, command, notes)
+        except OSError:  # such as a full disk; the keeper has no order, and ends
+            shutil.rmtree(folder, ignore_errors=True)
+            raise
+
+    @classmethod
+    def _start_in(cls, folder: Path, now: datetime, command: Command, notes: Mapping[str, Any]) -> DetachedProcess:
         lock = os.open(folder, os.O_RDONLY)
         try:
             fcntl.flock(lock, fcntl.LOCK_EX)
@@ -64,8 +73,11 @@ class DetachedProcess:
         return process
 
     def note(self, **fields: Any) -> None:
+        """Writes nothing if nothing changes, so that an engine can be adopted on a full disk."""
         self.notes |= fields
-        paths.write_whole(self.folder / "engine.json", json.dumps(self.notes))
+        if (text := json.dumps(self.notes)) != self._on_disk:
+            paths.write_whole(self.folder / "engine.json", text)
+            self._on_disk = text
 
     @property
     def alive(self) -> bool:
@@ -95,11 +107,15 @@ class DetachedProcess:
                 said |= json.loads(line)
         return said
 
-    async def stop(self) -> Ending:
-        """Returns when every process of the engine has ended."""
+    def begin_stopping(self) -> None:
         if self.alive:
             with suppress(ProcessLookupError):
                 os.kill(self.notes["keeper"], signal.SIGTERM)
+                os.kill(self.notes["keeper"], signal.SIGCONT)  # it may have been suspended along with its engine
+
+    async def stop(self) -> Ending:
+        """Returns when every process of the engine has ended."""
+        self.begin_stopping()
         while self.alive:
             await asyncio.sleep(0.02)
         said = self.reports()
