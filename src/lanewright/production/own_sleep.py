@@ -23,6 +23,8 @@ async def fall_asleep(instance: Instance, discard: bool) -> bool:
     launch, process = instance.launch, instance.process
     own = launch.engine.operation.own_sleep
     assert own
+    if discard and not own.can_reload(launch.knobs):
+        return False
     process.note(usable=False)
     try:
         reply = await _known_reply(instance)
