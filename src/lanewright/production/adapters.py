@@ -159,7 +159,7 @@ async def change(lane: Served, group: Group, request: Message, progress: Progres
     while_running, cause = False, None
     if made:
         made = replace(made, vet=witness.vet)
-        async with group.turn:
+        async with group.take_turn("an adapter was to be changed"):
             if (instance := lane.active) and lane.route.state == State.READY:
                 with suppress(RequestError):
                     witness.before = await witness.look(instance)

@@ -44,11 +44,23 @@ def _difference(
     return {"kind": kind, "setting": setting.removeprefix("knobs."), **sides, "cause": cause, "remedy": remedy}
 
 
+def _state_remedy(name: str, live: Record | None) -> str:
+    if live is None:
+        return "start `lanewright serve`"
+    if live.get("left_out"):
+        return "mend its file, and restart `serve`"
+    if live["state"] == State.UNRESPONSIVE:
+        return "nothing yet: `serve` restarts the engine unless it recovers"
+    if live.get("boot_stalled"):
+        return f"`lanewright stop {name}` ends the boot, and `lanewright start {name}` tries another"
+    return f"run `lanewright start {name}`"
+
+
 def _lane(store: ProductionStore, survey: Survey, name: str, progress: Progress) -> Record:
     revision, state, live = store.current(name), survey.state(name), survey.live(name)
     found, unknown = [], []
-    if state not in _IN_ORDER:
-        remedy = f"run `lanewright start {name}`" if live else "start `lanewright serve`"
+    if state not in _IN_ORDER or (live and live.get("boot_stalled")):
+        remedy = _state_remedy(name, live)
         found.append(_difference("state", "state", remedy, None, State.READY, state, live["cause"] if live else None))
     if count := store.restarts(name):
         remedy = f"`lanewright history {name}` gives the causes, and `lanewright start {name}` clears the count"

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from pathlib import Path
 
-from lanewright.errors import LanewrightError
+from lanewright.errors import LanewrightError, plain_errors
 from lanewright.production import lanefile, proposal
 from lanewright.production.proposal import Proposal
 from lanewright.production.settings import Declared
@@ -44,7 +44,8 @@ def first_proposal(store: ProductionStore, declared: Declared, log: Progress) ->
     if lane.twin.host and not lane.serve.host:
         log.warn(f"{lane.name} runs on its twins' host, {lane.twin.host}; serve.host gives it one of its own")
     try:
-        first = proposal.prepared("edit" if current else "declare", declared, current, log)
+        with plain_errors():
+            first = proposal.prepared("edit" if current else "declare", declared, current, log)
     except LanewrightError as error:
         if current is None:
             raise
@@ -78,4 +79,5 @@ def _refuse_edit(store: ProductionStore, declared: Declared, why: str, log: Prog
     lane = declared.lane
     log.warn(f"{lane.name}: its file cannot be used, so it starts as its promoted revision: {why}")
     store.close_unfinished(lane.name)
-    store.append(lane.name, "edit", "failed", {"cause": f"{lane.path} cannot be used; `lanewright drift` says why"})
+    with store.unless_disk_full():
+        store.append(lane.name, "edit", "failed", {"cause": f"{lane.path} cannot be used; `lanewright drift` says why"})

@@ -10,10 +10,13 @@ from lanewright.serving.runtimes.detached import DetachedProcess
 from lanewright.store.production import ProductionStore
 
 
-async def record(store: ProductionStore, lane: str, action: str, outcome: str, cause: str | None = None) -> None:
+async def record(store: ProductionStore, lane: str, action: str, outcome: str, cause: str | None = None) -> bool:
+    """Return whether it was written."""
     await store.until_writable()
     with suppress(sqlite3.Error):  # a full disk must not keep a lane down
         store.append(lane, action, outcome, {"cause": cause})
+        return True
+    return False
 
 
 async def record_stop_error(store: ProductionStore, ended: DetachedProcess, progress: Progress) -> None:

@@ -11,15 +11,17 @@ from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
 
+from lanewright import paths
 from lanewright.canary.record import describe_side
-from lanewright.client import Client, GarbledError, RefusedError, RequestError, StalledError, UnreachableError
-from lanewright.errors import LanewrightError
+from lanewright.client import Client, RefusedError, RequestError, StalledError, UnreachableError
+from lanewright.errors import DiskFullError, LanewrightError
 from lanewright.measure.inspection import inspect
 from lanewright.measure.probes import health
 from lanewright.measure.remote import KEY_VARIABLE
 from lanewright.measure.target import Target
 from lanewright.production import evidence, home
 from lanewright.production.gateway.routes import Upstream
+from lanewright.production.liveness import Liveness
 from lanewright.progress import Progress
 from lanewright.redact import Redactor
 from lanewright.serving.engines.diagnosis import diagnose
@@ -29,12 +31,14 @@ from lanewright.serving.launch import Launch
 from lanewright.serving.models.digest import text_digest
 from lanewright.serving.runtimes.base import Ending
 from lanewright.serving.runtimes.detached import DetachedProcess
+from lanewright.serving.runtimes.devices import Device
 from lanewright.serving.runtimes.ports import free_port
+from lanewright.store.database import disk_full_error
 from lanewright.store.runs import Record
 
 _LOADING = (502, 503, 504)
 _DYING_SECONDS = 3  # an engine answers 500, or drops the connection, a moment before it exits
-_PULSE_SECONDS, _PULSE_PATIENCE, _PULSES_MISSED = 5, 10, 3
+_PULSE_SECONDS = 3
 _LAST_LINES = 500
 # For models that write no text.
 _OTHER_WORK: dict[str, Record] = {
@@ -51,7 +55,12 @@ class EngineError(LanewrightError):
         self.memory = memory
 
 
+def as_disk_full(error: BaseException) -> DiskFullError | None:
+    return disk_full_error(error, paths.home() / paths.STORE_FILE)
+
+
 def cause_of(error: Exception, launch: Launch) -> str:
+    error = as_disk_full(error) or error
     kind = "" if isinstance(error, LanewrightError) else f"{type(error).__name__}: "
     return launch.redactor.text(f"{kind}{error}")
 
@@ -70,13 +79,16 @@ class Instance:
         key = launch.api_key or process.notes["key"]
         self.client = Client(url, api_key=key, timeout=launch.lane.twin.request_timeout)
         self.upstream = Upstream(url, launch.lane.name, key, deaf_routes=launch.engine.lora.deaf_routes)
+        self.upstream.request_timeout = launch.lane.twin.request_timeout
         self.adapters: list[str] = []
         self.symptom: str | None = None
+        self.died_with_requests = False
         self.patience = launch.lane.serve.drain_timeout
         self.watcher: asyncio.Task[None] | None = None
         self.generates = True
         self._served = bool(process.notes.get("usable"))
         self._boot_lines = 0
+        self._froze = False
 
     @classmethod
     def start(cls, launch: Launch) -> Instance:
@@ -180,33 +192,19 @@ class Instance:
         self.process.note(evidence=earlier["evidence"], size=earlier["size"])
         return True
 
-    async def trouble(self) -> str:
-        """Returns when it has died, or has stopped answering."""
-        pulse = asyncio.create_task(self._until_no_pulse())
+    async def trouble(self, device: Device, on_recovery: Callable[[], None]) -> str:
+        """Return the symptom when it has died or frozen. `on_recovery` is called when a doubt about it has passed."""
+        liveness = Liveness(self, device, on_recovery)
+        pulse = asyncio.create_task(liveness.until_lost(_PULSE_SECONDS))
         try:
             while self.process.alive and not pulse.done():
                 await asyncio.sleep(0.1)
+            if liveness.frozen:  # at once, since whoever holds the group's turn may be waiting for its answer
+                self._froze = True
+                self.process.begin_stopping()
             return pulse.result() if pulse.done() else "it exited"
         finally:
             pulse.cancel()
-
-    async def _until_no_pulse(self) -> str:
-        missed, upstream = 0, self.upstream
-        while missed < _PULSES_MISSED:
-            await asyncio.sleep(_PULSE_SECONDS)
-            try:
-                async with asyncio.timeout(_PULSE_PATIENCE):
-                    await self.client.text("/health")
-                missed, upstream.heard = 0, time.monotonic()
-            except (TimeoutError, StalledError):
-                # All of an engine's threads may be busy with long requests.
-                busy = upstream.in_flight and time.monotonic() - upstream.heard < self.launch.lane.twin.request_timeout
-                missed = 0 if busy else missed + 1
-            except (RefusedError, GarbledError) as error:
-                missed = missed + 1 if getattr(error, "status", 0) >= 500 else 0
-            except UnreachableError:
-                missed += 1
-        return f"/health failed {missed} times in a row"
 
     async def drain(self, progress: Progress, unless: Callable[[], object]) -> int:
         """How many requests outlasted its patience. Ends early if it dies, or as soon as `unless` holds."""
@@ -221,6 +219,7 @@ class Instance:
     async def stop(self) -> Ending:
         if self.watcher:
             self.watcher.cancel()
+        self.upstream.retired = not self.symptom
         with suppress(OSError):
             self.process.note(usable=False)
         ending = await self.process.stop()
@@ -229,6 +228,9 @@ class Instance:
 
     async def failure(self, symptom: str) -> EngineError:
         """Stop it, and say why it failed."""
+        if self._froze:  # its exit code and its last lines are those of being stopped
+            await self.stop()
+            return EngineError(f"the engine stopped serving: {symptom}", remedy=f"read {self.process.log}")
         deadline = time.monotonic() + _DYING_SECONDS
         while self.process.alive and time.monotonic() < deadline:
             await asyncio.sleep(0.05)

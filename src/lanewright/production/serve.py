@@ -20,17 +20,14 @@ from lanewright import paths
 from lanewright.errors import LanewrightError
 from lanewright.production import address, control, home
 from lanewright.production.control import Message
-from lanewright.production.first import device_of, first_proposal, read_lane
 from lanewright.production.gateway.access import Access
 from lanewright.production.gateway.app import Gateway
 from lanewright.production.gateway.routes import Routes
 from lanewright.production.gateway.site import Site
-from lanewright.production.proposal import Proposal
-from lanewright.production.settings import check_names
+from lanewright.production.startup import Startup
 from lanewright.production.supervisor import Supervisor
 from lanewright.progress import Progress
-from lanewright.serving.runtimes.devices import Device
-from lanewright.store.production import ProductionStore, open_production
+from lanewright.store.production import open_production
 
 Pages = Callable[[Site], str]  # adds routes to the gateway, and gives their path
 
@@ -42,16 +39,26 @@ def serve(
     files: Sequence[Path], listen: Callable[[], tuple[socket.socket, Access]], log: Progress, pages: Pages
 ) -> None:
     """Until SIGTERM or SIGINT."""
-    with _alone(), open_production(paths.home()) as store:
-        lanes = [read_lane(store, file, log) for file in files]
-        check_names(lanes)
+    with _outliving_hangups(), _alone(), open_production(paths.home()) as store:
+        startup = Startup(store, log)
+        startup.read(files)
         bound, access = listen()
         with bound:
-            firsts = [first_proposal(store, declared, log) for declared in lanes]
-            devices = [device_of(first, store, log) for first in firsts]
+            lanes = startup.prepare()
+            supervisor = Supervisor(lanes, store, log, startup.left_out)
             _allow_more_files()
             gc.freeze()  # or each full collection would walk every imported module, while requests wait
-            uvloop.run(_run(list(zip(firsts, devices, strict=True)), store, bound, access, log, pages))
+            uvloop.run(_run(supervisor, bound, access, log, pages))
+
+
+@contextmanager
+def _outliving_hangups() -> Iterator[None]:
+    """SIGHUP comes from a closed terminal, a log rotation or a habit of reloading, and none of them means stop."""
+    before = signal.signal(signal.SIGHUP, lambda *_: None)  # engines would inherit SIG_IGN
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGHUP, before)
 
 
 def _allow_more_files() -> None:
@@ -78,16 +85,9 @@ def _alone() -> Iterator[None]:
     )
 
 
-async def _run(
-    lanes: Sequence[tuple[Proposal, Device]],
-    store: ProductionStore,
-    bound: socket.socket,
-    access: Access,
-    log: Progress,
-    pages: Pages,
-) -> None:
-    supervisor, url = Supervisor(lanes, store, log), address.url_of(bound)
-    gateway = Gateway(Routes(lane.route for lane in supervisor.lanes.values()), access)
+async def _run(supervisor: Supervisor, bound: socket.socket, access: Access, log: Progress, pages: Pages) -> None:
+    url = address.url_of(bound)
+    gateway = Gateway(Routes(supervisor.routes()), access)
     watched_at = pages(gateway)
     told, working = asyncio.Event(), set[asyncio.Task[Any]]()
 
@@ -103,8 +103,8 @@ async def _run(
             supervisor.cut_short()
         told.set()
 
-    for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
-        if number == signal.SIGTERM or signal.getsignal(number) is not signal.SIG_IGN:  # as under nohup
+    for number in (signal.SIGTERM, signal.SIGINT):
+        if number == signal.SIGTERM or signal.getsignal(number) is not signal.SIG_IGN:  # as in a shell's background
             asyncio.get_running_loop().add_signal_handler(number, on_signal)
     commands = await control.listen(handle, working, log)
     await gateway.listen(bound)

@@ -6,8 +6,8 @@ import asyncio
 import math
 import sqlite3
 import time
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager, suppress
 from dataclasses import replace
 
 import psutil
@@ -15,10 +15,11 @@ import psutil
 from lanewright.client import RequestError
 from lanewright.errors import LanewrightError
 from lanewright.production import evidence, home, own_sleep
+from lanewright.production.boots import Boot, BootAbandonedError, BootQueue
 from lanewright.production.gateway.routes import Route
 from lanewright.production.gateway.state import State
 from lanewright.production.incidents import record, record_stop_error
-from lanewright.production.instance import EngineError, Instance, cause_of, fingerprint
+from lanewright.production.instance import EngineError, Instance, as_disk_full, cause_of, fingerprint
 from lanewright.production.proposal import Proposal, revived
 from lanewright.production.settings import Declared, changes, changes_text, identity
 from lanewright.production.turns import Claim
@@ -32,7 +33,8 @@ from lanewright.store.production import ProductionStore
 from lanewright.store.runs import Record
 
 FIRST_PAUSE = 0.5  # doubled after each failure in a row
-MOST_FAILURES = 5
+MOST_FAILURES = 5  # the lane is then failed: it refuses requests, and is tried again slowly
+FAILED_PAUSE, _LONGEST_PAUSE = 10.0, 300  # doubled too
 _STEADY_SECONDS = 300  # an engine that lasted this long was not in a loop
 _ADOPTION_SECONDS = 30
 _LOGS_KEPT = 10
@@ -41,10 +43,10 @@ _OF_THE_ROUTE = {"aliases", "retired", "queue_size", "queue_timeout"}
 
 class Served:
     def __init__(
-        self, first: Proposal, device: Device, booting: asyncio.Lock, store: ProductionStore, log: Progress
+        self, first: Proposal, device: Device, queue: BootQueue, store: ProductionStore, log: Progress
     ) -> None:
-        """`first` is what the lane file says. `booting` is shared by the lanes of one device."""
-        self.first, self.device, self.store, self._booting, self._log = first, device, store, booting, log
+        """`first` is what the lane file says. `queue` is shared by all lanes."""
+        self.first, self.device, self.store, self._queue, self._log = first, device, store, queue, log
         self.name, self.options = first.declared.lane.name, first.declared.lane.serve
         self.route = Route(self.name, **self.options.model_dump(include=_OF_THE_ROUTE))
         self.revision = store.current(self.name)
@@ -54,19 +56,35 @@ class Served:
         self.active: Instance | None = None  # awake, or in its own sleep
         self.instances: set[Instance] = set()
         self.cause: str | None = None
-        self.ever_served = False
+        self.booting: Boot | None = None
+        self.route.boot_stalled = lambda: self.booting and self.booting.stalled
         self.cut = 0  # requests that outlasted a drain
         self.names_known = False  # those of its adapters, which only an engine can tell
         self._launch: Launch | None = first.launch if first.runnable and not first.changes else None
         self._examined: Record | None = None  # the notes of its last engine, if that ended well
         self._failures, self._not_before, self._opened = 0, 0.0, 0.0
         self._sleep_frees = True
+        self._boot_seconds: float | None = None
+
+    @property
+    def trouble(self) -> str | None:
+        """What is wrong now, for `status` and `drift`."""
+        if (upstream := self.route.upstream) and upstream.unresponsive:
+            return f"the engine is in doubt: {upstream.unresponsive}"
+        stalled = self.booting and self.booting.stalled
+        if stalled and not upstream:
+            logs = "".join(f"; read {instance.process.log}" for instance in self.instances)
+            return f"its boot seems to hang: {stalled}{logs}"
+        if self.route.state == State.FAILED and not self.booting:
+            return f"{self.cause}; it is tried again in {max(0, self._not_before - time.monotonic()):.0f} s"
+        return self.cause
 
     @property
     def claim(self) -> Claim:
         upstream, idle = self.route.upstream, self.options.idle_timeout
         idle_at = max(upstream.used, self._opened) + idle if upstream and idle and not upstream.in_flight else math.inf
-        return Claim(self.route.state, next(iter(self.route.waiting.values()), None), self._not_before, idle_at)
+        state = State.RESTARTING if self.route.state == State.FAILED else self.route.state  # only its pause is longer
+        return Claim(state, next(iter(self.route.waiting.values()), None), self._not_before, idle_at)
 
     async def _current_launch(self, *, afresh: bool) -> Launch:
         """Afresh, so that the digests on record are those of the files that are really loaded."""
@@ -104,15 +122,31 @@ class Served:
                 await instance.client.close()
         return False
 
+    @asynccontextmanager
+    async def bringing_up(self, usual_seconds: float | None = None) -> AsyncIterator[Boot]:
+        """Enclose the boot and the proving of an engine, so that both are watched and can be abandoned."""
+        self.booting = Boot(self.device, usual_seconds, patience=min(1 + self._failures, MOST_FAILURES))
+        try:
+            async with self.booting.running():
+                yield self.booting
+            self._boot_seconds = self.booting.seconds or self._boot_seconds
+        finally:
+            self.booting = None
+
     async def boot(self, declared: Declared, launch: Launch, progress: Progress) -> Instance:
-        """One at a time on a device, since engines size themselves by what is free, and so that each can be weighed."""
-        async with self._booting:
+        """Start an engine, wait until it answers, and weigh it. Call this inside `bringing_up`."""
+        boot = self.booting
+        assert boot
+        async with self._queue.turn(boot):
             before = await asyncio.to_thread(self.device.free)
             instance = Instance.start(launch)
             self.instances.add(instance)
+            boot.watch(instance)
             await instance.until_ready(progress)
             after = await asyncio.to_thread(self.device.free)
         taken = [max(0, was - now) for was, now in zip(before, after, strict=False)]
+        if not boot.alone and (self.device.gpus or launch.lane.build.launcher):
+            taken = []  # the fall in free memory may be another engine's
         if not self.device.gpus and taken:  # mapped weights count as available memory, though they must be resident
             taken = [max(instance.process.memory(), taken[0] if launch.lane.build.launcher else 0)]
         instance.process.note(resident=taken)
@@ -130,8 +164,9 @@ class Served:
         if proposal:
             self.revision = proposal.commit(self.store, instance.notes["evidence"])
             self.declared, self._launch, self._failures, self._sleep_frees = proposal.declared, proposal.launch, 0, True
+            self.route.suspects.clear()
         assert self.revision
-        self.active, self.cause, self.ever_served = instance, None, True
+        self.active, self.cause = instance, None
         instance.upstream.revision, self.route.adapters = self.revision.number, instance.adapters
         lora, knobs = instance.launch.engine.lora, instance.launch.knobs
         instance.upstream.picking, instance.upstream.picking_none = lora.picking(knobs), lora.picking_none(knobs)
@@ -147,8 +182,16 @@ class Served:
             self.route.open(instance.upstream)
 
     async def _watch(self, instance: Instance) -> None:
-        instance.symptom = await instance.trouble()
-        if self.route.upstream is instance.upstream:
+        upstream = instance.upstream
+
+        def reopen() -> None:
+            if self.route.upstream is upstream:
+                self.route.open(upstream)
+
+        instance.symptom = await instance.trouble(self.device, reopen)
+        self.route.suspects.engine_died(upstream.casualties)
+        instance.died_with_requests = bool(upstream.in_flight or upstream.casualties.recent())
+        if self.route.upstream is upstream:
             self.route.hold(State.RESTARTING)
 
     async def wake(self, progress: Progress) -> None:
@@ -157,19 +200,24 @@ class Served:
         if asleep:
             self.route.hold(State.WAKING)
         try:
-            if self.active and self.active.notes["asleep"] and (fault := await own_sleep.wake(self.active)):
-                progress.warn(f"{self.name} woke badly ({fault}); from now on it is stopped and started")
-                self._sleep_frees = False
-                await self.retire(self.active, progress)
-            instance = self.active or await self._start(progress, afresh=afresh)
+            async with self.bringing_up(self._boot_seconds):
+                if self.active and self.active.notes["asleep"] and (fault := await own_sleep.wake(self.active)):
+                    progress.warn(f"{self.name} woke badly ({fault}); from now on it is stopped and started")
+                    self._sleep_frees = False
+                    await self.retire(self.active, progress)
+                instance = self.active or await self._start(progress, afresh=afresh)
             if unrecorded := self._unrecorded(instance, progress):
                 await self.store.until_writable()
             self.take(instance, unrecorded)
         except Exception as error:  # one lane's trouble must not end the others
             await self.clear(progress)
             cause = cause_of(error, self.first.launch)
+            if isinstance(error, BootAbandonedError) and not error.hung:  # no fault of its own
+                self.cause = cause
+                self.route.hold(State.RESTARTING)
+                return
             await self.record_crash(cause)
-            self._failed(cause)
+            self._failed(cause, disk_full=bool(as_disk_full(error)))
             return
         self.route.wakes += asleep
         seconds = time.monotonic() - started
@@ -260,6 +308,9 @@ class Served:
             if time.monotonic() - self._opened > _STEADY_SECONDS:
                 self.forgive()
             asleep = self.route.state == State.ASLEEP
+            # If a request may have killed it, the gateway deals with the request. Clients must not fail a lane.
+            if self.active.died_with_requests:
+                self._failures = 0
             self._failed(await self.retire(self.active, progress) or "")
             if asleep and self.route.state == State.RESTARTING:
                 self.route.hold(State.ASLEEP)
@@ -271,18 +322,26 @@ class Served:
     def refuse_as_stopped(self) -> None:
         self.route.refuse(State.STOPPED, f"{self.name} has been stopped; try again later")
 
-    def _failed(self, cause: str) -> None:
+    def _failed(self, cause: str, *, disk_full: bool = False) -> None:
         self._failures += 1
         self.cause, self._examined = cause, None
         if self._failures >= MOST_FAILURES:
+            # On a full disk an attempt ends before any engine starts, and so is cheap enough to repeat often.
+            doublings = 0 if disk_full else min(self._failures - MOST_FAILURES, 16)
+            pause = min(FAILED_PAUSE * 2**doublings, _LONGEST_PAUSE)
             # The cause may quote paths and log lines, which are not for clients.
             self.route.refuse(State.FAILED, f"{self.name} keeps failing; `lanewright status` on its host says why")
-            self._log.warn(f"{self.name}: giving up after {self._failures} failures in a row: {cause}")
-            return
-        pause = FIRST_PAUSE * 2 ** (self._failures - 1)
+            cause = f"failed {self._failures} times in a row: {cause}"
+        else:
+            pause = FIRST_PAUSE * 2 ** (self._failures - 1)
+            self.route.hold(State.RESTARTING)
         self._not_before = time.monotonic() + pause
-        self.route.hold(State.RESTARTING)
         self._log.warn(f"{self.name}: {cause}; trying again in {pause:g} s")
+
+    def queue_requests_if_retry_due(self) -> None:
+        """While another lane of its group has the device, a failed lane gets it only as any does: for a request."""
+        if self.route.state == State.FAILED and self._not_before <= time.monotonic():
+            self.route.hold(State.FAILED)
 
     def forgive(self) -> None:
         self._failures = 0

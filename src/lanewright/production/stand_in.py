@@ -35,6 +35,11 @@ def stand_in(store: ProductionStore, path: Path) -> Declared | None:
     return None
 
 
+def name_written_in(path: Path) -> str | None:
+    name = _what_can_be_read(path).data.get("name")
+    return name if isinstance(name, str) and name.isprintable() else None
+
+
 def _what_can_be_read(path: Path) -> Document:
     with suppress(LanewrightError):
         if isinstance((document := read_document(path)).data, dict):

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 from lanewright.errors import LanewrightError
 from lanewright.production import control, home
+from lanewright.production.gateway.state import State
 from lanewright.serving.lanes.messages import suggestion
 from lanewright.serving.runtimes.detached import DetachedProcess
 from lanewright.store.production import ProductionStore
@@ -50,6 +51,7 @@ class Survey:
     def lane(self, name: str) -> Record:
         revision, engine, live = self._store.current(name), self.engine(name), self.live(name) or {}
         shown = engine.notes["evidence"] if engine else None
+        responds = live.get("state") not in (State.UNRESPONSIVE, State.RESTARTING)
         described = engine.notes["described"] if engine else revision and revision.described
         file = self._store.file(name)
         return {
@@ -59,12 +61,12 @@ class Survey:
             "changing": bool(live.get("changing")),
             "revision": revision and revision.number,
             "run": revision and revision.run,
-            "file": file and str(file[0]),
+            "file": str(file[0]) if file else live.get("left_out"),
             "engine": described and described["settings"]["engine"],
             "build": described and described["build"],
             "model": described and described["model"],
             "aliases": live["options"]["aliases"] if live else None,
-            "healthy": shown and shown["healthy"],
+            "healthy": shown and shown["healthy"] and responds,
             "restarts": self._store.restarts(name),
             "requests_in_flight": live.get("requests_in_flight"),
             "requests_waiting": live.get("requests_waiting"),

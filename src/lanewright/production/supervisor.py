@@ -3,20 +3,26 @@
 from __future__ import annotations
 
 import asyncio
+import sqlite3
+import time
 from collections import defaultdict
 from collections.abc import Sequence
 from contextlib import suppress
 
 from lanewright.errors import LanewrightError
 from lanewright.production import adapters, home, proposal, unserved
+from lanewright.production.boots import BootQueue
 from lanewright.production.control import Message
+from lanewright.production.gateway.routes import Route
 from lanewright.production.gateway.state import State
 from lanewright.production.group import Group
 from lanewright.production.incidents import record, record_stop_error
+from lanewright.production.instance import cause_of
 from lanewright.production.proposal import Proposal
 from lanewright.production.results import Heard
 from lanewright.production.served import Served
 from lanewright.production.settings import changes_text
+from lanewright.production.startup import LeftOut
 from lanewright.production.swap import swap
 from lanewright.progress import Progress
 from lanewright.serving.lanes.messages import suggestion
@@ -24,12 +30,28 @@ from lanewright.serving.runtimes.detached import DetachedProcess
 from lanewright.serving.runtimes.devices import Device
 from lanewright.store.production import ProductionStore
 
+_STOP_PATIENCE = 10  # seconds that `stop` gives a boot to finish, before it ends it
+_NOTHING_RUNS: Message = {
+    "engine": None,
+    "requests_in_flight": 0,
+    "requests_waiting": 0,
+    "changing": False,
+    "options": {"aliases": []},
+}
+
 
 class Supervisor:
-    def __init__(self, lanes: Sequence[tuple[Proposal, Device]], store: ProductionStore, log: Progress) -> None:
+    def __init__(
+        self,
+        lanes: Sequence[tuple[Proposal, Device]],
+        store: ProductionStore,
+        log: Progress,
+        left_out: Sequence[LeftOut] = (),
+    ) -> None:
         self._store, self._log = store, log
-        booting: dict[Device, asyncio.Lock] = defaultdict(asyncio.Lock)
-        served = [Served(first, device, booting[device], store, log) for first, device in lanes]
+        self._left_out = {each.name: each for each in left_out}
+        queue = BootQueue()
+        served = [Served(first, device, queue, store, log) for first, device in lanes]
         self.lanes = {lane.name: lane for lane in served}
         groups: dict[str | Served, Group] = defaultdict(Group)
         self._groups = {lane.name: groups[lane.options.group or lane] for lane in served}
@@ -40,27 +62,42 @@ class Supervisor:
                 for lane in group.lanes:
                     lane.refuse_as_stopped()
         self._started = {name: asyncio.Event() for name in self.lanes}
-        self._changing: set[str] = set()
-        self._adopting = True  # an adopted engine serves at once, while one that a kill left behind is still stopping
+        self._commands: list[tuple[str, str]] = []  # those under way, each with its lane's name
+        # An adopted engine serves at once, while one that a kill left behind is still stopping.
+        self._adopting = True
+
+    def routes(self) -> list[Route]:
+        why = "{} could not start; `lanewright status` on its host says why"
+        left_out = [Route(name, state=State.FAILED, refusal=why.format(name)) for name in self._left_out]
+        return [*(lane.route for lane in self.lanes.values()), *left_out]
 
     async def run(self) -> None:
-        """Returns only if every lane has failed, and none ever served."""
+        """Returns only if every lane has failed, and none has ever served in this home."""
         await self._adopt()
         self._adopting = False
         async with asyncio.TaskGroup() as tasks:
             loops = [tasks.create_task(group.run(self._log)) for group in set(self._groups.values())]
-            for lane in self.lanes.values():
-                await self._start(lane)
-                self._started[lane.name].set()
-            while any(lane.ever_served or lane.route.state != State.FAILED for lane in self.lanes.values()):
+            for lane in self.lanes.values():  # the boot queue keeps them in this order
+                tasks.create_task(self._start(lane))
+            while any(lane.revision or lane.route.state != State.FAILED for lane in self.lanes.values()):
                 await asyncio.sleep(0.2)
             for loop in loops:
                 loop.cancel()
 
     async def _adopt(self) -> None:
-        strays = []
+        by_lane = defaultdict(list)
         for process in reversed(home.processes()):
-            lane = self.lanes.get(process.notes["lane"])
+            by_lane[process.notes["lane"]].append(process)
+        # All lanes at once, since a frozen engine takes long to rule out.
+        await asyncio.gather(*(self._adopt_one_of(found, self.lanes.get(name)) for name, found in by_lane.items()))
+        for group in set(self._groups.values()):  # they may not have been in one group before
+            if awake := group.awake():
+                await group.clear_for(awake[0], self._log)
+
+    async def _adopt_one_of(self, processes: Sequence[DetachedProcess], lane: Served | None) -> None:
+        """Adopt the lane's engine if it is among these, and stop the others."""
+        strays = []
+        for process in processes:
             if lane:
                 lane.recall(process)
             if process.notes.get("ended"):
@@ -72,12 +109,10 @@ class Supervisor:
                 continue
             else:
                 self._log.note(f"{process.notes['lane']}: stopping an engine that is not what is to be served")
-            process.note(usable=False)
+            with suppress(OSError):  # a full disk
+                process.note(usable=False)
             strays.append(process)
         await asyncio.gather(*map(self._stop_stray, strays))
-        for group in set(self._groups.values()):  # they may not have been in one group before
-            if awake := group.awake():
-                await group.clear_for(awake[0], self._log)
 
     async def _stop_stray(self, process: DetachedProcess) -> None:
         await process.stop()
@@ -89,15 +124,21 @@ class Supervisor:
             log.warn(f"{lane.name} stays stopped until `lanewright start {lane.name}`")
         elif lane.first.changes:
             log.warn(f"{lane.name} was edited, and no run vouches for this: {changes_text(lane.first.changes)}")
-            with suppress(LanewrightError):  # its group was stopped meanwhile
-                if cause := await swap(lane, group, lane.first, log):
-                    log.warn(f"{lane.name}: the edit does not work, so the promoted revision serves: {cause}")
-        async with group.turn:
+            try:
+                cause = await swap(lane, group, lane.first, log)
+            except LanewrightError:  # its group was stopped meanwhile
+                cause = None
+            except sqlite3.Error as error:
+                cause = cause_of(error, lane.first.launch)
+            if cause:
+                log.warn(f"{lane.name}: the edit does not work, so the promoted revision serves: {cause}")
+        async with group.take_turn(f"{lane.name} had yet to start"):
             if lane.route.state == State.STARTING and lane.names_known and group.awake():
                 lane.route.hold(State.ASLEEP)
             elif lane.route.state == State.STARTING:
                 await group.clear_for(lane, log)
                 await lane.wake(log)
+        self._started[lane.name].set()
 
     async def shut_down(self) -> None:
         for lane in self.lanes.values():
@@ -114,18 +155,32 @@ class Supervisor:
             instance.patience = 0
 
     def status(self) -> Message:
-        return {
+        left_out = {
+            name: {"state": State.FAILED, "cause": each.cause, "left_out": str(each.file)} | _NOTHING_RUNS
+            for name, each in self._left_out.items()
+        }
+        served = {
             name: {
-                "state": lane.route.state,
-                "cause": lane.cause,
+                "state": lane.route.shown_state,
+                "cause": lane.trouble,
+                "boot_stalled": bool(lane.route.boot_stalled()) and not lane.active,
                 "engine": lane.active and lane.active.process.folder.name,
                 "requests_in_flight": lane.route.in_flight,
                 "requests_waiting": len(lane.route.waiting),
-                "changing": self._adopting or name in self._changing,
+                "changing": self._adopting or bool(self._commands_on(name)),
                 "options": lane.options.model_dump(mode="json"),
             }
             for name, lane in self.lanes.items()
         }
+        return served | left_out
+
+    def _commands_on(self, name: str) -> set[str]:
+        return {command for lane, command in self._commands if lane == name}
+
+    def _stop_may_interrupt(self, lane: Served, *, out_of_patience: bool = True) -> bool:
+        """Return whether `stop` may end the lane's boot. That of a promotion or the like goes on, unless it stalls."""
+        only_starting = self._commands_on(lane.name) <= {"start", "stop"}
+        return (only_starting and out_of_patience) or bool(lane.route.boot_stalled())
 
     async def handle(self, request: Message, progress: Progress) -> Message:
         name, command = request["lane"], request["command"]
@@ -133,21 +188,34 @@ class Supervisor:
         work |= {"promote": self._change, "rollback": self._change, "load": self._adapt, "unload": self._adapt}
         if command not in work:
             raise LanewrightError(f"`serve` knows no command {command!r:.40}", remedy="restart it, if it is older")
-        if name in self._changing:
+        if left_out := self._left_out.get(name):
+            raise LanewrightError(f"{name} was left out: {left_out.cause}", remedy="then restart `serve`")
+        interrupts = command == "stop" and name in self.lanes and self._stop_may_interrupt(self.lanes[name])
+        if self._commands_on(name) and not interrupts:
             raise LanewrightError(f"another command is changing {name}", remedy="try again when it has finished")
         if name not in self.lanes and command in ("start", "stop", "load", "unload"):
             raise LanewrightError(f"`serve` has no lane named {name!r}", remedy=suggestion(name, self.lanes))
-        self._changing.add(name)
+        self._commands.append((name, command))
         try:
             if name not in self.lanes:
                 return await asyncio.to_thread(unserved.change, request, progress)
-            progress.step(f"waiting for {name} to start")
-            await self._started[name].wait()
+            if command != "stop":  # which waits in its own way
+                progress.step(f"waiting for {name} to start")
+                with self._groups[name].abandoning_boots(f"`{command}` was waiting"):
+                    await self._started[name].wait()
+            self._store.reconnect()
             heard = Heard(progress)
             result = await work[command](self.lanes[name], request, heard)
             return result | {"warnings": heard.warnings}
+        except (OSError, sqlite3.Error) as error:
+            if full := self._store.disk_full(error):
+                raise full from error
+            if isinstance(error, sqlite3.Error):
+                remedy = "`lanewright doctor` checks it"
+                raise LanewrightError(f"cannot use the run store ({error!s:.100})", remedy=remedy) from error
+            raise
         finally:
-            self._changing.discard(name)
+            self._commands.remove((name, command))
 
     async def _adapt(self, lane: Served, request: Message, progress: Progress) -> Message:
         return await adapters.change(lane, self._groups[lane.name], request, progress)
@@ -165,17 +233,17 @@ class Supervisor:
         cut_before = lane.cut
         cause = made and await swap(lane, self._groups[lane.name], made, progress)
         result = unserved.outcome(request, current, lane.revision, made) | {"requests_cut": lane.cut - cut_before}
-        result["serving"] = lane.route.state in (State.READY, State.ASLEEP)
+        result["serving"] = lane.route.shown_state in (State.READY, State.ASLEEP)
         if cause:
             self._log.warn(f"{lane.name}: the {request['command']} command failed: {cause}")
             return result | {"outcome": "failed", "cause": cause, "proofs": []}
         if not result["serving"]:
-            result["cause"] = f"the lane is {lane.route.state} now; see `lanewright status`"
+            result["cause"] = f"the lane is {lane.route.shown_state} now; see `lanewright status`"
         return result | ({"proofs": lane.active.notes["evidence"]["proofs"]} if lane.active else {})
 
     async def _start_by_hand(self, lane: Served, request: Message, progress: Progress) -> Message:
         group = self._groups[lane.name]
-        async with group.turn:
+        async with group.take_turn(f"{lane.name} was to be started"):
             cut_before = group.cut
             for other in group.lanes:
                 if other is not lane and other.route.state == State.STOPPED:
@@ -183,23 +251,41 @@ class Supervisor:
                     await record(self._store, other.name, "start", "done")
             await group.clear_for(lane, progress)
             lane.forgive()
+            lane.route.suspects.clear()
             if lane.route.state != State.READY:
                 lane.route.hold(State.ASLEEP if lane.route.state == State.ASLEEP else State.RESTARTING)
                 await lane.wake(progress)
-            state, cause = lane.route.state, lane.cause
-            await record(self._store, lane.name, "start", "done" if state == State.READY else "failed", cause)
+            state, cause = lane.route.shown_state, lane.trouble
+            await self._record_order(lane, "start", "done" if state == State.READY else "failed", cause, progress)
             return {"lane": lane.name, "state": state, "cause": cause, "requests_cut": group.cut - cut_before}
+
+    async def _record_order(
+        self, lane: Served, command: str, outcome: str, cause: str | None, progress: Progress
+    ) -> None:
+        if not await record(self._store, lane.name, command, outcome, cause):
+            progress.warn(
+                f"the history cannot be written, as when the disk is full, so the next `serve` will not know of this; "
+                f"free some space and run `lanewright {command} {lane.name}` again"
+            )
 
     async def _stop_by_hand(self, lane: Served, request: Message, progress: Progress) -> Message:
         """With its whole group, since any other would wake on the device that is being lent."""
-        group = self._groups[lane.name]
-        async with group.turn:
+        group, why = self._groups[lane.name], f"{lane.name} was to be stopped"
+        deadline = time.monotonic() + _STOP_PATIENCE
+
+        def in_the_way(booting: Served) -> bool:
+            return self._stop_may_interrupt(booting, out_of_patience=time.monotonic() > deadline)
+
+        progress.step(f"waiting for {lane.name} to start")
+        with group.abandoning_boots(why, in_the_way):
+            await self._started[lane.name].wait()
+        async with group.take_turn(why, in_the_way):
             cut_before = group.cut
             for each in group.lanes:
                 each.refuse_as_stopped()
             for each in group.lanes:
                 await each.clear(progress)
-                await record(self._store, each.name, "stop", "done")
+                await self._record_order(each, "stop", "done", None, progress)
                 if each is not lane:
                     progress.note(f"{each.name} shares the device, and is stopped until either lane is started")
             return {"lane": lane.name, "state": lane.route.state, "cause": None, "requests_cut": group.cut - cut_before}

@@ -39,7 +39,7 @@ def reach(step: str, proposal: Proposal, progress: Progress) -> None:
 
 async def swap(lane: Served, group: Group, proposal: Proposal, progress: Progress) -> str | None:
     """Why it failed, if it did. The old revision is then serving, or on its way back."""
-    async with group.turn:
+    async with group.take_turn(f"{lane.name} was to be changed"):
         if lane.route.state == State.STOPPED:  # a canary may have its device
             raise LanewrightError(f"{lane.name} is stopped", remedy=f"run `lanewright start {lane.name}` first")
         await lane.store.until_writable()
@@ -135,10 +135,16 @@ async def _both_fit(lane: Served, old: Instance, proposal: Proposal, progress: P
 
 async def _boot_and_prove(lane: Served, proposal: Proposal, progress: Progress, *, beside: bool) -> Instance:
     reach("boot", proposal, progress)
-    new = await lane.boot(proposal.declared, proposal.launch, progress)
-    placement = new.capacity().placement
-    if beside and placement and placement.crowded:  # it would serve from the CPU for as long as it lives
-        raise EngineError(placement.crowded, memory=True)
+    async with lane.bringing_up():
+        new = await lane.boot(proposal.declared, proposal.launch, progress)
+        placement = new.capacity().placement
+        if beside and placement and placement.crowded:  # it would serve from the CPU for as long as it lives
+            raise EngineError(placement.crowded, memory=True)
+        await _prove(lane, new, proposal, progress)
+    return new
+
+
+async def _prove(lane: Served, new: Instance, proposal: Proposal, progress: Progress) -> None:
     reach("prove", proposal, progress)
     expected = proposal.expected
     if expected is None and lane.revision and new.generates:
@@ -148,4 +154,3 @@ async def _boot_and_prove(lane: Served, proposal: Proposal, progress: Progress, 
         await proposal.vet(new, shown)
     if faults := list(evidence.shortfalls(expected, shown)):
         raise EngineError(f"in production, {', and '.join(faults)}", remedy=f"its log is {new.process.log}")
-    return new

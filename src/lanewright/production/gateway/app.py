@@ -48,9 +48,11 @@ class Gateway(Site):
         return web.json_response(self._card(name, self._routes.find(name)))
 
     async def _health(self, request: web.Request) -> web.Response:
-        states = {route.name: route.state for route in self._routes.all}
+        states = {route.name: route.shown_state for route in self._routes.all}
         servable = sum(state in SERVABLE for state in states.values())
-        if State.STARTING in states.values():
+        starting = [route for route in self._routes.all if route.state == State.STARTING]
+        # A lane that hangs at boot must not make a load balancer turn away from those that serve.
+        if starting and not (servable and all(route.boot_stalled() for route in starting)):
             status = "starting"
         else:
             status = "ok" if servable == len(states) else "degraded" if servable else "down"

@@ -13,6 +13,7 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Histo
 from prometheus_client.registry import Collector
 
 from lanewright.production.gateway.routes import Route, Routes
+from lanewright.production.gateway.state import State
 
 _BOUNDS = (0.005, 0.025, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 120, 300, 600)
 _HISTOGRAMS = {
@@ -20,7 +21,7 @@ _HISTOGRAMS = {
     "request": "From a request's arrival to the end of its reply.",
 }
 _OF_A_LANE: dict[str, tuple[str, Callable[[Route], float | None]]] = {
-    "lane_ready": ("1 if requests go straight to an engine.", lambda route: route.upstream is not None),
+    "lane_ready": ("1 if requests go straight to an engine.", lambda route: route.shown_state == State.READY),
     "lane_revision": ("The revision that takes requests.", lambda route: getattr(route.upstream, "revision", None)),
     "requests_in_flight": ("Requests that an engine of the lane has.", lambda route: route.in_flight),
     "requests_waiting": ("Requests in the lane's queue.", lambda route: len(route.waiting)),

@@ -17,8 +17,9 @@ from yarl import URL
 from lanewright.production.gateway.body import Bodies, model_of, with_fields
 from lanewright.production.gateway.limits import Limits
 from lanewright.production.gateway.metrics import Metrics
-from lanewright.production.gateway.refusal import RefusalError
+from lanewright.production.gateway.refusal import NO_RETRY, RefusalError
 from lanewright.production.gateway.routes import Route, Routes, Upstream
+from lanewright.production.gateway.suspects import request_key
 
 # All that is ever forwarded. Engines also have routes that load adapters, write files or run code.
 PATHS = (
@@ -41,6 +42,11 @@ _REPLY_HEADERS = ("Content-Type", "Content-Encoding", "X-Request-Id", "Retry-Aft
 _QUICK_SECONDS, _IDLE_SECONDS = 0.25, 0.25
 _KNOCKS, _KNOCK_SECONDS = 100, 0.1  # the supervisor notices a dead engine long before these run out
 _CLIENT_LEFT = 499
+# An engine's HTTP server answers these by itself, and may send a stream's opening events or a keep-alive comment too.
+_WITHOUT_THE_MODEL = ("/tokenize", "/detokenize", "/v1/messages/count_tokens")
+_OPENING_SECONDS = 1
+_SUSPECT_TURN_SECONDS = 30  # the longest that one suspect waits for another to finish
+_TAIL_BYTES = 4096  # of a stream, in which an engine that fails after its 200 says so
 
 _url = lru_cache(maxsize=256)(URL)
 
@@ -51,6 +57,9 @@ class _Exchange:
     started: float
     lane: str = ""
     status: int = _CLIENT_LEFT
+    sent: float = 0  # when the engine was given it
+    stream: web.StreamResponse | None = None  # once the reply has begun
+    finished: bool = False  # the engine gave a whole reply, and no error of its own
 
 
 class Proxy:
@@ -82,24 +91,53 @@ class Proxy:
 
     async def _forward(self, exchange: _Exchange, route: Route, body: bytes, asked: str | None) -> web.StreamResponse:
         for _ in range(_KNOCKS):
-            upstream = await route.acquire()
+            upstream, is_suspect = await _admit(route, exchange.request.path, body)
             route.in_flight += 1
+            upstream.suspects_in_flight += is_suspect
             try:
-                reply = await self._send(exchange, upstream, _for_engine(body, asked, route, upstream, exchange))
-                if reply is not None:
-                    try:
-                        return await self._relay(exchange, upstream, reply)
-                    finally:
-                        upstream.quick = time.monotonic() - exchange.started < _QUICK_SECONDS
-                        reply.release()  # closes a connection that is in mid-reply, which makes the engine stop
+                sent = _for_engine(body, asked, route, upstream, exchange)
+                response = await self._try_engine(exchange, upstream, sent)
+                if response is not None:
+                    return response
             finally:
                 route.in_flight -= 1
+                upstream.suspects_in_flight -= is_suspect
                 upstream.release()
+                if exchange.sent and not exchange.finished:
+                    route.suspects.unfinished(request_key(exchange.request.path, body), upstream.casualties)
+                elif exchange.finished and route.suspects:
+                    route.suspects.finished(request_key(exchange.request.path, body))
             await asyncio.sleep(_KNOCK_SECONDS)
         raise RefusalError(502, "engine_unreachable", f"the engine of {route.name} takes no connections")
 
-    async def _send(self, exchange: _Exchange, upstream: Upstream, body: bytes) -> aiohttp.ClientResponse | None:
+    async def _try_engine(self, exchange: _Exchange, upstream: Upstream, body: bytes) -> web.StreamResponse | None:
         """None if the request never reached the engine, and so may wait for the next one."""
+        exchange.sent = time.monotonic()
+        try:
+            async with asyncio.timeout(upstream.request_timeout):
+                if (reply := await self._send(exchange, upstream, body)) is None:
+                    exchange.sent = 0
+                    return None
+                try:
+                    return await self._relay(exchange, upstream, reply)
+                finally:
+                    upstream.quick = time.monotonic() - exchange.started < _QUICK_SECONDS
+                    reply.release()  # closes a connection that is in mid-reply, which makes the engine stop
+        except TimeoutError:
+            what = f"{exchange.lane} did not finish within its twin.request_timeout ({upstream.request_timeout:g} s)"
+            refusal = RefusalError(504, "engine_timeout", what, final=True)
+        except (aiohttp.ClientError, HttpProcessingError):
+            if _client_has_left(exchange.request):
+                raise
+            await _is_down(upstream)
+            what = f"the engine of {exchange.lane} ended {'in mid-reply' if exchange.stream else 'before it answered'}"
+            refusal = RefusalError(502, "engine_failed", what, final=not upstream.retired)
+        if exchange.stream is None:
+            raise refusal
+        exchange.status = refusal.status
+        return await _cut(exchange.request, exchange.stream, refusal)
+
+    async def _send(self, exchange: _Exchange, upstream: Upstream, body: bytes) -> aiohttp.ClientResponse | None:
         given = exchange.request.headers
         headers = {name: given[name] for name in _REQUEST_HEADERS if name in given and given[name].isascii()}
         headers["Content-Type"] = "application/json"
@@ -108,14 +146,16 @@ class Proxy:
         url = _url(upstream.url + exchange.request.path)
         # A pooled connection may have been closed just as it was taken, so that failure earns one more try. It goes to
         # the same engine: a request that killed one must not be given the next.
-        sessions = (self._pooled, self._fresh) if upstream.quick else (self._fresh,)
-        for session in sessions:
-            try:
-                return await session.post(url, data=body, headers=headers, allow_redirects=False)
-            except aiohttp.ClientError as error:
-                if isinstance(error, aiohttp.ClientConnectorError) and session is sessions[0]:
-                    return None
-        raise RefusalError(502, "engine_failed", f"the engine of {exchange.lane} ended before it answered")
+        pooled = upstream.quick
+        try:
+            session = self._pooled if pooled else self._fresh
+            return await session.post(url, data=body, headers=headers, allow_redirects=False)
+        except aiohttp.ClientConnectorError:
+            return None
+        except aiohttp.ClientError:
+            if not pooled:
+                raise
+        return await self._fresh.post(url, data=body, headers=headers, allow_redirects=False)
 
     async def _relay(
         self, exchange: _Exchange, upstream: Upstream, reply: aiohttp.ClientResponse
@@ -123,38 +163,80 @@ class Proxy:
         given = reply.headers
         headers = {name: given[name] for name in _REPLY_HEADERS if name in given and given[name].isprintable()}
         headers["X-Lanewright-Revision"] = str(upstream.revision)
+        if reply.status >= 500 and await _is_down(upstream):
+            headers |= NO_RETRY
         content, request = reply.content, exchange.request
-        if content.is_eof():  # all of it is here, so one write will do
-            self._first_byte(exchange, upstream)
-            exchange.status = reply.status
-            return web.Response(status=reply.status, body=content.read_nowait(), headers=headers)
         events = reply.content_type == "text/event-stream"
+        if content.is_eof():  # all of it is here, so one write will do
+            self._first_byte(exchange)
+            body = content.read_nowait()
+            await _end(exchange, upstream, reply.status, body[-_TAIL_BYTES:] if events else b"")
+            return web.Response(status=reply.status, body=body, headers=headers)
         if events:  # or a proxy further out would hold them back
             headers |= {"Cache-Control": "no-cache", "X-Accel-Buffering": "no"}
         response = web.StreamResponse(status=reply.status, headers=headers)
         response.content_length = None if events else reply.content_length
-        first = True
+        previous = last = b""
         with _ending_if_garbled(reply):
             await response.prepare(request)
-            while True:
-                try:
-                    chunk = await content.readany()
-                except (aiohttp.ClientError, HttpProcessingError):
-                    exchange.status = 502
-                    return await _cut(request, response, events, exchange.lane)
-                if not chunk:
-                    break
-                if first:
-                    self._first_byte(exchange, upstream)
-                first, upstream.heard = False, time.monotonic()
+            exchange.stream = response
+            while chunk := await content.readany():
+                if not last:
+                    self._first_byte(exchange)
+                previous, last, now = last, chunk, time.monotonic()
+                if now - exchange.sent > _OPENING_SECONDS and not chunk.startswith(b":"):
+                    upstream.heard = now
                 # A slow client blocks this write, which stops the reading, which fills the engine's own socket.
                 await response.write(chunk)
-        exchange.status = reply.status
+        await _end(exchange, upstream, reply.status, (previous + last)[-_TAIL_BYTES:] if events else b"")
         return response
 
-    def _first_byte(self, exchange: _Exchange, upstream: Upstream) -> None:
+    def _first_byte(self, exchange: _Exchange) -> None:
+        self._metrics.observe("first_byte", exchange.lane, time.monotonic() - exchange.started)
+
+
+async def _admit(route: Route, path: str, body: bytes) -> tuple[Upstream, bool]:
+    """Return the engine for a request, which the caller must release, and whether the request is a suspect."""
+    key = request_key(path, body) if route.suspects else None
+    if key:
+        route.suspects.refuse_if_quarantined(key, route.name)
+    waited = 0.0
+    while True:
+        upstream = await route.acquire()
+        if not route.suspects:
+            return upstream, False
+        key = key or request_key(path, body)
+        try:
+            route.suspects.refuse_if_quarantined(key, route.name)  # an engine may have died while it waited
+        except RefusalError:
+            upstream.release()
+            raise
+        is_suspect = key in route.suspects
+        if not (is_suspect and upstream.suspects_in_flight and waited < _SUSPECT_TURN_SECONDS):
+            return upstream, is_suspect
+        upstream.release()
+        await asyncio.sleep(_KNOCK_SECONDS)
+        waited += _KNOCK_SECONDS
+
+
+async def _is_down(upstream: Upstream) -> bool:
+    return upstream.casualties.engine_died or bool(upstream.check_if_down and await upstream.check_if_down())
+
+
+async def _end(exchange: _Exchange, upstream: Upstream, status: int, stream_tail: bytes) -> None:
+    """Note how a reply ended. In the model's own text the quotes would be escaped, so only a key can match."""
+    exchange.status = status
+    if b'"error":{' in stream_tail or b'"error": {' in stream_tail:
+        await _is_down(upstream)
+        return
+    exchange.finished = status < 500
+    if status == 200 and exchange.request.path not in _WITHOUT_THE_MODEL:
         upstream.heard = time.monotonic()
-        self._metrics.observe("first_byte", exchange.lane, upstream.heard - exchange.started)
+
+
+def _client_has_left(request: web.Request) -> bool:
+    """A write to it raises one of the errors that a broken connection to the engine does."""
+    return request.transport is None or request.transport.is_closing()
 
 
 def _for_engine(body: bytes, asked: str | None, route: Route, upstream: Upstream, exchange: _Exchange) -> bytes:
@@ -196,10 +278,9 @@ def _ending_if_garbled(reply: aiohttp.ClientResponse) -> Iterator[None]:
             closed.remove_done_callback(look)
 
 
-async def _cut(request: web.Request, response: web.StreamResponse, events: bool, lane: str) -> web.StreamResponse:
+async def _cut(request: web.Request, response: web.StreamResponse, refusal: RefusalError) -> web.StreamResponse:
     """The status has been sent, so say it in the stream, and end without the mark of a whole reply."""
-    if events:
-        refusal = RefusalError(502, "engine_failed", f"the engine of {lane} ended in mid-reply")
+    if response.content_type == "text/event-stream":
         await response.write(b"\n\nevent: error\ndata: " + refusal.body + b"\n\n")
     if request.transport:
         request.transport.close()
@@ -209,7 +290,7 @@ async def _cut(request: web.Request, response: web.StreamResponse, events: bool,
 def _session(connector: aiohttp.TCPConnector) -> aiohttp.ClientSession:
     return aiohttp.ClientSession(
         connector=connector,
-        timeout=aiohttp.ClientTimeout(),  # a reply takes as long as its client will wait
+        timeout=aiohttp.ClientTimeout(),  # each lane has its own
         cookie_jar=aiohttp.DummyCookieJar(),
         auto_decompress=False,
         skip_auto_headers=("Accept-Encoding", "User-Agent"),

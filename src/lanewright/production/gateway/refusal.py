@@ -9,12 +9,14 @@ from aiohttp import web
 
 _TYPES = {401: "authentication_error", 403: "permission_error", 429: "rate_limit_error"}
 _ADVICE = {401: {"WWW-Authenticate": "Bearer"}, 429: {"Retry-After": "1"}, 503: {"Retry-After": "5"}}
+NO_RETRY = {"X-Should-Retry": "false"}  # OpenAI's and Anthropic's clients otherwise repeat any 5xx twice
 
 
 class RefusalError(Exception):
-    def __init__(self, status: int, code: str, message: str, param: str | None = None) -> None:
+    def __init__(self, status: int, code: str, message: str, param: str | None = None, *, final: bool = False) -> None:
+        """`final` asks the client not to send the request again by itself."""
         super().__init__(message)
-        self.status, self.code, self.param = status, code, param
+        self.status, self.code, self.param, self.final = status, code, param, final
 
     @property
     def body(self) -> bytes:
@@ -23,7 +25,7 @@ class RefusalError(Exception):
         return json.dumps({"type": "error", "error": error}).encode()  # Anthropic's clients read the outer type
 
     def response(self) -> web.Response:
-        headers = _ADVICE.get(self.status)
+        headers = NO_RETRY if self.final else _ADVICE.get(self.status)
         return web.Response(status=self.status, body=self.body, content_type="application/json", headers=headers)
 
     def on_the_wire(self) -> bytes:

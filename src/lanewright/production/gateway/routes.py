@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import asyncio
 import time
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 from lanewright.production.gateway.refusal import RefusalError
 from lanewright.production.gateway.state import State
+from lanewright.production.gateway.suspects import Casualties, Suspects
 
 
 @dataclass(eq=False)
@@ -26,7 +27,13 @@ class Upstream:
     quick: bool = False  # its last reply was
     in_flight: int = 0
     used: float = field(default_factory=time.monotonic)  # when a request last ended
-    heard: float = field(default_factory=time.monotonic)  # when it last sent anything
+    heard: float = field(default_factory=time.monotonic)  # when it last sent what its model had computed
+    request_timeout: float | None = None
+    unresponsive: str | None = None  # why it is in doubt; new requests wait meanwhile
+    check_if_down: Callable[[], Awaitable[bool]] | None = None  # called when a request has failed
+    retired: bool = False  # it was stopped on purpose, so a request that it cuts is not to blame
+    suspects_in_flight: int = 0
+    casualties: Casualties = field(default_factory=Casualties)
 
     def release(self) -> None:
         self.in_flight -= 1
@@ -49,10 +56,18 @@ class Route:
     upstream: Upstream | None = None
     refusal: str | None = None
     waiting: dict[asyncio.Future[Upstream], float] = field(default_factory=dict)  # each with when it came
+    suspects: Suspects = field(default_factory=Suspects)
+    boot_stalled: Callable[[], object] = lambda: False
+
+    @property
+    def shown_state(self) -> State:
+        return State.UNRESPONSIVE if self.upstream and self.upstream.unresponsive else self.state
 
     def open(self, upstream: Upstream) -> None:
         """Those waiting are in flight from this moment, so a lane that wakes serves them all before it sleeps again."""
         self.upstream, self.refusal, self.state = upstream, None, State.READY
+        if upstream.unresponsive:
+            return
         for waiter in self._take_waiting():
             upstream.in_flight += 1
             waiter.set_result(upstream)
@@ -71,13 +86,13 @@ class Route:
 
     async def acquire(self) -> Upstream:
         """The caller must release what it gets."""
-        if self.upstream:
+        if self.upstream and not self.upstream.unresponsive:
             self.upstream.in_flight += 1
             return self.upstream
         if self.refusal:
             raise RefusalError(503, "lane_unavailable", self.refusal)
         if len(self.waiting) >= self.queue_size:
-            what = f"{self.name} is {self.state}, and {len(self.waiting)} requests are already waiting for it"
+            what = f"{self.name} is {self.shown_state}, and {len(self.waiting)} requests are already waiting for it"
             raise RefusalError(429, "queue_full", f"{what}; try again shortly")
         waiter: asyncio.Future[Upstream] = asyncio.get_running_loop().create_future()
         self.waiting[waiter] = time.monotonic()
@@ -89,7 +104,7 @@ class Route:
             if waiter.done() and not waiter.cancelled() and not waiter.exception():  # its turn came as it left
                 waiter.result().release()
             if isinstance(error, TimeoutError):
-                what = f"{self.name} was still {self.state} after {self.queue_timeout:g} s; try again later"
+                what = f"{self.name} was still {self.shown_state} after {self.queue_timeout:g} s; try again later"
                 raise RefusalError(503, "queue_timeout", what) from None
             raise
 

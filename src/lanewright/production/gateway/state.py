@@ -6,6 +6,7 @@ from enum import StrEnum
 class State(StrEnum):
     STARTING = "starting"
     READY = "ready"
+    UNRESPONSIVE = "unresponsive"  # only shown: to the supervisor, the lane is ready until its engine is given up
     SWAPPING = "swapping"
     DRAINING = "draining"
     ASLEEP = "asleep"
