@@ -17,6 +17,10 @@ for number in (signal.SIGINT, signal.SIGHUP, signal.SIGTERM):
         signal.signal(number, lambda *_: None)
 
 
+def is_real(request):
+    return any(request.node.get_closest_marker(name) for name in REAL)
+
+
 @pytest.fixture(autouse=True)
 def isolated(request, tmp_path, monkeypatch):
     """A home for each test. Only tests of real engines share the download cache and see the real GPUs."""
@@ -24,7 +28,7 @@ def isolated(request, tmp_path, monkeypatch):
     monkeypatch.setenv("LANEWRIGHT_DEBUG", "1")
     for name in ("FORCE_COLOR", "TTY_COMPATIBLE", "PYTHONDONTWRITEBYTECODE"):  # the last would slow every command
         monkeypatch.delenv(name, raising=False)
-    if not any(request.node.get_closest_marker(name) for name in REAL):
+    if not is_real(request):
         monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
         monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
         monkeypatch.setenv("HIP_VISIBLE_DEVICES", "")
@@ -34,8 +38,8 @@ def isolated(request, tmp_path, monkeypatch):
 
 
 @pytest.fixture
-def bench(tmp_path):
-    workbench = Workbench(tmp_path)
+def bench(request, tmp_path):
+    workbench = Workbench(tmp_path, forks=not is_real(request))
     yield workbench
     for process in workbench.started:
         if process.poll() is None:

@@ -18,8 +18,10 @@ from lanewright.serving.lanes.load import load_lane
 from lanewright.serving.prepare import prepare_launch
 from lanewright.serving.runtimes.local import OwnedProcess
 from lanewright.serving.runtimes.ports import free_port
+from tests.support import forkserver
 
 ROOT = Path(__file__).parents[2]
+COMMAND_SECONDS = 1500
 SMALL_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 SMALL_WORKLOAD = '{"messages": [{"role": "user", "content": "Count to 20."}], "max_tokens": 16}'
 
@@ -78,8 +80,9 @@ def verdicts(run):
 
 
 class Workbench:
-    def __init__(self, folder):
+    def __init__(self, folder, forks=False):
         self.folder = folder
+        self.forks = forks  # whether `run` may spare a command its imports
         self.started = []
         self.options = []  # for every canary
 
@@ -126,10 +129,13 @@ class Workbench:
         return self.started[-1]
 
     def run(self, *words, **options):
-        process = self.start(*words, **options)
-        out, err = process.communicate(timeout=1500)
-        assert "Traceback" not in err, err
-        return subprocess.CompletedProcess(words, process.returncode, out, err)
+        done = forkserver.run(words, self.folder, COMMAND_SECONDS) if self.forks and not options else None
+        if not done:
+            process = self.start(*words, **options)
+            out, err = process.communicate(timeout=COMMAND_SECONDS)
+            done = subprocess.CompletedProcess(words, process.returncode, out, err)
+        assert "Traceback" not in done.stderr, done.stderr
+        return done
 
     def json(self, *words):
         return json.loads(self.run(*words, "--json").stdout)
