@@ -132,7 +132,7 @@ def test_lanes_that_do_not_fit_together_fit_as_a_group(rig):
 
 
 def test_a_pool_too_small_for_one_request_fails(rig):
-    lane = big_lane(rig, "a", knobs={"max_context": 8192, "memory_utilization": 0.72})
+    lane = big_lane(rig, "a", knobs={"max_context": 8192, "memory_utilization": 0.62})
 
     assert "refuse to start" in rig.json("plan", lane, "--gpu-memory", "24GiB", code=1)["lanes"][0]["warnings"][-1]
     assert "is not a size" in rig.refused("plan", lane, "--gpu-memory", "24")

@@ -30,8 +30,8 @@ def plan(
     from pydantic import ByteSize, TypeAdapter, ValidationError
 
     from lanewright import paths
-    from lanewright.production import report
     from lanewright.production.plan import plan
+    from lanewright.production.plan_report import plan_lines
     from lanewright.production.settings import Declared, check_names
     from lanewright.production.status import Survey
     from lanewright.store.production import open_production
@@ -49,4 +49,4 @@ def plan(
         declared = [Declared.read(file) for file in files]
         check_names(declared)
         found = plan(declared, size, store, progress)
-    output.conclude(found, report.plan_lines, as_json)
+    output.conclude(found, plan_lines, as_json)

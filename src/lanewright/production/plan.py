@@ -1,12 +1,19 @@
-"""How much memory each lane takes, and whether the lanes fit their devices. Nothing is booted."""
+"""How much memory each lane takes, and whether the lanes fit their devices. Nothing is booted.
+
+A size that has not been measured is a range. A plan passes only if the worst case fits, and fails only if the best case
+does not.
+"""
 
 from __future__ import annotations
 
 import os
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
+from dataclasses import dataclass, replace
+from math import inf
 from pathlib import Path
+from typing import Any
 
 import psutil
 
@@ -14,8 +21,9 @@ from lanewright.errors import LanewrightError
 from lanewright.measure.gate.rules import Verdict, overall
 from lanewright.production.settings import Declared
 from lanewright.progress import Progress
-from lanewright.serving.arguments import effective_knobs
-from lanewright.serving.engines.operation import Footprint, Sizing
+from lanewright.serving.arguments import effective_knobs, refuse_unknown_values
+from lanewright.serving.engines.flags import last_number
+from lanewright.serving.engines.operation import UNBOUNDED, Footprint, Range, Sizing
 from lanewright.serving.engines.registry import ENGINES
 from lanewright.serving.lanes.model import Lane
 from lanewright.serving.models.outline import Outline, outline
@@ -25,6 +33,14 @@ from lanewright.store.production import ProductionStore
 from lanewright.store.runs import Record
 
 _Parts = dict[str, int | None]  # each GPU, or the host's memory, with its total bytes
+_MOST_GPUS = 1024
+
+
+@dataclass(frozen=True)
+class _Planned:
+    record: Record
+    resident: Mapping[str, Range]  # on each part that it uses
+    pool: Verdict  # whether its pool holds one request
 
 
 def plan(lanes: Sequence[Declared], gpu_memory: int | None, store: ProductionStore, progress: Progress) -> Record:
@@ -36,16 +52,15 @@ def plan(lanes: Sequence[Declared], gpu_memory: int | None, store: ProductionSto
         measured = None if gpu_memory else store.residency(declared.key)  # another card would give another figure
         planned.append(_lane(declared.in_production, parts, on_gpu, measured, progress))
     devices = [_device(name, total, planned) for name, total in totals.items()]
-    verdicts: list[Verdict] = [device["verdict"] for device in devices]
-    chosen = [lane["caches"][0] for lane in planned if lane["caches"]]
-    verdicts += ["fail" for cache in chosen if cache["concurrency"] is not None and cache["concurrency"] < 1]
-    return {"verdict": overall(verdicts), "lanes": planned, "devices": devices}
+    verdict = overall(device["verdict"] for device in devices)
+    return {"verdict": verdict, "lanes": [lane.record for lane in planned], "devices": devices}
 
 
 def _parts(lane: Lane, gpu_memory: int | None, progress: Progress) -> tuple[_Parts, bool]:
     choice, place = lane.twin.device, f" on {lane.twin.host}" if lane.twin.host else ""
     if gpu_memory and choice != "cpu":
-        count = lane.knobs.get("tensor_parallel") or len(lane.knobs.get("tensor_split", "1"))
+        ranks = lane.knobs.get("tensor_parallel") or last_number(lane.args, "-tp", "--tensor-parallel-size")
+        count = min(ranks or 0, _MOST_GPUS) or len(lane.knobs.get("tensor_split", "1"))
         numbers = map(str, range(count)) if choice == "auto" else choice.split(",")
         return {f"GPU {number}{place}": gpu_memory for number in numbers}, True
     device = find_device([lane], progress)
@@ -69,31 +84,55 @@ def _outline(lane: Lane, name: str, progress: Progress) -> Outline:
         raise error.at(lane.where("model")) from None
 
 
-def _lane(lane: Lane, parts: _Parts, on_gpu: bool, measured: Record | None, progress: Progress) -> Record:
-    engine = ENGINES[lane.engine]
+def _with_companions(lane: Lane, sizing: Sizing, progress: Progress) -> tuple[Sizing, list[str]]:
+    """Add the draft model, projector and adapters. Also return the knobs whose files could not be sized."""
+    unsized = []
+    for name, value in sizing.knobs.items():
+        kind = ENGINES[lane.engine].knobs[name].refers_to
+        try:
+            if kind == "model":
+                sizing = replace(sizing, draft=_outline(lane, value, progress))
+            elif kind == "file" and name != "chat_template_file":
+                sizing = replace(sizing, other_files=sizing.other_files + _file_bytes(lane, value))
+        except (LanewrightError, OSError):
+            unsized.append(name)
+    return sizing, unsized
+
+
+def _file_bytes(lane: Lane, value: Any) -> int:
+    names = value.values() if isinstance(value, dict) else value if isinstance(value, list) else [value]
+    paths = [lane.folder / os.path.expanduser(name) for name in names]  # noqa: PTH111 - Path's raises for ~nobody
+    return sum(file.stat().st_size for path in paths for file in (path.iterdir() if path.is_dir() else [path]))
+
+
+def _lane(lane: Lane, parts: _Parts, on_gpu: bool, measured: Record | None, progress: Progress) -> _Planned:
+    engine, knobs = ENGINES[lane.engine], effective_knobs(lane, ENGINES[lane.engine])
+    refuse_unknown_values(lane, engine, engine.expected_build(lane), knobs)
     measured = measured if measured and len(measured["resident"]) == len(parts) else None
-    planned: Record = {"lane": lane.name, "engine": lane.engine, "group": lane.serve.group}
-    planned["measured"] = measured and {key: measured[key] for key in ("at", "pool_bytes", "pool_tokens")}
-    planned |= {"weights_bytes": None, "layers": None, "context_tokens": None, "caches": [], "warnings": []}
+    record: Record = {"lane": lane.name, "engine": lane.engine, "group": lane.serve.group}
+    record["measured"] = measured and {key: measured[key] for key in ("at", "pool_bytes", "pool_tokens")}
+    record |= {"weights_bytes": None, "layers": None, "context_tokens": None, "caches": [], "warnings": []}
     resident = measured["resident"] if measured else None
+    weighed = resident and [Range(size, size) for size in resident]
     try:
         model = _outline(lane, lane.model, progress)
     except LanewrightError as error:
         if not (measured or lane.build.launcher):  # a launcher's engine may see files that this machine does not
             raise
-        return planned | {"resident_bytes": _by_part(parts, resident), "warnings": [error.what]}
-    knobs, warnings = effective_knobs(lane, engine), list(model.geometry.doubts)
-    if extras := [name for name in knobs if engine.knobs[name].refers_to and name != "chat_template_file"]:
-        warnings.append(f"the estimate leaves out {', '.join(extras)}")
+        record |= {"resident_bytes": _by_part(parts, resident), "warnings": [error.what]}
+        return _with_ranges(record, parts, weighed, UNBOUNDED, True if measured else None)
     gpus = [total or 0 for total in parts.values()] if on_gpu and all(parts.values()) else []
     pool = measured["pool_bytes"] if measured else None
     flags = () if on_gpu or lane.twin.host else _cpu_flags()
-    sizing = Sizing(model.geometry, model.weights, knobs, lane.args, {**os.environ, **lane.env}, gpus, pool, flags)
+    env = {**os.environ, **lane.env}
+    sizing = Sizing(model.geometry, model.weights, knobs, lane.args, env, gpus, pool, flags, lane.build.version)
+    sizing, unsized = _with_companions(lane, sizing, progress)
     own = engine.operation.footprint(sizing, None)
     others = [
         engine.operation.footprint(sizing, dtype) for dtype in engine.operation.cache_types if dtype != own.cache.dtype
     ]
-    return planned | {
+    warnings = [*model.geometry.doubts, *(f"the estimate leaves out {name}, which cannot be read" for name in unsized)]
+    record |= {
         "weights_bytes": model.weights,
         "layers": dict(Counter(layer.kind for layer in model.geometry.layers)),
         "context_tokens": own.cache.context,
@@ -101,6 +140,28 @@ def _lane(lane: Lane, parts: _Parts, on_gpu: bool, measured: Record | None, prog
         "resident_bytes": _by_part(parts, resident or own.resident),
         "warnings": [*warnings, *own.notes],
     }
+    if measured:  # it has booted with these settings
+        return _with_ranges(record, parts, weighed, own.pool_range, True)
+    ranges = own.resident_range
+    if ranges and unsized:
+        ranges = [Range(each.low, each.high and inf) for each in ranges]
+    if ranges and model.geometry.doubts:  # its cache may be much smaller than was counted
+        ranges = [Range(max(0, each.low - (own.cache.pool_bytes or 0)), each.high) for each in ranges]
+    return _with_ranges(record, parts, ranges, own.pool_range, own.holds_a_request)
+
+
+def _with_ranges(
+    record: Record, parts: _Parts, ranges: Sequence[Range] | None, pool: Range, holds_a_request: bool | None
+) -> _Planned:
+    known = ranges if ranges and len(ranges) == len(parts) else [UNBOUNDED] * len(parts)
+    resident = {part: each for part, each in zip(parts, known, strict=True) if each.high}
+    verdict: Verdict = "inconclusive" if holds_a_request is None else "pass" if holds_a_request else "fail"
+    record = record | {"pool_range": _as_json(pool), "holds_a_request": holds_a_request}
+    return _Planned(record, resident, verdict)
+
+
+def _as_json(size: Range) -> Record:
+    return {"low": int(size.low), "high": None if size.high == inf else int(size.high)}
 
 
 def _by_part(parts: _Parts, sizes: Sequence[int] | None) -> dict[str, int | None]:
@@ -124,28 +185,42 @@ def _cache(footprint: Footprint, own: Footprint, measured: Sequence[int] | None,
     }
 
 
-def _device(name: str, total: int | None, lanes: Sequence[Record]) -> Record:
+def _largest_of_each_group(lanes: Sequence[_Planned], size: Callable[[_Planned], float]) -> list[float]:
     """Lanes of one group are never awake together, so only the largest counts."""
-    here = [lane for lane in lanes if lane["resident_bytes"].get(name, 0) != 0]
-    groups: dict[tuple[str, str], list[int]] = defaultdict(list)
-    for lane in here:
-        key = ("group", lane["group"]) if lane["group"] else ("lane", lane["lane"])
-        groups[key].append(lane["resident_bytes"][name] or 0)
-    needed = sum(map(max, groups.values()))
-    unweighed = any(lane["resident_bytes"][name] is None for lane in here)
-    verdict = "fail" if total and needed > total else "inconclusive" if unweighed or total is None else "pass"
-    remedy = None
-    if verdict == "fail":
-        each_fits = total and all(size <= total for sizes in groups.values() for size in sizes)
+    groups: dict[tuple[str, str], list[float]] = defaultdict(list)
+    for lane in lanes:
+        record = lane.record
+        groups[("group", record["group"]) if record["group"] else ("lane", record["lane"])].append(size(lane))
+    return [max(sizes) for sizes in groups.values()]
+
+
+def _device(name: str, total: int | None, lanes: Sequence[_Planned]) -> Record:
+    here = [lane for lane in lanes if name in lane.resident]
+    least = _largest_of_each_group(here, lambda lane: lane.resident[name].low)
+    needed = Range(sum(least), sum(_largest_of_each_group(here, lambda lane: lane.resident[name].high)))
+    likely = sum(_largest_of_each_group(here, lambda lane: lane.record["resident_bytes"][name] or 0))
+    pools = overall(lane.pool for lane in here)
+    verdict: Verdict
+    remedy: str | None
+    if total and needed.low > total:
+        verdict = "fail"
+        each_fits = max(least) <= total
         remedy = "give them one serve.group, so that they take turns" if each_fits else "take a smaller model or cache"
-    elif verdict == "inconclusive":
-        remedy = "serve each lane once, to have it measured" if total else "give its size with --gpu-memory"
-    names = [lane["lane"] for lane in here]
+    elif pools == "fail":
+        verdict, remedy = "fail", "lower max_context, quantise the KV cache, or give the pool more memory"
+    elif total is None:
+        verdict, remedy = "inconclusive", "give its size with --gpu-memory"
+    elif needed.high > total or pools == "inconclusive":
+        verdict, remedy = "inconclusive", "serve each lane once, to have it measured"
+    else:
+        verdict, remedy = "pass", None
+    unweighed = any(lane.record["resident_bytes"][name] is None for lane in here)
     return {
         "device": name,
         "verdict": verdict,
         "total_bytes": total,
-        "needed_bytes": None if unweighed and verdict != "fail" else needed,
-        "lanes": names,
+        "needed_bytes": None if unweighed and verdict != "fail" else int(likely),
+        "needed_range": _as_json(needed),
+        "lanes": [lane.record["lane"] for lane in here],
         "remedy": remedy,
     }

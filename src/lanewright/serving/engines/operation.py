@@ -4,10 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from math import inf
+from typing import Any, NamedTuple
 
 from lanewright.client import Client
 from lanewright.serving.models.geometry import Geometry
+from lanewright.serving.models.outline import Outline
+
+GIB = 1 << 30
 
 
 @dataclass(frozen=True)
@@ -20,6 +24,16 @@ class OwnSleep:
     ]  # whether a wake restores all the weights of a lane with these knobs
 
 
+class Range(NamedTuple):
+    """The least and the most that a size can be, in bytes. The most is infinite where nothing bounds it."""
+
+    low: float
+    high: float
+
+
+UNBOUNDED = Range(0, inf)
+
+
 @dataclass(frozen=True)
 class Sizing:
     geometry: Geometry
@@ -30,6 +44,9 @@ class Sizing:
     gpus: Sequence[int]  # the total bytes of each that the lane can see
     measured_pool: int | None = None
     cpu_flags: Collection[str] = ()  # where it runs on this machine's CPU
+    version: str | None = None  # of the engine
+    draft: Outline | None = None
+    other_files: int = 0  # the bytes of its projector and adapters
 
 
 @dataclass(frozen=True)
@@ -46,9 +63,14 @@ class Cache:
 
 @dataclass(frozen=True)
 class Footprint:
+    """The likeliest sizes, and the ranges by which a plan is judged."""
+
     cache: Cache
-    resident: Sequence[int] | None  # on each GPU, or else on the host
+    resident: Sequence[int] | None = None  # on each GPU, or else on the host
     notes: Sequence[str] = ()
+    resident_range: Sequence[Range] | None = None
+    pool_range: Range = UNBOUNDED
+    holds_a_request: bool | None = None  # None where the ranges allow either
 
 
 @dataclass(frozen=True)

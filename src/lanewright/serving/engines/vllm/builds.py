@@ -22,7 +22,7 @@ _CLI = ("-m", "vllm.entrypoints.cli.main", "serve")  # it fails where the packag
 _GONE_IN = {"--mamba-cache-mode": (0, 35), "--spec-method=medusa": (0, 36), "--spec-method=mlp_speculator": (0, 36)}
 
 
-def _number(version: str | None) -> tuple[int, int] | None:
+def version_number(version: str | None) -> tuple[int, int] | None:
     parts = re.match(r"[bv]*(\d{1,6})\.(\d{1,6})", version or "")
     return (int(parts[1]), int(parts[2])) if parts else None
 
@@ -47,14 +47,16 @@ def _version_of(package: Path) -> str:
 def _command(path: Path, asked: tuple[int, int] | None) -> tuple[str, ...]:
     if not path.name.startswith("python"):
         return str(path), "serve"
-    installed = [_number(_version_of(package)) for package in _packages(path) if package.name.startswith("vllm-")]
+    installed = [
+        version_number(_version_of(package)) for package in _packages(path) if package.name.startswith("vllm-")
+    ]
     number = next(iter(installed), None) or asked
     return str(path), *(_CLI if number and number >= _OLD_SERVER_GONE_IN else _OLD_SERVER)
 
 
 def expected_build(lane: Lane) -> Build:
     """A build of unknown version may have any flag or value, until its --help has been read."""
-    number = _number(lane.build.version)
+    number = version_number(lane.build.version)
     dialect = _dialect(number) if number else Dialect()
     if launcher := lane.build.launcher:
         model_first = re.search(r"\bserve\s+\{args\}", launcher.start) is not None
@@ -66,7 +68,7 @@ def expected_build(lane: Lane) -> Build:
 
 
 def assumed_dialect(lane: Lane) -> Dialect:
-    return replace(_dialect(_number(lane.build.version) or _NEWEST_KNOWN), values_known=True)
+    return replace(_dialect(version_number(lane.build.version) or _NEWEST_KNOWN), values_known=True)
 
 
 def prepare_build(lane: Lane, progress: Progress) -> Build:
@@ -80,7 +82,7 @@ def prepare_build(lane: Lane, progress: Progress) -> Build:
         if record.is_file() and "\nvllm/__init__.py," in record.read_text(encoding="utf-8"):
             version = _version_of(package)
             _check_version(lane, version)
-            dialect = replace(_dialect(_number(version) or _NEWEST_KNOWN), values_known=True)
+            dialect = replace(_dialect(version_number(version) or _NEWEST_KNOWN), values_known=True)
             digest = digest_of([record], progress)
             return replace(build, label=f"vLLM {version} at {path}", dialect=dialect, digest=digest)
     return build
