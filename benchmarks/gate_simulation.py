@@ -102,8 +102,10 @@ def simulate(row, margins, trials=1000, peer=None):
         values = []
         for batch in row.samples(random, margins * row.margin, row.rule):
             values += batch
-            verdict = rules.judge(peer(values) if peer else row.rule.interval(values, row.margin), row.margin)
-            if verdict != "inconclusive":
+            found = peer(values) if peer else row.rule.interval(values, row.margin)
+            verdict = rules.judge(found, row.margin)
+            gives_up = not peer and row.rule is rules.SLOWDOWN_IN_TURNS and row.rule.cannot_narrow(found, row.margin)
+            if verdict != "inconclusive" or gives_up:
                 break
         seen[verdict] += 1
     return {verdict: seen[verdict] / trials for verdict in ("pass", "fail", "inconclusive")}

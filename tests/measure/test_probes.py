@@ -52,7 +52,7 @@ def test_documents_are_seeded_long_enough_and_share_no_opening():
         ([Capacity(8192), Capacity(8192)], True, Shape(1024, 512, 64, 64)),
         ([Capacity(8192), Capacity(512)], True, Shape(448, 224, 64, 64)),
         ([Capacity(1024), Capacity(1024)], False, Shape(704, 352, 64, 64)),
-        ([Capacity(8192), Capacity(8192, block_tokens=2096)], True, Shape(4224, 4224, 64, 64)),
+        ([Capacity(8192), Capacity(8192, block_tokens=2096)], True, Shape(4224, 4224, 64, 64, prefix_spread=2096)),
     ],
 )
 def test_probes_fit_both_contexts_and_outgrow_the_cache_block(sides, same_model, shape):

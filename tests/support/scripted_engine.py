@@ -121,8 +121,14 @@ def usage_of(prompt, count):
 
 
 def logprobs_of(body, count):
+    if "max-logprobs" in faults and int(body.get("top_logprobs") or body.get("logprobs") or 0) > 5:
+        raise RefusalError(400, "logprobs may be at most 5")
     chance = 0.3 if "drifts" in faults or ("drifts-in-chat" in faults and "messages" in body) else 0.6
     top = [{"token": " yes", "logprob": math.log(chance)}, {"token": " no", "logprob": math.log(0.9 - chance)}]
+    shift = 20 if "logits" in faults else -100 if "negative-logits" in faults else 0
+    top = [each | {"logprob": each["logprob"] + shift} for each in top]
+    if "one-hot" in faults:
+        top = [{"token": " yes", "logprob": 0.0}, {"token": " no", "logprob": -9999.0}]
     top += [{"token": " maybe", "logprob": None}] * ("nan-below" in faults)
     token = {"logprob": None if "nan" in faults else top[0]["logprob"], "top_logprobs": top}
     return {"content": [token] * count} if body.get("logprobs") and "no-logprobs" not in faults else None

@@ -4,6 +4,7 @@ import base64
 import json
 import re
 import zlib
+from random import Random
 
 COLOURS = {b"\x00\xaa\x00": "Green", b"\xff\xeb\x00": "Yellow", b"\xe6\x00\x00": "Red"}
 
@@ -25,9 +26,18 @@ def after(cue, text):
     return " " + " ".join(text.partition(cue)[2].split()[:3]) if text.count(cue) > 1 else None
 
 
+def salad(prompt, count):
+    random = Random(prompt)
+    return "".join(" " + "".join(random.choices("qxzvkj", k=5)) for _ in range(count))
+
+
 def continuation(prompt, count, faults, depth, crowded):
     if "empty" in faults or ("empty-deep" in faults and len(prompt.split()) > depth):
         return ""
+    if "bangs" in faults:
+        return "!" * count
+    if "salad" in faults:
+        return salad(prompt, count)
     if "parrots" in faults or ("parrots-short-lists" in faults and re.fullmatch(r"(Crate .*\n){4}Crate", prompt)):
         return " x" * count
     if prompt.endswith("Crate"):
@@ -62,9 +72,25 @@ def colour_of(part, faults):
 
 def chat_message(body, prompt, faults, depth):
     """The message, and the reason that it ends."""
+    message, reason = reply_to(body, prompt, faults, depth)
+    may_think = body.get("chat_template_kwargs", {}).get("enable_thinking", True)
+    if may_think and any(f"dwells-on-{word}" in faults for word in re.findall(r"\w+", prompt)):
+        return {"content": None, "reasoning_content": "Let me see"}, "length"
+    if "thinks-aloud" in faults and "content" in message:  # no reasoning parser, and the prompt opened the block
+        if body["max_tokens"] < 100:
+            return {"content": "Okay, the user asks"}, "length"
+        return {"content": f"Okay, the user asks about red, green and yellow.</think>{message['content']}"}, reason
+    if "stream-swallows" in faults and body.get("stream") and message.get("content"):
+        return {"content": None, "reasoning_content": message["content"]}, reason
+    return message, reason
+
+
+def reply_to(body, prompt, faults, depth):
     content, said = body["messages"][-1]["content"], "A skiff."
     if "ponders" in faults or ("thinks" in faults and body["max_tokens"] < 100):
         return {"content": None, "reasoning_content": "Let me see"}, "length"
+    if "salad" in faults:
+        return {"content": salad(prompt, 5)}, "stop"
     if "mute" in faults or "empty" in faults:
         return {"content": None}, "stop"
     if "swallows" in faults:

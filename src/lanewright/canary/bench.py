@@ -11,7 +11,7 @@ from lanewright.canary.failure import TwinError
 from lanewright.canary.record import RecordedProgress
 from lanewright.canary.solo import Solo, solo
 from lanewright.errors import LanewrightError
-from lanewright.measure.bench import NEED_COMPLETIONS, NEED_COUNTS, PROBES, Bench, Result
+from lanewright.measure.bench import NEED_COMPLETIONS, NEED_COUNTS, Bench, Result, run_probe
 from lanewright.measure.extras import Extras
 from lanewright.measure.remote import Server, connected
 from lanewright.progress import Progress
@@ -50,7 +50,7 @@ def bench(
 async def _on_twin(probe: str, held: Solo, extras: Extras, turn: Mapping[str, int]) -> Result:
     try:
         async with held.twins() as twins, twins.using("twin", f"the {probe} probe") as target:
-            return await PROBES[probe](Bench(target, held.launch.lane, extras, turn, held.progress))
+            return await run_probe(probe, Bench(target, held.launch.lane, extras, turn, held.progress))
     except TwinError as failure:
         return Result([failure.as_check()])
 
@@ -66,4 +66,4 @@ async def _on_server(probe: str, server: Server, extras: Extras, turn: Mapping[s
         if target.engine is None:
             progress.note("this server shows no tokenizer, so sizes in tokens are estimates")
         usual_sizes = Lane(name="server", engine="unknown", model="unknown")
-        return await PROBES[probe](Bench(target, usual_sizes, extras, turn, progress))
+        return await run_probe(probe, Bench(target, usual_sizes, extras, turn, progress))

@@ -13,6 +13,7 @@ from lanewright.canary.loop import checked_lanes
 from lanewright.canary.plan import Plan
 from lanewright.canary.series import Cell, run_series
 from lanewright.errors import LanewrightError
+from lanewright.measure import quality
 from lanewright.measure.margins import Observed, Role, calibration
 from lanewright.progress import Progress
 from lanewright.serving.engines.registry import ENGINES
@@ -62,4 +63,6 @@ def calibrate(
 
 def _observed(role: Role, label: str, run: Record, store: Store) -> Observed:
     failed = [check["name"] for check in run["checks"] if check["verdict"] == "fail"]
-    return Observed(role, label, run["id"], failed, store.samples(run["id"]))
+    doubt = quality.unjudged(run["checks"])
+    unjudged = f"{doubt.summary}; {doubt.remedy}" if doubt else None
+    return Observed(role, label, run["id"], failed, store.samples(run["id"]), unjudged)

@@ -7,6 +7,7 @@ import time
 from dataclasses import dataclass
 
 from lanewright import paths
+from lanewright.canary import cost
 from lanewright.canary.change import refuse_idle_changes
 from lanewright.canary.failure import BaselineError
 from lanewright.canary.plan import Plan
@@ -39,6 +40,8 @@ def run_canary(baseline: Lane, candidate: Lane, progress: Progress, plan: Plan |
     started, plan = time.monotonic(), plan or Plan()
     sides = prepare_sides(baseline, candidate, plan, progress)
     with open_store(paths.home()) as store, reserved_stage(sides.lanes, sides.progress) as stage:
+        for line in cost.estimate(baseline, [plan], store):
+            sides.progress.note(line)
         return run_prepared(sides, plan, stage, store, started)
 
 
@@ -81,7 +84,8 @@ def run_prepared(
                 twins = Twins(sides.launches, stage.device, run.folder, clear.hold, progress, runtime)
                 asyncio.run(Steps(twins, plan, recorder, progress).take())
                 seconds = {"wall_seconds": time.monotonic() - started, "engine_seconds": twins.engine_seconds}
-                recorder.fields(verdict=recorder.verdict, timing=seconds)
+                seconds["boot_seconds"] = sum(twins.boot_seconds)
+                recorder.fields(verdict=recorder.verdict, boots=len(twins.boot_seconds), timing=seconds)
         except LanewrightError as error:
             baseline_works = "baseline" in recorder.proven and not isinstance(error, BaselineError)
             recorder.fields(error=str(error), _baseline_works=baseline_works)

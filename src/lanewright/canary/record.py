@@ -49,6 +49,7 @@ def opening_record(launches: Mapping[Side, Launch], plan: Plan, warnings: Sequen
             "figures": dict.fromkeys(_FIGURES),
             "shape": None,
             "schedule": None,
+            "boots": None,
             "timing": None,
             "baseline_proofs": [],
             **{side: describe_side(launch) for side, launch in launches.items()},

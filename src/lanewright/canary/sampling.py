@@ -2,16 +2,17 @@
 
 from __future__ import annotations
 
-import math
 import time
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
+from lanewright.canary.cost import about
 from lanewright.canary.plan import Plan
 from lanewright.canary.record import Recorder
 from lanewright.canary.twins import SIDES, Side, Twins, other
 from lanewright.measure.check import Check
+from lanewright.measure.gate.intervals import Interval
 from lanewright.measure.gate.order import in_turns, interleaved
 from lanewright.measure.gate.rules import Rule
 from lanewright.measure.paired import judge_pairs
@@ -22,6 +23,7 @@ from lanewright.serving.lanes.model import Gate
 
 _ANOTHER_FAILED = "sampling stopped, since another check had failed"
 _BUDGET_SPENT = "the budget of samples is spent, and the loss may lie on either side of the margin"
+_TOO_CLOSE = "sampling stopped, since the loss is too close to the margin for more boots to settle it"
 _OUT_OF_TIME = "sampling stopped, since another round would pass the time limit"
 
 
@@ -57,18 +59,29 @@ class Sampler:
             checks = [self._judge(probe, look) for probe in undecided]
             judged = list(zip(undecided, checks, strict=True))
             failed = self.recorder.verdict == "fail" or any(check.verdict == "fail" for check in checks)
-            undecided = [probe for probe, check in judged if check.verdict == "inconclusive"]
+            ends = {probe.name: self._why_finished(probe, check, look) for probe, check in judged}
+            undecided = [probe for probe, check in judged if check.verdict == "inconclusive" and not ends[probe.name]]
             end = _ANOTHER_FAILED if failed else self._why_no_more(undecided, look)
             for probe, check in judged:
-                self.recorder.check(_advised(probe, check, end))
+                self.recorder.check(self._advised(probe, check, _ANOTHER_FAILED if failed else ends[probe.name] or end))
             if end or not undecided:
                 break
             names = ", ".join(probe.name for probe in undecided)
-            soon, all_told = (_about(self._seconds_to(undecided, at)) for at in (look + 1, self.plan.looks - 1))
+            soon, all_told = (about(self._seconds_to(undecided, at)) for at in (look + 1, self.plan.looks - 1))
             self.progress.note(
                 f"round {look + 1} of at most {self.plan.looks} leaves {names} undecided, and nothing failed; "
                 f"the next takes about {soon}, and all of them {all_told}"
             )
+
+    def _why_finished(self, probe: GatedProbe, check: Check, look: int) -> str | None:
+        """Return why this probe gets no more samples, even if others do."""
+        rule = self._rule(probe)
+        if look == len(rule.trials) - 1:
+            return _BUDGET_SPENT
+        if self.twins.together or check.estimate is None or check.low is None or check.high is None:
+            return None
+        found = Interval(check.estimate, check.low, check.high)
+        return _TOO_CLOSE if rule.cannot_narrow(found, probe.margin(self.gate)) else None
 
     def _why_no_more(self, undecided: Sequence[GatedProbe], look: int) -> str | None:
         """The intervals hold at every look, so stopping sooner can only leave a check undecided."""
@@ -78,11 +91,16 @@ class Sampler:
 
     def _seconds_to(self, probes: Sequence[GatedProbe], look: int) -> float:
         """Going by the trials so far."""
-        growth = {probe.name: self._rule(probe).trials[look] / len(self.sides(probe)[0]) - 1 for probe in probes}
+        totals = {probe: self._rule(probe).trials[: look + 1][-1] for probe in probes}
+        growth = {probe.name: total / len(self.sides(probe)[0]) - 1 for probe, total in totals.items()}
         return sum(self._seconds[name] * more for name, more in growth.items())
 
     def _rule(self, probe: GatedProbe) -> Rule:
-        return probe.rule if self.twins.together else probe.rule_in_turns or probe.rule
+        if self.twins.together:
+            return probe.rule
+        if self.twins.slow_reboots and not probe.timed:  # a timed probe's certainty comes from its boots
+            return probe.rule.with_fewer_looks()
+        return probe.rule_in_turns or probe.rule
 
     def sides(self, probe: Probe) -> list[list[Sample]]:
         taken = [self._samples.get((probe.name, side), {}) for side in SIDES]
@@ -128,22 +146,21 @@ class Sampler:
         pairs, rule, margin = list(zip(*self.sides(probe), strict=True)), self._rule(probe), probe.margin(self.gate)
         return judge_pairs(probe, pairs, rule, margin, self.plan.risk, first_look=look == 0, same_model=self.same_model)
 
-
-def _about(seconds: float) -> str:
-    return f"{math.ceil(seconds)} s" if seconds < 100 else f"{seconds / 60:.0f} min"
-
-
-def _advised(probe: GatedProbe, check: Check, end: str | None) -> Check:
-    """With what the user can do about it. `end` says why there will be no more samples."""
-    widen = f"if this loss is acceptable, raise gate.{probe.setting} in the lane file"
-    if check.verdict == "fail" and check.margin is not None:
-        return replace(check, remedy=widen)
-    if check.verdict == "skipped" and probe.asked_for:
-        remedy = "try a lower --max-input-tokens, or the other --recall-style"
-        return replace(check, verdict="inconclusive", remedy=remedy)
-    if check.verdict != "inconclusive" or not end:
-        return check
-    # Only times come out differently in another run.
-    again = "run it again when the machine is quiet; or, " if probe.timed else "another run would say the same; "
-    remedies = {_BUDGET_SPENT: again + widen if check.margin else None, _OUT_OF_TIME: "give it a longer --time-limit"}
-    return replace(check, evidence=end, remedy=remedies.get(end))
+    def _advised(self, probe: GatedProbe, check: Check, end: str | None) -> Check:
+        """Add what the user can do about it. `end` says why there will be no more samples."""
+        widen = f"if this loss is acceptable, raise gate.{probe.setting} in the lane file"
+        if check.verdict == "fail" and check.margin is not None:
+            return replace(check, remedy=widen)
+        applies = self.same_model or not probe.needs_same_model
+        if check.verdict == "skipped" and applies and probe.if_impossible:
+            return replace(check, verdict="inconclusive", remedy=probe.if_impossible)
+        if check.verdict != "inconclusive" or not end:
+            return check
+        # Only times come out differently in another run.
+        again = "run it again when the machine is quiet; or, " if probe.timed else "another run would say the same; "
+        remedies = {
+            _BUDGET_SPENT: again + widen if check.margin else None,
+            _TOO_CLOSE: widen,
+            _OUT_OF_TIME: "give it a longer --time-limit",
+        }
+        return replace(check, evidence=end, remedy=remedies.get(end))

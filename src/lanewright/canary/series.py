@@ -10,6 +10,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from lanewright import claims, paths
+from lanewright.canary import cost
 from lanewright.canary.loop import Sides, prepare_sides, run_prepared
 from lanewright.canary.plan import Plan, Shared
 from lanewright.canary.stage import reserved_stage
@@ -45,6 +46,9 @@ def run_series(kind: str, baseline: Lane, cells: Sequence[Cell], progress: Progr
         if done:
             progress.note(f"carrying on after {len(done)} of {len(cells)} finished runs; --fresh would start again")
         series = next(iter(done.values()))["series"]["id"] if done else secrets.token_hex(4)
+        to_do = [cell.plan for number, cell in enumerate(cells) if number not in done]
+        for line in cost.estimate(baseline, to_do, store):
+            progress.note(line)
         with claims.kept_until_done(f"series-{key}"), reserved.cleared(progress) as stage:
             for number, (cell, sides) in enumerate(zip(cells, prepared, strict=True)):
                 if number in done:

@@ -6,7 +6,7 @@ import asyncio
 import math
 import time
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import asdict, dataclass, field, replace
 
 from lanewright.canary import depth
 from lanewright.canary.change import changed_knobs
@@ -15,6 +15,7 @@ from lanewright.canary.plan import Plan
 from lanewright.canary.record import Recorder
 from lanewright.canary.sampling import Sampler
 from lanewright.canary.twins import SIDES, Side, Twins, other
+from lanewright.measure import quality
 from lanewright.measure.check import Check
 from lanewright.measure.comparison import compare, pool_gains
 from lanewright.measure.gate.rules import overall
@@ -65,6 +66,8 @@ class Steps:
             summary = f"the canary was stopped after {self.plan.time_limit:g} s"
             untried = f"not measured: {', '.join(left)}" if left else None
             self.recorder.check(Check("time_limit", "inconclusive", summary, untried, "give it a longer --time-limit"))
+        elif not self._failed and (doubt := quality.unjudged(map(asdict, self.recorder.checks.values()))):
+            self.recorder.check(doubt)
         for name in left:
             self.recorder.check(Check(name, "skipped", reason))
 
@@ -103,7 +106,9 @@ class Steps:
             await self._full_context()
         if twins.is_up("candidate"):
             async with twins.using("candidate") as target:
-                recorder.check(health.judge(before.fault, await health.fault(target)))
+                at_the_end = health.judge(before.fault, await health.fault(target))
+            if at_the_end.verdict != "pass":  # a sound reply does not make up for an unsound one at the start
+                recorder.check(at_the_end)
 
     async def _inspect(self, side: Side, baseline: Inspection | None = None) -> Inspection:
         twins, recorder = self.twins, self.recorder

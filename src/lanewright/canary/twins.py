@@ -9,8 +9,10 @@ from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequenc
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from statistics import fmean
 from typing import Literal
 
+from lanewright.canary.cost import about
 from lanewright.canary.failure import TwinError, error_of
 from lanewright.canary.room import Room
 from lanewright.client import Client, GarbledError, RefusedError, RequestError, StalledError, UnreachableError
@@ -32,6 +34,7 @@ Runtime = Callable[[Launch, Path], Awaitable[tuple[Process, str]]]
 _DYING_SECONDS = 5  # an engine answers 500, or drops the connection, a moment before it exits
 _QUIET_WINDOW, _QUIET_LOOKS = 0.05, 40
 _LOADING = (502, 503, 504)
+_SLOW_BOOT_SECONDS = 30  # from here, a boot costs more than a few spare trials do
 
 
 def other(side: Side) -> Side:
@@ -60,7 +63,9 @@ class Twins:
         self.launches = launches
         self._settings = next(iter(launches.values())).lane.twin
         self.together = False
+        self.slow_reboots = False  # fixed before the first sample
         self.engine_seconds = 0.0
+        self.boot_seconds: list[float] = []
         self.contexts: dict[Side, int | None] = {}  # as inspected, which goes by more than the log
         self.device, self._folder, self._hold, self._progress = device, folder, hold, progress
         self._up: dict[Side, _Twin] = {}
@@ -131,10 +136,12 @@ class Twins:
         self.together = self.together or self._room.baseline_fits()
         if self.together and "baseline" not in self._up:
             await self._make_room_and_boot("baseline")  # which may yet find that they must take turns
+        boot = fmean(self.boot_seconds)
+        self.slow_reboots = not self.together and boot >= _SLOW_BOOT_SECONDS
         self._progress.note(
             f"both twins fit on {self.device.label}, so their samples are interleaved"
             if self.together
-            else f"the twins take turns on {self.device.label}, rebooting between them"
+            else f"the twins take turns on {self.device.label}, rebooting between them in about {about(boot)}"
         )
 
     async def _make_room_and_boot(self, side: Side) -> None:
@@ -187,7 +194,8 @@ class Twins:
         except RequestError as error:
             raise await self._failure(side, error.what) from error
         finally:
-            self.engine_seconds += time.monotonic() - started - client.busy_seconds
+            self.boot_seconds.append(time.monotonic() - started)
+            self.engine_seconds += self.boot_seconds[-1] - client.busy_seconds
         twin.capacity = launch.engine.capacity(Evidence(launch.knobs, self.log(side).without(launch.engine.echo)))
         if self._boots[side] == 1:
             self._progress.note(f"the {side} answered after {time.monotonic() - started:.1f} s")

@@ -71,6 +71,11 @@ async def _replies(target: Target, progress: Progress) -> list[Check]:
         if result.slip and result.slip.kind == "refused" and re.search(r"(?i)answered 4|template", result.slip.what):
             return [*checks, Check("chat", "inconclusive", result.slip.what, remedy="give the model a chat template")]
         checks.append(slips.judge_alone(probe, result))
+    if all(check.verdict in ("pass", "skipped") for check in checks):
+        # Word salad has content, no tags and no loops. So has the reply of a model that is only weak or specialised.
+        answers = slips.judge_alone(serving.NAMES_CAPITAL, await slips.measure(serving.NAMES_CAPITAL, target))
+        doubted = replace(answers, verdict="inconclusive", remedy="read some replies, to see whether they make sense")
+        checks.append(answers if answers.verdict == "pass" else doubted)
     return checks
 
 

@@ -262,6 +262,15 @@ NEED_COMPLETIONS = ("priority", "speed", "typical_turn", "fidelity", "likelihood
 NEED_COUNTS = ("speed", "typical_turn", "workload")
 
 
+async def run_probe(name: str, bench: Bench) -> Result:
+    """Run a probe. Figures from an engine that writes noise are no pass, so its health is checked as well."""
+    result = await PROBES[name](bench)
+    if result.verdict != "pass" or name == "health" or bench.target.chat_only:
+        return result
+    checked = health.judge_alone(await health.fault(bench.target))
+    return replace(result, checks=[*result.checks, checked]) if checked.verdict == "fail" else result
+
+
 def probe_named(name: str, extras: Extras) -> str:
     spelt = name.strip().lower().replace("-", "_")
     if spelt not in PROBES:

@@ -30,6 +30,7 @@ class Observed:
     run: str
     failed: list[str]
     samples: list[dict[str, Any]]  # as the store has them
+    unjudged: str | None = None  # why the run could not judge quality
 
     def losses(self, probe: GatedProbe) -> list[float]:
         taken = {(each["side"], each["trial"]): each["reading"] for each in self.samples if each["probe"] == probe.name}
@@ -79,6 +80,7 @@ def calibration(observed: Sequence[Observed], gate: Gate, in_turns: bool) -> Cal
         if measure.setting not in margins
     ]
     doubts = [doubt for cell in cells if (doubt := _doubt(cell))]
+    doubts += dict.fromkeys(each.unjudged for each in observed if each.role == "itself" and each.unjudged)
     if not any(cell["role"] == "harmful" and _was_measured(cell) for cell in cells):
         doubts.append("no harmful change got as far as being measured; give one with --harmful")
     whole = {measure.setting: measure.probe.margin(gate) for measure in _MEASURES} | margins

@@ -23,7 +23,10 @@ def judge_pairs(
     """A baseline that slips now and then costs those pairs, and excuses only a candidate that does the same."""
     done = [pair for pair in pairs if "fault" not in pair[0]]
     if first_look and len(done) < len(pairs) / 2:
-        return Check(probe.name, "skipped", f"the baseline {first_fault([before for before, _ in pairs])}")
+        summary = f"the baseline {first_fault([before for before, _ in pairs])}"
+        if probe.timed and any(after.get("broken") for _, after in pairs):
+            return Check(probe.name, "inconclusive", f"{summary}, and the candidate is broken too")
+        return Check(probe.name, "skipped", summary)
     sound = [pair for pair in done if "fault" not in pair[1]]
     excused = len(done) < len(pairs) and len(sound) > len(done) / 2
     baseline, candidate = [before for before, _ in sound], [after for _, after in sound]

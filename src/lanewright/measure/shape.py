@@ -44,7 +44,8 @@ def longest_prompt(sides: Sequence[Capacity], same_tokenizer: bool) -> int:
 
 def choose_shape(lane: Lane, depth: int, sides: Sequence[Capacity], same_model: bool) -> Shape:
     context, room = _context(sides), longest_prompt(sides, same_model)
-    cacheable = warm_repeat.length(max(side.block_tokens for side in sides))
+    block = max(side.block_tokens for side in sides)
+    cacheable = warm_repeat.length(block)
     gate, turn = lane.gate, lane.gate.turn
     depth = gate.depth or min(max(depth, cacheable), room)
     if not _LEAST_DEPTH <= depth <= room:
@@ -61,4 +62,5 @@ def choose_shape(lane: Lane, depth: int, sides: Sequence[Capacity], same_model: 
             where=lane.where("gate", "turn"),
             remedy="raise max_context, or shorten gate.turn",
         )
-    return Shape(depth, prefix, turn.new_tokens, turn.output_tokens)
+    spread = min(block, prefix_room) if block > 1 else 0
+    return Shape(depth, min(prefix, prefix_room - spread), turn.new_tokens, turn.output_tokens, prefix_spread=spread)

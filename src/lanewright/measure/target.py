@@ -5,17 +5,19 @@ from __future__ import annotations
 import math
 from bisect import bisect_right
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import accumulate
 from random import Random
 from typing import Any
 
 from lanewright.client import Client, Completion, RefusedError
+from lanewright.measure import thinking
 from lanewright.measure.text.material import document
 from lanewright.serving.engines.base import Engine
 
 _LETTERS_PER_TOKEN = 4  # only a first guess
 _GUESSES = 6  # text of very uneven density is halved after these
+_SHORT_QUESTION = "What is the capital of Spain? Be brief."  # even a small model ends its reply to this
 
 
 @dataclass(frozen=True)
@@ -78,14 +80,44 @@ class Target:
         if error.status >= 500:
             await self.nudge()
 
+    @property
+    def no_thinking(self) -> dict[str, Any]:
+        """Options that turn thinking off where the template can. Other servers may refuse the field."""
+        return thinking.SWITCHED_OFF if self.engine else {}
+
     async def answer(self, content: Any, max_tokens: int, **options: Any) -> Completion:
-        """A chat reply. A model that was cut off while thinking, or in the middle of a call, is given more room."""
+        """Return a chat reply. A model that will not finish thinking is asked again with thinking off."""
+        reply = await self.considered_answer(content, max_tokens, **options)
+        if thinking.is_unfinished(reply) and self.no_thinking:
+            return await self.considered_answer(content, max_tokens, **options, **self.no_thinking)
+        return reply
+
+    async def considered_answer(self, content: Any, max_tokens: int, **options: Any) -> Completion:
+        """Return a chat reply, with more room if it was cut off while thinking or in the middle of a call."""
         messages = [{"role": "user", "content": content}]
         reply = await self.client.chat(messages, max_tokens, **options)
-        busy = reply.reasoning or reply.tool_calls or reply.content.lstrip()[:1] in ("", "<", "[", "{")
-        room = min(
-            self.thinking_tokens, self.context - reply.prompt_tokens - 1 if self.context else self.thinking_tokens
-        )
-        if reply.finish_reason == "length" and busy and room > max_tokens:
-            return await self.client.chat(messages, room, **options)
+        if reply.finish_reason != "length":
+            return reply
+        in_markup = reply.tool_calls or reply.content.lstrip()[:1] in ("", "<", "[", "{")
+        room = self._thinking_room(reply.prompt_tokens)
+        if room > max_tokens and (reply.reasoning or in_markup or await self._thinks_in_content()):
+            reply = await self.client.chat(messages, room, **options)
+        if reply.finish_reason != "length" or reply.reasoning or thinking.has_closing_tag(reply):
+            return reply
+        if thinking.shows_thinking(reply) or (not in_markup and await self._thinks_in_content()):
+            return replace(reply, reasoning=reply.content, content="")  # as a reasoning parser would give it
         return reply
+
+    def _thinking_room(self, prompt_tokens: int) -> int:
+        return min(self.thinking_tokens, self.context - prompt_tokens - 1) if self.context else self.thinking_tokens
+
+    async def _thinks_in_content(self) -> bool:
+        """Return whether thinking comes back as content, as it does when the engine has no reasoning parser.
+
+        If the template opens the think block in the prompt, only the closing tag tells thinking from rambling.
+        """
+        if _SHORT_QUESTION not in self.kept:
+            messages = [{"role": "user", "content": _SHORT_QUESTION}]
+            room = self._thinking_room((await self.client.chat(messages, 1)).prompt_tokens)
+            self.kept[_SHORT_QUESTION] = await self.client.chat(messages, max(1, room))
+        return thinking.has_closing_tag(self.kept[_SHORT_QUESTION])

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from lanewright.measure.quality import unjudged
 from lanewright.operator import promotion
 from lanewright.operator.api import Api
 from lanewright.operator.names import Object, dig
@@ -43,6 +44,8 @@ def _news(lane: Object, run: str) -> _Answer | None:
 def _offer(api: Api, canary: Object, spec: CanarySpec, lane: Object, status: Status) -> _Answer:
     name, tried = canary["metadata"]["name"], status["tried"]
     status["patch"] = None
+    if doubt := unjudged(status["checks"]):  # an earlier operator may have passed it
+        return False, "Stale", f"{doubt.summary}; canary it again"
     if stale := promotion.why_stale(lane, tried):
         return False, "Stale", f"{stale}; canary it again"
     settings = promotion.promoted_settings(lane, tried)

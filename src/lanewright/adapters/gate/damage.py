@@ -6,6 +6,7 @@ import re
 import zlib
 from collections import Counter
 from collections.abc import Sequence
+from dataclasses import replace
 from statistics import fmean
 
 from lanewright.adapters.corpus.folder import count_words
@@ -24,6 +25,7 @@ _NEXT_TURN = re.compile(r"<\|\w+\|>|<start_of_turn>|\[INST\]|(?m:^(?:What happen
 _LOOP_WORDS, _LOOP_SHARE = 4, 0.2
 _SQUEEZED = 4  # prose of this length deflates to about a half
 _OTHER_BEATS = 32
+_BROKEN_SHARE = 0.5  # of the samples; to loop this often is no pass, whatever the base model does
 
 
 def loops(text: str) -> bool:
@@ -68,9 +70,15 @@ def faults(rule: Rule, material: Material, arm: Sequence[Sample]) -> dict[str, l
 
 
 def judge_damage(rule: Rule, base: dict[str, list[bool]], candidate: dict[str, list[bool]]) -> list[Finding]:
-    return [
-        excess(AXIS, name, text.format(rule=rule), candidate[name], base[name], "the base's", rule.damage_margin)
-        if name in base
-        else Finding(AXIS, Check(name, "skipped", "a raw continuation has no beat and no end"))
-        for name, text in FAULTS.items()
-    ]
+    return [_judge_fault(rule, name, base, candidate) for name in FAULTS]
+
+
+def _judge_fault(rule: Rule, name: str, base: dict[str, list[bool]], candidate: dict[str, list[bool]]) -> Finding:
+    if name not in base:
+        return Finding(AXIS, Check(name, "skipped", "a raw continuation has no beat and no end"))
+    fault = FAULTS[name].format(rule=rule)
+    found = excess(AXIS, name, fault, candidate[name], base[name], "the base's", rule.damage_margin)
+    if name == "loops" and found.check.verdict == "pass" and fmean(candidate[name]) > _BROKEN_SHARE:
+        remedy = "the base model loops as often; check the lane with `lanewright bench serving`"
+        return replace(found, check=replace(found.check, verdict="inconclusive", remedy=remedy))
+    return found

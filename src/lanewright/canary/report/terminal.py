@@ -8,6 +8,7 @@ from typing import Any
 
 from lanewright.canary.report.tables import figure_tables, gain_direction, gain_text
 from lanewright.measure.probes.serving import SERVING
+from lanewright.measure.quality import doubt_of_pass
 from lanewright.store.runs import Record
 
 _Row = tuple[str, str, list[str]]
@@ -41,6 +42,8 @@ def verdict_lines(run: Record, *, everything: bool = False) -> Iterator[str]:
     yield f"{outcome(run).upper()}  {run['lane']}: {change_text(run)}" + (quick_note(run) and f" ({quick_note(run)})")
     if run["error"]:
         yield f"  {run['error']}"
+    if doubt := doubt_of_pass(run):
+        yield f"  warning: this run did not judge quality, so `promote` needs an override: {doubt}"
     changed = {change["setting"] for change in run["changes"]}
     booted = any(check["name"] == "boot" and check["verdict"] == "pass" for check in run["checks"])
     proofs = [

@@ -28,8 +28,10 @@ def in_turns(groups: Sequence[Sequence[Job]], first: Side, second: Side) -> list
     the one that is timed: it runs next to the reboots, and takes as many cycles as it needs to keep its blocks short.
     """
     *others, timed = groups
+    if not timed:  # drift does not matter, so one reboot will do
+        return [(side, job) for side in (first, second) for group in others for job in group]
     order = []
-    for start in range(0, max(1, len(timed)), 2 * BLOCK):
+    for start in range(0, len(timed), 2 * BLOCK):
         cycle = [*(others if start == 0 else []), timed[start : start + 2 * BLOCK]]
         early = [job for group in cycle for job in group[: len(group) // 2]]
         late = [job for group in reversed(cycle) for job in group[len(group) // 2 :]]

@@ -31,6 +31,14 @@ class Rule:
             found.estimate, min(found.low, max(-1, found.estimate - reach)), max(found.high, found.estimate + reach)
         )
 
+    def cannot_narrow(self, found: Interval, margin: float) -> bool:
+        """Return whether the interval is already as narrow as `least_reach` lets it get."""
+        return bool(self.least_reach) and found.high - found.low <= 2 * self.least_reach * margin * (1 + 1e-9)
+
+    def with_fewer_looks(self) -> Rule:
+        """Return the rule with only its middle and last looks. Its intervals hold at any subset of the looks."""
+        return replace(self, trials=(self.trials[len(self.trials) // 2], self.trials[-1]))
+
 
 def _as_share(log_ratio: Interval) -> Interval:
     return Interval(math.expm1(log_ratio.estimate), math.expm1(log_ratio.low), math.expm1(log_ratio.high))

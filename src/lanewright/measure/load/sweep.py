@@ -135,6 +135,7 @@ def burst_probe(plan: LoadPlan, workload: Workload | None) -> GatedProbe:
     users = max(plan.concurrency)
 
     async def trial(ruler: Target, shape: Shape, number: int) -> Trial:
+        shape = replace(shape, prefix_tokens=shape.prefix_of(number))
         warm, *requests = await _requests(ruler, shape, workload, f"burst {number}", users + 1)
 
         async def run(target: Target) -> Sample:

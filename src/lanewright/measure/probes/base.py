@@ -30,6 +30,16 @@ class Shape:
     new_tokens: int
     output_tokens: int
     recall_depth: int = 0
+    prefix_spread: int = 0  # a turn's prefix is up to this much longer than prefix_tokens
+
+    def prefix_of(self, trial: int) -> int:
+        """Return the prefix length for a timed trial.
+
+        A prefix cache keeps only whole blocks, so at any one length a side may prefill nothing again, or most of a
+        block. Reversing the bits of the trial's number spreads each four or eight trials evenly over a block.
+        """
+        fraction = int(f"{trial % 256:08b}"[::-1], 2) / 256
+        return self.prefix_tokens + int(fraction * self.prefix_spread)
 
     def describe(self) -> dict[str, int | None]:
         turn = {name: getattr(self, name) for name in ("prefix_tokens", "new_tokens", "output_tokens")}
@@ -57,7 +67,8 @@ class GatedProbe(Probe):
     worst_part: Callable[[Sequence[Sample], Sequence[Sample], float, float], tuple[Verdict, str] | None] = lambda *_: (
         None
     )
-    asked_for: bool = False  # by the user, so that a baseline which cannot do it leaves the verdict open
+    # Set if the user asked for the probe: a baseline that cannot do it leaves the verdict open, with this remedy.
+    if_impossible: str | None = None
     needs_same_model: bool = False  # otherwise it is only reported
 
     def margin(self, gate: Gate) -> float:

@@ -6,6 +6,8 @@ from dataclasses import dataclass
 
 from lanewright.client import RefusedError
 from lanewright.measure.check import Check
+from lanewright.measure.probes.soundness import is_noise
+from lanewright.measure.quality import REPAIR_BASELINE
 from lanewright.measure.target import Target
 
 
@@ -14,10 +16,13 @@ class Chat:
     reply: str = ""
     prompt_tokens: int = 0
     refusal: str | None = None
+    offered: bool = True  # a base model has no chat template, which is no fault of its engine
 
     @property
     def fault(self) -> str | None:
-        return self.refusal or (None if self.reply.strip() else "a chat reply has no text")
+        if self.refusal or not self.reply.strip():
+            return self.refusal or "a chat reply has no text"
+        return f"a chat reply is noise: {self.reply!r}" if is_noise(self.reply) else None
 
 
 async def measure(target: Target) -> Chat:
@@ -26,13 +31,15 @@ async def measure(target: Target) -> Chat:
     except RefusedError as error:
         if error.turned_away:
             raise
-        return Chat(refusal=error.what)
+        return Chat(refusal=error.what, offered=error.status >= 500 and "template" not in error.body.lower())
     return Chat(reply.text, reply.prompt_tokens)
 
 
 def judge(baseline: Chat, candidate: Chat) -> Check:
     if candidate.fault is None:
         return Check("chat", "pass", f"a chat request is answered: {candidate.reply!r}")
+    if baseline.fault and candidate.offered:
+        return Check("chat", "inconclusive", f"neither side can chat: {candidate.fault}", remedy=REPAIR_BASELINE)
     if baseline.fault:
         return Check("chat", "skipped", f"the baseline cannot chat either: {baseline.fault}")
     return Check("chat", "fail", candidate.fault)

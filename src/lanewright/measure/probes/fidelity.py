@@ -21,6 +21,8 @@ _STATIONS = 6
 _STEPS = 8
 POSITIONS = _STATIONS * _STEPS
 _MOST_UNLISTED = 3  # of a trial's positions; more would hide a depth at which the candidate writes stray bytes
+# Of the listed tokens at the most predictable position. Twenty of 262,144 equally likely tokens still hold the first.
+_LEAST_MASS, _MOST_MASS = 5e-5, 1.05
 
 Pair = tuple[dict[str, float], dict[str, float]]
 
@@ -56,10 +58,25 @@ async def _trial(ruler: Target, shape: Shape, number: int) -> Trial:
                     "broken": True,
                 }
             depths.append(reply.prompt_tokens)
-            tops.append({token: round(chance, 6) for token, chance in top.items()})
-        return {"depths": depths, "tops": tops} if any(tops) else {"fault": "gives no log-probabilities"}
+            tops.append(top)
+        if fault := _unusable(tops):
+            return {"fault": fault}
+        return {"depths": depths, "tops": [{token: round(chance, 6) for token, chance in top.items()} for top in tops]}
 
     return run
+
+
+def _unusable(tops: Sequence[dict[str, float]]) -> str | None:
+    """Return why the top tokens at some positions of prose cannot be compared, if they cannot."""
+    listed = [top for top in tops if top]
+    if not listed:
+        return "gives no log-probabilities"
+    # vLLM's --logprobs-mode can put logits in their place. Very negative ones would look identical on any two sides.
+    if not _LEAST_MASS <= max(sum(top.values()) for top in listed) <= _MOST_MASS:
+        return "gives logits, or other scores that do not add up as probabilities do"
+    if all(len(top) > 1 and sum(map(bool, top.values())) == 1 for top in listed):
+        return "gives log-probabilities from after sampling, which leave only one token"
+    return None
 
 
 def _pairs(baseline: Sample, candidate: Sample) -> list[Pair]:

@@ -7,11 +7,14 @@ counted list has one right continuation, and makes a drafter's guesses be accept
 from __future__ import annotations
 
 from lanewright.measure.check import Check
+from lanewright.measure.probes.soundness import is_noise, repeats
+from lanewright.measure.quality import REPAIR_BASELINE
 from lanewright.measure.target import Target
 
 _LIST = "".join(f"Crate {number} is on the north quay.\n" for number in range(11, 30))
 _GIVEN = _LIST.index("Crate 16") + len("Crate")
 _OUTPUT_TOKENS = 40
+_STUCK_LETTERS = 12  # a weak model may repeat a whole line, but only a broken engine repeats a word
 
 
 async def measure(target: Target) -> str:
@@ -26,6 +29,9 @@ def judge(baseline: str, candidate: str) -> Check:
     if _is_right(candidate):
         return Check("generation", "pass", f"a counted list is continued for {_OUTPUT_TOKENS} tokens without a slip")
     if not _is_right(baseline):
+        if is_noise(candidate) or repeats(candidate, _STUCK_LETTERS):
+            summary = "it continues a counted list with noise, and the baseline cannot continue one either"
+            return Check("generation", "inconclusive", summary, f"{candidate[:200]!r}", REPAIR_BASELINE)
         return Check("generation", "skipped", "the baseline cannot continue a counted list either")
     return Check("generation", "fail", "it garbles a counted list that the baseline continues", f"{candidate[:200]!r}")
 

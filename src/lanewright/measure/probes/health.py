@@ -1,30 +1,33 @@
-"""Health: the reply has text and finite log-probabilities."""
+"""Health: the reply has words and finite log-probabilities."""
 
 from __future__ import annotations
 
 import math
 
-from lanewright.client import RefusedError
+from lanewright.client import Completion, RefusedError
 from lanewright.measure.check import Check
+from lanewright.measure.probes.soundness import is_noise
 from lanewright.measure.target import Target
 
-_PROMPT = "The river rose in the night, and by morning the"
+_PROMPT, _OUTPUT_TOKENS = "The river rose in the night, and by morning the", 8
 _REFUSED, _MISSING = "a request for log-probabilities is refused", "the reply has no log-probabilities"
 
 
 async def fault(target: Target) -> str | None:
     try:
-        reply = await target.client.complete(_PROMPT, 8, logprobs=1)
+        reply = await target.client.complete(_PROMPT, _OUTPUT_TOKENS, logprobs=1)
     except RefusedError as error:
-        await target.client.complete(_PROMPT, 1)  # raises if the trouble is more than log-probabilities
-        return f"{_REFUSED} ({error.what})"
-    if not reply.text.strip():
-        return "the reply has no text"
-    if not reply.tokens:
-        return _MISSING
+        plain = await target.client.complete(_PROMPT, _OUTPUT_TOKENS)  # raises if the trouble is a wider one
+        return _text_fault(plain) or f"{_REFUSED} ({error.what})"
     if not all(math.isfinite(token.logprob) for token in reply.tokens):
         return "the reply's log-probabilities are not finite"
-    return None
+    return _text_fault(reply) or (None if reply.tokens else _MISSING)
+
+
+def _text_fault(reply: Completion) -> str | None:
+    if not reply.text.strip():
+        return "the reply has no text"
+    return "the reply is only punctuation, or one character repeated" if is_noise(reply.text) else None
 
 
 def judge(baseline_fault: str | None, candidate_fault: str | None) -> Check:

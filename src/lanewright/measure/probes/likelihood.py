@@ -13,6 +13,7 @@ from lanewright.measure.target import Target
 from lanewright.measure.text.material import paragraphs
 
 _CONTEXT_WORDS = 4
+_MOST_LOGPROB = 0.01  # zero, but for rounding
 
 
 async def _trial(ruler: Target, shape: Shape, number: int) -> Trial:
@@ -30,6 +31,8 @@ async def _trial(ruler: Target, shape: Shape, number: int) -> Trial:
             return {"fault": f"refuses to score a text ({error.what})"}
         if not scores or not all(map(math.isfinite, scores)):
             return {"fault": "gives no finite log-probability for some of the text", "broken": True}
+        if max(scores) > _MOST_LOGPROB:
+            return {"fault": "gives logits in place of log-probabilities"}
         return {"nats": -sum(scores), "tokens": len(scores)}
 
     return run

@@ -17,6 +17,7 @@ from lanewright.measure.target import Target
 from lanewright.measure.text.haystack import Haystack, Haystacks
 from lanewright.measure.text.life import Life
 from lanewright.measure.text.needles import Needle, Style, credit
+from lanewright.measure.thinking import final_answer
 from lanewright.progress import Progress
 
 NAME = "recall"
@@ -74,7 +75,7 @@ def probe(plan: RecallPlan, depth: int) -> GatedProbe:
         describe=_describe,
         too_hard=too_hard,
         worst_part=_worst_band if plan.is_deep else lambda *_: None,
-        asked_for=plan != RecallPlan(),
+        if_impossible=None if plan == RecallPlan() else "try a lower --max-input-tokens, or the other --recall-style",
     )
 
 
@@ -99,7 +100,7 @@ async def _ask_round(target: Target, haystack: Haystack, round_: int, style: Sty
             raise
         if cut := counted_short(target, haystack.tokens, reply):
             raise SlipError(cut)
-        return credit(needle, reply.content, style)
+        return credit(needle, final_answer(reply), style)
 
     placed, scores, repeated = haystack.rounds[round_], [], 0
     try:

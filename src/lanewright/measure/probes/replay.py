@@ -13,6 +13,7 @@ from lanewright.measure.gate.intervals import Interval
 from lanewright.measure.gate.rules import DISTANCE, WORKLOAD_SLOWDOWN, WORKLOAD_SLOWDOWN_IN_TURNS
 from lanewright.measure.probes.base import GatedProbe, Sample, Shape, Trial
 from lanewright.measure.probes.fidelity import POSITIONS, Pair, describe_pairs
+from lanewright.measure.quality import ALLOW_LOGPROBS
 from lanewright.measure.target import Target
 from lanewright.measure.text.workload import Turn, Workload
 from lanewright.serving.engines.distribution import TOP_TOKENS, distance
@@ -39,6 +40,7 @@ def probes(workload: Workload) -> tuple[GatedProbe, GatedProbe]:
             describe=_describe_fidelity,
             too_hard=_gives_no_chances,
             lost=partial(_lost, workload),
+            if_impossible=ALLOW_LOGPROBS,
             needs_same_model=True,
         ),
         GatedProbe(

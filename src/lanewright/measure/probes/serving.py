@@ -6,10 +6,12 @@ import base64
 import json
 import struct
 import zlib
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
 from lanewright.client import Completion
+from lanewright.measure import thinking
 from lanewright.measure.probes import deep, pressure
 from lanewright.measure.probes.slips import ServingProbe, SlipError
 from lanewright.measure.probes.soundness import leaked_tag, repeats
@@ -23,23 +25,31 @@ def _shown(reply: Completion) -> str:
 
 
 async def _finished(target: Target, content: Any, max_tokens: int, **options: Any) -> Completion:
-    return _unless_thinking(await target.answer(content, max_tokens, **options))
+    reply = _unless_thinking(await target.answer(content, max_tokens, **options))
+    return replace(reply, content=thinking.final_answer(reply))
 
 
 def _unless_thinking(reply: Completion) -> Completion:
-    if reply.finish_reason == "length" and reply.reasoning and not (reply.content.strip() or reply.tool_calls):
-        raise SlipError(f"the model is still thinking after {reply.output_tokens:,} tokens", "unable")
+    if thinking.is_unfinished(reply):
+        raise SlipError(f"the model is still thinking after {reply.output_tokens:,} tokens", "thinking")
     return reply
 
 
 _CAPITALS = (("France", "Paris"), ("Italy", "Rome"), ("Japan", "Tokyo"))
 
 
+def _capital_question(number: int) -> str:
+    return f"What is the capital of {_CAPITALS[number][0]}? Be brief."
+
+
 async def _capital(target: Target, number: int) -> Completion:
-    """A reply that even a small model ends, which matters since an end-of-turn mark comes last. It is asked once."""
-    question = f"What is the capital of {_CAPITALS[number][0]}? Be brief."
+    """A reply that even a small model ends, which matters since an end-of-turn mark comes last. It is asked once.
+
+    Thinking stays as clients get it, so that a broken reasoning parser, or thinking that never ends, shows.
+    """
+    question = _capital_question(number)
     if question not in target.kept:
-        target.kept[question] = await target.answer(question, 48)
+        target.kept[question] = await target.considered_answer(question, 48)
     return _unless_thinking(target.kept[question])
 
 
@@ -58,18 +68,24 @@ async def _tags(target: Target, number: int) -> None:
 
 async def _loops(target: Target, number: int) -> None:
     topic = ("a harbour", "a bakery", "a garden")[number]
-    reply = await target.client.chat([{"role": "user", "content": f"Describe {topic} in one sentence."}], 96)
+    ask = [{"role": "user", "content": f"Describe {topic} in one sentence."}]
+    reply = await target.client.chat(ask, 96, **target.no_thinking)  # or these few tokens would all be thinking
     if reply.finish_reason != "stop" and (unit := repeats(reply.text)):
         raise SlipError(f"a reply loops on {unit[:60]!r} until it is cut off")
 
 
 async def _answers(target: Target, number: int) -> None:
     """Under another model's template, a model often rambles on, since nothing marks its turn."""
-    (country, city), reply = _CAPITALS[number], await _capital(target, number)
-    if city not in reply.content:
-        raise SlipError(f"asked for the capital of {country}, it says {_shown(reply)}")
+    country, reply = _CAPITALS[number][0], await _capital(target, number)
+    await _names_capital(target, number)
     if reply.finish_reason == "length":
         raise SlipError(f"asked for the capital of {country}, it does not end its turn: {_shown(reply)}")
+
+
+async def _names_capital(target: Target, number: int) -> None:
+    (country, city), reply = _CAPITALS[number], await _capital(target, number)
+    if city not in (answer := thinking.final_answer(reply)):
+        raise SlipError(f"asked for the capital of {country}, it says {answer[:80]!r}")
 
 
 def _object(**properties: Any) -> dict[str, Any]:
@@ -120,6 +136,18 @@ async def _streaming(target: Target, number: int) -> None:
     # The first was computed cold and the second from the cache, which can tip a near tie.
     if streamed != whole and streamed != await text(False):
         raise SlipError(f"a streamed reply differs: {''.join(streamed)[:60]!r}, and unstreamed {''.join(whole)[:60]!r}")
+    if whole[0]:
+        await _streams_past_thinking(target, number)
+
+
+async def _streams_past_thinking(target: Target, number: int) -> None:
+    """A reasoning parser has separate code for streams. Long thinking varies, so the texts are not compared."""
+    whole = await _capital(target, number)
+    streamed = _unless_thinking(await target.considered_answer(_capital_question(number), 48, stream=True))
+    if whole.content.strip() and not streamed.content.strip():
+        raise SlipError("a streamed reply has no content after its thinking, though an unstreamed one has")
+    if (tag := leaked_tag(streamed.content)) and not leaked_tag(whole.content):
+        raise SlipError(f"{tag} leaks into a streamed reply: {_shown(streamed)}")
 
 
 def _solid_png(colour: tuple[int, int, int]) -> bytes:
@@ -158,9 +186,9 @@ def pressure_probe(requests: int = PRESSURE_REQUESTS, prefix_tokens: int = 0) ->
 
 
 REPLIES = (
-    ServingProbe("content", "a finished reply has content", _content),
+    ServingProbe("content", "a finished reply has content", _content, essential=True),
     ServingProbe("tags", "no template or think tag leaks into a reply", _tags),
-    ServingProbe("loops", "a reply does not loop", _loops),
+    ServingProbe("loops", "a reply does not loop", _loops, essential=True),
     ServingProbe("streaming", "streamed and unstreamed text agree", _streaming),
 )
 FEATURES = (
@@ -169,5 +197,6 @@ FEATURES = (
     ServingProbe("tool_calls", "a tool call is parsed", _tool_calls, optional=True),
     ServingProbe("vision", "a solid colour is named", _vision, optional=True),
 )
+NAMES_CAPITAL = ServingProbe("answers", "a plain question is answered", _names_capital)  # for any server
 OVERFLOW = ServingProbe("overflow", "an over-long prompt gets a 400 that names the limit", _overflow, wordings=1)
 SERVING = (*REPLIES, *FEATURES, OVERFLOW, pressure_probe())

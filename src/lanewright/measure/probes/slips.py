@@ -8,10 +8,14 @@ from typing import Literal
 
 from lanewright.client import RefusedError
 from lanewright.measure.check import Check
+from lanewright.measure.quality import REPAIR_BASELINE
 from lanewright.measure.target import Target
 
 # silent: a wrong answer passed off as right, which no lesser fault excuses. unable: the probe itself may be too hard.
-Kind = Literal["wrong", "silent", "refused", "unable", "died"]
+# thinking: the model was cut off before it answered, so this wording shows nothing.
+Kind = Literal["wrong", "silent", "refused", "unable", "thinking", "died"]
+
+MORE_ROOM = "raise max_context if it is under 2,200, or turn the model's thinking off in the lane's chat template"
 
 
 class SlipError(Exception):
@@ -27,6 +31,7 @@ class ServingProbe:
     attempt: Callable[[Target, int], Awaitable[None]]  # with the numbered wording; raises SlipError
     wordings: int = 3
     optional: bool = False  # not every server offers it
+    essential: bool = False  # an engine that gets every wording wrong is broken, whatever the baseline does
 
 
 @dataclass(frozen=True)
@@ -42,18 +47,32 @@ class Result:
     def died(self) -> bool:
         return self.slip is not None and self.slip.kind == "died"
 
+    @property
+    def still_thinking(self) -> bool:
+        return self.slip is not None and self.slip.kind == "thinking"
+
 
 async def measure(probe: ServingProbe, target: Target, *, baseline: bool = False) -> Result:
-    """A candidate that gets the first wording right is asked no more, nor is a baseline that gets most wrong."""
+    """A candidate that gets the first wording right is asked no more, nor is a baseline that gets most wrong.
+
+    A wording on which the model never stops thinking is left out.
+    """
     slips: list[SlipError] = []
+    unfinished: list[SlipError] = []
     for number in range(probe.wordings):
         slip = await _slip(probe, target, number)
         if slip and slip.kind in ("refused", "unable"):
             return Result(slip, 1)
+        if slip and slip.kind == "thinking":
+            unfinished.append(slip)
+            continue
         slips += [slip] if slip else []
         if len(slips) > probe.wordings / 2 if baseline else not slips:
             break
-    return Result(slips[0], len(slips) / probe.wordings) if slips else Result()
+    answered = probe.wordings - len(unfinished)
+    if not answered:
+        return Result(unfinished[0], 1)
+    return Result(slips[0], len(slips) / answered) if slips else Result()
 
 
 async def _slip(probe: ServingProbe, target: Target, number: int) -> SlipError | None:
@@ -70,6 +89,14 @@ async def _slip(probe: ServingProbe, target: Target, number: int) -> SlipError |
 def judge(probe: ServingProbe, baseline: Result, candidate: Result) -> Check:
     if not (candidate.slip and candidate.faulty):
         return Check(probe.name, "pass", probe.sound)
+    if candidate.still_thinking:
+        return Check(probe.name, "inconclusive", candidate.slip.what, remedy=MORE_ROOM)
+    if baseline.still_thinking:
+        summary = f"{candidate.slip.what}, and the baseline never stops thinking"
+        return Check(probe.name, "inconclusive", summary, remedy=MORE_ROOM)
+    if probe.essential and baseline.faulty and candidate.share == 1 and candidate.slip.kind == "wrong":
+        summary = f"{candidate.slip.what}, and the baseline fails this too"
+        return Check(probe.name, "inconclusive", summary, remedy=REPAIR_BASELINE)
     as_often = baseline.faulty or candidate.share < 1
     if baseline.slip and as_often and (candidate.slip.kind != "silent" or baseline.slip.kind == "silent"):
         return Check(probe.name, "skipped", f"in the baseline too, {baseline.slip.what}")

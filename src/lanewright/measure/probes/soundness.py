@@ -9,11 +9,17 @@ _TAG = re.compile(
     r"|<(start|end)_of_turn>|\[/?(INST|THINK|TOOL_CALLS|SYSTEM_PROMPT)\]|<</?SYS>>"
 )
 _LEAST_REPEATS, _LEAST_LETTERS = 3, 12
+_ONE_CHARACTER = re.compile(r"(.)\1{7,}")
 
 
 def leaked_tag(text: str) -> str | None:
     match = _TAG.search(text)
     return match[0] if match else None
+
+
+def is_noise(text: str) -> bool:
+    """Return whether this is what an engine writes once its numbers overflow, such as `!!!!` or `GGGGGGGG`."""
+    return not any(map(str.isalnum, text)) or bool(_ONE_CHARACTER.fullmatch(text.strip()))
 
 
 def repeats(text: str, longest: int = 200) -> str | None:

@@ -18,7 +18,7 @@ PREFIX_SEED = "turn prefix"
 
 
 async def _trial(ruler: Target, shape: Shape, number: int) -> Trial:
-    prefix = await ruler.prose(PREFIX_SEED, shape.prefix_tokens)
+    prefix = await ruler.prose(PREFIX_SEED, shape.prefix_of(number))
     first, *rest = document(Random(f"{ruler.salt}turn {number}"), shape.new_tokens + 1)
     whole = await ruler.fit([*prefix, f" {first}", *rest], await ruler.count("".join(prefix)) + shape.new_tokens)
 
