@@ -56,7 +56,8 @@ def change_lines(result: Record) -> Iterator[str]:
     else:
         how = "by a swap of engines" if result["restarted"] else "in the running engine"
         revisions = f"{result['previous_revision']} → {result['revision']}"
-        yield f"PASS  {lane}: {name} {result['action']}ed {how}, revision {revisions}"
+        lead = "OVERRIDDEN" if result["reason"] else "PASS"
+        yield f"{lead}  {lane}: {name} {result['action']}ed {how}, revision {revisions}"
         for proof in result["proofs"] if loading else ():
             yield from (f"  {proof['status']}  {line}" for line in proof["evidence"].splitlines()[:-1])
         if result["base_moved"] is not None:

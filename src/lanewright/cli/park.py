@@ -27,11 +27,12 @@ def park(
     """
     from lanewright import paths
     from lanewright.production import report
+    from lanewright.production.choice import chosen_run
     from lanewright.production.park import park
     from lanewright.store.production import open_production
 
     with open_production(paths.home()) as store, output.showing_progress() as progress:
-        entry = park(store, store.runs.find(run), reason, until or ["build"], progress)
+        entry = park(store, chosen_run(store, run), reason, until or ["build"], progress)
     output.show(entry, report.parked_lines([entry]), as_json)
 
 
@@ -48,10 +49,11 @@ def parked(
     """
     from lanewright import paths
     from lanewright.production import park, report
+    from lanewright.production.choice import chosen_run
     from lanewright.store.production import open_production
 
     with open_production(paths.home()) as store, output.showing_progress() as progress:
-        if drop and not store.unpark(store.runs.find(drop)["id"]):
+        if drop and not store.unpark(chosen_run(store, drop)["id"]):
             raise LanewrightError(f"run {drop} is not parked", remedy="`lanewright parked` lists those that are")
         if canary:
             from lanewright.production.retrial import canary_as

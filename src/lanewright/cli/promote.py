@@ -16,6 +16,9 @@ from lanewright.progress import Progress
 def promote(
     run: options.Run,
     override: options.Override = None,
+    into: Annotated[
+        Path | None, typer.Option(metavar="LANE.yaml", help="The lane file to change, if the run tried another one.")
+    ] = None,
     emit: Annotated[
         Literal["command", "compose", "kubernetes"] | None,
         typer.Option(
@@ -35,12 +38,15 @@ def promote(
     No request is dropped. The new engine is proven again before it gets any, and the lane file is updated.
     """
     from lanewright import paths
+    from lanewright.production.choice import chosen_run
     from lanewright.store.production import open_production
 
+    if into and emit:
+        raise LanewrightError("--emit changes no lane file", where="--into", remedy="leave out one of the two")
     if (onto or service) and not emit:
         raise LanewrightError("--onto and --service go with --emit", remedy="add --emit compose or --emit kubernetes")
     with open_production(paths.home()) as store:
-        record = store.runs.find(run)
+        record = chosen_run(store, run)
         if emit:
             from lanewright.production.emit import emit_recorded
 
@@ -48,7 +54,8 @@ def promote(
             output.print_warnings(emitted["warnings"])
             output.show_text(emitted, emitted["text"], as_json)
             return
-    _change({"command": "promote", "lane": record["lane"], "run": record["id"], "reason": override}, as_json)
+    request = {"command": "promote", "lane": record["lane"], "run": record["id"], "reason": override}
+    _change(request | {"into": into and str(into.absolute())}, as_json)
 
 
 def rollback(

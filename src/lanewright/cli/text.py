@@ -10,7 +10,7 @@ _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
 _COLOURS = {
     "green": "PASS|pass|proven|better",
     "red": "FAIL|ERROR|fail|overridden|inert|error:?",
-    "yellow": "INCONCLUSIVE|INTERRUPTED|inconclusive|unknown|worse|warning:?",
+    "yellow": "INCONCLUSIVE|INTERRUPTED|OVERRIDDEN|inconclusive|unknown|worse|warning:?",
 }
 _STATUS = re.compile(r"(?:^|(?<=  ))(?:" + "|".join(f"(?P<{c}>{words})" for c, words in _COLOURS.items()) + ")(?= )")
 _WORD = re.compile(r" *(?:`[^`]{1,200}`|[^ ])+")  # a quoted command stays whole, so that it can be copied

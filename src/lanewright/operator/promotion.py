@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import json
+from collections.abc import Iterable
 from typing import Any
 
 from lanewright.errors import LanewrightError
 from lanewright.operator import images, names
 from lanewright.operator.names import Object, annotation, dig
 from lanewright.operator.patches import difference, merged
+from lanewright.operator.pods import condition
 from lanewright.operator.spec import SETTINGS, LaneSpec, fingerprint, parsed
 from lanewright.production.yaml_text import as_yaml
 
@@ -75,6 +77,22 @@ def why_stale(lane: Object, tried: Object) -> str | None:
     if images.digest(serving["image_id"]) != tried["digest"]:
         return "the Lane's image has another digest than in this run"
     return None
+
+
+def check_only_waiting(last: Object, canaries: Iterable[Object]) -> None:
+    """Refuse `last` if the newest Canary of another Lane is neither promoted nor parked."""
+    ran = sorted((each for each in canaries if dig(each, "status", "run")), key=lambda c: c["status"]["run"]["started"])
+    newest = {each["spec"]["lane"]: each for each in ran}
+    waiting = [
+        each
+        for lane, each in newest.items()
+        if lane != last["spec"]["lane"]
+        and not each["spec"].get("parked")
+        and condition(each, "Promoted").get("status") != "True"
+    ]
+    if waiting:
+        listed = ", ".join(f"{each['metadata']['name']} (of {each['spec']['lane']})" for each in (last, *waiting))
+        raise LanewrightError("`last` is ambiguous: several Lanes have been tried", remedy=f"name a Canary: {listed}")
 
 
 def is_changing(lane: Object) -> bool:

@@ -109,6 +109,8 @@ class Remote:
 
     def promote(self, wanted: str, override: str | None, emit: bool) -> Object:
         canary = self.find(wanted)
+        if wanted == "last":
+            promotion.check_only_waiting(canary, self.api.all("canaries", self.namespace))
         run, tried = record_of(canary), canary["status"]["tried"]
         check_verdict(run, override)
         lane = self.lane(canary["spec"]["lane"])

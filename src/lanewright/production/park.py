@@ -64,9 +64,9 @@ def park(store: ProductionStore, run: Record, reason: str, until: Sequence[str],
 
 
 def _lanes(store: ProductionStore, run: Record) -> tuple[Declared, Declared]:
-    """The lane as its file is now, and that with the run's change."""
-    known = store.file(run["lane"])
-    base = Declared.read(known[0] if known else Path(run["baseline"]["file"]))
+    """The lane as its file is now, and that with the run's change. A file that is gone may have moved."""
+    tried, in_production = Path(run["baseline"]["file"]), store.file(run["lane"])
+    base = Declared.read(in_production[0] if in_production and not tried.exists() else tried)
     return base, with_change(base, base.masked, run["baseline"], run)
 
 

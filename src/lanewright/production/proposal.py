@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import shlex
 import sqlite3
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
@@ -12,6 +13,7 @@ from typing import Any
 
 from lanewright.canary.record import describe_side
 from lanewright.errors import LanewrightError
+from lanewright.measure.quality import doubt_of_pass
 from lanewright.production import evidence, lanefile
 from lanewright.production.instance import Instance
 from lanewright.production.settings import (
@@ -119,11 +121,32 @@ def check_verdict(run: Record, override: str | None) -> None:
                 remedy=f"{again}, {OVERRIDE}" if may_be_overridden else again,
             )
     elif run["verdict"] != "pass" and not override:
-        doubted = [check["name"] for check in run["checks"] if check["verdict"] == run["verdict"]]
         raise LanewrightError(
-            f"run {run['id']} did not pass: its verdict is {run['verdict']} ({', '.join(doubted)})",
+            f"run {run['id']} did not pass: its verdict is {_verdict_text(run)}",
             remedy=f"promote one that did, {OVERRIDE}",
         )
+    elif (doubt := doubt_of_pass(run)) and not override:
+        raise LanewrightError(f"run {run['id']} did not judge quality: {doubt}", remedy=f"canary it again, {OVERRIDE}")
+
+
+def _verdict_text(run: Record) -> str:
+    deciding = [check["name"] for check in run["checks"] if check["verdict"] == run["verdict"]]
+    return f"{run['verdict']} ({', '.join(deciding)})"
+
+
+def check_same_file(run: Record, file: Path, into: str | None) -> None:
+    """Refuse to change a lane file that the run did not try, unless the user named it. No override waives this."""
+    tried = Path(run["baseline"]["file"])
+    if Path(into or tried).resolve() == file.resolve():
+        return
+    if into:
+        what = f"the lane {run['lane']} is {file} in production, not {into}"
+        raise LanewrightError(what, where="--into", remedy="name that file, or `serve` this one first")
+    raise LanewrightError(
+        f"run {run['id']} tried {tried}, but the lane {run['lane']} is {file} in production",
+        remedy=f"to change that file on purpose, add --into {shlex.quote(str(file))}; "
+        f"to change {tried.name} itself, give its lane another name or another LANEWRIGHT_HOME, and canary it again",
+    )
 
 
 def cautions(run: Record) -> list[str]:
@@ -131,6 +154,10 @@ def cautions(run: Record) -> list[str]:
     if run["verdict"] is None:
         judged = ", ".join(f"{check['name']} {check['verdict']}" for check in run["checks"]) or "nothing"
         found.append(f"run {run['id']} was interrupted; it had judged {judged}")
+    elif run["verdict"] != "pass":
+        found.append(f"the verdict of run {run['id']} is {_verdict_text(run)}")
+    elif doubt := doubt_of_pass(run):
+        found.append(f"run {run['id']} did not judge quality: {doubt}")
     if run.get("plan", {}).get("quick"):
         found.append(f"run {run['id']} was made with --quick, so no request was tried at the full context")
     return found
@@ -174,12 +201,16 @@ def _from_folder(side: Record, base: Declared) -> Settings:
 
 
 def promotion(
-    base: Declared, current: Revision, run: Record, override: str | None, progress: Progress
+    base: Declared, current: Revision, run: Record, override: str | None, progress: Progress, into: str | None = None
 ) -> Proposal | None:
-    """None if production already runs the candidate."""
+    """None if production already runs the candidate. `into` is the lane file, if the user named it."""
     check_verdict(run, override)
+    check_same_file(run, base.lane.path, into)
     running, tried = identity(current.described), identity(run["candidate"])
-    declared = with_change(base, current.settings, current.described | {"file": str(base.lane.path)}, run)
+    # From another lane's file, only the run's change is taken, and not every way in which the two files differ.
+    from_elsewhere = Path(run["baseline"]["file"]).resolve() != base.lane.path.resolve()
+    old = run["baseline"] if from_elsewhere else current.described | {"file": str(base.lane.path)}
+    declared = with_change(base, current.settings, old, run)
     if running == tried:
         return None
     if (stale := changes(identity(run["baseline"]), running)) and not override:

@@ -75,8 +75,12 @@ def change_lines(result: Record) -> Iterator[str]:
         )
     else:
         previous = result["previous_revision"]
-        lead = "PASS" if result["serving"] or result["cause"] else "RECORDED"  # nothing has been booted
+        override = result["reason"] if result["action"] == "promote" else None
+        booted = result["serving"] or result["cause"]
+        lead = ("OVERRIDDEN" if override else "PASS") if booted else "RECORDED"
         yield f"{lead}  {lane}: revision {previous} → {revision}, {changes_text(result['changes'])}"
+        if override:
+            yield f"  override  {' '.join(override.split())}"
         yield from _proofs(result["proofs"]) if result["serving"] else ()
         if result["cause"]:
             yield f"  warning: {result['cause']}"

@@ -5,6 +5,7 @@ from __future__ import annotations
 from pathlib import Path
 
 from lanewright import paths
+from lanewright.errors import LanewrightError
 from lanewright.production import evidence, home, lanefile, proposal
 from lanewright.production.control import Message
 from lanewright.production.proposal import Proposal
@@ -31,7 +32,8 @@ def change(request: Message, progress: Progress) -> Message:
             store.close_unfinished(name)
             lanefile.catch_up(store, name, [], heard)
         if request["command"] == "promote":
-            current, made = _promotion(store, store.runs.find(request["run"]), request["reason"], heard)
+            run = store.runs.find(request["run"])
+            current, made = _promotion(store, run, request["reason"], request.get("into"), heard)
         else:
             current, target = proposal.rollback_target(store, name, request["to"])
             file = store.file(name)
@@ -45,22 +47,25 @@ def change(request: Message, progress: Progress) -> Message:
 
 
 def _promotion(
-    store: ProductionStore, run: Record, override: str | None, progress: Progress
+    store: ProductionStore, run: Record, override: str | None, into: str | None, progress: Progress
 ) -> tuple[Revision, Proposal | None]:
     name = run["lane"]
     proposal.check_verdict(run, override)
     current, file = store.current(name), store.file(name)
-    declared = Declared.read(file[0] if file else Path(run["baseline"]["file"]))
+    declared = Declared.read(file[0] if file else Path(into or run["baseline"]["file"]))
+    if declared.lane.name != name:
+        what = f"run {run['id']} tried the lane {name}, and this file holds {declared.lane.name}"
+        raise LanewrightError(what, where=declared.lane.where("name"), remedy="canary the change on this file")
     running = any(process.alive for process in home.processes(name))
     if current and (running or identity(current.described) in (identity(run["baseline"]), identity(run["candidate"]))):
-        return current, proposal.promotion(declared, current, run, override, progress)
+        return current, proposal.promotion(declared, current, run, override, progress, into)
     # Nothing runs, so production is what the file says, as it would be at the next `serve`.
     first = proposal.prepared("edit" if current else "declare", declared, current, progress)
     if current and not first.changes:
-        return current, proposal.promotion(declared, current, run, override, progress)
+        return current, proposal.promotion(declared, current, run, override, progress, into)
     shown = evidence.of_run(run, "baseline")
     if identity(first.described) != identity(run["baseline"]):
         shown |= {"proofs": []}
     assumed = Revision(0, None, declared.masked, first.described, shown, None)
-    made = proposal.promotion(declared, assumed, run, override, progress)
+    made = proposal.promotion(declared, assumed, run, override, progress, into)
     return first.commit(store, shown), made

@@ -1,0 +1,59 @@
+"""Find the run that a command is to act on. `last` is taken only where no other run could be meant."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from lanewright import paths
+from lanewright.errors import LanewrightError
+from lanewright.production.settings import changes_text
+from lanewright.store.production import ProductionStore
+from lanewright.store.runs import Record
+
+_ALL = -1  # to SQLite, no limit
+_MOST_LISTED = 8
+
+
+def chosen_run(store: ProductionStore, wanted: str) -> Record:
+    run = store.runs.find(wanted)
+    if wanted.strip().lower() != "last" or run.get("kind") == "adapter":
+        return run
+    if (series := run.get("series")) and series["cells"] > 1:
+        kind = "a matrix" if series["kind"] == "matrix" else "a calibration"
+        cells = sorted(store.runs.series(series["id"]), key=lambda cell: cell["verdict"] != "pass")
+        raise _ambiguous(f"it is only one of the runs of {kind}", cells)
+    if others := _waiting_runs(store, run):
+        raise _ambiguous("other runs are neither promoted nor parked", [run, *others])
+    return run
+
+
+def _waiting_runs(store: ProductionStore, last: Record) -> list[Record]:
+    """Return the newest run of each other lane file, unless it has been dealt with."""
+    parked = {entry["run"]: [retry["run"] for retry in entry["retries"]] for entry in store.parked()}
+    # A timer may have made a retry since the user's own run, so a retry does not supersede the runs of its file.
+    same_change = next(({first, *retries} for first, retries in parked.items() if last["id"] in retries), set())
+    newest: dict[tuple[str, Path], Record] = {}
+    for run in store.runs.recent(_ALL):
+        if run.get("kind") != "adapter" and run["id"] not in same_change:
+            newest.setdefault((run["lane"], _file(run)), run)
+    history = [entry for lane in store.lanes() for entry in store.history(lane)]
+    promoted = {entry["run"] for entry in history if (entry["action"], entry["outcome"]) == ("promote", "done")}
+    settled = {last["id"], *parked, *promoted}
+    demo = (paths.home() / "demo").resolve()
+    live = [run for (_, file), run in newest.items() if file.parent != demo and file.exists()]
+    return [run for run in live if run["changes"] and run["id"] not in settled]
+
+
+def _file(run: Record) -> Path:
+    return Path(run["baseline"]["file"]).resolve()
+
+
+def _ambiguous(why: str, runs: Sequence[Record]) -> LanewrightError:
+    rows = [
+        f"\n  {run['id']}  {run['verdict'] or run['state']}  {run['baseline']['file']}: "
+        f"{changes_text(run['changes']) or 'no change'}"
+        for run in runs[:_MOST_LISTED]
+    ]
+    more = "\n  and more, which `lanewright runs` lists" if len(runs) > _MOST_LISTED else ""
+    return LanewrightError(f"`last` is ambiguous: {why}", remedy=f"name the run by its id:{''.join(rows)}{more}")
