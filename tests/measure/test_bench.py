@@ -85,7 +85,7 @@ async def test_a_model_that_thinks_first_is_given_room(bench):
 
 @pytest.mark.parametrize(
     ("fault", "probe"),
-    [("no-vision", "vision"), ("ponders", "content"), ("parrots", "pressure"), ("chat-only", "pressure")],
+    [("no-vision", "vision"), ("parrots", "pressure"), ("chat-only", "pressure")],
 )
 async def test_what_a_server_cannot_be_asked_is_neither_a_fault_nor_a_pass(bench, fault, probe):
     result = await run(bench.server(fault), probe)

@@ -28,8 +28,9 @@ async def test_a_question_on_which_the_thinking_never_ends_does_not_decide_a_che
     assert set((await verdicts_on(bench, f"dwells-on-{word}")).values()) == {"pass"}
 
 
-async def test_a_server_that_never_gets_to_an_answer_is_no_pass(bench):
-    assert (await run(bench.server("ponders"), "serving")).verdict == "inconclusive"
+@pytest.mark.parametrize("probe", ["content", "serving"])
+async def test_a_server_that_never_gets_to_an_answer_is_no_pass(bench, probe):
+    assert (await run(bench.server("ponders"), probe)).verdict == "inconclusive"
 
 
 @pytest.mark.parametrize(

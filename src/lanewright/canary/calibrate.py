@@ -30,7 +30,7 @@ def calibrate(
     controls = ENGINES[lane.engine].controls
     cells, untried = [Cell((), lane, plan)] * repeats, []
     kinds: list[tuple[Role, str]] = [("itself", "the lane against itself")] * repeats
-    usual_harm = {"args=" + f"{shlex.join(lane.args)} {words}".strip(): words for words in controls.harmful_args}
+    usual_harm = {"args=" + f"{shlex.join(lane.args)} {words}".strip(): words for words in controls.harmful(lane)}
     known: dict[Role, tuple[Sequence[str], Sequence[str]]] = {
         "harmless": (harmless, controls.harmless(lane)),
         "harmful": (harmful, list(usual_harm)),

@@ -26,7 +26,7 @@ CHANGES = (
 def write_lane() -> Path:
     """Somewhere that the user can go on trying it. A copy that they have edited is left alone."""
     number = 1
-    while (path := paths.home() / "demo" / f"chat{number if number > 1 else ''}.yaml").exists():
+    while (path := paths.private_folder("demo") / f"chat{number if number > 1 else ''}.yaml").exists():
         if path.read_bytes() == LANE.encode():
             return path
         number += 1

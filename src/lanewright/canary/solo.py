@@ -52,9 +52,9 @@ def solo(lane: Lane, progress: Progress) -> Iterator[Solo]:
     launch = prepare_launch(lane, progress)
     for hazard in launch.hazards():
         progress.warn(hazard)
-    (paths.home() / "logs").mkdir(parents=True, exist_ok=True)
+    logs = paths.private_folder("logs")
     with reserved_stage([lane], progress) as reserved, reserved.cleared(progress) as stage:
-        held = Solo(launch, stage, Path(tempfile.mkdtemp(prefix="twin-", dir=paths.home() / "logs")), progress)
+        held = Solo(launch, stage, Path(tempfile.mkdtemp(prefix="twin-", dir=logs)), progress)
         try:
             yield held
         except LanewrightError as error:
