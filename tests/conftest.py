@@ -1,7 +1,10 @@
+import functools
+import gc
 import os
 import signal
 
 import pytest
+import typer.testing
 from hypothesis import settings
 
 from tests.support.workbench import Workbench, write_script
@@ -11,10 +14,17 @@ REAL = ("llamacpp", "slow", "vllm", "gpu", "train", "kubernetes", "docker")
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=150, database=None)
 settings.load_profile("seeded")
 
+# CliRunner would build the parser of every command for each call, which takes longer than most commands do.
+typer.testing._get_command = functools.cache(typer.testing._get_command)
+
 # Under nohup or `&`, children would inherit the ignoring of these. A handler is not inherited.
 for number in (signal.SIGINT, signal.SIGHUP, signal.SIGTERM):
     if signal.getsignal(number) is signal.SIG_IGN:
         signal.signal(number, lambda *_: None)
+
+
+def pytest_collection_finish():
+    gc.freeze()  # or every full collection would search all the imported modules and collected tests
 
 
 def is_real(request):

@@ -5,6 +5,7 @@ fork could behave otherwise than a new interpreter, `run` declines, and the call
 """
 
 import atexit
+import functools
 import gc
 import importlib
 import json
@@ -17,7 +18,7 @@ import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
-PRELOADED = ("lanewright.cli.main", "lanewright.canary.loop", "lanewright.store.runs")
+PRELOADED = ("lanewright.canary.loop", "lanewright.store.runs")
 # Python, the C library or a preloaded module reads these once, as it starts.
 READ_AT_START = ("PYTHON", "LANG=", "LC_", "TZ=", "LD_", "SSL_", "OPENBLAS_", "AIOHTTP_", "TYPER_", "TMPDIR=")
 _LONGEST_ORDER = 1 << 20
@@ -76,10 +77,20 @@ def _read(descriptor):
         return pipe.read()
 
 
-def _serve(client):
-    """Fork for each order, and report the child's id and exit code. Only a child returns."""
+def _preload():
+    import typer.main
+
+    from lanewright.cli.main import app
+
     for name in PRELOADED:
         importlib.import_module(name)
+    typer.main.get_command = functools.cache(typer.main.get_command)
+    typer.main.get_command(app)  # builds the parser
+
+
+def _serve(client):
+    """Fork for each order, and report the child's id and exit code. Only a child returns."""
+    _preload()
     gc.freeze()  # or each child's first collection would copy every page
     while True:
         order, pipes, _, _ = socket.recv_fds(client, _LONGEST_ORDER, 2)
