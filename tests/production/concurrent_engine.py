@@ -4,6 +4,10 @@ It is for faults and timing that a real engine cannot give on demand. FAULT, or 
 goes wrong. A reply's words name the engine's --threads, so a client can tell which revision answered. A prompt that
 starts with `hold NAME` is not finished until the file NAME exists. An adapter changes the output unless its name
 starts with `zero`, and `replies.json` may give a reply for each adapter's initial and each prompt.
+
+Other first words of a prompt: `fatal` ends the process. `doomed` ends only its core, as in vLLM, after which all is
+answered with an error. `prefill NAME` and `offload NAME` keep every other completion waiting until the file NAME
+exists, the first with a busy CPU and the second with an idle one.
 """
 
 import argparse
@@ -12,6 +16,7 @@ import os
 import signal
 import socketserver
 import sys
+import threading
 import time
 from http.server import BaseHTTPRequestHandler
 from pathlib import Path
@@ -28,7 +33,8 @@ parser.add_argument("--lora-modules", nargs="*", default=[])
 parser.add_argument("--help=all", action="help")
 parser.set_defaults(api_key=os.environ.get("LLAMA_API_KEY") or os.environ.get("VLLM_API_KEY"))
 options, _ = parser.parse_known_args()
-state = {"prompt": None, "asleep": False, "weights": True}
+state = {"prompt": None, "asleep": False, "weights": True, "dead": False}
+core = threading.Lock()
 scaled = [entry.rpartition(":")[0] for entry in options.lora_scaled.split(",")] if options.lora_scaled else []
 modules = dict(module.split("=") for module in options.lora_modules)
 
@@ -61,8 +67,17 @@ def models(_):
     return {"data": [*({"id": name} for name in (options.alias, *os.environ.get("ADAPTERS", "").split())), *adapters]}
 
 
+def compute(prompt):
+    with core:
+        if prompt.startswith(("prefill ", "offload ")):
+            event("computing")
+            while not Path(prompt.split()[1]).exists():
+                sum(range(10_000)) if prompt.startswith("prefill ") else time.sleep(0.1)
+
+
 def complete(body):
     prompt = body.get("prompt") or body["messages"][-1]["content"]
+    compute(prompt)
     if prompt.startswith("fatal "):
         print(f"error: cannot parse {prompt}", flush=True)
         os._exit(1)
@@ -111,8 +126,13 @@ class Handler(BaseHTTPRequestHandler):
     def answer(self):
         body = json.loads(self.rfile.read(int(self.headers.get("Content-Length", 0))) or "{}")
         status = 200 if self.path in ROUTES else 404
+        state["dead"] |= str(body.get("prompt")).startswith("doomed ")
+        if self.path == "/health" and fault("few-threads"):
+            compute("")
         if options.api_key and self.headers.get("Authorization") != f"Bearer {options.api_key}":
             status = 401
+        elif state["dead"]:
+            status = 503 if self.path == "/health" else 500
         elif "completions" in self.path and (state["asleep"] or fault("embeds")):
             status = 501
         elif self.path == "/health" and fault("sick"):
@@ -156,6 +176,8 @@ signal.signal(signal.SIGTERM, leave)
 if fault("forks"):
     os.system("sleep 300 & echo $! >> workers")
 event("up")
+if fault("hangs"):
+    signal.pause()
 while fault("dawdles"):
     time.sleep(0.01)
 print(f"system_info: n_threads = {1 if fault('one-thread') else options.threads}", flush=True)

@@ -7,11 +7,13 @@ import subprocess
 import sys
 import threading
 import time
-from contextlib import asynccontextmanager, contextmanager
+from contextlib import asynccontextmanager, contextmanager, suppress
 from dataclasses import asdict
 from http.client import HTTPConnection
+from importlib import import_module
 from pathlib import Path
 
+import openai
 import psutil
 from typer.testing import CliRunner
 
@@ -21,7 +23,11 @@ from lanewright.canary.record import describe_side
 from lanewright.cli.main import app
 from lanewright.errors import LanewrightError
 from lanewright.measure.proofs import prove
+from lanewright.production import address
 from lanewright.production.first import first_proposal, read_lane
+from lanewright.production.gateway.access import Access
+from lanewright.production.gateway.app import Gateway
+from lanewright.production.gateway.routes import Routes
 from lanewright.production.settings import changes, flat
 from lanewright.production.supervisor import Supervisor
 from lanewright.progress import Progress
@@ -226,12 +232,12 @@ class Warnings(Progress):
 
 
 @asynccontextmanager
-async def supervising(*files):
+async def supervising(*files, gpus=()):
     """In this process, where the pauses can be shortened."""
     log = Warnings()
     with open_production(paths.home()) as store:
         firsts = [first_proposal(store, read_lane(store, file, log), log) for file in files]
-        supervisor = Supervisor([(first, Device(None, ())) for first in firsts], store, log)
+        supervisor = Supervisor([(first, Device(None, gpus)) for first in firsts], store, log)
         supervisor.warnings = log.warnings
         supervisor.task = asyncio.create_task(supervisor.run())
         try:
@@ -243,8 +249,32 @@ async def supervising(*files):
             await supervisor.shut_down()
 
 
+@asynccontextmanager
+async def serving(*files, gpus=()):
+    """A supervisor behind a gateway, once its lanes are ready. Its `client` is OpenAI's, with the usual retries."""
+    async with supervising(*files, gpus=gpus) as supervisor:
+        gateway = Gateway(Routes(lane.route for lane in supervisor.lanes.values()), Access(()))
+        bound = address.bind("127.0.0.1", 0)
+        url = address.url_of(bound)
+        await gateway.listen(bound)
+        try:
+            async with openai.AsyncOpenAI(base_url=f"{url}/v1", api_key="none", timeout=60) as client:
+                await until(lambda: all(lane.route.state == "ready" for lane in supervisor.lanes.values()))
+                supervisor.url, supervisor.client = url, client
+                yield supervisor
+        finally:
+            await gateway.close()
+
+
 async def order(supervisor, command, lane="chat", **fields):
     return await supervisor.handle({"command": command, "lane": lane, "reason": None, **fields}, Progress())
+
+
+def shorten(monkeypatch, module, **constants):
+    """Set the waits of a module of `production`, where it has them."""
+    with suppress(ImportError):
+        for name, value in constants.items():
+            monkeypatch.setattr(import_module(f"lanewright.production.{module}"), name, value, raising=False)
 
 
 async def until(condition):

@@ -78,7 +78,7 @@ class ActivityMeter:
         lane = self._launch.lane
         if lane.twin.host:
             return self._find_in(_remote_processes(lane.twin.host))
-        with suppress(psutil.Error):
+        with suppress(psutil.Error, OSError):
             children = psutil.Process(self._process.notes["keeper"]).children(recursive=True)
             self._is_our_child = self._is_our_child or any(map(self._serves_the_port, children))
             if self._is_our_child:

@@ -96,4 +96,9 @@ class Group:
                 lane.queue_requests_if_retry_due()
         if move := next_move([lane.claim for lane in self.lanes], time.monotonic()):
             lane = self.lanes[move[1]]
-            await (self._yield_device(lane, log) if move[0] == "sleep" else lane.wake(log))
+            if move[0] == "wake":
+                await lane.wake(log)
+            elif lane.store.has_room():
+                await self._yield_device(lane, log)
+            else:  # no engine could start in its place
+                await asyncio.sleep(1)

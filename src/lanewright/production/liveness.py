@@ -100,7 +100,7 @@ class Liveness:
         upstream = self._upstream
         alive = self._made_progress()
         some_ended, self._used = upstream.used != self._used, upstream.used
-        owes_output = bool(upstream.in_flight or some_ended or self._probe)
+        owes_output = bool(upstream.in_flight or upstream.casualties.any_since(started) or self._probe)
         in_doubt = not alive and (owes_output or not (self._health and self._health.done()))
         activity = Activity.UNKNOWN
         if in_doubt or not (alive or self._device.host):  # a look at an idle engine is not worth a connection over ssh

@@ -126,9 +126,7 @@ class Supervisor:
             log.warn(f"{lane.name} was edited, and no run vouches for this: {changes_text(lane.first.changes)}")
             try:
                 cause = await swap(lane, group, lane.first, log)
-            except LanewrightError:  # its group was stopped meanwhile
-                cause = None
-            except sqlite3.Error as error:
+            except (LanewrightError, sqlite3.Error) as error:  # its group was stopped meanwhile, or the disk is full
                 cause = cause_of(error, lane.first.launch)
             if cause:
                 log.warn(f"{lane.name}: the edit does not work, so the promoted revision serves: {cause}")

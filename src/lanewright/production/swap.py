@@ -8,7 +8,8 @@ from __future__ import annotations
 
 import asyncio
 
-from lanewright.errors import LanewrightError
+from lanewright import paths
+from lanewright.errors import DiskFullError, LanewrightError
 from lanewright.production import evidence, lanefile
 from lanewright.production.gateway.state import State
 from lanewright.production.group import Group
@@ -42,6 +43,8 @@ async def swap(lane: Served, group: Group, proposal: Proposal, progress: Progres
     async with group.take_turn(f"{lane.name} was to be changed"):
         if lane.route.state == State.STOPPED:  # a canary may have its device
             raise LanewrightError(f"{lane.name} is stopped", remedy=f"run `lanewright start {lane.name}` first")
+        if not lane.store.has_room():  # the old engine might be stopped, and then none could start
+            raise DiskFullError(str(paths.home()))
         await lane.store.until_writable()
         lane.store.append(lane.name, proposal.action, "began", proposal.entry)
         reach("begin", proposal, progress)

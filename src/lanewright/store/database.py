@@ -39,12 +39,12 @@ def disk_full_error(error: BaseException, path: Path) -> DiskFullError | None:
     kind = getattr(error, "sqlite_errorcode", 0) & 0xFF  # the rest of a code is detail
     if isinstance(error, OSError) and is_out_of_space(error):
         return DiskFullError(str(error.filename or path.parent), error.strerror)
-    if kind == sqlite3.SQLITE_FULL or (kind in _WRITE_FAILURES and _cannot_grow(path)):
+    if kind == sqlite3.SQLITE_FULL or (kind in _WRITE_FAILURES and cannot_grow(path)):
         return DiskFullError(str(path.parent))
     return None
 
 
-def _cannot_grow(path: Path) -> bool:
+def cannot_grow(path: Path) -> bool:
     """Try a write, since a quota or a limit on the size of files does not show in the free space."""
     try:
         size = max((file.stat().st_size for file in (path, _log_of(path)) if file.exists()), default=0)

@@ -15,7 +15,7 @@ from typing import Any
 
 from lanewright import paths
 from lanewright.errors import DiskFullError
-from lanewright.store.database import LOCK_SECONDS, Snapshot, connect, disk_full_error, loaded
+from lanewright.store.database import LOCK_SECONDS, Snapshot, cannot_grow, connect, disk_full_error, loaded
 from lanewright.store.runs import Record, Store, open_store
 
 _ENTRY: Record = {"run": None, "reason": None, "changes": [], "cause": None}
@@ -58,6 +58,10 @@ class ProductionStore:
                 self._connect()
                 self.runs = Store(self._db, self._path.parent)
                 snapshot.close()
+
+    def has_room(self) -> bool:
+        """A write to the store does not tell, since its log may have room left on a disk that has none."""
+        return not cannot_grow(self._path)
 
     def disk_full(self, error: BaseException) -> DiskFullError | None:
         return disk_full_error(error, self._path)

@@ -45,7 +45,7 @@ _CLIENT_LEFT = 499
 # An engine's HTTP server answers these by itself, and may send a stream's opening events or a keep-alive comment too.
 _WITHOUT_THE_MODEL = ("/tokenize", "/detokenize", "/v1/messages/count_tokens")
 _OPENING_SECONDS = 1
-_SUSPECT_TURN_SECONDS = 30  # the longest that one suspect waits for another to finish
+_SUSPECT_HEAD_START, _LONGEST_SUSPECT_WAIT = 10, 60  # seconds; the next suspect goes sooner if this one finishes
 _TAIL_BYTES = 4096  # of a stream, in which an engine that fails after its 200 says so
 
 _url = lru_cache(maxsize=256)(URL)
@@ -103,16 +103,13 @@ class Proxy:
                 route.in_flight -= 1
                 upstream.suspects_in_flight -= is_suspect
                 upstream.release()
-                if exchange.sent and not exchange.finished:
-                    route.suspects.unfinished(request_key(exchange.request.path, body), upstream.casualties)
-                elif exchange.finished and route.suspects:
-                    route.suspects.finished(request_key(exchange.request.path, body))
+                _note_outcome(exchange, route, upstream, body)
             await asyncio.sleep(_KNOCK_SECONDS)
         raise RefusalError(502, "engine_unreachable", f"the engine of {route.name} takes no connections")
 
     async def _try_engine(self, exchange: _Exchange, upstream: Upstream, body: bytes) -> web.StreamResponse | None:
         """None if the request never reached the engine, and so may wait for the next one."""
-        exchange.sent = time.monotonic()
+        exchange.sent = upstream.last_sent = time.monotonic()
         try:
             async with asyncio.timeout(upstream.request_timeout):
                 if (reply := await self._send(exchange, upstream, body)) is None:
@@ -188,7 +185,11 @@ class Proxy:
                     upstream.heard = now
                 # A slow client blocks this write, which stops the reading, which fills the engine's own socket.
                 await response.write(chunk)
-        await _end(exchange, upstream, reply.status, (previous + last)[-_TAIL_BYTES:] if events else b"")
+        tail = (previous + last)[-_TAIL_BYTES:] if events else b""
+        # A stream without chunks ends by closing its connection, just as it does when its engine dies.
+        if events and "Transfer-Encoding" not in given and b"[DONE]" not in tail and await _is_down(upstream):
+            raise aiohttp.ClientPayloadError
+        await _end(exchange, upstream, reply.status, tail)
         return response
 
     def _first_byte(self, exchange: _Exchange) -> None:
@@ -211,12 +212,25 @@ async def _admit(route: Route, path: str, body: bytes) -> tuple[Upstream, bool]:
         except RefusalError:
             upstream.release()
             raise
-        is_suspect = key in route.suspects
-        if not (is_suspect and upstream.suspects_in_flight and waited < _SUSPECT_TURN_SECONDS):
-            return upstream, is_suspect
+        if key not in route.suspects:
+            return upstream, False
+        now = time.monotonic()
+        another_has_turn = upstream.suspects_in_flight and now - upstream.last_suspect_sent < _SUSPECT_HEAD_START
+        if not another_has_turn or waited >= _LONGEST_SUSPECT_WAIT:
+            upstream.last_suspect_sent = now
+            return upstream, True
         upstream.release()
         await asyncio.sleep(_KNOCK_SECONDS)
         waited += _KNOCK_SECONDS
+
+
+def _note_outcome(exchange: _Exchange, route: Route, upstream: Upstream, body: bytes) -> None:
+    if exchange.finished and route.suspects:
+        route.suspects.finished(request_key(exchange.request.path, body))
+    elif exchange.sent and not exchange.finished:
+        under_way = exchange.stream is not None or upstream.last_sent - exchange.sent > _OPENING_SECONDS
+        overtaken = under_way and upstream.last_sent > exchange.sent
+        route.suspects.unfinished(request_key(exchange.request.path, body), upstream.casualties, overtaken=overtaken)
 
 
 async def _is_down(upstream: Upstream) -> bool:

@@ -32,7 +32,9 @@ class Upstream:
     unresponsive: str | None = None  # why it is in doubt; new requests wait meanwhile
     check_if_down: Callable[[], Awaitable[bool]] | None = None  # called when a request has failed
     retired: bool = False  # it was stopped on purpose, so a request that it cuts is not to blame
+    last_sent: float = 0  # when it was last given a request
     suspects_in_flight: int = 0
+    last_suspect_sent: float = 0
     casualties: Casualties = field(default_factory=Casualties)
 
     def release(self) -> None:

@@ -2,6 +2,7 @@
 
 One death proves nothing, since most requests in flight are bystanders. A suspect that is sent again is therefore tried
 apart from the other suspects. A whole reply clears it, and a second death puts it in quarantine for a while.
+If it had been running well until a later request came, it takes a third.
 """
 
 from __future__ import annotations
@@ -27,16 +28,25 @@ def request_key(path: str, body: bytes) -> bytes:
     return digest.digest()
 
 
+@dataclass(frozen=True)
+class Casualty:
+    ended: float
+    overtaken: bool  # it was well under way when the engine got a later request, which is the likelier culprit
+
+
 @dataclass(eq=False)
 class Casualties:
     """The requests that one engine did not finish."""
 
-    ended: dict[bytes, float] = field(default_factory=dict)  # oldest first, each with when it ended
+    requests: dict[bytes, Casualty] = field(default_factory=dict)  # in the order in which they ended
     engine_died: bool = False
+
+    def any_since(self, moment: float) -> bool:
+        return bool(self.requests) and next(reversed(self.requests.values())).ended >= moment
 
     def recent(self) -> list[bytes]:
         since = time.monotonic() - _RECENT_SECONDS
-        return [key for key, ended in self.ended.items() if ended >= since]
+        return [key for key, casualty in self.requests.items() if casualty.ended >= since]
 
 
 @dataclass
@@ -68,12 +78,13 @@ class Suspects:
     def finished(self, key: bytes) -> None:
         self._known.pop(key, None)
 
-    def unfinished(self, key: bytes, casualties: Casualties) -> None:
+    def unfinished(self, key: bytes, casualties: Casualties, *, overtaken: bool = False) -> None:
         """Note a request that got no whole reply. Its engine's death may be noticed before this or after it."""
-        casualties.ended.pop(key, None)
-        casualties.ended[key] = time.monotonic()
-        if len(casualties.ended) > _MOST_REMEMBERED:
-            del casualties.ended[next(iter(casualties.ended))]
+        requests = casualties.requests
+        requests.pop(key, None)
+        requests[key] = Casualty(time.monotonic(), overtaken)
+        if len(requests) > _MOST_REMEMBERED:
+            del requests[next(iter(requests))]
         if casualties.engine_died:
             self._blame(key, casualties)
 
@@ -90,7 +101,7 @@ class Suspects:
         if suspect.last_death is casualties:  # one engine had several copies of it
             return
         suspect.deaths, suspect.last_death = suspect.deaths + 1, casualties
-        if suspect.deaths > 1:
+        if suspect.deaths >= (3 if casualties.requests[key].overtaken else 2):
             seconds = min(FIRST_QUARANTINE * 2 ** min(suspect.deaths - 2, 30), _LONGEST_QUARANTINE)
             suspect.refused_until = time.monotonic() + seconds
         if len(self._known) > _MOST_REMEMBERED:
