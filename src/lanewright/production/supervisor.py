@@ -223,8 +223,8 @@ class Supervisor:
         if current is None:
             raise LanewrightError(f"{lane.name} has never started", remedy="mend its file, and restart `serve`")
         if request["command"] == "promote":
-            run = self._store.runs.find(request["run"])
-            made = await asyncio.to_thread(proposal.promotion, lane.declared, current, run, reason, progress)
+            run, into = self._store.runs.find(request["run"]), request.get("into")
+            made = await asyncio.to_thread(proposal.promotion, lane.declared, current, run, reason, progress, into)
         else:
             target = proposal.rollback_target(self._store, lane.name, request["to"])[1]
             made = await asyncio.to_thread(proposal.rollback, lane.declared, current, target, reason, progress)
