@@ -1,6 +1,6 @@
 PYTHON ?= python3
 BIN := .venv/bin
-INSTALL := -m pip install --quiet --disable-pip-version-check --constraint constraints.txt
+INSTALL := .ci/install.py --constraint constraints.txt
 # Compiling all that tests install would take most of the set-up. What they import is compiled on first use instead.
 INSTALL_FOR_TESTS := $(INSTALL) --no-compile
 unexport PYTHONDONTWRITEBYTECODE
@@ -57,18 +57,18 @@ surface: .venv/installed-dev
 .venv/installed: pyproject.toml constraints.txt
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Python 3.11 or later is needed; try: make PYTHON=python3.11")'
 	$(PYTHON) -m venv .venv
-	$(BIN)/python $(INSTALL) --editable .
+	$(BIN)/python $(INSTALL) --compile --editable .
 	touch $@
 
 .venv/installed-dev: .venv/installed
 	$(BIN)/python $(INSTALL_FOR_TESTS) --editable '.[dev]'
 	touch $@
 
-# Made from conda-forge's Python, whose CPU build of torch pip then finds installed.
+# Made from conda-forge's Python, for its CPU build of torch.
 .venv-train/installed: .venv/installed-dev
 	base=$$($(BIN)/python -c 'from tests.support import tools; print(tools.torch_prefix())') \
 		&& "$$base/bin/python" -m venv --system-site-packages .venv-train
-	.venv-train/bin/python $(INSTALL_FOR_TESTS) --editable '.[dev,train]'
+	.venv-train/bin/python $(INSTALL_FOR_TESTS) --inherited torch --editable '.[dev,train]'
 	touch $@
 
 # A link to an environment in the cache, which every checkout shares.
