@@ -14,7 +14,7 @@ from lanewright.errors import LanewrightError
 from lanewright.psyche import totals
 from lanewright.psyche.cast import Cast, checked_event
 from lanewright.serving.lanes.messages import suggestion
-from lanewright.store.database import connect
+from lanewright.store.database import connect, disk_full_error
 from lanewright.store.runs import Record
 
 FILE = "life.sqlite"
@@ -126,5 +126,7 @@ def open_record(folder: Path) -> Iterator[Run]:
             connection.execute("PRAGMA synchronous = FULL")  # a journal must never be ahead of it, even in a power cut
             yield Run(connection, folder)
     except sqlite3.Error as error:
+        if full := disk_full_error(error, folder / FILE):
+            raise full from error
         remedy = "check that its disk has space; if the file is damaged, restore it from a copy"
         raise LanewrightError(f"cannot use this run ({error})", where=str(folder / FILE), remedy=remedy) from error
