@@ -23,10 +23,10 @@ GATEWAY_KEY_VARIABLE = "LANEWRIGHT_API_KEY"
 _WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+")
 _LONGEST_NAME = 200
 _PASSWORD_WORD = re.compile(
-    r"\w*(password|passwd|passphrase|passcode|pwd)s?|(db|admin|root|user|require|ssh|smtp|store|key)?(pass|pw)"
+    r"\w*(passw|passphrase|passcode|pwd)\w*(?<!file)|(db|admin|root|user|require|ssh|smtp|store|key)?(pass|pw)"
 )
 _CREDENTIAL_WORD = re.compile(
-    r"(?!tiktoken|(mon|don|hot|tur|pub|host)key)\w*(key|token|secret|credential)|\w*(secret|credential|apikey)s|keys"
+    r"(?!tiktoken|(mon|don|hot|tur|pub)key)\w*(key|token)|\w*(secret|credential|apikey)\w*(?<!file)|keys"
     r"|(cli|master|basic)?auth|authorization|bearer|cookie|creds|dsn|hft|jwt|pat|psk|sig|signature|webhook"
 )
 # Secret, although the words alone would say otherwise.
@@ -45,8 +45,8 @@ _ABOUT_A_CREDENTIAL = re.compile(
 )
 # A model's tokens, keys that open nothing, and CORS switches.
 _NOT_A_CREDENTIAL = re.compile(
-    r"\b(bos|eos|eot|eog|unk|pad|sep|cls|mask|stop|start|end|special|image|audio|video|first|last|next|new|per|max|min)"
-    r" token\b|\b(public|pub|host|cache|sort|partition|routing|foreign|group|input|output|text|prompt) keys?\b"
+    r"\b(bos|eos|eot|eog|unk|pad|sep|cls|mask|stop|start|end|special|image|audio|video|first|last|per|max|max new|min)"
+    r" token\b|\b(public|pub|cache|sort|partition|routing|foreign) keys?\b"
     r"|\b(allow|cors) credentials\b"
 )
 _SWITCH_VALUE = re.compile(r"(?i)(bool:)?(true|false|none)")
