@@ -8,11 +8,6 @@ from lanewright.production.evidence import proof_text
 from lanewright.production.settings import changes_text, shown
 from lanewright.store.runs import Record
 
-_CAVEAT = (
-    "A pool that fits does not prove a depth: a long prompt needs working memory too. "
-    "`lanewright ceiling LANE.yaml` measures how deep a lane really goes."
-)
-
 
 def table(rows: Sequence[Sequence[str]], indent: str = "  ") -> Iterator[str]:
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
@@ -139,45 +134,3 @@ def parked_lines(entries: Iterable[Record]) -> Iterator[str]:
         yield from table(rows)
         if entry["error"]:
             yield f"  error: {entry['error']}"
-
-
-def _size(size: float | None) -> str:
-    if size is None:
-        return "unknown"
-    power = min(3, max(0, (int(size).bit_length() - 1) // 10))
-    return f"{size / 1024**power:,.{2 if power else 0}f} {('B', 'KiB', 'MiB', 'GiB')[power]}"
-
-
-def _count(number: float | None) -> str:
-    return "unknown" if number is None else f"{number:,}".removesuffix(".0")
-
-
-def plan_lines(plan: Record) -> Iterator[str]:
-    for device in plan["devices"]:
-        sizes = f"{_size(device['needed_bytes'])} of {_size(device['total_bytes'])}"
-        yield f"{device['verdict'].upper()}  {device['device']}: {sizes} for {', '.join(device['lanes']) or 'no lane'}"
-        if device["remedy"]:
-            yield f"  try: {device['remedy']}"
-    for lane in plan["lanes"]:
-        if lane["caches"] and (requests := lane["caches"][0]["concurrency"]) is not None and requests < 1:
-            yield f"FAIL  {lane['lane']}: its pool cannot hold one request"
-    for lane in plan["lanes"]:
-        layers = " and ".join(f"{count} {kind}" for kind, count in (lane["layers"] or {}).items())
-        yield ""
-        yield f"{lane['lane']}: weights {_size(lane['weights_bytes'])}" + (
-            f", {layers} layers, {lane['context_tokens']:,} tokens a request" if layers else ""
-        )
-        rows: list[Sequence[str]] = [
-            ("KV type", "per token", "per request", "pool", "pool tokens", "requests", "most alone")
-        ]
-        for cache in lane["caches"]:
-            amounts = (_size(cache[key]) for key in ("token_bytes", "request_bytes", "pool_bytes"))
-            counts = (_count(cache[key]) for key in ("pool_tokens", "concurrency", "most_concurrency"))
-            rows.append((cache["dtype"] + (" (set)" if cache is lane["caches"][0] else ""), *amounts, *counts))
-        yield from table(rows) if lane["caches"] else ()
-        resident = ", ".join(f"{_size(size)} of {part}" for part, size in lane["resident_bytes"].items())
-        source = f"measured {_time(lane['measured']['at'])}" if lane["measured"] else "estimated; `serve` measures it"
-        yield f"  takes {resident} ({source})"
-        yield from (f"  warning: {text}" for text in lane["warnings"])
-    yield ""
-    yield _CAVEAT
