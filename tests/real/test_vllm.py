@@ -57,6 +57,15 @@ def test_ngram_speculation_is_proven_by_its_counters(bench, lane):
     assert "vllm:spec_decode_num_draft_tokens_total" in proof["evidence"]
 
 
+def test_the_schedulers_knobs_are_proven_with_no_development_routes(bench, lane):
+    run = bench.canary(lane(max_sequences=2), "max_sequences=3", "max_batch_tokens=512")
+
+    proofs = named(run["proofs"], "knob")
+    assert [proofs[knob]["status"] for knob in ("max_sequences", "max_batch_tokens")] == ["proven", "proven"]
+    assert "vllm:num_requests_running reached 3" in proofs["max_sequences"]["evidence"]
+    assert "VLLM_SERVER_DEV_MODE" not in run["candidate"]["env"]
+
+
 def test_align_mode_on_a_dense_model_fails_with_the_workers_error(bench, lane):
     run = bench.canary(lane(), "mamba_cache_mode=align")
 

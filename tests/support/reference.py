@@ -28,6 +28,10 @@ The last two columns list the builds of the real engine that proved the knob, in
 was one NVIDIA H100. A dash means that no run there has proven it, and with two dashes the evidence for success was
 only read from the engine's source. "Also seen" is the knob shown off, or a fault that its proof caught.
 [Proofs](proofs.md) explains the statuses and the evidence.
+
+Where a knob names one of several things, the build's own `--help` decides which it takes, so a value newer than these
+lists works and a typo is refused before anything boots. If the help cannot be read, or gives no list, these lists
+decide. A value that a plugin adds goes in `args`.
 """
 COMMANDS = """\
 # Commands

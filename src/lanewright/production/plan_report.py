@@ -35,7 +35,7 @@ def _device_lines(device: Record, lanes: Sequence[Record]) -> Iterator[str]:
     sizes = f"{_size(device['needed_bytes'])} of {_size(device['total_bytes'])}"
     yield f"{device['verdict'].upper()}  {device['device']}: {sizes} for {', '.join(device['lanes']) or 'no lane'}"
     if span := _span(device["needed_range"]):
-        yield f"  an estimate: the need is {span}"
+        yield f"  estimated: {span}"
     for lane in lanes:
         if lane["lane"] in device["lanes"] and lane["caches"] and not lane["holds_a_request"]:
             verb = "cannot" if lane["holds_a_request"] is False else "may not"

@@ -144,7 +144,6 @@ class Controls:
 
     harmless: Callable[[Lane], list[str]]  # the same sums in another order
     harmful: Callable[[Lane], tuple[str, ...]]  # flags with which the model computes something else
-    harmful_args: tuple[str, ...]
 
 
 @dataclass(frozen=True)

@@ -15,5 +15,4 @@ def _harmless(lane: Lane) -> list[str]:
     return changes
 
 
-_HARMFUL = ("--rope-freq-base 1000", "--rope-scaling linear --rope-freq-scale 0.4")
-CONTROLS = Controls(_harmless, lambda _: _HARMFUL, _HARMFUL)
+CONTROLS = Controls(_harmless, lambda _: ("--rope-freq-base 1000", "--rope-scaling linear --rope-freq-scale 0.4"))

@@ -36,6 +36,4 @@ def _harmful(lane: Lane) -> tuple[str, ...]:
     return tuple(f"--hf-overrides '{json.dumps(each)}'" for each in overrides)
 
 
-CONTROLS = Controls(
-    _harmless, _harmful, tuple(f"--hf-overrides '{json.dumps(each)}'" for each in (_WRONG_ROPE, _WRONG_NORM))
-)
+CONTROLS = Controls(_harmless, _harmful)

@@ -5,12 +5,13 @@ from __future__ import annotations
 import asyncio
 from dataclasses import dataclass
 
-from lanewright.client import Client, RefusedError
+from lanewright.client import Client, Completion, RefusedError
 from lanewright.serving.engines.metrics import read_metrics
 
 RUNNING, WAITING = "vllm:num_requests_running", "vllm:num_requests_waiting"
 _GENERATED = "vllm:generation_tokens_total"
 _LONGEST_REPLY, _PROMPT_ROOM = 256, 32
+_PROMPTS_IN_A_LIST = 512  # the engine takes up to 1,024
 _SETTLED_STEPS = 8  # with no new request admitted in this many steps, none is about to be
 _POLL_SECONDS = 0.02
 
@@ -35,24 +36,28 @@ async def count_slots(client: Client, expected: int, context: int | None) -> Slo
         return None
     offered = (expected + 1) * engines
     length = min(_LONGEST_REPLY, (context or _LONGEST_REPLY) - _PROMPT_ROOM)
-    # Each of n samples is scheduled as a request of its own, so one connection is enough. Greedy sampling refuses n.
-    load = asyncio.create_task(client.complete("1, 2,", length, stream=True, n=offered, temperature=1, ignore_eos=True))
+    # Each prompt of a list is scheduled as a request of its own, so a few connections are enough.
+    lists = [["1, 2,"] * min(_PROMPTS_IN_A_LIST, offered - start) for start in range(0, offered, _PROMPTS_IN_A_LIST)]
+    requests = [{"prompt": prompts, "max_tokens": length, "ignore_eos": True} for prompts in lists]
+    load = [asyncio.create_task(client.generate(request, stream=True)) for request in requests]
     try:
         slots = await _watch(client, load, offered, expected)
     finally:
-        load.cancel()
-        [outcome] = await asyncio.gather(load, return_exceptions=True)
-    if isinstance(outcome, RefusedError) and outcome.status < 500:
-        return None
-    if isinstance(outcome, Exception):
-        raise outcome
+        for task in load:
+            task.cancel()
+        outcomes = await asyncio.gather(*load, return_exceptions=True)
+    for outcome in outcomes:
+        if isinstance(outcome, RefusedError) and outcome.status < 500:
+            return None
+        if isinstance(outcome, Exception):
+            raise outcome
     await client.nudge()  # it is answered once the engine has dropped the cancelled ones
     return slots
 
 
-async def _watch(client: Client, load: asyncio.Task[object], offered: int, expected: int) -> Slots:
+async def _watch(client: Client, load: list[asyncio.Task[Completion]], offered: int, expected: int) -> Slots:
     most, generated_by_then = 0, 0.0
-    while not load.done() and most <= expected:
+    while not any(task.done() for task in load) and most <= expected:
         metrics = await read_metrics(client)
         running, generated = int(max(metrics.values(RUNNING), default=0)), metrics.total(_GENERATED) or 0
         queued = metrics.total(WAITING)
