@@ -13,7 +13,7 @@ from lanewright.canary.record import Recorder
 from lanewright.canary.twins import SIDES, Side, Twins, other
 from lanewright.measure.check import Check
 from lanewright.measure.gate.intervals import Interval
-from lanewright.measure.gate.order import in_turns, interleaved
+from lanewright.measure.gate.order import in_turns, interleaved, one_side_first
 from lanewright.measure.gate.rules import Rule
 from lanewright.measure.paired import judge_pairs
 from lanewright.measure.probes import speed
@@ -117,9 +117,8 @@ class Sampler:
                 ]
                 for probe, total in wanted
             ]
-        if not wanted[-1][0].timed:
-            groups.append([])
-        order = (interleaved if self.twins.together else in_turns)(groups, first, other(first))
+        with_reboots = in_turns if wanted[-1][0].timed else one_side_first
+        order = (interleaved if self.twins.together else with_reboots)(groups, first, other(first))
         for side, job in order:
             if side == "baseline" and (sample := self.known.get((job.probe.name, job.number))):
                 self._keep(side, job, {**sample, "shared": True})

@@ -21,6 +21,11 @@ def interleaved(groups: Sequence[Sequence[Job]], first: Side, second: Side) -> l
     ]
 
 
+def one_side_first(groups: Sequence[Sequence[Job]], first: Side, second: Side) -> list[tuple[Side, Job]]:
+    """AB, with one reboot. It is for trials that are not timed, which drift cannot bias."""
+    return [(side, job) for side in (first, second) for group in groups for job in group]
+
+
 def in_turns(groups: Sequence[Sequence[Job]], first: Side, second: Side) -> list[tuple[Side, Job]]:
     """ABBA, boot by boot: half of each group on one side, all of it on the other, then the other half.
 
@@ -28,10 +33,8 @@ def in_turns(groups: Sequence[Sequence[Job]], first: Side, second: Side) -> list
     the one that is timed: it runs next to the reboots, and takes as many cycles as it needs to keep its blocks short.
     """
     *others, timed = groups
-    if not timed:  # drift does not matter, so one reboot will do
-        return [(side, job) for side in (first, second) for group in others for job in group]
     order = []
-    for start in range(0, len(timed), 2 * BLOCK):
+    for start in range(0, max(1, len(timed)), 2 * BLOCK):
         cycle = [*(others if start == 0 else []), timed[start : start + 2 * BLOCK]]
         early = [job for group in cycle for job in group[: len(group) // 2]]
         late = [job for group in reversed(cycle) for job in group[len(group) // 2 :]]
