@@ -103,6 +103,17 @@ def test_a_hangup_stops_neither_serve_nor_its_engines(rig):
     assert (rig.status()["process"]["pid"], "draining" in rig.log()) == (engine, False)
 
 
+async def test_an_engine_that_did_not_get_its_key_is_reported(rig):
+    script = rig.folder / "server"
+    script.write_text(script.read_text().replace("exec ", "exec env -u LLAMA_API_KEY "))
+    async with supervising(rig.lane()) as supervisor:
+        await until(lambda: supervisor.lanes["chat"].route.state == "ready")
+
+        [warning] = rig.status()["warnings"]
+        assert supervisor.warnings == [f"chat: {warning}"]
+        assert "try: pass LLAMA_API_KEY on" in rig.call("drift")[1]
+
+
 def test_an_alias_that_two_served_lanes_claim_stays_with_the_first(rig):
     from lanewright import paths
     from lanewright.production.startup import Startup

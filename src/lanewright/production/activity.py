@@ -114,7 +114,8 @@ class ActivityMeter:
         roots = [info for info in alike.values() if info.parent not in alike]
         if len(roots) > 1:
             on_our_port = [info for info in roots if re.search(rf"--port[ =]{notes['port']}\b", info.command)]
-            roots = on_our_port or [info for info in roots if info.pid in self._previous]
+            oldest = max(info.age for info in roots)  # a twin or a new revision with the same flags came later
+            roots = on_our_port or [info for info in roots if info.age >= oldest - 2 * _CLOCK_SLACK]
         if len(roots) != 1:
             return []
         for parent in roots:  # which grows as it is walked

@@ -68,6 +68,9 @@ def _lane(store: ProductionStore, survey: Survey, name: str, progress: Progress)
     for cause in store.stop_errors(name):
         remedy = f"end it yourself; `lanewright start {name}` then clears this"
         found.append(_difference("state", "stop", remedy, cause=cause))
+    if warning := survey.open_port_warning(name):
+        cause, _, remedy = warning.rpartition("; ")
+        found.append(_difference("state", "key", remedy, cause=cause))
     for change in (change for entry in store.unattended(name, "replace") for change in entry["changes"]):
         remedy = f"it was replaced, and no run vouches for it; restore it and roll back, or `lanewright start {name}`"
         found.append(_difference("replaced", change["setting"], remedy, None, change["baseline"], change["candidate"]))

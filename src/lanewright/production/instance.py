@@ -143,6 +143,22 @@ class Instance:
                 return
         raise await self.failure("it exited")
 
+    async def open_port_warning(self) -> str | None:
+        """Return a warning if it takes a request without its key, as when a wrapper script drops variables."""
+        stranger = Client(self.upstream.url, timeout=self.client.timeout)
+        stranger.model = self.client.model
+        try:
+            await stranger.nudge()
+        except RequestError as error:
+            if not isinstance(error, RefusedError) or error.turned_away:
+                return None
+        finally:
+            await stranger.close()
+        port, variable = self.notes["port"], self.launch.engine.api_key_variable
+        return (
+            f"the engine takes requests without its key, so port {port} bypasses the gateway; pass {variable} on to it"
+        )
+
     async def find_models(self) -> None:
         await self.client.find_model()
         self.upstream.model = self.client.model

@@ -149,7 +149,9 @@ class Served:
             taken = []  # the fall in free memory may be another engine's
         if not self.device.gpus and taken:  # mapped weights count as available memory, though they must be resident
             taken = [max(instance.process.memory(), taken[0] if launch.lane.build.launcher else 0)]
-        instance.process.note(resident=taken)
+        instance.process.note(resident=taken, open_port=await instance.open_port_warning())
+        if warning := instance.notes["open_port"]:
+            progress.warn(f"{self.name}: {warning}")
         if any(taken):
             pool = instance.capacity().pool
             measured = {"pool_tokens": pool and pool.tokens, "pool_bytes": pool and pool.size and int(pool.size)}

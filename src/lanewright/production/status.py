@@ -44,6 +44,10 @@ class Survey:
         found = [e for e in self.engines(name) if (e.folder.name == live["engine"] if live else e.notes["usable"])]
         return found[-1] if found else None
 
+    def open_port_warning(self, name: str) -> str | None:
+        engine = self.engine(name)
+        return engine.notes.get("open_port") if engine else None
+
     def state(self, name: str) -> str:
         live = self.live(name)
         return live["state"] if live else "unsupervised" if self.engines(name) else "down"
@@ -72,7 +76,7 @@ class Survey:
             "requests_waiting": live.get("requests_waiting"),
             "process": engine and _process(engine),
             "proofs": (shown or (revision.evidence if revision else {})).get("proofs", []),
-            "warnings": self._store.stop_errors(name),
+            "warnings": [*self._store.stop_errors(name), *filter(None, [self.open_port_warning(name)])],
         }
 
 
