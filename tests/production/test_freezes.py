@@ -25,6 +25,7 @@ FOR_EVER = 3600
 def short_pulses(monkeypatch):
     shorten(monkeypatch, "served", FIRST_PAUSE=0.01)
     shorten(monkeypatch, "instance", _PULSE_SECONDS=0.2)
+    shorten(monkeypatch, "activity", _BUSY_CORES=0.1)  # pulses this short, and their /health, take a larger share
     shorten(monkeypatch, "liveness", FROZEN_SECONDS=FOR_EVER)  # until a test has seen the doubt
 
 
@@ -112,7 +113,6 @@ async def test_a_frozen_core_behind_a_healthy_front_is_replaced(rig, monkeypatch
     ids=["on a CPU", "with /health held up", "on a GPU with an idle CPU"],
 )
 async def test_a_long_prefill_is_left_alone(rig, monkeypatch, prompt, fault, gpus):
-    shorten(monkeypatch, "activity", _BUSY_CORES=0.001 if not gpus else 0.5)  # whatever else the machine is doing
     rig.faults(fault)
     gpu_at(rig, 97)
     async with serving(rig.lane(), gpus=gpus) as it:
@@ -179,6 +179,6 @@ def test_ps_is_read_as_linux_and_macos_print_it():
     text = "Hello\n 7 1 Tl 1-02:03:04 2-00:00:01 2 llama-server -c 8\r\n9 7 R+ 0:01.50 03:00 1 VLLM::EngineCore\n"
 
     assert list(parse_ps(text)) == [
-        ProcessInfo(7, 1, True, 93_784, 172_801, 2048, "llama-server -c 8"),
-        ProcessInfo(9, 7, False, 1.5, 180, 1024, "VLLM::EngineCore"),
+        ProcessInfo(7, 1, True, False, 93_784, 172_801, 2048, "llama-server -c 8"),
+        ProcessInfo(9, 7, False, True, 1.5, 180, 1024, "VLLM::EngineCore"),
     ]

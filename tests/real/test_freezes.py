@@ -16,7 +16,6 @@ pytestmark = pytest.mark.slow
 async def test_a_prefill_that_takes_every_http_thread_is_no_freeze_and_sigstop_is(rig, monkeypatch):
     shorten(monkeypatch, "instance", _PULSE_SECONDS=0.5)
     shorten(monkeypatch, "liveness", FROZEN_SECONDS=2)
-    shorten(monkeypatch, "activity", _BUSY_CORES=0.02)  # a busy test machine may give it little
     knobs = {"max_context": 8192, "max_sequences": 1, "threads": 1}
     async with serving(small_lane(rig, "chat", knobs=knobs, args=["--threads-http", "3"])) as it:
         lane = it.lanes["chat"]

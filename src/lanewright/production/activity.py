@@ -24,7 +24,8 @@ from lanewright.serving.runtimes.detached import DetachedProcess
 from lanewright.serving.runtimes.devices import Device
 from lanewright.serving.runtimes.gpus import nvidia_smi
 
-_BUSY_CORES = 0.05  # answering /health takes far less, and so does waiting
+_BUSY_CORES = 0.02  # answering /health takes far less, and a prefill on an overloaded machine not much more
+_BUSY_CORES_AT_BOOT = 0.05  # a boot that hangs often polls
 _BUSY_GPU_PERCENT = 10  # a desktop alone takes a few
 _LOADING_BYTES = 4 << 20  # resident memory that grows by this much between two looks is being read from a slow disk
 _CLOCK_SLACK = 3  # start times are known to the second
@@ -44,6 +45,7 @@ class ProcessInfo:
     pid: int
     parent: int
     stopped: bool
+    runnable: bool
     cpu_seconds: float
     age: float
     memory: int
@@ -71,7 +73,9 @@ class ActivityMeter:
         if not used:
             return Activity.UNKNOWN
         loaded = sum(found[pid].memory - before[pid].memory for pid in used)
-        working = sum(used.values()) > _BUSY_CORES * elapsed or loaded > _LOADING_BYTES
+        busy = sum(used.values()) > (_BUSY_CORES_AT_BOOT if booting else _BUSY_CORES) * elapsed
+        waits_for_cpu = not booting and any(info.runnable for info in found.values())
+        working = busy or waits_for_cpu or loaded > _LOADING_BYTES
         return Activity.WORKING if working else Activity.IDLE
 
     def _engine_processes(self, booting: bool) -> list[ProcessInfo]:
@@ -140,6 +144,7 @@ def _local_processes(processes: Iterable[psutil.Process]) -> Iterator[ProcessInf
                 pid=process.pid,
                 parent=process.ppid(),
                 stopped=process.status() == psutil.STATUS_STOPPED,
+                runnable=process.status() == psutil.STATUS_RUNNING,
                 cpu_seconds=sum(process.cpu_times()[:4]),  # with the children that have ended, such as compilers
                 age=time.time() - process.create_time(),
                 memory=process.memory_info().rss,
@@ -160,9 +165,8 @@ def parse_ps(text: str) -> Iterator[ProcessInfo]:
     for line in text.splitlines():
         with suppress(ValueError):  # such as a greeting from the login shell
             pid, parent, state, cpu, age, kib, command = line.split(None, 6)
-            yield ProcessInfo(
-                int(pid), int(parent), state.startswith("T"), _seconds(cpu), _seconds(age), int(kib) << 10, command
-            )
+            states = state.startswith("T"), state.startswith("R")
+            yield ProcessInfo(int(pid), int(parent), *states, _seconds(cpu), _seconds(age), int(kib) << 10, command)
 
 
 def _seconds(duration: str) -> float:
