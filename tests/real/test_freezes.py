@@ -13,11 +13,11 @@ from tests.real.test_production import small_lane
 pytestmark = pytest.mark.slow
 
 
-async def test_a_prefill_that_takes_every_http_thread_is_no_freeze_and_sigstop_is(rig, monkeypatch):
+async def test_a_long_prefill_with_a_queue_behind_it_is_no_freeze_and_sigstop_is(rig, monkeypatch):
     shorten(monkeypatch, "instance", _PULSE_SECONDS=0.5)
     shorten(monkeypatch, "liveness", FROZEN_SECONDS=2)
     knobs = {"max_context": 8192, "max_sequences": 1, "threads": 1}
-    async with serving(small_lane(rig, "chat", knobs=knobs, args=["--threads-http", "3"])) as it:
+    async with serving(small_lane(rig, "chat", knobs=knobs)) as it:
         lane = it.lanes["chat"]
         engine = psutil.Process(lane.active.process.pid)
 

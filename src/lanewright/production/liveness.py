@@ -1,6 +1,6 @@
 """Tell an engine that has frozen from one that is busy with a long prefill.
 
-Silence alone never decides it: a prefill sends nothing for minutes, and /health waits while all of llama.cpp's HTTP
+Silence alone never decides it: a prefill sends nothing for minutes, and /health may wait while all of the HTTP
 threads are taken. Nor does /health clear an engine, since its HTTP server can outlive the part that computes. An engine
 is frozen when it sends nothing and something else shows that it is not working either.
 """
