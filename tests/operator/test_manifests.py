@@ -15,6 +15,7 @@ from lanewright.operator.launch import pod_launch
 from lanewright.operator.queue import Claim
 from lanewright.operator.spec import LaneSpec, parsed
 from lanewright.production.yaml_text import as_yaml
+from lanewright.serving.containers.images import image_version
 from tests.support.workbench import ROOT
 
 IMAGE = "example.com/llama:server-b9222"
@@ -127,7 +128,7 @@ def test_a_patch_turns_one_spec_into_the_other_even_when_read_as_yaml_1_1(old, n
     ],
 )
 def test_an_image_is_pinned_only_to_a_digest_that_can_be_pulled(image, image_id, pinned, version):
-    assert (images.pinned(image, image_id.format("f" * 64)), images.version(image)) == (
+    assert (images.pinned(image, image_id.format("f" * 64)), image_version(image)) == (
         pinned.format("f" * 64),
         version,
     )

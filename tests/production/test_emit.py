@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from ruamel.yaml import YAML
 
 from lanewright.canary.plan import Plan
-from lanewright.production.emit import patched
+from lanewright.production.emit.flags import patched
 from lanewright.serving.engines.flags import options
 from lanewright.serving.engines.registry import ENGINES
 from tests.support.workbench import write_script
@@ -51,12 +51,13 @@ def emitted(rig, run, form, text=None, *words):
     return YAML(typ="safe").load(found["text"]), found["warnings"]
 
 
-def test_a_command_line_is_the_twins_on_the_usual_port(rig, run):
+def test_with_no_command_of_the_users_own_it_is_the_lanes_on_the_usual_port(rig, run):
     words = shlex.split(rig.call("promote", run, "--emit", "command")[1])
 
     flags = {option.flag: option.values for option in options(words)}
     assert words[:2] == ["PRICE=$5", str(rig.folder / "server")]
     assert (flags["--port"], flags["--threads"], flags["--swa-full"]) == (("8080",), ("8",), ())
+    assert not flags.keys() & {"-lv", "--metrics"}
 
 
 def test_a_new_image_is_in_the_command_and_in_the_patch(rig):

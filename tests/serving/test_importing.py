@@ -36,7 +36,11 @@ def launch(tmp_path):
             "",
         ),
         ("--speculative-config.method mtp", {"speculation": "mtp"}, ""),
-        ("""-sc '{"method": "ngram", "odd": "$1"}'""", {}, """-sc '{"method": "ngram", "odd": "$1"}'"""),
+        (
+            """-sc '{"method": "ngram", "odd": "$1"}'""",
+            {"speculation": "ngram", "speculative_options": {"odd": "$1"}},
+            "",
+        ),
         ("--enable-lora --lora-modules A=/a b=/b", {"adapters": {"A": "/a", "b": "/b"}}, ""),
         ("--cudagraph-capture-sizes 1 2 --enforce-eager", {}, "--cudagraph-capture-sizes 1 2 --enforce-eager"),
         ("--served-model-name one two", {}, "--served-model-name one two"),
@@ -161,13 +165,11 @@ def test_flags_that_a_lost_backslash_cut_off_are_noted(tmp_path):
 def test_composes_variables_come_from_the_environment_then_dot_env(tmp_path, monkeypatch):
     monkeypatch.setenv("SIZE", "512")
     (tmp_path / ".env").write_text("OWNER=a\nMODEL=${OWNER}/b # chat\nSIZE=1024\n", encoding="utf-16")
-    (tmp_path / "compose.override.yml").touch()
     text = "services: {a: {image: vllm, command: '$MODEL --max-model-len $SIZE $SURELY_NOT_SET'}}"
     imported = import_lane(text, "compose.yaml", tmp_path)
 
     assert (imported.lane["model"], imported.lane["knobs"]) == ("a/b", {"max_context": 512})
     assert "$SURELY_NOT_SET is not set here or in .env" in imported.as_yaml()
-    assert "compose.override.yml was not read" in imported.as_yaml()
 
 
 def test_settings_and_the_key_in_a_containers_env_file_are_seen(tmp_path):
@@ -178,22 +180,23 @@ def test_settings_and_the_key_in_a_containers_env_file_are_seen(tmp_path):
     lane = import_lane(text, "compose.yaml", tmp_path).lane
 
     assert (lane["model"], lane["knobs"]) == ("/m.gguf", {"threads": 3})
-    assert lane["env"] == {"LLAMA_API_KEY": "${LLAMA_API_KEY}"}
-    assert lane["build"]["launcher"]["start"].count("--env-file") == 1
+    assert lane["env"] == {"LLAMA_API_KEY": "${LLAMA_API_KEY}", "DB_PASSWORD": "${DB_PASSWORD}"}
+    assert lane["env_file"] == [str(tmp_path / "e")]
 
 
 def test_docker_run_keeps_its_mounts_and_gpus_but_not_productions_name_or_port(launch):
     imported = launch(
-        """sudo docker run -dit --restart=always --name llm -p8000:8000 --gpus '"device=0,1"' --ipc=host
+        """docker run -dit --restart=always --name llm -p8000:8000 --gpus '"device=0,1"' --ipc=host
         -v /hf:/hf -e A=b -e PASSED vllm/vllm-openai:v1 owner/repo --max-num-seqs 4""".replace("\n", "")
     )
 
-    assert shlex.join(imported.argv(7)).startswith(
-        "docker run --rm --name lanewright-7 --env=VLLM_NO_USAGE_STATS --env=VLLM_SERVER_DEV_MODE --env=A "
-        """--gpus '"device=0,1"' --ipc host -v /hf:/hf --env PASSED --publish 127.0.0.1:7:7 """
-        "vllm/vllm-openai:v1 owner/repo --host 0.0.0.0 --port 7 --max-num-seqs 4"
-    )
-    assert imported.command(7).stop == "docker rm --force lanewright-7"
+    assert imported.lane.build.container.model_dump(exclude_defaults=True) == {
+        "image": "vllm/vllm-openai:v1",
+        "mounts": ("/hf:/hf",),
+        "gpus": "0,1",
+        "options": ("--ipc", "host", "--env", "PASSED"),
+    }
+    assert (imported.lane.env, imported.lane.knobs) == ({"A": "b"}, {"max_sequences": 4})
 
 
 COMPOSE = """\
@@ -234,9 +237,12 @@ def test_a_compose_service(launch, tmp_path):
 
     assert imported.lane.knobs == {"max_context": 1024, "max_sequences": 2, "gpu_layers": 99}
     assert imported.lane.env == {"Price": "5$", "HF_TOKEN": ""}
+    assert (f"--volume {tmp_path}/models:/models:ro --volume stack_cache:/cache --gpus device=1 ") in " ".join(
+        imported.argv(7)
+    )
     assert (
-        f'--volume {tmp_path}/models:/models:ro --volume stack_cache:/cache --gpus "device=1" --publish 127.0.0.1:7:7 '
-        "ghcr.io/ggml-org/llama.cpp:server-cuda --model /models/m.gguf --host 0.0.0.0 --port 7 --ctx-size 2048"
+        "--publish 127.0.0.1:7:7 ghcr.io/ggml-org/llama.cpp:server-cuda --model /models/m.gguf --host 0.0.0.0 --port 7 "
+        "--ctx-size 2048"
     ) in " ".join(imported.argv(7))
     notes = (tmp_path / "lane.yaml").read_text()
     assert "# the service's `oom_score_adj` was not carried over" in notes
@@ -244,9 +250,11 @@ def test_a_compose_service(launch, tmp_path):
 
 
 def test_a_service_that_starts_through_a_shell_on_the_hosts_network(launch):
-    command = " ".join(launch(COMPOSE, "other").argv(7))
+    command = shlex.join(launch(COMPOSE, "other").argv(7))
 
-    assert "--network host --entrypoint vllm mine serve owner/repo --host 127.0.0.1 --port 7" in command
+    assert "--network host" in command and "--publish" not in command
+    assert """--entrypoint bash mine -c 'pip install x && vllm serve "$@"' -- owner/repo --host 127.0.0.1""" in command
+    assert command.endswith("--seed 1")
 
 
 def test_secrets_are_not_printed(tmp_path):
@@ -275,6 +283,7 @@ def test_secrets_are_not_printed(tmp_path):
         pytest.param("A=a\n" + "A=$A$A\n" * 60, "variables expand to more than", id="doubling"),
         pytest.param("a;" * 2001, "more than 2,000 commands", id="long"),
         ("vllm serve --config c.yaml", "a file of more settings"),
+        ("llama-server --models-dir /models", "llama.cpp's router, which serves several models"),
         ("docker run --gpus all", "start:1: this `docker run` names no image"),
         ("services:\n  a: [1]", "start:2: this is not a compose service"),
         ("services: {a: {image: vllm, command: a/b, environment: {A: [b]}}}", "this is not a compose service"),

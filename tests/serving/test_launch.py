@@ -48,7 +48,6 @@ def launch(bench):
         ("vllm", "prefix_caching=false sleep_mode=false", "--no-enable-prefix-caching --no-enable-sleep-mode"),
         ("vllm", "kv_cache_bytes=2GiB", "--kv-cache-memory-bytes 2147483648"),
         ("vllm", "graph_capture_sizes=4,8", "--cudagraph-capture-sizes 4 8"),
-        ("vllm", "graph_capture_sizes=4,8 build.version=0.35", "--compilation-config.cudagraph_capture_sizes [4, 8]"),
         ("llama.cpp", "adapters=/a,/b", "--lora-scaled /a:0,/b:0 --cache-ram 0"),
         ("llama.cpp", "adapters=/a,/b build.version=6191", "--lora-scaled /a 0 --lora-scaled /b 0"),
         ("vllm", "adapters.Voice=/a", "--enable-lora --lora-modules Voice=/a"),
@@ -67,9 +66,25 @@ def test_the_speculation_knobs_share_one_flag(launch):
     assert config == {"method": "ngram", "num_speculative_tokens": 3, "prompt_lookup_max": 4}
 
 
-def test_dev_mode_is_on_only_where_a_proof_needs_it(launch):
-    assert "VLLM_SERVER_DEV_MODE" not in launch("vllm", "max_context=1024").env
-    assert launch("vllm", "max_sequences=4").env["VLLM_SERVER_DEV_MODE"] == "1"
+@pytest.mark.parametrize(
+    ("build", "is_private"),
+    [
+        ({}, True),
+        ({"container": {"image": "vllm"}}, True),
+        ({"container": {"image": "vllm", "network": "shared"}}, False),
+        ({"launcher": {"start": "docker run --env={env_names} -p {port}:{port} vllm {args}", "stop": "true"}}, False),
+        ({"launcher": {"start": "ssh -L {port}:127.0.0.1:{port} box vllm serve {args}", "stop": "true"}}, True),
+        ({"launcher": {"start": "ssh box vllm serve {args} --host 0.0.0.0 --port {port}", "stop": "true"}}, False),
+    ],
+)
+def test_dev_mode_is_on_only_for_a_proof_that_needs_it_where_no_one_else_can_reach_it(launch, build, is_private):
+    def has_dev_mode(knob, value, to_prove):
+        found = replace(launch("vllm", f"{knob}={value}", build=build), to_prove=[knob] * to_prove)
+        return "VLLM_SERVER_DEV_MODE" in found.env
+
+    assert has_dev_mode("attention_backend", "FLASHINFER", to_prove=True) == is_private
+    assert not has_dev_mode("attention_backend", "FLASHINFER", to_prove=False)
+    assert not has_dev_mode("max_sequences", 4, to_prove=True)
 
 
 def test_a_twin_does_not_inherit_settings_from_the_shell(launch, monkeypatch):
@@ -135,9 +150,9 @@ def test_words_stay_words_through_a_launchers_shell(launch, start):
     fields = {"build": {"launcher": {"start": start, "stop": "true"}}, "twin": {"host": "box"}}
     argv = launch("vllm", model="/my models/a", args=["--x", "$(date); {port}"], **fields).argv(7)
 
-    remote = shlex.split(" ".join(argv[2:]))
+    remote = shlex.split(shlex.split(argv[-1])[-1] if argv[0] == "ssh" else argv[-1])
     assert remote[:5] == ["vllm", "serve", "/my models/a", "--port", "7"]
-    assert remote[-2:] == ["--x", "$(date); {port}"]
+    assert remote[remote.index("--x") + 1] == "$(date); {port}"
 
 
 def test_a_container_gets_the_model_as_one_word(launch, tmp_path):
@@ -182,7 +197,10 @@ def test_a_launcher_can_pass_the_environment_on(launch):
         return launch("llama.cpp", **fields).argv(7)
 
     assert argv("docker run --env={env_names} -p {port} {args}")[2:5] == ["--env=A", "--env=D", "-p"]
-    assert argv("ssh box env {env} server {port} {args}")[3:6] == ["'A=b c'", "D=e", "server"]
+    assert shlex.split(argv("ssh box env {env} server {port} {args}")[-1])[-1].startswith("env 'A=b c' D=e server 7")
+    assert argv("sh -c 'docker run --env={env_names} -p {port} {args}'")[2].startswith(
+        "docker run --env=A --env=D -p 7"
+    )
 
 
 def test_a_model_that_a_launcher_fetches_is_the_same_by_name(launch):

@@ -30,7 +30,11 @@ export SAY="llama_kv_cache: size = $size.00 MiB (4096 cells, 30 layers, 1/1 seqs
 exec "{sys.executable}" -S "{Path(__file__).with_name("scripted_engine.py")}" "$@"
 """
 DOCKER = """\
-[ "$1" = run ] || exit 0
+case "$1" in
+  run) echo $$ > "$(dirname "$0")/$4.pid";;
+  stop) kill "$(cat "$(dirname "$0")/$4.pid")"; exit;;
+  *) exit 0;;
+esac
 until case "$1" in ghcr.io/*) true;; *) false;; esac; do shift; done
 shift
 """

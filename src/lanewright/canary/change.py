@@ -36,6 +36,15 @@ def refuse_idle_changes(baseline: Lane, candidate: Lane) -> None:
         if value != baseline.env.get(name) and launcher.drops(candidate, name):
             where = candidate.where("env", name)
             raise LanewrightError(f"the launcher does not pass {name} on", where=where, remedy=launcher.PASS_ENV_ON)
+    old, new = baseline.build, candidate.build
+    runs_as_given = new.executable or new.container or new.launcher
+    if runs_as_given and old.version != new.version and old == new.model_copy(update={"version": old.version}):
+        if new.container:
+            remedy = "name the new image with --set image=…"
+        else:
+            remedy = f"change build.{'launcher.start' if new.launcher else 'executable'} too"
+        what = "build.version only names the version here, so both twins would run the same build"
+        raise LanewrightError(what, where=candidate.where("build", "version"), remedy=remedy)
 
 
 def changed_knobs(baseline: Launch, candidate: Launch) -> list[str]:
@@ -61,12 +70,18 @@ def _shown(setting: str, value: Any) -> Any:
 
 
 def _settings(launch: Launch) -> dict[str, Any]:
-    lane = launch.lane
+    lane, container = launch.lane, launch.lane.build.container
+    described = container.model_dump(mode="json", exclude={"image"}, exclude_defaults=True) if container else {}
     return {
         "engine": lane.engine,
         "model": lane.model,
         **launch.knobs,
         "args": shlex.join(lane.args) or None,
         **{f"env.{name}": value for name, value in lane.env.items()},
-        "build": lane.build.launcher.start if lane.build.launcher else launch.build.label,
+        "build": lane.build.launcher.start
+        if lane.build.launcher
+        else container.image
+        if container
+        else launch.build.label,
+        **{f"build.container.{key}": value for key, value in described.items()},
     }

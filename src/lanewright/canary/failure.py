@@ -60,19 +60,26 @@ class TwinError(Exception):
         """The candidate's failed check. Raises where the failure says nothing about the candidate."""
         finding, lane, evidence, remedy = self.finding, self._lane, self.evidence, self.remedy
         quoted = f" ({evidence})" if evidence else ""
-        start = lane.where("build", "launcher", "start")
+        start = lane.where("build", "launcher", "start")  # or the build section, where there is no launcher
         if finding.cause == NO_DOCKER.cause:
             raise error_of(self._side)(f"{finding.cause}{quoted}", where=start, remedy=remedy)
-        if lane.build.launcher and not finding.known:
-            if self._exit_code == 0 and not self._served:
+        if lane.runs_elsewhere and not finding.known:
+            if lane.build.launcher and self._exit_code == 0 and not self._served:
                 raise error_of(self._side)(
                     f"the {self._side}'s launcher returned before its engine answered",
                     where=start,
                     remedy="keep the engine in the foreground (no `docker run -d`), so that its log can be read",
                 )
             if self._exit_code in _LAUNCHER_FAILURES:
+                way = (
+                    "launcher"
+                    if lane.build.launcher
+                    else "ssh connection"
+                    if self._exit_code == 255 and lane.twin.host
+                    else "container"
+                )
                 raise error_of(self._side)(
-                    f"the {self._side}'s launcher failed with exit code {self._exit_code}{quoted}",
+                    f"the {self._side}'s {way} failed with exit code {self._exit_code}{quoted}",
                     where=start,
                     remedy="mend it, and check that it left no engine running",
                 )

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 
 from lanewright.progress import Progress
+from lanewright.redact import inherited_env
+from lanewright.serving.invocation import for_client
 from lanewright.serving.lanes.model import Lane
 from lanewright.serving.launch import lane_redactor
 from lanewright.serving.runtimes.devices import Device, find_device, refuse_if_busy, reserved
@@ -28,7 +29,9 @@ class Stage:
         if self.clear:
             yield Stage(self.lanes, self.device, hold, clear=True)
             return
-        with production_window(lane, dict(os.environ) | lane.env, lane_redactor(*self.lanes), hold, progress) as hold:
+        # A container's variables would change what `docker compose` fills in, and where it is found.
+        env = inherited_env() | ({} if lane.build.container else for_client(lane, lane.env))
+        with production_window(lane, env, lane_redactor(*self.lanes), hold, progress) as hold:
             if lane.twin.production:
                 refuse_if_busy(self.device, lane, progress)
             yield Stage(self.lanes, self.device, hold, clear=True)

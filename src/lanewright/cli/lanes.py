@@ -30,9 +30,13 @@ def render(
     launch, warnings = expected_launch(load_lane(lane, changes or ()))
     shown = launch.describe(port) | {"warnings": launch.redactor.data([*warnings, *launch.hazards()])}
     output.print_warnings(shown["warnings"])
-    assignments = [f"{name}={shlex.quote(value)}" for name, value in shown["env"].items()]
+    passed = launch.command(port).env  # the rest go to another host, or stand in the command
+    assignments = [
+        f"{name}={shlex.quote(value)}" for name, value in shown["env"].items() if passed.get(name) == launch.env[name]
+    ]
+    remote = [f"# sent over ssh: {', '.join(shown['env'])}"] if launch.lane.twin.host and shown["env"] else []
     stop = [f"# stopped with: {' '.join(shown['stop'].splitlines())}"] if shown["stop"] else []
-    lines = [f"# {shown['build']['label']}", " ".join([*assignments, shlex.join(shown["argv"])]), *stop]
+    lines = [f"# {shown['build']['label']}", " ".join([*assignments, shlex.join(shown["argv"])]), *remote, *stop]
     output.show_text(shown, "".join(f"{line}\n" for line in lines), as_json)
 
 
@@ -45,14 +49,15 @@ def import_(
 ) -> None:
     """Print the lane file for a command line or a compose file.
 
-    Known flags become knobs, the rest args, and an image a launcher. Nothing is run.
+    Known flags become knobs, the rest args, and an image a container. Nothing is started.
     """
     from lanewright.serving.importing.lane import import_lane
     from lanewright.serving.lanes.document import MAX_BYTES, decode, read_text
 
     name = "standard input" if file == "-" else file
     text = decode(sys.stdin.buffer.read(MAX_BYTES + 1), name) if file == "-" else read_text(Path(file))
-    imported = import_lane(text, name, Path(file).absolute().parent, service)
+    path = Path(file).absolute()
+    imported = import_lane(text, name, path.parent, service, path if path.is_file() and file != "-" else None)
     output.show_text({"lane": imported.lane, "warnings": imported.notes}, imported.as_yaml(), as_json)
 
 

@@ -12,10 +12,9 @@ from lanewright.errors import LanewrightError
 from lanewright.operator.names import MODELS, Object, dig
 from lanewright.operator.spec import LONGEST_NAME
 from lanewright.redact import MASK, masked_env
-from lanewright.serving import launcher
 from lanewright.serving.engines.flags import options
 from lanewright.serving.engines.registry import ENGINES
-from lanewright.serving.importing.container import from_docker_run
+from lanewright.serving.invocation import docker_run_of
 from lanewright.serving.lanes.document import Document
 from lanewright.serving.lanes.load import lane_of
 from lanewright.serving.lanes.model import Lane
@@ -76,8 +75,7 @@ def from_lane_file(document: Document, path: Path, chosen: Options) -> Converted
         name: _in_pod(value, lane, chosen, found) if engine.knobs[name].refers_to else value
         for name, value in lane.knobs.items()
     }
-    words = launcher.start_words(lane)
-    container = from_docker_run(words, {}) if words else None
+    container = docker_run_of(lane)
     sections = lane.model_dump(mode="json", include={"gate": True, **_KEPT}, exclude_defaults=True)
     spec = {
         "name": lane.name if lane.name != found.name else None,
@@ -100,9 +98,15 @@ def from_lane_file(document: Document, path: Path, chosen: Options) -> Converted
 
 
 def _dropped(lane: Lane) -> list[str]:
-    given = lane.model_dump(include={"twin", "serve", "build"}, exclude_defaults=True)
+    only_image = {"build": {"container": {"image"}}}
+    given = lane.model_dump(include={"twin", "serve", "build"}, exclude=only_image, exclude_defaults=True)
     kept = _KEPT | {"build": {"version"}}
-    return [f"{section}.{key}" for section, keys in given.items() for key in keys if key not in kept[section]]
+    return [
+        f"{section}.{key}"
+        for section, keys in given.items()
+        for key in keys
+        if key not in kept[section] and keys[key] != {}
+    ]
 
 
 def _without_keys(args: Sequence[str]) -> list[str]:

@@ -13,13 +13,6 @@ def repository(image: str) -> str:
     return match["repository"] if match else image
 
 
-def version(image: str) -> str | None:
-    """Both engines' own images have it in their tags: server-cuda-b9222, v0.32.0."""
-    match = _REFERENCE.fullmatch(image)
-    found = re.search(r"(?:^|-)(?:b(\d{4,9})|v(\d{1,9}\.\d+\.\d+))(?:$|-)", (match and match["tag"]) or "")
-    return (found[1] or found[2]) if found else None
-
-
 def digest(image_id: str | None) -> str | None:
     """From what a node reports: a reference with a digest, or the bare id of an image that no registry gave it."""
     match = re.search(r"sha256:[0-9a-f]{64}$", image_id or "")

@@ -18,6 +18,7 @@ from lanewright.operator import images
 from lanewright.operator.names import MODELS, PORT, Object
 from lanewright.operator.spec import LaneSpec
 from lanewright.serving.arguments import effective_knobs, emit_knobs
+from lanewright.serving.containers.images import image_version
 from lanewright.serving.engines.base import Build, Engine
 from lanewright.serving.engines.flags import options
 from lanewright.serving.engines.registry import ENGINES
@@ -33,7 +34,6 @@ _ELSEWHERE = Launcher(start="{port} {args}", stop="-")  # never run: it keeps an
 @dataclass(frozen=True)
 class PodLaunch(Launch):
     model_words: Sequence[str] = ()
-    key: str | None = None  # a twin's own
 
     @property
     def api_key(self) -> str | None:
@@ -41,10 +41,9 @@ class PodLaunch(Launch):
 
     @property
     def env(self) -> dict[str, str]:
-        if self.key:
-            return super().env | {self.engine.api_key_variable: self.key}
-        # No gateway stands before a Service, so not even sleep_mode opens the routes that only a proof needs.
-        return self.engine.twin_env(self.lane, {}) | self.lane.env
+        # Other pods may reach this one, so it opens no routes that only a proof or sleep_mode needs.
+        env = self.engine.twin_env(self.lane, {}) | self.lane.env | self.engine.verbose_env(self.lane.env)
+        return env | ({self.engine.api_key_variable: self.key} if self.key else {})
 
     @property
     def arguments(self) -> list[str]:
@@ -76,7 +75,7 @@ def pod_launch(spec: LaneSpec, name: str, image: str | None = None, change: Obje
     lane = lane_of(Document(data, where), Path(f"/lanes/{name}"))
     _refuse_keys(lane, spec)
     engine = _without_files(lane.engine)
-    version = images.version(spec.image) or spec.build.version
+    version = image_version(spec.image) or spec.build.version
     asked = lane.model_copy(update={"build": BuildChoice(version=version, launcher=_ELSEWHERE)})
     image = image or spec.image
     build = Build(spec.command, image, engine.expected_build(asked).dialect, images.digest(image))

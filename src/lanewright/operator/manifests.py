@@ -7,12 +7,12 @@ from pathlib import Path
 from typing import Any
 
 from lanewright.errors import LanewrightError
-from lanewright.operator import images
 from lanewright.operator.conversion import Converted, Options, from_lane_file
 from lanewright.operator.launch import lane_data, places, pod_launch, references
 from lanewright.operator.names import API_VERSION, MODELS, Object, dig
 from lanewright.operator.patches import difference, merged
 from lanewright.operator.spec import LONGEST_NAME, CanarySpec, LaneSpec, fingerprint, parsed
+from lanewright.serving.containers.images import image_version
 from lanewright.serving.lanes.document import Document, parse_document, read_text
 from lanewright.serving.lanes.load import lane_of
 from lanewright.serving.launch import lane_redactor
@@ -66,7 +66,7 @@ def resources(found: Converted, changes: Sequence[str], namespace: str | None) -
     paths = [launch.lane.model, *(path for name in launch.digests for path in references(launch.knobs[name]))]
     if not spec.volume and any(path.startswith(f"{MODELS}/") for path in paths):
         raise LanewrightError(f"the lane needs files under {MODELS}", remedy="give --claim NAME or --host-path FOLDER")
-    if not (spec.build.version or images.version(spec.image)):
+    if not (spec.build.version or image_version(spec.image)):
         found.warnings.append(
             "the image's tag has no version, so flags are spelt for the newest known; set build.version"
         )
@@ -86,7 +86,7 @@ def with_changes(spec: LaneSpec, name: str, changes: Sequence[str]) -> LaneSpec:
     data = lane_data(spec, name)
     document = Document(data, dict(places(data, "spec")))
     lane = lane_of(document, Path(name), [each for each in others if each.partition("=")[0].strip() != "image"])
-    if lane.build.executable or lane.build.launcher:
+    if lane.build.executable or lane.runs_elsewhere:
         raise LanewrightError("a pod runs no launcher or executable", where="--set", remedy="use --set image=…")
     changed = lane.model_dump(mode="json", include={"model", "knobs", "args", "env"})
     changed |= {"build": {"version": lane.build.version}, "image": image[-1] if image else spec.image}

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from lanewright.canary.record import describe_side
 from lanewright.progress import Progress
-from lanewright.serving.lanes.model import Lane
+from lanewright.serving.lanes.model import BuildChoice, Lane
 from lanewright.serving.prepare import launch_at_hand
 from lanewright.store.runs import Record
 
@@ -15,6 +15,6 @@ def describe_at_hand(lane: Lane, known: Record, progress: Progress) -> Record:
     """Without fetching anything. `known` is the same lane as it last ran."""
     described = describe_side(launch_at_hand(lane, progress))
     # Where the best kind of a pinned build does not exist, a lesser one was installed, and is still the one.
-    pinned = not (lane.build.launcher or lane.build.executable) and Path(described["argv"][0]).is_absolute()
-    same = described["settings"]["build"] == known["settings"]["build"] and Path(known["argv"][0]).exists()
+    pinned = not (lane.runs_elsewhere or lane.build.executable) and Path(described["argv"][0]).is_absolute()
+    same = lane.build == BuildChoice.model_validate(known["settings"]["build"]) and Path(known["argv"][0]).exists()
     return described | ({"build": known["build"]} if pinned and same and not described["build"]["digest"] else {})

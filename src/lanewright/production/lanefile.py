@@ -86,7 +86,7 @@ def catch_up(store: ProductionStore, name: str, donors: list[Declared], progress
         file = Declared.read(path)
         text = _rewritten(file, change, [*donors, *readable([Path(current.described["file"])])])
         if text != read_bytes(path):
-            _replace(path.resolve(), text)
+            replace_file(path.resolve(), text)
     except (LanewrightError, OSError) as error:
         progress.warn(f"{path} does not yet hold revision {current.number} ({error}); `serve` tries again at its start")
         return False
@@ -98,7 +98,7 @@ def catch_up(store: ProductionStore, name: str, donors: list[Declared], progress
     return True
 
 
-def _replace(path: Path, text: bytes) -> None:
+def replace_file(path: Path, text: bytes) -> None:
     """In one step, with its permissions: it may hold secrets."""
     status = path.stat()
     descriptor, partial = tempfile.mkstemp(dir=path.parent, prefix=f".{path.name}.")

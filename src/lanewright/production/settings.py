@@ -14,11 +14,11 @@ from pathlib import Path
 from typing import Any
 
 from lanewright.errors import LanewrightError
-from lanewright.redact import MASK, masked_env
+from lanewright.redact import MASK, masked_env, same_but_for_masks
 from lanewright.serving.lanes.document import Document, read_document
 from lanewright.serving.lanes.edit import Edits, with_edits
 from lanewright.serving.lanes.load import lane_of
-from lanewright.serving.lanes.model import Lane
+from lanewright.serving.lanes.model import Container, Lane
 from lanewright.serving.launch import lane_redactor
 from lanewright.serving.models.digest import text_digest
 from lanewright.store.runs import Record
@@ -31,15 +31,25 @@ _REFERENCE = re.compile(r"\$\{\w+(:-)?\}")
 
 def flat(lane: Mapping[str, Any]) -> Settings:
     build = lane["build"]
-    groups = {"knobs": lane["knobs"], "env": lane["env"], "build": build, "build.launcher": build["launcher"] or {}}
+    ways = {f"build.{way}": build.get(way) or {} for way in ("launcher", "container")}
+    if ways["build.container"]:
+        ways["build.container"] = Container.model_validate(build["container"]).model_dump(
+            mode="json", exclude_defaults=True
+        )
+    groups = {"knobs": lane["knobs"], "env": lane["env"], "build": build, **ways}
     settings = {"engine": lane["engine"], "model": lane["model"], "args": list(lane["args"]) or None}
     settings |= {f"{group}.{name}": value for group, values in groups.items() for name, value in values.items()}
-    return {name: value for name, value in settings.items() if value is not None and name != "build.launcher"}
+    return {name: value for name, value in settings.items() if value is not None and name not in ways}
 
 
 def delta(old: Mapping[str, Any], new: Mapping[str, Any]) -> Settings:
     """None stands for a setting that goes."""
     return {name: new.get(name) for name in {**old, **new} if old.get(name) != new.get(name)}
+
+
+def differing(old: Settings, new: Settings) -> Settings:
+    """Return `delta` less the settings that differ only in what is masked: a secret is no part of a revision."""
+    return {name: value for name, value in delta(old, new).items() if not same_but_for_masks(old.get(name), value)}
 
 
 def applied(settings: Settings, change: Settings) -> Settings:
@@ -89,7 +99,7 @@ class Declared:
     def in_production(self) -> Lane:
         """A launch puts its engine where the twins go, so production's own place stands in for that."""
         serve, twin = self.lane.serve, self.lane.twin
-        place = {"device": serve.device or twin.device, "host": serve.host or twin.host}
+        place = {"device": serve.device or twin.device, "host": serve.host or twin.host, "share_device": False}
         return self.lane.model_copy(update={"twin": twin.model_copy(update=place)})
 
     @property
@@ -162,7 +172,11 @@ def identity(described: Record) -> Settings:
     settings, build = flat(described["settings"]), described["build"]
     named = " ".join(filter(None, (build["label"], settings.get("build.version"))))
     return {
-        **{name: value for name, value in settings.items() if name.startswith(("engine", "args", "env.", "build.l"))},
+        **{
+            name: value
+            for name, value in settings.items()
+            if name.startswith(("engine", "args", "env.", "build.l", "build.c"))
+        },
         **{f"knobs.{name}": described["knob_digests"].get(name, value) for name, value in described["knobs"].items()},
         "model": described["model"]["digest"] or described["model"]["name"],
         "build": build["digest"] or named,
@@ -173,7 +187,7 @@ def changes(old: Settings, new: Settings) -> list[Record]:
     """In the form of a run's."""
     return [
         {"setting": name.removeprefix("knobs."), "baseline": old.get(name), "candidate": value}
-        for name, value in delta(old, new).items()
+        for name, value in differing(old, new).items()
     ]
 
 

@@ -3,19 +3,25 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Mapping
-from dataclasses import dataclass, field
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
-from lanewright.redact import Redactor, masked_env, secrets_in
-from lanewright.serving import launcher
+from lanewright.redact import Redactor, inherited_env, masked_env, secrets_in
+from lanewright.serving import invocation, launcher
+from lanewright.serving.arguments import doubtful_values
+from lanewright.serving.containers import described
+from lanewright.serving.containers.caches import cache_options
+from lanewright.serving.containers.docker_run import DockerRun
+from lanewright.serving.containers.gpus import on_device
+from lanewright.serving.containers.mounts import Mounts, mount_option
 from lanewright.serving.engines.base import Build, Engine, Request
 from lanewright.serving.engines.flags import last_value
+from lanewright.serving.invocation import Invocation
 from lanewright.serving.lanes.document import read_bytes
 from lanewright.serving.lanes.model import Lane
 from lanewright.serving.models.resolve import Model
-from lanewright.serving.runtimes.devices import device_env
 from lanewright.serving.runtimes.local import Command
 
 
@@ -24,7 +30,9 @@ def lane_redactor(*lanes: Lane) -> Redactor:
     for lane in lanes:
         shell = [lane.build.launcher.stop] if lane.build.launcher else []
         shell += [lane.twin.production.stop, lane.twin.production.start] if lane.twin.production else []
-        for words in (lane.args, launcher.start_words(lane), shell):
+        container = lane.build.container
+        in_container = [*container.options, *(container.entrypoint or ()), *container.command] if container else []
+        for words in (lane.args, launcher.start_words(lane), in_container, shell, [lane.imported.flags or ""]):
             secrets |= secrets_in(lane.env, words)
     return Redactor(secrets)
 
@@ -39,31 +47,53 @@ class Launch:
     emitted: Mapping[str, list[str]]
     digests: Mapping[str, list[str]] = field(default_factory=dict)  # of what a knob refers to, else its name
     for_users: bool = False  # it then opens no routes that only a proof needs
+    key: str | None = None  # for an engine whose lane gives it none
+    to_prove: Collection[str] = ()  # the knobs for whose proof it may open such routes
+    file_args: Mapping[str, str] = field(default_factory=dict)  # words of args that name a file, as the engine sees it
+    companions: tuple[str, ...] = ()  # flags for the files that come with a hub model
+    mounts: tuple[str, ...] = ()  # that show a container the files which its own mounts do not
+    image_env: Mapping[str, str] = field(default_factory=dict)
 
     @cached_property
     def redactor(self) -> Redactor:
-        return lane_redactor(self.lane)
+        return Redactor([*lane_redactor(self.lane).secrets, *filter(None, [self.key])])
 
     @property
     def _request(self) -> Request:
         return Request(self.knobs, self.lane.args, self.build.dialect)
 
     @property
+    def is_private(self) -> bool:
+        return invocation.is_private(self.lane)
+
+    @property
     def env(self) -> dict[str, str]:
-        """What the engine gets on top of this process's environment."""
-        knobs, sleep = self.knobs, self.engine.operation.own_sleep
-        if self.for_users:
-            knobs = {sleep.knob: True} if sleep and knobs.get(sleep.knob) else {}
-        return self.engine.twin_env(self.lane, knobs) | self.lane.env | device_env(self.lane.twin)
+        """The engine's variables. A process of this machine also inherits the others."""
+        lane, engine, sleep = self.lane, self.engine, self.engine.operation.own_sleep
+        needed = [sleep.knob] * bool(self.knobs.get(sleep.knob)) if self.for_users and sleep else self.to_prove
+        knobs = {name: value for name, value in self.knobs.items() if name in needed and self.is_private}
+        env = engine.twin_env(lane, knobs) | lane.env | engine.verbose_env(lane.env)
+        # A key that is only in this process's environment would not reach it by itself.
+        if (key := self.key or (lane.runs_elsewhere and self._inherited_key)) and not lane.env.get(
+            engine.api_key_variable
+        ):
+            env[engine.api_key_variable] = key
+        return invocation.on_its_device(lane, env)
+
+    @property
+    def _inherited_key(self) -> str | None:
+        return os.environ.get(self.engine.api_key_variable)
 
     @property
     def api_key(self) -> str | None:
-        variable = self.engine.api_key_variable
-        words = [*launcher.start_words(self.lane), *self.lane.args]
-        keys = last_value(words, "--api-key") or self.lane.env.get(variable) or os.environ.get(variable)
-        if (file := last_value(self.lane.args, "--api-key-file")) and (self.lane.folder / file).is_file():
-            keys = read_bytes(self.lane.folder / file).decode(errors="replace")
-        return next(iter((keys or "").replace(",", " ").split()), None)
+        lane, container = self.lane, self.lane.build.container
+        words = [*launcher.start_words(lane), *lane.args]
+        keys = last_value(words, "--api-key") or lane.env.get(self.engine.api_key_variable) or self._inherited_key
+        if file := last_value(lane.args, "--api-key-file"):
+            mounted = Mounts(described.described_run(lane).options).host_path(file) if container else None
+            if os.path.isfile(path := mounted or lane.folder / file):  # noqa: PTH113 - Path.is_file can raise
+                keys = read_bytes(path).decode(errors="replace")
+        return next(iter((keys or self.key or "").replace(",", " ").split()), None)
 
     def serves_same_model(self, other: Launch) -> bool:
         def adapters(launch: Launch) -> list[str]:
@@ -81,22 +111,43 @@ class Launch:
         """All but the model and the address."""
         once_each = dict.fromkeys(tuple(words) for words in self.emitted.values())  # knobs may share a flag
         knobs = [word for words in once_each for word in words]
-        return [*knobs, *self.engine.evidence_words(self.lane, self._request), *self.lane.args]
+        args = [self.file_args.get(word, word) for word in self.engine.verbose_args(self.lane.args)]
+        return [*knobs, *self.engine.evidence_words(self.lane, self._request), *args, *self.companions]
+
+    @property
+    def container(self) -> DockerRun:
+        """The lane's described container, on its device, with its caches and its files."""
+        run = on_device(described.described_run(self.lane), self.lane.twin.device)
+        run = replace(run, options=(*run.options, *(mount_option(mount, None) for mount in self.mounts)))
+        caches = cache_options(run, {**self.image_env, **self.env}, self.engine.model_format)
+        return replace(run, options=(*run.options, *caches))
+
+    def _invocation(self, port: int, args: list[str] | None) -> Invocation:
+        lane, args = self.lane, self.flags if args is None else args
+        model = self.engine.model_words(self.model.argument, self.build)
+        if chosen := lane.build.launcher:
+            args = args if "{model}" in chosen.start else [*model, *args]
+            return invocation.by_launcher(lane, port, self.model.argument, args, self.env, self.engine.api_key_variable)
+        own_port = invocation.engine_port(lane, port)
+        if container := lane.build.container:
+            run = replace(self.container, command=container.command)
+            run = described.serving(run, own_port, args, model)
+            return invocation.in_container(lane, run, port, self.env, container.entrypoint)
+        words = [*self.build.command, *model, "--host", "127.0.0.1", "--port", str(own_port), *args]
+        return invocation.as_process(lane, words, self.env, port)
 
     def argv(self, port: int, args: list[str] | None = None) -> list[str]:
-        args = self.flags if args is None else args
-        model = self.engine.model_words(self.model.argument, self.build)
-        if chosen := self.lane.build.launcher:
-            args = args if "{model}" in chosen.start else [*model, *args]
-            return launcher.start_command(self.lane, port, self.model.argument, args, self.env)
-        return [*self.build.command, *model, "--host", "127.0.0.1", "--port", str(port), *args]
+        return list(self._invocation(port, args).argv)
 
     def command(self, port: int, args: list[str] | None = None) -> Command:
         """`args`, if given, take the place of every flag that the lane would pass."""
+        return self.as_command(self._invocation(port, args))
+
+    def as_command(self, call: Invocation) -> Command:
         stray = self.engine.setting_variables
-        inherited = {name: value for name, value in os.environ.items() if not (stray and name.startswith(stray))}
-        stop = launcher.stop_command(self.lane, port)
-        return Command(self.argv(port, args), inherited | self.env, self.lane.folder, self.redactor, stop)
+        inherited = {name: value for name, value in inherited_env().items() if not (stray and name.startswith(stray))}
+        env, folder = inherited | dict(call.env), self.lane.folder
+        return Command(call.argv, env, folder, self.redactor, call.stop, repeat_stop=call.repeat_stop, stdin=call.stdin)
 
     def hazards(self) -> list[str]:
         found = list(self.engine.hazards(self._request, self.model.facts))
@@ -106,6 +157,7 @@ class Launch:
                 ("max_context", f"max_context {asked} is beyond the model's {most}, so expect a cap or a refusal")
             )
         placed = [(self.lane.where("knobs", knob), text) for knob, text in found]
+        placed += doubtful_values(self.lane, self.engine, self.build, self.knobs)
         for name, knob in self.engine.retired_variables.items():
             if name in self.lane.env:
                 placed.append((self.lane.where("env", name), f"newer builds ignore {name}; use the knob {knob}"))
@@ -121,11 +173,12 @@ class Launch:
             {
                 "argv": self.argv(port),
                 "env": masked_env(self.env),
-                "stop": launcher.stop_command(self.lane, port),
+                "stop": self._invocation(port, None).stop if self.lane.runs_elsewhere else None,
                 "build": {"label": self.build.label, "digest": self.build.digest},
                 "model": {"name": self.lane.model, "path": self.model.argument, "digest": self.model.digest},
                 "knobs": self.knobs,
                 "knob_digests": self.digests,
+                "mounts": self.mounts,
             }
         )
         return described

@@ -13,13 +13,15 @@ from pathlib import Path
 from lanewright import paths
 from lanewright.errors import LanewrightError
 from lanewright.serving import launcher
+from lanewright.serving.builds import expected_build
 from lanewright.serving.engines.executable import existing_path
 from lanewright.serving.engines.registry import ENGINES
+from lanewright.serving.invocation import for_client
 from lanewright.serving.lanes.load import load_lane
 from lanewright.serving.lanes.model import Lane
 from lanewright.serving.launch import lane_redactor
 from lanewright.serving.models.resolve import files_at_hand, locate
-from lanewright.serving.prepare import check_lane
+from lanewright.serving.prepare import check_lane, model_on_host
 from lanewright.store.runs import Record
 from lanewright.upkeep.findings import Findings
 from lanewright.upkeep.inventory import BUILD, RECEIPT
@@ -80,10 +82,11 @@ def defaults() -> list[Record]:
 
 
 def _build(lane: Lane) -> Record:
-    build = ENGINES[lane.engine].expected_build(lane)
-    program = build.command[0] if build.command else launcher.start_words(lane)[0]
+    build, container = expected_build(lane, ENGINES[lane.engine]), lane.build.container
+    started_by = launcher.start_words(lane) or (["ssh"] if lane.twin.host else container and container.program.split())
+    program = (started_by or build.command)[0]
     place = str(lane.folder / program) if "/" in program else program
-    present = bool(shutil.which(place, path=lane.env.get("PATH")))
+    present = bool(shutil.which(place, path=for_client(lane, lane.env).get("PATH")))
     fetched = Path(program).is_relative_to(paths.cache() / "engines") and not lane.build.executable
     if fetched and present:
         present = (Path(program).parent.parent / RECEIPT).exists()
@@ -96,14 +99,14 @@ def _build(lane: Lane) -> Record:
 
 def _model(lane: Lane) -> Record:
     form = ENGINES[lane.engine].model_format
-    source = locate(lane.model, form, lane.folder)
+    source = locate(model_on_host(lane), form, lane.folder)
     try:
         state = "present" if files_at_hand(source) else "to fetch"
     except LanewrightError:  # check_lane says why
         state = "missing"
     # A launcher's engine may see files that this machine does not, and fetch safetensors by itself.
     elsewhere = state == "missing" or (state == "to fetch" and form == "safetensors")
-    return {"name": lane.model, "state": "unknown" if lane.twin.host or (lane.build.launcher and elsewhere) else state}
+    return {"name": lane.model, "state": "unknown" if lane.twin.host or (lane.runs_elsewhere and elsewhere) else state}
 
 
 def lane_file(file: Path, gpus: list[Record] | None, findings: Findings) -> Record:
@@ -127,7 +130,7 @@ def lane_file(file: Path, gpus: list[Record] | None, findings: Findings) -> Reco
 def _check_build(lane: Lane, build: Record, findings: Findings) -> None:
     if build["state"] == "to fetch":
         findings.add("info", f"{lane.name}: {build['label']} is not installed", "its first canary fetches it")
-    elif build["state"] == "missing" and lane.build.launcher:
+    elif build["state"] == "missing" and lane.runs_elsewhere:
         where = lane.where("build", "launcher", "start")
         raise LanewrightError(f"there is no executable {build['path']}", where=where, remedy="install it, or name it")
     elif build["state"] == "missing":
@@ -138,7 +141,7 @@ def _check_model(lane: Lane, model: Record, findings: Findings) -> None:
     if model["state"] == "to fetch":
         findings.add("info", f"{lane.name}: {lane.model} is not downloaded", "its first canary fetches it")
     elif model["state"] == "unknown":
-        cause = f"{lane.name}: whether its launcher can reach {lane.model} is unknown"
+        cause = f"{lane.name}: whether its engine can reach {lane.model} is unknown"
         findings.add("info", cause, f"`lanewright canary {lane.path} --quick` shows it")
 
 

@@ -13,6 +13,7 @@ from typing import Any
 
 from lanewright import paths
 from lanewright.errors import LanewrightError
+from lanewright.serving.builds import expected_build
 from lanewright.serving.engines.registry import ENGINES
 from lanewright.serving.lanes.document import Document, parse_document, read_document, read_text
 from lanewright.serving.lanes.load import lane_of
@@ -86,7 +87,7 @@ class Needs:
     def add_lane(self, lane: Lane, reason: str) -> None:
         engine = ENGINES[lane.engine]
         self.add_mentioned(lane.model_dump(mode="json"), lane.folder, reason)
-        for program in map(Path, engine.expected_build(lane).command[:1]):
+        for program in map(Path, expected_build(lane, engine).command[:1]):
             self.add(program, reason)
             if program.is_relative_to(builds := paths.cache() / "engines"):
                 # Where its best variant cannot be had, a lane runs on a lesser one of the same version.

@@ -77,7 +77,7 @@ BOMB = "a0: &a0 [x, x]\n" + "".join(f"a{n}: &a{n} [{', '.join([f'*a{n - 1}'] * 9
         (HEAD + "gate:\n  distance: .nan\n", 5, "a number"),
         (HEAD + "version: 2\n", 4, "upgrade Lanewright"),
         (HEAD + "env:\n  A: ${SURELY_NOT_SET}\n", 5, "is not set"),
-        (HEAD + "twin:\n  host: box\n", 5, "needs a launcher"),
+        (HEAD + "twin:\n  host: box\n", 5, "say what runs there"),
         (HEAD + "build:\n  launcher: {start: run, stop: halt}\n", 5, "lacks {port} and {args}"),
         (HEAD + "knobs:\n\tthreads: 1\n", 5, "indent with spaces"),
         (HEAD + "---\n" + HEAD, 4, "one lane in each file"),

@@ -1,89 +1,94 @@
-"""A container, read from `docker run`, and the launcher that runs twins of it."""
+"""A container as a compose service or a `docker run` line gives it, and the same as a lane describes it."""
 
 from __future__ import annotations
 
-import re
-import shlex
-from collections import deque
+import os
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from itertools import pairwise
-from pathlib import PurePath
+from pathlib import Path, PurePath
+from typing import Any
 
 from lanewright.errors import LanewrightError
+from lanewright.serving.containers.docker_run import DockerRun, RunOption, option, parse_docker_run, values_of
+from lanewright.serving.containers.gpus import NVIDIA_VARIABLE, gpus_of_request
+from lanewright.serving.containers.mounts import Mounts, mount_option
+from lanewright.serving.importing.variables import settled_text
 
-_PROGRAMS = ("docker", "podman", "nerdctl")
-# Every other option of `docker run` takes a value.
-_SWITCHES = (
-    "--detach --init --interactive --no-healthcheck --oom-kill-disable --privileged --publish-all --quiet --read-only "
-    "--replace --rm --sig-proxy --tty --use-api-socket"
-).split()
 # A twin has a name and a port of its own, runs in the foreground, and never restarts.
 _NOT_FOR_TWINS = (
-    "--detach --interactive --tty --rm --replace --name --publish --publish-all --restart --cidfile --ip --label "
-    "--network-alias"
+    "--detach --interactive --tty --rm --replace --name --publish --publish-all --restart --cidfile --ip --ip6 --label "
+    "--label-file --network-alias --mac-address --attach -a --pull --log-driver --log-opt --no-healthcheck --link"
 ).split()
-_LONG = {"-d": "--detach", "-e": "--env", "-i": "--interactive", "-l": "--label", "-p": "--publish", "-t": "--tty"}
-_LONG |= {"-P": "--publish-all", "-q": "--quiet", "--net": "--network"}
+_DOCKER_SOCKET = "/var/run/docker.sock"
+_DESCRIBED = ("--volume", "--mount", "--gpus", "--device", "--network")
 
 
 @dataclass
 class Container:
     image: str = ""
-    program: str = "docker"
+    program: Sequence[str] = ("docker",)
     entrypoint: list[str] | None = None
     command: list[str] = field(default_factory=list)
     env: dict[str, str] = field(default_factory=dict)
-    options: list[str] = field(default_factory=list)  # of `docker run`, kept for twins
+    options: list[RunOption] = field(default_factory=list)  # of `docker run`, kept for twins
     name: str | None = None
+    env_files: list[Path] = field(default_factory=list)  # some of `env` came from these
+    dotenv: Path | None = None  # a compose project's
     notes: list[str] = field(default_factory=list)
 
-    def host_path(self, inside: str) -> PurePath | None:
-        """Where a mounted folder puts this path of the container's."""
-        mounts = [value.split(":") for flag, value in pairwise(self.options) if flag in ("-v", "--volume")]
-        for source, target, *_ in sorted((each for each in mounts if each[1:]), key=lambda each: -len(each[1])):
-            if PurePath(inside).is_relative_to(target) and source.startswith(("/", ".", "~")):
-                return source / PurePath(inside).relative_to(target)
-        return None
+    def host_path(self, inside: str, folder: Path) -> PurePath | None:
+        """Return where a mounted folder puts this path of the container's."""
+        mounts = [mount_option(settled_text(each), folder) for each in values_of(self.options, "--volume", "--mount")]
+        return Mounts(mounts).host_path(inside)
 
 
 def from_docker_run(words: Sequence[str], env: dict[str, str]) -> Container | None:
-    """None if the words are another command."""
-    if PurePath(words[0]).name not in _PROGRAMS or "run" not in words[1:3] or "compose" in words[1:3]:
+    """Return None if the words are another command."""
+    run = parse_docker_run(words)
+    if run is None:
         return None
-    container, rest = Container(program=words[0]), deque(words[words.index("run") + 1 :])
-    while rest and rest[0].startswith("-"):
-        word = rest.popleft()
-        if re.fullmatch(r"-[ditqP]+", word):
-            continue
-        flag, joined, value = word.partition("=") if word[1:2] == "-" else (word[:2], word[2:], word[2:].lstrip("="))
-        flag = _LONG.get(flag, flag)
-        values = [value] if joined else [] if flag in _SWITCHES else [rest.popleft()] if rest else [""]
-        if flag == "--env" and ("=" in values[0] or values[0] in env):
-            name, given, text = values[0].partition("=")
-            container.env[name] = text if given else env[name]
-        elif flag == "--entrypoint":
-            container.entrypoint = [values[0]] if values[0] else []
-        elif flag not in _NOT_FOR_TWINS:
-            container.options += [word] if flag in _SWITCHES else [flag, *values]
-    if not rest:
+    if not run.image:
         raise LanewrightError("this `docker run` names no image", remedy="check its line continuations")
-    container.image, *container.command = rest
+    container = Container(run.image, run.program, command=list(run.command))
+    if run.program == ("sudo", "docker") and os.access(_DOCKER_SOCKET, os.W_OK):  # a twin cannot type a password
+        container.program = ("docker",)
+        container.notes.append("it ran under sudo, which this user does not need for Docker")
+    container.name = next(iter(values_of(run.options, "--name")), None)
+    for each in run.options:
+        name, given, text = each.value.partition("=")
+        if each.flag == "--env" and (given or name in env or name in os.environ):
+            container.env[name] = text if given else env.get(name, f"${{{name}}}")
+        elif each.flag == "--entrypoint":
+            container.entrypoint = [each.value] if each.value else []
+        elif each.flag not in _NOT_FOR_TWINS and not each.flag.startswith("--health-"):
+            container.options.append(each if len(each.words) == 1 and not each.value else option(each.flag, each.value))
     return container
 
 
-def launcher(container: Container, program: Sequence[str], model: Sequence[str], mount_model: bool) -> dict[str, str]:
-    """`program` starts the engine inside the container; it is empty where the image does that by itself."""
-    options = list(container.options)
-    shares_network = any(options[at : at + 2] == ["--network", "host"] for at in range(len(options)))
-    if not shares_network:
-        options += ["--publish", "127.0.0.1:{port}:{port}"]
-    if container.entrypoint is not None:
-        options, program = [*options, "--entrypoint", "".join(program[:1])], program[1:]
-    if mount_model:
-        options += ["--volume", "{model}:{model}:ro"]
-    address = ["--host", "127.0.0.1" if shares_network else "0.0.0.0", "--port", "{port}"]
-    run = [container.program, "run", "--rm", "--name", "lanewright-{port}", "--env={env_names}", *options]
-    words = [*run, container.image, *program, *model, *address, "{args}"]
-    start = " ".join(word if re.fullmatch(r"[\w@%+=:,./{}~-]+", word) else shlex.quote(word) for word in words)
-    return {"start": start, "stop": f"{container.program} rm --force lanewright-{{port}}"}
+def describe(container: Container, env: dict[str, str]) -> dict[str, Any]:
+    """Return the lane's build.container. A choice of GPUs moves out of `env`."""
+    if not container.image:
+        raise LanewrightError("this service is built here and names no image", remedy="give it an `image:`")
+    run = DockerRun(tuple(container.program), tuple(container.options), container.image)
+
+    def values(*flags: str) -> list[str]:
+        return [settled_text(value) for value in values_of(run.options, *flags)]
+
+    gpus = [gpus_of_request(value) for value in values("--gpus")]
+    if gpus:  # Docker itself sets that variable from --gpus
+        env.pop(NVIDIA_VARIABLE, None)
+    networks = [network for network in values("--network") if network not in ("bridge", "default")]
+    for network in (network for network in networks if network != "host"):
+        container.notes.append(f"twins are not on the network {network}; build.container.network can name one")
+    described = {
+        "image": settled_text(run.image),
+        "mounts": values("--volume", "--mount"),
+        "gpus": "all" if "all" in gpus else ",".join(gpus),
+        "devices": values("--device"),
+        "entrypoint": container.entrypoint and [settled_text(word) for word in container.entrypoint],
+        "command": [settled_text(word) for word in container.command],
+        "network": "host" * ("host" in networks),
+        "options": [settled_text(word) for each in run.options if each.flag not in _DESCRIBED for word in each.words],
+        "program": " ".join(run.program) * (run.program != ("docker",)),
+    }
+    return {key: value for key, value in described.items() if value or (key == "entrypoint" and value is not None)}

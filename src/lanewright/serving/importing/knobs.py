@@ -10,6 +10,12 @@ from pydantic import ValidationError
 from lanewright.serving.engines.base import Engine, Given
 from lanewright.serving.engines.flags import options
 
+# A twin answers plain HTTP at the root of a loopback port.
+ADDRESS_FLAGS = (
+    "--host --port --uds --api-prefix --ssl-key-file --ssl-cert-file --ssl-keyfile --ssl-certfile --ssl-ca-certs "
+    "--ssl-cert-reqs"
+).split()
+
 
 class Flags:
     """A command line from which known flags are taken out, leaving the rest as they were written."""
@@ -38,7 +44,7 @@ class Flags:
         return taken[-1] if taken else ()
 
     def drop_address(self) -> None:
-        for flag in ("--host", "--port"):
+        for flag in ADDRESS_FLAGS:
             self.leading += self.take(flag)[1:]  # the model may come after it
 
     def rest(self) -> list[str]:

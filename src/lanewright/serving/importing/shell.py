@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 import shlex
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -46,12 +46,14 @@ class ShellCommand:
     env: dict[str, str]
     line: int
     notes: list[str]  # what stands around it that a lane cannot say
+    prefix: Sequence[str] = ()  # the assignments, sudo and the like before the words
+    span: tuple[int, int] = (0, 0)  # in the text, once that is tidied
 
 
 def commands(text: str, name: str, variables: Variables, first_line: int = 1) -> list[ShellCommand]:
     found: list[ShellCommand] = []
     exported, notes = dict[str, str](), dict[str, None]()
-    for line, source in _statements(text, name, first_line):
+    for line, source, span in _statements(text, name, first_line):
         try:
             words = list(_words(source, variables))
         except ValueError as error:
@@ -65,14 +67,14 @@ def commands(text: str, name: str, variables: Variables, first_line: int = 1) ->
         if exporting:
             words = [f"{word}={variables.known[word]}" if word in variables.known else word for word in words[1:]]
             words = [word for word in words if "=" in word]
-        own, words = _assignments(words)
+        whole, (own, words) = words, _assignments(words)
         if exporting or not words:
             variables.known |= own
             exported |= {key: value for key, value in own.items() if exporting or key in exported}
         elif words[0] in CAVEATS:
             notes[CAVEATS[words[0]].format(words[-1])] = None
         else:
-            found.append(ShellCommand(words, exported | own, line, list(notes)))
+            found.append(ShellCommand(words, exported | own, line, list(notes), whole[: -len(words)], span))
     return found
 
 
@@ -96,9 +98,13 @@ def _assignments(words: list[str]) -> tuple[dict[str, str], list[str]]:
     return own, words[at:]
 
 
-def _statements(text: str, name: str, line: int) -> Iterator[tuple[int, str]]:
-    text = _PASTED.sub("", text.replace("\r\n", "\n").replace("\r", "\n").replace("\xa0", " ")) + "\n\n"
-    first_line, position, count, pieces = line, 0, 0, []
+def tidied(text: str) -> str:
+    return _PASTED.sub("", text.replace("\r\n", "\n").replace("\r", "\n").replace("\xa0", " "))
+
+
+def _statements(text: str, name: str, line: int) -> Iterator[tuple[int, str, tuple[int, int]]]:
+    text = tidied(text) + "\n\n"
+    first_line, start, position, count, pieces = line, 0, 0, 0, []
     for match in _PIECE.finditer(text):
         pieces.append(text[position : match.start()])
         position, line = match.end(), line + match[0].count("\n")
@@ -117,5 +123,5 @@ def _statements(text: str, name: str, line: int) -> Iterator[tuple[int, str]]:
                 if (count := count + 1) > MAX_COMMANDS:
                     what, remedy = f"this has more than {MAX_COMMANDS:,} commands", "give only the engine's"
                     raise LanewrightError(what, where=f"{name}:{line}", remedy=remedy)
-                yield first_line, source
-            first_line, pieces = line, []
+                yield first_line, source, (start, match.start())
+            first_line, start, pieces = line, position, []

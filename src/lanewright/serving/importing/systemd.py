@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 import shlex
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 
 from lanewright.errors import LanewrightError
@@ -31,7 +32,7 @@ def commands(text: str, name: str) -> list[ShellCommand]:
     if len(starts := settings["ExecStart"]) > shell.MAX_COMMANDS:
         raise LanewrightError(f"this has more than {shell.MAX_COMMANDS:,} commands", where=name)
     return [
-        ShellCommand(each.words, env | each.env, each.line, [*notes, *each.notes])
+        replace(each, env=env | each.env, notes=[*notes, *each.notes])
         for line, value in starts
         for each in shell.commands(value.lstrip("-+!:").replace("$$", DOLLAR), name, variables, line)
     ]

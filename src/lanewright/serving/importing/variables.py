@@ -16,7 +16,10 @@ MAX_FILLED = 1 << 20  # characters in one file; forty lines of A=$A$A would othe
 OPEN = re.compile(r"\$\{(\w+)(?::-([^${}]*))?\}")  # one that is left to the environment, spelt as a lane's env does
 
 _VARIABLE = re.compile(r"\$(?:(\w+)|\{(\w+)(?:(:?[-?=+])((?:[^{}]|\{[^{}]*\})*+))?\})")
-_ENV_LINE = re.compile(r"""(?m)^[ \t]*+(?:export +)?(\w++)[ \t]*+=[ \t]*+(?:"([^"]*)"|'([^']*)'|(.*))""")
+_ENV_LINE = re.compile(
+    r"""(?m)^[ \t]*+(?:export +)?(\w++)[ \t]*+=[ \t]*+(?:"((?:[^"\\]|\\[\s\S])*+)"|'([^']*)'|(.*))"""
+)
+_ESCAPES = {"n": "\n", "r": "\r", "t": "\t", '"': '"', "\\": "\\", "$": DOLLAR}
 
 
 class Variables:
@@ -55,10 +58,19 @@ class Variables:
         text = read_text(file)
         for match in _ENV_LINE.finditer(text.replace("\r\n", "\n").replace("\r", "\n")):
             name, double, single, bare = match.groups()
+            double = double and re.sub(r"\\(.)", lambda escape: _ESCAPES.get(escape[1], escape[0]), double)
             value = double or single or re.split(r"[ \t]#", bare or "")[0].rstrip()
             plain = literal or single
             self.known[name] = value.replace("$", DOLLAR) if plain else self.filled(value.replace("$$", DOLLAR))
         return True
+
+
+def read_env_file(file: Path) -> dict[str, str] | None:
+    """Return its variables as Compose reads them, or None if it cannot be opened."""
+    variables = Variables(unset_is_empty=True)
+    if not variables.read_file(file):
+        return None
+    return {name: at_hand(value).replace(DOLLAR, "$") for name, value in variables.known.items()}
 
 
 def at_hand(text: str) -> str:
@@ -83,3 +95,8 @@ def settled(word: str) -> str:
         raise LanewrightError(f"${unset[1]} is not set", remedy="write it in, or export it")
     refuse_computed(word)
     return word
+
+
+def settled_text(word: str) -> str:
+    """Return the word as the program gets it."""
+    return settled(word).replace(DOLLAR, "$")

@@ -15,6 +15,7 @@ from pydantic import ValidationError
 from lanewright.errors import LanewrightError
 from lanewright.serving.engines.base import Engine
 from lanewright.serving.engines.registry import ENGINES
+from lanewright.serving.importing.variables import read_env_file
 from lanewright.serving.lanes import messages
 from lanewright.serving.lanes.document import Document, Keys, parse_document, read_document, spelt_key
 from lanewright.serving.lanes.model import Lane, place_of
@@ -43,9 +44,12 @@ def lane_of(document: Document, path: Path, changes: Sequence[str] = ()) -> Lane
     lane.read_from(path, document.places)
     engine = _engine(lane)
     for section, host in (("twin", lane.twin.host), ("serve", lane.serve.host)):
-        if host and not lane.build.launcher:
-            remedy = "add build.launcher, such as ssh"
-            raise LanewrightError(f"{section}.host needs a launcher", where=lane.where(section, "host"), remedy=remedy)
+        if host and not (lane.build.executable or lane.build.container or lane.build.launcher):
+            raise LanewrightError(
+                f"{section}.host is set, and no engine is installed on another machine",
+                where=lane.where(section, "host"),
+                remedy="say what runs there, with build.container or build.executable",
+            )
     knobs = _typed_knobs(lane, engine, document)
     return lane.model_copy(update={"engine": engine.name, "knobs": knobs, "env": _expanded_env(lane)})
 
@@ -56,7 +60,7 @@ def _apply(document: Document, change: str) -> None:
     where = f"--set {name}"
     if not equals or not name:
         raise LanewrightError("a change needs a name and a value", where=where, remedy="write --set KNOB=VALUE")
-    first, _, rest = name.partition(".")
+    first, _, rest = ("build.container.image" if name.lower() == "image" else name).partition(".")
     first = first.lower()
     if first in Lane.model_fields and first not in _SETTABLE:
         raise LanewrightError(f"{first} is not part of a change", where=where, remedy="edit it in the lane file")
@@ -85,11 +89,11 @@ def _tidied(document: Document) -> dict[str, Any]:
     if isinstance(data.get("env"), dict):
         data["env"] = {name: value for name, value in data["env"].items() if value is not None}
     if isinstance(data.get("args"), str):
-        try:
-            data["args"] = shlex.split(data["args"].replace("\\\n", " "))
-        except ValueError as error:
-            where = place_of(document.places, ("args",))
-            raise LanewrightError("args has an open quote", where=where, remedy="close it, or write a list") from error
+        data["args"] = _split(data["args"], document, "args")
+    if isinstance(data.get("env_file"), str):
+        data["env_file"] = [data["env_file"]]
+    if isinstance(data.get("build"), dict) and data["build"].get("container"):
+        data["build"] = data["build"] | {"container": _tidied_container(data["build"]["container"], document)}
     for section in (data[name] for name in ("twin", "serve") if isinstance(data.get(name), dict)):
         if isinstance(section.get("device"), list):
             section["device"] = ",".join(map(str, section["device"]))
@@ -98,6 +102,29 @@ def _tidied(document: Document) -> dict[str, Any]:
         for key in section.keys() & {"aliases", "retired"}:
             section[key] = section[key].split(",") if isinstance(section[key], str) else section[key]
     return data
+
+
+def _tidied_container(written: Any, document: Document) -> Any:
+    if not isinstance(written, dict):
+        return {"image": written} if isinstance(written, str) else written
+    container = dict(written)
+    for key in (key for key, value in written.items() if isinstance(value, str)):
+        if key in ("entrypoint", "command", "options"):
+            container[key] = _split(written[key], document, "build", "container", key)
+        elif key in ("mounts", "devices"):
+            container[key] = [written[key]]
+    if gpus := written.get("gpus"):
+        listed = ",".join(map(str, gpus)) if isinstance(gpus, list) else str(gpus)
+        container["gpus"] = "all" if listed.lower() == "all" else listed.replace(" ", "")
+    return container
+
+
+def _split(text: str, document: Document, *keys: str) -> list[str]:
+    try:
+        return shlex.split(text.replace("\\\n", " "))
+    except ValueError as error:
+        what, where = f"{'.'.join(keys)} has an open quote", place_of(document.places, keys)
+        raise LanewrightError(what, where=where, remedy="close it, or write a list") from error
 
 
 def _engine(lane: Lane) -> Engine:
@@ -126,13 +153,21 @@ def _typed_knobs(lane: Lane, engine: Engine, document: Document) -> dict[str, An
 
 
 def _expanded_env(lane: Lane) -> dict[str, str]:
+    known = dict(os.environ)
+    for position, file in enumerate(lane.env_file):
+        path = lane.folder / os.path.expanduser(file)  # noqa: PTH111 - Path.expanduser raises for ~nobody
+        if (values := read_env_file(path)) is None:
+            where = lane.where("env_file", str(position))
+            raise LanewrightError(f"cannot read {path}", where=where, remedy="check the path and its permissions")
+        known |= values
+
     def expand(name: str, match: re.Match[str]) -> str:
         if match[2] is not None:
-            return os.environ.get(match[1]) or match[2]
-        if match[1] and match[1] not in os.environ:
+            return known.get(match[1]) or match[2]
+        if match[1] and match[1] not in known:
             raise LanewrightError(
                 f"${{{match[1]}}} is not set", where=lane.where("env", name), remedy="export it, or write $$ for a $"
             )
-        return os.environ[match[1]] if match[1] else "$"
+        return known[match[1]] if match[1] else "$"
 
     return {name: _VARIABLE.sub(partial(expand, name), value) for name, value in lane.env.items()}

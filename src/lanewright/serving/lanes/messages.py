@@ -34,6 +34,8 @@ _PATTERNS = {
     "name": "letters, digits, dots, hyphens and underscores",
     "version": "a version, such as 9222 or 0.32.0",
     "device": "auto, cpu or GPU numbers, such as 0,1",
+    "gpus": "all, or GPU numbers or UUIDs, such as 0,1",
+    "image": "an image's name, such as vllm/vllm-openai:v0.32.0",
     "host": "an ssh destination, such as me@gpu-box",
     "[key]": "a variable name of letters, digits and underscores",
 }
@@ -95,7 +97,11 @@ def invalid(
     expected = _EXPECTED.get(kind, problem["msg"].removeprefix("Input should be "))
     if kind == "string_pattern_mismatch":
         expected = _PATTERNS.get(keys[-1], expected)
-    given = "is not valid" if keys[0] in ("env", "args") else f"cannot be {_shown(problem['input'])}"
+    given = (
+        "is not valid"
+        if keys[0] in ("env", "args", "imported") or "options" in keys
+        else f"cannot be {_shown(problem['input'])}"
+    )
     return LanewrightError(f"{setting} {given}", where=where, remedy=f"it must be {expected}")
 
 

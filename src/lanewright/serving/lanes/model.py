@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import shlex
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
@@ -13,6 +14,7 @@ Text = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1)]
 Seconds = Annotated[float, Field(gt=0, le=86_400)]
 Tokens = Annotated[int, Field(ge=1, le=100_000_000)]
 DeviceChoice = Annotated[str, Field(pattern=r"^(auto|cpu|\d+(,\d+)*)$", examples=["auto", "cpu", "0", "0,1"])]
+GpuChoice = Annotated[str, Field(pattern=r"^(all|(\d+(:\d+)?|(GPU|MIG)-[\w/-]+)(,(\d+(:\d+)?|(GPU|MIG)-[\w/-]+))*)$")]
 Host = Annotated[str, Field(pattern=r"^\w[\w.@:-]*$", examples=["me@gpu-box"])]
 
 
@@ -40,20 +42,44 @@ class Launcher(Section):
         return self
 
 
+class Container(Section):
+    image: Annotated[Text, Field(pattern=r"^\w\S*$", examples=["vllm/vllm-openai:v0.32.0"])]
+    """The engine's image. It is pulled if it is not there."""
+    mounts: tuple[Text, ...] = ()
+    """Each as `docker run` takes it after --volume (SOURCE:TARGET:ro) or --mount (type=…)."""
+    gpus: GpuChoice | None = None
+    """The host's NVIDIA GPUs that it gets: all, or numbers or UUIDs. twin.device and serve.device replace them."""
+    devices: tuple[Text, ...] = ()
+    """Device files, such as /dev/kfd and /dev/dri, or CDI names, such as nvidia.com/gpu=0."""
+    entrypoint: tuple[str, ...] | None = None
+    """Replaces the image's own. The engine's flags come after it."""
+    command: tuple[str, ...] = ()
+    """Words between the entrypoint and the engine's flags, such as [vllm, serve]."""
+    network: Text | None = None
+    """host, or a network to join. By default one that only Lanewright's containers are on."""
+    options: tuple[str, ...] = ()
+    """Other options of `docker run`, such as [--ipc, host]."""
+    program: Text = "docker"
+    """docker, podman or nerdctl, after sudo if it needs that."""
+
+
 class BuildChoice(Section):
     version: (
         Annotated[str, Field(pattern=r"^[bv]?[0-9]{1,9}(\.\w+){0,3}$", max_length=40, examples=["9222"])] | None
     ) = None
-    """A llama.cpp build to install from conda-forge. Beside an executable or launcher, it only names their version."""
+    """A llama.cpp build to install from conda-forge. Beside any other way to start, it only names the version."""
     executable: Text | None = None
     """llama-server, vllm, or the Python of an environment that has vLLM."""
+    container: Container | None = None
+    """A container that runs the engine."""
     launcher: Launcher | None = None
-    """Commands that run the engine in a container or on another host."""
+    """Your own commands that start and stop the engine."""
 
     @model_validator(mode="after")
     def _has_one_way_to_start(self) -> Self:
-        if self.executable and self.launcher:
-            raise ValueError("it names both an executable and a launcher; keep one")
+        ways = {"an executable": self.executable, "a container": self.container, "a launcher": self.launcher}
+        if len(named := [way for way, given in ways.items() if given]) > 1:
+            raise ValueError(f"it names both {named[0]} and {named[1]}; keep one")
         return self
 
 
@@ -68,7 +94,7 @@ class TwinSettings(Section):
     device: DeviceChoice = "auto"
     """auto (every visible GPU, else the CPU), cpu, or GPU numbers."""
     host: Host | None = None
-    """The ssh destination where the launcher runs the engine. Paths then name files on that host."""
+    """The ssh destination where the engine runs. Paths then name files on that host."""
     schedule: Literal["auto", "together", "turns"] = "auto"
     """Whether both twins stay up together or take turns. auto measures whether both fit."""
     share_device: bool = False
@@ -89,7 +115,7 @@ class ServeSettings(Section):
     device: DeviceChoice | None = None
     """Where production runs. By default where the twins do."""
     host: Host | None = None
-    """The ssh destination where the launcher runs production. By default that of the twins."""
+    """The ssh destination where production runs. By default that of the twins."""
     group: Text | None = None
     """Lanes of one group share a device, and only one of them is awake at a time."""
     min_awake: Annotated[float, Field(ge=0, le=86_400)] = 15
@@ -132,6 +158,25 @@ class Gate(Section):
     """Tokens in the deepest probe. By default what the baseline prefills in about a second."""
 
 
+class Imported(Section):
+    program: Text | None = None
+    """What stood before the engine's flags, with secrets masked."""
+    flags: Text | None = None
+    """Those flags as they were written. `promote --emit command` makes its change in them."""
+    file: Text | None = None
+    """The compose file, which `promote --emit compose` fits its change to."""
+    override: Text | None = None
+    """The override file that was read with it."""
+    service: Text | None = None
+    """The service in that file."""
+
+    @model_validator(mode="after")
+    def _quotes_are_closed(self) -> Self:
+        for text in (self.program, self.flags):
+            shlex.split(text or "")
+        return self
+
+
 class Lane(Section):
     version: Annotated[int, Field(ge=1, le=FORMAT_VERSION)] = FORMAT_VERSION
     """The version of this file format."""
@@ -147,6 +192,8 @@ class Lane(Section):
     """Passed to the engine as they are, and listed as unproven."""
     env: dict[Annotated[str, Field(pattern=r"^[A-Za-z_]\w*$", examples=["HF_TOKEN"])], str] = {}
     """The engine's environment. ${NAME} takes a value from yours."""
+    env_file: tuple[Text, ...] = ()
+    """Files of NAME=value lines, where ${NAME} is looked up before your environment."""
     build: BuildChoice = BuildChoice()
     """Which engine build runs the lane."""
     twin: TwinSettings = TwinSettings()
@@ -155,6 +202,8 @@ class Lane(Section):
     """The margins that a candidate must keep."""
     serve: ServeSettings = ServeSettings()
     """How `lanewright serve` names, places and swaps the lane."""
+    imported: Imported = Imported()
+    """What `lanewright import` made this file from."""
 
     _path: Path = PrivateAttr(Path("lane.yaml"))
     _places: dict[tuple[str, ...], str] = PrivateAttr(default_factory=dict)
@@ -167,6 +216,11 @@ class Lane(Section):
     def folder(self) -> Path:
         """Relative paths in the file start here."""
         return self._path.absolute().parent
+
+    @property
+    def runs_elsewhere(self) -> bool:
+        """Whether the engine may see other files than this process: in a container, over ssh, or by a launcher."""
+        return bool(self.build.container or self.build.launcher or self.twin.host)
 
     def where(self, *keys: str) -> str:
         """The file and line, or the --set, that gave this setting."""

@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Literal
 
@@ -14,7 +14,7 @@ from lanewright.errors import LanewrightError
 from lanewright.progress import Progress, one_at_a_time
 from lanewright.serving.models.digest import digest_of, text_digest
 from lanewright.serving.models.facts import ModelFacts, config_facts, gguf_facts
-from lanewright.serving.models.selection import gguf_files, safetensors_files, split_parts
+from lanewright.serving.models.selection import companion_files, gguf_files, safetensors_files, split_parts
 
 Format = Literal["gguf", "safetensors"]
 
@@ -97,6 +97,25 @@ def resolve_model(source: Source, env: Mapping[str, str], progress: Progress) ->
         files = [_converted(source, files, progress)]
     facts = _facts(files)
     return Model(_argument(files), digest_of(files, progress), sum(file.stat().st_size for file in files), facts)
+
+
+def companion(source: Source, keyword: str, env: Mapping[str, str], progress: Progress | None) -> Path | None:
+    """Return the projector or draft that a hub GGUF comes with. Without `progress`, only one that has been fetched."""
+    files = files_at_hand(source)
+    if not (source.repo and files and _is_gguf(files)):
+        return None
+    # The same index as a model's, so that the file is claimed and kept in the same way.
+    index = replace(source, name=f"{source.name} {keyword}").index
+    if progress:
+        claims.hold(index)
+    known = [Path(name) for name in json.loads(index.read_text())] if index.exists() else None
+    if progress and (known is None or not all(file.exists() for file in known)):
+        from lanewright.serving.models import hub
+
+        choose = lambda names: companion_files(names, source.choose(names)[0], keyword)  # noqa: E731
+        known = hub.fetch(source.repo, source.revision, choose, env, progress)
+        paths.write_whole(index, json.dumps([str(file) for file in known]))
+    return known[0] if known else None
 
 
 def files_at_hand(source: Source) -> list[Path] | None:

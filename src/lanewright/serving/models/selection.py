@@ -4,10 +4,13 @@ from __future__ import annotations
 
 import re
 from collections.abc import Sequence
+from pathlib import PurePosixPath
 
 from lanewright.errors import LanewrightError
 
 _PART = re.compile(r"-(\d{5})-of-(\d{5})(?=\.gguf$)", re.IGNORECASE)
+_COMPANION = re.compile(r"mmproj|imatrix|(^|/)(mtp|eagle3|dflash|dspark)-", re.IGNORECASE)
+_BITS = re.compile(r"[-_.](?:[IT]?Q|B?F|MXFP)(\d+)\w*(?=(-\d+-of-\d+)?\.gguf$)", re.IGNORECASE)
 _USUAL_QUANTS = ("Q4_K_M", "Q8_0")
 _SUPPORT_FILES = (".json", ".txt", ".model", ".jinja", ".tiktoken", ".py")
 
@@ -23,7 +26,7 @@ def split_parts(name: str) -> list[str]:
 def gguf_files(names: Sequence[str], quant: str | None, source: str) -> list[str]:
     """The parts of the wanted GGUF, or nothing if there are no GGUFs here."""
     ggufs = [name for name in names if name.lower().endswith(".gguf")]
-    models = sorted({split_parts(name)[0] for name in ggufs if "mmproj" not in name.lower()})
+    models = sorted({split_parts(name)[0] for name in ggufs if not _COMPANION.search(name)})
     if not models:
         return []
     if len(models) == 1 and not quant:
@@ -37,6 +40,19 @@ def gguf_files(names: Sequence[str], quant: str | None, source: str) -> list[str
         f"{source} has no {quant} GGUF" if quant else f"{source} has several GGUFs",
         remedy=f"write {source}:QUANT with one from {', '.join(models[:20])}",
     )
+
+
+def companion_files(names: Sequence[str], model: str, keyword: str) -> list[str]:
+    """Choose as llama.cpp does: the GGUF with this keyword in the nearest folder, and of the nearest precision."""
+
+    def bits(name: str) -> int:
+        return int(match[1]) if (match := _BITS.search(name)) else 0
+
+    folders = PurePosixPath(model).parents
+    found = [name for name in names if name.endswith(".gguf") and keyword in PurePosixPath(name).name and name != model]
+    found = [name for name in found if PurePosixPath(name).parent in folders]
+    ranked = sorted(found, key=lambda name: (-name.count("/"), abs(bits(name) - bits(model))))
+    return split_parts(ranked[0]) if ranked else []
 
 
 def safetensors_files(names: Sequence[str], source: str) -> list[str]:

@@ -5,16 +5,21 @@ from __future__ import annotations
 import fcntl
 import os
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import psutil
 
 from lanewright import paths
 from lanewright.errors import LanewrightError
 from lanewright.progress import Progress
-from lanewright.serving.lanes.model import Lane, TwinSettings
+from lanewright.serving import launcher
+from lanewright.serving.containers.client import Docker
+from lanewright.serving.containers.docker_run import variables_of
+from lanewright.serving.containers.gpus import named_gpus, sees_every_card
+from lanewright.serving.invocation import docker_run_of
+from lanewright.serving.lanes.model import Lane
 from lanewright.serving.runtimes.gpus import MIB, all_gpus
 from lanewright.serving.runtimes.gpus import Gpu as Gpu
 
@@ -27,10 +32,17 @@ class Device:
 
     host: str | None
     gpus: tuple[str, ...]
+    unseen: bool = False  # a container is given GPUs that cannot be read from here
 
     @property
     def label(self) -> str:
-        place = f"GPU {','.join(self.gpus)}" if self.gpus else "an unknown device" if self.host else "the CPU"
+        place = (
+            f"GPU {','.join(self.gpus)}"
+            if self.gpus
+            else "an unknown device"
+            if self.host or self.unseen
+            else "the CPU"
+        )
         return f"{place} on {self.host}" if self.host else place
 
     def survey(self) -> list[Gpu]:
@@ -40,16 +52,7 @@ class Device:
         """Free bytes on each part of the device; nothing where that cannot be read."""
         if self.gpus:
             return [gpu.total - gpu.used for gpu in self.survey()]
-        return [] if self.host else [psutil.virtual_memory().available]
-
-
-def device_env(settings: TwinSettings) -> dict[str, str]:
-    if settings.device == "auto":
-        return {}
-    visible = "" if settings.device == "cpu" else settings.device
-    # Without the order, CUDA numbers its cards differently from nvidia-smi.
-    names = ("CUDA_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES", "GGML_VK_VISIBLE_DEVICES")
-    return dict.fromkeys(names, visible) | {"CUDA_DEVICE_ORDER": "PCI_BUS_ID"}
+        return [] if self.host or self.unseen else [psutil.virtual_memory().available]
 
 
 def find_device(lanes: Sequence[Lane], progress: Progress) -> Device:
@@ -65,10 +68,12 @@ def find_device(lanes: Sequence[Lane], progress: Progress) -> Device:
             raise error.at(lane.where("twin", "device")) from None
         return Device(settings.host, ())
     partitioned = "MIG-" in lane.env.get("CUDA_VISIBLE_DEVICES", os.environ.get("CUDA_VISIBLE_DEVICES", ""))
-    if partitioned or (not gpus and (settings.host or settings.device != "auto")):
+    unseen = not gpus and any(_asks_for_nvidia(each) for each in lanes)
+    if partitioned or unseen or (not gpus and (settings.host or settings.device != "auto")):
         progress.warn("this device cannot be read, so whether something else is using it is unknown")
     if settings.device == "auto":
-        return Device(settings.host, tuple(gpu.number for gpu in gpus if any(_sees(each, gpu) for each in lanes)))
+        reachable = {gpu.number for each in lanes for gpu in _reachable(each, gpus)}
+        return Device(settings.host, tuple(gpu.number for gpu in gpus if gpu.number in reachable), unseen)
     numbers = tuple(dict.fromkeys(settings.device.split(",")))
     if gpus and (missing := set(numbers) - {gpu.number for gpu in gpus}):
         raise LanewrightError(
@@ -79,13 +84,33 @@ def find_device(lanes: Sequence[Lane], progress: Progress) -> Device:
     return Device(settings.host, numbers)
 
 
-def _sees(lane: Lane, gpu: Gpu) -> bool:
-    variable = "CUDA_VISIBLE_DEVICES" if gpu.uuid else "HIP_VISIBLE_DEVICES"
-    visible = lane.env.get(variable, None if lane.twin.host else os.environ.get(variable))
+def _asks_for_nvidia(lane: Lane) -> bool:
+    run = docker_run_of(lane)
+    return run is not None and named_gpus(run, lane.env) != [] and not sees_every_card(run)
+
+
+def _reachable(lane: Lane, gpus: list[Gpu]) -> list[Gpu]:
+    """Return the cards that the lane's engine can use, when twin.device leaves that to the lane."""
+    run = docker_run_of(lane) if gpus else None
+    if run is None:
+        if launcher.starts_container(lane):  # how it numbers its cards is unknown
+            return gpus
+        return _visible(gpus, lane.env if lane.twin.host else {**os.environ, **lane.env})
+    names = named_gpus(run, lane.env)
+    if names == [] and not Docker(lane, run).gives_gpus_unasked():
+        return []
+    given = [gpu for gpu in gpus if any(gpu.is_named(name) for name in names)] if names else gpus
+    passed = {name: value for name, value in lane.env.items() if not launcher.drops(lane, name)}
+    return _visible(given or gpus, passed | variables_of(run.options))
+
+
+def _visible(gpus: list[Gpu], env: Mapping[str, str]) -> list[Gpu]:
+    """The variable counts among the cards that its process is shown."""
+    visible = env.get("CUDA_VISIBLE_DEVICES" if any(gpu.uuid for gpu in gpus) else "HIP_VISIBLE_DEVICES")
     if visible is None:
-        return True
+        return gpus
     names = [name.strip() for name in visible.split(",")]
-    return gpu.number in names or any(name.startswith("GPU-") and gpu.uuid.startswith(name) for name in names)
+    return [gpu for at, gpu in enumerate(gpus) if any(replace(gpu, number=str(at)).is_named(name) for name in names)]
 
 
 @contextmanager
@@ -107,6 +132,12 @@ def reserved(device: Device, progress: Progress) -> Iterator[list[int]]:
 
 
 def refuse_if_busy(device: Device, lane: Lane, progress: Progress) -> None:
+    if device.unseen and not (lane.twin.production or lane.twin.share_device):
+        raise LanewrightError(
+            "the container is given a GPU, and there is no nvidia-smi to say whether production is using it",
+            where=lane.where("build"),
+            remedy="put nvidia-smi on the PATH, or set twin.production, twin.share_device: true or twin.device: cpu",
+        )
     if not device.gpus and not device.host and (load := psutil.cpu_percent(0.1)) > 40:
         progress.warn(f"other work is using {load:.0f}% of the CPU, which makes timings noisy")
     # Production may hold its memory for a while after its stop command returns.

@@ -3,17 +3,21 @@
 from __future__ import annotations
 
 import csv
+import shlex
+import shutil
 import subprocess
 from dataclasses import dataclass
 from pathlib import Path
 
 from lanewright.errors import LanewrightError
+from lanewright.serving import ssh
 
 MIB = 1 << 20
 # A desktop holds a few hundred MiB; a served model holds more than this.
 _BUSY_PROCESS = 512 * MIB
 _BUSY_CARD = 1536 * MIB
 _NO_GPU = (6, 9, 12, 127)  # exit codes: no device, no driver, no library, no such command
+_IN_WSL = Path("/usr/lib/wsl/lib/nvidia-smi")  # which is on the PATH of a login shell only
 _DRM = Path("/sys/class/drm")
 
 
@@ -30,16 +34,21 @@ class Gpu:
     def busy(self) -> bool:
         return bool(self.users) or self.used > _BUSY_CARD
 
+    def is_named(self, name: str) -> bool:
+        """By its number, that of one of its partitions (0:1), or the start of its UUID."""
+        return name.partition(":")[0] == self.number or (name.startswith("GPU-") and self.uuid.startswith(name))
+
 
 def all_gpus(host: str | None) -> list[Gpu]:
     return _nvidia(host) or ([] if host else _amd())
 
 
 def nvidia_smi(host: str | None, query: str) -> list[list[str]]:
-    command = ["nvidia-smi", query, "--format=csv,noheader,nounits"]
+    in_wsl = not host and not shutil.which("nvidia-smi") and _IN_WSL.exists()
+    command = [str(_IN_WSL) if in_wsl else "nvidia-smi", query, "--format=csv,noheader,nounits"]
     try:
         done = subprocess.run(
-            ["ssh", "-o", "BatchMode=yes", host, *command] if host else command,
+            ssh.command(host, shlex.join(command)) if host else command,
             stdin=subprocess.DEVNULL,
             capture_output=True,
             text=True,
@@ -51,6 +60,8 @@ def nvidia_smi(host: str | None, query: str) -> list[list[str]]:
     except subprocess.SubprocessError as error:
         if getattr(error, "returncode", None) in _NO_GPU:
             return []
+        if host and isinstance(error, subprocess.CalledProcessError) and error.returncode == ssh.FAILED:
+            raise ssh.unreachable(host, error.stderr.strip()[-300:]) from error
         raise LanewrightError(
             f"nvidia-smi failed, so whether the GPU is in use is unknown ({error})",
             remedy="mend it, or set twin.device: cpu or twin.share_device: true",

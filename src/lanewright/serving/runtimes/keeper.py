@@ -27,6 +27,8 @@ from lanewright.redact import Redactor
 
 _PR_SET_PDEATHSIG, _PR_SET_CHILD_SUBREAPER = 1, 36
 _GRACE_SECONDS = 10
+_REPEAT_SECONDS = 60
+_REMOTE_SECONDS = 60  # ssh gives up on a dead connection before this
 STOP_COMMAND_SECONDS = 120
 _PRODUCTION_COMMAND_SECONDS = 1800
 _LONGEST_LINE = 1 << 20
@@ -126,6 +128,33 @@ def _end_tree(engine: subprocess.Popen[bytes]) -> None:
             pass
 
 
+def _feed(pipe: int, text: str) -> None:
+    with contextlib.suppress(OSError):  # it has exited, and its log says why
+        os.write(pipe, os.fsencode(text))
+
+
+def _exits_within(engine: subprocess.Popen[bytes], seconds: float) -> bool:
+    with contextlib.suppress(subprocess.TimeoutExpired):
+        engine.wait(seconds)
+    return engine.returncode is not None
+
+
+def _ask_to_stop(engine: subprocess.Popen[bytes], order: dict[str, Any]) -> str | None:
+    """Stop an engine that signals do not reach, in a container or on another host. Return what went wrong."""
+    error = None
+    if order["stop"] and (engine.returncode is None or order["stop_after_exit"]):
+        error = _shell(order["stop"], order, STOP_COMMAND_SECONDS)
+    deadline = time.monotonic() + _REPEAT_SECONDS
+    while order["repeat_stop"] and not _exits_within(engine, 0.5) and time.monotonic() < deadline:
+        if _shell(order["stop"], order, STOP_COMMAND_SECONDS) is None:
+            error = None
+    if engine.stdin:
+        engine.stdin.close()
+        if not _exits_within(engine, _REMOTE_SECONDS):
+            error = error or "its host did not answer"
+    return error
+
+
 def _keep_engine(order: dict[str, Any]) -> None:
     _prctl(_PR_SET_CHILD_SUBREAPER, 1)  # orphans of the engine become ours, and so stay findable
     try:
@@ -133,7 +162,7 @@ def _keep_engine(order: dict[str, Any]) -> None:
             order["argv"],
             cwd=order["cwd"],
             env=order["env"],
-            stdin=subprocess.DEVNULL,
+            stdin=subprocess.DEVNULL if order["stdin"] is None else subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,
             start_new_session=True,
@@ -148,12 +177,13 @@ def _keep_engine(order: dict[str, Any]) -> None:
     # Before the copier can report anything, since the first line is read on its own.
     _report(started=True, session=engine.pid, pipe=os.fstat(engine.stdout.fileno()).st_ino)
     copier.start()
+    if engine.stdin:
+        threading.Thread(target=_feed, args=(engine.stdin.fileno(), order["stdin"]), daemon=True).start()
     while engine.poll() is None and not released(0.05):
         pass
     _report(exit_code=engine.returncode)
     try:
-        if order["stop"] and (engine.returncode is None or order["stop_after_exit"]):
-            _report(stop_error=_shell(order["stop"], order, STOP_COMMAND_SECONDS))
+        _report(stop_error=_ask_to_stop(engine, order))
     finally:
         _end_tree(engine)
         copier.join(5)
@@ -173,6 +203,8 @@ def main() -> None:
         signal.signal(number, lambda *_: _told_to_end.set())
     if line := sys.stdin.buffer.readline():
         order = json.loads(line)
+        if order.get("detached"):  # a hang-up that is meant for `serve` must not end its engines
+            signal.signal(signal.SIGHUP, lambda *_: None)
         (_keep_engine if "argv" in order else _keep_window)(order)
 
 

@@ -30,6 +30,8 @@ class Command:
     redactor: Redactor
     stop: str | None = None
     stop_after_exit: bool = True  # a launcher that has ended may have left its engine running
+    repeat_stop: bool = False  # until it exits: `docker run` may still be making the container that is to be stopped
+    stdin: str | None = None  # the pipe then stays open, and closing it asks the command to end
 
     def order(self, log: Path) -> dict[str, Any]:
         """What a keeper is told."""
@@ -39,6 +41,8 @@ class Command:
             "cwd": str(self.cwd),
             "stop": self.stop,
             "stop_after_exit": self.stop_after_exit,
+            "repeat_stop": self.repeat_stop,
+            "stdin": self.stdin,
             "log": str(log),
             "secrets": self.redactor.secrets,
         }

@@ -11,6 +11,7 @@ from typing import Any
 
 from lanewright.errors import LanewrightError
 from lanewright.serving.engines.base import Engine
+from lanewright.serving.importing.compose_files import environment_of, project_as_written
 from lanewright.serving.lanes.document import parse_document, read_text
 from lanewright.store.runs import Record
 
@@ -31,6 +32,7 @@ class Container:
     program: str = ""  # all that may tell what it runs
     before: str = ""  # what runs those words
     spellings: dict[str, str] = field(default_factory=dict)  # of each word, where they must stay one line
+    variables: tuple[str, ...] = ()  # the names in its environment
 
     def written(self, words: list[str]) -> list[str] | str:
         """Compose fills in a line's variables before it splits it, so one may stand for several words, or none."""
@@ -53,7 +55,10 @@ def _documents(path: Path) -> Iterator[Any]:
 def find_container(path: Path, form: str, service: str | None, engine: Engine) -> Container:
     read = _services if form == "compose" else _containers
     try:
-        found = [each for data in _documents(path) if data for each in read(data)]
+        documents = [data for data in _documents(path) if data]
+        if form == "compose" and len(documents) == 1:
+            documents = [project_as_written(documents[0], path.absolute())]
+        found = [each for data in documents for each in read(data)]
     except (AttributeError, LookupError, TypeError) as error:
         raise LanewrightError(
             f"this is not a {form} file", where=str(path), remedy="check --emit and --onto"
@@ -67,7 +72,9 @@ def find_container(path: Path, form: str, service: str | None, engine: Engine) -
         names = ", ".join(each.name for each in found) or "there are none"
         raise LanewrightError(what, where=str(path), remedy=f"choose one with --service: {names}")
     if _is_a_script(choices[0]):
-        remedy = "use --emit command, and change the script yourself"
+        remedy = (
+            'move its flags to `command:` and pass them on with "$$@"; or use --emit command, and change the script'
+        )
         raise LanewrightError(f"{choices[0].name} starts its engine through a shell", where=str(path), remedy=remedy)
     return choices[0]
 
@@ -75,6 +82,8 @@ def find_container(path: Path, form: str, service: str | None, engine: Engine) -
 def _is_a_script(container: Container) -> bool:
     """A flag that was added to its words would go to the shell, and the engine would never see it."""
     words = container.words
+    if any(re.search(r"\$\{?@", word) for word in (container.before, *words[:-1])) and "@" not in "".join(words[-1:]):
+        return False  # the script passes its arguments on
     return (
         any(" --" in word and not word.startswith(("{", "${")) for word in words)
         or PurePath(*words[:1]).name in ("sh", "bash")
@@ -103,7 +112,9 @@ def _container(name: str, data: Record, keys: tuple[str, str], head: Record) -> 
     text = {each: " ".join(word for word, _ in words) for each, words in spelt.items()}
     before = text[keys[0]] if key == keys[1] else ""
     spellings = dict(spelt[key]) if isinstance(data.get(key), str) and "$" in data[key] else {}
-    return Container(name, key, [word for word, _ in spelt[key]], head, " ".join(text.values()), before, spellings)
+    variables = (*environment_of(data), *(each["name"] for each in data.get("env") or ()))
+    words = [word for word, _ in spelt[key]]
+    return Container(name, key, words, head, " ".join(text.values()), before, spellings, variables)
 
 
 def _services(data: Record) -> list[Container]:

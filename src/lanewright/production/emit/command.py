@@ -1,0 +1,92 @@
+"""A run's change as a command line: the user's own, where it is known, and else the plainest one for the lane."""
+
+from __future__ import annotations
+
+import re
+import shlex
+from collections.abc import Sequence
+from dataclasses import replace
+
+from lanewright.production.emit.change import Change, Side
+from lanewright.production.emit.variables import with_variables
+from lanewright.redact import MASK, Redactor, secrets_in
+from lanewright.serving import launcher
+from lanewright.serving.builds import expected_build
+from lanewright.serving.containers.described import NETWORK, described_run
+from lanewright.serving.containers.docker_run import DockerRun, option, parse_docker_run
+from lanewright.serving.containers.gpus import on_device
+from lanewright.serving.containers.mounts import mount_option
+
+_ASSIGNMENT = re.compile(r"([A-Za-z_]\w*)=(.*)", re.DOTALL)
+
+
+def own_command(change: Change, program: Sequence[str], flags: Sequence[str], source: str) -> list[str]:
+    """`program` is all that stands before the engine's flags."""
+    variables = [match[1] for word in program if (match := _ASSIGNMENT.fullmatch(word.removeprefix("--env=")))]
+    flags = change.made_in(flags, source, variables)
+    env = change.env | dict.fromkeys(change.removed_variables(variables))
+    starts = ((at, parse_docker_run(program[at:])) for at in range(len(program)))
+    at, run = next(((at, run) for at, run in starts if run), (0, None))
+    if run:
+        return [*program[:at], *_changed_run(run, change, env).words, *flags]
+    if change.after.lane.build.container:
+        if env or change.image or change.mounts:
+            change.warnings.append("this is only the service's command; --emit compose has the whole change")
+        return [*program, *flags]
+    old, new = change.before.lane.build.executable, change.after.lane.build.executable
+    if "build" in change.settings and not (new and old in program):
+        change.warnings.append(f"the build changes too: use {change.after.described['build']['label']}")
+    return [*_with_env([new if new and word == old else word for word in program], env), *flags]
+
+
+def _changed_run(run: DockerRun, change: Change, env: dict[str, str | None]) -> DockerRun:
+    options = [each for each in run.options if not (each.flag == "--env" and each.value.partition("=")[0] in env)]
+    options += [option("--env", f"{name}={value}") for name, value in env.items() if value is not None]
+    options += [mount_option(mount, change.after.lane.folder) for mount in change.mounts]
+    return replace(run, options=tuple(options), image=change.image or run.image)
+
+
+def _with_env(program: list[str], env: dict[str, str | None]) -> list[str]:
+    kept = [word for word in program if not ((match := _ASSIGNMENT.fullmatch(word)) and match[1] in env)]
+    written = {word.partition("=")[0] for word in program}
+    unset = [word for name, value in env.items() if value is None and name not in written for word in ("-u", name)]
+    at = int(kept[:1] in (["sudo"], ["exec"]))  # sudo would drop what stands before it
+    assigned = [f"{name}={value}" for name, value in env.items() if value is not None]
+    through_env = ["env", *unset] if unset or (assigned and at) else []
+    return [*kept[:at], *through_env, *assigned, *kept[at:]]
+
+
+def plain_command(side: Side) -> list[str]:
+    """On the engine's usual port, and without the flags that only make it show its evidence."""
+    lane, engine, port = side.lane, side.engine, side.engine.operation.usual_port
+    build, flags = expected_build(lane, engine), [*side.words, *side.name_words]
+    assignments = [f"{name}={value}" for name, value in lane.env.items()]
+    if chosen := lane.build.launcher:
+        flags = flags if "{model}" in chosen.start else [*engine.model_words(side.model, build), *flags]
+        return [*assignments, *launcher.start_command(lane, port, side.model, flags, lane.env, "", ())]
+    model = engine.model_words(side.model, build)
+    if container := lane.build.container:
+        run = on_device(described_run(lane), lane.serve.device or "auto")
+        options = [each for each in run.options if each != option("--network", NETWORK)]
+        options += [mount_option(mount, None) for mount in side.described["mounts"]]
+        options += [option("--env", assignment) for assignment in assignments]
+        options += [] if container.network == "host" else [option("--publish", f"127.0.0.1:{port}:{port}")]
+        options += [] if container.entrypoint is None else [option("--entrypoint", "".join(container.entrypoint[:1]))]
+        host = "127.0.0.1" if container.network == "host" else "0.0.0.0"
+        command = [*(container.entrypoint or ())[1:], *container.command, *model, "--host", host, "--port", str(port)]
+        return replace(run, options=tuple(options), command=(*command, *flags)).words
+    program = build.command if lane.twin.host else side.described["argv"][: len(build.command)]
+    return [*assignments, *program, *model, "--host", "127.0.0.1", "--port", str(port), *flags]
+
+
+def as_text(words: Sequence[str]) -> tuple[str, list[str]]:
+    """Return the line for a shell, and the variables that stand for its secrets."""
+    words = Redactor(secrets_in({}, words) - {MASK}).data(words)
+    spelt, names = with_variables(words, '"${%s:?}"', _quoted)
+    return " ".join(spelt) + "\n", names
+
+
+def _quoted(word: str) -> str:
+    """An assignment counts as one only while its name is outside the quotes."""
+    match = _ASSIGNMENT.fullmatch(word)
+    return f"{match[1]}={match[2] and shlex.quote(match[2])}" if match else shlex.quote(word)

@@ -1,0 +1,100 @@
+"""A run's change as a patch for Compose or Kubernetes.
+
+Both replace a container's whole list of arguments. So, given the deployment's own file, only the flags that the run
+changed are changed in its list, and its address, paths and names stay as they are.
+"""
+
+from __future__ import annotations
+
+import re
+import shlex
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+
+from lanewright.production.emit.change import Change
+from lanewright.production.emit.deployment import Container, find_container
+from lanewright.production.emit.variables import with_variables
+from lanewright.production.yaml_text import as_yaml
+from lanewright.redact import MASK, Redactor, secrets_in
+from lanewright.serving.builds import expected_build
+from lanewright.serving.importing.compose_files import override_of
+from lanewright.serving.importing.knobs import Flags
+from lanewright.store.runs import Record
+
+
+def as_patch(change: Change, form: str, onto: Path | None, service: str | None) -> tuple[str, list[str], str]:
+    """Return the patch, the variables that stand for its secrets, and what must hold those."""
+    escape = partial(_escaped, form=form)
+    _warn_of_the_build(change)
+    container = _changed_container(change, form, onto, service) if onto else _new_container(change, form, service)
+    env = {name: value and escape(value) for name, value in change.env.items()}
+    env |= dict.fromkeys(change.removed_variables(container.variables))
+    words = Redactor(secrets_in({}, [word for word in container.words if "$" not in word])).data(container.words)
+    words, names = with_variables(words, "${%s:?}" if form == "compose" else "$(%s)")
+    if form == "kubernetes":  # which leaves $(NAME) as it is, unless the container has that variable
+        env |= dict.fromkeys(names, MASK)
+    secret = [*names, *(name for name, value in env.items() if value and MASK in value)]
+    fields: Record = {"image": change.image} if change.image else {}
+    fields[container.key] = container.written(words)
+    if form == "kubernetes":
+        change.warnings += [f"the pod also needs {mount}" for mount in change.mounts]
+        return as_yaml([_kubernetes_patch(container, fields, env, secret)]), secret, f"the Secret {container.name}"
+    fields |= {"environment": env | {name: f"${{{name}:?}}" for name in env if name in secret}} if env else {}
+    fields |= {"volumes": [escape(mount) for mount in change.mounts]} if change.mounts else {}
+    return as_yaml([{"services": {container.name: fields}}]), secret, "the environment"
+
+
+def _warn_of_the_build(change: Change) -> None:
+    if "build" in change.settings and not change.image:
+        change.warnings.append(f"the build changes too: use {change.after.described['build']['label']}")
+    others = [name for name in change.settings if re.match(r"build\.container\.(?!image|mounts)", name)]
+    change.warnings += [f"{name} changes too, which this does not carry over" for name in others]
+
+
+def _changed_container(change: Change, form: str, onto: Path, service: str | None) -> Container:
+    container = _with_lost_override(find_container(onto, form, service, change.engine), change, onto)
+    words = change.made_in(container.words, str(onto), container.variables, partial(_escaped, form=form))
+    if change.after.image is None and "build" not in change.settings:
+        change.warnings.append(
+            f"the run tried {change.after.described['build']['label']}, and not the container's image"
+        )
+    return replace(container, words=words)
+
+
+def _with_lost_override(container: Container, change: Change, onto: Path) -> Container:
+    """For `> compose.override.yaml` the shell empties that file first, and with it the flags of earlier promotions."""
+    origin, override = change.before.lane.imported, override_of(onto.absolute())
+    if not (origin.flags and origin.override == str(override) and override.is_file()) or override.stat().st_size:
+        return container
+    change.warnings.append(f"{override.name} is empty, so its flags were taken from the lane; --out keeps all of it")
+    leading, flags = Flags(container.words, change.engine).leading, Flags(shlex.split(origin.flags), change.engine)
+    return replace(container, words=[*leading, *(_escaped(word, "compose") for word in flags.rest())], spellings={})
+
+
+def _new_container(change: Change, form: str, service: str | None) -> Container:
+    side, engine = change.after, change.engine
+    change.warnings.append("this replaces all of the container's arguments; --onto FILE keeps your own paths and port")
+    name = service or re.sub(r"[^a-z0-9]+", "-", side.lane.name.lower()).strip("-")
+    address = ["--host", "0.0.0.0", "--port", str(engine.operation.usual_port)]
+    program = side.lane.build.container.command if side.lane.build.container else ()
+    model = engine.model_words(side.model, expected_build(side.lane, engine)) if program else ["--model", side.model]
+    words = [_escaped(word, form) for word in (*program, *model, *address, *side.name_words, *side.words)]
+    head = {"apiVersion": "apps/v1", "kind": "Deployment", "metadata": {"name": name}}
+    return Container(name, "command" if form == "compose" else "args", words, head)
+
+
+def _escaped(word: str, form: str) -> str:
+    return word.replace("$", "$$") if form == "compose" else word.replace("$(", "$$(")
+
+
+def _kubernetes_patch(container: Container, change: Record, env: Record, secret: list[str]) -> Record:
+    listed: list[Record] = []
+    for name, value in env.items():
+        if name in secret:  # null takes away a value that it may have had
+            source = {"secretKeyRef": {"name": container.name, "key": name}}
+            listed.append({"name": name, "value": None, "valueFrom": source})
+        else:
+            listed.append({"name": name, **({"$patch": "delete"} if value is None else {"value": value})})
+    containers = [{"name": container.name, **change, **({"env": listed} if env else {})}]
+    return container.head | {"spec": {"template": {"spec": {"containers": containers}}}}
