@@ -149,3 +149,16 @@ def test_an_edit_of_the_key_file_applies_without_a_restart(keyed):
     wait_until(lambda: admitted() == [KEY])
     assert "every request is refused" in keyed.log()
     assert KEY not in keyed.log()
+
+
+def test_a_psyche_started_from_the_page_is_given_a_key_that_is_still_valid(keyed):
+    (keyed.folder / "keys").write_text(f"{NEW_KEY}\n")
+    own = bearer(keyed.call("observatory", "--show-key")[1].strip()) | {"Content-Type": "application/json"}
+
+    assert keyed.request("/observatory/api/psyches", {"lane": "chat", "epochs": 1}, own)[0] == 200
+    wait_until(lambda: runs.summaries(1)[0]["state"] == "stopped", 300)
+
+    with keyed.open("/metrics", headers=bearer(NEW_KEY)) as page:
+        counted = [line for line in page.read().decode().splitlines() if line.startswith("lanewright_requests_total")]
+    assert any('lane="chat"' in line for line in counted)
+    assert not any('"401"' in line for line in counted)

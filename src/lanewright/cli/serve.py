@@ -22,7 +22,7 @@ def serve(
     """Run lanes behind one OpenAI-compatible endpoint.
 
     It keeps them up, and has the Observatory. A request names a lane as its model. SIGTERM or Ctrl-C drains and stops
-    the lanes. If this process is killed, its engines stay up for the next one.
+    the lanes; SIGHUP does not. If this process is killed, its engines stay up for the next one.
     """
     from lanewright.production.key_file import load_keys
     from lanewright.production.serve import serve
