@@ -36,7 +36,7 @@ def _from_config(wanted: str, evidence: Evidence) -> Reading | None:
     if "attention_config.backend" not in (evidence.fact("/server_info") or {}):
         return None
     value = evidence.fact("/server_info", "attention_config.backend")
-    lines = (f"/server_info: attention_config.backend = {value}",)
+    lines: tuple[str, ...] = (f"/server_info: attention_config.backend = {value}",)
     if value is None:
         return Reading("AUTO", lines, "unknown" if wanted.endswith("_MSA") else None)  # those choose only one kernel
     name = _name_of(str(value), wanted)
