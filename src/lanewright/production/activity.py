@@ -19,6 +19,7 @@ from enum import Enum, auto
 import psutil
 
 from lanewright.errors import LanewrightError
+from lanewright.serving import ssh
 from lanewright.serving.launch import Launch
 from lanewright.serving.runtimes.detached import DetachedProcess
 from lanewright.serving.runtimes.devices import Device
@@ -89,7 +90,7 @@ class ActivityMeter:
                 return list(_local_processes(children))
             found = self._find_in(list(_local_processes(psutil.process_iter())))
             # Until an executable listens, nothing shows that it is the engine and not a script that runs Docker.
-            return found or (list(_local_processes(children)) if booting and not lane.build.launcher else [])
+            return found or (list(_local_processes(children)) if booting and not lane.runs_elsewhere else [])
         return []
 
     def _has_our_flags(self, command: str) -> bool:
@@ -153,7 +154,7 @@ def _local_processes(processes: Iterable[psutil.Process]) -> Iterator[ProcessInf
 
 
 def _remote_processes(host: str) -> list[ProcessInfo]:
-    command = ["ssh", "-o", "BatchMode=yes", host, _PS]
+    command = ssh.command(host, _PS)
     try:
         done = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, timeout=_SSH_SECONDS, check=True)
     except (OSError, subprocess.SubprocessError):

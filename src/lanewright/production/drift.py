@@ -10,7 +10,7 @@ from lanewright.errors import LanewrightError
 from lanewright.production import evidence
 from lanewright.production.at_hand import describe_at_hand
 from lanewright.production.gateway.state import SERVABLE, State
-from lanewright.production.settings import Declared, Settings, delta, identity
+from lanewright.production.settings import Declared, Settings, delta, differing, identity
 from lanewright.production.status import Survey
 from lanewright.progress import Progress
 from lanewright.store.production import ProductionStore, Revision
@@ -113,7 +113,7 @@ def _settings(
     except LanewrightError as error:
         cause = f"{error.where or path}: {error.what}"
         yield _difference("file", "file", error.remedy or "mend it", cause=cause)
-    for name in {**delta(promoted, declared), **delta(promoted, running or promoted)}:
+    for name in {**differing(promoted, declared), **differing(promoted, running or promoted)}:
         values = declared.get(name), promoted.get(name), running and running.get(name)
         digest = "sha256:" in str(values[1]) and not name.startswith("build.")
         if running and values[2] != values[1]:

@@ -17,13 +17,11 @@ from lanewright.client import Client, RefusedError, RequestError, StalledError, 
 from lanewright.errors import DiskFullError, LanewrightError
 from lanewright.measure.inspection import inspect
 from lanewright.measure.probes import health
-from lanewright.measure.remote import KEY_VARIABLE
 from lanewright.measure.target import Target
 from lanewright.production import evidence, home
 from lanewright.production.gateway.routes import Upstream
 from lanewright.production.liveness import Liveness
 from lanewright.progress import Progress
-from lanewright.redact import Redactor
 from lanewright.serving.engines.diagnosis import diagnose
 from lanewright.serving.engines.evidence import Capacity, Evidence
 from lanewright.serving.engines.log import Log
@@ -93,16 +91,12 @@ class Instance:
     @classmethod
     def start(cls, launch: Launch) -> Instance:
         port = free_port()
-        command = replace(launch, for_users=True).command(port)
-        env = {name: value for name, value in command.env.items() if name != KEY_VARIABLE or name in launch.env}
         # Other users and web pages can reach its port, where the gateway's checks do not apply.
         key = None if launch.api_key else secrets.token_hex(16)
-        if key:
-            env[launch.engine.api_key_variable] = key
-            command = replace(command, redactor=Redactor([*command.redactor.secrets, key]))
+        command = replace(launch, for_users=True, key=key).command(port)
         notes = {"lane": launch.lane.name, "port": port, "fingerprint": fingerprint(launch, port), "usable": False}
         notes |= {"described": describe_side(launch), "evidence": None, "size": None, "asleep": None, "key": key}
-        return cls(launch, DetachedProcess.start(replace(command, env=env), home.engines(), notes))
+        return cls(launch, DetachedProcess.start(command, home.engines(), notes))
 
     @property
     def notes(self) -> Record:

@@ -107,7 +107,7 @@ class Served:
             return False
         with suppress(LanewrightError):
             launch = await self._current_launch(afresh=False)
-            same = identity(notes["described"]) == identity(self.revision.described)
+            same = not changes(identity(notes["described"]), identity(self.revision.described))
             if same and notes["fingerprint"] == fingerprint(launch, notes["port"]):
                 instance = Instance(launch, process)
                 with suppress(RequestError, TimeoutError):
@@ -145,10 +145,10 @@ class Served:
             await instance.until_ready(progress)
             after = await asyncio.to_thread(self.device.free)
         taken = [max(0, was - now) for was, now in zip(before, after, strict=False)]
-        if not boot.alone and (self.device.gpus or launch.lane.build.launcher):
+        if not boot.alone and (self.device.gpus or launch.lane.runs_elsewhere):
             taken = []  # the fall in free memory may be another engine's
         if not self.device.gpus and taken:  # mapped weights count as available memory, though they must be resident
-            taken = [max(instance.process.memory(), taken[0] if launch.lane.build.launcher else 0)]
+            taken = [max(instance.process.memory(), taken[0] if launch.lane.runs_elsewhere else 0)]
         instance.process.note(resident=taken, open_port=await instance.open_port_warning())
         if warning := instance.notes["open_port"]:
             progress.warn(f"{self.name}: {warning}")
