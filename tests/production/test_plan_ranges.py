@@ -90,6 +90,13 @@ def test_vllm_passes_only_if_the_worst_case_fits(rig, fields, code):
     assert rig.call("plan", big_lane(rig, "a", **fields), "--gpu-memory", "24GiB")[0] == code
 
 
+def test_a_containers_model_is_read_through_its_mounts(rig):
+    container = {"image": "vllm/vllm-openai:v0.36.0", "mounts": [f"{rig.folder}:/models"]}
+    lane = big_lane(rig, "a", model="/models/8b", build={"container": container})
+
+    assert rig.json("plan", lane, "--gpu-memory", "24GiB")["lanes"][0]["weights_bytes"] == 15 * GIB
+
+
 def test_a_lane_with_no_share_may_take_the_whole_gpu(rig):
     """As vLLM 0.36 does, so that nothing is sure to fit beside it."""
     small = rig.folder / rig.bench.lane(

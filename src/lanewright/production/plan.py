@@ -25,6 +25,7 @@ from lanewright.serving.arguments import effective_knobs, refuse_unknown_values
 from lanewright.serving.engines.flags import last_number
 from lanewright.serving.engines.operation import UNBOUNDED, Footprint, Range, Sizing
 from lanewright.serving.engines.registry import ENGINES
+from lanewright.serving.files import on_host
 from lanewright.serving.lanes.model import Lane
 from lanewright.serving.models.outline import Outline, outline
 from lanewright.serving.models.resolve import locate
@@ -79,7 +80,7 @@ def _cpu_flags() -> Sequence[str]:
 def _outline(lane: Lane, name: str, progress: Progress) -> Outline:
     progress.step(f"reading the header of {name}")
     try:
-        return outline(locate(name, ENGINES[lane.engine].model_format, lane.folder), lane.env)
+        return outline(locate(on_host(lane, name) or name, ENGINES[lane.engine].model_format, lane.folder), lane.env)
     except LanewrightError as error:
         raise error.at(lane.where("model")) from None
 
@@ -101,7 +102,7 @@ def _with_companions(lane: Lane, sizing: Sizing, progress: Progress) -> tuple[Si
 
 def _file_bytes(lane: Lane, value: Any) -> int:
     names = value.values() if isinstance(value, dict) else value if isinstance(value, list) else [value]
-    paths = [lane.folder / os.path.expanduser(name) for name in names]  # noqa: PTH111 - Path's raises for ~nobody
+    paths = [lane.folder / os.path.expanduser(on_host(lane, name) or name) for name in names]  # noqa: PTH111
     return sum(file.stat().st_size for path in paths for file in (path.iterdir() if path.is_dir() else [path]))
 
 
@@ -117,7 +118,7 @@ def _lane(lane: Lane, parts: _Parts, on_gpu: bool, measured: Record | None, prog
     try:
         model = _outline(lane, lane.model, progress)
     except LanewrightError as error:
-        if not (measured or lane.build.launcher):  # a launcher's engine may see files that this machine does not
+        if not (measured or lane.runs_elsewhere):  # its engine may see files that this machine does not
             raise
         record |= {"resident_bytes": _by_part(parts, resident), "warnings": [error.what]}
         return _with_ranges(record, parts, weighed, UNBOUNDED, True if measured else None)

@@ -51,32 +51,24 @@ class Choices:
     known: tuple[str, ...]
     word: Callable[[str, Dialect], str | None] = lambda value, _: value  # as the help has it; None if it needs none
     also_known: str = "(?!)"  # a pattern for names too many to list
+    foreign: tuple[str, ...] = ()  # the other engine's names, which advice written for it brings along
 
     @property
     def type(self) -> Any:
-        other = {"type": "string", "title": "another that the build lists"}
+        other: dict[str, Any] = {"type": "string", "title": "another that the build lists"}
+        other |= {"not": {"enum": list(self.foreign)}} if self.foreign else {}
         schema = WithJsonSchema({"anyOf": [{"enum": list(self.known)}, other]})
-        return Annotated[str, AfterValidator(_one_word), schema, Lower]
+        return Annotated[str, AfterValidator(self._checked), schema, Lower]
 
-    def knows(self, value: str) -> bool:
-        return value in self.known or re.fullmatch(self.also_known, value) is not None
-
-
-def _one_word(value: str) -> str:
-    if not re.fullmatch(r"\w[\w.-]{0,63}", value, re.ASCII):
-        raise ValueError(f"{value!r:.60} is not one name of letters, digits, hyphens and underscores")
-    return value
-
-
-def none_of(*others: str) -> AfterValidator:
-    """Refuse the other engine's names for a setting, which advice for that engine brings along."""
-
-    def check(value: str) -> str:
-        if value in others:
+    def _checked(self, value: str) -> str:
+        if not re.fullmatch(r"\w[\w.-]{0,63}", value, re.ASCII):
+            raise ValueError(f"{value!r:.60} is not one name of letters, digits, hyphens and underscores")
+        if value in self.foreign:
             raise ValueError(f"this engine has no {value!r}")
         return value
 
-    return AfterValidator(check)
+    def knows(self, value: str) -> bool:
+        return value in self.known or re.fullmatch(self.also_known, value) is not None
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,7 @@ from typing import Annotated, Any, Literal
 from pydantic import AfterValidator, BeforeValidator, Field, TypeAdapter, WrapValidator
 
 from lanewright.serving.engines import evidence
-from lanewright.serving.engines.base import CommaList, Count, Knob, OffIsNone, Request, none_of, table
+from lanewright.serving.engines.base import CommaList, Count, Knob, OffIsNone, Request, table
 from lanewright.serving.engines.flags import Option, last_number, mentions, without
 from lanewright.serving.engines.llamacpp import readers
 from lanewright.serving.engines.llamacpp.values import CACHE_TYPES, METHODS, method_of
@@ -132,7 +132,7 @@ KNOBS = table(
     ),
     Knob(
         "kv_cache_dtype",
-        Annotated[CACHE_TYPES.type, none_of("auto", "fp8")],
+        CACHE_TYPES.type,
         "The type of the K and V caches.",
         ("-ctk --cache-type-k", "-ctv --cache-type-v"),
         readers.cache_type,

@@ -9,7 +9,7 @@ from typing import Annotated, Any
 
 from pydantic import AfterValidator, BeforeValidator, ByteSize, Field, JsonValue, WithJsonSchema
 
-from lanewright.serving.engines.base import CommaList, Count, Emitter, Knob, OffIsNone, Request, none_of, table
+from lanewright.serving.engines.base import CommaList, Count, Emitter, Knob, OffIsNone, Request, table
 from lanewright.serving.engines.flags import mentions
 from lanewright.serving.engines.lora import IF_UNKNOWN
 from lanewright.serving.engines.vllm import readers
@@ -138,7 +138,7 @@ KNOBS = table(
     ),
     Knob(
         "kv_cache_dtype",
-        Annotated[CACHE_TYPES.type, none_of("f16", "q8_0", "q4_0")],
+        CACHE_TYPES.type,
         "The type of the K and V caches.",
         ("--kv-cache-dtype",),
         readers.cache_type,

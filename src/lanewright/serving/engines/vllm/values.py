@@ -16,6 +16,7 @@ CACHE_TYPES = Choices(
         *("octave_k3v3", "octave_k3v3_compact", "octave_k3v4"),
         *("turboquant_3bit_nc", "turboquant_4bit_nc", "turboquant_k3v4_nc", "turboquant_k8v4", "ultraquant_4bit"),
     ),
+    foreign=("f16", "q8_0", "q4_0"),
 )
 STATE_TYPES = Choices("--mamba-ssm-cache-dtype", ("auto", "bfloat16", "float16", "float32", "fp8", "int8"))
 MAMBA_MODES = Choices("--mamba-cache-mode", ("none", "align", "all"))
