@@ -113,7 +113,8 @@ def test_a_lane_with_no_share_may_take_the_whole_gpu(rig):
     [
         ({"flash_attention": True}, [], 0),
         ({"flash_attention": False, "micro_batch_tokens": 2048}, [], 3),
-        ({"flash_attention": True}, ["--mmproj", "eyes.gguf"], 3),
+        ({"flash_attention": True}, ["--mmproj-auto"], 3),
+        ({"flash_attention": True, "speculation": "eagle3"}, [], 3),
     ],
 )
 def test_llamacpp_passes_only_if_its_compute_buffers_are_sure_to_fit(rig, knobs, args, code):

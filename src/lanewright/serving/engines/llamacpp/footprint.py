@@ -16,8 +16,8 @@ _DRIVER = GIB  # at most, with the libraries' workspaces
 _PADDING = 1.02
 # Flags that load more than the lane's knobs name.
 _OTHER_FILES = (
-    *("-md", "--model-draft", "--spec-draft-model", "-hfd", "--hf-repo-draft"),
-    *("-mm", "--mmproj", "--lora", "--lora-scaled"),
+    *("-md", "--model-draft", "--spec-draft-model", "-hfd", "-hfrd", "--hf-repo-draft", "--spec-draft-hf"),
+    *("-mm", "--mmproj", "-mmu", "--mmproj-url", "--mmproj-auto", "--lora", "--lora-scaled"),
 )
 _KEEPS_TENSORS_BACK = ("-cmoe", "--cpu-moe", "-ncmoe", "--n-cpu-moe", "-ot", "--override-tensor")
 _OTHER_PLACEMENT = ("-dev", "--device", "-sm", "--split-mode", "-ts", "--tensor-split", "--rpc")
@@ -77,14 +77,18 @@ def _most_compute(sizing: Sizing, cache: Cache) -> float:
 def _most_besides(sizing: Sizing, cache: Cache) -> float:
     """Return a bound on what a drafter, a projector and adapters add."""
     size = 2.0 * sizing.other_files + (GIB if "projector" in sizing.knobs else 0)  # with their own compute buffers
+    method = sizing.knobs.get("speculation") or last_value(sizing.args, "--spec-type") or ""
     if sizing.draft:
         knobs = {"max_context": cache.context, **sizing.knobs}
         draft = replace(sizing, geometry=sizing.draft.geometry, knobs=knobs)
         draft_cache = _cache(draft, "f16")
         size += sizing.draft.weights + (draft_cache.pool_bytes or 0) + _most_compute(draft, draft_cache)
-    elif sizing.knobs.get("speculation") == "mtp" or "mtp" in (last_value(sizing.args, "--spec-type") or ""):
+    elif "mtp" in method:
         widest = max(layer.per_token for layer in sizing.geometry.layers)
         size += 2 * (cache.pool_tokens or 0) * widest + _most_compute(sizing, cache)  # a context of one layer
+        size += 0 if sizing.geometry.has_spare_weights else sizing.weights / 4  # its head is then a file of its own
+    elif any(kind in method for kind in ("eagle", "dflash", "dspark")):  # the drafter comes from the model's repository
+        size = inf
     return size
 
 
