@@ -37,7 +37,7 @@ class World(Rig):
         super().__init__(bench)
         self.online = True
         monkeypatch.setattr("typer.testing._get_command", _command)
-        monkeypatch.setattr("lanewright.serving.prepare._asked_dialect", lambda *_: Dialect())  # spares two processes
+        monkeypatch.setattr("lanewright.serving.builds.asked_dialect", lambda *_: Dialect())  # spares two processes
         monkeypatch.setattr(conda, "install_package", self._install)
         monkeypatch.setattr(conda, "variants", lambda _: [conda.CPU])
         monkeypatch.setattr(huggingface_hub, "model_info", self._model_info)
