@@ -53,7 +53,10 @@ def llamacpp():
 
 
 def vllm():
-    """Return the name of an image of vLLM for a CPU, laid out like vllm/vllm-openai."""
+    """Return the name of an image of vLLM for a CPU, laid out like vllm/vllm-openai.
+
+    Like that one, it needs more shared memory than Docker's default: give it `--ipc host` or `--shm-size 1g`.
+    """
     packages = cpu_vllm.environment() / cpu_vllm.PACKAGES
     torch = tools.torch_prefix()
     files = system_files("lscpu") | tree(torch / "lib", "/usr/local/lib") | tree(packages, "/opt/vllm")

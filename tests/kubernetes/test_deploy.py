@@ -105,7 +105,7 @@ def test_actionlint_passes_the_workflows_and_refuses_a_broken_one(tmp_path):
 def test_the_image_is_not_root_and_has_what_the_package_is_built_from():
     stages = (ROOT / "deploy/Dockerfile").read_text().split("\nFROM ")
     copied = {word for line in re.findall(r"(?m)^COPY (.*) \S+$", stages[1]) for word in line.split()}
-    let_in = set(re.findall(r"(?m)^!(.*)", (ROOT / "deploy/Dockerfile.dockerignore").read_text()))
+    let_in = set(re.findall(r"(?m)^!(.*)", (ROOT / ".dockerignore").read_text()))
 
     assert int(re.findall(r"(?m)^USER (\d+):", stages[-1])[-1]) > 0
     assert copied == let_in >= {"pyproject.toml", "README.md", "LICENSE", "src"}
