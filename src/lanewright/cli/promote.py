@@ -28,9 +28,15 @@ def promote(
         ),
     ] = None,
     onto: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="The compose file or manifest to fit it to. It is only read.")
+        Path | None,
+        typer.Option(
+            metavar="FILE", help="Your compose file, manifest or start script, to fit it to. It is only read."
+        ),
     ] = None,
     service: Annotated[str | None, typer.Option(metavar="NAME", help="Which of its containers.")] = None,
+    out: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Write it to this file. A compose override keeps what it holds.")
+    ] = None,
     as_json: output.JsonFlag = False,
 ) -> None:
     """Put a passed run's change into production.
@@ -43,16 +49,18 @@ def promote(
 
     if into and emit:
         raise LanewrightError("--emit changes no lane file", where="--into", remedy="leave out one of the two")
-    if (onto or service) and not emit:
-        raise LanewrightError("--onto and --service go with --emit", remedy="add --emit compose or --emit kubernetes")
+    if (onto or service or out) and not emit:
+        raise LanewrightError(
+            "--onto, --service and --out go with --emit", remedy="add --emit compose or --emit kubernetes"
+        )
     with open_production(paths.home()) as store:
         record = chosen_run(store, run)
         if emit:
             from lanewright.production.emit import emit_recorded
 
-            emitted = emit_recorded(store, record, override, emit, onto, service)
+            emitted = emit_recorded(store, record, override, emit, onto, service, out)
             output.print_warnings(emitted["warnings"])
-            output.show_text(emitted, emitted["text"], as_json)
+            output.show_text(emitted, f"{out}\n" if out else emitted["text"], as_json)
             return
     request = {"command": "promote", "lane": record["lane"], "run": record["id"], "reason": override}
     _change(request | {"into": into and str(into.absolute())}, as_json)

@@ -145,7 +145,7 @@ def check_same_file(run: Record, file: Path, into: str | None) -> None:
     raise LanewrightError(
         f"run {run['id']} tried {tried}, but the lane {run['lane']} is {file} in production",
         remedy=f"to change that file on purpose, add --into {shlex.quote(str(file))}; "
-        f"to change {tried.name} itself, give its lane another name or another LANEWRIGHT_HOME, and canary it again",
+        "to change the run's own, give its lane another name or another LANEWRIGHT_HOME, and canary it again",
     )
 
 
