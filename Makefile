@@ -17,11 +17,11 @@ test: .venv/installed-dev
 	$(BIN)/pytest -m llamacpp
 
 test-slow: .venv/installed-dev
-	$(BIN)/pytest $(TOGETHER) -m slow --ignore tests/real
+	$(BIN)/pytest $(TOGETHER) -m slow --ignore tests/real --ignore tests/docker
 	$(BIN)/pytest -m 'slow and not long' tests/real
 
 test-long: .venv/installed-dev
-	$(BIN)/pytest -m long tests/real
+	$(BIN)/pytest -m long tests/real tests/docker
 
 test-train: .venv-train/installed
 	.venv-train/bin/python -m pytest -m train
@@ -32,7 +32,7 @@ test-kubernetes: .venv/installed-dev
 	$(BIN)/pytest --numprocesses 3 --dist worksteal -m kubernetes tests/kubernetes --ignore tests/kubernetes/test_real.py
 
 test-docker: .venv/installed-dev
-	$(BIN)/pytest -m docker tests/docker
+	$(BIN)/pytest -m 'docker and not long' tests/docker
 
 test-vllm: .venv-vllm
 	$(BIN)/pytest -m vllm

@@ -21,7 +21,7 @@ from tests.support import cpu_vllm, tools
 # What entrypoint scripts and health checks commonly call.
 PROGRAMS = "bash sh cat chmod cp curl echo env false grep head id ls mkdir printenv rm sed sleep test touch true uname"
 # MKL chooses among these at run time, so ldd does not list them.
-MKL_PARTS = ("core", "intel_lp64", "intel_thread", "def", "mc3", "avx2", "avx512", "avx10")
+MKL_PARTS = ("core", "intel_lp64", "intel_thread", "gnu_thread", "def", "mc3", "avx2", "avx512", "avx10")
 FOLDERS = {"tmp": 0o1777, "root": 0o700}
 ACCOUNTS = {"/etc/passwd": "root:x:0:0:root:/root:/bin/bash\n", "/etc/group": "root:x:0:\n"}
 UNUSED = re.compile(r"\.(a|bak|h|hpp|cuh)$|^libmkl_.*(ilp64|tbb|scalapack|blacs|gf_)")
