@@ -37,11 +37,10 @@ args: ["--generation-config", "vllm"]   # passed through, and listed as unproven
 #
 # Or a container:
 # build:
-#   launcher:
-#     start: >-
-#       docker run --rm --name twin-{port} --gpus all --ipc host -p 127.0.0.1:{port}:8000
-#       --env={env_names} vllm/vllm-openai:v0.32.0 {model} {args}
-#     stop: docker rm -f twin-{port}
+#   container:
+#     image: vllm/vllm-openai:v0.32.0
+#     gpus: all
+#     options: [--ipc, host]
 
 # twin:
 #   device: 1                # a GPU that production does not use

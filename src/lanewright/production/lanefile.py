@@ -13,7 +13,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from lanewright.errors import LanewrightError
-from lanewright.production.settings import Declared, Settings, as_edits, delta, readable, shown, unmasked
+from lanewright.production.settings import Declared, Settings, as_edits, delta, differing, readable, shown, unmasked
 from lanewright.progress import Progress
 from lanewright.redact import MASK
 from lanewright.serving.lanes.document import read_bytes
@@ -93,7 +93,7 @@ def catch_up(store: ProductionStore, name: str, donors: list[Declared], progress
     store.file_holds(name, path, current.number)
     for setting in _conflicts(file, written.settings, change):
         progress.warn(f"{path}: {setting} had been edited to {shown(file.masked.get(setting))}, and was overwritten")
-    if edits := delta(current.settings, file.masked).keys() - change.keys():
+    if edits := differing(current.settings, file.masked).keys() - change.keys():
         progress.warn(f"{path} also has edits that production does not run: {', '.join(sorted(edits))}")
     return True
 
