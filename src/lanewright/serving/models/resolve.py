@@ -101,8 +101,7 @@ def resolve_model(source: Source, env: Mapping[str, str], progress: Progress) ->
 
 def companion(source: Source, keyword: str, env: Mapping[str, str], progress: Progress | None) -> Path | None:
     """Return the projector or draft that a hub GGUF comes with. Without `progress`, only one that has been fetched."""
-    files = files_at_hand(source)
-    if not (source.repo and files and _is_gguf(files)):
+    if not (source.repo and (files := files_at_hand(source)) and _is_gguf(files)):
         return None
     # The same index as a model's, so that the file is claimed and kept in the same way.
     index = replace(source, name=f"{source.name} {keyword}").index
@@ -112,7 +111,9 @@ def companion(source: Source, keyword: str, env: Mapping[str, str], progress: Pr
     if progress and (known is None or not all(file.exists() for file in known)):
         from lanewright.serving.models import hub
 
-        choose = lambda names: companion_files(names, source.choose(names)[0], keyword)  # noqa: E731
+        def choose(names: Sequence[str]) -> list[str]:
+            return companion_files(names, source.choose(names)[0], keyword)
+
         known = hub.fetch(source.repo, source.revision, choose, env, progress)
         paths.write_whole(index, json.dumps([str(file) for file in known]))
     return known[0] if known else None
