@@ -64,7 +64,9 @@ class Deployment:
         return json.loads(output("docker", "inspect", self.compose("ps", "--all", "--quiet", "llm").strip()))[0]
 
     def get(self, path):
-        request = urllib.request.Request(f"http://127.0.0.1:{self.port}{path}", headers={"Authorization": f"Bearer {KEY}"})
+        request = urllib.request.Request(
+            f"http://127.0.0.1:{self.port}{path}", headers={"Authorization": f"Bearer {KEY}"}
+        )
         with urllib.request.urlopen(request, timeout=60) as response:
             return response.read().decode()
 

@@ -43,7 +43,10 @@ def lane(way, rig, llamacpp_image, ssh_host):
         start = LAUNCHERS[way]["start"].replace("IMAGE", llamacpp_image).replace("SERVER", server)
         build = {"launcher": LAUNCHERS[way] | {"start": start}}
     elif "container" in way:
-        build, model = {"container": {"image": llamacpp_image, "mounts": [f"{model.parent}:/models"]}}, "/models/chat.gguf"
+        build, model = (
+            {"container": {"image": llamacpp_image, "mounts": [f"{model.parent}:/models"]}},
+            "/models/chat.gguf",
+        )
     else:
         build = {"executable": server}
     twin = {"device": "cpu", "schedule": "together"} | ({"host": ssh_host} if "ssh" in way else {})
@@ -91,7 +94,9 @@ def test_a_whole_canary_passes_there(rig, lane):
 @pytest.mark.parametrize("way", ["ssh", "container over ssh", *LAUNCHERS])
 def test_twins_get_their_secret_unseen_and_end_with_a_killed_canary(rig, lane):
     process = rig.bench.start("canary", lane, "--quick")
-    wait_until(lambda: process.poll() is not None or any("--help" not in each.info["cmdline"] for each in engines()), 300)
+    wait_until(
+        lambda: process.poll() is not None or any("--help" not in each.info["cmdline"] for each in engines()), 300
+    )
     assert process.poll() is None, process.communicate()
     assert TOKEN not in command_lines()
 
@@ -105,7 +110,9 @@ def test_twins_get_their_secret_unseen_and_end_with_a_killed_canary(rig, lane):
 @pytest.mark.parametrize("way", ["ssh", "container over ssh"])
 def test_the_other_host_cleans_up_when_the_connection_is_lost(rig, lane):
     process = rig.bench.start("canary", lane, "--quick")
-    wait_until(lambda: process.poll() is not None or any("--help" not in each.info["cmdline"] for each in engines()), 300)
+    wait_until(
+        lambda: process.poll() is not None or any("--help" not in each.info["cmdline"] for each in engines()), 300
+    )
     assert process.poll() is None, process.communicate()
 
     for each in rig.bench.survivors():  # the keepers too, as when this machine loses power
@@ -164,6 +171,8 @@ def test_other_containers_cannot_reach_the_engine(rig, lane, llamacpp_image):
 
     def answers_from(network):
         curl = ["--entrypoint", "curl", llamacpp_image, "--silent", "--connect-timeout", "2", url]
-        return subprocess.run(["docker", "run", "--rm", "--network", network, *curl], capture_output=True).returncode == 0
+        return (
+            subprocess.run(["docker", "run", "--rm", "--network", network, *curl], capture_output=True).returncode == 0
+        )
 
     assert (answers_from(network), answers_from("bridge")) == (True, False)

@@ -48,7 +48,9 @@ def test_a_change_goes_from_a_compose_file_through_a_canary_and_back(bench, vllm
         assert named(run["proofs"], "knob")["prefix_caching"]["status"] == "proven"
         assert not any("gave no --help" in warning for warning in run["warnings"])
         assert service.inspect()["State"]["StartedAt"] != started
-        kept = output("docker", "run", "--rm", "--volume", "lanewright-cache:/c", "--entrypoint", "ls", vllm_image, "/c")
+        kept = output(
+            "docker", "run", "--rm", "--volume", "lanewright-cache:/c", "--entrypoint", "ls", vllm_image, "/c"
+        )
         assert "vllm" in kept.split()
 
         bench.run("promote", "last", "--emit", "compose", "--out", "compose.override.yaml")

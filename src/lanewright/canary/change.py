@@ -78,10 +78,13 @@ def _settings(launch: Launch) -> dict[str, Any]:
         **launch.knobs,
         "args": shlex.join(lane.args) or None,
         **{f"env.{name}": value for name, value in lane.env.items()},
-        "build": lane.build.launcher.start
-        if lane.build.launcher
-        else container.image
-        if container
-        else launch.build.label,
+        "build": _build_name(launch),
         **{f"build.container.{key}": value for key, value in described.items()},
     }
+
+
+def _build_name(launch: Launch) -> str:
+    chosen = launch.lane.build
+    if chosen.launcher:
+        return chosen.launcher.start
+    return chosen.container.image if chosen.container else launch.build.label

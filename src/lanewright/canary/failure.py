@@ -13,7 +13,7 @@ from lanewright.serving.engines.endings import NO_DOCKER
 from lanewright.serving.engines.log import Log
 from lanewright.serving.launch import Launch
 
-_LAUNCHER_FAILURES = (125, 255)  # the exit codes that docker and ssh keep for their own errors
+_CLIENT_FAILURES = {125: "container", 255: "ssh connection"}  # exit codes that docker and ssh keep for themselves
 
 
 class BaselineError(LanewrightError):
@@ -70,14 +70,8 @@ class TwinError(Exception):
                     where=start,
                     remedy="keep the engine in the foreground (no `docker run -d`), so that its log can be read",
                 )
-            if self._exit_code in _LAUNCHER_FAILURES:
-                way = (
-                    "launcher"
-                    if lane.build.launcher
-                    else "ssh connection"
-                    if self._exit_code == 255 and lane.twin.host
-                    else "container"
-                )
+            if self._exit_code in _CLIENT_FAILURES:
+                way = "launcher" if lane.build.launcher else _CLIENT_FAILURES[self._exit_code]
                 raise error_of(self._side)(
                     f"the {self._side}'s {way} failed with exit code {self._exit_code}{quoted}",
                     where=start,

@@ -31,8 +31,8 @@ def expected_build(lane: Lane, engine: Engine, image: Image | None = None) -> Bu
     if container := lane.build.container:
         entrypoint = container.entrypoint if container.entrypoint is not None else image.entrypoint if image else ()
         model_first = bool(_TAKES_MODEL_FIRST.search(" ".join([*entrypoint, *container.command])))
-        dialect = engine.expected_build(_with_version_of_image(lane)).dialect
-        return Build((), f"{engine.name} in {container.image}", dialect, image and image.id, model_first=model_first)
+        dialect, digest = engine.expected_build(_with_version_of_image(lane)).dialect, image.id if image else None
+        return Build((), f"{engine.name} in {container.image}", dialect, digest, model_first=model_first)
     build = engine.expected_build(lane)
     if lane.twin.host and (path := lane.build.executable):
         return replace(build, command=(path, *build.command[1:]), label=f"{engine.name} at {lane.twin.host}:{path}")

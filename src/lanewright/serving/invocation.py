@@ -25,6 +25,7 @@ class Invocation:
     stop: str | None = None
     repeat_stop: bool = False
     stdin: str | None = None
+    container: Sequence[str] = ()
 
 
 def docker_run_of(lane: Lane) -> DockerRun | None:
@@ -64,7 +65,9 @@ def in_container(
     if host := lane.twin.host:
         argv = ssh.command(host, ssh.supervised(run.words, stop), port)
         return Invocation(argv, stop=shlex.join(ssh.command(host, stop)), stdin=ssh.exports(by_name))
-    return Invocation(run.words, by_name, stop, repeat_stop=True)
+    return Invocation(
+        run.words, by_name, stop, repeat_stop=True, container=[*run.program, described.container_name(port)]
+    )
 
 
 def as_process(lane: Lane, words: Sequence[str], env: Mapping[str, str], port: int | None = None) -> Invocation:

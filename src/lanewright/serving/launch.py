@@ -147,7 +147,16 @@ class Launch:
         stray = self.engine.setting_variables
         inherited = {name: value for name, value in inherited_env().items() if not (stray and name.startswith(stray))}
         env, folder = inherited | dict(call.env), self.lane.folder
-        return Command(call.argv, env, folder, self.redactor, call.stop, repeat_stop=call.repeat_stop, stdin=call.stdin)
+        return Command(
+            call.argv,
+            env,
+            folder,
+            self.redactor,
+            call.stop,
+            repeat_stop=call.repeat_stop,
+            stdin=call.stdin,
+            container=call.container,
+        )
 
     def hazards(self) -> list[str]:
         found = list(self.engine.hazards(self._request, self.model.facts))

@@ -6,8 +6,9 @@ import json
 import subprocess
 import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -32,6 +33,7 @@ class Command:
     stop_after_exit: bool = True  # a launcher that has ended may have left its engine running
     repeat_stop: bool = False  # until it exits: `docker run` may still be making the container that is to be stopped
     stdin: str | None = None  # the pipe then stays open, and closing it asks the command to end
+    container: Sequence[str] = ()  # the Docker client and the name of a container on this machine, if it runs one
 
     def order(self, log: Path) -> dict[str, Any]:
         """What a keeper is told."""
@@ -48,11 +50,23 @@ class Command:
         }
 
 
-def tree_total(keeper: int, amount: Callable[[psutil.Process], float]) -> float:
+def tree_total(parent: int, amount: Callable[[psutil.Process], float]) -> float:
     try:
-        return sum(map(amount, psutil.Process(keeper).children(recursive=True)))
+        return sum(map(amount, psutil.Process(parent).children(recursive=True)))
     except psutil.Error:
         return 0
+
+
+def container_parent(container: Sequence[str]) -> int | None:
+    """Return the process that a running container's processes descend from. Under Docker Desktop there is none."""
+    *program, name = container
+    inspect = [*program, "container", "inspect", "--format", "{{.Id}} {{.State.Pid}}", name]
+    with suppress(OSError, ValueError, subprocess.SubprocessError, psutil.Error):
+        said = subprocess.run(inspect, stdin=subprocess.DEVNULL, capture_output=True, text=True, timeout=30).stdout
+        container_id, pid = said.split()
+        if container_id in Path(f"/proc/{pid}/cgroup").read_text():
+            return psutil.Process(int(pid)).ppid()
+    return None
 
 
 class _Keeper:
@@ -91,7 +105,7 @@ class OwnedProcess:
     """An engine that cannot outlive this process."""
 
     def __init__(self, command: Command, log: Path, hold: Sequence[int] = ()) -> None:
-        self.log = log
+        self.log, self._container = log, command.container
         log.touch()
         self._keeper = _Keeper(command.order(log), hold)
         if error := self._keeper.first_error():
@@ -102,12 +116,17 @@ class OwnedProcess:
     def alive(self) -> bool:
         return self._keeper.process.poll() is None
 
+    @cached_property
+    def _parent(self) -> int:
+        """Of the engine's processes. Those of a container are not the keeper's, and exist once the engine answers."""
+        return (container_parent(self._container) if self._container else None) or self._keeper.process.pid
+
     def memory(self) -> int:
         """Resident bytes of the whole tree."""
-        return int(tree_total(self._keeper.process.pid, lambda process: process.memory_info().rss))
+        return int(tree_total(self._parent, lambda process: process.memory_info().rss))
 
     def cpu_seconds(self) -> float:
-        return tree_total(self._keeper.process.pid, lambda process: sum(process.cpu_times()[:2]))
+        return tree_total(self._parent, lambda process: sum(process.cpu_times()[:2]))
 
     def stop(self) -> Ending:
         """Returns when every process of the tree has ended."""
