@@ -80,6 +80,8 @@ def _can_while_running(instance: Instance, made: Proposal, name: str) -> bool:
     # Some builds find a cached prompt by the adapter's name alone, so a name is not given to other weights.
     used = name in instance.notes.get("names_used", ()) or name in lora.paths(instance.launch.knobs)
     only_that = [change["setting"] for change in made.changes] == [lora.knob]
+    # A running container cannot be given another mount.
+    only_that &= set(made.launch.mounts) <= set(instance.launch.mounts)
     return bool(lora.hot) and only_that and not instance.symptom and not (used and made.action == "load")
 
 
