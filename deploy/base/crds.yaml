@@ -104,36 +104,7 @@ spec:
                       exclusiveMaximum: true
                       description: 'llama.cpp: Host memory for prompts that have left their slots, in MiB. 0 turns it off, as adapters do.'
                     kv_cache_dtype:
-                      type: string
-                      enum:
-                        - f32
-                        - f16
-                        - bf16
-                        - f8_e4m3
-                        - q8_0
-                        - q5_1
-                        - q5_0
-                        - q4_1
-                        - q4_0
-                        - iq4_nl
-                        - auto
-                        - bfloat16
-                        - float16
-                        - fp8
-                        - fp8_e4m3
-                        - fp8_e5m2
-                        - fp8_inc
-                        - fp8_ds_mla
-                        - fp8_per_token_head
-                        - int8_per_token_head
-                        - int4_per_token_head
-                        - nvfp4
-                        - nvfp4_4over6
-                        - nvfp4_ds_mla
-                        - turboquant_3bit_nc
-                        - turboquant_4bit_nc
-                        - turboquant_k3v4_nc
-                        - turboquant_k8v4
+                      x-kubernetes-preserve-unknown-fields: true
                       description: 'llama.cpp: The type of the K and V caches. vllm: The type of the K and V caches.'
                     flash_attention:
                       type: boolean
@@ -166,17 +137,7 @@ spec:
                       maximum: 100000000
                       description: 'llama.cpp: Tokens in one pass through the model.'
                     speculation:
-                      type: string
-                      enum:
-                        - none
-                        - ngram
-                        - draft
-                        - mtp
-                        - eagle
-                        - eagle3
-                        - dflash
-                        - medusa
-                        - suffix
+                      x-kubernetes-preserve-unknown-fields: true
                       description: 'llama.cpp: How tokens are drafted. vllm: How tokens are drafted.'
                     speculative_tokens:
                       type: integer
@@ -220,25 +181,19 @@ spec:
                       x-kubernetes-preserve-unknown-fields: true
                       description: 'llama.cpp: Adapters, each applied only to requests that name it (GGUF files, named by their stems). vllm: Adapters, each applied only to requests that name it (a mapping of names to folders).'
                     mamba_cache_mode:
-                      type: string
-                      enum:
-                        - none
-                        - align
-                        - all
-                      description: "vllm: How a hybrid model's state takes part in prefix caching."
+                      x-kubernetes-preserve-unknown-fields: true
+                      description: "vllm: How a hybrid model's state takes part in prefix caching, before 0.35."
                     ssm_state_dtype:
-                      type: string
-                      enum:
-                        - auto
-                        - bfloat16
-                        - float16
-                        - float32
+                      x-kubernetes-preserve-unknown-fields: true
                       description: "vllm: The type of a hybrid model's recurrent state."
                     lookup_window:
                       type: integer
                       minimum: 1
                       maximum: 1024
                       description: 'vllm: The longest n-gram that ngram speculation looks up.'
+                    speculative_options:
+                      type: object
+                      description: 'vllm: The other keys of the speculative config, passed on unproven (a mapping).'
                     graph_capture_sizes:
                       type: array
                       minItems: 1
@@ -252,10 +207,7 @@ spec:
                       type: boolean
                       description: 'vllm: Let the engine give up its GPU memory on request.'
                     scheduling_policy:
-                      type: string
-                      enum:
-                        - fcfs
-                        - priority
+                      x-kubernetes-preserve-unknown-fields: true
                       description: 'vllm: The order in which waiting requests are served.'
                     attention_backend:
                       type: string
@@ -266,7 +218,7 @@ spec:
                       maximum: 1
                       minimum: 0
                       exclusiveMinimum: true
-                      description: "vllm: The share of the device's total memory that the engine takes."
+                      description: "vllm: The share of the device's total memory that the engine may take."
                     kv_cache_bytes:
                       x-kubernetes-int-or-string: true
                       description: 'vllm: The size of the KV cache on each GPU, such as 8GiB. It overrides memory_utilization.'
@@ -292,7 +244,7 @@ spec:
                   properties:
                     version:
                       type: string
-                      description: A llama.cpp build to install from conda-forge. Beside an executable or launcher, it only names their version.
+                      description: A llama.cpp build to install from conda-forge. Beside any other way to start, it only names the version.
                 image:
                   type: string
                   description: An image that starts the engine's server.
@@ -724,36 +676,7 @@ spec:
                           exclusiveMaximum: true
                           description: 'llama.cpp: Host memory for prompts that have left their slots, in MiB. 0 turns it off, as adapters do.'
                         kv_cache_dtype:
-                          type: string
-                          enum:
-                            - f32
-                            - f16
-                            - bf16
-                            - f8_e4m3
-                            - q8_0
-                            - q5_1
-                            - q5_0
-                            - q4_1
-                            - q4_0
-                            - iq4_nl
-                            - auto
-                            - bfloat16
-                            - float16
-                            - fp8
-                            - fp8_e4m3
-                            - fp8_e5m2
-                            - fp8_inc
-                            - fp8_ds_mla
-                            - fp8_per_token_head
-                            - int8_per_token_head
-                            - int4_per_token_head
-                            - nvfp4
-                            - nvfp4_4over6
-                            - nvfp4_ds_mla
-                            - turboquant_3bit_nc
-                            - turboquant_4bit_nc
-                            - turboquant_k3v4_nc
-                            - turboquant_k8v4
+                          x-kubernetes-preserve-unknown-fields: true
                           description: 'llama.cpp: The type of the K and V caches. vllm: The type of the K and V caches.'
                         flash_attention:
                           type: boolean
@@ -786,17 +709,7 @@ spec:
                           maximum: 100000000
                           description: 'llama.cpp: Tokens in one pass through the model.'
                         speculation:
-                          type: string
-                          enum:
-                            - none
-                            - ngram
-                            - draft
-                            - mtp
-                            - eagle
-                            - eagle3
-                            - dflash
-                            - medusa
-                            - suffix
+                          x-kubernetes-preserve-unknown-fields: true
                           description: 'llama.cpp: How tokens are drafted. vllm: How tokens are drafted.'
                         speculative_tokens:
                           type: integer
@@ -840,25 +753,19 @@ spec:
                           x-kubernetes-preserve-unknown-fields: true
                           description: 'llama.cpp: Adapters, each applied only to requests that name it (GGUF files, named by their stems). vllm: Adapters, each applied only to requests that name it (a mapping of names to folders).'
                         mamba_cache_mode:
-                          type: string
-                          enum:
-                            - none
-                            - align
-                            - all
-                          description: "vllm: How a hybrid model's state takes part in prefix caching."
+                          x-kubernetes-preserve-unknown-fields: true
+                          description: "vllm: How a hybrid model's state takes part in prefix caching, before 0.35."
                         ssm_state_dtype:
-                          type: string
-                          enum:
-                            - auto
-                            - bfloat16
-                            - float16
-                            - float32
+                          x-kubernetes-preserve-unknown-fields: true
                           description: "vllm: The type of a hybrid model's recurrent state."
                         lookup_window:
                           type: integer
                           minimum: 1
                           maximum: 1024
                           description: 'vllm: The longest n-gram that ngram speculation looks up.'
+                        speculative_options:
+                          type: object
+                          description: 'vllm: The other keys of the speculative config, passed on unproven (a mapping).'
                         graph_capture_sizes:
                           type: array
                           minItems: 1
@@ -872,10 +779,7 @@ spec:
                           type: boolean
                           description: 'vllm: Let the engine give up its GPU memory on request.'
                         scheduling_policy:
-                          type: string
-                          enum:
-                            - fcfs
-                            - priority
+                          x-kubernetes-preserve-unknown-fields: true
                           description: 'vllm: The order in which waiting requests are served.'
                         attention_backend:
                           type: string
@@ -886,7 +790,7 @@ spec:
                           maximum: 1
                           minimum: 0
                           exclusiveMinimum: true
-                          description: "vllm: The share of the device's total memory that the engine takes."
+                          description: "vllm: The share of the device's total memory that the engine may take."
                         kv_cache_bytes:
                           x-kubernetes-int-or-string: true
                           description: 'vllm: The size of the KV cache on each GPU, such as 8GiB. It overrides memory_utilization.'
@@ -912,7 +816,7 @@ spec:
                       properties:
                         version:
                           type: string
-                          description: A llama.cpp build to install from conda-forge. Beside an executable or launcher, it only names their version.
+                          description: A llama.cpp build to install from conda-forge. Beside any other way to start, it only names the version.
                     unset:
                       type: array
                       description: Settings to remove, as knobs.NAME, env.NAME or build.version.
