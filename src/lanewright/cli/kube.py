@@ -52,7 +52,7 @@ def _remote(kubeconfig: Path | None, context: str | None, namespace: str | None,
 def manifests(
     lane: options.LaneFile,
     image: Annotated[
-        str | None, typer.Option(metavar="NAME", help="The engine's. [default: a docker launcher's]")
+        str | None, typer.Option(metavar="NAME", help="The engine's. [default: the lane's container's]")
     ] = None,
     gpus: Annotated[int, typer.Option(min=0, max=1024, metavar="N", help="GPUs for each pod.")] = 0,
     vendor: Annotated[

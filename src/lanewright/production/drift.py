@@ -18,7 +18,7 @@ from lanewright.store.runs import Record
 
 _IN_ORDER = (*SERVABLE, State.STARTING)
 _DIGEST_REMEDIES = {
-    "build": "it has no digest; name the launcher's image by its @sha256: digest",
+    "build": "it has no digest; use build.container, or name a launcher's image by its @sha256: digest",
     "model": "it has no digest; give the lane a model that this machine can read",
 }
 
