@@ -70,8 +70,10 @@ class Launch:
     def env(self) -> dict[str, str]:
         """The engine's variables. A process of this machine also inherits the others."""
         lane, engine, sleep = self.lane, self.engine, self.engine.operation.own_sleep
-        needed = [sleep.knob] * bool(self.knobs.get(sleep.knob)) if self.for_users and sleep else self.to_prove
-        knobs = {name: value for name, value in self.knobs.items() if name in needed and self.is_private}
+        if self.for_users:
+            knobs = {sleep.knob: True} if sleep and self.knobs.get(sleep.knob) else {}
+        else:
+            knobs = {name: self.knobs[name] for name in self.to_prove if self.is_private}
         env = engine.twin_env(lane, knobs) | lane.env | engine.verbose_env(lane.env)
         # A key that is only in this process's environment would not reach it by itself.
         if (key := self.key or (lane.runs_elsewhere and self._inherited_key)) and not lane.env.get(
