@@ -7,7 +7,7 @@ import lanewright.serving.importing.lane
 import lanewright.serving.prepare  # noqa: F401
 from benchmarks.limits.capped import Trial, command, limit, nothing
 from benchmarks.limits.inputs import ALIAS_BOMB, DEEP, HUGE, each, filled, nested, sparse, word, written
-from lanewright.production import deployment
+from lanewright.production.emit import deployment
 from lanewright.production.key_file import read_keys
 from lanewright.psyche import cast
 from lanewright.serving.engines.registry import ENGINES

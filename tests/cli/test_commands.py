@@ -93,7 +93,7 @@ def test_bad_input_is_refused_before_anything_boots(bench, change, words):
     ],
 )
 def test_a_setting_that_would_not_reach_the_engine_is_refused(bench, twin, change, words):
-    build = {"launcher": {"start": "./docker run -p {port}:8080 image {args}", "stop": "true"}}
+    build = {"launcher": {"start": "sh -c './docker run -p {port}:8080 image {args}'", "stop": "true"}}
     lane = bench.scripted_lane(build=build, knobs={"speculation": "none"}, twin=twin)
     done = bench.run("canary", lane, "--set", change)
 

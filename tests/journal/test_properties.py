@@ -19,6 +19,9 @@ def steps_of(seed):
         player = lives.Player(lives.script(seed), Path(folder))
         for step, result in zip(player.life["steps"], player.results(), strict=True):
             failed = isinstance(result, dict) or (step["do"] == "dream" and result is None)
+            if step["do"] == "append":  # a blank turn is left out
+                step = step | {"turns": [turn for turn in step["turns"] if (turn[1] or "").strip()]}
+                failed |= not step["turns"]
             yield step, not failed, player.journal
 
 

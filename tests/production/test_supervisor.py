@@ -248,7 +248,9 @@ def test_production_can_have_a_place_of_its_own(rig):
     place = Declared.read(file).in_production.twin
 
     assert (place.device, place.host) == ("0", "big-box")
-    assert "serve.host needs a launcher" in rig.refused("serve", rig.lane(host="big-box"))
+    file = rig.lane(host="big-box")
+    file.write_text(file.read_text().replace("build: {executable: ./server}\n", ""))
+    assert "serve.host is set, and no engine is installed" in rig.refused("serve", file)
 
 
 async def test_an_engine_has_a_key_of_its_own_and_a_busy_store_holds_up_no_other_lane(rig):

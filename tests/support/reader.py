@@ -43,6 +43,7 @@ shift
 def stand_in(folder):
     """Fill the test's cache as downloads would, and put a script in Docker's place."""
     write_script(folder / "bin" / "docker", DOCKER + ENGINE)
+    write_script(folder / "bin" / "docker-compose", "exit 1")
     for version in ("8646", "9222"):
         server = conda.server_path(version, conda.CPU)
         server.parent.mkdir(parents=True)

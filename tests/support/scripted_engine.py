@@ -27,6 +27,7 @@ for flag, default in (("--port", 0), ("--ctx-size", 2048), ("--parallel", 1), ("
     parser.add_argument(flag, type=int, default=default)
 parser.add_argument("--cache-prompt", action=argparse.BooleanOptionalAction, default=True)
 parser.add_argument("--metrics", action="store_true")
+parser.set_defaults(api_key=os.environ.get("LLAMA_API_KEY"))
 options, _ = parser.parse_known_args()
 faults = set(os.environ.get("FAULT", "").split(","))
 depth = int(os.environ.get("DEPTH", 1300))
