@@ -15,7 +15,7 @@ import numpy as np
 import psutil
 from safetensors import safe_open
 
-from tests.adapters.checkpoint.trees import diff, moe, quantised, write_safetensors, write_tree
+from tests.voice.checkpoint.trees import diff, moe, quantised, write_safetensors, write_tree
 
 
 def measure(label: str, work: Callable[[], object]) -> None:

@@ -16,7 +16,7 @@ import time
 from collections import Counter
 from pathlib import Path
 
-from lanewright.adapters.rename.namemap import read_map
+from lanewright.voice.rename.namemap import read_map
 
 CHAPTERS = {"1028": 25, "1260": 38, "9182": 42, "1342": 61}
 BOILERPLATE = re.compile(

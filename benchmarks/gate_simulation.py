@@ -15,10 +15,10 @@ from functools import partial
 
 import numpy as np
 
-from lanewright.measure.gate import rules
-from lanewright.measure.gate.intervals import Interval, mean
-from lanewright.measure.gate.order import in_turns, interleaved
-from lanewright.serving.lanes.model import Gate
+from lanewright.lane import Gate
+from lanewright.stats import rules
+from lanewright.stats.intervals import Interval, mean
+from lanewright.stats.order import in_turns, interleaved
 
 SPREAD, DRIFT, BOOT = 0.134, 0.115, 0.006  # as measured; see docs/figures.md
 _SIDES = ("baseline", "candidate")

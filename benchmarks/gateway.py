@@ -27,7 +27,7 @@ from statistics import median
 import aiohttp
 import psutil
 
-from lanewright.serving.runtimes.ports import free_port
+from lanewright.servers.processes.ports import free_port
 
 KEY = "sk-benchmark-key-0123456789"
 HEADERS = {"Authorization": f"Bearer {KEY}", "Content-Type": "application/json"}

@@ -12,11 +12,11 @@ import time
 from pathlib import Path
 from statistics import median
 
-from lanewright.canary.solo import solo
-from lanewright.measure.text.haystack import Haystacks
-from lanewright.measure.text.life import read_life
+from lanewright.compare.solo import solo
+from lanewright.config.load import load_lane
 from lanewright.progress import Progress
-from lanewright.serving.lanes.load import load_lane
+from lanewright.workloads.haystack import Haystacks
+from lanewright.workloads.material import read_life
 from tests.support.workbench import SMALL_MODEL, Workbench
 
 SIZES, ROUNDS = (25_000, 250_000), 5

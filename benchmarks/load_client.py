@@ -13,7 +13,7 @@ import tempfile
 from pathlib import Path
 from statistics import median
 
-from lanewright.serving.runtimes.ports import free_port
+from lanewright.servers.processes.ports import free_port
 from tests.support.workbench import SMALL_MODEL, Workbench, is_listening, wait_until
 
 OUTPUT_TOKENS, RATE_REQUESTS, LATENCY_REQUESTS, ROUNDS = 16, 2000, 12, 4

@@ -54,7 +54,7 @@ def result(process):
 
 def write_past(folder, name):
     """Epochs of this life's half of the built-in prose, until every voice is over its dream threshold."""
-    prose = files("lanewright.measure.text").joinpath("prose.txt").read_text().split("\n\n")
+    prose = files("lanewright.workloads").joinpath("prose.txt").read_text().split("\n\n")
     scenes = [" ".join(paragraph.split()) for paragraph in prose[texts.NAMES.index(name) :: 2]]
     scenes.insert(1, SECRETS[name][0])
     rng, path = random.Random(0), folder / f"{name}.jsonl"

@@ -15,13 +15,13 @@ from random import Random
 from statistics import median
 
 from lanewright import paths
-from lanewright.adapters.corpus.folder import Chapter, open_corpus
-from lanewright.adapters.gate.judge import Judge
-from lanewright.adapters.gate.rule import Material, Rule, Sample
-from lanewright.adapters.pairs.passages import passages_of
 from lanewright.cli.main import app
-from lanewright.measure.text.material import paragraphs
 from lanewright.store.runs import open_store
+from lanewright.voice.corpus.folder import Chapter, open_corpus
+from lanewright.voice.gate.judge import Judge
+from lanewright.voice.gate.rule import Material, Rule, Sample
+from lanewright.voice.pairs.passages import passages_of
+from lanewright.workloads.prose import paragraphs
 
 WORDS = (40, 100)
 RULE = Rule(min_words=20, max_words=125, max_tokens=200)

@@ -8,11 +8,11 @@ import jsonschema
 import pytest
 from ruamel.yaml import YAML
 
+from lanewright.config.load import load_lane
+from lanewright.config.schema import lane_schema
 from lanewright.journal import Journal
 from lanewright.psyche.cast import read_cast
-from lanewright.serving.lanes.load import load_lane
-from lanewright.serving.lanes.schema import lane_schema
-from lanewright.serving.prepare import expected_launch
+from lanewright.servers.launch.prepare import expected_launch
 from tests.support.manual import PAGES, anchors, blocks, code_spans, links
 from tests.support.reference import command_tree, generated
 from tests.support.workbench import ROOT

@@ -6,6 +6,7 @@ import stat
 import pytest
 
 from lanewright import paths
+from lanewright.files import write_atomically
 from lanewright.progress import Progress
 from lanewright.psyche import runs
 from lanewright.psyche.birth import create_run
@@ -95,6 +96,6 @@ def test_a_folder_with_other_uses_keeps_its_mode_and_what_is_stored_in_it_is_pri
 
 def test_the_cache_stays_readable_for_containers():
     open_the_store()
-    paths.write_whole(model := paths.cache() / "models" / "model.gguf", "")
+    write_atomically(model := paths.cache() / "models" / "model.gguf", "")
 
     assert readable_by_others(paths.cache()) == [model]

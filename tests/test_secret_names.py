@@ -5,8 +5,8 @@ import json
 import pytest
 
 from lanewright import redact
+from lanewright.importers.lane import import_lane
 from lanewright.redact import MASK, Redactor, masked_env, secrets_in
-from lanewright.serving.importing.lane import import_lane
 
 COMMIT = "b968826d9c46dd6066d109eabc6255188de91218"
 

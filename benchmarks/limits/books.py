@@ -5,12 +5,12 @@ from pathlib import Path
 
 from benchmarks.limits.capped import Trial, command, limit, nothing
 from benchmarks.limits.inputs import ALIAS_BOMB, DEEP, HUGE, each, filled, nested, paragraph, sparse, word, written
-from lanewright.adapters import stored
-from lanewright.adapters.corpus import epub, plain, sources, xhtml
-from lanewright.adapters.corpus.build import build_corpus
-from lanewright.adapters.lora.weights import open_adapter
-from lanewright.adapters.rename import namemap
 from lanewright.progress import Progress
+from lanewright.voice import stored
+from lanewright.voice.corpus import epub, plain, sources, xhtml
+from lanewright.voice.corpus.build import build_corpus
+from lanewright.voice.lora.weights import open_adapter
+from lanewright.voice.rename import namemap
 
 _build = command("corpus build in --out out")
 _CONTAINER = '<container><rootfile full-path="book.opf"/></container>'

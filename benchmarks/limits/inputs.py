@@ -8,7 +8,7 @@ from pathlib import Path
 from random import Random
 
 from benchmarks.limits.capped import Step
-from lanewright.measure.text.material import filler_sentence
+from lanewright.workloads.prose import filler_sentence
 
 HUGE = 1 << 40
 DEEP = 50_000

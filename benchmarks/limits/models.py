@@ -5,11 +5,11 @@ import struct
 from itertools import repeat
 from pathlib import Path
 
-import lanewright.adapters.checkpoint.diff  # noqa: F401 - so that no trial pays for importing it
+import lanewright.voice.checkpoint.diff  # noqa: F401 - so that no trial pays for importing it
 from benchmarks.limits.capped import Trial, command, limit
 from benchmarks.limits.inputs import DEEP, HUGE, each, filled, nested, sparse, written
-from lanewright.adapters.checkpoint import sidecars
-from lanewright.serving.models import facts, gguf_metadata, safetensors
+from lanewright.models import facts, gguf_metadata, safetensors
+from lanewright.voice.checkpoint import sidecars
 
 _BYTE, _STRING, _ARRAY = 0, 8, 9
 _WEIGHTS = "m/model.safetensors"

@@ -12,6 +12,7 @@ from aiohttp import web
 from benchmarks.limits.capped import Trial, limit, nothing
 from benchmarks.limits.inputs import DEEP, HUGE, each, filled, nested
 from lanewright import client
+from lanewright.engines import metrics
 from lanewright.errors import LanewrightError
 from lanewright.production.address import bind, url_of
 from lanewright.production.gateway.access import Access
@@ -19,7 +20,6 @@ from lanewright.production.gateway.app import Gateway
 from lanewright.production.gateway.body import MAX_FIELDS
 from lanewright.production.gateway.limits import Limits
 from lanewright.production.gateway.routes import Route, Routes, Upstream
-from lanewright.serving.engines import metrics
 from lanewright.web import psyches
 from lanewright.web.app import mount
 

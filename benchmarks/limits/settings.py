@@ -2,17 +2,17 @@
 
 from pathlib import Path
 
+import lanewright.importers.lane
 import lanewright.operator.manifests  # the commands' own imports, so that no trial pays for them
-import lanewright.serving.importing.lane
-import lanewright.serving.prepare  # noqa: F401
+import lanewright.servers.launch.prepare  # noqa: F401
 from benchmarks.limits.capped import Trial, command, limit, nothing
 from benchmarks.limits.inputs import ALIAS_BOMB, DEEP, HUGE, each, filled, nested, sparse, word, written
+from lanewright.config import document
+from lanewright.engines.registry import ENGINES
+from lanewright.importers import shell
 from lanewright.production.emit import deployment
 from lanewright.production.key_file import read_keys
 from lanewright.psyche import cast
-from lanewright.serving.engines.registry import ENGINES
-from lanewright.serving.importing import shell
-from lanewright.serving.lanes import document
 
 LANE = "name: chat\nengine: llama.cpp\nmodel: a/b\n"
 _SERVER = "llama-server -hf a/b\n"

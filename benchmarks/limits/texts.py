@@ -7,15 +7,15 @@ import lzma
 from itertools import repeat
 from pathlib import Path
 
-import lanewright.canary.report.findings  # noqa: F401 - so that no trial pays for importing it
+import lanewright.compare.report.findings  # noqa: F401 - so that no trial pays for importing it
 from benchmarks.limits.capped import Trial, command, limit, nothing
 from benchmarks.limits.inputs import DEEP, HUGE, each, filled, nested, paragraph, sentence, sparse, word, written
+from lanewright.engines import logfile
 from lanewright.journal import Archive, Journal, _log, _text
-from lanewright.measure.text import files
-from lanewright.measure.text.life import read_life
-from lanewright.measure.text.workload import read_workload
 from lanewright.psyche.seed import read_seeds
-from lanewright.serving.engines import logfile
+from lanewright.workloads import files
+from lanewright.workloads.material import read_life
+from lanewright.workloads.replay import read_workload
 
 _BOOT = (Path(__file__).parents[2] / "tests/fixtures/llamacpp-9222-plain.log").read_text(
     encoding="ascii", errors="ignore"

@@ -38,14 +38,14 @@ def run_canary(
     """
     import asyncio
 
-    from lanewright.canary import loop
-    from lanewright.canary.plan import Plan
-    from lanewright.measure.extras import Extras
-    from lanewright.measure.load.sweep import LoadPlan
-    from lanewright.measure.probes.recall import RecallPlan
-    from lanewright.measure.text.life import read_life
-    from lanewright.measure.text.workload import read_workload
-    from lanewright.serving.lanes.load import load_lane
+    from lanewright.checks.extras import Extras
+    from lanewright.checks.load.sweep import LoadPlan
+    from lanewright.checks.probes.recall import RecallPlan
+    from lanewright.compare import loop
+    from lanewright.compare.plan import Plan
+    from lanewright.config.load import load_lane
+    from lanewright.workloads.material import read_life
+    from lanewright.workloads.replay import read_workload
 
     with suppress(RuntimeError):
         asyncio.get_running_loop()
@@ -75,7 +75,7 @@ def list_runs(*, lane: str | None = None, limit: int = 50) -> list[dict[str, Any
 
 def read_run(run: str = "last") -> dict[str, Any]:
     """The stored run with this id, or a part of it."""
-    from lanewright.canary import ranking
+    from lanewright.compare import ranking
 
     with plain_errors(), open_store(paths.home()) as store:
         return ranking.with_table(store.find(run), store)

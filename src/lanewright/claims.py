@@ -17,6 +17,7 @@ from pathlib import Path
 from typing import Literal
 
 from lanewright import paths
+from lanewright.files import write_atomically
 
 FORMAT_VERSION = 1
 UNFINISHED = "unfinished"  # in a home
@@ -68,7 +69,7 @@ def _note(kind: Kind, path: Path) -> None:
     if not (file := claim_file(kind, path)).exists():
         real = path.resolve()
         mount = next(parent for parent in (real, *real.parents) if os.path.ismount(parent))  # tells gone from away
-        paths.write_whole(file, json.dumps({"version": FORMAT_VERSION, "path": str(path), "mount": str(mount)}))
+        write_atomically(file, json.dumps({"version": FORMAT_VERSION, "path": str(path), "mount": str(mount)}))
 
 
 @contextmanager
@@ -76,6 +77,6 @@ def kept_until_done(name: str) -> Iterator[None]:
     """If the work is cut short, what this process holds is kept for the command that carries it on."""
     file = paths.private_folder(UNFINISHED) / f"{name}.json"
     entries = [str(entry.relative_to(paths.cache())) for entry in list(_held) if entry.is_relative_to(paths.cache())]
-    paths.write_whole(file, json.dumps({"version": FORMAT_VERSION, "entries": entries}))
+    write_atomically(file, json.dumps({"version": FORMAT_VERSION, "entries": entries}))
     yield
     file.unlink(missing_ok=True)

@@ -7,7 +7,7 @@ from collections.abc import AsyncIterator, Iterator
 from contextlib import asynccontextmanager, contextmanager
 from pathlib import Path
 
-from filelock import FileLock, Timeout
+from lanewright.files import lock
 
 
 class Progress:
@@ -44,13 +44,6 @@ async def ticking(progress: Progress, text: str) -> AsyncIterator[None]:
 def one_at_a_time(target: Path, progress: Progress) -> Iterator[None]:
     """Keep two commands from building the same cache entry, and say so while waiting."""
     target.parent.mkdir(parents=True, exist_ok=True)
-    lock = FileLock(target.with_name(f"{target.name}.lock"))
-    try:
-        lock.acquire(timeout=0)
-    except Timeout:
-        progress.step(f"waiting for another command that is preparing {target.name}")
-        lock.acquire()
-    try:
+    waiting = f"waiting for another command that is preparing {target.name}"
+    with lock(target.with_name(f"{target.name}.lock"), on_wait=lambda: progress.step(waiting)):
         yield
-    finally:
-        lock.release()

@@ -6,9 +6,9 @@ import subprocess
 import urllib.request
 from contextlib import contextmanager
 
+from lanewright.models.resolve import locate, resolve_model
 from lanewright.progress import Progress
-from lanewright.serving.models.resolve import locate, resolve_model
-from lanewright.serving.runtimes.ports import free_port
+from lanewright.servers.processes.ports import free_port
 from tests.support.workbench import SMALL_MODEL, is_healthy, wait_until
 
 # A shared test machine's noise must not decide a verdict.

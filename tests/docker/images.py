@@ -13,9 +13,9 @@ import subprocess
 import tarfile
 from pathlib import Path
 
+from lanewright.engines.llamacpp import conda
+from lanewright.engines.llamacpp.builds import PINNED
 from lanewright.progress import Progress, one_at_a_time
-from lanewright.serving.engines.llamacpp import conda
-from lanewright.serving.engines.llamacpp.builds import PINNED
 from tests.support import cpu_vllm, tools
 
 # What entrypoint scripts and health checks commonly call.

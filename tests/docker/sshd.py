@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-from lanewright.serving.runtimes.ports import free_port
+from lanewright.servers.processes.ports import free_port
 from tests.support.workbench import is_listening, wait_until, write_script
 
 ALIAS = "gpu-box"

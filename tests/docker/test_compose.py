@@ -7,7 +7,7 @@ import threading
 
 import pytest
 
-from lanewright.serving.runtimes.ports import free_port
+from lanewright.servers.processes.ports import free_port
 from tests.docker.deployment import KEY, llamacpp_service, own_containers, running_twins
 from tests.production.rig import everything_stored
 from tests.support.compose_projects import PROJECTS, check_project

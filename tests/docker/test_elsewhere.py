@@ -10,8 +10,8 @@ from http.client import HTTPConnection
 import psutil
 import pytest
 
+from lanewright.engines.llamacpp import builds, conda
 from lanewright.progress import Progress
-from lanewright.serving.engines.llamacpp import builds, conda
 from tests.docker.deployment import GATE, output, own_containers, small_gguf
 from tests.production.conftest import rig as rig
 from tests.support.workbench import named, wait_until

@@ -5,7 +5,7 @@ import subprocess
 
 import pytest
 
-from lanewright.serving.runtimes.ports import free_port
+from lanewright.servers.processes.ports import free_port
 from tests.support.workbench import is_healthy, wait_until
 
 pytestmark = pytest.mark.docker

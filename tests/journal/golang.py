@@ -7,8 +7,9 @@ import subprocess
 from pathlib import Path
 
 from lanewright import paths
+from lanewright.engines.installer import install_package
+from lanewright.files import write_atomically
 from lanewright.progress import Progress, one_at_a_time
-from lanewright.serving.engines.installer import install_package
 from tests.support.workbench import ROOT
 
 MODULE = ROOT / "go" / "journal"
@@ -30,7 +31,7 @@ def _tools():
 
 def run(tool, *words):
     # With telemetry on, Go leaves a process behind.
-    paths.write_whole(HOME / "config" / "go" / "telemetry" / "mode", "off")
+    write_atomically(HOME / "config" / "go" / "telemetry" / "mode", "off")
     settings = {"GOCACHE": str(HOME / "build"), "XDG_CONFIG_HOME": str(HOME / "config"), "GOFLAGS": "-buildvcs=false"}
     env = os.environ | settings | {"CGO_ENABLED": "0", "GOTOOLCHAIN": "local", "GOPROXY": "off"}
     env["PATH"] = os.pathsep.join([str(_tools()), env["PATH"]])  # `go doc` runs `go`

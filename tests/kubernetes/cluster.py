@@ -15,7 +15,7 @@ import psutil
 
 from lanewright.operator.api import ApiError, connect
 from lanewright.operator.names import GROUP
-from lanewright.serving.runtimes.ports import free_port
+from lanewright.servers.processes.ports import free_port
 from tests.support.tools import CONTROL_PLANE, tool
 from tests.support.workbench import ROOT, wait_until
 

@@ -2,9 +2,9 @@ import itertools
 
 import pytest
 
+from lanewright.config.load import load_lane
 from lanewright.progress import Progress
-from lanewright.serving.lanes.load import load_lane
-from lanewright.serving.prepare import prepare_launch
+from lanewright.servers.launch.prepare import prepare_launch
 from tests.kubernetes import cluster as control_plane
 from tests.kubernetes.space import REAL, SCRIPTED, Space
 from tests.support.workbench import SMALL_MODEL

@@ -9,13 +9,13 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from lanewright.engines.evidence import Evidence
+from lanewright.engines.log import Log
+from lanewright.engines.registry import ENGINES
 from lanewright.errors import LanewrightError
 from lanewright.operator import objects, trial
 from lanewright.operator.allowance import NotAllowedError
 from lanewright.operator.spec import CanarySpec, LaneSpec, fingerprint, parsed
-from lanewright.serving.engines.evidence import Evidence
-from lanewright.serving.engines.log import Log
-from lanewright.serving.engines.registry import ENGINES
 from tests.kubernetes.node import expanded
 
 DIGEST = "sha256:" + "a" * 64

@@ -9,7 +9,7 @@ from unittest.mock import AsyncMock
 
 import pytest
 
-from lanewright.canary import twins
+from lanewright.compare import twins
 from lanewright.operator import canaries, names, pods, proving, rollout
 from lanewright.operator.api import ApiError
 from lanewright.operator.canaries import Canaries

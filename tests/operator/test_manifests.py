@@ -15,7 +15,7 @@ from lanewright.operator.launch import pod_launch
 from lanewright.operator.queue import Claim
 from lanewright.operator.spec import LaneSpec, parsed
 from lanewright.production.yaml_text import as_yaml
-from lanewright.serving.containers.images import image_version
+from lanewright.servers.containers.images import image_version
 from tests.support.workbench import ROOT
 
 IMAGE = "example.com/llama:server-b9222"

@@ -18,11 +18,13 @@ import psutil
 from typer.testing import CliRunner
 
 from lanewright import paths
-from lanewright.canary.plan import Plan
-from lanewright.canary.record import describe_side
+from lanewright.checks.proofs import prove
 from lanewright.cli.main import app
+from lanewright.compare.plan import Plan
+from lanewright.compare.record import describe_side
+from lanewright.config.load import load_lane
 from lanewright.errors import LanewrightError
-from lanewright.measure.proofs import prove
+from lanewright.files import write_atomically
 from lanewright.production import address
 from lanewright.production.first import first_proposal, read_lane
 from lanewright.production.gateway.access import Access
@@ -31,9 +33,8 @@ from lanewright.production.gateway.routes import Routes
 from lanewright.production.settings import changes, flat
 from lanewright.production.supervisor import Supervisor
 from lanewright.progress import Progress
-from lanewright.serving.lanes.load import load_lane
-from lanewright.serving.prepare import prepare_launch
-from lanewright.serving.runtimes.devices import Device
+from lanewright.servers.devices import Device
+from lanewright.servers.launch.prepare import prepare_launch
 from lanewright.store.production import open_production
 from lanewright.store.runs import open_store
 from tests.support.workbench import wait_until, write_gguf, write_script
@@ -65,7 +66,7 @@ class Rig:
         return path
 
     def faults(self, text):
-        paths.write_whole(self.folder / "faults", text)
+        write_atomically(self.folder / "faults", text)
 
     def events(self):
         return self.bench.lines("events")

@@ -7,13 +7,13 @@ from contextlib import closing
 import pytest
 
 from lanewright import paths
-from lanewright.adapters.report import change_lines as adapter_lines
 from lanewright.errors import LanewrightError
 from lanewright.operator.remote import Remote
 from lanewright.production.report import change_lines
 from lanewright.production.results import change_result
 from lanewright.progress import Progress
 from lanewright.store.production import open_production
+from lanewright.voice.report import change_lines as adapter_lines
 
 ACTIONS = [["promote", "last"], ["promote", " LAST", "--emit", "command"], ["park", "last", "--reason", "later"]]
 

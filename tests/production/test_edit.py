@@ -7,9 +7,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from lanewright.config.document import parse_document
+from lanewright.config.edit import edited, with_edits
 from lanewright.errors import LanewrightError
-from lanewright.serving.lanes.document import parse_document
-from lanewright.serving.lanes.edit import edited, with_edits
 
 BLOCK = """\
 # head

@@ -8,10 +8,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 from ruamel.yaml import YAML
 
-from lanewright.canary.plan import Plan
+from lanewright.compare.plan import Plan
+from lanewright.engines.flags import options
+from lanewright.engines.registry import ENGINES
 from lanewright.production.emit.flags import patched
-from lanewright.serving.engines.flags import options
-from lanewright.serving.engines.registry import ENGINES
 from tests.support.workbench import write_script
 
 COMPOSE = """\

@@ -142,11 +142,11 @@ async def test_request_timeout_ends_a_request_and_a_stream_but_not_their_engine(
 
 @pytest.mark.parametrize("host", [None, "gpu-box"])
 def test_an_engine_outside_the_launchers_processes_is_found_by_its_command_line(rig, host):
+    from lanewright.config.load import load_lane
     from lanewright.production.activity import Activity, ActivityMeter
-    from lanewright.serving.lanes.load import load_lane
-    from lanewright.serving.prepare import expected_launch
-    from lanewright.serving.runtimes.detached import DetachedProcess
-    from lanewright.serving.runtimes.ports import free_port
+    from lanewright.servers.launch.prepare import expected_launch
+    from lanewright.servers.processes.detached import DetachedProcess
+    from lanewright.servers.processes.ports import free_port
 
     launcher = {"start": "sh -c 'sleep 300' {port} {args}", "stop": "true"}  # an idle client, with the engine's flags
     lane = {"engine": "llama.cpp", "model": "model.gguf", "build": {"launcher": launcher}, "twin": {"host": host}}

@@ -28,7 +28,7 @@ from lanewright.production.gateway.proxy import PATHS
 from lanewright.production.gateway.refusal import RefusalError
 from lanewright.production.gateway.routes import Route, Routes, Upstream
 from lanewright.production.key_file import read_keys
-from lanewright.serving.runtimes.ports import free_port
+from lanewright.servers.processes.ports import free_port
 from tests.production.rig import until
 
 KEY = {"Authorization": "Bearer gateway-key"}

@@ -13,7 +13,7 @@ from tests.production.rig import Rig
 from tests.support.workbench import wait_until
 
 KEY, NEW_KEY = "the-gateways-own-key", "its-successor"
-CORPUS = __file__.replace("production/test_keys.py", "adapters/version-1/renamed")
+CORPUS = __file__.replace("production/test_keys.py", "voice/version-1/renamed")
 
 
 def bearer(key):

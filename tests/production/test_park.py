@@ -5,11 +5,11 @@ from datetime import date, timedelta
 import pytest
 
 from lanewright import paths
-from lanewright.canary import loop
-from lanewright.canary.plan import Plan
 from lanewright.cli.extras import read_extras
+from lanewright.compare import loop
+from lanewright.compare.plan import Plan
 from lanewright.errors import LanewrightError
-from lanewright.serving.models import hub
+from lanewright.models import hub
 from lanewright.store.runs import open_store
 from tests.production.rig import stored_run
 from tests.support.workbench import write_gguf

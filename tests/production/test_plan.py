@@ -8,16 +8,16 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from lanewright import paths
+from lanewright.engines.operation import Sizing
+from lanewright.engines.registry import ENGINES
 from lanewright.errors import LanewrightError
+from lanewright.models.geometry import from_config
+from lanewright.models.outline import outline
+from lanewright.models.resolve import Source
 from lanewright.production.settings import Declared
-from lanewright.serving.engines.operation import Sizing
-from lanewright.serving.engines.registry import ENGINES
-from lanewright.serving.models.geometry import from_config
-from lanewright.serving.models.outline import outline
-from lanewright.serving.models.resolve import Source
 from lanewright.store.production import open_production
+from tests.models.test_resolve import hub as hub
 from tests.production import layouts
-from tests.serving.models.test_resolve import hub as hub
 from tests.support.captured import evidence_of
 from tests.support.workbench import named
 

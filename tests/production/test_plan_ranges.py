@@ -4,9 +4,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from lanewright.serving.engines.operation import Sizing
-from lanewright.serving.engines.registry import ENGINES
-from lanewright.serving.models.geometry import from_config
+from lanewright.engines.operation import Sizing
+from lanewright.engines.registry import ENGINES
+from lanewright.models.geometry import from_config
 from tests.production import layouts
 from tests.production.test_plan import GIB, LLAMA_8B, SMOL, big_lane, config, folder_of
 from tests.support.captured import evidence_of

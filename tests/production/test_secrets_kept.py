@@ -1,9 +1,9 @@
 """The gateway's key stays out of other processes, and revisions outlive a change in what counts as a secret."""
 
 from lanewright import redact
+from lanewright.config.load import load_lane
 from lanewright.progress import Progress
-from lanewright.serving.lanes.load import load_lane
-from lanewright.serving.prepare import prepare_launch
+from lanewright.servers.launch.prepare import prepare_launch
 
 
 def test_neither_a_twin_nor_a_production_command_inherits_the_gateways_key(bench, monkeypatch):

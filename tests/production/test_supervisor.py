@@ -19,9 +19,9 @@ from lanewright.production.gateway.refusal import RefusalError
 from lanewright.production.settings import Declared
 from lanewright.progress import Progress
 from lanewright.redact import Redactor
-from lanewright.serving.runtimes.detached import DetachedProcess, detached_in
-from lanewright.serving.runtimes.devices import Device
-from lanewright.serving.runtimes.local import Command
+from lanewright.servers.devices import Device
+from lanewright.servers.processes.detached import DetachedProcess, detached_in
+from lanewright.servers.processes.local import Command
 from lanewright.store.production import open_production
 from tests.production.rig import Warnings, order, supervising, until
 from tests.support.workbench import is_running, named, wait_until, write_gguf

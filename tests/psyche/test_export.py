@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from lanewright.measure.text.life import read_life
+from lanewright.workloads.material import read_life
 from tests.psyche.house import events, journal
 
 EPOCH = '{"turns": [{"speaker": "Ego", "text": "I wait."}]}'

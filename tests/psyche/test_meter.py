@@ -4,10 +4,10 @@ from types import SimpleNamespace
 import pytest
 
 from lanewright.client import Completion
-from lanewright.measure.target import Target
+from lanewright.engines.registry import ENGINES
 from lanewright.psyche.home import Home
 from lanewright.psyche.meter import Meter
-from lanewright.serving.engines.registry import ENGINES
+from lanewright.servers.server import Target
 
 REPLY = Completion(prompt_tokens=90, output_tokens=10, cached_tokens=0)
 

@@ -6,10 +6,10 @@ import shutil
 
 import pytest
 
-from lanewright.measure.text.material import paragraphs
+from lanewright.engines.distribution import distance
+from lanewright.models.resolve import locate, resolve_model
 from lanewright.progress import Progress
-from lanewright.serving.engines.distribution import distance
-from lanewright.serving.models.resolve import locate, resolve_model
+from lanewright.workloads.prose import paragraphs
 from tests.production.conftest import rig as rig
 from tests.support.adapters import SMALL_SHAPES, write_adapter
 from tests.support.workbench import ROOT, SMALL_MODEL, named
@@ -110,7 +110,7 @@ def test_from_a_book_to_a_proven_adapter_whose_gguf_computes_what_peft_does(rig,
 def test_a_resumed_training_ends_as_an_unbroken_one(rig, pairs, small_model, monkeypatch):
     import transformers
 
-    from lanewright.adapters.train.loop import Trainer
+    from lanewright.voice.train.loop import Trainer
 
     sizes = {"hidden_size": 16, "intermediate_size": 24, "num_hidden_layers": 2, "num_attention_heads": 4}
     transformers.LlamaForCausalLM(transformers.LlamaConfig(vocab_size=49152, **sizes)).save_pretrained(
@@ -150,8 +150,8 @@ def test_padding_changes_no_loss_and_only_the_text_layers_are_adapted():
     import torch
     import transformers
 
-    from lanewright.adapters.train.examples import Example
-    from lanewright.adapters.train.model import summed_loss, text_modules
+    from lanewright.voice.train.examples import Example
+    from lanewright.voice.train.model import summed_loss, text_modules
 
     sizes = {"hidden_size": 16, "intermediate_size": 24, "num_hidden_layers": 1, "num_attention_heads": 4}
     text = transformers.Qwen2MoeConfig(

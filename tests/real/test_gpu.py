@@ -10,11 +10,11 @@ import subprocess
 
 import pytest
 
+from lanewright.config.load import load_lane
 from lanewright.progress import Progress
-from lanewright.serving.lanes.load import load_lane
-from lanewright.serving.prepare import prepare_launch
-from lanewright.serving.runtimes.devices import Device
-from lanewright.serving.runtimes.ports import free_port
+from lanewright.servers.devices import Device
+from lanewright.servers.launch.prepare import prepare_launch
+from lanewright.servers.processes.ports import free_port
 from tests.support.experts import with_experts
 from tests.support.workbench import SMALL_MODEL, is_running, named, verdicts, wait_until
 

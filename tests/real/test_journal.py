@@ -9,18 +9,18 @@ from importlib import resources
 import pytest
 
 from benchmarks.journal_prefill import against_engine
-from lanewright.canary.twins import Twins
+from lanewright.compare.twins import Twins
+from lanewright.config.load import load_lane
 from lanewright.journal import Journal, JournalWarning
 from lanewright.progress import Progress
-from lanewright.serving.lanes.load import load_lane
-from lanewright.serving.prepare import prepare_launch
-from lanewright.serving.runtimes.devices import Device
+from lanewright.servers.devices import Device
+from lanewright.servers.launch.prepare import prepare_launch
 from tests.journal import golang
 from tests.support.workbench import ROOT, SMALL_MODEL
 
 pytestmark = pytest.mark.slow
 
-PROSE = resources.files("lanewright.measure.text").joinpath("prose.txt").read_text()
+PROSE = resources.files("lanewright.workloads").joinpath("prose.txt").read_text()
 
 
 @pytest.fixture

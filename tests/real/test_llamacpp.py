@@ -9,10 +9,10 @@ from pathlib import Path
 
 import pytest
 
+from lanewright.config.load import load_lane
+from lanewright.engines.llamacpp import builds
 from lanewright.progress import Progress
-from lanewright.serving.engines.llamacpp import builds
-from lanewright.serving.lanes.load import load_lane
-from lanewright.serving.prepare import prepare_launch
+from lanewright.servers.launch.prepare import prepare_launch
 from tests.support.workbench import ROOT, SMALL_MODEL, SMALL_WORKLOAD, named, verdicts, wait_until
 
 quick, slow, long = pytest.mark.llamacpp, pytest.mark.slow, pytest.mark.long

@@ -6,11 +6,11 @@ import re
 import openai
 import pytest
 
+from lanewright.config.load import load_lane
 from lanewright.progress import Progress
-from lanewright.serving.lanes.load import load_lane
-from lanewright.serving.prepare import prepare_launch
-from lanewright.serving.runtimes.local import OwnedProcess
-from lanewright.serving.runtimes.ports import free_port
+from lanewright.servers.launch.prepare import prepare_launch
+from lanewright.servers.processes.local import OwnedProcess
+from lanewright.servers.processes.ports import free_port
 from tests.production import layouts
 from tests.production.conftest import rig as rig
 from tests.production.rig import everything_stored

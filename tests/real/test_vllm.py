@@ -6,12 +6,12 @@ import subprocess
 
 import pytest
 
-from lanewright.canary.twins import Twins
-from lanewright.measure.probes.fidelity import distance
+from lanewright.checks.probes.fidelity import distance
+from lanewright.compare.twins import Twins
+from lanewright.config.load import load_lane
 from lanewright.progress import Progress
-from lanewright.serving.lanes.load import load_lane
-from lanewright.serving.prepare import prepare_launch
-from lanewright.serving.runtimes.devices import Device
+from lanewright.servers.devices import Device
+from lanewright.servers.launch.prepare import prepare_launch
 from tests.support.cpu_vllm import ON_A_CPU
 from tests.support.workbench import ROOT, SMALL_MODEL, named
 

@@ -2,7 +2,7 @@
 
 from random import Random
 
-from lanewright.adapters.pairs.folder import MODEL_LABELLED, Manifest, Origin, Pair, Pairs, Settings, write_pairs
+from lanewright.voice.pairs.folder import MODEL_LABELLED, Manifest, Origin, Pair, Pairs, Settings, write_pairs
 
 SHARED = "the and of to a in was that it with for had at not but on".split()
 STOCKS = {

@@ -13,13 +13,13 @@ from dataclasses import asdict
 from pathlib import Path
 
 from lanewright import paths
-from lanewright.canary.twins import TwinError, Twins
-from lanewright.measure.inspection import inspect
-from lanewright.measure.proofs import prove
+from lanewright.checks.inspection import inspect
+from lanewright.checks.proofs import prove
+from lanewright.compare.twins import TwinError, Twins
+from lanewright.config.load import load_lane
 from lanewright.progress import Progress
-from lanewright.serving.lanes.load import load_lane
-from lanewright.serving.prepare import prepare_launch
-from lanewright.serving.runtimes.devices import Device
+from lanewright.servers.devices import Device
+from lanewright.servers.launch.prepare import prepare_launch
 from tests.support.workbench import ROOT
 
 

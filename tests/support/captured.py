@@ -4,14 +4,14 @@ import json
 from dataclasses import replace
 from pathlib import Path
 
-from lanewright.measure.proofs import prove
-from lanewright.serving.engines.base import Build
-from lanewright.serving.engines.evidence import Evidence, Repeat
-from lanewright.serving.engines.log import Log
-from lanewright.serving.engines.registry import ENGINES
-from lanewright.serving.lanes.model import Lane
-from lanewright.serving.launch import Launch
-from lanewright.serving.models.resolve import Model
+from lanewright.checks.proofs import prove
+from lanewright.engines.base import Build
+from lanewright.engines.evidence import Evidence, Repeat
+from lanewright.engines.log import Log
+from lanewright.engines.registry import ENGINES
+from lanewright.lane import Lane
+from lanewright.models.resolve import Model
+from lanewright.servers.launch.launch import Launch
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
 

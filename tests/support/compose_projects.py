@@ -2,8 +2,8 @@
 
 import textwrap
 
-from lanewright.serving.importing.lane import import_lane
-from lanewright.serving.lanes.load import load_lane
+from lanewright.config.load import load_lane
+from lanewright.importers.lane import import_lane
 
 BASE = "services:\n  llm:\n    image: vllm/vllm-openai:v0.32.0\n    command: a/b --max-model-len 512\n"
 GPU = "    deploy: {resources: {reservations: {devices: [{driver: nvidia, device_ids: ['1'], capabilities: [gpu]}]}}}\n"

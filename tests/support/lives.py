@@ -2,7 +2,7 @@
 
 from random import Random
 
-from lanewright.measure.text.material import filler_sentence
+from lanewright.workloads.prose import filler_sentence
 
 
 def diary(sentences, seed=0):

@@ -16,11 +16,11 @@ from pathlib import Path
 import psutil
 from typer.testing import CliRunner
 
-from lanewright import paths
 from lanewright.cli.main import app
-from lanewright.serving.engines.llamacpp import conda
-from lanewright.serving.models.resolve import locate
-from lanewright.serving.runtimes.ports import free_port
+from lanewright.engines.llamacpp import conda
+from lanewright.files import write_atomically
+from lanewright.models.resolve import locate
+from lanewright.servers.processes.ports import free_port
 from tests.support.workbench import SMALL_MODEL, is_healthy, wait_until, write_gguf, write_script
 
 ENGINE = f"""\
@@ -51,7 +51,7 @@ def stand_in(folder):
         conda.server_path(version, conda.CUDA).parents[1].symlink_to(server.parents[1])  # tests have an nvidia-smi
         (server.parents[1] / "lanewright.json").write_text(json.dumps({"build": "scripted", "sha256": version * 16}))
     model = write_gguf(folder / "small.gguf")
-    paths.write_whole(locate(SMALL_MODEL, "gguf", folder).index, json.dumps([str(model)]))
+    write_atomically(locate(SMALL_MODEL, "gguf", folder).index, json.dumps([str(model)]))
 
 
 class Reader:

@@ -11,10 +11,10 @@ from benchmarks.limits import page as limits
 from lanewright.cli import help
 from lanewright.cli.knobs import values
 from lanewright.cli.main import app
+from lanewright.config.schema import lane_schema
+from lanewright.engines.registry import ENGINES
 from lanewright.operator.schema import definitions
 from lanewright.production.yaml_text import as_yaml
-from lanewright.serving.engines.registry import ENGINES
-from lanewright.serving.lanes.schema import lane_schema
 from tests.support.captured import NOT_PROVEN, engine_of, evidence_of
 from tests.support.workbench import ROOT
 

@@ -1,6 +1,6 @@
 """Targets that only count."""
 
-from lanewright.measure.target import Target
+from lanewright.servers.server import Target
 
 
 class WordRuler(Target):

@@ -4,8 +4,8 @@ import functools
 import platform
 
 from lanewright import paths
+from lanewright.engines.installer import install_package
 from lanewright.progress import Progress, one_at_a_time
-from lanewright.serving.engines.installer import install_package
 
 KUBERNETES = "1.34.3"
 CONTROL_PLANE = {

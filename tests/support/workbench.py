@@ -13,11 +13,11 @@ from pathlib import Path
 
 import psutil
 
+from lanewright.config.load import load_lane
 from lanewright.progress import Progress
-from lanewright.serving.lanes.load import load_lane
-from lanewright.serving.prepare import prepare_launch
-from lanewright.serving.runtimes.local import OwnedProcess
-from lanewright.serving.runtimes.ports import free_port
+from lanewright.servers.launch.prepare import prepare_launch
+from lanewright.servers.processes.local import OwnedProcess
+from lanewright.servers.processes.ports import free_port
 from tests.support import forkserver
 
 ROOT = Path(__file__).parents[2]

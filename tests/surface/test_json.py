@@ -8,7 +8,6 @@ from prometheus_client.parser import text_string_to_metric_families
 from lanewright.production.gateway.access import Access
 from lanewright.production.gateway.app import Gateway
 from lanewright.production.gateway.routes import Routes
-from tests.adapters.gate.test_run import gate as gate
 from tests.production.conftest import rig as rig
 from tests.production.test_plan import big_lane
 from tests.psyche.conftest import house as house
@@ -16,6 +15,7 @@ from tests.psyche.conftest import stage as stage
 from tests.support.adapters import write_tiny_model
 from tests.support.authors import write_book
 from tests.surface.snapshot import check_json, check_lines
+from tests.voice.gate.test_run import gate as gate
 
 
 @pytest.fixture

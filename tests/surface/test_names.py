@@ -11,8 +11,8 @@ import typer
 import lanewright
 from lanewright import journal
 from lanewright.cli.main import app
-from lanewright.serving.engines.registry import ENGINES
-from lanewright.serving.lanes.model import Lane
+from lanewright.engines.registry import ENGINES
+from lanewright.lane import Lane
 from tests.support.workbench import ROOT
 from tests.surface import snapshot
 from tests.surface.snapshot import FOLDER, check_json, check_lines

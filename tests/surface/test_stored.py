@@ -1,6 +1,6 @@
 """One sample of each stored format, which every later version must open. The samples never change.
 
-The others are in `version-1` under tests/journal, tests/psyche and tests/adapters.
+The others are in `version-1` under tests/journal, tests/psyche and tests/voice.
 """
 
 import json
@@ -13,9 +13,9 @@ import pytest
 from ruamel.yaml import YAML
 
 from lanewright import claims, paths
+from lanewright.config.load import load_lane
 from lanewright.operator.spec import CanarySpec, LaneSpec, parsed
-from lanewright.serving.lanes.load import load_lane
-from lanewright.serving.runtimes.detached import detached_in
+from lanewright.servers.processes.detached import detached_in
 from tests.production.conftest import rig as rig
 from tests.support.workbench import named
 from tests.upkeep.conftest import world as world

@@ -12,13 +12,14 @@ import pytest
 from typer.main import get_command
 
 from lanewright import claims, paths
+from lanewright.config.load import load_lane
+from lanewright.engines.flags import Dialect
+from lanewright.engines.llamacpp import conda
 from lanewright.errors import LanewrightError
+from lanewright.files import write_atomically
+from lanewright.models import convert, hub
 from lanewright.progress import Progress
-from lanewright.serving.engines.flags import Dialect
-from lanewright.serving.engines.llamacpp import conda
-from lanewright.serving.lanes.load import load_lane
-from lanewright.serving.models import convert, hub
-from lanewright.serving.prepare import prepare_launch
+from lanewright.servers.launch.prepare import prepare_launch
 from tests.production.rig import Rig
 from tests.support.workbench import write_gguf, write_script
 
@@ -37,7 +38,7 @@ class World(Rig):
         super().__init__(bench)
         self.online = True
         monkeypatch.setattr("typer.testing._get_command", _command)
-        monkeypatch.setattr("lanewright.serving.builds.asked_dialect", lambda *_: Dialect())  # spares two processes
+        monkeypatch.setattr("lanewright.servers.launch.builds.asked_dialect", lambda *_: Dialect())
         monkeypatch.setattr(conda, "install_package", self._install)
         monkeypatch.setattr(conda, "variants", lambda _: [conda.CPU])
         monkeypatch.setattr(huggingface_hub, "model_info", self._model_info)
@@ -52,9 +53,7 @@ class World(Rig):
         package.mkdir(parents=True, exist_ok=True)
         (package / "library").write_bytes(os.urandom(100_000))
         package.with_name(f"{package.name}.lock").touch()
-        paths.write_whole(
-            prefix / "conda-meta" / f"{name}.json", json.dumps({"files": ["bin/llama-server", "library"]})
-        )
+        write_atomically(prefix / "conda-meta" / f"{name}.json", json.dumps({"files": ["bin/llama-server", "library"]}))
         write_script(prefix / "bin" / "llama-server", f'exec "{self.folder / "server"}" "$@"')
         (prefix / "library").hardlink_to(package / "library")
         return {"build": "cpu_0", "sha256": version.rjust(64, "0")}

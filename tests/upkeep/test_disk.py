@@ -12,11 +12,12 @@ from pathlib import Path
 import pytest
 
 from lanewright import claims, paths
+from lanewright.engines.llamacpp import conda
+from lanewright.files import write_atomically
 from lanewright.progress import Progress
 from lanewright.psyche.birth import create_run
 from lanewright.psyche.cast import read_cast
 from lanewright.psyche.place import SMALL_MODEL, Place
-from lanewright.serving.engines.llamacpp import conda
 from lanewright.store.runs import open_store
 from lanewright.upkeep import disk
 from tests.support.workbench import named, write_gguf
@@ -154,7 +155,7 @@ def test_a_series_that_was_cut_short_keeps_what_its_later_cells_need(world, monk
     def interrupted(*_):
         raise KeyboardInterrupt
 
-    monkeypatch.setattr("lanewright.canary.series.run_prepared", interrupted)
+    monkeypatch.setattr("lanewright.search.series.run_prepared", interrupted)
     world.call("canary", world.declare(), "--matrix", "build.version=9002,9003", "--quick")
     assert {OLD, NEW, OTHER} <= named(world.disk()["items"]).keys()
     assert world.freed() == set()
@@ -181,7 +182,7 @@ def test_a_download_in_progress_is_kept(world, monkeypatch):
         world.json("disk", "--free")
         partial.rename(target)
 
-    monkeypatch.setattr("lanewright.serving.models.hub._download", download)
+    monkeypatch.setattr("lanewright.models.hub._download", download)
     assert Path(world.use(world.declare(model="model.gguf"), "model=owner/ggufs").model.argument).exists()
 
 
@@ -350,7 +351,7 @@ def test_a_lane_file_that_was_renamed_or_has_never_run_is_found_nearby(world, mo
 )
 def test_a_folder_that_holds_a_file_of_the_user_stays_and_says_why(world, place):
     world.fetch()
-    paths.write_whole(mine := paths.cache() / place, "mine")
+    write_atomically(mine := paths.cache() / place, "mine")
     items = world.disk("--free")["items"]
 
     assert mine.exists()

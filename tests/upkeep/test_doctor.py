@@ -168,7 +168,7 @@ def test_psyches_that_were_killed_or_are_damaged_are_named(world):
     ],
 )
 def test_gpus_are_shown_or_unknown(world, monkeypatch, script, gpus, said):
-    monkeypatch.setattr("lanewright.serving.runtimes.gpus._DRM", world.folder)
+    monkeypatch.setattr("lanewright.servers.gpus._DRM", world.folder)
     write_script(world.folder / "bin" / "nvidia-smi", script)
     found, text = examined(world)
 

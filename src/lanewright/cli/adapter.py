@@ -40,12 +40,12 @@ def pairs(
     A model, at --lane or --url, writes a one-sentence beat for each passage. If it is interrupted, the same command
     goes on where it stopped.
     """
-    from lanewright.adapters import report
-    from lanewright.adapters.pairs.folder import Settings
-    from lanewright.adapters.pairs.make import make_pairs
-    from lanewright.measure import remote
+    from lanewright.config.load import load_lane
     from lanewright.production.own_gateway import with_gateway_key
-    from lanewright.serving.lanes.load import load_lane
+    from lanewright.servers import remote
+    from lanewright.voice import report
+    from lanewright.voice.pairs.folder import Settings
+    from lanewright.voice.pairs.make import make_pairs
 
     if bool(lane) + bool(url) + raw != 1:
         raise LanewrightError("pairs need one of --lane, --url and --raw", remedy="say which model writes the beats")
@@ -85,10 +85,10 @@ def train(
 
     Needs the train extra. The same command resumes it from its last checkpoint.
     """
-    from lanewright.adapters import report
-    from lanewright.adapters.pairs.folder import open_pairs
-    from lanewright.adapters.train.record import Settings
-    from lanewright.adapters.train.run import train
+    from lanewright.voice import report
+    from lanewright.voice.pairs.folder import open_pairs
+    from lanewright.voice.train.record import Settings
+    from lanewright.voice.train.run import train
 
     data = open_pairs(pairs)
     steps = steps or -(-len(data.train) // batch)

@@ -42,13 +42,13 @@ def bench(
 
     A server feels the probe's full load. `audit` is the light check.
     """
-    from lanewright.canary import bench
-    from lanewright.canary.report.findings import bench_lines
-    from lanewright.measure import remote
-    from lanewright.measure.bench import probe_named
+    from lanewright.checks.bench import probe_named
+    from lanewright.compare import bench
+    from lanewright.compare.report.findings import bench_lines
+    from lanewright.config.load import load_lane
+    from lanewright.lane import Lane
     from lanewright.production.own_gateway import with_gateway_key
-    from lanewright.serving.lanes.load import load_lane
-    from lanewright.serving.lanes.model import Lane
+    from lanewright.servers import remote
 
     asked = extras.read_extras(material, max_input_tokens, recall_style, workload, concurrency, rate, requests)
     name = probe_named(probe, asked)
@@ -90,9 +90,10 @@ def audit(
     """
     import asyncio
 
-    from lanewright.canary.report.findings import audit_lines
-    from lanewright.measure import audit, remote
+    from lanewright.checks import audit
+    from lanewright.compare.report.findings import audit_lines
     from lanewright.production.own_gateway import with_gateway_key
+    from lanewright.servers import remote
 
     server = with_gateway_key(remote.server_at(url, api_key_env, model, max_context, timeout))
     intentions = audit.intentions(max_input_tokens)

@@ -54,12 +54,12 @@ def canary(
       lanewright canary chat.yaml --set build.version=9222
       lanewright canary chat.yaml --candidate next.yaml
     """
-    from lanewright.canary.loop import run_canary
-    from lanewright.canary.matrix import run_matrix
-    from lanewright.canary.plan import Plan
-    from lanewright.canary.report import findings, terminal
-    from lanewright.serving.lanes.load import load_lane
-    from lanewright.serving.lanes.model import Lane
+    from lanewright.compare.loop import run_canary
+    from lanewright.compare.plan import Plan
+    from lanewright.compare.report import findings, terminal
+    from lanewright.config.load import load_lane
+    from lanewright.lane import Lane
+    from lanewright.search.matrix import run_matrix
 
     if not matrix and (one_at_a_time or fresh):
         raise LanewrightError("--one-at-a-time and --fresh need a matrix", remedy="add --matrix KNOB=A,B")
@@ -94,8 +94,8 @@ def calibrate(
 
     It runs the lane against itself, and against changes known to be harmless and harmful.
     """
-    from lanewright.canary import calibrate
-    from lanewright.canary.report.findings import calibration_lines
+    from lanewright.compare.report.findings import calibration_lines
+    from lanewright.search import calibrate
 
     with output.showing_progress(_RESUMES) as progress:
         found = calibrate.calibrate(lane, repeats, harmless or (), harmful or (), progress, fresh)
@@ -104,9 +104,9 @@ def calibrate(
 
 def ceiling(lane: options.LaneFile, changes: options.Changes = None, as_json: output.JsonFlag = False) -> None:
     """Find the deepest prompt that a lane's twin survives."""
-    from lanewright.canary.ceiling import find_ceiling
-    from lanewright.canary.report.findings import ceiling_lines
-    from lanewright.serving.lanes.load import load_lane
+    from lanewright.compare.report.findings import ceiling_lines
+    from lanewright.config.load import load_lane
+    from lanewright.search.ceiling import find_ceiling
 
     loaded = load_lane(lane, changes or ())
     with output.showing_progress() as progress:

@@ -28,13 +28,13 @@ def lanes() -> list[str]:
 
 
 def changes() -> list[str]:
-    from lanewright.serving.engines.registry import ENGINES
+    from lanewright.engines.registry import ENGINES
 
     knobs = {name for engine in ENGINES.values() for name in engine.knobs}
     return [f"{name}=" for name in (*sorted(knobs), *_SETTINGS)]
 
 
 def probes() -> list[str]:
-    from lanewright.measure.bench import PROBES
+    from lanewright.checks.bench import PROBES
 
     return list(PROBES)

@@ -30,8 +30,8 @@ def build(
 
     Boilerplate, contents, and front and back matter are left out. The books are only read.
     """
-    from lanewright.adapters.corpus import report
-    from lanewright.adapters.corpus.build import build_corpus
+    from lanewright.voice.corpus import report
+    from lanewright.voice.corpus.build import build_corpus
 
     with output.showing_progress() as progress:
         manifest = build_corpus(files, out, progress, hold_out=hold_out, seed=seed, rights=rights, force=force)
@@ -46,10 +46,10 @@ def verify(
     as_json: output.JsonFlag = False,
 ) -> None:
     """Check a corpus against its manifest, and make it again from its books."""
-    from lanewright.adapters.corpus import report
-    from lanewright.adapters.corpus.manifest import read_manifest
-    from lanewright.adapters.corpus.verify import verify_corpus
-    from lanewright.adapters.rename.verify import verify_renamed
+    from lanewright.voice.corpus import report
+    from lanewright.voice.corpus.manifest import read_manifest
+    from lanewright.voice.corpus.verify import verify_corpus
+    from lanewright.voice.rename.verify import verify_renamed
 
     manifest = read_manifest(corpus)
     with output.showing_progress() as progress:

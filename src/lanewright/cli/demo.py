@@ -16,11 +16,11 @@ def demo(as_json: output.JsonFlag = False) -> None:
 
     The first time, it downloads llama.cpp and SmolLM2-135M-Instruct: about 500 MB without a GPU.
     """
-    from lanewright.canary.demo import CHANGES, write_lane
-    from lanewright.canary.loop import run_canary
-    from lanewright.canary.plan import Plan
-    from lanewright.canary.report.terminal import verdict_lines
-    from lanewright.serving.lanes.load import load_lane
+    from lanewright.compare.demo import CHANGES, write_lane
+    from lanewright.compare.loop import run_canary
+    from lanewright.compare.plan import Plan
+    from lanewright.compare.report.terminal import verdict_lines
+    from lanewright.config.load import load_lane
 
     path = write_lane()
     command, lane = _own_command(), shlex.quote(str(path))

@@ -29,11 +29,11 @@ def explain(
       docker compose logs | lanewright explain
       journalctl -u llama-server --since yesterday | lanewright explain
     """
-    from lanewright.canary.report.findings import explanation_lines
-    from lanewright.measure import explanation
-    from lanewright.serving.engines.logfile import read_lines
-    from lanewright.serving.lanes.load import load_lane
-    from lanewright.serving.prepare import expected_launch
+    from lanewright.compare.report.findings import explanation_lines
+    from lanewright.config.load import load_lane
+    from lanewright.engines.logfile import read_lines
+    from lanewright.servers.launch.prepare import expected_launch
+    from lanewright.upkeep import explain as explanation
 
     if log == "-" and sys.stdin.isatty():
         raise LanewrightError("there is no log to read", remedy="name its file, or pipe it in")

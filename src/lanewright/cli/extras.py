@@ -12,7 +12,7 @@ from lanewright.cli import options
 from lanewright.errors import LanewrightError
 
 if TYPE_CHECKING:
-    from lanewright.measure.extras import Extras
+    from lanewright.checks.extras import Extras
 
 _MOST_LEVELS, _MOST_USERS, _MOST_RATE, _LEAST_RATE = 32, 4096, 10_000, 0.001
 
@@ -56,11 +56,11 @@ def read_extras(
     requests: int | None,
     load: bool = False,
 ) -> Extras:
-    from lanewright.measure.extras import Extras
-    from lanewright.measure.load.sweep import LoadPlan
-    from lanewright.measure.probes.recall import RecallPlan
-    from lanewright.measure.text.life import read_life
-    from lanewright.measure.text.workload import read_workload
+    from lanewright.checks.extras import Extras
+    from lanewright.checks.load.sweep import LoadPlan
+    from lanewright.checks.probes.recall import RecallPlan
+    from lanewright.workloads.material import read_life
+    from lanewright.workloads.replay import read_workload
 
     plan = None
     if load or (concurrency, rate, requests) != (None, None, None):

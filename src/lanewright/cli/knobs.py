@@ -29,9 +29,9 @@ def knobs(
     as_json: output.JsonFlag = False,
 ) -> None:
     """List the knobs that a lane file or --set can take."""
-    from lanewright.serving.engines.registry import ENGINES
-    from lanewright.serving.lanes.load import load_lane
-    from lanewright.serving.lanes.schema import knobs_schema
+    from lanewright.config.load import load_lane
+    from lanewright.config.schema import knobs_schema
+    from lanewright.engines.registry import ENGINES
 
     name = load_lane(Path(engine)).engine if engine and Path(engine).is_file() else engine and engine.lower()
     if name and name not in ENGINES:

@@ -96,7 +96,7 @@ def canary(
     as_json: output.JsonFlag = False,
 ) -> None:
     """Create a Canary, and wait for its verdict."""
-    from lanewright.canary.report.terminal import verdict_lines
+    from lanewright.compare.report.terminal import verdict_lines
 
     def lines(run: Any) -> Iterator[str]:
         yield from verdict_lines(run)

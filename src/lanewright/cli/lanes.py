@@ -24,8 +24,8 @@ def render(
 
     Starts and downloads nothing.
     """
-    from lanewright.serving.lanes.load import load_lane
-    from lanewright.serving.prepare import expected_launch
+    from lanewright.config.load import load_lane
+    from lanewright.servers.launch.prepare import expected_launch
 
     launch, warnings = expected_launch(load_lane(lane, changes or ()))
     shown = launch.describe(port) | {"warnings": launch.redactor.data([*warnings, *launch.hazards()])}
@@ -51,8 +51,8 @@ def import_(
 
     Known flags become knobs, the rest args, and an image a container. Nothing is started.
     """
-    from lanewright.serving.importing.lane import import_lane
-    from lanewright.serving.lanes.document import MAX_BYTES, decode, read_text
+    from lanewright.config.document import MAX_BYTES, decode, read_text
+    from lanewright.importers.lane import import_lane
 
     name = "standard input" if file == "-" else file
     text = decode(sys.stdin.buffer.read(MAX_BYTES + 1), name) if file == "-" else read_text(Path(file))
@@ -63,6 +63,6 @@ def import_(
 
 def schema(as_json: Annotated[bool, typer.Option("--json", help="It is JSON either way.")] = False) -> None:
     """Print the JSON Schema of a lane file."""
-    from lanewright.serving.lanes.schema import lane_schema
+    from lanewright.config.schema import lane_schema
 
     output.print_json(lane_schema())

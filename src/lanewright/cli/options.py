@@ -20,7 +20,7 @@ def lane_name(text: str) -> str:
     """A served lane's name, which its file may stand for."""
     if not (text.lower().endswith((".yaml", ".yml", ".json")) and Path(text).is_file()):
         return text
-    from lanewright.serving.lanes.load import load_lane
+    from lanewright.config.load import load_lane
 
     return load_lane(Path(text)).name
 

@@ -15,9 +15,9 @@ from typing import Annotated, Any, NoReturn, TextIO
 
 import typer
 
-from lanewright import paths
 from lanewright.cli.text import coloured, folded, printable
 from lanewright.errors import LanewrightError
+from lanewright.files import write_atomically
 from lanewright.progress import Progress
 
 EXIT_CODES = {"pass": 0, "fail": 1, "inconclusive": 3}
@@ -85,7 +85,7 @@ def write_out(path: Path, text: str) -> None:
     if path.exists() and not path.is_file():  # such as /dev/stdout, which must not be replaced
         path.write_text(text, encoding="utf-8")
     else:
-        paths.write_whole(path.resolve(), text)
+        write_atomically(path.resolve(), text)
 
 
 def show(document: Any, lines: Iterable[str], as_json: bool) -> None:

@@ -25,8 +25,8 @@ def rename(
 
     What was found is written to DIR/names.yaml. Edit it and run this again: your edits are kept.
     """
-    from lanewright.adapters.rename.report import renamed, renamed_lines
-    from lanewright.adapters.rename.run import rename_corpus
+    from lanewright.voice.rename.report import renamed, renamed_lines
+    from lanewright.voice.rename.run import rename_corpus
 
     with output.showing_progress() as progress:
         outcome = rename_corpus(corpus, out, progress, copies=copies, seed=seed, force=force)
@@ -42,8 +42,8 @@ def leaks(
     as_json: output.JsonFlag = False,
 ) -> None:
     """Search a renamed corpus, or any text, for the names of its books."""
-    from lanewright.adapters.rename.leaks import search
-    from lanewright.adapters.rename.report import leak_lines
+    from lanewright.voice.rename.leaks import search
+    from lanewright.voice.rename.report import leak_lines
 
     with output.showing_progress() as progress:
         found = search(corpus, files or [], progress)

@@ -32,8 +32,8 @@ def runs(
 ) -> None:
     """List past canaries, or show one."""
     from lanewright import paths
-    from lanewright.canary import ranking
-    from lanewright.canary.report import terminal
+    from lanewright.compare import ranking
+    from lanewright.compare.report import terminal
     from lanewright.store.runs import open_store
 
     if run is None and (log or samples):
@@ -69,7 +69,7 @@ def report(
 ) -> None:
     """Write a run as one HTML file that works offline."""
     from lanewright import paths
-    from lanewright.canary import ranking
+    from lanewright.compare import ranking
     from lanewright.store.runs import open_store
 
     with open_store(paths.home()) as store:
@@ -80,11 +80,11 @@ def report(
 
 def write_report(record: Any, history: list[Any], out: Path | None, markdown: bool, as_json: bool) -> None:
     if markdown:
-        from lanewright.canary.report.markdown import markdown as render
+        from lanewright.compare.report.markdown import markdown as render
 
         text, path = render(record), out
     else:
-        from lanewright.canary.report.html import html
+        from lanewright.compare.report.html import html
 
         history += [record] * all(each["id"] != record["id"] for each in history)
         text, path = html(record, history), out or Path(f"lanewright-{record['id']}.html")

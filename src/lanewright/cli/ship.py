@@ -54,13 +54,13 @@ def gate(
 
     Each is compared with the base model, and stored as a run of its own. With several, the exit code is the best.
     """
-    from lanewright.adapters.gate.generate import Sampling
-    from lanewright.adapters.gate.judge import Judge
-    from lanewright.adapters.gate.rule import material_of, rule_for
-    from lanewright.adapters.gate.run import pairs_of, run_gate
-    from lanewright.adapters.lora.weights import open_adapter
-    from lanewright.canary.report.terminal import verdict_lines
-    from lanewright.serving.lanes.load import load_lane
+    from lanewright.compare.report.terminal import verdict_lines
+    from lanewright.config.load import load_lane
+    from lanewright.voice.gate.generate import Sampling
+    from lanewright.voice.gate.judge import Judge
+    from lanewright.voice.gate.rule import material_of, rule_for
+    from lanewright.voice.gate.run import pairs_of, run_gate
+    from lanewright.voice.lora.weights import open_adapter
 
     shares = {"voice": voice, "copy_margin": copy_margin, "damage_margin": damage_margin}
     sizes = {"match_margin": match_margin, "min_words": min_words, "max_words": max_words, "max_tokens": max_tokens}
@@ -87,9 +87,9 @@ def load(
     It is first proven to change the output. LANE itself stays the base model. No request is dropped, and the lane file
     is updated.
     """
-    from lanewright.adapters.lora import ship
-    from lanewright.adapters.lora.weights import open_adapter
-    from lanewright.adapters.report import change_lines
+    from lanewright.voice.lora import ship
+    from lanewright.voice.lora.weights import open_adapter
+    from lanewright.voice.report import change_lines
 
     make_change(
         lambda progress: ship.load(open_adapter(adapter, progress), lane, name, override, progress),
@@ -104,8 +104,8 @@ def unload(
     as_json: output.JsonFlag = False,
 ) -> None:
     """Take an adapter off a served lane."""
-    from lanewright.adapters.lora import ship
-    from lanewright.adapters.report import change_lines
+    from lanewright.voice.lora import ship
+    from lanewright.voice.report import change_lines
 
     make_change(lambda progress: ship.unload(name, lane, progress), change_lines, as_json)
 
@@ -122,9 +122,9 @@ def export(
 
     This is for a canary, or a server of your own.
     """
-    from lanewright.adapters.lora.ship import export_for
-    from lanewright.adapters.lora.weights import open_adapter
-    from lanewright.serving.lanes.load import load_lane
+    from lanewright.config.load import load_lane
+    from lanewright.voice.lora.ship import export_for
+    from lanewright.voice.lora.weights import open_adapter
 
     with output.showing_progress() as progress:
         made = export_for(open_adapter(adapter, progress), load_lane(lane), out, name, override, progress)
@@ -136,8 +136,8 @@ def card(adapter: AdapterPath, as_json: output.JsonFlag = False) -> None:
 
     It has its sources, training, gate verdicts, and any reason that it shipped without a pass.
     """
-    from lanewright.adapters.lora.card import card_of, card_text
-    from lanewright.adapters.lora.weights import open_adapter
+    from lanewright.voice.lora.card import card_of, card_text
+    from lanewright.voice.lora.weights import open_adapter
 
     with output.showing_progress() as progress:
         found = card_of(open_adapter(adapter, progress))

@@ -11,13 +11,13 @@ import re
 from collections.abc import Sequence
 from fnmatch import fnmatchcase
 
+from lanewright.engines.flags import options
 from lanewright.errors import LanewrightError
 from lanewright.operator import images
 from lanewright.operator.launch import PodLaunch, references
 from lanewright.operator.names import MODELS
 from lanewright.operator.objects import VISIBLE
 from lanewright.operator.spec import CanarySpec, LaneSpec
-from lanewright.serving.engines.flags import options
 
 # No `..`, and nothing that an engine splits a list or an option at.
 _IN_THE_VOLUME = re.compile(rf"{MODELS}(/(?!\.\.(/|$))[\w.@+-]+)+/?", re.ASCII)

@@ -9,7 +9,7 @@ from concurrent.futures import Future
 from dataclasses import dataclass, field
 from functools import partial
 
-from lanewright.canary.report.terminal import change_text
+from lanewright.compare.report.terminal import change_text
 from lanewright.errors import LanewrightError
 from lanewright.operator import names, promotion, trial
 from lanewright.operator.allowance import NotAllowedError

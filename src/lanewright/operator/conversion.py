@@ -8,18 +8,18 @@ from dataclasses import dataclass, field
 from pathlib import Path, PurePosixPath
 from typing import Any
 
+from lanewright.config.document import Document
+from lanewright.config.load import lane_of
+from lanewright.engines.flags import options
+from lanewright.engines.registry import ENGINES
 from lanewright.errors import LanewrightError
+from lanewright.lane import Lane
+from lanewright.models.resolve import locate
 from lanewright.operator.names import MODELS, Object, dig
 from lanewright.operator.spec import LONGEST_NAME
 from lanewright.redact import MASK, masked_env
-from lanewright.serving.engines.flags import options
-from lanewright.serving.engines.registry import ENGINES
-from lanewright.serving.invocation import docker_run_of
-from lanewright.serving.lanes.document import Document
-from lanewright.serving.lanes.load import lane_of
-from lanewright.serving.lanes.model import Lane
-from lanewright.serving.launch import lane_redactor
-from lanewright.serving.models.resolve import locate
+from lanewright.servers.launch.invocation import docker_run_of
+from lanewright.servers.launch.launch import lane_redactor
 
 _KEPT = {"twin": {"schedule", "boot_timeout", "request_timeout"}, "serve": {"drain_timeout"}}
 

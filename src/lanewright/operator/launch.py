@@ -13,20 +13,20 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+from lanewright.config.document import Document, Keys
+from lanewright.config.load import lane_of
+from lanewright.engines.base import Build, Engine
+from lanewright.engines.flags import options
+from lanewright.engines.registry import ENGINES
 from lanewright.errors import LanewrightError
+from lanewright.lane import BuildChoice, Lane, Launcher
+from lanewright.models.resolve import HUB_NAME, Model
 from lanewright.operator import images
 from lanewright.operator.names import MODELS, PORT, Object
 from lanewright.operator.spec import LaneSpec
-from lanewright.serving.arguments import effective_knobs, emit_knobs
-from lanewright.serving.containers.images import image_version
-from lanewright.serving.engines.base import Build, Engine
-from lanewright.serving.engines.flags import options
-from lanewright.serving.engines.registry import ENGINES
-from lanewright.serving.lanes.document import Document, Keys
-from lanewright.serving.lanes.load import lane_of
-from lanewright.serving.lanes.model import BuildChoice, Lane, Launcher
-from lanewright.serving.launch import Launch
-from lanewright.serving.models.resolve import HUB_NAME, Model
+from lanewright.servers.containers.images import image_version
+from lanewright.servers.launch.arguments import effective_knobs, emit_knobs
+from lanewright.servers.launch.launch import Launch
 
 _ELSEWHERE = Launcher(start="{port} {args}", stop="-")  # never run: it keeps an engine from looking for a local build
 

@@ -6,16 +6,16 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+from lanewright.config.document import Document, parse_document, read_text
+from lanewright.config.load import lane_of
 from lanewright.errors import LanewrightError
 from lanewright.operator.conversion import Converted, Options, from_lane_file
 from lanewright.operator.launch import lane_data, places, pod_launch, references
 from lanewright.operator.names import API_VERSION, MODELS, Object, dig
 from lanewright.operator.patches import difference, merged
 from lanewright.operator.spec import LONGEST_NAME, CanarySpec, LaneSpec, fingerprint, parsed
-from lanewright.serving.containers.images import image_version
-from lanewright.serving.lanes.document import Document, parse_document, read_text
-from lanewright.serving.lanes.load import lane_of
-from lanewright.serving.launch import lane_redactor
+from lanewright.servers.containers.images import image_version
+from lanewright.servers.launch.launch import lane_redactor
 
 _VENDORS = {"nvidia": "nvidia.com/gpu", "amd": "amd.com/gpu"}
 _CHANGEABLE = ("image", "model", "knobs", "args", "env", "build")

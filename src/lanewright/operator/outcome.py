@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from lanewright.measure.quality import unjudged
+from lanewright.checks.quality import unjudged
 from lanewright.operator import promotion
 from lanewright.operator.api import Api
 from lanewright.operator.names import Object, dig

@@ -7,11 +7,11 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import TYPE_CHECKING, Any
 
+from lanewright.engines.base import Engine
+from lanewright.engines.diagnosis import diagnose
+from lanewright.engines.log import Log
 from lanewright.operator.names import CONTAINER, PORT, Object, dig
 from lanewright.redact import Redactor, secrets_in
-from lanewright.serving.engines.base import Engine
-from lanewright.serving.engines.diagnosis import diagnose
-from lanewright.serving.engines.log import Log
 
 if TYPE_CHECKING:
     from lanewright.operator.api import Api

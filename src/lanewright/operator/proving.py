@@ -5,18 +5,18 @@ from __future__ import annotations
 import asyncio
 from collections.abc import Collection
 
+from lanewright.checks.inspection import inspect
 from lanewright.client import Client, RequestError, StalledError, UnreachableError
+from lanewright.engines.log import Log
+from lanewright.engines.metrics import read_metrics
 from lanewright.errors import LanewrightError
-from lanewright.measure.inspection import inspect
-from lanewright.measure.target import Target
 from lanewright.operator import pods
 from lanewright.operator.api import Api, ApiError
 from lanewright.operator.launch import PodLaunch
 from lanewright.operator.names import Object
 from lanewright.production import evidence
 from lanewright.progress import Progress
-from lanewright.serving.engines.log import Log
-from lanewright.serving.engines.metrics import read_metrics
+from lanewright.servers.server import Target
 
 _REACH_SECONDS = 10  # a NetworkPolicy drops packets, and does not refuse them
 _GAUGE_SECONDS = 2

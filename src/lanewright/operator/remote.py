@@ -9,6 +9,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from lanewright.config.messages import suggestion
 from lanewright.errors import LanewrightError
 from lanewright.operator import manifests, promotion
 from lanewright.operator.api import Api, ApiError
@@ -20,7 +21,6 @@ from lanewright.production.proposal import OVERRIDE, cautions, check_verdict, ma
 from lanewright.production.results import change_result
 from lanewright.production.settings import changes
 from lanewright.progress import Progress
-from lanewright.serving.lanes.messages import suggestion
 
 _UNANSWERED_SECONDS = 60
 _POLL_SECONDS = 0.25

@@ -6,10 +6,10 @@ from typing import Any
 
 from pydantic import BaseModel
 
+from lanewright.config.schema import knobs_schema
+from lanewright.engines.registry import ENGINES
 from lanewright.operator.names import GROUP, VERSION, Object
 from lanewright.operator.spec import LONGEST_NAME, NAME_PATTERN, CanarySpec, LaneSpec
-from lanewright.serving.engines.registry import ENGINES
-from lanewright.serving.lanes.schema import knobs_schema
 
 _KEPT = (
     "type description enum pattern required minimum maximum minLength maxLength minItems maxItems"

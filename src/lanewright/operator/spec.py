@@ -11,10 +11,10 @@ from typing import Annotated, Any, Literal, Self, TypeVar
 from pydantic import BaseModel, Field, ValidationError, model_validator
 
 from lanewright.errors import LanewrightError
+from lanewright.lane import BuildChoice, Gate, Lane, Seconds, Section, ServeSettings, Text, TwinSettings
+from lanewright.models.digest import text_digest
 from lanewright.operator import images
 from lanewright.operator.names import MODELS, Object
-from lanewright.serving.lanes.model import BuildChoice, Gate, Lane, Seconds, Section, ServeSettings, Text, TwinSettings
-from lanewright.serving.models.digest import text_digest
 
 LONGEST_NAME = 50  # a Deployment's name adds the revision, and a label's value ends at 63
 NAME_PATTERN = r"^[a-z]([-a-z0-9]*[a-z0-9])?$"

@@ -9,16 +9,16 @@ from collections.abc import Callable
 from dataclasses import asdict, dataclass, replace
 
 from lanewright import paths
-from lanewright.canary.change import changes, refuse_idle_changes
-from lanewright.canary.loop import Sides, run_prepared
-from lanewright.canary.plan import Plan
-from lanewright.canary.record import RecordedProgress
-from lanewright.canary.stage import Stage
-from lanewright.canary.twins import SIDES, Side
+from lanewright.checks.extras import Extras
+from lanewright.checks.load.sweep import LoadPlan
+from lanewright.checks.probes.recall import RecallPlan
+from lanewright.compare.change import changes, refuse_idle_changes
+from lanewright.compare.loop import Sides, run_prepared
+from lanewright.compare.plan import Plan
+from lanewright.compare.record import RecordedProgress
+from lanewright.compare.stage import Stage
+from lanewright.compare.twins import SIDES, Side
 from lanewright.errors import LanewrightError
-from lanewright.measure.extras import Extras
-from lanewright.measure.load.sweep import LoadPlan
-from lanewright.measure.probes.recall import RecallPlan
 from lanewright.operator import allowance, images, objects, pods
 from lanewright.operator.launch import PodLaunch, pod_launch
 from lanewright.operator.names import Object
@@ -26,7 +26,7 @@ from lanewright.operator.patches import difference, merged
 from lanewright.operator.spec import CanarySpec, LaneSpec, fingerprint, parsed
 from lanewright.operator.twins import NodeDevice, Pods
 from lanewright.progress import Progress
-from lanewright.serving.launch import Launch, lane_redactor
+from lanewright.servers.launch.launch import Launch, lane_redactor
 from lanewright.store.runs import open_store
 
 _LARGEST_CHANGE = 32 << 10  # the status repeats it several times, and an object may have 1.5 MB

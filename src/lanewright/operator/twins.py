@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from lanewright.canary.twins import Side
+from lanewright.compare.twins import Side
 from lanewright.errors import LanewrightError
 from lanewright.operator import images, objects, pods
 from lanewright.operator.api import Api, ApiError
@@ -18,10 +18,10 @@ from lanewright.operator.launch import PodLaunch
 from lanewright.operator.names import Object, dig, is_ending
 from lanewright.operator.pods import Patience, Trouble
 from lanewright.operator.spec import LaneSpec
-from lanewright.serving.launch import Launch
-from lanewright.serving.runtimes.base import Ending, Process
-from lanewright.serving.runtimes.devices import Device
-from lanewright.serving.runtimes.gpus import Gpu
+from lanewright.servers.devices import Device
+from lanewright.servers.gpus import Gpu
+from lanewright.servers.launch.launch import Launch
+from lanewright.servers.processes.base import Ending, Process
 
 _LEAVING_SECONDS = 120
 

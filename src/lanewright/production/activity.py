@@ -19,11 +19,11 @@ from enum import Enum, auto
 import psutil
 
 from lanewright.errors import LanewrightError
-from lanewright.serving import ssh
-from lanewright.serving.launch import Launch
-from lanewright.serving.runtimes.detached import DetachedProcess
-from lanewright.serving.runtimes.devices import Device
-from lanewright.serving.runtimes.gpus import nvidia_smi
+from lanewright.servers.devices import Device
+from lanewright.servers.gpus import nvidia_smi
+from lanewright.servers.launch import ssh
+from lanewright.servers.launch.launch import Launch
+from lanewright.servers.processes.detached import DetachedProcess
 
 _BUSY_CORES = 0.02  # answering /health takes far less, and a prefill on an overloaded machine not much more
 _BUSY_CORES_AT_BOOT = 0.05  # a boot that hangs often polls

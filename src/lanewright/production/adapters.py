@@ -9,9 +9,14 @@ import asyncio
 from contextlib import suppress
 from dataclasses import asdict, dataclass, replace
 
+from lanewright.checks.proofs import prove
 from lanewright.client import RefusedError, RequestError
+from lanewright.config.messages import suggestion
+from lanewright.engines.evidence import Evidence
+from lanewright.engines.log import Log
+from lanewright.engines.lora import Tops, apart, next_tokens
+from lanewright.engines.registry import ENGINES
 from lanewright.errors import LanewrightError
-from lanewright.measure.proofs import prove
 from lanewright.production import evidence, lanefile, proposal, unserved
 from lanewright.production.control import Message
 from lanewright.production.gateway.state import State
@@ -22,12 +27,7 @@ from lanewright.production.served import Served
 from lanewright.production.settings import applied
 from lanewright.production.swap import swap
 from lanewright.progress import Progress
-from lanewright.serving.engines.evidence import Evidence
-from lanewright.serving.engines.log import Log
-from lanewright.serving.engines.lora import Tops, apart, next_tokens
-from lanewright.serving.engines.registry import ENGINES
-from lanewright.serving.lanes.messages import suggestion
-from lanewright.serving.launch import Launch
+from lanewright.servers.launch.launch import Launch
 from lanewright.store.production import Revision
 from lanewright.store.runs import Record
 

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from pathlib import Path
 
-from lanewright.canary.record import describe_side
+from lanewright.compare.record import describe_side
+from lanewright.lane import BuildChoice, Lane
 from lanewright.progress import Progress
-from lanewright.serving.lanes.model import BuildChoice, Lane
-from lanewright.serving.prepare import launch_at_hand
+from lanewright.servers.launch.prepare import launch_at_hand
 from lanewright.store.runs import Record
 
 

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 
 from lanewright.production.activity import Activity, ActivityMeter
 from lanewright.production.instance import EngineError, Instance
-from lanewright.serving.runtimes.devices import Device
+from lanewright.servers.devices import Device
 
 # Seconds without a log line, CPU time or growing memory. After the first, other lanes boot beside it, which costs
 # little if that was hasty. After the second, it is ended if it is in anyone's way.

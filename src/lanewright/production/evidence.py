@@ -6,14 +6,14 @@ from collections.abc import Collection, Iterator
 from dataclasses import asdict, replace
 from typing import TYPE_CHECKING
 
-from lanewright.measure.proofs import prove
-from lanewright.serving.engines.evidence import Evidence
-from lanewright.serving.engines.log import Log
-from lanewright.serving.launch import Launch
+from lanewright.checks.proofs import prove
+from lanewright.engines.evidence import Evidence
+from lanewright.engines.log import Log
+from lanewright.servers.launch.launch import Launch
 from lanewright.store.runs import Record
 
 if TYPE_CHECKING:  # `status` has no use for the probes that it imports
-    from lanewright.measure.inspection import Inspection
+    from lanewright.checks.inspection import Inspection
 
 _QUALITIES = {
     "healthy": "its reply has no text, or no finite log-probabilities",

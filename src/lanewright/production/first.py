@@ -10,9 +10,9 @@ from lanewright.production.proposal import Proposal
 from lanewright.production.settings import Declared
 from lanewright.production.stand_in import stand_in
 from lanewright.progress import Progress
-from lanewright.serving.launch import lane_redactor
-from lanewright.serving.prepare import expected_launch
-from lanewright.serving.runtimes.devices import Device, find_device
+from lanewright.servers.devices import Device, find_device
+from lanewright.servers.launch.launch import lane_redactor
+from lanewright.servers.launch.prepare import expected_launch
 from lanewright.store.production import ProductionStore, Revision
 
 

@@ -7,7 +7,8 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from lanewright import paths
-from lanewright.serving.runtimes.detached import DetachedProcess, detached_in
+from lanewright.files import try_lock
+from lanewright.servers.processes.detached import DetachedProcess, detached_in
 
 FOLDER = "production"
 
@@ -29,5 +30,5 @@ def processes(lane: str | None = None) -> list[DetachedProcess]:
 @contextmanager
 def in_charge(lock_name: str = "lock") -> Iterator[bool]:
     (file := folder() / lock_name).touch()
-    with paths.locked(file) as lock:
+    with try_lock(file) as lock:
         yield lock is not None

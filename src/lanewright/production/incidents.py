@@ -6,7 +6,7 @@ import sqlite3
 from contextlib import suppress
 
 from lanewright.progress import Progress
-from lanewright.serving.runtimes.detached import DetachedProcess
+from lanewright.servers.processes.detached import DetachedProcess
 from lanewright.store.production import ProductionStore
 
 

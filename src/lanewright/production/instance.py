@@ -12,25 +12,25 @@ from contextlib import suppress
 from dataclasses import replace
 
 from lanewright import paths
-from lanewright.canary.record import describe_side
+from lanewright.checks.inspection import inspect
+from lanewright.checks.probes import health
 from lanewright.client import Client, RefusedError, RequestError, StalledError, UnreachableError
+from lanewright.compare.record import describe_side
+from lanewright.engines.diagnosis import diagnose
+from lanewright.engines.evidence import Capacity, Evidence
+from lanewright.engines.log import Log
 from lanewright.errors import DiskFullError, LanewrightError
-from lanewright.measure.inspection import inspect
-from lanewright.measure.probes import health
-from lanewright.measure.target import Target
+from lanewright.models.digest import text_digest
 from lanewright.production import evidence, home
 from lanewright.production.gateway.routes import Upstream
 from lanewright.production.liveness import Liveness
 from lanewright.progress import Progress
-from lanewright.serving.engines.diagnosis import diagnose
-from lanewright.serving.engines.evidence import Capacity, Evidence
-from lanewright.serving.engines.log import Log
-from lanewright.serving.launch import Launch
-from lanewright.serving.models.digest import text_digest
-from lanewright.serving.runtimes.base import Ending
-from lanewright.serving.runtimes.detached import DetachedProcess
-from lanewright.serving.runtimes.devices import Device
-from lanewright.serving.runtimes.ports import free_port
+from lanewright.servers.devices import Device
+from lanewright.servers.launch.launch import Launch
+from lanewright.servers.processes.base import Ending
+from lanewright.servers.processes.detached import DetachedProcess
+from lanewright.servers.processes.ports import free_port
+from lanewright.servers.server import Target
 from lanewright.store.database import disk_full_error
 from lanewright.store.runs import Record
 

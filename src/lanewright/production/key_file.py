@@ -10,11 +10,11 @@ from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
+from lanewright.config.document import read_text
 from lanewright.errors import LanewrightError
 from lanewright.production.gateway.access import ChangingKeys, Keys
 from lanewright.progress import Progress
 from lanewright.redact import GATEWAY_KEY_VARIABLE
-from lanewright.serving.lanes.document import read_text
 
 _KEY = re.compile(r"[!-~]+")
 # A file that changed this recently may still be being written, and may change again within one tick of its timestamp.

@@ -12,13 +12,13 @@ import tempfile
 from contextlib import suppress
 from pathlib import Path
 
+from lanewright.config.document import read_bytes
+from lanewright.config.edit import edited
 from lanewright.errors import LanewrightError
 from lanewright.production.settings import Declared, Settings, as_edits, delta, differing, readable, shown, unmasked
 from lanewright.progress import Progress
 from lanewright.redact import MASK
-from lanewright.serving.lanes.document import read_bytes
-from lanewright.serving.lanes.edit import edited
-from lanewright.serving.launch import lane_redactor
+from lanewright.servers.launch.launch import lane_redactor
 from lanewright.store.production import ProductionStore
 
 

@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING
 
 from lanewright.client import GarbledError, RefusedError, RequestError, StalledError, UnreachableError
 from lanewright.production.activity import Activity, ActivityMeter, gpus_are_idle
-from lanewright.serving.runtimes.devices import Device
+from lanewright.servers.devices import Device
 
 if TYPE_CHECKING:
     from lanewright.production.instance import Instance

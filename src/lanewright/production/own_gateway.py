@@ -12,9 +12,9 @@ import psutil
 
 from lanewright import paths
 from lanewright.errors import LanewrightError
-from lanewright.measure import remote
 from lanewright.production import control
 from lanewright.redact import GATEWAY_KEY_VARIABLE
+from lanewright.servers import remote
 
 _LOOPBACK = {4: "127.0.0.1", 6: "[::1]"}
 

@@ -6,9 +6,9 @@ import asyncio
 import time
 
 from lanewright.client import RequestError
+from lanewright.engines.evidence import Evidence
+from lanewright.engines.log import Log
 from lanewright.production.instance import Instance
-from lanewright.serving.engines.evidence import Evidence
-from lanewright.serving.engines.log import Log
 
 _LOG_SECONDS = 2  # an engine's workers write their lines after its reply
 _KNOWN_PROMPT = "One, two, three, four, five, six,"

@@ -6,16 +6,16 @@ from collections.abc import Callable, Sequence
 from datetime import date, datetime
 from pathlib import Path
 
+from lanewright.engines.registry import ENGINES
 from lanewright.errors import LanewrightError
+from lanewright.lane import Lane
+from lanewright.models.resolve import locate
 from lanewright.production import home
 from lanewright.production.at_hand import describe_at_hand
 from lanewright.production.proposal import check_is_canary, masked_reason, with_change
 from lanewright.production.results import Heard
 from lanewright.production.settings import Declared, identity, shown
 from lanewright.progress import Progress
-from lanewright.serving.engines.registry import ENGINES
-from lanewright.serving.lanes.model import Lane
-from lanewright.serving.models.resolve import locate
 from lanewright.store.production import ProductionStore, now
 from lanewright.store.runs import Record
 
@@ -75,7 +75,7 @@ def _on_the_hub(lane: Lane) -> str | None:
     source = locate(lane.model, ENGINES[lane.engine].model_format, lane.folder)
     if not source.repo:
         return None
-    from lanewright.serving.models import hub
+    from lanewright.models import hub
 
     return f"{lane.model.partition('@')[0]}@{hub.newest_commit(source.repo, lane.env)}"
 

@@ -17,19 +17,19 @@ from typing import Any
 
 import psutil
 
+from lanewright.engines.flags import last_number
+from lanewright.engines.operation import UNBOUNDED, Footprint, Range, Sizing
+from lanewright.engines.registry import ENGINES
 from lanewright.errors import LanewrightError
-from lanewright.measure.gate.rules import Verdict, overall
+from lanewright.lane import Lane
+from lanewright.models.outline import Outline, outline
+from lanewright.models.resolve import locate
 from lanewright.production.settings import Declared
 from lanewright.progress import Progress
-from lanewright.serving.arguments import effective_knobs, refuse_unknown_values
-from lanewright.serving.engines.flags import last_number
-from lanewright.serving.engines.operation import UNBOUNDED, Footprint, Range, Sizing
-from lanewright.serving.engines.registry import ENGINES
-from lanewright.serving.files import on_host
-from lanewright.serving.lanes.model import Lane
-from lanewright.serving.models.outline import Outline, outline
-from lanewright.serving.models.resolve import locate
-from lanewright.serving.runtimes.devices import find_device
+from lanewright.servers.devices import find_device
+from lanewright.servers.launch.arguments import effective_knobs, refuse_unknown_values
+from lanewright.servers.launch.files import on_host
+from lanewright.stats.rules import Verdict, overall
 from lanewright.store.production import ProductionStore
 from lanewright.store.runs import Record
 

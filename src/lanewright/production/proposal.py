@@ -11,9 +11,11 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from lanewright.canary.record import describe_side
+from lanewright.checks.quality import doubt_of_pass
+from lanewright.compare.record import describe_side
+from lanewright.engines.registry import ENGINES
 from lanewright.errors import LanewrightError
-from lanewright.measure.quality import doubt_of_pass
+from lanewright.lane import Lane
 from lanewright.production import evidence, lanefile
 from lanewright.production.instance import Instance
 from lanewright.production.settings import (
@@ -30,10 +32,8 @@ from lanewright.production.settings import (
 )
 from lanewright.progress import Progress
 from lanewright.redact import Redactor, secrets_in
-from lanewright.serving.engines.registry import ENGINES
-from lanewright.serving.lanes.model import Lane
-from lanewright.serving.launch import Launch, lane_redactor
-from lanewright.serving.prepare import check_lane, prepare_launch
+from lanewright.servers.launch.launch import Launch, lane_redactor
+from lanewright.servers.launch.prepare import check_lane, prepare_launch
 from lanewright.store.production import ProductionStore, Revision
 from lanewright.store.runs import Record
 

@@ -4,16 +4,16 @@ from __future__ import annotations
 
 from pathlib import Path
 
-from lanewright.canary import loop
-from lanewright.canary.plan import Plan
-from lanewright.measure.extras import Extras
-from lanewright.measure.load.sweep import LoadPlan
-from lanewright.measure.probes.recall import RecallPlan
-from lanewright.measure.text.life import read_life
-from lanewright.measure.text.workload import read_workload
+from lanewright.checks.extras import Extras
+from lanewright.checks.load.sweep import LoadPlan
+from lanewright.checks.probes.recall import RecallPlan
+from lanewright.compare import loop
+from lanewright.compare.plan import Plan
+from lanewright.lane import Lane
 from lanewright.progress import Progress
-from lanewright.serving.lanes.model import Lane
 from lanewright.store.runs import Record
+from lanewright.workloads.material import read_life
+from lanewright.workloads.replay import read_workload
 
 
 def canary_as(run: Record, baseline: Lane, candidate: Lane, progress: Progress) -> Record:

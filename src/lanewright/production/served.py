@@ -13,6 +13,7 @@ from dataclasses import replace
 import psutil
 
 from lanewright.client import RequestError
+from lanewright.engines.registry import ENGINES
 from lanewright.errors import LanewrightError
 from lanewright.production import evidence, home, own_sleep
 from lanewright.production.boots import Boot, BootAbandonedError, BootQueue
@@ -24,11 +25,10 @@ from lanewright.production.proposal import Proposal, revived
 from lanewright.production.settings import Declared, changes, changes_text, identity
 from lanewright.production.turns import Claim
 from lanewright.progress import Progress
-from lanewright.serving.engines.registry import ENGINES
-from lanewright.serving.launch import Launch
-from lanewright.serving.prepare import prepare_launch
-from lanewright.serving.runtimes.detached import DetachedProcess
-from lanewright.serving.runtimes.devices import Device
+from lanewright.servers.devices import Device
+from lanewright.servers.launch.launch import Launch
+from lanewright.servers.launch.prepare import prepare_launch
+from lanewright.servers.processes.detached import DetachedProcess
 from lanewright.store.production import ProductionStore
 from lanewright.store.runs import Record
 

@@ -13,14 +13,14 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from lanewright.config.document import Document, read_document
+from lanewright.config.edit import Edits, with_edits
+from lanewright.config.load import lane_of
 from lanewright.errors import LanewrightError
+from lanewright.lane import Container, Lane
+from lanewright.models.digest import text_digest
 from lanewright.redact import MASK, masked_env, same_but_for_masks
-from lanewright.serving.lanes.document import Document, read_document
-from lanewright.serving.lanes.edit import Edits, with_edits
-from lanewright.serving.lanes.load import lane_of
-from lanewright.serving.lanes.model import Container, Lane
-from lanewright.serving.launch import lane_redactor
-from lanewright.serving.models.digest import text_digest
+from lanewright.servers.launch.launch import lane_redactor
 from lanewright.store.runs import Record
 
 Settings = dict[str, Any]

@@ -8,11 +8,11 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from lanewright.config.document import Document, read_document
 from lanewright.errors import LanewrightError
 from lanewright.production import home
 from lanewright.production.settings import Declared, applied
 from lanewright.redact import MASK
-from lanewright.serving.lanes.document import Document, read_document
 from lanewright.store.production import ProductionStore, Revision
 
 

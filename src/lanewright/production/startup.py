@@ -7,15 +7,15 @@ from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from lanewright.config.edit import with_edits
 from lanewright.errors import LanewrightError, plain_errors
 from lanewright.production.first import device_of, first_proposal, read_lane
 from lanewright.production.proposal import Proposal
 from lanewright.production.settings import Declared, check_names
 from lanewright.production.stand_in import name_written_in
 from lanewright.progress import Progress
-from lanewright.serving.lanes.edit import with_edits
-from lanewright.serving.launch import lane_redactor
-from lanewright.serving.runtimes.devices import Device
+from lanewright.servers.devices import Device
+from lanewright.servers.launch.launch import lane_redactor
 from lanewright.store.production import ProductionStore
 
 

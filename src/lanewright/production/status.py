@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from lanewright.config.messages import suggestion
 from lanewright.errors import LanewrightError
 from lanewright.production import control, home
 from lanewright.production.gateway.state import State
-from lanewright.serving.lanes.messages import suggestion
-from lanewright.serving.runtimes.detached import DetachedProcess
+from lanewright.servers.processes.detached import DetachedProcess
 from lanewright.store.production import ProductionStore
 from lanewright.store.runs import Record
 

@@ -9,6 +9,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from contextlib import suppress
 
+from lanewright.config.messages import suggestion
 from lanewright.errors import LanewrightError
 from lanewright.production import adapters, home, proposal, unserved
 from lanewright.production.boots import BootQueue
@@ -25,9 +26,8 @@ from lanewright.production.settings import changes_text
 from lanewright.production.startup import LeftOut
 from lanewright.production.swap import swap
 from lanewright.progress import Progress
-from lanewright.serving.lanes.messages import suggestion
-from lanewright.serving.runtimes.detached import DetachedProcess
-from lanewright.serving.runtimes.devices import Device
+from lanewright.servers.devices import Device
+from lanewright.servers.processes.detached import DetachedProcess
 from lanewright.store.production import ProductionStore
 
 _STOP_PATIENCE = 10  # seconds that `stop` gives a boot to finish, before it ends it

@@ -10,11 +10,11 @@ from typing import Annotated, Any
 
 from pydantic import AfterValidator, BeforeValidator, Field, ValidationError
 
+from lanewright.config import messages
+from lanewright.config.document import Keys, parse_document, read_text
 from lanewright.errors import LanewrightError
+from lanewright.lane import Section, Text, place_of
 from lanewright.psyche import speech, texts
-from lanewright.serving.lanes import messages
-from lanewright.serving.lanes.document import Keys, parse_document, read_text
-from lanewright.serving.lanes.model import Section, Text, place_of
 
 FORMAT_VERSION = 1
 MAX_VOICES = 12

@@ -8,20 +8,20 @@ from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontext
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from lanewright.canary.failure import TwinError
-from lanewright.canary.record import RecordedProgress
-from lanewright.canary.twins import Twins
+from lanewright.compare.failure import TwinError
+from lanewright.compare.record import RecordedProgress
+from lanewright.compare.twins import Twins
+from lanewright.engines.evidence import Evidence
 from lanewright.errors import LanewrightError
-from lanewright.measure import remote
-from lanewright.measure.target import Target
 from lanewright.progress import Progress
 from lanewright.psyche.budget import context_needed, refuse_if_too_large
 from lanewright.psyche.cast import Cast
 from lanewright.psyche.place import Place, lane_at, served_at
-from lanewright.serving.engines.evidence import Evidence
-from lanewright.serving.launch import Launch
-from lanewright.serving.prepare import prepare_launch
-from lanewright.serving.runtimes.devices import Device, find_device, refuse_if_busy
+from lanewright.servers import remote
+from lanewright.servers.devices import Device, find_device, refuse_if_busy
+from lanewright.servers.launch.launch import Launch
+from lanewright.servers.launch.prepare import prepare_launch
+from lanewright.servers.server import Target
 
 
 @dataclass(frozen=True)

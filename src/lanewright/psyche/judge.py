@@ -5,11 +5,11 @@ from __future__ import annotations
 import json
 from dataclasses import dataclass
 
+from lanewright.config.messages import suggestion
 from lanewright.errors import LanewrightError
 from lanewright.psyche import speech, texts
 from lanewright.psyche.link import Asking, Link
 from lanewright.psyche.models import model_cards
-from lanewright.serving.lanes.messages import suggestion
 from lanewright.store.runs import Record
 
 _ASKED = """\

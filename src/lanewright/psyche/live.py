@@ -9,7 +9,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from lanewright import paths
+from lanewright.files import write_atomically
 from lanewright.psyche.runs import LIVE_FILE
 from lanewright.store.runs import Record
 
@@ -38,7 +38,7 @@ async def publish(views: dict[str, View], folder: Path) -> None:
             frame = json.dumps({life: view.frame() for life, view in views.items()})
             if frame != shown:
                 with suppress(OSError):  # the next checkpoint will say what is wrong with the disk
-                    paths.write_whole(folder / LIVE_FILE, shown := frame)
+                    write_atomically(folder / LIVE_FILE, shown := frame)
             await asyncio.sleep(_FRAME_SECONDS)
     finally:
         (folder / LIVE_FILE).unlink(missing_ok=True)

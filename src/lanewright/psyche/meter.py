@@ -7,8 +7,8 @@ from collections.abc import Callable
 from contextlib import suppress
 
 from lanewright.client import Completion, RequestError
+from lanewright.engines.metrics import read_metrics
 from lanewright.psyche.home import Home
-from lanewright.serving.engines.metrics import read_metrics
 from lanewright.store.runs import Record
 
 UNKNOWN_CACHE = (

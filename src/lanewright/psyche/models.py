@@ -7,10 +7,10 @@ from pathlib import PurePath
 from typing import Any
 
 from lanewright.client import Client
+from lanewright.config.messages import suggestion
 from lanewright.errors import LanewrightError
 from lanewright.psyche import texts
 from lanewright.psyche.cast import Cast, Mind
-from lanewright.serving.lanes.messages import suggestion
 
 Fields = dict[str, Any]
 

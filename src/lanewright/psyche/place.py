@@ -10,17 +10,17 @@ from pathlib import Path
 import psutil
 
 from lanewright import paths
+from lanewright.config.document import Document
+from lanewright.config.load import lane_of, load_lane
 from lanewright.errors import LanewrightError
-from lanewright.measure import remote
+from lanewright.lane import Lane
 from lanewright.production.own_gateway import with_gateway_key
 from lanewright.production.status import Survey, chosen
 from lanewright.progress import Progress
 from lanewright.psyche.budget import context_needed, refuse_if_too_large
 from lanewright.psyche.cast import Cast
-from lanewright.serving.lanes.document import Document
-from lanewright.serving.lanes.load import lane_of, load_lane
-from lanewright.serving.lanes.model import Lane
-from lanewright.serving.prepare import check_lane
+from lanewright.servers import remote
+from lanewright.servers.launch.prepare import check_lane
 from lanewright.store.production import open_production
 
 SMALL_MODEL, _SMALL_CONTEXT = "HuggingFaceTB/SmolLM2-135M-Instruct", 8192

@@ -7,13 +7,13 @@ from dataclasses import dataclass, field
 
 from lanewright.errors import LanewrightError
 from lanewright.journal import Tail
-from lanewright.measure.gate.rules import Verdict, overall
 from lanewright.psyche import speech, texts, voices
 from lanewright.psyche.cast import Mind, checked_event
 from lanewright.psyche.epochs import Living
 from lanewright.psyche.judge import Judge
 from lanewright.psyche.link import Asking
 from lanewright.psyche.live import View
+from lanewright.stats.rules import Verdict, overall
 from lanewright.store.runs import Record
 
 MEMORY = "The ferryman Osric hides a brass compass inside the chapel bell, wrapped in a yellow scarf."

@@ -10,10 +10,10 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+from lanewright.config.messages import suggestion
 from lanewright.errors import LanewrightError
 from lanewright.psyche import totals
 from lanewright.psyche.cast import Cast, checked_event
-from lanewright.serving.lanes.messages import suggestion
 from lanewright.store.database import connect, disk_full_error
 from lanewright.store.runs import Record
 

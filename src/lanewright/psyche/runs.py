@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Literal
 
 from lanewright import paths
 from lanewright.errors import LanewrightError
+from lanewright.files import try_lock
 from lanewright.psyche import totals
 from lanewright.psyche.record import FILE, Run, open_record
 from lanewright.store.runs import Record
@@ -49,7 +50,7 @@ def find(part: str) -> Path:
 
 
 def is_held(folder: Path) -> bool:
-    with paths.locked(folder, shared=True) as lock:
+    with try_lock(folder, shared=True) as lock:
         return lock is None
 
 
@@ -67,7 +68,7 @@ def held(run: Run, epochs: int | None, place: Place | None = None) -> Iterator[i
     """
     started = time.monotonic()
     while True:
-        with paths.locked(run.folder) as lock:
+        with try_lock(run.folder) as lock:
             if lock is not None:
                 for name in (STOP_FILE, LIVE_FILE):
                     (run.folder / name).unlink(missing_ok=True)

@@ -7,15 +7,15 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from lanewright.config.messages import suggestion
 from lanewright.errors import LanewrightError
 from lanewright.journal import Journal, JournalError, Tail
-from lanewright.measure.text.files import json_records, lowered, read_file
 from lanewright.progress import Progress
 from lanewright.psyche import export, narrator, runs, speech, texts
 from lanewright.psyche.life import Life, dream_event
 from lanewright.psyche.record import Run, open_record
-from lanewright.serving.lanes.messages import suggestion
 from lanewright.store.runs import Record
+from lanewright.workloads.files import json_records, lowered, read_file
 
 _SHAPE = 'give a file from `lanewright psyche export`, or lines such as {"turns": [{"speaker": "Ego", "text": "…"}]}'
 

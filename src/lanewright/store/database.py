@@ -12,9 +12,8 @@ from importlib import resources
 from pathlib import Path
 from typing import Any
 
-from filelock import FileLock
-
 from lanewright.errors import DiskFullError, LanewrightError, is_out_of_space
+from lanewright.files import lock
 
 LOCK_SECONDS = 60  # how long a write waits for another
 _TRIAL_BYTES = 256 << 10  # more than SQLite needs for its index of the log and a transaction
@@ -112,7 +111,7 @@ def _open(path: Path, steps: list[str]) -> sqlite3.Connection:
         connection.execute("PRAGMA foreign_keys = ON")
         connection.execute("PRAGMA synchronous = NORMAL")
         if _version(connection) < len(steps):
-            with FileLock(path.with_suffix(".lock")):
+            with lock(path.with_suffix(".lock")):
                 connection.execute("PRAGMA journal_mode = WAL")
                 for done in range(_version(connection), len(steps)):
                     connection.executescript(f"BEGIN; {steps[done]}; PRAGMA user_version = {done + 1}; COMMIT;")

@@ -20,6 +20,7 @@ from typing import Any
 
 from lanewright import paths
 from lanewright.errors import LanewrightError
+from lanewright.files import try_lock, write_atomically
 from lanewright.store.database import DamagedError, connect, disk_full_error, loaded
 
 Record = dict[str, Any]
@@ -49,7 +50,7 @@ class Store:
         folder = self._live / run
         self._live.mkdir(mode=0o700, exist_ok=True)
         folder.mkdir(mode=0o700)
-        with paths.locked(folder) as lock:
+        with try_lock(folder) as lock:
             assert lock is not None
             row = (run, lane, _stamp(now), json.dumps(record))
             try:
@@ -71,7 +72,7 @@ class Store:
         """Mark the runs whose process was killed, and keep their logs."""
         for row in self._db.execute("SELECT id FROM runs WHERE state = 'running'").fetchall():
             try:
-                with paths.locked(self._live / row["id"]) as lock:
+                with try_lock(self._live / row["id"]) as lock:
                     if lock is not None:
                         self._close(row["id"], "interrupted")
             except FileNotFoundError:
@@ -172,7 +173,7 @@ class Recording:
         if subject != self._said[1] or now - self._said[0] > _STEP_SECONDS:
             self._said = now, subject
             with suppress(OSError, UnicodeError):
-                paths.write_whole(self.folder / _STEP_FILE, step)
+                write_atomically(self.folder / _STEP_FILE, step)
 
     def update(self, fields: Mapping[str, Any]) -> None:
         row = self._db.execute("SELECT record FROM runs WHERE id = ?", (self.id,)).fetchone()

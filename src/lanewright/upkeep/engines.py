@@ -11,17 +11,17 @@ from contextlib import suppress
 from pathlib import Path
 
 from lanewright import paths
+from lanewright.config.load import load_lane
+from lanewright.engines.executable import existing_path
+from lanewright.engines.registry import ENGINES
 from lanewright.errors import LanewrightError
-from lanewright.serving import launcher
-from lanewright.serving.builds import expected_build
-from lanewright.serving.engines.executable import existing_path
-from lanewright.serving.engines.registry import ENGINES
-from lanewright.serving.invocation import for_client
-from lanewright.serving.lanes.load import load_lane
-from lanewright.serving.lanes.model import Lane
-from lanewright.serving.launch import lane_redactor
-from lanewright.serving.models.resolve import files_at_hand, locate
-from lanewright.serving.prepare import check_lane, model_on_host
+from lanewright.lane import Lane
+from lanewright.models.resolve import files_at_hand, locate
+from lanewright.servers.launch import launcher
+from lanewright.servers.launch.builds import expected_build
+from lanewright.servers.launch.invocation import for_client
+from lanewright.servers.launch.launch import lane_redactor
+from lanewright.servers.launch.prepare import check_lane, model_on_host
 from lanewright.store.runs import Record
 from lanewright.upkeep.findings import Findings
 from lanewright.upkeep.inventory import BUILD, RECEIPT

@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+from lanewright.engines.base import Severity
 from lanewright.errors import LanewrightError
 from lanewright.redact import Redactor
-from lanewright.serving.engines.base import Severity
 from lanewright.store.runs import Record
 from lanewright.upkeep.reading import DAMAGE, why
 

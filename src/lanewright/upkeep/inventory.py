@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from lanewright import claims
-from lanewright.serving.models.selection import split_parts
+from lanewright.models.selection import split_parts
 from lanewright.upkeep.reading import DAMAGE, STORE_FILE, listed_in
 
 RECEIPT = "lanewright.json"

@@ -13,7 +13,7 @@ import psutil
 
 from lanewright import paths
 from lanewright.errors import LanewrightError
-from lanewright.serving.runtimes.gpus import all_gpus, nvidia_smi
+from lanewright.servers.gpus import all_gpus, nvidia_smi
 from lanewright.store.runs import Record
 from lanewright.upkeep import inventory
 from lanewright.upkeep.findings import Findings

@@ -12,13 +12,13 @@ from pathlib import Path
 from typing import Any
 
 from lanewright import paths
+from lanewright.config.document import Document, parse_document, read_document, read_text
+from lanewright.config.load import lane_of
+from lanewright.engines.registry import ENGINES
 from lanewright.errors import LanewrightError
-from lanewright.serving.builds import expected_build
-from lanewright.serving.engines.registry import ENGINES
-from lanewright.serving.lanes.document import Document, parse_document, read_document, read_text
-from lanewright.serving.lanes.load import lane_of
-from lanewright.serving.lanes.model import Lane
-from lanewright.serving.models.resolve import Source, expected_model, files_at_hand, locate
+from lanewright.lane import Lane
+from lanewright.models.resolve import Source, expected_model, files_at_hand, locate
+from lanewright.servers.launch.builds import expected_build
 from lanewright.upkeep.reading import DAMAGE, is_there, listed_in, why
 
 _MOST_LINKS = 40  # as many as the kernel follows

@@ -8,8 +8,8 @@ from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
 
-from lanewright import paths
 from lanewright.errors import LanewrightError
+from lanewright.files import try_lock
 from lanewright.store.database import check_tables, migrations
 
 RUNS, LIVES = "lanewright.store", "lanewright.psyche"  # the packages whose migrations define each kind of store
@@ -35,7 +35,7 @@ def children(folder: Path) -> list[Path]:
 
 def is_locked(path: Path, *, by_readers: bool = False) -> bool:
     try:
-        with paths.locked(path, shared=not by_readers) as lock:
+        with try_lock(path, shared=not by_readers) as lock:
             return lock is None
     except FileNotFoundError:
         return False

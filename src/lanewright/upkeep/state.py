@@ -13,7 +13,7 @@ from lanewright import paths
 from lanewright.errors import LanewrightError
 from lanewright.production import control
 from lanewright.progress import Progress
-from lanewright.serving.runtimes import detached
+from lanewright.servers.processes import detached
 from lanewright.store.runs import Record
 from lanewright.upkeep import reading
 from lanewright.upkeep.findings import Findings

@@ -11,9 +11,9 @@ import psutil
 
 from lanewright import claims, paths
 from lanewright.errors import LanewrightError
+from lanewright.lane import Lane
 from lanewright.production.settings import identity, readable
-from lanewright.serving.lanes.model import Lane
-from lanewright.serving.runtimes.detached import detached_in
+from lanewright.servers.processes.detached import detached_in
 from lanewright.store.runs import Record
 from lanewright.upkeep import reading
 from lanewright.upkeep.needs import Needs

@@ -12,7 +12,7 @@ from aiohttp import web
 from aiohttp.typedefs import Handler
 
 from lanewright import paths
-from lanewright.canary.report import terminal
+from lanewright.compare.report import terminal
 from lanewright.errors import LanewrightError
 from lanewright.production.settings import changes_text
 from lanewright.production.status import status

@@ -12,13 +12,13 @@ from aiohttp import web
 from aiohttp.typedefs import Handler
 from pydantic import ValidationError
 
+from lanewright.config import messages
 from lanewright.errors import LanewrightError
+from lanewright.lane import Section
 from lanewright.production.gateway.refusal import RefusalError
 from lanewright.psyche import export, memory, runs
 from lanewright.psyche.cast import read_cast
 from lanewright.psyche.record import Run, open_record
-from lanewright.serving.lanes import messages
-from lanewright.serving.lanes.model import Section
 from lanewright.store.runs import Record
 from lanewright.web.starter import Birth, Starter
 from lanewright.web.watching import PAGE_EVENTS, Watching

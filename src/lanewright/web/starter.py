@@ -14,7 +14,9 @@ from typing import Annotated
 
 from pydantic import Field
 
+from lanewright.config.messages import suggestion
 from lanewright.errors import LanewrightError
+from lanewright.lane import Section
 from lanewright.production import control
 from lanewright.production.gateway.access import Keys
 from lanewright.progress import Progress
@@ -24,8 +26,6 @@ from lanewright.psyche.place import Place, check_place
 from lanewright.psyche.record import open_record
 from lanewright.psyche.seed import read_seeds
 from lanewright.redact import GATEWAY_KEY_VARIABLE
-from lanewright.serving.lanes.messages import suggestion
-from lanewright.serving.lanes.model import Section
 
 MAX_STARTED = 3  # at once; each may boot a small lane
 SMALL = "a small local lane"

@@ -5,15 +5,15 @@ from __future__ import annotations
 import shlex
 from pathlib import Path
 
+from lanewright.config.document import read_text
 from lanewright.errors import LanewrightError
+from lanewright.importers.compose_files import override_of
+from lanewright.importers.lane import chosen_start, command_as_written
 from lanewright.production.emit import command
 from lanewright.production.emit.change import Change
 from lanewright.production.emit.override import override_heading, write_override
 from lanewright.production.emit.patch import as_patch
 from lanewright.production.proposal import cautions, check_verdict, masked_reason
-from lanewright.serving.importing.compose_files import override_of
-from lanewright.serving.importing.lane import chosen_start, command_as_written
-from lanewright.serving.lanes.document import read_text
 from lanewright.store.production import ProductionStore
 from lanewright.store.runs import Record
 

@@ -7,17 +7,17 @@ from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from lanewright.engines.base import Engine
+from lanewright.engines.flags import mentions
+from lanewright.engines.registry import ENGINES
+from lanewright.importers.knobs import Flags, take_knobs
+from lanewright.importers.lane import HUB_FLAGS
+from lanewright.lane import Lane
+from lanewright.models.resolve import HUB_NAME
 from lanewright.production.emit.flags import changed_flags, lacking, patched
 from lanewright.production.settings import delta, identity
-from lanewright.serving.companions import WITH_PROJECTOR
-from lanewright.serving.engines.base import Engine
-from lanewright.serving.engines.flags import mentions
-from lanewright.serving.engines.registry import ENGINES
-from lanewright.serving.importing.knobs import Flags, take_knobs
-from lanewright.serving.importing.lane import HUB_FLAGS
-from lanewright.serving.invocation import docker_run_of
-from lanewright.serving.lanes.model import Lane
-from lanewright.serving.models.resolve import HUB_NAME
+from lanewright.servers.launch.companions import WITH_PROJECTOR
+from lanewright.servers.launch.invocation import docker_run_of
 from lanewright.store.runs import Record
 
 

@@ -10,12 +10,12 @@ from dataclasses import replace
 from lanewright.production.emit.change import Change, Side
 from lanewright.production.emit.variables import with_variables
 from lanewright.redact import MASK, Redactor, secrets_in
-from lanewright.serving import launcher
-from lanewright.serving.builds import expected_build
-from lanewright.serving.containers.described import NETWORK, described_run
-from lanewright.serving.containers.docker_run import DockerRun, option, parse_docker_run
-from lanewright.serving.containers.gpus import on_device
-from lanewright.serving.containers.mounts import mount_option
+from lanewright.servers.containers.described import NETWORK, described_run
+from lanewright.servers.containers.docker_run import DockerRun, option, parse_docker_run
+from lanewright.servers.containers.gpus import on_device
+from lanewright.servers.containers.mounts import mount_option
+from lanewright.servers.launch import launcher
+from lanewright.servers.launch.builds import expected_build
 
 _ASSIGNMENT = re.compile(r"([A-Za-z_]\w*)=(.*)", re.DOTALL)
 

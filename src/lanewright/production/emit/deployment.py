@@ -9,10 +9,10 @@ from dataclasses import dataclass, field
 from pathlib import Path, PurePath
 from typing import Any
 
+from lanewright.config.document import parse_document, read_text
+from lanewright.engines.base import Engine
 from lanewright.errors import LanewrightError
-from lanewright.serving.engines.base import Engine
-from lanewright.serving.importing.compose_files import environment_of, project_as_written
-from lanewright.serving.lanes.document import parse_document, read_text
+from lanewright.importers.compose_files import environment_of, project_as_written
 from lanewright.store.runs import Record
 
 _WORKLOADS = ("Deployment", "StatefulSet", "DaemonSet")

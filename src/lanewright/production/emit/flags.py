@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 from itertools import zip_longest
 
-from lanewright.serving.engines.base import Engine
-from lanewright.serving.engines.flags import options
+from lanewright.engines.base import Engine
+from lanewright.engines.flags import options
 
 Flag = tuple[str, tuple[str, ...], list[str]]  # its usual spelling, its values, and its words as written
 

@@ -8,10 +8,10 @@ from pathlib import Path
 from ruamel.yaml import YAML
 from ruamel.yaml.error import YAMLError
 
+from lanewright.config.document import read_text
 from lanewright.errors import LanewrightError
+from lanewright.importers.compose_files import environment_of, is_found_by_compose, override_of, overrides_of
 from lanewright.production.lanefile import replace_file
-from lanewright.serving.importing.compose_files import environment_of, is_found_by_compose, override_of, overrides_of
-from lanewright.serving.lanes.document import read_text
 
 _COMPOSE_SECTIONS = {"configs", "include", "models", "name", "networks", "secrets", "services", "version", "volumes"}
 

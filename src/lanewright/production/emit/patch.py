@@ -12,14 +12,14 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
+from lanewright.importers.compose_files import override_of
+from lanewright.importers.knobs import Flags
 from lanewright.production.emit.change import Change
 from lanewright.production.emit.deployment import Container, find_container
 from lanewright.production.emit.variables import with_variables
 from lanewright.production.yaml_text import as_yaml
 from lanewright.redact import MASK, Redactor, secrets_in
-from lanewright.serving.builds import expected_build
-from lanewright.serving.importing.compose_files import override_of
-from lanewright.serving.importing.knobs import Flags
+from lanewright.servers.launch.builds import expected_build
 from lanewright.store.runs import Record
 
 

@@ -1,1 +1,0 @@
-"""Twin, prove, probe, judge."""

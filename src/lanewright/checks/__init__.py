@@ -1,0 +1,1 @@
+"""The checks that a comparison runs. `table.py` lists them."""

@@ -1,0 +1,1 @@
+"""Compare a candidate with a baseline, and record the run."""

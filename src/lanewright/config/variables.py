@@ -1,0 +1,102 @@
+"""Variables, as a shell, compose and systemd fill them in."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Mapping
+from pathlib import Path
+
+from lanewright.config.document import read_text
+from lanewright.errors import LanewrightError
+
+# Stands for a dollar sign that is only text, until variables have been filled in.
+DOLLAR = "\ue000"
+MAX_FILLED = 1 << 20  # characters in one file; forty lines of A=$A$A would otherwise make a terabyte
+OPEN = re.compile(r"\$\{(\w+)(?::-([^${}]*))?\}")  # one that is left to the environment, spelt as a lane's env does
+
+_VARIABLE = re.compile(r"\$(?:(\w+)|\{(\w+)(?:(:?[-?=+])((?:[^{}]|\{[^{}]*\})*+))?\})")
+_ENV_LINE = re.compile(
+    r"""(?m)^[ \t]*+(?:export +)?(\w++)[ \t]*+=[ \t]*+(?:"((?:[^"\\]|\\[\s\S])*+)"|'([^']*)'|(.*))"""
+)
+_ESCAPES = {"n": "\n", "r": "\r", "t": "\t", '"': '"', "\\": "\\", "$": DOLLAR}
+
+
+class Variables:
+    def __init__(self, known: Mapping[str, str] | None = None, *, unset_is_empty: bool = False) -> None:
+        self.known = dict(known or {})
+        self._unset = ":-" if unset_is_empty else ""
+        self._spent = 0
+
+    def filled(self, text: str) -> str:
+        """With those that are known filled in, and the others left open."""
+        return _VARIABLE.sub(self._value, text)
+
+    def _value(self, match: re.Match[str]) -> str:
+        name, operator = match[1] or match[2], (match[3] or "")[-1:]
+        other = at_hand(self.filled(match[4] or ""))
+        if operator == "+":
+            value = other if self.known.get(name, os.environ.get(name)) else ""
+        elif operator in ("-", "="):
+            is_plain = not set("${}") & set(other)
+            default = f"${{{name}:-{other}}}" if is_plain else at_hand(f"${{{name}:-}}") or other
+            value = self.known[name] or other if name in self.known else default
+        else:
+            value = self.known.get(name, f"${{{name}{'' if operator else self._unset}}}")
+        if operator == "=":
+            self.known[name] = value
+        self._spent += len(value)
+        if self._spent > MAX_FILLED:
+            what = f"its variables expand to more than {MAX_FILLED:,} characters"
+            raise LanewrightError(what, remedy="give only the command that starts the engine")
+        return value
+
+    def read_file(self, file: Path, *, literal: bool = False) -> bool:
+        """Take in a .env file, if it can be opened. Unless it is `literal`, a value may use those before it."""
+        if not (os.path.isfile(file) and os.access(file, os.R_OK)):  # noqa: PTH113 - Path.is_file can raise
+            return False
+        text = read_text(file)
+        for match in _ENV_LINE.finditer(text.replace("\r\n", "\n").replace("\r", "\n")):
+            name, double, single, bare = match.groups()
+            double = double and re.sub(r"\\(.)", lambda escape: _ESCAPES.get(escape[1], escape[0]), double)
+            value = double or single or re.split(r"[ \t]#", bare or "")[0].rstrip()
+            plain = literal or single
+            self.known[name] = value.replace("$", DOLLAR) if plain else self.filled(value.replace("$$", DOLLAR))
+        return True
+
+
+def read_env_file(file: Path) -> dict[str, str] | None:
+    """Return its variables as Compose reads them, or None if it cannot be opened."""
+    variables = Variables(unset_is_empty=True)
+    if not variables.read_file(file):
+        return None
+    return {name: at_hand(value).replace(DOLLAR, "$") for name, value in variables.known.items()}
+
+
+def at_hand(text: str) -> str:
+    """With the open variables that have a value now, in the environment or by default."""
+
+    def value(match: re.Match[str]) -> str:
+        return os.environ.get(match[1], "").replace("$", DOLLAR) or (match[0] if match[2] is None else match[2])
+
+    return OPEN.sub(value, text.replace("$(pwd)", str(Path.cwd())))
+
+
+def refuse_computed(text: str) -> None:
+    if re.search(r"\$[({]", OPEN.sub("", text)):
+        what = "a value comes from a command, a substitution such as ${A##*/}, or an array"
+        raise LanewrightError(what, remedy="write it in")
+
+
+def settled(word: str) -> str:
+    """A word outside env cannot keep a variable, so it takes the value that a shell would give it now."""
+    word = at_hand(word)
+    if unset := OPEN.search(word):
+        raise LanewrightError(f"${unset[1]} is not set", remedy="write it in, or export it")
+    refuse_computed(word)
+    return word
+
+
+def settled_text(word: str) -> str:
+    """Return the word as the program gets it."""
+    return settled(word).replace(DOLLAR, "$")

@@ -1,0 +1,194 @@
+"""The tables and functions that describe one engine."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Awaitable, Callable, Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Annotated, Any, Literal
+
+from pydantic import AfterValidator, BeforeValidator, Field, TypeAdapter, WithJsonSchema
+
+from lanewright.client import Client
+from lanewright.engines.evidence import Capacity, Evidence, Reader
+from lanewright.engines.flags import Dialect
+from lanewright.engines.lora import Lora
+from lanewright.engines.metrics import MetricNames
+from lanewright.engines.operation import Operation
+from lanewright.lane import Lane
+from lanewright.models.facts import ModelFacts
+from lanewright.models.resolve import Format
+from lanewright.progress import Progress
+
+Severity = Literal["error", "warning", "info"]
+
+Count = Annotated[int, Field(ge=1, le=65_536)]
+Lower = BeforeValidator(lambda value: value.strip().lower() if isinstance(value, str) else value)
+OffIsNone = BeforeValidator(lambda value: "none" if str(value).lower() in ("off", "false", "no") else value)
+CommaList = BeforeValidator(lambda value: value.split(",") if isinstance(value, str) else value)
+
+
+@dataclass(frozen=True)
+class Request:
+    """What a knob may look at while it spells its flags."""
+
+    knobs: Mapping[str, Any]
+    args: Sequence[str]
+    dialect: Dialect
+
+
+Given = Mapping[str, tuple[str, ...]]  # a command line's flags, by their usual spellings
+Proposal = tuple[dict[str, Any], tuple[str, ...]]  # knobs, and the flags that they would stand for
+Emitter = Callable[[Any, Request], list[str]]
+
+
+@dataclass(frozen=True)
+class Choices:
+    """The values of a knob that names one of several things. A build's --help outranks the known ones."""
+
+    flag: str  # under which the help lists them
+    known: tuple[str, ...]
+    word: Callable[[str, Dialect], str | None] = lambda value, _: value  # as the help has it; None if it needs none
+    also_known: str = "(?!)"  # a pattern for names too many to list
+    foreign: tuple[str, ...] = ()  # the other engine's names, which advice written for it brings along
+
+    @property
+    def type(self) -> Any:
+        other: dict[str, Any] = {"type": "string", "title": "another that the build lists"}
+        other |= {"not": {"enum": list(self.foreign)}} if self.foreign else {}
+        schema = WithJsonSchema({"anyOf": [{"enum": list(self.known)}, other]})
+        return Annotated[str, AfterValidator(self._checked), schema, Lower]
+
+    def _checked(self, value: str) -> str:
+        if not re.fullmatch(r"\w[\w.-]{0,63}", value, re.ASCII):
+            raise ValueError(f"{value!r:.60} is not one name of letters, digits, hyphens and underscores")
+        if value in self.foreign:
+            raise ValueError(f"this engine has no {value!r}")
+        return value
+
+    def knows(self, value: str) -> bool:
+        return value in self.known or re.fullmatch(self.also_known, value) is not None
+
+
+@dataclass(frozen=True)
+class Knob:
+    name: str
+    type: Any
+    summary: str
+    flags: tuple[str, ...]  # each entry is one flag's spellings, the usual one last
+    read: Reader
+    emit: Emitter | None = None  # by default the first flag and the value
+    if_unknown: str = "check that the engine's whole log reaches its standard output or error"
+    part_of: str | None = None  # a knob that must be on for this one to mean anything
+    refers_to: Literal["model", "file"] | None = None
+    changes_model: bool = False
+    also_called: str | None = None  # only for suggestions
+    choices: Choices | None = None
+    if_lacking: str = "use another build, or remove the knob"
+    free_form: bool = False  # like args, its value can name anything that the engine takes
+
+    @property
+    def flag(self) -> str:
+        return self.flags[0].split()[-1]
+
+    @property
+    def spellings(self) -> dict[str, str]:
+        return {spelling: group.split()[-1] for group in self.flags for spelling in group.split()}
+
+    def typed(self, value: Any) -> Any:
+        """As JSON. Raises pydantic's ValidationError."""
+        adapter = TypeAdapter(self.type)
+        return adapter.dump_python(adapter.validate_python(value), mode="json")
+
+    def words(self, value: Any, request: Request) -> list[str]:
+        return self.emit(value, request) if self.emit else [self.flag, str(value)]
+
+
+def table(*knobs: Knob) -> dict[str, Knob]:
+    return {knob.name: knob for knob in knobs}
+
+
+@dataclass(frozen=True)
+class Build:
+    command: tuple[str, ...]  # empty under a launcher
+    label: str
+    dialect: Dialect = field(default_factory=Dialect)
+    digest: str | None = None
+    model_first: bool = False  # its arguments directly follow a subcommand that takes the model as its first word
+
+
+@dataclass(frozen=True)
+class LogRule:
+    pattern: str  # once the engine is ready, lines that differ only in their numbers are tried once
+    cause: str
+    remedy: str
+    severity: Severity = "error"
+    memory: bool = False  # as an error, it might have booted with the device to itself; as a warning, a near miss
+
+
+warning, info = partial(LogRule, severity="warning"), partial(LogRule, severity="info")
+
+
+@dataclass(frozen=True)
+class Controls:
+    """Changes whose effect on a lane's answers is known, each as --set takes it."""
+
+    harmless: Callable[[Lane], list[str]]  # the same sums in another order
+    harmful: Callable[[Lane], tuple[str, ...]]  # flags with which the model computes something else
+
+
+@dataclass(frozen=True)
+class Engine:
+    name: str
+    model_format: Format
+    knobs: Mapping[str, Knob]
+
+    # The command
+    expected_build: Callable[[Lane], Build]  # starts and downloads nothing
+    prepare_build: Callable[[Lane, Progress], Build]
+    assumed_dialect: Callable[[Lane], Dialect]  # if its --help cannot be read: by its version, or the newest known
+    model_words: Callable[[str, Build], list[str]]
+    implied_knobs: Callable[[Mapping[str, Any]], dict[str, Any]]  # where the engine's own default cannot be trusted
+    evidence_words: Callable[[Lane, Request], list[str]]  # flags that make the engine show its evidence
+    verbose_args: Callable[[Sequence[str]], list[str]]  # a lane's args, less those that would hide the evidence
+    verbose_env: Callable[[Mapping[str, str]], dict[str, str]]  # what must override a lane's env to the same end
+    twin_env: Callable[[Lane, Mapping[str, Any]], dict[str, str]]  # given the knobs that this boot must prove
+    hazards: Callable[[Request, ModelFacts], Iterable[tuple[str, str]]]  # a knob, and why it is likely to fail
+    model_flags: tuple[str, ...]
+    help_flag: str
+    api_key_variable: str
+    setting_variables: str | None  # the prefix of variables that act as flags, which a twin must not inherit
+
+    # The running engine
+    gather: Callable[[Client, Mapping[str, Any], Collection[str], Progress], Awaitable[dict[str, Any]]]
+    capacity: Callable[[Evidence], Capacity]
+    tokenize: Callable[[Client, str], Awaitable[list[int]]]
+    score: Callable[[Client, str, str], Awaitable[list[float]]]  # log-probabilities of a text after a context
+    owner: str  # what /v1/models gives as owned_by
+    metrics: MetricNames
+    controls: Controls
+    operation: Operation  # in production
+    against_copying: Mapping[str, Any]  # request fields that discourage repeating the prompt
+    lora: Lora
+
+    # Its log, as patterns
+    echo: str  # lines that only repeat the request
+    log_prefix: str  # what stands before a message, with a group named level
+    signature: str  # lines that no other engine writes
+    booting: str
+    ready: str
+    busy: str  # a request is being worked on
+    idle: str  # one has ended
+    leaving: str  # it shuts down or unloads its model, on purpose
+    harmless: str  # warnings that sound runs print
+    log_rules: tuple[LogRule, ...]
+
+    # How its users start it
+    program: str  # a pattern for the words before the arguments
+    image: str  # a pattern for images that start it by themselves
+    name_flags: tuple[str, ...]
+    knobs_of: Callable[[Given], Iterable[Proposal]]
+    model_file_flags: tuple[str, ...] = ()  # that pick one file of a hub repository
+    flag_variables: Mapping[str, str] = field(default_factory=dict)  # each with the flag that it acts as
+    retired_variables: Mapping[str, str] = field(default_factory=dict)  # each with the knob that took its place

@@ -1,0 +1,84 @@
+"""llama-server's own routes."""
+
+from __future__ import annotations
+
+import asyncio
+import math
+import time
+from collections.abc import Collection, Mapping
+from typing import Any
+
+from lanewright.client import Client, GarbledError
+from lanewright.engines.evidence import COPYING_PROMPT
+from lanewright.engines.llamacpp.adapters import effects
+from lanewright.engines.metrics import MetricNames
+from lanewright.progress import Progress
+
+# Only old builds have the first, and only new ones those about drafts.
+METRICS = MetricNames(
+    kv_usage=("llamacpp:kv_cache_usage_ratio",),
+    preemptions=None,
+    prefix_queries=None,
+    prefix_hits=None,
+    drafts="llamacpp:spec_decode_num_drafts_total",
+    drafted_tokens="llamacpp:spec_decode_num_draft_tokens_total",
+    accepted_tokens="llamacpp:spec_decode_num_accepted_tokens_total",
+    accepted_by_position="llamacpp:spec_decode_num_accepted_tokens_per_pos_total",
+)
+TEMPLATE_TEST_MESSAGE = "Is the tide out?"
+_LONGEST_IDLE_WAIT = 900
+_SHORT_IDLE_WAIT = 5  # short enough to wait for even when the knob did not change
+_IDLE_GRACE = 3  # the engine looks at its idle clock about once a second
+
+
+async def gather(
+    client: Client, knobs: Mapping[str, Any], changed: Collection[str], progress: Progress
+) -> dict[str, Any]:
+    facts = {"/props": await client.page("/props")}
+    if knobs.keys() & {"chat_template", "chat_template_file"}:
+        chat = {"messages": [{"role": "user", "content": TEMPLATE_TEST_MESSAGE}]}
+        facts["/apply-template"] = await client.page("/apply-template", chat)
+    if knobs.keys() & {"lora", "adapters"}:
+        facts["/lora-adapters"] = await client.page("/lora-adapters")
+        facts["effects"] = await effects(client, knobs, facts["/lora-adapters"], progress)
+    if "speculation" in knobs:
+        length = max(64, 6 * knobs.get("speculative_tokens", 0))
+        facts["copying"] = (await client.complete(COPYING_PROMPT, length, ignore_eos=True)).timings
+    limit = _LONGEST_IDLE_WAIT if "idle_sleep_seconds" in changed else _SHORT_IDLE_WAIT
+    if knobs.get("idle_sleep_seconds", math.inf) <= limit:
+        facts["idle"] = await _watch_idle(client, knobs["idle_sleep_seconds"], progress)
+    return facts
+
+
+async def _watch_idle(client: Client, seconds: int, progress: Progress) -> dict[str, Any]:
+    await client.nudge()
+    started = time.monotonic()
+    while True:
+        asleep = bool((await client.page("/props") or {}).get("is_sleeping"))  # /props does not count as work
+        waited = time.monotonic() - started
+        if asleep or waited > seconds + _IDLE_GRACE:
+            await client.nudge()  # it must also wake
+            return {"asleep": asleep, "seconds": waited}
+        progress.step(f"waiting for the idle engine to sleep: {waited:.0f} of {seconds} s")
+        await asyncio.sleep(0.25)
+
+
+async def tokenize(client: Client, text: str) -> list[int]:
+    match await client.json("/tokenize", {"content": text, "add_special": True}):
+        case {"tokens": list(tokens)}:
+            return tokens
+    raise GarbledError("/tokenize gave no tokens")
+
+
+async def score(client: Client, context: str, text: str) -> list[float]:
+    """The server cannot score a prompt, so force each token in turn: it reports the probability before the bias."""
+    start, tokens = len(await tokenize(client, context)), await tokenize(client, context + text)
+    scores = []
+    for position in range(start, len(tokens)):
+        forced = {"n_predict": 1, "n_probs": 1, "temperature": 0, "logit_bias": [[tokens[position], 1000]]}
+        match await client.json("/completion", {"prompt": tokens[:position], **forced}):
+            case {"completion_probabilities": [{"id": token, "logprob": logprob}]} if token == tokens[position]:
+                scores.append(math.nan if logprob is None else logprob)
+            case _:
+                scores.append(math.nan)
+    return scores

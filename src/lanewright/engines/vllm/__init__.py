@@ -1,0 +1,53 @@
+"""vLLM's OpenAI-compatible server."""
+
+from lanewright.engines.base import Engine
+from lanewright.engines.vllm import builds, importing, knobs, messages, readers, server, verbosity
+from lanewright.engines.vllm.adapters import LORA
+from lanewright.engines.vllm.controls import CONTROLS
+from lanewright.engines.vllm.hazards import hazards
+from lanewright.engines.vllm.operation import OPERATION
+
+VLLM = Engine(
+    name="vllm",
+    model_format="safetensors",
+    knobs=knobs.KNOBS,
+    expected_build=builds.expected_build,
+    prepare_build=builds.prepare_build,
+    assumed_dialect=builds.assumed_dialect,
+    model_words=builds.model_words,
+    implied_knobs=knobs.implied_knobs,
+    evidence_words=knobs.evidence_words,
+    verbose_args=verbosity.verbose_args,
+    verbose_env=verbosity.verbose_env,
+    twin_env=knobs.twin_env,
+    hazards=hazards,
+    model_flags=("--model",),
+    help_flag="--help=all",
+    api_key_variable="VLLM_API_KEY",
+    setting_variables=None,
+    echo=r"non-default args:|args: Namespace\(|Received request \S+: |Generated response |Request \S+ details: ",
+    gather=server.gather,
+    capacity=readers.capacity,
+    tokenize=server.tokenize,
+    score=server.score,
+    owner="vllm",
+    metrics=server.METRICS,
+    controls=CONTROLS,
+    operation=OPERATION,
+    against_copying={"repetition_penalty": 1.1},
+    lora=LORA,
+    log_prefix=messages.PREFIX,
+    signature=messages.SIGNATURE,
+    booting=messages.BOOTING,
+    ready=messages.READY,
+    busy=messages.BUSY,
+    idle=messages.IDLE,
+    leaving=messages.LEAVING,
+    harmless=messages.HARMLESS,
+    log_rules=messages.RULES,
+    program=importing.PROGRAM,
+    image=importing.IMAGE,
+    name_flags=("--served-model-name",),
+    knobs_of=importing.knobs_of,
+    retired_variables={"VLLM_ATTENTION_BACKEND": "attention_backend"},
+)

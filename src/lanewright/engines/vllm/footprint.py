@@ -1,0 +1,193 @@
+"""The memory that vLLM takes: a budget fixes its cache's bytes, and the type decides the tokens."""
+
+from __future__ import annotations
+
+from collections import Counter
+from contextlib import suppress
+from dataclasses import replace
+from math import ceil, inf
+from typing import Any
+
+from pydantic import ValidationError
+
+from lanewright.engines.flags import last_number, last_value, mentions, options
+from lanewright.engines.operation import GIB, Cache, Footprint, Range, Sizing, padded
+from lanewright.engines.vllm.builds import version_number
+from lanewright.engines.vllm.importing import knobs_of
+from lanewright.engines.vllm.knobs import KNOBS
+from lanewright.engines.vllm.overhead import batch_tokens, loaded_weights, overhead
+from lanewright.engines.vllm.values import value_bits
+from lanewright.models.geometry import Layer
+
+_USUAL_CONTEXT = 4096
+_GPU_BLOCK, _CPU_BLOCK = 16, 128
+_LARGEST_BLOCK = 256
+_LEAST_LIKELY_OVERHEAD = 2 * GIB
+_OUTSIDE_THE_SHARE = 3 * GIB // 4  # the CUDA context, which exists before the engine counts
+_USABLE = 0.98  # CUDA reports a little less than a card's stated size
+_PLAIN_TYPES = ("auto", "bfloat16", "float16", "fp8", "fp8_e4m3", "fp8_e5m2")  # the rest store scales too
+_SIZING_KNOBS = (
+    *("max_context", "max_sequences", "max_batch_tokens", "kv_cache_dtype", "ssm_state_dtype"),
+    *("memory_utilization", "kv_cache_bytes", "tensor_parallel"),
+)
+# Flags that move weights or size the cache in ways that are not worked out here.
+_NOT_MODELLED = (
+    *("-pp", "--pipeline-parallel-size", "-dp", "--data-parallel-size", "-dcp", "--decode-context-parallel-size"),
+    *("--num-gpu-blocks-override", "--kv-cache-dtype-skip-layers", "--kv-transfer-config", "--config"),
+)
+
+
+def _with_args(sizing: Sizing) -> Sizing:
+    """A setting takes the same memory whether a knob or a flag in args gives it."""
+    usual = {spelling: flag for knob in KNOBS.values() for spelling, flag in knob.spellings.items()}
+    given = {usual.get(option.flag, option.flag): option.values for option in options(sizing.args)}
+    found: dict[str, Any] = {name: given[KNOBS[name].flag][0] for name in _SIZING_KNOBS if given.get(KNOBS[name].flag)}
+    for proposed, _ in knobs_of(given):
+        found |= proposed
+    knobs = dict(sizing.knobs)
+    for name, value in found.items():
+        with suppress(ValidationError):
+            knobs[name] = KNOBS[name].typed(value)
+    return replace(sizing, knobs=knobs)
+
+
+def _value_bytes(sizing: Sizing, dtype: str) -> float:
+    """`auto` follows the model, whose float32 is served in half precision unless --dtype says otherwise."""
+    return (value_bits((last_value(sizing.args, "--dtype") or "") if dtype == "auto" else dtype) or 16) / 8
+
+
+def _has_wide_state(sizing: Sizing) -> bool:
+    asked, geometry = sizing.knobs.get("ssm_state_dtype", "auto"), sizing.geometry
+    if "avx512_bf16" in sizing.cpu_flags and (asked == "auto" or geometry.mamba2):  # that CPU's kernels need it
+        return True
+    return bool(asked == "float32" or (asked == "auto" and geometry.wide_state))
+
+
+def _fixed_pool(sizing: Sizing) -> int | None:
+    """On each device."""
+    if not sizing.gpus and (space := sizing.env.get("VLLM_CPU_KVCACHE_SPACE", "")).isdecimal():
+        return int(space) * GIB  # which overrides the flag
+    return sizing.knobs.get("kv_cache_bytes") or sizing.measured_pool
+
+
+def _share(sizing: Sizing) -> Range:
+    """The default was 0.9 and then 0.92. 0.35 can take all of a GPU, and from 0.36 it does."""
+    if share := sizing.knobs.get("memory_utilization"):
+        return Range(share, share)
+    version = version_number(sizing.version)
+    opted_out = mentions(sizing.args, "--disable-extensible-kv-cache", "--no-enable-extensible-kv-cache")
+    if opted_out or (version and version < (0, 35)):
+        return Range(0.9, 0.92)
+    return Range(0.92 if version else 0.9, 1)  # it falls back to 0.92 where the driver lacks virtual memory
+
+
+def _cache(sizing: Sizing, dtype: str, ranks: int, pool: int | None) -> Cache:
+    """Layers of one kind are dealt into groups of one size, and every group draws equal pages from one pool."""
+    knobs = sizing.knobs
+    context = knobs.get("max_context") or sizing.geometry.context or _USUAL_CONTEXT
+    value, own = _value_bytes(sizing, dtype), _value_bytes(sizing, "auto")
+    # With fewer heads than GPUs, each GPU keeps a copy of one.
+    attending = Counter(
+        replace(layer, heads=padded(layer.heads, ranks), convolution=0, state=0)
+        for layer in sizing.geometry.layers
+        if layer.per_token
+    )
+    recurrent = Counter(
+        Layer(convolution=layer.convolution, state=layer.state) for layer in sizing.geometry.layers if layer.convolution
+    )
+    state_bytes = 4 if _has_wide_state(sizing) else own
+    state = max((layer.convolution * own + layer.state * state_bytes for layer in recurrent), default=0)
+    widest = max((layer.per_token for layer in attending), default=0) * value
+    block = last_number(sizing.args, "--block-size") or (_GPU_BLOCK if sizing.gpus else _CPU_BLOCK)
+    page = widest * max(block, padded(ceil(state / widest), block)) if widest else state  # a page must hold a state
+    # On a GPU it schedules one batch while another runs, and a window is held back for both.
+    overlaps = sizing.gpus and not mentions(sizing.args, "--no-async-scheduling")
+    in_flight = batch_tokens(sizing) * (2 if overlaps else 1)
+
+    def pages(layer: Layer) -> int:
+        if not layer.heads:  # the running state; a cached one, and for Mamba-2 a checkpoint; one for each drafted token
+            cached = 1 + sizing.geometry.mamba2 if knobs.get("prefix_caching") else 0
+            return 1 + cached + int(knobs.get("speculative_tokens", 0))
+        tokens = page / (layer.per_token * value)
+        if layer.window and layer.window < context and not mentions(sizing.args, "--disable-hybrid-kv-cache-manager"):
+            return ceil(min(layer.window - 1 + in_flight, context) / tokens) + 1
+        return ceil(context / tokens)
+
+    counts = attending + recurrent
+    group = max(counts.values()) if max(counts.values()) < 1.5 * min(counts.values()) else min(counts.values())
+    blocks = sum(ceil(count / group) * pages(layer) for layer, count in counts.items())
+    token_bytes = sum(layer.per_token * count for layer, count in attending.items()) * value
+    tokens = None if pool is None else int(pool // (page * group) / blocks * context)
+    return Cache(dtype, token_bytes, int(blocks * page * group), context, pool, tokens)
+
+
+def _request_range(sizing: Sizing, cache: Cache, ranks: int) -> Range:
+    """Versions page windows and recurrent state differently, and a drafter's layers draw on the same pool."""
+    model = sizing.geometry
+    spread = 0 if all(layer.kind == "full" for layer in model.layers) else 0.25
+    low, high = cache.request_bytes * (1 - spread), cache.request_bytes * (1 + spread)
+    high += _LARGEST_BLOCK * cache.token_bytes if cache.context % _LARGEST_BLOCK else 0
+    if cache.dtype not in _PLAIN_TYPES:  # scales, and layers that the engine keeps at full width
+        high *= 2
+    if sizing.draft:
+        high += _cache(replace(sizing, geometry=sizing.draft.geometry), cache.dtype, ranks, None).request_bytes
+    elif sizing.knobs.get("speculation", "none").endswith("mtp"):
+        high *= 1 + 1 / sum(bool(layer.per_token) for layer in model.layers) if cache.token_bytes else 1
+    if cache.dtype == "auto" and model.quantised:  # the checkpoint may ask for an fp8 cache
+        low /= 2
+    if last_value(sizing.args, "--max-model-len") in ("auto", "-1"):  # it shortens the context to what fits
+        low = high = _LARGEST_BLOCK * cache.token_bytes
+    return Range(low, high)
+
+
+def footprint(sizing: Sizing, dtype: str | None) -> Footprint:
+    sizing = _with_args(sizing)
+    ranks, dtype = sizing.knobs.get("tensor_parallel", 1), dtype or sizing.knobs.get("kv_cache_dtype", "auto")
+    fixed, extra = _fixed_pool(sizing), overhead(sizing)
+    if unmodelled := [option.flag for option in options(sizing.args) if option.flag in _NOT_MODELLED]:
+        pool = fixed and fixed * ranks
+        return Footprint(_cache(sizing, dtype, ranks, pool), notes=[f"the effect of {unmodelled[0]} is not worked out"])
+    if fixed is None and not sizing.gpus:
+        note = "the engine sizes its cache from what is free when it starts; set kv_cache_bytes"
+        return Footprint(_cache(sizing, dtype, ranks, None), notes=[note])
+    if sizing.gpus and ranks > len(sizing.gpus):
+        note = f"tensor_parallel is {ranks}, but the lane has {len(sizing.gpus)} of the GPUs"
+        return Footprint(_cache(sizing, dtype, ranks, None), notes=[note])
+
+    # From here on, sizes are those on one device.
+    weights, weights_range = loaded_weights(sizing)
+    likely_extra = max(_LEAST_LIKELY_OVERHEAD, extra.high / 2 // GIB * GIB) if extra.high < inf else 0
+    besides = weights / ranks + likely_extra
+    besides_range = Range(weights_range.low / ranks + extra.low, weights_range.high / ranks + extra.high)
+    if fixed is not None:
+        pool, pool_range, notes = fixed, Range(fixed, fixed), []
+        each, each_range = besides + pool, Range(besides_range.low + pool, besides_range.high + pool)
+    else:
+        total, share = min(sizing.gpus[:ranks]), _share(sizing)
+        least, most = share.low * total * _USABLE, share.high * total
+        pool = max(0, int(most - besides))
+        pool_range = Range(max(0, least - besides_range.high), max(0, most - besides_range.low))
+        # An engine that is left to choose its share takes no more than there is.
+        claimed = most + _OUTSIDE_THE_SHARE
+        claimed = claimed if "memory_utilization" in sizing.knobs and not _only_caps(sizing) else min(claimed, total)
+        each = max(most, besides_range.low)
+        each_range = Range(max(least, besides_range.low), max(claimed, besides_range.low))
+        notes = ["the pool is an estimate: a share of memory less all else; serve the lane once, or set kv_cache_bytes"]
+
+    cache = _cache(sizing, dtype, ranks, pool * ranks)
+    pool_range, request = Range(pool_range.low * ranks, pool_range.high * ranks), _request_range(sizing, cache, ranks)
+    holds = True if pool_range.low >= request.high else False if pool_range.high < request.low else None
+    if holds is False:
+        notes.append("the pool cannot hold one request of max_context, so the engine will refuse to start")
+    if not sizing.gpus:
+        return Footprint(
+            cache, [int(each * ranks)], notes, [Range(*(end * ranks for end in each_range))], pool_range, holds
+        )
+    idle = len(sizing.gpus) - ranks
+    resident, resident_range = [int(each)] * ranks + [0] * idle, [each_range] * ranks + [Range(0, 0)] * idle
+    return Footprint(cache, resident, notes, resident_range, pool_range, holds)
+
+
+def _only_caps(sizing: Sizing) -> bool:
+    """Older builds refuse to start unless their whole share is free."""
+    return (version_number(sizing.version) or (0, 0)) >= (0, 36)

@@ -1,0 +1,108 @@
+"""vLLM's own routes."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Collection, Mapping
+from dataclasses import asdict
+from typing import Any
+
+from lanewright.client import Client, GarbledError
+from lanewright.engines.evidence import COPYING_PROMPT
+from lanewright.engines.metrics import MetricNames, read_metrics
+from lanewright.engines.overtaking import try_overtaking
+from lanewright.engines.vllm.adapters import effects
+from lanewright.engines.vllm.slots import count_slots
+from lanewright.progress import Progress, ticking
+
+METRICS = MetricNames(
+    kv_usage=("vllm:kv_cache_usage_perc", "vllm:gpu_cache_usage_perc"),
+    preemptions="vllm:num_preemptions_total",
+    prefix_queries="vllm:prefix_cache_queries_total",
+    prefix_hits="vllm:prefix_cache_hits_total",
+    drafts="vllm:spec_decode_num_drafts_total",
+    drafted_tokens="vllm:spec_decode_num_draft_tokens_total",
+    accepted_tokens="vllm:spec_decode_num_accepted_tokens_total",
+    accepted_by_position="vllm:spec_decode_num_accepted_tokens_per_pos_total",
+)
+# No log line, metric or behaviour shows these on every build.
+NEEDS_DEV_MODE = {"attention_backend", "lookup_window", "sleep_mode"}
+_SHOWN_IN_DEV_MODE = {*NEEDS_DEV_MODE, "max_sequences", "max_batch_tokens", "scheduling_policy"}
+_MOST_USUAL_SLOTS = 1024  # the default on large GPUs
+# /server_info also holds the engine's environment and hub token, so only these are kept.
+_RESOLVED = (
+    ("scheduler_config", "max_num_seqs"),
+    ("scheduler_config", "max_num_batched_tokens"),
+    ("scheduler_config", "policy"),
+    ("speculative_config", "prompt_lookup_max"),
+    ("model_config", "enable_sleep_mode"),
+    ("attention_config", "backend"),
+)
+
+
+async def gather(
+    client: Client, knobs: Mapping[str, Any], changed: Collection[str], progress: Progress
+) -> dict[str, Any]:
+    facts = {"/v1/models": await client.page("/v1/models")}
+    if knobs.get("adapters"):
+        facts["effects"] = await effects(client, facts["/v1/models"], progress)
+    before, facts["cache_config"] = await _metrics(client)
+    if "speculation" in knobs and before:
+        await client.complete(COPYING_PROMPT, 64, ignore_eos=True)
+        after = (await _metrics(client))[0]
+        facts["copying"] = {name: after[name] - before.get(name, 0) for name in after if "spec_decode" in name}
+    if _SHOWN_IN_DEV_MODE & knobs.keys():
+        config = (await client.page("/server_info?config_format=json") or {}).get("vllm_config")
+        if isinstance(config, dict):
+            facts["/server_info"] = {f"{part}.{key}": (config.get(part) or {}).get(key) for part, key in _RESOLVED}
+    context = ((facts["/v1/models"] or {}).get("data") or [{}])[0].get("max_model_len")
+    slots = facts.get("/server_info", {}).get("scheduler_config.max_num_seqs")
+    if not slots and "max_sequences" in knobs:
+        slots = knobs["max_sequences"]
+        async with ticking(progress, "counting the requests that run at once"):
+            counted = await count_slots(client, slots, context)
+        facts["slots"] = counted and asdict(counted)
+    policy, shown_policy = knobs.get("scheduling_policy"), facts.get("/server_info", {}).get("scheduler_config.policy")
+    needs_a_queue = policy == "priority" or (policy == "fcfs" and not shown_policy)
+    # Filling the engine's default number of slots is too dear for a knob that did not change.
+    if needs_a_queue and (slots or "scheduling_policy" in changed):
+        async with ticking(progress, "sending an urgent request after a queue"):
+            slots = slots or await _usual_slots(client, context)
+            facts["overtaking"] = asdict(await try_overtaking(client, slots, context))
+    # A sleep copies all the weights into the host's memory, which is too dear for a knob that did not change.
+    if knobs.get("sleep_mode") and "sleep_mode" in changed and "/server_info" in facts:
+        progress.step("putting the twin to sleep and waking it")
+        await client.text("/sleep?level=1", {})
+        await client.text("/wake_up", {})
+        facts["slept"] = True
+    return facts
+
+
+async def _usual_slots(client: Client, context: int | None) -> int:
+    counted = await count_slots(client, _MOST_USUAL_SLOTS, context)
+    return counted.running if counted and counted.running else _MOST_USUAL_SLOTS
+
+
+async def _metrics(client: Client) -> tuple[dict[str, float], dict[str, str]]:
+    """The engine's counters, each summed over its labels, and the labels of its cache configuration."""
+    counters: dict[str, float] = {}
+    cache_config: dict[str, str] = {}
+    for sample in (await read_metrics(client)).samples:
+        if sample.name == "vllm:cache_config_info":
+            cache_config = sample.labels
+        elif sample.name.startswith("vllm:") and sample.name.endswith("_total"):
+            counters[sample.name] = counters.get(sample.name, 0) + sample.value
+    return counters, cache_config
+
+
+async def tokenize(client: Client, text: str) -> list[int]:
+    match await client.json("/tokenize", {"model": client.model, "prompt": text}):
+        case {"tokens": list(tokens)}:
+            return tokens
+    raise GarbledError("/tokenize gave no tokens")
+
+
+async def score(client: Client, context: str, text: str) -> list[float]:
+    start, tokens = len(await tokenize(client, context)), await tokenize(client, context + text)
+    echoed = (await client.complete(tokens, 1, echo=True, logprobs=1)).tokens
+    return [echoed[position].logprob if position < len(echoed) else math.nan for position in range(start, len(tokens))]

@@ -1,0 +1,94 @@
+"""A container as a compose service or a `docker run` line gives it, and the same as a lane describes it."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path, PurePath
+from typing import Any
+
+from lanewright.config.variables import settled_text
+from lanewright.errors import LanewrightError
+from lanewright.servers.containers.docker_run import DockerRun, RunOption, option, parse_docker_run, values_of
+from lanewright.servers.containers.gpus import NVIDIA_VARIABLE, gpus_of_request
+from lanewright.servers.containers.mounts import Mounts, mount_option
+
+# A twin has a name and a port of its own, runs in the foreground, and never restarts.
+_NOT_FOR_TWINS = (
+    "--detach --interactive --tty --rm --replace --name --publish --publish-all --restart --cidfile --ip --ip6 --label "
+    "--label-file --network-alias --mac-address --attach -a --pull --log-driver --log-opt --no-healthcheck --link"
+).split()
+_DOCKER_SOCKET = "/var/run/docker.sock"
+_DESCRIBED = ("--volume", "--mount", "--gpus", "--device", "--network")
+
+
+@dataclass
+class Container:
+    image: str = ""
+    program: Sequence[str] = ("docker",)
+    entrypoint: list[str] | None = None
+    command: list[str] = field(default_factory=list)
+    env: dict[str, str] = field(default_factory=dict)
+    options: list[RunOption] = field(default_factory=list)  # of `docker run`, kept for twins
+    name: str | None = None
+    env_files: list[Path] = field(default_factory=list)  # some of `env` came from these
+    dotenv: Path | None = None  # a compose project's
+    notes: list[str] = field(default_factory=list)
+
+    def host_path(self, inside: str, folder: Path) -> PurePath | None:
+        """Return where a mounted folder puts this path of the container's."""
+        mounts = [mount_option(settled_text(each), folder) for each in values_of(self.options, "--volume", "--mount")]
+        return Mounts(mounts).host_path(inside)
+
+
+def from_docker_run(words: Sequence[str], env: dict[str, str]) -> Container | None:
+    """Return None if the words are another command."""
+    run = parse_docker_run(words)
+    if run is None:
+        return None
+    if not run.image:
+        raise LanewrightError("this `docker run` names no image", remedy="check its line continuations")
+    container = Container(run.image, run.program, command=list(run.command))
+    if run.program == ("sudo", "docker") and os.access(_DOCKER_SOCKET, os.W_OK):  # a twin cannot type a password
+        container.program = ("docker",)
+        container.notes.append("it ran under sudo, which this user does not need for Docker")
+    container.name = next(iter(values_of(run.options, "--name")), None)
+    for each in run.options:
+        name, given, text = each.value.partition("=")
+        if each.flag == "--env" and (given or name in env or name in os.environ):
+            container.env[name] = text if given else env.get(name, f"${{{name}}}")
+        elif each.flag == "--entrypoint":
+            container.entrypoint = [each.value] if each.value else []
+        elif each.flag not in _NOT_FOR_TWINS and not each.flag.startswith("--health-"):
+            container.options.append(each if len(each.words) == 1 and not each.value else option(each.flag, each.value))
+    return container
+
+
+def describe(container: Container, env: dict[str, str]) -> dict[str, Any]:
+    """Return the lane's build.container. A choice of GPUs moves out of `env`."""
+    if not container.image:
+        raise LanewrightError("this service is built here and names no image", remedy="give it an `image:`")
+    run = DockerRun(tuple(container.program), tuple(container.options), container.image)
+
+    def values(*flags: str) -> list[str]:
+        return [settled_text(value) for value in values_of(run.options, *flags)]
+
+    gpus = [gpus_of_request(value) for value in values("--gpus")]
+    if gpus:  # Docker itself sets that variable from --gpus
+        env.pop(NVIDIA_VARIABLE, None)
+    networks = [network for network in values("--network") if network not in ("bridge", "default")]
+    for network in (network for network in networks if network != "host"):
+        container.notes.append(f"twins are not on the network {network}; build.container.network can name one")
+    described = {
+        "image": settled_text(run.image),
+        "mounts": values("--volume", "--mount"),
+        "gpus": "all" if "all" in gpus else ",".join(gpus),
+        "devices": values("--device"),
+        "entrypoint": container.entrypoint and [settled_text(word) for word in container.entrypoint],
+        "command": [settled_text(word) for word in container.command],
+        "network": "host" * ("host" in networks),
+        "options": [settled_text(word) for each in run.options if each.flag not in _DESCRIBED for word in each.words],
+        "program": " ".join(run.program) * (run.program != ("docker",)),
+    }
+    return {key: value for key, value in described.items() if value or (key == "entrypoint" and value is not None)}

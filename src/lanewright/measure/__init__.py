@@ -1,1 +1,0 @@
-"""Proofs, probes and the gate."""

@@ -1,0 +1,1 @@
+"""Series of comparisons: a matrix of settings, calibration, and the longest prompt that is served."""

@@ -1,0 +1,144 @@
+"""From runs of known changes to a lane's noise, what its gate can see, and margins that suit it. No I/O."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from statistics import fmean, median, pstdev
+from typing import Any, Literal
+
+from lanewright.checks.probes import recall
+from lanewright.checks.probes.base import GatedProbe
+from lanewright.checks.probes.fidelity import FIDELITY, POSITIONS
+from lanewright.checks.probes.turn import TURN
+from lanewright.lane import Gate
+from lanewright.stats import power
+from lanewright.stats.rules import Rule, Verdict
+from lanewright.workloads.haystack import ROUND
+
+Role = Literal["itself", "harmless", "harmful"]
+
+_USUAL_LOOK = 2  # a margin should let an equal candidate pass by the third look, and not only at the last
+_ROOM = 1.5  # over the largest loss of a harmless change
+
+
+@dataclass(frozen=True)
+class Observed:
+    role: Role
+    label: str
+    run: str
+    failed: list[str]
+    samples: list[dict[str, Any]]  # as the store has them
+    unjudged: str | None = None  # why the run could not judge quality
+
+    def losses(self, probe: GatedProbe) -> list[float]:
+        taken = {(each["side"], each["trial"]): each["reading"] for each in self.samples if each["probe"] == probe.name}
+        pairs = [(before, taken.get(("candidate", n))) for (side, n), before in taken.items() if side == "baseline"]
+        sound = [(before, after) for before, after in pairs if after and "fault" not in before | after]
+        if not sound or probe.too_hard([before for before, _ in sound]):
+            return []
+        return [loss for pair in sound for loss in probe.losses(*pair)]
+
+
+@dataclass(frozen=True)
+class _Measure:
+    probe: GatedProbe
+    per_trial: int
+    worsen: power.Worsen
+    largest: float  # loss that is worth trying
+    least_margin: float
+    centre: Callable[[Sequence[float]], float] = fmean
+
+    @property
+    def setting(self) -> str:
+        return self.probe.setting
+
+
+_SPEED = _Measure(TURN, 1, power.slower, 20, 0.05, lambda logs: math.expm1(median(logs)))
+_DISTANCE = _Measure(FIDELITY, POSITIONS, power.farther, 0.9, 0.01)
+_RECALL = _Measure(recall.probe(recall.RecallPlan(), 0), ROUND, power.forgetful, 0.9, 0.03)
+_MEASURES = (_SPEED, _DISTANCE, _RECALL)
+
+
+@dataclass(frozen=True)
+class Calibration:
+    verdict: Verdict
+    gate: dict[str, float]
+    noise: list[dict[str, Any]]
+    cells: list[dict[str, Any]]
+    warnings: list[str]
+
+
+def calibration(observed: Sequence[Observed], gate: Gate, in_turns: bool) -> Calibration:
+    noise = [found for measure in _MEASURES if (found := _noise(measure, observed, gate, in_turns))]
+    margins = {found["setting"]: found["suggested_margin"] for found in noise}
+    cells = [_cell(each, margins) for each in observed]
+    warnings = [
+        f"{measure.probe.name} could not be measured on this lane, so {measure.setting} is left as it is"
+        for measure in _MEASURES
+        if measure.setting not in margins
+    ]
+    doubts = [doubt for cell in cells if (doubt := _doubt(cell))]
+    doubts += dict.fromkeys(each.unjudged for each in observed if each.role == "itself" and each.unjudged)
+    if not any(cell["role"] == "harmful" and _was_measured(cell) for cell in cells):
+        doubts.append("no harmful change got as far as being measured; give one with --harmful")
+    whole = {measure.setting: measure.probe.margin(gate) for measure in _MEASURES} | margins
+    return Calibration("inconclusive" if doubts else "pass", whole, noise, cells, [*warnings, *doubts])
+
+
+def _was_measured(cell: dict[str, Any]) -> bool:
+    return any(loss is not None for loss in cell["losses"].values())
+
+
+def _doubt(cell: dict[str, Any]) -> str | None:
+    change, harmful = cell["summary"], cell["role"] == "harmful"
+    if cell["caught_by"]:
+        return None if harmful else f"{change} should pass, but fails {', '.join(cell['caught_by'])}"
+    if not _was_measured(cell):
+        return f"{change} could not be measured; see why with `lanewright runs {cell['run']}`"
+    return f"these margins would not catch {change}, or it does nothing to this model" if harmful else None
+
+
+def _noise(measure: _Measure, observed: Sequence[Observed], gate: Gate, in_turns: bool) -> dict[str, Any] | None:
+    selves = [losses for each in observed if each.role == "itself" and (losses := each.losses(measure.probe))]
+    if not selves:
+        return None
+    own = [loss for losses in selves for loss in losses]
+    # A change that leaves the answers alone may well be slower, so it says nothing about the speed margin.
+    others = [] if measure is _SPEED else [each.losses(measure.probe) for each in observed if each.role == "harmless"]
+    rule: Rule = (measure.probe.rule_in_turns if in_turns else None) or measure.probe.rule
+    pools = [pool if measure is _DISTANCE else power.centred(pool) for pool in (own, *others) if pool]
+    usual, budget = (rule.trials[look] * measure.per_trial for look in (_USUAL_LOOK, -1))
+    needed = [power.tightest_margin(rule, pool, usual) for pool in pools]
+    needed += [_ROOM * measure.centre(pool) for pool in others if pool]
+    suggested = min(measure.largest, math.ceil(100 * max(measure.least_margin, *needed) - 1e-9) / 100)
+    margin = measure.probe.margin(gate)
+    return {
+        "setting": measure.setting,
+        "check": measure.probe.name,
+        "samples": len(own),
+        "deviation": pstdev(own),
+        "against_itself": [measure.centre(losses) for losses in selves],
+        "margin": margin,
+        "smallest_caught": power.smallest_caught(rule, pools[0], budget, margin, measure.worsen, measure.largest),
+        "suggested_margin": suggested,
+        "smallest_caught_if_suggested": power.smallest_caught(
+            rule, pools[0], budget, suggested, measure.worsen, measure.largest
+        ),
+    }
+
+
+def _cell(observed: Observed, margins: dict[str, float]) -> dict[str, Any]:
+    taken = {measure: found for measure in _MEASURES if (found := observed.losses(measure.probe))}
+    losses = {measure.setting: measure.centre(each) for measure, each in taken.items()}
+    judged = [measure for measure in taken if measure is not _SPEED or observed.role == "harmful"]
+    past = [m.probe.name for m in judged if losses[m.setting] > margins.get(m.setting, math.inf)]
+    unmeasured = [name for name in observed.failed if name not in {measure.probe.name for measure in taken}]
+    return {
+        "role": observed.role,
+        "summary": observed.label,
+        "run": observed.run,
+        "losses": {measure.setting: losses.get(measure.setting) for measure in _MEASURES},
+        "caught_by": past + unmeasured,
+    }

@@ -1,0 +1,1 @@
+"""What answers requests: an engine that Lanewright starts, or one that is already running."""

@@ -1,0 +1,79 @@
+"""The commands that start and stop the container that a lane describes."""
+
+from __future__ import annotations
+
+import shlex
+from collections.abc import Sequence
+from dataclasses import replace
+
+from lanewright.errors import LanewrightError
+from lanewright.lane import Lane
+from lanewright.servers.containers.docker_run import DockerRun, RunOption, option, parse_docker_run, parse_options
+from lanewright.servers.containers.gpus import gpus_option
+from lanewright.servers.containers.mounts import mount_option
+
+# On Docker's default network, every other container could reach the engine's port.
+NETWORK = "lanewright"
+_GRACE_SECONDS = 10
+_SET_BY_LANEWRIGHT = "--detach --interactive --tty --rm --replace --name --publish --publish-all --restart".split()
+_KEYS = {"--network": "network", "--entrypoint": "entrypoint"}
+
+
+def described_run(lane: Lane) -> DockerRun:
+    """Return the lane's container as it is written, without a name, a port or the engine's flags."""
+    container = lane.build.container
+    assert container
+    run = parse_docker_run([*container.program.split(), "run"])
+    if run is None:
+        where, remedy = lane.where("build", "container", "program"), "write docker, podman, nerdctl or sudo docker"
+        raise LanewrightError(f"{container.program!r} does not run containers", where=where, remedy=remedy)
+    options = [mount_option(mount, None if lane.twin.host else lane.folder) for mount in container.mounts]
+    options += [gpus_option(container.gpus)] if container.gpus else []
+    options += [option("--device", device) for device in container.devices]
+    options += [*_other_options(lane, container.options), option("--network", container.network or NETWORK)]
+    return replace(run, options=tuple(options), image=container.image)
+
+
+def _other_options(lane: Lane, words: Sequence[str]) -> list[RunOption]:
+    options, rest = parse_options(words)
+    where = lane.where("build", "container", "options")
+    if rest:
+        what = "options has a word that is neither an option of `docker run` nor its value"
+        raise LanewrightError(what, where=where, remedy="put the engine's flags in args")
+    for flag in (each.flag for each in options):
+        if flag in _SET_BY_LANEWRIGHT:
+            remedy = "remove it; each container gets a name and a loopback port of its own, and runs in the foreground"
+            raise LanewrightError(f"options has {flag}", where=where, remedy=remedy)
+        if flag in _KEYS:
+            raise LanewrightError(f"options has {flag}", where=where, remedy=f"use build.container.{_KEYS[flag]}")
+    return options
+
+
+def container_name(port: int) -> str:
+    return f"lanewright-{port}"
+
+
+def named(run: DockerRun, port: int, variables: Sequence[str], entrypoint: Sequence[str] | None) -> DockerRun:
+    """Add a name, the variables and an entrypoint. Variables go by name, so that no value is in the process list."""
+    # The image's own health check would ask the image's usual port.
+    options = [option("--rm"), option("--name", container_name(port)), option("--no-healthcheck")]
+    options += [RunOption("--env", name, (f"--env={name}",)) for name in variables]
+    options += [*run.options, *([] if entrypoint is None else [option("--entrypoint", "".join(entrypoint[:1]))])]
+    return replace(run, options=tuple(options), command=(*(entrypoint or ())[1:], *run.command))
+
+
+def serving(run: DockerRun, port: int, flags: Sequence[str], model: Sequence[str]) -> DockerRun:
+    """Have the engine answer on this port of the host's loopback, and on no other address of the host."""
+    shares_network = option("--network", "host") in run.options
+    publish = [] if shares_network else [option("--publish", f"127.0.0.1:{port}:{port}")]
+    address = ["--host", "127.0.0.1" if shares_network else "0.0.0.0", "--port", str(port)]
+    return replace(run, options=(*run.options, *publish), command=(*run.command, *model, *address, *flags))
+
+
+def stop_command(run: DockerRun, port: int) -> str:
+    """Return a shell command that lets the engine clean up, and succeeds if the container is then gone."""
+    docker, name = shlex.join(run.program), container_name(port)
+    return (
+        f"{docker} stop -t {_GRACE_SECONDS} {name}; {docker} rm --force {name}; "
+        f"left=$({docker} ps --quiet --filter 'name=^{name}$') && test -z \"$left\""
+    )

@@ -1,0 +1,132 @@
+"""From knobs to flags, for one build."""
+
+from __future__ import annotations
+
+import shlex
+from collections.abc import Iterator, Mapping
+from difflib import get_close_matches
+from typing import Any
+
+from lanewright.engines.base import Build, Choices, Engine, Knob, Request
+from lanewright.engines.flags import mentions, options, with_json_keys
+from lanewright.errors import LanewrightError
+from lanewright.lane import Lane
+
+
+def effective_knobs(lane: Lane, engine: Engine) -> dict[str, Any]:
+    """The lane's knobs and those that they imply, in the order of the engine's table."""
+    knobs = {}
+    for name, value in lane.knobs.items():
+        parent = engine.knobs[name].part_of
+        if parent and parent not in lane.knobs:
+            raise LanewrightError(
+                f"{name} means nothing without {parent}", where=lane.where("knobs", name), remedy=f"set {parent} too"
+            )
+        if not parent or lane.knobs[parent] != "none":
+            knobs[name] = value
+    for name, value in engine.implied_knobs(knobs).items():
+        if not mentions(lane.args, *engine.knobs[name].spellings):
+            knobs.setdefault(name, value)
+    return {name: knobs[name] for name in engine.knobs if name in knobs}
+
+
+def emit_knobs(lane: Lane, engine: Engine, build: Build, knobs: Mapping[str, Any]) -> dict[str, list[str]]:
+    _refuse_reserved(lane, engine)
+    refuse_unknown_values(lane, engine, build, knobs)
+    request = Request(knobs, lane.args, build.dialect)
+    emitted = {name: engine.knobs[name].words(value, request) for name, value in knobs.items()}
+    for name, words in emitted.items():
+        _refuse_lacking(lane, engine.knobs[name], knobs[name], words, build)
+        _refuse_contradiction(lane, engine.knobs[name], words)
+    return emitted
+
+
+def _unknown_values(engine: Engine, build: Build, knobs: Mapping[str, Any]) -> Iterator[tuple[str, Choices]]:
+    """The knobs whose value neither Lanewright nor the build's help has heard of."""
+    for name, value in knobs.items():
+        choices = engine.knobs[name].choices
+        if choices is None or choices.knows(value):
+            continue
+        if choices.word(value, build.dialect) not in build.dialect.choices(choices.flag):
+            yield name, choices
+
+
+def _suggestion(value: str, choices: Choices, build: Build) -> str:
+    listed = build.dialect.choices(choices.flag)
+    words = {known: choices.word(known, build.dialect) for known in choices.known}
+    offered = [known for known, word in words.items() if not listed or word is None or word in listed]
+    offered += sorted(word for word in listed - {*words.values(), "None"} if not choices.knows(word))
+    close = get_close_matches(value, offered, n=1)
+    return f"did you mean {close[0]!r}?" if close else f"choose from {', '.join(map(repr, offered))}"
+
+
+def refuse_unknown_values(lane: Lane, engine: Engine, build: Build, knobs: Mapping[str, Any]) -> None:
+    """Raise for a misspelt value, unless the build may be newer than the known lists and has yet to be asked."""
+    if build.dialect.listed is None and not build.dialect.values_known:
+        return
+    for name, choices in _unknown_values(engine, build, knobs):
+        if build.dialect.choices(choices.flag):
+            why, otherwise = f"which {build.label} does not list", "if a plugin adds it, pass the flag in args"
+        else:
+            why, otherwise = "which is not a known value", "if your build has it, pass the flag in args"
+        raise LanewrightError(
+            f"{name} cannot be {knobs[name]!r}, {why}",
+            where=lane.where("knobs", name),
+            remedy=f"{_suggestion(knobs[name], choices, build)} ({otherwise})",
+        )
+
+
+def doubtful_values(lane: Lane, engine: Engine, build: Build, knobs: Mapping[str, Any]) -> list[tuple[str, str]]:
+    """The place of each value that only the build's --help can confirm, and a warning."""
+    return [
+        (
+            lane.where("knobs", name),
+            f"{name} {knobs[name]!r} is not a known value, and is refused unless the build's --help lists it; "
+            + _suggestion(knobs[name], choices, build),
+        )
+        for name, choices in _unknown_values(engine, build, knobs)
+    ]
+
+
+def _refuse_reserved(lane: Lane, engine: Engine) -> None:
+    for option in options(lane.args):
+        where = lane.where("args", str(option.position))
+        if option.flag in engine.model_flags:
+            raise LanewrightError(f"args has {option.flag}", where=where, remedy="name the model with `model:` only")
+        if option.flag in ("--host", "--port", "--uds"):
+            raise LanewrightError(
+                f"args has {option.flag}, but each twin gets a free port on loopback",
+                where=where,
+                remedy="remove it; a container's own address goes in the launcher's start command",
+            )
+
+
+def _refuse_lacking(lane: Lane, knob: Knob, value: Any, words: list[str], build: Build) -> None:
+    dialect, missing = build.dialect, []
+    for option in options(words):
+        if not dialect.has(option.flag):
+            missing.append(option.flag)
+        elif option.values and dialect.refuses(option.flag, option.values[0]):
+            missing.append(f"{option.flag} {option.values[0]}")
+    # A value may travel inside another flag's JSON.
+    if knob.choices and (word := knob.choices.word(value, dialect)) and dialect.refuses(knob.choices.flag, word):
+        missing.append(word)
+    if missing:
+        raise LanewrightError(
+            f"knob {knob.name} needs {missing[0]}, which {build.label} does not have",
+            where=lane.where("knobs", knob.name),
+            remedy=knob.if_lacking,
+        )
+
+
+def _refuse_contradiction(lane: Lane, knob: Knob, words: list[str]) -> None:
+    agreeing = {(knob.spellings.get(option.flag, option.flag), option.values) for option in options(words)}
+    for option in (each for whole in options(lane.args) for each in with_json_keys(whole)):
+        flag = knob.spellings.get(option.flag) or knob.spellings.get(option.flag.partition(".")[0])
+        if flag and (flag, option.values) not in agreeing:
+            raise LanewrightError(
+                f"{option.flag} in args contradicts the knob {knob.name} ({lane.where('knobs', knob.name)}), "
+                f"which gives {shlex.join(words) or 'no flag'}",
+                where=lane.where("args", str(option.position)),
+                remedy="remove it from args, so that the setting can be proven",
+            )

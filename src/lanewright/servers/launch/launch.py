@@ -1,0 +1,195 @@
+"""Everything that is needed to start a lane's engine."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any
+
+from lanewright.config.document import read_bytes
+from lanewright.engines.base import Build, Engine, Request
+from lanewright.engines.flags import last_value
+from lanewright.lane import Lane
+from lanewright.models.resolve import Model
+from lanewright.redact import Redactor, inherited_env, masked_env, secrets_in
+from lanewright.servers.containers import described
+from lanewright.servers.containers.caches import cache_options
+from lanewright.servers.containers.docker_run import DockerRun
+from lanewright.servers.containers.gpus import on_device
+from lanewright.servers.containers.mounts import Mounts, mount_option
+from lanewright.servers.launch import invocation, launcher
+from lanewright.servers.launch.arguments import doubtful_values
+from lanewright.servers.launch.invocation import Invocation
+from lanewright.servers.processes.local import Command
+
+
+def lane_redactor(*lanes: Lane) -> Redactor:
+    secrets: set[str] = set()
+    for lane in lanes:
+        shell = [lane.build.launcher.stop] if lane.build.launcher else []
+        shell += [lane.twin.production.stop, lane.twin.production.start] if lane.twin.production else []
+        container = lane.build.container
+        in_container = [*container.options, *(container.entrypoint or ()), *container.command] if container else []
+        for words in (lane.args, launcher.start_words(lane), in_container, shell, [lane.imported.flags or ""]):
+            secrets |= secrets_in(lane.env, words)
+    return Redactor(secrets)
+
+
+@dataclass(frozen=True)
+class Launch:
+    lane: Lane
+    engine: Engine
+    build: Build
+    model: Model
+    knobs: Mapping[str, Any]  # with models and files as the engine is given them
+    emitted: Mapping[str, list[str]]
+    digests: Mapping[str, list[str]] = field(default_factory=dict)  # of what a knob refers to, else its name
+    for_users: bool = False  # it then opens no routes that only a proof needs
+    key: str | None = None  # for an engine whose lane gives it none
+    to_prove: Collection[str] = ()  # the knobs for whose proof it may open such routes
+    file_args: Mapping[str, str] = field(default_factory=dict)  # words of args that name a file, as the engine sees it
+    companions: tuple[str, ...] = ()  # flags for the files that come with a hub model
+    mounts: tuple[str, ...] = ()  # that show a container the files which its own mounts do not
+    image_env: Mapping[str, str] = field(default_factory=dict)
+
+    @cached_property
+    def redactor(self) -> Redactor:
+        return Redactor([*lane_redactor(self.lane).secrets, *filter(None, [self.key])])
+
+    @property
+    def _request(self) -> Request:
+        return Request(self.knobs, self.lane.args, self.build.dialect)
+
+    @property
+    def is_private(self) -> bool:
+        return invocation.is_private(self.lane)
+
+    @property
+    def env(self) -> dict[str, str]:
+        """The engine's variables. A process of this machine also inherits the others."""
+        lane, engine, sleep = self.lane, self.engine, self.engine.operation.own_sleep
+        if self.for_users:
+            knobs = {sleep.knob: True} if sleep and self.knobs.get(sleep.knob) else {}
+        else:
+            knobs = {name: self.knobs[name] for name in self.to_prove if self.is_private}
+        env = engine.twin_env(lane, knobs) | lane.env | engine.verbose_env(lane.env)
+        # A key that is only in this process's environment would not reach it by itself.
+        if (key := self.key or (lane.runs_elsewhere and self._inherited_key)) and not lane.env.get(
+            engine.api_key_variable
+        ):
+            env[engine.api_key_variable] = key
+        return invocation.on_its_device(lane, env)
+
+    @property
+    def _inherited_key(self) -> str | None:
+        return os.environ.get(self.engine.api_key_variable)
+
+    @property
+    def api_key(self) -> str | None:
+        lane, container = self.lane, self.lane.build.container
+        words = [*launcher.start_words(lane), *lane.args]
+        keys = last_value(words, "--api-key") or lane.env.get(self.engine.api_key_variable) or self._inherited_key
+        if file := last_value(lane.args, "--api-key-file"):
+            mounted = Mounts(described.described_run(lane).options).host_path(file) if container else None
+            if os.path.isfile(path := mounted or lane.folder / file):  # noqa: PTH113 - Path.is_file can raise
+                keys = read_bytes(path).decode(errors="replace")
+        return next(iter((keys or self.key or "").replace(",", " ").split()), None)
+
+    def serves_same_model(self, other: Launch) -> bool:
+        def adapters(launch: Launch) -> list[str]:
+            names = [name for name in launch.digests if launch.engine.knobs[name].changes_model]
+            return [digest for name in names for digest in launch.digests[name]]
+
+        if self.model.digest and other.model.digest:
+            same = self.model.digest == other.model.digest
+        else:  # a launcher's engine fetched its own
+            same = (self.lane.engine, self.lane.model) == (other.lane.engine, other.lane.model)
+        return same and adapters(self) == adapters(other)
+
+    @property
+    def flags(self) -> list[str]:
+        """All but the model and the address."""
+        once_each = dict.fromkeys(tuple(words) for words in self.emitted.values())  # knobs may share a flag
+        knobs = [word for words in once_each for word in words]
+        args = [self.file_args.get(word, word) for word in self.engine.verbose_args(self.lane.args)]
+        return [*knobs, *self.engine.evidence_words(self.lane, self._request), *args, *self.companions]
+
+    @property
+    def container(self) -> DockerRun:
+        """The lane's described container, on its device, with its caches and its files."""
+        run = on_device(described.described_run(self.lane), self.lane.twin.device)
+        run = replace(run, options=(*run.options, *(mount_option(mount, None) for mount in self.mounts)))
+        caches = cache_options(run, {**self.image_env, **self.env}, self.engine.model_format)
+        return replace(run, options=(*run.options, *caches))
+
+    def _invocation(self, port: int, args: list[str] | None) -> Invocation:
+        lane, args = self.lane, self.flags if args is None else args
+        model = self.engine.model_words(self.model.argument, self.build)
+        if chosen := lane.build.launcher:
+            args = args if "{model}" in chosen.start else [*model, *args]
+            return invocation.by_launcher(lane, port, self.model.argument, args, self.env, self.engine.api_key_variable)
+        own_port = invocation.engine_port(lane, port)
+        if container := lane.build.container:
+            run = replace(self.container, command=container.command)
+            run = described.serving(run, own_port, args, model)
+            return invocation.in_container(lane, run, port, self.env, container.entrypoint)
+        words = [*self.build.command, *model, "--host", "127.0.0.1", "--port", str(own_port), *args]
+        return invocation.as_process(lane, words, self.env, port)
+
+    def argv(self, port: int, args: list[str] | None = None) -> list[str]:
+        return list(self._invocation(port, args).argv)
+
+    def command(self, port: int, args: list[str] | None = None) -> Command:
+        """`args`, if given, take the place of every flag that the lane would pass."""
+        return self.as_command(self._invocation(port, args))
+
+    def as_command(self, call: Invocation) -> Command:
+        stray = self.engine.setting_variables
+        inherited = {name: value for name, value in inherited_env().items() if not (stray and name.startswith(stray))}
+        env, folder = inherited | dict(call.env), self.lane.folder
+        return Command(
+            call.argv,
+            env,
+            folder,
+            self.redactor,
+            call.stop,
+            repeat_stop=call.repeat_stop,
+            stdin=call.stdin,
+            container=call.container,
+        )
+
+    def hazards(self) -> list[str]:
+        found = list(self.engine.hazards(self._request, self.model.facts))
+        asked, most = self.knobs.get("max_context", 0), self.model.facts.context
+        if most and asked > most:
+            found.append(
+                ("max_context", f"max_context {asked} is beyond the model's {most}, so expect a cap or a refusal")
+            )
+        placed = [(self.lane.where("knobs", knob), text) for knob, text in found]
+        placed += doubtful_values(self.lane, self.engine, self.build, self.knobs)
+        for name, knob in self.engine.retired_variables.items():
+            if name in self.lane.env:
+                placed.append((self.lane.where("env", name), f"newer builds ignore {name}; use the knob {knob}"))
+        for name in self.lane.env:
+            if launcher.drops(self.lane, name):
+                text = f"the launcher does not pass {name} on; {launcher.PASS_ENV_ON}"
+                placed.append((self.lane.where("env", name), text))
+        return [f"{where}: {text}" for where, text in placed]
+
+    def describe(self, port: int) -> dict[str, Any]:
+        """As JSON, with secrets masked."""
+        described: dict[str, Any] = self.redactor.data(
+            {
+                "argv": self.argv(port),
+                "env": masked_env(self.env),
+                "stop": self._invocation(port, None).stop if self.lane.runs_elsewhere else None,
+                "build": {"label": self.build.label, "digest": self.build.digest},
+                "model": {"name": self.lane.model, "path": self.model.argument, "digest": self.model.digest},
+                "knobs": self.knobs,
+                "knob_digests": self.digests,
+                "mounts": self.mounts,
+            }
+        )
+        return described

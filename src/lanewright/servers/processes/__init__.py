@@ -1,0 +1,1 @@
+"""Engine processes, and the watchdog that cleans up after them."""

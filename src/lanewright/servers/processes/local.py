@@ -1,0 +1,174 @@
+"""Engines as processes of this machine, each owned by a keeper."""
+
+from __future__ import annotations
+
+import json
+import subprocess
+import sys
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import psutil
+
+from lanewright.errors import LanewrightError
+from lanewright.lane import Lane
+from lanewright.progress import Progress
+from lanewright.redact import Redactor
+from lanewright.servers.processes.base import Ending
+
+KEEPER = (sys.executable, "-P", "-m", "lanewright.servers.processes.watchdog")
+
+
+@dataclass(frozen=True)
+class Command:
+    argv: Sequence[str]
+    env: Mapping[str, str]
+    cwd: Path
+    redactor: Redactor
+    stop: str | None = None
+    stop_after_exit: bool = True  # a launcher that has ended may have left its engine running
+    repeat_stop: bool = False  # until it exits: `docker run` may still be making the container that is to be stopped
+    stdin: str | None = None  # the pipe then stays open, and closing it asks the command to end
+    container: Sequence[str] = ()  # the Docker client and the name of a container on this machine, if it runs one
+
+    def order(self, log: Path) -> dict[str, Any]:
+        """What a keeper is told."""
+        return {
+            "argv": list(self.argv),
+            "env": dict(self.env),
+            "cwd": str(self.cwd),
+            "stop": self.stop,
+            "stop_after_exit": self.stop_after_exit,
+            "repeat_stop": self.repeat_stop,
+            "stdin": self.stdin,
+            "log": str(log),
+            "secrets": self.redactor.secrets,
+        }
+
+
+def tree_total(parent: int, amount: Callable[[psutil.Process], float]) -> float:
+    try:
+        return sum(map(amount, psutil.Process(parent).children(recursive=True)))
+    except psutil.Error:
+        return 0
+
+
+def container_parent(container: Sequence[str]) -> int | None:
+    """Return the process that a running container's processes descend from. Under Docker Desktop there is none."""
+    *program, name = container
+    inspect = [*program, "container", "inspect", "--format", "{{.Id}} {{.State.Pid}}", name]
+    with suppress(OSError, ValueError, subprocess.SubprocessError, psutil.Error):
+        said = subprocess.run(inspect, stdin=subprocess.DEVNULL, capture_output=True, text=True, timeout=30).stdout
+        container_id, pid = said.split()
+        if container_id in Path(f"/proc/{pid}/cgroup").read_text():
+            return psutil.Process(int(pid)).ppid()
+    return None
+
+
+class _Keeper:
+    def __init__(self, order: Mapping[str, Any], hold: Sequence[int]) -> None:
+        """`hold` are descriptors, such as locks, that must stay open until the keeper has cleaned up."""
+        self.process = subprocess.Popen(
+            KEEPER,
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.DEVNULL,
+            pass_fds=hold,
+            start_new_session=True,
+        )
+        assert self.process.stdin and self.process.stdout
+        self.leash, self._reports = self.process.stdin, self.process.stdout
+        self.said: dict[str, Any] = {}
+        self.leash.write(json.dumps(order).encode() + b"\n")
+        self.leash.flush()
+
+    def first_error(self) -> str | None:
+        error: str | None = json.loads(self._reports.readline() or '{"error": "its keeper ended early"}').get("error")
+        return error
+
+    def release(self) -> dict[str, Any]:
+        """Have it clean up, wait for that, and return all that it reported."""
+        self.leash.close()
+        if not self._reports.closed:
+            with self._reports:
+                for line in self._reports:
+                    self.said |= json.loads(line)
+        self.process.wait()
+        return self.said
+
+
+class OwnedProcess:
+    """An engine that cannot outlive this process."""
+
+    def __init__(self, command: Command, log: Path, hold: Sequence[int] = ()) -> None:
+        self.log, self._container = log, command.container
+        log.touch()
+        self._keeper = _Keeper(command.order(log), hold)
+        if error := self._keeper.first_error():
+            self._keeper.release()
+            raise LanewrightError(error, remedy="check the lane's build section")
+
+    @property
+    def alive(self) -> bool:
+        return self._keeper.process.poll() is None
+
+    @cached_property
+    def _parent(self) -> int:
+        """Of the engine's processes. Those of a container are not the keeper's, and exist once the engine answers."""
+        return (container_parent(self._container) if self._container else None) or self._keeper.process.pid
+
+    def memory(self) -> int:
+        """Resident bytes of the whole tree."""
+        return int(tree_total(self._parent, lambda process: process.memory_info().rss))
+
+    def cpu_seconds(self) -> float:
+        return tree_total(self._parent, lambda process: sum(process.cpu_times()[:2]))
+
+    def stop(self) -> Ending:
+        """Returns when every process of the tree has ended."""
+        said = self._keeper.release()
+        if problem := said.pop("log_error", None):
+            raise LanewrightError(
+                f"cannot write the engine's log ({problem})",
+                where=str(self.log),
+                remedy="free some disk space, or set LANEWRIGHT_HOME",
+            )
+        return Ending(said.get("exit_code"), said.get("stop_error"))
+
+
+@contextmanager
+def production_window(
+    lane: Lane, env: Mapping[str, str], redactor: Redactor, hold: Sequence[int], progress: Progress
+) -> Iterator[tuple[int, ...]]:
+    """Stop production, and start it again afterwards.
+
+    Yields what each twin's keeper must hold. It includes the window's own leash, so that after a SIGKILL production
+    starts only once the last twin has left the device.
+    """
+    production = lane.twin.production
+    if production is None:
+        yield tuple(hold)
+        return
+    progress.note("stopping production")
+    order = production.model_dump() | {"cwd": str(lane.folder), "env": dict(env), "secrets": redactor.secrets}
+    keeper = _Keeper(order, hold)
+    try:
+        if error := keeper.first_error():
+            raise LanewrightError(
+                f"the command that stops production failed ({error})",
+                where=lane.where("twin", "production", "stop"),
+                remedy="mend it; the start command was run, and no twin was booted",
+            )
+        yield (*hold, keeper.leash.fileno())
+    finally:
+        progress.note("starting production again")
+        if error := keeper.release().get("start_error", "its keeper was killed"):
+            raise LanewrightError(
+                f"PRODUCTION MAY BE DOWN: the command that starts it failed ({error})",
+                where=lane.where("twin", "production", "start"),
+                remedy="start it by hand; `lanewright runs last` shows what the canary found",
+            )

@@ -1,1 +1,0 @@
-"""From a lane file to a running engine."""

@@ -1,0 +1,131 @@
+"""Compare a checkpoint with its baseline."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import asdict, replace
+from pathlib import Path
+from typing import Any
+
+from lanewright.progress import Progress
+from lanewright.voice.checkpoint import tensor_checks, text_checks
+from lanewright.voice.checkpoint.model import Checkpoint, Finding, Severity, some
+from lanewright.voice.checkpoint.reading import read_checkpoint
+from lanewright.voice.checkpoint.scan import scan_findings, scan_weights
+from lanewright.voice.checkpoint.tensor_checks import Weights
+from lanewright.voice.checkpoint.weights import family_of, weights_of
+
+_SEVERITIES = ("error", "warning", "info")
+
+
+def diff_checkpoints(a: Path, b: Path, progress: Progress, *, scan: bool = False) -> dict[str, Any]:
+    baseline, candidate = read_checkpoint(a, progress), read_checkpoint(b, progress)
+    old, new = weights_of(baseline), weights_of(candidate)
+    findings = [*_about_the_baseline(baseline, candidate), *_about_the_candidate(baseline, candidate, old, new)]
+    scanned = scan_weights(candidate, progress) if scan else None
+    findings += scan_findings(scanned, candidate) if scanned else []
+    findings.sort(key=lambda finding: _SEVERITIES.index(finding.severity))
+    failed, alike = any(each.severity == "error" for each in findings), baseline.format == candidate.format
+    return {
+        "verdict": "fail" if failed else "inconclusive" if any(each.blinds for each in findings) else "pass",
+        "baseline": _outline(baseline, old),
+        "candidate": _outline(candidate, new),
+        "findings": [{key: value for key, value in asdict(each).items() if key != "blinds"} for each in findings],
+        "families": _families(old, new),
+        "ignore": {
+            "added": sorted(set(candidate.ignore) - set(baseline.ignore)),
+            "removed": sorted(set(baseline.ignore) - set(candidate.ignore)),
+        },
+        "config": text_checks.changes(baseline.config, candidate.config) if alike else None,
+        "tokenizer": text_checks.changes(baseline.tokenizer, candidate.tokenizer) if alike else None,
+        "template": text_checks.template_diff(baseline, candidate),
+        "scanned_bytes": scanned.bytes_read if scanned else None,
+    }
+
+
+def _other_class(baseline: Checkpoint, candidate: Checkpoint) -> bool:
+    return bool(baseline.architecture and candidate.architecture) and baseline.architecture != candidate.architecture
+
+
+def _about_the_baseline(baseline: Checkpoint, candidate: Checkpoint) -> Iterator[Finding]:
+    if baseline.format != candidate.format:
+        what = f"the baseline is {baseline.format} and the candidate is {candidate.format}"
+        what += ", so tensors, config and tokenizer are not compared name by name"
+        remedy = f"compare with a sound {candidate.format} of the same model"
+        yield Finding("warning", "format", what, remedy, blinds=True)
+    elif _other_class(baseline, candidate):
+        yield Finding(
+            "warning",
+            "architecture",
+            f"the baseline is of another architecture class ({baseline.architecture:.80}, where the candidate is "
+            f"{candidate.architecture:.80}), so it cannot show a fault in what only the candidate's class has",
+            "compare with a sound checkpoint of the candidate's class, or export it with the baseline's",
+            blinds=True,
+        )
+    if missing := baseline.missing_files:
+        what = f"the baseline has missing shards: {some(missing)}"
+        yield Finding("warning", "missing-shards", what, "download them, and compare again", missing, blinds=True)
+    for fault in baseline.faults:
+        blinds = fault.severity == "error"
+        yield replace(fault, severity="warning", cause=f"in the baseline, {fault.cause}", blinds=blinds)
+
+
+def _about_the_candidate(baseline: Checkpoint, candidate: Checkpoint, old: Weights, new: Weights) -> Iterator[Finding]:
+    if missing := candidate.missing_files:
+        yield Finding("error", "missing-shards", f"missing shards: {some(missing)}", "download them", missing)
+    yield from candidate.faults
+    yield from tensor_checks.routers(old, new)
+    yield from tensor_checks.quantisation(new, candidate)
+    yield from text_checks.truncation(baseline, candidate)
+    # With no index to say what a missing shard held, whatever is absent may be in it.
+    whole = not missing or bool(candidate.unread)
+    if whole:
+        yield from tensor_checks.lost_parts(old, new, baseline, candidate)
+    if whole or candidate.architecture:
+        yield from text_checks.templates(baseline, candidate)
+    if baseline.format != candidate.format:
+        return
+    severity: Severity = "warning" if _other_class(baseline, candidate) else "error"
+    if whole:
+        yield from tensor_checks.lost_tensors(old, new, candidate, severity)
+        yield from text_checks.tokenizer(baseline, candidate)
+    yield from tensor_checks.shapes(old, new, severity)
+    yield from text_checks.config(baseline, candidate)
+
+
+def _outline(checkpoint: Checkpoint, weights: Weights) -> dict[str, Any]:
+    return {
+        "path": str(checkpoint.path),
+        "format": checkpoint.format,
+        "architecture": checkpoint.architecture,
+        "quantisation": checkpoint.method,
+        "files": len(checkpoint.files),
+        "tensors": len(checkpoint.tensors),
+        "size_bytes": sum(tensor.size for tensor in checkpoint.tensors),
+        "dtypes": dict(Counter(tensor.dtype for tensor in checkpoint.tensors).most_common()),
+        "parts": dict(Counter(weight.part for weight in weights.values())),
+        "routers": sum(weight.is_router for weight in weights.values()),
+    }
+
+
+def _families(old: Weights, new: Weights) -> list[dict[str, Any]]:
+    """Tensors that differ only by a layer's or an expert's number."""
+    sides = [_by_family(old), _by_family(new)]
+    rows = ((name, sides[0].get(name), sides[1].get(name)) for name in sorted({*sides[0], *sides[1]}))
+    return [{"family": name, "same": a == b, "baseline": a, "candidate": b} for name, a, b in rows]
+
+
+def _by_family(weights: Weights) -> dict[str, dict[str, Any]]:
+    stored: dict[str, Counter[tuple[str, tuple[int, ...]]]] = {}
+    for key, weight in weights.items():
+        if weight.pieces:
+            stored.setdefault(family_of(key), Counter())[weight.dtype, weight.pieces[0].shape] += 1
+    families = {}
+    for name, kinds in stored.items():
+        dtypes = Counter[str]()
+        for (dtype, _), count in sorted(kinds.items()):
+            dtypes[dtype] += count
+        shapes = [list(shape) for shape in sorted({shape for _, shape in kinds})]
+        families[name] = {"count": kinds.total(), "dtypes": dict(dtypes), "shapes": shapes}
+    return families

@@ -1,0 +1,133 @@
+"""Build a corpus from books."""
+
+from __future__ import annotations
+
+import re
+import unicodedata
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from lanewright.errors import LanewrightError
+from lanewright.progress import Progress
+from lanewright.voice.corpus.clean import RULES, Cleaned, clean_book
+from lanewright.voice.corpus.folder import count_words, require_replaceable, stored, write_corpus
+from lanewright.voice.corpus.manifest import (
+    FORMAT_VERSION,
+    WORKS,
+    ChapterEntry,
+    Manifest,
+    WorkEntry,
+    alphabet_of,
+    corpus_digest,
+)
+from lanewright.voice.stored import digest
+
+LEAST_WORDS = 100
+FEW_WORDS = 10_000
+_MATTER = ("front matter", "back matter", "between chapters")
+
+
+def build_corpus(
+    files: Sequence[Path],
+    out: Path,
+    progress: Progress,
+    *,
+    hold_out: float = 0.1,
+    seed: int = 0,
+    rights: str | None = None,
+    force: bool = False,
+) -> Manifest:
+    if not 0 <= hold_out <= 1:
+        raise LanewrightError(f"{hold_out:g} is not a share", where="--hold-out", remedy="write a tenth as 0.1")
+    require_replaceable(out, renamed=False, force=force)
+    _check_paths(files, out)
+    works: list[WorkEntry] = []
+    texts: dict[str, str] = {}
+    for file in files:
+        progress.step(f"reading {file.name}")
+        cleaned, name = clean_book(file), _name(file, {work.id for work in works})
+        chapters = [stored(paragraphs) for _, paragraphs in cleaned.chapters]
+        works.append(_work(name, file, cleaned, chapters, hold_out, seed, rights))
+        texts |= {entry.file: text for entry, text in zip(works[-1].chapters, chapters, strict=True)}
+    if (words := sum(entry.words for work in works for entry in work.chapters)) < LEAST_WORDS:
+        raise LanewrightError(
+            f"the corpus is too small: it has {words} words, and needs at least {LEAST_WORDS}",
+            where=str(files[0]) if len(files) == 1 else None,
+            remedy=f"give whole books; learning a voice takes {FEW_WORDS:,} words or more",
+        )
+    warnings = [*(warning for work in works for warning in _doubts(work)), *_corpus_doubts(works, words, hold_out)]
+    alphabet = alphabet_of(texts.values())
+    manifest = Manifest(FORMAT_VERSION, corpus_digest(works), RULES, hold_out, seed, alphabet, warnings, works)
+    write_corpus(out, manifest, texts)
+    return manifest
+
+
+def held_out_of(digests: Sequence[str], share: float, seed: int) -> set[int]:
+    """By each chapter's text, so that neither a file's name nor the other books change the choice."""
+    count = round(share * len(digests))
+    if 0 < share < 1:
+        count = min(max(count, 1), len(digests) - 1)
+    return set(sorted(range(len(digests)), key=lambda at: digest(f"{seed} {digests[at]}"))[:count])
+
+
+def _check_paths(files: Sequence[Path], out: Path) -> None:
+    seen = set()
+    for file in files:
+        if (real := file.resolve()) in seen:
+            raise LanewrightError("this book is named twice", where=str(file), remedy="name it once")
+        if real.is_relative_to(out.resolve() / WORKS):
+            raise LanewrightError("this file would be replaced", where=str(file), remedy="give another folder to --out")
+        seen.add(real)
+
+
+def _name(file: Path, taken: set[str]) -> str:
+    plain = unicodedata.normalize("NFKD", file.stem).encode("ascii", errors="ignore").decode().lower()
+    name = stem = "-".join(re.findall("[a-z0-9]+", plain))[:60] or "work"
+    number = 1
+    while name in taken:
+        name = f"{stem}-{(number := number + 1)}"
+    return name
+
+
+def _work(
+    name: str, file: Path, cleaned: Cleaned, texts: list[str], share: float, seed: int, rights: str | None
+) -> WorkEntry:
+    digests = list(map(digest, texts))
+    held, book = held_out_of(digests, share, seed), cleaned.book
+    chapters = [
+        ChapterEntry(f"{WORKS}/{name}/{at + 1:03}.txt", at + 1, 0, heading, at in held, count_words(text), digests[at])
+        for at, ((heading, _), text) in enumerate(zip(cleaned.chapters, texts, strict=True))
+    ]
+    return WorkEntry(
+        id=name,
+        title=book.title or file.stem,
+        author=book.author,
+        rights=book.rights or rights,
+        source=cleaned.source,
+        split="headings" if cleaned.by_headings else "size",
+        unwrapped_digest=cleaned.unwrapped,
+        removed=cleaned.removed,
+        chapters=chapters,
+    )
+
+
+def _doubts(work: WorkEntry) -> Iterator[str]:
+    name, words = Path(work.source.path).name, sum(entry.words for entry in work.chapters)
+    if work.split == "size":
+        count = len(work.chapters)
+        yield f"{name} has no chapter headings, so it was split by size: {count} of about {words // count:,} words"
+    if (matter := sum(each.words for each in work.removed if each.what in _MATTER)) > max(500, words / 10):
+        yield f"{name}: {matter:,} words were left out as front or back matter; the manifest says how they start"
+    if not work.rights:
+        yield f"{name} does not state its rights; record yours with --rights"
+
+
+def _corpus_doubts(works: list[WorkEntry], words: int, share: float) -> Iterator[str]:
+    chapters = [entry for work in works for entry in work.chapters]
+    if words < FEW_WORDS:
+        yield f"the corpus is too small to learn a voice from: {words:,} words, where {FEW_WORDS:,} is a start"
+    if share and not any(entry.held_out for entry in chapters):
+        yield "nothing is held out, since no book has a second chapter"
+    if repeats := sum(count - 1 for count in Counter(entry.digest for entry in chapters).values()):
+        yield f"{repeats} of the chapters repeat others; is one book here twice?"

@@ -1,0 +1,153 @@
+"""A corpus on disk: one text file for each chapter, with a blank line between paragraphs."""
+
+from __future__ import annotations
+
+import shutil
+import tempfile
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+from lanewright import paths
+from lanewright.errors import LanewrightError
+from lanewright.voice.corpus.manifest import (
+    MANIFEST,
+    WORKS,
+    ChapterEntry,
+    Manifest,
+    corpus_digest,
+    read_manifest,
+)
+from lanewright.voice.stored import as_written, digest, record_text
+
+
+@dataclass(frozen=True)
+class Chapter:
+    work: str
+    number: int
+    copy: int  # 0 in an original corpus, and from 1 in a renamed one
+    held_out: bool
+    file: str
+    paragraphs: tuple[str, ...]  # prose is one line; a stanza keeps its line breaks
+
+    @property
+    def text(self) -> str:
+        return "\n\n".join(self.paragraphs)
+
+
+@dataclass(frozen=True)
+class Corpus:
+    path: Path
+    manifest: Manifest
+    chapters: tuple[Chapter, ...]
+
+    @property
+    def digest(self) -> str:
+        return self.manifest.digest
+
+    @property
+    def alphabet(self) -> str:
+        return self.manifest.alphabet
+
+    @property
+    def renamed(self) -> bool:
+        return self.manifest.renaming is not None
+
+    def training(self) -> list[Chapter]:
+        """Every copy of every chapter that is not held out."""
+        return [chapter for chapter in self.chapters if not chapter.held_out]
+
+    def held_out(self) -> list[Chapter]:
+        """The first copy only: the others are the same text, and would be counted as more evidence."""
+        return [chapter for chapter in self.chapters if chapter.held_out and chapter.copy <= 1]
+
+
+def open_corpus(folder: Path) -> Corpus:
+    """Refuses one whose chapters are not those that its digest stands for."""
+    manifest = read_manifest(folder)
+    if changed := changed_files(folder, manifest):
+        raise LanewrightError(
+            f"{changed[0]} is missing or has changed since the corpus was made",
+            where=str(folder),
+            remedy="make the corpus again; `lanewright corpus verify` lists every change",
+        )
+    if corpus_digest(manifest.works) != manifest.digest:
+        what = "the manifest was edited: its digest is not that of its chapters"
+        raise LanewrightError(what, where=str(folder / MANIFEST), remedy="make the corpus again")
+    return read_corpus(folder, manifest)
+
+
+def read_corpus(folder: Path, manifest: Manifest) -> Corpus:
+    """The chapters as they are now, changed or not."""
+    chapters = (
+        Chapter(work.id, entry.number, entry.copy, entry.held_out, entry.file, _paragraphs(folder / entry.file))
+        for work in manifest.works
+        for entry in work.chapters
+    )
+    return Corpus(folder, manifest, tuple(chapters))
+
+
+def _paragraphs(path: Path) -> tuple[str, ...]:
+    text = as_written(path).decode(errors="replace")
+    return tuple(filter(None, text.removesuffix("\n").split("\n\n")))
+
+
+def stored(paragraphs: Iterable[str]) -> str:
+    return "\n\n".join(paragraphs) + "\n"
+
+
+def count_words(text: str) -> int:
+    return len(text.replace("—", " ").split())
+
+
+def entries(manifest: Manifest) -> list[ChapterEntry]:
+    return [entry for work in manifest.works for entry in work.chapters]
+
+
+def changed_files(folder: Path, manifest: Manifest) -> list[str]:
+    return [entry.file for entry in entries(manifest) if digest(as_written(folder / entry.file)) != entry.digest]
+
+
+def stray_files(folder: Path, manifest: Manifest) -> list[str]:
+    """Hidden files, which file managers leave about, do not count."""
+    found = {path.relative_to(folder).as_posix() for path in (folder / WORKS).rglob("[!.]*") if not path.is_dir()}
+    return sorted(found - {entry.file for entry in entries(manifest)})
+
+
+def require_replaceable(folder: Path, *, renamed: bool, force: bool) -> None:
+    """Only a corpus of the same kind is replaced, and never a file that it did not write."""
+    elsewhere = "give another folder to --out"
+    if folder.exists() and not folder.is_dir():
+        raise LanewrightError("this is a file, not a folder", where=str(folder), remedy=elsewhere)
+    if not (folder / MANIFEST).exists() and not (folder / WORKS).exists():
+        return
+    try:
+        old = read_manifest(folder)
+    except LanewrightError as error:
+        what = f"what is in this folder would be overwritten, and is no corpus that can be read: {error.what}"
+        raise LanewrightError(what, where=str(folder), remedy=elsewhere) from error
+    if (old.renaming is not None) != renamed:
+        what = f"this folder holds {'an original' if renamed else 'a renamed'} corpus, which would be lost"
+        raise LanewrightError(what, where=str(folder), remedy=elsewhere)
+    if strays := stray_files(folder, old):
+        what = f"{strays[0]} is not part of the corpus, and would be lost"
+        raise LanewrightError(what, where=str(folder), remedy=f"move it, or {elsewhere}")
+    if not force and (edited := [name for name in changed_files(folder, old) if (folder / name).exists()]):
+        what = f"{edited[0]} was edited, and the edit would be lost"
+        raise LanewrightError(what, where=str(folder), remedy=f"add --force, or {elsewhere}")
+
+
+def write_corpus(folder: Path, manifest: Manifest, texts: Mapping[str, str]) -> None:
+    """Everything is written aside first, so that a full disk leaves the old corpus as it was."""
+    paths.require_space(folder, sum(map(len, texts.values())) * 2, "the corpus")
+    aside = Path(tempfile.mkdtemp(prefix=".partial-", dir=folder))
+    try:
+        for name, text in {**texts, MANIFEST: record_text(manifest)}.items():
+            (aside / name).parent.mkdir(parents=True, exist_ok=True)
+            (aside / name).write_bytes(text.encode())
+        if (folder / WORKS).exists():
+            (folder / WORKS).rename(aside / "old")
+        for name in (MANIFEST, WORKS, *(name for name in texts if "/" not in name)):
+            (aside / name).replace(folder / name)
+    finally:
+        shutil.rmtree(aside)

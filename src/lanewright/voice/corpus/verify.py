@@ -1,0 +1,97 @@
+"""Check a corpus against its manifest, and against its books."""
+
+from __future__ import annotations
+
+import hashlib
+from collections.abc import Iterator
+from pathlib import Path
+
+from lanewright.checks.check import Check
+from lanewright.progress import Progress
+from lanewright.voice.corpus.boilerplate import boilerplate_in
+from lanewright.voice.corpus.build import held_out_of
+from lanewright.voice.corpus.clean import RULES, clean_book
+from lanewright.voice.corpus.folder import (
+    changed_files,
+    count_words,
+    entries,
+    read_corpus,
+    stored,
+    stray_files,
+)
+from lanewright.voice.corpus.manifest import Manifest, WorkEntry, alphabet_of, corpus_digest
+from lanewright.voice.stored import digest
+
+_AGAIN = "make the corpus again"
+
+
+def judged(name: str, faults: list[str], if_sound: str, remedy: str = _AGAIN) -> Check:
+    more = f", and {len(faults) - 5} more" if len(faults) > 5 else ""
+    if faults:
+        return Check(name, "fail", "; ".join(faults[:5]) + more, remedy=remedy)
+    return Check(name, "pass", if_sound)
+
+
+def verify_corpus(folder: Path, manifest: Manifest, sources: Path | None, progress: Progress) -> list[Check]:
+    checks = list(stored_checks(folder, manifest))
+    moved = [
+        f"{work.id} holds out other chapters than its seed chose"
+        for work in manifest.works
+        if held_out_of([entry.digest for entry in work.chapters], manifest.hold_out, manifest.seed)
+        != {at for at, entry in enumerate(work.chapters) if entry.held_out}
+    ]
+    checks.append(judged("held_out", moved, "whole chapters, those that the seed chose"))
+    for work in manifest.works:
+        progress.step(f"making {work.id} again")
+        checks.append(_remake(work, manifest, sources))
+    return checks
+
+
+def stored_checks(folder: Path, manifest: Manifest) -> Iterator[Check]:
+    """All that needs no source."""
+    files = [
+        f"{name} {'has changed' if (folder / name).exists() else 'is missing'}"
+        for name in changed_files(folder, manifest)
+    ]
+    files += [f"{name} is not in the manifest" for name in stray_files(folder, manifest)]
+    yield judged("chapters", files, f"{len(entries(manifest))} files have their digests")
+
+    texts = [chapter.text for chapter in read_corpus(folder, manifest).chapters]
+    pairs = list(zip(entries(manifest), texts, strict=True))
+    wrong = [
+        f"{entry.file} does not have {entry.words} words" for entry, text in pairs if count_words(text) != entry.words
+    ]
+    if corpus_digest(manifest.works) != manifest.digest:
+        wrong.insert(0, "the corpus's digest is not that of its chapters")
+    if odd := set(alphabet_of(texts)) ^ set(manifest.alphabet):
+        wrong.append(f"the alphabet differs by {''.join(sorted(odd))!r:.60}")
+    yield judged("manifest", wrong, "its digest, counts and alphabet are those of the chapters")
+
+    left = [f"{entry.file} has {found!r:.60}" for entry, text in pairs if (found := boilerplate_in(text))]
+    yield judged("boilerplate", left, "none is left", "delete it from the book, and make the corpus again")
+
+
+def source_check(work: WorkEntry, sources: Path | None) -> Check:
+    name, file = f"source of {work.id}", _source_file(work, sources)
+    if not file.is_file():
+        return Check(name, "inconclusive", f"{file} is missing", remedy="say where it is now with --sources DIR")
+    with file.open("rb") as stream:
+        if f"sha256:{hashlib.file_digest(stream, 'sha256').hexdigest()}" != work.source.digest:
+            return Check(name, "fail", f"{file} has changed since the corpus was made", remedy=_AGAIN)
+    return Check(name, "pass", "unchanged")
+
+
+def _source_file(work: WorkEntry, sources: Path | None) -> Path:
+    return sources / Path(work.source.path).name if sources else Path(work.source.path)
+
+
+def _remake(work: WorkEntry, manifest: Manifest, sources: Path | None) -> Check:
+    if (check := source_check(work, sources)).verdict != "pass":
+        return check
+    name, cleaned = check.name, clean_book(file := _source_file(work, sources))
+    again = [digest(stored(paragraphs)) for _, paragraphs in cleaned.chapters]
+    if (again, cleaned.unwrapped) == ([entry.digest for entry in work.chapters], work.unwrapped_digest):
+        return Check(name, "pass", "unchanged; it gives the same chapters, and unwrapping changes only whitespace")
+    if manifest.rules != RULES:
+        return Check(name, "inconclusive", "unchanged, but another release cleaned it differently", remedy=_AGAIN)
+    return Check(name, "fail", f"{file} is unchanged, but does not give these chapters", remedy=_AGAIN)

@@ -1,0 +1,135 @@
+"""Pairs on disk: a manifest, and a file of JSON lines for each split."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import msgspec
+
+from lanewright.errors import LanewrightError
+from lanewright.files import write_atomically
+from lanewright.voice.stored import as_written, digest, read_record, write_record
+
+FORMAT_VERSION = 1
+MANIFEST, TRAIN, HELD_OUT = "pairs.json", "train.jsonl", "held-out.jsonl"
+MODEL_LABELLED = "model-labelled"
+_MAKE = "`lanewright adapter pairs` makes such a folder"
+
+
+class Pair(msgspec.Struct, frozen=True):
+    work: str
+    chapter: int
+    copy: int
+    number: int  # within the chapter
+    text: str
+    context: str = ""
+    beat: str | None = None
+    label: str | None = None  # who wrote the beat
+
+    @property
+    def id(self) -> str:
+        return f"{self.work}/{self.chapter}/{self.number}" + (f" (copy {self.copy})" if self.copy > 1 else "")
+
+    @property
+    def prompt(self) -> str:
+        """A chat message where there is a beat, and otherwise text to continue."""
+        return prompt_for(self.beat, self.context) if self.beat else f"{self.context}\n\n" * bool(self.context)
+
+
+def prompt_for(beat: str, context: str = "") -> str:
+    so_far = f"The story so far:\n{context}\n\n" if context else ""
+    return f"{so_far}Write the next passage of the novel.\n\nWhat happens: {beat}"
+
+
+class Settings(msgspec.Struct, frozen=True):
+    raw: bool = False
+    seed: int = 0
+    examples: int | None = None  # at most
+    held_out_examples: int = 200
+    min_words: int = 50
+    max_words: int = 200
+    context_share: float = 0.3
+
+
+class Credit(msgspec.Struct, frozen=True):
+    title: str
+    author: str | None
+    rights: str | None
+
+
+class Origin(msgspec.Struct, frozen=True):
+    """The renamed corpus that pairs were made from."""
+
+    path: str
+    digest: str
+    source_digest: str | None  # of the corpus before it was renamed
+    works: list[Credit]
+
+
+class Writer(msgspec.Struct, frozen=True):
+    """Of the beats."""
+
+    label: str
+    model: str
+    digest: str | None
+
+
+class Manifest(msgspec.Struct, frozen=True):
+    version: int
+    corpus: Origin
+    settings: Settings
+    labelled_by: Writer | None
+    rejected: dict[str, int]  # beats, by why
+    files: dict[str, str]  # their digests
+
+    @property
+    def digest(self) -> str:
+        return digest(f"{self.files[TRAIN]} {self.files[HELD_OUT]}")
+
+
+@dataclass(frozen=True)
+class Pairs:
+    path: Path
+    manifest: Manifest
+    train: Sequence[Pair]
+    held_out: Sequence[Pair]  # every passage of those chapters, in a seeded order
+
+    @property
+    def prompts(self) -> list[Pair]:
+        """The held-out passages that a model can be asked for."""
+        return [pair for pair in self.held_out if pair.prompt]
+
+    def texts(self) -> Iterator[tuple[str, str]]:
+        """All that a model would read, each with its place."""
+        for pair in (*self.train, *self.prompts):
+            yield pair.id, "\n\n".join(filter(None, (pair.context, pair.beat, pair.text)))
+
+
+def write_pairs(pairs: Pairs) -> Pairs:
+    """The manifest goes last, with the digests of what was written."""
+    files = {}
+    for name, split in ((TRAIN, pairs.train), (HELD_OUT, pairs.held_out)):
+        raw = msgspec.json.Encoder().encode_lines(split)
+        write_atomically(pairs.path / name, raw.decode())
+        files[name] = digest(raw)
+    manifest = msgspec.structs.replace(pairs.manifest, files=files)
+    write_record(pairs.path / MANIFEST, manifest)
+    return Pairs(pairs.path, manifest, pairs.train, pairs.held_out)
+
+
+def open_pairs(folder: Path) -> Pairs:
+    manifest = read_record(folder / MANIFEST, Manifest, FORMAT_VERSION, _MAKE)
+    return Pairs(folder, manifest, *(_read_split(folder / name, manifest) for name in (TRAIN, HELD_OUT)))
+
+
+def _read_split(path: Path, manifest: Manifest) -> list[Pair]:
+    raw, again = as_written(path), "run `lanewright adapter pairs` again"
+    if not raw or digest(raw) != manifest.files.get(path.name):
+        what = f"{path.name} is missing or has changed since the pairs were made"
+        raise LanewrightError(what, where=str(path.parent), remedy=again)
+    try:
+        return msgspec.json.Decoder(Pair).decode_lines(raw)
+    except (ValueError, RecursionError, msgspec.MsgspecError) as error:
+        raise LanewrightError(f"this file is damaged ({error!s:.160})", where=str(path), remedy=again) from None

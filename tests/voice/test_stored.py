@@ -1,0 +1,99 @@
+"""What the first release wrote opens whole. Never write version-1/ again: a new format gets a folder beside it.
+
+`corpus build`, `adapter rename`, `pairs` and `train` made it from salt-ferry.txt, in a folder that it calls /books.
+SmolLM2-135M-Instruct wrote the beats, and the base that was trained is a random model of one layer.
+"""
+
+import json
+import shutil
+from pathlib import Path
+
+import msgspec
+import pytest
+
+from lanewright.errors import LanewrightError
+from lanewright.progress import Progress
+from lanewright.voice.corpus.folder import open_corpus
+from lanewright.voice.corpus.verify import verify_corpus
+from lanewright.voice.lora.card import card_of, card_text
+from lanewright.voice.lora.weights import open_adapter
+from lanewright.voice.pairs.folder import open_pairs
+from lanewright.voice.pairs.make import require_clean
+from lanewright.voice.rename.leaks import open_gate
+from lanewright.voice.rename.namemap import read_map
+from lanewright.voice.rename.record import read_record
+from lanewright.voice.tensors import sized_tensors
+from lanewright.voice.train.record import OPTIMISER, read_training
+
+KEPT = Path(__file__).with_name("version-1")
+
+
+def plain(record):
+    return json.loads(msgspec.json.encode(record))
+
+
+def stored(name):
+    return json.loads((KEPT / name).read_bytes())
+
+
+def test_a_corpus_opens_whole_and_verifies():
+    corpus = open_corpus(KEPT / "corpus")
+
+    assert plain(corpus.manifest) == stored("corpus/manifest.json")
+    book = (KEPT / "salt-ferry.txt").read_text(encoding="utf-8").strip().split("\n\n")
+    assert [text for each in corpus.chapters for text in (f"Chapter {each.number}", *each.paragraphs)] == book
+    assert {check.verdict for check in verify_corpus(corpus.path, corpus.manifest, KEPT, Progress())} == {"pass"}
+
+
+def test_a_renamed_corpus_opens_whole_with_its_map_and_its_gate():
+    corpus = open_corpus(KEPT / "renamed")
+    names = read_map(KEPT / "renamed/names.yaml")
+
+    assert plain(corpus.manifest) == stored("renamed/manifest.json")
+    assert plain(read_record(corpus.path, corpus.manifest)) == stored("renamed/renaming.json")
+    assert names.corpus == corpus.manifest.renaming.source_digest == stored("corpus/manifest.json")["digest"]
+    assert [(each.name, each.kind, each.count) for each in names.entries] == [
+        ("Jory", "male", 4),
+        ("Penrose", "surname", 3),
+        ("Polvarth", "place", 2),
+        ("Ysolde", "female", 1),
+    ]
+    assert open_gate(corpus).names_in("She met Jory at Polvarth.") == ["Jory", "Polvarth"]
+
+
+def test_pairs_open_whole_and_may_be_trained_on():
+    pairs = open_pairs(KEPT / "pairs")
+
+    assert plain(pairs.manifest) == stored("pairs/pairs.json")
+    for name, split in ("train.jsonl", pairs.train), ("held-out.jsonl", pairs.held_out):
+        assert plain(split) == list(map(json.loads, (KEPT / "pairs" / name).read_bytes().splitlines()))
+    require_clean(pairs, KEPT / "renamed")
+
+
+def test_a_training_opens_whole_as_an_adapter_with_a_card():
+    adapter = open_adapter(KEPT / "voice", Progress())
+
+    assert plain(adapter.training) == plain(read_training(KEPT / "voice")) == stored("voice/training.json")
+    assert (adapter.label, adapter.rank, len(adapter.modules)) == ("voice/step-000002", 1, 7)
+    assert adapter.training.pairs.digest == open_pairs(KEPT / "pairs").manifest.digest
+    assert len(sized_tensors(adapter.folder / OPTIMISER)) == 3 * 2 * len(adapter.modules)
+    assert "Rights: Written for this test" in card_text(card_of(adapter))
+
+
+@pytest.mark.parametrize(
+    ("file", "change", "message"),
+    [
+        ("pairs/pairs.json", {"version": 2, "corpus": None}, "upgrade Lanewright"),
+        ("pairs/pairs.json", {"corpus": {}}, r"pairs\.json: this file is damaged .* `\$\.corpus`"),
+        ("voice/step-000002/training.json", {"base": {}}, "is damaged"),
+        ("voice/step-000002/training.json", {"evaluations": []}, "lacks its losses"),
+    ],
+    ids=["newer", "corpus", "base", "losses"],
+)
+def test_a_record_that_is_newer_or_was_edited_gets_a_plain_message(file, change, message, tmp_path):
+    copy = shutil.copytree(KEPT, tmp_path / "copy")
+    (copy / file).write_text(json.dumps(stored(file) | change))
+
+    with pytest.raises(LanewrightError, match=message):
+        open_pairs(copy / "pairs")
+        open_adapter(copy / "voice", Progress())
