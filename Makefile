@@ -52,7 +52,7 @@ docs: .venv/installed-dev
 
 # Adds what is new to the snapshot of the public surface. For another tier's commands: SURFACE=grow make test-train
 surface: .venv/installed-dev
-	SURFACE=grow $(BIN)/pytest tests/surface
+	SURFACE=grow $(BIN)/pytest tests/promises
 
 .venv/installed: pyproject.toml constraints.txt
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Python 3.11 or later is needed; try: make PYTHON=python3.11")'

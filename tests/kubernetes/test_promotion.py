@@ -9,8 +9,8 @@ from ruamel.yaml import YAML
 from lanewright.operator import names
 from tests.kubernetes import cluster as control_plane
 from tests.kubernetes.space import SCRIPTED, message, reason
+from tests.promises.release import check_fields
 from tests.support.workbench import named, write_script
-from tests.surface.snapshot import check_json
 
 pytestmark = pytest.mark.kubernetes
 
@@ -48,7 +48,7 @@ def test_a_promotion_that_production_does_not_prove_is_undone(space, cluster):
 
     switch.write_text("cold")
     result = space.command("promote", "threads", "--json", code=1)
-    check_json("kube promote", result)
+    check_fields("kube promote", result)
 
     assert "prefix_caching is inert" in result["cause"]
     space.canary("threads", "RolledBack", "Promoted")
@@ -101,7 +101,7 @@ def test_where_git_owns_the_lane_a_pass_gives_a_patch_that_kustomize_applies(spa
     (space.folder / "chat.yaml").write_text(json.dumps(file))
 
     run = space.command("canary", "chat.yaml", "--quick", "--promote", "--json")
-    check_json("kube canary", {key: run[key] for key in ("canary", "promotion", "patch")})  # beside a run's
+    check_fields("kube canary", {key: run[key] for key in ("canary", "promotion", "patch")})  # beside a run's
     patch = space.command("promote", run["id"]).stdout
 
     assert (run["promotion"]["state"], run["patch"], space.production()) == ("GitOwned", patch, before)

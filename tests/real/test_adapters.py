@@ -11,9 +11,9 @@ from lanewright.models.resolve import locate, resolve_model
 from lanewright.progress import Progress
 from lanewright.workloads.prose import paragraphs
 from tests.production.conftest import rig as rig
+from tests.promises.release import check_fields
 from tests.support.adapters import SMALL_SHAPES, write_adapter
 from tests.support.workbench import ROOT, SMALL_MODEL, named
-from tests.surface.snapshot import check_json
 
 pytestmark = pytest.mark.train
 
@@ -122,7 +122,7 @@ def test_a_resumed_training_ends_as_an_unbroken_one(rig, pairs, small_model, mon
     train = ["adapter", "train", data["path"], "--base", rig.folder / "tiny", "--batch", 2, "--eval-examples", 2]
     train += ["--steps", 5, "--save-every", 2, "--learning-rate", 0.01, "--out"]
     whole, step = rig.json(*train, rig.folder / "whole"), Trainer._step
-    check_json("adapter train", whole)
+    check_fields("adapter train", whole)
 
     def interrupted(self, batch, number):
         if number == 4:

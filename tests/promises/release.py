@@ -48,7 +48,7 @@ def _fields(value, path="", parent=""):
             yield from _fields(item, place, key)
 
 
-def check_json(name, *documents):
+def check_fields(name, *documents):
     """Each field's path and type. A null has no type, and what is under a null or an empty list cannot be missed."""
     name, found = f"json/{name.replace(' ', '-')}", set(_fields(list(json.loads(json.dumps(documents))), ""))
     found = {(path.removeprefix("[]."), kind) for path, kind in found}

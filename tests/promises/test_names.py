@@ -13,9 +13,9 @@ from lanewright import journal
 from lanewright.cli.main import app
 from lanewright.engines.registry import ENGINES
 from lanewright.lane import Lane
+from tests.promises import release as snapshot
+from tests.promises.release import FOLDER, check_fields, check_lines
 from tests.support.workbench import ROOT
-from tests.surface import snapshot
-from tests.surface.snapshot import FOLDER, check_json, check_lines
 
 SERVERS = {"serve", "observatory", "kube operator"}
 # The commands that print another's document.
@@ -139,9 +139,9 @@ def test_environment_variables():
 def test_the_snapshot_notices_a_field_that_goes_comes_or_changes_type(tmp_path, monkeypatch, document, words):
     monkeypatch.setattr(snapshot, "FOLDER", tmp_path)
     monkeypatch.setenv("SURFACE", "grow")
-    check_json("sample", {"id": "a", "checks": [{"name": "a"}]})
+    check_fields("sample", {"id": "a", "checks": [{"name": "a"}]})
     monkeypatch.delenv("SURFACE")
-    check_json("sample", {"id": None, "checks": []})
+    check_fields("sample", {"id": None, "checks": []})
 
     with pytest.raises(AssertionError, match=words):
-        check_json("sample", document)
+        check_fields("sample", document)
