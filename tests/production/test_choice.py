@@ -13,6 +13,7 @@ from lanewright.production.report import change_lines
 from lanewright.production.results import change_result
 from lanewright.progress import Progress
 from lanewright.store.production import open_production
+from lanewright.store.runs import open_store
 from lanewright.voice.report import change_lines as adapter_lines
 
 ACTIONS = [["promote", "last"], ["promote", " LAST", "--emit", "command"], ["park", "last", "--reason", "later"]]
@@ -59,6 +60,37 @@ def test_last_is_the_newest_run_when_no_other_could_be_meant(rig):
     newest = rig.run("threads=3")
 
     assert rig.json("promote", "last")["run"] == newest
+
+
+def store_run_of_urls(kind):
+    side = dict.fromkeys(("file", "settings", "build", "model"))
+    record = {"kind": kind, "verdict": "pass", "changes": [{"setting": "url", "baseline": "a", "candidate": "b"}]}
+    record |= {"baseline": side if kind == "compare" else None, "candidate": side}
+    with open_store(paths.home()) as store, store.recording("chat", record) as recording:
+        return recording.id
+
+
+@pytest.mark.parametrize("kind", ["compare", "bench", "audit", "snapshot"])
+@pytest.mark.parametrize("words", ACTIONS, ids=" ".join)
+def test_only_a_canary_ships_and_last_never_reaches_back_to_an_older_one(rig, kind, words):
+    before = rig.lane().read_text()
+    store_run_of_urls(kind)
+    assert "only a canary" in rig.refused(*words)
+    canary, other = rig.run("threads=2"), store_run_of_urls(kind)
+
+    assert f"made by `{kind}`, and only a canary" in rig.refused(words[0], other, *words[2:])
+    assert f"name the run by its id:\n  {canary}" in rig.refused(*words)
+    assert (rig.folder / "chat.yaml").read_text() == before
+
+
+@pytest.mark.parametrize("kind", ["compare", "bench"])
+def test_runs_of_other_kinds_hinder_neither_last_nor_disk(rig, kind):
+    rig.lane()
+    store_run_of_urls(kind)
+    canary = rig.run("threads=2")
+
+    assert rig.json("promote", "last")["run"] == canary
+    assert rig.json("disk")["warnings"] == []
 
 
 def test_last_is_not_whichever_cell_a_matrix_ran_last(rig):

@@ -10,7 +10,7 @@ import pytest
 
 from lanewright import paths
 from lanewright.errors import LanewrightError
-from lanewright.production.proposal import check_verdict
+from lanewright.production.policy import check_verdict
 from lanewright.store.production import open_production
 from tests.production.rig import everything_stored
 from tests.support.workbench import named, wait_until, write_gguf

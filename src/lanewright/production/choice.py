@@ -6,8 +6,9 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from lanewright import paths
+from lanewright.config.diff import changes_text
 from lanewright.errors import LanewrightError
-from lanewright.production.settings import changes_text
+from lanewright.production.policy import check_is_canary, is_canary
 from lanewright.store.production import ProductionStore
 from lanewright.store.runs import Record
 
@@ -16,8 +17,12 @@ _MOST_LISTED = 8
 
 
 def chosen_run(store: ProductionStore, wanted: str) -> Record:
-    run = store.runs.find(wanted)
-    if wanted.strip().lower() != "last" or run.get("kind") == "adapter":
+    """Return the canary that an id, or `last`, names."""
+    run, is_last = store.runs.find(wanted), wanted.strip().lower() == "last"
+    if is_last and not is_canary(run) and run["kind"] != "adapter" and (canaries := _canaries(store)):
+        raise _ambiguous(f"the newest run, {run['id']}, was made by `{run['kind']}` and is no canary", canaries)
+    check_is_canary(run)
+    if not is_last:
         return run
     if (series := run.get("series")) and series["cells"] > 1:
         kind = "a matrix" if series["kind"] == "matrix" else "a calibration"
@@ -28,14 +33,18 @@ def chosen_run(store: ProductionStore, wanted: str) -> Record:
     return run
 
 
+def _canaries(store: ProductionStore) -> list[Record]:
+    return [run for run in store.runs.recent(_ALL) if is_canary(run)]
+
+
 def _waiting_runs(store: ProductionStore, last: Record) -> list[Record]:
     """Return the newest run of each other lane file, unless it has been dealt with."""
     parked = {entry["run"]: [retry["run"] for retry in entry["retries"]] for entry in store.parked()}
     # A timer may have made a retry since the user's own run, so a retry does not supersede the runs of its file.
     same_change = next(({first, *retries} for first, retries in parked.items() if last["id"] in retries), set())
     newest: dict[tuple[str, Path], Record] = {}
-    for run in store.runs.recent(_ALL):
-        if run.get("kind") != "adapter" and run["id"] not in same_change:
+    for run in _canaries(store):
+        if run["id"] not in same_change:
             newest.setdefault((run["lane"], _file(run)), run)
     history = [entry for lane in store.lanes() for entry in store.history(lane)]
     promoted = {entry["run"] for entry in history if (entry["action"], entry["outcome"]) == ("promote", "done")}

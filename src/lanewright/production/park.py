@@ -12,7 +12,8 @@ from lanewright.lane import Lane
 from lanewright.models.resolve import locate
 from lanewright.production import home
 from lanewright.production.at_hand import describe_at_hand
-from lanewright.production.proposal import check_is_canary, masked_reason, with_change
+from lanewright.production.policy import masked_reason
+from lanewright.production.proposal import with_change
 from lanewright.production.results import Heard
 from lanewright.production.settings import Declared, identity, shown
 from lanewright.progress import Progress
@@ -43,7 +44,6 @@ def park(store: ProductionStore, run: Record, reason: str, until: Sequence[str],
     triggers = list(dict.fromkeys(map(_trigger, until)))
     if not reason.strip():
         raise LanewrightError("a parked change needs a reason", where="--reason", remedy="say why it cannot ship")
-    check_is_canary(run)
     if run["verdict"] is None or not run["changes"]:
         what = "reached no verdict" if run["verdict"] is None else "tried no change"
         raise LanewrightError(f"run {run['id']} {what}", remedy="`lanewright runs` lists the others")

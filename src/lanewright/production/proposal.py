@@ -11,13 +11,16 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from lanewright.checks.quality import doubt_of_pass
 from lanewright.compare.record import describe_side
 from lanewright.engines.registry import ENGINES
 from lanewright.errors import LanewrightError
-from lanewright.lane import Lane
 from lanewright.production import evidence, lanefile
 from lanewright.production.instance import Instance
+from lanewright.production.policy import OVERRIDE as OVERRIDE
+from lanewright.production.policy import cautions as cautions
+from lanewright.production.policy import check_baseline
+from lanewright.production.policy import check_verdict as check_verdict
+from lanewright.production.policy import masked_reason as masked_reason
 from lanewright.production.settings import (
     Declared,
     Settings,
@@ -31,14 +34,10 @@ from lanewright.production.settings import (
     unmasked,
 )
 from lanewright.progress import Progress
-from lanewright.redact import Redactor, secrets_in
-from lanewright.servers.launch.launch import Launch, lane_redactor
+from lanewright.servers.launch.launch import Launch
 from lanewright.servers.launch.prepare import check_lane, prepare_launch
 from lanewright.store.production import ProductionStore, Revision
 from lanewright.store.runs import Record
-
-OVERRIDE = 'or go ahead with --override "REASON"'
-_STATES = {"running": "it is still running", "interrupted": "it was interrupted"}
 
 
 @dataclass(frozen=True)
@@ -70,11 +69,6 @@ class Proposal:
         return revision
 
 
-def masked_reason(reason: str | None, *lanes: Lane) -> str | None:
-    """It goes into a history that is never edited, so without the lanes' secrets or any that it shows itself."""
-    return reason and Redactor([*lane_redactor(*lanes).secrets, *secrets_in({}, [reason])]).text(reason)
-
-
 def prepared(action: str, declared: Declared, current: Revision | None, progress: Progress) -> Proposal:
     check_lane(declared.in_production)
     launch = prepare_launch(declared.in_production, progress)
@@ -102,38 +96,6 @@ def _donors(base: Declared, source: Path) -> list[Declared]:
     return [*readable([base.lane.path]), base, *readable([source])]
 
 
-def check_is_canary(run: Record) -> None:
-    if run.get("kind") == "adapter":
-        raise LanewrightError(f"run {run['id']} gated an adapter", remedy="`lanewright adapter load` ships one")
-
-
-def check_verdict(run: Record, override: str | None) -> None:
-    check_is_canary(run)
-    if override is not None and not override.strip():
-        raise LanewrightError("an override needs a reason", remedy='write --override "why this may ship"')
-    if run["verdict"] is None:
-        # Its proofs are what production is then held to.
-        may_be_overridden = run["state"] == "interrupted" and bool(run["proofs"])
-        if not (may_be_overridden and override):
-            again = "wait until it has ended" if run["state"] == "running" else "canary it again"
-            raise LanewrightError(
-                f"run {run['id']} reached no verdict: {_STATES.get(run['state'], 'it ended with an error')}",
-                remedy=f"{again}, {OVERRIDE}" if may_be_overridden else again,
-            )
-    elif run["verdict"] != "pass" and not override:
-        raise LanewrightError(
-            f"run {run['id']} did not pass: its verdict is {_verdict_text(run)}",
-            remedy=f"promote one that did, {OVERRIDE}",
-        )
-    elif (doubt := doubt_of_pass(run)) and not override:
-        raise LanewrightError(f"run {run['id']} did not judge quality: {doubt}", remedy=f"canary it again, {OVERRIDE}")
-
-
-def _verdict_text(run: Record) -> str:
-    deciding = [check["name"] for check in run["checks"] if check["verdict"] == run["verdict"]]
-    return f"{run['verdict']} ({', '.join(deciding)})"
-
-
 def check_same_file(run: Record, file: Path, into: str | None) -> None:
     """Refuse to change a lane file that the run did not try, unless the user named it. No override waives this."""
     tried = Path(run["baseline"]["file"])
@@ -147,20 +109,6 @@ def check_same_file(run: Record, file: Path, into: str | None) -> None:
         remedy=f"to change that file on purpose, add --into {shlex.quote(str(file))}; "
         "to change the run's own, give its lane another name or another LANEWRIGHT_HOME, and canary it again",
     )
-
-
-def cautions(run: Record) -> list[str]:
-    found = []
-    if run["verdict"] is None:
-        judged = ", ".join(f"{check['name']} {check['verdict']}" for check in run["checks"]) or "nothing"
-        found.append(f"run {run['id']} was interrupted; it had judged {judged}")
-    elif run["verdict"] != "pass":
-        found.append(f"the verdict of run {run['id']} is {_verdict_text(run)}")
-    elif doubt := doubt_of_pass(run):
-        found.append(f"run {run['id']} did not judge quality: {doubt}")
-    if run.get("plan", {}).get("quick"):
-        found.append(f"run {run['id']} was made with --quick, so no request was tried at the full context")
-    return found
 
 
 def with_change(base: Declared, settings: Settings, old: Record, run: Record) -> Declared:
@@ -213,11 +161,9 @@ def promotion(
     declared = with_change(base, current.settings, old, run)
     if running == tried:
         return None
-    if (stale := changes(identity(run["baseline"]), running)) and not override:
-        raise LanewrightError(
-            f"production is not the baseline of run {run['id']}; since then: {changes_text(stale)}",
-            remedy=f"canary it against what runs now (see `lanewright drift`), {OVERRIDE}",
-        )
+    if stale := changes(identity(run["baseline"]), running):
+        what = f"production is not the baseline of run {run['id']}; since then: {changes_text(stale)}"
+        check_baseline(what, override, " (see `lanewright drift`)")
     proposal = prepared("promote", declared, current, progress)
     if (moved := changes(tried, identity(proposal.described))) and not override:
         raise LanewrightError(

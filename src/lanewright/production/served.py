@@ -25,6 +25,7 @@ from lanewright.production.proposal import Proposal, revived
 from lanewright.production.settings import Declared, changes, changes_text, identity
 from lanewright.production.turns import Claim
 from lanewright.progress import Progress
+from lanewright.servers import memory_fit
 from lanewright.servers.devices import Device
 from lanewright.servers.launch.launch import Launch
 from lanewright.servers.launch.prepare import prepare_launch
@@ -143,12 +144,9 @@ class Served:
             self.instances.add(instance)
             boot.watch(instance)
             await instance.until_ready(progress)
-            after = await asyncio.to_thread(self.device.free)
-        taken = [max(0, was - now) for was, now in zip(before, after, strict=False)]
+            taken = await asyncio.to_thread(memory_fit.memory_taken, self.device, before, launch, instance.process)
         if not boot.alone and (self.device.gpus or launch.lane.runs_elsewhere):
             taken = []  # the fall in free memory may be another engine's
-        if not self.device.gpus and taken:  # mapped weights count as available memory, though they must be resident
-            taken = [max(instance.process.memory(), taken[0] if launch.lane.runs_elsewhere else 0)]
         instance.process.note(resident=taken, open_port=await instance.open_port_warning())
         if warning := instance.notes["open_port"]:
             progress.warn(f"{self.name}: {warning}")

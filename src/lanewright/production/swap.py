@@ -18,8 +18,8 @@ from lanewright.production.proposal import Proposal
 from lanewright.production.served import Served
 from lanewright.production.settings import changes_text
 from lanewright.progress import Progress
+from lanewright.servers import memory_fit
 
-_MARGIN = 1.25  # buffers grow at depth
 STEPS = {
     "begin": "{action}: {changes}",
     "hold": "the revisions take turns, so requests wait while the old engine drains and stops",
@@ -120,20 +120,15 @@ async def _stand_up(lane: Served, proposal: Proposal, progress: Progress) -> Ins
 
 
 async def _both_fit(lane: Served, old: Instance, proposal: Proposal, progress: Progress) -> bool:
-    launchers = [launch.lane.build.launcher for launch in (old.launch, proposal.launch)]
-    if any(launcher and "{port}" not in launcher.stop for launcher in launchers):
+    if not memory_fit.can_stop_separately((old.launch, proposal.launch)):
         if lane.options.schedule == "together":
             progress.warn(f"{lane.name}: a stop command without {{port}} could end both engines, so they take turns")
         return False
     if lane.options.schedule != "auto":
         return lane.options.schedule == "together"
-    sizes = old.launch.model.size, proposal.launch.model.size
-    growth = max(1, sizes[1] / sizes[0]) if all(sizes) else 1
     measured = lane.store.residency(proposal.declared.key)
-    needed = measured["resident"] if measured else [size * growth for size in old.notes["resident"]]
-    free = await asyncio.to_thread(lane.device.free)
-    known = any(needed) and len(free) == len(needed)
-    return known and all(room >= size * _MARGIN for room, size in zip(free, needed, strict=True))
+    estimate = memory_fit.estimated_size(proposal.launch, old.launch, old.notes["resident"])
+    return await asyncio.to_thread(memory_fit.fits, lane.device, measured["resident"] if measured else estimate)
 
 
 async def _boot_and_prove(lane: Served, proposal: Proposal, progress: Progress, *, beside: bool) -> Instance:

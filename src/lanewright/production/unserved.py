@@ -6,7 +6,7 @@ from pathlib import Path
 
 from lanewright import paths
 from lanewright.errors import LanewrightError
-from lanewright.production import evidence, home, lanefile, proposal
+from lanewright.production import evidence, home, lanefile, policy, proposal
 from lanewright.production.control import Message
 from lanewright.production.proposal import Proposal
 from lanewright.production.results import Heard, change_result
@@ -50,7 +50,7 @@ def _promotion(
     store: ProductionStore, run: Record, override: str | None, into: str | None, progress: Progress
 ) -> tuple[Revision, Proposal | None]:
     name = run["lane"]
-    proposal.check_verdict(run, override)
+    policy.check_verdict(run, override)
     current, file = store.current(name), store.file(name)
     declared = Declared.read(file[0] if file else Path(into or run["baseline"]["file"]))
     if declared.lane.name != name:

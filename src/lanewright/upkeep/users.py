@@ -12,6 +12,7 @@ import psutil
 from lanewright import claims, paths
 from lanewright.errors import LanewrightError
 from lanewright.lane import Lane
+from lanewright.production.policy import is_canary
 from lanewright.production.settings import identity, readable
 from lanewright.servers.processes.detached import detached_in
 from lanewright.store.runs import Record
@@ -19,7 +20,6 @@ from lanewright.upkeep import reading
 from lanewright.upkeep.needs import Needs
 from lanewright.upkeep.reading import children, is_there, read_only
 
-_SIDES = ("baseline", "candidate")
 _DOCTOR = "`lanewright doctor` says what to do"
 
 
@@ -106,9 +106,14 @@ def _all(table: str) -> str:
     return f"SELECT * FROM {table} ORDER BY rowid DESC"
 
 
+def _lane_sides(run: Record) -> list[Record]:
+    """Return the sides that ran a lane file. A URL or a snapshot needs nothing from the cache."""
+    return [side for side in (run["baseline"], run["candidate"]) if side and side["file"] and side["settings"]]
+
+
 def _add_sides(needs: Needs, run: Record, reason: str) -> None:
-    for side in _SIDES:
-        needs.add_side(run[side], reason)
+    for side in _lane_sides(run):
+        needs.add_side(side, reason)
 
 
 def _add_runs(
@@ -122,11 +127,11 @@ def _add_runs(
     }
     for row in store.execute(_all("runs")):
         run, lane = json.loads(row["record"]), row["lane"]
-        for side in _SIDES:
-            needs.add_file_if_lane(Path(run[side]["file"]))
+        for side in _lane_sides(run):
+            needs.add_file_if_lane(Path(side["file"]))
         if row["state"] == "running" and reading.is_locked(home / "live" / row["id"]):
             _add_sides(needs, run, f"running run {row['id']}{of}")
-        elif run["verdict"] == "pass" and run["changes"]:
+        elif (is_canary(run) or run["kind"] == "adapter") and run["verdict"] == "pass" and run["changes"]:
             stale = lane in settled and settled[lane] != identity(run["baseline"])
             if not stale and (lane in served or is_there(Path(run["baseline"]["file"]))):
                 _add_sides(needs, run, f"passed run {row['id']}{of}")

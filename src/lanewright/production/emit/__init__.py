@@ -13,7 +13,7 @@ from lanewright.production.emit import command
 from lanewright.production.emit.change import Change
 from lanewright.production.emit.override import override_heading, write_override
 from lanewright.production.emit.patch import as_patch
-from lanewright.production.proposal import cautions, check_verdict, masked_reason
+from lanewright.production.policy import cautions, check_verdict, masked_reason
 from lanewright.store.production import ProductionStore
 from lanewright.store.runs import Record
 
