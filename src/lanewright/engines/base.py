@@ -4,22 +4,27 @@ from __future__ import annotations
 
 import re
 from collections.abc import Awaitable, Callable, Collection, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
+from pathlib import Path
 from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, BeforeValidator, Field, TypeAdapter, WithJsonSchema
 
 from lanewright.client import Client
 from lanewright.engines.evidence import Capacity, Evidence, Reader
+from lanewright.engines.executable import existing_path, expected_path
 from lanewright.engines.flags import Dialect
 from lanewright.engines.lora import Lora
 from lanewright.engines.metrics import MetricNames
 from lanewright.engines.operation import Operation
 from lanewright.lane import Lane
+from lanewright.models.digest import digest_of
 from lanewright.models.facts import ModelFacts
 from lanewright.models.resolve import Format
 from lanewright.progress import Progress
+
+NEVER = "(?!)"  # a pattern that matches nothing
 
 Severity = Literal["error", "warning", "info"]
 
@@ -50,7 +55,7 @@ class Choices:
     flag: str  # under which the help lists them
     known: tuple[str, ...]
     word: Callable[[str, Dialect], str | None] = lambda value, _: value  # as the help has it; None if it needs none
-    also_known: str = "(?!)"  # a pattern for names too many to list
+    also_known: str = NEVER  # a pattern for names too many to list
     foreign: tuple[str, ...] = ()  # the other engine's names, which advice written for it brings along
 
     @property
@@ -134,61 +139,97 @@ warning, info = partial(LogRule, severity="warning"), partial(LogRule, severity=
 class Controls:
     """Changes whose effect on a lane's answers is known, each as --set takes it."""
 
-    harmless: Callable[[Lane], list[str]]  # the same sums in another order
-    harmful: Callable[[Lane], tuple[str, ...]]  # flags with which the model computes something else
+    harmless: Callable[[Lane], list[str]] = lambda _: []  # the same sums in another order
+    harmful: Callable[[Lane], tuple[str, ...]] = lambda _: ()  # flags with which the model computes something else
+
+
+def _expected_build(lane: Lane) -> Build:
+    if lane.build.launcher:
+        return Build((), f"{lane.engine} through a launcher")
+    path = expected_path(lane, lane.build.executable or lane.engine)
+    return Build((path,), f"{lane.engine} at {path}")
+
+
+def _installed_build(lane: Lane, progress: Progress) -> Build:
+    path = existing_path(lane, lane.build.executable or lane.engine, "install it, or set build.executable")
+    return replace(_expected_build(lane), digest=digest_of([path], progress))
+
+
+async def _nothing(*_: object) -> dict[str, Any]:
+    return {}
 
 
 @dataclass(frozen=True)
 class Engine:
+    """What is known of one inference engine. The defaults describe a generic OpenAI-compatible server.
+
+    Such a server is started as `NAME --model MODEL --host 127.0.0.1 --port PORT`, followed by its knobs' flags.
+    """
+
     name: str
-    model_format: Format
-    knobs: Mapping[str, Knob]
+    knobs: Mapping[str, Knob] = field(default_factory=dict)
 
-    # The command
-    expected_build: Callable[[Lane], Build]  # starts and downloads nothing
-    prepare_build: Callable[[Lane, Progress], Build]
-    assumed_dialect: Callable[[Lane], Dialect]  # if its --help cannot be read: by its version, or the newest known
-    model_words: Callable[[str, Build], list[str]]
-    implied_knobs: Callable[[Mapping[str, Any]], dict[str, Any]]  # where the engine's own default cannot be trusted
-    evidence_words: Callable[[Lane, Request], list[str]]  # flags that make the engine show its evidence
-    verbose_args: Callable[[Sequence[str]], list[str]]  # a lane's args, less those that would hide the evidence
-    verbose_env: Callable[[Mapping[str, str]], dict[str, str]]  # what must override a lane's env to the same end
-    twin_env: Callable[[Lane, Mapping[str, Any]], dict[str, str]]  # given the knobs that this boot must prove
-    hazards: Callable[[Request, ModelFacts], Iterable[tuple[str, str]]]  # a knob, and why it is likely to fail
-    model_flags: tuple[str, ...]
-    help_flag: str
-    api_key_variable: str
-    setting_variables: str | None  # the prefix of variables that act as flags, which a twin must not inherit
+    # Its models
+    model_format: Format = "safetensors"
+    fetches_models: bool = False  # given a hub id, it downloads the model by itself
+    model_words: Callable[[str, Build], list[str]] = lambda model, _: ["--model", model]
+    model_flags: tuple[str, ...] = ("--model",)
+    # Each flag, with a file that comes with the lane's hub model. Only given a Progress does it download them.
+    companions: Callable[[Lane, Mapping[str, Any], Progress | None], Iterable[tuple[str, Path]]] = lambda *_: ()
 
-    # The running engine
-    gather: Callable[[Client, Mapping[str, Any], Collection[str], Progress], Awaitable[dict[str, Any]]]
-    capacity: Callable[[Evidence], Capacity]
-    tokenize: Callable[[Client, str], Awaitable[list[int]]]
-    score: Callable[[Client, str, str], Awaitable[list[float]]]  # log-probabilities of a text after a context
-    owner: str  # what /v1/models gives as owned_by
-    metrics: MetricNames
-    controls: Controls
-    operation: Operation  # in production
-    against_copying: Mapping[str, Any]  # request fields that discourage repeating the prompt
-    lora: Lora
+    # Its builds
+    expected_build: Callable[[Lane], Build] = _expected_build  # starts and downloads nothing
+    prepare_build: Callable[[Lane, Progress], Build] = _installed_build
+    assumed_dialect: Callable[[Lane], Dialect] = lambda _: Dialect()  # if its --help cannot be read
+    help_flag: str = "--help"
+
+    # Its command line
+    implied_knobs: Callable[[Mapping[str, Any]], dict[str, Any]] = lambda _: {}  # where its default cannot be trusted
+    evidence_words: Callable[[Lane, Request], list[str]] = lambda *_: []  # flags that make it show its evidence
+    verbose_args: Callable[[Sequence[str]], list[str]] = list  # a lane's args, less those that would hide the evidence
+    known_issues: Callable[[Request, ModelFacts], Iterable[tuple[str, str]]] = lambda *_: ()  # a knob, and the issue
+
+    # Its environment
+    api_key_variable: str = "ENGINE_API_KEY"
+    twin_env: Callable[[Lane, Mapping[str, Any]], dict[str, str]] = lambda *_: {}  # given the knobs to prove
+    verbose_env: Callable[[Mapping[str, str]], dict[str, str]] = lambda _: {}  # overrides what would hide the evidence
+    setting_variables: str | None = None  # the prefix of variables that act as flags, which a twin must not inherit
+    cache_variables: Mapping[str, str] = field(default_factory=dict)  # each with where its cache is if it is not set
+    retired_variables: Mapping[str, str] = field(default_factory=dict)  # each with the knob that took its place
+
+    # The running server
+    owner: str | None = None  # what /v1/models gives as owned_by
+    # The flat settings that read-only GETs show, by a knob's name where there is one. Two boots give the same.
+    settings: Callable[[Client], Awaitable[dict[str, Any]]] = _nothing
+    # The facts that the knobs' readers need, given the knobs and the names of those that changed.
+    gather: Callable[[Client, Mapping[str, Any], Collection[str], Progress], Awaitable[dict[str, Any]]] = _nothing
+    capacity: Callable[[Evidence], Capacity] = lambda _: Capacity()
+    tokenize: Callable[[Client, str], Awaitable[list[int]]] | None = None
+    score: Callable[[Client, str, str], Awaitable[list[float]]] | None = None  # a text's logprobs after a context
+    metrics: MetricNames = field(default_factory=MetricNames)
+    controls: Controls = Controls()
+    operation: Operation = field(default_factory=Operation)
+    lora: Lora = field(default_factory=Lora)
+    # Request fields that discourage repeating the prompt.
+    against_copying: Mapping[str, Any] = field(default_factory=lambda: {"frequency_penalty": 0.3})
 
     # Its log, as patterns
-    echo: str  # lines that only repeat the request
-    log_prefix: str  # what stands before a message, with a group named level
-    signature: str  # lines that no other engine writes
-    booting: str
-    ready: str
-    busy: str  # a request is being worked on
-    idle: str  # one has ended
-    leaving: str  # it shuts down or unloads its model, on purpose
-    harmless: str  # warnings that sound runs print
-    log_rules: tuple[LogRule, ...]
+    echo: str = NEVER  # lines that only repeat the request
+    log_prefix: str = r"(?P<level>)"  # what stands before a message
+    signature: str = NEVER  # lines that no other engine writes
+    booting: str = NEVER
+    ready: str = NEVER
+    busy: str = NEVER  # a request is being worked on
+    idle: str = NEVER  # one has ended
+    leaving: str = NEVER  # it shuts down or unloads its model, on purpose
+    harmless: str = NEVER  # warnings that sound runs print
+    log_rules: tuple[LogRule, ...] = ()
 
-    # How its users start it
-    program: str  # a pattern for the words before the arguments
-    image: str  # a pattern for images that start it by themselves
-    name_flags: tuple[str, ...]
-    knobs_of: Callable[[Given], Iterable[Proposal]]
+    # How its users start it, for `import`
+    program: str = NEVER  # a pattern for the words before the arguments
+    image: str = NEVER  # a pattern for images that start it by themselves
+    name_flags: tuple[str, ...] = ()
+    name_separator: str | None = None  # between several names in one value
+    knobs_of: Callable[[Given], Iterable[Proposal]] = lambda _: ()
     model_file_flags: tuple[str, ...] = ()  # that pick one file of a hub repository
     flag_variables: Mapping[str, str] = field(default_factory=dict)  # each with the flag that it acts as
-    retired_variables: Mapping[str, str] = field(default_factory=dict)  # each with the knob that took its place

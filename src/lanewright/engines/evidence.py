@@ -82,13 +82,17 @@ class Evidence:
     baseline: Evidence | None = None
 
     def fact(self, *keys: str | int) -> Any:
-        value: Any = self.facts
-        for key in keys:
-            try:
-                value = value[key]
-            except (LookupError, TypeError):
-                return None
-        return value
+        return dig(self.facts, *keys)
+
+
+def dig(value: Any, *keys: str | int) -> Any:
+    """Return what lies under these keys in a JSON value, or None if it has another shape."""
+    for key in keys:
+        try:
+            value = value[key]
+        except (LookupError, TypeError):
+            return None
+    return value
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,7 @@ import asyncio
 import math
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from statistics import fmean
 from typing import Any
@@ -49,12 +49,14 @@ class Hot:
 
 @dataclass(frozen=True)
 class Lora:
-    knob: str  # holds the adapters that only a request that names one gets
-    named: Callable[[Any], dict[str, str]]  # from that knob's value to each name's path
-    value: Callable[[Mapping[str, str]], Any]  # and back
-    picking: Callable[[Mapping[str, Any]], dict[str, Fields]]  # from the knobs to what picks each name
-    picking_none: Callable[[Mapping[str, Any]], Fields]  # and to what a request for the base model must say
-    uncached: Fields  # keeps a reply from depending on the requests before it
+    """How an engine's lane names adapters, and how a request picks one. By default there are none."""
+
+    knob: str = "adapters"  # holds the adapters that only a request that names one gets
+    named: Callable[[Any], dict[str, str]] = dict  # from that knob's value to each name's path
+    value: Callable[[Mapping[str, str]], Any] = dict  # and back
+    picking: Callable[[Mapping[str, Any]], dict[str, Fields]] = lambda _: {}  # from the knobs to what picks each name
+    picking_none: Callable[[Mapping[str, Any]], Fields] = lambda _: {}  # what a request for the base model must say
+    uncached: Fields = field(default_factory=dict)  # keeps a reply from depending on the requests before it
     deaf_routes: tuple[str, ...] = ()  # that drop those fields without a word
     hot: Hot | None = None
 

@@ -16,14 +16,16 @@ MAX_BYTES = 1 << 20  # without its comments and histograms; an engine's are a fe
 
 @dataclass(frozen=True)
 class MetricNames:
-    kv_usage: tuple[str, ...]  # a share of the pool, under each name that it has had
-    preemptions: str | None
-    prefix_queries: str | None
-    prefix_hits: str | None
-    drafts: str
-    drafted_tokens: str
-    accepted_tokens: str
-    accepted_by_position: str
+    """What an engine calls the metrics that the checks read. None where it has no such metric."""
+
+    kv_usage: tuple[str, ...] = ()  # a share of the pool, under each name that it has had
+    preemptions: str | None = None
+    prefix_queries: str | None = None
+    prefix_hits: str | None = None
+    drafts: str | None = None
+    drafted_tokens: str | None = None
+    accepted_tokens: str | None = None
+    accepted_by_position: str | None = None
 
 
 @dataclass(frozen=True)
@@ -38,7 +40,7 @@ class Metrics:
         values = self.values(name)
         return sum(values) if values else None
 
-    def by_label(self, name: str, label: str) -> dict[str, float]:
+    def by_label(self, name: str | None, label: str) -> dict[str, float]:
         totals: dict[str, float] = {}
         for sample in self.samples:
             if sample.name == name and label in sample.labels:

@@ -8,6 +8,7 @@ from math import inf
 from typing import Any, NamedTuple
 
 from lanewright.client import Client
+from lanewright.errors import LanewrightError
 from lanewright.models.geometry import Geometry
 from lanewright.models.outline import Outline
 
@@ -73,13 +74,19 @@ class Footprint:
     holds_a_request: bool | None = None  # None where the ranges allow either
 
 
+def _unknown_footprint(*_: object) -> Footprint:
+    raise LanewrightError("this engine's memory cannot be estimated", remedy="measure it with `lanewright bench`")
+
+
 @dataclass(frozen=True)
 class Operation:
-    usual_port: int
-    cache_types: tuple[str, ...]  # worth comparing
-    footprint: Callable[[Sizing, str | None], Footprint]  # with another cache type, or with the lane's own
-    proven_on_twins: tuple[str, ...]  # knobs whose earlier proof stands where a boot shows nothing of them
-    in_flight: tuple[str, ...]  # gauges that add up to the requests which it has not finished
+    """How an engine behaves in production: its port, its memory, its load and its sleep."""
+
+    usual_port: int = 8000
+    cache_types: tuple[str, ...] = ()  # worth comparing
+    footprint: Callable[[Sizing, str | None], Footprint] = _unknown_footprint  # with that cache type, or the lane's
+    proven_on_twins: tuple[str, ...] = ()  # knobs whose earlier proof stands where a boot shows nothing of them
+    in_flight: tuple[str, ...] = ()  # gauges that add up to the requests which it has not finished
     own_sleep: OwnSleep | None = None
 
 

@@ -17,13 +17,13 @@ from ruamel.yaml.comments import CommentedSeq
 from lanewright.config.variables import DOLLAR, at_hand, settled_text
 from lanewright.engines.base import Engine
 from lanewright.engines.flags import mentions
+from lanewright.engines.llamacpp.companions import OWN_PROJECTOR, WITH_PROJECTOR
 from lanewright.errors import LanewrightError
 from lanewright.importers.compose_files import compose_program, is_found_by_compose, overrides_of
 from lanewright.importers.container import describe
 from lanewright.importers.knobs import ADDRESS_FLAGS, Flags, take_knobs
 from lanewright.importers.secrets import without_secrets
 from lanewright.importers.starts import Start, find_starts
-from lanewright.servers.launch.companions import OWN_PROJECTOR, WITH_PROJECTOR
 
 _TYPESET = tuple("\u2013\u2014\u2018\u201c")
 HUB_FLAGS = ("-hf", "-hfr", "--hf-repo")
@@ -142,9 +142,9 @@ def _lane(start: Start, folder: Path, file: Path | None) -> Imported:
 def _names(engine: Engine, flags: Flags, model: str) -> tuple[str, list[str], list[str]]:
     """Return the lane's name, the other names that clients may call, and any flag that must keep the engine's own."""
     given = next((flags.given[flag] for flag in engine.name_flags if flag in flags.given), ())
-    is_file = engine.model_format == "gguf" and model.lower().endswith(".gguf")
+    is_file, separator = engine.model_format == "gguf" and model.lower().endswith(".gguf"), engine.name_separator
     # With no name given, vLLM serves the model as it was written, and llama.cpp a file by its name.
-    served = [name for value in given for name in (value.split(",") if engine.model_format == "gguf" else [value])]
+    served = [name for value in given for name in (value.split(separator) if separator else [value])]
     served = served or [PurePath(model).name if is_file else model]
     plain = served[0] if served[0][:1].isalnum() else PurePath(served[0]).name
     name = re.sub(r"[^\w./-]+", "-", plain).strip("./-")[:100] or "lane"

@@ -3,6 +3,7 @@
 from lanewright.engines.base import Engine
 from lanewright.engines.llamacpp import builds, importing, knobs, messages, readers, server
 from lanewright.engines.llamacpp.adapters import LORA
+from lanewright.engines.llamacpp.companions import companions
 from lanewright.engines.llamacpp.controls import CONTROLS
 from lanewright.engines.llamacpp.hazards import hazards
 from lanewright.engines.llamacpp.operation import OPERATION
@@ -14,18 +15,16 @@ LLAMACPP = Engine(
     expected_build=builds.expected_build,
     prepare_build=builds.prepare_build,
     assumed_dialect=builds.assumed_dialect,
-    model_words=lambda model, _: ["--model", model],
+    companions=companions,
     implied_knobs=knobs.implied_knobs,
     evidence_words=knobs.evidence_words,
     verbose_args=knobs.verbose_args,
-    verbose_env=lambda _: {},  # a flag outranks its variable
-    twin_env=lambda lane, knobs: {},
-    hazards=hazards,
+    known_issues=hazards,
     model_flags=("-m", "--model", "-hf", "-hfr", "--hf-repo", "-mu", "--model-url"),
-    help_flag="--help",
     api_key_variable="LLAMA_API_KEY",
     setting_variables="LLAMA_ARG_",
     echo=r"will be overwritten by command line argument",
+    settings=server.settings,
     gather=server.gather,
     capacity=readers.capacity,
     tokenize=server.tokenize,
@@ -48,6 +47,7 @@ LLAMACPP = Engine(
     program=importing.PROGRAM,
     image=importing.IMAGE,
     name_flags=("-a", "--alias"),
+    name_separator=",",
     knobs_of=importing.knobs_of,
     model_file_flags=("-hff", "--hf-file"),
     flag_variables=importing.FLAG_VARIABLES,

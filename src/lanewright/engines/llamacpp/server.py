@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 import asyncio
+import hashlib
 import math
+import re
 import time
 from collections.abc import Collection, Mapping
 from typing import Any
 
 from lanewright.client import Client, GarbledError
-from lanewright.engines.evidence import COPYING_PROMPT
+from lanewright.engines.evidence import COPYING_PROMPT, dig
 from lanewright.engines.llamacpp.adapters import effects
 from lanewright.engines.metrics import MetricNames
 from lanewright.progress import Progress
@@ -17,9 +19,6 @@ from lanewright.progress import Progress
 # Only old builds have the first, and only new ones those about drafts.
 METRICS = MetricNames(
     kv_usage=("llamacpp:kv_cache_usage_ratio",),
-    preemptions=None,
-    prefix_queries=None,
-    prefix_hits=None,
     drafts="llamacpp:spec_decode_num_drafts_total",
     drafted_tokens="llamacpp:spec_decode_num_draft_tokens_total",
     accepted_tokens="llamacpp:spec_decode_num_accepted_tokens_total",
@@ -29,6 +28,37 @@ TEMPLATE_TEST_MESSAGE = "Is the tide out?"
 _LONGEST_IDLE_WAIT = 900
 _SHORT_IDLE_WAIT = 5  # short enough to wait for even when the knob did not change
 _IDLE_GRACE = 3  # the engine looks at its idle clock about once a second
+# The defaults that decide which token is sampled. /props mixes them with fields that belong to one request.
+_SAMPLING = re.compile(
+    r"temperature|seed|samplers|n_predict|top_[kp]|top_n_sigma|(min|typical)_p|repeat_last_n|\w+_penalty"
+    r"|(dynatemp|xtc|adaptive)_\w+|mirostat\w*|dry_(multiplier|base|allowed_length)"
+)
+
+
+async def settings(client: Client) -> dict[str, Any]:
+    """Return the settings that /props shows."""
+    props = await client.page("/props")
+    shown = {
+        "max_context": dig(props, "default_generation_settings", "n_ctx"),
+        "max_sequences": dig(props, "total_slots"),
+        "build": dig(props, "build_info"),
+    }
+    if isinstance(path := dig(props, "model_path"), str):
+        shown["model_file"] = re.split(r"[/\\]", path)[-1]
+    if isinstance(template := dig(props, "chat_template"), str) and template:
+        shown["chat_template_digest"] = hashlib.sha256(template.encode(errors="replace")).hexdigest()[:12]
+    if isinstance(modalities := dig(props, "modalities"), dict):
+        shown["modalities"] = ",".join(["text", *sorted(name for name, present in modalities.items() if present)])
+    shown = {name: value for name, value in shown.items() if value}
+    if isinstance(defaults := dig(props, "default_generation_settings", "params"), dict):
+        shown |= {name: _flat(value) for name, value in defaults.items() if _SAMPLING.fullmatch(name)}
+    return shown
+
+
+def _flat(value: Any) -> Any:
+    if isinstance(value, list):
+        return ",".join(map(str, value))
+    return round(value, 6) if isinstance(value, float) else value  # the engine prints 0.8 as 0.800000011920929
 
 
 async def gather(

@@ -9,7 +9,7 @@ from lanewright.engines.vllm.operation import OPERATION
 
 VLLM = Engine(
     name="vllm",
-    model_format="safetensors",
+    fetches_models=True,
     knobs=knobs.KNOBS,
     expected_build=builds.expected_build,
     prepare_build=builds.prepare_build,
@@ -20,12 +20,11 @@ VLLM = Engine(
     verbose_args=verbosity.verbose_args,
     verbose_env=verbosity.verbose_env,
     twin_env=knobs.twin_env,
-    hazards=hazards,
-    model_flags=("--model",),
+    known_issues=hazards,
     help_flag="--help=all",
     api_key_variable="VLLM_API_KEY",
-    setting_variables=None,
     echo=r"non-default args:|args: Namespace\(|Received request \S+: |Generated response |Request \S+ details: ",
+    settings=server.settings,
     gather=server.gather,
     capacity=readers.capacity,
     tokenize=server.tokenize,
@@ -49,5 +48,11 @@ VLLM = Engine(
     image=importing.IMAGE,
     name_flags=("--served-model-name",),
     knobs_of=importing.knobs_of,
+    cache_variables={
+        "VLLM_CACHE_ROOT": "/root/.cache/vllm",
+        "TRITON_CACHE_DIR": "/root/.triton/cache",
+        "FLASHINFER_WORKSPACE_BASE": "/root/.cache/flashinfer",
+        "HF_HOME": "/root/.cache/huggingface",
+    },
     retired_variables={"VLLM_ATTENTION_BACKEND": "attention_backend"},
 )

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import math
+import re
 from collections.abc import Collection, Mapping
 from dataclasses import asdict
 from typing import Any
 
 from lanewright.client import Client, GarbledError
-from lanewright.engines.evidence import COPYING_PROMPT
+from lanewright.engines.evidence import COPYING_PROMPT, dig
 from lanewright.engines.metrics import MetricNames, read_metrics
 from lanewright.engines.overtaking import try_overtaking
 from lanewright.engines.vllm.adapters import effects
@@ -38,6 +39,31 @@ _RESOLVED = (
     ("model_config", "enable_sleep_mode"),
     ("attention_config", "backend"),
 )
+# The labels of vllm:cache_config_info that are settings. Others count blocks, which follow the memory that was free.
+_CACHE_SETTINGS = {
+    "cache_dtype": "kv_cache_dtype",
+    "enable_prefix_caching": "prefix_caching",
+    "block_size": "block_size",
+    "gpu_memory_utilization": "memory_utilization",
+    "kv_cache_memory_bytes": "kv_cache_bytes",
+}
+
+
+async def settings(client: Client) -> dict[str, Any]:
+    """Return the settings that /v1/models, /version and /metrics show."""
+    shown = {
+        "max_context": dig(await client.page("/v1/models"), "data", 0, "max_model_len"),
+        "build": dig(await client.page("/version"), "version"),
+    }
+    _, labels = await _metrics(client)
+    shown |= {name: _label_value(labels.get(label, "None")) for label, name in _CACHE_SETTINGS.items()}
+    return {name: value for name, value in shown.items() if value is not None}
+
+
+def _label_value(text: str) -> Any:
+    if re.fullmatch(r"\d{1,18}(\.\d+)?", text):
+        return float(text) if "." in text else int(text)
+    return {"True": True, "False": False, "None": None}.get(text, text)
 
 
 async def gather(

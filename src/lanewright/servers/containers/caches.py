@@ -13,12 +13,6 @@ FOLDER = "/var/cache/lanewright"
 
 # Each variable, with where its cache is when it is not set.
 _OF_DRIVERS = {"CUDA_CACHE_PATH": "/root/.nv/ComputeCache", "MESA_SHADER_CACHE_DIR": "/root/.cache/mesa_shader_cache"}
-_OF_TORCH_ENGINES = {
-    "VLLM_CACHE_ROOT": "/root/.cache/vllm",
-    "TRITON_CACHE_DIR": "/root/.triton/cache",
-    "FLASHINFER_WORKSPACE_BASE": "/root/.cache/flashinfer",
-    "HF_HOME": "/root/.cache/huggingface",
-}
 # With any of these, the hub's cache is somewhere that the user chose, or the weights are in the image.
 _HUB_IS_PLACED = {"HF_HUB_CACHE", "HUGGINGFACE_HUB_CACHE", "XDG_CACHE_HOME", "HOME", "HF_HUB_OFFLINE"}
 
@@ -29,10 +23,10 @@ def volume_name(run: DockerRun) -> str:
     return "-".join(["lanewright-cache", *users])
 
 
-def cache_options(run: DockerRun, env: Mapping[str, str], model_format: str) -> list[RunOption]:
+def cache_options(run: DockerRun, env: Mapping[str, str], of_engine: Mapping[str, str]) -> list[RunOption]:
     """Return options for the caches that neither `env`, which includes the image's, nor a mount has placed."""
     caches = dict(_OF_DRIVERS) if named_gpus(run, env) != [] else {}
-    caches |= _OF_TORCH_ENGINES if model_format == "safetensors" else {}
+    caches |= of_engine
     mounts = Mounts(run.options)
     given = {*env, *(value.partition("=")[0] for value in values_of(run.options, "--env"))}
     if mounts.mention("huggingface") or _HUB_IS_PLACED & given or values_of(run.options, "--env-file"):

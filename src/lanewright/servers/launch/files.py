@@ -7,9 +7,10 @@ from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
+from lanewright.engines.base import Engine
 from lanewright.errors import LanewrightError
 from lanewright.lane import Lane
-from lanewright.models.resolve import Format, Model, Source, locate
+from lanewright.models.resolve import Model, Source, locate
 from lanewright.models.selection import split_parts
 from lanewright.servers.containers.described import described_run
 from lanewright.servers.containers.mounts import Mounts, read_only
@@ -42,7 +43,7 @@ def on_host(lane: Lane, name: str) -> str | None:
 @dataclass
 class Files:
     lane: Lane
-    model_format: Format
+    engine: Engine
     find_model: FindModel
     find_file: FindFile
     mounts: dict[str, None] = field(default_factory=dict)  # that the files found so far need, in order
@@ -51,9 +52,9 @@ class Files:
         if (here := on_host(self.lane, name)) is None:
             return Model(name)
         try:
-            source = locate(here, self.model_format, self.lane.folder)
-            # Such an engine may see files that this machine does not, and fetches safetensors by itself.
-            out_of_reach = not source.path.exists() if source.path else self.model_format == "safetensors"
+            source = locate(here, self.engine.model_format, self.lane.folder)
+            # Such an engine may see files that this machine does not, and may fetch a hub model by itself.
+            out_of_reach = not source.path.exists() if source.path else self.engine.fetches_models
             if self.lane.runs_elsewhere and out_of_reach and here == name:
                 return Model(name)
             return self._for_engine(self.find_model(source, where), name, here)

@@ -121,7 +121,7 @@ class Launch:
         """The lane's described container, on its device, with its caches and its files."""
         run = on_device(described.described_run(self.lane), self.lane.twin.device)
         run = replace(run, options=(*run.options, *(mount_option(mount, None) for mount in self.mounts)))
-        caches = cache_options(run, {**self.image_env, **self.env}, self.engine.model_format)
+        caches = cache_options(run, {**self.image_env, **self.env}, self.engine.cache_variables)
         return replace(run, options=(*run.options, *caches))
 
     def _invocation(self, port: int, args: list[str] | None) -> Invocation:
@@ -161,7 +161,7 @@ class Launch:
         )
 
     def hazards(self) -> list[str]:
-        found = list(self.engine.hazards(self._request, self.model.facts))
+        found = list(self.engine.known_issues(self._request, self.model.facts))
         asked, most = self.knobs.get("max_context", 0), self.model.facts.context
         if most and asked > most:
             found.append(

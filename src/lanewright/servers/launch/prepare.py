@@ -20,7 +20,6 @@ from lanewright.progress import Progress
 from lanewright.servers.containers.described import described_run
 from lanewright.servers.launch import builds, launcher
 from lanewright.servers.launch.arguments import effective_knobs, emit_knobs
-from lanewright.servers.launch.companions import companion_flags
 from lanewright.servers.launch.files import Files, FindFile, FindModel, on_host
 from lanewright.servers.launch.launch import Launch
 from lanewright.servers.launch.prefetch import open_cache, prefetch
@@ -49,8 +48,8 @@ def check_lane(lane: Lane) -> None:
     launcher.check_launcher(lane)
     if lane.build.container:
         described_run(lane)
-    hub_gguf = engine.model_format == "gguf" and HUB_NAME.fullmatch(lane.model) and not lane.model.endswith(".gguf")
-    if lane.twin.host and hub_gguf:
+    needs_fetching = not engine.fetches_models and HUB_NAME.fullmatch(lane.model) and not lane.model.endswith(".gguf")
+    if lane.twin.host and needs_fetching:
         what, remedy = f"{lane.model} cannot be fetched onto {lane.twin.host}", "download it there, and give its path"
         raise LanewrightError(what, where=lane.where("model"), remedy=remedy)
     build = builds.expected_build(lane, engine)
@@ -153,7 +152,7 @@ def _launch(
     find_file: FindFile,
     fetching: Progress | None = None,
 ) -> Launch:
-    knobs, files = effective_knobs(lane, engine), Files(lane, engine.model_format, find_model, find_file)
+    knobs, files = effective_knobs(lane, engine), Files(lane, engine, find_model, find_file)
     digests: dict[str, list[str]] = {}
 
     def resolved(name: str, value: Any) -> Any:
@@ -169,7 +168,9 @@ def _launch(
     knobs |= {name: resolved(name, value) for name, value in knobs.items() if engine.knobs[name].refers_to}
     emitted = emit_knobs(lane, engine, build, knobs)
     model = files.model(lane.model, lane.where("model"))
-    file_args, companions = files.in_args(), tuple(companion_flags(files, knobs, fetching))
+    file_args = files.in_args()
+    beside_model = () if lane.twin.host else engine.companions(lane, knobs, fetching)
+    companions = tuple(word for flag, path in beside_model for word in (flag, files.shown(path)))
     return Launch(
         lane,
         engine,
