@@ -18,13 +18,13 @@ from lanewright import paths
 from lanewright.cli.main import app
 from lanewright.store.runs import open_store
 from lanewright.voice.corpus.folder import Chapter, open_corpus
-from lanewright.voice.gate.judge import Judge
-from lanewright.voice.gate.rule import Material, Rule, Sample
+from lanewright.voice.gate.judge import AdapterJudge
+from lanewright.voice.gate.rule import GateRule, GateSample, GateTexts
 from lanewright.voice.pairs.passages import passages_of
 from lanewright.workloads.prose import paragraphs
 
 WORDS = (40, 100)
-RULE = Rule(min_words=20, max_words=125, max_tokens=200)
+RULE = GateRule(min_words=20, max_words=125, max_tokens=200)
 
 
 def passages(chapters, words=WORDS):
@@ -39,9 +39,9 @@ def corpus_of(books, folder):
 def base_samples(run):
     if run is None:
         own = Chapter("prose", 1, 0, False, "", tuple("".join(words).strip() for words in paragraphs()))
-        return [Sample(pair.text) for pair in passages([own], (20, 45))]
+        return [GateSample(pair.text) for pair in passages([own], (20, 45))]
     with open_store(paths.home()) as store:
-        return [Sample(each["baseline"]["text"]) for each in store.find(run)["side_by_side"]]
+        return [GateSample(each["baseline"]["text"]) for each in store.find(run)["side_by_side"]]
 
 
 def controls(author, other, base, count, random):
@@ -52,11 +52,11 @@ def controls(author, other, base, count, random):
     base = random.sample(base, len(base))
 
     def arm(pairs):
-        return [Sample(pair.text) for pair in pairs]
+        return [GateSample(pair.text) for pair in pairs]
 
-    looping = [Sample(" ".join(pair.text.split()[:12] * 5)) for pair in unseen]
+    looping = [GateSample(" ".join(pair.text.split()[:12] * 5)) for pair in unseen]
     return (
-        Judge(RULE, Material(prompts, tuple(pair.text for pair in reference), training)),
+        AdapterJudge(RULE, GateTexts(prompts, tuple(pair.text for pair in reference), training)),
         base[:count],
         [
             ("the author, held out", "voice", {"pass"}, arm(unseen)),

@@ -6,10 +6,11 @@ SmolLM2-135M-Instruct wrote the beats, and the base that was trained is a random
 
 import json
 import shutil
+from dataclasses import replace
 from pathlib import Path
 
-import msgspec
 import pytest
+from pydantic_core import to_jsonable_python as plain
 
 from lanewright.errors import LanewrightError
 from lanewright.progress import Progress
@@ -17,19 +18,16 @@ from lanewright.voice.corpus.folder import open_corpus
 from lanewright.voice.corpus.verify import verify_corpus
 from lanewright.voice.lora.card import card_of, card_text
 from lanewright.voice.lora.weights import open_adapter
-from lanewright.voice.pairs.folder import open_pairs
+from lanewright.voice.pairs.folder import open_pairs, write_pairs
 from lanewright.voice.pairs.make import require_clean
 from lanewright.voice.rename.leaks import open_gate
 from lanewright.voice.rename.namemap import read_map
 from lanewright.voice.rename.record import read_record
+from lanewright.voice.stored import record_text
 from lanewright.voice.tensors import sized_tensors
 from lanewright.voice.train.record import OPTIMISER, read_training
 
 KEPT = Path(__file__).with_name("version-1")
-
-
-def plain(record):
-    return json.loads(msgspec.json.encode(record))
 
 
 def stored(name):
@@ -70,6 +68,25 @@ def test_pairs_open_whole_and_may_be_trained_on():
     require_clean(pairs, KEPT / "renamed")
 
 
+def test_what_is_written_again_has_the_same_bytes_and_so_the_same_digests(tmp_path):
+    write_pairs(replace(open_pairs(KEPT / "pairs"), path=tmp_path))
+    renamed = open_corpus(KEPT / "renamed")
+
+    for file in (KEPT / "pairs").iterdir():
+        assert (tmp_path / file.name).read_bytes() == file.read_bytes()
+    assert record_text(renamed.manifest) == (renamed.path / "manifest.json").read_text()
+    assert record_text(read_record(renamed.path, renamed.manifest)) == (renamed.path / "renaming.json").read_text()
+
+
+def test_a_path_that_is_not_unicode_is_stored_and_read_back(tmp_path):
+    pairs = open_pairs(KEPT / "pairs")
+    origin = replace(pairs.manifest.corpus, path="/books/caf\udce9")
+
+    write_pairs(replace(pairs, path=tmp_path, manifest=replace(pairs.manifest, corpus=origin)))
+
+    assert open_pairs(tmp_path).manifest.corpus == origin
+
+
 def test_a_training_opens_whole_as_an_adapter_with_a_card():
     adapter = open_adapter(KEPT / "voice", Progress())
 
@@ -84,11 +101,12 @@ def test_a_training_opens_whole_as_an_adapter_with_a_card():
     ("file", "change", "message"),
     [
         ("pairs/pairs.json", {"version": 2, "corpus": None}, "upgrade Lanewright"),
-        ("pairs/pairs.json", {"corpus": {}}, r"pairs\.json: this file is damaged .* `\$\.corpus`"),
+        ("pairs/pairs.json", {"corpus": {}}, r"pairs\.json: this file is damaged .* `\$\.corpus\.path`"),
+        ("pairs/pairs.json", {"settings": {"context_share": float("nan")}}, "is damaged .* finite"),
         ("voice/step-000002/training.json", {"base": {}}, "is damaged"),
         ("voice/step-000002/training.json", {"evaluations": []}, "lacks its losses"),
     ],
-    ids=["newer", "corpus", "base", "losses"],
+    ids=["newer", "corpus", "nan", "base", "losses"],
 )
 def test_a_record_that_is_newer_or_was_edited_gets_a_plain_message(file, change, message, tmp_path):
     copy = shutil.copytree(KEPT, tmp_path / "copy")

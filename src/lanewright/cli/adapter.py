@@ -87,13 +87,15 @@ def train(
     """
     from lanewright.voice import report
     from lanewright.voice.pairs.folder import open_pairs
-    from lanewright.voice.train.record import Settings
+    from lanewright.voice.train.record import TrainingSettings
     from lanewright.voice.train.run import train
 
     data = open_pairs(pairs)
     steps = steps or -(-len(data.train) // batch)
     every, alpha = save_every or -(-steps // 8), alpha or 2 * rank
-    settings = Settings(steps, every, batch, learning_rate, rank, alpha, dropout, max_tokens, eval_examples, seed)
+    settings = TrainingSettings(
+        steps, every, batch, learning_rate, rank, alpha, dropout, max_tokens, eval_examples, seed
+    )
     with output.showing_progress("the same command resumes from the last checkpoint") as progress:
         done = train(data, base, out, settings, device.strip().lower(), corpus, progress)
     output.show(done, report.training_lines(done), as_json)

@@ -47,7 +47,7 @@ def verify(
 ) -> None:
     """Check a corpus against its manifest, and make it again from its books."""
     from lanewright.voice.corpus import report
-    from lanewright.voice.corpus.manifest import read_manifest
+    from lanewright.voice.corpus.folder import read_manifest
     from lanewright.voice.corpus.verify import verify_corpus
     from lanewright.voice.rename.verify import verify_renamed
 

@@ -57,8 +57,8 @@ def gate(
     from lanewright.compare.report.terminal import verdict_lines
     from lanewright.config.load import load_lane
     from lanewright.voice.gate.generate import Sampling
-    from lanewright.voice.gate.judge import Judge
-    from lanewright.voice.gate.rule import material_of, rule_for
+    from lanewright.voice.gate.judge import AdapterJudge
+    from lanewright.voice.gate.rule import gate_texts, rule_for
     from lanewright.voice.gate.run import pairs_of, run_gate
     from lanewright.voice.lora.weights import open_adapter
 
@@ -68,7 +68,7 @@ def gate(
     with output.showing_progress() as progress:
         candidates = [open_adapter(path, progress) for path in adapters]
         data = pairs_of(candidates, pairs)
-        judge = Judge(rule_for(data, shares | sizes), material_of(data, prompts))
+        judge = AdapterJudge(rule_for(data, shares | sizes), gate_texts(data, prompts))
         runs = run_gate(twin, candidates, data, judge, Sampling(seed, temperature, concurrency), progress)
     best = min((run["verdict"] for run in runs), key=["pass", "inconclusive", "fail"].index)
     document = runs[0] if len(adapters) == 1 else {"verdict": best, "runs": runs}

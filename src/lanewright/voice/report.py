@@ -6,9 +6,8 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-import msgspec
-
 from lanewright.store.runs import Record
+from lanewright.voice.stored import as_document
 
 if TYPE_CHECKING:
     from lanewright.voice.pairs.folder import Pairs
@@ -17,7 +16,7 @@ if TYPE_CHECKING:
 def pairs(made: Pairs) -> Record:
     counts = {"examples": len(made.train), "with_context": sum(bool(pair.context) for pair in made.train)}
     counts |= {"prompts": len(made.prompts), "held_out_passages": len(made.held_out)}
-    stored: Record = msgspec.to_builtins(made.manifest)
+    stored: Record = as_document(made.manifest)
     return stored | counts | {"path": str(made.path.absolute()), "digest": made.manifest.digest}
 
 

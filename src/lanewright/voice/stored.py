@@ -5,11 +5,11 @@ from __future__ import annotations
 import codecs
 import hashlib
 import json
-import math
+from dataclasses import dataclass
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 
-import msgspec
+from pydantic import ConfigDict, TypeAdapter, ValidationError
 
 from lanewright.errors import LanewrightError
 from lanewright.files import write_atomically
@@ -21,7 +21,12 @@ MAX_FILE_BYTES = 1 << 30  # of a file that one lists
 Kind = TypeVar("Kind")
 
 
-class _Head(msgspec.Struct):
+@dataclass(frozen=True)
+class Versioned:
+    """A record that is stored as a JSON file, with the version of its format."""
+
+    __pydantic_config__ = ConfigDict(allow_inf_nan=False)
+
     version: int
 
 
@@ -40,12 +45,6 @@ def as_written(path: Path) -> bytes:
     return path.read_bytes().removeprefix(codecs.BOM_UTF8).replace(b"\r\n", b"\n")
 
 
-def _finite(number: str) -> float:
-    if not math.isfinite(value := float(number)):
-        raise ValueError(f"{number:.20} is not a finite number")
-    return value
-
-
 def read_json(path: Path, kind: type[Kind], remedy: str) -> Kind:
     if not path.is_file():
         what = f"there is no {path.name} here" if path.parent.exists() else "there is no such folder"
@@ -53,10 +52,19 @@ def read_json(path: Path, kind: type[Kind], remedy: str) -> Kind:
     try:
         if path.stat().st_size > MAX_BYTES:
             raise ValueError(f"it is larger than {MAX_BYTES >> 20} MiB")
-        # Not msgspec's own reader, which takes neither UTF-16 nor a path whose name is not Unicode.
-        return msgspec.convert(parse_json(path.read_bytes(), parse_float=_finite, parse_constant=_finite), kind)
-    except (ValueError, RecursionError, msgspec.MsgspecError) as error:
-        raise LanewrightError(f"this file is damaged ({error!s:.160})", where=str(path), remedy=remedy) from None
+        # pydantic's own parser takes neither UTF-16 nor a stored path whose name is not Unicode.
+        return TypeAdapter(kind).validate_python(parse_json(path.read_bytes()))
+    except (ValueError, RecursionError) as error:
+        raise damaged(path, error, remedy) from None
+
+
+def damaged(path: Path, error: Exception, remedy: str) -> LanewrightError:
+    """Return the error for a stored file that cannot be read, naming the first bad field."""
+    why = str(error)
+    if isinstance(error, ValidationError):
+        first = error.errors()[0]
+        why = f"{first['msg']} at `{'.'.join(map(str, ('$', *first['loc'])))}`"
+    return LanewrightError(f"this file is damaged ({why:.160})", where=str(path), remedy=remedy)
 
 
 def too_new(version: object, newest: int, path: Path) -> LanewrightError:
@@ -65,16 +73,21 @@ def too_new(version: object, newest: int, path: Path) -> LanewrightError:
 
 
 def read_record(path: Path, kind: type[Kind], newest: int, remedy: str) -> Kind:
-    if (version := read_json(path, _Head, remedy).version) > newest:
+    if (version := read_json(path, Versioned, remedy).version) > newest:
         raise too_new(version, newest, path)
     return read_json(path, kind, remedy)
 
 
-def record_text(record: msgspec.Struct) -> str:
-    return json.dumps(msgspec.to_builtins(record), indent=2) + "\n"
+def as_document(record: object) -> dict[str, Any]:
+    """Return a dataclass as the dict that is stored or printed."""
+    return dict(TypeAdapter(type(record)).dump_python(record))
 
 
-def write_record(path: Path, record: msgspec.Struct) -> None:
+def record_text(record: Versioned) -> str:
+    return json.dumps(as_document(record), indent=2) + "\n"
+
+
+def write_record(path: Path, record: Versioned) -> None:
     write_atomically(path, record_text(record))
 
 

@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 from lanewright.errors import LanewrightError
 from lanewright.voice.corpus import clean
-from lanewright.voice.corpus.book import Bin, Block
+from lanewright.voice.corpus.book import LeftOut, TextBlock
 from lanewright.voice.corpus.chapters import split_chapters
 from lanewright.voice.corpus.layout import read_blocks
 from lanewright.voice.corpus.typography import normalise, with_double_quotes
@@ -103,7 +103,7 @@ LINES = st.lists(st.text("aZ -.,\"'\t", min_size=1, max_size=80).filter(str.stri
 
 @given(LINES, st.integers(30, 90))
 def test_unwrapping_changes_only_whitespace(lines, width):
-    assert "".join(unwrap(Block(tuple(lines)), width).split()) == "".join("".join(lines).split())
+    assert "".join(unwrap(TextBlock(tuple(lines)), width).split()) == "".join("".join(lines).split())
 
 
 def test_a_build_stops_if_unwrapping_loses_anything(tmp_path, monkeypatch):
@@ -118,7 +118,7 @@ PIECES = ["CHAPTER I", "Chapter 2", "II.", "1", "BOOK I", "CONTENTS", "THE END",
 
 @given(st.lists(st.tuples(st.sampled_from([*PIECES, "  So,", *THREE[0]]), st.integers(1, 4)), min_size=1, max_size=25))
 def test_every_word_is_either_kept_or_accounted_for(pieces):
-    text, removed = "".join(piece + "\n" * gap for piece, gap in pieces), Bin()
+    text, removed = "".join(piece + "\n" * gap for piece, gap in pieces), LeftOut()
 
     sections, _ = split_chapters(read_blocks(text, removed, as_typed=True), None, removed)
 

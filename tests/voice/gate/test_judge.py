@@ -8,9 +8,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from lanewright.errors import LanewrightError
-from lanewright.voice.gate import copying, damage, voice
-from lanewright.voice.gate.judge import Judge
-from lanewright.voice.gate.rule import Sample, material_of, prompts_needed, rule_for
+from lanewright.voice.gate.judge import AdapterJudge, gap_left, loops, overlap
+from lanewright.voice.gate.rule import GateSample, gate_texts, prompts_needed, rule_for
 from lanewright.voice.pairs.folder import Pair
 from tests.support.authors import moor_pairs, on_beat, passages
 from tests.support.workbench import named, verdicts
@@ -19,7 +18,7 @@ PROMPTS = 40
 
 
 def arm(author, seed=9, count=PROMPTS, **options):
-    return [Sample(text) for text in on_beat(passages(author, count, seed, **options))]
+    return [GateSample(text) for text in on_beat(passages(author, count, seed, **options))]
 
 
 @pytest.fixture(scope="module")
@@ -29,7 +28,7 @@ def pairs(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def judge(pairs):
-    return Judge(rule_for(pairs, {}), material_of(pairs, PROMPTS))
+    return AdapterJudge(rule_for(pairs, {}), gate_texts(pairs, PROMPTS))
 
 
 def test_more_of_the_author_passes_every_axis(judge):
@@ -59,15 +58,17 @@ def test_the_base_against_itself_never_passes(judge, base):
 
 
 def test_short_samples_do_not_seem_farther_from_the_author(judge):
-    arms = ([Sample(text) for text in passages("moor", PROMPTS, seed, words=10)] for seed in range(3))
+    arms = ([GateSample(text) for text in passages("moor", PROMPTS, seed, words=10)] for seed in range(3))
 
-    left = [voice.gap_left(judge.material, arm("machine"), short, False).estimate for short in arms]
+    left = [gap_left(judge.texts, arm("machine"), short, False).estimate for short in arms]
 
     assert sum(left) / 3 < 0.01
 
 
 def test_the_training_text_fails_as_copied_and_its_matches_are_listed(judge, pairs):
-    found = judge.compare(arm("machine"), [Sample(text) for text in on_beat(pair.text for pair in pairs.train[:40])])
+    found = judge.compare(
+        arm("machine"), [GateSample(text) for text in on_beat(pair.text for pair in pairs.train[:40])]
+    )
 
     assert found["axes"] == {"voice": "pass", "not_copied": "fail", "no_damage": "pass"}
     assert (found["matches"][0]["words"], found["matches"][0]["source"]) == (50, "moor/1/0")
@@ -75,7 +76,7 @@ def test_the_training_text_fails_as_copied_and_its_matches_are_listed(judge, pai
 
 def test_one_long_quotation_fails_in_any_case_and_punctuation(judge, pairs):
     samples = arm("moor")
-    samples[3] = Sample(f"{samples[3].text} {pairs.train[7].text[:110].upper().replace(' ', ', ')}")
+    samples[3] = GateSample(f"{samples[3].text} {pairs.train[7].text[:110].upper().replace(' ', ', ')}")
 
     found = judge.compare(arm("machine"), samples)
 
@@ -85,11 +86,11 @@ def test_one_long_quotation_fails_in_any_case_and_punctuation(judge, pairs):
 
 def test_what_the_held_out_author_shares_with_her_other_chapters_is_not_copying(pairs):
     refrain = " ".join(pairs.train[0].text.split()[:14])
-    material = material_of(pairs, PROMPTS)
+    material = gate_texts(pairs, PROMPTS)
     prompts = [Pair("moor", 2, 1, 0, f"{pair.text} {refrain}", beat=pair.beat) for pair in material.prompts]
-    judge = Judge(rule_for(pairs, {}), replace(material, prompts=prompts))
+    judge = AdapterJudge(rule_for(pairs, {}), replace(material, prompts=prompts))
 
-    found = judge.compare(arm("machine"), [Sample(f"{sample.text} {refrain}") for sample in arm("moor")])
+    found = judge.compare(arm("machine"), [GateSample(f"{sample.text} {refrain}") for sample in arm("moor")])
 
     assert found["axes"]["not_copied"] == "pass"
     assert len(found["matches"]) >= PROMPTS
@@ -102,17 +103,17 @@ def test_the_longest_match_is_the_longest_run_in_any_one_passage(ours, first, se
     runs = (" ".join(ours[start:end]) for start in range(len(ours)) for end in range(start + 8, len(ours) + 1))
     longest = max((len(run.split()) for run in runs if any(run in text for text in texts)), default=0)
 
-    assert copying.overlap([Sample(" ".join(ours))], [Pair("w", 1, 1, 1, text) for text in texts]).longest == longest
+    assert overlap([GateSample(" ".join(ours))], [Pair("w", 1, 1, 1, text) for text in texts]).longest == longest
 
 
 @pytest.mark.parametrize(
     ("check", "spoil"),
     [
-        ("loops", lambda text: Sample(f"{text[:60]} " * 5 + text[-8:])),
-        ("length", lambda text: Sample(text[-60:])),
-        ("running_on", lambda text: Sample(text, cut_off=True)),
-        ("running_on", lambda text: Sample(f"{text}\n\nWhat happens: more")),
-        ("on_beat", lambda text: Sample(text.rpartition(" ")[0])),
+        ("loops", lambda text: GateSample(f"{text[:60]} " * 5 + text[-8:])),
+        ("length", lambda text: GateSample(text[-60:])),
+        ("running_on", lambda text: GateSample(text, cut_off=True)),
+        ("running_on", lambda text: GateSample(f"{text}\n\nWhat happens: more")),
+        ("on_beat", lambda text: GateSample(text.rpartition(" ")[0])),
     ],
 )
 def test_each_kind_of_damage_fails_its_own_check(judge, check, spoil):
@@ -129,27 +130,27 @@ def test_each_kind_of_damage_fails_its_own_check(judge, check, spoil):
     ("text", "looping"), [("ha" * 90, True), ("no, " * 12, True), ("No, no, no! Go.", False), ("", False)]
 )
 def test_loops_of_letters_and_of_words(text, looping):
-    assert damage.loops(text) == looping
+    assert loops(text) == looping
 
 
 def test_an_adapter_that_hands_back_its_context_fails(pairs):
-    material = material_of(pairs, PROMPTS)
+    material = gate_texts(pairs, PROMPTS)
     contexts = material.reference[:PROMPTS]
     prompts = [Pair("moor", 2, 1, 0, pair.text, text) for pair, text in zip(material.prompts, contexts, strict=True)]
-    judge = Judge(rule_for(pairs, {}), replace(material, prompts=prompts))
+    judge = AdapterJudge(rule_for(pairs, {}), replace(material, prompts=prompts))
 
-    found = judge.compare(arm("machine"), [Sample(context) for context in contexts])
+    found = judge.compare(arm("machine"), [GateSample(context) for context in contexts])
 
     assert found["axes"] == {"voice": "pass", "not_copied": "pass", "no_damage": "fail"}
     assert judge.compare(arm("machine"), arm("moor"))["verdict"] == "pass"
 
 
 def test_an_adapter_that_writes_nothing_fails(judge):
-    assert judge.compare(arm("machine"), [Sample("")] * PROMPTS)["verdict"] == "fail"
+    assert judge.compare(arm("machine"), [GateSample("")] * PROMPTS)["verdict"] == "fail"
 
 
 def test_too_little_data_is_inconclusive_and_says_what_could_be_seen(pairs, judge):
-    few = Judge(rule_for(pairs, {}), material_of(pairs, 8)).compare(arm("machine", count=8), arm("moor", count=8))
+    few = AdapterJudge(rule_for(pairs, {}), gate_texts(pairs, 8)).compare(arm("machine", count=8), arm("moor", count=8))
 
     assert few["axes"] == dict.fromkeys(("voice", "not_copied", "no_damage"), "inconclusive")
     enough = named(judge.compare(arm("machine"), arm("moor"))["checks"])
@@ -160,7 +161,7 @@ def test_too_little_data_is_inconclusive_and_says_what_could_be_seen(pairs, judg
 
 def test_the_prompts_said_to_be_needed_are_just_enough(pairs):
     def verdict(count):
-        judge = Judge(rule_for(pairs, {}), material_of(pairs, count))
+        judge = AdapterJudge(rule_for(pairs, {}), gate_texts(pairs, count))
         return judge.compare(arm("machine", count=count), arm("moor", count=count))["verdict"]
 
     assert (verdict(prompts_needed(0.15) - 1), verdict(prompts_needed(0.15))) == ("inconclusive", "pass")
@@ -172,8 +173,10 @@ def test_a_candidate_half_way_rarely_gets_a_verdict(judge):
     sure = 0
     for seed in range(12):
         random, sides = Random(seed), [passages(author, 240, seed + 20, words=10) for author in ("moor", "machine")]
-        mixed = [Sample(" ".join(random.choice(sides)[6 * at + line] for line in range(6))) for at in range(PROMPTS)]
-        left = voice.gap_left(judge.material, arm("machine", seed), mixed, False)
+        mixed = [
+            GateSample(" ".join(random.choice(sides)[6 * at + line] for line in range(6))) for at in range(PROMPTS)
+        ]
+        left = gap_left(judge.texts, arm("machine", seed), mixed, False)
         sure += not left.low <= 0.5 <= left.high
     assert sure <= 2
 
@@ -193,11 +196,11 @@ def test_a_candidate_half_way_rarely_gets_a_verdict(judge):
 )
 def test_a_rule_that_cannot_be_met_or_cannot_fail_is_refused(pairs, asked, words):
     with pytest.raises(LanewrightError, match=words):
-        Judge(rule_for(pairs, asked), material_of(pairs, PROMPTS))
+        AdapterJudge(rule_for(pairs, asked), gate_texts(pairs, PROMPTS))
 
 
 def test_no_prompt_is_among_the_text_that_arms_are_measured_against(pairs):
-    material = material_of(pairs, 1000)
+    material = gate_texts(pairs, 1000)
 
     assert len(material.prompts) == PROMPTS
     assert not {pair.text for pair in material.prompts} & set(material.reference)

@@ -8,8 +8,8 @@ import pytest
 from lanewright.client import RefusedError
 from lanewright.errors import LanewrightError
 from lanewright.voice.gate import run as gate_run
-from lanewright.voice.gate.generate import write
-from lanewright.voice.gate.rule import Sample
+from lanewright.voice.gate.generate import generate_samples
+from lanewright.voice.gate.rule import GateSample
 from tests.production.conftest import rig as rig
 from tests.support.adapters import write_adapter, write_tiny_gguf
 from tests.support.authors import moor_pairs, on_beat, passages
@@ -127,8 +127,10 @@ async def test_a_reply_that_the_engine_cannot_spell_is_a_damaged_sample_and_no_e
         async def generate(self, request):
             raise RefusedError("/v1/chat/completions", 500, request["why"])
 
-    samples = await write(Refusing(), [{"why": "Failed to parse input at pos 22: a jack-"}], {}, 1, lambda *_: None)
+    samples = await generate_samples(
+        Refusing(), [{"why": "Failed to parse input at pos 22: a jack-"}], {}, 1, lambda *_: None
+    )
 
-    assert samples == [Sample("", cut_off=True)]
+    assert samples == [GateSample("", cut_off=True)]
     with pytest.raises(RefusedError):
-        await write(Refusing(), [{"why": "out of memory"}], {}, 1, lambda *_: None)
+        await generate_samples(Refusing(), [{"why": "out of memory"}], {}, 1, lambda *_: None)

@@ -10,10 +10,9 @@ import pytest
 
 from lanewright.errors import LanewrightError
 from lanewright.progress import Progress
-from lanewright.voice.lora.base import base_of, check_fits
-from lanewright.voice.lora.export import export
+from lanewright.voice.lora.export import base_of, check_fits, export
 from lanewright.voice.lora.weights import CONFIG, WEIGHTS, open_adapter
-from lanewright.voice.train.record import BaseModel, Training
+from lanewright.voice.train.record import TrainedBase, Training
 from tests.production.rig import Warnings
 from tests.support.adapters import TINY_SHAPES, write_adapter, write_safetensors, write_tiny_gguf, write_tiny_model
 
@@ -66,7 +65,7 @@ def test_an_adapter_for_another_base_is_refused(tmp_path, write, options, words)
 
 def test_other_weights_of_the_same_shape_are_refused_where_that_can_be_known(tmp_path):
     own, other = (base_at(write_tiny_model(tmp_path / name, fill)) for name, fill in (("own", 0), ("other", 1)))
-    adapter = replace(opened(tmp_path), training=Training(1, BaseModel("own", own.weights), None, None, None))
+    adapter = replace(opened(tmp_path), training=Training(1, TrainedBase("own", own.weights), None, None, None))
     log = Warnings()
 
     check_fits(adapter, own, log)

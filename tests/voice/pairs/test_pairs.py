@@ -5,7 +5,6 @@ import threading
 from contextlib import contextmanager
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
-import msgspec
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -133,7 +132,7 @@ def test_training_is_blocked_by_a_leak_a_changed_file_or_a_missing_extra(rig, pa
     assert "Quillon" in rig.refused(*train, "--corpus", rig.folder / "moved")
     (rig.folder / "pairs" / "train.jsonl").write_text("")
     assert "train.jsonl is missing or has changed" in rig.refused(*train)
-    (rig.folder / "pairs" / "pairs.json").write_bytes(msgspec.json.encode({"version": 2}))
+    (rig.folder / "pairs" / "pairs.json").write_text('{"version": 2}')
     assert "upgrade Lanewright" in rig.refused(*train)
 
 

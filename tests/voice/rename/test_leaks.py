@@ -4,7 +4,7 @@ import pytest
 
 from lanewright.errors import LanewrightError
 from lanewright.progress import Progress
-from lanewright.voice.corpus.manifest import read_manifest
+from lanewright.voice.corpus.folder import read_manifest
 from lanewright.voice.rename import run
 from lanewright.voice.rename.leaks import open_gate, require_no_leaks, search
 from lanewright.voice.rename.verify import verify_renamed

@@ -10,7 +10,7 @@ from typing import Any
 
 from lanewright.progress import Progress
 from lanewright.voice.checkpoint import tensor_checks, text_checks
-from lanewright.voice.checkpoint.model import Checkpoint, Finding, Severity, some
+from lanewright.voice.checkpoint.model import Anomaly, Checkpoint, Severity, some
 from lanewright.voice.checkpoint.reading import read_checkpoint
 from lanewright.voice.checkpoint.scan import scan_findings, scan_weights
 from lanewright.voice.checkpoint.tensor_checks import Weights
@@ -48,14 +48,14 @@ def _other_class(baseline: Checkpoint, candidate: Checkpoint) -> bool:
     return bool(baseline.architecture and candidate.architecture) and baseline.architecture != candidate.architecture
 
 
-def _about_the_baseline(baseline: Checkpoint, candidate: Checkpoint) -> Iterator[Finding]:
+def _about_the_baseline(baseline: Checkpoint, candidate: Checkpoint) -> Iterator[Anomaly]:
     if baseline.format != candidate.format:
         what = f"the baseline is {baseline.format} and the candidate is {candidate.format}"
         what += ", so tensors, config and tokenizer are not compared name by name"
         remedy = f"compare with a sound {candidate.format} of the same model"
-        yield Finding("warning", "format", what, remedy, blinds=True)
+        yield Anomaly("warning", "format", what, remedy, blinds=True)
     elif _other_class(baseline, candidate):
-        yield Finding(
+        yield Anomaly(
             "warning",
             "architecture",
             f"the baseline is of another architecture class ({baseline.architecture:.80}, where the candidate is "
@@ -65,15 +65,15 @@ def _about_the_baseline(baseline: Checkpoint, candidate: Checkpoint) -> Iterator
         )
     if missing := baseline.missing_files:
         what = f"the baseline has missing shards: {some(missing)}"
-        yield Finding("warning", "missing-shards", what, "download them, and compare again", missing, blinds=True)
+        yield Anomaly("warning", "missing-shards", what, "download them, and compare again", missing, blinds=True)
     for fault in baseline.faults:
         blinds = fault.severity == "error"
         yield replace(fault, severity="warning", cause=f"in the baseline, {fault.cause}", blinds=blinds)
 
 
-def _about_the_candidate(baseline: Checkpoint, candidate: Checkpoint, old: Weights, new: Weights) -> Iterator[Finding]:
+def _about_the_candidate(baseline: Checkpoint, candidate: Checkpoint, old: Weights, new: Weights) -> Iterator[Anomaly]:
     if missing := candidate.missing_files:
-        yield Finding("error", "missing-shards", f"missing shards: {some(missing)}", "download them", missing)
+        yield Anomaly("error", "missing-shards", f"missing shards: {some(missing)}", "download them", missing)
     yield from candidate.faults
     yield from tensor_checks.routers(old, new)
     yield from tensor_checks.quantisation(new, candidate)

@@ -13,7 +13,7 @@ Severity = Literal["error", "warning", "info"]
 
 
 @dataclass(frozen=True)
-class Finding:
+class Anomaly:
     severity: Severity
     kind: str
     cause: str
@@ -30,7 +30,7 @@ class Checkpoint:
     tensors: list[Tensor] = field(default_factory=list)
     missing_files: list[str] = field(default_factory=list)
     unread: list[str] = field(default_factory=list)  # tensors that the index puts in a missing file
-    faults: list[Finding] = field(default_factory=list)  # of how it is laid out
+    faults: list[Anomaly] = field(default_factory=list)  # of how it is laid out
     architecture: str | None = None
     layers: int | None = None  # of the text model, without a draft head's
     declares: set[str] = field(default_factory=set)  # the parts that its config promises

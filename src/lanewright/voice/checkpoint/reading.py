@@ -11,7 +11,7 @@ from lanewright.errors import LanewrightError
 from lanewright.models.gguf_header import LongList, read_header
 from lanewright.models.selection import split_parts
 from lanewright.progress import Progress
-from lanewright.voice.checkpoint.model import Checkpoint, Finding, some
+from lanewright.voice.checkpoint.model import Anomaly, Checkpoint, some
 from lanewright.voice.checkpoint.sidecars import read_object, read_sidecars
 from lanewright.voice.tensors import sized_tensors
 
@@ -82,16 +82,16 @@ def _read_tree(path: Path, folder: Path, names: list[str], progress: Progress) -
     held = Counter(tensor.name for tensor in checkpoint.tensors)
     if lacking := [name for name, file in index.items() if name not in held and file not in absent]:
         what = f"the index lists tensors that its shards do not hold: {some(lacking)}"
-        checkpoint.faults.append(Finding("error", "index", what, "take shards and index from one revision", lacking))
+        checkpoint.faults.append(Anomaly("error", "index", what, "take shards and index from one revision", lacking))
     if twice := [name for name, count in held.items() if count > 1]:
         what = f"tensors are stored twice, so that the order of loading decides: {some(twice)}"
-        checkpoint.faults.append(Finding("warning", "index", what, "remove the files of the other revision", twice))
+        checkpoint.faults.append(Anomaly("warning", "index", what, "remove the files of the other revision", twice))
     if unlisted := sorted(set(names) - set(wanted)):
         what = f"the index does not list {some(unlisted)}, so an engine may not load it; it is not compared"
-        checkpoint.faults.append(Finding("warning", "index", what, "add it to the index, or remove it", unlisted))
+        checkpoint.faults.append(Anomaly("warning", "index", what, "add it to the index, or remove it", unlisted))
     if not index and any(map(_SHARD.fullmatch, names)):
         what = f"the weights are in shards, but there is no {INDEX}"
-        checkpoint.faults.append(Finding("warning", "index", what, "copy it from where the shards came from"))
+        checkpoint.faults.append(Anomaly("warning", "index", what, "copy it from where the shards came from"))
     read_sidecars(folder, checkpoint)
     return checkpoint
 

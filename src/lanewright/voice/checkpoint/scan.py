@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from lanewright.models.safetensors import Tensor
 from lanewright.progress import Progress
-from lanewright.voice.checkpoint.model import Checkpoint, Finding, Severity, some
+from lanewright.voice.checkpoint.model import Anomaly, Checkpoint, Severity, some
 
 CHUNK_BYTES = 1 << 20  # small enough to stay in the processor's cache
 # For each type: its storage, the bits that matter, and the least value of those that is infinity, then NaN.
@@ -96,7 +96,7 @@ def _count(dtype: str, blocks: NDArray[np.uint8]) -> tuple[int, int]:
     return nans, int(np.count_nonzero(bits >= infinity)) - nans
 
 
-def scan_findings(scan: Scan, checkpoint: Checkpoint) -> Iterator[Finding]:
+def scan_findings(scan: Scan, checkpoint: Checkpoint) -> Iterator[Anomaly]:
     # A single number may be a bound that is meant to be infinite.
     bounds = {tensor.name for tensor in checkpoint.tensors if tensor.shape in ((), (1,))}
     groups: list[tuple[Severity, str, str, dict[str, int]]] = [
@@ -106,9 +106,9 @@ def scan_findings(scan: Scan, checkpoint: Checkpoint) -> Iterator[Finding]:
     for severity, kind, label, counts in groups:
         if counts:
             what = f"{len(counts):,} tensors hold {label}: {some([f'{name} ({n:,})' for name, n in counts.items()])}"
-            yield Finding(severity, kind, what, "export or quantise it again", list(counts))
+            yield Anomaly(severity, kind, what, "export or quantise it again", list(counts))
     if scan.unknown:
         what = f"{len(scan.unknown):,} tensors are of a type that cannot be scanned: {some(scan.unknown)}"
-        yield Finding(
+        yield Anomaly(
             "warning", "not-scanned", what, "upgrade Lanewright and the gguf package", scan.unknown, blinds=True
         )

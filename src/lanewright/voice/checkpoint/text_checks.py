@@ -7,7 +7,7 @@ import json
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from lanewright.voice.checkpoint.model import Checkpoint, Finding, some
+from lanewright.voice.checkpoint.model import Anomaly, Checkpoint, some
 
 _VOCABULARIES = {"vocabulary", "tokens", "tokenizer.model", "tekken.json", "tiktoken.model"}
 _TOKENISING = _VOCABULARIES | {"merges", "added tokens", "pre", "model", "token_type", "add_bos_token", "add_eos_token"}
@@ -36,55 +36,55 @@ def _plain(value: Any) -> Any:
     return json.loads(json.dumps(value, default=str), parse_constant=str)
 
 
-def config(baseline: Checkpoint, candidate: Checkpoint) -> Iterator[Finding]:
+def config(baseline: Checkpoint, candidate: Checkpoint) -> Iterator[Anomaly]:
     if baseline.architecture and not candidate.architecture and not candidate.missing_files:
-        yield Finding("error", "config", "the config is missing, or names no architecture", "copy the baseline's")
+        yield Anomaly("error", "config", "the config is missing, or names no architecture", "copy the baseline's")
     told = [
         f"{each['setting']} {each['baseline']} → {each['candidate']}"
         for each in changes(baseline.config, candidate.config)
         if None not in each.values() and any(word in each["setting"] for word in _BEHAVIOUR)
     ]
     if told:
-        yield Finding("warning", "config", f"settings that shape its answers have changed: {some(told)}", "check each")
+        yield Anomaly("warning", "config", f"settings that shape its answers have changed: {some(told)}", "check each")
 
 
-def truncation(baseline: Checkpoint, candidate: Checkpoint) -> Iterator[Finding]:
+def truncation(baseline: Checkpoint, candidate: Checkpoint) -> Iterator[Anomaly]:
     old, new = baseline.tokenizer, candidate.tokenizer
     if cut := new.get("truncation"):
         same, length = cut == old.get("truncation"), cut.get("max_length") if isinstance(cut, dict) else cut
-        yield Finding(
+        yield Anomaly(
             "warning" if same else "error",
             "tokenizer-truncation",
             f"tokenizer.json has truncation baked in, at {length!s:.20} tokens" + (", as the baseline's has" * same),
             'calibration leaves it there, and longer prompts may be cut; set "truncation" to null',
         )
     if new.get("padding") and new["padding"] != old.get("padding"):
-        yield Finding("warning", "tokenizer-padding", "tokenizer.json has padding baked in", 'set "padding" to null')
+        yield Anomaly("warning", "tokenizer-padding", "tokenizer.json has padding baked in", 'set "padding" to null')
     for key in ("model_max_length", "max_length"):
         before, after = old.get(key, float("inf") if key == "max_length" else None), new.get(key)
         if isinstance(before, int | float) and isinstance(after, int | float) and after < before:
             what = f"tokenizer_config.json limits {key} to {after}, which the baseline's does not"
-            yield Finding("warning", "tokenizer-truncation", what, "restore the baseline's value")
+            yield Anomaly("warning", "tokenizer-truncation", what, "restore the baseline's value")
 
 
-def tokenizer(baseline: Checkpoint, candidate: Checkpoint) -> Iterator[Finding]:
+def tokenizer(baseline: Checkpoint, candidate: Checkpoint) -> Iterator[Anomaly]:
     old, new = baseline.tokenizer, candidate.tokenizer
     if _VOCABULARIES & old.keys() and not _VOCABULARIES & new.keys():
-        yield Finding("error", "tokenizer", "the tokenizer is missing", "copy the baseline's tokenizer files")
+        yield Anomaly("error", "tokenizer", "the tokenizer is missing", "copy the baseline's tokenizer files")
         return
     changed = [key for each in changes(old, new) if (key := each["setting"]) in old and key in new]
     if keys := [key for key in changed if key in _TOKENISING or key.startswith(("bos_", "eos_", "eot_"))]:
         what = f"the tokenizer differs in {some(keys, 6)}"
-        yield Finding("warning", "tokenizer", what, "unless that was meant, copy the baseline's tokenizer", keys)
+        yield Anomaly("warning", "tokenizer", what, "unless that was meant, copy the baseline's tokenizer", keys)
 
 
-def templates(baseline: Checkpoint, candidate: Checkpoint) -> Iterator[Finding]:
+def templates(baseline: Checkpoint, candidate: Checkpoint) -> Iterator[Anomaly]:
     for name, old in baseline.templates.items():
         label = "the chat template" if name == "default" else f"the chat template {name!r:.40}"
         if name not in candidate.templates:
-            yield Finding("error", "template", f"{label} is lost", "copy the baseline's")
+            yield Anomaly("error", "template", f"{label} is lost", "copy the baseline's")
         elif _lines(old) != _lines(candidate.templates[name]):
-            yield Finding(
+            yield Anomaly(
                 "warning", "template", f"{label} has changed", "read the difference, which changes every prompt"
             )
 

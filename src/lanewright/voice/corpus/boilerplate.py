@@ -6,7 +6,7 @@ import re
 from dataclasses import replace
 
 from lanewright.errors import LanewrightError
-from lanewright.voice.corpus.book import Bin, Book
+from lanewright.voice.corpus.book import Book, LeftOut
 from lanewright.voice.corpus.headings import parse_heading
 
 _START = re.compile(
@@ -45,7 +45,7 @@ _HOLE = "\0"  # where something was cut out; decoding lets none through
 _LEFT_OVER = re.compile(r"\[Illustration[:\]]|\[Footnote \w+:|www\.gutenberg\.(?:org|net)|Project Gutenberg-tm")
 
 
-def strip_boilerplate(book: Book, removed: Bin) -> Book:
+def strip_boilerplate(book: Book, removed: LeftOut) -> Book:
     text, header = book.text, ""
     stop = end.start() if (end := _END.search(text)) else len(text)
     if starts := list(_START.finditer(text, 0, stop)):
@@ -89,12 +89,12 @@ def _rights(header: str) -> str | None:
     return f"{name}: its header claims no copyright in the USA"
 
 
-def _without_markdown(text: str, removed: Bin) -> str:
+def _without_markdown(text: str, removed: LeftOut) -> str:
     """A link leaves its words, and a quotation its lines. Headings and emphasis are read later."""
     return _QUOTED.sub("", _LINK.sub(r"\1", _cut_out("illustrations", _PICTURE, text, removed)))
 
 
-def _cut_out(what: str, pattern: re.Pattern[str], text: str, removed: Bin) -> str:
+def _cut_out(what: str, pattern: re.Pattern[str], text: str, removed: LeftOut) -> str:
     def hole(piece: re.Match[str]) -> str:
         removed.add(what, piece[0])
         return _HOLE
@@ -102,7 +102,7 @@ def _cut_out(what: str, pattern: re.Pattern[str], text: str, removed: Bin) -> st
     return pattern.sub(hole, text)
 
 
-def _strip_apparatus(text: str, removed: Bin) -> str:
+def _strip_apparatus(text: str, removed: LeftOut) -> str:
     """Illustrations, footnotes and their marks, page numbers and a transcriber's remarks."""
     closers, kept, position = _closers(text), [], 0
     while match := _OPENS_APPARATUS.search(text, position):

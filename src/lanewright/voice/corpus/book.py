@@ -6,7 +6,7 @@ from collections import defaultdict
 from dataclasses import dataclass
 from functools import cached_property
 
-from lanewright.voice.corpus.manifest import Removed
+from lanewright.voice.corpus.folder import RemovedText
 
 
 @dataclass(frozen=True)
@@ -18,7 +18,7 @@ class Book:
 
 
 @dataclass(frozen=True)
-class Block:
+class TextBlock:
     """Lines that belong together: a paragraph, a stanza or a heading."""
 
     lines: tuple[str, ...]
@@ -34,7 +34,7 @@ class Block:
         return self.text.count(" ") + 1
 
 
-class Bin:
+class LeftOut:
     """Everything that is left out, so that the manifest can account for it."""
 
     def __init__(self) -> None:
@@ -44,8 +44,8 @@ class Bin:
         if words := text.split():
             self._pieces[what].append((len(words), " ".join(words[:8])[:80]))
 
-    def contents(self) -> list[Removed]:
+    def contents(self) -> list[RemovedText]:
         return [
-            Removed(what, sum(size for size, _ in pieces), [start for _, start in sorted(pieces, reverse=True)[:3]])
+            RemovedText(what, sum(size for size, _ in pieces), [start for _, start in sorted(pieces, reverse=True)[:3]])
             for what, pieces in self._pieces.items()
         ]

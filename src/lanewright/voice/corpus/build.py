@@ -10,16 +10,19 @@ from pathlib import Path
 
 from lanewright.errors import LanewrightError
 from lanewright.progress import Progress
-from lanewright.voice.corpus.clean import RULES, Cleaned, clean_book
-from lanewright.voice.corpus.folder import count_words, require_replaceable, stored, write_corpus
-from lanewright.voice.corpus.manifest import (
+from lanewright.voice.corpus.clean import RULES, CleanedBook, clean_book
+from lanewright.voice.corpus.folder import (
     FORMAT_VERSION,
     WORKS,
     ChapterEntry,
-    Manifest,
+    CorpusManifest,
     WorkEntry,
     alphabet_of,
+    chapter_text,
     corpus_digest,
+    count_words,
+    require_replaceable,
+    write_corpus,
 )
 from lanewright.voice.stored import digest
 
@@ -37,7 +40,7 @@ def build_corpus(
     seed: int = 0,
     rights: str | None = None,
     force: bool = False,
-) -> Manifest:
+) -> CorpusManifest:
     if not 0 <= hold_out <= 1:
         raise LanewrightError(f"{hold_out:g} is not a share", where="--hold-out", remedy="write a tenth as 0.1")
     require_replaceable(out, renamed=False, force=force)
@@ -47,7 +50,7 @@ def build_corpus(
     for file in files:
         progress.step(f"reading {file.name}")
         cleaned, name = clean_book(file), _name(file, {work.id for work in works})
-        chapters = [stored(paragraphs) for _, paragraphs in cleaned.chapters]
+        chapters = [chapter_text(paragraphs) for _, paragraphs in cleaned.chapters]
         works.append(_work(name, file, cleaned, chapters, hold_out, seed, rights))
         texts |= {entry.file: text for entry, text in zip(works[-1].chapters, chapters, strict=True)}
     if (words := sum(entry.words for work in works for entry in work.chapters)) < LEAST_WORDS:
@@ -58,7 +61,7 @@ def build_corpus(
         )
     warnings = [*(warning for work in works for warning in _doubts(work)), *_corpus_doubts(works, words, hold_out)]
     alphabet = alphabet_of(texts.values())
-    manifest = Manifest(FORMAT_VERSION, corpus_digest(works), RULES, hold_out, seed, alphabet, warnings, works)
+    manifest = CorpusManifest(FORMAT_VERSION, corpus_digest(works), RULES, hold_out, seed, alphabet, warnings, works)
     write_corpus(out, manifest, texts)
     return manifest
 
@@ -91,7 +94,7 @@ def _name(file: Path, taken: set[str]) -> str:
 
 
 def _work(
-    name: str, file: Path, cleaned: Cleaned, texts: list[str], share: float, seed: int, rights: str | None
+    name: str, file: Path, cleaned: CleanedBook, texts: list[str], share: float, seed: int, rights: str | None
 ) -> WorkEntry:
     digests = list(map(digest, texts))
     held, book = held_out_of(digests, share, seed), cleaned.book

@@ -9,11 +9,11 @@ from dataclasses import dataclass, field
 from itertools import accumulate, pairwise
 from statistics import median_low
 
-from lanewright.voice.corpus.book import Bin, Block
+from lanewright.voice.corpus.book import LeftOut, TextBlock
 from lanewright.voice.corpus.headings import is_title
 from lanewright.voice.corpus.layout import SENTENCE_END, indent_of
 from lanewright.voice.corpus.matter import is_byline, is_epilogue, is_imprint, is_prologue, matter_of
-from lanewright.voice.corpus.outline import Outline, find_outline
+from lanewright.voice.corpus.outline import BookOutline, find_outline
 
 PIECE_WORDS = 2500
 _LEAST_PIECE = 200
@@ -25,12 +25,12 @@ _ARGUMENT = re.compile(r"(?:In which|Wherein|Containing|Concerning|Treats of|Whi
 
 
 @dataclass
-class Section:
+class RawChapter:
     heading: str
-    blocks: list[Block] = field(default_factory=list)
+    blocks: list[TextBlock] = field(default_factory=list)
 
 
-def split_chapters(blocks: Sequence[Block], title: str | None, removed: Bin) -> tuple[list[Section], bool]:
+def split_chapters(blocks: Sequence[TextBlock], title: str | None, removed: LeftOut) -> tuple[list[RawChapter], bool]:
     """The chapters, and whether headings gave them."""
     outline = find_outline(blocks)
     if not outline.chapters:
@@ -54,11 +54,11 @@ def split_chapters(blocks: Sequence[Block], title: str | None, removed: Bin) -> 
         if start >= 0 and _is_half_title(blocks[start], blocks[first:end], is_numbered, names):
             end = first
         removed.add("back matter" if stop == len(blocks) else "between chapters", _text(blocks[end:stop]))
-        sections.append(Section(heading, _without_asides(blocks[first:end], removed)))
+        sections.append(RawChapter(heading, _without_asides(blocks[first:end], removed)))
     return [section for section in sections if section.blocks], True
 
 
-def _text(blocks: Sequence[Block]) -> str:
+def _text(blocks: Sequence[TextBlock]) -> str:
     return " ".join(block.text for block in blocks)
 
 
@@ -66,14 +66,14 @@ def _plain(text: str) -> str:
     return text.casefold().strip(" .:_*")
 
 
-def _is_half_title(heading: Block, body: Sequence[Block], is_numbered: bool, names: set[str]) -> bool:
+def _is_half_title(heading: TextBlock, body: Sequence[TextBlock], is_numbered: bool, names: set[str]) -> bool:
     """A page with only the name of the book or of a part. A numbered chapter may be as short as it likes."""
     if is_numbered or is_prologue(heading) or is_epilogue(heading):
         return all(_plain(block.text) in names for block in body)
     return sum(block.words for block in body) <= _HALF_TITLE and not any(map(_is_prose, body))
 
 
-def _before_the_count(blocks: Sequence[Block], outline: Outline) -> list[int]:
+def _before_the_count(blocks: Sequence[TextBlock], outline: BookOutline) -> list[int]:
     """A prologue, the letters that open a story, or a first chapter that has lost its heading."""
     first, heading = outline.chapters[0], outline.headings.get(outline.chapters[0])
     front = range(max((at + 1 for at in outline.contents if at < first), default=0), first)
@@ -89,7 +89,7 @@ def _before_the_count(blocks: Sequence[Block], outline: Outline) -> list[int]:
     return found
 
 
-def _outside_the_count(blocks: Sequence[Block], outline: Outline) -> list[int]:
+def _outside_the_count(blocks: Sequence[TextBlock], outline: BookOutline) -> list[int]:
     """An epilogue, a part with no chapters, or any heading that an EPUB ranks with the chapters."""
     chapters, found = outline.chapters, []
     first, level = chapters[0], blocks[chapters[0]].level
@@ -109,11 +109,11 @@ def _outside_the_count(blocks: Sequence[Block], outline: Outline) -> list[int]:
     return found
 
 
-def _is_division(outline: Outline, at: int) -> bool:
+def _is_division(outline: BookOutline, at: int) -> bool:
     return at in outline.headings and outline.headings[at].style == "division"
 
 
-def _stands_alone(blocks: Sequence[Block], outline: Outline, at: int) -> bool:
+def _stands_alone(blocks: Sequence[TextBlock], outline: BookOutline, at: int) -> bool:
     """A part with a story of its own under it, and no chapter's heading."""
     words = 0
     for index in range(at + 1, len(blocks)):
@@ -124,7 +124,7 @@ def _stands_alone(blocks: Sequence[Block], outline: Outline, at: int) -> bool:
     return words > _TITLE_PAGE
 
 
-def _titles(blocks: Sequence[Block], outline: Outline, starts: list[int]) -> set[int]:
+def _titles(blocks: Sequence[TextBlock], outline: BookOutline, starts: list[int]) -> set[int]:
     """The headings whose title is the next block. A doubtful one counts if most chapters have the like."""
     sure, likely, usual_gap = set(), set(), max(1, median_low(block.gap for block in blocks))
     for at, stop in pairwise([*starts, len(blocks)]):
@@ -141,7 +141,7 @@ def _titles(blocks: Sequence[Block], outline: Outline, starts: list[int]) -> set
     return sure | likely if len(sure | likely) > len(outline.chapters) / 2 else sure
 
 
-def _like_a_title(block: Block, space_after: bool) -> bool:
+def _like_a_title(block: TextBlock, space_after: bool) -> bool:
     text = block.text
     is_motto = len(block.lines) > 1 and all(line.lstrip()[0].isupper() for line in block.lines) and not text.isupper()
     if is_motto or text.endswith((",", ":")):
@@ -153,7 +153,7 @@ def _like_a_title(block: Block, space_after: bool) -> bool:
     return block.words <= 40 and (set_apart or (is_title(text) and text[-1] not in "\"'\u201d\u2019"))
 
 
-def _ends(blocks: Sequence[Block], outline: Outline, at: int, stop: int, closing: bool) -> bool:
+def _ends(blocks: Sequence[TextBlock], outline: BookOutline, at: int, stop: int, closing: bool) -> bool:
     """Within a volume only its footnotes end a chapter early: a novel may print an "Advertisement" of its own."""
     block = blocks[at]
     if _is_division(outline, at):
@@ -173,16 +173,16 @@ def _ends(blocks: Sequence[Block], outline: Outline, at: int, stop: int, closing
     return kind == "end of volume" or (closing and kind is not None)
 
 
-def _is_announced(blocks: Sequence[Block], at: int) -> bool:
+def _is_announced(blocks: Sequence[TextBlock], at: int) -> bool:
     """A sentence that ends in a colon makes what follows the story's, whatever it says."""
     return _is_prose(before := blocks[at - 1]) and before.text.endswith((":", ":--", ":—"))
 
 
-def _is_brief(blocks: Sequence[Block], start: int, stop: int, most: int) -> bool:
+def _is_brief(blocks: Sequence[TextBlock], start: int, stop: int, most: int) -> bool:
     return all(words <= most for words in accumulate(blocks[at].words for at in range(start, stop)))
 
 
-def _before_title_page(blocks: Sequence[Block], first: int, end: int, names: set[str]) -> int:
+def _before_title_page(blocks: Sequence[TextBlock], first: int, end: int, names: set[str]) -> int:
     """The next volume may repeat the book's title above its own heading, and the last may close with it."""
     for at in range(end - 1, max(first, end - 12), -1):
         if _is_prose(blocks[at]) and blocks[at].words > 30:
@@ -192,7 +192,7 @@ def _before_title_page(blocks: Sequence[Block], first: int, end: int, names: set
     return end
 
 
-def _before_imprint(blocks: Sequence[Block], first: int, end: int) -> int:
+def _before_imprint(blocks: Sequence[TextBlock], first: int, end: int) -> int:
     for at in range(end - 1, first, -1):
         if is_imprint(blocks[at]) and not _is_announced(blocks, at):
             end = at
@@ -201,7 +201,7 @@ def _before_imprint(blocks: Sequence[Block], first: int, end: int) -> int:
     return end
 
 
-def _without_asides(blocks: Sequence[Block], removed: Bin) -> list[Block]:
+def _without_asides(blocks: Sequence[TextBlock], removed: LeftOut) -> list[TextBlock]:
     kept = []
     for block in blocks:
         if block.level or re.fullmatch(r"(?:[IVX]{1,6}|\d{1,3})\.?", block.text):
@@ -213,14 +213,14 @@ def _without_asides(blocks: Sequence[Block], removed: Bin) -> list[Block]:
     return kept
 
 
-def _is_prose(block: Block) -> bool:
+def _is_prose(block: TextBlock) -> bool:
     if block.level or is_byline(block.text):
         return False
     speech = block.text[0] in "\"'\u201c\u2018"
     return speech or (not is_title(block.text) and (block.words > 12 or bool(SENTENCE_END.search(block.text))))
 
 
-def _story(blocks: Sequence[Block], removed: Bin) -> list[Block]:
+def _story(blocks: Sequence[TextBlock], removed: LeftOut) -> list[TextBlock]:
     """With no headings to go by, only a title page and what follows "The End" can be told from the story."""
     first = next(
         (
@@ -239,17 +239,17 @@ def _story(blocks: Sequence[Block], removed: Bin) -> list[Block]:
     return _without_asides(blocks[first:end], removed)
 
 
-def _is_contents(before: Block, block: Block) -> bool:
+def _is_contents(before: TextBlock, block: TextBlock) -> bool:
     return matter_of(before) == "contents" and block.words / len(block.lines) < 9
 
 
-def _by_size(blocks: list[Block]) -> list[Section]:
+def _by_size(blocks: list[TextBlock]) -> list[RawChapter]:
     """Even pieces of whole paragraphs. A short book gets smaller ones, so that some can be held out."""
     words = sum(block.words for block in blocks)
     pieces = max(1, round(words / PIECE_WORDS), min(4, words // _LEAST_PIECE))
-    sections: dict[int, Section] = {}
+    sections: dict[int, RawChapter] = {}
     before = 0
     for block in blocks:
-        sections.setdefault((before + block.words // 2) * pieces // words, Section("")).blocks.append(block)
+        sections.setdefault((before + block.words // 2) * pieces // words, RawChapter("")).blocks.append(block)
         before += block.words
     return list(sections.values())

@@ -7,10 +7,10 @@ from pathlib import Path
 
 from lanewright.errors import LanewrightError
 from lanewright.voice.corpus.boilerplate import strip_boilerplate
-from lanewright.voice.corpus.book import Bin, Book
+from lanewright.voice.corpus.book import Book, LeftOut
 from lanewright.voice.corpus.chapters import split_chapters
+from lanewright.voice.corpus.folder import BookFile, RemovedText
 from lanewright.voice.corpus.layout import read_blocks
-from lanewright.voice.corpus.manifest import Removed, Source
 from lanewright.voice.corpus.sources import read_source
 from lanewright.voice.corpus.typography import (
     normalise,
@@ -25,18 +25,18 @@ RULES = 3  # raise it with any change to what a book becomes, so that `verify` d
 
 
 @dataclass(frozen=True)
-class Cleaned:
+class CleanedBook:
     book: Book
-    source: Source
+    source: BookFile
     chapters: list[tuple[str | None, list[str]]]  # each heading, with its paragraphs
     by_headings: bool
     unwrapped: str
-    removed: list[Removed]
+    removed: list[RemovedText]
 
 
-def clean_book(path: Path) -> Cleaned:
+def clean_book(path: Path) -> CleanedBook:
     book, source = read_source(path)
-    removed = Bin()
+    removed = LeftOut()
     try:
         book = strip_boilerplate(book, removed)
     except LanewrightError as error:
@@ -60,4 +60,4 @@ def clean_book(path: Path) -> Cleaned:
         chapters = [list(map(with_double_quotes, chapter)) for chapter in chapters]
     headings = (normalise(section.heading)[:200] or None for section in sections)
     headed = [(heading, chapter) for heading, chapter in zip(headings, chapters, strict=True) if chapter]
-    return Cleaned(book, source, headed, by_headings, digest(before), removed.contents())
+    return CleanedBook(book, source, headed, by_headings, digest(before), removed.contents())

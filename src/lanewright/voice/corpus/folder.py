@@ -1,24 +1,102 @@
-"""A corpus on disk: one text file for each chapter, with a blank line between paragraphs."""
+"""A corpus on disk: a manifest, and a text file for each chapter with a blank line between paragraphs."""
 
 from __future__ import annotations
 
+import json
 import shutil
 import tempfile
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Annotated, Literal
+
+from pydantic import Field
 
 from lanewright import paths
 from lanewright.errors import LanewrightError
-from lanewright.voice.corpus.manifest import (
-    MANIFEST,
-    WORKS,
-    ChapterEntry,
-    Manifest,
-    corpus_digest,
-    read_manifest,
-)
-from lanewright.voice.stored import as_written, digest, record_text
+from lanewright.voice.stored import Versioned, as_written, digest, read_record, record_text
+
+FORMAT_VERSION = 1
+MANIFEST = "manifest.json"
+WORKS = "works"
+
+BookFormat = Literal["text", "html", "epub"]
+
+
+@dataclass(frozen=True)
+class ChapterEntry:
+    file: Annotated[str, Field(pattern=rf"\A{WORKS}(/[\w-]+)+\.txt\z")]  # so it cannot lead out of the corpus
+    number: int
+    copy: int
+    heading: str | None
+    held_out: bool
+    words: int
+    digest: str
+
+
+@dataclass(frozen=True)
+class BookFile:
+    path: str
+    digest: str
+    format: BookFormat
+    encoding: str | None  # each page of an EPUB has its own
+
+
+@dataclass(frozen=True)
+class RemovedText:
+    """One kind of text that was left out of a work."""
+
+    what: str
+    words: int
+    starts: list[str]  # the first words of its largest pieces
+
+
+@dataclass(frozen=True)
+class WorkEntry:
+    id: str
+    title: str
+    author: str | None
+    rights: str | None
+    source: BookFile
+    split: Literal["headings", "size"]
+    unwrapped_digest: str  # of everything but whitespace: the same before and after unwrapping
+    removed: list[RemovedText]
+    chapters: list[ChapterEntry]
+
+
+@dataclass(frozen=True)
+class Renaming:
+    source_digest: str  # of the corpus that was renamed
+    seed: int
+    copies: int
+    files: dict[str, str]  # the digests of the map and of the record
+
+
+@dataclass(frozen=True)
+class CorpusManifest(Versioned):
+    digest: str
+    rules: int  # which edition of the cleaning rules made it
+    hold_out: float
+    seed: int
+    alphabet: str
+    warnings: list[str]
+    works: list[WorkEntry]
+    renaming: Renaming | None = None
+
+
+def corpus_digest(works: Iterable[WorkEntry]) -> str:
+    """Of the text and its split alone, so that it is the same on any machine and under any file names."""
+    rows = [[(each.number, each.copy, each.held_out, each.digest) for each in work.chapters] for work in works]
+    return digest(json.dumps(sorted(rows)))
+
+
+def alphabet_of(texts: Iterable[str]) -> str:
+    return "".join(sorted(set[str]().union(*texts) - {"\n"}))
+
+
+def read_manifest(folder: Path) -> CorpusManifest:
+    remedy = "give a folder that `lanewright corpus build` or `lanewright adapter rename` made, or make it again"
+    return read_record(folder / MANIFEST, CorpusManifest, FORMAT_VERSION, remedy)
 
 
 @dataclass(frozen=True)
@@ -38,7 +116,7 @@ class Chapter:
 @dataclass(frozen=True)
 class Corpus:
     path: Path
-    manifest: Manifest
+    manifest: CorpusManifest
     chapters: tuple[Chapter, ...]
 
     @property
@@ -77,7 +155,7 @@ def open_corpus(folder: Path) -> Corpus:
     return read_corpus(folder, manifest)
 
 
-def read_corpus(folder: Path, manifest: Manifest) -> Corpus:
+def read_corpus(folder: Path, manifest: CorpusManifest) -> Corpus:
     """The chapters as they are now, changed or not."""
     chapters = (
         Chapter(work.id, entry.number, entry.copy, entry.held_out, entry.file, _paragraphs(folder / entry.file))
@@ -92,7 +170,7 @@ def _paragraphs(path: Path) -> tuple[str, ...]:
     return tuple(filter(None, text.removesuffix("\n").split("\n\n")))
 
 
-def stored(paragraphs: Iterable[str]) -> str:
+def chapter_text(paragraphs: Iterable[str]) -> str:
     return "\n\n".join(paragraphs) + "\n"
 
 
@@ -100,15 +178,15 @@ def count_words(text: str) -> int:
     return len(text.replace("—", " ").split())
 
 
-def entries(manifest: Manifest) -> list[ChapterEntry]:
+def entries(manifest: CorpusManifest) -> list[ChapterEntry]:
     return [entry for work in manifest.works for entry in work.chapters]
 
 
-def changed_files(folder: Path, manifest: Manifest) -> list[str]:
+def changed_files(folder: Path, manifest: CorpusManifest) -> list[str]:
     return [entry.file for entry in entries(manifest) if digest(as_written(folder / entry.file)) != entry.digest]
 
 
-def stray_files(folder: Path, manifest: Manifest) -> list[str]:
+def stray_files(folder: Path, manifest: CorpusManifest) -> list[str]:
     """Hidden files, which file managers leave about, do not count."""
     found = {path.relative_to(folder).as_posix() for path in (folder / WORKS).rglob("[!.]*") if not path.is_dir()}
     return sorted(found - {entry.file for entry in entries(manifest)})
@@ -137,7 +215,7 @@ def require_replaceable(folder: Path, *, renamed: bool, force: bool) -> None:
         raise LanewrightError(what, where=str(folder), remedy=f"add --force, or {elsewhere}")
 
 
-def write_corpus(folder: Path, manifest: Manifest, texts: Mapping[str, str]) -> None:
+def write_corpus(folder: Path, manifest: CorpusManifest, texts: Mapping[str, str]) -> None:
     """Everything is written aside first, so that a full disk leaves the old corpus as it was."""
     paths.require_space(folder, sum(map(len, texts.values())) * 2, "the corpus")
     aside = Path(tempfile.mkdtemp(prefix=".partial-", dir=folder))

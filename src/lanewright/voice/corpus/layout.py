@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 from itertools import pairwise
 
-from lanewright.voice.corpus.book import Bin, Block
+from lanewright.voice.corpus.book import LeftOut, TextBlock
 from lanewright.voice.corpus.headings import is_title, parse_heading
 
 SENTENCE_END = re.compile(r"(?:[.!?…:]|--|—)[\"'\u201d\u2019_)\]»]*$")
@@ -16,11 +16,11 @@ _MARKED = re.compile(r"(#{1,6}) +(\S.*)")
 _LONG_BLOCK = 40  # lines; where most of a book is in such blocks, blank lines do not part its paragraphs
 
 
-def read_blocks(text: str, removed: Bin, *, as_typed: bool) -> list[Block]:
+def read_blocks(text: str, removed: LeftOut, *, as_typed: bool) -> list[TextBlock]:
     """The paragraphs of HTML are known; only a text that is as it was typed needs its habits worked out."""
     blocks = list(_between_blank_lines(text, removed))
     if as_typed and _double_spaced(blocks):
-        blocks = list(_between_blank_lines(re.sub(r"\n\n", "\n", text), Bin()))
+        blocks = list(_between_blank_lines(re.sub(r"\n\n", "\n", text), LeftOut()))
     blocks = [part for block in blocks for part in _headings_apart(block)]
     if as_typed and _one_line_each(blocks):
         blocks = [part for block in blocks for part in _cut(block, _after_whole_lines(block.lines))]
@@ -33,7 +33,7 @@ def indent_of(line: str) -> int:
     return len(line) - len(line.lstrip())
 
 
-def _between_blank_lines(text: str, removed: Bin) -> Iterator[Block]:
+def _between_blank_lines(text: str, removed: LeftOut) -> Iterator[TextBlock]:
     lines: list[str] = []
     gap = 4  # the top of the file is as good as a new page
     for line in [*text.expandtabs(4).split("\n"), ""]:
@@ -43,22 +43,22 @@ def _between_blank_lines(text: str, removed: Bin) -> Iterator[Block]:
             lines.append(line)
             continue
         if lines:
-            yield Block(tuple(lines), gap)
+            yield TextBlock(tuple(lines), gap)
             lines, gap = [], 0
         if ornament:
             removed.add("ornaments", line)
             gap -= 1
         elif marked:
-            yield Block((marked[2].rstrip("# ") or marked[2],), gap, len(marked[1]))
+            yield TextBlock((marked[2].rstrip("# ") or marked[2],), gap, len(marked[1]))
             gap = 0
         gap += blank
 
 
-def _share(blocks: list[Block], some: list[Block]) -> float:
+def _share(blocks: list[TextBlock], some: list[TextBlock]) -> float:
     return sum(block.words for block in some) / max(1, sum(block.words for block in blocks))
 
 
-def _double_spaced(blocks: list[Block]) -> bool:
+def _double_spaced(blocks: list[TextBlock]) -> bool:
     """Hard-wrapped, with a blank line after every line."""
     broken = [
         before
@@ -68,7 +68,7 @@ def _double_spaced(blocks: list[Block]) -> bool:
     return _share(blocks, broken) > 0.4
 
 
-def _one_line_each(blocks: list[Block]) -> bool:
+def _one_line_each(blocks: list[TextBlock]) -> bool:
     """Whether a line break, with no blank line, is how this text ends a paragraph."""
     lines = [line for block in blocks for line in block.lines[:-1]]
     whole = sum(len(line) for line in lines if SENTENCE_END.search(line[-12:]))
@@ -76,7 +76,7 @@ def _one_line_each(blocks: list[Block]) -> bool:
     return whole > 0.8 * sum(map(len, lines)) and _share(blocks, several) > 0.5
 
 
-def _cut(block: Block, places: list[int]) -> list[Block]:
+def _cut(block: TextBlock, places: list[int]) -> list[TextBlock]:
     if not (places := sorted({place for place in places if 0 < place < len(block.lines)})):
         return [block]
     return [
@@ -85,7 +85,7 @@ def _cut(block: Block, places: list[int]) -> list[Block]:
     ]
 
 
-def _headings_apart(block: Block) -> list[Block]:
+def _headings_apart(block: TextBlock) -> list[TextBlock]:
     """A heading with no blank line after it, or before it; and each line of a table of contents."""
     lines, places = block.lines, [0]
     for at, line in enumerate(lines if len(lines) > 1 else ()):

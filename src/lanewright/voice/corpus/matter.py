@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from typing import Literal
 
-from lanewright.voice.corpus.book import Block
+from lanewright.voice.corpus.book import TextBlock
 from lanewright.voice.corpus.headings import is_title
 
 Matter = Literal["contents", "notes", "transcriber", "end of volume", "end", "other"]
@@ -44,7 +44,7 @@ _OPENING = re.compile(rf"(?i)(?:the )?(?:prologue|prelude|proem|induction){_MORE
 _CLOSING = re.compile(rf"(?i)(?:the )?(?:epilogue|conclusion|finale|interlude|l'envoi|postlude){_MORE}")
 
 
-def matter_of(block: Block) -> Matter | None:
+def matter_of(block: TextBlock) -> Matter | None:
     if _TRANSCRIBER.match(block.lines[0].strip()[:80]):
         return "transcriber"
     text = _as_heading(block.lines[0]) if len(block.lines) > 2 else _as_heading(block.text)
@@ -58,7 +58,7 @@ def matter_of(block: Block) -> Matter | None:
     return kind
 
 
-def is_imprint(block: Block) -> bool:
+def is_imprint(block: TextBlock) -> bool:
     """A printer's or a publisher's line. A story may have the like, so it counts only at a book's two ends."""
     return block.words <= 80 and bool(_IMPRINT.match(block.text.replace("_", "")))
 
@@ -67,15 +67,15 @@ def is_byline(text: str) -> bool:
     return text.lower() == "by" or (text[:3].lower() == "by " and len(text) < 80 and is_title(text[3:]))
 
 
-def is_prologue(block: Block) -> bool:
+def is_prologue(block: TextBlock) -> bool:
     return _is(_OPENING, block)
 
 
-def is_epilogue(block: Block) -> bool:
+def is_epilogue(block: TextBlock) -> bool:
     return _is(_CLOSING, block)
 
 
-def _is(pattern: re.Pattern[str], block: Block) -> bool:
+def _is(pattern: re.Pattern[str], block: TextBlock) -> bool:
     text = _as_heading(block.text)
     return bool(pattern.fullmatch(text)) and bool(block.level or is_title(text))
 

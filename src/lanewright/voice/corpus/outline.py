@@ -8,7 +8,7 @@ from functools import cached_property
 from itertools import accumulate, pairwise, takewhile
 from statistics import median_low
 
-from lanewright.voice.corpus.book import Block
+from lanewright.voice.corpus.book import TextBlock
 from lanewright.voice.corpus.headings import LAST, Heading, is_title, parse_heading
 from lanewright.voice.corpus.matter import Matter, is_byline, matter_of
 
@@ -17,25 +17,25 @@ _RESTART = 1.5  # in chapters: what a count must gain by starting again with no 
 
 
 @dataclass(frozen=True)
-class Outline:
+class BookOutline:
     chapters: list[int]  # each is a block's index
     contents: list[int]  # the same headings, where a table lists them
     headings: dict[int, Heading]  # all that could be one
 
 
-def find_outline(blocks: Sequence[Block]) -> Outline:
+def find_outline(blocks: Sequence[TextBlock]) -> BookOutline:
     book = _Book(blocks)
     chapters, contents = book.without_contents(book.by_keyword("chapter"))
     for found in book.numbered(chapters):
         if book.is_spread(found):
-            return Outline(found, contents if found is chapters else [], book.headings)
+            return BookOutline(found, contents if found is chapters else [], book.headings)
     if chapters and book.before[chapters[0]] < 0.9 * book.before[-1]:  # uneven, but they say that they are chapters
-        return Outline(chapters, contents, book.headings)
-    return Outline(next(filter(book.is_spread, book.otherwise()), []), [], book.headings)
+        return BookOutline(chapters, contents, book.headings)
+    return BookOutline(next(filter(book.is_spread, book.otherwise()), []), [], book.headings)
 
 
 class _Book:
-    def __init__(self, blocks: Sequence[Block]) -> None:
+    def __init__(self, blocks: Sequence[TextBlock]) -> None:
         self.blocks = blocks
         self.before = [0, *accumulate(block.words for block in blocks)]
         parsed = ((at, _heading(block)) for at, block in enumerate(blocks))
@@ -86,7 +86,7 @@ class _Book:
         yield self.with_text([at for at in titles if blocks[at].text.strip(" .").casefold() in listed])
         yield self.with_text([at for at in titles if blocks[at].text.isupper()])
 
-    def _contents(self) -> Iterator[Block]:
+    def _contents(self) -> Iterator[TextBlock]:
         listing = False
         for block in self.blocks:
             listing = matter_of(block) == "contents" or (listing and block.words / len(block.lines) < 10)
@@ -180,14 +180,14 @@ class _Book:
         return self.without_contents(chain[::-1])[0]
 
 
-def _heading(block: Block) -> Heading | None:
+def _heading(block: TextBlock) -> Heading | None:
     if len(block.lines) > 6 or not (heading := parse_heading(" ".join(block.lines))):
         return None
     longest = 80 if heading.style == "chapter" else 25
     return heading if block.words <= longest else None
 
 
-def _could_be_title(block: Block) -> bool:
+def _could_be_title(block: TextBlock) -> bool:
     plain = block.text.strip("_*")
     if block.words > 14 or len(block.lines) > 2 or plain.endswith((",", ";", ":", "--", "—", '"', "\u201d")):
         return False

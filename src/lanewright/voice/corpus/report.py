@@ -7,21 +7,20 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-import msgspec
-
 from lanewright.checks.check import Check
 from lanewright.stats.rules import overall
-from lanewright.voice.corpus.manifest import Manifest
+from lanewright.voice.corpus.folder import CorpusManifest
+from lanewright.voice.stored import as_document
 
 
-def built(manifest: Manifest, folder: Path) -> dict[str, Any]:
+def built(manifest: CorpusManifest, folder: Path) -> dict[str, Any]:
     works = [
         {
             "id": work.id,
             "title": work.title,
             "author": work.author,
             "rights": work.rights,
-            "source": msgspec.to_builtins(work.source),
+            "source": as_document(work.source),
             "split": work.split,
             "chapters": len(work.chapters),
             "words": sum(entry.words for entry in work.chapters),
@@ -53,7 +52,7 @@ def built_lines(document: dict[str, Any]) -> Iterator[str]:
     yield from (f"warning: {warning}" for warning in document["warnings"])
 
 
-def verified(manifest: Manifest, folder: Path, checks: list[Check]) -> dict[str, Any]:
+def verified(manifest: CorpusManifest, folder: Path, checks: list[Check]) -> dict[str, Any]:
     return {
         "verdict": overall(check.verdict for check in checks),
         "path": str(folder.absolute()),

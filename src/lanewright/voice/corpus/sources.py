@@ -8,7 +8,7 @@ from pathlib import Path
 from lanewright.errors import LanewrightError
 from lanewright.voice.corpus.book import Book
 from lanewright.voice.corpus.epub import read_epub
-from lanewright.voice.corpus.manifest import Format, Source
+from lanewright.voice.corpus.folder import BookFile, BookFormat
 from lanewright.voice.corpus.plain import NOT_A_BOOK, decode, tidy
 from lanewright.voice.corpus.xhtml import page_text
 from lanewright.voice.stored import digest
@@ -22,13 +22,13 @@ _XML = re.compile(r"(?i)\s*<(?:\?xml|!doctype)")
 _ZIP = b"PK\x03\x04"
 
 
-def read_source(path: Path) -> tuple[Book, Source]:
+def read_source(path: Path) -> tuple[Book, BookFile]:
     try:
         raw = _read(path)
         book, form, encoding = _book(raw)
     except LanewrightError as error:
         raise error.at(str(path)) from error.__cause__
-    return book, Source(str(path.absolute()), digest(raw), form, encoding)
+    return book, BookFile(str(path.absolute()), digest(raw), form, encoding)
 
 
 def _read(path: Path) -> bytes:
@@ -48,7 +48,7 @@ def _read(path: Path) -> bytes:
     return raw
 
 
-def _book(raw: bytes) -> tuple[Book, Format, str | None]:
+def _book(raw: bytes) -> tuple[Book, BookFormat, str | None]:
     if raw.startswith(_ZIP):
         return read_epub(raw), "epub", None
     if _OTHER_FORMATS.match(raw):

@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterable, Sequence
 from itertools import pairwise
 
-from lanewright.voice.corpus.book import Block
+from lanewright.voice.corpus.book import TextBlock
 from lanewright.voice.corpus.layout import indent_of
 
 _USUAL_WIDTH = 70
@@ -19,13 +19,13 @@ def ink(texts: Iterable[str]) -> str:
     return "".join("".join(text.split()) for text in texts)
 
 
-def wrap_width(blocks: Sequence[Block]) -> int:
+def wrap_width(blocks: Sequence[TextBlock]) -> int:
     """How long a line of this book's prose is, judged by those that break in the middle of a sentence."""
     full = sorted(len(line) for block in blocks for line, after in pairwise(block.lines) if after[:1].islower())
     return full[len(full) * 9 // 10] if len(full) >= 3 else _USUAL_WIDTH
 
 
-def unwrap(block: Block, width: int) -> str:
+def unwrap(block: TextBlock, width: int) -> str:
     lines = [" ".join(line.split()) for line in block.lines]
     if _is_verse(block.lines, width):
         return "\n".join(lines)

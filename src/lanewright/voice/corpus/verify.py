@@ -12,14 +12,17 @@ from lanewright.voice.corpus.boilerplate import boilerplate_in
 from lanewright.voice.corpus.build import held_out_of
 from lanewright.voice.corpus.clean import RULES, clean_book
 from lanewright.voice.corpus.folder import (
+    CorpusManifest,
+    WorkEntry,
+    alphabet_of,
     changed_files,
+    chapter_text,
+    corpus_digest,
     count_words,
     entries,
     read_corpus,
-    stored,
     stray_files,
 )
-from lanewright.voice.corpus.manifest import Manifest, WorkEntry, alphabet_of, corpus_digest
 from lanewright.voice.stored import digest
 
 _AGAIN = "make the corpus again"
@@ -32,7 +35,7 @@ def judged(name: str, faults: list[str], if_sound: str, remedy: str = _AGAIN) ->
     return Check(name, "pass", if_sound)
 
 
-def verify_corpus(folder: Path, manifest: Manifest, sources: Path | None, progress: Progress) -> list[Check]:
+def verify_corpus(folder: Path, manifest: CorpusManifest, sources: Path | None, progress: Progress) -> list[Check]:
     checks = list(stored_checks(folder, manifest))
     moved = [
         f"{work.id} holds out other chapters than its seed chose"
@@ -47,7 +50,7 @@ def verify_corpus(folder: Path, manifest: Manifest, sources: Path | None, progre
     return checks
 
 
-def stored_checks(folder: Path, manifest: Manifest) -> Iterator[Check]:
+def stored_checks(folder: Path, manifest: CorpusManifest) -> Iterator[Check]:
     """All that needs no source."""
     files = [
         f"{name} {'has changed' if (folder / name).exists() else 'is missing'}"
@@ -85,11 +88,11 @@ def _source_file(work: WorkEntry, sources: Path | None) -> Path:
     return sources / Path(work.source.path).name if sources else Path(work.source.path)
 
 
-def _remake(work: WorkEntry, manifest: Manifest, sources: Path | None) -> Check:
+def _remake(work: WorkEntry, manifest: CorpusManifest, sources: Path | None) -> Check:
     if (check := source_check(work, sources)).verdict != "pass":
         return check
     name, cleaned = check.name, clean_book(file := _source_file(work, sources))
-    again = [digest(stored(paragraphs)) for _, paragraphs in cleaned.chapters]
+    again = [digest(chapter_text(paragraphs)) for _, paragraphs in cleaned.chapters]
     if (again, cleaned.unwrapped) == ([entry.digest for entry in work.chapters], work.unwrapped_digest):
         return Check(name, "pass", "unchanged; it gives the same chapters, and unwrapping changes only whitespace")
     if manifest.rules != RULES:

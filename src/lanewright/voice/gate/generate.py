@@ -9,7 +9,7 @@ from typing import Any
 
 from lanewright.client import Client, RefusedError
 from lanewright.errors import LanewrightError
-from lanewright.voice.gate.rule import Sample
+from lanewright.voice.gate.rule import GateSample
 from lanewright.voice.pairs.folder import Pair
 
 
@@ -29,29 +29,29 @@ class Sampling:
         return asked | plain | {"max_tokens": max_tokens, "temperature": self.temperature, "seed": self.seed + number}
 
 
-async def _sample(client: Client, request: Mapping[str, Any], number: int) -> Sample:
+async def _sample(client: Client, request: Mapping[str, Any], number: int) -> GateSample:
     try:
         reply = await client.generate(request)
     except RefusedError as error:
         if error.unparsed:  # the arm's own fault, which another try would hide
-            return Sample("", cut_off=True)
+            return GateSample("", cut_off=True)
         if error.status != 400:
             raise
         remedy = "the lane needs a chat template, and a context with room for a prompt and --max-tokens"
         raise LanewrightError(f"the lane refuses prompt {number + 1}: {error.what}", remedy=remedy) from None
-    return Sample(reply.content.encode(errors="replace").decode().strip(), reply.finish_reason == "length")
+    return GateSample(reply.content.encode(errors="replace").decode().strip(), reply.finish_reason == "length")
 
 
-async def write(
+async def generate_samples(
     client: Client,
     requests: Sequence[Mapping[str, Any]],
     fields: Mapping[str, Any],
     at_once: int,
-    taken: Callable[[int, Sample], None],
-) -> list[Sample]:
+    taken: Callable[[int, GateSample], None],
+) -> list[GateSample]:
     room = asyncio.Semaphore(at_once)
 
-    async def one(number: int) -> Sample:
+    async def one(number: int) -> GateSample:
         async with room:
             sample = await _sample(client, {**requests[number], **fields}, number)
         taken(number, sample)

@@ -24,7 +24,7 @@ _TOKENS_PER_WORD = 1.6  # with room to spare, for English
 
 
 @dataclass(frozen=True)
-class Rule:
+class GateRule:
     min_words: int
     max_words: int
     max_tokens: int
@@ -35,13 +35,13 @@ class Rule:
 
 
 @dataclass(frozen=True)
-class Sample:
+class GateSample:
     text: str
     cut_off: bool = False  # by the limit on tokens, or by the engine
 
 
 @dataclass(frozen=True)
-class Material:
+class GateTexts:
     prompts: Sequence[Pair]  # whose own texts are the author's arm
     reference: tuple[str, ...]  # the rest of the held-out text
     training: Sequence[Pair]
@@ -51,8 +51,8 @@ class Material:
         return self.prompts[0].beat is None
 
     @property
-    def author(self) -> list[Sample]:
-        return [Sample(pair.text) for pair in self.prompts]
+    def author(self) -> list[GateSample]:
+        return [GateSample(pair.text) for pair in self.prompts]
 
     @cached_property
     def beat_stems(self) -> list[set[str]]:
@@ -63,7 +63,7 @@ class Material:
 
 
 @dataclass(frozen=True)
-class Finding:
+class AxisCheck:
     axis: str | None  # the proof belongs to none
     check: Check
     smallest_effect: float | None = None  # how far from the margin a result must lie to be told from it
@@ -72,28 +72,28 @@ class Finding:
         return asdict(self.check) | {"axis": self.axis, "smallest_effect": self.smallest_effect}
 
 
-def material_of(pairs: Pairs, wanted: int) -> Material:
+def gate_texts(pairs: Pairs, wanted: int) -> GateTexts:
     """At least half of the held-out text is kept apart from the prompts, to measure against."""
     prompts = pairs.prompts[: min(wanted, len(pairs.held_out) // 2)]
     if len(prompts) < 2:
         what = f"the corpus is too small: its held-out chapters give {len(prompts)} prompts"
         raise LanewrightError(what, where=str(pairs.path), remedy="hold out more, and make the pairs again")
     taken = {pair.id for pair in prompts}
-    return Material(prompts, tuple(pair.text for pair in pairs.held_out if pair.id not in taken), pairs.train)
+    return GateTexts(prompts, tuple(pair.text for pair in pairs.held_out if pair.id not in taken), pairs.train)
 
 
-def rule_for(pairs: Pairs, asked: dict[str, Any]) -> Rule:
+def rule_for(pairs: Pairs, asked: dict[str, Any]) -> GateRule:
     """The length band is by default that of the pairs' passages, widened."""
     settings, given = pairs.manifest.settings, {name: value for name, value in asked.items() if value is not None}
     band = {"min_words": settings.min_words // 2, "max_words": settings.max_words * 5 // 4} | given
     # A raw continuation never ends by itself, so its limit is what keeps it in the band.
     tokens = band["max_words"] if settings.raw else math.ceil(band["max_words"] * _TOKENS_PER_WORD)
-    return Rule(**{"max_tokens": tokens} | band)
+    return GateRule(**{"max_tokens": tokens} | band)
 
 
-def refuse_unmeetable(rule: Rule, material: Material) -> None:
+def refuse_unmeetable(rule: GateRule, texts: GateTexts) -> None:
     """No candidate can be asked for more than the author gives."""
-    lengths = [count_words(pair.text) for pair in material.prompts]
+    lengths = [count_words(pair.text) for pair in texts.prompts]
     within = sum(rule.min_words <= length <= rule.max_words for length in lengths)
     roomy = sum(length <= rule.max_tokens for length in lengths)
     span = f"the author's own passages have {min(lengths)} to {max(lengths)} words"
@@ -126,7 +126,7 @@ def doubted(check: Check, why: str) -> Check:
 
 def excess(
     axis: str, name: str, fault: str, ours: Sequence[bool], theirs: Sequence[bool], whose: str, margin: float
-) -> Finding:
+) -> AxisCheck:
     """By how much a fault is commoner in the candidate's samples than in another arm's, prompt by prompt."""
     found: Interval = bounded_mean([one - other for one, other in zip(ours, theirs, strict=True)], -1, 1, RISK)
     verdict, reach = judge(found, margin), max(found.high - found.estimate, found.estimate - found.low)
@@ -136,4 +136,4 @@ def excess(
     )
     doubt = f"the smallest effect that {len(ours)} prompts could show is {100 * reach:.0f} points from the margin"
     check = Check(name, verdict, summary, None, None, found.estimate, found.low, found.high, margin, len(ours))
-    return Finding(axis, doubted(check, doubt), reach)
+    return AxisCheck(axis, doubted(check, doubt), reach)

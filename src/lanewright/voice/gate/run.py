@@ -30,13 +30,11 @@ from lanewright.servers.launch.launch import Launch, lane_redactor
 from lanewright.servers.launch.prepare import check_lane, prepare_launch
 from lanewright.stats.rules import RISK, overall
 from lanewright.store.runs import Record, Recording, open_store
-from lanewright.voice.gate.generate import Sampling, write
-from lanewright.voice.gate.judge import Judge
-from lanewright.voice.gate.rule import Finding, Sample, prompts_needed
-from lanewright.voice.gate.voice import LEAST_PROMPTS
-from lanewright.voice.lora.base import base_of, check_fits
+from lanewright.voice.gate.generate import Sampling, generate_samples
+from lanewright.voice.gate.judge import LEAST_PROMPTS, AdapterJudge
+from lanewright.voice.gate.rule import AxisCheck, GateSample, prompts_needed
 from lanewright.voice.lora.card import write_card
-from lanewright.voice.lora.export import export, library
+from lanewright.voice.lora.export import base_of, check_fits, export, library
 from lanewright.voice.lora.weights import Adapter
 from lanewright.voice.pairs.folder import Pairs, open_pairs
 from lanewright.voice.stored import digest
@@ -78,7 +76,7 @@ def _with_adapters(plain: Launch, adapters: Sequence[Adapter], folder: Path, pro
     return prepare_launch(lane.model_copy(update=change), progress, beside=plain)
 
 
-def _opening(adapter: Adapter, plain: Launch, launch: Launch, judge: Judge, frozen: Record) -> Record:
+def _opening(adapter: Adapter, plain: Launch, launch: Launch, judge: AdapterJudge, frozen: Record) -> Record:
     """In a canary's form, so that whatever shows runs shows this one."""
     empty: Record = {name: [] for name in ("proofs", "baseline_proofs", "checks", "gains", "matches", "side_by_side")}
     return empty | {
@@ -110,11 +108,11 @@ def _proof(launch: Launch, effects: Record, name: str) -> Proof:
     )
 
 
-async def _sample(twins: Twins, arms: Sequence[_Arm], judge: Judge, frozen: Record, progress: Progress) -> None:
+async def _sample(twins: Twins, arms: Sequence[_Arm], judge: AdapterJudge, frozen: Record, progress: Progress) -> None:
     launch, requests = twins.launches["twin"], frozen["requests"]
     lora, at_once = launch.engine.lora, frozen["sampling"]["concurrency"]
 
-    def taken(label: str, side: str, takers: Sequence[_Arm], number: int, sample: Sample) -> None:
+    def taken(label: str, side: str, takers: Sequence[_Arm], number: int, sample: GateSample) -> None:
         progress.step(f"{label} is writing: {number + 1} of {len(requests)}")
         for arm in takers:
             arm.run.add_sample("voice", number, side, asdict(sample))
@@ -128,7 +126,7 @@ async def _sample(twins: Twins, arms: Sequence[_Arm], judge: Judge, frozen: Reco
                 proof = _proof(launch, facts["effects"], arm.name)
                 check = judge_proofs([], [proof], [proof.knob])[0]
                 arm.run.update(
-                    launch.redactor.data({"proofs": [asdict(proof)], "checks": [Finding(None, check).document()]})
+                    launch.redactor.data({"proofs": [asdict(proof)], "checks": [AxisCheck(None, check).document()]})
                 )
                 if check.verdict == "fail":  # it would only write what the base does
                     arm.run.update({"verdict": "fail"})
@@ -137,14 +135,14 @@ async def _sample(twins: Twins, arms: Sequence[_Arm], judge: Judge, frozen: Reco
             if not proven:
                 return
             noted = partial(taken, "the base model", "baseline", [arm for arm, _ in proven])
-            base = await write(target.client, requests, lora.uncached, at_once, noted)
+            base = await generate_samples(target.client, requests, lora.uncached, at_once, noted)
             for arm, check in proven:
                 fields = lora.picking(launch.knobs)[arm.name] | lora.uncached
                 noted = partial(taken, arm.adapter.label, "candidate", [arm])
-                found = judge.compare(base, await write(target.client, requests, fields, at_once, noted))
+                found = judge.compare(base, await generate_samples(target.client, requests, fields, at_once, noted))
                 verdict = overall([check.verdict, found["verdict"]])
                 arm.run.update(
-                    found | {"verdict": verdict, "checks": [Finding(None, check).document(), *found["checks"]]}
+                    found | {"verdict": verdict, "checks": [AxisCheck(None, check).document(), *found["checks"]]}
                 )
     except TwinError as failure:
         what = f"{failure}" + (f" ({failure.evidence})" if failure.evidence else "")
@@ -154,8 +152,8 @@ async def _sample(twins: Twins, arms: Sequence[_Arm], judge: Judge, frozen: Reco
         await twins.close()
 
 
-def _freeze(adapters: Sequence[Adapter], pairs: Pairs, judge: Judge, sampling: Sampling) -> Record:
-    prompts = judge.material.prompts
+def _freeze(adapters: Sequence[Adapter], pairs: Pairs, judge: AdapterJudge, sampling: Sampling) -> Record:
+    prompts = judge.texts.prompts
     frozen = {
         "candidate_digests": [adapter.digest for adapter in adapters],
         "pairs_digest": pairs.manifest.digest,
@@ -167,14 +165,14 @@ def _freeze(adapters: Sequence[Adapter], pairs: Pairs, judge: Judge, sampling: S
 
 
 def run_gate(
-    lane: Lane, adapters: Sequence[Adapter], pairs: Pairs, judge: Judge, sampling: Sampling, progress: Progress
+    lane: Lane, adapters: Sequence[Adapter], pairs: Pairs, judge: AdapterJudge, sampling: Sampling, progress: Progress
 ) -> list[Record]:
     started, progress = time.monotonic(), RecordedProgress(progress, lane_redactor(lane))
     adapters = list({adapter.digest: adapter for adapter in adapters}.values())
     if lane.twin.host:
         remedy = "run the gate on that host"
         raise LanewrightError("a twin on another host cannot read the adapter", where=lane.where("twin"), remedy=remedy)
-    count, rule = len(judge.material.prompts), judge.rule
+    count, rule = len(judge.texts.prompts), judge.rule
     if count < (needed := max(LEAST_PROMPTS, prompts_needed(min(rule.copy_margin, rule.damage_margin)))):
         progress.warn(f"{count} prompts can show a failure, but a pass takes at least {needed}")
     check_lane(lane)

@@ -6,8 +6,6 @@ import json
 from collections.abc import Iterator
 from pathlib import Path
 
-import msgspec
-
 from lanewright import paths
 from lanewright.compare.report.markdown import escaped
 from lanewright.files import write_atomically
@@ -17,6 +15,7 @@ from lanewright.store.runs import Record
 from lanewright.voice.lora.export import shelf_of
 from lanewright.voice.lora.weights import Adapter
 from lanewright.voice.pairs.folder import prompt_for
+from lanewright.voice.stored import as_document
 
 CARD = "CARD.md"
 
@@ -46,7 +45,7 @@ def card_of(adapter: Adapter) -> Record:
         "digest": adapter.digest,
         "base": adapter.base_name,
         "rank": adapter.rank,
-        "training": msgspec.to_builtins(adapter.training),
+        "training": adapter.training and as_document(adapter.training),
         "gates": [
             {"run": run["id"]} | {key: run[key] for key in ("lane", "started", "verdict", "checks")} for run in gates
         ],

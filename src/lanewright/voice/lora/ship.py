@@ -19,9 +19,8 @@ from lanewright.progress import Progress
 from lanewright.servers.launch.prepare import check_lane, prepare_launch
 from lanewright.store.production import open_production
 from lanewright.store.runs import Record
-from lanewright.voice.lora.base import base_of, check_fits
 from lanewright.voice.lora.card import write_card
-from lanewright.voice.lora.export import export, shelf_of
+from lanewright.voice.lora.export import base_of, check_fits, export, shelf_of
 from lanewright.voice.lora.weights import Adapter
 
 _SHIPPED = ("digest", "path", "file_digest", "card")

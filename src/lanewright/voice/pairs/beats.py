@@ -8,10 +8,11 @@ import re
 from collections import Counter
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-import msgspec
+from pydantic import TypeAdapter, ValidationError
 
 from lanewright.client import RefusedError
 from lanewright.errors import LanewrightError
@@ -25,6 +26,7 @@ from lanewright.voice.stored import as_written
 from lanewright.voice.words import grams, stems, words_of
 
 REPLIES = "replies.jsonl"
+_REPLY = TypeAdapter(dict[str, str])  # by the digest of its request
 _TEMPERATURES = (0.3, 0.7, 1.0)  # one attempt at each
 _TOKENS, _LEAST_WORDS, _MOST_WORDS = 64, 3, 45
 _PATIENCE = 30  # passages that may be dropped in a row
@@ -87,8 +89,8 @@ class Labeller:
         self._known: dict[str, str] = {}
         self.rejected: Counter[str] = Counter()
         for line in as_written(self._file).splitlines():
-            with suppress(msgspec.DecodeError, UnicodeDecodeError):  # a kill may have cut the last one short
-                self._known |= msgspec.json.decode(line, type=dict[str, str])
+            with suppress(ValidationError):  # a kill may have cut the last one short
+                self._known |= _REPLY.validate_json(line)
 
     async def _reply(self, text: str, temperature: float) -> str:
         target, messages = self._target, _messages(text)
@@ -117,7 +119,7 @@ class Labeller:
                 remedy = "the model needs a chat template, and a context with room for the longest passage"
                 raise LanewrightError(f"the server refuses passage {pair.id}: {error.what}", remedy=remedy) from None
             if not (fault := fault_of(beat, pair, self._names_in)):
-                return msgspec.structs.replace(pair, beat=beat, label=MODEL_LABELLED)
+                return replace(pair, beat=beat, label=MODEL_LABELLED)
             self.rejected[fault] += 1
         return None
 

@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
-import msgspec
+from pydantic import TypeAdapter, ValidationError
 
 from lanewright.errors import LanewrightError
 from lanewright.files import write_atomically
-from lanewright.voice.stored import as_written, digest, read_record, write_record
+from lanewright.voice.stored import Versioned, as_written, damaged, digest, read_record, write_record
 
 FORMAT_VERSION = 1
 MANIFEST, TRAIN, HELD_OUT = "pairs.json", "train.jsonl", "held-out.jsonl"
@@ -18,7 +18,8 @@ MODEL_LABELLED = "model-labelled"
 _MAKE = "`lanewright adapter pairs` makes such a folder"
 
 
-class Pair(msgspec.Struct, frozen=True):
+@dataclass(frozen=True)
+class Pair:
     work: str
     chapter: int
     copy: int
@@ -38,12 +39,16 @@ class Pair(msgspec.Struct, frozen=True):
         return prompt_for(self.beat, self.context) if self.beat else f"{self.context}\n\n" * bool(self.context)
 
 
+_PAIR = TypeAdapter(Pair)
+
+
 def prompt_for(beat: str, context: str = "") -> str:
     so_far = f"The story so far:\n{context}\n\n" if context else ""
     return f"{so_far}Write the next passage of the novel.\n\nWhat happens: {beat}"
 
 
-class Settings(msgspec.Struct, frozen=True):
+@dataclass(frozen=True)
+class Settings:
     raw: bool = False
     seed: int = 0
     examples: int | None = None  # at most
@@ -53,13 +58,15 @@ class Settings(msgspec.Struct, frozen=True):
     context_share: float = 0.3
 
 
-class Credit(msgspec.Struct, frozen=True):
+@dataclass(frozen=True)
+class Credit:
     title: str
     author: str | None
     rights: str | None
 
 
-class Origin(msgspec.Struct, frozen=True):
+@dataclass(frozen=True)
+class Origin:
     """The renamed corpus that pairs were made from."""
 
     path: str
@@ -68,7 +75,8 @@ class Origin(msgspec.Struct, frozen=True):
     works: list[Credit]
 
 
-class Writer(msgspec.Struct, frozen=True):
+@dataclass(frozen=True)
+class BeatWriter:
     """Of the beats."""
 
     label: str
@@ -76,11 +84,11 @@ class Writer(msgspec.Struct, frozen=True):
     digest: str | None
 
 
-class Manifest(msgspec.Struct, frozen=True):
-    version: int
+@dataclass(frozen=True)
+class Manifest(Versioned):
     corpus: Origin
     settings: Settings
-    labelled_by: Writer | None
+    labelled_by: BeatWriter | None
     rejected: dict[str, int]  # beats, by why
     files: dict[str, str]  # their digests
 
@@ -111,10 +119,10 @@ def write_pairs(pairs: Pairs) -> Pairs:
     """The manifest goes last, with the digests of what was written."""
     files = {}
     for name, split in ((TRAIN, pairs.train), (HELD_OUT, pairs.held_out)):
-        raw = msgspec.json.Encoder().encode_lines(split)
+        raw = b"".join(_PAIR.dump_json(pair) + b"\n" for pair in split)
         write_atomically(pairs.path / name, raw.decode())
         files[name] = digest(raw)
-    manifest = msgspec.structs.replace(pairs.manifest, files=files)
+    manifest = replace(pairs.manifest, files=files)
     write_record(pairs.path / MANIFEST, manifest)
     return Pairs(pairs.path, manifest, pairs.train, pairs.held_out)
 
@@ -130,6 +138,6 @@ def _read_split(path: Path, manifest: Manifest) -> list[Pair]:
         what = f"{path.name} is missing or has changed since the pairs were made"
         raise LanewrightError(what, where=str(path.parent), remedy=again)
     try:
-        return msgspec.json.Decoder(Pair).decode_lines(raw)
-    except (ValueError, RecursionError, msgspec.MsgspecError) as error:
-        raise LanewrightError(f"this file is damaged ({error!s:.160})", where=str(path), remedy=again) from None
+        return [_PAIR.validate_json(line) for line in raw.splitlines()]
+    except ValidationError as error:
+        raise damaged(path, error, again) from None

@@ -4,10 +4,9 @@ from __future__ import annotations
 
 import asyncio
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from random import Random
-
-import msgspec
 
 from lanewright.compare.failure import TwinError
 from lanewright.compare.solo import solo
@@ -22,13 +21,13 @@ from lanewright.voice.pairs.folder import (
     FORMAT_VERSION,
     MANIFEST,
     MODEL_LABELLED,
+    BeatWriter,
     Credit,
     Manifest,
     Origin,
     Pair,
     Pairs,
     Settings,
-    Writer,
     write_pairs,
 )
 from lanewright.voice.pairs.passages import passages_of
@@ -43,7 +42,7 @@ def _shuffled(chapters: Sequence[Chapter], settings: Settings, split: str) -> li
     random = Random(f"{settings.seed} {split}")
     random.shuffle(pairs)
     share = 1 if settings.raw and split == "held-out" else 0 if settings.raw else settings.context_share
-    return [pair if random.random() < share else msgspec.structs.replace(pair, context="") for pair in pairs]
+    return [pair if random.random() < share else replace(pair, context="") for pair in pairs]
 
 
 def _origin(corpus: Corpus) -> Origin:
@@ -83,8 +82,8 @@ def make_pairs(
         if not (prompts and examples):
             raise LanewrightError("the model wrote no usable beat", remedy="use a larger model, or --raw")
         taken = {pair.id for pair in prompts}
-        rest = [msgspec.structs.replace(pair, context="") for pair in held_out if pair.id not in taken]
-        writer = Writer(MODEL_LABELLED, name, digest)
+        rest = [replace(pair, context="") for pair in held_out if pair.id not in taken]
+        writer = BeatWriter(MODEL_LABELLED, name, digest)
         manifest = Manifest(FORMAT_VERSION, _origin(corpus), settings, writer, dict(labeller.rejected), {})
         return Pairs(out, manifest, examples, [*prompts, *rest])
 

@@ -9,8 +9,8 @@ from lanewright.voice.rename import lexicon
 from lanewright.voice.rename.gender import gender_of
 from lanewright.voice.rename.lexicon import fold, is_common, stems
 from lanewright.voice.rename.mentions import WORD
-from lanewright.voice.rename.namemap import Entry, Kind, key_of
-from lanewright.voice.rename.survey import Survey, Usage
+from lanewright.voice.rename.namemap import NameEntry, NameKind, key_of
+from lanewright.voice.rename.survey import WordSurvey, WordUsage
 
 _NUMERAL = re.compile(r"[ivxlcdm]+")
 _CLASS_OF_THING = re.compile(r".{3,}(?:ian|ean|ist|ism|ish|ese|ic|ical|tion|sion|ment|ity|ness|ance|ence|ing)s?")
@@ -20,12 +20,12 @@ _PERSONAL_TITLES = lexicon.TITLES - {"st", "saint", "ste", "general", "major", "
 _OFTEN = 3
 
 
-def detect_names(survey: Survey) -> list[Entry]:
+def detect_names(survey: WordSurvey) -> list[NameEntry]:
     return _Detector(survey).entries()
 
 
 class _Detector:
-    def __init__(self, survey: Survey) -> None:
+    def __init__(self, survey: WordSurvey) -> None:
         self.survey = survey
         self.totals = {key: survey.total(key) for key in survey.usages}
         unusual = (key for key in self.totals if not survey.lower[key] and not is_common(key))
@@ -35,7 +35,7 @@ class _Detector:
         self.proper |= {first for usage in surnames for first in usage.follows if self._is_unknown(first)}
         self.names = set(self.proper)
 
-    def entries(self) -> list[Entry]:
+    def entries(self) -> list[NameEntry]:
         words = {key: works for key in self.totals if key not in self.proper and (works := self._named_in(key))}
         self.names |= set(words)
         found = [self._entry(key, works) for key, works in words.items() if not self._is_derived(key, words)]
@@ -78,7 +78,7 @@ class _Detector:
             return []
         return [work for work, usage in self.survey.usages[key].items() if self._is_name_too(key, work, usage)]
 
-    def _is_name_too(self, key: str, work: str, usage: Usage) -> bool:
+    def _is_name_too(self, key: str, work: str, usage: WordUsage) -> bool:
         signs, titled, lower = usage.signs, _titled(usage), self.survey.lower_in[work][key]
         marked = titled  # or part of a person's full name
         if titled or key not in lexicon.PLACE_ENDINGS:
@@ -97,38 +97,38 @@ class _Detector:
         usage = self.totals[key]
         return key in self.proper and not self._is_place(usage) and usage.signs["article"] < usage.count / 2
 
-    def _is_place(self, usage: Usage) -> bool:
+    def _is_place(self, usage: WordUsage) -> bool:
         signs = usage.signs
         placed = signs["located"] + 2 * signs["landmark"]
         return placed > 3 * (_titled(usage) + signs["speaks"]) and placed >= usage.count / 4
 
-    def _proper_entry(self, key: str) -> Entry:
+    def _proper_entry(self, key: str) -> NameEntry:
         usage = self.totals[key]
         signs = usage.signs
         plain = not (_titled(usage) or signs["landmark"] or signs["speaks"] or signs["possessive"])
         if plain and signs["shouted"] == usage.count and not self._beside_a_name(usage):
             if self._is_inflected(key) or _CLASS_OF_THING.fullmatch(key):
-                return Entry(_spelling(usage), "keep", usage.count, review="taken for a word stressed by capitals")
-            return Entry(_spelling(usage), "unsure", usage.count, review="seen only in capitals")
+                return NameEntry(_spelling(usage), "keep", usage.count, review="taken for a word stressed by capitals")
+            return NameEntry(_spelling(usage), "unsure", usage.count, review="seen only in capitals")
         if plain and not self._beside_a_name(usage) and not self._is_place(usage):
             like_a_noun = _CLASS_OF_THING.fullmatch(key) or (self._is_inflected(key) and not key.endswith("s"))
             if like_a_noun and (signs["article"] >= signs["mid"] / 2 or key.endswith(("ism", "tion", "ity"))):
-                return Entry(_spelling(usage), "keep", usage.count, review="taken for a kind of thing, not a name")
+                return NameEntry(_spelling(usage), "keep", usage.count, review="taken for a kind of thing, not a name")
         return self._entry(key, [])
 
-    def _beside_a_name(self, usage: Usage) -> bool:
+    def _beside_a_name(self, usage: WordUsage) -> bool:
         return any(other in self.names for other in usage.precedes + usage.follows)
 
-    def _entry(self, key: str, works: list[str]) -> Entry:
+    def _entry(self, key: str, works: list[str]) -> NameEntry:
         usage = self.totals[key]
         kind, why = self._kind(key, usage)
         everywhere = len(works) == len(self.survey.lower_in) or usage.signs["mid"] >= 10 * self.survey.lower[key] > 0
         only_in = () if everywhere else tuple(works)
         if kind == "unsure":
-            return Entry(_spelling(usage), kind, usage.count, review=why, only_in=only_in)
-        return Entry(_spelling(usage), kind, usage.count, why, only_in=only_in)
+            return NameEntry(_spelling(usage), kind, usage.count, review=why, only_in=only_in)
+        return NameEntry(_spelling(usage), kind, usage.count, why, only_in=only_in)
 
-    def _kind(self, key: str, usage: Usage) -> tuple[Kind, str]:
+    def _kind(self, key: str, usage: WordUsage) -> tuple[NameKind, str]:
         if self._is_place(usage):
             return "place", ""
         first = sum(count for other, count in usage.precedes.items() if other in self.names)
@@ -150,7 +150,7 @@ class _Detector:
             return gender or "unsure", why
         return ("unsure", why) if usage.count >= 2 * _OFTEN > 2 * signs["article"] else ("other", "")
 
-    def _phrases(self) -> Iterator[Entry]:
+    def _phrases(self) -> Iterator[NameEntry]:
         """Names made of nothing but common words."""
         for run, count in self.survey.runs.items():
             keys = [fold(word) for word in WORD.findall(run)]
@@ -166,30 +166,32 @@ class _Detector:
             if any(is_common(key) and key not in lexicon.PLACE_ENDINGS for key in own):
                 continue
             if own != keys:
-                yield Entry(run, "place", count)
+                yield NameEntry(run, "place", count)
             elif count > 1:
-                yield Entry(run, "unsure", count, review="common words, capitalised together more than once")
+                yield NameEntry(run, "unsure", count, review="common words, capitalised together more than once")
         for key, usage in self.totals.items():
             if len(key) > 2 and key not in self.names and key not in lexicon.NEVER_SURNAMES:
                 for title, count in (usage.titles + usage.leading_titles).items():
                     if title in lexicon.ABBREVIATIONS & _PERSONAL_TITLES or title == "miss":
-                        yield Entry(f"{_ABBREVIATED[title]} {_spelling(usage)}", "surname", count)
+                        yield NameEntry(f"{_ABBREVIATED[title]} {_spelling(usage)}", "surname", count)
 
-    def _kept(self) -> Iterator[Entry]:
+    def _kept(self) -> Iterator[NameEntry]:
         """What a reader might take for a name, listed so that one edit replaces it."""
         for key, usage in self.totals.items():
             if key in self.names:
                 continue
             if key in lexicon.COUNTRIES:
-                yield Entry(_spelling(usage), "keep", usage.count, "a country, a continent or a sea")
+                yield NameEntry(_spelling(usage), "keep", usage.count, "a country, a continent or a sea")
             elif usage.signs["bare"] >= _OFTEN and not is_common(key):
-                yield Entry(_spelling(usage), "keep", usage.signs["mid"], review="a common word, at times capitalised")
+                yield NameEntry(
+                    _spelling(usage), "keep", usage.signs["mid"], review="a common word, at times capitalised"
+                )
 
 
-def _titled(usage: Usage) -> int:
+def _titled(usage: WordUsage) -> int:
     return sum(count for title, count in (usage.titles + usage.leading_titles).items() if title in _PERSONAL_TITLES)
 
 
-def _spelling(usage: Usage) -> str:
+def _spelling(usage: WordUsage) -> str:
     spelling = max(usage.spellings, key=lambda each: (not each.isupper(), usage.spellings[each]))
     return spelling.title() if spelling.isupper() else spelling

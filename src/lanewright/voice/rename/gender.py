@@ -6,13 +6,13 @@ from collections import Counter
 from typing import Literal
 
 from lanewright.voice.rename.lexicon import FEMALE_TITLES, MALE_TITLES, WIVES_TITLES
-from lanewright.voice.rename.survey import Survey, Usage
+from lanewright.voice.rename.survey import WordSurvey, WordUsage
 
 Gender = Literal["female", "male"]
 _MOSTLY_SPOKEN = 0.6
 
 
-def gender_of(key: str, survey: Survey) -> tuple[Gender | None, str]:
+def gender_of(key: str, survey: WordSurvey) -> tuple[Gender | None, str]:
     """The gender, or None, and the evidence in words."""
     titles, pronouns, narrates = Counter[str](), Counter[str](), False
     for work, usage in survey.usages[key].items():
@@ -38,7 +38,7 @@ def gender_of(key: str, survey: Survey) -> tuple[Gender | None, str]:
     return None, f"too little to tell the gender ({evidence or 'no titles or pronouns'})"
 
 
-def _is_only_addressed(usage: Usage) -> bool:
+def _is_only_addressed(usage: WordUsage) -> bool:
     """A narrator says "I", and hears their name from others. The few times that they use it prove nothing."""
     return usage.signs["spoken"] >= _MOSTLY_SPOKEN * usage.count
 

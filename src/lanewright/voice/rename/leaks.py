@@ -10,11 +10,10 @@ from typing import Any
 
 from lanewright.errors import LanewrightError
 from lanewright.progress import Progress
-from lanewright.voice.corpus.folder import Corpus, read_corpus
-from lanewright.voice.corpus.manifest import read_manifest
+from lanewright.voice.corpus.folder import Corpus, read_corpus, read_manifest
 from lanewright.voice.corpus.sources import read_source
 from lanewright.voice.rename.lexicon import fold
-from lanewright.voice.rename.record import Record, read_record
+from lanewright.voice.rename.record import RenamingRecord, read_record
 from lanewright.voice.rename.suspects import suspects_in
 from lanewright.voice.rename.watcher import Watcher
 
@@ -71,7 +70,7 @@ class LeakReport:
 
 
 class LeakGate:
-    def __init__(self, record: Record) -> None:
+    def __init__(self, record: RenamingRecord) -> None:
         self._record = record
         self._watcher = Watcher(record.watched, record.kept)
 

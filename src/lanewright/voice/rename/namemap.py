@@ -26,7 +26,7 @@ FORMAT_VERSION = 1
 MAP = "names.yaml"
 MAX_BYTES = 4 << 20
 MAX_DEPTH = 8
-Kind = Literal["female", "male", "surname", "place", "other", "unsure", "keep"]
+NameKind = Literal["female", "male", "surname", "place", "other", "unsure", "keep"]
 _NAME = re.compile(r"(?=..)[^\W\d_]+(?:(?:\.? |[-']|' )[^\W\d_]+)*")
 _FIELDS = ("kind", "to", "only_in", "review", "count", "why")
 _GROUPS = {  # by whether an entry is held, and whether it is kept
@@ -49,9 +49,9 @@ _PREAMBLE = """\
 
 
 @dataclass(frozen=True)
-class Entry:
+class NameEntry:
     name: str
-    kind: Kind
+    kind: NameKind
     count: int = 0
     why: str = ""
     review: str = ""
@@ -67,7 +67,7 @@ class Entry:
 @dataclass(frozen=True)
 class NameMap:
     corpus: str
-    entries: list[Entry]
+    entries: list[NameEntry]
     text: str
 
 
@@ -75,7 +75,7 @@ def key_of(name: str) -> tuple[str, ...]:
     return tuple(map(fold, WORD.findall(name)))
 
 
-def new_map(corpus: str, entries: list[Entry]) -> str:
+def new_map(corpus: str, entries: list[NameEntry]) -> str:
     lines = [_PREAMBLE, f"version: {FORMAT_VERSION}", f"corpus: {corpus}", "names:"]
     for group, heading in _GROUPS.items():
         if members := [_line(entry) for entry in entries if (entry.held, entry.kind == "keep") == group]:
@@ -83,7 +83,7 @@ def new_map(corpus: str, entries: list[Entry]) -> str:
     return "\n".join(lines) + "\n"
 
 
-def extended_map(old: NameMap, corpus: str, found: list[Entry]) -> str:
+def extended_map(old: NameMap, corpus: str, found: list[NameEntry]) -> str:
     """For a corpus that has changed: the user's file, with the names that it lacks."""
     known, yaml = {key_of(entry.name) for entry in old.entries}, YAML()
     yaml.width, yaml.preserve_quotes = 4096, True
@@ -94,7 +94,7 @@ def extended_map(old: NameMap, corpus: str, found: list[Entry]) -> str:
     return text.getvalue()
 
 
-def _line(entry: Entry) -> str:
+def _line(entry: NameEntry) -> str:
     fields = {"count": entry.count, "only_in": list(entry.only_in), "why": entry.why, "review": entry.review}
     rest = "".join(f", {name}: {json.dumps(value, ensure_ascii=False)}" for name, value in fields.items() if value)
     name = json.dumps(entry.name) if entry.name in ("Null", "True", "False") else entry.name
@@ -124,7 +124,7 @@ def read_map(path: Path) -> NameMap:
     for key in document.keys() - {"version", "corpus", "names"}:
         _refuse(f"{key!r:.60} is outside `names`", str(path), "indent its line by two spaces")
     names: Any = document["names"] or {}
-    entries: dict[tuple[str, ...], Entry] = {}
+    entries: dict[tuple[str, ...], NameEntry] = {}
     for name, value in names.items():
         line = names.lc.data.get(name, [0])[0] + 1
         entry = _entry(str(name), value, f"{path}:{line}")
@@ -155,7 +155,7 @@ def _load(text: str, path: Path) -> Any:
     return yaml.load(text)
 
 
-def _entry(name: str, value: Any, where: str) -> Entry:
+def _entry(name: str, value: Any, where: str) -> NameEntry:
     fields = {str(key).lower(): each for key, each in value.items()} if isinstance(value, dict) else {"kind": value}
     name = normalise(name)
     name = " ".join((name.title() if name.islower() or name.isupper() else name).split())
@@ -165,14 +165,14 @@ def _entry(name: str, value: Any, where: str) -> Entry:
         _refuse(f"unknown field {field!r:.40}", where, suggestion(field, _FIELDS))
     given = fields.get("kind", "other")
     kind: Any = given.strip().lower() if isinstance(given, str) else ""
-    if kind not in get_args(Kind):
-        _refuse(f"unknown kind {kind!r:.40} for {name!r:.60}", where, suggestion(kind, get_args(Kind)))
+    if kind not in get_args(NameKind):
+        _refuse(f"unknown kind {kind!r:.40} for {name!r:.60}", where, suggestion(kind, get_args(NameKind)))
     count = fields["count"] if isinstance(fields.get("count"), int) else 0
     review = fields["review"] if isinstance(fields.get("review"), str) else ""
     only_in, to = (_texts(field, fields.get(field), where) for field in ("only_in", "to"))
     if to and kind == "keep":
         _refuse(f"{name!r:.60} is both kept and given a new name", where, "change its kind, or delete `to`")
-    return Entry(name, kind, count, "", review, only_in, to, where)
+    return NameEntry(name, kind, count, "", review, only_in, to, where)
 
 
 def _texts(field: str, value: Any, where: str) -> tuple[str, ...]:

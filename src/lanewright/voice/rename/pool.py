@@ -8,7 +8,7 @@ from collections.abc import Iterable
 from itertools import chain, filterfalse, product
 
 from lanewright.voice.rename.lexicon import fold, is_common, stems
-from lanewright.voice.rename.namemap import Kind
+from lanewright.voice.rename.namemap import NameKind
 
 _FEMALE = """Abigail Ada Adela Adelaide Agatha Agnes Alethea Alice Althea Amabel Amelia Annis Arabella Augusta Aurelia
 Avice Barbara Beatrice Belinda Bernice Bridget Camilla Cecilia Cecily Celia Clara Clarice Clarissa Clemency Cora
@@ -47,7 +47,7 @@ _STUTTERS = re.compile(r"(?i)^(...)\1|(.)\2\2")
 _LEAST_PART = 4  # letters; a shorter source name is found inside any word
 
 
-class Pool:
+class NamePool:
     def __init__(self, alphabet: str, vocabulary: set[str], names: Iterable[str]) -> None:
         self._alphabet, self._vocabulary, self._names = set(alphabet), vocabulary, set(names)
         self._lists: dict[tuple[str, int, tuple[bool, ...], bool], list[str]] = {}
@@ -62,7 +62,7 @@ class Pool:
         parts = (key[start:stop] for start in range(len(key)) for stop in range(start + _LEAST_PART, len(key) + 1))
         return next((f"it contains the source name {part.title()!r}" for part in parts if part in self._names), None)
 
-    def pick(self, kind: Kind, old: str, shouted: bool, salt: str, taken: set[str]) -> str | None:
+    def pick(self, kind: NameKind, old: str, shouted: bool, salt: str, taken: set[str]) -> str | None:
         """Each old name has its own place in the pool, so that editing one leaves most of the others as they were."""
         pool = kind if kind in _TIERS else "surname"
         start = int.from_bytes(hashlib.sha256(f"{salt} {old}".encode()).digest()[:8])

@@ -10,16 +10,16 @@ from lanewright.errors import LanewrightError
 from lanewright.voice.rename import lexicon
 from lanewright.voice.rename.lexicon import fold, is_common, stems
 from lanewright.voice.rename.mentions import WORD, Mention, mentions_in
-from lanewright.voice.rename.namemap import Entry, key_of
-from lanewright.voice.rename.pool import Pool
-from lanewright.voice.rename.survey import Survey
+from lanewright.voice.rename.namemap import NameEntry, key_of
+from lanewright.voice.rename.pool import NamePool
+from lanewright.voice.rename.survey import WordSurvey
 
 _WITHIN_A_PHRASE = re.compile(r"\.? |[-']|' ")
 
 
 @dataclass(frozen=True)
-class Target:
-    entry: Entry
+class OldName:
+    entry: NameEntry
     words: tuple[str, ...]
     own: slice  # of its words: "Mr." and "House" stay
     is_word: bool  # it is a common word too, so that where it stands matters
@@ -31,7 +31,7 @@ class Target:
 
 
 @dataclass(frozen=True)
-class Hit:
+class NameSpan:
     start: int
     end: int
     core: str
@@ -39,7 +39,7 @@ class Hit:
     shouted: bool
 
 
-def target_of(entry: Entry, survey: Survey) -> Target:
+def old_name_of(entry: NameEntry, survey: WordSurvey) -> OldName:
     words = key_of(entry.name)
     first, last = 0, len(words)
     if last > 1 and words[0] not in lexicon.TITLES and words[-1] in lexicon.PLACE_ENDINGS:
@@ -50,10 +50,12 @@ def target_of(entry: Entry, survey: Survey) -> Target:
         survey.lower[words[0]] or (is_common(words[0]) and words[0] not in lexicon.COUNTRIES)
     )
     usages = [usage for work, usage in survey.usages.get(words[0], {}).items() if work in (entry.only_in or [work])]
-    return Target(entry, words, slice(first, last), is_word, sum(usage.signs["bare"] for usage in usages) >= 2)
+    return OldName(entry, words, slice(first, last), is_word, sum(usage.signs["bare"] for usage in usages) >= 2)
 
 
-def choose_names(targets: Sequence[Target], survey: Survey, pool: Pool, seed: int, copies: int) -> list[dict[str, str]]:
+def choose_names(
+    targets: Sequence[OldName], survey: WordSurvey, pool: NamePool, seed: int, copies: int
+) -> list[dict[str, str]]:
     """For each copy, the new name of each old one. No two share a name, and none has the same in two copies."""
     chosen: list[dict[str, str]] = []
     for copy in range(copies):
@@ -78,7 +80,7 @@ def choose_names(targets: Sequence[Target], survey: Survey, pool: Pool, seed: in
     return chosen
 
 
-def _own_choice(entry: Entry, copy: int, pool: Pool) -> str:
+def _own_choice(entry: NameEntry, copy: int, pool: NamePool) -> str:
     name = entry.to[copy % len(entry.to)]
     for word in name.split():
         if word not in lexicon.PARTICLES and (objection := pool.objection(word)):
@@ -87,27 +89,27 @@ def _own_choice(entry: Entry, copy: int, pool: Pool) -> str:
     return name
 
 
-class Finder:
+class NameFinder:
     """Where the names of one work stand."""
 
-    def __init__(self, targets: Sequence[Target], kept: set[tuple[str, ...]], work: str) -> None:
+    def __init__(self, targets: Sequence[OldName], kept: set[tuple[str, ...]], work: str) -> None:
         here = [each for each in targets if work in (each.entry.only_in or [work])]
         self._kept = kept
         self._single = {each.words[0]: each for each in here if len(each.words) == 1}
         self._titled = {each.words[0]: each for each in targets if len(each.words) == 1}  # a name in any work
-        self._phrases: dict[str, list[Target]] = {}
+        self._phrases: dict[str, list[OldName]] = {}
         for each in sorted(here, key=lambda each: -len(each.words)):
             if len(each.words) > 1:
                 self._phrases.setdefault(each.words[0], []).append(each)
 
-    def hits(self, text: str) -> Iterator[Hit]:
+    def hits(self, text: str) -> Iterator[NameSpan]:
         done = 0
         for mention in mentions_in(text):
             if mention.start >= done and (hit := self._phrase(mention, text) or self._word(mention, text)):
                 done = hit.end
                 yield hit
 
-    def _phrase(self, mention: Mention, text: str) -> Hit | None:
+    def _phrase(self, mention: Mention, text: str) -> NameSpan | None:
         for target in self._phrases.get(mention.key, ()):
             spans, end = [(mention.start, mention.end)], mention.end
             for word in target.words[1:]:
@@ -120,18 +122,18 @@ class Finder:
             else:
                 own = spans[target.own]
                 if text[spans[-1][0]].isupper() or not target.entry.name.split()[-1][0].isupper():
-                    return Hit(own[0][0], own[-1][1], target.core, "", text[own[0][0] : own[-1][1]].isupper())
+                    return NameSpan(own[0][0], own[-1][1], target.core, "", text[own[0][0] : own[-1][1]].isupper())
         return None
 
-    def _word(self, mention: Mention, text: str) -> Hit | None:
+    def _word(self, mention: Mention, text: str) -> NameSpan | None:
         forms = [(mention.key, ""), *([] if (mention.key,) in self._kept else stems(mention.key))]
         for key, ending in forms:
             target = (self._titled if mention.title else self._single).get(key)
             if target and self._stands_as_a_name(target, mention, ending, text):
-                return Hit(mention.start, mention.end, target.core, ending, mention.shouted)
+                return NameSpan(mention.start, mention.end, target.core, ending, mention.shouted)
         return None
 
-    def _stands_as_a_name(self, target: Target, mention: Mention, ending: str, text: str) -> bool:
+    def _stands_as_a_name(self, target: OldName, mention: Mention, ending: str, text: str) -> bool:
         if text.startswith("'t", mention.end):  # Don't
             return False
         if not target.is_word:
@@ -144,7 +146,7 @@ class Finder:
         return mention.mid or (target.bare and not ending and mention.after not in lexicon.NOT_AFTER_A_NAME)
 
 
-def replaced(text: str, hits: Sequence[Hit], names: Mapping[str, str]) -> str:
+def replaced(text: str, hits: Sequence[NameSpan], names: Mapping[str, str]) -> str:
     pieces, position = [], 0
     for hit in hits:
         name = _with_ending(names[hit.core], hit.ending)

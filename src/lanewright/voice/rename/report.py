@@ -7,12 +7,12 @@ from collections.abc import Iterator
 from typing import Any
 
 from lanewright.voice.rename.namemap import MAP
-from lanewright.voice.rename.run import Outcome
+from lanewright.voice.rename.run import RenamedCorpus
 
 _SHOWN = 10
 
 
-def renamed(outcome: Outcome) -> dict[str, Any]:
+def renamed(outcome: RenamedCorpus) -> dict[str, Any]:
     renaming = outcome.manifest.renaming
     assert renaming
     held = sorted((entry for entry in outcome.entries if entry.held), key=lambda entry: -entry.count)

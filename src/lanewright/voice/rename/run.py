@@ -2,56 +2,52 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
-
-from msgspec.structs import replace
 
 from lanewright.errors import LanewrightError
 from lanewright.files import write_atomically
 from lanewright.progress import Progress
 from lanewright.voice.corpus.folder import (
+    WORKS,
     Chapter,
+    ChapterEntry,
     Corpus,
+    CorpusManifest,
+    Renaming,
+    alphabet_of,
+    chapter_text,
+    corpus_digest,
     count_words,
     open_corpus,
     read_corpus,
     require_replaceable,
-    stored,
     write_corpus,
-)
-from lanewright.voice.corpus.manifest import (
-    WORKS,
-    ChapterEntry,
-    Manifest,
-    Renaming,
-    alphabet_of,
-    corpus_digest,
 )
 from lanewright.voice.rename.detect import detect_names
 from lanewright.voice.rename.leaks import LeakGate, LeakReport
 from lanewright.voice.rename.lexicon import fold, stems
-from lanewright.voice.rename.namemap import MAP, Entry, extended_map, key_of, new_map, read_map
-from lanewright.voice.rename.pool import Pool
-from lanewright.voice.rename.record import FORMAT_VERSION, RECORD, Record, Watched
-from lanewright.voice.rename.replace import Finder, Target, choose_names, replaced, target_of
-from lanewright.voice.rename.survey import Survey, take_survey
+from lanewright.voice.rename.namemap import MAP, NameEntry, extended_map, key_of, new_map, read_map
+from lanewright.voice.rename.pool import NamePool
+from lanewright.voice.rename.record import FORMAT_VERSION, RECORD, RenamingRecord, WatchedName
+from lanewright.voice.rename.replace import NameFinder, OldName, choose_names, old_name_of, replaced
+from lanewright.voice.rename.survey import WordSurvey, take_survey
 from lanewright.voice.rename.suspects import LETTERS, suspects_in, titled_in
 from lanewright.voice.stored import as_written, digest, record_text
 
 
 @dataclass(frozen=True)
-class Outcome:
+class RenamedCorpus:
     folder: Path
-    manifest: Manifest
-    entries: list[Entry]
+    manifest: CorpusManifest
+    entries: list[NameEntry]
     replacements: int  # in each copy
     report: LeakReport
 
 
 def rename_corpus(
     source: Path, out: Path, progress: Progress, *, copies: int = 1, seed: int = 0, force: bool = False
-) -> Outcome:
+) -> RenamedCorpus:
     corpus = open_corpus(source)
     if corpus.renamed:
         remedy = "give the one that `lanewright corpus build` made"
@@ -63,28 +59,28 @@ def rename_corpus(
     survey = take_survey(corpus.chapters, progress)
     entries = _entries(corpus, survey, out / MAP)
     _check_works([entry for entry in entries if entry.kind != "keep"], corpus, survey)
-    targets = [target_of(entry, survey) for entry in entries if entry.kind != "keep"]
+    targets = [old_name_of(entry, survey) for entry in entries if entry.kind != "keep"]
     kept = [entry.name for entry in entries if entry.kind == "keep"]
 
     progress.step("looking for names again, with the leak gate's detector")
     watched = _watched(corpus, targets, kept)
     names = (fold(each.name) for each in watched if not each.is_word)
-    pool = Pool(corpus.alphabet, {*survey.lower, *survey.usages}, names)
+    pool = NamePool(corpus.alphabet, {*survey.lower, *survey.usages}, names)
     chosen = choose_names(targets, survey, pool, seed, copies)
     became = [{target.entry.name: copy[target.core] for target in targets} for copy in chosen]
-    record = Record(FORMAT_VERSION, watched, kept, became)
+    record = RenamingRecord(FORMAT_VERSION, watched, kept, became)
 
     texts: dict[str, str] = {}
     works, replacements = [], 0
     for work in corpus.manifest.works:
-        finder = Finder(targets, set(map(key_of, kept)), work.id)
+        finder = NameFinder(targets, set(map(key_of, kept)), work.id)
         chapters: list[ChapterEntry] = []
         for chapter in (each for each in corpus.chapters if each.work == work.id):
             progress.step(f"renaming {work.id}, chapter {chapter.number}")
             found = [(paragraph, list(finder.hits(paragraph))) for paragraph in chapter.paragraphs]
             replacements += sum(len(hits) for _, hits in found)
             for copy, new in enumerate(chosen, 1):
-                text = stored(replaced(paragraph, hits, new) for paragraph, hits in found)
+                text = chapter_text(replaced(paragraph, hits, new) for paragraph, hits in found)
                 chapters.append(_entry_of(chapter, copy, text))
                 texts[chapters[-1].file] = text
         works.append(replace(work, removed=[], chapters=sorted(chapters, key=lambda each: each.copy)))
@@ -98,7 +94,9 @@ def rename_corpus(
     )
     write_corpus(out, manifest, texts | {RECORD: record_text(record)})
     progress.step("running the leak gate")
-    return Outcome(out, manifest, entries, replacements, LeakGate(record).check_corpus(read_corpus(out, manifest)))
+    return RenamedCorpus(
+        out, manifest, entries, replacements, LeakGate(record).check_corpus(read_corpus(out, manifest))
+    )
 
 
 def _entry_of(chapter: Chapter, copy: int, text: str) -> ChapterEntry:
@@ -107,7 +105,7 @@ def _entry_of(chapter: Chapter, copy: int, text: str) -> ChapterEntry:
     return ChapterEntry(file, chapter.number, copy, None, chapter.held_out, count_words(text), digest(text))
 
 
-def _check_works(entries: list[Entry], corpus: Corpus, survey: Survey) -> None:
+def _check_works(entries: list[NameEntry], corpus: Corpus, survey: WordSurvey) -> None:
     """A misspelt work would turn a name off, for the renamer and for the gate alike."""
     works = [work.id for work in corpus.manifest.works]
     for entry in entries:
@@ -116,7 +114,7 @@ def _check_works(entries: list[Entry], corpus: Corpus, survey: Survey) -> None:
             raise LanewrightError(what, where=entry.where, remedy=f"write one of {', '.join(works)}, or `kind: keep`")
 
 
-def _entries(corpus: Corpus, survey: Survey, path: Path) -> list[Entry]:
+def _entries(corpus: Corpus, survey: WordSurvey, path: Path) -> list[NameEntry]:
     """The map decides. Names are added to it only if it is new, or was made for another corpus."""
     if not path.exists():
         write_atomically(path, new_map(corpus.digest, detect_names(survey)))
@@ -127,10 +125,10 @@ def _entries(corpus: Corpus, survey: Survey, path: Path) -> list[Entry]:
     return read_map(path).entries
 
 
-def _watched(corpus: Corpus, targets: list[Target], kept: list[str]) -> list[Watched]:
+def _watched(corpus: Corpus, targets: list[OldName], kept: list[str]) -> list[WatchedName]:
     """What the map replaces, and whatever else the gate's own detector finds that the map does not keep."""
     watched = [
-        Watched(each.entry.name, each.is_word, each.is_word and each.bare, each.entry.only_in) for each in targets
+        WatchedName(each.entry.name, each.is_word, each.is_word and each.bare, each.entry.only_in) for each in targets
     ]
     names = {fold(each.name) for each in watched if not each.only_in or each.is_word}
     known = names | {fold(word) for name in kept for word in LETTERS.findall(name)}
@@ -139,7 +137,7 @@ def _watched(corpus: Corpus, targets: list[Target], kept: list[str]) -> list[Wat
     suspects = {word: key for key, word in words.items()}
     suspects |= {phrase: key for phrase, key in titled_in(texts).items() if key not in words}
     return watched + [
-        Watched(name)
+        WatchedName(name)
         for name, key in suspects.items()
         if not {key, fold(name), *(stem for stem, _ in stems(key))} & known
     ]

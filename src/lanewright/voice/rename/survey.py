@@ -24,7 +24,7 @@ _FIRST_PERSON = 1 / 150  # "I" as a share of the narration's words; third-person
 
 
 @dataclass
-class Usage:
+class WordUsage:
     """Of one word in one work."""
 
     spellings: Counter[str] = field(default_factory=Counter)
@@ -41,23 +41,23 @@ class Usage:
 
 
 @dataclass
-class Survey:
-    usages: dict[str, dict[str, Usage]] = field(default_factory=lambda: defaultdict(lambda: defaultdict(Usage)))
+class WordSurvey:
+    usages: dict[str, dict[str, WordUsage]] = field(default_factory=lambda: defaultdict(lambda: defaultdict(WordUsage)))
     lower: Counter[str] = field(default_factory=Counter)
     lower_in: dict[str, Counter[str]] = field(default_factory=lambda: defaultdict(Counter))
     runs: Counter[str] = field(default_factory=Counter)  # of capitalised words, as spelt
     first_person: set[str] = field(default_factory=set)
 
-    def total(self, key: str) -> Usage:
-        total = Usage()
+    def total(self, key: str) -> WordUsage:
+        total = WordUsage()
         for usage in self.usages.get(key, {}).values():
             for name, counter in vars(usage).items():
                 getattr(total, name).update(counter)
         return total
 
 
-def take_survey(chapters: Sequence[Chapter], progress: Progress) -> Survey:
-    survey, narration = Survey(), defaultdict[str, Counter[str]](Counter)
+def take_survey(chapters: Sequence[Chapter], progress: Progress) -> WordSurvey:
+    survey, narration = WordSurvey(), defaultdict[str, Counter[str]](Counter)
     for chapter in chapters:
         for word, count in Counter(WORD.findall(chapter.text)).items():
             if word[0].islower():
@@ -73,7 +73,7 @@ def take_survey(chapters: Sequence[Chapter], progress: Progress) -> Survey:
     return survey
 
 
-def _add_paragraph(survey: Survey, work: str, text: str) -> None:
+def _add_paragraph(survey: WordSurvey, work: str, text: str) -> None:
     mentions = mentions_in(text)
     rival = len(text)  # where the next name starts, which would claim any pronoun after it
     for mention in reversed(mentions):

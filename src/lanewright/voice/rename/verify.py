@@ -7,12 +7,12 @@ from pathlib import Path
 from lanewright.checks.check import Check
 from lanewright.errors import LanewrightError
 from lanewright.progress import Progress
-from lanewright.voice.corpus.manifest import Manifest
+from lanewright.voice.corpus.folder import CorpusManifest
 from lanewright.voice.corpus.verify import judged, source_check, stored_checks
 from lanewright.voice.rename.leaks import LEAK_REMEDY, search
 
 
-def verify_renamed(folder: Path, manifest: Manifest, sources: Path | None, progress: Progress) -> list[Check]:
+def verify_renamed(folder: Path, manifest: CorpusManifest, sources: Path | None, progress: Progress) -> list[Check]:
     checks = [*stored_checks(folder, manifest), *(source_check(work, sources) for work in manifest.works)]
     try:
         report = search(folder, [], progress)

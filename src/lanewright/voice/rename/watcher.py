@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 
 from lanewright.voice.corpus.typography import normalise
 from lanewright.voice.rename.lexicon import NOT_AFTER_A_NAME, fold, stems
-from lanewright.voice.rename.record import Watched
+from lanewright.voice.rename.record import WatchedName
 from lanewright.voice.rename.suspects import LETTERS, NO_SENTENCE_STARTS, OWNS
 
 _NEXT_WORD = re.compile(r" ([^\W\d_]+)")
@@ -17,9 +17,9 @@ _NEXT_OF_A_PHRASE = re.compile(r"(?:\.? +|[-']|' )([^\W\d_]+)")
 
 
 class Watcher:
-    def __init__(self, watched: Sequence[Watched], kept: Sequence[str]) -> None:
+    def __init__(self, watched: Sequence[WatchedName], kept: Sequence[str]) -> None:
         self._kept = set(map(fold, kept))
-        self._by_first: dict[str, list[tuple[Watched, list[str]]]] = {}
+        self._by_first: dict[str, list[tuple[WatchedName, list[str]]]] = {}
         for each in watched:
             first, *rest = LETTERS.findall(each.name)
             self._by_first.setdefault(fold(first), []).append((each, rest))
@@ -37,14 +37,14 @@ class Watcher:
                         yield each.name, " ".join(text[max(0, word.start() - 30) : word.end() + 40].split())
                         break
 
-    def _as_itself(self, word: re.Match[str], key: str) -> Iterator[Watched]:
+    def _as_itself(self, word: re.Match[str], key: str) -> Iterator[WatchedName]:
         if word.string.startswith("'t", word.end()):  # Don't
             return
         for each, rest in self._by_first[key]:
             if _goes_on(word, rest) if rest else not each.is_word or _is_used_as_a_name(word, each.bare):
                 yield each
 
-    def _with_an_ending(self, word: re.Match[str], key: str) -> Iterator[Watched]:
+    def _with_an_ending(self, word: re.Match[str], key: str) -> Iterator[WatchedName]:
         if key in self._kept:
             return
         for stem, ending in stems(key):

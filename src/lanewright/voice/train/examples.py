@@ -3,12 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache
 from random import Random
 from typing import Any
-
-import msgspec
 
 from lanewright.errors import LanewrightError
 from lanewright.voice.pairs.folder import Pair
@@ -47,7 +45,7 @@ def encode(pairs: Sequence[Pair], tokenizer: Any, max_tokens: int) -> list[Examp
     for pair in pairs:
         example = _encoded(pair, tokenizer)
         if len(example.tokens) > max_tokens:
-            example = _encoded(msgspec.structs.replace(pair, context=""), tokenizer)
+            example = _encoded(replace(pair, context=""), tokenizer)
         if len(example.tokens) <= max_tokens:
             examples.append(example)
     return examples

@@ -6,13 +6,13 @@ import math
 import shutil
 import time
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import peft
 import torch
 import transformers
-from msgspec.structs import replace
 from safetensors.torch import load_file, save_file
 
 from lanewright import paths
@@ -24,12 +24,12 @@ from lanewright.voice.pairs.folder import Pairs
 from lanewright.voice.stored import write_record
 from lanewright.voice.train.examples import Example, batch_at, encode, passes
 from lanewright.voice.train.model import adapted, choose_device, load_base, summed_loss, text_modules
-from lanewright.voice.train.record import OPTIMISER, RECORD, Evaluation, Settings, Training, checkpoint_name
+from lanewright.voice.train.record import OPTIMISER, RECORD, Evaluation, Training, TrainingSettings, checkpoint_name
 
 _GPU_PASS_TOKENS = 4096  # a CPU gains nothing from a batch, and would pay for its padding
 
 
-def rate_at(step: int, settings: Settings) -> float:
+def rate_at(step: int, settings: TrainingSettings) -> float:
     warm = max(1, round(settings.warm_up_share * settings.steps))
     if step <= warm:
         return settings.learning_rate * step / warm

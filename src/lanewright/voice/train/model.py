@@ -13,7 +13,7 @@ import transformers
 
 from lanewright.errors import LanewrightError
 from lanewright.voice.train.examples import Example
-from lanewright.voice.train.record import Settings
+from lanewright.voice.train.record import TrainingSettings
 
 # Engines take no LoRA on routers or draft heads, and one on experts only in layouts of their own.
 _LEFT_ALONE = re.compile(r"(^|\.)(gate|router|\w*experts?(_gate)?|mtp|cross_attn\w*)(\.|$)")
@@ -63,7 +63,7 @@ def load_base(folder: Path, dtype: Any) -> tuple[Any, Any]:
         raise LanewrightError(what, where=str(folder), remedy="give an unquantised text model's safetensors") from error
 
 
-def adapted(model: Any, modules: list[str], settings: Settings, base_name: str) -> Any:
+def adapted(model: Any, modules: list[str], settings: TrainingSettings, base_name: str) -> Any:
     torch.manual_seed(settings.seed)
     config = peft.LoraConfig(
         r=settings.rank,

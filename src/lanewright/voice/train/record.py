@@ -2,19 +2,19 @@
 
 from __future__ import annotations
 
+from dataclasses import dataclass, field
 from pathlib import Path
 
-import msgspec
-
 from lanewright.errors import LanewrightError
-from lanewright.voice.pairs import folder as pairs_folder
-from lanewright.voice.stored import read_record
+from lanewright.voice.pairs.folder import BeatWriter, Origin, Settings
+from lanewright.voice.stored import Versioned, read_record
 
 FORMAT_VERSION = 1
 RECORD, OPTIMISER, PLOT = "training.json", "optimiser.safetensors", "loss.svg"
 
 
-class Settings(msgspec.Struct, frozen=True):
+@dataclass(frozen=True)
+class TrainingSettings:
     steps: int
     save_every: int
     batch: int
@@ -33,7 +33,8 @@ class Settings(msgspec.Struct, frozen=True):
     gradient_clip: float = 1.0
 
 
-class Evaluation(msgspec.Struct, frozen=True):
+@dataclass(frozen=True)
+class Evaluation:
     """Losses are nats per token of the author's text. Step 0 is the base model."""
 
     step: int
@@ -43,28 +44,30 @@ class Evaluation(msgspec.Struct, frozen=True):
     training_seconds: float
 
 
-class BaseModel(msgspec.Struct, frozen=True):
+@dataclass(frozen=True)
+class TrainedBase:
     name: str
     digest: str | None  # of its weights
 
 
-class TrainedOn(msgspec.Struct, frozen=True):
+@dataclass(frozen=True)
+class TrainedOn:
     path: str
     digest: str
     examples: int
-    labelled_by: pairs_folder.Writer | None
-    settings: pairs_folder.Settings
-
-
-class Training(msgspec.Struct, frozen=True):
-    version: int
-    base: BaseModel
-    corpus: pairs_folder.Origin
-    pairs: TrainedOn
+    labelled_by: BeatWriter | None
     settings: Settings
+
+
+@dataclass(frozen=True)
+class Training(Versioned):
+    base: TrainedBase
+    corpus: Origin
+    pairs: TrainedOn
+    settings: TrainingSettings
     machine: dict[str, str] | None = None  # device, dtype, and the libraries' versions
-    modules: list[str] = []
-    evaluations: list[Evaluation] = []
+    modules: list[str] = field(default_factory=list)
+    evaluations: list[Evaluation] = field(default_factory=list)
 
     @property
     def best(self) -> Evaluation:

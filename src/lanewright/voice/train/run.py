@@ -4,11 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass, field
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
-
-import msgspec
 
 from lanewright.config.load import load_lane
 from lanewright.errors import LanewrightError
@@ -16,25 +15,33 @@ from lanewright.files import try_lock, write_atomically
 from lanewright.models.resolve import locate, resolve_model
 from lanewright.models.safetensors import read_tensors
 from lanewright.progress import Progress
-from lanewright.voice.lora.base import weights_digest
 from lanewright.voice.lora.card import write_card
+from lanewright.voice.lora.export import weights_digest
 from lanewright.voice.lora.weights import CONFIG, open_adapter
 from lanewright.voice.pairs.folder import Pairs
 from lanewright.voice.pairs.make import require_clean
-from lanewright.voice.stored import read_json, require_own_folder, write_record
+from lanewright.voice.stored import as_document, read_json, require_own_folder, write_record
 from lanewright.voice.train import record as stored
 from lanewright.voice.train.plot import loss_plot
-from lanewright.voice.train.record import BaseModel, Settings, TrainedOn, Training, checkpoint_name, checkpoints
+from lanewright.voice.train.record import (
+    TrainedBase,
+    TrainedOn,
+    Training,
+    TrainingSettings,
+    checkpoint_name,
+    checkpoints,
+)
 
 _EXTRA = ("torch", "transformers", "peft")
 _INDEX = "model.safetensors.index.json"
 
 
-class _Pointers(msgspec.Struct):
+@dataclass(frozen=True)
+class _Pointers:
     """What sends transformers to a file of weights, in a config and in an index."""
 
     transformers_weights: str | None = None
-    weight_map: dict[str, str] = {}
+    weight_map: dict[str, str] = field(default_factory=dict)
 
 
 def require_extra() -> None:
@@ -59,7 +66,7 @@ def check_weights(folder: Path) -> None:
         read_tensors(file)  # for a plain message, if it is cut short
 
 
-def _base(name: str, progress: Progress) -> tuple[Path, BaseModel]:
+def _base(name: str, progress: Progress) -> tuple[Path, TrainedBase]:
     """`name` may be a lane file, which stands for its model."""
     lane = load_lane(Path(name)) if name.lower().endswith((".yaml", ".yml")) else None
     source = locate(lane.model if lane else name, "safetensors", lane.folder if lane else Path.cwd())
@@ -70,11 +77,11 @@ def _base(name: str, progress: Progress) -> tuple[Path, BaseModel]:
         remedy = "give the hub id or the folder of the safetensors that it was made from"
         raise LanewrightError("one file, such as a GGUF, cannot be trained", where=str(folder), remedy=remedy)
     check_weights(folder)
-    return folder, BaseModel(source.name, weights_digest(list(folder.iterdir()), progress))
+    return folder, TrainedBase(source.name, weights_digest(list(folder.iterdir()), progress))
 
 
 def _decisive(record: Training) -> dict[str, Any]:
-    settings = {f"--{name.replace('_', '-')}": value for name, value in msgspec.to_builtins(record.settings).items()}
+    settings = {f"--{name.replace('_', '-')}": value for name, value in as_document(record.settings).items()}
     return {"the base": record.base.digest, "the pairs": record.pairs.digest, **settings}
 
 
@@ -99,7 +106,7 @@ def _alone_in(out: Path) -> Iterator[None]:
 
 
 def train(
-    pairs: Pairs, base: str, out: Path, settings: Settings, device: str, corpus: Path | None, progress: Progress
+    pairs: Pairs, base: str, out: Path, settings: TrainingSettings, device: str, corpus: Path | None, progress: Progress
 ) -> dict[str, Any]:
     require_own_folder(out, stored.RECORD)
     if (out / CONFIG).exists():
@@ -132,7 +139,7 @@ def train(
 
             run_steps(folder, pairs, record, out, device, saved, progress)
     record = stored.read_training(out)
-    return msgspec.to_builtins(record) | {  # type: ignore[no-any-return]
+    return as_document(record) | {
         "path": str(out.absolute()),
         "resumed_after_step": done or None,
         "checkpoints": [str(path.absolute()) for path in checkpoints(out)],
