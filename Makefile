@@ -7,7 +7,7 @@ unexport PYTHONDONTWRITEBYTECODE
 # Tests without a real engine spend half their time waiting, so two cores carry four of them.
 TOGETHER := --numprocesses 4 --dist worksteal
 
-.PHONY: demo test test-slow test-long test-train test-kubernetes test-docker test-vllm test-gpu lint docs surface .venv-vllm
+.PHONY: demo test test-slow test-long test-train test-kubernetes test-docker test-vllm test-gpu lint docs .venv-vllm
 
 demo: .venv/installed
 	$(BIN)/lanewright demo
@@ -49,10 +49,6 @@ lint: .venv/installed-dev
 # The files that are generated from the code.
 docs: .venv/installed-dev
 	$(BIN)/python -m tests.support.reference
-
-# Adds what is new to the snapshot of the public surface. For another tier's commands: SURFACE=grow make test-train
-surface: .venv/installed-dev
-	SURFACE=grow $(BIN)/pytest tests/promises
 
 .venv/installed: pyproject.toml constraints.txt
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Python 3.11 or later is needed; try: make PYTHON=python3.11")'

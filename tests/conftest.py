@@ -28,7 +28,8 @@ def pytest_collection_finish():
 
 
 def is_real(request):
-    return any(request.node.get_closest_marker(name) for name in REAL)
+    """Return whether a test needs real engines. `slow(scripted=True)` marks one that only takes long."""
+    return any(mark.name in REAL and not mark.kwargs.get("scripted") for mark in request.node.iter_markers())
 
 
 @pytest.fixture(autouse=True)

@@ -2,6 +2,7 @@
 
 import re
 import shlex
+from collections import defaultdict
 from itertools import takewhile
 
 import jsonschema
@@ -18,7 +19,9 @@ from tests.support.reference import command_tree, generated
 from tests.support.workbench import ROOT
 
 EXAMPLES = sorted((ROOT / "examples").glob("*.yaml"))
+OTHER_PAGES = [ROOT / "CHANGELOG.md", ROOT / "DEVELOPERS.md"]
 COMMANDS = command_tree()
+LEAF_COMMANDS = {words: command for words, command in COMMANDS.items() if not hasattr(command, "commands")}
 each_page = pytest.mark.parametrize("page", PAGES, ids=lambda path: str(path.relative_to(ROOT)))
 
 
@@ -41,8 +44,56 @@ def flags_of(command):
     return {"--help", *(flag for parameter in command.params for flag in parameter.opts)}
 
 
+def parse(line):
+    """Return the parameters of each `lanewright` command in a shell line. Raise if one is not valid."""
+    parsed = []
+    for words in calls_in(line):
+        command, rest = command_of(words)
+        if hasattr(command, "commands"):
+            assert rest, line
+            assert set(rest) <= flags_of(command), line
+        elif "--help" not in rest:
+            parsed.append(command.make_context(line, rest).params)
+    return parsed
+
+
+def load_yaml(text, path):
+    """Load a cast, a lane file or a part of one from `path`. A compose file is for a guide to import."""
+    keys = YAML(typ="safe").load(text)
+    if "voices" in keys:
+        path.write_text(text)
+        read_cast(path)
+    elif "services" not in keys:
+        path.write_text(("" if "name" in keys else "name: x\nengine: llama.cpp\nmodel: a/b\n") + text)
+        assert any("8080" in word for word in expected_launch(load_lane(path))[0].argv(8080))
+
+
 def test_generated_docs_are_current():
     assert [path.name for path, text in generated().items() if path.read_text() != text] == [], "run `make docs`"
+
+
+def test_every_option_is_explained_and_a_flag_is_one_thing_everywhere():
+    takes = defaultdict(set)
+    for words, command in LEAF_COMMANDS.items():
+        assert len(command.help.partition("\n")[0]) <= 80, words
+        for option in command.params:
+            assert option.help, (words, option.name)
+            if option.param_type_name == "option":
+                takes[option.opts[0]].add(option.metavar)
+
+    assert {flag for flag, forms in takes.items() if len(forms) > 1} == {
+        "--lane",  # a file, or a name
+        "--out",  # a file, or a folder
+        "--concurrency",  # a sweep has several levels
+        "--device",  # training uses one card
+        "--emit",  # a cluster has one form
+    }
+
+
+def test_every_command_but_a_server_has_json():
+    without = {" ".join(words) for words, command in LEAF_COMMANDS.items() if "--json" not in flags_of(command)}
+
+    assert without == {"serve", "observatory", "kube operator"}
 
 
 def test_the_command_reference_has_every_option():
@@ -57,13 +108,7 @@ def test_the_command_reference_has_every_option():
 @each_page
 def test_each_command_in_a_block_parses(page):
     for line, _ in (command for block in blocks(page) for command in block.commands()):
-        for words in calls_in(line):
-            command, rest = command_of(words)
-            if hasattr(command, "commands"):
-                assert rest, line
-                assert set(rest) <= flags_of(command), line
-            elif "--help" not in rest:
-                command.make_context(line, rest)
+        parse(line)
 
 
 @each_page
@@ -77,7 +122,7 @@ def test_each_command_and_flag_in_the_text_exists(page):
             assert {word for word in rest if re.fullmatch(r"--[a-z-]+", word)} <= flags_of(command), span
 
 
-@each_page
+@pytest.mark.parametrize("page", [*PAGES, *OTHER_PAGES], ids=lambda path: str(path.relative_to(ROOT)))
 def test_each_link_leads_to_a_file_and_a_heading(page):
     assert len(set(anchors(page))) == len(anchors(page)), "two headings share an anchor"
     for link in links(page):
@@ -104,17 +149,10 @@ def test_the_readme_lists_every_page():
 
 @each_page
 def test_each_yaml_block_loads(page, tmp_path, monkeypatch):
-    """A block is a cast, a compose file, a lane file, or a part of a lane file."""
     monkeypatch.setenv("HF_TOKEN", "unused")
-    path = tmp_path / "block.yaml"
-    for block in (block for block in blocks(page) if block.language == "yaml"):
-        keys = YAML(typ="safe").load(block.text)
-        if "voices" in keys:
-            path.write_text(block.text)
-            read_cast(path)
-        elif "services" not in keys:
-            path.write_text(("" if "name" in keys else "name: x\nengine: llama.cpp\nmodel: a/b\n") + block.text)
-            assert any("8080" in word for word in expected_launch(load_lane(path))[0].argv(8080))
+    for block in blocks(page):
+        if block.language == "yaml":
+            load_yaml(block.text, tmp_path / "block.yaml")
 
 
 @pytest.mark.parametrize("example", EXAMPLES, ids=lambda path: path.name)

@@ -19,21 +19,30 @@ def pattern_of(shown):
     return ".*".join(r"\s+".join(map(re.escape, part.split())) for part in parts)
 
 
+def exit_code_of(shown):
+    return EXIT_CODES.get(shown[0].partition(" ")[0], 0) if shown else 0
+
+
+def reader_in(folder):
+    """Return a reader who has the files that the guides start from."""
+    stand_in(folder)
+    (folder / "engine.log").write_bytes((FIXTURES / "llamacpp-7700-cuda-oom.log").read_bytes())
+    (folder / "books").mkdir()
+    write_book(folder / "books" / "the-professor.txt")
+    return Reader(folder, gate="{depth: 256, slowdown: 9}")
+
+
 @pytest.mark.parametrize("page", GUIDES, ids=lambda page: page.stem)
 def test_a_guide_can_be_followed(page, bench):
-    stand_in(bench.folder)
-    (bench.folder / "engine.log").write_bytes((FIXTURES / "llamacpp-7700-cuda-oom.log").read_bytes())
-    (bench.folder / "books").mkdir()
-    write_book(bench.folder / "books" / "the-professor.txt")
     followed = 0
 
-    with Reader(bench.folder, gate="{depth: 256, slowdown: 9}") as reader:
+    with reader_in(bench.folder) as reader:
         for block in blocks(page):
             for line, shown, done in reader.follow(block):
                 first = shown[0] if shown else ""
                 if line == "lanewright doctor":  # its warnings depend on the machine
                     first = first.partition(" ")[0]
-                assert done.returncode == EXIT_CODES.get(first.partition(" ")[0], 0), f"{line}\n{done.stdout}"
+                assert done.returncode == exit_code_of(shown), f"{line}\n{done.stdout}"
                 assert re.search(pattern_of(first), done.stdout), f"{line}\n{done.stdout}"
                 followed += 1
 

@@ -1,62 +1,78 @@
-"""The public surface as lines of text. `make surface` adds lines to the files, and never takes one out."""
+"""The last release's manual, as the tests keep it, and the checks that today's code still does what it shows."""
 
 import json
-import os
+from contextlib import contextmanager
 from pathlib import Path
 
-FOLDER = Path(__file__).with_name("released")
-# Their keys are the user's or another program's, or they hold a knob's value. A lane's settings are in lane.txt.
-OPAQUE = {"env", "knobs", "settings", "requested", "observed", "reading", "rejected", "manifests", "resident_bytes"}
-VALUES = {"changes": {"baseline", "candidate", "before", "after", "from", "to"}}
-KINDS = {str: "text", bool: "boolean", int: "number", float: "number", list: "list", dict: "object"}
+import pytest
+from ruamel.yaml import YAML
+
+from tests.support.manual import Block
+
+FOLDER = Path(__file__).parent
+MANUAL_FILE = FOLDER / "released" / "manual.json"
+FIELDS = YAML(typ="safe").load(FOLDER / "released" / "fields.yaml")
+UPGRADE_STEPS = YAML(typ="safe").load(FOLDER / "upgrade_steps.yaml")
+TYPES = {str: "text", bool: "boolean", int: "number", float: "number", list: "list", dict: "object"}
 
 
-def _stored(name):
-    path = FOLDER / f"{name}.txt"
-    return set(path.read_text().splitlines()) if path.exists() else set()
+def manual():
+    return json.loads(MANUAL_FILE.read_text())
 
 
-def _keep(name, lines):
-    (FOLDER / f"{name}.txt").parent.mkdir(parents=True, exist_ok=True)
-    (FOLDER / f"{name}.txt").write_text("".join(f"{line}\n" for line in sorted(lines)))
+def pages():
+    """Return each page's code blocks."""
+    return {
+        page: [Block(language, "".join(f"{line}\n" for line in lines)) for language, *lines in blocks]
+        for page, blocks in manual()["blocks"].items()
+    }
 
 
-def _compare(name, gone, new):
-    assert not gone, f"programs rely on these lines of {name}.txt, so they must stay: {sorted(gone)}"
-    if new and os.environ.get("SURFACE") == "grow":
-        _keep(name, _stored(name) | new)
-        return
-    assert not new, f"new in {name}.txt, and promised for good if `make surface` adds them: {sorted(new)}"
+@contextmanager
+def still_works(example):
+    """Require the block to succeed, or to fail if the example is listed with an upgrade step."""
+    try:
+        yield
+    except Exception as error:
+        if example not in UPGRADE_STEPS:
+            error.add_note(f"This worked in the release. Mend it, or list it in upgrade_steps.yaml as {example!r}.")
+            raise
+    else:
+        if example in UPGRADE_STEPS:
+            pytest.fail(f"{example!r} works, so take it out of upgrade_steps.yaml")
 
 
-def check_lines(name, lines):
-    lines, stored = set(lines), _stored(name)
-    _compare(name, stored - lines, lines - stored)
+def _promised(shape, path=""):
+    """Yield the path and type of each field in a part of fields.yaml."""
+    if isinstance(shape, dict):
+        yield from [(path, "object")] if path else []
+        for name, inner in shape.items():
+            yield from _promised(inner, f"{path}.{name}".lstrip("."))
+    elif isinstance(shape, list):
+        yield path, "list"
+        yield from _promised(shape[0], f"{path}[]")
+    else:
+        yield path, shape
 
 
-def _fields(value, path="", parent=""):
-    if isinstance(value, list):
-        for item in value:
-            yield from _fields(item, f"{path}[]", parent)
-    elif isinstance(value, dict):
-        for key, item in value.items():
-            place = f"{path}.{key}".lstrip(".")
-            if key in OPAQUE or key in VALUES.get(parent, ()):
-                yield place, None
-                continue
-            yield place, KINDS.get(type(item))
-            yield from _fields(item, place, key)
+def _values_at(path, documents):
+    values = documents
+    for step in path.replace("[]", ".[]").split("."):
+        if step == "[]":
+            values = [item for value in values if isinstance(value, list) for item in value]
+        else:
+            values = [value[step] for value in values if isinstance(value, dict) and step in value]
+    return values
 
 
-def check_fields(name, *documents):
-    """Each field's path and type. A null has no type, and what is under a null or an empty list cannot be missed."""
-    name, found = f"json/{name.replace(' ', '-')}", set(_fields(list(json.loads(json.dumps(documents))), ""))
-    found = {(path.removeprefix("[]."), kind) for path, kind in found}
-    stored = {(*line.split(" "), None)[:2] for line in _stored(name)}
-    paths, filled = {path for path, _ in found}, {path.rpartition(".")[0] for path, _ in found}
-    typed = {path for path, kind in stored if kind}
-    gone = {path for path, _ in stored if path not in paths and path.rpartition(".")[0] in filled}
-    gone |= {f"{path} is now {kind}" for path, kind in found - stored if kind and path in typed}
-    new = {(path, kind) for path, kind in found if path not in {path for path, _ in stored}}
-    new -= {(path, None) for path, kind in new if kind}
-    _compare(name, gone, {f"{path} {kind or ''}".strip() for path, kind in new})
+def check_fields(command, *documents):
+    """Require each field that the release named for this command to be in one of the documents, with its type.
+
+    A field under a null or in an empty list counts as missing, so give documents that fill them between them.
+    """
+    for path, promised_type in _promised(FIELDS[command]):
+        with still_works(f"json: {command}: {path}"):
+            values = _values_at(path, documents)
+            assert values, f"`{command}` gave no {path}"
+            types = {TYPES[type(value)] for value in values if value is not None}
+            assert promised_type == "any" or types <= {promised_type}, f"{path} was {promised_type}, and is {types}"

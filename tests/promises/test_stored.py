@@ -5,8 +5,6 @@ The others are in `version-1` under tests/journal, tests/psyche and tests/voice.
 
 import json
 import shutil
-import sqlite3
-from contextlib import closing
 from pathlib import Path
 
 import pytest
@@ -17,40 +15,77 @@ from lanewright.config.load import load_lane
 from lanewright.operator.spec import CanarySpec, LaneSpec, parsed
 from lanewright.servers.processes.detached import detached_in
 from tests.production.conftest import rig as rig
+from tests.promises.store import STORED, restore, stored_logs, stored_samples
 from tests.support.workbench import named
 from tests.upkeep.conftest import world as world
 
-STORED = Path(__file__).with_name("stored")
+DUMPS = ("runs.sql", "every-sort.sql")
 
 
-def holds(whole, part):
-    """Everything in `part` is in `whole`, which may have gained fields."""
-    if isinstance(part, dict):
-        return all(key in whole and holds(whole[key], value) for key, value in part.items())
-    if isinstance(part, list):
-        return len(whole) == len(part) and all(map(holds, whole, part))
-    return whole == part
+def differences(whole, part, path=""):
+    """Yield each place where `whole` lacks or has changed something in `part`. It may have gained fields."""
+    if isinstance(part, dict) and isinstance(whole, dict):
+        for key, value in part.items():
+            yield from differences(whole[key], value, f"{path}.{key}") if key in whole else [f"{path}.{key} is lost"]
+    elif isinstance(part, list) and isinstance(whole, list) and len(whole) == len(part):
+        for place, value in enumerate(part):
+            yield from differences(whole[place], value, f"{path}[{place}]")
+    elif whole != part or isinstance(whole, bool) != isinstance(part, bool):
+        yield f"{path} was {part!r:.200}, and is {whole!r:.200}"
 
 
-def restore(folder):
-    """Gives the runs' records, as they were written."""
-    paths.home().mkdir(exist_ok=True)
-    with closing(sqlite3.connect(paths.home() / "runs.sqlite")) as database:
-        database.executescript((STORED / "store-2" / "runs.sql").read_text().replace("/srv/lanes", str(folder)))
-        return {run: json.loads(record) for run, record in database.execute("SELECT id, record FROM runs")}
+def sort_of(run):
+    if run["kind"] == "adapter":
+        return "adapter gate"
+    if run["series"]:
+        return "matrix cell"
+    if run["plan"]["load"] and run["plan"]["workload"]:
+        return "load and workload"
+    return run["verdict"] or run["state"]
 
 
-def test_a_store_keeps_its_runs_samples_and_logs(rig):
-    written = restore(rig.folder)
+def test_the_samples_have_each_sort_of_run_that_the_release_wrote(tmp_path):
+    sorts = set()
+    for dump in DUMPS:
+        sorts |= set(map(sort_of, restore(tmp_path, dump).values()))
+        (paths.home() / "runs.sqlite").unlink()
 
-    assert [run["verdict"] for run in rig.json("runs")["runs"]] == ["fail", "pass"]
-    for run, record in written.items():
-        shown = rig.json("runs", run, "--samples", "--log", "candidate")
-        assert holds(shown, {key: value for key, value in record.items() if not key.startswith("_")})
-        assert "n_threads" in shown["log"]
-        assert rig.call("runs", run)[1].startswith(f"{record['verdict'].upper()}  draft: threads 1")
-        assert run in Path(rig.json("report", run, "--out", rig.folder)["path"]).read_text()
-    assert len(rig.json("runs", next(iter(written)), "--samples")["samples"]) == 32
+    assert sorts == {"pass", "fail", "error", "interrupted", "matrix cell", "load and workload", "adapter gate"}
+
+
+@pytest.mark.parametrize("dump", DUMPS)
+def test_a_store_gives_back_every_field_sample_and_log_of_its_runs(rig, dump):
+    written = restore(rig.folder, dump)
+    samples, logs = stored_samples(), stored_logs()
+
+    listed = rig.json("runs")["runs"]
+
+    assert [run["id"] for run in listed] == list(reversed(written))
+    for run in listed:
+        record = {key: value for key, value in written[run["id"]].items() if not key.startswith("_")}
+        assert list(differences(run, record)) == []
+        shown = rig.json("runs", run["id"], "--samples")
+        if run["series"]:
+            del record["matrix"]  # a cell that is shown alone gains the table
+        assert list(differences(shown, record | {"samples": samples[run["id"]]})) == []
+        assert {name: rig.json("runs", run["id"], "--log", name)["log"] for name in shown["logs"]} == logs[run["id"]]
+
+
+@pytest.mark.parametrize("dump", DUMPS)
+def test_each_stored_run_is_listed_shown_and_reported(rig, dump):
+    for run, record in restore(rig.folder, dump).items():
+        outcome = (record["verdict"] or record["state"]).upper()
+        page = Path(rig.json("report", run, "--out", rig.folder)["path"]).read_text()
+        shown = [rig.call("runs"), rig.call("runs", run), rig.call("report", run, "--markdown"), (0, page)]
+
+        assert [(code, run in text, outcome in text.upper()) for code, text in shown] == [(0, True, True)] * 4
+
+
+@pytest.mark.parametrize(
+    "whole", [{}, {"a": None}, {"a": []}, {"a": [{"b": 2}]}, {"a": [{"b": True}]}, {"a": [{"b": 1}, {"b": 1}]}]
+)
+def test_a_field_that_is_lost_or_changed_is_noticed(whole):
+    assert list(differences(whole, {"a": [{"b": 1}]}))
 
 
 def test_a_store_keeps_productions_history_and_can_still_roll_back(rig):
@@ -75,7 +110,7 @@ def test_a_store_keeps_productions_history_and_can_still_roll_back(rig):
 def test_a_lane_file_keeps_every_setting(rig, name, flags):
     file = STORED / "lane-1" / f"{name}.yaml"
 
-    assert holds(load_lane(file).model_dump(mode="json"), YAML(typ="safe").load(file))
+    assert list(differences(load_lane(file).model_dump(mode="json"), YAML(typ="safe").load(file))) == []
     assert flags in " ".join(rig.json("render", file)["argv"])
 
 
@@ -111,4 +146,5 @@ def test_lanes_and_canaries_of_a_cluster_keep_every_field():
     assert len(resources) == 3
     for resource in resources:
         spec = parsed({"Lane": LaneSpec, "Canary": CanarySpec}[resource["kind"]], resource["spec"])
-        assert holds(json.loads(json.dumps(spec.model_dump(mode="json")).replace('"1"', "1")), resource["spec"])
+        read = json.loads(json.dumps(spec.model_dump(mode="json")).replace('"1"', "1"))
+        assert list(differences(read, resource["spec"])) == []
