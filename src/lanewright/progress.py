@@ -1,4 +1,4 @@
-"""How long work tells its caller what it is doing."""
+"""Report the progress of long work to its caller."""
 
 from __future__ import annotations
 
@@ -11,16 +11,16 @@ from lanewright.files import lock
 
 
 class Progress:
-    """Says nothing; the command line overrides each method."""
+    """Receives progress messages. This base class discards them; the command line's subclasses print them."""
 
     def step(self, text: str) -> None:
-        """What is happening now. The next step replaces it."""
+        """Say what is happening now. The next step replaces it."""
 
     def note(self, text: str) -> None:
-        """Something decided or finished, worth leaving on the screen."""
+        """Report a decision or a result that should stay on the screen."""
 
     def warn(self, text: str) -> None:
-        """Something that the user should act on."""
+        """Report something that the user should act on."""
 
 
 @asynccontextmanager

@@ -16,6 +16,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from lanewright.cli.output import showing_progress
 from lanewright.cli.text import folded
 
 COMMAND = Path(sys.executable).with_name("lanewright")
@@ -66,6 +67,25 @@ def test_a_folded_row_goes_on_under_its_column():
         "  max_context  overridden  asked 16384, engine gave 8192, which is",
         "                           `lanewright runs last` to see",
     ]
+
+
+def test_a_wide_letter_takes_two_columns():
+    assert folded("模型 模型 模型", 10) == ["模型 模型", "    模型"]
+
+
+def test_the_progress_row_fits_the_terminal_and_shows_markup_as_text(monkeypatch, capsys):
+    monkeypatch.setattr(sys.stderr, "isatty", lambda: True)
+    monkeypatch.setenv("TERM", "xterm")
+    monkeypatch.setenv("COLUMNS", "11")
+
+    with showing_progress() as progress:
+        progress.step("[red] 模型模型")
+
+    assert capsys.readouterr().err == "\r\x1b[K[red] 模型\r\r\x1b[K"
+
+
+def test_force_color_gives_a_pipe_colour(bench, crash):
+    assert "\x1b[31m" in bench.run(*crash, env=os.environ | {"FORCE_COLOR": "1", "TERM": "dumb"}).stdout
 
 
 @given(st.text("ab `", max_size=200), st.integers(1, 100))

@@ -1,4 +1,4 @@
-"""How --help lays out a command: names as they are typed, and no Python types."""
+"""Register commands, and lay out their --help with names as they are typed and no Python types."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ def name_of(function: Function) -> str:
 
 def add(app: typer.Typer, *functions: Function) -> typer.Typer:
     for function in functions:
-        app.command(name_of(function), cls=Command)(function)
+        app.command(name_of(function), cls=PlainHelpCommand)(function)
     return app
 
 
@@ -42,7 +42,7 @@ def meaning(parameter: Any) -> str:
 
 
 def usage(command: Any) -> list[str]:
-    """What must be typed, and the arguments that may be."""
+    """Return the words of a usage line: every argument, and the required options."""
     arguments = [
         label(each) if each.required or label(each).startswith("[") else f"[{label(each)}]"
         for each in filter(_is_argument, command.params)
@@ -51,7 +51,9 @@ def usage(command: Any) -> list[str]:
     return [*arguments, *options]
 
 
-class Command(TyperCommand):
+class PlainHelpCommand(TyperCommand):
+    """A command whose --help has the same wording as the command reference."""
+
     def collect_usage_pieces(self, ctx: Any) -> list[str]:
         return [*usage(self), "[OPTIONS]"]
 

@@ -17,7 +17,7 @@ _LONGEST_REASON = 2000
 
 
 def lane_name(text: str) -> str:
-    """A served lane's name, which its file may stand for."""
+    """Return a lane's name, given either the name or the lane's file."""
     if not (text.lower().endswith((".yaml", ".yml", ".json")) and Path(text).is_file()):
         return text
     from lanewright.config.load import load_lane

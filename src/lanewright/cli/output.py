@@ -1,4 +1,4 @@
-"""Results go to standard output, and progress to standard error."""
+"""Print results to standard output, and progress to standard error."""
 
 from __future__ import annotations
 
@@ -14,6 +14,7 @@ from pathlib import Path
 from typing import Annotated, Any, NoReturn, TextIO
 
 import typer
+from rich.cells import set_cell_size
 
 from lanewright.cli.text import coloured, folded, printable
 from lanewright.errors import LanewrightError
@@ -29,7 +30,7 @@ _QUIET_SECONDS = 10  # between steps, where they cannot overwrite each other
 
 
 def _write(text: str, stream: TextIO) -> None:
-    """A reader that has gone, be it `head` or a closed terminal, changes neither the work nor the exit code."""
+    """Write and flush. If the pipe or the terminal has closed, discard this and all later output."""
     try:
         stream.write(text.encode(stream.encoding, errors="replace").decode(stream.encoding))
         stream.flush()
@@ -42,7 +43,7 @@ def _write(text: str, stream: TextIO) -> None:
 
 
 def _width(stream: TextIO) -> int | None:
-    """None for a pipe or a file, where each line stays whole."""
+    """Return the terminal's width, or None for a pipe or a file."""
     if not stream.isatty():
         return None
     chosen = os.environ.get("COLUMNS", "")
@@ -69,7 +70,7 @@ def print_warnings(warnings: Iterable[str]) -> None:
 
 
 def print_plain(text: str) -> None:
-    """For text that is to be saved or pasted."""
+    """Print text without colour or folding, so that it can be saved or pasted."""
     _write(printable(text), sys.stdout)
 
 
@@ -82,6 +83,7 @@ def print_error(error: LanewrightError) -> None:
 
 
 def write_out(path: Path, text: str) -> None:
+    """Write the file that --out names."""
     if path.exists() and not path.is_file():  # such as /dev/stdout, which must not be replaced
         path.write_text(text, encoding="utf-8")
     else:
@@ -108,7 +110,9 @@ def conclude(document: Any, lines: Callable[[Any], Iterable[str]], as_json: bool
     raise typer.Exit(EXIT_CODES[document["verdict"]])
 
 
-class _Lines(Progress):
+class _LineProgress(Progress):
+    """Progress for a pipe or a file, where a step is printed only after a silence."""
+
     def __init__(self) -> None:
         self._last_line = time.monotonic()
 
@@ -127,8 +131,8 @@ class _Lines(Progress):
         print_lines([text], stderr=True)
 
 
-class Log(_Lines):
-    """A line for each event, with its time. A supervisor goes on if nobody reads it."""
+class Log(_LineProgress):
+    """Progress for a server: one timestamped line for each event. A failed write is ignored."""
 
     def _say(self, text: str) -> None:
         one_line = "".join(letter if letter.isprintable() else " " for letter in text)
@@ -136,8 +140,11 @@ class Log(_Lines):
             _write(f"{time.strftime('%Y-%m-%d %H:%M:%S')}  {one_line}\n", sys.stderr)
 
 
-class _Screen(_Lines):
-    """The current step is one row, which whatever comes next overwrites."""
+class _TerminalProgress(_LineProgress):
+    """Progress for a terminal, where the current step is one row that the next output overwrites.
+
+    rich's Live would hide the cursor, which a killed command cannot show again.
+    """
 
     _ERASE = "\r\x1b[K"
     _REDRAW_SECONDS = 0.25  # drawing takes CPU time from the engine that is being timed
@@ -149,7 +156,7 @@ class _Screen(_Lines):
         now, subject = time.monotonic(), "".join(filter(str.isalpha, text))
         if subject != self._drawn[1] or now - self._drawn[0] > self._REDRAW_SECONDS:
             self._drawn = now, subject
-            row = " ".join(printable(text).split())[: (_width(sys.stderr) or 80) - 1]
+            row = set_cell_size(" ".join(printable(text).split()), (_width(sys.stderr) or 80) - 1).rstrip()
             _write(f"{self._ERASE}{row}\r", sys.stderr)
 
     def erase(self) -> None:
@@ -162,8 +169,9 @@ class _Screen(_Lines):
 
 @contextmanager
 def showing_progress(if_interrupted: str = "") -> Iterator[Progress]:
-    screen = _Screen() if sys.stderr.isatty() and os.environ.get("TERM") != "dumb" else None
-    progress = screen or _Lines()
+    """Show progress on standard error. After Ctrl-C, say so and add `if_interrupted`."""
+    screen = _TerminalProgress() if sys.stderr.isatty() and os.environ.get("TERM") != "dumb" else None
+    progress = screen or _LineProgress()
     try:
         yield progress
     except KeyboardInterrupt:
