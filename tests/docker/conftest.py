@@ -6,16 +6,34 @@ import huggingface_hub
 import pytest
 
 from tests.docker import images
+from tests.docker.deployment import output
 from tests.docker.sshd import running_sshd
 from tests.support.tools import tool
 from tests.support.workbench import SMALL_MODEL
 
+OWN_PREFIXES = ("lanewright", "test_")  # Compose names a project for its folder, which pytest names for the test
+KEPT_BETWEEN_RUNS = {("network", "lanewright"), ("volume", "lanewright-cache")}
+
+
+def docker_objects():
+    """Return the kind and name of each container, network and volume that a test could have made."""
+    listings = {"container": ["--all", "--format={{.Names}}"], "network": ["--format={{.Name}}"], "volume": ["--quiet"]}
+    named = {
+        (kind, name) for kind, options in listings.items() for name in output("docker", kind, "ls", *options).split()
+    }
+    return {(kind, name) for kind, name in named if name.startswith(OWN_PREFIXES)}
+
 
 @pytest.fixture(scope="session")
 def docker():
-    """Fail, with the reason, unless a Docker engine answers."""
+    """Fail, with the reason, unless a Docker engine answers. Leave the engine as it was found, but for images."""
     done = subprocess.run("docker version", shell=True, capture_output=True, text=True)
     assert done.returncode == 0, f"these tests need a Docker engine: {done.stderr}"
+    before = docker_objects()
+    yield
+    for kind, name in (KEPT_BETWEEN_RUNS & docker_objects()) - before:
+        output("docker", kind, "rm", name)
+    assert docker_objects() - before == set()
 
 
 @pytest.fixture(scope="session")
