@@ -61,6 +61,7 @@ spec:
           properties:
             spec:
               type: object
+              description: What to serve, where to run it, and how to judge a change.
               required:
                 - engine
                 - model
@@ -294,6 +295,7 @@ spec:
                       description: As in a pod.
                       items:
                         type: object
+                        description: A taint that the Lane's pods accept.
                         properties:
                           key:
                             type: string
@@ -318,6 +320,7 @@ spec:
                       description: Such as nvidia.
                 volume:
                   type: object
+                  description: Models and adapters, mounted at /models.
                   properties:
                     claim:
                       type: string
@@ -331,7 +334,6 @@ spec:
                     read_only:
                       type: boolean
                       description: Turn it off for an engine that downloads into the volume.
-                  description: Models and adapters, mounted at /models.
                 secrets:
                   type: object
                   description: References to Secrets in the Lane's namespace.
@@ -341,6 +343,7 @@ spec:
                       description: Variables whose values the node takes from Secrets. The operator never reads them.
                       additionalProperties:
                         type: object
+                        description: One key of a Secret.
                         required:
                           - name
                           - key
@@ -633,6 +636,7 @@ spec:
           properties:
             spec:
               type: object
+              description: The change to try, and the Lane to try it on.
               required:
                 - lane
               properties:
@@ -849,6 +853,7 @@ spec:
                   description: Promote it if it passes, where the Lane allows that.
                 parked:
                   type: object
+                  description: "Shelves it: it is never promoted by itself, and runs again when its trigger's digest changes."
                   required:
                     - reason
                   properties:
@@ -867,7 +872,6 @@ spec:
                       description: Seconds between looks at that tag.
                       minimum: 1
                       maximum: 2592000
-                  description: "Shelves it: it is never promoted by itself, and runs again when its trigger's digest changes."
             status:
               type: object
               properties:

@@ -170,7 +170,7 @@ class Node:
                         return await reply.json()
             await asyncio.sleep(0.2)
 
-    def notice(self, pod, gone=False):
+    def enqueue(self, pod, gone=False):
         uid = pod["metadata"]["uid"]
         if uid not in self.pods and pod["spec"].get("nodeName"):
             self.pods[uid] = Pod(self, pod)
@@ -183,7 +183,7 @@ class Node:
                 async with self.api.get("/api/v1/pods?watch=true", timeout=aiohttp.ClientTimeout()) as reply:
                     async for line in reply.content:
                         if (event := json.loads(line)).get("type") in ("ADDED", "MODIFIED", "DELETED"):
-                            self.notice(event["object"], event["type"] == "DELETED")
+                            self.enqueue(event["object"], event["type"] == "DELETED")
             await asyncio.sleep(0.2)
 
     async def serve_log(self, request):

@@ -12,13 +12,13 @@ import pytest
 from lanewright.compare import twins
 from lanewright.operator import canaries, names, pods, proving, rollout
 from lanewright.operator.api import ApiError
-from lanewright.operator.canaries import Canaries
-from lanewright.operator.lanes import Lanes
+from lanewright.operator.canaries import CanaryController
+from lanewright.operator.lanes import LaneController
 from lanewright.operator.launch import pod_launch
 from lanewright.operator.patches import merged
 from lanewright.operator.spec import LaneSpec, fingerprint, parsed
 from lanewright.operator.twins import NodeDevice
-from lanewright.operator.work import Key, Work
+from lanewright.operator.work import Key, WorkQueue
 from lanewright.progress import Progress
 
 LANE, CANARY = Key("lanes", "n", "chat"), Key("canaries", "n", "try")
@@ -33,7 +33,7 @@ def ago(minutes):
 class Cluster:
     def __init__(self):
         self.objects, self.forbidden = {}, None
-        self.lanes, self.canaries = Lanes(self, Work()), Canaries(self, Work())
+        self.lanes, self.canaries = LaneController(self, WorkQueue()), CanaryController(self, WorkQueue())
 
     def patient(self):
         return self

@@ -2,8 +2,8 @@
 
 import pytest
 
-from lanewright.operator.allowance import NotAllowedError
-from tests.operator.test_allowance import VLLM, container, prepared
+from lanewright.operator.policy import NotAllowedError
+from tests.operator.test_canary_policy import VLLM, container, prepared
 
 CHANGE = {"knobs": {"speculation": "ngram", "speculative_options": {"code_revision": "refs/pr/1"}}}
 

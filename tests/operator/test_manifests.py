@@ -10,9 +10,9 @@ from yaml import safe_load_all
 from lanewright.cli.main import app
 from lanewright.errors import LanewrightError
 from lanewright.operator import images, manifests, objects, patches
-from lanewright.operator.conversion import Options
+from lanewright.operator.device_queue import DeviceClaim
 from lanewright.operator.launch import pod_launch
-from lanewright.operator.queue import Claim
+from lanewright.operator.manifests import PodOptions
 from lanewright.operator.spec import LaneSpec, parsed
 from lanewright.production.yaml_text import as_yaml
 from lanewright.servers.containers.images import image_version
@@ -24,7 +24,7 @@ HEAD = "name: Qwen3.5/chat\nengine: llamacpp\nmodel: ./weights/a.gguf\n"
 
 def converted(tmp_path, text, *changes, **options):
     (tmp_path / "lane.yaml").write_text(text)
-    found = manifests.read(tmp_path / "lane.yaml", Options(**{"image": IMAGE, "claim": "models"} | options))
+    found = manifests.read(tmp_path / "lane.yaml", PodOptions(**{"image": IMAGE, "claim": "models"} | options))
     return manifests.resources(found, changes, None), " ".join(found.warnings)
 
 
@@ -146,7 +146,9 @@ def test_an_image_is_pinned_only_to_a_digest_that_can_be_pulled(image, image_id,
     ],
 )
 def test_claims_meet_unless_they_are_known_to_be_apart(first, second, meet):
-    assert Claim(*first).meets(Claim(*second)) == Claim(*second).meets(Claim(*first)) == meet
+    assert (
+        DeviceClaim(*first).overlaps(DeviceClaim(*second)) == DeviceClaim(*second).overlaps(DeviceClaim(*first)) == meet
+    )
 
 
 def test_without_the_extra_manifests_works_and_the_others_say_what_to_install(monkeypatch, tmp_path):

@@ -70,10 +70,9 @@ def manifests(
     It needs no cluster.
     """
     from lanewright.operator import manifests
-    from lanewright.operator.conversion import Options
     from lanewright.production.yaml_text import as_yaml
 
-    found = manifests.read(lane, Options(image, gpus, vendor, node, claim, host_path))
+    found = manifests.read(lane, manifests.PodOptions(image, gpus, vendor, node, claim, host_path))
     made = manifests.resources(found, changes or (), namespace)
     output.print_warnings(found.warnings)
     output.show_text({"manifests": made, "warnings": found.warnings}, as_yaml(made), as_json)

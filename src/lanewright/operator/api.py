@@ -1,36 +1,40 @@
-"""The Kubernetes API. The official client finds the credentials; objects stay plain JSON."""
+"""Talk to the Kubernetes API through the official client, with retries and plain errors."""
 
 from __future__ import annotations
 
+import itertools
 import json
 import os
-import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Self
-from urllib.parse import quote, urlencode
+from urllib.parse import quote
 
 import urllib3
 from kubernetes import client, config
-from kubernetes.client.rest import RESTClientObject
+from tenacity import Retrying, retry_if_exception, stop_after_delay, wait_fixed
 
 from lanewright.errors import LanewrightError
 from lanewright.operator.names import API_VERSION, Object
 
 _ROOTS = {"deployments": "apis/apps/v1", "lanes": f"apis/{API_VERSION}", "canaries": f"apis/{API_VERSION}"}
-_TIMEOUT = urllib3.Timeout(connect=5, read=30)
+_TIMEOUTS = (5, 30)  # to connect, and to read
 _OUTAGE_SECONDS = 180
-_WARMING_SECONDS = 3  # an API server that has just started refuses requests until it has read its roles
+_REFUSALS_AT_STARTUP = 6  # an API server that has just started refuses requests until it has read its roles
 
 
 class ApiError(LanewrightError):
+    """A request to the API server failed. `status` is the HTTP status, or 0 if nothing answered."""
+
     def __init__(self, status: int, message: str, remedy: str | None = None) -> None:
         super().__init__(message, remedy=remedy)
-        self.status = status  # 0 where nothing answered
+        self.status = status
 
     @property
     def refused(self) -> bool:
-        """For a reason that stays until someone acts."""
+        """Return whether the request will keep failing until someone acts."""
         return self.status in (400, 403, 413, 422)
 
     @property
@@ -38,79 +42,81 @@ class ApiError(LanewrightError):
         return "Forbidden" if self.status == 403 else "Rejected" if self.refused else "ApiUnavailable"
 
 
+@contextmanager
+def ignore_status(status: int) -> Iterator[None]:
+    """Suppress an ApiError with this HTTP status."""
+    try:
+        yield
+    except ApiError as error:
+        if error.status != status:
+            raise
+
+
 @dataclass(frozen=True)
 class Api:
-    settings: Any
-    pool: urllib3.PoolManager
+    """Reads and writes a cluster's resources as plain JSON, by their plural names."""
+
+    client: client.ApiClient
     namespace: str  # the context's
-    patience: float = 0
+    retry_seconds: float = 0
 
     def patient(self, seconds: float = _OUTAGE_SECONDS) -> Self:
-        """For long work, which should outlast a restart of the API server."""
-        return replace(self, patience=seconds)
-
-    @property
-    def authorization(self) -> str | None:
-        header: str | None = self.settings.get_api_key_with_prefix("BearerToken")  # renews a token that has expired
-        return header
+        """Return a copy that retries, for long work that should outlast a restart of the API server."""
+        return replace(self, retry_seconds=seconds)
 
     def request(self, method: str, path: str, body: Any = None, **query: Any) -> bytes:
-        started = time.monotonic()
-        refused_since = None
-        while True:
-            try:
-                return self._once(method, path, body, query)
-            except ApiError as error:
-                now = time.monotonic()
-                if error.status in (401, 403):
-                    refused_since = refused_since or now
-                    again = now - refused_since < min(self.patience, _WARMING_SECONDS)
-                else:
-                    again = (error.status in (0, 429) or error.status >= 500) and now - started < self.patience
-                if not again:
-                    raise
-            time.sleep(0.5)
+        refusals = itertools.count()
 
-    def _once(self, method: str, path: str, body: Any, query: Object) -> bytes:
-        query = {name: value for name, value in query.items() if value is not None}
-        headers = {"Content-Type": f"application/{'merge-patch+' if method == 'PATCH' else ''}json"}
-        headers |= {"User-Agent": "lanewright"} | ({"Authorization": key} if (key := self.authorization) else {})
-        url = f"{self.settings.host.rstrip('/')}/{path}?{urlencode(query)}"
-        data = None if body is None else json.dumps(body).encode()
+        def is_transient(error: BaseException) -> bool:
+            if not isinstance(error, ApiError):
+                return False
+            if error.status in (401, 403):
+                return next(refusals) < _REFUSALS_AT_STARTUP
+            return error.status in (0, 429) or error.status >= 500
+
+        retry, stop = retry_if_exception(is_transient), stop_after_delay(self.retry_seconds)
+        retrying = Retrying(retry=retry, stop=stop, wait=wait_fixed(0.5), reraise=True)
+        return retrying(self._send, method, path, body, query)
+
+    def _send(self, method: str, path: str, body: Any, query: Object) -> bytes:
+        request = self.client.param_serialize(
+            method,
+            f"/{path}",
+            query_params=[(name, value) for name, value in query.items() if value is not None],
+            header_params={"Content-Type": "application/merge-patch+json" if method == "PATCH" else "application/json"},
+            body=body,
+            auth_settings=["BearerToken"],  # which also renews a token that has expired
+        )
         try:
-            reply = self.pool.request(method, url, body=data, headers=headers, timeout=_TIMEOUT, retries=False)
-        except urllib3.exceptions.HTTPError as error:
-            what = f"the cluster at {self.settings.host} does not answer ({error.__cause__ or error})"
+            reply = self.client.call_api(*request, _request_timeout=_TIMEOUTS)
+            data: bytes = reply.read()
+        except (urllib3.exceptions.HTTPError, client.ApiException) as error:
+            cause = error.__cause__ or error.__context__ or error
+            what = f"the cluster at {self.client.configuration.host} does not answer ({cause})"
             raise ApiError(0, what, "check the kubeconfig and the network") from None
         if reply.status < 300:
-            return reply.data
+            return data
         try:
-            message = str(json.loads(reply.data)["message"])
+            message = str(json.loads(data)["message"])
         except (ValueError, LookupError, TypeError):
             message = f"the cluster answered {reply.status} to {method} /{path}"
-        if reply.status == 404 and path.startswith(f"apis/{API_VERSION}") and not reply.data.startswith(b"{"):
+        if reply.status == 404 and path.startswith(f"apis/{API_VERSION}") and not data.startswith(b"{"):
             raise ApiError(400, "this cluster has no Lanes or Canaries", "install them: kubectl apply -k deploy/base")
         raise ApiError(reply.status, message, "renew the kubeconfig's credentials" if reply.status == 401 else None)
 
     def _json(self, method: str, path: str, body: Any = None, **query: Any) -> Object:
-        found: Object = json.loads(self.request(method, path, body, **query))
-        return found
+        return dict(json.loads(self.request(method, path, body, **query)))
 
     def find(self, plural: str, namespace: str, name: str) -> Object | None:
-        if not name.strip("."):  # it would be a path to something else
-            return None
-        try:
-            return self._json("GET", path(plural, namespace, name))
-        except ApiError as error:
-            if error.status != 404:
-                raise
-            return None
+        if name.strip("."):  # dots alone would be a path to something else
+            with ignore_status(404):
+                return self._json("GET", path(plural, namespace, name))
+        return None
 
     def all(self, plural: str, namespace: str | None, labels: str | None = None, cached: bool = False) -> list[Object]:
-        """A cached list may be a moment old, and costs the API server far less."""
+        """List resources. A cached list may be a moment old, and costs the API server far less."""
         listed = self._json("GET", path(plural, namespace), labelSelector=labels, resourceVersion=0 if cached else None)
-        items: list[Object] = listed["items"]
-        return items
+        return list(listed["items"])
 
     def create(self, plural: str, new: Object, dry_run: bool = False) -> Object:
         return self._json("POST", path(plural, new["metadata"]["namespace"]), new, dryRun="All" if dry_run else None)
@@ -122,11 +128,8 @@ class Api:
         return self._json("PUT", f"{_path_of(plural, resource)}/status", resource)
 
     def delete(self, plural: str, old: Object) -> None:
-        try:
+        with ignore_status(404):
             self.request("DELETE", _path_of(plural, old), propagationPolicy="Background")
-        except ApiError as error:
-            if error.status != 404:
-                raise
 
     def log(self, pod: Object, **query: Any) -> str:
         return self.request("GET", f"{_path_of('pods', pod)}/log", **query).decode(errors="replace")
@@ -142,7 +145,7 @@ def _path_of(plural: str, resource: Object) -> str:
 
 
 def connect(kubeconfig: Path | None, context: str | None) -> Api:
-    """As kubectl does: the file that is named, or $KUBECONFIG, or ~/.kube/config, or else the pod's own account."""
+    """Find credentials as kubectl does: in the named file, $KUBECONFIG, ~/.kube/config or the pod's own account."""
     file = str(kubeconfig or os.environ.get("KUBECONFIG") or Path("~/.kube/config").expanduser())
     named = bool(kubeconfig or context or os.environ.get("KUBECONFIG"))
     settings, namespace = client.Configuration(), "default"
@@ -158,4 +161,7 @@ def connect(kubeconfig: Path | None, context: str | None) -> Api:
         remedy = "check it with `kubectl config view`, or give --kubeconfig"
         raise LanewrightError(f"cannot use this kubeconfig ({what.rstrip('.')})", where=file, remedy=remedy) from None
     settings.connection_pool_maxsize = 32
-    return Api(settings, RESTClientObject(settings).pool_manager, namespace)
+    settings.retries = False  # `Api.request` decides that
+    connection = client.ApiClient(settings)
+    connection.user_agent = "lanewright"
+    return Api(connection, namespace)

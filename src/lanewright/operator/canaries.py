@@ -1,4 +1,4 @@
-"""The controller of Canaries: wait for the Lane, queue, run, and write down what was found."""
+"""Reconcile Canaries: wait for the Lane, queue for a device, run the twins, and store the verdict."""
 
 from __future__ import annotations
 
@@ -12,17 +12,17 @@ from functools import partial
 from lanewright.compare.report.terminal import change_text
 from lanewright.errors import LanewrightError
 from lanewright.operator import names, promotion, trial
-from lanewright.operator.allowance import NotAllowedError
 from lanewright.operator.api import Api, ApiError
+from lanewright.operator.device_queue import DeviceClaim, DeviceQueue
 from lanewright.operator.names import Object, annotation, dig, is_ending
 from lanewright.operator.outcome import follow_promotion
-from lanewright.operator.parking import Shelf
+from lanewright.operator.parking import TriggerWatcher
 from lanewright.operator.pods import condition, scrubbed
-from lanewright.operator.queue import Claim, Queue
+from lanewright.operator.policy import NotAllowedError
 from lanewright.operator.spec import CanarySpec, fingerprint, parsed
 from lanewright.operator.status import Status, now
 from lanewright.operator.twins import Pods, StuckError
-from lanewright.operator.work import Key, Work, in_background
+from lanewright.operator.work import Key, WorkQueue, in_background
 
 ENDED = ("Finished", "Parked", "Error")
 _RESULTS = ("verdict", "summary", "proofs", "checks", "run", "node", "tried", "patch", "interruptions")
@@ -32,22 +32,24 @@ logger = logging.getLogger("lanewright")
 
 
 @dataclass
-class _Run:
-    purpose: tuple[str, str]  # the Canary's uid, and what it asked
+class _ActiveRun:
+    request_id: tuple[str, str]  # the Canary's uid, and what it asked
     runtime: Pods
     result: Future[Object] = field(default_factory=Future)
     note: str = "starting the baseline's twin"
     abandoned: bool = False  # it cannot be taken up again, even if the edit that ended it is undone
 
 
-class Canaries:
-    def __init__(self, api: Api, work: Work) -> None:
+class CanaryController:
+    """Takes each Canary through its phases, running its twins on a background thread."""
+
+    def __init__(self, api: Api, work: WorkQueue) -> None:
         self._api, self._work = api, work
-        self.queue, self._shelf = Queue(api, work), Shelf(api, work)
-        self._runs: dict[Key, _Run] = {}
+        self.queue, self._triggers = DeviceQueue(api, work), TriggerWatcher(api, work)
+        self._runs: dict[Key, _ActiveRun] = {}
 
     def close(self) -> None:
-        """Twins should not hold a GPU while no operator runs. The next one begins their Canaries again."""
+        """Cancel all runs, so that no twin holds a GPU while no operator runs. The next operator restarts them."""
         runs = list(self._runs.values())
         for run in runs:
             run.runtime.cancel()
@@ -56,22 +58,22 @@ class Canaries:
     def reconcile(self, key: Key) -> float | None:
         canary, run = self._api.find(*key), self._runs.get(key)
         canary = None if canary and is_ending(canary) else canary
-        abandoned = bool(run and (run.abandoned or run.purpose != (canary and _purpose(canary))))
+        abandoned = bool(run and (run.abandoned or run.request_id != (canary and _request_id(canary))))
         if run and abandoned:
             run.abandoned = True
             run.runtime.cancel()
             if not run.result.done():
                 return None
             del self._runs[key]
-            self.queue.leave(key)
+            self.queue.release(key)
             run = None
         if canary is None:
-            self._shelf.forget(key)
-            self.queue.leave(key)
-            self._sweep(key)
+            self._triggers.forget(key)
+            self.queue.release(key)
+            self._delete_pods(key)
             return None
         status = Status(self._api, "canaries", canary)
-        if status["asked"] != (asked := _purpose(canary)[1]):
+        if status["asked"] != (asked := _request_id(canary)[1]):
             _reset(status)
             status["asked"], status["trigger"], status["retrial"] = asked, None, None
         elif abandoned:
@@ -81,7 +83,7 @@ class Canaries:
             if run:
                 self._watch(key, run, status)
             else:
-                again = self._at_rest(key, canary, status)
+                again = self._reconcile_idle(key, canary, status)
                 status.unset("Stalled")
         except LanewrightError as error:
             if isinstance(error, ApiError) and not error.refused:
@@ -93,15 +95,15 @@ class Canaries:
                 _fail(status, _reason(error), str(error))
         status.save()
         if status["phase"] not in ("Queued", "Running"):
-            self.queue.leave(key)
+            self.queue.release(key)
         if run and status["phase"] != "Running":
             del self._runs[key]
             return 0  # now that the verdict is stored, it can be acted on
         return again
 
-    def _at_rest(self, key: Key, canary: Object, status: Status) -> float | None:
-        if not self._shelf.is_looking(key):
-            self._sweep(key)
+    def _reconcile_idle(self, key: Key, canary: Object, status: Status) -> float | None:
+        if not self._triggers.is_looking_up(key):
+            self._delete_pods(key)
         if status["phase"] == "Running":
             status["interruptions"] = (status["interruptions"] or 0) + 1
             if status["interruptions"] >= _MOST_INTERRUPTIONS:
@@ -113,7 +115,7 @@ class Canaries:
         if status["phase"] not in ENDED:
             self._begin(key, canary, spec, lane, status)
             return None
-        if spec.parked and self._shelf.is_due(key, canary, spec, lane, status):
+        if spec.parked and self._triggers.is_due(key, canary, spec, lane, status):
             _reset(status)
             return 0
         if not spec.parked:
@@ -123,14 +125,14 @@ class Canaries:
             follow_promotion(self._api, canary, spec, lane, status)
         return None
 
-    def _sweep(self, key: Key) -> None:
+    def _delete_pods(self, key: Key) -> None:
         labels = names.selector(names.MANAGED | {names.CANARY: key.name})
         for pod in self._api.all("pods", key.namespace, labels, cached=True):
             if not is_ending(pod):
                 self._api.delete("pods", pod)
 
     def _begin(self, key: Key, canary: Object, spec: CanarySpec, lane: Object | None, status: Status) -> None:
-        if waiting := _unready(spec.lane, lane):
+        if waiting := _why_lane_unready(spec.lane, lane):
             status["phase"] = "Waiting"
             status.set("Complete", False, *waiting)
             return
@@ -138,14 +140,14 @@ class Canaries:
         prepared = trial.prepare(spec, lane, status["retrial"])
         status["node"] = prepared.node
         status["summary"] = change_text({"changes": prepared.changes})[:_LONGEST_SUMMARY]
-        claim = Claim(prepared.node, prepared.device, canary["metadata"]["creationTimestamp"])
-        if ahead := self.queue.ask(key, claim):
+        claim = DeviceClaim(prepared.node, prepared.device, canary["metadata"]["creationTimestamp"])
+        if ahead := self.queue.acquire(key, claim):
             status["phase"] = "Queued"
             if status.set("Complete", False, "Queued", f"waiting for {ahead}"):
                 status.event("Queued", f"waiting for {ahead}")
             return
         runtime = Pods(self._api, canary, prepared.spec, prepared.launches, prepared.node, prepared.device)
-        run = _Run(_purpose(canary), runtime)
+        run = _ActiveRun(_request_id(canary), runtime)
         status["phase"] = "Running"
         status.set("Complete", False, "Running", run.note)
         status.event("Started", f"trying {status['summary']}")
@@ -158,9 +160,9 @@ class Canaries:
         run.result = in_background(partial(trial.run, prepared, runtime, tell), partial(self._work.add, key))
         self._runs[key] = run
 
-    def _watch(self, key: Key, run: _Run, status: Status) -> None:
+    def _watch(self, key: Key, run: _ActiveRun, status: Status) -> None:
         status["node"] = run.runtime.node
-        self.queue.settle(key, run.runtime.node)
+        self.queue.set_node(key, run.runtime.node)
         if not run.result.done():
             status.set("Complete", False, "Running", run.note)
         elif status["phase"] != "Running":  # it was stored, though the answer to that was lost
@@ -174,12 +176,12 @@ class Canaries:
             _fail(status, "Bug", f"Lanewright has a bug ({type(error).__name__}); the operator's log has the traceback")
 
 
-def _purpose(canary: Object) -> tuple[str, str]:
+def _request_id(canary: Object) -> tuple[str, str]:
     asked = {key: value for key, value in canary["spec"].items() if key not in ("promote", "parked")}
     return canary["metadata"]["uid"], fingerprint([asked, annotation(canary, names.RETRY)])
 
 
-def _unready(name: str, lane: Object | None) -> tuple[str, str] | None:
+def _why_lane_unready(name: str, lane: Object | None) -> tuple[str, str] | None:
     if lane is None:
         return "LaneNotFound", f"spec.lane: there is no Lane named {name} in this namespace"
     ready = condition(lane, "Ready")

@@ -1,4 +1,4 @@
-"""The operator's process. kopf keeps the watches, and each change puts a key on the queue of work.
+"""Run the operator's process. kopf keeps the watches, and each change puts a key on the work queue.
 
 Only kopf's event handlers are used. Its others keep their state in annotations and finalizers, which would be writes to
 resources that Git owns.
@@ -9,7 +9,6 @@ from __future__ import annotations
 import itertools
 import logging
 import re
-import threading
 from datetime import UTC, datetime, timedelta
 from typing import Any
 
@@ -18,10 +17,10 @@ import kopf
 from lanewright.errors import LanewrightError
 from lanewright.operator import names
 from lanewright.operator.api import Api
-from lanewright.operator.canaries import Canaries
-from lanewright.operator.lanes import Lanes
+from lanewright.operator.canaries import CanaryController
+from lanewright.operator.lanes import LaneController
 from lanewright.operator.names import GROUP, VERSION, Object, dig
-from lanewright.operator.work import Key, Work
+from lanewright.operator.work import Key, WorkQueue
 
 _THREADS = 4
 _EVERYTHING = Key("everything", "", "")
@@ -33,24 +32,24 @@ logger = logging.getLogger("lanewright")
 
 
 class Controller:
+    """Turns watch events into work for the Lane and Canary controllers."""
+
     def __init__(self, api: Api) -> None:
-        self._api, self.work = api, Work()
-        self._lanes, self.canaries = Lanes(api, self.work), Canaries(api, self.work)
-        self._lane_of: dict[Key, Key] = {}
-        self._canaries_of: dict[Key, set[Key]] = {}
-        self._lock = threading.Lock()
+        self._api, self.work = api, WorkQueue()
+        self._lanes, self.canaries = LaneController(api, self.work), CanaryController(api, self.work)
+        self._lane_of: dict[Key, Key] = {}  # for each Canary
 
     def handle(self, key: Key) -> float | None:
         if key != _EVERYTHING:
             return (self._lanes if key.plural == "lanes" else self.canaries).reconcile(key)
         for plural in ("lanes", "canaries"):
             for resource in self._api.all(plural, None, cached=True):
-                self.notice(plural, resource)
+                self.enqueue(plural, resource)
         for pod in self._api.all("pods", None, names.CANARY, cached=True):
-            self.notice("pods", pod)
+            self.enqueue("pods", pod)
         return _SWEEP_SECONDS
 
-    def notice(self, plural: str, resource: Object, gone: bool = False) -> None:
+    def enqueue(self, plural: str, resource: Object, gone: bool = False) -> None:
         own = resource["metadata"]
         if plural not in ("lanes", "canaries"):
             for label, owners in ((names.LANE, "lanes"), (names.CANARY, "canaries")):
@@ -59,14 +58,14 @@ class Controller:
             return
         key = Key(plural, own["namespace"], own["name"])
         self.work.add(key)
-        with self._lock:
-            for canary in self._canaries_of.get(key, ()):
-                self.work.add(canary)
-            if lane := self._lane_of.pop(key, None):
-                self._canaries_of[lane].discard(key)
-            if plural == "canaries" and not gone:
-                lane = self._lane_of[key] = Key("lanes", key.namespace, resource["spec"]["lane"])
-                self._canaries_of.setdefault(lane, set()).add(key)
+        if plural == "lanes":
+            for canary, lane in self._lane_of.copy().items():  # a copy, because two threads call this
+                if lane == key:
+                    self.work.add(canary)
+        elif gone:
+            self._lane_of.pop(key, None)
+        else:
+            self._lane_of[key] = Key("lanes", key.namespace, resource["spec"]["lane"])
 
 
 def _registry(api: Api, controller: Controller) -> kopf.OperatorRegistry:
@@ -74,8 +73,8 @@ def _registry(api: Api, controller: Controller) -> kopf.OperatorRegistry:
 
     @kopf.on.login(registry=registry)
     def login(**_: Any) -> kopf.ConnectionInfo:
-        found = api.settings
-        scheme, _space, token = (api.authorization or "").partition(" ")
+        found = api.client.configuration
+        scheme, _space, token = (found.get_api_key_with_prefix("BearerToken") or "").partition(" ")
         return kopf.ConnectionInfo(
             server=found.host,
             ca_path=found.ssl_ca_cert,
@@ -89,7 +88,7 @@ def _registry(api: Api, controller: Controller) -> kopf.OperatorRegistry:
         )
 
     async def changed(event: kopf.RawEvent, resource: kopf.Resource, **_: Any) -> None:
-        controller.notice(resource.plural, dict(event["object"]), gone=event["type"] == "DELETED")
+        controller.enqueue(resource.plural, dict(event["object"]), gone=event["type"] == "DELETED")
 
     for group, version, plural in ((GROUP, VERSION, "lanes"), (GROUP, VERSION, "canaries"), *_OWNED):
         kopf.on.event(group, version, plural, registry=registry, id=plural)(changed)
@@ -108,7 +107,7 @@ def _settings() -> kopf.OperatorSettings:
 
 
 def operate(api: Api, health: str | None) -> None:
-    """Until SIGTERM."""
+    """Run the operator until SIGTERM."""
     if health is not None and not (_ADDRESS.fullmatch(health) and int(health.rpartition(":")[2]) < 1 << 16):
         raise LanewrightError(f"{health!r:.60} is not an address", where="--health", remedy="write it as 0.0.0.0:8080")
     logging.basicConfig(level=logging.INFO, format="%(asctime)s %(levelname)s %(message)s")
@@ -118,7 +117,7 @@ def operate(api: Api, health: str | None) -> None:
     controller.canaries.queue.restore(canaries)
     controller.work.add(_EVERYTHING, _SWEEP_SECONDS)
     controller.work.start(controller.handle, _THREADS)
-    logger.info("watching Lanes and Canaries at %s", api.settings.host)
+    logger.info("watching Lanes and Canaries at %s", api.client.configuration.host)
     try:
         kopf.run(
             registry=_registry(api, controller),

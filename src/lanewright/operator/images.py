@@ -1,4 +1,4 @@
-"""Container image references."""
+"""Parse and pin container image references."""
 
 from __future__ import annotations
 
@@ -14,11 +14,11 @@ def repository(image: str) -> str:
 
 
 def digest(image_id: str | None) -> str | None:
-    """From what a node reports: a reference with a digest, or the bare id of an image that no registry gave it."""
+    """Return the digest in a node's image id, which is a reference with a digest or a bare local id."""
     match = re.search(r"sha256:[0-9a-f]{64}$", image_id or "")
     return match[0] if match else None
 
 
 def pinned(image: str, image_id: str | None) -> str:
-    """The reference that gives that very image again. A bare id cannot be pulled, so it pins nothing."""
+    """Return a reference that pulls exactly this image again. A bare id cannot be pulled, so it pins nothing."""
     return f"{image.partition('@')[0]}@{digest(image_id)}" if "@" in (image_id or "") and digest(image_id) else image

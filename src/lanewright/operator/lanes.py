@@ -1,4 +1,4 @@
-"""The controller of Lanes: one look at a Lane, and the conditions that sum it up."""
+"""Reconcile Lanes, and summarise each in its status conditions."""
 
 from __future__ import annotations
 
@@ -10,20 +10,22 @@ from lanewright.operator.api import Api, ApiError
 from lanewright.operator.launch import pod_launch
 from lanewright.operator.names import Object, dig, is_ending
 from lanewright.operator.pods import Trouble
-from lanewright.operator.revisions import Revisions, TakenError
-from lanewright.operator.rollout import Memory, Rollout
+from lanewright.operator.revisions import NameTakenError, Revisions
+from lanewright.operator.rollout import Rollout, RolloutMemory
 from lanewright.operator.spec import LaneSpec, fingerprint, parsed
 from lanewright.operator.status import Status
-from lanewright.operator.work import Key, Work
+from lanewright.operator.work import Key, WorkQueue
 
 _SOON, _LATER = 1, 10
 _ORDINARY = ("Starting", "Proving", "Draining")
 
 
-class Lanes:
-    def __init__(self, api: Api, work: Work) -> None:
+class LaneController:
+    """Brings each Lane's Deployments and Service into line with its spec."""
+
+    def __init__(self, api: Api, work: WorkQueue) -> None:
         self._api, self._work = api, work
-        self._memories: dict[Key, Memory] = {}
+        self._memories: dict[Key, RolloutMemory] = {}
 
     def reconcile(self, key: Key) -> float | None:
         lane = self._api.find(*key)
@@ -38,8 +40,8 @@ class Lanes:
                 raise
             state = Trouble(error.reason, error.what, final=True)
         except LanewrightError as error:
-            state = Trouble("NameTaken" if isinstance(error, TakenError) else "InvalidSpec", str(error), final=True)
-        _sum_up(status, state)
+            state = Trouble("NameTaken" if isinstance(error, NameTakenError) else "InvalidSpec", str(error), final=True)
+        _set_conditions(status, state)
         status.save()
         if state is None:
             self._memories.pop(key, None)
@@ -49,18 +51,18 @@ class Lanes:
         return _SOON if timed and state.reason not in ("Starting", "Proving") else _LATER
 
     def _converge(self, key: Key, lane: Object, status: Status) -> Trouble | None:
-        """What stands between the Lane and its spec, if anything does."""
+        """Take the next steps towards the spec, and return what is still in the way, if anything."""
         spec, invalid = _usable_spec(lane, status["serving"])
         revisions = Revisions(self._api, lane, spec)
-        for label in revisions.strays(status["serving"], status["pending"], status["retiring"]):
+        for label in revisions.unused_labels(status["serving"], status["pending"], status["retiring"]):
             revisions.remove(label)
-        memory = self._memories.setdefault(key, Memory())
+        memory = self._memories.setdefault(key, RolloutMemory())
         rollout = Rollout(self._api, lane, spec, status, revisions, memory, partial(self._work.add, key))
         if rollout.has_failed:
             self._undo(lane, spec, status)
         if status["retiring"]:
             rollout.retire()
-        rollout.choose()
+        rollout.plan()
         waiting = rollout.advance() if status["pending"] else None
         serving = status["serving"]
         if not serving:
@@ -71,11 +73,11 @@ class Lanes:
             return waiting
         revisions.run(serving)
         revisions.select(serving)
-        revisions.remove_fetchers(status["pending"])
+        revisions.remove_pull_pods(status["pending"])
         if not status["retiring"]:
             memory.draining.clear()
-        unproven = rollout.keep_evidence_fresh()
-        down = _say_whether_serving(rollout, serving)
+        unproven = rollout.reprove_after_restart()
+        down = _set_serving(rollout, serving)
         if status["retiring"]:
             waiting = Trouble("Draining", f"revision {status['retiring']['number']} is draining")
         elif rollout.has_failed and not invalid and fingerprint(spec.settings) != serving["fingerprint"]:
@@ -85,16 +87,16 @@ class Lanes:
         return invalid or waiting or down or unproven
 
     def _undo(self, lane: Object, spec: LaneSpec, status: Status) -> None:
-        """A promotion or rollback that failed takes its change out of the spec again. An edit is its author's."""
+        """Take a failed promotion or rollback out of the spec again. A user's own edit is left alone."""
         failure = status["failure"]
         ours = failure["action"] in ("promote", "rollback") and not promotion.git_owns(lane)
         if ours and fingerprint(spec.settings) == failure["fingerprint"]:
             self._api.patch("lanes", lane, promotion.spec_patch(lane, status["serving"]["settings"]))
-            raise ApiError(409, "the spec was put back")  # so this look's status would be out of date
+            raise ApiError(409, "the spec was put back")  # so this pass's status would be out of date
 
 
 def _usable_spec(lane: Object, serving: Object | None) -> tuple[LaneSpec, Trouble | None]:
-    """With an invalid spec, what serves goes on serving."""
+    """Parse the Lane's spec. If it is invalid, fall back to the serving revision, and return the error too."""
     try:
         spec = parsed(LaneSpec, lane["spec"])
         pod_launch(spec, lane["metadata"]["name"])
@@ -110,7 +112,7 @@ def _is_making_room(waiting: Trouble | None, revisions: Revisions, serving: Obje
     return revisions.is_stopped(serving) or bool(waiting and waiting.reason == "Draining")
 
 
-def _say_whether_serving(rollout: Rollout, serving: Object) -> Trouble | None:
+def _set_serving(rollout: Rollout, serving: Object) -> Trouble | None:
     revisions, number = rollout.revisions, serving["number"]
     if ready := revisions.ready(serving):
         count = f"{len(ready)} of {rollout.spec.replicas} pods"
@@ -122,12 +124,12 @@ def _say_whether_serving(rollout: Rollout, serving: Object) -> Trouble | None:
     return down
 
 
-def _sum_up(status: Status, state: Trouble | None) -> None:
+def _set_conditions(status: Status, state: Trouble | None) -> None:
     serving = status["serving"]
     status["digest"] = images.digest(dig(serving, "image_id"))
     status["proofs"] = dig(serving, "evidence", "proofs")
     if serving:
-        _say_whether_proven(status, serving["evidence"])
+        _set_proven(status, serving["evidence"])
     else:
         status.set("Serving", False, "NoRevision", "no revision has been proven yet")
     if state and state.final:
@@ -140,7 +142,7 @@ def _sum_up(status: Status, state: Trouble | None) -> None:
         status.event(state.reason, state.message, warning=True)
 
 
-def _say_whether_proven(status: Status, shown: Object) -> None:
+def _set_proven(status: Status, shown: Object) -> None:
     knobs = [proof for proof in shown["proofs"] if proof["status"] != "unproven"]
     doubts = ", ".join(f"{proof['knob']} is {proof['status']}" for proof in knobs if proof["status"] != "proven")
     if any(proof["status"] in ("overridden", "inert") for proof in knobs):

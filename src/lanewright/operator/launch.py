@@ -1,4 +1,4 @@
-"""From a Lane's spec to its engine's command line.
+"""Turn a Lane's spec into its engine's command line.
 
 A spec is someone else's text. Nothing here opens a path that it names, runs a program, asks a hub, or looks at this
 process's environment: the pod does all that, with its own rights.
@@ -33,6 +33,8 @@ _ELSEWHERE = Launcher(start="{port} {args}", stop="-")  # never run: it keeps an
 
 @dataclass(frozen=True)
 class PodLaunch(Launch):
+    """The arguments and environment of an engine that runs in a pod."""
+
     model_words: Sequence[str] = ()
 
     @property
@@ -54,7 +56,7 @@ class PodLaunch(Launch):
 
 
 def lane_data(spec: LaneSpec, name: str) -> Object:
-    """As a lane file would have it."""
+    """Return the spec as the data of a lane file."""
     data = spec.model_dump(mode="json", include={"engine", "model", "knobs", "args", "build", "gate"})
     twin = spec.twin.model_dump(include={"schedule", "boot_timeout", "request_timeout"})
     env = {variable: value.replace("$", "$$") for variable, value in spec.env.items()}  # so none is expanded
@@ -69,7 +71,10 @@ def places(data: Any, prefix: str, keys: Keys = ()) -> Iterator[tuple[Keys, str]
 
 
 def pod_launch(spec: LaneSpec, name: str, image: str | None = None, change: Object | None = None) -> PodLaunch:
-    """`image` is the spec's own, pinned. An error in a setting that a Canary's `change` gave names that field."""
+    """Validate a spec and build its launch.
+
+    `image` is the spec's own image, pinned. An error in a setting from a Canary's `change` names that field.
+    """
     data = lane_data(spec, name)
     where = dict(places(data, "spec")) | {keys: place for keys, place in places(change, "spec.change") if keys}
     lane = lane_of(Document(data, where), Path(f"/lanes/{name}"))
@@ -92,7 +97,7 @@ def pod_launch(spec: LaneSpec, name: str, image: str | None = None, change: Obje
 
 
 def references(value: Any) -> list[str]:
-    """The files or models in one knob's value."""
+    """List the files or models in one knob's value."""
     return list(value.values()) if isinstance(value, dict) else value if isinstance(value, list) else [value]
 
 
@@ -128,7 +133,7 @@ def _refuse_keys(lane: Lane, spec: LaneSpec) -> None:
 
 @functools.cache
 def _without_files(name: str) -> Engine:
-    """A template file is proven by comparing the engine's with one at the same path, which here is the operator's."""
+    """Return the engine without the proof of a template file, which would read that path on the operator's disk."""
     knobs = dict(ENGINES[name].knobs)
     if knob := knobs.get("chat_template_file"):
         remedy = "the operator cannot read the volume; compare /props with the file yourself"

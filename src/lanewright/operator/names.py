@@ -1,4 +1,4 @@
-"""The names by which Lanewright's objects are known in a cluster."""
+"""Names, labels and annotations of Lanewright's resources, and functions that read them."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ API_VERSION = f"{GROUP}/{VERSION}"
 MANAGED = {"app.kubernetes.io/managed-by": "lanewright"}
 LANE, REVISION, CANARY, TWIN = (f"{GROUP}/{name}" for name in ("lane", "revision", "canary", "twin"))
 NO_REVISION = "none"
-FETCHING = "-pull"  # after a revision's label, on the pod that pulls its image
+PULLING = "-pull"  # after a revision's label, on the pod that pulls its image
 
 # Annotations
 OWNER = f"{GROUP}/owner"  # on a Lane: git or cluster
@@ -30,7 +30,7 @@ def selector(labels: dict[str, str]) -> str:
 
 
 def dig(value: Any, *keys: str) -> Any:
-    """None where any part of the way is missing."""
+    """Follow nested keys, and return None if any is missing."""
     for key in keys:
         value = value.get(key) if isinstance(value, dict) else None
     return value

@@ -1,4 +1,4 @@
-"""The Deployments, Services and pods that Lanes and Canaries become."""
+"""Build the Deployments, Services and pods of Lanes and Canaries."""
 
 from __future__ import annotations
 
@@ -20,7 +20,7 @@ def is_gpu(resource: str) -> bool:
 
 
 def _literal(word: str) -> str:
-    """A node would replace $(NAME) with that variable, which may be a secret."""
+    """Escape $, or the node would replace $(NAME) with that variable, which may be a secret."""
     return word.replace("$", "$$")
 
 
@@ -150,20 +150,20 @@ def twin(canary: Object, side: str, spec: LaneSpec, launch: PodLaunch, node: str
 
 
 def lookout(canary: Object, spec: LaneSpec, launch: PodLaunch, node: str | None) -> Object:
-    """Has a node pull a tag and say what it got."""
+    """Build a pod that makes a node pull a tag, and so report its current digest."""
     return _canary_pod(canary, "look", {}, _pulling(spec, launch, node, "Always"))
 
 
-def fetcher(lane: Object, revision: str, spec: LaneSpec, launch: PodLaunch) -> Object:
-    """Has a node pull a revision's image while the one before still has the GPU."""
-    label = revision + names.FETCHING
+def pull_pod(lane: Object, revision: str, spec: LaneSpec, launch: PodLaunch) -> Object:
+    """Build a pod that pulls a revision's image while the old revision still has the GPU."""
+    label = revision + names.PULLING
     labels = {names.LANE: lane["metadata"]["name"], names.REVISION: label}
     pod_spec = _pulling(spec, launch, spec.placement.node, "IfNotPresent")
     return _pod(_metadata(lane, deployment_name(lane, label), labels), pod_spec)
 
 
 def _pulling(spec: LaneSpec, launch: PodLaunch, node: str | None, policy: str) -> Object:
-    """It has no GPU, no volume and no variable."""
+    """Build the spec of a pod that only pulls an image. It has no GPU, no volume and none of the Lane's variables."""
     small = {"requests": {"cpu": "10m", "memory": "64Mi"}, "limits": {"cpu": "1", "memory": "1Gi"}}
     kept = ("name", "image", "command", "securityContext")
     container = {key: value for key, value in _container(spec, launch, "cpu").items() if key in kept}

@@ -1,4 +1,4 @@
-"""JSON merge patches, in which null removes."""
+"""Make and apply JSON merge patches, in which null removes a key."""
 
 from __future__ import annotations
 

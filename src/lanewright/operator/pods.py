@@ -1,4 +1,4 @@
-"""What a pod's status and log say."""
+"""Read a pod's status and log."""
 
 from __future__ import annotations
 
@@ -23,13 +23,15 @@ _STARTING = ("ContainerCreating", "PodInitializing", "CrashLoopBackOff")
 
 @dataclass(frozen=True)
 class Trouble:
+    """Why a Lane or a pod is not ready, as a condition's reason and message."""
+
     reason: str
     message: str
     final: bool = False  # waiting will not help
 
 
 class Patience:
-    """Kubernetes retries by itself, and a registry or a node may come back, so trouble gets some time."""
+    """Times how long trouble has lasted. Kubernetes retries by itself, so a pod is not given up at once."""
 
     def __init__(self) -> None:
         self._since: float | None = None
@@ -63,7 +65,7 @@ def image_id(pod: Object) -> str | None:
 
 
 def start_of(pod: Object) -> str:
-    """Changes whenever the engine is started again."""
+    """Return an id that changes whenever the engine is restarted."""
     return f"{pod['metadata']['name']}/{_container(pod).get('restartCount', 0)}"
 
 
@@ -77,21 +79,20 @@ def age(resource: Object) -> float:
 
 
 def running_for(pod: Object) -> float:
-    """Infinite for an engine that does not run."""
+    """Return the seconds since the engine started, or infinity if it is not running."""
     started = dig(_container(pod), "state", "running", "startedAt")
     return time.time() - datetime.fromisoformat(started).timestamp() if started else float("inf")
 
 
 def death(pod: Object) -> Object | None:
-    """How the engine last ended, if it ever has."""
-    found: Object | None = dig(_container(pod), "state", "terminated") or dig(
-        _container(pod), "lastState", "terminated"
-    )
+    """Return how the engine last exited, or None if it never has."""
+    container = _container(pod)
+    found: Object | None = dig(container, "state", "terminated") or dig(container, "lastState", "terminated")
     return found
 
 
 def obstacle(pod: Object) -> Trouble | None:
-    """What keeps the engine from being started at all."""
+    """Return what keeps the engine from being started, if anything."""
     name, status = pod["metadata"]["name"], pod.get("status", {})
     if (placed := condition(pod, "PodScheduled")).get("status") == "False":
         return Trouble(
@@ -112,7 +113,7 @@ def obstacle(pod: Object) -> Trouble | None:
 
 
 def log_text(api: Api, pod: Object, *, of_death: bool = False) -> str:
-    """Once a dead container has been replaced, or waits to be, its log is the previous one."""
+    """Read the engine's log. With `of_death`, read that of the container that died, even if it has been replaced."""
     previous = of_death and "terminated" not in _container(pod).get("state", {})
     return api.log(pod, container=CONTAINER, limitBytes=_LONGEST_LOG, previous="true" if previous else None)
 
@@ -122,7 +123,7 @@ def log_of(text: str) -> Log:
 
 
 def crash(api: Api, pod: Object, engine: Engine, *, quoting: bool) -> Trouble:
-    """Once an engine has served users, any line may hold a prompt, so it is not quoted."""
+    """Diagnose a dead engine. Turn `quoting` off once it has served users, since any log line may hold a prompt."""
     name, ended = pod["metadata"]["name"], death(pod) or {}
     finding = diagnose(engine, log_of(log_text(api, pod, of_death=True)), ended.get("exitCode"))
     how = "it passed its memory limit" if ended.get("reason") == "OOMKilled" else f"exit code {ended.get('exitCode')}"
@@ -133,7 +134,7 @@ def crash(api: Api, pod: Object, engine: Engine, *, quoting: bool) -> Trouble:
 
 
 def scrubbed(value: Any) -> Any:
-    """The operator never sees a pod's secrets, so it can only mask what looks like one in text from a log."""
+    """Mask whatever looks like a secret in text from a log. The operator never sees a pod's real secrets."""
     if isinstance(value, str):
         return Redactor(secrets_in({}, [value])).text(value)
     if isinstance(value, dict):

@@ -31,8 +31,8 @@ def git_owns(lane: Object) -> bool:
     return any(mark in marks for mark in _GIT_MARKS)
 
 
-def intent(lane: Object, settings: Object) -> Object:
-    """The promotion or rollback that asked for these settings, if one did."""
+def change_note(lane: Object, settings: Object) -> Object:
+    """Return the details of the promotion or rollback that asked for these settings, if one did."""
     try:
         said = json.loads(annotation(lane, names.CHANGE) or "{}")
     except (ValueError, RecursionError):
@@ -44,21 +44,17 @@ def intent(lane: Object, settings: Object) -> Object:
 
 
 def spec_patch(lane: Object, settings: Object, **why: Any) -> Object:
-    """It applies only to the Lane as it was read."""
+    """Build a patch that gives the Lane these settings, and fails if the Lane has changed since it was read."""
     note = json.dumps({"fingerprint": fingerprint(settings), **why}) if why else None
     metadata = {"resourceVersion": lane["metadata"]["resourceVersion"], "annotations": {names.CHANGE: note}}
-    change = _from_spec(lane, settings)
+    change = difference({key: value for key, value in lane["spec"].items() if key in SETTINGS}, settings)
     if not change:  # the spec has it already, from an edit that failed
         metadata["annotations"][names.RETRY] = metadata["resourceVersion"]
     return {"metadata": metadata, "spec": change}
 
 
-def _from_spec(lane: Object, settings: Object) -> Object:
-    return difference({key: value for key, value in lane["spec"].items() if key in SETTINGS}, settings)
-
-
 def git_patch(lane: Object, settings: Object) -> str:
-    """For kustomize's `patches`, or `kubectl patch --type merge --patch-file`."""
+    """Return the change as YAML for kustomize's `patches`, or for `kubectl patch --type merge --patch-file`."""
     own = lane["metadata"]
     before = dig(lane, "status", "serving", "settings")
     metadata = {"name": own["name"], "namespace": own["namespace"]}
@@ -101,7 +97,7 @@ def is_changing(lane: Object) -> bool:
 
 
 def rollback_target(lane: Object, number: int | None) -> tuple[Object, Object]:
-    """The revision to return to, and the settings that give it again, on the very image that it ran."""
+    """Return the revision to go back to, and its settings, pinned to the image that it ran."""
     name, serving = lane["metadata"]["name"], dig(lane, "status", "serving")
     if not serving:
         raise LanewrightError(f"{name} has never served", remedy=f"see `kubectl describe lane {name}`")
@@ -117,7 +113,7 @@ def rollback_target(lane: Object, number: int | None) -> tuple[Object, Object]:
 
 
 def written_settings(lane: Object) -> str | None:
-    """The fingerprint of what its spec asks for, which may not be what serves."""
+    """Return the fingerprint of the Lane's spec, which may differ from that of the serving revision."""
     try:
         return fingerprint(parsed(LaneSpec, lane["spec"]).settings)
     except LanewrightError:

@@ -1,4 +1,4 @@
-"""The commands' side of a cluster: write a resource with the user's own rights, and follow what the operator does."""
+"""Carry out the `kube` commands: write a resource with the user's own rights, and follow what the operator does."""
 
 from __future__ import annotations
 
@@ -9,11 +9,12 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from tenacity import retry, retry_if_exception
+
 from lanewright.config.messages import suggestion
 from lanewright.errors import LanewrightError
 from lanewright.operator import manifests, promotion
 from lanewright.operator.api import Api, ApiError
-from lanewright.operator.conversion import Options
 from lanewright.operator.names import Object, dig
 from lanewright.operator.pods import condition
 from lanewright.operator.spec import LONGEST_NAME, LaneSpec, fingerprint, parsed
@@ -30,6 +31,8 @@ _SUFFIX = 6  # of a generated name
 
 @dataclass(frozen=True)
 class Remote:
+    """Canaries, promotes and rolls back the Lanes of one namespace, from outside the operator."""
+
     api: Api
     namespace: str
     progress: Progress
@@ -60,9 +63,9 @@ class Remote:
             time.sleep(min(2, _POLL_SECONDS + waited / 100))
 
     def canary(self, target: str, sets: Sequence[str], **asked: Any) -> Object:
-        """`target` is a Lane's name, or a file that holds the candidate."""
+        """Create a Canary and wait for its run. `target` is a Lane's name, or a file that holds the candidate."""
         is_file = any(mark in target for mark in "./")
-        found = manifests.read(Path(target), Options()) if is_file else None
+        found = manifests.read(Path(target), manifests.PodOptions()) if is_file else None
         if found and found.namespace not in (None, self.namespace):
             what = f"this Lane is of the namespace {found.namespace}, not {self.namespace}"
             raise LanewrightError(what, where=target, remedy=f"give --namespace {found.namespace}")
@@ -72,7 +75,7 @@ class Remote:
             raise LanewrightError(f"{name} does not serve yet", remedy=f"see `kubectl describe lane {name}`")
         before = after = parsed(LaneSpec, serving["settings"])
         if found:
-            after = parsed(LaneSpec, found.spec if found.is_manifest else _onto(before.settings, found.spec))
+            after = parsed(LaneSpec, found.spec if found.is_manifest else _with_lane_file(before.settings, found.spec))
             if after.gate != parsed(LaneSpec, lane["spec"]).gate:
                 self.progress.warn(f"{target}: this gate section is not used; the Lane's is")
         spec = manifests.canary_spec(name, before, manifests.with_changes(after, name, sets), **asked)
@@ -85,11 +88,11 @@ class Remote:
             self.api.delete("canaries", made)
             raise
         if dig(ended, "status", "verdict") == "pass" and ended["status"]["tried"]["change"]:
-            ended = self._follow("canaries", made, "Promoted", _has_its_answer)
+            ended = self._follow("canaries", made, "Promoted", _is_promotion_decided)
         return record_of(ended)
 
     def find(self, wanted: str) -> Object:
-        """A Canary by its name, a part of its run's id, or `last`."""
+        """Find a Canary by its name, a part of its run's id, or `last`."""
         if wanted != "last" and (found := self.api.find("canaries", self.namespace, wanted)):
             return found
         ran = [each for each in self.api.all("canaries", self.namespace) if dig(each, "status", "run")]
@@ -101,7 +104,7 @@ class Remote:
         return matches[0]
 
     def report(self, wanted: str) -> tuple[Object, list[Object]]:
-        """A run, and the latest of its Lane."""
+        """Return a Canary's run, and the latest runs of its Lane."""
         canary, found = self.find(wanted), self.api.all("canaries", self.namespace)
         lane = canary["spec"]["lane"]
         runs = [record_of(each) for each in found if each["spec"]["lane"] == lane and dig(each, "status", "verdict")]
@@ -150,23 +153,20 @@ class Remote:
         self.progress.note(f"see `kubectl describe lane {lane['metadata']['name']}`")
         return result(after=ended, outcome="failed", cause=cause, proofs=[])
 
+    @retry(retry=retry_if_exception(lambda error: isinstance(error, ApiError) and error.status == 409))
     def _write(self, lane: Object, settings: Object, why: Object) -> Object:
+        """Patch the Lane's spec, unless someone has edited it. A conflict with a write of its status is retried."""
         name = lane["metadata"]["name"]
-        while True:
-            if promotion.is_changing(lane):
-                remedy = f"wait for it with `kubectl wait --for=condition=Ready lane/{name}`"
-                raise LanewrightError(f"{name} is changing already, or no operator has seen its spec", remedy=remedy)
-            try:
-                return self.api.patch("lanes", lane, promotion.spec_patch(lane, settings, **why))
-            except ApiError as error:
-                fresh = self.lane(name)
-                if error.status != 409 or fresh["metadata"]["generation"] != lane["metadata"]["generation"]:
-                    raise
-                lane = fresh  # only its status had moved
+        latest = self.lane(name)
+        edited = latest["metadata"]["generation"] != lane["metadata"]["generation"]
+        if edited or promotion.is_changing(lane) or promotion.is_changing(latest):
+            remedy = f"wait for it with `kubectl wait --for=condition=Ready lane/{name}`"
+            raise LanewrightError(f"{name} is changing already, or no operator has seen its spec", remedy=remedy)
+        return self.api.patch("lanes", latest, promotion.spec_patch(latest, settings, **why))
 
 
-def _onto(settings: Object, from_file: Object) -> Object:
-    """A lane file says nothing of what only a cluster has."""
+def _with_lane_file(settings: Object, from_file: Object) -> Object:
+    """Lay a lane file over a Lane's settings, keeping those that only a cluster has."""
     own = ("name", "engine", "model", "knobs", "args", "env", "build", "gate")
     kept = {key: value for key, value in settings.items() if key not in own}
     secret = dig(settings, "secrets", "env") or {}
@@ -176,7 +176,7 @@ def _onto(settings: Object, from_file: Object) -> Object:
 
 
 def _flat(settings: Object) -> Object:
-    """Named as in a run's changes."""
+    """Flatten settings to the names that a run's changes use."""
     sections = ("knobs", "env", "build")
     inner = {f"{section}.{name}": value for section in sections for name, value in settings.get(section, {}).items()}
     return {name: value for name, value in settings.items() if name not in sections} | inner
@@ -186,12 +186,8 @@ def _has_ended(canary: Object) -> bool:
     return condition(canary, "Complete").get("status") == "True"
 
 
-def _promoted(canary: Object) -> Object:
-    return condition(canary, "Promoted")
-
-
-def _has_its_answer(canary: Object) -> bool:
-    return _promoted(canary).get("status") in ("True", "False") or bool(condition(canary, "Stalled"))
+def _is_promotion_decided(canary: Object) -> bool:
+    return condition(canary, "Promoted").get("status") in ("True", "False") or bool(condition(canary, "Stalled"))
 
 
 def _is_settled(written: Object, lane: Object) -> bool:
@@ -201,7 +197,7 @@ def _is_settled(written: Object, lane: Object) -> bool:
 
 
 def _result(action: str, before: Object, after: Object, **known: Any) -> Object:
-    """As a local change gives it, and with any patch. No gateway counts the requests that a drain cut."""
+    """Build the same result as a local change, plus any patch. There is no gateway to count the requests cut."""
     old, new = (lane["status"]["serving"] for lane in (before, after))
     found = {"serving": condition(after, "Serving").get("status") == "True", "proofs": new["evidence"]["proofs"]}
     found |= {"requests_cut": None, "patch": None}
@@ -209,12 +205,12 @@ def _result(action: str, before: Object, after: Object, **known: Any) -> Object:
 
 
 def record_of(canary: Object) -> Object:
-    """As a local canary gives it, with the Canary's name and what became of its change."""
+    """Return a Canary's run as a local canary stores it, with the Canary's name and the state of its promotion."""
     name, status = canary["metadata"]["name"], canary.get("status", {})
     if not status.get("verdict"):
         why = condition(canary, "Complete").get("message", "no operator has seen it yet")
         raise LanewrightError(f"the Canary {name} has no verdict: {why}")
-    said = _promoted(canary)
+    said = condition(canary, "Promoted")
     promoted = {"state": said["reason"], "message": said["message"]} if said else None
     run: Object = status["run"] | {key: status[key] for key in ("verdict", "proofs", "checks")}
     return run | {"canary": name, "promotion": promoted, "patch": status.get("patch")}

@@ -1,10 +1,12 @@
-"""One Lane's Deployments, pods and Service, as they are and as they should be."""
+"""Read and write one Lane's Deployments, pods and Service."""
 
 from __future__ import annotations
 
+from collections.abc import Callable
+
 from lanewright.errors import LanewrightError
 from lanewright.operator import names, objects, pods
-from lanewright.operator.api import Api, ApiError
+from lanewright.operator.api import Api, ignore_status
 from lanewright.operator.launch import PodLaunch, pod_launch
 from lanewright.operator.names import Object, annotation, dig, is_ending, is_owned
 from lanewright.operator.pods import Trouble
@@ -13,12 +15,15 @@ from lanewright.operator.spec import LaneSpec
 _GUARDED = ("image", "command", "args", "env")  # what decides the proofs; the API server respells none of them
 
 
-class TakenError(LanewrightError):
+class NameTakenError(LanewrightError):
     """Someone else's object has the name that the Lane needs."""
 
 
 class Revisions:
-    """A revision is an entry of the Lane's status. Its `label` names its Deployment and selects its pods."""
+    """The cluster's objects for one Lane's revisions.
+
+    A revision is an entry of the Lane's status. Its `label` names its Deployment and selects its pods.
+    """
 
     def __init__(self, api: Api, lane: Object, spec: LaneSpec) -> None:
         self._api, self._lane, self._spec = api, lane, spec
@@ -30,7 +35,7 @@ class Revisions:
         self._service = api.find("services", namespace, self._name)
         if self._service and not is_owned(self._service, lane):
             what = f"the Service {self._name} exists, and is not this Lane's"
-            raise TakenError(what, where="metadata.name", remedy="delete it, or give the Lane another name")
+            raise NameTakenError(what, where="metadata.name", remedy="delete it, or give the Lane another name")
 
     def launch(self, revision: Object) -> PodLaunch:
         return pod_launch(self._spec.running(revision["settings"]), self._name, revision["image"])
@@ -44,7 +49,7 @@ class Revisions:
         return [pod for pod in self.pods(revision) if pods.is_ready(pod)]
 
     def age(self, revision: Object) -> float:
-        """As the start-up probe counts it: a load does not lose the time that its image took to pull."""
+        """Return the seconds that a revision has had to load. Like the startup probe, this leaves out the pull."""
         found = self._deployments.get(revision["label"])
         return min([pods.age(found), *map(pods.running_for, self.pods(revision))]) if found else 0
 
@@ -58,37 +63,32 @@ class Revisions:
             return Trouble("Forbidden", f"its pods cannot be created: {failure.get('message')}")
         return next(filter(None, map(pods.obstacle, self.pods(revision))), None)
 
-    def _wanted(self, revision: Object) -> Object:
-        spec = self._spec.running(revision["settings"])
-        return objects.deployment(self._lane, revision["label"], spec, self.launch(revision))
+    def _manifest(self, make: Callable[..., Object], revision: Object) -> Object:
+        return make(self._lane, revision["label"], self._spec.running(revision["settings"]), self.launch(revision))
 
-    def rehearse(self, old: Object, new: Object) -> None:
-        """Raises if stopping the one, or starting the other, would be refused."""
+    def dry_run_swap(self, old: Object, new: Object) -> None:
+        """Raise if the cluster would refuse to stop the old revision or to start the new one."""
         self._api.patch("deployments", self._deployments[old["label"]], {"spec": {"replicas": 0}}, dry_run=True)
         if new["label"] not in self._deployments:
-            self._api.create("deployments", self._wanted(new), dry_run=True)
+            self._api.create("deployments", self._manifest(objects.deployment, new), dry_run=True)
 
-    def fetcher(self, revision: Object) -> Object:
-        spec = self._spec.running(revision["settings"])
-        wanted = objects.fetcher(self._lane, revision["label"], spec, self.launch(revision))
+    def pull_pod(self, revision: Object) -> Object:
+        wanted = self._manifest(objects.pull_pod, revision)
         found = next((pod for pod in self._pods if _label(pod) == _label(wanted)), None)
         return found or self._api.create("pods", wanted)
 
-    def remove_fetchers(self, pending: Object | None) -> None:
-        kept = pending and pending["label"] + names.FETCHING
+    def remove_pull_pods(self, pending: Object | None) -> None:
+        kept = pending and pending["label"] + names.PULLING
         for pod in self._pods:
             if is_owned(pod, self._lane) and _label(pod) != kept and not is_ending(pod):
                 self._api.delete("pods", pod)
 
     def run(self, revision: Object, *, stopped: bool = False) -> None:
-        wanted, found = self._wanted(revision), self._deployments.get(revision["label"])
+        wanted, found = self._manifest(objects.deployment, revision), self._deployments.get(revision["label"])
         replicas = wanted["spec"]["replicas"] = 0 if stopped else self._spec.replicas
         if found is None:
-            try:
+            with ignore_status(409):  # the list was a moment old
                 self._deployments[revision["label"]] = self._api.create("deployments", wanted)
-            except ApiError as error:
-                if error.status != 409:  # the list was a moment old
-                    raise
             return
         patch: Object = {} if found["spec"]["replicas"] == replicas else {"replicas": replicas}
         # A newer Lanewright may spell a revision differently, which is no reason to restart production.
@@ -112,7 +112,7 @@ class Revisions:
         self._api.delete("deployments", {"metadata": self._lane["metadata"] | {"name": name}})
         self._deployments.pop(label, None)
 
-    def strays(self, *kept: Object | None) -> list[str]:
+    def unused_labels(self, *kept: Object | None) -> list[str]:
         labels = {each["label"] for each in kept if each} | {dig(self._service, "spec", "selector", names.REVISION)}
         return [label for label, found in self._deployments.items() if label not in labels and not is_ending(found)]
 

@@ -1,4 +1,4 @@
-"""From the revision that serves to the one that the spec asks for: start it, prove it, switch, drain.
+"""Move a Lane from its serving revision to the one that its spec asks for: start, prove, switch, drain.
 
 Each pass takes what steps it can from the status and the cluster alone, so an operator that was killed carries on. The
 Service moves just before the status says so. A kill between the two leaves both revisions up, and the new one is proven
@@ -30,8 +30,8 @@ _RETRY_SECONDS = 1
 
 
 @dataclass
-class Memory:
-    """Losing it only starts a clock or an examination again."""
+class RolloutMemory:
+    """What the operator keeps of a rollout between passes. Losing it only restarts a timer or a proof."""
 
     patience: dict[str, Patience] = field(default_factory=dict)
     examining: dict[str, Future[Object]] = field(default_factory=dict)
@@ -42,26 +42,28 @@ class Memory:
 
 @dataclass
 class Rollout:
+    """One pass over a Lane's rollout. It records its progress in the Lane's status."""
+
     api: Api
     lane: Object
     spec: LaneSpec
     status: Status
     revisions: Revisions
-    memory: Memory
+    memory: RolloutMemory
     wake: Callable[[], None]
 
     @property
     def attempt(self) -> str:
-        """A revision that failed is not begun again until this changes."""
+        """Return an id for this try of the spec. A failed revision is not started again until it changes."""
         return f"{self.lane['metadata']['generation']}/{annotation(self.lane, names.RETRY) or ''}"
 
     @property
     def has_failed(self) -> bool:
-        """A revision that died during a drain says nothing of an edit that was made meanwhile."""
+        """Return whether this very spec has failed. An edit made while a revision drained and died has not."""
         failure = self.status["failure"] or {}
         return (failure.get("attempt"), failure.get("fingerprint")) == (self.attempt, fingerprint(self.spec.settings))
 
-    def choose(self) -> None:
+    def plan(self) -> None:
         status, settings = self.status, self.spec.settings
         serving, wanted = status["serving"], fingerprint(settings)
         if dig(status["pending"], "fingerprint") != wanted:
@@ -72,14 +74,14 @@ class Rollout:
         image = settings["image"]
         if serving and serving["settings"]["image"] == image:  # a tag that has moved must not ride in with a knob
             image = images.pinned(image, serving["image_id"])
-        why = {"action": "edit" if serving else "declare"} | promotion.intent(self.lane, settings)
+        why = {"action": "edit" if serving else "declare"} | promotion.change_note(self.lane, settings)
         label = f"{number}-{fingerprint([self.lane['metadata']['uid'], wanted])[:5]}"
         new = {"number": number, "label": label, "fingerprint": wanted, "settings": settings, "image": image, **why}
-        status["pending"], status["revisions"] = new | self._standard(new), number
+        status["pending"], status["revisions"] = new | self._expectations(new), number
         status.event("Starting", f"starting revision {number} ({status['pending']['action']})")
 
-    def _standard(self, new: Object) -> Object:
-        """What the new revision must show, and on whose word."""
+    def _expectations(self, new: Object) -> Object:
+        """Return the evidence that the new revision must show, and the run or revision that it comes from."""
         serving = self.status["serving"]
         if not serving:
             return {}
@@ -102,7 +104,7 @@ class Rollout:
         return {"expected": expected, "changed": changed, "parent": serving["number"]}
 
     def advance(self) -> Trouble | None:
-        """Takes the pending revision a step further, and says what it waits for."""
+        """Take the pending revision a step further, and return what it waits for."""
         new = self.status["pending"]
         try:
             waiting = self._step(new)
@@ -125,9 +127,9 @@ class Rollout:
     def _step(self, new: Object) -> Trouble | None:
         revisions, serving, number = self.revisions, self.status["serving"], new["number"]
         if serving and self.spec.serve.schedule == "turns":
-            if unfetched := self._fetch_first(serving, new):
-                return unfetched
-            if not self._stood_aside(serving, new):
+            if waiting := self._pull_image_first(serving, new):
+                return waiting
+            if not self._stop_old_revision(serving, new):
                 return Trouble("Draining", f"revision {serving['number']} is making room for revision {number}")
         revisions.run(new)
         if obstacle := revisions.obstacle(new):
@@ -143,7 +145,7 @@ class Rollout:
                 message = f"revision {number} was not ready within twin.boot_timeout ({limit:g} s)"
                 return Trouble("BootTimeout", f"{message}; see `kubectl describe pod`", final=True)
             return Trouble("Starting", f"revision {number} is starting")
-        shown = self.examined(ready[0], new, new.get("expected"))
+        shown = self._examine(ready[0], new, new.get("expected"))
         if isinstance(shown, Trouble):
             return shown
         if faults := proving.shortfalls(new.get("expected"), shown, new.get("changed", ())):
@@ -170,12 +172,12 @@ class Rollout:
         message = f"revision {revision['number']} failed, and revision {stays} stays: {trouble.message}"
         self.status.event("RolledBack", message, warning=True)
 
-    def _fetch_first(self, serving: Object, new: Object) -> Trouble | None:
-        """What serves is not stopped for an image that cannot be pulled, or a node that is not there."""
+    def _pull_image_first(self, serving: Object, new: Object) -> Trouble | None:
+        """Pull the new image before production is stopped, in case the image or the node is missing."""
         same = all(serving["settings"].get(key) == new["settings"].get(key) for key in ("image", "placement"))
         if same or self.revisions.is_stopped(serving):
             return None
-        pod, limit = self.revisions.fetcher(new), self.spec.twin.boot_timeout
+        pod, limit = self.revisions.pull_pod(new), self.spec.twin.boot_timeout
         if pods.image_id(pod):
             return None
         if pods.age(pod) > limit:
@@ -183,9 +185,9 @@ class Rollout:
             return Trouble("BootTimeout", message, final=True)
         return pods.obstacle(pod) or Trouble("Starting", f"pulling the image of revision {new['number']}")
 
-    def _stood_aside(self, serving: Object, new: Object) -> bool:
+    def _stop_old_revision(self, serving: Object, new: Object) -> bool:
         if not self.revisions.is_stopped(serving):
-            self.revisions.rehearse(serving, new)
+            self.revisions.dry_run_swap(serving, new)
             self.revisions.select(None)
             if not self._drained(serving):
                 return False
@@ -193,7 +195,7 @@ class Rollout:
         return not self.revisions.pods(serving, ending=True)
 
     def _drained(self, revision: Object) -> bool:
-        """Both engines drop their requests on SIGTERM, so their own gauges are watched first."""
+        """Return whether a revision is idle or out of time. Engines drop their requests on SIGTERM."""
         waited = time.monotonic() - self.memory.draining.setdefault(revision["label"], time.monotonic())
         ready, launch = self.revisions.ready(revision), self.revisions.launch(revision)
         if not ready or waited >= self.spec.serve.drain_timeout:
@@ -201,7 +203,7 @@ class Rollout:
         return waited >= _SETTLE_SECONDS and all(proving.in_flight(pod, launch) == 0 for pod in ready)
 
     def retire(self) -> None:
-        """For as long as the old revision is up, it can have the Service again."""
+        """Remove the old revision once it has drained, or give it the Service back if the new one dies first."""
         old, new, revisions = self.status["retiring"], self.status["serving"], self.revisions
         dead = [pod for pod in revisions.pods(new) if pods.death(pod)]
         if dead and revisions.ready(old):
@@ -216,13 +218,13 @@ class Rollout:
             self.status["retiring"] = None
             self.status.event("Retired", f"revision {old['number']} has drained and is removed")
 
-    def keep_evidence_fresh(self) -> Trouble | None:
-        """An engine that was started again may have another image, or have come up differently."""
+    def reprove_after_restart(self) -> Trouble | None:
+        """Prove a restarted engine again, since it may have another image or other settings."""
         serving = self.status["serving"]
         ready = self.revisions.ready(serving)
         if not ready or self.status["pod"] in map(pods.start_of, ready):
             return None
-        shown = self.examined(ready[0], serving, serving["evidence"])
+        shown = self._examine(ready[0], serving, serving["evidence"])
         if isinstance(shown, Trouble):
             return shown
         if lost := proving.shortfalls(serving["evidence"], shown, ()):
@@ -232,7 +234,7 @@ class Rollout:
         self._serve(serving, ready[0], shown)
         return None
 
-    def examined(self, pod: Object, revision: Object, before: Object | None) -> Object | Trouble:
+    def _examine(self, pod: Object, revision: Object, before: Object | None) -> Object | Trouble:
         start, launch, memory = pods.start_of(pod), self.revisions.launch(revision), self.memory
         trouble, when = memory.unexamined.get(start, (None, 0))
         if start not in memory.examining and time.monotonic() >= when:

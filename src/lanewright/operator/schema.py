@@ -1,4 +1,4 @@
-"""The two CustomResourceDefinitions, made from the models."""
+"""Generate the two CustomResourceDefinitions from the models in spec.py."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ _OPEN = {"x-kubernetes-preserve-unknown-fields": True}
 
 
 def structural(schema: Object, definitions: Object) -> Object:
-    """JSON Schema in the subset that Kubernetes takes: no references, one type to a node, and OpenAPI 3.0's bounds."""
+    """Convert JSON Schema to Kubernetes' subset: no references, one type to a node, and OpenAPI 3.0's bounds."""
     if reference := schema.get("$ref"):
         schema = definitions[reference.rpartition("/")[2]] | schema
     result = {key: schema[key] for key in _KEPT if key in schema}
@@ -52,7 +52,7 @@ def _either(choices: list[Object]) -> Object:
 
 
 def _knobs() -> Object:
-    """Those of both engines. An unknown one is kept and then refused by name, where pruning would lose it silently."""
+    """Describe every engine's knobs. An unknown knob is kept and refused by name; pruning would lose it silently."""
     tables = {name: knobs_schema(engine)["properties"] for name, engine in ENGINES.items()}
     properties = {}
     for knob in dict.fromkeys(knob for table in tables.values() for knob in table):

@@ -1,4 +1,4 @@
-"""What a Lane and a Canary hold. Whatever a lane file also has is taken from its model, and spelt the same."""
+"""The specs of a Lane and a Canary. Fields that a lane file also has come from its model, and are spelt the same."""
 
 # ruff: noqa: RUF012 - pydantic copies a default for each instance
 
@@ -29,16 +29,20 @@ Quantity = Annotated[int, Field(ge=0)] | Annotated[str, Field(pattern=r"^\d+(\.\
 Model = TypeVar("Model", bound=BaseModel)
 
 
-def _like(section: type[BaseModel], name: str) -> Any:
-    """That field's limits, default and description."""
+def _field_of(section: type[BaseModel], name: str) -> Any:
+    """Copy a field's limits, default and description from another model."""
     return copy(section.model_fields[name])
 
 
-class Build(Section):
-    version: str | None = _like(BuildChoice, "version")
+class BuildSpec(Section):
+    """The engine's version in an image."""
+
+    version: str | None = _field_of(BuildChoice, "version")
 
 
 class Resources(Section):
+    """What a pod reserves."""
+
     requests: dict[str, Quantity] = {}
     """As in a container."""
     limits: dict[str, Quantity] = {}
@@ -46,13 +50,17 @@ class Resources(Section):
 
 
 class Toleration(Section):
+    """A taint that the Lane's pods accept."""
+
     key: Text | None = None
     operator: Literal["Exists", "Equal"] | None = None
     value: str | None = None
     effect: Literal["NoSchedule", "PreferNoSchedule", "NoExecute"] | None = None
 
 
-class Placement(Section):
+class PlacementSpec(Section):
+    """Which nodes may run a Lane."""
+
     node: Name | None = None
     """The node where production runs."""
     node_selector: dict[str, str] = {}
@@ -63,7 +71,9 @@ class Placement(Section):
     """Such as nvidia."""
 
 
-class Volume(Section):
+class VolumeSpec(Section):
+    """Where a Lane's models and adapters are stored."""
+
     claim: Name | None = None
     """A PersistentVolumeClaim."""
     host_path: Annotated[str, Field(pattern=r"^/")] | None = None
@@ -79,35 +89,45 @@ class Volume(Section):
 
 
 class SecretKey(Section):
+    """One key of a Secret."""
+
     name: Name
     key: Text
 
 
 class Secrets(Section):
+    """The Secrets that a Lane's pods use."""
+
     env: dict[Variable, SecretKey] = {}
     """Variables whose values the node takes from Secrets. The operator never reads them."""
     image_pull: tuple[Name, ...] = ()
     """Secrets that let a node pull the image."""
 
 
-class Twin(Section):
+class TwinSpec(Section):
+    """Where and how twins run."""
+
     node: Name | None = None
     """Where twins run. By default placement.node, or else wherever the scheduler puts the first."""
     device: Device = "auto"
     """auto (the Lane's resources), cpu, or NVIDIA cards of that node, by number or UUID."""
     schedule: Literal["auto", "together", "turns"] = "auto"
     """Whether both twins stay up together. With auto, they do only where they reserve nothing."""
-    boot_timeout: float = _like(TwinSettings, "boot_timeout")
-    request_timeout: float = _like(TwinSettings, "request_timeout")
+    boot_timeout: float = _field_of(TwinSettings, "boot_timeout")
+    request_timeout: float = _field_of(TwinSettings, "request_timeout")
 
 
-class Serve(Section):
+class ServeSpec(Section):
+    """How one revision gives way to the next."""
+
     schedule: Literal["together", "turns"] = "together"
     """Whether a new revision starts beside the old one, or after it, with nothing serving meanwhile."""
-    drain_timeout: float = _like(ServeSettings, "drain_timeout")
+    drain_timeout: float = _field_of(ServeSettings, "drain_timeout")
 
 
-class Allowance(Section):
+class CanaryPolicy(Section):
+    """What a Lane lets its Canaries do."""
+
     promote: bool = False
     """A Canary that passes may promote itself."""
     images: tuple[Text, ...] = ()
@@ -123,16 +143,18 @@ class Allowance(Section):
 
 
 class LaneSpec(Section):
-    name: Annotated[str, _like(Lane, "name")] | None = None
+    """What to serve, where to run it, and how to judge a change."""
+
+    name: Annotated[str, _field_of(Lane, "name")] | None = None
     """What clients call the model. By default the resource's name."""
-    engine: Text = _like(Lane, "engine")
+    engine: Text = _field_of(Lane, "engine")
     model: Text
     """A path in the pod, where the volume is /models, or a hub id that the engine fetches."""
-    knobs: dict[str, Any] = _like(Lane, "knobs")
-    args: tuple[str, ...] = _like(Lane, "args")
+    knobs: dict[str, Any] = _field_of(Lane, "knobs")
+    args: tuple[str, ...] = _field_of(Lane, "args")
     env: dict[Variable, str] = {}
     """The engine's environment, exactly as written."""
-    build: Build = Build()
+    build: BuildSpec = BuildSpec()
     """The engine's version in the image, where its tag does not say. Flags are spelt for it."""
     image: Image
     """An image that starts the engine's server."""
@@ -142,21 +164,21 @@ class LaneSpec(Section):
     """Pods that serve."""
     resources: Resources = Resources()
     """What each pod reserves."""
-    placement: Placement = Placement()
+    placement: PlacementSpec = PlacementSpec()
     """Which nodes may run it."""
-    volume: Volume | None = Field(None, description=f"Models and adapters, mounted at {MODELS}.")
+    volume: VolumeSpec | None = Field(None, description=f"Models and adapters, mounted at {MODELS}.")
     secrets: Secrets = Secrets()
     """References to Secrets in the Lane's namespace."""
     user: Annotated[int, Field(ge=1, le=2**31 - 1)] | None = None
     """Runs the engine as this user, without capabilities. By default as the image says."""
     stuck_timeout: Seconds = 180
     """Seconds for which a new pod may lack a node, its image, a Secret or a permission."""
-    twin: Twin = Twin()
+    twin: TwinSpec = TwinSpec()
     """Where and how twins run."""
-    gate: Gate = _like(Lane, "gate")
-    serve: Serve = Serve()
+    gate: Gate = _field_of(Lane, "gate")
+    serve: ServeSpec = ServeSpec()
     """How one revision gives way to the next."""
-    canaries: Allowance = Allowance()
+    canaries: CanaryPolicy = CanaryPolicy()
     """What a Canary may do beyond changing knobs and the image's tag."""
 
     @property
@@ -164,11 +186,13 @@ class LaneSpec(Section):
         return self.model_dump(mode="json", include=set(SETTINGS), exclude_defaults=True)
 
     def running(self, settings: Object) -> LaneSpec:
-        """With another revision's settings."""
+        """Return this spec with another revision's settings."""
         return parsed(LaneSpec, self.model_dump(mode="json", exclude=set(SETTINGS)) | settings)
 
 
-class Change(Section):
+class ChangeSpec(Section):
+    """The settings that a Canary tries."""
+
     image: Image | None = None
     """Another image."""
     model: Text | None = None
@@ -179,13 +203,15 @@ class Change(Section):
     """Replaces all of args."""
     env: dict[Variable, str] = {}
     """Variables to set."""
-    build: Build = Build()
+    build: BuildSpec = BuildSpec()
     """The engine's version in the new image, where its tag does not say."""
     unset: tuple[Annotated[str, Field(pattern=r"^((knobs|env)\.\w+|build\.version)$")], ...] = ()
     """Settings to remove, as knobs.NAME, env.NAME or build.version."""
 
 
-class Parked(Section):
+class ParkedSpec(Section):
+    """Why a Canary is parked, and what makes it run again."""
+
     reason: Annotated[Text, Field(max_length=2000)]
     """Why it cannot ship."""
     image: Image | None = None
@@ -195,9 +221,11 @@ class Parked(Section):
 
 
 class CanarySpec(Section):
+    """The change to try, and the Lane to try it on."""
+
     lane: Annotated[str, Field(pattern=NAME_PATTERN, max_length=LONGEST_NAME)]
     """A Lane in the same namespace. Its gate judges the change."""
-    change: Change = Change()
+    change: ChangeSpec = ChangeSpec()
     """What the candidate has that the Lane has not. With none, the Lane is compared with itself."""
     node: Name | None = None
     """Where the twins run. By default as the Lane's twin section says."""
@@ -211,7 +239,7 @@ class CanarySpec(Section):
     """Measure recall at this depth."""
     promote: bool = False
     """Promote it if it passes, where the Lane allows that."""
-    parked: Parked | None = None
+    parked: ParkedSpec | None = None
     """Shelves it: it is never promoted by itself, and runs again when its trigger's digest changes."""
 
 

@@ -1,4 +1,4 @@
-"""A resource's status, which is written only when it has changed, and the events that go with it."""
+"""Write a resource's status when it has changed, and post the events that go with it."""
 
 from __future__ import annotations
 
@@ -20,6 +20,8 @@ def now() -> str:
 
 
 class Status:
+    """A resource's status while it is being edited. Nothing reaches the cluster until `save`."""
+
     def __init__(self, api: Api, plural: str, resource: Object) -> None:
         self._api, self._plural, self._resource = api, plural, resource
         self._fields: Object = deepcopy(resource.get("status", {}))
@@ -39,26 +41,23 @@ class Status:
         return pods.condition({"status": self._fields}, kind)
 
     def set(self, kind: str, holds: bool | None, reason: str, message: str) -> bool:
-        """True if that is news."""
+        """Set a condition, and return whether its status or reason changed."""
         old, status = self.condition(kind), "Unknown" if holds is None else str(holds)
         new = {"type": kind, "status": status, "reason": reason, "message": message[:_LONGEST_MESSAGE]}
         new |= {"lastTransitionTime": old["lastTransitionTime"] if old.get("status") == status else now()}
-        self._replace(kind, [new])
+        self.unset(kind)
+        self["conditions"] = sorted([*self["conditions"], new], key=lambda each: each["type"])
         return (old.get("status"), old.get("reason")) != (status, reason)
 
     def unset(self, kind: str) -> None:
-        self._replace(kind, [])
-
-    def _replace(self, kind: str, new: list[Object]) -> None:
-        others = [each for each in self["conditions"] or () if each["type"] != kind]
-        self["conditions"] = sorted([*others, *new], key=lambda each: each["type"])
+        self["conditions"] = [each for each in self["conditions"] or () if each["type"] != kind]
 
     def event(self, reason: str, message: str, *, warning: bool = False) -> None:
-        """It is posted after the status, so that a write which is tried again does not say it twice."""
+        """Queue an event. It is posted after the status is saved, so that a retried write does not repeat it."""
         self._events.append((reason, message[:_LONGEST_MESSAGE], warning))
 
     def save(self) -> None:
-        """Fails with 409 if the resource has changed since it was read."""
+        """Write the status and post the events. Fails with 409 if the resource has changed since it was read."""
         for condition in self["conditions"] or ():
             condition["observedGeneration"] = self["observedGeneration"]
         if self._fields != self._resource.get("status"):

@@ -1,8 +1,7 @@
-"""When each resource is looked at next, and long work that must not hold the others up."""
+"""Schedule the reconciling of resources, and run long work in the background."""
 
 from __future__ import annotations
 
-import heapq
 import logging
 import threading
 import time
@@ -18,18 +17,19 @@ logger = logging.getLogger("lanewright")
 
 
 class Key(NamedTuple):
+    """Identifies one resource in the cluster."""
+
     plural: str
     namespace: str
     name: str
 
 
-class Work:
-    """A key that is added many times is handled once, and never by two threads at the same time."""
+class WorkQueue:
+    """The keys that are due. A key added many times is handled once, and never by two threads at a time."""
 
     def __init__(self) -> None:
         self._changed = threading.Condition()
         self._due: dict[Key, float] = {}
-        self._heap: list[tuple[float, Key]] = []
         self._busy: set[Key] = set()
         self._failures: dict[Key, int] = {}
 
@@ -38,27 +38,23 @@ class Work:
         with self._changed:
             if when < self._due.get(key, float("inf")):
                 self._due[key] = when
-                heapq.heappush(self._heap, (when, key))
                 self._changed.notify()
 
     def start(self, handle: Callable[[Key], float | None], threads: int) -> None:
-        """`handle` may return the seconds after which it wants the key again."""
+        """Start the worker threads. `handle` may return the seconds after which it wants the key again."""
         for _ in range(threads):
             threading.Thread(target=self._serve, args=(handle,), daemon=True).start()
 
     def _take(self) -> Key:
         with self._changed:
             while True:
-                wait = self._heap[0][0] - time.monotonic() if self._heap else None
-                if wait is None or wait > 0:
-                    self._changed.wait(wait)
-                    continue
-                when, key = heapq.heappop(self._heap)
-                if self._due.get(key) == when and key not in self._busy:
+                key = min(self._due.keys() - self._busy, key=self._due.__getitem__, default=None)
+                if key and self._due[key] <= time.monotonic():
                     del self._due[key]
                     self._busy.add(key)
                     self._changed.notify()  # another thread must now watch the clock
                     return key
+                self._changed.wait(self._due[key] - time.monotonic() if key else None)
 
     def _serve(self, handle: Callable[[Key], float | None]) -> None:
         while True:
@@ -73,8 +69,6 @@ class Work:
                     logger.warning("%s: %s", "/".join(key), error, exc_info=not isinstance(error, LanewrightError))
             with self._changed:
                 self._busy.remove(key)
-                if key in self._due:
-                    heapq.heappush(self._heap, (self._due[key], key))
             if again is not None:
                 self.add(key, again)
 

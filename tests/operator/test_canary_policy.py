@@ -14,7 +14,7 @@ from lanewright.engines.log import Log
 from lanewright.engines.registry import ENGINES
 from lanewright.errors import LanewrightError
 from lanewright.operator import objects, trial
-from lanewright.operator.allowance import NotAllowedError
+from lanewright.operator.policy import NotAllowedError
 from lanewright.operator.spec import CanarySpec, LaneSpec, fingerprint, parsed
 from tests.kubernetes.node import expanded
 
