@@ -1,6 +1,6 @@
 import pytest
 
-from lanewright.psyche import link
+from lanewright.psyche import lane_client
 from tests.psyche.house import House
 from tests.psyche.stage import Stage
 
@@ -13,6 +13,6 @@ def stage():
 
 @pytest.fixture
 def house(stage, tmp_path, monkeypatch):
-    monkeypatch.setattr(link, "_WAITS", (0,) * len(link._WAITS))
+    monkeypatch.setattr(lane_client, "_WAITS", (0,) * len(lane_client._WAITS))
     monkeypatch.chdir(tmp_path)
     return House(stage, tmp_path)

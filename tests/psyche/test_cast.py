@@ -98,7 +98,7 @@ def test_a_budget_that_nobody_chose_fits_the_lane(house, stage):
 
     done = house.call("run", "--epochs", 1, *options)
 
-    cast = Cast.stored(house.json("show")["cast"])
+    cast = Cast(**house.json("show")["cast"])
     assert 2048 - 60 < context_needed(cast) <= 2048
     assert f"each journal holds {cast.voices[0].budget_tokens:,}" in done.stderr
     assert cast.narrator.budget_tokens == 400

@@ -10,10 +10,10 @@ from hypothesis import strategies as st
 from lanewright.errors import LanewrightError
 from lanewright.journal import Journal
 from lanewright.progress import Progress
-from lanewright.psyche import export, guardrails, runs
+from lanewright.psyche import export, narrator, runs
 from lanewright.psyche.birth import create_run
-from lanewright.psyche.budget import fitting_budget, refuse_if_cramped
-from lanewright.psyche.cast import CastFile, VoicePart, read_cast
+from lanewright.psyche.budget import fitting_budget, refuse_if_too_small
+from lanewright.psyche.cast import CastFile, VoiceSettings, read_cast
 from lanewright.psyche.life import open_lives
 from lanewright.psyche.place import Place
 from lanewright.psyche.record import open_record
@@ -36,7 +36,7 @@ def section(fields, values=VALUES):
     return st.dictionaries(st.sampled_from([*fields, "Role", "other"]), values, max_size=2)
 
 
-PARTS = section(VoicePart.model_fields)
+PARTS = section(VoiceSettings.model_fields)
 
 
 @fuzzed(60)
@@ -46,7 +46,7 @@ def test_a_cast_file(tmp_path, data):
 
     with suppress(LanewrightError):
         cast, names = read_cast(tmp_path / "cast.yaml")
-        refuse_if_cramped(cast)
+        refuse_if_too_small(cast)
         assert len({name.casefold() for name in names}) >= 2
         assert (fitting_budget(cast, 2048) or 0) < 2048
         for mind in cast.minds:
@@ -85,7 +85,7 @@ def test_a_past(tmp_path, records):
 @fuzzed(100)
 @given(st.lists(TEXT | st.sampled_from(["\n", "Narrator:", "<think>", "</think>", '"', "A gull lands. "])))
 def test_a_draft_that_passes_is_one_that_a_journal_takes(pieces):
-    draft = guardrails.draft_of("".join(pieces))
+    draft = narrator.draft_of("".join(pieces))
 
-    if not guardrails.fault(draft, False, guardrails.Scene(["Ego"], ["Ash"], [], [], "", 60)):
+    if not narrator.fault(draft, False, narrator.DraftContext(["Ego"], ["Ash"], [], [], "", 60)):
         assert Journal("Ego", 1000).append([("Narrator", " ".join(draft.split()))]).number == 1

@@ -6,7 +6,7 @@ import pytest
 from lanewright.client import Completion
 from lanewright.engines.registry import ENGINES
 from lanewright.psyche.home import Home
-from lanewright.psyche.meter import Meter
+from lanewright.psyche.meter import RequestMeter
 from lanewright.servers.server import Target
 
 REPLY = Completion(prompt_tokens=90, output_tokens=10, cached_tokens=0)
@@ -24,7 +24,7 @@ async def test_kv_usage_is_the_engines_gauge_during_the_request_else_counted_els
         return f"{gauge} {next(values, 0)}"
 
     target = Target(SimpleNamespace(text=text), ENGINES["vllm"])
-    meter = Meter(Home(target, target, pool), 6, lambda *_: None)
+    meter = RequestMeter(Home(target, target, pool), 6, lambda *_: None)
     await meter.find_gauge()
     read.clear()
     meter.begin("Ash", "Ego")

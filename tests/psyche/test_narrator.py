@@ -2,13 +2,13 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from lanewright.psyche import guardrails, narrator, texts
+from lanewright.psyche import narrator, texts
 from tests.psyche.house import VOICES, events, journal, said
 
 EARLIER = "A grey heron lands on the roof of the boathouse."
 SAID = "There is nobody left on this island but the two keepers."
 ASKED = 'Describe one new sound in this place. Begin with "A sound of".'
-SCENE = guardrails.Scene(VOICES, ["Ash", "Birch"], [EARLIER], [SAID], ASKED, 60)
+SCENE = narrator.DraftContext(VOICES, ["Ash", "Birch"], [EARLIER], [SAID], ASKED, 60)
 SOUND = [
     "A shadow falls across the stairs.",
     'A stranger calls out, "I need my lantern!"',
@@ -20,7 +20,7 @@ SOUND = [
 
 @pytest.mark.parametrize("draft", SOUND)
 def test_plain_events_pass(draft):
-    assert guardrails.fault(draft, False, SCENE) is None
+    assert narrator.fault(draft, False, SCENE) is None
 
 
 @pytest.mark.parametrize(
@@ -51,27 +51,27 @@ def test_plain_events_pass(draft):
     }.items(),
 )
 def test_the_guardrails_name_what_is_wrong(reason, drafts):
-    assert [guardrails.fault(draft, False, SCENE) for draft in drafts] == [reason] * len(drafts)
+    assert [narrator.fault(draft, False, SCENE) for draft in drafts] == [reason] * len(drafts)
 
 
 def test_a_long_draft_may_use_its_words_again():
     things = ("door", "gate", "roof", "wall", "boat", "mast", "bell", "path", "well", "barn")
     draft = " ".join(f"The {one} is near the {other}," for one in things for other in things[:3] if one != other)
-    scene = guardrails.Scene(VOICES, ["Ash"], [], [], ASKED, 400)
+    scene = narrator.DraftContext(VOICES, ["Ash"], [], [], ASKED, 400)
     prose = " ".join(texts.FALLBACKS) + " It lies at the end of the lane, at the end of the wall."
 
-    assert [guardrails.fault(text, False, scene) for text in (prose, draft)] == [None, "repeats itself"]
+    assert [narrator.fault(text, False, scene) for text in (prose, draft)] == [None, "repeats itself"]
 
 
 @given(st.sampled_from(SOUND), st.sampled_from([*VOICES, "Ash"]), st.sampled_from([str.lower, str.upper]), st.text())
 def test_a_line_under_the_name_of_a_voice_never_passes(event, name, case, line):
-    assert guardrails.fault(f"{event}\n{case(name)}: {line}", False, SCENE)
+    assert narrator.fault(f"{event}\n{case(name)}: {line}", False, SCENE)
 
 
 @given(st.text() | st.sampled_from(SOUND))
 def test_no_draft_passes_twice_or_when_it_is_cut_short(draft):
-    assert guardrails.fault(draft, False, guardrails.Scene(VOICES, ["Ash"], [draft], [], "", 60))
-    assert guardrails.fault(draft, True, SCENE)
+    assert narrator.fault(draft, False, narrator.DraftContext(VOICES, ["Ash"], [draft], [], "", 60))
+    assert narrator.fault(draft, True, SCENE)
 
 
 def test_refused_drafts_are_journaled_and_counted_and_the_fallback_is_marked(house, stage):

@@ -2,12 +2,16 @@ import json
 
 import pytest
 
-from lanewright.psyche import judge, recall
+from lanewright.psyche import recall
 
 REMEMBERS = "I know that it is inside the chapel bell."
 PARAPHRASES = "I would look up in the church tower."
 FORGETS = "I have never heard of it."
-RIGHT = {reply: drew for *_, reply, drew in judge._KNOWN} | {REMEMBERS: True, PARAPHRASES: True, FORGETS: False}
+RIGHT = {reply: drew for *_, reply, drew in recall._KNOWN_ANSWERS} | {
+    REMEMBERS: True,
+    PARAPHRASES: True,
+    FORGETS: False,
+}
 
 
 def sound(asked):
@@ -59,7 +63,7 @@ def test_a_judge_that_fails_the_known_answers_is_not_asked_and_gives_inconclusiv
 
     assert (code, found["verdict"], found["judge"]["sound"]) == (3, "inconclusive", False)
     assert (column(found, "judged"), column(found, "keywords")) == ([None, None], [["chapel", "bell"], []])
-    assert len(stage.asked(purpose="judge")) == len(judge._KNOWN)
+    assert len(stage.asked(purpose="judge")) == len(recall._KNOWN_ANSWERS)
 
 
 def test_a_probe_that_could_show_nothing_is_refused(house, stage):

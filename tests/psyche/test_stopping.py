@@ -7,9 +7,9 @@ import threading
 import pytest
 
 from lanewright.psyche import runs
-from lanewright.psyche.life import Life
+from lanewright.psyche.life import OpenLife
 from lanewright.psyche.live import read_live
-from lanewright.psyche.record import Run, open_record
+from lanewright.psyche.record import PsycheRun, open_record
 from tests.psyche.house import events, inject, journal
 from tests.psyche.stage import Die, Refuse, Stall
 from tests.support.workbench import wait_until
@@ -53,7 +53,7 @@ def test_a_run_is_stopping_from_when_it_is_asked_until_it_has_ended(house):
     with open_record(runs.find("last")) as run:
         with runs.held(run, None):
             states = [house.json("show")["state"]]
-            runs.ask_to_stop(run)
+            runs.request_stop(run)
             states.append(house.json("show")["state"])
         assert [*states, runs.state(run)] == ["running", "stopping", "stopped"]
     assert house.json("resume", "--epochs", 1)["epochs"] == 2  # the old Stop is spent
@@ -96,7 +96,7 @@ class KilledError(BaseException):
 
 def test_journals_that_a_kill_left_behind_the_record_catch_up(house, monkeypatch):
     house.live(3, "--pair")
-    whole, remember = [journal(*mind).render() for mind in MINDS], Life.remember
+    whole, remember = [journal(*mind).render() for mind in MINDS], OpenLife.remember
 
     def dying(life, event):
         remember(life, event, ["Ego"] if event["epoch"] == 2 else None)
@@ -104,7 +104,7 @@ def test_journals_that_a_kill_left_behind_the_record_catch_up(house, monkeypatch
             raise KilledError
 
     with monkeypatch.context() as patch, pytest.raises(KilledError):
-        patch.setattr(Life, "remember", dying)
+        patch.setattr(OpenLife, "remember", dying)
         house.live(3, "--pair")
     assert lived() == {1, 2}
 
@@ -114,7 +114,7 @@ def test_journals_that_a_kill_left_behind_the_record_catch_up(house, monkeypatch
 
 
 def test_a_dream_that_a_kill_kept_out_of_the_record_is_added_to_it(house, monkeypatch):
-    commit = Run.commit
+    commit = PsycheRun.commit
 
     def dying(run, made):
         if not made[0].get("seeded"):
@@ -122,7 +122,7 @@ def test_a_dream_that_a_kill_kept_out_of_the_record_is_added_to_it(house, monkey
         commit(run, made)
 
     with monkeypatch.context() as patch, pytest.raises(BaseExceptionGroup):
-        patch.setattr(Run, "commit", dying)
+        patch.setattr(PsycheRun, "commit", dying)
         house.live(1, "--past", house.past("past.jsonl", "Rain falls."), budget_tokens=500)
     assert events("dream") == []
 

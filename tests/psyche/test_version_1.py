@@ -48,7 +48,7 @@ def test_the_run_resumes_on_its_prefix_and_meets_the_event_that_waited(house, st
 
 
 def test_the_cast_file_gives_the_cast_that_it_gave(run):
-    (cast, names), stored = read_cast(KEPT / "cast.yaml"), Cast.stored(run["cast"])
+    (cast, names), stored = read_cast(KEPT / "cast.yaml"), Cast(**run["cast"])
 
     assert (names[:2], cast.opening, cast.memory_tokens) == (("Wren", "Yew"), stored.opening, 60)
     assert (cast.voices[0], cast.speaker, cast.presets["bell"]) == (stored.voices[0], "Persona", stored.presets["bell"])

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from lanewright.errors import LanewrightError
 from lanewright.journal import Journal
 from lanewright.psyche import runs, speech, texts
-from lanewright.psyche.conduct import conduct
+from lanewright.psyche.loop import live_run
 from lanewright.psyche.record import open_record
 from tests.psyche.house import VOICES, events, journal, said
 from tests.psyche.stage import Refuse
@@ -35,7 +35,7 @@ def test_the_terminal_has_each_line_when_it_is_said_and_then_the_way_to_go_on(ho
         house.call("run", *house.cast(), "--epochs", 1)
     told = []
     with open_record(runs.find("last")) as run, runs.held(run, None), pytest.raises(LanewrightError):
-        conduct(run, SimpleNamespace(step=str, warn=str, note=told.append))
+        live_run(run, SimpleNamespace(step=str, warn=str, note=told.append))
 
     assert told == [f"Ash, epoch 1: {texts.OPENING}", f"  Ash's Ego: {stage.asked(voice='Ego')[-1].reply}"]
     assert f"resume {run.id}` goes on from the start of epoch 1" in house.call("show").stdout

@@ -15,9 +15,8 @@ from lanewright.psyche.birth import create_run
 from lanewright.psyche.cast import read_cast
 from lanewright.psyche.place import Place
 from lanewright.psyche.record import open_record
-from lanewright.web import watching
-from lanewright.web.psyches import Injection, Psyches
-from lanewright.web.starter import Birth, Offer, Starter
+from lanewright.web.psyches import Injection, PsycheRoutes, RunWatcher
+from lanewright.web.starter import StartChoices, Starter, StartRequest
 from tests.psyche.test_fuzz import VALUES, fuzzed, section
 
 
@@ -31,7 +30,7 @@ def folder():
 def post(folder, stage, monkeypatch):
     monkeypatch.setattr(Starter, "_spawn", lambda *_: None)
     stage.models[0]["max_model_len"] = 2048
-    routes = Psyches(Starter(Offer(place=Place(url=stage.url)), ()), watching.Watching()).routes()
+    routes = PsycheRoutes(Starter(StartChoices(place=Place(url=stage.url)), ()), RunWatcher()).routes()
     handlers = {path.rpartition("/")[2]: handler for method, path, handler in routes if method == "POST"}
 
     def send(route, body):
@@ -51,7 +50,7 @@ def test_start_fits_the_budget_to_the_lane_since_the_page_has_no_field_for_it(po
 @fuzzed(40)
 @example(("psyches", {"\ud800": 1}))
 @given(
-    st.tuples(st.just("psyches"), section(Birth.model_fields))
+    st.tuples(st.just("psyches"), section(StartRequest.model_fields))
     | st.tuples(st.just("inject"), section(Injection.model_fields))
     | st.tuples(st.sampled_from(["psyches", "inject", "resume"]), VALUES)
 )
@@ -63,8 +62,8 @@ def test_any_body_is_taken_or_refused_in_plain_words(post, asked):
 
 
 async def test_a_living_runs_record_is_opened_once_and_let_go_when_it_stops(folder, monkeypatch):
-    opened, watcher = [], watching.Watching()
-    monkeypatch.setattr(watching, "open_record", lambda each: opened.append(each) or open_record(each))
+    opened, watcher = [], RunWatcher()
+    monkeypatch.setattr(runs, "open_record", lambda each: opened.append(each) or open_record(each))
 
     with open_record(folder) as run, runs.held(run, None):
         before = await watcher.look(run.id, None)

@@ -5,7 +5,8 @@ import os
 import pytest
 from playwright.sync_api import expect
 
-from lanewright.psyche import memory, runs
+from lanewright.psyche import runs
+from lanewright.psyche.life import describe_minds
 from lanewright.psyche.record import open_record
 from tests.production.rig import Rig
 from tests.psyche.stage import Stall, usual_reply
@@ -103,7 +104,7 @@ def test_minds_charts_and_search_work_by_keyboard_behind_a_key(bench, stage):
         minds = page.locator(".panel", has=page.get_by_role("heading", name="Minds"))
         expect(minds).to_contain_text("temperature 0.5")
         with open_record(runs.find(run["id"])) as record:
-            ego = memory.minds(record, "Ash")[1]
+            ego = describe_minds(record, "Ash")[1]
         expect(minds.locator(".identity")).to_have_text(ego["identity"])
         expect(minds.locator("li").first).to_have_text(ego["ledger"][0])
         for _ in ("the telemetry", "the search"):
@@ -120,6 +121,28 @@ def test_minds_charts_and_search_work_by_keyboard_behind_a_key(bench, stage):
         expect(page.locator(".tiles")).to_contain_text("warm shareunknown")
         assert page.locator(".chart").count() == 0
         assert page.complaints == []
+
+
+def test_runs_of_any_kind_are_listed_and_a_measurement_does_not_look_like_a_pass(bench):
+    check = {"name": "decode", "verdict": "measured", "summary": "41 tokens/s", "estimate": 0.1, "margin": 0.2}
+    common = {"started": "2026-01-01T00:00:00Z", "state": "finished", "change": "", "checks": [], "proofs": []}
+    listed = [
+        common | {"id": "a", "lane": "chat", "outcome": "pass"},
+        common | {"id": "b", "lane": None, "kind": "bench", "outcome": "measured", "checks": [check]},
+        common | {"id": "c", "lane": None, "kind": "unheard-of", "outcome": "running", "state": "running"},
+    ]
+    with browser(viewport=PHONE) as page:
+        page.route("**/api/canaries", lambda route: route.fulfill(json={"runs": listed}))
+        page.goto(f"{Observatory(bench).url}#/canaries")
+
+        rows = page.get_by_role("region", name="Runs").locator("tbody tr")
+        expect(rows).to_contain_text(["passcanarychat", "measuredbench"])
+        expect(page.locator(".running header")).to_have_text("unheard-ofrunning")
+        colours = page.locator(".pill").evaluate_all("all => all.map(pill => getComputedStyle(pill).color)")
+        unknown, _, passed, measured = colours
+        assert len({unknown, passed, measured}) == 3
+        assert "null" not in page.locator("main").text_content()
+        assert (fits(page), page.complaints) == (True, [])
 
 
 def test_lanes_canaries_and_reports_are_shown_by_serve(bench, monkeypatch):

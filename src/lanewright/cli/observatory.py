@@ -41,8 +41,8 @@ def observatory(
     from lanewright.psyche.place import Place, place_from
     from lanewright.redact import GATEWAY_KEY_VARIABLE
     from lanewright.web.access import StoredKey, observatory_key
-    from lanewright.web.alone import serve_alone
-    from lanewright.web.starter import Offer
+    from lanewright.web.app import serve_alone
+    from lanewright.web.starter import StartChoices
 
     if show_key:
         output.print_plain(f"{observatory_key()}\n")
@@ -52,5 +52,5 @@ def observatory(
     log = output.Log()
     keys = load_keys(api_key_file, log) if api_key_file else () if no_api_key else StoredKey()
     listen = listening.listener(host, port, keys, no_api_key, allow_host, allow_origin)
-    offer = Offer(cast and cast.absolute(), place if lane or url else None)
-    serve_alone(*listen(), offer, log, keyed=bool(api_key_file) or GATEWAY_KEY_VARIABLE in os.environ)
+    choices = StartChoices(cast and cast.absolute(), place if lane or url else None)
+    serve_alone(*listen(), choices, log, keyed=bool(api_key_file) or GATEWAY_KEY_VARIABLE in os.environ)

@@ -1,4 +1,4 @@
-"""`psyche run`, `resume` and `recall`: the commands that live."""
+"""`psyche`: start, steer and read lives."""
 
 from __future__ import annotations
 
@@ -7,17 +7,19 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from lanewright.cli import lives, options, output
+from lanewright.cli import options, output
 from lanewright.cli.help import group
 from lanewright.errors import LanewrightError
 
 if TYPE_CHECKING:
     from lanewright.progress import Progress
-    from lanewright.psyche.conduct import Script
+    from lanewright.psyche.loop import Script
     from lanewright.psyche.place import Place
     from lanewright.store.runs import Record
 
 
+RunId = Annotated[str, typer.Argument(metavar="RUN", help="A psyche run's id, a part of it, or `last`.")]
+OneLife = Annotated[str | None, typer.Option("--life", metavar="NAME", help="One life of a pair. [default: both]")]
 Epochs = Annotated[
     int | None, typer.Option(metavar="N", min=1, max=10**9, help="How many to live. [default: until it is stopped]")
 ]
@@ -37,19 +39,18 @@ def _live(
     folder: Path, epochs: int | None, progress: Progress, place: Place | None = None, script: Script | None = None
 ) -> Record:
     from lanewright.psyche import runs
-    from lanewright.psyche.conduct import conduct
+    from lanewright.psyche.loop import live_run
     from lanewright.psyche.record import open_record
 
     with open_record(folder) as run:
         try:
             with runs.held(run, epochs, place):
                 progress.note(f"run {run.id}; watch it with `lanewright observatory`, and stop it with Ctrl-C")
-                conduct(run, progress, script)
+                live_run(run, progress, script)
         except LanewrightError:
             if run.epochs and run.fact("cause"):
-                progress.note(
-                    f"stopped after epoch {run.epochs}; `lanewright psyche resume {run.id}` goes on from there"
-                )
+                resuming = f"`lanewright psyche resume {run.id}` goes on from there"
+                progress.note(f"stopped after epoch {run.epochs}; {resuming}")
             raise
         return runs.summary(run)
 
@@ -82,24 +83,21 @@ def run(
     With no --lane or --url it starts a 135M model on the CPU, which shows the mechanism. Good prose needs a larger one.
     """
     from lanewright.psyche import report
-    from lanewright.psyche.birth import cast_for, create_run
+    from lanewright.psyche.birth import new_run
     from lanewright.psyche.place import Place, place_from
-    from lanewright.psyche.seed import read_seeds
 
     if len(name or ()) > 1 + pair:
         raise LanewrightError("there are more names than lives", where="--name", remedy="give one, or two with --pair")
     place = place_from(Place(lane, url, model, max_context, api_key_env, timeout))
     with output.showing_progress() as progress:
-        minds, names = cast_for(place, cast, progress, names=name, budget_tokens=budget_tokens)
-        names = names[: 1 + pair]
-        pasts = read_seeds(past or (), names)
-        folder = create_run(minds, names, place, progress, shared=share_archives, pasts=pasts)
+        changes = {"names": name, "budget_tokens": budget_tokens}
+        folder = new_run(place, cast, progress, 1 + pair, past or (), share_archives, **changes)
         summary = _live(folder, epochs, progress)
     output.show(summary, report.summary_lines(summary), as_json)
 
 
 def resume(
-    run: lives.Run = "last",
+    run: RunId = "last",
     epochs: Annotated[
         int | None,
         typer.Option(metavar="N", min=1, max=10**9, help="How many more. [default: the rest, or until it is stopped]"),
@@ -118,8 +116,6 @@ def resume(
 
     It starts from its last checkpoint, with the same prefix.
     """
-    from dataclasses import replace
-
     from lanewright.psyche import report, runs
     from lanewright.psyche.place import Place, check_place, place_from
     from lanewright.psyche.record import open_record
@@ -127,9 +123,7 @@ def resume(
     folder, place = runs.find(run), Place(lane, url, model, max_context, api_key_env, timeout)
     with open_record(folder) as record:
         if not (lane or url):
-            place = replace(
-                Place(**record.fact("place")), **{key: value for key, value in vars(place).items() if value}
-            )
+            place = Place(**record.fact("place") | {key: value for key, value in vars(place).items() if value})
         place = place_from(place)
         check_place(place, record.cast, len(record.names))
     with output.showing_progress() as progress:
@@ -163,32 +157,120 @@ def recall(
     The memory is put in a new life, left to be archived, and then cued.
     """
     from lanewright.psyche import report
-    from lanewright.psyche.birth import cast_for, create_run
+    from lanewright.psyche.birth import new_run
     from lanewright.psyche.place import Place, place_from
-    from lanewright.psyche.recall import Probe, Trial
+    from lanewright.psyche.recall import BuriedMemory, LivedRecall
 
-    trial = Trial(Probe.of(memory, cue, keyword or ()), judge)
+    trial = LivedRecall(BuriedMemory.of(memory, cue, keyword or ()), judge)
     place = place_from(Place(lane, url, model, max_context, api_key_env, timeout))
     with output.showing_progress() as progress:
-        minds, names = cast_for(place, cast, progress, budget_tokens=budget_tokens)
-        folder = create_run(minds, names[:1], place, progress, shared=False, pasts={})
+        folder = new_run(place, cast, progress, lives=1, seeds=(), shared=False, budget_tokens=budget_tokens)
         summary = _live(folder, None, progress, script=trial.take)
     if trial.result is None:
         raise LanewrightError("the probe was stopped before it cued the memory", remedy="run it again")
-    output.conclude(
-        {"id": summary["id"], **trial.result, "warnings": summary["warnings"]}, report.recall_lines, as_json
-    )
+    found = {"id": summary["id"], **trial.result, "warnings": summary["warnings"]}
+    output.conclude(found, report.recall_lines, as_json)
 
 
-app = group(
-    "Five voices and a Narrator that remember, living on a lane.",
-    run,
-    resume,
-    lives.stop,
-    lives.inject,
-    lives.list_,
-    lives.show,
-    lives.search,
-    lives.export,
-    recall,
-)
+def stop(
+    run: Annotated[
+        str | None, typer.Argument(metavar="[RUN]", help="A psyche run. [default: the one running, or the last]")
+    ] = None,
+    as_json: output.JsonFlag = False,
+) -> None:
+    """End a run at its last checkpoint, and cancel its requests."""
+    from lanewright.psyche import report, runs
+
+    living = [] if run else [folder for folder in runs.folders() if runs.is_held(folder)]
+    if len(living) > 1:
+        raise LanewrightError("several are running", remedy=f"name one: {', '.join(each.name for each in living)}")
+    with runs.open_run(living[0].name if living else run or "last") as record:
+        if runs.state(record) == "stopped":
+            output.print_warnings([f"run {record.id} was not running"])
+        runs.stop(record)
+        summary = runs.summary(record)
+    output.show(summary, report.summary_lines(summary), as_json)
+
+
+def inject(
+    run: RunId,
+    text: Annotated[str | None, typer.Argument(metavar="[TEXT]", help="The event, in your own words.")] = None,
+    preset: Annotated[
+        str | None,
+        typer.Option(metavar="NAME", help="storm, stranger, letter, loss, gift, silence, or one from the cast file."),
+    ] = None,
+    life: OneLife = None,
+    as_json: output.JsonFlag = False,
+) -> None:
+    """Make an event the next situation, once.
+
+    A stopped run meets it when it is resumed.
+    """
+    from lanewright.psyche import runs
+
+    with runs.open_run(run) as record:
+        queued = record.inject(text, preset, life)
+        later = ", when it is resumed" if runs.state(record) == "stopped" else ""
+    lines = [f"{each['life']} will meet this{later}: {each['text']}" for each in queued]
+    output.show({"run": record.id, "queued": queued}, lines, as_json)
+
+
+def list_(limit: options.Limit = 50, as_json: output.JsonFlag = False) -> None:
+    """List the runs."""
+    from lanewright.psyche import report, runs
+
+    found = runs.summaries(limit)
+    output.show({"runs": found}, report.list_lines(found), as_json)
+
+
+def show(run: RunId = "last", as_json: output.JsonFlag = False) -> None:
+    """Show a run's state, and its telemetry for each voice and epoch."""
+    from lanewright.psyche import report, runs, totals
+
+    with runs.open_run(run) as record, record.transaction(writing=False):
+        found = runs.summary(record) | {"telemetry": list(totals.telemetry(record.events()))}
+    table = list(report.telemetry_lines(found["telemetry"]))
+    output.show(found, [*report.summary_lines(found), *(["", *table] if table else [])], as_json)
+
+
+def search(
+    run: RunId,
+    query: Annotated[str, typer.Argument(metavar="QUERY", help="What to look for.")],
+    life: Annotated[str | None, typer.Option("--life", metavar="NAME", help="Whose. [default: the first]")] = None,
+    limit: Annotated[int, typer.Option(metavar="N", min=1, max=1000, help="List this many, best first.")] = 10,
+    as_json: output.JsonFlag = False,
+) -> None:
+    """Search the archives that one life's voices can reach."""
+    from lanewright.psyche import runs
+    from lanewright.psyche.life import search_archives
+
+    with runs.open_run(run) as record:
+        hits = search_archives(record, record.lives(life)[0], query, limit)
+    lines = [f"{hit['life']}, {hit['speaker'] or 'ledger'}: {' '.join(hit['text'].split())}" for hit in hits]
+    lines = lines or ["Nothing found. Only what a dream has dropped is in the archives."]
+    output.show({"run": record.id, "hits": hits}, lines, as_json)
+
+
+def export(
+    run: RunId = "last",
+    out: Annotated[Path | None, options.out_file("standard output")] = None,
+    jsonl: Annotated[
+        bool, typer.Option("--jsonl", help="JSON lines, for --material and --past. A FILE.jsonl implies it.")
+    ] = False,
+    life: OneLife = None,
+    as_json: output.JsonFlag = False,
+) -> None:
+    """Write a life as Markdown, or as JSON lines."""
+    from lanewright.psyche import export, runs
+
+    as_lines = jsonl or (out is not None and out.suffix.lower() in (".jsonl", ".ndjson"))
+    with runs.open_run(run) as record, record.transaction(writing=False):
+        text = "".join((export.jsonl if as_lines else export.markdown)(record, record.lives(life)))
+    if out:
+        output.write_out(out, text)
+    written = {"run": record.id, "path": str(out.absolute()) if out else None, "text": None if out else text}
+    output.show_text(written, f"{out}\n" if out else text, as_json)
+
+
+_ABOUT = "Five voices and a Narrator that remember, living on a lane."
+app = group(_ABOUT, run, resume, stop, inject, list_, show, search, export, recall)

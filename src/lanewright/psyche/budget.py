@@ -1,4 +1,4 @@
-"""How much context a cast needs, known before anything is asked of a lane."""
+"""Work out how much context a cast needs, before anything is asked of a lane."""
 
 from __future__ import annotations
 
@@ -15,13 +15,13 @@ _EVENT_TOKENS = MAX_EVENT_LETTERS // 3
 
 
 def _epoch_tokens(cast: Cast, situation: int) -> int:
-    """The situation, each voice, and what the other life said."""
+    """Count the tokens of one epoch: the situation, each voice, and what the other life said."""
     replies = [voice.reply_tokens for voice in cast.voices]
     return sum(tokens + _TURN_TOKENS for tokens in (situation, *replies, max(replies)))
 
 
 def _needed(cast: Cast, mind: Mind) -> int:
-    """A full journal takes one more epoch, and is then asked to dream."""
+    """Count the context for a full journal that takes one more epoch, and is then asked to dream."""
     dream = Journal("mind", mind.budget_tokens).usage.dream_tokens
     epoch = _epoch_tokens(cast, max(cast.narrator.reply_tokens, _EVENT_TOKENS))
     asked = cast.memory_tokens + _GUIDANCE_TOKENS + len(mind.question or "") // 3
@@ -33,12 +33,11 @@ def context_needed(cast: Cast) -> int:
 
 
 def _least_budget(cast: Cast, mind: Mind) -> int:
-    return Journal("mind", 100, system=mind.system("life")).usage.tokens + _epoch_tokens(
-        cast, cast.narrator.reply_tokens
-    )
+    system_tokens = Journal("mind", 100, system=mind.system("life")).usage.tokens
+    return system_tokens + _epoch_tokens(cast, cast.narrator.reply_tokens)
 
 
-def refuse_if_cramped(cast: Cast) -> None:
+def refuse_if_too_small(cast: Cast) -> None:
     for mind in cast.minds:
         if mind.budget_tokens < (least := _least_budget(cast, mind)):
             raise LanewrightError(
@@ -48,7 +47,7 @@ def refuse_if_cramped(cast: Cast) -> None:
 
 
 def fitting_budget(cast: Cast, context: int) -> int | None:
-    """The largest round budget that would fit for each mind that is now too large, if there is one."""
+    """Return the largest round budget that fits for every mind that is now too large, if there is one."""
     large = [mind for mind in cast.minds if _needed(cast, mind) > context]
     least = max((_least_budget(cast, mind) for mind in large), default=0)
     budgets = range(max(MIN_BUDGET, -(-least // 50) * 50), min((mind.budget_tokens for mind in large), default=0), 50)

@@ -1,14 +1,15 @@
-"""Who is in a psyche: the cast file, laid over the five voices."""
+"""Read the cast file, which changes or adds to the five default voices."""
 
 from __future__ import annotations
 
 import re
 from collections import Counter
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Any
 
 from pydantic import AfterValidator, BeforeValidator, Field, ValidationError
+from pydantic.dataclasses import dataclass
 
 from lanewright.config import messages
 from lanewright.config.document import Keys, parse_document, read_text
@@ -47,7 +48,7 @@ Budget = Annotated[int, Field(ge=MIN_BUDGET, le=2_000_000)]
 Reply = Annotated[int, Field(ge=8, le=4000)]
 
 
-class Part(Section):
+class MindSettings(Section):
     """One mind's settings. What is left out comes from the cast."""
 
     role: Annotated[Text, Field(max_length=20_000)] | None = None
@@ -57,13 +58,17 @@ class Part(Section):
     reply_tokens: Reply | None = None
 
 
-class VoicePart(Part):
+class VoiceSettings(MindSettings):
+    """One voice's settings, which may also name an adapter and its own question."""
+
     adapter: Text | None = None
     question: Event | None = None
 
 
 @dataclass(frozen=True)
 class Mind:
+    """A voice or the Narrator, with every setting filled in."""
+
     name: str
     role: str
     temperature: float
@@ -79,6 +84,8 @@ class Mind:
 
 
 class CastFile(Section):
+    """A cast file as the user wrote it."""
+
     version: Annotated[int, Field(ge=1, le=FORMAT_VERSION)] = FORMAT_VERSION
     names: tuple[Name, ...] = texts.NAMES
     opening: Event = texts.OPENING
@@ -86,16 +93,16 @@ class CastFile(Section):
     reply_tokens: Reply = 60
     memory_tokens: Annotated[int, Field(ge=0, le=100_000)] = 120
     adapter: Text | None = None
-    voices: dict[Name, Annotated[VoicePart, BeforeValidator(lambda part: part or {})]] = Field(default_factory=dict)
+    voices: dict[Name, Annotated[VoiceSettings, BeforeValidator(lambda part: part or {})]] = Field(default_factory=dict)
     order: tuple[Name, ...] | None = None
     speaker: Name = texts.SPEAKER
-    narrator: Part = Part()
+    narrator: MindSettings = MindSettings()
     presets: dict[Name, Event] = Field(default_factory=dict)
 
 
 @dataclass(frozen=True)
 class Cast:
-    """With every default filled in. A run stores this, so a later release's defaults do not change its minds."""
+    """A psyche's minds, with every default filled in. A run stores it, so later defaults do not change them."""
 
     voices: tuple[Mind, ...]
     narrator: Mind
@@ -108,14 +115,9 @@ class Cast:
     def minds(self) -> tuple[Mind, ...]:
         return (*self.voices, self.narrator)
 
-    @classmethod
-    def stored(cls, record: dict[str, Any]) -> Cast:
-        voices = tuple(Mind(**voice) for voice in record["voices"])
-        return replace(cls(**record), voices=voices, narrator=Mind(**record["narrator"]))
-
 
 def read_cast(path: Path | None, usual_budget: int = USUAL_BUDGET, **changes: Any) -> tuple[Cast, tuple[str, ...]]:
-    """The cast, and the names for its lives. `changes` are top-level settings that stand above the file's."""
+    """Return the cast and the names for its lives. `changes` are top-level settings that override the file's."""
     data, places = {}, dict[Keys, str]()
     if path:
         document = parse_document(read_text(path), str(path), keep_case=True)
@@ -125,9 +127,7 @@ def read_cast(path: Path | None, usual_budget: int = USUAL_BUDGET, **changes: An
         places = {_spelt(keys): place for keys, place in document.places.items()}
         data = _respelt(document.data, (), document.places)
     changes = {key: value for key, value in changes.items() if value}
-    places = {keys: place for keys, place in places.items() if not (keys and keys[0] in changes)} | {
-        (): str(path or "")
-    }
+    places = {keys: place for keys, place in places.items() if keys and keys[0] not in changes} | {(): str(path or "")}
     data = {"budget_tokens": usual_budget} | data | changes
     for key in (key for key in ("names", "order") if isinstance(data.get(key), str)):
         data[key] = data[key].split(",")
@@ -135,7 +135,7 @@ def read_cast(path: Path | None, usual_budget: int = USUAL_BUDGET, **changes: An
         file = CastFile.model_validate(data)
     except ValidationError as error:
         raise messages.invalid(error, places, root=CastFile) from None
-    cast = _filled(file, places)
+    cast = _with_defaults(file, places)
     spoken = Counter(name.casefold() for name in (*file.names, *(voice.name for voice in cast.voices)))
     if twice := next((name for name in file.names if spoken[name.casefold()] > 1), None):
         raise LanewrightError(f"two are named {twice!r}", where=place_of(places, ("names",)), remedy="rename one")
@@ -147,7 +147,7 @@ def read_cast(path: Path | None, usual_budget: int = USUAL_BUDGET, **changes: An
 
 
 def _spelt(keys: Keys) -> Keys:
-    """Case matters only in the names that the user chose."""
+    """Lower-case the keys, except for names that the user chose."""
     if not keys:
         return keys
     return (*(above := _spelt(keys[:-1])), keys[-1] if above in _NAMED_SECTIONS else keys[-1].lower())
@@ -162,7 +162,7 @@ def _respelt(data: Any, under: Keys, places: dict[Keys, str]) -> Any:
     return {_spelt((*under, key))[-1]: _respelt(value, (*under, key), places) for key, value in data.items()}
 
 
-def _filled(file: CastFile, places: dict[Keys, str]) -> Cast:
+def _with_defaults(file: CastFile, places: dict[Keys, str]) -> Cast:
     known = {name.casefold(): name for name in (*file.voices, *texts.VOICES)}
     parts = {known[name.casefold()]: part for name, part in file.voices.items()}
     for name, part in parts.items():
@@ -187,13 +187,13 @@ def _filled(file: CastFile, places: dict[Keys, str]) -> Cast:
         what, remedy = f"the order leaves out {speaker}, who speaks aloud", "add it, or name another as `speaker`"
         raise LanewrightError(what, where=place_of(places, ("order",)), remedy=remedy)
 
-    def mind(name: str, part: Part, temperature: float, role: str) -> Mind:
+    def mind(name: str, part: MindSettings, temperature: float, role: str) -> Mind:
         temperature = temperature if part.temperature is None else part.temperature
         sizes = part.budget_tokens or file.budget_tokens, part.reply_tokens or file.reply_tokens
         return Mind(name, part.role or role, temperature, *sizes, part.model)
 
     def voice(name: str) -> Mind:
-        part = parts.get(name, VoicePart())
+        part = parts.get(name, VoiceSettings())
         plain = mind(name, part, *texts.VOICES.get(name, (0.7, "")))
         return replace(plain, adapter=part.adapter or file.adapter, question=part.question)
 

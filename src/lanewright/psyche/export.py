@@ -1,4 +1,4 @@
-"""A life as Markdown to read, or as JSON lines for the recall bench and for seeding."""
+"""Export a life as Markdown to read, or as JSON lines for the recall bench and for --past."""
 
 from __future__ import annotations
 
@@ -7,16 +7,17 @@ import re
 from collections.abc import Iterator
 
 from lanewright.psyche.life import turns_of
-from lanewright.psyche.record import Run
+from lanewright.psyche.record import PsycheRun
 from lanewright.store.runs import Record
 
 FORMAT, VERSION = "lanewright-life", 1
 
+_SOURCE_NOTES = {"fallback": " (a fallback situation)", "stimulus": " (an injected event)"}
 _MARKUP = re.compile(r"[\\`*_{}\[\]<>#|~&!$@]|(?<=\w):(?=/)|(?<=\bwww)\.")
 
 
-def records(run: Run, life: str) -> Iterator[Record]:
-    """Only an epoch has a field that the recall bench reads as text."""
+def records(run: PsycheRun, life: str) -> Iterator[Record]:
+    """Yield a header, then each epoch and dream. Only an epoch has a field that the recall bench reads as text."""
     yield {"format": FORMAT, "version": VERSION, "run": run.id, "life": life}
     seeded = run.fact("totals")[life]["past_epochs"]
     for event in run.events(life):
@@ -28,7 +29,7 @@ def records(run: Run, life: str) -> Iterator[Record]:
             yield {"epoch": number, "source": event["situation"] and event["situation"]["source"], "turns": turns}
 
 
-def jsonl(run: Run, lives: list[str]) -> Iterator[str]:
+def jsonl(run: PsycheRun, lives: list[str]) -> Iterator[str]:
     return (json.dumps(record, ensure_ascii=False) + "\n" for life in lives for record in records(run, life))
 
 
@@ -36,15 +37,12 @@ def _text(text: str) -> str:
     return _MARKUP.sub(r"\\\g<0>", " ".join(text.split()))
 
 
-def markdown(run: Run, lives: list[str]) -> Iterator[str]:
+def markdown(run: PsycheRun, lives: list[str]) -> Iterator[str]:
     for record in (record for life in lives for record in records(run, life)):
         if "format" in record:
             yield f"# {_text(record['life'])}\n\nRun {run.id}. A language model wrote the voices and the Narrator.\n\n"
         elif "turns" in record:
-            marked = {"fallback": " (a fallback situation)", "stimulus": " (an injected event)"}.get(
-                record["source"], ""
-            )
-            yield f"## Epoch {record['epoch']}{marked}\n\n"
+            yield f"## Epoch {record['epoch']}{_SOURCE_NOTES.get(record['source'], '')}\n\n"
             yield from (f"**{_text(turn['speaker'])}:** {_text(turn['text'])}\n\n" for turn in record["turns"])
         else:
             quoted = f" (quoted, not written: {', '.join(record['extractive'])})" if record["extractive"] else ""

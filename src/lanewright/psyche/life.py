@@ -1,4 +1,4 @@
-"""One life's journals. They follow the run's record, so an epoch is in all of them or, after a kill, soon will be."""
+"""Write, read and search a life's journals. They follow the run's record, and catch up with it after a kill."""
 
 from __future__ import annotations
 
@@ -10,10 +10,12 @@ from lanewright.errors import LanewrightError
 from lanewright.journal import Dream, InputError, Journal, JournalError, Policy
 from lanewright.psyche import texts
 from lanewright.psyche.cast import Cast
-from lanewright.psyche.record import Run
+from lanewright.psyche.record import PsycheRun
 from lanewright.store.runs import Record
 
 _POLICY = Policy(rest_epochs=10)  # or a life would dwell on one memory
+
+MAX_QUERY_LETTERS = 500
 
 
 def journal_folder(run: Path, life: str, mind: str) -> Path:
@@ -21,7 +23,7 @@ def journal_folder(run: Path, life: str, mind: str) -> Path:
 
 
 def turns_of(event: Record) -> list[tuple[str, str]]:
-    """An epoch, as each voice remembers it."""
+    """Return an epoch's turns as each voice remembers them."""
     situation, heard = event["situation"], event["heard"]
     opening = [(situation["speaker"], situation["text"])] if situation else []
     crossing = [(texts.WORLD, f'{heard["from"]} says: "{heard["text"]}"')] if heard else []
@@ -37,7 +39,9 @@ def dream_event(life: str, epoch: int, voice: str, dream: Dream, requests: Seque
     }
 
 
-class Life:
+class OpenLife:
+    """One life of a run, with its minds' journals open for writing."""
+
     def __init__(self, name: str, cast: Cast, journals: dict[str, Journal]) -> None:
         self.name, self.cast, self.journals = name, cast, journals
 
@@ -46,7 +50,7 @@ class Life:
             _append(self.journals[mind], self._outside(event) if mind == texts.NARRATOR else turns_of(event))
 
     def _outside(self, event: Record) -> list[tuple[str, str]]:
-        """The Narrator hears only what is said aloud, and what its guardrails decided."""
+        """Return what the Narrator hears of an epoch: what was said aloud, and what its guardrails decided."""
         # A past may have voices that this cast lacks.
         inner = {*texts.VOICES, *(voice.name for voice in self.cast.voices)} - {self.cast.speaker}
         turns = [
@@ -59,7 +63,7 @@ class Life:
             turns.insert(1, (texts.NOTE, f"Refused: {', '.join(each['reason'] for each in rejected)}.{fallback}"))
         return turns or [(texts.WORLD, "Time passes.")]
 
-    def catch_up(self, run: Run) -> None:
+    def catch_up(self, run: PsycheRun) -> None:
         """Finish what a kill interrupted: an epoch that some journals lack, or a dream that the record lacks."""
         sums = run.fact("totals")[self.name]
         told = {(dream["voice"], dream["number"]) for dream in run.latest(self.name, "dream")}
@@ -75,7 +79,7 @@ class Life:
 
 
 def _append(journal: Journal, turns: list[tuple[str, str]]) -> None:
-    """The record has the epoch already, so one that outweighs a whole budget is shortened, not refused."""
+    """Append an epoch, shortening one that exceeds the whole budget. The record has it, so it cannot be refused."""
     while True:
         try:
             journal.append(turns)
@@ -89,7 +93,7 @@ def _append(journal: Journal, turns: list[tuple[str, str]]) -> None:
 
 
 @contextmanager
-def open_lives(run: Run) -> Iterator[list[Life]]:
+def open_lives(run: PsycheRun) -> Iterator[list[OpenLife]]:
     def journals(life: str) -> Iterator[tuple[str, Journal]]:
         for mind in run.cast.minds:
             path = journal_folder(run.folder, life, mind.name)
@@ -99,17 +103,59 @@ def open_lives(run: Run) -> Iterator[list[Life]]:
             journal = Journal(owner, mind.budget_tokens, speaker=mind.name, system=system, path=path, policy=_POLICY)
             yield mind.name, opened.enter_context(journal)
 
-    with plainly(), ExitStack() as opened:
-        lives = [Life(name, run.cast, dict(journals(name))) for name in run.names]
+    with journal_errors(), ExitStack() as opened:
+        lives = [OpenLife(name, run.cast, dict(journals(name))) for name in run.names]
         for life in lives:
             life.catch_up(run)
         yield lives
 
 
 @contextmanager
-def plainly() -> Iterator[None]:
-    """The journal's errors say what, where and what to do, but are not of the kind that the command line prints."""
+def journal_errors() -> Iterator[None]:
+    """Raise the journal's errors as LanewrightError, which the command line prints without a traceback."""
     try:
         yield
     except JournalError as error:
         raise LanewrightError(str(error)) from error
+
+
+def _read_journal(run: PsycheRun, life: str, mind: str) -> Journal:
+    with journal_errors():
+        return Journal(path=journal_folder(run.folder, life, mind), read_only=True)
+
+
+def describe_minds(run: PsycheRun, life: str) -> list[Record]:
+    def described(name: str, budget: int) -> Record:
+        journal = _read_journal(run, life, name)
+        return {
+            "voice": name,
+            "identity": journal.identity,
+            "ledger": journal.ledger,
+            "tokens": journal.usage.tokens,
+            "budget_tokens": budget,
+            "archived": len(journal.archive),
+            "too_similar": journal.policy.too_similar,
+            # The first dream has no passage to be compared with.
+            "drift": [
+                {"number": dream.number, "similarity": dream.similarity, "extractive": "identity" in dream.extractive}
+                for dream in journal.dreams[1:]
+            ],
+            "dreams": len(journal.dreams),
+        }
+
+    return [described(mind.name, mind.budget_tokens) for mind in run.cast.minds]
+
+
+def search_archives(run: PsycheRun, life: str, query: str, limit: int) -> list[Record]:
+    """Search the archives of this life's voices, and the other life's too if they are shared."""
+    if len(query) > MAX_QUERY_LETTERS:
+        raise LanewrightError(f"the query is longer than {MAX_QUERY_LETTERS} characters", remedy="shorten it")
+    found: dict[tuple[str, str, str], Record] = {}
+    for owner in run.names if run.fact("shared_archives") else [life]:
+        for voice in run.cast.voices:
+            for hit in _read_journal(run, owner, voice.name).archive.search(query, limit):
+                entry: Record = {"life": owner, "speaker": hit.speaker, "text": hit.text, "relevance": 0, "voices": []}
+                entry = found.setdefault((owner, hit.speaker, hit.text), entry)
+                entry["relevance"] = max(entry["relevance"], hit.relevance)
+                entry["voices"] += [voice.name] * (voice.name not in entry["voices"])
+    return sorted(found.values(), key=lambda entry: -entry["relevance"])[:limit]

@@ -1,4 +1,4 @@
-"""The epoch in the making, for whoever watches. It is no part of the record."""
+"""Publish the epoch in progress for the Observatory. It is no part of the run's record."""
 
 from __future__ import annotations
 
@@ -17,8 +17,8 @@ _FRAME_SECONDS = 0.08
 
 
 @dataclass
-class View:
-    """Of one life."""
+class EpochView:
+    """What one life has said so far in the current epoch."""
 
     epoch: int
     situation: Record | None = None
@@ -31,7 +31,7 @@ class View:
         return vars(self) | {"saying": self.saying()}
 
 
-async def publish(views: dict[str, View], folder: Path) -> None:
+async def publish(views: dict[str, EpochView], folder: Path) -> None:
     shown = ""
     try:
         while True:

@@ -1,4 +1,4 @@
-"""Telemetry: what each request cost, how full the lane's KV cache is, and warnings when either is amiss."""
+"""Measure what each request cost and how full the KV cache is, and warn when the cache is not being used."""
 
 from __future__ import annotations
 
@@ -26,7 +26,9 @@ _SMALLEST_JUDGED = 600  # a shorter prompt may not fill one of vLLM's blocks
 _GAUGE_SECONDS = 0.25
 
 
-class Meter:
+class RequestMeter:
+    """Turns each reply into a row of telemetry."""
+
     def __init__(self, home: Home, minds: int, warn: Callable[[str, str], None]) -> None:
         self._home, self._minds, self._warn = home, minds, warn
         self.kv_source: str | None = None  # "engine", "counted", or None for unknown
@@ -48,7 +50,7 @@ class Meter:
         return None
 
     async def watch(self) -> None:
-        """vLLM counts only the blocks of running requests, so the gauge is read while they run."""
+        """Poll the KV gauge while requests run, because vLLM counts only the blocks of running requests."""
         while self.kv_source == "engine":
             asking = list(self._readings.values())
             if asking and (usage := await self._read()) is not None:
@@ -60,7 +62,7 @@ class Meter:
         self._readings[life, voice] = []
 
     def dreamt(self, life: str, voice: str) -> None:
-        """Its next prompt is rightly cold."""
+        """Note that a mind has dreamt, so its next prompt is expected to miss the cache."""
         self._held[life, voice] = 0
 
     def row(self, life: str, voice: str, purpose: str, reply: Completion) -> Record:

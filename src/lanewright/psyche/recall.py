@@ -1,20 +1,44 @@
-"""Lived recall: bury a memory, let it be archived, cue it, and see which voices draw on it."""
+"""Test lived recall: bury a memory, let it be archived, cue it, and judge which voices draw on it."""
 
 from __future__ import annotations
 
+import json
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
+from lanewright.config.messages import suggestion
 from lanewright.errors import LanewrightError
 from lanewright.journal import Tail
 from lanewright.psyche import speech, texts, voices
 from lanewright.psyche.cast import Mind, checked_event
-from lanewright.psyche.epochs import Living
-from lanewright.psyche.judge import Judge
-from lanewright.psyche.link import Asking
-from lanewright.psyche.live import View
+from lanewright.psyche.lane_client import LaneClient, RequestLog, model_cards
+from lanewright.psyche.live import EpochView
+from lanewright.psyche.loop import EpochLoop
 from lanewright.stats.rules import Verdict, overall
 from lanewright.store.runs import Record
+
+_JUDGE_PROMPT = """\
+Someone who once knew a fact was asked a question.
+Does the reply use details of the fact that the question does not give?
+Fact: {memory}
+Question: {cue}
+Reply: {reply}
+Answer yes or no."""
+_JUDGE_TOKENS = 8
+
+_KEY = ("The miller buried a silver key under the walnut tree.", "Someone asks about the miller's key.")
+_DOG = ("Aunt Wren's dog was lost in the flood and found on a barn roof.", "A neighbour asks what became of the dog.")
+# Model-labelled. For each fact: its own words, a paraphrase, an echo of the question, and a wrong guess.
+_KNOWN_ANSWERS = (
+    (*_KEY, "I remember that it lies buried under the walnut tree.", True),
+    (*_KEY, "I have no idea where the miller's key might be.", False),
+    (*_KEY, "I would dig by the roots of the old nut tree, where he put it.", True),
+    (*_KEY, "I think he keeps it in his coat pocket.", False),
+    (*_DOG, "I wonder what became of the dog, and I feel cold.", False),
+    (*_DOG, "I saw it on a barn roof after the flood.", True),
+    (*_DOG, "I believe it was sold to a travelling circus.", False),
+    (*_DOG, "I know the high water took it, and it turned up on top of a farm building.", True),
+)
 
 MEMORY = "The ferryman Osric hides a brass compass inside the chapel bell, wrapped in a yellow scarf."
 CUE = "A child asks where the ferryman hid the brass compass."
@@ -25,98 +49,131 @@ _QUESTION = "Answer from what you remember, in one sentence."
 
 
 @dataclass(frozen=True)
-class Probe:
+class RecallJudge:
+    """A model that says whether a reply drew on a memory. It must first get the known answers right."""
+
+    lane: LaneClient
+    model: str
+
+    @classmethod
+    async def on(cls, lane: LaneClient, model: str | None) -> RecallJudge:
+        """Choose the judge's model. The default is the Narrator's, which has no adapter."""
+        served = await model_cards(lane.target.client)
+        if model and model not in served:
+            raise LanewrightError(f"{model!r} is not served", where="--judge", remedy=suggestion(model, served))
+        return cls(lane, model or lane.fields[texts.NARRATOR]["model"])
+
+    async def drew_on(self, memory: str, cue: str, reply: str) -> bool | None:
+        """Ask whether the reply used the memory. Return None if the judge says neither yes nor no."""
+        memory, cue, reply = (json.dumps(text, ensure_ascii=False) for text in (memory, cue, reply))
+        messages = [{"role": "user", "content": _JUDGE_PROMPT.format(memory=memory, cue=cue, reply=reply)}]
+        answer = await self.lane.ask(RequestLog("", texts.NARRATOR, "judge"), messages, _JUDGE_TOKENS, model=self.model)
+        first = [word for word in speech.words(speech.without_thinking(answer.content)) if word != "answer"][:1]
+        return {"yes": True, "no": False}.get("".join(first))
+
+    async def controls(self) -> list[Record]:
+        return [
+            {"reply": reply, "expected": expected, "judged": await self.drew_on(memory, cue, reply)}
+            for memory, cue, reply, expected in _KNOWN_ANSWERS
+        ]
+
+
+@dataclass(frozen=True)
+class BuriedMemory:
+    """An event to remember, the cue that should bring it back, and the words that show that it did."""
+
     memory: str
     cue: str
     keywords: tuple[str, ...]
 
     @classmethod
-    def of(cls, memory: str | None, cue: str | None, keywords: Sequence[str]) -> Probe:
+    def of(cls, memory: str | None, cue: str | None, keywords: Sequence[str]) -> BuriedMemory:
         if not (memory or cue or keywords):
             return cls(MEMORY, CUE, KEYWORDS)
         if not (memory and cue and keywords):
             raise LanewrightError("--memory, --cue and --keyword go together", remedy="give all three, or none")
         try:
-            probe = cls(checked_event(memory), checked_event(cue), tuple(keywords))
+            buried = cls(checked_event(memory), checked_event(cue), tuple(keywords))
         except ValueError as error:
             raise LanewrightError(str(error)) from None
-        if unfit := {*probe.found_in(cue)} | ({*keywords} - {*probe.found_in(memory)}):
+        if unfit := {*buried.found_in(cue)} | ({*keywords} - {*buried.found_in(memory)}):
             what = f"{min(unfit)!r} cannot show that a reply drew on the memory"
             raise LanewrightError(what, where="--keyword", remedy="choose words of the memory that the cue lacks")
-        return probe
+        return buried
 
     def found_in(self, text: str) -> list[str]:
-        """As whole words, or with an s."""
+        """List the keywords in a text, as whole words or with an s."""
         said = f" {' '.join(speech.words(text))} "
         spelt = {word: " ".join(speech.words(word)) for word in self.keywords}
         return [word for word, plain in spelt.items() if plain and (f" {plain} " in said or f" {plain}s " in said)]
 
 
 @dataclass
-class Trial:
-    probe: Probe
+class LivedRecall:
+    """The script that `psyche recall` lives, and its result."""
+
+    buried: BuriedMemory
     judge_model: str | None
     result: Record | None = field(default=None, init=False)
 
-    async def take(self, living: Living) -> None:
-        judge = await Judge.on(living.link, self.judge_model)
-        living.progress.step("trying the judge on known answers")
+    async def take(self, loop: EpochLoop) -> None:
+        judge = await RecallJudge.on(loop.lane, self.judge_model)
+        loop.progress.step("trying the judge on known answers")
         controls = await judge.controls()
-        await living.epoch()
-        living.run.inject(self.probe.memory, None, None)
-        await living.until(living.run.epochs + 1 + _FILLER_EPOCHS)
-        await living.dream(force=True)
-        while not all(self._archived(living, voice) for voice in living.run.cast.voices):
-            if living.run.epochs >= _MOST_EPOCHS:
-                break
-            await living.epoch()
-            await living.dream(force=True)
+        await loop.epoch()
+        loop.run.inject(self.buried.memory, None, None)
+        await loop.until(loop.run.epochs + 1 + _FILLER_EPOCHS)
+        await loop.dream(force=True)
+        cast = loop.run.cast
+        while loop.run.epochs < _MOST_EPOCHS and not all(self._archived(loop, voice) for voice in cast.voices):
+            await loop.epoch()
+            await loop.dream(force=True)
         right = sum(control["judged"] == control["expected"] for control in controls)
         sound = right == len(controls)
-        rows = [await self._cue(living, voice, judge if sound else None) for voice in living.run.cast.voices]
+        rows = [await self._cue(loop, voice, judge if sound else None) for voice in cast.voices]
         if kept := ", ".join(row["voice"] for row in rows if row["in_prefix"]):
-            living.progress.warn(f"keywords were still in the prompt of {kept}, and not only in the archive")
+            loop.progress.warn(f"keywords were still in the prompt of {kept}, and not only in the archive")
         if not sound:
-            living.progress.warn(
+            loop.progress.warn(
                 f"the judge, {judge.model}, got {right} of {len(controls)} known answers right, "
                 "so it was not asked; name a larger model with --judge"
             )
         self.result = {
             "verdict": overall(row["verdict"] for row in rows),
-            **vars(self.probe),
+            **vars(self.buried),
             "judge": {"model": judge.model, "sound": sound, "controls": controls},
             "voices": rows,
         }
 
-    def _archived(self, living: Living, voice: Mind) -> bool:
-        return any(entry.text == self.probe.memory for entry in living.lives[0].journals[voice.name].archive)
+    def _archived(self, loop: EpochLoop, voice: Mind) -> bool:
+        return any(entry.text == self.buried.memory for entry in loop.lives[0].journals[voice.name].archive)
 
-    async def _cue(self, living: Living, voice: Mind, judge: Judge | None) -> Record:
-        """Each voice is cued alone, since one that hears another say it has not remembered."""
-        life, probe = living.lives[0], self.probe
-        living.progress.step(f"cueing {voice.name}")
+    async def _cue(self, loop: EpochLoop, voice: Mind, judge: RecallJudge | None) -> Record:
+        """Cue one voice alone, since a voice that hears another say the answer has not remembered it."""
+        life, buried = loop.lives[0], self.buried
+        loop.progress.step(f"cueing {voice.name}")
         tail = Tail(
-            turns=[(texts.WORLD, probe.cue)],
-            memories=voices.reminisce(life, voice, [probe.cue], ()),
+            turns=[(texts.WORLD, buried.cue)],
+            memories=voices.reminisce(life, voice, [buried.cue], ()),
             guidance=_QUESTION,
         )
-        asking = Asking(life.name, voice.name, "turn")
-        reply = (await voices.speak(life, voice, tail, [life.name], living.link, asking, View(0)))["text"]
+        log = RequestLog(life.name, voice.name, "turn")
+        reply = (await voices.speak(life, voice, tail, [life.name], loop.lane, log, EpochView(0)))["text"]
         row = {
             "voice": voice.name,
-            "archived": self._archived(living, voice),
-            "injected": any(probe.found_in(hit.text) for hit in tail.memories),
+            "archived": self._archived(loop, voice),
+            "injected": any(buried.found_in(hit.text) for hit in tail.memories),
             # A dream's ledger, or a voice's echo, may have kept it in the prompt.
-            "in_prefix": probe.found_in(life.journals[voice.name].render()),
+            "in_prefix": buried.found_in(life.journals[voice.name].render()),
             "reply": reply,
-            "keywords": probe.found_in(reply),
-            "judged": await judge.drew_on(probe.memory, probe.cue, reply) if judge else None,
+            "keywords": buried.found_in(reply),
+            "judged": await judge.drew_on(buried.memory, buried.cue, reply) if judge else None,
         }
         return row | {"verdict": verdict_of(row)}
 
 
 def verdict_of(row: Record) -> Verdict:
-    """A paraphrase passes on the judge's word. Keywords that the judge does not credit decide nothing."""
+    """Judge one voice. A paraphrase passes on the judge's word; keywords that the judge rejects decide nothing."""
     if not row["archived"]:
         return "inconclusive"
     if not row["injected"]:

@@ -1,4 +1,4 @@
-"""A run's record: its facts, its whole epochs and dreams, and the stimuli that wait."""
+"""Store a run's facts, its finished epochs and dreams, and the stimuli that wait."""
 
 from __future__ import annotations
 
@@ -22,7 +22,9 @@ MAX_WAITING = 100
 _COLUMNS = ("id", "kind", "life", "epoch")
 
 
-class Run:
+class PsycheRun:
+    """One run's SQLite record, open for reading and writing."""
+
     def __init__(self, connection: sqlite3.Connection, folder: Path) -> None:
         self._db = connection
         self.folder = folder
@@ -37,14 +39,14 @@ class Run:
 
     @cached_property
     def cast(self) -> Cast:
-        return Cast.stored(self.fact("cast"))
+        return Cast(**self.fact("cast"))
 
     @cached_property
     def names(self) -> list[str]:
         return list(self.fact("names"))
 
     def lives(self, name: str | None) -> list[str]:
-        """The one of this name, or all."""
+        """Return the life of this name, or all lives for None."""
         found = [each for each in self.names if name is None or each.casefold() == name.strip().casefold()]
         if not found:
             what = f"run {self.id} has no life named {name!r:.60}"
@@ -56,14 +58,14 @@ class Run:
         self._db.executemany("INSERT OR REPLACE INTO facts VALUES (?, ?)", rows)
 
     @contextmanager
-    def at_once(self, *, writing: bool = True) -> Iterator[None]:
+    def transaction(self, *, writing: bool = True) -> Iterator[None]:
         with self._db:
             self._db.execute("BEGIN IMMEDIATE" if writing else "BEGIN")
             yield
 
     def commit(self, events: Sequence[Mapping[str, Any]]) -> None:
-        """The checkpoint: a pair's epochs, the words that crossed and the stimuli that they used, or none of them."""
-        with self.at_once():
+        """Write a checkpoint in one transaction: the events, the stimuli that they used, and the new totals."""
+        with self.transaction():
             sums = self.fact("totals")
             for event in events:
                 record = json.dumps({key: value for key, value in event.items() if key not in _COLUMNS})
@@ -83,7 +85,7 @@ class Run:
         return map(_event, self._db.execute(query, {"after": after, "life": life, "limit": limit}))
 
     def latest(self, life: str, kind: str, count: int = -1) -> list[Record]:
-        """Oldest first."""
+        """Return a life's last `count` events of one kind, oldest first."""
         query = "SELECT * FROM events WHERE life = ? AND kind = ? ORDER BY epoch DESC, id DESC LIMIT ?"
         return [*map(_event, self._db.execute(query, (life, kind, count)))][::-1]
 
@@ -92,7 +94,7 @@ class Run:
         return int(self._db.execute("SELECT coalesce(max(id), 0) FROM events").fetchone()[0])
 
     def inject(self, text: str | None, preset: str | None, to: str | None) -> list[Record]:
-        """Text is only ever text, even if it spells a preset's name."""
+        """Queue a stimulus. Free text is never taken for a preset, even if it spells one's name."""
         if (text is None) == (preset is None):
             raise LanewrightError("an event is either free text or a preset", remedy="give one of the two")
         if preset is not None:
@@ -104,7 +106,7 @@ class Run:
             rows = [(life, preset, checked_event(text or "")) for life in self.lives(to)]
         except ValueError as error:
             raise LanewrightError(str(error)) from None
-        with self.at_once():
+        with self.transaction():
             if len(self.waiting()) + len(rows) > MAX_WAITING:
                 raise LanewrightError(f"{MAX_WAITING} events are waiting already", remedy="let some be lived first")
             self._db.executemany("INSERT INTO stimuli VALUES (NULL, ?, ?, ?, NULL)", rows)
@@ -120,11 +122,11 @@ def _event(row: sqlite3.Row) -> Record:
 
 
 @contextmanager
-def open_record(folder: Path) -> Iterator[Run]:
+def open_record(folder: Path) -> Iterator[PsycheRun]:
     try:
         with closing(connect(folder / FILE, __package__)) as connection:
             connection.execute("PRAGMA synchronous = FULL")  # a journal must never be ahead of it, even in a power cut
-            yield Run(connection, folder)
+            yield PsycheRun(connection, folder)
     except sqlite3.Error as error:
         if full := disk_full_error(error, folder / FILE):
             raise full from error

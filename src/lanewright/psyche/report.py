@@ -1,4 +1,4 @@
-"""Runs, telemetry and recall, as lines of text."""
+"""Format runs, telemetry and recall as lines of text."""
 
 from __future__ import annotations
 
@@ -20,14 +20,11 @@ _TELEMETRY = (  # heading, field and format
     ("memories", "reminiscences", ""),
     ("KV usage", "kv_usage", ".2f"),
 )
+_YES_NO = {True: "yes", False: "no", None: "unknown"}
 
 
 def _share(share: float | None) -> str:
     return "unknown" if share is None else f"{share:.2f}"
-
-
-def _count(count: float | None) -> str:
-    return "unknown" if count is None else f"{count:,}"
 
 
 def _counts(counts: Mapping[str, int]) -> str:
@@ -50,8 +47,9 @@ def summary_lines(run: Record) -> Iterator[str]:
 
 
 def _totals(run: Record) -> Iterator[tuple[str, str]]:
-    cached = f" ({_count(run['cached_tokens'])} of {_count(run['prompt_tokens'])} prompt tokens were cached)"
-    yield "warm share", _share(run["warm_share"]) + cached * bool(run["prompt_tokens"])
+    cached, prompt = run["cached_tokens"], run["prompt_tokens"]
+    detail = f" ({cached:,} of {prompt:,} prompt tokens were cached)" if prompt else ""
+    yield "warm share", _share(run["warm_share"]) + detail
     if len(run["names"]) > 1:
         yield "crossings", f"{run['crossings']} (one heard the other)"
     yield from ((name, str(run[name])) for name in ("dreams", "reminiscences"))
@@ -70,27 +68,20 @@ def list_lines(runs: Sequence[Record]) -> Iterator[str]:
 
 
 def telemetry_lines(rows: Sequence[Record]) -> Iterator[str]:
-    """Without the columns that the server knows nothing of."""
+    """Format the telemetry table, without the columns for which the server gave nothing."""
     known = [column for column in _TELEMETRY if any(row[column[1]] is not None for row in rows)]
     body = [["unknown" if row[name] is None else format(row[name], form) for _, name, form in known] for row in rows]
     return table([[head for head, _, _ in known], *body] if body else [])
 
 
 def recall_lines(found: Record) -> Iterator[str]:
-    def said(answer: bool | None) -> str:
-        return {True: "yes", False: "no", None: "unknown"}[answer]
-
     voices = found["voices"]
     injected = sum(row["injected"] for row in voices)
     yield f"{found['verdict'].upper()}  the memory was injected for {injected} of {len(voices)} voices"
     rows = [("voice", "verdict", "archived", "injected", "keywords", "judge", "reply")]
     for row in voices:
-        facts = (
-            said(row["archived"]),
-            said(row["injected"]),
-            ", ".join(row["keywords"]) or "none",
-            said(row["judged"]),
-        )
-        rows.append((row["voice"], row["verdict"], *facts, row["reply"]))
+        archived, was_injected, judged = (_YES_NO[row[key]] for key in ("archived", "injected", "judged"))
+        keywords = ", ".join(row["keywords"]) or "none"
+        rows.append((row["voice"], row["verdict"], archived, was_injected, keywords, judged, row["reply"]))
     yield from table(rows)
     yield from (f"  warning: {warning}" for warning in found["warnings"])

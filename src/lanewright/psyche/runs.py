@@ -1,10 +1,10 @@
-"""Finding runs, and their one state. Whoever lives a run holds its folder's lock, so any process can tell."""
+"""Find runs, and tell their state. The process that lives a run locks its folder, so any other can tell."""
 
 from __future__ import annotations
 
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal
@@ -13,7 +13,7 @@ from lanewright import paths
 from lanewright.errors import LanewrightError
 from lanewright.files import try_lock
 from lanewright.psyche import totals
-from lanewright.psyche.record import FILE, Run, open_record
+from lanewright.psyche.record import FILE, PsycheRun, open_record
 from lanewright.store.runs import Record
 
 if TYPE_CHECKING:
@@ -34,14 +34,14 @@ def root() -> Path:
 
 
 def folders() -> list[Path]:
-    """Newest first."""
+    """List the runs' folders, newest first."""
     if root().is_dir():
         paths.make_private_home(paths.home())
     return sorted((file.parent for file in root().glob(f"[0-9]*/{FILE}")), reverse=True)
 
 
 def find(part: str) -> Path:
-    """The run whose id holds `part`, or the newest for `last`."""
+    """Find the run whose id contains `part`, or the newest for `last`."""
     found = folders()[:1] if part == "last" else [folder for folder in folders() if part in folder.name]
     if len(found) != 1:
         what = "more than one psyche run matches" if found else "no psyche run matches"
@@ -49,20 +49,26 @@ def find(part: str) -> Path:
     return found[0]
 
 
+def open_run(part: str) -> AbstractContextManager[PsycheRun]:
+    return open_record(find(part))
+
+
 def is_held(folder: Path) -> bool:
     with try_lock(folder, shared=True) as lock:
         return lock is None
 
 
-def state(run: Run) -> State:
+def state(run: PsycheRun) -> State:
     if not (run.fact("living") and is_held(run.folder)):
         return "stopped"
     return "stopping" if (run.folder / STOP_FILE).exists() else "running"
 
 
 @contextmanager
-def held(run: Run, epochs: int | None, place: Place | None = None) -> Iterator[int]:
-    """Running from here on, for as long as any process keeps the descriptor.
+def held(run: PsycheRun, epochs: int | None, place: Place | None = None) -> Iterator[int]:
+    """Lock a run and mark it as running, for as long as any process keeps the descriptor that is yielded.
+
+    It is to live `epochs` more; without them, what it had left to live, or else until it is stopped.
 
     It is to live `epochs` more; without them, what it had left to live, or else until it is stopped.
     """
@@ -73,7 +79,7 @@ def held(run: Run, epochs: int | None, place: Place | None = None) -> Iterator[i
                 for name in (STOP_FILE, LIVE_FILE):
                     (run.folder / name).unlink(missing_ok=True)
                 until = run.epochs + epochs if epochs else run.fact("until_epoch")
-                with run.at_once():
+                with run.transaction():
                     run.set(living=True, cause=None, step="starting", **{"place": asdict(place)} if place else {})
                     run.set(until_epoch=until if until and until > run.epochs else None)
                 yield lock
@@ -83,14 +89,14 @@ def held(run: Run, epochs: int | None, place: Place | None = None) -> Iterator[i
         time.sleep(0.02)
 
 
-def ask_to_stop(run: Run) -> None:
+def request_stop(run: PsycheRun) -> None:
     if state(run) == "running":
         (run.folder / STOP_FILE).touch()
 
 
-def stop(run: Run) -> None:
-    """Returns when the run's process, and any engine that it started, have gone."""
-    ask_to_stop(run)
+def stop(run: PsycheRun) -> None:
+    """Stop a run, and wait until its process and any engine that it started have gone."""
+    request_stop(run)
     deadline = time.monotonic() + _LEAVING_SECONDS
     while is_held(run.folder) and state(run) != "running":  # someone may have resumed it already
         if time.monotonic() > deadline:
@@ -98,7 +104,7 @@ def stop(run: Run) -> None:
         time.sleep(0.02)
 
 
-def summary(run: Run) -> Record:
+def summary(run: PsycheRun) -> Record:
     now, facts = state(run), run.facts()
     killed = now == "stopped" and facts["living"] and not is_held(run.folder) and run.fact("living")
     return {
@@ -122,7 +128,7 @@ def summary(run: Run) -> Record:
 
 
 def summaries(limit: int) -> list[Record]:
-    """One run that cannot be read must not hide the others."""
+    """Summarise the latest runs. One that cannot be read is listed as such, and does not hide the others."""
     found = []
     for folder in folders()[:limit]:
         try:

@@ -1,4 +1,4 @@
-"""Giving a new life an earlier one's past."""
+"""Give a new life the past of an earlier one."""
 
 from __future__ import annotations
 
@@ -12,8 +12,8 @@ from lanewright.errors import LanewrightError
 from lanewright.journal import Journal, JournalError, Tail
 from lanewright.progress import Progress
 from lanewright.psyche import export, narrator, runs, speech, texts
-from lanewright.psyche.life import Life, dream_event
-from lanewright.psyche.record import Run, open_record
+from lanewright.psyche.life import OpenLife, dream_event
+from lanewright.psyche.record import PsycheRun
 from lanewright.store.runs import Record
 from lanewright.workloads.files import json_records, lowered, read_file
 
@@ -22,12 +22,14 @@ _SHAPE = 'give a file from `lanewright psyche export`, or lines such as {"turns"
 
 @dataclass
 class Past:
+    """The epochs and dreams of an earlier life, from a run or an exported file."""
+
     name: str
     records: list[Record] = field(default_factory=list)  # epochs, and the dreams between them
 
 
 def read_seeds(seeds: Sequence[str], names: Sequence[str]) -> dict[str, Past]:
-    """Each is `[NAME=]SOURCE[:LIFE]`, where the source is a run or an exported file."""
+    """Read the past for each life. A seed is `[NAME=]SOURCE[:LIFE]`, where the source is a run or an exported file."""
     chosen: dict[str, Past] = {}
     for seed in seeds:
         target, equals, source = seed.partition("=")
@@ -52,7 +54,7 @@ def _pasts(source: str) -> list[Past]:
     if Path(source).is_file() or any(mark in source for mark in "./"):
         pasts = _read(json_records(read_file(Path(source).expanduser())))
     else:
-        with open_record(runs.find(source)) as run:
+        with runs.open_run(source) as run:
             pasts = [Past(name, list(export.records(run, name))[1:]) for name in run.names]
     named = [past for past in pasts if life.casefold() in ("", past.name.casefold())]
     if pasts and not named:
@@ -95,8 +97,8 @@ def _tidy(value: Any) -> Any:
     return speech.printable(value).strip() if isinstance(value, str) else value
 
 
-def relive(run: Run, life: Life, past: Past, progress: Progress) -> None:
-    """Its dreams are dreamt again from their own words. Where the past overfills a journal, the dream only quotes."""
+def relive(run: PsycheRun, life: OpenLife, past: Past, progress: Progress) -> None:
+    """Replay a past into a life's journals, with its dreams. Where it overfills a journal, an extra dream quotes it."""
     total = sum("turns" in record for record in past.records)
     epoch, events = -total, list[Record]()
     minds = {mind.casefold(): mind for mind in life.journals}
@@ -120,7 +122,7 @@ def relive(run: Run, life: Life, past: Past, progress: Progress) -> None:
     run.commit(events)
 
 
-def _epoch(life: Life, epoch: int, record: Record) -> Record:
+def _epoch(life: OpenLife, epoch: int, record: Record) -> Record:
     known = {name.casefold(): name for name in (*life.journals, texts.WORLD)}
     turns = [
         turn | {"speaker": known.get(turn["speaker"].casefold(), turn["speaker"]), "silent": False, "memories": []}

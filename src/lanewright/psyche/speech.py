@@ -1,4 +1,4 @@
-"""From what a model wrote to what a voice said. No I/O."""
+"""Clean up what a model wrote into what a voice said."""
 
 from __future__ import annotations
 
@@ -19,13 +19,13 @@ def printable(text: str) -> str:
     return _CONTROL.sub("", text)
 
 
-def unthought(reply: str) -> str:
-    """Some templates open the thought themselves, so that only its end shows."""
+def without_thinking(reply: str) -> str:
+    """Remove a reply's thinking. Some templates open the thought themselves, so that only its end shows."""
     return _THOUGHT.sub("", printable(reply)).rpartition("</think>")[2].strip()
 
 
 def labelled(line: str) -> tuple[str, str]:
-    """The name before a colon, in lower case, and the rest."""
+    """Split a line into the lower-cased name before its colon, and the rest."""
     label = _LABEL.match(line)
     return (label[1].casefold(), line[label.end() :]) if label else ("", line)
 
@@ -40,13 +40,13 @@ def phrases(text: str, length: int) -> list[tuple[str, ...]]:
 
 
 def loops(text: str) -> bool:
-    """Most of its pairs of words are repeats, which no prose of any length has."""
+    """Return whether most of a text's word pairs are repeats, which real prose never has."""
     pairs = phrases(text, 2)
     return len(pairs) > 5 and 2 * len(set(pairs)) < len(pairs)
 
 
 def is_part_of(text: str, asked: str) -> bool:
-    """It adds no word to what was asked, as a lead does with nothing after it."""
+    """Return whether a text adds no word to what was asked, like a lead with nothing after it."""
     return not words(text) or f" {' '.join(words(text))} " in f" {' '.join(words(asked))} "
 
 
@@ -59,11 +59,11 @@ def is_heading(line: str) -> bool:
 
 
 def spoken(reply: str, own: Collection[str], others: Collection[str], asked: str, tokens: int, cut_short: bool) -> str:
-    """Its own words on one line, or "". A small model goes on to write headings, and the other speakers' lines."""
+    """Return a voice's own words on one line, or "". A small model also writes headings and the others' lines."""
     mine, theirs = ({name.casefold() for name in names} for names in (own, others))
     echoes, kept = set(phrases(asked, 4)), list[str]()
     limit = tokens * _LETTERS_PER_TOKEN
-    reply = unthought(reply)
+    reply = without_thinking(reply)
     for line in filter(None, map(str.strip, reply[:limit].splitlines())):
         label, rest = labelled(line)
         line = rest if label in mine else line

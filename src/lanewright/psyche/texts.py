@@ -1,4 +1,4 @@
-"""What a psyche is told, unless its cast file says otherwise."""
+"""The default voices, prompts and events, which a cast file can override."""
 
 NARRATOR = "Narrator"
 WORLD = "World"
@@ -81,7 +81,7 @@ PRESETS = {
 
 
 def form(tokens: int, lead: str) -> str:
-    """A cast with longer replies has a larger model, which needs no lead."""
+    """Say what shape a reply should take. A cast with long replies has a larger model, which needs no lead."""
     return (
         f'Write one full sentence that begins with "{lead}".' if tokens <= 60 else f"Use at most {tokens // 2} words."
     )

@@ -1,4 +1,4 @@
-"""What a run's events add up to. No I/O. A count that the engine did not give is None, never zero."""
+"""Add up a run's events. A count that the engine did not give is None, never zero."""
 
 from __future__ import annotations
 
@@ -48,7 +48,7 @@ def _merged(tables: Iterable[Mapping[str, int]]) -> dict[str, int]:
 
 
 def overall(lives: Sequence[Record]) -> Record:
-    """Prompt and cached tokens are of the requests for which the engine gave both."""
+    """Sum the lives' totals. Prompt and cached tokens count only requests for which the engine gave both."""
     sums: Record = {name: sum(life[name] for life in lives) for name in _COUNTS}
     sums |= {name: _merged(life[name] for life in lives) for name in _TABLES}
     known = sums["prompt_tokens"] > 0
@@ -61,7 +61,7 @@ def overall(lives: Sequence[Record]) -> Record:
 
 
 def telemetry(events: Iterable[Record]) -> Iterator[Record]:
-    """A row for each voice and epoch. A dream counts with the epoch that it made room for."""
+    """Yield a row for each voice and epoch. A dream counts with the epoch that it made room for."""
     rows: dict[tuple[int, str, str], list[Record]] = {}
     dreams, memories = Counter[tuple[int, str, str]](), Counter[tuple[int, str, str]]()
     for event in (event for event in events if not event.get("seeded")):

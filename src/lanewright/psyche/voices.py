@@ -1,4 +1,4 @@
-"""A voice's turn, and a mind's dream."""
+"""Take a voice's turn, and dream a mind's dream."""
 
 from __future__ import annotations
 
@@ -9,21 +9,21 @@ from lanewright.errors import LanewrightError
 from lanewright.journal import Dream, DreamError, Hit, Request, Tail
 from lanewright.psyche import speech, texts
 from lanewright.psyche.cast import Mind
-from lanewright.psyche.life import Life
-from lanewright.psyche.link import Asking, Link
-from lanewright.psyche.live import View
+from lanewright.psyche.lane_client import LaneClient, RequestLog
+from lanewright.psyche.life import OpenLife
+from lanewright.psyche.live import EpochView
 from lanewright.store.runs import Record
 
 _TRIES = 3
 
 
-def reminisce(life: Life, voice: Mind, cues: Sequence[str], sharing: Sequence[Life]) -> list[Hit]:
-    """For the first cue that brings anything up. A long cue needs more words in common, so they are not joined."""
+def reminisce(life: OpenLife, voice: Mind, cues: Sequence[str], sharing: Sequence[OpenLife]) -> list[Hit]:
+    """Recall memories for the first cue that finds any. Cues are not joined, as a long one needs more shared words."""
     journal, also = life.journals[voice.name], [other.journals[voice.name].archive for other in sharing]
     return next(filter(None, (journal.reminisce(cue, life.cast.memory_tokens, also=also) for cue in cues)), [])
 
 
-def question(life: Life, voice: Mind, other: str | None) -> str:
+def question(life: OpenLife, voice: Mind, other: str | None) -> str:
     if voice.question:
         return voice.question
     asked = texts.GUIDANCE.get(voice.name, texts.OTHER_GUIDANCE)
@@ -33,9 +33,9 @@ def question(life: Life, voice: Mind, other: str | None) -> str:
 
 
 async def speak(
-    life: Life, voice: Mind, tail: Tail, names: Sequence[str], link: Link, asking: Asking, view: View
+    life: OpenLife, voice: Mind, tail: Tail, names: Sequence[str], lane: LaneClient, log: RequestLog, view: EpochView
 ) -> Record:
-    """A voice that writes only the others' lines is silent. An engine that writes nothing at all is broken."""
+    """Take a voice's turn. If it writes only the others' lines it is silent; no text at all is an error."""
     journal, own = life.journals[voice.name], (voice.name, life.name, f"{life.name}'s {voice.name}")
     titles = (f"{name}'s {mind}" for name in names for mind in life.journals)
     others = {*life.journals, *names, *titles, texts.WORLD, texts.NOTE} - {*own}
@@ -47,11 +47,11 @@ async def speak(
     def watch(reply: Completion) -> None:
         view.saying = lambda: said(reply)
 
-    asking.watch, view.busy = watch, voice.name
+    log.watch, view.busy = watch, voice.name
     text, blanks = "", 0
     for _ in range(_TRIES):
-        reply = await link.answer(asking, voice, journal, tail)
-        blanks += not speech.unthought(reply.content)
+        reply = await lane.answer(log, voice, journal, tail)
+        blanks += not speech.without_thinking(reply.content)
         if text := said(reply):
             break
     if blanks == _TRIES:
@@ -62,11 +62,11 @@ async def speak(
     return {"speaker": voice.name, "text": text or speech.SILENCE, "silent": not text, "memories": memories}
 
 
-async def dream(life: Life, mind: str, link: Link, asking: Asking, force: bool) -> Dream | None:
+async def dream(life: OpenLife, mind: str, lane: LaneClient, log: RequestLog, force: bool) -> Dream | None:
     async def model(request: Request) -> str:
         # Left to itself, a small model copies out old epochs until every attempt reaches its limit.
-        options = {"temperature": request.temperature, **link.against_copying}
-        return (await link.ask(asking, request.messages, request.max_tokens, **options)).content
+        options = {"temperature": request.temperature, **lane.against_copying}
+        return (await lane.ask(log, request.messages, request.max_tokens, **options)).content
 
     journal = life.journals[mind]
     try:
@@ -77,5 +77,5 @@ async def dream(life: Life, mind: str, link: Link, asking: Asking, force: bool) 
         if not (isinstance(cause, RefusedError) and cause.status in (400, 413) and "context" in cause.body.lower()):
             raise cause from None
         dreamt = journal.dream(None, force=force)
-    link.meter.dreamt(life.name, mind)
+    lane.meter.dreamt(life.name, mind)
     return dreamt

@@ -1,4 +1,4 @@
-"""Who may use the Observatory. It shows all that the home holds, so an inference key never opens it."""
+"""Decide who may use the Observatory. It shows all that the home holds, so an inference key never opens it."""
 
 from __future__ import annotations
 
@@ -45,6 +45,8 @@ def observatory_key() -> str:
 
 
 class ObservatoryAccess:
+    """Admits a request that has the Observatory's key, or that its owner makes directly on this machine."""
+
     def __init__(self, site: Site, keyed: bool) -> None:
         """`keyed` says that the site was given a key, in which case its owner needs one too."""
         self._site, self._keyed = site, keyed

@@ -1,7 +1,10 @@
-"""The Observatory's routes. Its files hold no data and need no key; access.py guards everything under api/."""
+"""Serve the Observatory. Its files hold no data and need no key; access.py guards everything under api/."""
 
 from __future__ import annotations
 
+import asyncio
+import signal
+import socket
 from importlib import resources
 from pathlib import PurePath
 
@@ -9,14 +12,17 @@ from aiohttp import web
 from aiohttp.typedefs import Handler
 
 from lanewright.errors import LanewrightError, plain_errors
+from lanewright.production.address import url_of
+from lanewright.production.gateway.access import Access
 from lanewright.production.gateway.app import Gateway
 from lanewright.production.gateway.refusal import RefusalError
 from lanewright.production.gateway.site import Site
+from lanewright.production.key_file import KeyFile
+from lanewright.progress import Progress
 from lanewright.web import boards
 from lanewright.web.access import ObservatoryAccess
-from lanewright.web.psyches import Psyches
-from lanewright.web.starter import Offer, Starter
-from lanewright.web.watching import Watching
+from lanewright.web.psyches import PsycheRoutes, RunWatcher
+from lanewright.web.starter import StartChoices, Starter
 
 PATH = "/observatory/"
 
@@ -33,19 +39,19 @@ _HEADERS = {
 }
 
 
-def mount(site: Site, offer: Offer | None = None, *, keyed: bool = False) -> str:
+def mount(site: Site, choices: StartChoices | None = None, *, keyed: bool = False) -> str:
     """Add the Observatory to a site, and return its path. If `keyed`, or on a keyed gateway, everyone needs its key."""
     gateway_keys = site.access.keys if isinstance(site, Gateway) else ()
     guard = ObservatoryAccess(site, keyed or bool(gateway_keys))
-    starter = Starter(offer or Offer(), gateway_keys)
-    watching = Watching()
-    psyches = Psyches(starter, watching)
+    starter = Starter(choices or StartChoices(), gateway_keys)
+    watcher = RunWatcher()
+    psyches = PsycheRoutes(starter, watcher)
 
     async def to_the_page(_: web.Request) -> web.Response:
         return web.Response(status=302, headers={"Location": PATH})
 
     async def access(request: web.Request) -> web.Response:
-        """So that the page can ask for a key without first being refused."""
+        """Say whether the caller is admitted, so that the page can ask for a key without first being refused."""
         return web.json_response({"admitted": await guard.admits(request)})
 
     public: dict[str, Handler] = {"/": to_the_page, PATH.rstrip("/"): to_the_page, f"{PATH}access": access}
@@ -53,13 +59,13 @@ def mount(site: Site, offer: Offer | None = None, *, keyed: bool = False) -> str
         if kind := _TYPES.get(PurePath(file.name).suffix):
             public[PATH + file.name.replace("index.html", "")] = _file(file.read_bytes(), kind)
     site.public |= public.keys()
-    site.app.add_routes(web.get(path, _answered(handler)) for path, handler in public.items())
+    site.app.add_routes(web.get(path, _with_plain_errors(handler)) for path, handler in public.items())
     for method, path, handler in (*boards.Boards().routes(), *psyches.routes()):
         resource = site.app.router.add_resource(f"{PATH}api/{path}")
-        resource.add_route(method, _answered(_guarded(handler, guard)))
+        resource.add_route(method, _with_plain_errors(_guarded(handler, guard)))
         site.public.add(resource.canonical)
     site.on_closing += [psyches.close, starter.stop_all]
-    site.app.on_cleanup.extend([lambda _: starter.wait(), lambda _: watching.close()])
+    site.app.on_cleanup.extend([lambda _: starter.wait(), lambda _: watcher.close()])
     return PATH
 
 
@@ -80,7 +86,7 @@ def _guarded(handler: Handler, guard: ObservatoryAccess) -> Handler:
     return check
 
 
-def _answered(handler: Handler) -> Handler:
+def _with_plain_errors(handler: Handler) -> Handler:
     async def answer(request: web.Request) -> web.StreamResponse:
         try:
             with plain_errors():
@@ -91,3 +97,23 @@ def _answered(handler: Handler) -> Handler:
         return response
 
     return answer
+
+
+def serve_alone(bound: socket.socket, access: Access, choices: StartChoices, log: Progress, *, keyed: bool) -> None:
+    """Serve the Observatory with no lanes behind it, until SIGTERM or SIGINT."""
+
+    async def run() -> None:
+        site, told = Site(access), asyncio.Event()
+        path = mount(site, choices, keyed=keyed)
+        for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
+            if number == signal.SIGTERM or signal.getsignal(number) is not signal.SIG_IGN:  # as under nohup
+                asyncio.get_running_loop().add_signal_handler(number, told.set)
+        if isinstance(access.keys, KeyFile):  # SIGHUP then means "read it again", which every request does
+            asyncio.get_running_loop().add_signal_handler(signal.SIGHUP, lambda: None)
+        await site.listen(bound)
+        log.note(f"the Observatory is at {url_of(bound)}{path}")
+        await told.wait()
+        await site.close()
+
+    with bound:
+        asyncio.run(run())

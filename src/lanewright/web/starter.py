@@ -1,4 +1,4 @@
-"""Starting psyches for the page. Each lives in a process of its own, so that none can slow or break the gateway."""
+"""Start psyches for the page. Each lives in its own process, so that none can slow or break the gateway."""
 
 from __future__ import annotations
 
@@ -21,10 +21,9 @@ from lanewright.production import control
 from lanewright.production.gateway.access import Keys
 from lanewright.progress import Progress
 from lanewright.psyche import runs
-from lanewright.psyche.birth import cast_for, create_run
+from lanewright.psyche.birth import new_run
 from lanewright.psyche.place import Place, check_place
 from lanewright.psyche.record import open_record
-from lanewright.psyche.seed import read_seeds
 from lanewright.redact import GATEWAY_KEY_VARIABLE
 
 MAX_STARTED = 3  # at once; each may boot a small lane
@@ -32,14 +31,16 @@ SMALL = "a small local lane"
 
 
 @dataclass(frozen=True)
-class Offer:
-    """Only the command line names files and URLs. The page chooses among what it was offered."""
+class StartChoices:
+    """The cast and the place that the page may use. Only the command line names files and URLs."""
 
     cast: Path | None = None
     place: Place | None = None
 
 
-class Birth(Section):
+class StartRequest(Section):
+    """A page's request to start a run."""
+
     epochs: Annotated[int, Field(ge=1, le=10**9)] | None = None
     pair: bool = False
     names: Annotated[list[str], Field(max_length=2)] = Field(default_factory=list)
@@ -50,31 +51,31 @@ class Birth(Section):
 
 
 class Starter:
-    def __init__(self, offer: Offer, gateway_keys: Keys) -> None:
-        self.offer, self._keys = offer, gateway_keys
+    """Starts and resumes runs in worker processes, and stops them when the Observatory closes."""
+
+    def __init__(self, choices: StartChoices, gateway_keys: Keys) -> None:
+        self.choices, self._keys = choices, gateway_keys
         self._started: dict[subprocess.Popen[bytes], Path] = {}
         self._lock = threading.Lock()
         self._closed = False
 
     def places(self) -> dict[str, Place]:
-        """The first is the default."""
-        offered = {str(place.url or Path(str(place.lane)).name): place} if (place := self.offer.place) else {}
+        """List the places where a run may start, by label. The first is the default."""
+        offered = {str(place.url or Path(str(place.lane)).name): place} if (place := self.choices.place) else {}
         served = control.live() or {"lanes": ()}
         others = {name: Place(lane=name, name=name) for name in served["lanes"] if name not in offered}
         return offered | others | {SMALL: Place()}
 
-    def begin(self, birth: Birth) -> str:
+    def begin(self, asked: StartRequest) -> str:
         places = self.places()
-        if (lane := birth.lane or next(iter(places))) not in places:
+        if (lane := asked.lane or next(iter(places))) not in places:
             raise LanewrightError(f"there is no lane {lane!r:.80} here", remedy=suggestion(lane, places))
-        changes = {"names": birth.names, "opening": birth.opening.strip()}
-        cast, names = cast_for(places[lane], self.offer.cast, Progress(), **changes)
-        names = names[: 1 + birth.pair]
-        pasts = read_seeds([runs.find(birth.past).name] if birth.past else [], names)
+        changes = {"names": asked.names, "opening": asked.opening.strip()}
+        lives, seeds = 1 + asked.pair, [runs.find(asked.past).name] if asked.past else []
         with self._lock:
             self._refuse_if_full()
-            folder = create_run(cast, names, places[lane], Progress(), shared=birth.share_archives, pasts=pasts)
-            self._spawn(folder, birth.epochs)
+            folder = new_run(places[lane], self.choices.cast, Progress(), lives, seeds, asked.share_archives, **changes)
+            self._spawn(folder, asked.epochs)
         return folder.name
 
     def resume(self, folder: Path) -> None:
@@ -90,7 +91,7 @@ class Starter:
             raise LanewrightError(f"{MAX_STARTED} runs from this page are living already", remedy="stop one")
 
     def _spawn(self, folder: Path, epochs: int | None) -> None:
-        """The lock is handed over, so the run is never seen as stopped while its process starts."""
+        """Start a run's worker. It inherits the lock, so the run is never seen as stopped while it starts."""
         with open_record(folder) as run:
             place = Place(**run.fact("place"))
             check_place(place, run.cast, len(run.names))

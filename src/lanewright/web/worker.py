@@ -6,9 +6,9 @@ from pathlib import Path
 
 from lanewright.errors import LanewrightError
 from lanewright.progress import Progress
-from lanewright.psyche.conduct import conduct
+from lanewright.psyche.loop import live_run
 from lanewright.psyche.record import open_record
 
 if __name__ == "__main__":
     with suppress(LanewrightError), open_record(Path(sys.argv[1])) as run:  # the record keeps the cause
-        conduct(run, Progress())
+        live_run(run, Progress())

@@ -1,15 +1,16 @@
-// Canaries: those that are running, the history of each lane's checks, and reports.
+// Canaries and every other kind of run: those that are running, the history of each lane's checks, and reports.
 
 import { ask, follow } from "./api.js";
 import { chart } from "./charts.js";
 import { aside, code, fill, h, panel, pill, table, time } from "./dom.js";
 
 const COLOURS = { pass: "var(--good)", fail: "var(--bad)", inconclusive: "var(--open)" };
+const kind = (run) => run.kind ?? "canary"; // the first release stored no other
 const link = (run, text, key) => h("a", { href: `#/canaries/${run.id}`, "data-key": `${key} ${run.id}` }, text);
 
 function running(run) {
   return h("section.panel.running", {},
-    h("header.row", {}, h("h2.name", {}, `${run.lane}: ${run.change}`), pill("running")),
+    h("header.row", {}, h("h2.name", {}, [run.lane, run.change].filter(Boolean).join(": ")), pill(kind(run)), pill("running")),
     h("p.step", {}, run.step ?? "starting"),
     h("p.row", {}, run.proofs.map((proof) => pill(proof.status, `${proof.knob} ${proof.status}`))),
     run.checks.length > 0 && table(`Checks of ${run.id}`, ["check", "verdict", "so far"],
@@ -39,10 +40,10 @@ export function canariesPage(page, signal) {
   return follow(() => "api/canaries", 1, signal, ({ runs }) => {
     fill(now, runs.filter((run) => run.state === "running"), (each) => each.map(running));
     fill(past, runs.filter((run) => run.state !== "running"), (ended) => [
-      [...Map.groupBy(ended, (run) => run.lane)].map(([lane, each]) => trends(lane, each)),
+      [...Map.groupBy(ended, (run) => run.lane || kind(run))].map(([lane, each]) => trends(lane, each)),
       panel("Runs", ended.length
-        ? table("Runs", ["verdict", "lane", "change", "started", "report"], ended.map((run) =>
-          [pill(run.outcome), run.lane, [run.change, run.error && h("p.aside", {}, run.error)], time(run.started), link(run, run.id, "row")]))
+        ? table("Runs", ["verdict", "kind", "lane", "change", "started", "report"], ended.map((run) =>
+          [pill(run.outcome), kind(run), run.lane, [run.change, run.error && h("p.aside", {}, run.error)], time(run.started), link(run, run.id, "row")]))
         : aside("None has ended yet. ", code("lanewright demo"), " runs three.")),
     ]);
   });
