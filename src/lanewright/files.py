@@ -3,23 +3,53 @@
 from __future__ import annotations
 
 import fcntl
+import math
 import os
+import re
 import secrets
 import shutil
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-# What editors and shells save. A wider list would let a short file be taken for Chinese or Cyrillic.
-_ENCODINGS = ["utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32", "cp1252"]
+if TYPE_CHECKING:
+    from charset_normalizer import CharsetMatch
+
+# What editors and shells save, by rank. A wider list would let a short file be taken for Chinese or Cyrillic.
+_ENCODINGS = {"utf_8": 0, "utf_16": 0, "utf_32": 0, "cp1252": 1, "latin_1": 2, "utf_16_le": 3, "utf_16_be": 3}
+_CONTROL = re.compile(r"[\x00-\x06\x0e-\x19\x1c-\x1f]")
+_MOST_CHAOS = 0.2  # the library's own limit
+
+
+def _best_match(raw: bytes) -> CharsetMatch | None:
+    from charset_normalizer import from_bytes  # slow to import
+
+    # With the library's own threshold, valid UTF-8 that is full of symbols would lose to a guess.
+    matches = from_bytes(raw, cp_isolation=list(_ENCODINGS), threshold=math.inf, preemptive_behaviour=False)
+    return min(filter(_is_text, matches), key=lambda match: (_ENCODINGS[match.encoding], match.chaos), default=None)
+
+
+def _is_text(match: CharsetMatch) -> bool:
+    start = str(match)[:4096]
+    if match.encoding in ("utf_16_le", "utf_16_be") and not {" ", "\n"} & set(start):  # most bytes pass for CJK
+        return False
+    return len(_CONTROL.findall(start)) <= len(start) / 20
+
+
+def encoding_of(raw: bytes) -> str | None:
+    """Return the codec of these bytes, which keeps any byte order mark as U+FEFF, or None if they are not text."""
+    if (match := _best_match(raw)) and match.encoding in ("utf_16", "utf_32"):
+        return match.encoding + ("_le" if raw[0] == 0xFF else "_be")
+    return match.encoding if match else None
 
 
 def decode(raw: bytes) -> str | None:
-    """Return a file's text without its byte order mark, or None if the bytes are not text."""
-    from charset_normalizer import from_bytes  # slow to import
-
-    match = from_bytes(raw, cp_isolation=_ENCODINGS, preemptive_behaviour=False).best()
-    return None if match is None else str(match)
+    """Return a file's text without its byte order mark, or None if the bytes are not text in a known encoding."""
+    match = _best_match(raw)
+    if match is None or (not match.encoding.startswith("utf") and match.chaos > _MOST_CHAOS):  # another code page
+        return None
+    return str(match)
 
 
 @contextmanager

@@ -36,6 +36,8 @@ def load(tmp_path, monkeypatch):
         CLEAN.encode("utf-16"),
         CLEAN.encode("utf-16-le"),
         CLEAN.encode("utf-16-be"),
+        CLEAN.encode("utf-32"),
+        f"# café\n{CLEAN}".encode("cp1252"),
         CLEAN.replace("\n", "\r\n"),
         CLEAN.replace("\n", "\r"),
         "---\n# café\n\n" + CLEAN.replace("\n", "   # why\n\n"),
@@ -52,6 +54,11 @@ def test_a_file_as_people_save_it_reads_like_the_clean_one(load, saved):
 
     assert (lane.name, lane.engine, lane.args) == ("chat", "llama.cpp", ("--temp", "0.10"))
     assert lane.knobs == {"max_context": 4096, "prefix_caching": True, "kv_cache_dtype": "q8_0"}
+
+
+def test_a_file_that_is_not_text_is_named(load):
+    with pytest.raises(LanewrightError, match=r"chat\.yaml: this is not UTF-8.*save the file as UTF-8"):
+        load(bytes(range(256)))
 
 
 BOMB = "a0: &a0 [x, x]\n" + "".join(f"a{n}: &a{n} [{', '.join([f'*a{n - 1}'] * 9)}]\n" for n in range(1, 12))
@@ -86,7 +93,6 @@ BOMB = "a0: &a0 [x, x]\n" + "".join(f"a{n}: &a{n} [{', '.join([f'*a{n - 1}'] * 9
         (HEAD + "args: " + "[" * 5000, 4, "nested"),
         (HEAD.replace("llama.cpp", "vlm"), 2, "did you mean 'vllm'?"),
         (HEAD.replace("model", "modle"), 3, "did you mean 'model'?"),
-        (HEAD.encode() + b"# caf\xe9\n", 4, "save the file as UTF-8"),
         ("name: chat\nengine: vllm\n", 1, "'model' is missing"),
         (f"```yaml\n{HEAD}```", 1, "Markdown"),
         ("", 1, "empty"),

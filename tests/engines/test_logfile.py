@@ -30,6 +30,13 @@ def test_a_byte_order_mark_names_the_encoding(encoding):
     assert lines_in(f"{LINE}\r\n".encode(encoding)) == [LINE]
 
 
+@pytest.mark.parametrize(
+    "start", [b"\x81\n", b"\x1b[0m\x01\n", bytes(9000) + b"\n", b"a" + "”好".encode() * 900 + b"\n"], ids=len
+)
+def test_damage_at_the_start_of_a_log_spoils_no_later_line(start):
+    assert lines_in(start + f"{LINE} → █\n".encode())[-1] == f"{LINE} → █"
+
+
 def test_an_archive_that_explodes_and_a_line_that_never_ends_are_refused(monkeypatch):
     with pytest.raises(LanewrightError, match=r"x\.log: this archive expands more than 200 times"):
         lines_in(gzip.compress(b"a" * (5 << 20)))

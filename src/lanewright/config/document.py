@@ -5,7 +5,6 @@ Every scalar stays text, so `1.10`, `on` and `010` reach the engine as written; 
 
 from __future__ import annotations
 
-import codecs
 import re
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -16,6 +15,7 @@ from ruamel.yaml.error import YAMLError
 from ruamel.yaml.events import CollectionEndEvent, CollectionStartEvent
 from ruamel.yaml.nodes import MappingNode, Node, ScalarNode, SequenceNode
 
+from lanewright import files
 from lanewright.errors import LanewrightError
 
 MAX_BYTES = 128 << 10
@@ -25,13 +25,6 @@ MAX_VALUES = 10_000
 Keys = tuple[str, ...]
 _CORE_TAG = "tag:yaml.org,2002:"
 _PASTED_SPACES = re.compile(r"(?m)(?:^|(?<=[:-]))[ \xa0]+")  # web pages indent with no-break spaces
-_BOMS = (
-    (codecs.BOM_UTF32_LE, "utf-32-le"),
-    (codecs.BOM_UTF32_BE, "utf-32-be"),
-    (codecs.BOM_UTF16_LE, "utf-16-le"),
-    (codecs.BOM_UTF16_BE, "utf-16-be"),
-    (codecs.BOM_UTF8, "utf-8"),
-)
 
 
 @dataclass
@@ -53,33 +46,24 @@ def read_text(path: Path) -> str:
     return decode(read_bytes(path), str(path))
 
 
-def read_bytes(path: Path) -> bytes:
+def read_bytes(path: Path, most: int = MAX_BYTES) -> bytes:
+    """Read one byte more than `most` at the most, which shows whether the file is too large."""
     try:
         with path.open("rb") as stream:
-            return stream.read(MAX_BYTES + 1)
+            return stream.read(most + 1)
     except OSError as error:
         raise LanewrightError(
             f"cannot read this file ({error.strerror})", where=str(path), remedy="check the path"
         ) from error
 
 
-def bom_and_codec(raw: bytes) -> tuple[bytes, str]:
-    """The byte order mark, if there is one, and the codec for what follows it."""
-    unmarked = "utf-16-be" if raw[:1] == b"\0" else "utf-16-le" if raw[1:2] == b"\0" else "utf-8"
-    return next(((bom, codec) for bom, codec in _BOMS if raw.startswith(bom)), (b"", unmarked))
-
-
 def decode(raw: bytes, name: str) -> str:
+    """Return the text of a small file, or raise an error that names it."""
     if len(raw) > MAX_BYTES:
         raise LanewrightError(f"the file is larger than {MAX_BYTES >> 10} KiB", where=name, remedy="check the path")
-    bom, encoding = bom_and_codec(raw)
-    try:
-        return raw.removeprefix(bom).decode(encoding)
-    except UnicodeDecodeError as error:
-        line = raw.count(b"\n", 0, error.start) + 1
-        raise LanewrightError(
-            "this is not UTF-8 or UTF-16 text", where=f"{name}:{line}", remedy="save the file as UTF-8"
-        ) from error
+    if (text := files.decode(raw)) is None:
+        raise LanewrightError("this is not UTF-8 or UTF-16 text", where=name, remedy="save the file as UTF-8")
+    return text
 
 
 def compose(text: str, name: str) -> Any:

@@ -14,8 +14,9 @@ from typing import Any
 
 from ruamel.yaml.nodes import MappingNode, Node, SequenceNode
 
-from lanewright.config.document import Keys, bom_and_codec, compose, decode, parse_document, spelt_key
+from lanewright.config.document import Keys, compose, decode, parse_document, spelt_key
 from lanewright.errors import LanewrightError
+from lanewright.files import encoding_of
 
 Edits = Mapping[Keys, Any]  # None removes
 
@@ -24,8 +25,9 @@ _COMMENT = re.compile(r"(?:^|[ \t])(#.*)")
 
 
 def edited(raw: bytes, name: str, edits: Edits) -> bytes:
-    """With the file's own encoding and line endings."""
-    text, (bom, encoding) = decode(raw, name), bom_and_codec(raw)
+    """Return the file with the edits made, in its own encoding and with its own line endings."""
+    text, encoding = decode(raw, name), encoding_of(raw) or "utf-8"
+    mark = "\ufeff" if raw.decode(encoding) != text else ""
     endings = set(re.findall(r"\r\n|\r|\n", text))
     ending = endings.pop() if len(endings) == 1 else "\n"
     text = text.replace(ending, "\n")
@@ -44,7 +46,8 @@ def edited(raw: bytes, name: str, edits: Edits) -> bytes:
             where=name,
             remedy="write it plainly, with no anchor, alias or merge key",
         )
-    return bom + (text.removesuffix("\n") if unended else text).replace("\n", ending).encode(encoding)
+    text = mark + (text.removesuffix("\n") if unended else text).replace("\n", ending)
+    return text.encode(encoding, errors="backslashreplace")  # inside double quotes, those are YAML's escapes too
 
 
 def with_edits(data: Mapping[str, Any], edits: Edits) -> dict[str, Any]:

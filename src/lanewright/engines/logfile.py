@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import bz2
-import codecs
 import gzip
 import io
 import json
@@ -15,6 +14,7 @@ from typing import Any, BinaryIO
 
 from lanewright.engines.log import LONGEST_LINE
 from lanewright.errors import LanewrightError
+from lanewright.files import encoding_of
 
 MAX_LINE_BYTES = 1 << 30
 MAX_EXPANSION = 200
@@ -31,7 +31,7 @@ _WRAPPERS = re.compile(
 # What logrotate compresses with.
 _ARCHIVES: dict[bytes, Callable[[Any], Any]] = {b"\x1f\x8b": gzip.open, b"BZh": bz2.open, b"\xfd7zXZ": lzma.open}
 _ZSTANDARD = b"\x28\xb5\x2f\xfd"
-_NOT_TEXT = re.compile(rb"[\x00-\x06\x0e-\x1a\x1c-\x1f]")
+_HOLE = re.compile(rb"\A\0{4,}")  # what logrotate's copytruncate leaves
 
 
 class _Counted(io.RawIOBase):
@@ -55,7 +55,7 @@ def read_lines(stream: BinaryIO, name: str) -> Iterator[str]:
     try:
         text = _as_text(stream)
         while line := text.readline(LONGEST_LINE):
-            yield line
+            yield line.removeprefix("\ufeff")
             skipped = 0
             while line and not line.endswith("\n"):
                 skipped += len(line := text.readline(1 << 20))
@@ -76,23 +76,12 @@ def _as_text(stream: BinaryIO) -> io.TextIOWrapper:
     start = buffered.peek(4096)[:4096]
     if start.startswith(_ZSTANDARD):
         raise LanewrightError("this is a Zstandard archive", remedy="pipe it through `zstdcat`")
-    if (encoding := encoding_of(start)) is None:
+    if (encoding := encoding_of(_HOLE.sub(b"", start[: len(start) // 2 * 2]))) is None:
         raise LanewrightError("this is not a text log", remedy="export it as text, as `docker logs` or `journalctl` do")
     # Where there are newlines, a lone carriage return belongs to a progress bar, and ends no line.
     newline = None if b"\r" in start and b"\n" not in start else "\n"
-    return io.TextIOWrapper(buffered, encoding, errors="replace", newline=newline)
-
-
-def encoding_of(start: bytes) -> str | None:
-    """From a file's first bytes. None if it is not text."""
-    if start.startswith((codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE)):
-        return "utf-32"
-    if start.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):  # what PowerShell's > writes
-        return "utf-16"
-    if len(start) > 8 and all(start[::2]) and not any(start[1::2]):
-        return "utf-16-le"
-    start = start.lstrip(b"\0")  # logrotate's copytruncate leaves a hole
-    return None if len(_NOT_TEXT.findall(start)) > len(start) / 20 else "utf-8-sig"
+    # Engines write UTF-8, so what looks like a code page is a stray byte, or a character that the sample cut in two.
+    return io.TextIOWrapper(buffered, encoding if encoding.startswith("utf") else "utf-8", errors="replace", newline=newline)
 
 
 def unwrapped(text: str) -> str:

@@ -11,7 +11,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from lanewright.engines.logfile import encoding_of
+from lanewright.config.document import read_bytes
+from lanewright.files import decode
 from lanewright.errors import LanewrightError
 
 MAX_BYTES = 64 << 20
@@ -34,26 +35,15 @@ class UserFile:
 
 
 def read_file(path: Path) -> UserFile:
-    try:
-        with path.open("rb") as stream:
-            raw = stream.read(MAX_BYTES + 1)
-    except OSError as error:
-        what = f"cannot read this file ({error.strerror})"
-        raise LanewrightError(what, where=str(path), remedy="check the path") from error
+    """Read a text file, whatever its encoding and line endings."""
+    raw = read_bytes(path, MAX_BYTES)
     if len(raw) > MAX_BYTES:
         raise LanewrightError(
             f"the file is larger than {MAX_BYTES >> 20} MiB", where=str(path), remedy="give a part of it"
         )
-    encoding = encoding_of(raw[:4096])
-    if encoding is None or raw.startswith(_PACKED):
-        raise LanewrightError("this is not a text file", where=str(path), remedy="unpack it, or export it as text")
-    try:
-        text = raw.decode(encoding).replace("\r\n", "\n").replace("\r", "\n").replace("\ufeff", "").rstrip("\x1a")
-    except UnicodeDecodeError as error:
-        line = raw.count(b"\n", 0, error.start) + 1
-        raise LanewrightError(
-            "this is not UTF-8 or UTF-16 text", where=f"{path}:{line}", remedy="save the file as UTF-8"
-        ) from error
+    if raw.startswith(_PACKED) or (text := decode(raw)) is None:
+        raise LanewrightError("this is not a text file", where=str(path), remedy="unpack it, or save it as UTF-8")
+    text = text.replace("\r\n", "\n").replace("\r", "\n").replace("\ufeff", "").rstrip("\x1a")
     if not text.strip():
         raise EmptyFileError("the file is empty", where=str(path), remedy="check the path")
     return UserFile(path, text, f"sha256:{hashlib.sha256(raw).hexdigest()}")
