@@ -4,8 +4,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from lanewright.config.edit import edited
 from lanewright.config.document import parse_document
+from lanewright.config.edit import edited
 from lanewright.files import decode
 
 MARKED = ["utf-8", "utf-16-le", "utf-16-be", "utf-32-le", "utf-32-be"]

@@ -32,7 +32,7 @@ def _best_match(raw: bytes) -> CharsetMatch | None:
 
 def _is_text(match: CharsetMatch) -> bool:
     start = str(match)[:4096]
-    if match.encoding in ("utf_16_le", "utf_16_be") and not {" ", "\n"} & set(start):  # most bytes pass for CJK
+    if match.encoding in ("utf_16_le", "utf_16_be") and not start[0].isascii():  # almost any bytes would pass for CJK
         return False
     return len(_CONTROL.findall(start)) <= len(start) / 20
 

@@ -85,7 +85,7 @@ def test_files_are_stacked_in_order_and_a_folder_by_name(tmp_path):
         ("a.txt", b" \n", r"a\.txt: the file is empty"),
         ("a.txt", b"\x00\x01\x02\x03" * 50, "not a text file"),
         ("a.epub", b"PK\x03\x04" + b"text" * 50, "not a text file"),
-        ("a.txt", "Привет, мир. Как дела у тебя сегодня?".encode("cp1251"), r"a\.txt: .*save it as UTF-8"),
+        ("a.txt", "Привет, мир. Как дела сегодня?".encode("cp1251"), r"a\.txt: .*save it as UTF-8"),
         (
             "a.jsonl",
             lines(USER) + '\n{"role": "user", "content": "cut\n' + lines(USER),

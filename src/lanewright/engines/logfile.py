@@ -12,9 +12,9 @@ import zlib
 from collections.abc import Callable, Iterator
 from typing import Any, BinaryIO
 
+from lanewright import files
 from lanewright.engines.log import LONGEST_LINE
 from lanewright.errors import LanewrightError
-from lanewright.files import encoding_of
 
 MAX_LINE_BYTES = 1 << 30
 MAX_EXPANSION = 200
@@ -76,12 +76,18 @@ def _as_text(stream: BinaryIO) -> io.TextIOWrapper:
     start = buffered.peek(4096)[:4096]
     if start.startswith(_ZSTANDARD):
         raise LanewrightError("this is a Zstandard archive", remedy="pipe it through `zstdcat`")
-    if (encoding := encoding_of(_HOLE.sub(b"", start[: len(start) // 2 * 2]))) is None:
+    if (encoding := encoding_of(start)) is None:
         raise LanewrightError("this is not a text log", remedy="export it as text, as `docker logs` or `journalctl` do")
     # Where there are newlines, a lone carriage return belongs to a progress bar, and ends no line.
     newline = None if b"\r" in start and b"\n" not in start else "\n"
+    return io.TextIOWrapper(buffered, encoding, errors="replace", newline=newline)
+
+
+def encoding_of(start: bytes) -> str | None:
+    """Return the codec of a log that starts with these bytes, or None if it is not text."""
+    encoding = files.encoding_of(_HOLE.sub(b"", start[: len(start) // 2 * 2]))
     # Engines write UTF-8, so what looks like a code page is a stray byte, or a character that the sample cut in two.
-    return io.TextIOWrapper(buffered, encoding if encoding.startswith("utf") else "utf-8", errors="replace", newline=newline)
+    return encoding and (encoding.replace("_", "-") if encoding.startswith("utf") else "utf-8")
 
 
 def unwrapped(text: str) -> str:

@@ -1,6 +1,12 @@
-"""The engines, by the name that a lane file uses."""
+"""The engines, by the name that a lane file uses. To add one, write an `Engine` and give it a line here."""
 
-from lanewright.engines.llamacpp import LLAMACPP
-from lanewright.engines.vllm import VLLM
+from pkgutil import resolve_name
 
-ENGINES = {engine.name: engine for engine in (LLAMACPP, VLLM)}
+from lanewright.engines.base import Engine
+
+_DEFINED_IN = (
+    "lanewright.engines.llamacpp:LLAMACPP",
+    "lanewright.engines.vllm:VLLM",
+)
+
+ENGINES: dict[str, Engine] = {engine.name: engine for engine in map(resolve_name, _DEFINED_IN)}

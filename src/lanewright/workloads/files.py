@@ -12,8 +12,8 @@ from pathlib import Path
 from typing import Any
 
 from lanewright.config.document import read_bytes
-from lanewright.files import decode
 from lanewright.errors import LanewrightError
+from lanewright.files import decode
 
 MAX_BYTES = 64 << 20
 MAX_DEPTH = 64
