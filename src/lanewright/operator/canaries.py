@@ -9,7 +9,7 @@ from concurrent.futures import Future
 from dataclasses import dataclass, field
 from functools import partial
 
-from lanewright.compare.report.terminal import change_text
+from lanewright.config.diff import changes_text
 from lanewright.errors import LanewrightError
 from lanewright.operator import names, promotion, trial
 from lanewright.operator.api import Api, ApiError
@@ -139,7 +139,7 @@ class CanaryController:
         assert lane
         prepared = trial.prepare(spec, lane, status["retrial"])
         status["node"] = prepared.node
-        status["summary"] = change_text({"changes": prepared.changes})[:_LONGEST_SUMMARY]
+        status["summary"] = (changes_text(prepared.changes) or "against itself")[:_LONGEST_SUMMARY]
         claim = DeviceClaim(prepared.node, prepared.device, canary["metadata"]["creationTimestamp"])
         if ahead := self.queue.acquire(key, claim):
             status["phase"] = "Queued"

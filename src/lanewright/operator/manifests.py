@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from pathlib import Path, PurePosixPath
 from typing import Any
 
+from lanewright.config.diff import diff
 from lanewright.config.document import Document, parse_document, read_text
 from lanewright.config.load import lane_of
 from lanewright.engines.flags import options
@@ -17,7 +18,7 @@ from lanewright.lane import Lane
 from lanewright.models.resolve import locate
 from lanewright.operator.launch import lane_data, places, pod_launch, references
 from lanewright.operator.names import API_VERSION, MODELS, Object, dig
-from lanewright.operator.patches import difference, merged
+from lanewright.operator.patches import merged
 from lanewright.operator.spec import LONGEST_NAME, CanarySpec, LaneSpec, fingerprint, parsed
 from lanewright.redact import MASK, masked_env
 from lanewright.servers.containers.images import image_version
@@ -25,7 +26,8 @@ from lanewright.servers.launch.invocation import docker_run_of
 from lanewright.servers.launch.launch import lane_redactor
 
 _KEPT = {"twin": {"schedule", "boot_timeout", "request_timeout"}, "serve": {"drain_timeout"}}
-
+_INHERITED = re.compile(r"(?<!\$)(\$\$)*\$\{\w+\}")  # ${NAME}
+_DEFAULT = re.compile(r"\$\$|\$\{\w+:-([^}]*)\}")  # ${NAME:-default}, or an escaped $
 _VENDORS = {"nvidia": "nvidia.com/gpu", "amd": "amd.com/gpu"}
 _CHANGEABLE = ("image", "model", "knobs", "args", "env", "build")
 
@@ -60,17 +62,13 @@ def resource_name(name: str) -> str:
 
 def from_lane_file(document: Document, path: Path, chosen: PodOptions) -> LaneSource:
     """Convert a lane file, with its paths as a pod sees them and its secrets as references."""
-    written = dig(document.data, "env")
-    env = (
-        {name: value for name, value in written.items() if isinstance(value, str)} if isinstance(written, dict) else {}
-    )
-    inherited = [name for name, value in env.items() if re.search(r"(?<!\$)(\$\$)*\$\{\w+\}", value)]
-    for name in inherited:  # its value must reach no manifest
-        del written[name]
-    for name in env.keys() - inherited:
-        written[name] = re.sub(
-            r"\$\$|\$\{\w+:-([^}]*)\}", lambda match: "$$" if match[1] is None else match[1], env[name]
-        )
+    env, inherited = dig(document.data, "env"), []
+    for name, value in list(env.items()) if isinstance(env, dict) else ():
+        if isinstance(value, str) and _INHERITED.search(value):  # its value must reach no manifest
+            inherited.append(name)
+            del env[name]
+        elif isinstance(value, str):
+            env[name] = _DEFAULT.sub(lambda match: "$$" if match[1] is None else match[1], value)
     lane = lane_of(document, path)
     engine, found = ENGINES[lane.engine], LaneSource(resource_name(lane.name), {})
     hidden = [*inherited, *(name for name, value in masked_env(lane.env).items() if value == MASK)]
@@ -219,17 +217,17 @@ def with_changes(spec: LaneSpec, name: str, changes: Sequence[str]) -> LaneSpec:
 
 def canary_spec(name: str, before: LaneSpec, after: LaneSpec, **asked: Any) -> Object:
     old, new = ({key: typed(side, name).get(key) for key in _CHANGEABLE} for side in (before, after))
-    fixed = [key for key in difference(before.settings, after.settings) if key not in _CHANGEABLE]
+    fixed = [each.setting for each in diff(before.settings, after.settings) if each.setting not in _CHANGEABLE]
     if fixed:
         remedy = f"a Canary can change {', '.join(_CHANGEABLE)}; apply the rest to the Lane"
         raise LanewrightError(f"{', '.join(fixed)} cannot be tried on a twin", remedy=remedy)
     change: Object = {key: new[key] or [] for key in ("image", "model", "args") if old[key] != new[key]}
     for section in ("knobs", "env", "build"):
-        was, now = old[section] or {}, new[section] or {}
-        if differing := {key: value for key, value in now.items() if was.get(key) != value}:
-            change[section] = differing
-        if gone := [f"{section}.{key}" for key in was if key not in now]:
-            change["unset"] = [*change.get("unset", ()), *gone]
+        for each in diff(old[section] or {}, new[section] or {}):
+            if each.candidate is None:
+                change.setdefault("unset", []).append(f"{section}.{each.setting}")
+            else:
+                change.setdefault(section, {})[each.setting] = each.candidate
     if lane_redactor(pod_launch(after, name).lane).data(change) != change:
         raise LanewrightError(
             "the change holds a secret, which a Canary would show", remedy="use the Lane's secrets.env"

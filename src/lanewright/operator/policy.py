@@ -11,6 +11,7 @@ import re
 from collections.abc import Sequence
 from fnmatch import fnmatchcase
 
+from lanewright.config.diff import diff
 from lanewright.engines.flags import options
 from lanewright.errors import LanewrightError
 from lanewright.operator import images
@@ -55,8 +56,8 @@ def check_change(lane: LaneSpec, before: PodLaunch, after: PodLaunch) -> None:
             for adapter in value if isinstance(value, dict) else ():
                 if not _ADAPTER_NAME.fullmatch(adapter):  # it would be read as a flag
                     raise NotAllowedError(f"name an adapter {adapter!r:.60}", f"change.knobs.{name}", None)
-    for name in {**old.env, **new.env}:
-        if old.env.get(name) != new.env.get(name) and name not in lane.canaries.env:
+    for name in (change.setting for change in diff(old.env, new.env)):
+        if name not in lane.canaries.env:
             raise NotAllowedError(f"change the variable {name}", f"change.env.{name}", "env")
     fixed = [_without(side.args, lane.canaries.args) for side in (old, new)]
     if fixed[0] != fixed[1]:

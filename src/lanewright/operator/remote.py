@@ -18,7 +18,7 @@ from lanewright.operator.api import Api, ApiError
 from lanewright.operator.names import Object, dig
 from lanewright.operator.pods import condition
 from lanewright.operator.spec import LONGEST_NAME, LaneSpec, fingerprint, parsed
-from lanewright.production.proposal import OVERRIDE, cautions, check_verdict, masked_reason
+from lanewright.production.policy import cautions, check_baseline, check_verdict, masked_reason
 from lanewright.production.results import change_result
 from lanewright.production.settings import changes
 from lanewright.progress import Progress
@@ -119,8 +119,8 @@ class Remote:
         lane = self.lane(canary["spec"]["lane"])
         if dig(lane, "status", "serving", "fingerprint") == tried["candidate"]:
             return _result("promote", lane, lane, run=run["id"])
-        if (stale := promotion.why_stale(lane, tried)) and not (override and dig(lane, "status", "serving")):
-            raise LanewrightError(stale, remedy=f"canary it against what runs now, {OVERRIDE}")
+        # No override helps a Lane that does not serve, since there are no settings to change.
+        check_baseline(promotion.why_stale(lane, tried), override if dig(lane, "status", "serving") else None)
         for caution in cautions(run):
             self.progress.warn(caution)
         why = {"action": "promote", "canary": canary["metadata"]["name"], "run": run["id"]}
@@ -132,10 +132,8 @@ class Remote:
         target, settings = promotion.rollback_target(lane, number)
         if fingerprint(settings) == lane["status"]["serving"]["fingerprint"]:
             return _result("rollback", lane, lane)
-        result = self._change(
-            lane, settings, emit, action="rollback", to=target["number"], reason=masked_reason(reason)
-        )
-        return result | {"run": target.get("run")}
+        why = {"action": "rollback", "to": target["number"], "reason": masked_reason(reason)}
+        return self._change(lane, settings, emit, **why) | {"run": target.get("run")}
 
     def _change(self, lane: Object, settings: Object, emit: bool, **why: Any) -> Object:
         entry = {"run": why.get("run"), "reason": why["reason"]}

@@ -14,6 +14,7 @@ from dataclasses import dataclass, field
 from functools import partial
 
 from lanewright.client import RequestError
+from lanewright.config.diff import diff
 from lanewright.operator import images, names, pods, promotion, proving
 from lanewright.operator.api import Api, ApiError
 from lanewright.operator.names import Object, annotation, dig
@@ -99,7 +100,7 @@ class Rollout:
                 word = {"canary": canary["metadata"]["name"], "run": run["id"], "parent": serving["number"]}
                 return word | {"expected": evidence.of_run(run)}
         before, after = (self.revisions.launch(each).knobs for each in (serving, new))
-        changed = [name for name in after if before.get(name) != after[name]]
+        changed = [change.setting for change in diff(before, after)]
         expected = evidence.of_an_edit(serving["evidence"])
         return {"expected": expected, "changed": changed, "parent": serving["number"]}
 
@@ -259,9 +260,8 @@ class Rollout:
         death = f"{pod['metadata']['name']} {dig(pods.death(pod), 'containerID')}"
         if death not in self.memory.crashes:
             try:
-                self.memory.crashes = {
-                    death: pods.crash(self.api, pod, self.revisions.launch(revision).engine, quoting=quoting)
-                }
+                engine = self.revisions.launch(revision).engine
+                self.memory.crashes = {death: pods.crash(self.api, pod, engine, quoting=quoting)}
             except ApiError as error:
                 what = f"the engine in pod {pod['metadata']['name']} died, and its log cannot be read: {error.what}"
                 return Trouble("CrashLoop", what)
