@@ -10,7 +10,7 @@ default in `Engine`.
 """
 
 from lanewright.client import Client
-from lanewright.engines.base import Count, Engine, Knob, LogRule, table
+from lanewright.engines.base import Count, Engine, Knob, LogRule, PrefixCaching, table
 from lanewright.engines.evidence import logged, prefix_caching
 
 
@@ -27,10 +27,7 @@ TINY = Engine(
         # A knob's reader finds the value that the engine settled on. This one is in a line of its log.
         Knob("threads", Count, "CPU threads.", ("--threads",), logged(r"n_threads = (\d+)")),
         # This one shows in its behaviour: a prompt that is sent twice has cached tokens.
-        Knob(
-            "prefix_caching",
-            bool,
-            "Reuse the KV cache of a prompt's shared start.",
+        PrefixCaching(
             ("--cache-prompt", "--no-cache-prompt"),
             prefix_caching,
             emit=lambda on, _: ["--cache-prompt" if on else "--no-cache-prompt"],

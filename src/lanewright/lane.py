@@ -223,7 +223,7 @@ class Lane(Section):
         return bool(self.build.container or self.build.launcher or self.twin.host)
 
     def where(self, *keys: str) -> str:
-        """The file and line, or the --set, that gave this setting."""
+        """Return the file and line, or the --set, that gave this setting."""
         return place_of(self._places, keys)
 
     def read_from(self, path: Path, places: dict[tuple[str, ...], str]) -> Self:

@@ -132,7 +132,7 @@ def _assignments(text: str) -> Iterator[tuple[str, str]]:
 
 
 def secrets_in(env: Mapping[str, str], words: Sequence[str]) -> set[str]:
-    """Secret values in an environment, in the words of a command, and in what this process inherited."""
+    """Return the secrets in an environment, in the words of a command, and in what this process inherited."""
     inherited = {
         value for name, value in os.environ.items() if len(value) >= _DISTINCTIVE and _is_secret_by_name(name, value)
     }
@@ -183,6 +183,8 @@ def same_but_for_masks(one: Any, other: Any) -> bool:
 
 
 class Redactor:
+    """Masks known secrets in text and in JSON data."""
+
     def __init__(self, secrets: Iterable[str]) -> None:
         self.secrets = sorted(secrets, key=len, reverse=True)
         # A short secret may also be part of an ordinary word, which proofs need to read.

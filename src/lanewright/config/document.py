@@ -29,12 +29,14 @@ _PASTED_SPACES = re.compile(r"(?m)(?:^|(?<=[:-]))[ \xa0]+")  # web pages indent 
 
 @dataclass
 class Document:
+    """A YAML file's data, with the file and line of each value."""
+
     data: Any
     places: dict[Keys, str] = field(default_factory=dict)
 
 
 def spelt_key(under: Keys, key: str) -> str:
-    """Case matters only in names that the user chose: variables, and the keys inside a knob."""
+    """Return a key in lower case, unless the user chose it: a variable, or a key inside a knob."""
     return key if under == ("env",) or (under[:1] == ("knobs",) and len(under) > 1) else key.lower()
 
 
@@ -67,7 +69,7 @@ def decode(raw: bytes, name: str) -> str:
 
 
 def compose(text: str, name: str) -> Any:
-    """The root node, or None. Its marks are positions in `text`."""
+    """Return the root node, or None. Its marks are positions in `text`."""
     text = _PASTED_SPACES.sub(lambda match: " " * len(match[0]), text)
     try:
         _check_size(text, name)

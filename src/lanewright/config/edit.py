@@ -95,7 +95,7 @@ class _Editor:
         return f"{head}\n" + "".join(self.block(name, item, indent + step) for name, item in value.items())
 
     def end(self, node: Node) -> int:
-        """The parser ends a block after the comments and blank lines that follow it."""
+        """Return where a node's own text ends. The parser would include the comments and blank lines after it."""
         if isinstance(node, MappingNode | SequenceNode) and not node.flow_style:
             return self.end(node.value[-1]) if isinstance(node, SequenceNode) else self.entry_end(*node.value[-1])
         return len(self.text[: node.end_mark.index].rstrip())
@@ -114,7 +114,7 @@ class _Editor:
         return self.text[:start] + new + self.text[stop:]
 
     def comments(self, start: int, stop: int, nodes: list[Node], indent: int) -> str:
-        """Those in a stretch that is about to go, each on a line of its own."""
+        """Return the comments in a stretch that is about to go, each on a line of its own."""
         text = self.text[start:stop]
         for leaf in (leaf for node in nodes for leaf in _leaves(node) if leaf.start_mark.index >= start):
             first, last = leaf.start_mark.index - start, self.end(leaf) - start
@@ -176,7 +176,7 @@ class _Editor:
         return text[:above] + kept + text[above:]
 
     def replace_items(self, old: SequenceNode, new: list[Any]) -> str:
-        """One item to a line, so that those which stay keep their comments."""
+        """Rewrite a list one item to a line, so that the items which stay keep their comments."""
         items, indent, text = old.value, old.start_mark.column, self.text
         matcher = SequenceMatcher(None, [str(item.value) for item in items], [str(_as_read(item)) for item in new])
         for tag, first, last, new_first, new_last in reversed(matcher.get_opcodes()):

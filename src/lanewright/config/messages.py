@@ -64,7 +64,7 @@ def unknown_knob(name: str, engine: Engine, where: str) -> LanewrightError:
 
 
 def other_engines_type(knob: str, value: Any, engine: Engine) -> str | None:
-    """Advice on caches is mostly written for one engine, and tried on the other."""
+    """Return a remedy if this cache type belongs to another engine, whose advice the user may have followed."""
     owner = next((other for other in ENGINES.values() if value in other.operation.cache_types), None)
     if knob != "kv_cache_dtype" or owner is None:
         return None

@@ -23,23 +23,25 @@ _ESCAPES = {"n": "\n", "r": "\r", "t": "\t", '"': '"', "\\": "\\", "$": DOLLAR}
 
 
 class Variables:
+    """The variables that a script, unit or env file has set so far."""
+
     def __init__(self, known: Mapping[str, str] | None = None, *, unset_is_empty: bool = False) -> None:
         self.known = dict(known or {})
         self._unset = ":-" if unset_is_empty else ""
         self._spent = 0
 
     def filled(self, text: str) -> str:
-        """With those that are known filled in, and the others left open."""
+        """Fill in the variables that are known, and leave the others open."""
         return _VARIABLE.sub(self._value, text)
 
     def _value(self, match: re.Match[str]) -> str:
         name, operator = match[1] or match[2], (match[3] or "")[-1:]
-        other = at_hand(self.filled(match[4] or ""))
+        other = expand_set(self.filled(match[4] or ""))
         if operator == "+":
             value = other if self.known.get(name, os.environ.get(name)) else ""
         elif operator in ("-", "="):
             is_plain = not set("${}") & set(other)
-            default = f"${{{name}:-{other}}}" if is_plain else at_hand(f"${{{name}:-}}") or other
+            default = f"${{{name}:-{other}}}" if is_plain else expand_set(f"${{{name}:-}}") or other
             value = self.known[name] or other if name in self.known else default
         else:
             value = self.known.get(name, f"${{{name}{'' if operator else self._unset}}}")
@@ -70,11 +72,11 @@ def read_env_file(file: Path) -> dict[str, str] | None:
     variables = Variables(unset_is_empty=True)
     if not variables.read_file(file):
         return None
-    return {name: at_hand(value).replace(DOLLAR, "$") for name, value in variables.known.items()}
+    return {name: expand_set(value).replace(DOLLAR, "$") for name, value in variables.known.items()}
 
 
-def at_hand(text: str) -> str:
-    """With the open variables that have a value now, in the environment or by default."""
+def expand_set(text: str) -> str:
+    """Fill in the open variables that have a value now, in the environment or by default."""
 
     def value(match: re.Match[str]) -> str:
         return os.environ.get(match[1], "").replace("$", DOLLAR) or (match[0] if match[2] is None else match[2])
@@ -88,15 +90,15 @@ def refuse_computed(text: str) -> None:
         raise LanewrightError(what, remedy="write it in")
 
 
-def settled(word: str) -> str:
-    """A word outside env cannot keep a variable, so it takes the value that a shell would give it now."""
-    word = at_hand(word)
+def expand_all(word: str) -> str:
+    """Fill in every variable as a shell would now, or raise. Only a lane's env can keep one open."""
+    word = expand_set(word)
     if unset := OPEN.search(word):
         raise LanewrightError(f"${unset[1]} is not set", remedy="write it in, or export it")
     refuse_computed(word)
     return word
 
 
-def settled_text(word: str) -> str:
+def expanded_text(word: str) -> str:
     """Return the word as the program gets it."""
-    return settled(word).replace(DOLLAR, "$")
+    return expand_all(word).replace(DOLLAR, "$")

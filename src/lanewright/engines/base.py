@@ -17,8 +17,8 @@ from lanewright.engines.executable import existing_path, expected_path
 from lanewright.engines.flags import Dialect
 from lanewright.engines.lora import Lora
 from lanewright.engines.metrics import MetricNames
-from lanewright.engines.operation import Operation
-from lanewright.lane import Lane
+from lanewright.engines.operation import ServingTraits
+from lanewright.lane import Lane, Text, Tokens
 from lanewright.models.digest import digest_of
 from lanewright.models.facts import ModelFacts
 from lanewright.models.resolve import Format
@@ -29,13 +29,14 @@ NEVER = "(?!)"  # a pattern that matches nothing
 Severity = Literal["error", "warning", "info"]
 
 Count = Annotated[int, Field(ge=1, le=65_536)]
+SmallCount = Annotated[int, Field(ge=1, le=1024)]
 Lower = BeforeValidator(lambda value: value.strip().lower() if isinstance(value, str) else value)
 OffIsNone = BeforeValidator(lambda value: "none" if str(value).lower() in ("off", "false", "no") else value)
 CommaList = BeforeValidator(lambda value: value.split(",") if isinstance(value, str) else value)
 
 
 @dataclass(frozen=True)
-class Request:
+class KnobContext:
     """What a knob may look at while it spells its flags."""
 
     knobs: Mapping[str, Any]
@@ -43,9 +44,9 @@ class Request:
     dialect: Dialect
 
 
-Given = Mapping[str, tuple[str, ...]]  # a command line's flags, by their usual spellings
-Proposal = tuple[dict[str, Any], tuple[str, ...]]  # knobs, and the flags that they would stand for
-Emitter = Callable[[Any, Request], list[str]]
+GivenFlags = Mapping[str, tuple[str, ...]]  # a command line's flags, by their usual spellings
+ProposedKnobs = tuple[dict[str, Any], tuple[str, ...]]  # knobs, and the flags that they would stand for
+Emitter = Callable[[Any, KnobContext], list[str]]
 
 
 @dataclass(frozen=True)
@@ -78,6 +79,8 @@ class Choices:
 
 @dataclass(frozen=True)
 class Knob:
+    """A setting that Lanewright both passes to an engine and reads back from it."""
+
     name: str
     type: Any
     summary: str
@@ -102,12 +105,23 @@ class Knob:
         return {spelling: group.split()[-1] for group in self.flags for spelling in group.split()}
 
     def typed(self, value: Any) -> Any:
-        """As JSON. Raises pydantic's ValidationError."""
+        """Return the value in the knob's type, as JSON. Raises pydantic's ValidationError."""
         adapter = TypeAdapter(self.type)
         return adapter.dump_python(adapter.validate_python(value), mode="json")
 
-    def words(self, value: Any, request: Request) -> list[str]:
+    def words(self, value: Any, request: KnobContext) -> list[str]:
         return self.emit(value, request) if self.emit else [self.flag, str(value)]
+
+
+# Knobs that mean the same on every engine. Each still takes the engine's flags and its reader.
+MaxContext = partial(Knob, "max_context", Tokens, "Tokens per request.")
+MaxBatchTokens = partial(Knob, "max_batch_tokens", Tokens, "Tokens in one scheduling step.")
+PrefixCaching = partial(Knob, "prefix_caching", bool, "Reuse the KV cache of a prompt's shared start.")
+_Drafting = partial(Knob, part_of="speculation")
+SpeculativeTokens = partial(_Drafting, "speculative_tokens", SmallCount, "Tokens in one draft.")
+DraftModel = partial(
+    _Drafting, "draft_model", Text, "The model that drafts, named like the lane's own.", refers_to="model"
+)
 
 
 def table(*knobs: Knob) -> dict[str, Knob]:
@@ -116,6 +130,8 @@ def table(*knobs: Knob) -> dict[str, Knob]:
 
 @dataclass(frozen=True)
 class Build:
+    """One version of an engine: the command that starts it, and the flags that it knows."""
+
     command: tuple[str, ...]  # empty under a launcher
     label: str
     dialect: Dialect = field(default_factory=Dialect)
@@ -125,6 +141,8 @@ class Build:
 
 @dataclass(frozen=True)
 class LogRule:
+    """A line of an engine's log, with what it means and what to do about it."""
+
     pattern: str  # once the engine is ready, lines that differ only in their numbers are tried once
     cause: str
     remedy: str
@@ -179,15 +197,15 @@ class Engine:
 
     # Its builds
     expected_build: Callable[[Lane], Build] = _expected_build  # starts and downloads nothing
-    prepare_build: Callable[[Lane, Progress], Build] = _installed_build
+    prepare_build: Callable[[Lane, Progress], Build] = _installed_build  # only for an engine on this machine
     assumed_dialect: Callable[[Lane], Dialect] = lambda _: Dialect()  # if its --help cannot be read
     help_flag: str = "--help"
 
     # Its command line
     implied_knobs: Callable[[Mapping[str, Any]], dict[str, Any]] = lambda _: {}  # where its default cannot be trusted
-    evidence_words: Callable[[Lane, Request], list[str]] = lambda *_: []  # flags that make it show its evidence
+    evidence_words: Callable[[Lane, KnobContext], list[str]] = lambda *_: []  # flags that make it show its evidence
     verbose_args: Callable[[Sequence[str]], list[str]] = list  # a lane's args, less those that would hide the evidence
-    known_issues: Callable[[Request, ModelFacts], Iterable[tuple[str, str]]] = lambda *_: ()  # a knob, and the issue
+    known_issues: Callable[[KnobContext, ModelFacts], Iterable[tuple[str, str]]] = lambda *_: ()  # a knob, and why
 
     # Its environment
     api_key_variable: str = "ENGINE_API_KEY"
@@ -208,7 +226,7 @@ class Engine:
     score: Callable[[Client, str, str], Awaitable[list[float]]] | None = None  # a text's logprobs after a context
     metrics: MetricNames = field(default_factory=MetricNames)
     controls: Controls = Controls()
-    operation: Operation = field(default_factory=Operation)
+    operation: ServingTraits = field(default_factory=ServingTraits)
     lora: Lora = field(default_factory=Lora)
     # Request fields that discourage repeating the prompt.
     against_copying: Mapping[str, Any] = field(default_factory=lambda: {"frequency_penalty": 0.3})
@@ -230,6 +248,6 @@ class Engine:
     image: str = NEVER  # a pattern for images that start it by themselves
     name_flags: tuple[str, ...] = ()
     name_separator: str | None = None  # between several names in one value
-    knobs_of: Callable[[Given], Iterable[Proposal]] = lambda _: ()
+    knobs_of: Callable[[GivenFlags], Iterable[ProposedKnobs]] = lambda _: ()
     model_file_flags: tuple[str, ...] = ()  # that pick one file of a hub repository
     flag_variables: Mapping[str, str] = field(default_factory=dict)  # each with the flag that it acts as

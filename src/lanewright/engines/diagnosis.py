@@ -50,6 +50,8 @@ _UNKNOWN: dict[Severity, tuple[str, str]] = {
 
 @dataclass(frozen=True)
 class Finding:
+    """A problem that a log shows, with its cause and a remedy."""
+
     severity: Severity
     line: Line | None
     cause: str
@@ -76,7 +78,7 @@ class Scanner:
         self._in_one_request = False  # the next exception failed a request, not the engine
 
     def feed(self, line: Line) -> bool:
-        """False if the line means nothing, whatever numbers it holds."""
+        """Take one line. Return False if it means nothing, whatever numbers it holds."""
         level, message = self._split(line.text)
         if self._echo.search(message) or (message.startswith("  ") and not _is_indented_error(message)):
             return False  # the request, or the source lines of a traceback
@@ -113,7 +115,7 @@ class Scanner:
         self._last_error = -_AFTERMATH_LINES
 
     def became_ready(self) -> None:
-        """Lines that only looked like errors were not, if this start-up came through."""
+        """Demote the lines that only looked like errors, since this boot came through."""
         self._demote(lambda finding: not finding.known and not self._is_grave(finding))
 
     def _is_grave(self, finding: Finding) -> bool:
@@ -121,7 +123,7 @@ class Scanner:
         return bool(_EXCEPTION.match(message) or "GGML_A" in message or (level == "E" and _FUNCTION.match(message)))
 
     def findings(self) -> list[Finding]:
-        """The root cause of the last failure first. A line that a rule knows outranks one that only looks bad."""
+        """Return the findings, the last failure's root cause first. A rule's match outranks a guess."""
         found, certain = list(self._found.values()), self._found.get(endings.OUT_OF_MEMORY)
         if certain:
             found = [each for each in found if (each.cause, each.boot) != (endings.KILLED.cause, certain.boot)]
@@ -130,7 +132,7 @@ class Scanner:
         return sorted(found, key=lambda finding: (_RANK[finding.severity], -finding.boot, not finding.known))
 
     def _close_traceback(self) -> None:
-        """A traceback's heading stands for a failure only until a line says more."""
+        """Forget a traceback's heading, now that a later line says more."""
         if self._aftermath and "Traceback" in self._aftermath.text:
             self._aftermath = None
 
@@ -142,7 +144,7 @@ class Scanner:
                 self._last_error = -_AFTERMATH_LINES
 
     def _split(self, text: str) -> tuple[str, str]:
-        """The first letter of the line's level, if it has one, and its message."""
+        """Return the first letter of the line's level, if it has one, and its message."""
         match = max(filter(None, (prefix.match(text) for prefix in self._prefixes)), key=re.Match.end, default=None)
         return ((match["level"] or "")[:1], text[match.end() :]) if match else ("", text)
 
@@ -195,7 +197,7 @@ def _severity(level: str, message: str) -> Severity | None:
 
 
 def with_flags(finding: Finding, engine: Engine) -> Finding:
-    """For someone who has no lane file, and so no knobs."""
+    """Add to a remedy the flag of each knob that it names, for someone who has no lane file."""
     names = dict.fromkeys(name for name in re.findall(r"\w+_\w+", finding.remedy) if name in engine.knobs)
     flags = ", ".join(f"{name} is {engine.knobs[name].flag}" for name in names)
     return replace(finding, remedy=f"{finding.remedy} ({flags})") if flags else finding
@@ -209,7 +211,7 @@ def scan(engine: Engine, lines: Iterable[Line]) -> list[Finding]:
 
 
 def diagnose(engine: Engine, log: Log, exit_code: int | None = None) -> Finding:
-    """Why this engine died."""
+    """Return why this engine died."""
     error = next((finding for finding in scan(engine, log.lines) if finding.severity == "error"), None)
     if exit_code in (-signal.SIGKILL, 128 + signal.SIGKILL) and not (error and error.known):
         return Finding("error", None, endings.KILLED.cause, endings.KILLED.remedy, memory=True)

@@ -8,6 +8,6 @@ TOP_TOKENS = 20  # the most that vLLM gives by default
 
 
 def distance(first: Mapping[str, float], second: Mapping[str, float]) -> float:
-    """Total variation, with all the tokens that a side does not list counted as one."""
+    """Return the total variation distance, counting all the tokens that a side does not list as one."""
     listed = sum(abs(first.get(token, 0) - second.get(token, 0)) for token in first.keys() | second.keys())
     return min(1.0, (listed + abs(sum(first.values()) - sum(second.values()))) / 2)

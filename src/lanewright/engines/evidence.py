@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
-from lanewright.engines.log import Hit, Log
+from lanewright.engines.log import Log, LogMatch
 
 Status = Literal["proven", "overridden", "inert", "unknown", "unproven"]
 
@@ -46,7 +46,7 @@ class Repeat:
 
 
 @dataclass(frozen=True)
-class Pool:
+class KvPool:
     """The KV cache."""
 
     tokens: int
@@ -57,6 +57,8 @@ class Pool:
 
 @dataclass(frozen=True)
 class Placement:
+    """Where an engine put the model's weights: on a GPU or on the CPU."""
+
     on_gpu: bool
     quote: str
     gpu_mib: float | None = None  # of weights, where the engine chooses how many go there
@@ -66,14 +68,18 @@ class Placement:
 
 @dataclass(frozen=True)
 class Capacity:
+    """How much a running engine can hold, as far as it says."""
+
     context: int | None = None
     block_tokens: int = 1  # the prefix cache keeps only whole blocks
-    pool: Pool | None = None
+    pool: KvPool | None = None
     placement: Placement | None = None
 
 
 @dataclass(frozen=True)
 class Evidence:
+    """All that a knob's reader can look at: the log, the engine's pages and its behaviour."""
+
     knobs: Mapping[str, Any]
     log: Log
     facts: Mapping[str, Any] = field(default_factory=dict)  # the engine's pages and behaviour, as JSON
@@ -97,6 +103,8 @@ def dig(value: Any, *keys: str | int) -> Any:
 
 @dataclass(frozen=True)
 class Reading:
+    """The value that a reader found for a knob, and the lines that show it."""
+
     observed: Any
     quotes: tuple[str, ...]
     status: Status | None = None  # None: proven if observed is what was requested, else overridden
@@ -109,16 +117,16 @@ class Reading:
 Reader = Callable[[Any, Evidence], Reading | None]
 
 
-def quotes(*hits: Hit | None) -> tuple[str, ...]:
+def quotes(*hits: LogMatch | None) -> tuple[str, ...]:
     return tuple(hit.quote for hit in hits if hit)
 
 
-def from_hit(hit: Hit | None, convert: Callable[[str], Any] = int) -> Reading | None:
+def from_hit(hit: LogMatch | None, convert: Callable[[str], Any] = int) -> Reading | None:
     return Reading(convert(hit[1]), quotes(hit)) if hit else None
 
 
 def logged(pattern: str, convert: Callable[[str], Any] = int) -> Reader:
-    """The reader of a knob whose resolved value is the first group of one log line."""
+    """Return the reader of a knob whose resolved value is the first group of one log line."""
     return lambda _, evidence: from_hit(evidence.log.first(pattern), convert)
 
 
@@ -132,14 +140,14 @@ def prefix_caching(_: bool, evidence: Evidence) -> Reading | None:
 
 
 def drafting(requested: str, method: str | None, drafted: float, *lines: str) -> Reading:
-    """Speculation counts as on only if its counters moved."""
+    """Read the speculation method, which counts as on only if tokens were drafted."""
     if not drafted:
         return Reading("none", lines, None if requested == "none" else "inert")
     return Reading(method or ("unnamed" if requested == "none" else requested), lines)
 
 
 def confirmed_by_pool(reading: Reading, evidence: Evidence) -> Reading:
-    """A cache type is believed only if the pool changed size with it."""
+    """Check a cache type against the KV cache's size, which must have changed with it."""
     pool = evidence.capacity.pool
     if pool is None:
         return reading.marked("unknown", "the engine did not report the size of its KV cache")

@@ -11,7 +11,7 @@ from lanewright.lane import Lane
 
 
 def names_its_own_build(lane: Lane) -> bool:
-    """Whether `build:` gives more than a version, so that only that build knows which flags and values it takes."""
+    """Return whether `build:` gives more than a version, so that only that build knows which flags it takes."""
     return bool(lane.build.model_dump(exclude={"version"}, exclude_defaults=True))
 
 

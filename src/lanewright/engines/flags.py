@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 import re
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import pairwise
 
 _FLAG = re.compile(r"--?[A-Za-z][\w.+-]*(=|$)")
@@ -17,7 +17,7 @@ _ALLOWED_VALUES = re.compile(r"allowed values: ((?:[\w.-]+,\s+)+[\w.-]+)")  # ll
 
 @dataclass(frozen=True)
 class Dialect:
-    """Read from the build's --help where it can be run; otherwise only what its version is known to lack."""
+    """The flags that a build takes: from its --help, or else from what its version is known to lack."""
 
     listed: Mapping[str, frozenset[str]] | None = None  # each flag, with its choices if the help lists them
     lacking: frozenset[str] = frozenset()  # "--flag" or "--flag=choice"
@@ -33,7 +33,7 @@ class Dialect:
         return cls(listed) if "--port" in listed else None
 
     def choices(self, flag: str) -> frozenset[str]:
-        """The values that the build's help lists for a flag, if any."""
+        """Return the values that the build's help lists for a flag, if any."""
         return (self.listed or {}).get(flag, frozenset())
 
     def has(self, flag: str) -> bool:
@@ -46,7 +46,7 @@ class Dialect:
         return choice in self.listed.get(flag, ())
 
     def refuses(self, flag: str, choice: str) -> bool:
-        """Whether the flag is known to take only other values."""
+        """Return whether the flag is known to take only other values."""
         return (self.listed is None or bool(self.listed.get(flag))) and not self.offers(flag, choice)
 
 
@@ -61,9 +61,12 @@ def _choices(option: re.Match[str], entry: str) -> frozenset[str]:
 
 @dataclass(frozen=True)
 class Option:
+    """One flag of a command line, with its values."""
+
     flag: str
     values: tuple[str, ...]
     position: int
+    words: tuple[str, ...] = field(default=(), compare=False)  # as written
 
 
 def options(words: Sequence[str]) -> list[Option]:
@@ -74,12 +77,12 @@ def options(words: Sequence[str]) -> list[Option]:
         name, equals, value = words[start].partition("=")
         flag, dot, key = name.partition(".")
         values = (*([value] if equals else []), *words[start + 1 : end])
-        found.append(Option(flag.replace("_", "-") + dot + key, values, start))
+        found.append(Option(flag.replace("_", "-") + dot + key, values, start, tuple(words[start:end])))
     return found
 
 
 def with_json_keys(option: Option) -> list[Option]:
-    """The option, and one for each key of its JSON value, spelt `--flag.key` as vLLM also accepts."""
+    """Return the option, and one for each key of its JSON value, spelt `--flag.key` as vLLM also accepts."""
     try:
         items = json.loads(option.values[0]).items()
     except (IndexError, ValueError, AttributeError, RecursionError):
@@ -102,11 +105,10 @@ def last_number(words: Sequence[str], *spellings: str) -> int | None:
 
 
 def without(words: Sequence[str], unwanted: Callable[[Option], bool]) -> list[str]:
-    """The words, less each unwanted option and its values."""
+    """Return the words, less each unwanted option and its values."""
     found = options(words)
-    ends = [*(option.position for option in found[1:]), len(words)]
-    spans = [range(option.position, end) for option, end in zip(found, ends, strict=False) if unwanted(option)]
-    return [word for position, word in enumerate(words) if not any(position in span for span in spans)]
+    leading = words[: found[0].position] if found else words
+    return [*leading, *(word for option in found if not unwanted(option) for word in option.words)]
 
 
 def mentions(words: Sequence[str], *spellings: str) -> bool:

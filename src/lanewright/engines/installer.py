@@ -25,13 +25,13 @@ _UNPACKED_RATIO = 5  # the CPU build is 204 MB to download, and just under 1 GB 
 
 
 def install_package(name: str, version: str, build: str, prefix: Path, progress: Progress) -> dict[str, str] | None:
-    """The package's build string and digest, or None if conda-forge has no such package for this machine."""
+    """Install a package. Return its build string and digest, or None if there is none for this machine."""
     package = _ask(f"install {name} {version}", [name, f"{name} =={version} {build}*", str(prefix)], progress)
     return dict(package) if package else None
 
 
 def versions_of(name: str) -> list[str]:
-    """Those that conda-forge has for this machine, oldest first."""
+    """Return the versions that conda-forge has for this machine, oldest first."""
     return list(_ask(f"list {name}", [name], Progress()))
 
 
@@ -113,7 +113,7 @@ async def _solve_and_install(name: str, spec: str, prefix: Path) -> dict[str, st
 
 
 def _leave_with_parent() -> NoReturn:
-    """The parent holds the lock on the prefix, so nothing may be written there once it has gone."""
+    """Exit when the parent does: it holds the lock on the prefix, so nothing may be written there later."""
     os.read(0, 1)
     os._exit(1)
 

@@ -23,6 +23,8 @@ def cleaned(text: str) -> str:
 
 @dataclass(frozen=True)
 class Line:
+    """One line of a log, with its number in the file."""
+
     number: int
     text: str
 
@@ -32,7 +34,9 @@ class Line:
 
 
 @dataclass(frozen=True)
-class Hit:
+class LogMatch:
+    """A pattern's match in a line of a log."""
+
     line: Line
     match: re.Match[str]
 
@@ -49,6 +53,8 @@ class Hit:
 
 @dataclass(frozen=True)
 class Log:
+    """An engine's log, to be searched by pattern."""
+
     lines: tuple[Line, ...] = ()
 
     @classmethod
@@ -63,15 +69,15 @@ class Log:
         with path.open(encoding="utf-8", errors="replace", newline="\n") as stream:
             return cls.of(stream)
 
-    def hits(self, pattern: str) -> Iterator[Hit]:
+    def hits(self, pattern: str) -> Iterator[LogMatch]:
         search = re.compile(pattern).search
-        found = (Hit(line, match) for line in self.lines if (match := search(line.text)))
+        found = (LogMatch(line, match) for line in self.lines if (match := search(line.text)))
         return (hit for hit in found if not _NO_NUMBER.search(hit[0]))
 
-    def first(self, pattern: str) -> Hit | None:
+    def first(self, pattern: str) -> LogMatch | None:
         return next(self.hits(pattern), None)
 
-    def last(self, pattern: str) -> Hit | None:
+    def last(self, pattern: str) -> LogMatch | None:
         return next(iter(deque(self.hits(pattern), 1)), None)
 
     def before(self, pattern: str) -> Log:

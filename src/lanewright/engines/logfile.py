@@ -51,7 +51,7 @@ class _Counted(io.RawIOBase):
 
 
 def read_lines(stream: BinaryIO, name: str) -> Iterator[str]:
-    """Plain or compressed, UTF-8 or UTF-16. A line past the limit is cut, and still counts as one."""
+    """Yield a log's lines, plain or compressed. A line past the limit is cut, and still counts as one."""
     try:
         text = _as_text(stream)
         while line := text.readline(LONGEST_LINE):
@@ -91,7 +91,7 @@ def encoding_of(start: bytes) -> str | None:
 
 
 def unwrapped(text: str) -> str:
-    """The engine's own line, without what Docker, compose, journald or kubectl put around it."""
+    """Return the engine's own line, without what Docker, compose, journald or kubectl put around it."""
     if text.startswith("{"):
         try:
             record = json.loads(text)

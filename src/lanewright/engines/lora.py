@@ -39,7 +39,7 @@ _OPENINGS = (
 
 
 @dataclass(frozen=True)
-class Hot:
+class HotLoading:
     """How an engine takes adapters while it runs."""
 
     ready: Callable[[Lane, int], dict[str, Any]]  # the settings that a lane lacks for that, given an adapter's rank
@@ -58,14 +58,14 @@ class Lora:
     picking_none: Callable[[Mapping[str, Any]], Fields] = lambda _: {}  # what a request for the base model must say
     uncached: Fields = field(default_factory=dict)  # keeps a reply from depending on the requests before it
     deaf_routes: tuple[str, ...] = ()  # that drop those fields without a word
-    hot: Hot | None = None
+    hot: HotLoading | None = None
 
     def paths(self, knobs: Mapping[str, Any]) -> dict[str, str]:
         return self.named(knobs[self.knob]) if self.knob in knobs else {}
 
 
 async def _top(client: Client, opening: str, fields: Fields) -> dict[str, float]:
-    """Empty where the engine gives no usable log-probabilities."""
+    """Return the next token's distribution, or nothing if the engine gives no usable log-probabilities."""
     try:
         reply = await client.complete(opening, 1, logprobs=TOP_TOKENS, **fields)
     except RefusedError as error:
@@ -86,7 +86,7 @@ def apart(first: Tops, second: Tops) -> float | None:
 
 
 async def effect(client: Client, path: str, off: Fields, on: Fields, off_again: Fields, progress: Progress) -> Fields:
-    """Of the adapter that the engine says it read from `path`."""
+    """Measure how far the adapter that the engine read from `path` moves the output."""
     progress.step(f"comparing the output with and without {Path(path).name}")
     # In turn for each prompt, so that the noise of other requests falls on all three alike.
     tops = [await _top(client, opening, fields) for opening in _OPENINGS for fields in (off, on, off_again)]
@@ -109,7 +109,7 @@ def _status(found: Fields) -> tuple[Status, str]:
 
 
 def by_effect(listed: Reading, names: Sequence[str], effects: Mapping[str, Fields] | None) -> Reading:
-    """An adapter can load and bind to nothing, so being listed proves nothing. The worst one is quoted first."""
+    """Judge adapters by their effect, worst first. Being listed proves nothing: one can bind to no weights."""
     if not names:
         return listed
     if not effects or any(name not in effects for name in names):

@@ -30,13 +30,15 @@ class MetricNames:
 
 @dataclass(frozen=True)
 class Metrics:
+    """The samples of one reading of a Prometheus page."""
+
     samples: tuple[Sample, ...] = ()
 
     def values(self, *names: str | None) -> list[float]:
         return [sample.value for sample in self.samples if sample.name in names]
 
     def total(self, name: str | None) -> float | None:
-        """Over all labels. None if the engine has no such metric."""
+        """Return the sum over all labels, or None if the engine has no such metric."""
         values = self.values(name)
         return sum(values) if values else None
 
@@ -49,7 +51,7 @@ class Metrics:
 
 
 async def read_metrics(client: Client) -> Metrics:
-    """Empty where the server has no such page, or too large a one: a part of it would give wrong totals."""
+    """Read /metrics. The result is empty if the page is missing or too large: a part would give wrong totals."""
     try:
         page = await client.text("/metrics")
     except (RefusedError, GarbledError):

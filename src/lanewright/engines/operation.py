@@ -17,6 +17,8 @@ GIB = 1 << 30
 
 @dataclass(frozen=True)
 class OwnSleep:
+    """How an engine frees its device without exiting, and takes it back."""
+
     knob: str  # which turns it on, and whose reader tells from the log whether memory was freed
     sleep: Callable[[Client, bool], Awaitable[None]]  # true discards the weights; false moves them to the host
     wake: Callable[[Client, bool], Awaitable[None]]
@@ -37,6 +39,8 @@ UNBOUNDED = Range(0, inf)
 
 @dataclass(frozen=True)
 class Sizing:
+    """All that an estimate of a lane's memory starts from."""
+
     geometry: Geometry
     weights: int
     knobs: Mapping[str, Any]
@@ -51,8 +55,8 @@ class Sizing:
 
 
 @dataclass(frozen=True)
-class Cache:
-    """Sizes are summed over the GPUs that share the model."""
+class CacheSize:
+    """The size of a KV cache, summed over the GPUs that share the model."""
 
     dtype: str
     token_bytes: float
@@ -66,7 +70,7 @@ class Cache:
 class Footprint:
     """The likeliest sizes, and the ranges by which a plan is judged."""
 
-    cache: Cache
+    cache: CacheSize
     resident: Sequence[int] | None = None  # on each GPU, or else on the host
     notes: Sequence[str] = ()
     resident_range: Sequence[Range] | None = None
@@ -79,7 +83,7 @@ def _unknown_footprint(*_: object) -> Footprint:
 
 
 @dataclass(frozen=True)
-class Operation:
+class ServingTraits:
     """How an engine behaves in production: its port, its memory, its load and its sleep."""
 
     usual_port: int = 8000

@@ -21,7 +21,9 @@ _PROMPT_ROOM = 32
 
 
 @dataclass(frozen=True)
-class Overtaking:
+class PriorityResult:
+    """How far an urgent request overtook a queue."""
+
     slots: int
     passed: int | None  # how many of the queue the urgent request overtook; None if there was no queue
     refusal: str | None = None
@@ -44,7 +46,7 @@ class Overtaking:
         )
 
 
-async def try_overtaking(client: Client, most_slots: int, context: int | None) -> Overtaking:
+async def try_overtaking(client: Client, most_slots: int, context: int | None) -> PriorityResult:
     length = min(_LONGEST_HOLD, (context or 1024) - _PROMPT_ROOM)
     tasks: list[asyncio.Task[float]] = []
 
@@ -69,17 +71,17 @@ async def try_overtaking(client: Client, most_slots: int, context: int | None) -
         await asyncio.sleep(_ARRIVAL_SECONDS)
         if not running or any(task.done() for task in (*running, *queue)):
             await asyncio.gather(*queue)  # raises, if that is why they ended
-            return Overtaking(len(running), None)
+            return PriorityResult(len(running), None)
         running[0].cancel()
         try:
             served = await urgent
         except RefusedError as error:
             if error.status >= 500 or error.turned_away:
                 raise
-            return Overtaking(len(running), 0, error.what)
+            return PriorityResult(len(running), 0, error.what)
         ends = await asyncio.gather(*queue)
         more_slots_came_free = any(task.done() for task in running[1:])
-        return Overtaking(len(running), None if more_slots_came_free else sum(end > served for end in ends))
+        return PriorityResult(len(running), None if more_slots_came_free else sum(end > served for end in ends))
     finally:
         for task in tasks:
             task.cancel()

@@ -9,9 +9,9 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from lanewright.config.variables import DOLLAR, OPEN, Variables, at_hand, read_env_file, settled
+from lanewright.config.variables import DOLLAR, OPEN, Variables, expand_all, expand_set, read_env_file
 from lanewright.importers.compose_files import Project, as_list, environment_of
-from lanewright.importers.container import Container
+from lanewright.importers.container import ImportedContainer
 from lanewright.servers.containers.docker_run import RunOption, option
 from lanewright.servers.containers.gpus import gpus_option
 
@@ -39,17 +39,17 @@ _NOT_FOR_TWINS = (
 
 
 def variables_in(folder: Path) -> Variables:
-    """Those of the .env beside the file, unless the environment has them too."""
+    """Return the variables of the folder's .env, except those that the environment has too."""
     variables = Variables(unset_is_empty=True)
     variables.read_file(folder / ".env")
     variables.known = {name: value for name, value in variables.known.items() if name not in os.environ}
     return variables
 
 
-def from_service(name: str, project: Project, folder: Path, variables: Variables) -> Container:
+def from_service(name: str, project: Project, folder: Path, variables: Variables) -> ImportedContainer:
     written = project.data["services"][name].items()
     service = {key: _interpolated(value, variables) for key, value in written if value or key == "entrypoint"}
-    container = Container(service.get("image", ""), name=name, command=_words(service.get("command", [])))
+    container = ImportedContainer(service.get("image", ""), name=name, command=_words(service.get("command", [])))
     if service.get("entrypoint") is not None:
         container.entrypoint = _words(service["entrypoint"])
     container.dotenv, container.env_files = folder / ".env", _env_files(project.written.get(name), folder, variables)
@@ -95,14 +95,14 @@ def _interpolated(value: Any, variables: Variables) -> Any:
 
 def _words(value: str | list[str]) -> list[str]:
     if isinstance(value, str):  # compose fills in variables before it splits
-        return shlex.split(settled(value).replace("\\\n", " "))
+        return shlex.split(expand_all(value).replace("\\\n", " "))
     return [str(word) for word in value]
 
 
 def _env_files(service: Any, folder: Path, variables: Variables) -> list[Path]:
     files = []
     for entry in as_list(_interpolated(service.get("env_file") or [], variables)) if isinstance(service, dict) else []:
-        path = _absolute(at_hand(entry["path"] if isinstance(entry, dict) else entry), folder)
+        path = _absolute(expand_set(entry["path"] if isinstance(entry, dict) else entry), folder)
         if isinstance(entry, str) or _is_not_false(entry.get("required")) or path.exists():
             files.append(path)
     return files
@@ -130,7 +130,7 @@ class _Names:
         return _interpolated((self._data.get(section) or {}).get(name) or {}, self._variables)
 
     def source(self, written: str) -> str:
-        written = at_hand(written)
+        written = expand_set(written)
         if written.startswith((".", "~", "/")):
             return str(_absolute(written, self._folder))
         if written not in (self._data.get("volumes") or {}):
@@ -139,13 +139,13 @@ class _Names:
         external = settings.get("external")
         if name := settings.get("name") or (isinstance(external, dict) and external.get("name")):
             return str(name)
-        chosen = at_hand(self._variables.filled("${COMPOSE_PROJECT_NAME}")) or self._data.get("name")
-        project = re.sub(r"[^a-z0-9_-]", "", at_hand(self._variables.filled(chosen or self._folder.name)).lower())
+        chosen = expand_set(self._variables.filled("${COMPOSE_PROJECT_NAME}")) or self._data.get("name")
+        project = re.sub(r"[^a-z0-9_-]", "", expand_set(self._variables.filled(chosen or self._folder.name)).lower())
         return written if _is_true(external) else f"{project}_{written}"
 
     def file(self, section: str, name: str) -> Path | None:
         file = self._declared(section, name).get("file")
-        return _absolute(at_hand(file), self._folder) if file else None
+        return _absolute(expand_set(file), self._folder) if file else None
 
 
 def _options(service: Mapping[str, Any], names: _Names) -> Iterator[RunOption]:
@@ -184,13 +184,13 @@ def _gpus(request: Mapping[str, Any]) -> Iterator[RunOption]:
         yield from (option("--device", name) for name in names)
     elif names:
         yield gpus_option(",".join(names))
-    elif (count := at_hand(request.get("count", "all"))) != "0":
+    elif (count := expand_set(request.get("count", "all"))) != "0":
         yield option("--gpus", count.replace("-1", "all"))
 
 
 def _volume(volume: str | Mapping[str, Any], names: _Names) -> RunOption:
     if isinstance(volume, str):
-        source, colon, rest = at_hand(volume).partition(":")
+        source, colon, rest = expand_set(volume).partition(":")
         return option("--volume", f"{names.source(source)}:{rest.removesuffix(':rw')}" if colon else source)
     if volume.get("type") == "tmpfs":
         size = (volume.get("tmpfs") or {}).get("size")

@@ -31,6 +31,8 @@ Service = dict[str, Any]
 
 @dataclass
 class Project:
+    """A compose project's services, resolved and as written."""
+
     data: dict[str, Any]  # as a compose file has it, so `$$` is a dollar sign
     written: dict[str, Any]  # the services before Compose took their env_file and variables in
     unset: list[str] = field(default_factory=list)  # variables that Compose read as empty
@@ -62,7 +64,7 @@ def project_as_written(data: dict[str, Any], file: Path) -> dict[str, Any]:
 
 
 def read_project(data: dict[str, Any], folder: Path, file: Path | None) -> Project:
-    """`data` is the file's own content; `file` is None for text that came from elsewhere."""
+    """Resolve a project from its file's content. `file` is None for text that came from elsewhere."""
     files = [file, *overrides_of(file)] if file else []
     try:
         own, problem = _Merger().project(data, folder, files[1:]), None
@@ -185,7 +187,7 @@ def environment_of(service: Service) -> dict[str, str | None]:
 
 
 def _moved(service: Service, folder: Path) -> Service:
-    """A service's relative paths start at the file that it is written in."""
+    """Anchor a service's relative paths at the folder of the file that it is written in."""
 
     def path(entry: Any, key: str, always: bool) -> Any:
         if isinstance(entry, dict):

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from pathlib import Path, PurePath
 from typing import Any
 
-from lanewright.config.variables import settled_text
+from lanewright.config.variables import expanded_text
 from lanewright.errors import LanewrightError
 from lanewright.servers.containers.docker_run import DockerRun, RunOption, option, parse_docker_run, values_of
 from lanewright.servers.containers.gpus import NVIDIA_VARIABLE, gpus_of_request
@@ -24,7 +24,9 @@ _DESCRIBED = ("--volume", "--mount", "--gpus", "--device", "--network")
 
 
 @dataclass
-class Container:
+class ImportedContainer:
+    """A container as a compose service or a `docker run` line gives it."""
+
     image: str = ""
     program: Sequence[str] = ("docker",)
     entrypoint: list[str] | None = None
@@ -38,18 +40,18 @@ class Container:
 
     def host_path(self, inside: str, folder: Path) -> PurePath | None:
         """Return where a mounted folder puts this path of the container's."""
-        mounts = [mount_option(settled_text(each), folder) for each in values_of(self.options, "--volume", "--mount")]
+        mounts = [mount_option(expanded_text(each), folder) for each in values_of(self.options, "--volume", "--mount")]
         return Mounts(mounts).host_path(inside)
 
 
-def from_docker_run(words: Sequence[str], env: dict[str, str]) -> Container | None:
+def from_docker_run(words: Sequence[str], env: dict[str, str]) -> ImportedContainer | None:
     """Return None if the words are another command."""
     run = parse_docker_run(words)
     if run is None:
         return None
     if not run.image:
         raise LanewrightError("this `docker run` names no image", remedy="check its line continuations")
-    container = Container(run.image, run.program, command=list(run.command))
+    container = ImportedContainer(run.image, run.program, command=list(run.command))
     if run.program == ("sudo", "docker") and os.access(_DOCKER_SOCKET, os.W_OK):  # a twin cannot type a password
         container.program = ("docker",)
         container.notes.append("it ran under sudo, which this user does not need for Docker")
@@ -65,14 +67,14 @@ def from_docker_run(words: Sequence[str], env: dict[str, str]) -> Container | No
     return container
 
 
-def describe(container: Container, env: dict[str, str]) -> dict[str, Any]:
+def describe(container: ImportedContainer, env: dict[str, str]) -> dict[str, Any]:
     """Return the lane's build.container. A choice of GPUs moves out of `env`."""
     if not container.image:
         raise LanewrightError("this service is built here and names no image", remedy="give it an `image:`")
     run = DockerRun(tuple(container.program), tuple(container.options), container.image)
 
     def values(*flags: str) -> list[str]:
-        return [settled_text(value) for value in values_of(run.options, *flags)]
+        return [expanded_text(value) for value in values_of(run.options, *flags)]
 
     gpus = [gpus_of_request(value) for value in values("--gpus")]
     if gpus:  # Docker itself sets that variable from --gpus
@@ -81,14 +83,14 @@ def describe(container: Container, env: dict[str, str]) -> dict[str, Any]:
     for network in (network for network in networks if network != "host"):
         container.notes.append(f"twins are not on the network {network}; build.container.network can name one")
     described = {
-        "image": settled_text(run.image),
+        "image": expanded_text(run.image),
         "mounts": values("--volume", "--mount"),
         "gpus": "all" if "all" in gpus else ",".join(gpus),
         "devices": values("--device"),
-        "entrypoint": container.entrypoint and [settled_text(word) for word in container.entrypoint],
-        "command": [settled_text(word) for word in container.command],
+        "entrypoint": container.entrypoint and [expanded_text(word) for word in container.entrypoint],
+        "command": [expanded_text(word) for word in container.command],
         "network": "host" * ("host" in networks),
-        "options": [settled_text(word) for each in run.options if each.flag not in _DESCRIBED for word in each.words],
+        "options": [expanded_text(word) for each in run.options if each.flag not in _DESCRIBED for word in each.words],
         "program": " ".join(run.program) * (run.program != ("docker",)),
     }
     return {key: value for key, value in described.items() if value or (key == "entrypoint" and value is not None)}

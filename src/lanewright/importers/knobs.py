@@ -7,7 +7,7 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from lanewright.engines.base import Engine, Given
+from lanewright.engines.base import Engine, GivenFlags
 from lanewright.engines.flags import options
 
 # A twin answers plain HTTP at the root of a loopback port.
@@ -23,16 +23,12 @@ class Flags:
     def __init__(self, words: Sequence[str], engine: Engine) -> None:
         usual = {spelling: flag for knob in engine.knobs.values() for spelling, flag in knob.spellings.items()}
         found = options(words)
-        ends = [*(option.position for option in found[1:]), len(words)]
         self.leading = list(words[: found[0].position] if found else words)
-        self._left = [
-            (usual.get(option.flag, option.flag), option.values, words[option.position : end])
-            for option, end in zip(found, ends, strict=False)
-        ]
+        self._left = [(usual.get(option.flag, option.flag), option.values, option.words) for option in found]
 
     @property
-    def given(self) -> Given:
-        """Of a flag that is repeated, the engines take the last."""
+    def given(self) -> GivenFlags:
+        """Each flag's values. Of a flag that is repeated, the engines take the last."""
         return {flag: values for flag, values, _ in self._left}
 
     def repeats(self, flag: str) -> bool:
@@ -66,7 +62,7 @@ def take_knobs(flags: Flags, engine: Engine) -> dict[str, Any]:
     return {name: knobs[name] for name in engine.knobs if name in knobs}
 
 
-def _one_flag_each(given: Given, engine: Engine) -> Iterator[tuple[dict[str, Any], tuple[str, ...]]]:
+def _one_flag_each(given: GivenFlags, engine: Engine) -> Iterator[tuple[dict[str, Any], tuple[str, ...]]]:
     for name, knob in engine.knobs.items():
         flag = knob.flag
         opposite = f"--no-{flag.removeprefix('--')}"

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import io
 import json
+import os
 import re
 import shlex
 from collections.abc import Iterator
@@ -14,16 +15,16 @@ from typing import Any
 from ruamel.yaml import YAML
 from ruamel.yaml.comments import CommentedSeq
 
-from lanewright.config.variables import DOLLAR, at_hand, settled_text
+from lanewright.config.variables import DOLLAR, OPEN, expand_set, expanded_text, read_env_file, refuse_computed
 from lanewright.engines.base import Engine
 from lanewright.engines.flags import mentions
 from lanewright.engines.llamacpp.companions import OWN_PROJECTOR, WITH_PROJECTOR
 from lanewright.errors import LanewrightError
 from lanewright.importers.compose_files import compose_program, is_found_by_compose, overrides_of
-from lanewright.importers.container import describe
+from lanewright.importers.container import ImportedContainer, describe
 from lanewright.importers.knobs import ADDRESS_FLAGS, Flags, take_knobs
-from lanewright.importers.secrets import without_secrets
-from lanewright.importers.starts import Start, find_starts
+from lanewright.importers.starts import EngineStart, find_starts
+from lanewright.redact import Redactor, holds_secret, secrets_in
 
 _TYPESET = tuple("\u2013\u2014\u2018\u201c")
 HUB_FLAGS = ("-hf", "-hfr", "--hf-repo")
@@ -31,7 +32,9 @@ _EXAMPLES = "`vllm serve …`, `llama-server …`, `docker run …` or a compose
 
 
 @dataclass
-class Imported:
+class ImportedLane:
+    """An imported lane file's data, with notes for its user."""
+
     lane: dict[str, Any]
     notes: list[str] = field(default_factory=list)
 
@@ -52,8 +55,10 @@ def _with_options_on_one_line(data: dict[str, Any]) -> dict[str, Any]:
     return {key: laid_out(key, value) for key, value in data.items()}
 
 
-def import_lane(text: str, name: str, folder: Path, service: str | None = None, file: Path | None = None) -> Imported:
-    """`folder` is where the text's relative paths start, and `file` is the file that holds it, if one does."""
+def import_lane(
+    text: str, name: str, folder: Path, service: str | None = None, file: Path | None = None
+) -> ImportedLane:
+    """Make a lane from a command, unit or compose file. Relative paths in `text` start at `folder`."""
     start = chosen_start(text, name, folder, service, file)
     try:
         return _lane(start, folder, file)
@@ -61,7 +66,7 @@ def import_lane(text: str, name: str, folder: Path, service: str | None = None, 
         raise error.at(start.where) from None
 
 
-def chosen_start(text: str, name: str, folder: Path, service: str | None, file: Path | None) -> Start:
+def chosen_start(text: str, name: str, folder: Path, service: str | None, file: Path | None) -> EngineStart:
     starts = find_starts(text, name, folder, file)
     if not starts:
         raise LanewrightError("nothing here starts vLLM or llama.cpp", where=name, remedy=f"give {_EXAMPLES}")
@@ -74,10 +79,10 @@ def chosen_start(text: str, name: str, folder: Path, service: str | None, file: 
     return start
 
 
-def command_as_written(start: Start) -> tuple[list[str], list[str]] | None:
+def command_as_written(start: EngineStart) -> tuple[list[str], list[str]] | None:
     """Return what stands before the engine's flags, and those flags; or None if they are inside a script."""
     words, before = (
-        [at_hand(word).replace(DOLLAR, "$") for word in start.written],
+        [expand_set(word).replace(DOLLAR, "$") for word in start.written],
         len(start.written) - len(start.words),
     )
     if before < 0 or start.written[before:] != start.words:
@@ -85,8 +90,8 @@ def command_as_written(start: Start) -> tuple[list[str], list[str]] | None:
     return words[:before], [word for word in words[before:] if word]
 
 
-def _flags(start: Start, env: dict[str, str]) -> Flags:
-    """The engine's flags, without its address. Variables that act as flags move out of `env`, and its key moves in."""
+def _flags(start: EngineStart, env: dict[str, str]) -> Flags:
+    """Return the flags without the address. Variables that act as flags leave `env`, and the API key joins it."""
     engine = start.engine
     if curled := next((word for word in start.words if word.startswith(_TYPESET)), None):
         what = f"a word starts with {curled[0]}, which a word processor or a web page puts for - or a quote"
@@ -107,13 +112,13 @@ def _flags(start: Start, env: dict[str, str]) -> Flags:
     for flag in written.given.keys() & {"--config"}:
         raise LanewrightError(f"{flag} names a file of more settings", remedy="write them as flags, and import that")
     return Flags(
-        [word for word in map(settled_text, (*written.leading, *defaults.rest(), *written.rest())) if word], engine
+        [word for word in map(expanded_text, (*written.leading, *defaults.rest(), *written.rest())) if word], engine
     )
 
 
-def _lane(start: Start, folder: Path, file: Path | None) -> Imported:
+def _lane(start: EngineStart, folder: Path, file: Path | None) -> ImportedLane:
     engine, container, env = start.engine, start.container, dict(start.env)
-    build = {"container": describe(container, env)} if container else {"executable": settled_text(start.program[0])}
+    build = {"container": describe(container, env)} if container else {"executable": expanded_text(start.program[0])}
     flags, notes = _flags(start, env), [*start.notes, *(container.notes if container else [])]
     from_hub = mentions(flags.rest(), *HUB_FLAGS) and not mentions(flags.rest(), *OWN_PROJECTOR, WITH_PROJECTOR)
     models = [*flags.leading, *flags.take(*engine.model_flags)]
@@ -135,8 +140,8 @@ def _lane(start: Start, folder: Path, file: Path | None) -> Imported:
     }
     lane |= {"serve": aliases and {"aliases": aliases}, "imported": _origin(start, file)}
     notes += [*_implied(engine, knobs, flags), *_next_steps(start, lane, folder, file)]
-    lane, more_notes = without_secrets(lane, container)
-    return Imported({key: value for key, value in lane.items() if value}, notes + more_notes)
+    lane, more_notes = _without_secrets(lane, container)
+    return ImportedLane({key: value for key, value in lane.items() if value}, notes + more_notes)
 
 
 def _names(engine: Engine, flags: Flags, model: str) -> tuple[str, list[str], list[str]]:
@@ -154,7 +159,7 @@ def _names(engine: Engine, flags: Flags, model: str) -> tuple[str, list[str], li
     return name, [each for each in served if each and each != name], [] if given else [engine.name_flags[-1], served[0]]
 
 
-def _origin(start: Start, file: Path | None) -> dict[str, str]:
+def _origin(start: EngineStart, file: Path | None) -> dict[str, str]:
     program, flags = command_as_written(start) or ([], [])
     origin = {"program": shlex.join(program), "flags": shlex.join(flags)}
     if start.service and file:
@@ -169,7 +174,7 @@ def _implied(engine: Engine, knobs: dict[str, Any], flags: Flags) -> Iterator[st
             yield f"{name} was left to the engine; a lane sets it to {str(value).lower()}"
 
 
-def _next_steps(start: Start, lane: dict[str, Any], folder: Path, file: Path | None) -> Iterator[str]:
+def _next_steps(start: EngineStart, lane: dict[str, Any], folder: Path, file: Path | None) -> Iterator[str]:
     container, described = start.container, lane["build"].get("container", {})
     if container:
         here = container.host_path(lane["model"], folder)
@@ -185,13 +190,55 @@ def _next_steps(start: Start, lane: dict[str, Any], folder: Path, file: Path | N
         yield f"twin: {json.dumps({'production': commands})}"
 
 
-def _stop_and_start(start: Start, file: Path | None) -> dict[str, str] | None:
+def _stop_and_start(start: EngineStart, file: Path | None) -> dict[str, str] | None:
     if start.service and file:
         chosen = [] if is_found_by_compose(file) else ["--file", file.name]
         program, name = [*(compose_program() or ["docker", "compose"]), *chosen], start.service
     elif start.container and start.container.name and not start.service and "--rm" not in start.written:
-        program, name = list(start.container.program), at_hand(start.container.name)
+        program, name = list(start.container.program), expand_set(start.container.name)
     else:
         return None
     there = f"cd {shlex.quote(str(file.parent))} && " if start.service and file else ""
     return {verb: there + shlex.join([*program, verb, name]) for verb in ("stop", "start")}
+
+
+def _without_secrets(lane: dict[str, Any], container: ImportedContainer | None) -> tuple[dict[str, Any], list[str]]:
+    """Return the lane with a variable in place of each secret, and notes on what its user must still supply."""
+    files = {file: read_env_file(file) or {} for file in container.env_files} if container else {}
+    dotenv = {container.dotenv: read_env_file(container.dotenv) or {}} if container and container.dotenv else {}
+    env, used, notes, hidden = {}, set[Path](), [], set[str]()
+    for name, value in lane["env"].items():
+        plain = expand_set(value).replace(DOLLAR, "$")
+        is_secret = holds_secret(name, OPEN.sub(lambda match: match[2] or "", value))  # a default may be one too
+        hidden |= secrets_in({name: plain}, [])
+        # People keep secrets in an env_file under any name, so nothing is copied out of one.
+        holder = next((file for file, values in files.items() if values.get(name) == plain), None)
+        variable = name
+        if is_secret and not holder:
+            holder, variable = _holder(plain, name, dotenv)
+        if holder or is_secret:
+            env[name] = f"${{{variable}}}"
+            used |= {holder} if holder else set()
+            if not holder and os.environ.get(variable) != plain:
+                notes.append(f"{name} is a secret, so it is not written here: export it")
+        else:
+            refuse_computed(value := value.replace("$(pwd)", str(Path.cwd())))
+            env[name] = re.sub(r"\$\{(\w+)\}", r"${\1:-}", value).replace(DOLLAR, "$$")  # unset is empty
+    described, origin = lane["build"].get("container", {}), lane["imported"]
+    words = [*lane["args"], *(word for key in ("options", "entrypoint", "command") for word in described.get(key, ()))]
+    masked = Redactor(secrets_in({}, words)).data({key: lane[key] for key in ("args", "build", "knobs", "model")})
+    if any(masked[key] != lane[key] for key in masked):
+        notes.append("*** stands for a secret: write it in, or move it to env")
+    written = {key: shlex.split(origin[key]) for key in ("program", "flags") if key in origin}
+    redactor = Redactor(hidden | secrets_in({}, [word for each in written.values() for word in each]))
+    origin = origin | {key: shlex.join(redactor.data(each)) for key, each in written.items()}
+    env_files = [str(file) for file in dict.fromkeys([*dotenv, *files]) if file in used]
+    return lane | masked | {"env": env, "env_file": env_files, "imported": origin}, notes
+
+
+def _holder(secret: str, name: str, dotenv: dict[Path, dict[str, str]]) -> tuple[Path | None, str]:
+    """Return the file, or None for the environment, and the variable that Compose took a secret from."""
+    for source, values in [*dotenv.items(), (None, os.environ if dotenv else {})]:
+        if variables := [variable for variable, value in values.items() if value == secret]:
+            return source, name if name in variables else variables[0]
+    return None, name

@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from lanewright.config.variables import DOLLAR, Variables, at_hand
+from lanewright.config.variables import DOLLAR, Variables, expand_set
 from lanewright.errors import LanewrightError
 
 MAX_COMMANDS = 2000
@@ -42,6 +42,8 @@ CAVEATS = {
 
 @dataclass(frozen=True)
 class ShellCommand:
+    """One command of a script, with its variables."""
+
     words: list[str]
     env: dict[str, str]
     line: int
@@ -81,13 +83,13 @@ def commands(text: str, name: str, variables: Variables, first_line: int = 1) ->
 def _words(source: str, variables: Variables) -> Iterator[str]:
     for word in shlex.split(source):
         if word.startswith(_SPLITS):
-            yield from at_hand(variables.filled(word[1:])).split()
+            yield from expand_set(variables.filled(word[1:])).split()
         elif word not in ("$@", "${@}", "$*"):  # what the script's caller adds
             yield variables.filled(word.replace(_SPLITS, ""))
 
 
 def _assignments(words: list[str]) -> tuple[dict[str, str], list[str]]:
-    """Those before the program, and the words from the program on."""
+    """Return the assignments before the program, and the words from the program on."""
     own, at = {}, 0
     while at < len(words):
         if match := _ASSIGNMENT.fullmatch(words[at]):

@@ -9,14 +9,14 @@ from itertools import product
 from pathlib import Path, PurePath
 
 from lanewright.config.document import parse_document
-from lanewright.config.variables import DOLLAR, Variables, at_hand
+from lanewright.config.variables import DOLLAR, Variables, expand_set
 from lanewright.engines.base import Engine
 from lanewright.engines.flags import mentions
 from lanewright.engines.registry import ENGINES
 from lanewright.errors import LanewrightError
 from lanewright.importers import compose, shell, systemd
 from lanewright.importers.compose_files import read_project
-from lanewright.importers.container import Container, from_docker_run
+from lanewright.importers.container import ImportedContainer, from_docker_run
 from lanewright.importers.shell import ShellCommand
 from lanewright.servers.containers.docker_run import values_of
 
@@ -29,7 +29,7 @@ _NAMES_AN_ENGINE = re.compile(r"vllm|llama[.-]?(cpp|server)")
 
 
 @dataclass
-class Start:
+class EngineStart:
     """How one engine is started."""
 
     engine: Engine
@@ -37,14 +37,16 @@ class Start:
     words: list[str]
     env: dict[str, str]
     where: str
-    container: Container | None = None
+    container: ImportedContainer | None = None
     notes: list[str] = field(default_factory=list)
     written: list[str] = field(default_factory=list)  # the whole command, which ends with `words`
     service: str | None = None  # of a compose file
 
 
-def find_starts(text: str, name: str, folder: Path, file: Path | None = None) -> dict[str, Start | LanewrightError]:
-    """By the service's name, or by number. One that cannot be read matters only if it is chosen."""
+def find_starts(
+    text: str, name: str, folder: Path, file: Path | None = None
+) -> dict[str, EngineStart | LanewrightError]:
+    """Find the engines, by service name or by number. One that cannot be read matters only if it is chosen."""
     if _COMPOSE.search(text):
         return _services(text, name, folder, file)
     commands = systemd.commands(text, name) if systemd.UNIT.search(text) else shell.commands(text, name, Variables())
@@ -52,7 +54,7 @@ def find_starts(text: str, name: str, folder: Path, file: Path | None = None) ->
     return {str(number): start for number, start in enumerate(filter(None, found), 1)}
 
 
-def _services(text: str, name: str, folder: Path, file: Path | None) -> dict[str, Start | LanewrightError]:
+def _services(text: str, name: str, folder: Path, file: Path | None) -> dict[str, EngineStart | LanewrightError]:
     document = parse_document(text, name, keep_case=True)
     if not (isinstance(document.data, dict) and isinstance(document.data.get("services", {}), dict)):
         return {}
@@ -60,7 +62,7 @@ def _services(text: str, name: str, folder: Path, file: Path | None) -> dict[str
         project = read_project(document.data, folder, file)
     except LanewrightError as error:
         raise error.at(name) from None
-    variables, starts, others = compose.variables_in(folder), dict[str, Start | LanewrightError](), []
+    variables, starts, others = compose.variables_in(folder), dict[str, EngineStart | LanewrightError](), []
     for service, settings in project.data["services"].items():
         where = document.places.get(("services", service), name)
         try:
@@ -84,7 +86,7 @@ def _services(text: str, name: str, folder: Path, file: Path | None) -> dict[str
 
 
 def _script_of(words: Sequence[str]) -> str | None:
-    """What `sh -c` is given."""
+    """Return what `sh -c` is given."""
     return words[-1].replace(DOLLAR, "$") if _SHELL.fullmatch(" ".join(words[:-1])) else None
 
 
@@ -99,7 +101,7 @@ def _through_shells(commands: list[ShellCommand], name: str) -> Iterator[ShellCo
             yield replace(inner, env=outer.env | inner.env, notes=[*outer.notes, *inner.notes])
 
 
-def _command(command: ShellCommand, where: str, folder: Path) -> Start | None:
+def _command(command: ShellCommand, where: str, folder: Path) -> EngineStart | None:
     try:
         if container := from_docker_run(["sudo"] * ("sudo" in command.prefix) + command.words, command.env):
             start = _in_container(container, where, folder)
@@ -113,18 +115,18 @@ def _command(command: ShellCommand, where: str, folder: Path) -> Start | None:
     return start
 
 
-def _engine_in(words: Sequence[str], env: dict[str, str], where: str) -> Start | None:
+def _engine_in(words: Sequence[str], env: dict[str, str], where: str) -> EngineStart | None:
     outer = PurePath(words[0]).name if words else ""
     reach = 12 if outer in _WRAPPERS else 2 if _PYTHON.fullmatch(outer) else 1
     for first, length, engine in product(range(reach), range(1, 5), ENGINES.values()):
         program = list(words[first : first + length])
         if re.fullmatch(engine.program, " ".join(program)):
             notes = [f"it ran under {words[0]}, which a twin does not: check build.executable"] * (outer in _WRAPPERS)
-            return Start(engine, program, list(words[first + length :]), dict(env), where, notes=notes)
+            return EngineStart(engine, program, list(words[first + length :]), dict(env), where, notes=notes)
     return None
 
 
-def _in_container(container: Container, where: str, folder: Path) -> Start | None:
+def _in_container(container: ImportedContainer, where: str, folder: Path) -> EngineStart | None:
     """Find the engine, and leave in the container's entrypoint and command only what precedes its flags."""
     words = [*(container.entrypoint or []), *container.command]
     shell_end = next((end for end in range(3, min(len(words), 8) + 1) if _script_of(words[:end])), None)
@@ -144,33 +146,33 @@ def _in_container(container: Container, where: str, folder: Path) -> Start | Non
     return start
 
 
-def _keep_before_flags(container: Container, before: list[str]) -> None:
+def _keep_before_flags(container: ImportedContainer, before: list[str]) -> None:
     if container.entrypoint is None:
         container.command = before
     else:
         container.entrypoint, container.command = before, []
 
 
-def _by_image(container: Container, where: str) -> Start | None:
-    """The image's name says which engine its entrypoint, or a script in its place, hands the command to."""
+def _by_image(container: ImportedContainer, where: str) -> EngineStart | None:
+    """Tell the engine from the image's name, where its entrypoint or a script takes the command."""
     engine = next((engine for engine in ENGINES.values() if re.search(engine.image, container.image)), None)
     words = container.command
     if engine is None or not (container.entrypoint is None or mentions(words, *engine.model_flags)):
         return None
     mode = words[:1] if words[:1] in (["--server"], ["-s"]) else []  # images that hold several programs
-    return Start(engine, mode, words[len(mode) :], dict(container.env), where)
+    return EngineStart(engine, mode, words[len(mode) :], dict(container.env), where)
 
 
-def _in_script(container: Container, words: list[str], end: int, where: str) -> Start | None:
-    """`words[end - 1]` is a script for a shell. It stays, since it may patch the engine or prepare its files."""
+def _in_script(container: ImportedContainer, words: list[str], end: int, where: str) -> EngineStart | None:
+    """Find the engine in the script `words[end - 1]`. The script stays, since it may prepare the engine."""
     script, arguments = shell.tidied(words[end - 1].replace(DOLLAR, "$")), words[end + 1 :]
     if arguments and (engine := _given_the_arguments(script)):
         _keep_before_flags(container, words[: end + 1])
         names_model = mentions(arguments, *engine.model_flags) or not arguments[0].startswith("-")
         if names_model or container.env.keys() & engine.flag_variables.keys():
-            return Start(engine, [], arguments, dict(container.env), where)
+            return EngineStart(engine, [], arguments, dict(container.env), where)
     try:
-        inner = shell.commands(at_hand(script), where, Variables(container.env))
+        inner = shell.commands(expand_set(script), where, Variables(container.env))
     except LanewrightError as error:
         error.where = where
         raise
@@ -180,7 +182,7 @@ def _in_script(container: Container, words: list[str], end: int, where: str) -> 
             if len(inner) == 1 and not command.notes:
                 container.entrypoint, container.command = start.program, []
             else:
-                script = _with_arguments_for_flags(at_hand(script), command, start).replace("$", DOLLAR)
+                script = _with_arguments_for_flags(expand_set(script), command, start).replace("$", DOLLAR)
                 container.entrypoint, container.command = [*words[: end - 1], script, "--"], []
                 start.env = dict(container.env)
             return start
@@ -197,7 +199,7 @@ def _given_the_arguments(script: str) -> Engine | None:
     return None
 
 
-def _with_arguments_for_flags(script: str, command: ShellCommand, start: Start) -> str:
+def _with_arguments_for_flags(script: str, command: ShellCommand, start: EngineStart) -> str:
     """Return the script with "$@" in place of the engine's flags, which the lane now holds."""
     first, last = command.span
     program = re.search(rf"(?<!\S)(?:{start.engine.program})(?!\S)", script[first:last])
@@ -207,7 +209,7 @@ def _with_arguments_for_flags(script: str, command: ShellCommand, start: Start) 
     return f'{script[: first + program.end()]} "$@"{script[last:]}'
 
 
-def _env_files(container: Container, folder: Path) -> dict[str, str]:
+def _env_files(container: ImportedContainer, folder: Path) -> dict[str, str]:
     variables = Variables()
     for file in dict.fromkeys(values_of(container.options, "--env-file")):
         container.env_files.append(folder / file)

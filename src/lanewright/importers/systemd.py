@@ -39,7 +39,7 @@ def commands(text: str, name: str) -> list[ShellCommand]:
 
 
 def _settings(text: str) -> dict[str, list[tuple[int, str]]]:
-    """Their order in the file means nothing, except that an empty value clears those before it."""
+    """Collect a unit's settings. Their order means nothing, except that an empty value clears those before it."""
     settings: dict[str, list[tuple[int, str]]] = {
         key: [] for key in ("Environment", "EnvironmentFile", "ExecStart", "WorkingDirectory")
     }
@@ -53,7 +53,7 @@ def _settings(text: str) -> dict[str, list[tuple[int, str]]]:
 
 
 def _joined(text: str) -> Iterator[tuple[int, str]]:
-    """Unlike a shell, systemd passes over a comment in the middle of a continued line."""
+    """Yield a unit's lines, with continued ones joined. Unlike a shell, systemd skips a comment inside one."""
     first, parts = 0, list[str]()
     for number, line in enumerate(map(str.strip, [*text.splitlines(), ""]), 1):
         if not line.startswith(("#", ";")):

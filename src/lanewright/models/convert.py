@@ -95,7 +95,7 @@ def _add_architecture(writer: gguf.GGUFWriter, config: dict[str, Any], quant: st
 
 
 def _pre_tokenizer(tokenizer: dict[str, Any]) -> str:
-    """llama.cpp names its splitting rules, and a wrong name changes every prompt without an error."""
+    """Return llama.cpp's name for the splitting rules. A wrong one changes every prompt without an error."""
     rule = tokenizer.get("pre_tokenizer") or {}
     steps = rule.get("pretokenizers", [rule])
     kinds = [step.get("type") for step in steps]
@@ -162,7 +162,7 @@ def _storage(tensor: Tensor, quant: str) -> gguf.GGMLQuantizationType:
 
 
 def interleaved(rows: NDArray[np.float32], head: int) -> NDArray[np.float32]:
-    """transformers keeps a head's rotary pairs in two halves; llama.cpp interleaves them."""
+    """Interleave each head's rotary pairs as llama.cpp does. transformers keeps them in two halves."""
     return rows.reshape(-1, 2, head // 2, *rows.shape[1:]).swapaxes(1, 2).reshape(rows.shape)
 
 

@@ -38,11 +38,11 @@ def file_digest(path: Path, progress: Progress) -> str:
 
 
 def digest_of(files: Sequence[Path], progress: Progress) -> str:
-    """One file's SHA-256, or for several the SHA-256 of their digests, one to a line."""
+    """Return one file's SHA-256, or for several the SHA-256 of their digests, one to a line."""
     digests = [file_digest(file, progress) for file in files]
     return "sha256:" + (digests[0] if len(digests) == 1 else text_digest("\n".join(digests)))
 
 
 def path_digest(path: Path, progress: Progress) -> str:
-    """Of a file, or of the files in a folder."""
+    """Return the digest of a file, or of the files in a folder."""
     return digest_of(sorted(file for file in path.iterdir() if file.is_file()) if path.is_dir() else [path], progress)

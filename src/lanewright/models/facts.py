@@ -18,6 +18,8 @@ _STATE_SPACE_HINTS = ("mamba", "ssm", "linear_attention", "linear_attn", "linear
 
 @dataclass(frozen=True)
 class ModelFacts:
+    """What a model's header or config says that can predict a failed boot."""
+
     context: int | None = None
     state_space: bool | None = None  # whether it has Mamba or linear-attention layers
 
@@ -29,7 +31,7 @@ def gguf_facts(path: Path) -> ModelFacts:
 
 @lru_cache(maxsize=16)
 def _gguf_facts(path: Path, _stamp: tuple[int, ...]) -> ModelFacts:
-    """Walking the vocabulary takes up to a second, and one canary asks several times."""
+    """Read the facts once for each version of a file: walking the vocabulary takes up to a second."""
     with path.open("rb") as stream:
         metadata = gguf_metadata(stream, str(path))
     context = metadata.get(f"{metadata.get('general.architecture')}.context_length")
@@ -37,14 +39,14 @@ def _gguf_facts(path: Path, _stamp: tuple[int, ...]) -> ModelFacts:
 
 
 def parse_json(raw: bytes, **options: Any) -> Any:
-    """Lists and objects are counted first, since an empty one takes 24 times its bytes in memory."""
+    """Parse JSON after counting its lists and objects, since an empty one takes 24 times its bytes in memory."""
     if raw.count(b"[") + raw.count(b"{") > MAX_BRACKETS:
         raise ValueError(f"it opens more than {MAX_BRACKETS:,} brackets")
     return json.loads(raw, **options)
 
 
 def read_json(stream: BinaryIO, name: str) -> Any:
-    """One of a model's JSON files. Raises ValueError if it is not JSON."""
+    """Read one of a model's JSON files. Raises ValueError if it is not JSON."""
     if len(raw := stream.read(MAX_JSON_BYTES + 1)) > MAX_JSON_BYTES:
         raise LanewrightError(f"the file is larger than {MAX_JSON_BYTES >> 20} MiB", where=name, remedy="check it")
     return parse_json(raw)

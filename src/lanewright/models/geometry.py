@@ -27,7 +27,7 @@ _STATELESS = ("-", "E", "mlp", "moe")
 
 @dataclass(frozen=True)
 class Layer:
-    """Sizes are in values, since each engine and cache type stores them in its own way."""
+    """What one layer keeps for a request, counted in values, since each cache type stores them in its own way."""
 
     heads: int = 0  # of keys and values, which under grouped-query attention are fewer than the queries'
     key: int = 0  # per head and token
@@ -57,6 +57,8 @@ class Widths:
 
 @dataclass(frozen=True)
 class Geometry:
+    """The shape of a model, as far as it decides the memory that serving it takes."""
+
     layers: tuple[Layer, ...]  # only those that keep something
     depth: int
     context: int | None
@@ -73,7 +75,7 @@ class Geometry:
 
 
 def _kept(count: int, layer: Callable[[int], Layer], shared: int) -> tuple[Layer, ...]:
-    """The last `shared` layers read the caches of earlier ones."""
+    """Return the layers that keep something. The last `shared` ones read the caches of earlier ones."""
     if not 0 < count <= MAX_LAYERS:
         raise ValueError(f"{count} layers")
     layers = tuple(each for each in map(layer, range(count - shared)) if each.per_token or each.convolution)
@@ -207,7 +209,7 @@ def _config_widths(config: Mapping[str, Any], hidden: int) -> Widths:
 
 
 def _config_kind(config: Mapping[str, Any], index: int, has_window: bool) -> str:
-    """Each family spells its layout in its own way."""
+    """Return the kind of one layer, which each model family spells in its own way."""
     for key in ("layer_types", "layers_block_type", "hybrid_override_pattern"):
         if config.get(key):
             return str(config[key][index])

@@ -14,6 +14,7 @@ import httpx2 as httpx
 import huggingface_hub as hub
 from huggingface_hub import errors
 from huggingface_hub.utils import build_hf_headers  # type: ignore[attr-defined]
+from tenacity import retry, retry_if_exception_type, stop_after_attempt
 
 from lanewright import claims, paths
 from lanewright.errors import LanewrightError
@@ -41,7 +42,7 @@ class _Access:
 
 
 def fetch(repo: str, revision: str | None, choose: Chooser, env: Mapping[str, str], progress: Progress) -> list[Path]:
-    """The chosen files, side by side in one folder. What the hub's own cache has is linked, not fetched again."""
+    """Fetch the chosen files into one folder. What the hub's own cache has is linked, not fetched again."""
     access = _Access.of(env)
     progress.step(f"asking the hub about {repo}")
     with _explained(repo, revision):
@@ -67,7 +68,7 @@ def newest_commit(repo: str, env: Mapping[str, str]) -> str:
 def peek(
     repo: str, revision: str | None, choose: Chooser, env: Mapping[str, str]
 ) -> Iterator[tuple[dict[str, int], BinaryIO]]:
-    """The sizes of the chosen files, and the config or the first GGUF to read from. No weights are downloaded."""
+    """Yield the sizes of the chosen files, and a stream of the config or the first GGUF."""
     token = _Access.of(env).token
     with _explained(repo, revision):
         info = hub.model_info(repo, revision=revision, timeout=_TIMEOUT, token=token, files_metadata=True)
@@ -147,13 +148,7 @@ def _download(url: str, target: Path, access: _Access, progress: Progress) -> No
     partial = target.with_name(f"{target.name}.partial")
     partial.touch()
     paths.require_space(target.parent, size - partial.stat().st_size, target.name)
-    for attempt in range(1, _ATTEMPTS + 1):
-        try:
-            _continue(url, partial, size, access, progress)
-            break
-        except httpx.TransportError:
-            if attempt == _ATTEMPTS:
-                raise
+    _continue(url, partial, size, access, progress)
     digest = metadata.etag if re.fullmatch(r"[0-9a-f]{64}", metadata.etag or "") else None
     if (size and partial.stat().st_size != size) or (digest and file_digest(partial, progress) != digest):
         partial.unlink()
@@ -161,6 +156,7 @@ def _download(url: str, target: Path, access: _Access, progress: Progress) -> No
     partial.replace(target)
 
 
+@retry(retry=retry_if_exception_type(httpx.TransportError), stop=stop_after_attempt(_ATTEMPTS), reraise=True)
 def _continue(url: str, partial: Path, size: int, access: _Access, progress: Progress) -> None:
     have = partial.stat().st_size
     if size and have >= size:

@@ -18,6 +18,8 @@ _CONVERTED_BYTES = {"F32": 4, "F16": 2, "BF16": 2, "Q8_0": 34 / 32, "Q4_0": 18 /
 
 @dataclass(frozen=True)
 class Outline:
+    """The bytes of a model's weights, and its geometry."""
+
     weights: int
     geometry: Geometry
 

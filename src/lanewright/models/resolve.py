@@ -26,6 +26,8 @@ _CONVERTER_VERSION = 1
 
 @dataclass(frozen=True)
 class Model:
+    """A model as an engine is given it, with what is known of its files."""
+
     argument: str  # what the engine is given
     digest: str | None = None  # None where the files are out of reach
     size: int = 0
@@ -76,7 +78,7 @@ def locate(name: str, form: Format, folder: Path) -> Source:
 
 
 def expected_model(source: Source) -> Model:
-    """What can be told without fetching, converting or hashing anything."""
+    """Return what can be told without fetching, converting or hashing anything."""
     files = files_at_hand(source)
     if files is None:
         return Model(source.name)

@@ -21,6 +21,8 @@ _STORAGE = {"F32": "<f4", "F16": "<f2", "BF16": "<u2"}
 
 @dataclass(frozen=True)
 class Tensor:
+    """Where one tensor lies in a file, with its type and shape."""
+
     name: str
     dtype: str
     shape: tuple[int, ...]

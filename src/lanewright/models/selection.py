@@ -16,7 +16,7 @@ _SUPPORT_FILES = (".json", ".txt", ".model", ".jinja", ".tiktoken", ".py")
 
 
 def split_parts(name: str) -> list[str]:
-    """Every part of the GGUF that this name is one part of, first part first."""
+    """Return every part of the GGUF that this name is one part of, first part first."""
     match = _PART.search(name)
     if not match:
         return [name]
@@ -24,7 +24,7 @@ def split_parts(name: str) -> list[str]:
 
 
 def gguf_files(names: Sequence[str], quant: str | None, source: str) -> list[str]:
-    """The parts of the wanted GGUF, or nothing if there are no GGUFs here."""
+    """Return the parts of the wanted GGUF, or nothing if there are no GGUFs here."""
     ggufs = [name for name in names if name.lower().endswith(".gguf")]
     models = sorted({split_parts(name)[0] for name in ggufs if not _COMPANION.search(name)})
     if not models:

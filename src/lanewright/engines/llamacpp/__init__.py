@@ -1,12 +1,14 @@
 """llama.cpp's server."""
 
-from lanewright.engines.base import Engine
+from lanewright.engines.base import Controls, Engine
 from lanewright.engines.llamacpp import builds, importing, knobs, messages, readers, server
 from lanewright.engines.llamacpp.adapters import LORA
 from lanewright.engines.llamacpp.companions import companions
-from lanewright.engines.llamacpp.controls import CONTROLS
-from lanewright.engines.llamacpp.hazards import hazards
-from lanewright.engines.llamacpp.operation import OPERATION
+from lanewright.engines.llamacpp.footprint import footprint
+from lanewright.engines.llamacpp.known_issues import known_issues
+from lanewright.engines.operation import ServingTraits
+
+_WRONG_ROPE = ("--rope-freq-base 1000", "--rope-scaling linear --rope-freq-scale 0.4")
 
 LLAMACPP = Engine(
     name="llama.cpp",
@@ -19,7 +21,7 @@ LLAMACPP = Engine(
     implied_knobs=knobs.implied_knobs,
     evidence_words=knobs.evidence_words,
     verbose_args=knobs.verbose_args,
-    known_issues=hazards,
+    known_issues=known_issues,
     model_flags=("-m", "--model", "-hf", "-hfr", "--hf-repo", "-mu", "--model-url"),
     api_key_variable="LLAMA_API_KEY",
     setting_variables="LLAMA_ARG_",
@@ -31,8 +33,15 @@ LLAMACPP = Engine(
     score=server.score,
     owner="llamacpp",
     metrics=server.METRICS,
-    controls=CONTROLS,
-    operation=OPERATION,
+    controls=Controls(knobs.harmless_changes, lambda _: _WRONG_ROPE),
+    # It sleeps only by its own idle timer, so production stops it to make room.
+    operation=ServingTraits(
+        usual_port=8080,
+        cache_types=("f16", "q8_0", "q4_0"),
+        footprint=footprint,
+        proven_on_twins=("idle_sleep_seconds",),
+        in_flight=("llamacpp:requests_processing", "llamacpp:requests_deferred"),
+    ),
     lora=LORA,
     against_copying={"dry_multiplier": 0.8, "dry_penalty_last_n": 4096},  # 1.0 would look back only 64 tokens
     log_prefix=messages.PREFIX,

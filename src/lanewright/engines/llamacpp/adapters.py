@@ -14,7 +14,7 @@ _UNCACHED = {"cache_prompt": False}
 
 
 def _scales(knobs: Mapping[str, Any], number: int, scale: int) -> Fields:
-    """All are given: one that is left out is off, but an empty list means the defaults."""
+    """Return request fields that set one adapter's scale. All are listed, since one that is left out is off."""
     usual = [1 for _ in knobs.get("lora", ())] + [0 for _ in knobs.get("adapters", ())]
     return {"lora": [{"id": at, "scale": scale if at == number else value} for at, value in enumerate(usual)]}
 
@@ -25,12 +25,12 @@ def _picking(knobs: Mapping[str, Any]) -> dict[str, Fields]:
 
 
 def _picking_none(knobs: Mapping[str, Any]) -> Fields:
-    """A slot forgets its prompt only if a request states other scales. One that states none would inherit it."""
+    """Return request fields for the base model. With none, a request would inherit its slot's last prompt."""
     return _scales(knobs, len(knobs.get("lora", ())), 0) if knobs.get("adapters") else {}
 
 
 async def effects(client: Client, knobs: Mapping[str, Any], listed: Any, progress: Progress) -> dict[str, Fields]:
-    """Each is compared with a request that sets no scale, since that is what clients send."""
+    """Measure each adapter against a request that sets no scale, since that is what clients send."""
     always, files = knobs.get("lora", []), [*knobs.get("lora", ()), *knobs.get("adapters", ())]
     if not isinstance(listed, list) or [adapter["path"] for adapter in listed] != files:
         return {}
@@ -45,7 +45,6 @@ async def effects(client: Client, knobs: Mapping[str, Any], listed: Any, progres
 
 
 LORA = Lora(
-    knob="adapters",
     named=lambda files: {Path(file).stem: file for file in files},
     value=lambda named: list(named.values()),
     picking=_picking,

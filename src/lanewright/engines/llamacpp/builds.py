@@ -45,7 +45,7 @@ def dialect_of(version: int) -> Dialect:
 
 
 def _version(lane: Lane) -> str:
-    """A build number, or a release such as 1.0.0."""
+    """Return a build number, or a release such as 1.0.0."""
     return (lane.build.version or str(PINNED)).lstrip("bv")
 
 
@@ -72,8 +72,6 @@ def expected_build(lane: Lane) -> Build:
 
 def prepare_build(lane: Lane, progress: Progress) -> Build:
     build = replace(expected_build(lane), dialect=assumed_dialect(lane))
-    if lane.build.launcher:
-        return build
     if lane.build.executable:
         path = existing_path(lane, lane.build.executable, "point build.executable at llama-server").resolve()
         # In a shared build most of the engine is in its libraries.

@@ -13,7 +13,7 @@ from lanewright.progress import Progress
 
 WITH_PROJECTOR = "--mmproj-auto"  # llama.cpp's own flag for what -hf does by default
 OWN_PROJECTOR = ("-mm", "--mmproj", "-mmu", "--mmproj-url", "--no-mmproj", "--no-mmproj-auto")
-_OWN_DRAFT = ("-md", "--model-draft", "--spec-draft-model", "-hfd", "-hfrd", "--hf-repo-draft", "--spec-draft-hf")
+OWN_DRAFT = ("-md", "--model-draft", "--spec-draft-model", "-hfd", "-hfrd", "--hf-repo-draft", "--spec-draft-hf")
 _DRAFT_KINDS = ("mtp", "eagle3", "dflash", "dspark")
 
 
@@ -24,7 +24,7 @@ def companions(lane: Lane, knobs: Mapping[str, Any], fetching: Progress | None) 
         wanted["--mmproj"] = "mmproj"
     method = f"{knobs.get('speculation')} {last_value(lane.args, '--spec-type')}"
     kinds = [kind for kind in _DRAFT_KINDS if kind in method]
-    if kinds and "draft_model" not in knobs and not mentions(lane.args, *_OWN_DRAFT):
+    if kinds and "draft_model" not in knobs and not mentions(lane.args, *OWN_DRAFT):
         wanted["--model-draft"] = f"{kinds[0]}-"
     for flag, keyword in wanted.items():
         if path := companion(locate(lane.model, "gguf", lane.folder), keyword, lane.env, fetching):

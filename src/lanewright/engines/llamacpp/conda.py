@@ -21,6 +21,8 @@ _MOST_LISTED = 20
 
 @dataclass(frozen=True)
 class Variant:
+    """One of conda-forge's builds of llama.cpp, by the device that it is for."""
+
     name: str
     build_string: str
 
@@ -33,7 +35,7 @@ CPU = Variant("CPU", "cpu")
 
 
 def variants(device: str) -> list[Variant]:
-    """The builds that suit this machine, best first."""
+    """Return the builds that suit this machine, best first."""
     if device == "cpu":
         return [CPU]
     if (platform.system(), platform.machine()) == ("Darwin", "arm64"):
@@ -52,7 +54,7 @@ def server_path(version: str, variant: Variant) -> Path:
 
 
 def _receipt(version: str, variant: Variant) -> Path:
-    """Written last, so that a broken install is done again."""
+    """Return the file that marks a whole install. It is written last, so that a broken one is done again."""
     return _prefix(version, variant) / "lanewright.json"
 
 

@@ -6,8 +6,9 @@ from dataclasses import replace
 from math import inf
 
 from lanewright.engines.flags import last_number, last_value, mentions
+from lanewright.engines.llamacpp.companions import OWN_DRAFT
 from lanewright.engines.llamacpp.values import CACHE_BITS, CONTEXT_PADDING, PER_SLOT, USUAL_SLOTS
-from lanewright.engines.operation import GIB, Cache, Footprint, Range, Sizing, padded
+from lanewright.engines.operation import GIB, CacheSize, Footprint, Range, Sizing, padded
 
 _USUAL_MICRO_BATCH, _USUAL_CONTEXT, _USUAL_HOST_CACHE_MIB = 512, 4096, 8192
 _STATE_BYTES = 4  # recurrent state is float32, whatever the cache's type
@@ -15,10 +16,7 @@ _LIKELY_OVERHEAD = 3 * GIB // 4  # for compute buffers and the driver, on each d
 _DRIVER = GIB  # at most, with the libraries' workspaces
 _PADDING = 1.02
 # Flags that load more than the lane's knobs name.
-_OTHER_FILES = (
-    *("-md", "--model-draft", "--spec-draft-model", "-hfd", "-hfrd", "--hf-repo-draft", "--spec-draft-hf"),
-    *("-mm", "--mmproj", "-mmu", "--mmproj-url", "--mmproj-auto", "--lora", "--lora-scaled"),
-)
+_OTHER_FILES = (*OWN_DRAFT, "-mm", "--mmproj", "-mmu", "--mmproj-url", "--mmproj-auto", "--lora", "--lora-scaled")
 _KEEPS_TENSORS_BACK = ("-cmoe", "--cpu-moe", "-ncmoe", "--n-cpu-moe", "-ot", "--override-tensor")
 _OTHER_PLACEMENT = ("-dev", "--device", "-sm", "--split-mode", "-ts", "--tensor-split", "--rpc")
 
@@ -33,7 +31,7 @@ def _micro_batch(sizing: Sizing) -> int:
     return min(batch, _number(sizing, "max_batch_tokens", "-b", "--batch-size") or batch)
 
 
-def _cache(sizing: Sizing, dtype: str | None) -> Cache:
+def _cache(sizing: Sizing, dtype: str | None) -> CacheSize:
     args, layers = sizing.args, sizing.geometry.layers
     key, value = (
         dtype or sizing.knobs.get("kv_cache_dtype") or last_value(args, f"-ct{half}", f"--cache-type-{half}") or "f16"
@@ -50,7 +48,7 @@ def _cache(sizing: Sizing, dtype: str | None) -> Cache:
     sizes = [layer.heads * (layer.key * key_bits + layer.value * value_bits) / 8 for layer in layers]
 
     def stream(requests: int) -> int:
-        """One run of cells, which that many requests share."""
+        """Return the bytes of one run of cells, which that many requests share."""
         slides = not mentions(args, "--swa-full")
         kept = [layer.window * requests + batch if layer.window and slides else cells for layer in layers]
         state = requests * _STATE_BYTES * sum(layer.convolution + layer.state for layer in layers)
@@ -59,10 +57,10 @@ def _cache(sizing: Sizing, dtype: str | None) -> Cache:
         )
 
     name = key if key == value else f"{key}/{value}"
-    return Cache(name, sum(sizes), stream(1), cells, streams * stream(slots // streams), streams * cells)
+    return CacheSize(name, sum(sizes), stream(1), cells, streams * stream(slots // streams), streams * cells)
 
 
-def _most_compute(sizing: Sizing, cache: Cache) -> float:
+def _most_compute(sizing: Sizing, cache: CacheSize) -> float:
     """Return a bound on the compute buffers, which hold one micro-batch's intermediate values in float32."""
     widths, cells = sizing.geometry.widths, cache.pool_tokens or cache.context
     values = widths.vocabulary + 8 * widths.hidden + 3 * widths.feed_forward + 2 * cells  # the last are the masks
@@ -74,7 +72,7 @@ def _most_compute(sizing: Sizing, cache: Cache) -> float:
     return 4 * _micro_batch(sizing) * values + widened
 
 
-def _most_besides(sizing: Sizing, cache: Cache) -> float:
+def _most_besides(sizing: Sizing, cache: CacheSize) -> float:
     """Return a bound on what a drafter, a projector and adapters add."""
     size = 2.0 * sizing.other_files + (GIB if "projector" in sizing.knobs else 0)  # with their own compute buffers
     method = sizing.knobs.get("speculation") or last_value(sizing.args, "--spec-type") or ""
@@ -92,7 +90,7 @@ def _most_besides(sizing: Sizing, cache: Cache) -> float:
     return size
 
 
-def _on_the_host(sizing: Sizing, cache: Cache, extra: float) -> tuple[int, Range]:
+def _on_the_host(sizing: Sizing, cache: CacheSize, extra: float) -> tuple[int, Range]:
     size = sizing.weights + (cache.pool_bytes or 0)
     # The prompt cache fills with use.
     prompts = _number(sizing, "host_cache_mib", "-cram", "--cache-ram")
@@ -100,7 +98,7 @@ def _on_the_host(sizing: Sizing, cache: Cache, extra: float) -> tuple[int, Range
     return size + _LIKELY_OVERHEAD, Range(size, size * _PADDING + extra + (prompts << 20))
 
 
-def _on_gpus(sizing: Sizing, cache: Cache, extra: float, layers: int | None) -> list[tuple[int, Range]]:
+def _on_gpus(sizing: Sizing, cache: CacheSize, extra: float, layers: int | None) -> list[tuple[int, Range]]:
     model = sizing.geometry
     pool = 0 if mentions(sizing.args, "-nkvo", "--no-kv-offload") else cache.pool_bytes or 0
     size, offloaded = sizing.weights + pool, 1 if layers is None else min(1, layers / model.depth)

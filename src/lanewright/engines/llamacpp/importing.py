@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from lanewright.engines.base import Given, Proposal
+from lanewright.engines.base import GivenFlags, ProposedKnobs
 from lanewright.engines.flags import is_number
 from lanewright.engines.llamacpp.values import PER_SLOT, method_of
 
@@ -33,7 +33,7 @@ FLAG_VARIABLES = {
 }
 
 
-def knobs_of(given: Given) -> Iterator[Proposal]:
+def knobs_of(given: GivenFlags) -> Iterator[ProposedKnobs]:
     one = {flag: values[0] for flag, values in given.items() if len(values) == 1}
     total, slots = one.get("--ctx-size", ""), one.get("--parallel", "1")
     if "--parallel" in one:
@@ -59,7 +59,7 @@ def knobs_of(given: Given) -> Iterator[Proposal]:
     yield from _speculation(one)
 
 
-def _speculation(one: dict[str, str]) -> Iterator[Proposal]:
+def _speculation(one: dict[str, str]) -> Iterator[ProposedKnobs]:
     method = method_of(one.get("--spec-type", "draft-simple" if "--model-draft" in one else ""))
     if not method:
         return

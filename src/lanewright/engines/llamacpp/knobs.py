@@ -9,7 +9,19 @@ from typing import Annotated, Any, Literal
 from pydantic import AfterValidator, BeforeValidator, Field, TypeAdapter, WrapValidator
 
 from lanewright.engines import evidence
-from lanewright.engines.base import CommaList, Count, Knob, OffIsNone, Request, table
+from lanewright.engines.base import (
+    CommaList,
+    Count,
+    DraftModel,
+    Knob,
+    KnobContext,
+    MaxBatchTokens,
+    MaxContext,
+    OffIsNone,
+    PrefixCaching,
+    SpeculativeTokens,
+    table,
+)
 from lanewright.engines.flags import Option, last_number, mentions, without
 from lanewright.engines.llamacpp import readers
 from lanewright.engines.llamacpp.values import CACHE_TYPES, METHODS, method_of
@@ -27,11 +39,11 @@ Layers = Annotated[int, Field(ge=0, le=9999)]
 
 
 def _count_or_auto(value: Any, _: Any) -> Any:
-    """A union's own error would name each of its members."""
+    """Accept a count or `auto`. A union's own error would name each of its members."""
     return "auto" if str(value).lower() == "auto" else TypeAdapter(Count).validate_python(value)
 
 
-def _context(tokens: int, request: Request) -> list[str]:
+def _context(tokens: int, request: KnobContext) -> list[str]:
     if mentions(request.args, "-kvu", "--kv-unified"):  # every slot may then use all of it
         return ["--ctx-size", str(tokens)]
     # --ctx-size is the sum over all slots.
@@ -39,24 +51,24 @@ def _context(tokens: int, request: Request) -> list[str]:
     return ["--ctx-size", str(tokens if slots == "auto" else tokens * slots)]
 
 
-def _prefix_caching(on: bool, request: Request) -> list[str]:
+def _prefix_caching(on: bool, request: KnobContext) -> list[str]:
     if on and not request.dialect.has("--cache-prompt"):
         return []  # these builds always cache
     return ["--cache-prompt" if on else "--no-cache-prompt"]
 
 
-def _flash_attention(on: bool, request: Request) -> list[str]:
+def _flash_attention(on: bool, request: KnobContext) -> list[str]:
     if request.dialect.offers("--flash-attn", "off"):
         return ["--flash-attn", "on" if on else "off"]
     return ["--flash-attn"] if on else []  # these builds have only the switch
 
 
-def _speculation(method: str, request: Request) -> list[str]:
+def _speculation(method: str, request: KnobContext) -> list[str]:
     spec_type = METHODS.word(method, request.dialect)
     return ["--spec-type", spec_type] if spec_type else []
 
 
-def _speculative_tokens(tokens: int, request: Request) -> list[str]:
+def _speculative_tokens(tokens: int, request: KnobContext) -> list[str]:
     method, renamed = request.knobs["speculation"], request.dialect.has("--spec-draft-n-max")
     words = ["--spec-draft-n-max" if renamed else "--draft-max", str(tokens)]
     if method in ("ngram", "ngram-map-k", "ngram-map-k4v"):
@@ -71,7 +83,7 @@ def _speculative_tokens(tokens: int, request: Request) -> list[str]:
     return words
 
 
-def _template_name(name: str, request: Request) -> list[str]:
+def _template_name(name: str, request: KnobContext) -> list[str]:
     # With Jinja on, the engine takes the name itself for the template, and every chat prompt becomes that one word.
     return [*(["--no-jinja"] if request.dialect.has("--no-jinja") else []), "--chat-template", name]
 
@@ -82,17 +94,17 @@ def _named_apart(files: list[str]) -> list[str]:
     return files
 
 
-def _takes_lists(request: Request) -> bool:
-    """Builds that know --sleep-idle-seconds take adapters as one list; older ones take the flag again."""
+def _takes_lists(request: KnobContext) -> bool:
+    """Return whether the build takes adapters as one list. Older ones take the flag again for each."""
     return request.dialect.has("--sleep-idle-seconds")
 
 
-def _lora(files: list[str], request: Request) -> list[str]:
+def _lora(files: list[str], request: KnobContext) -> list[str]:
     values = [",".join(files)] if files and _takes_lists(request) else files
     return [word for value in values for word in ("--lora", value)]
 
 
-def _adapters(files: list[str], request: Request) -> list[str]:
+def _adapters(files: list[str], request: KnobContext) -> list[str]:
     if not files:
         return []
     # Not --lora-init-without-apply, which leaves the scale at 1.
@@ -105,7 +117,7 @@ def _adapters(files: list[str], request: Request) -> list[str]:
 
 
 KNOBS = table(
-    Knob("max_context", Tokens, "Tokens per request.", ("-c --ctx-size",), readers.context, _context),
+    MaxContext(("-c --ctx-size",), readers.context, _context),
     Knob(
         "max_sequences",
         Annotated[Count | Literal["auto"], WrapValidator(_count_or_auto)],
@@ -115,14 +127,7 @@ KNOBS = table(
         lambda slots, _: [] if slots == "auto" else ["--parallel", str(slots)],
         also_called="slots",
     ),
-    Knob(
-        "prefix_caching",
-        bool,
-        "Reuse the KV cache of a prompt's shared start.",
-        ("--cache-prompt", "--no-cache-prompt"),
-        evidence.prefix_caching,
-        _prefix_caching,
-    ),
+    PrefixCaching(("--cache-prompt", "--no-cache-prompt"), evidence.prefix_caching, _prefix_caching),
     Knob(
         "host_cache_mib",
         Annotated[int, Field(ge=0, lt=1 << 31)],
@@ -176,13 +181,7 @@ KNOBS = table(
         readers.tensor_split,
         lambda shares, _: ["--tensor-split", ",".join(f"{share:g}" for share in shares)],
     ),
-    Knob(
-        "max_batch_tokens",
-        Tokens,
-        "Tokens in one scheduling step.",
-        ("-b --batch-size",),
-        readers.context_setting("n_batch"),
-    ),
+    MaxBatchTokens(("-b --batch-size",), readers.context_setting("n_batch")),
     Knob(
         "micro_batch_tokens",
         Tokens,
@@ -199,10 +198,7 @@ KNOBS = table(
         _speculation,
         choices=METHODS,
     ),
-    Knob(
-        "speculative_tokens",
-        Annotated[int, Field(ge=1, le=1024)],
-        "Tokens in one draft.",
+    SpeculativeTokens(
         (
             *("--draft --draft-n --draft-max", "--spec-draft-n-max", "--spec-ngram-size-m", "--spec-ngram-mod-n-max"),
             *(f"--spec-ngram-{kind}-size-m" for kind in ("simple", "map-k", "map-k4v")),
@@ -210,17 +206,8 @@ KNOBS = table(
         readers.speculative_tokens,
         _speculative_tokens,
         if_unknown="drafts did not reach this length, or the build does not log its drafts (7880 and later do)",
-        part_of="speculation",
     ),
-    Knob(
-        "draft_model",
-        Text,
-        "The model that drafts, named like the lane's own.",
-        ("-md --spec-draft-model --model-draft",),
-        readers.draft_model,
-        part_of="speculation",
-        refers_to="model",
-    ),
+    DraftModel(("-md --spec-draft-model --model-draft",), readers.draft_model),
     Knob(
         "idle_sleep_seconds",
         Annotated[int, Field(ge=1, le=31_536_000)],
@@ -301,7 +288,7 @@ def verbose_args(args: Sequence[str]) -> list[str]:
     return without(args, _is_quiet)
 
 
-def evidence_words(lane: Lane, request: Request) -> list[str]:
+def evidence_words(lane: Lane, request: KnobContext) -> list[str]:
     words = [] if mentions(request.args, "-a", "--alias") else ["--alias", lane.name]
     if not mentions(request.args, "--metrics"):
         words += ["--metrics"]
@@ -312,3 +299,12 @@ def evidence_words(lane: Lane, request: Request) -> list[str]:
     if lane.twin.device == "cpu" and not mentions(request.args, "-dev", "--device"):
         words += ["--device", "none"]
     return words
+
+
+def harmless_changes(lane: Lane) -> list[str]:
+    micro_batch = lane.knobs.get("micro_batch_tokens") or min(512, lane.knobs.get("max_batch_tokens", 512))
+    changes = [f"micro_batch_tokens={max(1, micro_batch // 8)}"]
+    # A quantised cache cannot do without flash attention.
+    if lane.knobs.get("kv_cache_dtype", "f16") in ("f32", "f16", "bf16"):
+        changes.append(f"flash_attention={not lane.knobs.get('flash_attention', True)}")
+    return changes

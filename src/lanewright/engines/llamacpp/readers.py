@@ -9,8 +9,8 @@ from pathlib import Path
 from lanewright.engines.evidence import (
     Capacity,
     Evidence,
+    KvPool,
     Placement,
-    Pool,
     Reader,
     Reading,
     Status,
@@ -22,7 +22,7 @@ from lanewright.engines.evidence import (
 from lanewright.engines.llamacpp.messages import CROWDED
 from lanewright.engines.llamacpp.server import TEMPLATE_TEST_MESSAGE
 from lanewright.engines.llamacpp.values import CACHE_BITS, CONTEXT_PADDING, method_of
-from lanewright.engines.log import Hit, Log
+from lanewright.engines.log import Log, LogMatch
 from lanewright.engines.lora import by_effect
 
 _MIB = 1 << 20
@@ -38,16 +38,16 @@ _DRAFT_STATISTICS = (
 
 
 def _load(evidence: Evidence) -> Log:
-    """The main model's real load: a fitting pass comes before it, and a draft model or a reload after."""
+    """Return the log of the main model's load, without the fitting pass before it or a draft model after it."""
     boot = evidence.log.before(r"loading draft model '|creating MTP draft context|initializing(, n_| )slots")
     return boot.after_last("llama_model_loader: loaded meta data")
 
 
-def _buffers(evidence: Evidence, kind: str = "model") -> list[Hit]:
+def _buffers(evidence: Evidence, kind: str = "model") -> list[LogMatch]:
     return list(_load(evidence).hits(rf"(?<!\S)(?P<device>\S+) {kind} buffer size = +(?P<mib>\d+\.\d+) MiB"))
 
 
-def _gpu_buffers(evidence: Evidence, kind: str = "model") -> list[Hit]:
+def _gpu_buffers(evidence: Evidence, kind: str = "model") -> list[LogMatch]:
     buffers = _buffers(evidence, kind)
     return [hit for hit in buffers if not re.search(_HOST_BUFFER, hit["device"]) and float(hit["mib"])]
 
@@ -56,14 +56,14 @@ def _gpu_mib(evidence: Evidence) -> float:
     return sum(float(hit["mib"]) for hit in _gpu_buffers(evidence))
 
 
-def _pool(evidence: Evidence) -> Pool | None:
+def _pool(evidence: Evidence) -> KvPool | None:
     caches = list(_load(evidence).hits(_KV_SIZE))  # a sliding-window model has two
     if not caches:
         return None
     tokens = max(int(hit["cells"]) * int(hit["streams"] or 1) for hit in caches)
     bits = [CACHE_BITS.get(caches[0][half], 0) for half in "kv"]
     size = sum(float(hit["mib"]) for hit in caches) * _MIB
-    return Pool(tokens, size, sum(bits) / 2 if all(bits) else None, caches[0].quote)
+    return KvPool(tokens, size, sum(bits) / 2 if all(bits) else None, caches[0].quote)
 
 
 def _placement(evidence: Evidence) -> Placement | None:
@@ -159,7 +159,7 @@ def cpu_experts(requested: int, evidence: Evidence) -> Reading | None:
 
 
 def _experts_by_difference(requested: int, evidence: Evidence) -> Reading | None:
-    """At its usual verbosity the engine names no tensor, but weights must leave the GPU if this knob alone rose."""
+    """Judge by the weights that left the GPU, since at its usual verbosity the engine names no tensor."""
     before, knob = evidence.baseline, "cpu_expert_layers"
     if before is None or {**before.knobs, knob: requested} != evidence.knobs:
         return None
@@ -172,7 +172,7 @@ def _experts_by_difference(requested: int, evidence: Evidence) -> Reading | None
     return Reading(f"{-moved:+,.0f} MiB of weights on the GPU", quotes(*_gpu_buffers(evidence)), status)
 
 
-def _shares(buffers: list[Hit], devices: int) -> list[float]:
+def _shares(buffers: list[LogMatch], devices: int) -> list[float]:
     sizes = dict.fromkeys(range(devices), 0.0)
     for hit in buffers:
         number = int(found[0]) if (found := re.search(r"\d+", hit["device"])) else 0

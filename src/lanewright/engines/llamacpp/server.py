@@ -101,7 +101,7 @@ async def tokenize(client: Client, text: str) -> list[int]:
 
 
 async def score(client: Client, context: str, text: str) -> list[float]:
-    """The server cannot score a prompt, so force each token in turn: it reports the probability before the bias."""
+    """Score a text by forcing each token in turn. The server reports its probability before the bias."""
     start, tokens = len(await tokenize(client, context)), await tokenize(client, context + text)
     scores = []
     for position in range(start, len(tokens)):

@@ -1,11 +1,12 @@
 """vLLM's OpenAI-compatible server."""
 
 from lanewright.engines.base import Engine
-from lanewright.engines.vllm import builds, importing, knobs, messages, readers, server, verbosity
+from lanewright.engines.operation import OwnSleep, ServingTraits
+from lanewright.engines.vllm import builds, importing, knobs, messages, readers, server
 from lanewright.engines.vllm.adapters import LORA
 from lanewright.engines.vllm.controls import CONTROLS
-from lanewright.engines.vllm.hazards import hazards
-from lanewright.engines.vllm.operation import OPERATION
+from lanewright.engines.vllm.footprint import footprint
+from lanewright.engines.vllm.known_issues import known_issues
 
 VLLM = Engine(
     name="vllm",
@@ -17,10 +18,10 @@ VLLM = Engine(
     model_words=builds.model_words,
     implied_knobs=knobs.implied_knobs,
     evidence_words=knobs.evidence_words,
-    verbose_args=verbosity.verbose_args,
-    verbose_env=verbosity.verbose_env,
+    verbose_args=knobs.verbose_args,
+    verbose_env=knobs.verbose_env,
     twin_env=knobs.twin_env,
-    known_issues=hazards,
+    known_issues=known_issues,
     help_flag="--help=all",
     api_key_variable="VLLM_API_KEY",
     echo=r"non-default args:|args: Namespace\(|Received request \S+: |Generated response |Request \S+ details: ",
@@ -32,7 +33,15 @@ VLLM = Engine(
     owner="vllm",
     metrics=server.METRICS,
     controls=CONTROLS,
-    operation=OPERATION,
+    operation=ServingTraits(
+        usual_port=8000,
+        cache_types=("auto", "fp8"),
+        footprint=footprint,
+        proven_on_twins=(*sorted(server.NEEDS_DEV_MODE), "scheduling_policy", "max_sequences", "max_batch_tokens"),
+        in_flight=("vllm:num_requests_running", "vllm:num_requests_waiting"),
+        # reload_weights reads only the main checkpoint, so a separate drafter would be left as noise.
+        own_sleep=OwnSleep("sleep_mode", server.sleep, server.wake, lambda knobs: "draft_model" not in knobs),
+    ),
     against_copying={"repetition_penalty": 1.1},
     lora=LORA,
     log_prefix=messages.PREFIX,

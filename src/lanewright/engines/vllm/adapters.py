@@ -6,7 +6,7 @@ from typing import Any
 
 from lanewright.client import Client
 from lanewright.engines.flags import last_number, mentions
-from lanewright.engines.lora import Fields, Hot, Lora, effect
+from lanewright.engines.lora import Fields, HotLoading, Lora, effect
 from lanewright.lane import Lane
 from lanewright.progress import Progress
 
@@ -38,11 +38,6 @@ async def effects(client: Client, listing: Any, progress: Progress) -> dict[str,
 
 
 LORA = Lora(
-    knob="adapters",
-    named=dict,
-    value=dict,
     picking=lambda knobs: {name: {"model": name} for name in knobs.get("adapters", ())},
-    picking_none=lambda _: {},
-    uncached={},  # its cache keeps adapters apart
-    hot=Hot(_ready, _load, _unload),
+    hot=HotLoading(_ready, _load, _unload),
 )

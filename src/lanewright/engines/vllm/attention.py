@@ -32,7 +32,7 @@ def attention_backend(requested: str, evidence: Evidence) -> Reading | None:
 
 
 def _from_config(wanted: str, evidence: Evidence) -> Reading | None:
-    """A backend that is still set in the resolved config is used, or else the boot fails."""
+    """Read the backend from the resolved config. One that is still set there is used, or the boot fails."""
     if "attention_config.backend" not in (evidence.fact("/server_info") or {}):
         return None
     value = evidence.fact("/server_info", "attention_config.backend")
@@ -46,7 +46,7 @@ def _from_config(wanted: str, evidence: Evidence) -> Reading | None:
 
 
 def _name_of(value: str, wanted: str) -> str | None:
-    """The config holds the path of a backend's class, whose module mostly has the backend's name."""
+    """Return a backend's name from the path of its class, whose module mostly has that name."""
     *modules, last = value.split(".")
     if last.isupper():
         return last
@@ -58,7 +58,7 @@ def _name_of(value: str, wanted: str) -> str | None:
 
 
 def _from_own_lines(wanted: str, evidence: Evidence) -> Reading | None:
-    """Another backend's line shows nothing, since a draft model chooses its own."""
+    """Read the backend from its own log lines. Another's show nothing, since a draft model chooses its own."""
     hit = evidence.log.first(_OWN_LINES[wanted]) if wanted in _OWN_LINES else None
     others = any(evidence.log.first(line) for name, line in _OWN_LINES.items() if name != wanted)
     return Reading(wanted, quotes(hit)) if hit and not others else None

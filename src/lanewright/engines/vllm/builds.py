@@ -55,7 +55,7 @@ def _command(path: Path, asked: tuple[int, int] | None) -> tuple[str, ...]:
 
 
 def expected_build(lane: Lane) -> Build:
-    """A build of unknown version may have any flag or value, until its --help has been read."""
+    """Return the lane's build. One of unknown version may have any flag, until its --help has been read."""
     number = version_number(lane.build.version)
     dialect = _dialect(number) if number else Dialect()
     if launcher := lane.build.launcher:
@@ -73,8 +73,6 @@ def assumed_dialect(lane: Lane) -> Dialect:
 
 def prepare_build(lane: Lane, progress: Progress) -> Build:
     build = replace(expected_build(lane), dialect=assumed_dialect(lane))
-    if lane.build.launcher:
-        return build
     remedy = "install vLLM, and set build.executable to its `vllm` or its Python; or give build.launcher"
     path = existing_path(lane, lane.build.executable or "vllm", remedy)
     for package in _packages(path):

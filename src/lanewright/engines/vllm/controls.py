@@ -29,7 +29,7 @@ def _has_text_config(lane: Lane) -> bool:
 
 
 def _harmful(lane: Lane) -> tuple[str, ...]:
-    """A multimodal model reads its language model's settings from text_config, and ignores those outside it."""
+    """Return overrides that break the model. A multimodal model reads them only from its text_config."""
     overrides: list[dict[str, Any]] = [_WRONG_ROPE, _WRONG_NORM]
     if _has_text_config(lane):
         overrides = [{"text_config": each} for each in overrides]

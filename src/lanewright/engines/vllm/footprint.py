@@ -11,11 +11,10 @@ from typing import Any
 from pydantic import ValidationError
 
 from lanewright.engines.flags import last_number, last_value, mentions, options
-from lanewright.engines.operation import GIB, Cache, Footprint, Range, Sizing, padded
+from lanewright.engines.operation import GIB, CacheSize, Footprint, Range, Sizing, padded
 from lanewright.engines.vllm.builds import version_number
 from lanewright.engines.vllm.importing import knobs_of
 from lanewright.engines.vllm.knobs import KNOBS
-from lanewright.engines.vllm.overhead import batch_tokens, loaded_weights, overhead
 from lanewright.engines.vllm.values import value_bits
 from lanewright.models.geometry import Layer
 
@@ -24,6 +23,12 @@ _GPU_BLOCK, _CPU_BLOCK = 16, 128
 _LARGEST_BLOCK = 256
 _LEAST_LIKELY_OVERHEAD = 2 * GIB
 _OUTSIDE_THE_SHARE = 3 * GIB // 4  # the CUDA context, which exists before the engine counts
+_LARGE_GPU = 70 * GIB
+_USUAL_BATCH = ((160 * GIB, 16_384), (_LARGE_GPU, 8192), (0, 2048))  # by the size of the GPU
+_LEAST_OVERHEAD = GIB // 4
+_CPU_OVERHEAD = Range(GIB, 5 * GIB)  # three Python processes, each with torch
+_ENCODER = 10 * GIB  # it is profiled on the largest images and videos that a request may hold
+_SAMPLER_COPIES = 8  # of the logits in float32: top-p sorts them, and keeps indices, sums and masks
 _USABLE = 0.98  # CUDA reports a little less than a card's stated size
 _PLAIN_TYPES = ("auto", "bfloat16", "float16", "fp8", "fp8_e4m3", "fp8_e5m2")  # the rest store scales too
 _SIZING_KNOBS = (
@@ -38,7 +43,7 @@ _NOT_MODELLED = (
 
 
 def _with_args(sizing: Sizing) -> Sizing:
-    """A setting takes the same memory whether a knob or a flag in args gives it."""
+    """Read the flags in args as knobs, since a setting takes the same memory either way."""
     usual = {spelling: flag for knob in KNOBS.values() for spelling, flag in knob.spellings.items()}
     given = {usual.get(option.flag, option.flag): option.values for option in options(sizing.args)}
     found: dict[str, Any] = {name: given[KNOBS[name].flag][0] for name in _SIZING_KNOBS if given.get(KNOBS[name].flag)}
@@ -52,7 +57,7 @@ def _with_args(sizing: Sizing) -> Sizing:
 
 
 def _value_bytes(sizing: Sizing, dtype: str) -> float:
-    """`auto` follows the model, whose float32 is served in half precision unless --dtype says otherwise."""
+    """Return the bytes of one cached value. `auto` is half precision, unless --dtype says otherwise."""
     return (value_bits((last_value(sizing.args, "--dtype") or "") if dtype == "auto" else dtype) or 16) / 8
 
 
@@ -64,14 +69,14 @@ def _has_wide_state(sizing: Sizing) -> bool:
 
 
 def _fixed_pool(sizing: Sizing) -> int | None:
-    """On each device."""
+    """Return the KV cache's bytes on each device, if they are set or were measured."""
     if not sizing.gpus and (space := sizing.env.get("VLLM_CPU_KVCACHE_SPACE", "")).isdecimal():
         return int(space) * GIB  # which overrides the flag
     return sizing.knobs.get("kv_cache_bytes") or sizing.measured_pool
 
 
 def _share(sizing: Sizing) -> Range:
-    """The default was 0.9 and then 0.92. 0.35 can take all of a GPU, and from 0.36 it does."""
+    """Return the share of a GPU that vLLM takes. By default 0.9, later 0.92; 0.35 can take all, and 0.36 does."""
     if share := sizing.knobs.get("memory_utilization"):
         return Range(share, share)
     version = version_number(sizing.version)
@@ -81,8 +86,8 @@ def _share(sizing: Sizing) -> Range:
     return Range(0.92 if version else 0.9, 1)  # it falls back to 0.92 where the driver lacks virtual memory
 
 
-def _cache(sizing: Sizing, dtype: str, ranks: int, pool: int | None) -> Cache:
-    """Layers of one kind are dealt into groups of one size, and every group draws equal pages from one pool."""
+def _cache(sizing: Sizing, dtype: str, ranks: int, pool: int | None) -> CacheSize:
+    """Size the KV cache. Layers of one kind form equal groups, and every group draws equal pages from one pool."""
     knobs = sizing.knobs
     context = knobs.get("max_context") or sizing.geometry.context or _USUAL_CONTEXT
     value, own = _value_bytes(sizing, dtype), _value_bytes(sizing, "auto")
@@ -102,7 +107,7 @@ def _cache(sizing: Sizing, dtype: str, ranks: int, pool: int | None) -> Cache:
     page = widest * max(block, padded(ceil(state / widest), block)) if widest else state  # a page must hold a state
     # On a GPU it schedules one batch while another runs, and a window is held back for both.
     overlaps = sizing.gpus and not mentions(sizing.args, "--no-async-scheduling")
-    in_flight = batch_tokens(sizing) * (2 if overlaps else 1)
+    in_flight = _batch_tokens(sizing) * (2 if overlaps else 1)
 
     def pages(layer: Layer) -> int:
         if not layer.heads:  # the running state; a cached one, and for Mamba-2 a checkpoint; one for each drafted token
@@ -118,11 +123,59 @@ def _cache(sizing: Sizing, dtype: str, ranks: int, pool: int | None) -> Cache:
     blocks = sum(ceil(count / group) * pages(layer) for layer, count in counts.items())
     token_bytes = sum(layer.per_token * count for layer, count in attending.items()) * value
     tokens = None if pool is None else int(pool // (page * group) / blocks * context)
-    return Cache(dtype, token_bytes, int(blocks * page * group), context, pool, tokens)
+    return CacheSize(dtype, token_bytes, int(blocks * page * group), context, pool, tokens)
 
 
-def _request_range(sizing: Sizing, cache: Cache, ranks: int) -> Range:
-    """Versions page windows and recurrent state differently, and a drafter's layers draw on the same pool."""
+def _batch_tokens(sizing: Sizing) -> int:
+    usual = next(tokens for least, tokens in _USUAL_BATCH if min(sizing.gpus, default=0) >= least)
+    return int(sizing.knobs.get("max_batch_tokens", usual))
+
+
+def _loaded_weights(sizing: Sizing) -> tuple[float, Range]:
+    """Return the likeliest size of the loaded weights, over all GPUs, and its range."""
+    model, args = sizing.geometry, sizing.args
+    size = float(sizing.weights)
+    if not model.quantised:  # float32 is served in half precision, unless --dtype says otherwise
+        size *= (4 if last_value(args, "--dtype") in ("float32", "float") else 2) / model.value_bytes
+    # Kernels pad and repack quantised tensors and experts, and widen their scales. Each GPU copies the small tensors.
+    growth = 0.12 if model.quantised or model.experts else 0.02
+    growth += 0.03 if sizing.knobs.get("tensor_parallel", 1) > 1 else 0
+    least = 0.8 if model.has_spare_weights or model.multimodal else 0.97
+    if not model.quantised and mentions(args, "-q", "--quantization"):  # quantised as it loads, to 4 bits at the least
+        least /= 4
+    if mentions(args, "--cpu-offload-gb", "--offload-group-size"):
+        least = 0
+    extra = sizing.other_files + (sizing.draft.weights if sizing.draft else 0)
+    likely = size * (1 + growth / 2 if model.quantised else 1) + extra
+    return likely, Range(size * least, (size + extra) * (1 + growth))
+
+
+def _overhead(sizing: Sizing) -> Range:
+    """Return the range, on each device, of activations, CUDA graphs, and what the driver and libraries allocate."""
+    knobs, args, model = sizing.knobs, sizing.args, sizing.geometry
+    is_large = min(sizing.gpus, default=0) >= _LARGE_GPU
+    # A token has about eight vectors of the model's width alive at once, and three of the feed-forward's. Each value
+    # takes two bytes, and as many again are allowed for the allocator's slack.
+    forward = _batch_tokens(sizing) * (8 * model.widths.hidden + 3 * model.widths.feed_forward) * 4
+    sampled = knobs.get("max_sequences", 1024 if is_large else 256) * (1 + knobs.get("speculative_tokens", 0))
+    sampling = min(sampled, _batch_tokens(sizing)) * model.widths.vocabulary * 4 * _SAMPLER_COPIES
+    activations = max(forward, sampling)
+    if model.multimodal and not mentions(args, "--language-model-only"):
+        activations += _ENCODER
+    if mentions(args, "--no-enable-chunked-prefill", "--disable-chunked-prefill"):  # a step then holds a whole prompt
+        activations += forward * (knobs.get("max_context") or model.context or inf) / _batch_tokens(sizing)
+    if knobs.get("adapters") or mentions(args, "--enable-lora"):  # every slot is allocated at the largest rank
+        activations += 2 * GIB
+    if not sizing.gpus:
+        return Range(_CPU_OVERHEAD.low, _CPU_OVERHEAD.high + activations)
+    graphs = 0 if mentions(args, "--enforce-eager") else (3 if is_large or model.experts else 2) * GIB
+    driver = (2 if is_large else 1) * GIB
+    communication = 2 * GIB if knobs.get("tensor_parallel", 1) > 1 else 0
+    return Range(_LEAST_OVERHEAD, activations + graphs + driver + communication)
+
+
+def _request_range(sizing: Sizing, cache: CacheSize, ranks: int) -> Range:
+    """Bound one request's KV memory. Versions page windows and state differently, and a drafter adds layers."""
     model = sizing.geometry
     spread = 0 if all(layer.kind == "full" for layer in model.layers) else 0.25
     low, high = cache.request_bytes * (1 - spread), cache.request_bytes * (1 + spread)
@@ -143,7 +196,7 @@ def _request_range(sizing: Sizing, cache: Cache, ranks: int) -> Range:
 def footprint(sizing: Sizing, dtype: str | None) -> Footprint:
     sizing = _with_args(sizing)
     ranks, dtype = sizing.knobs.get("tensor_parallel", 1), dtype or sizing.knobs.get("kv_cache_dtype", "auto")
-    fixed, extra = _fixed_pool(sizing), overhead(sizing)
+    fixed, extra = _fixed_pool(sizing), _overhead(sizing)
     if unmodelled := [option.flag for option in options(sizing.args) if option.flag in _NOT_MODELLED]:
         pool = fixed and fixed * ranks
         return Footprint(_cache(sizing, dtype, ranks, pool), notes=[f"the effect of {unmodelled[0]} is not worked out"])
@@ -155,7 +208,7 @@ def footprint(sizing: Sizing, dtype: str | None) -> Footprint:
         return Footprint(_cache(sizing, dtype, ranks, None), notes=[note])
 
     # From here on, sizes are those on one device.
-    weights, weights_range = loaded_weights(sizing)
+    weights, weights_range = _loaded_weights(sizing)
     likely_extra = max(_LEAST_LIKELY_OVERHEAD, extra.high / 2 // GIB * GIB) if extra.high < inf else 0
     besides = weights / ranks + likely_extra
     besides_range = Range(weights_range.low / ranks + extra.low, weights_range.high / ranks + extra.high)
@@ -189,5 +242,5 @@ def footprint(sizing: Sizing, dtype: str | None) -> Footprint:
 
 
 def _only_caps(sizing: Sizing) -> bool:
-    """Older builds refuse to start unless their whole share is free."""
+    """Return whether the share is only a cap. Older builds refuse to start unless all of it is free."""
     return (version_number(sizing.version) or (0, 0)) >= (0, 36)

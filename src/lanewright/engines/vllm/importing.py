@@ -7,7 +7,7 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-from lanewright.engines.base import Given, Proposal
+from lanewright.engines.base import GivenFlags, ProposedKnobs
 from lanewright.engines.vllm.values import SPECULATION_KEYS
 
 _MODULES = r"openai\.api_server|launchers\.api_server\.entry|cli\.main serve"
@@ -21,7 +21,7 @@ _SIZES = {
 }
 
 
-def knobs_of(given: Given) -> Iterator[Proposal]:
+def knobs_of(given: GivenFlags) -> Iterator[ProposedKnobs]:
     for knob, flag in _SIZES.items():
         if size := re.fullmatch(r"(\d{1,9}(?:\.\d+)?)([kmgKMG])", " ".join(given.get(flag, ()))):
             base = 1024 if size[2].isupper() else 1000  # as the engine reads them
@@ -34,7 +34,7 @@ def knobs_of(given: Given) -> Iterator[Proposal]:
     yield from _speculation(given)
 
 
-def _speculation(given: Given) -> Iterator[Proposal]:
+def _speculation(given: GivenFlags) -> Iterator[ProposedKnobs]:
     flags = tuple(
         flag for flag in given if flag.partition(".")[0] in ("-sc", "--speculative-config", *_SPECULATION_SHORTCUTS)
     )

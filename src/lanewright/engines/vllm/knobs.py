@@ -3,14 +3,29 @@
 from __future__ import annotations
 
 import json
+import os
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Annotated, Any
 
 from pydantic import AfterValidator, BeforeValidator, ByteSize, Field, JsonValue, WithJsonSchema
 
-from lanewright.engines.base import CommaList, Count, Emitter, Knob, OffIsNone, Request, table
-from lanewright.engines.flags import mentions
+from lanewright.engines.base import (
+    CommaList,
+    Count,
+    DraftModel,
+    Emitter,
+    Knob,
+    KnobContext,
+    MaxBatchTokens,
+    MaxContext,
+    OffIsNone,
+    PrefixCaching,
+    SmallCount,
+    SpeculativeTokens,
+    table,
+)
+from lanewright.engines.flags import Option, mentions, with_json_keys, without
 from lanewright.engines.lora import IF_UNKNOWN
 from lanewright.engines.vllm import readers
 from lanewright.engines.vllm.attention import attention_backend
@@ -23,7 +38,7 @@ from lanewright.engines.vllm.values import (
     SPECULATION_KEYS,
     STATE_TYPES,
 )
-from lanewright.lane import Lane, Text, Tokens
+from lanewright.lane import Lane, Text
 
 _SPECULATION = ("-sc --speculative-config", "--spec-method", "--spec-model", "--spec-tokens")
 _DEV_MODE = (
@@ -31,6 +46,7 @@ _DEV_MODE = (
     "behind a launcher that you know to be private, set VLLM_SERVER_DEV_MODE=1 in env"
 )
 _FILL_SLOTS = "the engine must report its running requests, and its cache must hold max_sequences short ones"
+_QUIET_LEVELS = ("WARN", "WARNING", "ERROR", "CRITICAL", "FATAL")
 
 Name = Annotated[str, Field(pattern=r"^\w+$")]
 Upper = BeforeValidator(lambda value: value.upper() if isinstance(value, str) else value)
@@ -41,8 +57,8 @@ def _switch_flags(feature: str) -> tuple[str, str]:
     return f"--enable-{feature}", f"--disable-{feature} --no-enable-{feature}"
 
 
-def _off(feature: str, request: Request) -> str:
-    """0.36 lists only --disable-x, and older builds have only --no-enable-x, which 0.36 still takes."""
+def _off(feature: str, request: KnobContext) -> str:
+    """Return the flag that turns a feature off: --disable-x from 0.36, and --no-enable-x before."""
     newer, older = f"--disable-{feature}", f"--no-enable-{feature}"
     return newer if not request.dialect.has(older) and request.dialect.has(newer) else older
 
@@ -52,7 +68,7 @@ def _switch(feature: str) -> Emitter:
 
 
 def _json_scalars(value: JsonValue) -> JsonValue:
-    """A lane file gives numbers and booleans as text, which the engine's config does not always convert."""
+    """Turn a lane file's text back into numbers and booleans, which the engine does not always do."""
     if isinstance(value, list):
         return [_json_scalars(item) for item in value]
     if isinstance(value, dict):
@@ -70,8 +86,8 @@ def _other_keys(config: dict[str, JsonValue]) -> dict[str, JsonValue]:
     return config
 
 
-def _speculation(_: Any, request: Request) -> list[str]:
-    """All the speculation knobs share this one flag."""
+def _speculation(_: Any, request: KnobContext) -> list[str]:
+    """Return the one flag that all the speculation knobs share."""
     knobs = request.knobs
     if knobs["speculation"] == "none":
         return []
@@ -80,19 +96,19 @@ def _speculation(_: Any, request: Request) -> list[str]:
     return ["--speculative-config", json.dumps(config | knobs.get("speculative_options", {}))]
 
 
-def _capture_sizes(sizes: list[int], request: Request) -> list[str]:
+def _capture_sizes(sizes: list[int], request: KnobContext) -> list[str]:
     if request.dialect.has("--cudagraph-capture-sizes"):
         return ["--cudagraph-capture-sizes", *map(str, sizes)]
     return ["--compilation-config.cudagraph_capture_sizes", json.dumps(sizes)]
 
 
-def _adapters(adapters: dict[str, str], request: Request) -> list[str]:
+def _adapters(adapters: dict[str, str], request: KnobContext) -> list[str]:
     modules = [f"{name}={path}" for name, path in adapters.items()]
     return ["--enable-lora", "--lora-modules", *modules] if modules else [_off("lora", request)]
 
 
 KNOBS = table(
-    Knob("max_context", Tokens, "Tokens per request.", ("--max-model-len",), readers.context),
+    MaxContext(("--max-model-len",), readers.context),
     Knob(
         "max_sequences",
         Count,
@@ -101,18 +117,12 @@ KNOBS = table(
         readers.sequences,
         if_unknown=_FILL_SLOTS,
     ),
-    Knob(
-        "max_batch_tokens",
-        Tokens,
-        "Tokens in one scheduling step.",
+    MaxBatchTokens(
         ("--max-num-batched-tokens",),
         readers.batch_tokens,
         if_unknown="the engine logs it only with chunked prefill on; otherwise set VLLM_SERVER_DEV_MODE=1 in env",
     ),
-    Knob(
-        "prefix_caching",
-        bool,
-        "Reuse the KV cache of a prompt's shared start.",
+    PrefixCaching(
         _switch_flags("prefix-caching"),
         readers.prefix_caching,
         _switch("prefix-caching"),
@@ -154,18 +164,10 @@ KNOBS = table(
         if_unknown="the engine's /metrics page must be readable",
         choices=METHODS,
     ),
-    Knob(
-        "speculative_tokens",
-        Annotated[int, Field(ge=1, le=1024)],
-        "Tokens in one draft.",
-        _SPECULATION,
-        readers.speculative_tokens,
-        _speculation,
-        part_of="speculation",
-    ),
+    SpeculativeTokens(_SPECULATION, readers.speculative_tokens, _speculation),
     Knob(
         "lookup_window",
-        Annotated[int, Field(ge=1, le=1024)],
+        SmallCount,
         "The longest n-gram that ngram speculation looks up.",
         _SPECULATION,
         readers.lookup_window,
@@ -173,16 +175,7 @@ KNOBS = table(
         if_unknown=_DEV_MODE,
         part_of="speculation",
     ),
-    Knob(
-        "draft_model",
-        Text,
-        "The model that drafts, named like the lane's own.",
-        _SPECULATION,
-        readers.draft_model,
-        _speculation,
-        part_of="speculation",
-        refers_to="model",
-    ),
+    DraftModel(_SPECULATION, readers.draft_model, _speculation),
     Knob(
         "speculative_options",
         Annotated[dict[Text, JsonValue], AfterValidator(_other_keys), WithJsonSchema({"type": "object"})],
@@ -247,7 +240,7 @@ KNOBS = table(
     ),
     Knob(
         "tensor_parallel",
-        Annotated[int, Field(ge=1, le=1024)],
+        SmallCount,
         "GPUs that share each layer.",
         ("-tp --tensor-parallel-size",),
         readers.tensor_parallel,
@@ -273,7 +266,7 @@ def implied_knobs(knobs: Mapping[str, Any]) -> dict[str, Any]:
     )
 
 
-def evidence_words(lane: Lane, request: Request) -> list[str]:
+def evidence_words(lane: Lane, request: KnobContext) -> list[str]:
     words = [] if mentions(request.args, "--served-model-name") else ["--served-model-name", lane.name]
     if not mentions(request.args, "--enable-prompt-tokens-details"):
         words += ["--enable-prompt-tokens-details"]
@@ -293,3 +286,23 @@ def evidence_words(lane: Lane, request: Request) -> list[str]:
 def twin_env(_: Lane, to_prove: Mapping[str, Any]) -> dict[str, str]:
     # Dev mode also opens routes that run code in the engine, with no key, so it is on only where a proof needs it.
     return {"VLLM_NO_USAGE_STATS": "1"} | ({"VLLM_SERVER_DEV_MODE": "1"} if NEEDS_DEV_MODE & to_prove.keys() else {})
+
+
+def _is_quiet(option: Option) -> bool:
+    flag, value = option.flag.replace("_", "-"), " ".join(option.values).strip('"').upper()
+    if flag in ("--log-level", "--logging-config.log-level"):
+        return value in _QUIET_LEVELS
+    return flag == "--disable-log-stats" or (flag, value) == ("--logging-config.configure-logging", "FALSE")
+
+
+def verbose_args(args: Sequence[str]) -> list[str]:
+    return without(args, lambda option: any(map(_is_quiet, with_json_keys(option))))
+
+
+def verbose_env(env: Mapping[str, str]) -> dict[str, str]:
+    given, raised = {**os.environ, **env}, {}
+    if given.get("VLLM_LOGGING_LEVEL", "").upper() in _QUIET_LEVELS:
+        raised["VLLM_LOGGING_LEVEL"] = "INFO"
+    if given.get("VLLM_CONFIGURE_LOGGING") == "0":
+        raised["VLLM_CONFIGURE_LOGGING"] = "1"
+    return raised

@@ -11,8 +11,8 @@ from lanewright.engines import evidence as shared
 from lanewright.engines.evidence import (
     Capacity,
     Evidence,
+    KvPool,
     Placement,
-    Pool,
     Reader,
     Reading,
     Status,
@@ -21,10 +21,10 @@ from lanewright.engines.evidence import (
     from_hit,
     quotes,
 )
-from lanewright.engines.log import Hit, Log
+from lanewright.engines.log import Log, LogMatch
 from lanewright.engines.lora import by_effect
-from lanewright.engines.overtaking import Overtaking
-from lanewright.engines.vllm.slots import Slots
+from lanewright.engines.overtaking import PriorityResult
+from lanewright.engines.vllm.slots import SlotCount
 from lanewright.engines.vllm.values import value_bits
 
 _GIB = 1 << 30
@@ -41,8 +41,8 @@ _WHOLE_DEVICE = 0.9  # with its own margin and the driver's memory, an idle GPU 
 _CACHE_RECIPES = {"nvfp4_swa_fp8": ("nvfp4", "fp8"), "nvfp4_4over6_swa_fp8": ("nvfp4_4over6", "fp8")}
 
 
-def _config(evidence: Evidence, pattern: str) -> Hit | None:
-    """A field of the line in which the engine prints its resolved configuration."""
+def _config(evidence: Evidence, pattern: str) -> LogMatch | None:
+    """Find a field in the line where the engine prints its resolved configuration."""
     line = evidence.log.last(r"Initializing a V\d LLM engine .* with config:")
     return Log((line.line,)).first(pattern) if line else None
 
@@ -71,7 +71,7 @@ def _pool_bytes(evidence: Evidence) -> float | None:
     return float(hit["size"]) * _GIB if hit else None
 
 
-def _pool(evidence: Evidence) -> Pool | None:
+def _pool(evidence: Evidence) -> KvPool | None:
     logged = evidence.log.last(r"KV cache size: ([1-9][\d,]*) tokens")
     tokens = from_hit(logged, lambda count: int(count.replace(",", ""))) or _label(
         evidence, "kv_cache_size_tokens", int
@@ -81,7 +81,7 @@ def _pool(evidence: Evidence) -> Pool | None:
     kind = _cache_type(evidence)
     if kind and kind.observed == "auto":
         kind = from_hit(_config(evidence, r"\bdtype=torch\.(\w+)"), str)
-    return Pool(tokens.observed, _pool_bytes(evidence), value_bits(kind.observed) if kind else None, tokens.quotes[0])
+    return KvPool(tokens.observed, _pool_bytes(evidence), value_bits(kind.observed) if kind else None, tokens.quotes[0])
 
 
 def capacity(evidence: Evidence) -> Capacity:
@@ -119,7 +119,7 @@ def sequences(requested: int, evidence: Evidence) -> Reading | None:
         return reading
     if not evidence.fact("slots"):
         return None
-    slots = Slots(**evidence.fact("slots"))
+    slots = SlotCount(**evidence.fact("slots"))
     reading = Reading(slots.running, (slots.quote,))
     if slots.running > requested or (slots.settled and slots.running == requested):
         return reading
@@ -142,7 +142,7 @@ def prefix_caching(requested: bool, evidence: Evidence) -> Reading | None:
 
 
 def state_setting(label: str, neutral: str) -> Reader:
-    """A setting that matters only to a model with state-space layers."""
+    """Return the reader of a setting that matters only to a model with state-space layers."""
 
     def read(requested: str, evidence: Evidence) -> Reading | None:
         reading = _label(evidence, label)
@@ -174,13 +174,13 @@ def cache_type(requested: str, evidence: Evidence) -> Reading | None:
     return confirmed_by_pool(reading, evidence)
 
 
-def _speculative_config(evidence: Evidence) -> Hit | None:
+def _speculative_config(evidence: Evidence) -> LogMatch | None:
     fields = r"method='(?P<method>\w+)', model='?(?P<model>.*?)'?, num_spec_tokens=(?P<tokens>\d+)"
     return _config(evidence, rf"speculative_config=SpeculativeConfig\({fields}\)")
 
 
 def _family(method: str) -> str:
-    """The engine renames each model family's MTP method."""
+    """Return a method's name in the knob. The engine renames each model family's MTP method."""
     return "mtp" if method.endswith("_mtp") else {"draft_model": "draft"}.get(method, method)
 
 
@@ -221,11 +221,11 @@ def lookup_window(requested: int, evidence: Evidence) -> Reading | None:
     return _if_drafting(resolved("speculative_config", "prompt_lookup_max")(requested, evidence), evidence)
 
 
-def _size_list(evidence: Evidence, name: str) -> Hit | None:
+def _size_list(evidence: Evidence, name: str) -> LogMatch | None:
     return _config(evidence, rf"""['"]{name}['"]: ?\[([\d, ]*)\]""")
 
 
-def _numbers(hit: Hit | None) -> set[int]:
+def _numbers(hit: LogMatch | None) -> set[int]:
     return {int(number) for number in re.findall(r"\d+", hit[1])} if hit else set()
 
 
@@ -274,7 +274,7 @@ def scheduling_policy(requested: str, evidence: Evidence) -> Reading | None:
         return reading
     if evidence.fact("overtaking") is None:
         return reading.marked("unknown") if reading else None
-    tried = Overtaking(**evidence.fact("overtaking"))
+    tried = PriorityResult(**evidence.fact("overtaking"))
     if requested == "fcfs" and tried.works is not None:
         return Reading("priority" if tried.works else "fcfs", (tried.quote,))
     status: Status = "unknown" if tried.works is None else "proven" if tried.works else "inert"
@@ -286,7 +286,7 @@ def _with_pool(reading: Reading | None, evidence: Evidence) -> Reading | None:
     return replace(reading, quotes=(*reading.quotes, pool.quote)) if reading and pool else reading
 
 
-def _took_all_that_was_free(evidence: Evidence) -> Hit | None:
+def _took_all_that_was_free(evidence: Evidence) -> LogMatch | None:
     hit = evidence.log.last(_AFTER_WARMUP)
     if hit is None:
         return None

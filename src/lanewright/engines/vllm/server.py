@@ -98,8 +98,8 @@ async def gather(
     # A sleep copies all the weights into the host's memory, which is too dear for a knob that did not change.
     if knobs.get("sleep_mode") and "sleep_mode" in changed and "/server_info" in facts:
         progress.step("putting the twin to sleep and waking it")
-        await client.text("/sleep?level=1", {})
-        await client.text("/wake_up", {})
+        await sleep(client, discard=False)
+        await wake(client, discarded=False)
         facts["slept"] = True
     return facts
 
@@ -110,7 +110,7 @@ async def _usual_slots(client: Client, context: int | None) -> int:
 
 
 async def _metrics(client: Client) -> tuple[dict[str, float], dict[str, str]]:
-    """The engine's counters, each summed over its labels, and the labels of its cache configuration."""
+    """Return the engine's counters, each summed over its labels, and the labels of its cache configuration."""
     counters: dict[str, float] = {}
     cache_config: dict[str, str] = {}
     for sample in (await read_metrics(client)).samples:
@@ -132,3 +132,18 @@ async def score(client: Client, context: str, text: str) -> list[float]:
     start, tokens = len(await tokenize(client, context)), await tokenize(client, context + text)
     echoed = (await client.complete(tokens, 1, echo=True, logprobs=1)).tokens
     return [echoed[position].logprob if position < len(echoed) else math.nan for position in range(start, len(tokens))]
+
+
+async def sleep(client: Client, discard: bool) -> None:
+    await client.text(f"/sleep?level={2 if discard else 1}", {})
+
+
+async def wake(client: Client, discarded: bool) -> None:
+    if not discarded:
+        await client.text("/wake_up", {})
+        return
+    # Waking only gives the weights room again. Without a reload the engine answers, with noise.
+    await client.text("/wake_up?tags=weights", {})
+    await client.text("/collective_rpc", {"method": "reload_weights"})
+    await client.text("/wake_up?tags=kv_cache", {})
+    await client.text("/reset_prefix_cache", {})

@@ -17,7 +17,9 @@ _POLL_SECONDS = 0.02
 
 
 @dataclass(frozen=True)
-class Slots:
+class SlotCount:
+    """How many of the requests that were offered ran at once."""
+
     offered: int
     running: int  # the most at once, on any one data-parallel engine
     settled: bool  # it went on generating at that number while others waited
@@ -28,7 +30,7 @@ class Slots:
         return f"of {self.offered} requests at once, {RUNNING} reached {self.running}{rest}"
 
 
-async def count_slots(client: Client, expected: int, context: int | None) -> Slots | None:
+async def count_slots(client: Client, expected: int, context: int | None) -> SlotCount | None:
     """Return None if the engine has no gauges, has other work that they would count, or refuses the request."""
     idle = await read_metrics(client)
     engines = len(idle.values(RUNNING))
@@ -55,7 +57,7 @@ async def count_slots(client: Client, expected: int, context: int | None) -> Slo
     return slots
 
 
-async def _watch(client: Client, load: list[asyncio.Task[Completion]], offered: int, expected: int) -> Slots:
+async def _watch(client: Client, load: list[asyncio.Task[Completion]], offered: int, expected: int) -> SlotCount:
     most, generated_by_then = 0, 0.0
     while not any(task.done() for task in load) and most <= expected:
         metrics = await read_metrics(client)
@@ -64,6 +66,6 @@ async def _watch(client: Client, load: list[asyncio.Task[Completion]], offered: 
         if running > most:
             most, generated_by_then = running, generated
         elif running == most > 0 and queued and generated - generated_by_then >= _SETTLED_STEPS * most:
-            return Slots(offered, most, settled=True)
+            return SlotCount(offered, most, settled=True)
         await asyncio.sleep(_POLL_SECONDS)
-    return Slots(offered, most, settled=False)
+    return SlotCount(offered, most, settled=False)

@@ -18,7 +18,7 @@ _HUB_IS_PLACED = {"HF_HUB_CACHE", "HUGGINGFACE_HUB_CACHE", "XDG_CACHE_HOME", "HO
 
 
 def volume_name(run: DockerRun) -> str:
-    """One for each user, since one cannot write in the folders that another has made."""
+    """Return the cache volume's name. Each user has one, since none can write in another's folders."""
     users = [re.sub(r"\W", "-", user) for user in values_of(run.options, "--user")[-1:]]
     return "-".join(["lanewright-cache", *users])
 

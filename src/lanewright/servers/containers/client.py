@@ -18,7 +18,7 @@ from lanewright.redact import Redactor, inherited_env, secrets_in
 from lanewright.servers.containers.described import NETWORK
 from lanewright.servers.containers.docker_run import DockerRun, values_of
 from lanewright.servers.launch import ssh
-from lanewright.servers.launch.setup_commands import Output, run_errand
+from lanewright.servers.launch.setup_commands import CommandOutput, run_setup_command
 from lanewright.servers.processes.local import Command
 
 _ANSWER_SECONDS = 120
@@ -27,12 +27,16 @@ _PULL_SECONDS = 6 * 3600  # vLLM's image is over 10 GB
 
 @dataclass(frozen=True)
 class Image:
+    """What Docker says of an image that has been pulled."""
+
     id: str
     entrypoint: tuple[str, ...]
     env: dict[str, str]
 
 
 class Docker:
+    """The Docker client that runs a lane's container, here or over ssh."""
+
     def __init__(self, lane: Lane, run: DockerRun) -> None:
         self._lane, self._run = lane, run
         self._where = lane.where("build", "container" if lane.build.container else "launcher")
@@ -44,7 +48,7 @@ class Docker:
         command, host = [*self._run.program, *words], self._lane.twin.host
         return ssh.command(host, shlex.join(command)) if host else command
 
-    def ask(self, *words: str) -> Output:
+    def ask(self, *words: str) -> CommandOutput:
         """Raise if Docker cannot be reached. The text is the answer, or else the error."""
         argv = self._argv(*words)
         try:
@@ -56,7 +60,7 @@ class Docker:
                 capture_output=True,
                 errors="replace",
                 timeout=_ANSWER_SECONDS,
-                start_new_session=True,  # so sudo cannot ask for a password that a keeper could not give
+                start_new_session=True,  # so sudo cannot ask for a password that a watchdog could not give
             )
         except OSError as error:
             what = f"cannot run {argv[0]} ({error.strerror})"
@@ -64,12 +68,12 @@ class Docker:
         except subprocess.TimeoutExpired as error:
             what = f"Docker gave no answer in {_ANSWER_SECONDS} s"
             raise LanewrightError(what, where=self._where, remedy="make `docker ps` work") from error
-        answer = Output(done.returncode, done.stderr if done.returncode else done.stdout)
+        answer = CommandOutput(done.returncode, done.stderr if done.returncode else done.stdout)
         if done.returncode:
             self._raise_if_unreachable(answer)
         return answer
 
-    def _raise_if_unreachable(self, answer: Output) -> None:
+    def _raise_if_unreachable(self, answer: CommandOutput) -> None:
         if self._lane.twin.host and answer.exit_code == ssh.FAILED:
             raise ssh.unreachable(self._lane.twin.host, answer.last_line).at(self._lane.where("twin", "host"))
         if answer.last_line.startswith("sudo:"):
@@ -93,7 +97,7 @@ class Docker:
         name, platforms = self._run.image, values_of(self._run.options, "--platform")
         argv = self._argv("pull", *(f"--platform={platform}" for platform in platforms[-1:]), name)
         command = Command(argv, self._env, self._lane.folder, Redactor(secrets_in(self._lane.env, [])))
-        pulled = run_errand(command, progress, f"pulling {name}", _PULL_SECONDS)
+        pulled = run_setup_command(command, progress, f"pulling {name}", _PULL_SECONDS)
         if pulled.exit_code != 0:
             raise LanewrightError(
                 f"{name} is not here, and cannot be pulled ({pulled.last_line})",
@@ -103,7 +107,7 @@ class Docker:
         progress.note(f"pulled {name}")
 
     def refuse_if_remote(self) -> None:
-        """A daemon on another machine would publish the engine's port, and take its GPUs, over there."""
+        """Raise if the daemon is on another machine, where the engine's port and GPUs would be out of reach."""
         answer = self.ask("context", "inspect", "--format", "{{.Endpoints.docker.Host}}")
         host = urlsplit(answer.last_line).hostname if answer.exit_code == 0 else None
         if host not in (None, "localhost", "127.0.0.1", "::1"):

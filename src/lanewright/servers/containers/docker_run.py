@@ -20,6 +20,8 @@ _LONG |= {"-P": "--publish-all", "-q": "--quiet", "-u": "--user", "-v": "--volum
 
 @dataclass(frozen=True)
 class RunOption:
+    """One option of `docker run`."""
+
     flag: str  # its long spelling
     value: str
     words: tuple[str, ...]  # as written
@@ -41,6 +43,8 @@ def variables_of(options: Sequence[RunOption]) -> dict[str, str]:
 
 @dataclass(frozen=True)
 class DockerRun:
+    """A `docker run` command, in parts."""
+
     program: tuple[str, ...]  # all that stands before `run`, such as sudo docker
     options: tuple[RunOption, ...]
     image: str  # empty if the command ends before it

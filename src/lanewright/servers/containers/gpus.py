@@ -40,7 +40,7 @@ def _is_gpu_choice(each: RunOption) -> bool:
 
 
 def sees_every_card(run: DockerRun) -> bool:
-    """Whether it reaches cards through /dev, where only the variables inside it can choose between them."""
+    """Return whether it reaches cards through /dev, where only its own variables can choose between them."""
     has_files = any(_DEVICE_FILE.match(device) for device in values_of(run.options, "--device"))
     return has_files or any(value != "false" for value in values_of(run.options, "--privileged"))
 
@@ -93,6 +93,6 @@ def _gpu_options(run: DockerRun, gpus: str) -> list[RunOption]:
 
 
 def _with_every_render_node(options: Sequence[RunOption]) -> list[RunOption]:
-    """With only some of /dev/dri, the cards inside would not have the host's numbers."""
+    """Give it all of /dev/dri. With only some, the cards inside would not have the host's numbers."""
     kept = [each for each in options if not (each.flag == "--device" and each.value.startswith("/dev/dri/"))]
     return kept if len(kept) == len(options) else [*kept, option("--device", "/dev/dri")]

@@ -6,7 +6,7 @@ import re
 
 
 def image_version(image: str) -> str | None:
-    """Both engines' own images have it in their tags: server-cuda-b9222, v0.32.0."""
+    """Return the engine's version from an image's tag, such as server-cuda-b9222 or v0.32.0."""
     tag = image.partition("@")[0].rpartition("/")[2].partition(":")[2]
     found = re.search(r"(?:^|-)(?:b(\d{4,9})|v(\d{1,9}\.\d+\.\d+))(?:$|-)", tag)
     return (found[1] or found[2]) if found else None

@@ -14,6 +14,8 @@ from lanewright.servers.containers.docker_run import RunOption, option
 
 @dataclass(frozen=True)
 class Mount:
+    """A path in a container, and the host's path that it shows."""
+
     source: Path | None  # None for a volume, which only Docker can open
     target: Path
 
@@ -48,6 +50,8 @@ def _mount(each: RunOption) -> Mount:
 
 
 class Mounts:
+    """A container's mounts, which translate paths between it and the host."""
+
     def __init__(self, options: Sequence[RunOption]) -> None:
         found = [_mount(each) for each in options if each.flag in ("--volume", "--mount", "--tmpfs")]
         self._mounts = sorted(found, key=lambda mount: -len(mount.target.parts))  # the innermost hides the others

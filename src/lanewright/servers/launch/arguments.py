@@ -7,14 +7,14 @@ from collections.abc import Iterator, Mapping
 from difflib import get_close_matches
 from typing import Any
 
-from lanewright.engines.base import Build, Choices, Engine, Knob, Request
+from lanewright.engines.base import Build, Choices, Engine, Knob, KnobContext
 from lanewright.engines.flags import mentions, options, with_json_keys
 from lanewright.errors import LanewrightError
 from lanewright.lane import Lane
 
 
 def effective_knobs(lane: Lane, engine: Engine) -> dict[str, Any]:
-    """The lane's knobs and those that they imply, in the order of the engine's table."""
+    """Return the lane's knobs and those that they imply, in the order of the engine's table."""
     knobs = {}
     for name, value in lane.knobs.items():
         parent = engine.knobs[name].part_of
@@ -33,7 +33,7 @@ def effective_knobs(lane: Lane, engine: Engine) -> dict[str, Any]:
 def emit_knobs(lane: Lane, engine: Engine, build: Build, knobs: Mapping[str, Any]) -> dict[str, list[str]]:
     _refuse_reserved(lane, engine)
     refuse_unknown_values(lane, engine, build, knobs)
-    request = Request(knobs, lane.args, build.dialect)
+    request = KnobContext(knobs, lane.args, build.dialect)
     emitted = {name: engine.knobs[name].words(value, request) for name, value in knobs.items()}
     for name, words in emitted.items():
         _refuse_lacking(lane, engine.knobs[name], knobs[name], words, build)
@@ -42,7 +42,7 @@ def emit_knobs(lane: Lane, engine: Engine, build: Build, knobs: Mapping[str, Any
 
 
 def _unknown_values(engine: Engine, build: Build, knobs: Mapping[str, Any]) -> Iterator[tuple[str, Choices]]:
-    """The knobs whose value neither Lanewright nor the build's help has heard of."""
+    """Yield the knobs whose value neither Lanewright nor the build's help has heard of."""
     for name, value in knobs.items():
         choices = engine.knobs[name].choices
         if choices is None or choices.knows(value):
@@ -77,7 +77,7 @@ def refuse_unknown_values(lane: Lane, engine: Engine, build: Build, knobs: Mappi
 
 
 def doubtful_values(lane: Lane, engine: Engine, build: Build, knobs: Mapping[str, Any]) -> list[tuple[str, str]]:
-    """The place of each value that only the build's --help can confirm, and a warning."""
+    """Return the place of each value that only the build's --help can confirm, and a warning."""
     return [
         (
             lane.where("knobs", name),

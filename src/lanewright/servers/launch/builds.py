@@ -20,7 +20,7 @@ from lanewright.servers.containers.images import image_version
 from lanewright.servers.launch import launcher, ssh
 from lanewright.servers.launch.invocation import docker_run_of
 from lanewright.servers.launch.launch import Launch
-from lanewright.servers.launch.setup_commands import run_errand
+from lanewright.servers.launch.setup_commands import run_setup_command
 from lanewright.servers.processes.ports import free_port
 
 _HELP_SECONDS = 300  # vLLM imports torch first, in a container perhaps without compiled modules
@@ -77,7 +77,7 @@ def asked_dialect(launch: Launch, image: Image | None, progress: Progress) -> Di
         return Dialect.from_help(memo.read_text(encoding="utf-8"))
     command = replace(launch.command(free_port(), [launch.engine.help_flag]), stop_after_exit=False)
     try:
-        answer = run_errand(command, progress, f"asking {launch.build.label} for its flags", _HELP_SECONDS)
+        answer = run_setup_command(command, progress, f"asking {launch.build.label} for its flags", _HELP_SECONDS)
     except LanewrightError as error:
         raise error.at(lane.where("build")) from None
     if re.search(NO_DOCKER.pattern, answer.text):
@@ -91,7 +91,7 @@ def asked_dialect(launch: Launch, image: Image | None, progress: Progress) -> Di
 
 
 def _raise_if_it_cannot_start(lane: Lane, exit_code: int | None, said: str) -> None:
-    """Better now than after production has been stopped."""
+    """Raise if the engine cannot start at all, before production has been stopped for it."""
     if lane.twin.host and exit_code == ssh.FAILED:
         raise ssh.unreachable(lane.twin.host, said).at(lane.where("twin", "host"))
     if lane.runs_elsewhere and exit_code in (125, 126, 127):  # Docker's own errors, and a program that is not there

@@ -41,7 +41,9 @@ def on_host(lane: Lane, name: str) -> str | None:
 
 
 @dataclass
-class Files:
+class FileFinder:
+    """Finds a lane's models and files, and notes the mounts that a container needs for them."""
+
     lane: Lane
     engine: Engine
     find_model: FindModel

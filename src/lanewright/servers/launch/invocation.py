@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 import shlex
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 
 from lanewright.lane import Lane
 from lanewright.redact import holds_secret
@@ -13,19 +13,10 @@ from lanewright.servers.containers import described
 from lanewright.servers.containers.docker_run import DockerRun
 from lanewright.servers.containers.gpus import CHOOSING_VARIABLES, NVIDIA_VARIABLE, choosing_env
 from lanewright.servers.launch import launcher, ssh
+from lanewright.servers.processes.local import Command
 
 # A container's variables reach it through the Docker client's environment, except these, which would change the client.
 _AFFECTS_CLIENT = re.compile(r"PATH|HOME|USER|TMPDIR|(LD|DYLD|XDG|SSH|SSL|CONTAINERS?)_.*|.*_PROXY", re.IGNORECASE)
-
-
-@dataclass(frozen=True)
-class Invocation:
-    argv: Sequence[str]
-    env: Mapping[str, str] = field(default_factory=dict)  # on top of this process's
-    stop: str | None = None
-    repeat_stop: bool = False
-    stdin: str | None = None
-    container: Sequence[str] = ()
 
 
 def docker_run_of(lane: Lane) -> DockerRun | None:
@@ -55,8 +46,8 @@ def for_client(lane: Lane, env: Mapping[str, str]) -> dict[str, str]:
 
 def in_container(
     lane: Lane, run: DockerRun, port: int, env: Mapping[str, str], entrypoint: Sequence[str] | None
-) -> Invocation:
-    """`port` is this machine's, and names the container."""
+) -> Command:
+    """Return the command that runs a container. `port` is this machine's, and names the container."""
     by_name = for_client(lane, env)
     variables = [name if name in by_name else f"{name}={value}" for name, value in env.items()]
     stop, run = described.stop_command(run, port), described.named(run, port, variables, entrypoint)
@@ -64,30 +55,30 @@ def in_container(
         run = replace(run, program=("sudo", f"--preserve-env={','.join(by_name)}", *run.program[1:]))
     if host := lane.twin.host:
         argv = ssh.command(host, ssh.supervised(run.words, stop), port)
-        return Invocation(argv, stop=shlex.join(ssh.command(host, stop)), stdin=ssh.exports(by_name))
-    return Invocation(
-        run.words, by_name, stop, repeat_stop=True, container=[*run.program, described.container_name(port)]
+        return Command(argv, stop=shlex.join(ssh.command(host, stop)), stdin=ssh.exports(by_name))
+    return Command(
+        run.words, by_name, stop=stop, repeat_stop=True, container=[*run.program, described.container_name(port)]
     )
 
 
-def as_process(lane: Lane, words: Sequence[str], env: Mapping[str, str], port: int | None = None) -> Invocation:
-    """Over ssh, `port` is forwarded to the engine's."""
+def as_process(lane: Lane, words: Sequence[str], env: Mapping[str, str], port: int | None = None) -> Command:
+    """Return the command that runs a process, here or over ssh, which forwards `port` to the engine's."""
     if host := lane.twin.host:
         remote = ssh.supervised(words, port=None if port is None else ssh.remote_port(port))
-        return Invocation(ssh.command(host, remote, port), stdin=ssh.exports(env))
-    return Invocation(words, env)
+        return Command(ssh.command(host, remote, port), stdin=ssh.exports(env))
+    return Command(words, env)
 
 
 def by_launcher(
     lane: Lane, port: int, model: str, args: Sequence[str], env: Mapping[str, str], key_variable: str
-) -> Invocation:
+) -> Command:
     by_name = for_client(lane, env)
     inline = [name for name in env if name not in by_name]
     argv = launcher.start_command(lane, port, model, args, env, key_variable, inline)
     stop = launcher.stop_command(lane, port)
     if launcher.is_ssh(lane):
-        return Invocation(ssh.with_supervisor(argv), stop=stop, stdin=ssh.exports(by_name))
-    return Invocation(argv, by_name, stop, repeat_stop=launcher.stops_container(lane))
+        return Command(ssh.with_supervisor(argv), stop=stop, stdin=ssh.exports(by_name))
+    return Command(argv, by_name, stop=stop, repeat_stop=launcher.stops_container(lane))
 
 
 def engine_port(lane: Lane, port: int) -> int:
@@ -96,7 +87,7 @@ def engine_port(lane: Lane, port: int) -> int:
 
 
 def is_private(lane: Lane) -> bool:
-    """Whether the engine's port is closed to other machines, and to containers that are not Lanewright's."""
+    """Return whether the engine's port is closed to other machines, and to containers that are not Lanewright's."""
     if container := lane.build.container:
         return container.network in (None, "host")
     return launcher.is_private(lane) if lane.build.launcher else True

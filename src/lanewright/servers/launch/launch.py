@@ -9,8 +9,8 @@ from functools import cached_property
 from typing import Any
 
 from lanewright.config.document import read_bytes
-from lanewright.engines.base import Build, Engine, Request
-from lanewright.engines.flags import last_value
+from lanewright.engines.base import Build, Engine, KnobContext
+from lanewright.engines.flags import last_value, options
 from lanewright.lane import Lane
 from lanewright.models.resolve import Model
 from lanewright.redact import Redactor, inherited_env, masked_env, secrets_in
@@ -21,7 +21,6 @@ from lanewright.servers.containers.gpus import on_device
 from lanewright.servers.containers.mounts import Mounts, mount_option
 from lanewright.servers.launch import invocation, launcher
 from lanewright.servers.launch.arguments import doubtful_values
-from lanewright.servers.launch.invocation import Invocation
 from lanewright.servers.processes.local import Command
 
 
@@ -39,6 +38,8 @@ def lane_redactor(*lanes: Lane) -> Redactor:
 
 @dataclass(frozen=True)
 class Launch:
+    """A lane with its build, model and flags resolved: all that is needed to start its engine."""
+
     lane: Lane
     engine: Engine
     build: Build
@@ -59,8 +60,8 @@ class Launch:
         return Redactor([*lane_redactor(self.lane).secrets, *filter(None, [self.key])])
 
     @property
-    def _request(self) -> Request:
-        return Request(self.knobs, self.lane.args, self.build.dialect)
+    def _knob_context(self) -> KnobContext:
+        return KnobContext(self.knobs, self.lane.args, self.build.dialect)
 
     @property
     def is_private(self) -> bool:
@@ -110,11 +111,11 @@ class Launch:
 
     @property
     def flags(self) -> list[str]:
-        """All but the model and the address."""
+        """The engine's flags, without the model and the address."""
         once_each = dict.fromkeys(tuple(words) for words in self.emitted.values())  # knobs may share a flag
         knobs = [word for words in once_each for word in words]
         args = [self.file_args.get(word, word) for word in self.engine.verbose_args(self.lane.args)]
-        return [*knobs, *self.engine.evidence_words(self.lane, self._request), *args, *self.companions]
+        return [*knobs, *self.engine.evidence_words(self.lane, self._knob_context), *args, *self.companions]
 
     @property
     def container(self) -> DockerRun:
@@ -124,7 +125,7 @@ class Launch:
         caches = cache_options(run, {**self.image_env, **self.env}, self.engine.cache_variables)
         return replace(run, options=(*run.options, *caches))
 
-    def _invocation(self, port: int, args: list[str] | None) -> Invocation:
+    def _invocation(self, port: int, args: list[str] | None) -> Command:
         lane, args = self.lane, self.flags if args is None else args
         model = self.engine.model_words(self.model.argument, self.build)
         if chosen := lane.build.launcher:
@@ -142,26 +143,20 @@ class Launch:
         return list(self._invocation(port, args).argv)
 
     def command(self, port: int, args: list[str] | None = None) -> Command:
-        """`args`, if given, take the place of every flag that the lane would pass."""
+        """Return the command that starts the engine. `args` replace every flag that the lane would pass."""
         return self.as_command(self._invocation(port, args))
 
-    def as_command(self, call: Invocation) -> Command:
+    def as_command(self, call: Command) -> Command:
+        """Give a command the lane's folder and secrets, and what it may inherit of this process's variables."""
         stray = self.engine.setting_variables
         inherited = {name: value for name, value in inherited_env().items() if not (stray and name.startswith(stray))}
-        env, folder = inherited | dict(call.env), self.lane.folder
-        return Command(
-            call.argv,
-            env,
-            folder,
-            self.redactor,
-            call.stop,
-            repeat_stop=call.repeat_stop,
-            stdin=call.stdin,
-            container=call.container,
-        )
+        return replace(call, env=inherited | dict(call.env), cwd=self.lane.folder, redactor=self.redactor)
 
     def hazards(self) -> list[str]:
-        found = list(self.engine.known_issues(self._request, self.model.facts))
+        found = list(self.engine.known_issues(self._knob_context, self.model.facts))
+        kept = options(self.engine.verbose_args(self.lane.args))
+        for flag in sorted({option.flag for option in options(self.lane.args)} - {option.flag for option in kept}):
+            found.append(("args", f"{flag} is left out, since it would hide the evidence that proofs read"))
         asked, most = self.knobs.get("max_context", 0), self.model.facts.context
         if most and asked > most:
             found.append(
@@ -179,7 +174,7 @@ class Launch:
         return [f"{where}: {text}" for where, text in placed]
 
     def describe(self, port: int) -> dict[str, Any]:
-        """As JSON, with secrets masked."""
+        """Return the launch as JSON, with secrets masked."""
         described: dict[str, Any] = self.redactor.data(
             {
                 "argv": self.argv(port),

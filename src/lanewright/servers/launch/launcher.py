@@ -74,19 +74,19 @@ def docker_run(lane: Lane) -> DockerRun | None:
 
 
 def sets_gpus_itself(lane: Lane) -> bool:
-    """Whether twin.device goes into Docker's options, and not into variables."""
+    """Return whether twin.device goes into Docker's options, and not into variables."""
     return parse_docker_run(start_words(lane)) is not None
 
 
 def drops(lane: Lane, variable: str) -> bool:
-    """Whether a variable that is set on the launcher would not reach its engine."""
+    """Return whether a variable that is set on the launcher would not reach its engine."""
     rest = _after_ssh(lane)
     isolates = _CONTAINERS.search(rest) or _OTHER_HOPS.search(rest)
     return bool(isolates) and not re.search(rf"\{{env(_names)?\}}|\b{variable}\b", rest)
 
 
 def is_private(lane: Lane) -> bool:
-    """Whether the engine can be shown to listen on a loopback address and nowhere else."""
+    """Return whether the engine can be shown to listen on a loopback address and nowhere else."""
     rest, run = _after_ssh(lane), docker_run(lane)
     hosts = re.findall(r"--host[ =]+['\"]?([^\s'\"]+)", rest) or (["127.0.0.1"] if _needs_loopback(lane) else [])
     return (
@@ -97,7 +97,7 @@ def is_private(lane: Lane) -> bool:
 
 
 def _needs_loopback(lane: Lane) -> bool:
-    """With no --host, vLLM listens on every interface, although the engine is only asked on loopback."""
+    """Return whether to add --host: without it, vLLM listens on every interface."""
     rest = _after_ssh(lane)
     forwarded = not is_ssh(lane) or re.search(r":(127\.0\.0\.1|localhost):\{port\}", " ".join(start_words(lane)))
     direct = re.search(r"\bvllm(\s+serve|\.entrypoints)", rest) and not (
@@ -128,13 +128,13 @@ def check_launcher(lane: Lane) -> None:
 
 
 def _env_by_name(lane: Lane) -> bool:
-    """Whether {env} is given to Docker's --env, which takes a variable that has no value from its own environment."""
+    """Return whether {env} is given to Docker's --env, which takes a bare name's value from its environment."""
     rest = _after_ssh(lane)
     return starts_container(lane) and not _OTHER_HOPS.search(rest) and bool(re.search(r"(--env=|-e=?)\{env\}", rest))
 
 
 def _env_is_inherited(lane: Lane) -> bool:
-    """Whether {env} is given to an `env` that has the variables anyway."""
+    """Return whether {env} is given to an `env` that has the variables anyway."""
     before, found, _ = _after_ssh(lane).partition("env {env}")
     return bool(found) and not (_CONTAINERS.search(before) or _OTHER_HOPS.search(before))
 
@@ -171,7 +171,7 @@ def start_command(
     over_ssh = is_ssh(lane)  # ssh joins its words and gives them to the remote shell
 
     def repeated(word: str, quote: bool) -> list[str]:
-        """A word is repeated for each value, so that --env={env_names} gives one flag per variable."""
+        """Repeat a word for each value, so that --env={env_names} gives one flag per variable."""
         choices = [
             [shlex.quote(value) if quote else value for value in values[piece]] if index % 2 else [piece]
             for index, piece in enumerate(_PLACEHOLDER.split(word))

@@ -14,7 +14,7 @@ from lanewright.servers.containers.docker_run import option, values_of
 from lanewright.servers.containers.gpus import on_device
 from lanewright.servers.launch import invocation
 from lanewright.servers.launch.launch import Launch
-from lanewright.servers.launch.setup_commands import run_errand
+from lanewright.servers.launch.setup_commands import run_setup_command
 from lanewright.servers.processes.ports import free_port
 
 _FETCH_SECONDS = 24 * 3600
@@ -43,7 +43,7 @@ _BESIDE_THE_ENGINE = 'exec "$(dirname "$(command -v "$0")")/python3" "$@"'
 
 
 def open_cache(launch: Launch, docker: Docker, progress: Progress) -> None:
-    """A new volume belongs to root, and the engine may run as someone else."""
+    """Make the cache volume writable. A new one belongs to root, and the engine may run as someone else."""
     run = launch.container
     volume = f"{caches.volume_name(run)}:{caches.FOLDER}"
     if volume in values_of(run.options, "--volume") and not docker.has_volume(caches.volume_name(run)):
@@ -51,7 +51,7 @@ def open_cache(launch: Launch, docker: Docker, progress: Progress) -> None:
         call = invocation.in_container(
             launch.lane, replace(run, options=options), free_port(), {}, ["chmod", "1777", caches.FOLDER]
         )
-        run_errand(launch.as_command(call), progress, "making a volume for the engine's caches", 600)
+        run_setup_command(launch.as_command(call), progress, "making a volume for the engine's caches", 600)
 
 
 def prefetch(launch: Launch, progress: Progress) -> None:
@@ -75,7 +75,7 @@ def _fetch(launch: Launch, repo: str, words: list[str], progress: Progress) -> N
             lane, ["sh", "-c", _BESIDE_THE_ENGINE, launch.build.command[0], *words], launch.env
         )
     command = replace(launch.as_command(call), stop_after_exit=False)
-    fetched = run_errand(command, progress, f"fetching {repo}", _FETCH_SECONDS)
+    fetched = run_setup_command(command, progress, f"fetching {repo}", _FETCH_SECONDS)
     # An entrypoint of the user's own may put the model in place, or say where it is.
     if fetched.exit_code == _NOT_FETCHED and not (
         container and container.entrypoint and " " in "".join(container.entrypoint)

@@ -20,13 +20,13 @@ from lanewright.progress import Progress
 from lanewright.servers.containers.described import described_run
 from lanewright.servers.launch import builds, launcher
 from lanewright.servers.launch.arguments import effective_knobs, emit_knobs
-from lanewright.servers.launch.files import Files, FindFile, FindModel, on_host
+from lanewright.servers.launch.files import FileFinder, FindFile, FindModel, on_host
 from lanewright.servers.launch.launch import Launch
 from lanewright.servers.launch.prefetch import open_cache, prefetch
 
 
 def expected_launch(lane: Lane) -> tuple[Launch, list[str]]:
-    """Starts and downloads nothing. A missing file is only a warning, since the lane may be meant for elsewhere."""
+    """Return the launch and warnings, fetching nothing. A file may be missing: the lane may run elsewhere."""
     warnings = []
 
     def expected(source: Source, where: str) -> Model:
@@ -95,7 +95,7 @@ def prepare_launch(lane: Lane, progress: Progress, beside: Launch | None = None)
 
 
 def launch_at_hand(lane: Lane, progress: Progress) -> Launch:
-    """With the digests of whatever is on the disk already. Starts and downloads nothing, so it is not for running."""
+    """Return the launch with the digests of what is on the disk. It fetches nothing, so it is not for running."""
 
     def found(source: Source, _: str) -> Model:
         expected = expected_model(source)
@@ -134,12 +134,12 @@ def _ask_for_one_build(first: Lane, second: Lane) -> bool:
 
 
 def _downloads(launch: Launch) -> object:
-    """All that decides which weights the engine fetches."""
+    """Return all that decides which weights the engine fetches."""
     return launch.model, launch.digests, launch.lane.args, launch.lane.env
 
 
 def _changed_knobs(candidate: Launch, baseline: Launch) -> list[str]:
-    """On another build, any knob may take effect differently."""
+    """Return the knobs that the candidate must prove. On another build, that is all of them."""
     same_build = candidate.lane.build == baseline.lane.build
     return [name for name, value in candidate.knobs.items() if not same_build or baseline.knobs.get(name) != value]
 
@@ -152,7 +152,7 @@ def _launch(
     find_file: FindFile,
     fetching: Progress | None = None,
 ) -> Launch:
-    knobs, files = effective_knobs(lane, engine), Files(lane, engine, find_model, find_file)
+    knobs, files = effective_knobs(lane, engine), FileFinder(lane, engine, find_model, find_file)
     digests: dict[str, list[str]] = {}
 
     def resolved(name: str, value: Any) -> Any:

@@ -15,7 +15,9 @@ _TAIL_BYTES = 400
 
 
 @dataclass(frozen=True)
-class Output:
+class CommandOutput:
+    """What a command printed, and how it ended."""
+
     exit_code: int | None  # None if it ran out of time
     text: str
 
@@ -25,8 +27,8 @@ class Output:
         return next((line[:300] for line in reversed(lines) if line and "--help" not in line), "")
 
 
-def run_errand(command: Command, progress: Progress, doing: str, seconds: float) -> Output:
-    """Run it under a keeper, so that nothing of it outlives this process. Progress shows the end of its output."""
+def run_setup_command(command: Command, progress: Progress, doing: str, seconds: float) -> CommandOutput:
+    """Run it under a watchdog, so that nothing of it outlives this process. Progress shows the end of its output."""
     with tempfile.TemporaryDirectory() as folder:
         process, started = OwnedProcess(command, Path(folder) / "output"), time.monotonic()
         try:
@@ -35,11 +37,11 @@ def run_errand(command: Command, progress: Progress, doing: str, seconds: float)
                 time.sleep(min(1, 0.02 + waited / 20))
         finally:
             ending = process.stop()
-        return Output(ending.exit_code, process.log.read_text(encoding="utf-8"))
+        return CommandOutput(ending.exit_code, process.log.read_text(encoding="utf-8"))
 
 
 def _latest(log: Path) -> str:
     with log.open("rb") as stream:
         stream.seek(max(0, log.stat().st_size - _TAIL_BYTES))
-        line = Output(None, stream.read().decode(errors="replace")).last_line
+        line = CommandOutput(None, stream.read().decode(errors="replace")).last_line
     return f" ({line[:80]})" if line else ""

@@ -37,7 +37,7 @@ def unreachable(host: str, said: str) -> LanewrightError:
 
 
 def remote_port(port: int) -> int:
-    """Never the local port, since the other machine may be this one under another user."""
+    """Return the engine's port on the other host. It differs, since that may be this machine under another user."""
     return _REMOTE_PORTS[port % len(_REMOTE_PORTS)]
 
 

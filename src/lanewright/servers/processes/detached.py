@@ -1,19 +1,20 @@
 """Engines that outlive the process that started them, so that a supervisor can return and adopt them.
 
-Each has a folder, which its keeper holds locked for as long as it lives. A process id can be reused and a start time
-moves with the clock, but a locked folder means that the id written in it is still that keeper's.
+Each has a folder, which its watchdog holds locked for as long as it lives. A process id can be reused and a start time
+moves with the clock, but a locked folder means that the id written in it is still that watchdog's.
 """
 
 from __future__ import annotations
 
 import asyncio
-import fcntl
 import json
 import os
 import secrets
 import shutil
 import signal
+import stat
 import subprocess
+import time
 from collections.abc import Mapping
 from contextlib import suppress
 from datetime import UTC, datetime
@@ -23,57 +24,52 @@ from typing import Any
 import psutil
 
 from lanewright.errors import LanewrightError
-from lanewright.files import try_lock, write_atomically
+from lanewright.files import lock, try_lock, write_atomically
 from lanewright.redact import MASK
 from lanewright.servers.processes.base import Ending
-from lanewright.servers.processes.local import KEEPER, Command, tree_total
-from lanewright.servers.processes.orphans import end_orphans
-from lanewright.servers.processes.watchdog import STOP_COMMAND_SECONDS
+from lanewright.servers.processes.local import Command, start_watchdog, tree_total
+from lanewright.servers.processes.watchdog import STOP_COMMAND_SECONDS, living
 
 FORMAT_VERSION = 1
 
 
 class DetachedProcess:
-    def __init__(self, folder: Path, notes: dict[str, Any], keeper: subprocess.Popen[bytes] | None = None) -> None:
+    """A production engine, which outlives the command that started it."""
+
+    def __init__(self, folder: Path, notes: dict[str, Any], watchdog: subprocess.Popen[bytes] | None = None) -> None:
         self.folder = folder
         self.notes = notes
         self.log = folder / "engine.log"
-        self._keeper = keeper
+        self._watchdog = watchdog
         self._on_disk = json.dumps(notes)
 
     @classmethod
     def start(cls, command: Command, parent: Path, notes: Mapping[str, Any]) -> DetachedProcess:
-        """The keeper gets its order only once it is on record, so no kill can leave an engine that nobody knows of."""
+        """Start an engine. Its watchdog is recorded first, so no kill can leave an engine that nobody knows of."""
         now = datetime.now(UTC)
         folder = parent / f"{now:%Y%m%d-%H%M%S-%f}-{secrets.token_hex(2)}"
         folder.mkdir(parents=True, mode=0o700)
         try:
             return cls._start_in(folder, now, command, notes)
-        except OSError:  # such as a full disk; the keeper has no order, and ends
+        except OSError:  # such as a full disk; the watchdog has no order, and ends
             shutil.rmtree(folder, ignore_errors=True)
             raise
 
     @classmethod
     def _start_in(cls, folder: Path, now: datetime, command: Command, notes: Mapping[str, Any]) -> DetachedProcess:
-        lock = os.open(folder, os.O_RDONLY)
-        try:
-            fcntl.flock(lock, fcntl.LOCK_EX)
-            with (folder / "reports").open("wb") as reports:
-                streams: dict[str, Any] = {"stdin": subprocess.PIPE, "stdout": reports, "stderr": subprocess.DEVNULL}
-                keeper = subprocess.Popen(KEEPER, pass_fds=[lock], start_new_session=True, **streams)
-        finally:
-            os.close(lock)
-        assert keeper.stdin
-        with keeper.stdin:
-            process = cls(folder, {"version": FORMAT_VERSION, "keeper": keeper.pid, **notes}, keeper)
+        with lock(folder) as held, (folder / "reports").open("wb") as reports:
+            watchdog = start_watchdog(reports, hold=[held])
+        assert watchdog.stdin
+        with watchdog.stdin:
+            process = cls(folder, {"version": FORMAT_VERSION, "keeper": watchdog.pid, **notes}, watchdog)
             process.log.touch(0o600)
             stop = command.stop and command.redactor.text(command.stop)
             process.note(started=now.isoformat(timespec="seconds"), stop=stop, cwd=str(command.cwd))
-            keeper.stdin.write(json.dumps(command.order(process.log) | {"detached": True}).encode() + b"\n")
+            watchdog.stdin.write(json.dumps(command.order(process.log) | {"detached": True}).encode() + b"\n")
         return process
 
     def note(self, **fields: Any) -> None:
-        """Writes nothing if nothing changes, so that an engine can be adopted on a full disk."""
+        """Record fields. Nothing is written if nothing changes, so that an engine can be adopted on a full disk."""
         self.notes |= fields
         if (text := json.dumps(self.notes)) != self._on_disk:
             write_atomically(self.folder / "engine.json", text)
@@ -82,11 +78,11 @@ class DetachedProcess:
     @property
     def alive(self) -> bool:
         """True until every process of the engine has ended."""
-        if self._keeper:
-            return self._keeper.poll() is None
+        if self._watchdog:
+            return self._watchdog.poll() is None
         try:
-            with try_lock(self.folder, shared=True) as lock:
-                return lock is None
+            with try_lock(self.folder, shared=True) as held:
+                return held is None
         except FileNotFoundError:
             return False
 
@@ -114,16 +110,16 @@ class DetachedProcess:
                 os.kill(self.notes["keeper"], signal.SIGCONT)  # it may have been suspended along with its engine
 
     async def stop(self) -> Ending:
-        """Returns when every process of the engine has ended."""
+        """Stop the engine, and return when all its processes have ended."""
         self.begin_stopping()
         while self.alive:
             await asyncio.sleep(0.02)
         said = self.reports()
-        killed = "started" in said and "exit_code" not in said  # the keeper was
+        killed = "started" in said and "exit_code" not in said  # the watchdog was
         if not self.notes.get("ended"):
             error = await asyncio.to_thread(self._run_stop_command) if killed else said.get("stop_error")
             if "session" in said:
-                await asyncio.to_thread(end_orphans, said["session"], said["pipe"])
+                await asyncio.to_thread(_end_orphans, said["session"], said["pipe"])
             with suppress(OSError):
                 self.note(ended=True, stop_error=error)
         return Ending(-signal.SIGKILL if killed else said.get("exit_code"), self.notes.get("stop_error"))
@@ -144,7 +140,7 @@ class DetachedProcess:
 
 
 def detached_in(parent: Path) -> list[DetachedProcess]:
-    """Living or not, oldest first."""
+    """Return the engines recorded in a folder, living or not, oldest first."""
     found = []
     for file in sorted(parent.glob("*/engine.json")):
         with suppress(FileNotFoundError, ValueError):  # a power cut may leave it empty, and no process
@@ -154,3 +150,38 @@ def detached_in(parent: Path) -> list[DetachedProcess]:
                     "a newer Lanewright started this engine", where=str(file), remedy="upgrade Lanewright"
                 )
     return found
+
+
+def _end_orphans(session: int, pipe: int) -> None:
+    """End the workers that an engine leaves when its watchdog is killed. The kernel ends only the engine itself.
+
+    A session's number can be used again, so it counts only if a member still writes to the engine's own pipe.
+    """
+    members = _members(session)
+    if not any(_writes_to(member, pipe) for member in members):
+        return
+    deadline = time.monotonic() + STOP_COMMAND_SECONDS
+    while members and time.monotonic() < deadline:
+        for member in members:
+            with suppress(psutil.Error):
+                member.kill()
+        time.sleep(0.01)
+        members = _members(session)
+
+
+def _members(session: int) -> list[psutil.Process]:
+    members = []
+    for pid in psutil.pids():
+        with suppress(OSError, psutil.Error):
+            if os.getsid(pid) == session:
+                members.append(psutil.Process(pid))
+    return living(members)
+
+
+def _writes_to(process: psutil.Process, pipe: int) -> bool:
+    for descriptor in (1, 2):
+        with suppress(OSError):
+            found = Path(f"/proc/{process.pid}/fd/{descriptor}").stat()
+            if stat.S_ISFIFO(found.st_mode) and found.st_ino == pipe:
+                return True
+    return False

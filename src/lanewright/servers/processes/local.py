@@ -1,4 +1,4 @@
-"""Engines as processes of this machine, each owned by a keeper."""
+"""Engines as processes of this machine, each owned by a watchdog."""
 
 from __future__ import annotations
 
@@ -7,10 +7,10 @@ import subprocess
 import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 import psutil
 
@@ -20,15 +20,15 @@ from lanewright.progress import Progress
 from lanewright.redact import Redactor
 from lanewright.servers.processes.base import Ending
 
-KEEPER = (sys.executable, "-P", "-m", "lanewright.servers.processes.watchdog")
-
 
 @dataclass(frozen=True)
 class Command:
+    """A program for a watchdog to run, and how to stop it."""
+
     argv: Sequence[str]
-    env: Mapping[str, str]
-    cwd: Path
-    redactor: Redactor
+    env: Mapping[str, str] = field(default_factory=dict)
+    cwd: Path = Path()
+    redactor: Redactor = field(default_factory=lambda: Redactor(()))
     stop: str | None = None
     stop_after_exit: bool = True  # a launcher that has ended may have left its engine running
     repeat_stop: bool = False  # until it exits: `docker run` may still be making the container that is to be stopped
@@ -36,18 +36,10 @@ class Command:
     container: Sequence[str] = ()  # the Docker client and the name of a container on this machine, if it runs one
 
     def order(self, log: Path) -> dict[str, Any]:
-        """What a keeper is told."""
-        return {
-            "argv": list(self.argv),
-            "env": dict(self.env),
-            "cwd": str(self.cwd),
-            "stop": self.stop,
-            "stop_after_exit": self.stop_after_exit,
-            "repeat_stop": self.repeat_stop,
-            "stdin": self.stdin,
-            "log": str(log),
-            "secrets": self.redactor.secrets,
-        }
+        """Return the command as a watchdog reads it."""
+        as_json = {"argv": list(self.argv), "env": dict(self.env), "cwd": str(self.cwd), "log": str(log)}
+        as_they_are = {name: getattr(self, name) for name in ("stop", "stop_after_exit", "repeat_stop", "stdin")}
+        return as_json | as_they_are | {"secrets": self.redactor.secrets}
 
 
 def tree_total(parent: int, amount: Callable[[psutil.Process], float]) -> float:
@@ -69,30 +61,30 @@ def container_parent(container: Sequence[str]) -> int | None:
     return None
 
 
-class _Keeper:
+def start_watchdog(reports: int | IO[bytes], hold: Sequence[int]) -> subprocess.Popen[bytes]:
+    """Start a watchdog. `hold` are descriptors, such as locks, that must stay open until it has cleaned up."""
+    argv = (sys.executable, "-P", "-m", "lanewright.servers.processes.watchdog")
+    return subprocess.Popen(
+        argv, stdin=subprocess.PIPE, stdout=reports, stderr=subprocess.DEVNULL, pass_fds=hold, start_new_session=True
+    )
+
+
+class _Watchdog:
     def __init__(self, order: Mapping[str, Any], hold: Sequence[int]) -> None:
-        """`hold` are descriptors, such as locks, that must stay open until the keeper has cleaned up."""
-        self.process = subprocess.Popen(
-            KEEPER,
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.DEVNULL,
-            pass_fds=hold,
-            start_new_session=True,
-        )
+        self.process = start_watchdog(subprocess.PIPE, hold)
         assert self.process.stdin and self.process.stdout
-        self.leash, self._reports = self.process.stdin, self.process.stdout
+        self.pipe, self._reports = self.process.stdin, self.process.stdout
         self.said: dict[str, Any] = {}
-        self.leash.write(json.dumps(order).encode() + b"\n")
-        self.leash.flush()
+        self.pipe.write(json.dumps(order).encode() + b"\n")
+        self.pipe.flush()
 
     def first_error(self) -> str | None:
-        error: str | None = json.loads(self._reports.readline() or '{"error": "its keeper ended early"}').get("error")
+        error: str | None = json.loads(self._reports.readline() or '{"error": "its watchdog ended early"}').get("error")
         return error
 
     def release(self) -> dict[str, Any]:
         """Have it clean up, wait for that, and return all that it reported."""
-        self.leash.close()
+        self.pipe.close()
         if not self._reports.closed:
             with self._reports:
                 for line in self._reports:
@@ -107,30 +99,30 @@ class OwnedProcess:
     def __init__(self, command: Command, log: Path, hold: Sequence[int] = ()) -> None:
         self.log, self._container = log, command.container
         log.touch()
-        self._keeper = _Keeper(command.order(log), hold)
-        if error := self._keeper.first_error():
-            self._keeper.release()
+        self._watchdog = _Watchdog(command.order(log), hold)
+        if error := self._watchdog.first_error():
+            self._watchdog.release()
             raise LanewrightError(error, remedy="check the lane's build section")
 
     @property
     def alive(self) -> bool:
-        return self._keeper.process.poll() is None
+        return self._watchdog.process.poll() is None
 
     @cached_property
     def _parent(self) -> int:
-        """Of the engine's processes. Those of a container are not the keeper's, and exist once the engine answers."""
-        return (container_parent(self._container) if self._container else None) or self._keeper.process.pid
+        """The parent of the engine's processes. A container's are not the watchdog's, and exist once it answers."""
+        return (container_parent(self._container) if self._container else None) or self._watchdog.process.pid
 
     def memory(self) -> int:
-        """Resident bytes of the whole tree."""
+        """Return the resident bytes of the whole tree."""
         return int(tree_total(self._parent, lambda process: process.memory_info().rss))
 
     def cpu_seconds(self) -> float:
         return tree_total(self._parent, lambda process: sum(process.cpu_times()[:2]))
 
     def stop(self) -> Ending:
-        """Returns when every process of the tree has ended."""
-        said = self._keeper.release()
+        """Stop the engine, and return when all its processes have ended."""
+        said = self._watchdog.release()
         if problem := said.pop("log_error", None):
             raise LanewrightError(
                 f"cannot write the engine's log ({problem})",
@@ -146,7 +138,7 @@ def production_window(
 ) -> Iterator[tuple[int, ...]]:
     """Stop production, and start it again afterwards.
 
-    Yields what each twin's keeper must hold. It includes the window's own leash, so that after a SIGKILL production
+    Yields what each twin's watchdog must hold. It includes the window's own pipe, so that after a SIGKILL production
     starts only once the last twin has left the device.
     """
     production = lane.twin.production
@@ -155,18 +147,18 @@ def production_window(
         return
     progress.note("stopping production")
     order = production.model_dump() | {"cwd": str(lane.folder), "env": dict(env), "secrets": redactor.secrets}
-    keeper = _Keeper(order, hold)
+    watchdog = _Watchdog(order, hold)
     try:
-        if error := keeper.first_error():
+        if error := watchdog.first_error():
             raise LanewrightError(
                 f"the command that stops production failed ({error})",
                 where=lane.where("twin", "production", "stop"),
                 remedy="mend it; the start command was run, and no twin was booted",
             )
-        yield (*hold, keeper.leash.fileno())
+        yield (*hold, watchdog.pipe.fileno())
     finally:
         progress.note("starting production again")
-        if error := keeper.release().get("start_error", "its keeper was killed"):
+        if error := watchdog.release().get("start_error", "its watchdog was killed"):
             raise LanewrightError(
                 f"PRODUCTION MAY BE DOWN: the command that starts it failed ({error})",
                 where=lane.where("twin", "production", "start"),

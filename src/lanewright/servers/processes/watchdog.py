@@ -3,7 +3,7 @@
 It reads one JSON order from standard input, and then waits for that pipe to close. The kernel closes it even after a
 SIGKILL. It runs in a session of its own, so a signal to Lanewright's process group does not reach it.
 
-A detached order is for production: the keeper then ignores the pipe, and ends its engine only on SIGTERM.
+A detached order is for production: the watchdog then ignores the pipe, and ends its engine only on SIGTERM.
 """
 
 from __future__ import annotations
@@ -88,7 +88,7 @@ def _copy_log(source: IO[bytes], path: str, redactor: Redactor) -> None:
 
 
 def _copy_rotating(source: IO[bytes], path: str, redactor: Redactor) -> None:
-    """Production runs for months, and a full disk must cost it log lines, not its life."""
+    """Copy production's log, rotating it. A full disk costs it lines, not its life."""
     flags = os.O_WRONLY | os.O_APPEND | os.O_CREAT
     log = os.open(path, flags, 0o600)
     for line in iter(lambda: source.readline(_LONGEST_LINE), b""):
@@ -155,7 +155,7 @@ def _ask_to_stop(engine: subprocess.Popen[bytes], order: dict[str, Any]) -> str 
     return error
 
 
-def _keep_engine(order: dict[str, Any]) -> None:
+def _watch_engine(order: dict[str, Any]) -> None:
     _prctl(_PR_SET_CHILD_SUBREAPER, 1)  # orphans of the engine become ours, and so stay findable
     try:
         engine = subprocess.Popen(
@@ -166,7 +166,7 @@ def _keep_engine(order: dict[str, Any]) -> None:
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,
             start_new_session=True,
-            preexec_fn=lambda: _prctl(_PR_SET_PDEATHSIG, signal.SIGKILL),  # in case the keeper itself is killed
+            preexec_fn=lambda: _prctl(_PR_SET_PDEATHSIG, signal.SIGKILL),  # in case the watchdog itself is killed
         )
     except OSError as error:
         _report(error=f"cannot run {order['argv'][0]} ({error.strerror})")
@@ -189,7 +189,7 @@ def _keep_engine(order: dict[str, Any]) -> None:
         copier.join(5)
 
 
-def _keep_window(order: dict[str, Any]) -> None:
+def _watch_production(order: dict[str, Any]) -> None:
     try:
         _report(error=_shell(order["stop"], order, _PRODUCTION_COMMAND_SECONDS))
         while not _released(1):
@@ -205,7 +205,7 @@ def main() -> None:
         order = json.loads(line)
         if order.get("detached"):  # a hang-up that is meant for `serve` must not end its engines
             signal.signal(signal.SIGHUP, lambda *_: None)
-        (_keep_engine if "argv" in order else _keep_window)(order)
+        (_watch_engine if "argv" in order else _watch_production)(order)
 
 
 if __name__ == "__main__":

@@ -5,14 +5,12 @@ from __future__ import annotations
 from collections.abc import Iterator
 from difflib import get_close_matches
 
-from lanewright.engines.base import Request
-from lanewright.engines.flags import options
+from lanewright.engines.base import KnobContext
 from lanewright.engines.vllm.values import COMMON_BACKENDS
-from lanewright.engines.vllm.verbosity import verbose_args
 from lanewright.models.facts import ModelFacts
 
 
-def hazards(request: Request, model: ModelFacts) -> Iterator[tuple[str, str]]:
+def known_issues(request: KnobContext, model: ModelFacts) -> Iterator[tuple[str, str]]:
     knobs = request.knobs
     sizes, step = knobs.get("graph_capture_sizes"), knobs.get("speculative_tokens", 0) + 1
     if sizes and not any(size % step == 0 for size in sizes):
@@ -28,6 +26,3 @@ def hazards(request: Request, model: ModelFacts) -> Iterator[tuple[str, str]]:
     backend = knobs.get("attention_backend", "")
     if backend not in COMMON_BACKENDS and (close := get_close_matches(backend, COMMON_BACKENDS, 1, cutoff=0.9)):
         yield "attention_backend", f"the engine dies at boot on a backend that it lacks; is {backend} {close[0]}?"
-    kept = {option.flag for option in options(verbose_args(request.args))}
-    for flag in sorted({option.flag for option in options(request.args)} - kept):
-        yield "args", f"{flag} is left out, since it would hide the evidence that proofs read"

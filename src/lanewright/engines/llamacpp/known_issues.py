@@ -4,14 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from lanewright.engines.base import Request
-from lanewright.engines.flags import last_number, last_value, mentions, options
-from lanewright.engines.llamacpp.knobs import verbose_args
+from lanewright.engines.base import KnobContext
+from lanewright.engines.flags import last_number, last_value, mentions
 from lanewright.engines.llamacpp.values import PER_SLOT
 from lanewright.models.facts import ModelFacts
 
 
-def hazards(request: Request, _: ModelFacts) -> Iterator[tuple[str, str]]:
+def known_issues(request: KnobContext, _: ModelFacts) -> Iterator[tuple[str, str]]:
     knobs, args = request.knobs, request.args
     v_type = knobs.get("kv_cache_dtype") or last_value(args, "-ctv", "--cache-type-v") or "f16"
     flash_off = knobs.get("flash_attention") is False or last_value(args, "-fa", "--flash-attn") in ("off", "0")
@@ -27,7 +26,3 @@ def hazards(request: Request, _: ModelFacts) -> Iterator[tuple[str, str]]:
         yield "max_context", f"{PER_SLOT} in args caps each request at {cap} tokens"
     if knobs.get("micro_batch_tokens", 0) > knobs.get("max_batch_tokens", float("inf")):
         yield "micro_batch_tokens", "the engine cuts the micro-batch down to max_batch_tokens"
-    for flag in sorted(
-        {option.flag for option in options(args)} - {option.flag for option in options(verbose_args(args))}
-    ):
-        yield "args", f"{flag} is left out, since it would hide the evidence that proofs read"
