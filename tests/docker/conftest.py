@@ -11,7 +11,7 @@ from tests.docker.sshd import running_sshd
 from tests.support.tools import tool
 from tests.support.workbench import SMALL_MODEL
 
-OWN_PREFIXES = ("lanewright", "test_")  # Compose names a project for its folder, which pytest names for the test
+OWN_PREFIXES = ("lanewright", "test_")  # the second starts the names of the tests' Compose projects
 KEPT_BETWEEN_RUNS = {("network", "lanewright"), ("volume", "lanewright-cache")}
 
 

@@ -54,6 +54,11 @@ class Deployment:
     def __init__(self, bench):
         self.bench, self.folder, self.port = bench, bench.folder, free_port()
 
+    def write(self, compose_file, variables):
+        """Give the project a name of its own. Its folder's name would be shared by like-named tests."""
+        (self.folder / "compose.yaml").write_text(compose_file)
+        (self.folder / ".env").write_text(f"{variables}\nCOMPOSE_PROJECT_NAME=test_{self.port}\n")
+
     def compose(self, *words):
         return output("docker", "compose", *words, cwd=self.folder)
 
@@ -90,7 +95,6 @@ class Deployment:
 def llamacpp_service(bench, image):
     deployment = Deployment(bench)
     small_gguf(bench.folder)
-    (bench.folder / "compose.yaml").write_text(LLAMACPP.format(image=image, port=deployment.port))
-    (bench.folder / ".env").write_text("CONTEXT=512\n")
+    deployment.write(LLAMACPP.format(image=image, port=deployment.port), "CONTEXT=512")
     (bench.folder / "llm.env").write_text(f'LLAMA_API_KEY="{KEY}"\n')
     return deployment

@@ -31,8 +31,7 @@ def caches_prefixes(service):
 def test_a_change_goes_from_a_compose_file_through_a_canary_and_back(bench, vllm_image, hub_cache, compose):
     bench.options, service = ["--quick"], Deployment(bench)
     text = COMPOSE.format(image=vllm_image, model=SMALL_MODEL, hub_cache=hub_cache, port=service.port)
-    (bench.folder / "compose.yaml").write_text(text)
-    (bench.folder / ".env").write_text(f"KEY={KEY}\n")
+    service.write(text, f"KEY={KEY}")
 
     with service.up():
         lane, started = service.import_lane(GATE), service.inspect()["State"]["StartedAt"]
