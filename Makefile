@@ -13,12 +13,12 @@ demo: .venv/installed
 	$(BIN)/lanewright demo
 
 test: .venv/installed-dev
-	$(BIN)/pytest $(TOGETHER) -m 'not llamacpp and not slow and not train and not vllm and not gpu and not kubernetes and not docker'
-	$(BIN)/pytest -m llamacpp
+	$(BIN)/pytest $(TOGETHER) -m 'not lengthy and not llamacpp and not slow and not train and not vllm and not gpu and not kubernetes and not docker'
+	$(BIN)/pytest -m 'llamacpp and not lengthy'
 
 test-slow: .venv/installed-dev
-	$(BIN)/pytest $(TOGETHER) -m slow --ignore tests/real --ignore tests/docker
-	$(BIN)/pytest -m 'slow and not long' tests/real
+	$(BIN)/pytest $(TOGETHER) -m 'slow or lengthy' --ignore tests/real --ignore tests/docker
+	$(BIN)/pytest -m '(slow or lengthy) and not long' tests/real
 
 test-long: .venv/installed-dev
 	$(BIN)/pytest -m long tests/real tests/docker

@@ -10,6 +10,16 @@ from hypothesis import settings
 from tests.support.workbench import Workbench, write_script
 
 REAL = ("llamacpp", "slow", "vllm", "gpu", "train", "kubernetes", "docker")
+# `make test-slow` runs these in place of `make test`. In the files, that is each test that uses `bench`.
+LENGTHY_FILES = {f"compare/test_{name}.py" for name in ("cost", "depth", "extras", "matrix", "twins")}
+LENGTHY_TESTS = {
+    "test_a_broken_download_goes_on_in_the_next_command_and_then_needs_no_network",
+    "test_a_killed_supervisor_adopts_its_engine_and_replaces_one_that_no_longer_fits",
+    "test_a_sound_server_passes_an_audit_and_can_be_swept",
+    "test_memory_does_not_grow_with_the_log",
+    "test_on_vllm_only_the_first_load_needs_a_new_engine",
+    "test_the_benchmark_runs",
+}
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=150, database=None)
 settings.load_profile("seeded")
@@ -23,13 +33,22 @@ for number in (signal.SIGINT, signal.SIGHUP, signal.SIGTERM):
         signal.signal(number, lambda *_: None)
 
 
+def pytest_configure(config):
+    config.addinivalue_line("markers", "lengthy: needs no more than `make test` has, but takes long (make test-slow)")
+
+
+def pytest_itemcollected(item):
+    in_lengthy_file = f"{item.path.parent.name}/{item.path.name}" in LENGTHY_FILES and "bench" in item.fixturenames
+    if in_lengthy_file or item.originalname in LENGTHY_TESTS:
+        item.add_marker("lengthy")
+
+
 def pytest_collection_finish():
     gc.freeze()  # or every full collection would search all the imported modules and collected tests
 
 
 def is_real(request):
-    """Return whether a test needs real engines. `slow(scripted=True)` marks one that only takes long."""
-    return any(mark.name in REAL and not mark.kwargs.get("scripted") for mark in request.node.iter_markers())
+    return any(request.node.get_closest_marker(name) for name in REAL)
 
 
 @pytest.fixture(autouse=True)

@@ -46,7 +46,7 @@ def single_steps(block):
     return [(line, Block("console", "\n".join([f"$ {line}", *shown]))) for line, shown in block.commands()]
 
 
-@pytest.mark.slow(scripted=True)
+@pytest.mark.lengthy
 @pytest.mark.parametrize("guide", [guide for guide in GUIDES if not is_unchanged(guide)])
 def test_a_guide_can_be_followed(guide, bench):
     """Exit codes are promised, and the wording of the output is not."""

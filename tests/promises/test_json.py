@@ -58,6 +58,7 @@ def test_a_parked_run(bench, rig, ask):
     check_fields("parked", ask("parked", "--canary"))
 
 
+@pytest.mark.lengthy
 def test_a_series(bench, ask):
     stored = restore(bench.folder, "every-sort.sql")
     cell = next(run for run, record in stored.items() if record["series"])  # of a matrix with an interaction
