@@ -7,17 +7,16 @@ decides and removes, so whoever claims an entry before looking for it never has 
 
 from __future__ import annotations
 
-import fcntl
 import hashlib
 import json
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Literal
 
 from lanewright import paths
-from lanewright.files import write_atomically
+from lanewright.files import lock, write_atomically
 
 FORMAT_VERSION = 1
 UNFINISHED = "unfinished"  # in a home
@@ -25,6 +24,7 @@ UNFINISHED = "unfinished"  # in a home
 Kind = Literal["home", "lane", "entry"]
 
 _held: dict[Path, int] = {}
+_until_exit = ExitStack()
 
 
 def folder() -> Path:
@@ -32,28 +32,22 @@ def folder() -> Path:
 
 
 def claim_file(kind: Kind, path: Path) -> Path:
-    """An entry is known by its place in the cache, which may be reached by several names."""
+    """Return a claim's path. An entry is named by its place in the cache, which several paths may lead to."""
     name = path.relative_to(paths.cache()) if kind == "entry" else path
     return folder() / f"{kind}-{hashlib.sha256(os.fsencode(name)).hexdigest()[:32]}"
 
 
-@contextmanager
-def gate(*, exclusive: bool = False) -> Iterator[None]:
+def gate(*, exclusive: bool = False) -> AbstractContextManager[int]:
+    """Lock the folder of claims: shared to add a claim, exclusive to remove from the cache."""
     folder().mkdir(parents=True, exist_ok=True)
-    descriptor = os.open(folder(), os.O_RDONLY)
-    try:
-        fcntl.flock(descriptor, fcntl.LOCK_EX if exclusive else fcntl.LOCK_SH)
-        yield
-    finally:
-        os.close(descriptor)
+    return lock(folder(), shared=not exclusive)
 
 
 def hold(entry: Path) -> None:
     """Keep this file or folder of the cache until the process ends. Call it before looking whether it is there."""
     with suppress(OSError), gate():  # a cache that cannot be written to can still be used
         if entry not in _held:
-            _held[entry] = os.open(claim_file("entry", entry), os.O_RDONLY | os.O_CREAT, 0o666)
-            fcntl.flock(_held[entry], fcntl.LOCK_SH)
+            _held[entry] = _until_exit.enter_context(lock(claim_file("entry", entry), shared=True))
         os.utime(_held[entry])
 
 
@@ -74,7 +68,7 @@ def _note(kind: Kind, path: Path) -> None:
 
 @contextmanager
 def kept_until_done(name: str) -> Iterator[None]:
-    """If the work is cut short, what this process holds is kept for the command that carries it on."""
+    """Keep the entries that this process holds, if the block is cut short, for the command that resumes it."""
     file = paths.private_folder(UNFINISHED) / f"{name}.json"
     entries = [str(entry.relative_to(paths.cache())) for entry in list(_held) if entry.is_relative_to(paths.cache())]
     write_atomically(file, json.dumps({"version": FORMAT_VERSION, "entries": entries}))

@@ -14,7 +14,7 @@ import platformdirs
 from lanewright.errors import LanewrightError
 
 STORE_FILE = "runs.sqlite"
-_STORE_FILES = (STORE_FILE, f"{STORE_FILE}-wal", f"{STORE_FILE}-shm", f"{STORE_FILE}-journal", "runs.lock")
+STORE_FILES = (STORE_FILE, f"{STORE_FILE}-wal", f"{STORE_FILE}-shm", f"{STORE_FILE}-journal", "runs.lock")
 # The folders of a home, and how the entries of each are named, which tells it from a user's folder of the same name.
 _FOLDERS = {
     "adapters": r"[0-9a-f]{16}|gate-.+",
@@ -48,12 +48,12 @@ def make_private_home(folder: Path) -> None:
     """
     holds_cache = cache().is_relative_to(folder)
     folder.mkdir(mode=0o777 if holds_cache else 0o700, parents=True, exist_ok=True)
-    own_names = "|".join(map(re.escape, (*_STORE_FILES, *_FOLDERS)))
+    own_names = "|".join(map(re.escape, (*STORE_FILES, *_FOLDERS)))
     is_default = folder == platformdirs.user_data_path("lanewright")
     is_user_home = os.path.realpath(folder) == os.path.realpath(os.path.expanduser("~"))  # noqa: PTH111 - never raises
     if not (holds_cache or is_user_home):
         _keep_others_out(folder, only_if_it_holds=None if is_default else own_names)
-    for name in _STORE_FILES:
+    for name in STORE_FILES:
         _keep_others_out(folder / name)
     for name, entries in _FOLDERS.items():
         _keep_others_out(folder / name, only_if_it_holds=entries)

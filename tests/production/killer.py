@@ -10,11 +10,11 @@ from pathlib import Path
 from lanewright.cli.main import main
 from lanewright.production import swap
 
-reach = swap.reach
+announce = swap.announce
 
 
-def reach_and_kill(step, *rest):
-    reach(step, *rest)
+def announce_and_kill(step, *rest):
+    announce(step, *rest)
     order = Path("kill")
     if order.exists() and order.read_text().split()[0] == step:
         victim = int(order.read_text().split()[1])
@@ -22,5 +22,5 @@ def reach_and_kill(step, *rest):
         os.kill(victim, signal.SIGKILL)
 
 
-swap.reach = reach_and_kill
+swap.announce = announce_and_kill
 main()

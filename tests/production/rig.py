@@ -26,11 +26,11 @@ from lanewright.config.load import load_lane
 from lanewright.errors import LanewrightError
 from lanewright.files import write_atomically
 from lanewright.production import address
-from lanewright.production.first import first_proposal, read_lane
 from lanewright.production.gateway.access import Access
 from lanewright.production.gateway.app import Gateway
 from lanewright.production.gateway.routes import Routes
 from lanewright.production.settings import changes, flat
+from lanewright.production.startup import initial_proposal, read_lane
 from lanewright.production.supervisor import Supervisor
 from lanewright.progress import Progress
 from lanewright.servers.devices import Device
@@ -237,7 +237,7 @@ async def supervising(*files, gpus=()):
     """In this process, where the pauses can be shortened."""
     log = Warnings()
     with open_production(paths.home()) as store:
-        firsts = [first_proposal(store, read_lane(store, file, log), log) for file in files]
+        firsts = [initial_proposal(store, read_lane(store, file, log), log) for file in files]
         supervisor = Supervisor([(first, Device(None, gpus)) for first in firsts], store, log)
         supervisor.warnings = log.warnings
         supervisor.task = asyncio.create_task(supervisor.run())

@@ -11,7 +11,7 @@ from ruamel.yaml import YAML
 from lanewright.compare.plan import Plan
 from lanewright.engines.flags import options
 from lanewright.engines.registry import ENGINES
-from lanewright.production.emit.flags import patched
+from lanewright.production.emit.change import patched
 from tests.support.workbench import write_script
 
 COMPOSE = """\

@@ -14,7 +14,7 @@ from lanewright.errors import LanewrightError
 from lanewright.models.geometry import from_config
 from lanewright.models.outline import outline
 from lanewright.models.resolve import Source
-from lanewright.production.settings import Declared
+from lanewright.production.settings import DeclaredLane
 from lanewright.store.production import open_production
 from tests.models.test_resolve import hub as hub
 from tests.production import layouts
@@ -144,7 +144,9 @@ def test_an_unknown_size_is_inconclusive_until_it_has_been_measured(rig):
     assert (unknown["lanes"][0]["resident_bytes"], unknown["devices"][0]["needed_bytes"]) == ({"RAM": None}, None)
 
     with open_production(paths.home()) as store:
-        store.weigh(Declared.read(lane).key, {"resident": [GIB // 2], "pool_bytes": GIB, "pool_tokens": 8192})
+        store.record_residency(
+            DeclaredLane.read(lane).key, {"resident": [GIB // 2], "pool_bytes": GIB, "pool_tokens": 8192}
+        )
 
     planned = rig.json("plan", lane)
     assert (planned["devices"][0]["needed_bytes"], planned["lanes"][0]["caches"][0]["pool_tokens"]) == (GIB // 2, 8192)

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 from lanewright.production import own_sleep
 from lanewright.production.gateway.refusal import RefusalError
-from lanewright.production.turns import Claim, next_move
+from lanewright.production.group import LaneDemand, next_move
 from tests.production.rig import order, supervising, until
 from tests.support.workbench import wait_until
 
@@ -116,7 +116,9 @@ def test_no_lane_thrashes_or_starves(arrivals, min_awake, greedy):
             if lane != awake:
                 waiting.setdefault(lane, now)
         claims = [
-            Claim("ready", not_before=woke + min_awake) if lane == awake else Claim("asleep", waiting.get(lane))
+            LaneDemand("ready", not_before=woke + min_awake)
+            if lane == awake
+            else LaneDemand("asleep", waiting.get(lane))
             for lane in range(4)
         ]
         match next_move(claims, now):
@@ -132,8 +134,8 @@ def test_no_lane_thrashes_or_starves(arrivals, min_awake, greedy):
 
 
 def test_a_lane_that_died_is_tried_again_after_its_pause_and_takes_no_ones_turn():
-    dead = Claim("restarting", not_before=10)
+    dead = LaneDemand("restarting", not_before=10)
 
     assert [next_move([dead], now) for now in (9, 10)] == [None, ("wake", 0)]
-    assert next_move([dead, Claim("ready")], 10) is None
-    assert next_move([Claim("failed", 0), Claim("stopped", 0)], 10) is None
+    assert next_move([dead, LaneDemand("ready")], 10) is None
+    assert next_move([LaneDemand("failed", 0), LaneDemand("stopped", 0)], 10) is None

@@ -14,9 +14,9 @@ from lanewright import paths
 from lanewright.client import Client, RefusedError
 from lanewright.errors import LanewrightError
 from lanewright.production import control, instance, served
-from lanewright.production.first import device_of, first_proposal, read_lane
 from lanewright.production.gateway.refusal import RefusalError
-from lanewright.production.settings import Declared
+from lanewright.production.settings import DeclaredLane
+from lanewright.production.startup import device_of, initial_proposal, read_lane
 from lanewright.progress import Progress
 from lanewright.redact import Redactor
 from lanewright.servers.devices import Device
@@ -179,11 +179,11 @@ async def test_an_edit_that_does_not_work_leaves_the_promoted_revision_serving(r
 def test_a_file_that_cannot_be_read_is_stood_in_for_by_what_last_served(rig, damage):
     file = rig.lane(aliases=["gpt-4o"], group="gpu")
     rig.json("promote", rig.run("threads=2"))
-    promoted = Declared.read(file)
+    promoted = DeclaredLane.read(file)
     file.write_text(damage(file.read_text())) if damage else file.unlink()
 
     with open_production(paths.home()) as store:
-        first = first_proposal(store, read_lane(store, file, log := Warnings()), log)
+        first = initial_proposal(store, read_lane(store, file, log := Warnings()), log)
         with pytest.raises(LanewrightError, match=r"never\.yaml"):
             read_lane(store, rig.folder / "never.yaml", log)
 
@@ -218,9 +218,9 @@ def test_a_device_that_is_gone_ends_serve_only_for_a_lane_that_has_never_served(
         raise LanewrightError("there is no GPU 1")
 
     file, log = rig.lane(), Warnings()
-    monkeypatch.setattr("lanewright.production.first.find_device", gone)
+    monkeypatch.setattr("lanewright.production.startup.find_device", gone)
     with open_production(paths.home()) as store:
-        first = first_proposal(store, Declared.read(file), log)
+        first = initial_proposal(store, DeclaredLane.read(file), log)
         with pytest.raises(LanewrightError, match="no GPU 1"):
             device_of(first, store, log)
         rig.json("promote", rig.run("threads=2"))
@@ -245,7 +245,7 @@ def test_production_can_have_a_place_of_its_own(rig):
     file = launched_lane(rig, "true", device="0", host="big-box")
     file.write_text(file.read_text() + "twin: {device: '1', host: spare-box}\n")
 
-    place = Declared.read(file).in_production.twin
+    place = DeclaredLane.read(file).in_production.twin
 
     assert (place.device, place.host) == ("0", "big-box")
     file = rig.lane(host="big-box")

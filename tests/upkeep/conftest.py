@@ -2,7 +2,6 @@
 
 import json
 import os
-from contextlib import suppress
 from functools import cache
 from types import SimpleNamespace
 
@@ -83,9 +82,8 @@ class World(Rig):
 
     def exit(self):
         """What this process holds of the cache is let go, as when a command ends."""
-        while claims._held:
-            with suppress(OSError):
-                os.close(claims._held.popitem()[1])
+        claims._until_exit.close()
+        claims._held.clear()
 
     def disk(self, *words, code=0):
         self.exit()

@@ -28,7 +28,7 @@ esac"""
 def sound_machine(world, monkeypatch):
     write_script(world.folder / "bin" / "nvidia-smi", CARD.replace("9000", "9").replace("9100", "9"))
     monkeypatch.setattr(shutil, "disk_usage", lambda _: SimpleNamespace(free=10**11))
-    monkeypatch.setattr("lanewright.upkeep.machine._LITTLE_MEMORY", 0)
+    monkeypatch.setattr("lanewright.upkeep.doctor._LITTLE_MEMORY", 0)
 
 
 def examined(world, *lanes, code=0):
@@ -141,7 +141,7 @@ def test_a_run_that_is_running_is_no_finding_and_a_store_too_large_to_check_is_u
             run.add_sample("turn", trial, "baseline", {})
         assert examined(world)[0]["findings"] == []
 
-    monkeypatch.setattr("lanewright.upkeep.state._CHECK_SECONDS", 0)
+    monkeypatch.setattr("lanewright.upkeep.doctor._CHECK_SECONDS", 0)
     assert examined(world)[0]["store"]["state"] == "unknown"
 
 

@@ -25,13 +25,12 @@ def park(
 
     It is due again with a new build, a new model or a date.
     """
-    from lanewright import paths
     from lanewright.production import report
     from lanewright.production.choice import chosen_run
     from lanewright.production.park import park
     from lanewright.store.production import open_production
 
-    with open_production(paths.home()) as store, output.showing_progress() as progress:
+    with open_production() as store, output.showing_progress() as progress:
         entry = park(store, chosen_run(store, run), reason, until or ["build"], progress)
     output.show(entry, report.parked_lines([entry]), as_json)
 
@@ -47,12 +46,11 @@ def parked(
 
     Nothing is ever promoted from here.
     """
-    from lanewright import paths
     from lanewright.production import park, report
     from lanewright.production.choice import chosen_run
     from lanewright.store.production import open_production
 
-    with open_production(paths.home()) as store, output.showing_progress() as progress:
+    with open_production() as store, output.showing_progress() as progress:
         if drop and not store.unpark(chosen_run(store, drop)["id"]):
             raise LanewrightError(f"run {drop} is not parked", remedy="`lanewright parked` lists those that are")
         if canary:
@@ -60,7 +58,7 @@ def parked(
 
             entries = park.retry_due(store, canary_as, progress)
         else:
-            entries = park.shelf(store, progress)
+            entries = park.list_parked(store, progress)
     lines = list(report.parked_lines(entries)) or ([] if canary else ["Nothing is parked."])
     output.show({"parked": entries}, lines, as_json)
     if any(entry["error"] for entry in entries):

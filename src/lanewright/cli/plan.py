@@ -29,10 +29,9 @@ def plan(
     """
     from pydantic import ByteSize, TypeAdapter, ValidationError
 
-    from lanewright import paths
     from lanewright.production.plan import plan
-    from lanewright.production.plan_report import plan_lines
-    from lanewright.production.settings import Declared, check_names
+    from lanewright.production.report import plan_lines
+    from lanewright.production.settings import DeclaredLane, check_names
     from lanewright.production.status import Survey
     from lanewright.store.production import open_production
 
@@ -42,11 +41,11 @@ def plan(
         size = 0
     if size is not None and size < _SMALLEST_GPU:
         raise LanewrightError(f"{gpu_memory!r:.40} is not a size", where="--gpu-memory", remedy="write it as 24GiB")
-    with open_production(paths.home()) as store, output.showing_progress() as progress:
+    with open_production() as store, output.showing_progress() as progress:
         files = lanes or [known[0] for name in Survey(store).names(()) if (known := store.file(name))]
         if not files:
             raise LanewrightError("no lane is in production", remedy="name the files: `lanewright plan LANE.yaml`")
-        declared = [Declared.read(file) for file in files]
+        declared = [DeclaredLane.read(file) for file in files]
         check_names(declared)
         found = plan(declared, size, store, progress)
     output.conclude(found, plan_lines, as_json)

@@ -43,7 +43,6 @@ def promote(
 
     No request is dropped. The new engine is proven again before it gets any, and the lane file is updated.
     """
-    from lanewright import paths
     from lanewright.production.choice import chosen_run
     from lanewright.store.production import open_production
 
@@ -53,7 +52,7 @@ def promote(
         raise LanewrightError(
             "--onto, --service and --out go with --emit", remedy="add --emit compose or --emit kubernetes"
         )
-    with open_production(paths.home()) as store:
+    with open_production() as store:
         record = chosen_run(store, run)
         if emit:
             from lanewright.production.emit import emit_recorded
@@ -80,10 +79,10 @@ def rollback(
 
 
 def _change(request: dict[str, Any], as_json: bool) -> None:
-    from lanewright.production import control, report, unserved
+    from lanewright.production import control, offline_promotion, report
 
     def work(progress: Progress) -> dict[str, Any]:
-        return control.ask_or_do(request, lambda: unserved.change(request, progress), progress)
+        return control.ask_or_do(request, lambda: offline_promotion.change(request, progress), progress)
 
     make_change(work, report.change_lines, as_json)
 
@@ -99,13 +98,12 @@ def make_change(
 
 def history(name: options.LaneName, as_json: output.JsonFlag = False) -> None:
     """List what changed in a lane, when, and on what evidence."""
-    from lanewright import paths
     from lanewright.production import report
     from lanewright.production.status import chosen
     from lanewright.store.production import open_production
 
     name = options.lane_name(name)
-    with open_production(paths.home()) as store:
+    with open_production() as store:
         chosen([name], store.lanes())
         entries = store.history(name)
     output.show({"lane": name, "history": entries}, report.history_lines(entries), as_json)

@@ -35,12 +35,11 @@ def serve(
 
 def status(names: options.LaneNames = None, as_json: output.JsonFlag = False) -> None:
     """Show each lane's state, revision, health and proofs."""
-    from lanewright import paths
     from lanewright.production import report
     from lanewright.production.status import status
     from lanewright.store.production import open_production
 
-    with open_production(paths.home()) as store:
+    with open_production() as store:
         found = status(store, [*map(options.lane_name, names or ())])
     output.show(found, report.status_lines(found), as_json)
 
@@ -77,11 +76,10 @@ def drift(names: options.LaneNames = None, as_json: output.JsonFlag = False) -> 
 
     Exits 1 on any difference, so that it can be an alarm.
     """
-    from lanewright import paths
     from lanewright.production import report
     from lanewright.production.drift import drift
     from lanewright.store.production import open_production
 
-    with open_production(paths.home()) as store, output.showing_progress() as progress:
+    with open_production() as store, output.showing_progress() as progress:
         found = drift(store, [*map(options.lane_name, names or ())], progress)
     output.conclude(found, report.drift_lines, as_json)

@@ -1,7 +1,7 @@
-"""Whether an engine's processes are doing any work, wherever they run.
+"""Tell whether an engine's processes are doing any work, wherever they run.
 
-Under Docker or ssh, the processes that Lanewright started are only clients, and their CPU time says nothing. The
-engine is then looked for by its command line among all the processes of its host. Where it is not found, the answer is
+Under Docker or ssh, the processes that Lanewright started are only clients, and their CPU time says nothing. The engine
+is then looked for by its command line among all the processes of its host. Where it is not found, the answer is
 unknown.
 """
 
@@ -35,6 +35,8 @@ _PS = "ps -A -ww -o pid= -o ppid= -o stat= -o time= -o etime= -o rss= -o args="
 
 
 class Activity(Enum):
+    """What an engine did between two readings."""
+
     WORKING = auto()
     IDLE = auto()
     STOPPED = auto()  # one of its processes is suspended, as by SIGSTOP
@@ -43,6 +45,8 @@ class Activity(Enum):
 
 @dataclass(frozen=True)
 class ProcessInfo:
+    """One row of a process table, from psutil or from `ps` over ssh."""
+
     pid: int
     parent: int
     stopped: bool
@@ -54,7 +58,7 @@ class ProcessInfo:
 
 
 class ActivityMeter:
-    """Its methods block, so call them in a thread."""
+    """Reads one engine's use of CPU and memory. Its methods block, so call them in a thread."""
 
     def __init__(self, launch: Launch, process: DetachedProcess) -> None:
         self._launch, self._process = launch, process
@@ -94,7 +98,7 @@ class ActivityMeter:
         return []
 
     def _has_our_flags(self, command: str) -> bool:
-        """Paths are left out, since a container has its own."""
+        """Match a command against the engine's flags, leaving out paths, since a container has its own."""
         return all(word in command for word in self._launch.flags if "/" not in word and word.isascii())
 
     def _serves_the_port(self, process: psutil.Process) -> bool:
@@ -129,7 +133,7 @@ class ActivityMeter:
 
 
 def gpus_are_idle(device: Device) -> bool:
-    """Return False if any is busy, or if that cannot be read."""
+    """Return whether all of the device's GPUs are known to be idle."""
     try:
         rows = nvidia_smi(device.host, "--query-gpu=index,utilization.gpu") if device.gpus else []
     except LanewrightError:

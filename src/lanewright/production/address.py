@@ -1,4 +1,4 @@
-"""Where the gateway listens, and who may use it there."""
+"""Bind the gateway's address, and decide who may use it there."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ _USUAL_PORT = re.compile(r"^(http://.*):80$|^(https://.*):443$")  # which a brow
 
 
 def bind(host: str, port: int) -> socket.socket:
-    """Bound but not yet listening, so that a port in use is found before any engine starts."""
+    """Bind a socket without listening yet, so that a port in use is found before any engine starts."""
     try:
         family, kind, protocol, _, address = socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)[0]
         bound = socket.socket(family, kind, protocol)
@@ -58,7 +58,7 @@ def access_at(address: str, keys: Keys, keyless: bool, hosts: Sequence[str], ori
 
 
 def _host_name(host: str) -> str:
-    """As a Host header is compared."""
+    """Normalise a name in the way that a Host header is compared."""
     if not (match := _HOST.fullmatch(host.lower())):
         remedy = "write one whole name, such as llm.example.com"
         raise LanewrightError(f"{host!r:.80} is not a host's name", where="--allow-host", remedy=remedy)

@@ -1,4 +1,4 @@
-"""Engines that are booting: whose turn it is on a device, and which of them have stopped getting anywhere."""
+"""Queue the engines that boot on one device, and notice a boot that has stalled or hung."""
 
 from __future__ import annotations
 
@@ -72,7 +72,7 @@ class Boot:
 
     @property
     def seconds(self) -> float | None:
-        """How long its engine has been running, if it has been started."""
+        """The time for which its engine has been running, if it has been started."""
         return time.monotonic() - self._started if self._started else None
 
     async def _watch(self, instance: Instance) -> None:
@@ -97,7 +97,7 @@ class Boot:
 
 
 class BootQueue:
-    """Engines boot one at a time on a device, since they size themselves by what is free, and each is weighed."""
+    """Lets one engine boot at a time on a device, since each sizes itself by the free memory and is measured by it."""
 
     def __init__(self) -> None:
         self._boots: list[Boot] = []
@@ -119,6 +119,6 @@ class BootQueue:
 
 
 def _share_memory(first: Device, second: Device) -> bool:
-    """A device that could not be read has no GPUs listed, and so may be any of its host's."""
+    """Return whether two devices may overlap. One that could not be read may be any GPU of its host."""
     on_other_gpus = first.gpus and second.gpus and set(first.gpus).isdisjoint(second.gpus)
     return first.host == second.host and not on_other_gpus

@@ -1,4 +1,4 @@
-"""How commands reach the supervisor: lines of JSON over a Unix socket in production's private folder.
+"""Send commands to the supervisor, as lines of JSON over a Unix socket in production's private folder.
 
 It is not HTTP and has no port, so no inference key and no web page can reach it.
 """
@@ -32,7 +32,7 @@ _PATIENCE = 120
 
 @contextmanager
 def _address() -> Iterator[str]:
-    """A socket's path is limited to about a hundred bytes. On Linux a longer one has a short name too."""
+    """Yield the socket's path. That is limited to about 100 bytes, so a longer one is reached through /proc."""
     path = home.folder() / _NAME
     descriptor = os.open(path.parent, os.O_RDONLY)
     try:
@@ -42,7 +42,7 @@ def _address() -> Iterator[str]:
 
 
 class _Relay(Progress):
-    """Tells the command that asked, and the supervisor's log. Any thread may call it."""
+    """Sends progress to the command that asked, and to the supervisor's log. Any thread may call it."""
 
     def __init__(self, writer: asyncio.StreamWriter, log: Progress) -> None:
         self._writer, self._log, self._loop = writer, log, asyncio.get_running_loop()
@@ -80,7 +80,7 @@ async def _request(reader: asyncio.StreamReader) -> Message:
 
 
 async def listen(handler: Handler, working: set[asyncio.Task[Any]], log: Progress) -> asyncio.Server:
-    """What a command has begun is finished even if the command goes away."""
+    """Start answering commands. A command's work is finished even if its client goes away."""
 
     async def answer(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         relay = _Relay(writer, log)
@@ -110,7 +110,7 @@ async def listen(handler: Handler, working: set[asyncio.Task[Any]], log: Progres
 
 
 def ask(request: Message, progress: Progress, timeout: float | None = None) -> Message | None:
-    """None if no supervisor is listening."""
+    """Send a request and return its result, or None if no supervisor is listening."""
     with socket.socket(socket.AF_UNIX) as connection:
         connection.settimeout(timeout)
         try:
@@ -138,22 +138,22 @@ def ask(request: Message, progress: Progress, timeout: float | None = None) -> M
 
 
 def live() -> Message | None:
-    """The supervisor's `url`, `pid` and `lanes`, if there is one."""
+    """Return the supervisor's `url`, `pid` and `lanes`, or None if there is no supervisor."""
     return ask({"command": "status"}, Progress(), _ANSWER_SECONDS)
 
 
 def order(request: Message, progress: Progress) -> Message:
-    """For what only a supervisor can do."""
+    """Send a request that only a supervisor can carry out, and raise if there is none."""
     if (result := ask(request, progress)) is None:
         raise LanewrightError("`serve` is not running", remedy="start it with `lanewright serve LANE.yaml`")
     return result
 
 
 def ask_or_do(request: Message, alone: Callable[[], Message], progress: Progress) -> Message:
-    """Through the supervisor; or, if there is none, here and with its lock."""
+    """Send a request to the supervisor. If there is none, call `alone` while holding production's lock."""
     deadline = time.monotonic() + _PATIENCE
     while (result := ask(request, progress)) is None:
-        with home.in_charge() as mine:
+        with home.exclusive() as mine:
             if mine:
                 return alone()
         if time.monotonic() > deadline:

@@ -6,17 +6,19 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
+from lanewright.compare.record import describe_side
 from lanewright.errors import LanewrightError
+from lanewright.lane import BuildChoice, Lane
 from lanewright.production import evidence
-from lanewright.production.at_hand import describe_at_hand
-from lanewright.production.gateway.state import SERVABLE, State
-from lanewright.production.settings import Declared, Settings, delta, differing, identity
+from lanewright.production.gateway.state import SERVABLE, LaneState
+from lanewright.production.settings import DeclaredLane, Settings, delta, differing, identity
 from lanewright.production.status import Survey
 from lanewright.progress import Progress
+from lanewright.servers.launch.prepare import launch_at_hand
 from lanewright.store.production import ProductionStore, Revision
 from lanewright.store.runs import Record
 
-_IN_ORDER = (*SERVABLE, State.STARTING)
+_IN_ORDER = (*SERVABLE, LaneState.STARTING)
 _DIGEST_REMEDIES = {
     "build": "it has no digest; use build.container, or name a launcher's image by its @sha256: digest",
     "model": "it has no digest; give the lane a model that this machine can read",
@@ -49,7 +51,7 @@ def _state_remedy(name: str, live: Record | None) -> str:
         return "start `lanewright serve`"
     if live.get("left_out"):
         return "mend its file, and restart `serve`"
-    if live["state"] == State.UNRESPONSIVE:
+    if live["state"] == LaneState.UNRESPONSIVE:
         return "nothing yet: `serve` restarts the engine unless it recovers"
     if live.get("boot_stalled"):
         return f"`lanewright stop {name}` ends the boot, and `lanewright start {name}` tries another"
@@ -60,8 +62,8 @@ def _lane(store: ProductionStore, survey: Survey, name: str, progress: Progress)
     revision, state, live = store.current(name), survey.state(name), survey.live(name)
     found, unknown = [], []
     if state not in _IN_ORDER or (live and live.get("boot_stalled")):
-        remedy = _state_remedy(name, live)
-        found.append(_difference("state", "state", remedy, None, State.READY, state, live["cause"] if live else None))
+        remedy, cause = _state_remedy(name, live), live["cause"] if live else None
+        found.append(_difference("state", "state", remedy, None, LaneState.READY, state, cause))
     if count := store.restarts(name):
         remedy = f"`lanewright history {name}` gives the causes, and `lanewright start {name}` clears the count"
         found.append(_difference("restarts", "restarts", remedy, promoted=0, running=count))
@@ -74,7 +76,7 @@ def _lane(store: ProductionStore, survey: Survey, name: str, progress: Progress)
     for change in (change for entry in store.unattended(name, "replace") for change in entry["changes"]):
         remedy = f"it was replaced, and no run vouches for it; restore it and roll back, or `lanewright start {name}`"
         found.append(_difference("replaced", change["setting"], remedy, None, change["baseline"], change["candidate"]))
-    if len(engines := survey.engines(name)) > 1 and not (live and (live["changing"] or state == State.STARTING)):
+    if len(engines := survey.engines(name)) > 1 and not (live and (live["changing"] or state == LaneState.STARTING)):
         found.append(_difference("state", "engines", "restart `lanewright serve`", promoted=1, running=len(engines)))
     if revision and (file := store.file(name)):
         engine = survey.engine(name)
@@ -104,8 +106,8 @@ def _settings(
     running = identity(notes["described"]) if notes else None
     declared: Settings = promoted
     try:
-        file = Declared.read(path)
-        declared = identity(describe_at_hand(file.in_production, revision.described, progress))
+        file = DeclaredLane.read(path)
+        declared = identity(describe_installed(file.in_production, revision.described, progress))
         wanted = file.lane.serve.model_dump(mode="json")
         options = live["options"] if live else wanted
         for name, value in delta(options, wanted).items():
@@ -130,3 +132,12 @@ def _evidence(promoted: Record, running: Record) -> Iterator[Record]:
         yield _difference("proof", proof["knob"], remedy, None, "proven", proof["status"], cause)
     for name, cause in evidence.lost_qualities(promoted, running).items():
         yield _difference("proof", name, read_log, None, True, False, cause)
+
+
+def describe_installed(lane: Lane, known: Record, progress: Progress) -> Record:
+    """Describe a lane's model and build as installed now, fetching nothing. `known` is the lane as it last ran."""
+    described = describe_side(launch_at_hand(lane, progress))
+    # Where the best kind of a pinned build does not exist, a lesser one was installed, and is still the one.
+    pinned = not (lane.runs_elsewhere or lane.build.executable) and Path(described["argv"][0]).is_absolute()
+    same = lane.build == BuildChoice.model_validate(known["settings"]["build"]) and Path(known["argv"][0]).exists()
+    return described | ({"build": known["build"]} if pinned and same and not described["build"]["digest"] else {})

@@ -1,4 +1,4 @@
-"""Production's folder, and the lock that puts one process at a time in charge of it."""
+"""Find production's folder and engines, and take the lock that lets one process at a time change them."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ FOLDER = "production"
 
 
 def folder() -> Path:
-    """Whoever can enter it can control production."""
+    """Return production's private folder. Anyone who can enter it can control production."""
     return paths.private_folder(FOLDER)
 
 
@@ -23,12 +23,12 @@ def engines() -> Path:
 
 
 def processes(lane: str | None = None) -> list[DetachedProcess]:
-    """The engines that have a folder, living or not, oldest first."""
+    """List the engines that have a folder, running or not, oldest first."""
     return [process for process in detached_in(engines()) if lane in (None, process.notes["lane"])]
 
 
 @contextmanager
-def in_charge(lock_name: str = "lock") -> Iterator[bool]:
+def exclusive(lock_name: str = "lock") -> Iterator[bool]:
     (file := folder() / lock_name).touch()
     with try_lock(file) as lock:
         yield lock is not None

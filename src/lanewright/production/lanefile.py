@@ -8,31 +8,32 @@ from __future__ import annotations
 
 import json
 import os
-import tempfile
 from contextlib import suppress
 from pathlib import Path
 
+from lanewright.config.diff import value_text
 from lanewright.config.document import read_bytes
 from lanewright.config.edit import edited
 from lanewright.errors import LanewrightError
-from lanewright.production.settings import Declared, Settings, as_edits, delta, differing, readable, shown, unmasked
+from lanewright.files import replacing
+from lanewright.production.settings import DeclaredLane, Settings, as_edits, delta, differing, readable, unmasked
 from lanewright.progress import Progress
 from lanewright.redact import MASK
 from lanewright.servers.launch.launch import lane_redactor
 from lanewright.store.production import ProductionStore
 
 
-def _rewritten(file: Declared, change: Settings, donors: list[Declared]) -> bytes:
+def _rewritten(file: DeclaredLane, change: Settings, sources: list[DeclaredLane]) -> bytes:
     path = file.lane.path
-    return edited(read_bytes(path), str(path), as_edits(_owed(file, change, donors)))
+    return edited(read_bytes(path), str(path), as_edits(_pending_edits(file, change, sources)))
 
 
-def _owed(file: Declared, change: Settings, donors: list[Declared]) -> Settings:
-    """Raises if a secret would go: the file may hold its only copy."""
+def _pending_edits(file: DeclaredLane, change: Settings, sources: list[DeclaredLane]) -> Settings:
+    """Return the settings that the file still lacks. Raise if a secret would go, since it may be the only copy."""
     masked, written = file.masked, file.settings
-    owed = unmasked({name: value for name, value in change.items() if masked.get(name) != value}, [file, *donors])
-    kept = json.dumps(written | owed)
-    for name in (name for name in owed if masked.get(name) != written.get(name)):
+    pending = unmasked({name: value for name, value in change.items() if masked.get(name) != value}, [file, *sources])
+    kept = json.dumps(written | pending)
+    for name in (name for name in pending if masked.get(name) != written.get(name)):
         secrets = [written[name]] if masked[name] == MASK else lane_redactor(file.lane).secrets
         spellings = (json.dumps(secret)[1:-1] for secret in secrets)
         if any(spelt in json.dumps(written[name]) and spelt not in kept for spelt in spellings):
@@ -41,28 +42,28 @@ def _owed(file: Declared, change: Settings, donors: list[Declared]) -> Settings:
                 where=file.lane.where(*name.split(".")),
                 remedy="save it elsewhere, take it out of the file yourself, and try again",
             )
-    return owed
+    return pending
 
 
-def check_keeps_secrets(path: Path, old: Settings, new: Declared) -> None:
+def check_keeps_secrets(path: Path, old: Settings, new: DeclaredLane) -> None:
     for file in readable([path]):
-        _owed(file, delta(old, new.masked), [new])
+        _pending_edits(file, delta(old, new.masked), [new])
 
 
-def _conflicts(file: Declared, old: Settings, change: Settings) -> list[str]:
+def _conflicts(file: DeclaredLane, old: Settings, change: Settings) -> list[str]:
     return [name for name, value in change.items() if file.masked.get(name) not in (old.get(name), value)]
 
 
-def check_rewritable(path: Path, old: Settings, new: Settings, donors: list[Declared]) -> None:
-    """Raise now for whatever would go wrong once production has changed."""
-    file, change = Declared.read(path), delta(old, new)
+def check_rewritable(path: Path, old: Settings, new: Settings, sources: list[DeclaredLane]) -> None:
+    """Raise now if the file could not be given the new settings once production has changed."""
+    file, change = DeclaredLane.read(path), delta(old, new)
     for name in _conflicts(file, old, change):
         raise LanewrightError(
-            f"{name} has been edited to {shown(file.masked.get(name))}, and promoting would overwrite that",
+            f"{name} has been edited to {value_text(file.masked.get(name))}, and promoting would overwrite that",
             where=file.lane.where(*name.split(".")),
-            remedy=f"set it back to {shown(old.get(name))}, or to {shown(change[name])}",
+            remedy=f"set it back to {value_text(old.get(name))}, or to {value_text(change[name])}",
         )
-    if _rewritten(file, change, donors) != read_bytes(path) and not _writable(path.resolve()):
+    if _rewritten(file, change, sources) != read_bytes(path) and not _writable(path.resolve()):
         raise LanewrightError(
             "the lane file cannot be written",
             where=str(path),
@@ -74,8 +75,8 @@ def _writable(path: Path) -> bool:
     return os.access(path, os.W_OK) and os.access(path.parent, os.W_OK)
 
 
-def catch_up(store: ProductionStore, name: str, donors: list[Declared], progress: Progress) -> bool:
-    """Write what the file is owed, and nothing else. False if it is still behind."""
+def catch_up(store: ProductionStore, name: str, sources: list[DeclaredLane], progress: Progress) -> bool:
+    """Write the current revision's changes to the lane file, and nothing else. Return False if that fails."""
     current, known = store.current(name), store.file(name)
     if current is None or known is None or known[1] == current.number:
         return True
@@ -83,8 +84,8 @@ def catch_up(store: ProductionStore, name: str, donors: list[Declared], progress
     assert written
     change = delta(written.settings, current.settings)
     try:
-        file = Declared.read(path)
-        text = _rewritten(file, change, [*donors, *readable([Path(current.described["file"])])])
+        file = DeclaredLane.read(path)
+        text = _rewritten(file, change, [*sources, *readable([Path(current.described["file"])])])
         if text != read_bytes(path):
             replace_file(path.resolve(), text)
     except (LanewrightError, OSError) as error:
@@ -92,24 +93,22 @@ def catch_up(store: ProductionStore, name: str, donors: list[Declared], progress
         return False
     store.file_holds(name, path, current.number)
     for setting in _conflicts(file, written.settings, change):
-        progress.warn(f"{path}: {setting} had been edited to {shown(file.masked.get(setting))}, and was overwritten")
+        edit = value_text(file.masked.get(setting))
+        progress.warn(f"{path}: {setting} had been edited to {edit}, and was overwritten")
     if edits := differing(current.settings, file.masked).keys() - change.keys():
         progress.warn(f"{path} also has edits that production does not run: {', '.join(sorted(edits))}")
     return True
 
 
 def replace_file(path: Path, text: bytes) -> None:
-    """In one step, with its permissions: it may hold secrets."""
+    """Replace a file atomically, keeping its owner and permissions, since it may hold secrets."""
     status = path.stat()
-    descriptor, partial = tempfile.mkstemp(dir=path.parent, prefix=f".{path.name}.")
-    try:
-        with os.fdopen(descriptor, "wb") as stream:
+    with replacing(path) as partial:
+        partial.touch(0o600, exist_ok=False)
+        with partial.open("wb") as stream:
             with suppress(PermissionError):
-                os.fchown(descriptor, status.st_uid, status.st_gid)
-            os.fchmod(descriptor, status.st_mode)
+                os.chown(partial, status.st_uid, status.st_gid)
+            partial.chmod(status.st_mode)
             stream.write(text)
             stream.flush()
-            os.fsync(descriptor)
-        Path(partial).replace(path)
-    finally:
-        Path(partial).unlink(missing_ok=True)
+            os.fsync(stream.fileno())

@@ -159,7 +159,7 @@ class Liveness:
         return None
 
     def _activity(self, in_doubt: bool) -> Activity:
-        """An engine on a GPU may work with an idle CPU, so it counts as idle only if its GPUs are too."""
+        """Read the engine's activity. One on a GPU may work with an idle CPU, so its GPUs must be idle too."""
         activity = self._meter.read()
         if activity is Activity.IDLE and (self._device.gpus or self._instance.notes["evidence"]["on_gpu"]):
             return Activity.IDLE if in_doubt and gpus_are_idle(self._device) else Activity.UNKNOWN

@@ -1,4 +1,4 @@
-"""An engine's own sleep, in which it frees its device and keeps its process. Neither step is taken on its word."""
+"""Use an engine's own sleep mode, which frees its device and keeps its process. Both steps are verified."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ async def _known_reply(instance: Instance) -> str:
 
 
 async def fall_asleep(instance: Instance, discard: bool) -> bool:
-    """True only if its log says that memory was freed: it answers 200 either way."""
+    """Put the engine to sleep, and return whether its log shows that memory was freed. It answers 200 either way."""
     launch, process = instance.launch, instance.process
     own = launch.engine.operation.own_sleep
     assert own
@@ -47,7 +47,7 @@ async def fall_asleep(instance: Instance, discard: bool) -> bool:
 
 
 async def wake(instance: Instance) -> str | None:
-    """What is wrong with it afterwards, if anything is."""
+    """Wake the engine, and return what is wrong with it afterwards, if anything."""
     own, asleep = instance.launch.engine.operation.own_sleep, instance.notes["asleep"]
     assert own
     instance.process.note(usable=False)

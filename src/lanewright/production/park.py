@@ -1,4 +1,4 @@
-"""The shelf: changes that won but cannot ship, each with what would make it worth trying again."""
+"""Park changes that won but cannot ship yet, and canary them again on a new build, a new model or a date."""
 
 from __future__ import annotations
 
@@ -6,16 +6,17 @@ from collections.abc import Callable, Sequence
 from datetime import date, datetime
 from pathlib import Path
 
+from lanewright.config.diff import value_text
 from lanewright.engines.registry import ENGINES
 from lanewright.errors import LanewrightError
 from lanewright.lane import Lane
 from lanewright.models.resolve import locate
 from lanewright.production import home
-from lanewright.production.at_hand import describe_at_hand
+from lanewright.production.drift import describe_installed
 from lanewright.production.policy import masked_reason
 from lanewright.production.proposal import with_change
-from lanewright.production.results import Heard
-from lanewright.production.settings import Declared, identity, shown
+from lanewright.production.results import WarningCollector
+from lanewright.production.settings import DeclaredLane, identity
 from lanewright.progress import Progress
 from lanewright.store.production import ProductionStore, now
 from lanewright.store.runs import Record
@@ -48,30 +49,30 @@ def park(store: ProductionStore, run: Record, reason: str, until: Sequence[str],
         what = "reached no verdict" if run["verdict"] is None else "tried no change"
         raise LanewrightError(f"run {run['id']} {what}", remedy="`lanewright runs` lists the others")
     lanes = _lanes(store, run)  # raises now, and not months later, if it cannot be tried again
-    heard = Heard(progress)
+    collector = WarningCollector(progress)
     gains = [gain for gain in run["gains"] if gain["low"] > 1]
     if not gains:
-        heard.warn(f"run {run['id']} shows no gain")
+        collector.warn(f"run {run['id']} shows no gain")
     for part in (part for part in _WATCHED if part in triggers and not run["baseline"][part]["digest"]):
-        heard.warn(f"the {part} has no digest, so only an edit of the lane file will show that it is new")
+        collector.warn(f"the {part} has no digest, so only an edit of the lane file will show that it is new")
     entry = {key: run[key] for key in ("lane", "verdict", "changes")} | {"run": run["id"], "at": now()}
     entry |= {"reason": masked_reason(reason, *(side.lane for side in lanes)), "until": triggers, "gains": gains}
-    entry |= {"tried": _tried([run[side] for side in _SIDES]), "retries": [], "warnings": heard.warnings}
-    entry["hub"] = _on_the_hub(lanes[1].lane) if "model" in triggers else None
+    entry |= {"tried": _tried([run[side] for side in _SIDES]), "retries": [], "warnings": collector.warnings}
+    entry["hub"] = _newest_on_hub(lanes[1].lane) if "model" in triggers else None
     store.unpark(run["id"])  # parked again, it has a new reason and new triggers
     store.park(entry)
-    return _seen(store, entry, progress)[0]
+    return _with_due(store, entry, progress)[0]
 
 
-def _lanes(store: ProductionStore, run: Record) -> tuple[Declared, Declared]:
-    """The lane as its file is now, and that with the run's change. A file that is gone may have moved."""
+def _lanes(store: ProductionStore, run: Record) -> tuple[DeclaredLane, DeclaredLane]:
+    """Return the lane as its file is now, without and with the run's change. A missing file may have moved."""
     tried, in_production = Path(run["baseline"]["file"]), store.file(run["lane"])
-    base = Declared.read(in_production[0] if in_production and not tried.exists() else tried)
+    base = DeclaredLane.read(in_production[0] if in_production and not tried.exists() else tried)
     return base, with_change(base, base.masked, run["baseline"], run)
 
 
-def _on_the_hub(lane: Lane) -> str | None:
-    """The model's name at its newest revision, if it is a hub's. A name that was fetched keeps its revision."""
+def _newest_on_hub(lane: Lane) -> str | None:
+    """Return the name of a hub model at its newest revision. A name that was fetched keeps its revision."""
     source = locate(lane.model, ENGINES[lane.engine].model_format, lane.folder)
     if not source.repo:
         return None
@@ -81,12 +82,12 @@ def _on_the_hub(lane: Lane) -> str | None:
 
 
 def _day(moment: str) -> str:
-    """A trigger's date is one of this machine's calendar."""
+    """Return the local date of a moment, which is what a trigger's date is compared with."""
     return datetime.fromisoformat(moment).astimezone().date().isoformat()
 
 
-def _look(store: ProductionStore, entry: Record, progress: Progress) -> tuple[list[str], str | None]:
-    """Why it is due, and the hub's revision of its model if that is new."""
+def _why_due(store: ProductionStore, entry: Record, progress: Progress) -> tuple[list[str], str | None]:
+    """Return the reasons that a parked change is due, and the hub's revision of its model if that is new."""
     today, until, newest = date.today().isoformat(), entry["until"], None
     days = [day for day in until if day not in _WATCHED and day <= today]
     due = [f"{day} has come" for day in days if not any(_day(retry["started"]) >= day for retry in entry["retries"])]
@@ -94,34 +95,36 @@ def _look(store: ProductionStore, entry: Record, progress: Progress) -> tuple[li
         run = store.runs.find(entry["run"])
         lanes = _lanes(store, run)
         last = store.runs.find(entry["retries"][-1]["run"]) if entry["retries"] else run
-        at_hand = [describe_at_hand(each.lane, last[side], progress) for each, side in zip(lanes, _SIDES, strict=True)]
+        installed = [
+            describe_installed(each.lane, last[side], progress) for each, side in zip(lanes, _SIDES, strict=True)
+        ]
         for part in watched:
-            pairs = zip(entry["tried"][part], _tried(at_hand)[part], at_hand, strict=True)
+            pairs = zip(entry["tried"][part], _tried(installed)[part], installed, strict=True)
             for _, new, side in [pair for pair in pairs if pair[0] != pair[1]][:1]:
                 name = side[part].get("label") or side[part]["name"]
-                due.append(f"the {part} is now {name}" + (f" ({shown(new)})" if side[part]["digest"] else ""))
-        if "model" in watched and (name := _on_the_hub(lanes[1].lane)) not in (None, entry["hub"]):
+                due.append(f"the {part} is now {name}" + (f" ({value_text(new)})" if side[part]["digest"] else ""))
+        if "model" in watched and (name := _newest_on_hub(lanes[1].lane)) not in (None, entry["hub"]):
             newest = name
             due.append(f"the hub now has {name}")
     return due, newest
 
 
-def _seen(store: ProductionStore, entry: Record, progress: Progress) -> tuple[Record, str | None]:
+def _with_due(store: ProductionStore, entry: Record, progress: Progress) -> tuple[Record, str | None]:
     public = {key: value for key, value in entry.items() if key not in ("tried", "hub")}
     try:
-        due, newest = _look(store, entry, progress)
+        due, newest = _why_due(store, entry, progress)
     except LanewrightError as error:
         return public | {"due": [], "error": str(error)}, None
     return public | {"due": due, "error": None}, newest
 
 
-def shelf(store: ProductionStore, progress: Progress) -> list[Record]:
-    return [_seen(store, entry, progress)[0] for entry in store.parked()]
+def list_parked(store: ProductionStore, progress: Progress) -> list[Record]:
+    return [_with_due(store, entry, progress)[0] for entry in store.parked()]
 
 
 def retry_due(store: ProductionStore, canary: Canary, progress: Progress) -> list[Record]:
-    """Canary what is due against the lane as it is now. Gives those entries, and any that cannot be judged."""
-    with home.in_charge("parked.lock") as mine:
+    """Canary the due changes against the lane as it is now. Return their entries, and any that have an error."""
+    with home.exclusive("parked.lock") as mine:
         if not mine:
             raise LanewrightError("an earlier `parked --canary` is still running", remedy="let it finish")
         results = [_retry(store, entry, canary, progress) for entry in store.parked()]
@@ -129,7 +132,7 @@ def retry_due(store: ProductionStore, canary: Canary, progress: Progress) -> lis
 
 
 def _retry(store: ProductionStore, entry: Record, canary: Canary, progress: Progress) -> Record:
-    seen, newest = _seen(store, entry, progress)
+    seen, newest = _with_due(store, entry, progress)
     if not seen["due"]:
         return seen
     progress.note(f"{entry['run']} is due: {', '.join(seen['due'])}")
@@ -141,7 +144,7 @@ def _retry(store: ProductionStore, entry: Record, canary: Canary, progress: Prog
         # The new revision is then part of the change, so that the run can be promoted as it is.
         both = candidate.with_settings(candidate.settings | {"model": newest}) if newest else candidate
         run = canary(parked, baseline.lane, both.lane, progress)
-        declared = describe_at_hand(candidate.lane, run["candidate"], progress) if newest else run["candidate"]
+        declared = describe_installed(candidate.lane, run["candidate"], progress) if newest else run["candidate"]
     except LanewrightError as error:  # it stays due
         return seen | {"error": str(error)}
     retries = [*entry["retries"], {"run": run["id"], "verdict": run["verdict"], "started": run["started"]}]

@@ -1,4 +1,4 @@
-"""How much memory each lane takes, and whether the lanes fit their devices. Nothing is booted.
+"""Estimate the memory that each lane takes, and whether the lanes fit their devices. Nothing is booted.
 
 A size that has not been measured is a range. A plan passes only if the worst case fits, and fails only if the best case
 does not.
@@ -24,7 +24,7 @@ from lanewright.errors import LanewrightError
 from lanewright.lane import Lane
 from lanewright.models.outline import Outline, outline
 from lanewright.models.resolve import locate
-from lanewright.production.settings import Declared
+from lanewright.production.settings import DeclaredLane
 from lanewright.progress import Progress
 from lanewright.servers.devices import find_device
 from lanewright.servers.launch.arguments import effective_knobs, refuse_unknown_values
@@ -44,7 +44,7 @@ class _Planned:
     pool: Verdict  # whether its pool holds one request
 
 
-def plan(lanes: Sequence[Declared], gpu_memory: int | None, store: ProductionStore, progress: Progress) -> Record:
+def plan(lanes: Sequence[DeclaredLane], gpu_memory: int | None, store: ProductionStore, progress: Progress) -> Record:
     totals: _Parts = {}
     planned = []
     for declared in lanes:
@@ -187,7 +187,7 @@ def _cache(footprint: Footprint, own: Footprint, measured: Sequence[int] | None,
 
 
 def _largest_of_each_group(lanes: Sequence[_Planned], size: Callable[[_Planned], float]) -> list[float]:
-    """Lanes of one group are never awake together, so only the largest counts."""
+    """Return the size of each group's largest lane, since lanes of one group are never awake together."""
     groups: dict[tuple[str, str], list[float]] = defaultdict(list)
     for lane in lanes:
         record = lane.record

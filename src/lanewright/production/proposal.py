@@ -1,4 +1,4 @@
-"""Decide whether a lane may change, and to what, before anything is booted or written."""
+"""Prepare and check the revision that a promotion or rollback would make, before anything is booted or written."""
 
 from __future__ import annotations
 
@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from lanewright.compare.record import describe_side
+from lanewright.config.diff import changes_text
 from lanewright.engines.registry import ENGINES
 from lanewright.errors import LanewrightError
 from lanewright.production import evidence, lanefile
@@ -22,11 +23,10 @@ from lanewright.production.policy import check_baseline
 from lanewright.production.policy import check_verdict as check_verdict
 from lanewright.production.policy import masked_reason as masked_reason
 from lanewright.production.settings import (
-    Declared,
+    DeclaredLane,
     Settings,
     applied,
     changes,
-    changes_text,
     delta,
     flat,
     identity,
@@ -42,8 +42,10 @@ from lanewright.store.runs import Record
 
 @dataclass(frozen=True)
 class Proposal:
+    """A revision that is ready to boot, and is not yet in the history."""
+
     action: str  # declare, edit, replace, promote, rollback, load or unload
-    declared: Declared
+    declared: DeclaredLane
     launch: Launch
     described: Record
     changes: list[Record] = field(default_factory=list)
@@ -52,7 +54,7 @@ class Proposal:
     reason: str | None = None
     back_to: int | None = None
     runnable: bool = True  # if not, its launch is only the expected one
-    vet: Callable[[Instance, Record], Awaitable[None]] | None = None  # raises if it objects to what the engine showed
+    verify: Callable[[Instance, Record], Awaitable[None]] | None = None  # raises if the new engine must not serve
 
     @property
     def entry(self) -> Record:
@@ -69,15 +71,15 @@ class Proposal:
         return revision
 
 
-def prepared(action: str, declared: Declared, current: Revision | None, progress: Progress) -> Proposal:
+def prepared(action: str, declared: DeclaredLane, current: Revision | None, progress: Progress) -> Proposal:
     check_lane(declared.in_production)
     launch = prepare_launch(declared.in_production, progress)
     described = describe_side(launch)
     return Proposal(action, declared, launch, described, what_changed(current, declared, described))
 
 
-def what_changed(current: Revision | None, declared: Declared, described: Record) -> list[Record]:
-    """The settings that differ, and the files that differ behind a setting that does not."""
+def what_changed(current: Revision | None, declared: DeclaredLane, described: Record) -> list[Record]:
+    """List the settings that differ, and the files that differ behind a setting that does not."""
     if current is None:
         return []
     written = changes(current.settings, declared.masked)
@@ -87,12 +89,12 @@ def what_changed(current: Revision | None, declared: Declared, described: Record
     return written + [change for change in unwritten if change["setting"] not in named]
 
 
-def revived(base: Declared, revision: Revision) -> Declared:
-    """The lane with a revision's settings."""
-    return base.with_settings(unmasked(revision.settings, _donors(base, Path(revision.described["file"]))))
+def at_revision(base: DeclaredLane, revision: Revision) -> DeclaredLane:
+    """Return the lane with a revision's settings, and with its secrets filled in."""
+    return base.with_settings(unmasked(revision.settings, _secret_sources(base, Path(revision.described["file"]))))
 
 
-def _donors(base: Declared, source: Path) -> list[Declared]:
+def _secret_sources(base: DeclaredLane, source: Path) -> list[DeclaredLane]:
     return [*readable([base.lane.path]), base, *readable([source])]
 
 
@@ -111,8 +113,8 @@ def check_same_file(run: Record, file: Path, into: str | None) -> None:
     )
 
 
-def with_change(base: Declared, settings: Settings, old: Record, run: Record) -> Declared:
-    """The lane with `settings`, and on top of them what the run's candidate has that the side `old` has not."""
+def with_change(base: DeclaredLane, settings: Settings, old: Record, run: Record) -> DeclaredLane:
+    """Return the lane with `settings`, plus whatever the run's candidate changes from the side `old`."""
     for change in run["changes"]:
         if change["baseline"] == change["candidate"]:
             raise LanewrightError(
@@ -120,17 +122,17 @@ def with_change(base: Declared, settings: Settings, old: Record, run: Record) ->
                 remedy="put the new secret in the lane file and restart `serve`; canary any other change without it",
             )
     source = Path(run["candidate"]["file"])
-    donors = _donors(base, source)
+    sources = _secret_sources(base, source)
     change = delta(_from_folder(old, base), _from_folder(run["candidate"], base))
     for name, value in change.items():
         if name.startswith("env.") and value is not None:  # a run has the value; the file may have had a ${NAME}
-            theirs = [each for each in donors if each.lane.env.get(name[4:]) == value]
+            theirs = [each for each in sources if each.lane.env.get(name[4:]) == value]
             change[name] = theirs[0].masked[name] if theirs else value.replace("$", "$$")
-    return base.with_settings(unmasked(applied(settings, change), donors))
+    return base.with_settings(unmasked(applied(settings, change), sources))
 
 
-def _from_folder(side: Record, base: Declared) -> Settings:
-    """A side's settings, with its relative paths starting where the lane's own do."""
+def _from_folder(side: Record, base: DeclaredLane) -> Settings:
+    """Return a side's settings, with its paths made relative to the lane's own folder."""
     settings, folder = flat(side["settings"]), Path(side["file"]).parent
 
     def moved(value: Any) -> Any:
@@ -149,9 +151,14 @@ def _from_folder(side: Record, base: Declared) -> Settings:
 
 
 def promotion(
-    base: Declared, current: Revision, run: Record, override: str | None, progress: Progress, into: str | None = None
+    base: DeclaredLane,
+    current: Revision,
+    run: Record,
+    override: str | None,
+    progress: Progress,
+    into: str | None = None,
 ) -> Proposal | None:
-    """None if production already runs the candidate. `into` is the lane file, if the user named it."""
+    """Propose the run's change, or return None if production runs it already. `into` is the file of --into."""
     check_verdict(run, override)
     check_same_file(run, base.lane.path, into)
     running, tried = identity(current.described), identity(run["candidate"])
@@ -180,7 +187,7 @@ def promotion(
 
 
 def rollback_target(store: ProductionStore, name: str, number: int | None) -> tuple[Revision, Revision]:
-    """The current revision, and the one to return to."""
+    """Return the current revision, and the one to go back to."""
     current = store.current(name) if name in store.lanes() else None  # it may not even be text
     if current is None:
         known = f"lanes with one: {', '.join(store.lanes())}" if store.lanes() else "`lanewright serve` begins one"
@@ -193,13 +200,13 @@ def rollback_target(store: ProductionStore, name: str, number: int | None) -> tu
 
 
 def rollback(
-    base: Declared, current: Revision, target: Revision, reason: str | None, progress: Progress
+    base: DeclaredLane, current: Revision, target: Revision, reason: str | None, progress: Progress
 ) -> Proposal | None:
     if target.number == current.number:
         return None
     cannot = f"revision {target.number} cannot come back"
     try:
-        proposal = prepared("rollback", revived(base, target), current, progress)
+        proposal = prepared("rollback", at_revision(base, target), current, progress)
     except LanewrightError as error:
         raise LanewrightError(f"{cannot}: {error.what}", remedy=error.remedy) from None
     if moved := changes(identity(target.described), identity(proposal.described)):

@@ -1,12 +1,17 @@
-"""What the production commands find, as lines of text: the answer first, then its evidence."""
+"""Format the results of the production commands as lines of text: the answer first, then its evidence."""
 
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Sequence
 
+from lanewright.config.diff import changes_text, value_text
 from lanewright.production.evidence import proof_text
-from lanewright.production.settings import changes_text, shown
 from lanewright.store.runs import Record
+
+_PLAN_CAVEAT = (
+    "A pool that fits does not prove a depth: a long prompt needs working memory too. "
+    "`lanewright ceiling LANE.yaml` measures how deep a lane really goes."
+)
 
 
 def table(rows: Sequence[Sequence[str]], indent: str = "  ") -> Iterator[str]:
@@ -17,7 +22,7 @@ def table(rows: Sequence[Sequence[str]], indent: str = "  ") -> Iterator[str]:
 
 def _proofs(proofs: Sequence[Record]) -> Iterator[str]:
     knobs = [proof for proof in proofs if proof["status"] != "unproven"]
-    proven = [f"{proof['knob']} {shown(proof['requested'])}" for proof in knobs if proof["status"] == "proven"]
+    proven = [f"{proof['knob']} {value_text(proof['requested'])}" for proof in knobs if proof["status"] == "proven"]
     if proven:
         yield f"  proven    {', '.join(proven)}"
     yield from (f"  warning: {proof_text(proof)}" for proof in knobs if proof["status"] != "proven")
@@ -51,7 +56,9 @@ def status_lines(status: Record) -> Iterator[str]:
 
 
 def _with_digest(name: str, part: Record) -> str:
-    return f"{name} ({shown(part['digest'])})" if part["digest"] and part["digest"] not in name else shown(name)
+    return (
+        f"{name} ({value_text(part['digest'])})" if part["digest"] and part["digest"] not in name else value_text(name)
+    )
 
 
 def _time(moment: str) -> str:
@@ -88,7 +95,7 @@ def change_lines(result: Record) -> Iterator[str]:
 
 
 def history_lines(entries: Sequence[Record]) -> Iterator[str]:
-    """A change that has ended is shown once."""
+    """Format the history, showing a change that has ended only once."""
     rows = []
     last = {entry["action"]: entry for entry in entries}
     for entry in entries:
@@ -113,7 +120,7 @@ def drift_lines(found: Record) -> Iterator[str]:
             sides = [side for side in ("declared", "promoted", "running") if each[side] is not None]
             if each["kind"] in ("setting", "digest") and not each["setting"].startswith("serve."):
                 sides = ["declared", "promoted"] + ([] if lane["state"] in ("down", "asleep") else ["running"])
-            values = ", ".join(f"{side} {shown(each[side])}" for side in sides)
+            values = ", ".join(f"{side} {value_text(each[side])}" for side in sides)
             yield f"  {each['setting']}  " + ": ".join(filter(None, (values, each["cause"])))
             yield f"    try: {each['remedy']}"
         yield from (f"  unknown  {each['setting']}: {each['remedy']}" for each in lane["unknown"])
@@ -134,3 +141,65 @@ def parked_lines(entries: Iterable[Record]) -> Iterator[str]:
         yield from table(rows)
         if entry["error"]:
             yield f"  error: {entry['error']}"
+
+
+def _size(size: float | None) -> str:
+    if size is None:
+        return "unknown"
+    power = min(3, max(0, (int(size).bit_length() - 1) // 10))
+    return f"{size / 1024**power:,.{2 if power else 0}f} {('B', 'KiB', 'MiB', 'GiB')[power]}"
+
+
+def _count(number: float | None) -> str:
+    return "unknown" if number is None else f"{number:,}".removesuffix(".0")
+
+
+def _span(size: Record) -> str | None:
+    """Return None for a size that is exact, or wholly unknown."""
+    if size["high"] is None:
+        return f"at least {_size(size['low'])}" if size["low"] else None
+    return None if size["low"] == size["high"] else f"between {_size(size['low'])} and {_size(size['high'])}"
+
+
+def _device_lines(device: Record, lanes: Sequence[Record]) -> Iterator[str]:
+    sizes = f"{_size(device['needed_bytes'])} of {_size(device['total_bytes'])}"
+    yield f"{device['verdict'].upper()}  {device['device']}: {sizes} for {', '.join(device['lanes']) or 'no lane'}"
+    if span := _span(device["needed_range"]):
+        yield f"  estimated: {span}"
+    for lane in lanes:
+        if lane["lane"] in device["lanes"] and lane["caches"] and not lane["holds_a_request"]:
+            verb = "cannot" if lane["holds_a_request"] is False else "may not"
+            yield f"  {lane['lane']}: its pool {verb} hold one request of {_size(lane['caches'][0]['request_bytes'])}"
+    if device["remedy"]:
+        yield f"  try: {device['remedy']}"
+
+
+def _lane_lines(lane: Record) -> Iterator[str]:
+    layers = " and ".join(f"{count} {kind}" for kind, count in (lane["layers"] or {}).items())
+    shape = f", {layers} layers, {lane['context_tokens']:,} tokens a request" if layers else ""
+    yield f"{lane['lane']}: weights {_size(lane['weights_bytes'])}{shape}"
+    rows: list[Sequence[str]] = [
+        ("KV type", "per token", "per request", "pool", "pool tokens", "requests", "most alone")
+    ]
+    for cache in lane["caches"]:
+        amounts = (_size(cache[key]) for key in ("token_bytes", "request_bytes", "pool_bytes"))
+        counts = (_count(cache[key]) for key in ("pool_tokens", "concurrency", "most_concurrency"))
+        rows.append((cache["dtype"] + (" (set)" if cache is lane["caches"][0] else ""), *amounts, *counts))
+    yield from table(rows) if lane["caches"] else ()
+    if span := _span(lane["pool_range"]):
+        yield f"  the pool is {span}"
+    resident = ", ".join(f"{_size(size)} of {part}" for part, size in lane["resident_bytes"].items())
+    measured = lane["measured"]
+    source = f"measured {_time(measured['at'])}" if measured else "estimated; `serve` measures it"
+    yield f"  takes {resident} ({source})"
+    yield from (f"  warning: {text}" for text in lane["warnings"])
+
+
+def plan_lines(plan: Record) -> Iterator[str]:
+    for device in plan["devices"]:
+        yield from _device_lines(device, plan["lanes"])
+    for lane in plan["lanes"]:
+        yield ""
+        yield from _lane_lines(lane)
+    yield ""
+    yield _PLAN_CAVEAT

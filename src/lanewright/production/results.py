@@ -1,4 +1,4 @@
-"""What a command that changes a lane reports. A promotion, a rollback and an adapter's load have one shape."""
+"""Build the result of a command that changes a lane. Promotions, rollbacks and adapter loads share one shape."""
 
 from __future__ import annotations
 
@@ -7,13 +7,13 @@ from lanewright.store.runs import Record
 
 
 def change_result(lane: str, action: str, previous: int, revision: int, **known: object) -> Record:
-    """With every key, here and in a cluster."""
+    """Return a result with every key present, for one machine or a cluster."""
     result = {"lane": lane, "action": action, "outcome": "unchanged", "previous_revision": previous}
     result |= {"revision": revision, "run": None, "reason": None, "changes": [], "cause": None}
     return result | {"serving": False, "requests_cut": 0, "proofs": [], "warnings": []} | known
 
 
-class Heard(Progress):
+class WarningCollector(Progress):
     """Passes progress on, and keeps the warnings for the result."""
 
     def __init__(self, progress: Progress) -> None:

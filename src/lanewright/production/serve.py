@@ -1,4 +1,4 @@
-"""`serve`: the gateway, the supervisor and its control socket, in one process."""
+"""`serve`: run the gateway, the supervisor and its control socket in one process."""
 
 from __future__ import annotations
 
@@ -38,8 +38,8 @@ _OPEN_FILES = 65_536  # each stream takes two, and the usual limit is 1,024
 def serve(
     files: Sequence[Path], listen: Callable[[], tuple[socket.socket, Access]], log: Progress, pages: Pages
 ) -> None:
-    """Until SIGTERM or SIGINT."""
-    with _outliving_hangups(), _alone(), open_production(paths.home()) as store:
+    """Serve the lanes until SIGTERM or SIGINT."""
+    with _ignoring_sighup(), _only_supervisor(), open_production() as store:
         startup = Startup(store, log)
         startup.read(files)
         bound, access = listen()
@@ -52,8 +52,8 @@ def serve(
 
 
 @contextmanager
-def _outliving_hangups() -> Iterator[None]:
-    """SIGHUP comes from a closed terminal, a log rotation or a habit of reloading, and none of them means stop."""
+def _ignoring_sighup() -> Iterator[None]:
+    """Ignore SIGHUP. It comes from a closed terminal, a log rotation or a habit of reloading, and none means stop."""
     before = signal.signal(signal.SIGHUP, lambda *_: None)  # engines would inherit SIG_IGN
     try:
         yield
@@ -70,10 +70,10 @@ def _allow_more_files() -> None:
 
 
 @contextmanager
-def _alone() -> Iterator[None]:
+def _only_supervisor() -> Iterator[None]:
     deadline = time.monotonic() + _LOCK_SECONDS
     while time.monotonic() < deadline:
-        with home.in_charge() as mine:
+        with home.exclusive() as mine:
             if mine:
                 yield
                 return
@@ -89,19 +89,19 @@ async def _run(supervisor: Supervisor, bound: socket.socket, access: Access, log
     url = address.url_of(bound)
     gateway = Gateway(Routes(supervisor.routes()), access)
     watched_at = pages(gateway)
-    told, working = asyncio.Event(), set[asyncio.Task[Any]]()
+    stopping, working = asyncio.Event(), set[asyncio.Task[Any]]()
 
     async def handle(request: Message, progress: Progress) -> Message:
         if request["command"] == "status":
             return {"url": url, "pid": os.getpid(), "lanes": supervisor.status()}
-        if told.is_set():
+        if stopping.is_set():
             raise LanewrightError("`serve` is shutting down", remedy="try again when it has ended")
         return await supervisor.handle(request, progress)
 
     def on_signal() -> None:
-        if told.is_set():
+        if stopping.is_set():
             supervisor.cut_short()
-        told.set()
+        stopping.set()
 
     for number in (signal.SIGTERM, signal.SIGINT):
         if number == signal.SIGTERM or signal.getsignal(number) is not signal.SIG_IGN:  # as in a shell's background
@@ -110,14 +110,14 @@ async def _run(supervisor: Supervisor, bound: socket.socket, access: Access, log
     await gateway.listen(bound)
     log.note(f"listening on {url}/v1, {'with' if access.keys else 'without'} an API key")
     log.note(f"the Observatory is at {url}{watched_at}")
-    running, waiting = asyncio.create_task(supervisor.run()), asyncio.create_task(told.wait())
+    running, waiting = asyncio.create_task(supervisor.run()), asyncio.create_task(stopping.wait())
     await asyncio.wait((running, waiting), return_when=asyncio.FIRST_COMPLETED)
     if running.done():
         running.result()  # a bug leaves the engines up, for the next supervisor
     else:
         log.note("draining; a second signal cuts the requests in flight")
-    gave_up = not told.is_set()
-    told.set()
+    gave_up = not stopping.is_set()
+    stopping.set()
     gateway.stop_listening()
     for task in (running, *working):
         task.cancel()

@@ -1,4 +1,4 @@
-"""One lane under the supervisor. Whoever calls what changes its engines holds its group's turn."""
+"""Boot, adopt, watch and stop the engines of one lane."""
 
 from __future__ import annotations
 
@@ -13,17 +13,16 @@ from dataclasses import replace
 import psutil
 
 from lanewright.client import RequestError
+from lanewright.config.diff import changes_text
 from lanewright.engines.registry import ENGINES
 from lanewright.errors import LanewrightError
 from lanewright.production import evidence, home, own_sleep
 from lanewright.production.boots import Boot, BootAbandonedError, BootQueue
 from lanewright.production.gateway.routes import Route
-from lanewright.production.gateway.state import State
-from lanewright.production.incidents import record, record_stop_error
+from lanewright.production.gateway.state import LaneState
 from lanewright.production.instance import EngineError, Instance, as_disk_full, cause_of, fingerprint
-from lanewright.production.proposal import Proposal, revived
-from lanewright.production.settings import Declared, changes, changes_text, identity
-from lanewright.production.turns import Claim
+from lanewright.production.proposal import Proposal, at_revision
+from lanewright.production.settings import DeclaredLane, changes, identity
 from lanewright.progress import Progress
 from lanewright.servers import memory_fit
 from lanewright.servers.devices import Device
@@ -42,18 +41,20 @@ _LOGS_KEPT = 10
 _OF_THE_ROUTE = {"aliases", "retired", "queue_size", "queue_timeout"}
 
 
-class Served:
+class ServedLane:
+    """One lane under the supervisor. Hold `group.lock` while calling any method that starts or stops an engine."""
+
     def __init__(
-        self, first: Proposal, device: Device, queue: BootQueue, store: ProductionStore, log: Progress
+        self, initial: Proposal, device: Device, queue: BootQueue, store: ProductionStore, log: Progress
     ) -> None:
-        """`first` is what the lane file says. `queue` is shared by all lanes."""
-        self.first, self.device, self.store, self._queue, self._log = first, device, store, queue, log
-        self.name, self.options = first.declared.lane.name, first.declared.lane.serve
+        """`initial` is what the lane file says. `queue` is shared by all lanes."""
+        self.initial, self.device, self.store, self._queue, self._log = initial, device, store, queue, log
+        self.name, self.options = initial.declared.lane.name, initial.declared.lane.serve
         self.route = Route(self.name, **self.options.model_dump(include=_OF_THE_ROUTE))
         self.revision = store.current(self.name)
-        described = self.revision.described if self.revision else first.described
+        described = self.revision.described if self.revision else initial.described
         self.route.picks = list(ENGINES[described["settings"]["engine"]].lora.paths(described["knobs"]))
-        self.declared = first.declared
+        self.declared = initial.declared
         self.active: Instance | None = None  # awake, or in its own sleep
         self.instances: set[Instance] = set()
         self.cause: str | None = None
@@ -61,50 +62,49 @@ class Served:
         self.route.boot_stalled = lambda: self.booting and self.booting.stalled
         self.cut = 0  # requests that outlasted a drain
         self.names_known = False  # those of its adapters, which only an engine can tell
-        self._launch: Launch | None = first.launch if first.runnable and not first.changes else None
+        self._launch: Launch | None = initial.launch if initial.runnable and not initial.changes else None
         self._examined: Record | None = None  # the notes of its last engine, if that ended well
-        self._failures, self._not_before, self._opened = 0, 0.0, 0.0
+        self._failures, self.not_before, self._opened = 0, 0.0, 0.0
         self._sleep_frees = True
         self._boot_seconds: float | None = None
 
     @property
     def trouble(self) -> str | None:
-        """What is wrong now, for `status` and `drift`."""
+        """What is wrong with the lane now, for `status` and `drift`."""
         if (upstream := self.route.upstream) and upstream.unresponsive:
             return f"the engine is in doubt: {upstream.unresponsive}"
         stalled = self.booting and self.booting.stalled
         if stalled and not upstream:
             logs = "".join(f"; read {instance.process.log}" for instance in self.instances)
             return f"its boot seems to hang: {stalled}{logs}"
-        if self.route.state == State.FAILED and not self.booting:
-            return f"{self.cause}; it is tried again in {max(0, self._not_before - time.monotonic()):.0f} s"
+        if self.route.state == LaneState.FAILED and not self.booting:
+            return f"{self.cause}; it is tried again in {max(0, self.not_before - time.monotonic()):.0f} s"
         return self.cause
 
     @property
-    def claim(self) -> Claim:
+    def idle_at(self) -> float:
+        """The time at which `serve.idle_timeout` puts it to sleep."""
         upstream, idle = self.route.upstream, self.options.idle_timeout
-        idle_at = max(upstream.used, self._opened) + idle if upstream and idle and not upstream.in_flight else math.inf
-        state = State.RESTARTING if self.route.state == State.FAILED else self.route.state  # only its pause is longer
-        return Claim(state, next(iter(self.route.waiting.values()), None), self._not_before, idle_at)
+        return max(upstream.used, self._opened) + idle if upstream and idle and not upstream.in_flight else math.inf
 
     async def _current_launch(self, *, afresh: bool) -> Launch:
-        """Afresh, so that the digests on record are those of the files that are really loaded."""
+        """Return the current revision's launch. `afresh` takes the digests again, of the files that will be loaded."""
         if self._launch is None and self.revision:
-            self.declared = revived(self.declared, self.revision)
+            self.declared = at_revision(self.declared, self.revision)
         # Preparing a launcher's launch may run its container once more, and shows no digest that could have changed.
         if self._launch is None or (afresh and not self._launch.lane.build.launcher):
             self._launch = await asyncio.to_thread(prepare_launch, self.declared.in_production, self._log)
         return self._launch
 
-    def recall(self, process: DetachedProcess) -> None:
-        """Learn from an earlier engine of this revision which names must wake the lane."""
+    def learn_adapter_names(self, process: DetachedProcess) -> None:
+        """Learn from an earlier engine of this revision which adapter names must wake the lane."""
         if self.revision and not self.names_known and process.notes.get("revision") == self.revision.number:
             self.route.adapters, self.names_known = process.notes["adapters"], True
 
     async def adopt(self, process: DetachedProcess) -> bool:
         """Take over an engine that an earlier supervisor left, if it is the current revision's and still answers."""
         notes = process.notes
-        if self.active or self.route.state == State.STOPPED or not (self.revision and notes["usable"]):
+        if self.active or self.route.state == LaneState.STOPPED or not (self.revision and notes["usable"]):
             return False
         with suppress(LanewrightError):
             launch = await self._current_launch(afresh=False)
@@ -117,7 +117,7 @@ class Served:
                     with suppress(OSError):  # its `serve` section may have been edited
                         instance.runs_as(launch, notes["evidence"])
                     self.instances.add(instance)
-                    self.take(instance)
+                    self.activate(instance)
                     self._log.note(f"{self.name}: adopted the engine of revision {self.revision.number}")
                     return True
                 await instance.client.close()
@@ -134,8 +134,8 @@ class Served:
         finally:
             self.booting = None
 
-    async def boot(self, declared: Declared, launch: Launch, progress: Progress) -> Instance:
-        """Start an engine, wait until it answers, and weigh it. Call this inside `bringing_up`."""
+    async def boot(self, declared: DeclaredLane, launch: Launch, progress: Progress) -> Instance:
+        """Start an engine, wait until it answers, and measure its memory. Call this inside `bringing_up`."""
         boot = self.booting
         assert boot
         async with self._queue.turn(boot):
@@ -155,11 +155,11 @@ class Served:
             measured = {"pool_tokens": pool and pool.tokens, "pool_bytes": pool and pool.size and int(pool.size)}
             await self.store.until_writable()
             with suppress(sqlite3.Error):
-                self.store.weigh(declared.key, {"resident": taken, **measured})
+                self.store.record_residency(declared.key, {"resident": taken, **measured})
         return instance
 
-    def take(self, instance: Instance, proposal: Proposal | None = None) -> None:
-        """Make it the lane's engine. With a proposal, this is the moment at which the history changes too."""
+    def activate(self, instance: Instance, proposal: Proposal | None = None) -> None:
+        """Route the lane's requests to this engine. A proposal is committed to the history at the same moment."""
         instance.process.note(usable=True)
         if proposal:
             self.revision = proposal.commit(self.store, instance.notes["evidence"])
@@ -175,10 +175,10 @@ class Served:
             instance.process.note(revision=self.revision.number, adapters=instance.adapters)
         instance.watcher = instance.watcher or asyncio.create_task(self._watch(instance))
         if instance.notes["asleep"]:
-            self.route.hold(State.ASLEEP)
+            self.route.hold(LaneState.ASLEEP)
         else:
             self._opened = time.monotonic()
-            self._not_before = self._opened + self.options.min_awake
+            self.not_before = self._opened + self.options.min_awake
             self.route.open(instance.upstream)
 
     async def _watch(self, instance: Instance) -> None:
@@ -192,13 +192,14 @@ class Served:
         self.route.suspects.engine_died(upstream.casualties)
         instance.died_with_requests = bool(upstream.in_flight or upstream.casualties.recent())
         if self.route.upstream is upstream:
-            self.route.hold(State.RESTARTING)
+            self.route.hold(LaneState.RESTARTING)
 
     async def wake(self, progress: Progress) -> None:
-        """Leaves it ready, or counts a failure."""
-        asleep, afresh, started = self.route.state == State.ASLEEP, self.route.state != State.STARTING, time.monotonic()
+        """Make the lane ready, or count a failure."""
+        state, started = self.route.state, time.monotonic()
+        asleep, afresh = state == LaneState.ASLEEP, state != LaneState.STARTING
         if asleep:
-            self.route.hold(State.WAKING)
+            self.route.hold(LaneState.WAKING)
         try:
             async with self.bringing_up(self._boot_seconds):
                 if self.active and self.active.notes["asleep"] and (fault := await own_sleep.wake(self.active)):
@@ -208,13 +209,13 @@ class Served:
                 instance = self.active or await self._start(progress, afresh=afresh)
             if unrecorded := self._unrecorded(instance, progress):
                 await self.store.until_writable()
-            self.take(instance, unrecorded)
+            self.activate(instance, unrecorded)
         except Exception as error:  # one lane's trouble must not end the others
             await self.clear(progress)
-            cause = cause_of(error, self.first.launch)
+            cause = cause_of(error, self.initial.launch)
             if isinstance(error, BootAbandonedError) and not error.hung:  # no fault of its own
                 self.cause = cause
-                self.route.hold(State.RESTARTING)
+                self.route.hold(LaneState.RESTARTING)
                 return
             await self.record_crash(cause)
             self._failed(cause, disk_full=bool(as_disk_full(error)))
@@ -240,20 +241,20 @@ class Served:
         return instance
 
     def _unrecorded(self, instance: Instance, progress: Progress) -> Proposal | None:
-        """What it has loaded, if the history does not yet say so."""
+        """Return a proposal for what the engine has loaded, if the history does not yet show it."""
         launch, described = instance.launch, instance.notes["described"]
         if self.revision is None:
-            return replace(self.first, launch=launch, described=described)
+            return replace(self.initial, launch=launch, described=described)
         if moved := changes(identity(self.revision.described), identity(described)):
             progress.warn(f"{self.name}'s files were replaced, and no run vouches for this: {changes_text(moved)}")
             return Proposal("replace", self.declared, launch, described, moved)
         return None
 
     async def sleep(self, progress: Progress, unless: Callable[[], object] = lambda: False) -> None:
-        """It stays awake if `unless` comes to hold while requests are still in flight."""
+        """Drain the lane and free its device. It stays awake if `unless` becomes true while requests are in flight."""
         instance = self.active
         assert instance
-        self.route.hold(State.DRAINING)
+        self.route.hold(LaneState.DRAINING)
         cut = await self.drain(instance, progress, unless)
         if instance.upstream.in_flight and not (cut or instance.symptom):
             self.route.open(instance.upstream)
@@ -272,19 +273,19 @@ class Served:
             await self.retire(instance, progress, drained=True)
             progress.note(f"{self.name}: asleep, with its engine stopped")
         finally:
-            self._failures, self._not_before = 0, 0
-            self.route.hold(State.ASLEEP)
+            self._failures, self.not_before = 0, 0
+            self.route.hold(LaneState.ASLEEP)
 
     async def drain(self, instance: Instance, progress: Progress, unless: Callable[[], object] = lambda: False) -> int:
         if count := await instance.drain(progress, unless):
             self.cut += count
             cause = f"requests that were still in flight after {instance.patience:g} s were cut: {count}"
             progress.warn(f"{self.name}: {cause}")
-            await record(self.store, self.name, "drain", "failed", cause)
+            await self.store.record_event(self.name, "drain", "failed", cause)
         return count
 
     async def retire(self, instance: Instance, progress: Progress, *, drained: bool = False) -> str | None:
-        """Drain it, and wait for its processes to end. If it had died by itself, that is recorded and returned."""
+        """Drain and stop an engine. If it had died by itself, record the cause and return it."""
         if not drained:
             await self.drain(instance, progress)
         cause = str(await instance.failure(instance.symptom)) if instance.symptom else None
@@ -302,25 +303,25 @@ class Served:
     async def clear(self, progress: Progress, *, keep: Instance | None = None) -> None:
         await asyncio.gather(*(self.retire(instance, progress) for instance in self.instances - {keep}))
 
-    async def bury(self, progress: Progress) -> None:
-        """If its engine has died."""
+    async def reap(self, progress: Progress) -> None:
+        """Clean up after the lane's engine, if it has died."""
         if self.active and self.active.symptom:
             if time.monotonic() - self._opened > _STEADY_SECONDS:
-                self.forgive()
-            asleep = self.route.state == State.ASLEEP
+                self.reset_backoff()
+            asleep = self.route.state == LaneState.ASLEEP
             # If a request may have killed it, the gateway deals with the request. Clients must not fail a lane.
             if self.active.died_with_requests:
                 self._failures = 0
             self._failed(await self.retire(self.active, progress) or "")
-            if asleep and self.route.state == State.RESTARTING:
-                self.route.hold(State.ASLEEP)
+            if asleep and self.route.state == LaneState.RESTARTING:
+                self.route.hold(LaneState.ASLEEP)
 
     async def record_crash(self, cause: str) -> None:
         self.route.restarts += 1
-        await record(self.store, self.name, "crash", "failed", cause)
+        await self.store.record_event(self.name, "crash", "failed", cause)
 
     def refuse_as_stopped(self) -> None:
-        self.route.refuse(State.STOPPED, f"{self.name} has been stopped; try again later")
+        self.route.refuse(LaneState.STOPPED, f"{self.name} has been stopped; try again later")
 
     def _failed(self, cause: str, *, disk_full: bool = False) -> None:
         self._failures += 1
@@ -330,18 +331,26 @@ class Served:
             doublings = 0 if disk_full else min(self._failures - MOST_FAILURES, 16)
             pause = min(FAILED_PAUSE * 2**doublings, _LONGEST_PAUSE)
             # The cause may quote paths and log lines, which are not for clients.
-            self.route.refuse(State.FAILED, f"{self.name} keeps failing; `lanewright status` on its host says why")
+            self.route.refuse(LaneState.FAILED, f"{self.name} keeps failing; `lanewright status` on its host says why")
             cause = f"failed {self._failures} times in a row: {cause}"
         else:
             pause = FIRST_PAUSE * 2 ** (self._failures - 1)
-            self.route.hold(State.RESTARTING)
-        self._not_before = time.monotonic() + pause
+            self.route.hold(LaneState.RESTARTING)
+        self.not_before = time.monotonic() + pause
         self._log.warn(f"{self.name}: {cause}; trying again in {pause:g} s")
 
     def queue_requests_if_retry_due(self) -> None:
-        """While another lane of its group has the device, a failed lane gets it only as any does: for a request."""
-        if self.route.state == State.FAILED and self._not_before <= time.monotonic():
-            self.route.hold(State.FAILED)
+        """Let a failed lane queue requests again, since only a request takes the device from another lane."""
+        if self.route.state == LaneState.FAILED and self.not_before <= time.monotonic():
+            self.route.hold(LaneState.FAILED)
 
-    def forgive(self) -> None:
+    def reset_backoff(self) -> None:
         self._failures = 0
+
+
+async def record_stop_error(store: ProductionStore, ended: DetachedProcess, progress: Progress) -> None:
+    """Record a failed stop command. It is not tried again, as it could end a later engine of that name or port."""
+    if error := ended.notes.get("stop_error"):
+        cause = f"the stop command failed ({error}), so the engine on port {ended.notes['port']} may still run"
+        progress.warn(f"{ended.notes['lane']}: {cause}")
+        await store.record_event(ended.notes["lane"], "stop", "failed", cause)

@@ -1,4 +1,4 @@
-"""What makes one revision of a lane differ from another: its settings as written, and its identity as run.
+"""Compare revisions of a lane: by their settings as written, and by their identity as run.
 
 Settings are flat, as in `knobs.max_context`. A secret is no part of a revision: it is stored masked, and filled in with
 whatever the lane file holds for it.
@@ -13,6 +13,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from lanewright.config.diff import Change, diff
+from lanewright.config.diff import changes_text as changes_text
 from lanewright.config.document import Document, read_document
 from lanewright.config.edit import Edits, with_edits
 from lanewright.config.load import lane_of
@@ -43,8 +45,8 @@ def flat(lane: Mapping[str, Any]) -> Settings:
 
 
 def delta(old: Mapping[str, Any], new: Mapping[str, Any]) -> Settings:
-    """None stands for a setting that goes."""
-    return {name: new.get(name) for name in {**old, **new} if old.get(name) != new.get(name)}
+    """Return the new value of each setting that differs. None stands for one that is removed."""
+    return {change.setting: change.candidate for change in diff(old, new)}
 
 
 def differing(old: Settings, new: Settings) -> Settings:
@@ -61,28 +63,28 @@ def as_edits(settings: Settings) -> Edits:
 
 
 @dataclass(frozen=True)
-class Declared:
+class DeclaredLane:
     """A lane file, as it was when it was read."""
 
     document: Document
     lane: Lane
-    stands_in: bool = False  # for a file that cannot be used
+    is_fallback: bool = False  # for a file that cannot be used
 
     @classmethod
-    def read(cls, path: Path) -> Declared:
+    def read(cls, path: Path) -> DeclaredLane:
         document = read_document(path.absolute())
         return cls(document, lane_of(document, path.absolute()))
 
     @classmethod
-    def of(cls, document: Document, path: Path, settings: Settings) -> Declared:
-        """The document, with these settings in place of its own."""
+    def of(cls, document: Document, path: Path, settings: Settings) -> DeclaredLane:
+        """Build a lane from the document, with these settings in place of its own."""
         rest = {key: value for key, value in document.data.items() if key not in _SECTIONS}
         document = Document(with_edits(rest, as_edits(settings)), document.places)
         return cls(document, lane_of(document, path))
 
     @property
     def settings(self) -> Settings:
-        """With each ${NAME} as it is written."""
+        """The flat settings, with each ${NAME} left as it is written."""
         env = {name: self.document.data["env"][name] for name in self.lane.env}
         return flat(self.lane.model_dump(mode="json") | {"env": env})
 
@@ -92,24 +94,24 @@ class Declared:
         settings: Settings = lane_redactor(self.lane).data(self.settings)
         return settings | {name: MASK for name in secret if not _REFERENCE.fullmatch(settings[name])}
 
-    def with_settings(self, settings: Settings) -> Declared:
+    def with_settings(self, settings: Settings) -> DeclaredLane:
         return self.of(self.document, self.lane.path, settings)
 
     @property
     def in_production(self) -> Lane:
-        """A launch puts its engine where the twins go, so production's own place stands in for that."""
+        """The lane with production's device and host in its `twin` section, which is where a launch reads them."""
         serve, twin = self.lane.serve, self.lane.twin
         place = {"device": serve.device or twin.device, "host": serve.host or twin.host, "share_device": False}
         return self.lane.model_copy(update={"twin": twin.model_copy(update=place)})
 
     @property
     def key(self) -> str:
-        """The same for lanes that take the same memory."""
+        """A digest that is the same for lanes that take the same memory."""
         twin = self.in_production.twin
         return text_digest(json.dumps([self.masked, str(self.lane.folder), twin.host, twin.device], sort_keys=True))
 
 
-def check_names(lanes: Iterable[Declared]) -> None:
+def check_names(lanes: Iterable[DeclaredLane]) -> None:
     taken: dict[str, str] = {}
     for lane in (declared.lane for declared in lanes):
         names = [(lane.name, lane.where("name"))]
@@ -123,37 +125,37 @@ def check_names(lanes: Iterable[Declared]) -> None:
             taken[name] = where
 
 
-def readable(paths: Iterable[Path]) -> list[Declared]:
+def readable(paths: Iterable[Path]) -> list[DeclaredLane]:
     found = []
     for path in dict.fromkeys(paths):
         try:
-            found.append(Declared.read(path))
+            found.append(DeclaredLane.read(path))
         except LanewrightError:
             continue
     return found
 
 
-def unmasked(settings: Settings, donors: list[Declared]) -> Settings:
-    """With each secret taken from the first of the lane files that has it in the same place."""
+def unmasked(settings: Settings, sources: list[DeclaredLane]) -> Settings:
+    """Fill in each secret from the first of the lane files that has it in the same place."""
     return {
-        name: _with_secret(name, value, donors) if MASK in json.dumps(value) else value
+        name: _with_secret(name, value, sources) if MASK in json.dumps(value) else value
         for name, value in settings.items()
     }
 
 
-def _with_secret(name: str, value: Any, donors: list[Declared]) -> Any:
-    for donor in (donor for donor in donors if name in donor.settings):
-        if value in (donor.masked[name], MASK):
-            return donor.settings[name]
+def _with_secret(name: str, value: Any, sources: list[DeclaredLane]) -> Any:
+    for source in (source for source in sources if name in source.settings):
+        if value in (source.masked[name], MASK):
+            return source.settings[name]
         if isinstance(value, list | str):  # a command in which something else changed
-            real = _words(donor.settings[name])
-            known = dict(zip(_placed(lane_redactor(donor.lane).data(real)), real, strict=True))
+            real = _words(source.settings[name])
+            known = dict(zip(_placed(lane_redactor(source.lane).data(real)), real, strict=True))
             words = [known.get(place, place[1]) for place in _placed(_words(value))]
             if MASK not in "".join(words):
                 return words if isinstance(value, list) else " ".join(words)
     raise LanewrightError(
         f"{name} holds a secret, which is never stored, and no lane file has it",
-        where=str(donors[0].lane.path) if donors else None,
+        where=str(sources[0].lane.path) if sources else None,
         remedy="write it in the lane file, best as ${NAME} under env, and try again",
     )
 
@@ -163,12 +165,12 @@ def _words(value: Any) -> list[str]:
 
 
 def _placed(words: list[str]) -> list[tuple[str, str]]:
-    """Each word, after the flag that it is the value of."""
+    """Pair each masked word with the flag before it."""
     return [(before if word == MASK else "", word) for before, word in zip(["", *words], words, strict=False)]
 
 
 def identity(described: Record) -> Settings:
-    """What the engine is given, with every file known by its digest and not by its path."""
+    """Return what the engine is given, with every file named by its digest and not by its path."""
     settings, build = flat(described["settings"]), described["build"]
     named = " ".join(filter(None, (build["label"], settings.get("build.version"))))
     return {
@@ -184,17 +186,8 @@ def identity(described: Record) -> Settings:
 
 
 def changes(old: Settings, new: Settings) -> list[Record]:
-    """In the form of a run's."""
+    """List the differences in the form that a run stores them, ignoring secrets."""
     return [
-        {"setting": name.removeprefix("knobs."), "baseline": old.get(name), "candidate": value}
+        Change(setting=name.removeprefix("knobs."), baseline=old.get(name), candidate=value).model_dump()
         for name, value in differing(old, new).items()
     ]
-
-
-def changes_text(found: Iterable[Record]) -> str:
-    return ", ".join(f"{each['setting']} {shown(each['baseline'])} → {shown(each['candidate'])}" for each in found)
-
-
-def shown(value: Any) -> str:
-    text = "unset" if value is None else value if isinstance(value, str) else json.dumps(value)
-    return re.sub(r"(sha256:[0-9a-f]{12})[0-9a-f]{52}", r"\1", text)

@@ -1,4 +1,4 @@
-"""What each lane is doing: from the supervisor if there is one, and from the store and the engines' own folders."""
+"""Report what each lane is doing, from the supervisor if there is one, the store and the engines' own folders."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from lanewright.config.messages import suggestion
 from lanewright.errors import LanewrightError
 from lanewright.production import control, home
-from lanewright.production.gateway.state import State
+from lanewright.production.gateway.state import LaneState
 from lanewright.servers.processes.detached import DetachedProcess
 from lanewright.store.production import ProductionStore
 from lanewright.store.runs import Record
@@ -21,6 +21,8 @@ def chosen(names: Sequence[str], known: Sequence[str]) -> Sequence[str]:
 
 
 class Survey:
+    """The state of production's lanes and engines at one moment."""
+
     def __init__(self, store: ProductionStore) -> None:
         self._store = store
         self.supervisor = control.live()
@@ -28,7 +30,7 @@ class Survey:
         self._engines = [process for process in home.processes() if process.alive]
 
     def names(self, asked: Sequence[str]) -> Sequence[str]:
-        """By default those that are served; with no supervisor, all that have been."""
+        """Check the names asked for. By default, list the served lanes, or with no supervisor all that have served."""
         ever = [name for name in self._store.lanes() if self._store.current(name)]
         return chosen(asked, [*self._live, *ever]) or list(self._live) or ever
 
@@ -39,7 +41,7 @@ class Survey:
         return [process for process in self._engines if process.notes["lane"] == name]
 
     def engine(self, name: str) -> DetachedProcess | None:
-        """The one that serves it, or would be adopted."""
+        """Return the engine that serves the lane, or that a supervisor would adopt."""
         live = self.live(name)
         found = [e for e in self.engines(name) if (e.folder.name == live["engine"] if live else e.notes["usable"])]
         return found[-1] if found else None
@@ -55,7 +57,7 @@ class Survey:
     def lane(self, name: str) -> Record:
         revision, engine, live = self._store.current(name), self.engine(name), self.live(name) or {}
         shown = engine.notes["evidence"] if engine else None
-        responds = live.get("state") not in (State.UNRESPONSIVE, State.RESTARTING)
+        responds = live.get("state") not in (LaneState.UNRESPONSIVE, LaneState.RESTARTING)
         described = engine.notes["described"] if engine else revision and revision.described
         file = self._store.file(name)
         return {

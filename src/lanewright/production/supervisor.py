@@ -9,20 +9,19 @@ from collections import defaultdict
 from collections.abc import Sequence
 from contextlib import suppress
 
+from lanewright.config.diff import changes_text
 from lanewright.config.messages import suggestion
 from lanewright.errors import LanewrightError
-from lanewright.production import adapters, home, proposal, unserved
+from lanewright.production import adapters, home, offline_promotion, proposal
 from lanewright.production.boots import BootQueue
 from lanewright.production.control import Message
 from lanewright.production.gateway.routes import Route
-from lanewright.production.gateway.state import State
+from lanewright.production.gateway.state import LaneState
 from lanewright.production.group import Group
-from lanewright.production.incidents import record, record_stop_error
-from lanewright.production.instance import cause_of
+from lanewright.production.instance import as_disk_full, cause_of
 from lanewright.production.proposal import Proposal
-from lanewright.production.results import Heard
-from lanewright.production.served import Served
-from lanewright.production.settings import changes_text
+from lanewright.production.results import WarningCollector
+from lanewright.production.served import ServedLane, record_stop_error
 from lanewright.production.startup import LeftOut
 from lanewright.production.swap import swap
 from lanewright.progress import Progress
@@ -41,6 +40,8 @@ _NOTHING_RUNS: Message = {
 
 
 class Supervisor:
+    """Keeps all the lanes of one `serve` running, and answers the control socket's commands."""
+
     def __init__(
         self,
         lanes: Sequence[tuple[Proposal, Device]],
@@ -51,9 +52,9 @@ class Supervisor:
         self._store, self._log = store, log
         self._left_out = {each.name: each for each in left_out}
         queue = BootQueue()
-        served = [Served(first, device, queue, store, log) for first, device in lanes]
+        served = [ServedLane(initial, device, queue, store, log) for initial, device in lanes]
         self.lanes = {lane.name: lane for lane in served}
-        groups: dict[str | Served, Group] = defaultdict(Group)
+        groups: dict[str | ServedLane, Group] = defaultdict(Group)
         self._groups = {lane.name: groups[lane.options.group or lane] for lane in served}
         for lane in served:
             self._groups[lane.name].lanes.append(lane)
@@ -68,18 +69,18 @@ class Supervisor:
 
     def routes(self) -> list[Route]:
         why = "{} could not start; `lanewright status` on its host says why"
-        left_out = [Route(name, state=State.FAILED, refusal=why.format(name)) for name in self._left_out]
+        left_out = [Route(name, state=LaneState.FAILED, refusal=why.format(name)) for name in self._left_out]
         return [*(lane.route for lane in self.lanes.values()), *left_out]
 
     async def run(self) -> None:
-        """Returns only if every lane has failed, and none has ever served in this home."""
+        """Keep the lanes up. This returns only if every lane has failed, and none has ever served in this home."""
         await self._adopt()
         self._adopting = False
         async with asyncio.TaskGroup() as tasks:
             loops = [tasks.create_task(group.run(self._log)) for group in set(self._groups.values())]
             for lane in self.lanes.values():  # the boot queue keeps them in this order
                 tasks.create_task(self._start(lane))
-            while any(lane.revision or lane.route.state != State.FAILED for lane in self.lanes.values()):
+            while any(lane.revision or lane.route.state != LaneState.FAILED for lane in self.lanes.values()):
                 await asyncio.sleep(0.2)
             for loop in loops:
                 loop.cancel()
@@ -94,12 +95,12 @@ class Supervisor:
             if awake := group.awake():
                 await group.clear_for(awake[0], self._log)
 
-    async def _adopt_one_of(self, processes: Sequence[DetachedProcess], lane: Served | None) -> None:
+    async def _adopt_one_of(self, processes: Sequence[DetachedProcess], lane: ServedLane | None) -> None:
         """Adopt the lane's engine if it is among these, and stop the others."""
         strays = []
         for process in processes:
             if lane:
-                lane.recall(process)
+                lane.learn_adapter_names(process)
             if process.notes.get("ended"):
                 continue
             if not process.alive:
@@ -118,29 +119,29 @@ class Supervisor:
         await process.stop()
         await record_stop_error(self._store, process, self._log)
 
-    async def _start(self, lane: Served) -> None:
+    async def _start(self, lane: ServedLane) -> None:
         group, log = self._groups[lane.name], self._log
-        if lane.route.state == State.STOPPED:
+        if lane.route.state == LaneState.STOPPED:
             log.warn(f"{lane.name} stays stopped until `lanewright start {lane.name}`")
-        elif lane.first.changes:
-            log.warn(f"{lane.name} was edited, and no run vouches for this: {changes_text(lane.first.changes)}")
+        elif lane.initial.changes:
+            log.warn(f"{lane.name} was edited, and no run vouches for this: {changes_text(lane.initial.changes)}")
             try:
-                cause = await swap(lane, group, lane.first, log)
+                cause = await swap(lane, group, lane.initial, log)
             except (LanewrightError, sqlite3.Error) as error:  # its group was stopped meanwhile, or the disk is full
-                cause = cause_of(error, lane.first.launch)
+                cause = cause_of(error, lane.initial.launch)
             if cause:
                 log.warn(f"{lane.name}: the edit does not work, so the promoted revision serves: {cause}")
-        async with group.take_turn(f"{lane.name} had yet to start"):
-            if lane.route.state == State.STARTING and lane.names_known and group.awake():
-                lane.route.hold(State.ASLEEP)
-            elif lane.route.state == State.STARTING:
+        async with group.locked(f"{lane.name} had yet to start"):
+            if lane.route.state == LaneState.STARTING and lane.names_known and group.awake():
+                lane.route.hold(LaneState.ASLEEP)
+            elif lane.route.state == LaneState.STARTING:
                 await group.clear_for(lane, log)
                 await lane.wake(log)
         self._started[lane.name].set()
 
     async def shut_down(self) -> None:
         for lane in self.lanes.values():
-            lane.route.refuse(State.STOPPING, "the gateway is shutting down")
+            lane.route.refuse(LaneState.STOPPING, "the gateway is shutting down")
         await asyncio.gather(*(lane.clear(self._log) for lane in self.lanes.values()))
         # Those that it had not yet adopted.
         await asyncio.gather(*(self._stop_stray(process) for process in home.processes() if process.alive))
@@ -154,7 +155,7 @@ class Supervisor:
 
     def status(self) -> Message:
         left_out = {
-            name: {"state": State.FAILED, "cause": each.cause, "left_out": str(each.file)} | _NOTHING_RUNS
+            name: {"state": LaneState.FAILED, "cause": each.cause, "left_out": str(each.file)} | _NOTHING_RUNS
             for name, each in self._left_out.items()
         }
         served = {
@@ -175,15 +176,15 @@ class Supervisor:
     def _commands_on(self, name: str) -> set[str]:
         return {command for lane, command in self._commands if lane == name}
 
-    def _stop_may_interrupt(self, lane: Served, *, out_of_patience: bool = True) -> bool:
+    def _stop_may_interrupt(self, lane: ServedLane, *, out_of_patience: bool = True) -> bool:
         """Return whether `stop` may end the lane's boot. That of a promotion or the like goes on, unless it stalls."""
         only_starting = self._commands_on(lane.name) <= {"start", "stop"}
         return (only_starting and out_of_patience) or bool(lane.route.boot_stalled())
 
     async def handle(self, request: Message, progress: Progress) -> Message:
         name, command = request["lane"], request["command"]
-        work = {"start": self._start_by_hand, "stop": self._stop_by_hand}
-        work |= {"promote": self._change, "rollback": self._change, "load": self._adapt, "unload": self._adapt}
+        work = {"start": self._start_on_request, "stop": self._stop_on_request}
+        work |= dict.fromkeys(("promote", "rollback", "load", "unload"), self._change)
         if command not in work:
             raise LanewrightError(f"`serve` knows no command {command!r:.40}", remedy="restart it, if it is older")
         if left_out := self._left_out.get(name):
@@ -196,17 +197,17 @@ class Supervisor:
         self._commands.append((name, command))
         try:
             if name not in self.lanes:
-                return await asyncio.to_thread(unserved.change, request, progress)
+                return await asyncio.to_thread(offline_promotion.change, request, progress)
             if command != "stop":  # which waits in its own way
                 progress.step(f"waiting for {name} to start")
                 with self._groups[name].abandoning_boots(f"`{command}` was waiting"):
                     await self._started[name].wait()
             self._store.reconnect()
-            heard = Heard(progress)
-            result = await work[command](self.lanes[name], request, heard)
-            return result | {"warnings": heard.warnings}
+            collector = WarningCollector(progress)
+            result = await work[command](self.lanes[name], request, collector)
+            return result | {"warnings": collector.warnings}
         except (OSError, sqlite3.Error) as error:
-            if full := self._store.disk_full(error):
+            if full := as_disk_full(error):
                 raise full from error
             if isinstance(error, sqlite3.Error):
                 remedy = "`lanewright doctor` checks it"
@@ -215,23 +216,23 @@ class Supervisor:
         finally:
             self._commands.remove((name, command))
 
-    async def _adapt(self, lane: Served, request: Message, progress: Progress) -> Message:
-        return await adapters.change(lane, self._groups[lane.name], request, progress)
-
-    async def _change(self, lane: Served, request: Message, progress: Progress) -> Message:
+    async def _change(self, lane: ServedLane, request: Message, progress: Progress) -> Message:
         current, reason = lane.revision, request["reason"]
         if current is None:
             raise LanewrightError(f"{lane.name} has never started", remedy="mend its file, and restart `serve`")
+        if request["command"] in ("load", "unload"):
+            return await adapters.change(lane, self._groups[lane.name], current, request, progress)
         if request["command"] == "promote":
             run, into = self._store.runs.find(request["run"]), request.get("into")
-            made = await asyncio.to_thread(proposal.promotion, lane.declared, current, run, reason, progress, into)
+            proposed = await asyncio.to_thread(proposal.promotion, lane.declared, current, run, reason, progress, into)
         else:
             target = proposal.rollback_target(self._store, lane.name, request["to"])[1]
-            made = await asyncio.to_thread(proposal.rollback, lane.declared, current, target, reason, progress)
+            proposed = await asyncio.to_thread(proposal.rollback, lane.declared, current, target, reason, progress)
         cut_before = lane.cut
-        cause = made and await swap(lane, self._groups[lane.name], made, progress)
-        result = unserved.outcome(request, current, lane.revision, made) | {"requests_cut": lane.cut - cut_before}
-        result["serving"] = lane.route.shown_state in (State.READY, State.ASLEEP)
+        cause = proposed and await swap(lane, self._groups[lane.name], proposed, progress)
+        result = offline_promotion.outcome(request, current, lane.revision, proposed)
+        result["requests_cut"] = lane.cut - cut_before
+        result["serving"] = lane.route.shown_state in (LaneState.READY, LaneState.ASLEEP)
         if cause:
             self._log.warn(f"{lane.name}: the {request['command']} command failed: {cause}")
             return result | {"outcome": "failed", "cause": cause, "proofs": []}
@@ -239,45 +240,45 @@ class Supervisor:
             result["cause"] = f"the lane is {lane.route.shown_state} now; see `lanewright status`"
         return result | ({"proofs": lane.active.notes["evidence"]["proofs"]} if lane.active else {})
 
-    async def _start_by_hand(self, lane: Served, request: Message, progress: Progress) -> Message:
+    async def _start_on_request(self, lane: ServedLane, request: Message, progress: Progress) -> Message:
         group = self._groups[lane.name]
-        async with group.take_turn(f"{lane.name} was to be started"):
+        async with group.locked(f"{lane.name} was to be started"):
             cut_before = group.cut
             for other in group.lanes:
-                if other is not lane and other.route.state == State.STOPPED:
-                    other.route.hold(State.ASLEEP)
-                    await record(self._store, other.name, "start", "done")
+                if other is not lane and other.route.state == LaneState.STOPPED:
+                    other.route.hold(LaneState.ASLEEP)
+                    await self._store.record_event(other.name, "start", "done")
             await group.clear_for(lane, progress)
-            lane.forgive()
+            lane.reset_backoff()
             lane.route.suspects.clear()
-            if lane.route.state != State.READY:
-                lane.route.hold(State.ASLEEP if lane.route.state == State.ASLEEP else State.RESTARTING)
+            if lane.route.state != LaneState.READY:
+                lane.route.hold(LaneState.ASLEEP if lane.route.state == LaneState.ASLEEP else LaneState.RESTARTING)
                 await lane.wake(progress)
             state, cause = lane.route.shown_state, lane.trouble
-            await self._record_order(lane, "start", "done" if state == State.READY else "failed", cause, progress)
+            await self._record_order(lane, "start", "done" if state == LaneState.READY else "failed", cause, progress)
             return {"lane": lane.name, "state": state, "cause": cause, "requests_cut": group.cut - cut_before}
 
     async def _record_order(
-        self, lane: Served, command: str, outcome: str, cause: str | None, progress: Progress
+        self, lane: ServedLane, command: str, outcome: str, cause: str | None, progress: Progress
     ) -> None:
-        if not await record(self._store, lane.name, command, outcome, cause):
+        if not await self._store.record_event(lane.name, command, outcome, cause):
             progress.warn(
                 f"the history cannot be written, as when the disk is full, so the next `serve` will not know of this; "
                 f"free some space and run `lanewright {command} {lane.name}` again"
             )
 
-    async def _stop_by_hand(self, lane: Served, request: Message, progress: Progress) -> Message:
-        """With its whole group, since any other would wake on the device that is being lent."""
+    async def _stop_on_request(self, lane: ServedLane, request: Message, progress: Progress) -> Message:
+        """Stop the lane and its whole group, since any other lane would wake on the device that is being freed."""
         group, why = self._groups[lane.name], f"{lane.name} was to be stopped"
         deadline = time.monotonic() + _STOP_PATIENCE
 
-        def in_the_way(booting: Served) -> bool:
+        def in_the_way(booting: ServedLane) -> bool:
             return self._stop_may_interrupt(booting, out_of_patience=time.monotonic() > deadline)
 
         progress.step(f"waiting for {lane.name} to start")
         with group.abandoning_boots(why, in_the_way):
             await self._started[lane.name].wait()
-        async with group.take_turn(why, in_the_way):
+        async with group.locked(why, in_the_way):
             cut_before = group.cut
             for each in group.lanes:
                 each.refuse_as_stopped()

@@ -1,4 +1,4 @@
-"""YAML for other programs to read: compose, kubectl and kustomize."""
+"""Write YAML for other programs to read: compose, kubectl and kustomize."""
 
 from __future__ import annotations
 

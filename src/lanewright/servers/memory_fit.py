@@ -10,13 +10,16 @@ from collections.abc import Iterable, Sequence
 from lanewright.servers.devices import Device
 from lanewright.servers.launch.launch import Launch
 from lanewright.servers.processes.base import Process
+from lanewright.servers.processes.detached import DetachedProcess
 
 MARGIN = 1.25  # buffers grow with the length of a prompt
 # For an engine that has not booted yet. It is wide, because an engine short of memory may silently offload layers.
 UNMEASURED_MARGIN = 4
 
 
-def memory_taken(device: Device, free_before: Sequence[int], launch: Launch, process: Process) -> list[int]:
+def memory_taken(
+    device: Device, free_before: Sequence[int], launch: Launch, process: Process | DetachedProcess
+) -> list[int]:
     """Return the size of an engine that has just booted. `free_before` is `device.free()` from before its boot."""
     fall = [max(0, before - after) for before, after in zip(free_before, device.free(), strict=False)]
     if device.gpus or not fall:

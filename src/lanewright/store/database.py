@@ -22,12 +22,12 @@ _WRITE_FAILURES = (sqlite3.SQLITE_IOERR, sqlite3.SQLITE_CANTOPEN, sqlite3.SQLITE
 
 
 class DamagedError(sqlite3.DatabaseError):
-    """SQLite has no checksums, so it does not notice damage inside a value."""
+    """A stored value is damaged. SQLite has no checksums, so it does not notice that itself."""
 
     sqlite_errorcode = sqlite3.SQLITE_CORRUPT
 
 
-class Snapshot(sqlite3.Connection):
+class ReadOnlyCopy(sqlite3.Connection):
     """A read-only copy, in memory, of a store that cannot be opened because its disk is full."""
 
 
@@ -44,7 +44,7 @@ def disk_full_error(error: BaseException, path: Path) -> DiskFullError | None:
 
 
 def cannot_grow(path: Path) -> bool:
-    """Try a write, since a quota or a limit on the size of files does not show in the free space."""
+    """Return whether the disk is full, by trying a write: a quota or size limit does not show in the free space."""
     try:
         size = max((file.stat().st_size for file in (path, _log_of(path)) if file.exists()), default=0)
         with tempfile.TemporaryFile(dir=path.parent) as trial:
@@ -60,7 +60,7 @@ def _log_of(path: Path) -> Path:
 
 
 def loaded(text: str) -> dict[str, Any]:
-    """A stored JSON object."""
+    """Parse a stored JSON object."""
     try:
         return dict(json.loads(text))
     except (ValueError, TypeError) as error:
@@ -73,26 +73,26 @@ def migrations(package: str = "lanewright.store") -> list[str]:
 
 
 def connect(path: Path, package: str = "lanewright.store") -> sqlite3.Connection:
-    """Open the store, whose format the package's `migrations` folder defines. On a full disk, return a `Snapshot`."""
+    """Open the store and apply the package's `migrations` folder. On a full disk, return a `ReadOnlyCopy`."""
     steps = migrations(package)
     try:
         return _open(path, steps)
     except sqlite3.Error as error:
         if disk_full_error(error, path):
             with suppress(sqlite3.Error, OSError):
-                return _snapshot(path, steps)
+                return _read_only_copy(path, steps)
         raise
 
 
-def _snapshot(path: Path, steps: list[str]) -> Snapshot:
-    """Even a reader needs room for the shared index of the write-ahead log. These two ways of reading need none."""
+def _read_only_copy(path: Path, steps: list[str]) -> ReadOnlyCopy:
+    """Copy the store into memory, in a way that needs no room for the index of the write-ahead log."""
     has_log = _log_of(path).exists() and _log_of(path).stat().st_size
     uri = f"{path.resolve().as_uri()}?{'mode=rw' if has_log else 'immutable=1'}"
-    copy = sqlite3.connect(":memory:", isolation_level=None, factory=Snapshot)
+    copy = sqlite3.connect(":memory:", isolation_level=None, factory=ReadOnlyCopy)
     try:
         with closing(sqlite3.connect(uri, uri=True)) as source:
             source.execute("PRAGMA locking_mode = EXCLUSIVE")
-            if _version(source) != len(steps):
+            if format_of(source) != len(steps):
                 raise sqlite3.DatabaseError("it has another format")
             source.backup(copy)
         copy.row_factory = sqlite3.Row
@@ -110,14 +110,14 @@ def _open(path: Path, steps: list[str]) -> sqlite3.Connection:
         connection.row_factory = sqlite3.Row
         connection.execute("PRAGMA foreign_keys = ON")
         connection.execute("PRAGMA synchronous = NORMAL")
-        if _version(connection) < len(steps):
+        if format_of(connection) < len(steps):
             with lock(path.with_suffix(".lock")):
                 connection.execute("PRAGMA journal_mode = WAL")
-                for done in range(_version(connection), len(steps)):
+                for done in range(format_of(connection), len(steps)):
                     connection.executescript(f"BEGIN; {steps[done]}; PRAGMA user_version = {done + 1}; COMMIT;")
-        if _version(connection) > len(steps):
+        if format_of(connection) > len(steps):
             raise LanewrightError(
-                f"this store has format {_version(connection)}, and this Lanewright reads up to {len(steps)}",
+                f"this store has format {format_of(connection)}, and this Lanewright reads up to {len(steps)}",
                 where=str(path),
                 remedy="upgrade Lanewright",
             )
@@ -132,7 +132,7 @@ def _open(path: Path, steps: list[str]) -> sqlite3.Connection:
 
 def check_tables(connection: sqlite3.Connection, steps: list[str]) -> None:
     """Raise unless each table is as the store's format has it. A table that the user has added does no harm."""
-    expected = _tables(tuple(steps[: max(0, version := _version(connection))]))
+    expected = _tables(tuple(steps[: max(0, version := format_of(connection))]))
     for table in _tables(tuple(steps)) | expected:
         if (columns := _columns(connection, table)) != expected.get(table, []):
             what = f"table {table} is not that of format {version}" if columns else f"no such table: {table}"
@@ -151,5 +151,5 @@ def _columns(connection: sqlite3.Connection, table: str) -> list[str]:
     return [row[0] for row in connection.execute("SELECT name FROM pragma_table_info(?) ORDER BY cid", (table,))]
 
 
-def _version(connection: sqlite3.Connection) -> int:
+def format_of(connection: sqlite3.Connection) -> int:
     return int(connection.execute("PRAGMA user_version").fetchone()[0])

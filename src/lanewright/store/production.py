@@ -1,4 +1,4 @@
-"""What production has run and why, what its engines weighed, and the changes that are parked."""
+"""Store production's revisions and history, its engines' measured memory, and the parked changes."""
 
 from __future__ import annotations
 
@@ -14,8 +14,7 @@ from pathlib import Path
 from typing import Any
 
 from lanewright import paths
-from lanewright.errors import DiskFullError
-from lanewright.store.database import LOCK_SECONDS, Snapshot, cannot_grow, connect, disk_full_error, loaded
+from lanewright.store.database import LOCK_SECONDS, ReadOnlyCopy, cannot_grow, connect, disk_full_error, loaded
 from lanewright.store.runs import Record, Store, open_store
 
 _ENTRY: Record = {"run": None, "reason": None, "changes": [], "cause": None}
@@ -23,6 +22,8 @@ _ENTRY: Record = {"run": None, "reason": None, "changes": [], "cause": None}
 
 @dataclass(frozen=True)
 class Revision:
+    """One numbered version of a lane in production."""
+
     number: int
     parent: int | None
     settings: Record  # as a lane file would hold them
@@ -40,6 +41,8 @@ def _entry(row: sqlite3.Row) -> Record:
 
 
 class ProductionStore:
+    """Reads and writes production's tables in the run store."""
+
     def __init__(self, path: Path, runs: Store) -> None:
         self._path, self.runs = path, runs
         self._connect()
@@ -52,27 +55,24 @@ class ProductionStore:
         self._db.close()
 
     def reconnect(self) -> None:
-        """If it was opened on a full disk, and so only as a snapshot, try the file again."""
-        if isinstance(snapshot := self._db, Snapshot):
+        """Try the file again, if a full disk allowed only a read-only copy before."""
+        if isinstance(copy := self._db, ReadOnlyCopy):
             with suppress(sqlite3.Error):
                 self._connect()
                 self.runs = Store(self._db, self._path.parent)
-                snapshot.close()
+                copy.close()
 
     def has_room(self) -> bool:
-        """A write to the store does not tell, since its log may have room left on a disk that has none."""
+        """Return whether the disk has room. A write does not tell, since the store's log may have some left."""
         return not cannot_grow(self._path)
-
-    def disk_full(self, error: BaseException) -> DiskFullError | None:
-        return disk_full_error(error, self._path)
 
     @contextmanager
     def unless_disk_full(self) -> Iterator[None]:
-        """For a write that is made again later, or that serving can do without."""
+        """Ignore a full disk, for a write that is made again later or that serving can do without."""
         try:
             yield
         except sqlite3.Error as error:
-            if not self.disk_full(error):
+            if not disk_full_error(error, self._path):
                 raise
 
     def _one(self, query: str, *values: Any) -> Any:
@@ -91,14 +91,22 @@ class ProductionStore:
         return self.revision(lane, self._current_number(lane))
 
     def append(self, lane: str, action: str, outcome: str, fields: Mapping[str, Any], revision: int = 0) -> None:
-        """In one statement: the last entry names the current revision, and another process may be changing it."""
+        """Add a history entry. It is one statement, since another process may be changing the current revision."""
         in_force = "coalesce(:revision, (SELECT revision FROM history WHERE lane = :lane ORDER BY id DESC LIMIT 1))"
         query = f"INSERT INTO history VALUES (NULL, :lane, :at, :action, :outcome, {in_force}, :record)"
         row = {"lane": lane, "at": now(), "action": action, "outcome": outcome, "revision": revision or None}
         self._db.execute(query, row | {"record": json.dumps(_ENTRY | dict(fields))})
 
+    async def record_event(self, lane: str, action: str, outcome: str, cause: str | None = None) -> bool:
+        """Add an entry that changes no revision, and return whether it was written."""
+        await self.until_writable()
+        with suppress(sqlite3.Error):  # a full disk must not keep a lane down
+            self.append(lane, action, outcome, {"cause": cause})
+            return True
+        return False
+
     async def until_writable(self) -> None:
-        """Comes before a write on an event loop, which SQLite's own wait for another writer would freeze."""
+        """Wait for other writers. Call it before a write on an event loop, which SQLite's own wait would freeze."""
         self.reconnect()
         deadline = time.monotonic() + LOCK_SECONDS
         while self._is_locked() and time.monotonic() < deadline:
@@ -117,7 +125,7 @@ class ProductionStore:
         return False
 
     def commit(self, lane: str, file: Path, action: str, fields: Mapping[str, Any], to: Record | int) -> Revision:
-        """The moment at which a lane changes: to a new revision, or to the number of an old one."""
+        """Change the lane to a new revision, or to the number of an old one, in one transaction."""
         with self._db:
             self._db.execute("BEGIN IMMEDIATE")
             if not isinstance(to, int):
@@ -133,7 +141,7 @@ class ProductionStore:
         return revision
 
     def close_unfinished(self, lane: str) -> None:
-        """For whoever holds production's lock: a change that began and has no outcome was killed before it counted."""
+        """Mark a change that began and has no outcome as interrupted. The caller must hold production's lock."""
         swaps = ("edit", "promote", "rollback", "load", "unload")
         changes = [entry for entry in self.history(lane) if entry["action"] in swaps]
         if changes and (last := changes[-1])["outcome"] == "began":
@@ -141,23 +149,23 @@ class ProductionStore:
                 self.append(lane, last["action"], "interrupted", {key: last[key] for key in _ENTRY})
 
     def history(self, lane: str, after: int = 0) -> list[Record]:
-        """Oldest first."""
+        """List the lane's entries, oldest first."""
         rows = self._db.execute("SELECT * FROM history WHERE lane = ? AND id > ? ORDER BY id", (lane, after))
         return [*map(_entry, rows)]
 
     def latest(self, lane: str, count: int) -> list[Record]:
-        """Newest first, without the entries that only say that something began."""
+        """List entries newest first, without those that only say that something began."""
         query = "SELECT * FROM history WHERE lane = ? AND outcome != 'began' ORDER BY id DESC LIMIT ?"
         return [*map(_entry, self._db.execute(query, (lane, count)))]
 
     def _since(self, lane: str, *actions: str) -> list[Record]:
-        """The entries after the last of these that was done."""
+        """List the entries after the last of these actions that was done."""
         marks = ", ".join("?" for _ in actions)
         query = f"SELECT max(id) FROM history WHERE lane = ? AND outcome = 'done' AND action IN ({marks})"
         return self.history(lane, self._one(query, lane, *actions) or 0)
 
     def unattended(self, lane: str, action: str) -> list[Record]:
-        """Such entries since someone last changed the lane, or started it by hand."""
+        """List this action's entries since someone last changed the lane or started it by hand."""
         entries = self._since(lane, "declare", "edit", "promote", "rollback", "start")
         return [entry for entry in entries if entry["action"] == action]
 
@@ -165,7 +173,7 @@ class ProductionStore:
         return len(self.unattended(lane, "crash"))
 
     def stop_errors(self, lane: str) -> list[str]:
-        """Since it was last started by hand. A promotion says nothing of an engine that was left running."""
+        """List the failed stop commands since the last `start`. A promotion does not clear them."""
         entries = self._since(lane, "start")
         return [entry["cause"] for entry in entries if (entry["action"], entry["outcome"]) == ("stop", "failed")]
 
@@ -178,7 +186,7 @@ class ProductionStore:
         return [row["lane"] for row in self._db.execute("SELECT DISTINCT lane FROM history ORDER BY lane")]
 
     def file(self, lane: str) -> tuple[Path, int] | None:
-        """The lane's file, and the last revision that was written to it."""
+        """Return the lane's file, and the last revision that was written to it."""
         row = self._db.execute("SELECT * FROM lane_files WHERE lane = ?", (lane,)).fetchone()
         return (Path(row["file"]), row["revision"]) if row else None
 
@@ -193,7 +201,7 @@ class ProductionStore:
         record = self._one("SELECT record FROM residency WHERE settings = ?", key)
         return loaded(record) if record else None
 
-    def weigh(self, key: str, record: Record) -> None:
+    def record_residency(self, key: str, record: Record) -> None:
         self._db.execute("INSERT OR REPLACE INTO residency VALUES (?, ?)", (key, json.dumps(record | {"at": now()})))
 
     def parked(self) -> list[Record]:
@@ -204,7 +212,7 @@ class ProductionStore:
         self._db.execute(query, {"run": entry["run"], "record": json.dumps(entry)})
 
     def unpark(self, run: str) -> str | None:
-        """Take the change off the shelf, by its first run or any retry. Gives the first run."""
+        """Remove a parked change, named by its first run or any retry. Return the first run's id."""
         for entry in self.parked():
             if run in (entry["run"], *(retry["run"] for retry in entry["retries"])):
                 self._db.execute("DELETE FROM parked WHERE run = ?", (entry["run"],))
@@ -213,6 +221,7 @@ class ProductionStore:
 
 
 @contextmanager
-def open_production(home: Path) -> Iterator[ProductionStore]:
+def open_production(home: Path | None = None) -> Iterator[ProductionStore]:
+    home = home or paths.home()
     with open_store(home) as runs, closing(ProductionStore(home / paths.STORE_FILE, runs)) as store:
         yield store

@@ -1,4 +1,4 @@
-"""The engines at hand, and whether a lane's build, launcher and model are there. Nothing is fetched or booted."""
+"""List the installed engines, and check that a lane's build, launcher and model are there. Nothing is fetched."""
 
 from __future__ import annotations
 
@@ -23,9 +23,8 @@ from lanewright.servers.launch.invocation import for_client
 from lanewright.servers.launch.launch import lane_redactor
 from lanewright.servers.launch.prepare import check_lane, model_on_host
 from lanewright.store.runs import Record
-from lanewright.upkeep.findings import Findings
 from lanewright.upkeep.inventory import BUILD, RECEIPT
-from lanewright.upkeep.reading import children
+from lanewright.upkeep.reading import Findings, children
 
 _VERSION_SECONDS = 3
 
@@ -42,7 +41,7 @@ def _llamacpp_version(path: Path) -> str | None:
 
 
 def _vllm_version(path: Path) -> str | None:
-    """From its environment's files, since asking it would import torch."""
+    """Read the version from the environment's files, since running vllm would import torch."""
     for prefix in (path.parent.parent, path.resolve().parent.parent):
         for folder in prefix.glob("lib/python*/*-packages/vllm-*.dist-info"):
             return folder.name.removeprefix("vllm-").removesuffix(".dist-info")
@@ -54,9 +53,9 @@ _PROGRAMS = {"llama.cpp": ("llama-server", _llamacpp_version), "vllm": ("vllm", 
 
 def builds(findings: Findings) -> list[Record]:
     found = []
-    with findings.looking_at(paths.cache() / "engines", "check its permissions"):
+    with findings.checking(paths.cache() / "engines", "check its permissions"):
         for prefix in children(paths.cache() / "engines"):
-            with findings.looking_at(prefix, "delete that folder; the build is installed again when it is needed"):
+            with findings.checking(prefix, "delete that folder; the build is installed again when it is needed"):
                 if BUILD.fullmatch(prefix.name) and (prefix / RECEIPT).exists():
                     found.append(_installed(prefix))
     for engine, (program, version_of) in _PROGRAMS.items():
@@ -77,7 +76,7 @@ def _installed(prefix: Path) -> Record:
 
 
 def defaults() -> list[Record]:
-    """What a lane with no build section gets."""
+    """List the builds that a lane with no build section gets."""
     return [{"engine": name, **_build(Lane(name="lane", engine=name, model="model"))} for name in ENGINES]
 
 
@@ -111,13 +110,13 @@ def _model(lane: Lane) -> Record:
 
 def lane_file(file: Path, gpus: list[Record] | None, findings: Findings) -> Record:
     found: Record = {"file": str(file), "lane": None, "engine": None, "build": None, "model": None}
-    with findings.looking_at(file, "mend the lane file"):
+    with findings.checking(file, "mend the lane file"):
         lane = load_lane(file)
         found |= {"lane": lane.name, "engine": lane.engine}
-        with findings.looking_at(file, "mend the lane file"):
+        with findings.checking(file, "mend the lane file"):
             found["build"] = _build(lane)
             _check_build(lane, found["build"], findings)
-        with findings.looking_at(lane.where("model"), f"delete {paths.cache() / 'models' / 'index'}"):
+        with findings.checking(lane.where("model"), f"delete {paths.cache() / 'models' / 'index'}"):
             found["model"] = _model(lane)
             _check_model(lane, found["model"], findings)
             check_lane(lane)

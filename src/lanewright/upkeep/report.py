@@ -1,4 +1,4 @@
-"""`doctor` and `disk`, as lines for a terminal."""
+"""Format the results of `doctor` and `disk` for a terminal."""
 
 from __future__ import annotations
 
@@ -6,9 +6,16 @@ from collections import Counter
 from collections.abc import Iterator
 
 from lanewright.store.runs import Record
-from lanewright.upkeep.sizes import size_text
 
 _MOST_REASONS = 3
+
+
+def size_text(size: int | None) -> str:
+    if size is None:
+        return "unknown"
+    if size >= 999_500_000:
+        return f"{size / 1e9:,.1f} GB"
+    return f"{size / 1e6:.0f} MB" if size >= 999_500 else f"{size / 1e3:.0f} kB"
 
 
 def _count(number: int | None, noun: str) -> str:

@@ -1,4 +1,4 @@
-"""A run's change for a deployment that Lanewright does not run: a command line, or a compose or Kubernetes patch."""
+"""Emit a run's change for a deployment that Lanewright does not run: a command, or a compose or Kubernetes patch."""
 
 from __future__ import annotations
 
@@ -10,9 +10,8 @@ from lanewright.errors import LanewrightError
 from lanewright.importers.compose_files import override_of
 from lanewright.importers.lane import chosen_start, command_as_written
 from lanewright.production.emit import command
-from lanewright.production.emit.change import Change
-from lanewright.production.emit.override import override_heading, write_override
-from lanewright.production.emit.patch import as_patch
+from lanewright.production.emit.change import DeploymentChange
+from lanewright.production.emit.patch import as_patch, override_heading, write_override
 from lanewright.production.policy import cautions, check_verdict, masked_reason
 from lanewright.store.production import ProductionStore
 from lanewright.store.runs import Record
@@ -29,9 +28,9 @@ def emit_recorded(
     service: str | None,
     out: Path | None = None,
 ) -> Record:
-    """Production does not change, so the history gets an entry only for an override."""
+    """Emit a stored run's change. Production does not change, so the history gets an entry only for an override."""
     check_verdict(run, override)
-    change = Change(run)
+    change = DeploymentChange(run)
     if form == "command":
         text, secret = _as_command(change, onto, service)
         holder, heading = "the environment", ""
@@ -62,7 +61,7 @@ def _write(out: Path, text: str, form: str, onto: Path | None) -> None:
         out.write_text(text, encoding="utf-8")
 
 
-def _imported_from(change: Change, onto: Path | None, service: str | None) -> tuple[Path | None, str | None]:
+def _imported_from(change: DeploymentChange, onto: Path | None, service: str | None) -> tuple[Path | None, str | None]:
     """Fill in the compose file and the service that the lane was imported from."""
     origin = change.before.lane.imported
     file = change.before.lane.folder / origin.file if origin.file else None
@@ -71,7 +70,7 @@ def _imported_from(change: Change, onto: Path | None, service: str | None) -> tu
     return onto, service
 
 
-def _as_command(change: Change, onto: Path | None, service: str | None) -> tuple[str, list[str]]:
+def _as_command(change: DeploymentChange, onto: Path | None, service: str | None) -> tuple[str, list[str]]:
     origin = change.before.lane.imported
     if onto:
         start = chosen_start(read_text(onto), str(onto), onto.absolute().parent, service, onto.absolute())

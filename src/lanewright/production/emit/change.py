@@ -1,35 +1,39 @@
-"""What a run changed, in the terms of a deployment: flags, variables, an image, a model and mounts."""
+"""Describe a run's change as flags, variables, an image, a model and mounts, and apply it to the user's own flags."""
 
 from __future__ import annotations
 
 import shlex
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, replace
+from itertools import zip_longest
 from pathlib import Path
 
 from lanewright.engines.base import Engine
-from lanewright.engines.flags import mentions
+from lanewright.engines.flags import mentions, options
 from lanewright.engines.registry import ENGINES
 from lanewright.importers.knobs import Flags, take_knobs
 from lanewright.importers.lane import HUB_FLAGS
 from lanewright.lane import Lane
 from lanewright.models.resolve import HUB_NAME
-from lanewright.production.emit.flags import changed_flags, lacking, patched
 from lanewright.production.settings import delta, identity
 from lanewright.servers.launch.companions import WITH_PROJECTOR
 from lanewright.servers.launch.invocation import docker_run_of
 from lanewright.store.runs import Record
 
+Flag = tuple[str, tuple[str, ...], list[str]]  # its usual spelling, its values, and its words as written
+
 
 @dataclass(frozen=True)
-class Side:
+class EmittedSide:
+    """One side of a run, as the flags, image and mounts that a deployment would give it."""
+
     lane: Lane  # with its secrets masked
     described: Record
     words: list[str]  # of its knobs and args, as the canary gave them
     unasked: list[str]  # switches that every lane gets, and that only repeat what an engine does anyway
 
     @classmethod
-    def of(cls, run: Record, side: str) -> Side:
+    def of(cls, run: Record, side: str) -> EmittedSide:
         described, proofs = run[side], run["proofs" if side == "candidate" else "baseline_proofs"]
         lane = Lane.model_validate(described["settings"]).read_from(Path(described["file"]), {})
         proofs = [proof for proof in proofs if proof["status"] != "unproven"]
@@ -49,7 +53,7 @@ class Side:
 
     @property
     def model(self) -> str:
-        """As the engine is given it, or by its hub name where the engine can fetch that by itself."""
+        """The model's path, or its hub name where the engine can fetch that by itself."""
         fetches = self.engine.model_format != "gguf" and HUB_NAME.fullmatch(self.lane.model)
         return self.lane.model if fetches else str(self.described["model"]["path"])
 
@@ -63,9 +67,11 @@ class Side:
         return [*own, *self.described.get("mounts", ())]
 
 
-class Change:
+class DeploymentChange:
+    """What a run changed, with the warnings that arise while it is fitted to a deployment."""
+
     def __init__(self, run: Record) -> None:
-        self.before, self.after = Side.of(run, "baseline"), Side.of(run, "candidate")
+        self.before, self.after = EmittedSide.of(run, "baseline"), EmittedSide.of(run, "candidate")
         self.engine = self.after.engine
         self.settings = delta(identity(run["baseline"]), identity(run["candidate"]))
         self.env = delta(self.before.lane.env, self.after.lane.env)
@@ -79,7 +85,7 @@ class Change:
         gone = [flag for flag in changed if not mentions(self.after.words, flag)]
         return [name for name, flag in self.engine.flag_variables.items() if name in given and flag in gone]
 
-    def made_in(
+    def apply_to(
         self, words: Sequence[str], source: str, variables: Collection[str] = (), escape: Callable[[str], str] = str
     ) -> list[str]:
         """Return a deployment's flags with the change made, and warn where they differ from what was tried."""
@@ -94,12 +100,12 @@ class Change:
         return self._with_model(result, escape) if "model" in self.settings else result
 
     def _means_the_baseline(self, words: Sequence[str]) -> bool:
-        """Whether the flags only spell the baseline's knobs in another way, such as 32k."""
+        """Return whether the flags only spell the baseline's knobs in another way, such as 32k."""
         knobs = take_knobs(Flags(words, self.engine), self.engine)
         return bool(knobs) and knobs == self.before.lane.knobs
 
     def _with_model(self, words: list[str], escape: Callable[[str], str]) -> list[str]:
-        """Only where the deployment names the model as the lane does, since only then are the lane's paths its own."""
+        """Replace the model, but only where the deployment names it as the lane does and so shares its paths."""
         old, new, engine = self.before.lane.model, self.after.lane.model, self.engine
         places = [at for at, word in enumerate(words) if old in (word, word.partition("=")[2])]
         naming = [at for at in places if not (at and words[at - 1] in engine.name_flags)]
@@ -122,3 +128,48 @@ class Change:
         side = replace(self.before, words=[])
         named = Flags(self.before.words, self.engine).given
         return next(([flag, *named[flag]] for flag in self.engine.name_flags if flag in named), side.name_words)
+
+
+def _flags(words: Sequence[str], engine: Engine) -> list[Flag]:
+    usual = {spelling: flag for knob in engine.knobs.values() for spelling, flag in knob.spellings.items()}
+    found = options(words)
+    return [
+        (usual.get(option.flag, option.flag), option.values, list(words[option.position : end]))
+        for option, end in zip_longest(found, [option.position for option in found[1:]])
+    ]
+
+
+def _values(flags: Sequence[Flag], name: str) -> list[tuple[str, ...]]:
+    return [given for flag, given, _ in flags if flag == name]
+
+
+def changed_flags(before: Sequence[str], after: Sequence[str], engine: Engine) -> list[str]:
+    old, new = _flags(before, engine), _flags(after, engine)
+    names = dict.fromkeys(flag for flag, *_ in (*old, *new))
+    return [name for name in names if _values(old, name) != _values(new, name)]
+
+
+def patched(
+    words: Sequence[str], before: Sequence[str], after: Sequence[str], engine: Engine
+) -> tuple[list[str], list[str]]:
+    """Return `words` with the change made, and the flags in which they are not the baseline."""
+    theirs, old, new = (_flags(each, engine) for each in (words, before, after))
+    changed = changed_flags(before, after, engine)
+    owed = {name: [word for flag, _, written in new if flag == name for word in written] for name in changed}
+    result = list(words[: len(words) - sum(len(written) for *_, written in theirs)])
+    for flag, given, written in theirs:
+        if flag not in changed:
+            result += written
+            continue
+        known = [*_values(old, flag), *_values(new, flag)]
+        own = next((len(each) for each in known if each and given[: len(each)] == each), max(map(len, known)))
+        result += [*owed.pop(flag, []), *given[own:]]  # what follows its values stays, such as a model named last
+    result += [word for written in owed.values() for word in written]
+    present = dict.fromkeys(flag for flag, *_ in theirs)
+    tested = {flag for knob in engine.knobs.values() for flag in knob.spellings.values()}
+    return result, [flag for flag in present if flag in tested and _values(theirs, flag) != _values(old, flag)]
+
+
+def lacking(words: Sequence[str], tried: Sequence[str], engine: Engine) -> str:
+    present = {flag for flag, *_ in _flags(words, engine)}
+    return " ".join(word for flag, _, written in _flags(tried, engine) if flag not in present for word in written)

@@ -1,14 +1,13 @@
-"""A run's change as a command line: the user's own, where it is known, and else the plainest one for the lane."""
+"""Write a run's change as a command line: the user's own where it is known, or else the plainest one for the lane."""
 
 from __future__ import annotations
 
 import re
 import shlex
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 
-from lanewright.production.emit.change import Change, Side
-from lanewright.production.emit.variables import with_variables
+from lanewright.production.emit.change import DeploymentChange, EmittedSide
 from lanewright.redact import MASK, Redactor, secrets_in
 from lanewright.servers.containers.described import NETWORK, described_run
 from lanewright.servers.containers.docker_run import DockerRun, option, parse_docker_run
@@ -20,10 +19,10 @@ from lanewright.servers.launch.builds import expected_build
 _ASSIGNMENT = re.compile(r"([A-Za-z_]\w*)=(.*)", re.DOTALL)
 
 
-def own_command(change: Change, program: Sequence[str], flags: Sequence[str], source: str) -> list[str]:
-    """`program` is all that stands before the engine's flags."""
+def own_command(change: DeploymentChange, program: Sequence[str], flags: Sequence[str], source: str) -> list[str]:
+    """Make the change in the user's command. `program` is all that stands before the engine's flags."""
     variables = [match[1] for word in program if (match := _ASSIGNMENT.fullmatch(word.removeprefix("--env=")))]
-    flags = change.made_in(flags, source, variables)
+    flags = change.apply_to(flags, source, variables)
     env = change.env | dict.fromkeys(change.removed_variables(variables))
     starts = ((at, parse_docker_run(program[at:])) for at in range(len(program)))
     at, run = next(((at, run) for at, run in starts if run), (0, None))
@@ -39,7 +38,7 @@ def own_command(change: Change, program: Sequence[str], flags: Sequence[str], so
     return [*_with_env([new if new and word == old else word for word in program], env), *flags]
 
 
-def _changed_run(run: DockerRun, change: Change, env: dict[str, str | None]) -> DockerRun:
+def _changed_run(run: DockerRun, change: DeploymentChange, env: dict[str, str | None]) -> DockerRun:
     options = [each for each in run.options if not (each.flag == "--env" and each.value.partition("=")[0] in env)]
     options += [option("--env", f"{name}={value}") for name, value in env.items() if value is not None]
     options += [mount_option(mount, change.after.lane.folder) for mount in change.mounts]
@@ -56,8 +55,8 @@ def _with_env(program: list[str], env: dict[str, str | None]) -> list[str]:
     return [*kept[:at], *through_env, *assigned, *kept[at:]]
 
 
-def plain_command(side: Side) -> list[str]:
-    """On the engine's usual port, and without the flags that only make it show its evidence."""
+def plain_command(side: EmittedSide) -> list[str]:
+    """Build a command on the engine's usual port, without the flags that only make it show its evidence."""
     lane, engine, port = side.lane, side.engine, side.engine.operation.usual_port
     build, flags = expected_build(lane, engine), [*side.words, *side.name_words]
     assignments = [f"{name}={value}" for name, value in lane.env.items()]
@@ -87,6 +86,29 @@ def as_text(words: Sequence[str]) -> tuple[str, list[str]]:
 
 
 def _quoted(word: str) -> str:
-    """An assignment counts as one only while its name is outside the quotes."""
+    """Quote a word for a shell. The name of an assignment must stay outside the quotes."""
     match = _ASSIGNMENT.fullmatch(word)
     return f"{match[1]}={match[2] and shlex.quote(match[2])}" if match else shlex.quote(word)
+
+
+def with_variables(
+    words: Sequence[str], reference: str, quote: Callable[[str], str] = str
+) -> tuple[list[str], list[str]]:
+    """Replace each masked secret with `reference % NAME`, and return the words and those names.
+
+    A name comes from the secret's flag or variable. Left as it is, the mask would become the working key.
+    """
+    result, flag = [], "SECRET"
+    names: list[str] = []
+    for word in words:
+        if match := re.match(r"--?([A-Za-z][\w-]*)", word, re.ASCII):
+            flag = match[1].upper().replace("-", "_")
+        if match := re.match(r"(?:--env=|-e=?)?([A-Za-z_]\w*)=", word, re.ASCII):
+            flag = match[1]
+        head, *rest = word.split(MASK)
+        text = quote(head) if head or not rest else ""
+        for piece in rest:
+            names.append(f"{flag}_{len(names) + 1}" if flag in names else flag)
+            text += reference % names[-1] + (piece and quote(piece))
+        result.append(text)
+    return result, names

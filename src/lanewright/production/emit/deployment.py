@@ -22,8 +22,8 @@ _RUNS_A_SCRIPT = re.compile(r"(^|[ /])(ba|da|a|z)?sh( -\w+| pipefail)* -\w*c$")
 
 
 @dataclass(frozen=True)
-class Container:
-    """As the deployment has it."""
+class DeployedContainer:
+    """An engine's container, as the user's deployment has it."""
 
     name: str
     key: str  # that holds its flags
@@ -35,7 +35,7 @@ class Container:
     variables: tuple[str, ...] = ()  # the names in its environment
 
     def written(self, words: list[str]) -> list[str] | str:
-        """Compose fills in a line's variables before it splits it, so one may stand for several words, or none."""
+        """Return the words in the deployment's form. A line stays a line: Compose splits it after filling it in."""
         return " ".join(self.spellings.get(word) or shlex.quote(word) for word in words) if self.spellings else words
 
 
@@ -52,7 +52,7 @@ def _documents(path: Path) -> Iterator[Any]:
             raise
 
 
-def find_container(path: Path, form: str, service: str | None, engine: Engine) -> Container:
+def find_container(path: Path, form: str, service: str | None, engine: Engine) -> DeployedContainer:
     read = _services if form == "compose" else _containers
     try:
         documents = [data for data in _documents(path) if data]
@@ -79,8 +79,8 @@ def find_container(path: Path, form: str, service: str | None, engine: Engine) -
     return choices[0]
 
 
-def _is_a_script(container: Container) -> bool:
-    """A flag that was added to its words would go to the shell, and the engine would never see it."""
+def _is_a_script(container: DeployedContainer) -> bool:
+    """Return whether a flag added to the container's words would go to a shell, and never reach the engine."""
     words = container.words
     if any(re.search(r"\$\{?@", word) for word in (container.before, *words[:-1])) and "@" not in "".join(words[-1:]):
         return False  # the script passes its arguments on
@@ -92,7 +92,7 @@ def _is_a_script(container: Container) -> bool:
 
 
 def _spelt(value: Any) -> list[tuple[str, str]]:
-    """Each word, and how it is written."""
+    """Return each word, with how it is written."""
     if not isinstance(value, str):
         return [(str(word), str(word)) for word in value or []]
     return [(_unquoted(written), written) for written in _WORD.findall(value.replace("\\\n", " "))]
@@ -105,8 +105,8 @@ def _unquoted(written: str) -> str:
         return written
 
 
-def _container(name: str, data: Record, keys: tuple[str, str], head: Record) -> Container:
-    """`keys` are those of its program and of its arguments."""
+def _container(name: str, data: Record, keys: tuple[str, str], head: Record) -> DeployedContainer:
+    """Read one container. `keys` are those of its program and of its arguments."""
     key = keys[0] if data.get(keys[0]) and not data.get(keys[1]) else keys[1]
     spelt = {each: _spelt(data.get(each)) for each in ("image", *keys)}
     text = {each: " ".join(word for word, _ in words) for each, words in spelt.items()}
@@ -114,14 +114,14 @@ def _container(name: str, data: Record, keys: tuple[str, str], head: Record) -> 
     spellings = dict(spelt[key]) if isinstance(data.get(key), str) and "$" in data[key] else {}
     variables = (*environment_of(data), *(each["name"] for each in data.get("env") or ()))
     words = [word for word, _ in spelt[key]]
-    return Container(name, key, words, head, " ".join(text.values()), before, spellings, variables)
+    return DeployedContainer(name, key, words, head, " ".join(text.values()), before, spellings, variables)
 
 
-def _services(data: Record) -> list[Container]:
+def _services(data: Record) -> list[DeployedContainer]:
     return [_container(name, each or {}, ("entrypoint", "command"), {}) for name, each in data["services"].items()]
 
 
-def _containers(data: Record) -> list[Container]:
+def _containers(data: Record) -> list[DeployedContainer]:
     if data["kind"] == "List":  # as `kubectl get -o yaml` prints them
         return [each for item in data["items"] for each in _containers(item)]
     if data["kind"] not in _WORKLOADS:

@@ -1,4 +1,4 @@
-"""Who may ask: the API key, and the Host and Origin checks that keep other people's web pages out."""
+"""Check the API key, and the Host and Origin headers that keep other people's web pages out."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ class ChangingKeys(ABC):
     def __iter__(self) -> Iterator[str]: ...
 
     def __bool__(self) -> bool:
-        """A key is required even while there is none, so that losing them all lets nobody in."""
+        """Require a key even while there is none, so that losing them all lets nobody in."""
         return True
 
 
@@ -28,6 +28,8 @@ Keys = tuple[str, ...] | ChangingKeys
 
 @dataclass(frozen=True)
 class Access:
+    """The keys, host names and origins that a site accepts."""
+
     keys: Keys = field(default=(), repr=False)
     hosts: frozenset[str] | None = frozenset()  # names besides addresses and localhost; None lets any through
     origins: frozenset[str] = frozenset()
@@ -51,7 +53,7 @@ class Access:
 
 @lru_cache(maxsize=64)
 def _dns_name(host: str) -> str | None:
-    """The name in a Host header, if it is one that a stranger's DNS could point at this machine."""
+    """Return the name in a Host header, if it is one that a stranger's DNS could point at this machine."""
     name = (host[1:].partition("]")[0] if host.startswith("[") else host.partition(":")[0]).lower().rstrip(".")
     try:
         ipaddress.ip_address(name)

@@ -10,18 +10,20 @@ from prometheus_client import CONTENT_TYPE_LATEST
 
 from lanewright.production.gateway.access import Access
 from lanewright.production.gateway.limits import Limits
-from lanewright.production.gateway.metrics import Metrics
+from lanewright.production.gateway.metrics import GatewayMetrics
 from lanewright.production.gateway.proxy import PATHS, Proxy
 from lanewright.production.gateway.routes import Route, Routes
 from lanewright.production.gateway.site import Site
-from lanewright.production.gateway.state import SERVABLE, State
+from lanewright.production.gateway.state import SERVABLE, LaneState
 
 
 class Gateway(Site):
+    """The OpenAI-compatible endpoint in front of all lanes, with /health and /metrics."""
+
     def __init__(self, routes: Routes, access: Access, limits: Limits | None = None) -> None:
         super().__init__(access, limits)
         self._routes = routes
-        self._metrics = Metrics(routes)
+        self._metrics = GatewayMetrics(routes)
         self._proxy = Proxy(routes, self._limits, self._metrics)
         self._created = int(time.time())
         self.app.add_routes([web.post(path, self._proxy.handle) for path in PATHS])
@@ -50,7 +52,7 @@ class Gateway(Site):
     async def _health(self, request: web.Request) -> web.Response:
         states = {route.name: route.shown_state for route in self._routes.all}
         servable = sum(state in SERVABLE for state in states.values())
-        starting = [route for route in self._routes.all if route.state == State.STARTING]
+        starting = [route for route in self._routes.all if route.state == LaneState.STARTING]
         # A lane that hangs at boot must not make a load balancer turn away from those that serve.
         if starting and not (servable and all(route.boot_stalled() for route in starting)):
             status = "starting"

@@ -1,4 +1,4 @@
-"""A request's body: read within limits, and left as it came but for what picks the model."""
+"""Read a request's body within limits, and change only the fields that pick the model."""
 
 from __future__ import annotations
 
@@ -24,7 +24,7 @@ class _Head(msgspec.Struct):
 
 
 class _Name(str):
-    """Of a field. The decoder hands each value of a type that it does not know to a hook, which can count them."""
+    """A field's name. The decoder hands each value of an unknown type to a hook, which can count them."""
 
 
 # What JavaScript leaves when it cuts a text inside an emoji. msgspec would say that the body was truncated.
@@ -40,7 +40,7 @@ class Bodies:
         self.held = 0
 
     async def read(self, request: web.BaseRequest) -> bytes:
-        """The caller must release what it gets."""
+        """Read the whole body. The caller must `release` it."""
         if request.headers.get("Content-Encoding", "identity").lower() != "identity":
             raise RefusalError(415, "unsupported_encoding", "send the body uncompressed")
         self._check(request.content_length or 0, 0)
@@ -105,7 +105,7 @@ def _fields(body: bytes) -> dict[str, msgspec.Raw]:
 
 
 def with_fields(body: bytes, fields: Mapping[str, Any]) -> bytes:
-    """Every other value keeps its bytes, so no number is rounded and no field is lost."""
+    """Set some fields. Every other value keeps its bytes, so no number is rounded and no field is lost."""
     try:
         return msgspec.json.encode(_fields(body) | dict(fields))
     except (ValueError, RecursionError):

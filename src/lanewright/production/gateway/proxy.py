@@ -16,7 +16,7 @@ from yarl import URL
 
 from lanewright.production.gateway.body import Bodies, model_of, with_fields
 from lanewright.production.gateway.limits import Limits
-from lanewright.production.gateway.metrics import Metrics
+from lanewright.production.gateway.metrics import GatewayMetrics
 from lanewright.production.gateway.refusal import NO_RETRY, RefusalError
 from lanewright.production.gateway.routes import Route, Routes, Upstream
 from lanewright.production.gateway.suspects import request_key
@@ -40,7 +40,7 @@ _REPLY_HEADERS = ("Content-Type", "Content-Encoding", "X-Request-Id", "Retry-Aft
 # In llama.cpp an open connection holds one of a few threads even while it is idle, and others queue behind it. So
 # connections are reused only while replies are quick enough for that to matter, and are not kept for long.
 _QUICK_SECONDS, _IDLE_SECONDS = 0.25, 0.25
-_KNOCKS, _KNOCK_SECONDS = 100, 0.1  # the supervisor notices a dead engine long before these run out
+_CONNECT_ATTEMPTS, _RETRY_SECONDS = 100, 0.1  # the supervisor notices a dead engine long before these run out
 _CLIENT_LEFT = 499
 # An engine's HTTP server answers these by itself, and may send a stream's opening events or a keep-alive comment too.
 _WITHOUT_THE_MODEL = ("/tokenize", "/detokenize", "/v1/messages/count_tokens")
@@ -63,7 +63,9 @@ class _Exchange:
 
 
 class Proxy:
-    def __init__(self, routes: Routes, limits: Limits, metrics: Metrics) -> None:
+    """Handles every route that is forwarded to an engine."""
+
+    def __init__(self, routes: Routes, limits: Limits, metrics: GatewayMetrics) -> None:
         self._routes, self._metrics, self._bodies = routes, metrics, Bodies(limits)
         self._pooled = _session(aiohttp.TCPConnector(limit=0, keepalive_timeout=_IDLE_SECONDS))
         self._fresh = _session(aiohttp.TCPConnector(limit=0, force_close=True))
@@ -87,10 +89,10 @@ class Proxy:
             self._bodies.release(body)
             metrics.requests[exchange.lane, request.path, exchange.status] += 1
             if exchange.lane:
-                metrics.observe("request", exchange.lane, time.monotonic() - exchange.started)
+                metrics.request_seconds[exchange.lane].observe(time.monotonic() - exchange.started)
 
     async def _forward(self, exchange: _Exchange, route: Route, body: bytes, asked: str | None) -> web.StreamResponse:
-        for _ in range(_KNOCKS):
+        for _ in range(_CONNECT_ATTEMPTS):
             upstream, is_suspect = await _admit(route, exchange.request.path, body)
             route.in_flight += 1
             upstream.suspects_in_flight += is_suspect
@@ -104,11 +106,11 @@ class Proxy:
                 upstream.suspects_in_flight -= is_suspect
                 upstream.release()
                 _note_outcome(exchange, route, upstream, body)
-            await asyncio.sleep(_KNOCK_SECONDS)
+            await asyncio.sleep(_RETRY_SECONDS)
         raise RefusalError(502, "engine_unreachable", f"the engine of {route.name} takes no connections")
 
     async def _try_engine(self, exchange: _Exchange, upstream: Upstream, body: bytes) -> web.StreamResponse | None:
-        """None if the request never reached the engine, and so may wait for the next one."""
+        """Send the request and relay the reply. Return None if it never reached the engine, and so may be resent."""
         exchange.sent = upstream.last_sent = time.monotonic()
         try:
             async with asyncio.timeout(upstream.request_timeout):
@@ -193,7 +195,7 @@ class Proxy:
         return response
 
     def _first_byte(self, exchange: _Exchange) -> None:
-        self._metrics.observe("first_byte", exchange.lane, time.monotonic() - exchange.started)
+        self._metrics.first_byte_seconds[exchange.lane].observe(time.monotonic() - exchange.started)
 
 
 async def _admit(route: Route, path: str, body: bytes) -> tuple[Upstream, bool]:
@@ -220,8 +222,8 @@ async def _admit(route: Route, path: str, body: bytes) -> tuple[Upstream, bool]:
             upstream.last_suspect_sent = now
             return upstream, True
         upstream.release()
-        await asyncio.sleep(_KNOCK_SECONDS)
-        waited += _KNOCK_SECONDS
+        await asyncio.sleep(_RETRY_SECONDS)
+        waited += _RETRY_SECONDS
 
 
 def _note_outcome(exchange: _Exchange, route: Route, upstream: Upstream, body: bytes) -> None:
@@ -249,12 +251,12 @@ async def _end(exchange: _Exchange, upstream: Upstream, status: int, stream_tail
 
 
 def _client_has_left(request: web.Request) -> bool:
-    """A write to it raises one of the errors that a broken connection to the engine does."""
+    """Tell a departed client from a broken engine, since a write to either raises the same errors."""
     return request.transport is None or request.transport.is_closing()
 
 
 def _for_engine(body: bytes, asked: str | None, route: Route, upstream: Upstream, exchange: _Exchange) -> bytes:
-    """Whoever asks for an adapter is never answered by the base model, even if the engine has since lost it."""
+    """Rewrite the body for the engine. A request for an adapter is refused before the base model answers it."""
     if asked is None or asked in (upstream.model, route.name) or asked in route.aliases:
         fields = upstream.picking_none
     elif (name := asked.removeprefix(f"{route.name}:")) == asked or asked in route.adapters:
@@ -271,7 +273,7 @@ def _for_engine(body: bytes, asked: str | None, route: Route, upstream: Upstream
 
 @contextmanager
 def _ending_if_garbled(reply: aiohttp.ClientResponse) -> Iterator[None]:
-    """At a malformed chunk aiohttp closes the connection, but leaves whoever reads the body waiting for ever."""
+    """Wake the reader at a malformed chunk. aiohttp closes the connection, but leaves it waiting for ever."""
     protocol = reply.connection.protocol if reply.connection else None
     closed = getattr(protocol, "closed", None)  # which an older aiohttp lacks
 
@@ -293,7 +295,7 @@ def _ending_if_garbled(reply: aiohttp.ClientResponse) -> Iterator[None]:
 
 
 async def _cut(request: web.Request, response: web.StreamResponse, refusal: RefusalError) -> web.StreamResponse:
-    """The status has been sent, so say it in the stream, and end without the mark of a whole reply."""
+    """Abort a reply whose status has been sent: put the error in the stream, and omit the final chunk."""
     if response.content_type == "text/event-stream":
         await response.write(b"\n\nevent: error\ndata: " + refusal.body + b"\n\n")
     if request.transport:

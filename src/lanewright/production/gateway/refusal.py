@@ -13,8 +13,9 @@ NO_RETRY = {"X-Should-Retry": "false"}  # OpenAI's and Anthropic's clients other
 
 
 class RefusalError(Exception):
+    """An HTTP error for the client. `final` asks it not to send the request again by itself."""
+
     def __init__(self, status: int, code: str, message: str, param: str | None = None, *, final: bool = False) -> None:
-        """`final` asks the client not to send the request again by itself."""
         super().__init__(message)
         self.status, self.code, self.param, self.final = status, code, param, final
 
@@ -29,6 +30,6 @@ class RefusalError(Exception):
         return web.Response(status=self.status, body=self.body, content_type="application/json", headers=headers)
 
     def on_the_wire(self) -> bytes:
-        """For a connection that never got as far as a request."""
+        """Return the raw HTTP response, for a connection that never got as far as a request."""
         head = f"HTTP/1.1 {self.status} {HTTPStatus(self.status).phrase}\r\nContent-Type: application/json\r\n"
         return f"{head}Content-Length: {len(self.body)}\r\nConnection: close\r\n\r\n".encode() + self.body

@@ -1,4 +1,4 @@
-"""Which engine a name leads to, and the queue in which requests wait while it leads to none."""
+"""Map model names to engines, and queue a lane's requests while it has no engine."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from lanewright.production.gateway.refusal import RefusalError
-from lanewright.production.gateway.state import State
+from lanewright.production.gateway.state import LaneState
 from lanewright.production.gateway.suspects import Casualties, Suspects
 
 
@@ -44,12 +44,14 @@ class Upstream:
 
 @dataclass(eq=False)
 class Route:
+    """One lane as the gateway sees it: its names, its state, its engine and its queue."""
+
     name: str
     aliases: Sequence[str] = ()
     retired: Sequence[str] = ()
     queue_size: int = 256
     queue_timeout: float = 1200
-    state: State = State.STARTING
+    state: LaneState = LaneState.STARTING
     restarts: int = 0
     wakes: int = 0
     in_flight: int = 0  # on any of its engines
@@ -62,22 +64,22 @@ class Route:
     boot_stalled: Callable[[], object] = lambda: False
 
     @property
-    def shown_state(self) -> State:
-        return State.UNRESPONSIVE if self.upstream and self.upstream.unresponsive else self.state
+    def shown_state(self) -> LaneState:
+        return LaneState.UNRESPONSIVE if self.upstream and self.upstream.unresponsive else self.state
 
     def open(self, upstream: Upstream) -> None:
-        """Those waiting are in flight from this moment, so a lane that wakes serves them all before it sleeps again."""
-        self.upstream, self.refusal, self.state = upstream, None, State.READY
+        """Route to this engine. Waiting requests count as in flight at once, so all are served before a sleep."""
+        self.upstream, self.refusal, self.state = upstream, None, LaneState.READY
         if upstream.unresponsive:
             return
         for waiter in self._take_waiting():
             upstream.in_flight += 1
             waiter.set_result(upstream)
 
-    def hold(self, state: State) -> None:
+    def hold(self, state: LaneState) -> None:
         self.upstream, self.refusal, self.state = None, None, state
 
-    def refuse(self, state: State, why: str) -> None:
+    def refuse(self, state: LaneState, why: str) -> None:
         self.upstream, self.refusal, self.state = None, why, state
         for waiter in self._take_waiting():
             waiter.set_exception(RefusalError(503, "lane_unavailable", why))
@@ -87,7 +89,7 @@ class Route:
         return [waiter for waiter in waiting if not waiter.done()]
 
     async def acquire(self) -> Upstream:
-        """The caller must release what it gets."""
+        """Wait for the lane's engine. The caller must `release` it."""
         if self.upstream and not self.upstream.unresponsive:
             self.upstream.in_flight += 1
             return self.upstream
@@ -112,6 +114,8 @@ class Route:
 
 
 class Routes:
+    """Finds the lane for a request's model name."""
+
     def __init__(self, routes: Iterable[Route]) -> None:
         self.all = list(routes)
         self._named = {name: route for route in self.all for name in (route.name, *route.aliases)}

@@ -1,9 +1,11 @@
-"""What a served lane can be doing."""
+"""The states of a served lane."""
 
 from enum import StrEnum
 
 
-class State(StrEnum):
+class LaneState(StrEnum):
+    """What a lane is doing, as `status` and /health show it."""
+
     STARTING = "starting"
     READY = "ready"
     UNRESPONSIVE = "unresponsive"  # only shown: to the supervisor, the lane is ready until its engine is given up
@@ -17,4 +19,4 @@ class State(StrEnum):
     STOPPING = "stopping"
 
 
-SERVABLE = (State.READY, State.SWAPPING, State.DRAINING, State.ASLEEP, State.WAKING)
+SERVABLE = (LaneState.READY, LaneState.SWAPPING, LaneState.DRAINING, LaneState.ASLEEP, LaneState.WAKING)

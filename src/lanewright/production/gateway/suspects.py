@@ -1,8 +1,8 @@
-"""Requests that an engine had when it died or froze, so that one of them cannot kill engine after engine.
+"""Quarantine a request that kills or freezes engine after engine.
 
 One death proves nothing, since most requests in flight are bystanders. A suspect that is sent again is therefore tried
-apart from the other suspects. A whole reply clears it, and a second death puts it in quarantine for a while.
-If it had been running well until a later request came, it takes a third.
+apart from the other suspects. A whole reply clears it, and a second death puts it in quarantine for a while. If it had
+been running well until a later request came, it takes a third.
 """
 
 from __future__ import annotations
@@ -30,6 +30,8 @@ def request_key(path: str, body: bytes) -> bytes:
 
 @dataclass(frozen=True)
 class Casualty:
+    """A request that got no whole reply."""
+
     ended: float
     overtaken: bool  # it was well under way when the engine got a later request, which is the likelier culprit
 
@@ -57,7 +59,7 @@ class _Suspect:
 
 
 class Suspects:
-    """The suspects of one lane."""
+    """The requests that one lane's engines had when they died."""
 
     def __init__(self) -> None:
         self._known: dict[bytes, _Suspect] = {}

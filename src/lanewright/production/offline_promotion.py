@@ -4,46 +4,45 @@ from __future__ import annotations
 
 from pathlib import Path
 
-from lanewright import paths
 from lanewright.errors import LanewrightError
 from lanewright.production import evidence, home, lanefile, policy, proposal
 from lanewright.production.control import Message
 from lanewright.production.proposal import Proposal
-from lanewright.production.results import Heard, change_result
-from lanewright.production.settings import Declared, identity
+from lanewright.production.results import WarningCollector, change_result
+from lanewright.production.settings import DeclaredLane, identity
 from lanewright.progress import Progress
 from lanewright.store.production import ProductionStore, Revision, open_production
 from lanewright.store.runs import Record
 
 
-def outcome(request: Message, old: Revision, new: Revision | None, made: Proposal | None) -> Message:
-    """As far as the history knows it."""
+def outcome(request: Message, old: Revision, new: Revision | None, proposed: Proposal | None) -> Message:
+    """Build a change's result from the history alone."""
     assert new
-    entry = made.entry | {"outcome": "done"} if made else {"run": request.get("run")}
+    entry = proposed.entry | {"outcome": "done"} if proposed else {"run": request.get("run")}
     proofs = new.evidence["proofs"]
     return change_result(request["lane"], request["command"], old.number, new.number, **entry, proofs=proofs)
 
 
 def change(request: Message, progress: Progress) -> Message:
-    """For whoever is in charge of production."""
-    name, heard = request["lane"], Heard(progress)
-    with open_production(paths.home()) as store:
+    """Carry out a `promote` or `rollback` request. The caller must hold production's lock."""
+    name, collector = request["lane"], WarningCollector(progress)
+    with open_production() as store:
         if name in store.lanes():
             store.close_unfinished(name)
-            lanefile.catch_up(store, name, [], heard)
+            lanefile.catch_up(store, name, [], collector)
         if request["command"] == "promote":
             run = store.runs.find(request["run"])
-            current, made = _promotion(store, run, request["reason"], request.get("into"), heard)
+            current, proposed = _promotion(store, run, request["reason"], request.get("into"), collector)
         else:
             current, target = proposal.rollback_target(store, name, request["to"])
             file = store.file(name)
             assert file
-            made = proposal.rollback(Declared.read(file[0]), current, target, request["reason"], heard)
-        if made:
-            assert made.expected
-            made.commit(store, made.expected)
-            lanefile.catch_up(store, name, [made.declared], heard)
-        return outcome(request, current, store.current(name), made) | {"warnings": heard.warnings}
+            proposed = proposal.rollback(DeclaredLane.read(file[0]), current, target, request["reason"], collector)
+        if proposed:
+            assert proposed.expected
+            proposed.commit(store, proposed.expected)
+            lanefile.catch_up(store, name, [proposed.declared], collector)
+        return outcome(request, current, store.current(name), proposed) | {"warnings": collector.warnings}
 
 
 def _promotion(
@@ -52,7 +51,7 @@ def _promotion(
     name = run["lane"]
     policy.check_verdict(run, override)
     current, file = store.current(name), store.file(name)
-    declared = Declared.read(file[0] if file else Path(into or run["baseline"]["file"]))
+    declared = DeclaredLane.read(file[0] if file else Path(into or run["baseline"]["file"]))
     if declared.lane.name != name:
         what = f"run {run['id']} tried the lane {name}, and this file holds {declared.lane.name}"
         raise LanewrightError(what, where=declared.lane.where("name"), remedy="canary the change on this file")
@@ -60,12 +59,12 @@ def _promotion(
     if current and (running or identity(current.described) in (identity(run["baseline"]), identity(run["candidate"]))):
         return current, proposal.promotion(declared, current, run, override, progress, into)
     # Nothing runs, so production is what the file says, as it would be at the next `serve`.
-    first = proposal.prepared("edit" if current else "declare", declared, current, progress)
-    if current and not first.changes:
+    initial = proposal.prepared("edit" if current else "declare", declared, current, progress)
+    if current and not initial.changes:
         return current, proposal.promotion(declared, current, run, override, progress, into)
     shown = evidence.of_run(run, "baseline")
-    if identity(first.described) != identity(run["baseline"]):
+    if identity(initial.described) != identity(run["baseline"]):
         shown |= {"proofs": []}
-    assumed = Revision(0, None, declared.masked, first.described, shown, None)
-    made = proposal.promotion(declared, assumed, run, override, progress, into)
-    return first.commit(store, shown), made
+    assumed = Revision(0, None, declared.masked, initial.described, shown, None)
+    proposed = proposal.promotion(declared, assumed, run, override, progress, into)
+    return initial.commit(store, shown), proposed
