@@ -7,7 +7,7 @@ from benchmarks.limits.capped import Trial, command, limit, nothing
 from benchmarks.limits.inputs import ALIAS_BOMB, DEEP, HUGE, each, filled, nested, paragraph, sparse, word, written
 from lanewright.progress import Progress
 from lanewright.voice import stored
-from lanewright.voice.corpus import epub, plain, sources, xhtml
+from lanewright.voice.corpus import sources, xhtml
 from lanewright.voice.corpus.build import build_corpus
 from lanewright.voice.lora.weights import open_adapter
 from lanewright.voice.rename import namemap
@@ -75,15 +75,17 @@ TRIALS = [
     *limit("book/bytes", sources.MAX_TEXT_BYTES, written("in", _text), _build, "64 MiB", grows=True),
     Trial("book/one-line", written("in", lambda n: filled(n, each(paragraph))), _build, 4 << 20, grows=True),
     *limit("book/depth", xhtml.MAX_DEPTH, written("in", _deep_page), _build, "500 deep"),
-    *limit("book/accents", plain.MAX_MARKS, written("in", lambda n: _text(9000) + "a" + "\u0301" * n), _build, "1,000"),
+    *limit(
+        "book/accents", sources.MAX_MARKS, written("in", lambda n: _text(9000) + "a" + "\u0301" * n), _build, "1,000"
+    ),
     Trial("book/sparse", sparse("in", "Once"), _build, HUGE, "64 MiB"),
     Trial("book/endless", nothing, command("corpus build /dev/zero --out out"), says="64 MiB"),
     *limit("epub/bytes", sources.MAX_EPUB_BYTES, _epub_of, _build, "256 MiB"),
-    *limit("epub/members", epub.MAX_MEMBERS, lambda n: _epub(members=n), _build, "20,000", grows=True),
-    *limit("epub/expanded", epub.MAX_EXPANDED_BYTES, lambda n: _epub(zeros=n), _build, "512 MiB"),
+    *limit("epub/members", sources.MAX_MEMBERS, lambda n: _epub(members=n), _build, "20,000", grows=True),
+    *limit("epub/expanded", sources.MAX_EXPANDED_BYTES, lambda n: _epub(zeros=n), _build, "512 MiB"),
     *limit(
         "epub/text",
-        epub.MAX_PAGE_BYTES,
+        sources.MAX_PAGE_BYTES,
         lambda n: _epub(page=n - len(_CONTAINER + _PACKAGE)),
         _build,
         "64 MiB",

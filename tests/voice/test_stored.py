@@ -15,17 +15,16 @@ from pydantic_core import to_jsonable_python as plain
 from lanewright.errors import LanewrightError
 from lanewright.progress import Progress
 from lanewright.voice.corpus.folder import open_corpus
-from lanewright.voice.corpus.verify import verify_corpus
 from lanewright.voice.lora.card import card_of, card_text
 from lanewright.voice.lora.weights import open_adapter
 from lanewright.voice.pairs.folder import open_pairs, write_pairs
 from lanewright.voice.pairs.make import require_clean
-from lanewright.voice.rename.leaks import open_gate
+from lanewright.voice.rename.leaks import open_gate, read_renaming
 from lanewright.voice.rename.namemap import read_map
-from lanewright.voice.rename.record import read_record
 from lanewright.voice.stored import record_text
 from lanewright.voice.tensors import sized_tensors
 from lanewright.voice.train.record import OPTIMISER, read_training
+from lanewright.voice.verify import verify_corpus
 
 KEPT = Path(__file__).with_name("version-1")
 
@@ -48,7 +47,7 @@ def test_a_renamed_corpus_opens_whole_with_its_map_and_its_gate():
     names = read_map(KEPT / "renamed/names.yaml")
 
     assert plain(corpus.manifest) == stored("renamed/manifest.json")
-    assert plain(read_record(corpus.path, corpus.manifest)) == stored("renamed/renaming.json")
+    assert plain(read_renaming(corpus.path, corpus.manifest)) == stored("renamed/renaming.json")
     assert names.corpus == corpus.manifest.renaming.source_digest == stored("corpus/manifest.json")["digest"]
     assert [(each.name, each.kind, each.count) for each in names.entries] == [
         ("Jory", "male", 4),
@@ -75,7 +74,7 @@ def test_what_is_written_again_has_the_same_bytes_and_so_the_same_digests(tmp_pa
     for file in (KEPT / "pairs").iterdir():
         assert (tmp_path / file.name).read_bytes() == file.read_bytes()
     assert record_text(renamed.manifest) == (renamed.path / "manifest.json").read_text()
-    assert record_text(read_record(renamed.path, renamed.manifest)) == (renamed.path / "renaming.json").read_text()
+    assert record_text(read_renaming(renamed.path, renamed.manifest)) == (renamed.path / "renaming.json").read_text()
 
 
 def test_a_path_that_is_not_unicode_is_stored_and_read_back(tmp_path):

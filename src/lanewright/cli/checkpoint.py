@@ -20,8 +20,7 @@ def diff(
     as_json: output.JsonFlag = False,
 ) -> None:
     """Compare two checkpoints from their headers, and flag what B has lost or broken."""
-    from lanewright.voice.checkpoint.diff import diff_checkpoints
-    from lanewright.voice.checkpoint.report import diff_lines
+    from lanewright.voice.checkpoint.diff import diff_checkpoints, diff_lines
 
     with output.showing_progress() as progress:
         document = diff_checkpoints(baseline, candidate, progress, scan=scan_nan)

@@ -30,7 +30,7 @@ def build(
 
     Boilerplate, contents, and front and back matter are left out. The books are only read.
     """
-    from lanewright.voice.corpus import report
+    from lanewright.voice import report
     from lanewright.voice.corpus.build import build_corpus
 
     with output.showing_progress() as progress:
@@ -46,14 +46,13 @@ def verify(
     as_json: output.JsonFlag = False,
 ) -> None:
     """Check a corpus against its manifest, and make it again from its books."""
-    from lanewright.voice.corpus import report
+    from lanewright.voice import report
     from lanewright.voice.corpus.folder import read_manifest
-    from lanewright.voice.corpus.verify import verify_corpus
-    from lanewright.voice.rename.verify import verify_renamed
+    from lanewright.voice.verify import verify_corpus
 
     manifest = read_manifest(corpus)
     with output.showing_progress() as progress:
-        checks = (verify_renamed if manifest.renaming else verify_corpus)(corpus, manifest, sources, progress)
+        checks = verify_corpus(corpus, manifest, sources, progress)
     output.conclude(report.verified(manifest, corpus, checks), report.verified_lines, as_json)
 
 

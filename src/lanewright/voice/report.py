@@ -1,23 +1,132 @@
-"""What `adapter pairs`, `train`, `load` and `unload` print."""
+"""The JSON documents of the `corpus` and `adapter` commands, and the lines that are printed for them."""
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Iterator
+from dataclasses import asdict
 from pathlib import Path
-from typing import TYPE_CHECKING
 
+from lanewright.checks.check import Check
+from lanewright.stats.rules import overall
 from lanewright.store.runs import Record
+from lanewright.voice.corpus.folder import CorpusManifest
+from lanewright.voice.pairs.folder import Pairs
+from lanewright.voice.rename.namemap import MAP
+from lanewright.voice.rename.run import RenamedCorpus
 from lanewright.voice.stored import as_document
 
-if TYPE_CHECKING:
-    from lanewright.voice.pairs.folder import Pairs
+_SHOWN = 10
+
+
+def built(manifest: CorpusManifest, folder: Path) -> Record:
+    works = [
+        {
+            "id": work.id,
+            "title": work.title,
+            "author": work.author,
+            "rights": work.rights,
+            "source": as_document(work.source),
+            "split": work.split,
+            "chapters": len(work.chapters),
+            "words": sum(entry.words for entry in work.chapters),
+            "held_out_chapters": [entry.number for entry in work.chapters if entry.held_out],
+            "removed_words": {each.what: each.words for each in work.removed},
+        }
+        for work in manifest.works
+    ]
+    return {
+        "verdict": "pass",
+        "path": str(folder.absolute()),
+        "digest": manifest.digest,
+        "alphabet": manifest.alphabet,
+        "works": works,
+        "warnings": manifest.warnings,
+    }
+
+
+def built_lines(document: Record) -> Iterator[str]:
+    works = document["works"]
+    chapters, words = (sum(work[key] for work in works) for key in ("chapters", "words"))
+    yield f"{document['path']}: {chapters} chapters, {words:,} words, {document['digest'][:19]}"
+    width = max(len(work["id"]) for work in works)
+    for work in works:
+        held = ", ".join(map(str, work["held_out_chapters"])) or "none"
+        yield f"  {work['id']:{width}}  {work['chapters']:3} chapters  {work['words']:9,} words  held out: {held}"
+        if removed := ", ".join(f"{what} {words:,}" for what, words in work["removed_words"].items()):
+            yield f"  {'':{width}}  words left out: {removed}"
+    yield from (f"warning: {warning}" for warning in document["warnings"])
+
+
+def verified(manifest: CorpusManifest, folder: Path, checks: list[Check]) -> Record:
+    return {
+        "verdict": overall(check.verdict for check in checks),
+        "path": str(folder.absolute()),
+        "digest": manifest.digest,
+        "checks": [asdict(check) for check in checks],
+    }
+
+
+def verified_lines(document: Record) -> Iterator[str]:
+    yield f"{document['verdict'].upper()}  {document['path']}"
+    width = max(len(check["name"]) for check in document["checks"])
+    for check in document["checks"]:
+        said = "; ".join(filter(None, (check["summary"], check["remedy"])))
+        yield f"  {check['name']:{width}}  {check['verdict']}  {said}"
+
+
+def renamed(outcome: RenamedCorpus) -> Record:
+    renaming = outcome.manifest.renaming
+    assert renaming
+    held = sorted((entry for entry in outcome.entries if entry.held), key=lambda entry: -entry.count)
+    return {
+        "verdict": outcome.report.verdict,
+        "path": str(outcome.folder.absolute()),
+        "digest": outcome.manifest.digest,
+        "map": str(outcome.folder.absolute() / MAP),
+        "copies": renaming.copies,
+        "seed": renaming.seed,
+        "names": dict(Counter(entry.kind for entry in outcome.entries)),
+        "replacements": outcome.replacements,
+        "review": [
+            {"name": entry.name, "count": entry.count, "replaced": entry.kind != "keep", "reason": entry.review or None}
+            for entry in held
+        ],
+        "leak_gate": outcome.report.document(),
+    }
+
+
+def renamed_lines(document: Record) -> Iterator[str]:
+    names, held = sum(count for kind, count in document["names"].items() if kind != "keep"), document["review"]
+    copies = "one copy" if document["copies"] == 1 else f"each of {document['copies']} copies"
+    yield from leak_lines(document["leak_gate"])
+    yield f"{document['path']}: {names:,} names replaced in {document['replacements']:,} places, in {copies}"
+    if held:
+        yield f"{len(held)} held for review in {document['map']}; edit it, and run this again:"
+        width = max(len(each["name"]) for each in held[:_SHOWN])
+        for each in held[:_SHOWN]:
+            fate = "replaced" if each["replaced"] else "kept"
+            yield f"  {each['name']:{width}}  {each['count']:5}  {fate:8}  {each['reason'] or ''}".rstrip()
+    if document["leak_gate"]["leaks"]:
+        yield f"Training is blocked. Add the names that survive to {document['map']}, and run this again."
+
+
+def leak_lines(document: Record) -> Iterator[str]:
+    leaks, control = document["leaks"], document["control"]
+    found = f"{len(leaks) or 'none'} of {document['watched']:,} names from the books found"
+    yield f"{document['verdict'].upper()}  {found}; {control['caught']} of {control['planted']} planted were caught"
+    for leak in leaks[: 2 * _SHOWN]:
+        yield f"  {leak['name']}  ×{leak['count']}  {leak['where']}: {leak['excerpt']}"
+    if len(leaks) > 2 * _SHOWN:
+        yield f"  and {len(leaks) - 2 * _SHOWN} more; --json lists them all"
+    yield "  The gate cannot see:"
+    yield from (f"  - {spot}" for spot in document["blind_spots"])
 
 
 def pairs(made: Pairs) -> Record:
     counts = {"examples": len(made.train), "with_context": sum(bool(pair.context) for pair in made.train)}
     counts |= {"prompts": len(made.prompts), "held_out_passages": len(made.held_out)}
-    stored: Record = as_document(made.manifest)
-    return stored | counts | {"path": str(made.path.absolute()), "digest": made.manifest.digest}
+    return as_document(made.manifest) | counts | {"path": str(made.path.absolute()), "digest": made.manifest.digest}
 
 
 def pairs_lines(made: Record) -> Iterator[str]:

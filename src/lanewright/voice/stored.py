@@ -1,4 +1,4 @@
-"""What the adapter commands keep on disk: versioned JSON records, and the digests of the files that those list."""
+"""Read and write the versioned JSON records of the adapter commands, and digest the files that they list."""
 
 from __future__ import annotations
 
@@ -36,7 +36,7 @@ def digest(data: bytes | str) -> str:
 
 
 def as_written(path: Path) -> bytes:
-    """Without the byte order mark and the CRLF that an editor or Git may have added. Empty if it is missing."""
+    """Read a file to digest, without a byte order mark or CRLF that Git or an editor added. Empty if it is missing."""
     if not path.is_file():
         return b""
     if path.stat().st_size > MAX_FILE_BYTES:
@@ -92,7 +92,7 @@ def write_record(path: Path, record: Versioned) -> None:
 
 
 def require_own_folder(folder: Path, *marks: str) -> None:
-    """New, empty, or holding one of the files that show it to be this command's."""
+    """Refuse a folder unless it is new, is empty, or holds one of the files that this command writes."""
     if folder.exists() and not folder.is_dir():
         raise LanewrightError("this is a file, not a folder", where=str(folder), remedy="give another --out")
     if any(folder.glob("[!.]*")) and not any((folder / mark).exists() for mark in marks):

@@ -1,4 +1,4 @@
-"""A safetensors file's tensors, each known to have the bytes that its shape needs."""
+"""Read a safetensors header, and check that each tensor has the bytes that its shape needs."""
 
 from __future__ import annotations
 

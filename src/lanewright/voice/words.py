@@ -1,4 +1,4 @@
-"""Words, as copying and looping are counted: without case or punctuation."""
+"""Split text into words without case or punctuation, to count copying and looping."""
 
 from __future__ import annotations
 
@@ -19,5 +19,11 @@ def grams(words: Sequence[str], size: int = COPY_WORDS) -> list[tuple[str, ...]]
 
 
 def stems(text: str) -> set[str]:
-    """Crude, so that it needs no language: the starts of the longer words."""
+    """Return the first letters of the longer words. This is crude, so that it works in any language."""
     return {word[:5] for word in words_of(text) if len(word) >= 4}
+
+
+def some(names: Sequence[str], shown: int = 3) -> str:
+    """List the first few names, and count the rest."""
+    more = f" and {len(names) - shown:,} more" if len(names) > shown else ""
+    return ", ".join(name[:120] for name in names[:shown]) + more

@@ -8,8 +8,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from lanewright.errors import LanewrightError
-from lanewright.voice.checkpoint.ignore import IgnoreList
-from lanewright.voice.checkpoint.report import diff_lines
+from lanewright.voice.checkpoint.checks import IgnoreList
+from lanewright.voice.checkpoint.diff import diff_lines
 from tests.voice.checkpoint.trees import SCHEMES, TEMPLATE, diff, finding, flagged, moe, quantised, write_tree
 
 ROUTERS = ["model.layers.0.mlp.gate", "model.layers.1.mlp.gate"]

@@ -11,7 +11,7 @@ from lanewright.progress import Progress
 from lanewright.voice.corpus import sources
 from lanewright.voice.corpus.build import build_corpus
 from lanewright.voice.corpus.folder import open_corpus, read_manifest
-from lanewright.voice.corpus.verify import verify_corpus
+from lanewright.voice.verify import verify_corpus
 from tests.voice.corpus.books import built, chapters, gutenberg, html, paragraphs_of, prose
 
 BOOK = gutenberg(chapters([f"Chapter {number}" for number in range(1, 21)]))

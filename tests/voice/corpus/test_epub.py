@@ -4,7 +4,7 @@ import zipfile
 import pytest
 
 from lanewright.errors import LanewrightError
-from lanewright.voice.corpus import epub
+from lanewright.voice.corpus import sources
 from tests.voice.corpus.books import built, chapters, html, paragraphs_of, prose, write_epub
 
 THREE = [prose(number) for number in range(3)]
@@ -97,8 +97,8 @@ def test_notes_page_numbers_and_pictures_go_and_verse_stays(tmp_path):
     ids=["drm", "entities", "xml", "nesting", "text", "whole"],
 )
 def test_an_epub_past_a_limit_or_damaged_is_refused_plainly(extra, message, tmp_path, monkeypatch):
-    monkeypatch.setattr(epub, "MAX_PAGE_BYTES", 50_000)
-    monkeypatch.setattr(epub, "MAX_EXPANDED_BYTES", 200_000)
+    monkeypatch.setattr(sources, "MAX_PAGE_BYTES", 50_000)
+    monkeypatch.setattr(sources, "MAX_EXPANDED_BYTES", 200_000)
 
     with pytest.raises(LanewrightError, match=rf"book\.epub: .*{message}"):
         built(tmp_path, write_epub(tmp_path / "book.epub", PAGES, extra=extra))

@@ -5,12 +5,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from lanewright.errors import LanewrightError
-from lanewright.voice.corpus import clean
-from lanewright.voice.corpus.book import LeftOut, TextBlock
+from lanewright.voice.corpus import build
 from lanewright.voice.corpus.chapters import split_chapters
-from lanewright.voice.corpus.layout import read_blocks
+from lanewright.voice.corpus.headings import TextBlock
+from lanewright.voice.corpus.paragraphs import LeftOut, read_blocks, unwrap
 from lanewright.voice.corpus.typography import normalise, with_double_quotes
-from lanewright.voice.corpus.unwrap import unwrap
 from tests.voice.corpus.books import built, chapters, gutenberg, paragraphs_of, prose, wrapped
 
 HEADINGS = ["CHAPTER I", "CHAPTER II", "CHAPTER III"]
@@ -107,7 +106,7 @@ def test_unwrapping_changes_only_whitespace(lines, width):
 
 
 def test_a_build_stops_if_unwrapping_loses_anything(tmp_path, monkeypatch):
-    monkeypatch.setattr(clean, "unwrap", lambda block, _: block.text.replace(",", "").replace(".", ""))
+    monkeypatch.setattr(build, "unwrap", lambda block, _: block.text.replace(",", "").replace(".", ""))
 
     with pytest.raises(LanewrightError, match="more than whitespace"):
         built(tmp_path, chapters(HEADINGS))

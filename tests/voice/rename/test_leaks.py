@@ -6,9 +6,8 @@ from lanewright.errors import LanewrightError
 from lanewright.progress import Progress
 from lanewright.voice.corpus.folder import read_manifest
 from lanewright.voice.rename import run
-from lanewright.voice.rename.leaks import open_gate, require_no_leaks, search
-from lanewright.voice.rename.verify import verify_renamed
-from lanewright.voice.rename.watcher import Watcher
+from lanewright.voice.rename.leaks import LeakGate, open_gate, require_no_leaks, search
+from lanewright.voice.verify import verify_corpus
 from tests.voice.rename.cast import NAMES, Renamed
 
 
@@ -45,7 +44,7 @@ def test_a_pass_comes_with_its_control_and_its_blind_spots(done):
 
 
 def test_a_gate_that_sees_nothing_fails_its_control(done, monkeypatch):
-    monkeypatch.setattr(Watcher, "sightings", lambda *_: iter(()))
+    monkeypatch.setattr(LeakGate, "sightings", lambda *_: iter(()))
 
     with pytest.raises(LanewrightError, match="names that it planted"):
         require_no_leaks(done.corpus)
@@ -90,7 +89,7 @@ def test_verify_runs_the_gate_on_a_renamed_corpus(tmp_path):
 
     def failed():
         return [
-            each.name for each in verify_renamed(out, read_manifest(out), None, Progress()) if each.verdict != "pass"
+            each.name for each in verify_corpus(out, read_manifest(out), None, Progress()) if each.verdict != "pass"
         ]
 
     assert failed() == []

@@ -7,8 +7,8 @@ from hypothesis import strategies as st
 
 from lanewright.errors import LanewrightError
 from lanewright.progress import Progress
-from lanewright.voice.rename import pool
 from lanewright.voice.rename.leaks import open_gate
+from lanewright.voice.rename.replace import _FEMALE, _MALE
 from lanewright.voice.rename.run import rename_corpus
 from tests.voice.corpus.books import built, chapters
 from tests.voice.rename.cast import NAMES, Renamed, story
@@ -67,14 +67,14 @@ def test_gender_comes_from_titles_and_pronouns(done):
 
     assert {name: done.kinds[name] for name in expected} == expected
     assert (done.kinds["Trelask"], done.kinds["Polvarth"]) == ("surname", "place")
-    assert done.copies[0]["Ysolde"] in pool._FEMALE and done.copies[0]["Jory"] in pool._MALE
+    assert done.copies[0]["Ysolde"] in _FEMALE and done.copies[0]["Jory"] in _MALE
 
 
 def test_the_narrator_is_held_for_review_and_not_given_the_pronouns_of_others(done, tmp_path):
     (wenna,) = (entry for entry in done.outcome.entries if entry.name == "Wenna")
 
     assert wenna.held and "narrator" in wenna.review
-    assert done.copies[0]["Wenna"] not in pool._MALE + pool._FEMALE
+    assert done.copies[0]["Wenna"] not in _MALE + _FEMALE
     assert Renamed(tmp_path, story('"Good day, Miss Wenna," he said.')).kinds["Wenna"] == "female"
 
 
@@ -133,7 +133,7 @@ def test_edits_to_the_map_are_used_and_kept(tmp_path):
 
     assert result.map.read_bytes() == edited
     assert result.outcome.report.passed
-    assert result.copies[0]["Wenna"] in pool._FEMALE
+    assert result.copies[0]["Wenna"] in _FEMALE
     assert "I found Bramwell" in result.text() and "to Polvarth" in result.text() and "England" not in result.text()
 
     grown = Renamed(tmp_path, story("At last we reached Tregony."))

@@ -11,9 +11,10 @@ from lanewright.errors import LanewrightError
 from lanewright.models.gguf_header import LongList, read_header
 from lanewright.models.selection import split_parts
 from lanewright.progress import Progress
-from lanewright.voice.checkpoint.model import Anomaly, Checkpoint, some
+from lanewright.voice.checkpoint.model import Anomaly, Checkpoint
 from lanewright.voice.checkpoint.sidecars import read_object, read_sidecars
 from lanewright.voice.tensors import sized_tensors
+from lanewright.voice.words import some
 
 INDEX = "model.safetensors.index.json"
 _SHARD = re.compile(r"(.*[-_])(\d{1,6})(-of-)(0{0,2}\d{1,4})(\.safetensors)", re.IGNORECASE)
@@ -111,7 +112,7 @@ def _read_index(path: Path) -> dict[str, str]:
 
 
 def _with_siblings(names: list[str]) -> set[str]:
-    """With no index, a shard's name still says how many there are. A few makers count from 0."""
+    """Add the shards that a shard's name implies, for a folder with no index. A few makers count from 0."""
     wanted, series = set(names), dict[tuple[str, ...], list[str]]()
     for match in filter(None, map(_SHARD.fullmatch, names)):
         series.setdefault((match[1], match[3], match[4], match[5]), []).append(match[2])

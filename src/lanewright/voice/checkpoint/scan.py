@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Iterator
-from dataclasses import dataclass, field
 
 import numpy as np
 from gguf import quants
@@ -12,7 +12,8 @@ from numpy.typing import NDArray
 
 from lanewright.models.safetensors import Tensor
 from lanewright.progress import Progress
-from lanewright.voice.checkpoint.model import Anomaly, Checkpoint, Severity, some
+from lanewright.voice.checkpoint.model import Anomaly, Checkpoint, Severity
+from lanewright.voice.words import some
 
 CHUNK_BYTES = 1 << 20  # small enough to stay in the processor's cache
 # For each type: its storage, the bits that matter, and the least value of those that is infinity, then NaN.
@@ -37,34 +38,27 @@ SCALE_OFFSETS = {
 }
 
 
-@dataclass
-class Scan:
-    bytes_read: int = 0
-    nan: dict[str, int] = field(default_factory=dict)  # for each tensor that has any, how many
-    infinite: dict[str, int] = field(default_factory=dict)
-    unknown: list[str] = field(default_factory=list)  # tensors of a type that cannot be read
-
-
-def scan_weights(checkpoint: Checkpoint, progress: Progress) -> Scan:
-    scan = Scan()
+def scan_weights(checkpoint: Checkpoint, progress: Progress) -> tuple[int, list[Anomaly]]:
+    """Read every weight that could be NaN. Return the bytes read, and what was found."""
+    nan, infinite, unknown, done = Counter[str](), Counter[str](), list[str](), 0
     tensors = [tensor for tensor in checkpoint.tensors if tensor.dtype not in _CANNOT_BE_NAN]
     total = sum(tensor.size for tensor in tensors)
     for tensor in sorted(tensors, key=lambda tensor: (tensor.file, tensor.offset)):
         try:
             for chunk in _chunks(tensor):
-                for counts, found in zip((scan.nan, scan.infinite), _count(tensor.dtype, chunk), strict=True):
-                    if found:
-                        counts[tensor.name] = counts.get(tensor.name, 0) + found
-                scan.bytes_read += chunk.size
-                if scan.bytes_read % (64 * CHUNK_BYTES) < chunk.size:
-                    progress.step(f"looking for NaN: {scan.bytes_read / total:.0%} of {total / 1e9:,.1f} GB")
+                nans, infinities = _count(tensor.dtype, chunk)
+                nan[tensor.name] += nans
+                infinite[tensor.name] += infinities
+                done += chunk.size
+                if done % (64 * CHUNK_BYTES) < chunk.size:
+                    progress.step(f"looking for NaN: {done / total:.0%} of {total / 1e9:,.1f} GB")
         except NotImplementedError:
-            scan.unknown.append(tensor.name)
-    return scan
+            unknown.append(tensor.name)
+    return done, list(_anomalies(checkpoint, +nan, +infinite, unknown))  # the plus drops counts of 0
 
 
 def _chunks(tensor: Tensor) -> Iterator[NDArray[np.uint8]]:
-    """Rows of whole blocks."""
+    """Read a tensor a chunk at a time, as rows of whole blocks."""
     if tensor.dtype in _FLOATS:
         block = np.dtype(_FLOATS[tensor.dtype][0]).itemsize
     elif tensor.dtype in GGMLQuantizationType.__members__:
@@ -96,19 +90,19 @@ def _count(dtype: str, blocks: NDArray[np.uint8]) -> tuple[int, int]:
     return nans, int(np.count_nonzero(bits >= infinity)) - nans
 
 
-def scan_findings(scan: Scan, checkpoint: Checkpoint) -> Iterator[Anomaly]:
+def _anomalies(
+    checkpoint: Checkpoint, nan: Counter[str], infinite: Counter[str], unknown: list[str]
+) -> Iterator[Anomaly]:
     # A single number may be a bound that is meant to be infinite.
     bounds = {tensor.name for tensor in checkpoint.tensors if tensor.shape in ((), (1,))}
     groups: list[tuple[Severity, str, str, dict[str, int]]] = [
-        ("error", "nan", "NaN", scan.nan),
-        ("warning" if bounds.issuperset(scan.infinite) else "error", "infinity", "infinity", scan.infinite),
+        ("error", "nan", "NaN", nan),
+        ("warning" if bounds.issuperset(infinite) else "error", "infinity", "infinity", infinite),
     ]
     for severity, kind, label, counts in groups:
         if counts:
             what = f"{len(counts):,} tensors hold {label}: {some([f'{name} ({n:,})' for name, n in counts.items()])}"
             yield Anomaly(severity, kind, what, "export or quantise it again", list(counts))
-    if scan.unknown:
-        what = f"{len(scan.unknown):,} tensors are of a type that cannot be scanned: {some(scan.unknown)}"
-        yield Anomaly(
-            "warning", "not-scanned", what, "upgrade Lanewright and the gguf package", scan.unknown, blinds=True
-        )
+    if unknown:
+        what = f"{len(unknown):,} tensors are of a type that cannot be scanned: {some(unknown)}"
+        yield Anomaly("warning", "not-scanned", what, "upgrade Lanewright and the gguf package", unknown, blinds=True)

@@ -1,4 +1,4 @@
-"""The files beside a safetensors model: its config, how it was quantised, its tokenizer and its template."""
+"""Read the files beside a safetensors model: its config, quantisation, tokenizer and chat template."""
 
 from __future__ import annotations
 
@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from lanewright.errors import LanewrightError
+from lanewright.files import decode
 from lanewright.models.facts import MAX_JSON_BYTES, parse_json
 from lanewright.voice.checkpoint.model import Checkpoint
 
@@ -35,7 +36,7 @@ def read_bytes(path: Path) -> bytes:
 
 
 def read_object(path: Path) -> dict[str, Any]:
-    """Empty if there is no such file."""
+    """Read a JSON object, which is empty if there is no such file."""
     if not path.is_file():
         return {}
     raw = read_bytes(path)
@@ -130,7 +131,8 @@ def _read_tokenizer(folder: Path, checkpoint: Checkpoint) -> None:
     checkpoint.templates = {str(each["name"]): str(each["template"]) for each in named}
     for file in (folder / "chat_template.jinja", *sorted(folder.glob("additional_chat_templates/*.jinja"))):
         if file.is_file():
-            text = read_bytes(file).decode("utf-8-sig", errors="replace").replace("\r\n", "\n")
+            raw = read_bytes(file)
+            text = (decode(raw) or raw.decode(errors="replace")).replace("\r\n", "\n")
             checkpoint.templates["default" if file.parent == folder else file.stem] = text
 
 

@@ -1,4 +1,4 @@
-"""What a distributor or a transcriber added. Each pattern is anchored, since a novel may use the same words."""
+"""Remove what a distributor or a transcriber added. Each pattern is anchored, since a novel may use the same words."""
 
 from __future__ import annotations
 
@@ -6,8 +6,9 @@ import re
 from dataclasses import replace
 
 from lanewright.errors import LanewrightError
-from lanewright.voice.corpus.book import Book, LeftOut
 from lanewright.voice.corpus.headings import parse_heading
+from lanewright.voice.corpus.paragraphs import LeftOut
+from lanewright.voice.corpus.sources import Book
 
 _START = re.compile(
     r"(?im)^[ #]{0,8}\*{3} ?START OF (?:TH(?:E|IS) )?(?:COPYRIGHTED )?PROJECT GUTENBERG"
@@ -45,13 +46,14 @@ _HOLE = "\0"  # where something was cut out; decoding lets none through
 _LEFT_OVER = re.compile(r"\[Illustration[:\]]|\[Footnote \w+:|www\.gutenberg\.(?:org|net)|Project Gutenberg-tm")
 
 
-def strip_boilerplate(book: Book, removed: LeftOut) -> Book:
+def strip_boilerplate(book: Book, removed: LeftOut, where: str) -> Book:
     text, header = book.text, ""
     stop = end.start() if (end := _END.search(text)) else len(text)
     if starts := list(_START.finditer(text, 0, stop)):
         header = text[: starts[-1].end()]
     if any("START OF" in match[0].upper() for match in _START.finditer(text, stop)):
-        raise LanewrightError("this file holds several Project Gutenberg books", remedy="give each a file of its own")
+        what = "this file holds several Project Gutenberg books"
+        raise LanewrightError(what, where=where, remedy="give each a file of its own")
     removed.add("boilerplate", header)
     removed.add("boilerplate", text[stop:])
     text = text[len(header) : stop]
@@ -90,7 +92,7 @@ def _rights(header: str) -> str | None:
 
 
 def _without_markdown(text: str, removed: LeftOut) -> str:
-    """A link leaves its words, and a quotation its lines. Headings and emphasis are read later."""
+    """Remove Markdown's pictures, link targets and quote marks. Headings and emphasis are read later."""
     return _QUOTED.sub("", _LINK.sub(r"\1", _cut_out("illustrations", _PICTURE, text, removed)))
 
 
@@ -103,7 +105,7 @@ def _cut_out(what: str, pattern: re.Pattern[str], text: str, removed: LeftOut) -
 
 
 def _strip_apparatus(text: str, removed: LeftOut) -> str:
-    """Illustrations, footnotes and their marks, page numbers and a transcriber's remarks."""
+    """Remove illustrations, footnotes and their marks, page numbers and a transcriber's remarks."""
     closers, kept, position = _closers(text), [], 0
     while match := _OPENS_APPARATUS.search(text, position):
         start = match.start()
@@ -133,7 +135,7 @@ def _closers(text: str) -> dict[int, int]:
 
 
 def _close_holes(text: str) -> str:
-    """A picture may stand in the middle of a sentence, which then goes on."""
+    """Join the text around what was cut out, since a picture may stand in the middle of a sentence."""
     text = re.sub(rf"(?<=[a-z,;])\n\n\s*+{_HOLE}[\s{_HOLE}]*\n(?=[a-z])", "\n", text)
     text = re.sub(rf"(?m)^ *+{_HOLE}[ {_HOLE}]*+\n(?:(?<=\n\n{_HOLE}\n)\n)?", "", text)
     return re.sub(rf"(?<=\w) {_HOLE}(?=[.,;:!?])|{_HOLE}", "", text)

@@ -1,4 +1,4 @@
-"""Build a corpus from books."""
+"""Build a corpus: clean each book, cut it into chapters, and hold some of them out."""
 
 from __future__ import annotations
 
@@ -6,16 +6,20 @@ import re
 import unicodedata
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 
 from lanewright.errors import LanewrightError
 from lanewright.progress import Progress
-from lanewright.voice.corpus.clean import RULES, CleanedBook, clean_book
+from lanewright.voice.corpus.boilerplate import strip_boilerplate
+from lanewright.voice.corpus.chapters import split_chapters
 from lanewright.voice.corpus.folder import (
     FORMAT_VERSION,
     WORKS,
+    BookFile,
     ChapterEntry,
     CorpusManifest,
+    RemovedText,
     WorkEntry,
     alphabet_of,
     chapter_text,
@@ -24,11 +28,16 @@ from lanewright.voice.corpus.folder import (
     require_replaceable,
     write_corpus,
 )
+from lanewright.voice.corpus.paragraphs import LeftOut, ink, read_blocks, unwrap, wrap_width
+from lanewright.voice.corpus.sources import Book, read_source
+from lanewright.voice.corpus.typography import normalise, speaks_in_single_quotes, with_double_quotes, without_emphasis
 from lanewright.voice.stored import digest
 
 LEAST_WORDS = 100
 FEW_WORDS = 10_000
 _MATTER = ("front matter", "back matter", "between chapters")
+
+RULES = 3  # raise it with any change to what a book becomes, so that `verify` does not blame the corpus
 
 
 def build_corpus(
@@ -67,7 +76,7 @@ def build_corpus(
 
 
 def held_out_of(digests: Sequence[str], share: float, seed: int) -> set[int]:
-    """By each chapter's text, so that neither a file's name nor the other books change the choice."""
+    """Choose the chapters to hold out by their text, so that neither file names nor other books change the choice."""
     count = round(share * len(digests))
     if 0 < share < 1:
         count = min(max(count, 1), len(digests) - 1)
@@ -134,3 +143,41 @@ def _corpus_doubts(works: list[WorkEntry], words: int, share: float) -> Iterator
         yield "nothing is held out, since no book has a second chapter"
     if repeats := sum(count - 1 for count in Counter(entry.digest for entry in chapters).values()):
         yield f"{repeats} of the chapters repeat others; is one book here twice?"
+
+
+@dataclass(frozen=True)
+class CleanedBook:
+    """One book as clean chapters, with what was removed from it."""
+
+    book: Book
+    source: BookFile
+    chapters: list[tuple[str | None, list[str]]]  # each heading, with its paragraphs
+    by_headings: bool
+    unwrapped: str
+    removed: list[RemovedText]
+
+
+def clean_book(path: Path) -> CleanedBook:
+    book, source = read_source(path)
+    removed = LeftOut()
+    book = strip_boilerplate(book, removed, str(path))
+    blocks = read_blocks(book.text, removed, as_typed=source.format == "text")
+    sections, by_headings = split_chapters(blocks, book.title, removed) if blocks else ([], False)
+    if not sections:
+        what = "the file has no text" + (" but boilerplate and headings" if removed.contents() else "")
+        raise LanewrightError(what, where=str(path), remedy="check that it is the book")
+
+    width = wrap_width(blocks)
+    chapters = [[unwrap(block, width) for block in section.blocks] for section in sections]
+    before = ink(line for section in sections for block in section.blocks for line in block.lines)
+    if ink(paragraph for chapter in chapters for paragraph in chapter) != before:
+        raise LanewrightError("unwrapping changed more than whitespace", where=str(path), remedy="please report it")
+
+    chapters = [
+        [text for each in chapter if (text := normalise(without_emphasis(each)).strip())] for chapter in chapters
+    ]
+    if speaks_in_single_quotes([paragraph for chapter in chapters for paragraph in chapter]):
+        chapters = [list(map(with_double_quotes, chapter)) for chapter in chapters]
+    headings = (normalise(section.heading)[:200] or None for section in sections)
+    headed = [(heading, chapter) for heading, chapter in zip(headings, chapters, strict=True) if chapter]
+    return CleanedBook(book, source, headed, by_headings, digest(before), removed.contents())

@@ -9,11 +9,17 @@ from dataclasses import dataclass, field
 from itertools import accumulate, pairwise
 from statistics import median_low
 
-from lanewright.voice.corpus.book import LeftOut, TextBlock
-from lanewright.voice.corpus.headings import is_title
-from lanewright.voice.corpus.layout import SENTENCE_END, indent_of
-from lanewright.voice.corpus.matter import is_byline, is_epilogue, is_imprint, is_prologue, matter_of
+from lanewright.voice.corpus.headings import (
+    TextBlock,
+    is_byline,
+    is_epilogue,
+    is_imprint,
+    is_prologue,
+    is_title,
+    matter_of,
+)
 from lanewright.voice.corpus.outline import BookOutline, find_outline
+from lanewright.voice.corpus.paragraphs import SENTENCE_END, LeftOut, indent_of
 
 PIECE_WORDS = 2500
 _LEAST_PIECE = 200
@@ -26,12 +32,14 @@ _ARGUMENT = re.compile(r"(?:In which|Wherein|Containing|Concerning|Treats of|Whi
 
 @dataclass
 class RawChapter:
+    """A chapter's heading and blocks, before its lines are joined."""
+
     heading: str
     blocks: list[TextBlock] = field(default_factory=list)
 
 
 def split_chapters(blocks: Sequence[TextBlock], title: str | None, removed: LeftOut) -> tuple[list[RawChapter], bool]:
-    """The chapters, and whether headings gave them."""
+    """Return the chapters, and whether they were split at headings rather than by size."""
     outline = find_outline(blocks)
     if not outline.chapters:
         return _by_size(_story(blocks, removed)), False
@@ -67,14 +75,14 @@ def _plain(text: str) -> str:
 
 
 def _is_half_title(heading: TextBlock, body: Sequence[TextBlock], is_numbered: bool, names: set[str]) -> bool:
-    """A page with only the name of the book or of a part. A numbered chapter may be as short as it likes."""
+    """Return whether a page has only the name of the book or of a part. A numbered chapter may be any length."""
     if is_numbered or is_prologue(heading) or is_epilogue(heading):
         return all(_plain(block.text) in names for block in body)
     return sum(block.words for block in body) <= _HALF_TITLE and not any(map(_is_prose, body))
 
 
 def _before_the_count(blocks: Sequence[TextBlock], outline: BookOutline) -> list[int]:
-    """A prologue, the letters that open a story, or a first chapter that has lost its heading."""
+    """Find a prologue, the letters that open a story, or a first chapter that has lost its heading."""
     first, heading = outline.chapters[0], outline.headings.get(outline.chapters[0])
     front = range(max((at + 1 for at in outline.contents if at < first), default=0), first)
     found = [at for at in front if is_prologue(blocks[at])][-1:]
@@ -90,7 +98,7 @@ def _before_the_count(blocks: Sequence[TextBlock], outline: BookOutline) -> list
 
 
 def _outside_the_count(blocks: Sequence[TextBlock], outline: BookOutline) -> list[int]:
-    """An epilogue, a part with no chapters, or any heading that an EPUB ranks with the chapters."""
+    """Find an epilogue, a part with no chapters, or any heading that an EPUB ranks with the chapters."""
     chapters, found = outline.chapters, []
     first, level = chapters[0], blocks[chapters[0]].level
     for at in range(first + 1, len(blocks)):
@@ -114,7 +122,7 @@ def _is_division(outline: BookOutline, at: int) -> bool:
 
 
 def _stands_alone(blocks: Sequence[TextBlock], outline: BookOutline, at: int) -> bool:
-    """A part with a story of its own under it, and no chapter's heading."""
+    """Return whether a part has a story of its own under it, with no chapter heading."""
     words = 0
     for index in range(at + 1, len(blocks)):
         is_chapter = outline.chapters[bisect_right(outline.chapters, index) - 1] == index
@@ -125,7 +133,7 @@ def _stands_alone(blocks: Sequence[TextBlock], outline: BookOutline, at: int) ->
 
 
 def _titles(blocks: Sequence[TextBlock], outline: BookOutline, starts: list[int]) -> set[int]:
-    """The headings whose title is the next block. A doubtful one counts if most chapters have the like."""
+    """Find the headings whose title is the next block. A doubtful one counts if most chapters have the like."""
     sure, likely, usual_gap = set(), set(), max(1, median_low(block.gap for block in blocks))
     for at, stop in pairwise([*starts, len(blocks)]):
         if at + 2 >= stop or blocks[at + 1].words > 120:
@@ -154,7 +162,7 @@ def _like_a_title(block: TextBlock, space_after: bool) -> bool:
 
 
 def _ends(blocks: Sequence[TextBlock], outline: BookOutline, at: int, stop: int, closing: bool) -> bool:
-    """Within a volume only its footnotes end a chapter early: a novel may print an "Advertisement" of its own."""
+    """Return whether a block ends its chapter. Mid-volume only footnotes do: a novel may print an "Advertisement"."""
     block = blocks[at]
     if _is_division(outline, at):
         return not _stands_alone(blocks, outline, at)
@@ -174,7 +182,7 @@ def _ends(blocks: Sequence[TextBlock], outline: BookOutline, at: int, stop: int,
 
 
 def _is_announced(blocks: Sequence[TextBlock], at: int) -> bool:
-    """A sentence that ends in a colon makes what follows the story's, whatever it says."""
+    """Return whether a sentence ending in a colon introduces this block, which makes it part of the story."""
     return _is_prose(before := blocks[at - 1]) and before.text.endswith((":", ":--", ":—"))
 
 
@@ -183,7 +191,7 @@ def _is_brief(blocks: Sequence[TextBlock], start: int, stop: int, most: int) -> 
 
 
 def _before_title_page(blocks: Sequence[TextBlock], first: int, end: int, names: set[str]) -> int:
-    """The next volume may repeat the book's title above its own heading, and the last may close with it."""
+    """Move a chapter's end to before the book's title, which may open the next volume or close the last."""
     for at in range(end - 1, max(first, end - 12), -1):
         if _is_prose(blocks[at]) and blocks[at].words > 30:
             break
@@ -221,7 +229,7 @@ def _is_prose(block: TextBlock) -> bool:
 
 
 def _story(blocks: Sequence[TextBlock], removed: LeftOut) -> list[TextBlock]:
-    """With no headings to go by, only a title page and what follows "The End" can be told from the story."""
+    """Drop a title page and what follows "The End", which is all that can be told apart without headings."""
     first = next(
         (
             at
@@ -244,7 +252,7 @@ def _is_contents(before: TextBlock, block: TextBlock) -> bool:
 
 
 def _by_size(blocks: list[TextBlock]) -> list[RawChapter]:
-    """Even pieces of whole paragraphs. A short book gets smaller ones, so that some can be held out."""
+    """Cut even pieces of whole paragraphs. A short book gets smaller ones, so that some can be held out."""
     words = sum(block.words for block in blocks)
     pieces = max(1, round(words / PIECE_WORDS), min(4, words // _LEAST_PIECE))
     sections: dict[int, RawChapter] = {}

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import json
 import shutil
-import tempfile
 from collections.abc import Iterable, Mapping
+from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Literal
@@ -14,6 +14,7 @@ from pydantic import Field
 
 from lanewright import paths
 from lanewright.errors import LanewrightError
+from lanewright.files import replacing
 from lanewright.voice.stored import Versioned, as_written, digest, read_record, record_text
 
 FORMAT_VERSION = 1
@@ -25,6 +26,8 @@ BookFormat = Literal["text", "html", "epub"]
 
 @dataclass(frozen=True)
 class ChapterEntry:
+    """What the manifest records of one chapter's file."""
+
     file: Annotated[str, Field(pattern=rf"\A{WORKS}(/[\w-]+)+\.txt\z")]  # so it cannot lead out of the corpus
     number: int
     copy: int
@@ -36,6 +39,8 @@ class ChapterEntry:
 
 @dataclass(frozen=True)
 class BookFile:
+    """The file that a work was read from."""
+
     path: str
     digest: str
     format: BookFormat
@@ -53,6 +58,8 @@ class RemovedText:
 
 @dataclass(frozen=True)
 class WorkEntry:
+    """What the manifest records of one book."""
+
     id: str
     title: str
     author: str | None
@@ -66,6 +73,8 @@ class WorkEntry:
 
 @dataclass(frozen=True)
 class Renaming:
+    """How a renamed corpus was made from its original."""
+
     source_digest: str  # of the corpus that was renamed
     seed: int
     copies: int
@@ -74,6 +83,8 @@ class Renaming:
 
 @dataclass(frozen=True)
 class CorpusManifest(Versioned):
+    """The contents of `manifest.json`: the works, their chapters, and how they were split."""
+
     digest: str
     rules: int  # which edition of the cleaning rules made it
     hold_out: float
@@ -85,7 +96,7 @@ class CorpusManifest(Versioned):
 
 
 def corpus_digest(works: Iterable[WorkEntry]) -> str:
-    """Of the text and its split alone, so that it is the same on any machine and under any file names."""
+    """Digest the text and its split alone, so that the result is the same on any machine and under any names."""
     rows = [[(each.number, each.copy, each.held_out, each.digest) for each in work.chapters] for work in works]
     return digest(json.dumps(sorted(rows)))
 
@@ -101,6 +112,8 @@ def read_manifest(folder: Path) -> CorpusManifest:
 
 @dataclass(frozen=True)
 class Chapter:
+    """One chapter's text, as it is read from a corpus."""
+
     work: str
     number: int
     copy: int  # 0 in an original corpus, and from 1 in a renamed one
@@ -115,6 +128,8 @@ class Chapter:
 
 @dataclass(frozen=True)
 class Corpus:
+    """An opened corpus: its manifest and all its chapters."""
+
     path: Path
     manifest: CorpusManifest
     chapters: tuple[Chapter, ...]
@@ -132,16 +147,16 @@ class Corpus:
         return self.manifest.renaming is not None
 
     def training(self) -> list[Chapter]:
-        """Every copy of every chapter that is not held out."""
+        """Return every copy of every chapter that is not held out."""
         return [chapter for chapter in self.chapters if not chapter.held_out]
 
     def held_out(self) -> list[Chapter]:
-        """The first copy only: the others are the same text, and would be counted as more evidence."""
+        """Return the first copy of each held-out chapter. The others repeat it, and are no further evidence."""
         return [chapter for chapter in self.chapters if chapter.held_out and chapter.copy <= 1]
 
 
 def open_corpus(folder: Path) -> Corpus:
-    """Refuses one whose chapters are not those that its digest stands for."""
+    """Open a corpus, and refuse it if its chapters do not match its digest."""
     manifest = read_manifest(folder)
     if changed := changed_files(folder, manifest):
         raise LanewrightError(
@@ -156,7 +171,7 @@ def open_corpus(folder: Path) -> Corpus:
 
 
 def read_corpus(folder: Path, manifest: CorpusManifest) -> Corpus:
-    """The chapters as they are now, changed or not."""
+    """Read the chapters as they are now, without checking their digests."""
     chapters = (
         Chapter(work.id, entry.number, entry.copy, entry.held_out, entry.file, _paragraphs(folder / entry.file))
         for work in manifest.works
@@ -187,13 +202,13 @@ def changed_files(folder: Path, manifest: CorpusManifest) -> list[str]:
 
 
 def stray_files(folder: Path, manifest: CorpusManifest) -> list[str]:
-    """Hidden files, which file managers leave about, do not count."""
+    """List the files that the manifest does not. Hidden ones, which file managers leave about, do not count."""
     found = {path.relative_to(folder).as_posix() for path in (folder / WORKS).rglob("[!.]*") if not path.is_dir()}
     return sorted(found - {entry.file for entry in entries(manifest)})
 
 
 def require_replaceable(folder: Path, *, renamed: bool, force: bool) -> None:
-    """Only a corpus of the same kind is replaced, and never a file that it did not write."""
+    """Refuse to overwrite anything but a corpus of the same kind, with no stray or edited files."""
     elsewhere = "give another folder to --out"
     if folder.exists() and not folder.is_dir():
         raise LanewrightError("this is a file, not a folder", where=str(folder), remedy=elsewhere)
@@ -216,16 +231,13 @@ def require_replaceable(folder: Path, *, renamed: bool, force: bool) -> None:
 
 
 def write_corpus(folder: Path, manifest: CorpusManifest, texts: Mapping[str, str]) -> None:
-    """Everything is written aside first, so that a full disk leaves the old corpus as it was."""
+    """Write everything aside first, so that a full disk leaves the old corpus as it was."""
     paths.require_space(folder, sum(map(len, texts.values())) * 2, "the corpus")
-    aside = Path(tempfile.mkdtemp(prefix=".partial-", dir=folder))
-    try:
+    with ExitStack() as stack:
+        partial = {name: stack.enter_context(replacing(folder / name)) for name in (MANIFEST, WORKS)}
         for name, text in {**texts, MANIFEST: record_text(manifest)}.items():
-            (aside / name).parent.mkdir(parents=True, exist_ok=True)
-            (aside / name).write_bytes(text.encode())
-        if (folder / WORKS).exists():
-            (folder / WORKS).rename(aside / "old")
-        for name in (MANIFEST, WORKS, *(name for name in texts if "/" not in name)):
-            (aside / name).replace(folder / name)
-    finally:
-        shutil.rmtree(aside)
+            top, *rest = name.split("/")
+            file = (partial.get(top) or stack.enter_context(replacing(folder / top))).joinpath(*rest)
+            file.parent.mkdir(parents=True, exist_ok=True)
+            file.write_bytes(text.encode())
+        shutil.rmtree(folder / WORKS, ignore_errors=True)  # a folder cannot be renamed over a full one

@@ -1,9 +1,10 @@
-"""What one line would mean, if it were a heading."""
+"""Recognise headings: numbered chapters and parts, and the titles of front and back matter."""
 
 from __future__ import annotations
 
 import re
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Literal
 
 Style = Literal["chapter", "letter", "division", "roman", "arabic", "spelt"]
@@ -20,6 +21,41 @@ _VALUES = (
     | {"hundred": 100, "hundredth": 100, "last": LAST, "premier": 1}
 )
 _ROMAN_VALUES = {"i": 1, "v": 5, "x": 10, "l": 50, "c": 100}
+
+Matter = Literal["contents", "notes", "transcriber", "end of volume", "end", "other"]
+
+_MORE = r"(?:\s*[.:—–-]+\s*\S.{0,80}| (?:to|of|on|by|from|for) .{1,80}| [\dA-Z]{1,4})?"
+_KINDS: dict[Matter, str] = {
+    "contents": rf"(?:(?:table of |detailed )?contents|(?:list of )?(?:illustrations|plates)){_MORE}",
+    "notes": rf"(?:foot-?notes?|end-?notes|notes){_MORE}",
+    "end of volume": r"(?:the )?end of (?:the )?(?:\w+ )?(?:vol|volume|book|part)\b.{0,20}",
+    "end": r"the ?end|finis|fin|end",
+    "other": r"(?:the )?(?:(?:author|editor|translator|publisher)s?'?s? |biographical |historical |introductory )?"
+    r"(?:preface|foreword|introduction|dedication|afterword|appendix|appendices|glossary|index|errata|bibliography"
+    r"|acknowledge?ments?|advertisements?|colophon|imprint|(?:un)?copyright|title page|cover|note"
+    r"|half[ -]?title(?: page)?|(?:reading group|readers?'?s?) guide|discussion questions|questions for discussion"
+    r"|also available|an excerpt|excerpt|sneak peek|newsletter|permissions"
+    rf"|about the (?:author|publisher|type)|a note|also by .+|(?:other )?(?:books|works|novels) by .+|praise){_MORE}"
+    r"|by the same author|printed (?:by|in|at|for) .{1,120}",
+}
+_PATTERNS = {kind: re.compile(pattern, re.IGNORECASE) for kind, pattern in _KINDS.items()}
+_TRANSCRIBER = re.compile(
+    r"(?i)\W{0,12}(?:original )?(?:transcriber|e-?text editor)['\u2019]?s?['\u2019]? "
+    r"(?:notes?|amendments|corrections|changes|bookmarks)(?:\W*$|\s*[:.—–|-])"
+    r"|\W{0,12}(?:notes?|(?:\w+ )?errors corrected|corrections(?: made)?) (?:by|from|of) (?:the )?(?:e-?text )?"
+    r"transcriber\s*(?:[:.]|$)"
+)
+_IMPRINT = re.compile(
+    r"(?:(?i:copyright),? (?:©|\([cC]\)|\d{4})|©|(?i:all rights reserved)|ISBN\b"
+    r"|(?!.*\b(?:I|me|my|we|he|his|she|her|it|they|is|was|were|had)\b)"  # a sentence of the story has one of these
+    r"(?:(?i:printed|(?:first )?published) (?i:by|in|at|for) (?:the )?[A-Z\d]|(?i:(?:the )?end of )[A-Z].*, by [A-Z]"
+    r"|[A-Z][^\"]{0,80}, (?:Printers?|PRINTERS?)[,.]))"
+)
+_VOLUME_ENDS = re.compile(r"(?i)(?:the )?end of (?:the \w+ (?:volume|book|part)|(?:volume|book|part) \w+)")
+# These are the story's, unless set well apart.
+_STORYS_OWN = re.compile(r"(?i)(?:an? |the )?(?:note|advertisement|cover|praise|printed|excerpt|newsletter)\b")
+_OPENING = re.compile(rf"(?i)(?:the )?(?:prologue|prelude|proem|induction){_MORE}")
+_CLOSING = re.compile(rf"(?i)(?:the )?(?:epilogue|conclusion|finale|interlude|l'envoi|postlude){_MORE}")
 
 
 def _any(words: list[str]) -> str:
@@ -53,11 +89,31 @@ _SEPARATORS = " .:)]-—–_*·|"
 _SMALL_WORDS = frozenset(
     "a an and as at but by de du for from in into is la le of on or the to upon von with without".split()
 )
+_NUMERALS: tuple[Style, ...] = ("arabic", "roman", "spelt")
 _LONGEST = 500
 
 
 @dataclass(frozen=True)
+class TextBlock:
+    """Lines that belong together: a paragraph, a stanza or a heading."""
+
+    lines: tuple[str, ...]
+    gap: int = 1  # blank lines before it
+    level: int = 0  # of a heading that the source marks as one
+
+    @cached_property
+    def text(self) -> str:
+        return " ".join(" ".join(self.lines).split())
+
+    @cached_property
+    def words(self) -> int:
+        return self.text.count(" ") + 1
+
+
+@dataclass(frozen=True)
 class Heading:
+    """A line that could be a numbered heading."""
+
     style: Style
     number: int
     title: str
@@ -72,7 +128,7 @@ def parse_heading(line: str) -> Heading | None:
     elif re.match(r"(?:\w ){4}", text):  # C H A P T E R   I
         text = " ".join(word.replace(" ", "") for word in line.strip(_DECORATION).split("  ") if word.strip())
     match = next(filter(None, (form.match(text) for form in _FORMS)), None)
-    if not match or not (found := next((name for name in ("arabic", "roman", "spelt") if match[name]), None)):
+    if not match or not (found := next((name for name in _NUMERALS if match[name]), None)):
         return None
     keyword, rest = match.groupdict().get("keyword"), match["rest"]
     if keyword and rest.startswith(",") and is_title(rest):
@@ -83,13 +139,10 @@ def parse_heading(line: str) -> Heading | None:
     set_off = rest.lstrip()[:1] in tuple(".:)]-—–|") or f"  {title[:9]}" in line
     if title and (title[0].islower() or not (set_off or is_title(title))) and not (keyword and set_off):
         return None  # "Chapter three was dull", "I went"
-    style = _STYLES.get(keyword.casefold(), "chapter") if keyword else _BARE[found]
+    style = _STYLES.get(keyword.casefold(), "chapter") if keyword else found
     if style == "division" and (inner := parse_heading(title)) and inner.style == "chapter":
         return inner  # "BOOK II. CHAPTER I."
     return Heading(style, _value(found, match[found].casefold()), title)
-
-
-_BARE: dict[str, Style] = {"arabic": "arabic", "roman": "roman", "spelt": "spelt"}
 
 
 def _value(form: str, text: str) -> int:
@@ -102,6 +155,49 @@ def _value(form: str, text: str) -> int:
 
 
 def is_title(text: str) -> bool:
-    """In capitals, or with each word that matters capitalised."""
+    """Return whether a text is in capitals, or has each word that matters capitalised."""
     words = re.findall(r"(?<![\w'\u2019-])[^\W\d_]+", text)
     return bool(words) and words[0][0].isupper() and all(word[0].isupper() or word in _SMALL_WORDS for word in words)
+
+
+def matter_of(block: TextBlock) -> Matter | None:
+    if _TRANSCRIBER.match(block.lines[0].strip()[:80]):
+        return "transcriber"
+    text = _as_heading(block.lines[0]) if len(block.lines) > 2 else _as_heading(block.text)
+    if _VOLUME_ENDS.fullmatch(text) and text[0].isupper():
+        return "end of volume"
+    if not text or not (block.level or is_title(text) or (block.gap > 1 and " " not in text) or text == "The end"):
+        return None
+    kind = next((kind for kind, pattern in _PATTERNS.items() if pattern.fullmatch(text)), None)
+    if kind in ("other", "notes") and not (block.level or block.gap > 1) and _STORYS_OWN.match(text):
+        return None
+    return kind
+
+
+def is_imprint(block: TextBlock) -> bool:
+    """Return whether this is a printer's or a publisher's line. A story may have one, so ask only at its two ends."""
+    return block.words <= 80 and bool(_IMPRINT.match(block.text.replace("_", "")))
+
+
+def is_byline(text: str) -> bool:
+    return text.lower() == "by" or (text[:3].lower() == "by " and len(text) < 80 and is_title(text[3:]))
+
+
+def is_prologue(block: TextBlock) -> bool:
+    return _is(_OPENING, block)
+
+
+def is_epilogue(block: TextBlock) -> bool:
+    return _is(_CLOSING, block)
+
+
+def _is(pattern: re.Pattern[str], block: TextBlock) -> bool:
+    text = _as_heading(block.text)
+    return bool(pattern.fullmatch(text)) and bool(block.level or is_title(text))
+
+
+def _as_heading(text: str) -> str:
+    if len(text) > 160:
+        return ""
+    text = text.strip(" .:*_=~[]—–-").replace("\u2019", "'")
+    return text.replace(" ", "") if re.fullmatch(r"(?:\w +){3,}\w", text) else text

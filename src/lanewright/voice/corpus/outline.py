@@ -8,9 +8,16 @@ from functools import cached_property
 from itertools import accumulate, pairwise, takewhile
 from statistics import median_low
 
-from lanewright.voice.corpus.book import TextBlock
-from lanewright.voice.corpus.headings import LAST, Heading, is_title, parse_heading
-from lanewright.voice.corpus.matter import Matter, is_byline, matter_of
+from lanewright.voice.corpus.headings import (
+    LAST,
+    Heading,
+    Matter,
+    TextBlock,
+    is_byline,
+    is_title,
+    matter_of,
+    parse_heading,
+)
 
 _LONGEST_SYNOPSIS = 150  # words that a table of contents may give to one chapter
 _RESTART = 1.5  # in chapters: what a count must gain by starting again with no new volume to explain it
@@ -18,6 +25,8 @@ _RESTART = 1.5  # in chapters: what a count must gain by starting again with no 
 
 @dataclass(frozen=True)
 class BookOutline:
+    """Where a book's chapters start, and which other blocks look like headings."""
+
     chapters: list[int]  # each is a block's index
     contents: list[int]  # the same headings, where a table lists them
     headings: dict[int, Heading]  # all that could be one
@@ -46,7 +55,7 @@ class _Book:
         return self.headings[at].style if at in self.headings else None
 
     def bodies(self, found: list[int]) -> list[int]:
-        """The words under each heading, its title aside."""
+        """Count the words under each heading, without its title."""
         sizes = []
         for at, stop in pairwise([*found, len(self.blocks)]):
             titled = at + 1 < stop and self.blocks[at + 1].words < 20 and is_title(self.blocks[at + 1].text)
@@ -54,7 +63,7 @@ class _Book:
         return sizes
 
     def is_spread(self, found: list[int]) -> bool:
-        """Chapters cover their book. The stanzas of a poem, or the items of a list, huddle in one place."""
+        """Return whether these headings cover the book. A poem's stanzas or a list's items huddle in one place."""
         if len(found) < 2:
             return False
         bodies, words = self.bodies(found), self.before[-1]
@@ -62,7 +71,7 @@ class _Book:
         return fair and max(bodies) <= max(0.6, 1.8 / len(found)) * words and self.before[found[0]] <= words / 2
 
     def numbered(self, chapters: list[int]) -> Iterator[list[int]]:
-        """From the surest style to the least."""
+        """Yield the possible lists of numbered chapters, from the surest style to the least."""
         yield chapters
         for style in ("roman", "arabic", "spelt"):
             every = [at for at in self.headings if self._style(at) == style]
@@ -72,7 +81,7 @@ class _Book:
             yield from [mixed] if set(titled) <= set(mixed) else [titled, mixed]
 
     def otherwise(self) -> Iterator[list[int]]:
-        """Letters, parts, and titles with no number."""
+        """Yield the lists to fall back on: letters, parts, and titles with no number."""
         yield self.without_contents(self.by_keyword("letter"))[0]
         blocks, usual = self.blocks, median_low(block.gap for block in self.blocks)
         free = [at for at in range(len(blocks)) if self._style(at) != "division" and not self.matter[at]]
@@ -94,7 +103,7 @@ class _Book:
                 yield block
 
     def with_text(self, found: list[int]) -> list[int]:
-        """A title page, or a line of the contents, has next to nothing under it."""
+        """Keep the headings that have text under them. A title page or a line of the contents has next to none."""
         bodies = [self._story_under(at, stop) for at, stop in pairwise([*found, len(self.blocks)])]
         if not any(bodies):
             return []
@@ -118,7 +127,7 @@ class _Book:
         return list(map(matter_of, self.blocks))
 
     def by_keyword(self, style: str) -> list[int]:
-        """A bare "Chapter IX" counts even if misnumbered. One with more words must fit the count."""
+        """Find the headings of one style. A bare "Chapter IX" may be misnumbered; a longer one must fit the count."""
         found = [at for at in self.headings if self._style(at) == style]
         numbers = [0, *(self.headings[at].number for at in found), 0]
         kept = []
@@ -132,7 +141,7 @@ class _Book:
         return kept
 
     def without_contents(self, found: list[int]) -> tuple[list[int], list[int]]:
-        """A table of contents is a count of its own, with little or nothing under each heading."""
+        """Split headings into chapters and a table of contents, which has its own count and little text."""
         runs: list[list[tuple[int, int]]] = []
         for at, size in zip(found, self.bodies(found), strict=True):
             if not runs or self.headings[at].number <= self.headings[runs[-1][-1][0]].number:
@@ -147,7 +156,7 @@ class _Book:
         return chapters, sorted(set(found) - set(chapters))
 
     def _goes_on(self, last: int, at: int) -> bool:
-        """Whether short chapters are more of the story: a new volume's, or misnumbered ones."""
+        """Return whether short chapters are more of the story: a new volume's, or misnumbered ones."""
         following = takewhile(lambda each: each not in self.headings, range(at + 1, min(at + 4, len(self.blocks))))
         has_text = not all(is_title(self.blocks[each].text) for each in following)
         is_listed = "contents" in self.matter[max(last, at - 8) : at]
@@ -156,7 +165,7 @@ class _Book:
         )
 
     def in_sequence(self, found: list[int]) -> list[int]:
-        """Bare numbers mean many things. Take the best count from 1, where a number is worth the text under it."""
+        """Pick the best count from 1 among bare numbers, scoring each by the text under it."""
         enough = self.before[-1] / max(1, len(found)) / 4
         best: dict[int, tuple[float, int]] = {}  # for each number, the best score of a count that ends on it, and where
         top, previous = (0.0, -1), {}

@@ -1,4 +1,4 @@
-"""One spelling of quotes and dashes, so that no typesetter's habit passes for an author's."""
+"""Spell quotes and dashes in one way, so that no typesetter's habit passes for an author's."""
 
 from __future__ import annotations
 
@@ -42,7 +42,7 @@ _CLOSES_AFTER = '.,;:!?—)"'
 
 
 def normalise(text: str) -> str:
-    """Straight quotes, closed-up em dashes, three dots, and no marks for italics. No letter changes."""
+    """Straighten quotes, close up em dashes, spell out ellipses and drop marks for italics. No letter changes."""
     text = unicodedata.normalize("NFC", text).replace("``", '"')
     text = re.sub("\u00ab[ \u00a0\u202f]|[ \u00a0\u202f]\u00bb", '"', text).translate(_MARKS)
     for needed, pattern, new in _REWRITES:
@@ -52,7 +52,7 @@ def normalise(text: str) -> str:
 
 
 def without_emphasis(text: str) -> str:
-    """Markdown's stars, and the underscores around part of a word."""
+    """Remove Markdown's stars, and the underscores around part of a word."""
     for mark, pattern in _EMPHASIS:
         if mark in text:
             text = pattern.sub(r"\2", text)
@@ -65,7 +65,7 @@ def speaks_in_single_quotes(paragraphs: list[str]) -> bool:
 
 
 def with_double_quotes(paragraph: str) -> str:
-    """Speech goes into double quotes, and quotations within it into single ones. Apostrophes stay."""
+    """Put speech into double quotes, and quotations within it into single ones. Apostrophes stay."""
     marks = list(paragraph)
     speaking = False
     doubtful: int | None = None  # after a letter: it closes the speech only if nothing plainer does

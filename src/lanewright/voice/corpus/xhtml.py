@@ -1,4 +1,4 @@
-"""A page of HTML as plain text: a paragraph to a line, verse indented, and headings marked as in Markdown."""
+"""Convert HTML to plain text: a paragraph to a line, verse indented, and headings marked as in Markdown."""
 
 from __future__ import annotations
 
@@ -142,7 +142,7 @@ def _parse(parser: HTMLParser, page: str) -> None:
 
 
 def page_text(page: str, labels: Mapping[str, str]) -> str:
-    """`labels` holds what the book's contents call each anchor; the top of the page is the empty one."""
+    """Return a page's text. `labels` holds what the contents call each anchor, with "" for the top of the page."""
     parser = _Page(labels)
     _parse(parser, page)
     parser.flush()

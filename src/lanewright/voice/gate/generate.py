@@ -1,4 +1,4 @@
-"""One arm's samples. A prompt has the same seed in every arm."""
+"""Generate the samples of one arm: the base model or an adapter. A prompt has the same seed in every arm."""
 
 from __future__ import annotations
 
@@ -15,6 +15,8 @@ from lanewright.voice.pairs.folder import Pair
 
 @dataclass(frozen=True)
 class Sampling:
+    """How the gate's samples are requested."""
+
     seed: int = 0
     temperature: float = 0.8
     concurrency: int = 1

@@ -35,18 +35,13 @@ from lanewright.voice.gate.rule import AxisCheck, GateRule, GateSample, GateText
 from lanewright.voice.pairs.folder import Pair
 from lanewright.voice.words import COPY_WORDS, grams, stems, words_of
 
-_MATCHES_KEPT = 100
+Values = NDArray[np.float64]
 
-VOICE = "voice"
+VOICE, NOT_COPIED, NO_DAMAGE = "voice", "not_copied", "no_damage"
+_MATCHES_KEPT = 100
 LEAST_PROMPTS = 16  # a bootstrap of fewer is too sure of itself
 _DRAWS = 2000
 _RARE = 1e-4  # added to each frequency, so that a bigram which the author lacks has a finite weight
-
-Values = NDArray[np.float64]
-
-NOT_COPIED = "not_copied"
-
-NO_DAMAGE = "no_damage"
 FAULTS = {
     "length": "are outside {rule.min_words} to {rule.max_words} words",
     "running_on": "run on",
@@ -61,7 +56,7 @@ _BROKEN_SHARE = 0.5  # of the samples; to loop this often is no pass, whatever t
 
 
 class AdapterJudge:
-    """Making one refuses a rule that could not be met, or could not see copying."""
+    """Compares candidates with the base. It refuses a rule that could not be met, or could not see copying."""
 
     def __init__(self, rule: GateRule, texts: GateTexts) -> None:
         refuse_unmeetable(rule, texts)
@@ -115,7 +110,7 @@ def _reference(texts: tuple[str, ...], punctuation: bool) -> Counter[str]:
 
 
 def _squared_distances(arm: Sequence[GateSample], reference: Counter[str], punctuation: bool, draws: Values) -> Values:
-    """One for each row of `draws`, which says how often each sample is taken."""
+    """Return a distance from the reference for each row of `draws`, which says how often each sample is taken."""
     counts = [bigrams(sample.text, punctuation) for sample in arm]
     columns = {gram: at for at, gram in enumerate(sorted(set(reference).union(*counts)))}
     table = np.zeros((len(counts), len(columns)))
@@ -133,7 +128,7 @@ def _squared_distances(arm: Sequence[GateSample], reference: Counter[str], punct
 def gap_left(
     texts: GateTexts, base: Sequence[GateSample], candidate: Sequence[GateSample], punctuation: bool
 ) -> Interval:
-    """The candidate's distance as a share of the base's, with prompts resampled in pairs. NaN if there is no gap."""
+    """Estimate the candidate's distance as a share of the base's, by a paired bootstrap. NaN if there is no gap."""
     count, reference = len(base), _reference(texts.reference, punctuation)
     resampled = np.random.default_rng(0).multinomial(count, np.full(count, 1 / count), _DRAWS)
     draws = np.vstack([np.ones(count), resampled])
@@ -168,7 +163,7 @@ def _voice_check(name: str, left: Interval, rule: GateRule, count: int) -> AxisC
 def judge_voice(
     rule: GateRule, texts: GateTexts, base: Sequence[GateSample], candidate: Sequence[GateSample]
 ) -> list[AxisCheck]:
-    """Both must pass, since a habit of semicolons alone is no voice."""
+    """Judge the voice with and without punctuation, since a habit of semicolons alone is no voice."""
     return [
         _voice_check(name, gap_left(texts, base, candidate, punctuation), rule, len(base))
         for name, punctuation in (("voice", True), ("voice_letters_only", False))
@@ -177,6 +172,8 @@ def judge_voice(
 
 @dataclass(frozen=True)
 class CopiedRun:
+    """A run of words that a sample shares with a training passage."""
+
     sample: int
     words: int
     text: str
@@ -185,6 +182,8 @@ class CopiedRun:
 
 @dataclass(frozen=True)
 class Overlap:
+    """All that one arm's samples share with the training text."""
+
     hits: list[int]  # the 8-grams of each sample that the training text has
     total: int  # 8-grams
     matches: list[CopiedRun]  # longest first
@@ -195,7 +194,7 @@ class Overlap:
 
 
 def overlap(arm: Sequence[GateSample], training: Sequence[Pair]) -> Overlap:
-    """The samples are indexed and the training text streams past, so memory does not grow with it."""
+    """Find the shared 8-grams. Only the samples are indexed, so memory does not grow with the training text."""
     words = [words_of(sample.text) for sample in arm]
     places = defaultdict(list)
     for number, each in enumerate(words):
@@ -236,7 +235,7 @@ def judge_copying(rule: GateRule, author: Overlap, candidate: Overlap) -> list[A
 
 
 def copy_control(rule: GateRule, texts: GateTexts, author: Overlap) -> AxisCheck:
-    """A rule that the training text itself does not fail could not see copying at all."""
+    """Check that the training text itself would fail as copied. A rule that passes it cannot see copying."""
     own = [GateSample(texts.training[at % len(texts.training)].text) for at in range(len(texts.prompts))]
     found = overlap(own, texts.training)
     if not any(each.check.verdict == "fail" for each in judge_copying(rule, author, found)):
@@ -250,7 +249,7 @@ def copy_control(rule: GateRule, texts: GateTexts, author: Overlap) -> AxisCheck
 
 
 def loops(text: str) -> bool:
-    """A fifth of its 4-grams are repeats, or an 8-gram comes three times; or, for loops of letters, it deflates."""
+    """Return whether a fifth of the 4-grams repeat, an 8-gram comes three times, or the text deflates too well."""
     words, raw = words_of(text), text.encode(errors="replace")
     short = grams(words, _LOOP_WORDS)
     return (
@@ -261,13 +260,13 @@ def loops(text: str) -> bool:
 
 
 def _echoes(text: str, context: str) -> bool:
-    """The context is the author's own, and is not training text: handing it back would pass the other two axes."""
+    """Return whether a sample hands back its context, which would pass the other two axes."""
     ours, given = grams(words_of(text)), set(grams(words_of(context)))
     return sum(gram in given for gram in ours) > _LOOP_SHARE * len(ours)
 
 
 def _off_beat(texts: GateTexts, arm: Sequence[GateSample]) -> list[bool]:
-    """A sample must have more of its own beat's words than it has of other beats'."""
+    """Flag the samples that have no more of their own beat's words than of other beats'."""
     beats, flags = texts.beat_stems, []
     for at, sample in enumerate(arm):
         used = stems(sample.text)

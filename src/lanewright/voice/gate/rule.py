@@ -25,6 +25,8 @@ _TOKENS_PER_WORD = 1.6  # with room to spare, for English
 
 @dataclass(frozen=True)
 class GateRule:
+    """The thresholds that an adapter must meet."""
+
     min_words: int
     max_words: int
     max_tokens: int
@@ -36,12 +38,16 @@ class GateRule:
 
 @dataclass(frozen=True)
 class GateSample:
+    """What one model wrote for one prompt."""
+
     text: str
     cut_off: bool = False  # by the limit on tokens, or by the engine
 
 
 @dataclass(frozen=True)
 class GateTexts:
+    """The author's texts that samples are measured against."""
+
     prompts: Sequence[Pair]  # whose own texts are the author's arm
     reference: tuple[str, ...]  # the rest of the held-out text
     training: Sequence[Pair]
@@ -56,7 +62,7 @@ class GateTexts:
 
     @cached_property
     def beat_stems(self) -> list[set[str]]:
-        """Without those that the author uses so often that they say nothing of a beat."""
+        """Return each beat's stems, without those that the author uses too often to say anything."""
         passages = Counter(stem for text in self.reference for stem in stems(text))
         common = {stem for stem, count in passages.items() if count > max(2, _COMMON * len(self.reference))}
         return [stems(pair.beat or "") - common for pair in self.prompts]
@@ -64,6 +70,8 @@ class GateTexts:
 
 @dataclass(frozen=True)
 class AxisCheck:
+    """One of the gate's checks, with the axis that it counts towards."""
+
     axis: str | None  # the proof belongs to none
     check: Check
     smallest_effect: float | None = None  # how far from the margin a result must lie to be told from it
@@ -73,7 +81,7 @@ class AxisCheck:
 
 
 def gate_texts(pairs: Pairs, wanted: int) -> GateTexts:
-    """At least half of the held-out text is kept apart from the prompts, to measure against."""
+    """Choose the prompts. At least half of the held-out text is kept apart from them, to measure against."""
     prompts = pairs.prompts[: min(wanted, len(pairs.held_out) // 2)]
     if len(prompts) < 2:
         what = f"the corpus is too small: its held-out chapters give {len(prompts)} prompts"
@@ -83,7 +91,7 @@ def gate_texts(pairs: Pairs, wanted: int) -> GateTexts:
 
 
 def rule_for(pairs: Pairs, asked: dict[str, Any]) -> GateRule:
-    """The length band is by default that of the pairs' passages, widened."""
+    """Build the rule from the options given. The default length band is that of the pairs' passages, widened."""
     settings, given = pairs.manifest.settings, {name: value for name, value in asked.items() if value is not None}
     band = {"min_words": settings.min_words // 2, "max_words": settings.max_words * 5 // 4} | given
     # A raw continuation never ends by itself, so its limit is what keeps it in the band.
@@ -92,7 +100,7 @@ def rule_for(pairs: Pairs, asked: dict[str, Any]) -> GateRule:
 
 
 def refuse_unmeetable(rule: GateRule, texts: GateTexts) -> None:
-    """No candidate can be asked for more than the author gives."""
+    """Refuse a rule that the author herself would fail, or that the base model would pass."""
     lengths = [count_words(pair.text) for pair in texts.prompts]
     within = sum(rule.min_words <= length <= rule.max_words for length in lengths)
     roomy = sum(length <= rule.max_tokens for length in lengths)
@@ -111,7 +119,7 @@ def refuse_unmeetable(rule: GateRule, texts: GateTexts) -> None:
 
 
 def prompts_needed(margin: float) -> int:
-    """For a flawless candidate to pass."""
+    """Return how many prompts a flawless candidate needs to pass at this margin."""
 
     def enough(count: int) -> bool:
         return bounded_mean([0] * count, -1, 1, RISK).high < margin
@@ -127,7 +135,7 @@ def doubted(check: Check, why: str) -> Check:
 def excess(
     axis: str, name: str, fault: str, ours: Sequence[bool], theirs: Sequence[bool], whose: str, margin: float
 ) -> AxisCheck:
-    """By how much a fault is commoner in the candidate's samples than in another arm's, prompt by prompt."""
+    """Check how much commoner a fault is in the candidate's samples than in another arm's, prompt by prompt."""
     found: Interval = bounded_mean([one - other for one, other in zip(ours, theirs, strict=True)], -1, 1, RISK)
     verdict, reach = judge(found, margin), max(found.high - found.estimate, found.estimate - found.low)
     summary = (

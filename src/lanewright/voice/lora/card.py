@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from lanewright import paths
@@ -21,7 +21,7 @@ CARD = "CARD.md"
 
 
 def card_of(adapter: Adapter) -> Record:
-    """From its own record of training, and from this machine's runs and history."""
+    """Gather an adapter's card from its training record, and from this machine's runs and history."""
     mark = shelf_of(adapter).name
 
     def brought_it(entry: Record) -> bool:
@@ -54,66 +54,58 @@ def card_of(adapter: Adapter) -> Record:
     }
 
 
-def _training_lines(training: Record) -> Iterator[str]:
+def _training_paragraphs(training: Record) -> Iterator[str]:
     corpus, pairs, (before, *_, after) = training["corpus"], training["pairs"], training["evaluations"]
-    yield from ("## Training", "")
+    facts = []
     for work in corpus["works"]:
         title = ", by ".join(filter(None, (work["title"], work["author"])))
-        yield f"- {escaped(title)}. Rights: {escaped(work['rights'] or 'unknown')}"
-    yield f"- Corpus `{corpus['digest']}`, with its names replaced"
+        facts.append(f"{escaped(title)}. Rights: {escaped(work['rights'] or 'unknown')}")
     writer = pairs["labelled_by"]
     kind = f"with beats {writer['label']} by {escaped(writer['model'])}" if writer else "of raw continuation"
-    yield f"- {pairs['examples']:,} examples {kind}, `{pairs['digest']}`"
-    yield f"- Held-out loss {before['held_out_loss']:.3f} → {after['held_out_loss']:.3f} after {after['step']} steps"
-    yield f"- Settings: {escaped(', '.join(f'{name} {value}' for name, value in training['settings'].items()))}"
+    facts += [
+        f"Corpus `{corpus['digest']}`, with its names replaced",
+        f"{pairs['examples']:,} examples {kind}, `{pairs['digest']}`",
+        f"Held-out loss {before['held_out_loss']:.3f} → {after['held_out_loss']:.3f} after {after['step']} steps",
+        f"Settings: {escaped(', '.join(f'{name} {value}' for name, value in training['settings'].items()))}",
+    ]
+    yield "## Training"
+    yield _bullets(facts)
     if writer:
-        asked = prompt_for("BEAT", "CONTEXT")
-        yield from (
-            "",
-            "It was trained on this user message, with and without the story so far:",
-            "",
-            "```",
-            asked,
-            "```",
-        )
-    yield ""
+        yield "It was trained on this user message, with and without the story so far:"
+        yield f"```\n{prompt_for('BEAT', 'CONTEXT')}\n```"
 
 
-def card_lines(card: Record) -> Iterator[str]:
-    yield from (f"# {escaped(card['name'])}", "")
-    yield from (
-        f"A LoRA of rank {card['rank']} for {escaped(card['base'] or 'an unstated base')}, `{card['digest']}`.",
-        "",
-    )
+def _paragraphs(card: Record) -> Iterator[str]:
+    yield f"# {escaped(card['name'])}"
+    yield f"A LoRA of rank {card['rank']} for {escaped(card['base'] or 'an unstated base')}, `{card['digest']}`."
     for how, kind in (("on", "loads"), ("as a file for", "exports")):
         for each in (each for each in card[kind] if each["reason"]):
             where, why = f"{how} {escaped(each['lane'])}, {each['at'][:10]}", escaped(each["reason"])
-            yield from (f"**Shipped without passing the gate** {where}. The reason given: {why}", "")
-    yield from ("## Gate", "")
+            yield f"**Shipped without passing the gate** {where}. The reason given: {why}"
+    yield "## Gate"
     for run in card["gates"]:
-        yield from (
-            f"**{run['verdict'].upper()}** on {escaped(run['lane'])}, {run['started'][:10]}, run `{run['run']}`",
-            "",
-        )
-        yield from (
-            f"- {escaped(each['name'])}: {each['verdict']}; {escaped(each['summary'])}" for each in run["checks"]
-        )
-        yield ""
-    yield from () if card["gates"] else ("It has not been gated.", "")
-    yield from _training_lines(card["training"]) if card["training"] else ()
+        yield f"**{run['verdict'].upper()}** on {escaped(run['lane'])}, {run['started'][:10]}, run `{run['run']}`"
+        yield _bullets(f"{escaped(one['name'])}: {one['verdict']}; {escaped(one['summary'])}" for one in run["checks"])
+    if not card["gates"]:
+        yield "It has not been gated."
+    if card["training"]:
+        yield from _training_paragraphs(card["training"])
     if card["loads"]:
-        yield from ("## Loaded", "")
-        yield from (
-            f"- {escaped(each['lane'])}, revision {each['revision']}, {each['at'][:10]}" for each in card["loads"]
-        )
+        yield "## Loaded"
+        yield _bullets(f"{escaped(one['lane'])}, revision {one['revision']}, {one['at'][:10]}" for one in card["loads"])
+
+
+def _bullets(items: Iterable[str]) -> str:
+    return "\n".join(f"- {item}" for item in items)
 
 
 def card_text(card: Record) -> str:
-    return "\n".join(card_lines(card)).rstrip() + "\n"
+    """Format a card as Markdown."""
+    return "\n\n".join(_paragraphs(card)) + "\n"
 
 
 def write_card(adapter: Adapter, progress: Progress) -> Path | None:
-    """Beside its weights, and beside production's copy if there is one."""
+    """Write the card beside the adapter's weights, and beside production's copy if there is one."""
     text, written = card_text(card_of(adapter)), None
     for folder in filter(Path.is_dir, (shelf_of(adapter), adapter.folder)):
         try:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 import re
 import shutil
 from collections.abc import Mapping, Sequence
@@ -16,6 +15,7 @@ import numpy as np
 from lanewright import paths
 from lanewright.engines.registry import ENGINES
 from lanewright.errors import LanewrightError
+from lanewright.files import replacing
 from lanewright.models.convert import interleaved
 from lanewright.models.digest import digest_of
 from lanewright.models.gguf_header import read_header
@@ -73,7 +73,7 @@ def weights_digest(files: Sequence[Path], progress: Progress) -> str | None:
 
 
 def base_of(described: Mapping[str, Any], folder: Path, progress: Progress) -> LaneModel:
-    """`described` is as a run or a revision has it, and `folder` is its lane file's."""
+    """Read a lane's model. `described` is as a run or a revision has it, and `folder` is its lane file's."""
     name, engine, path = described["model"]["name"], described["settings"]["engine"], Path(described["model"]["path"])
     if not described["model"]["digest"]:
         return LaneModel(name, engine, None, None)
@@ -86,7 +86,7 @@ def base_of(described: Mapping[str, Any], folder: Path, progress: Progress) -> L
 
 
 def _shapes(adapter: Adapter, base: LaneModel) -> tuple[dict[str, list[Shape | None]], bool]:
-    """For each module, those of the base's that it may mean, with None for a packed one; and whether any is packed."""
+    """Return the shapes that each module may have in the base (None if packed), and whether any tensor is packed."""
     if base.is_gguf:
         names = base.gguf_names(list(adapter.modules))
         return {
@@ -106,7 +106,7 @@ def _shapes(adapter: Adapter, base: LaneModel) -> tuple[dict[str, list[Shape | N
 
 
 def check_fits(adapter: Adapter, base: LaneModel, progress: Progress) -> None:
-    """Raises where it is plainly for another model. Other weights of the same shape may be a requantisation."""
+    """Refuse an adapter that is plainly for another model. Other weights of the same shape may be a requantisation."""
     made_for = f" ({adapter.base_name})" if adapter.base_name else ""
 
     def other(why: str) -> LanewrightError:
@@ -133,7 +133,7 @@ def check_fits(adapter: Adapter, base: LaneModel, progress: Progress) -> None:
 
 
 def write_gguf(adapter: Adapter, base: LaneModel, target: Path) -> None:
-    """It holds no name, so the same weights give the same digest under any."""
+    """Write an adapter as a GGUF. It holds no name, so the same weights always give the same digest."""
     kind = base.architecture
     if kind not in _INTERLEAVES:
         what = f"its architecture is {kind}" if base.path else "it cannot be read here"
@@ -159,26 +159,21 @@ def write_gguf(adapter: Adapter, base: LaneModel, target: Path) -> None:
 
 
 def export(adapter: Adapter, base: LaneModel, folder: Path, name: str) -> Path:
-    """NAME.gguf, or a folder NAME with peft's two files. Each file appears whole, or not at all."""
+    """Write NAME.gguf, or a folder NAME with peft's two files. Each file appears whole, or not at all."""
     target = folder / f"{name}.gguf" if base.is_gguf else folder / name
     paths.require_space(folder, 2 * (adapter.folder / WEIGHTS).stat().st_size, "the adapter")
-    partial = folder / f".{os.getpid()}.partial"
-    try:
-        if base.is_gguf:
+    if base.is_gguf:
+        with replacing(target) as partial:
             write_gguf(adapter, base, partial)
-            partial.replace(target)
-        else:
-            target.mkdir(exist_ok=True)
-            for file in (CONFIG, WEIGHTS):
+    else:
+        for file in (CONFIG, WEIGHTS):
+            with replacing(target / file) as partial:
                 shutil.copyfile(adapter.folder / file, partial)
-                partial.replace(target / file)
-    finally:
-        partial.unlink(missing_ok=True)
     return target
 
 
 def library() -> Path:
-    """Production serves copies, so that training on, or tidying up, cannot change a lane."""
+    """Return the folder of production's own copies, which further training or tidying up cannot change."""
     return paths.private_folder("adapters")
 
 

@@ -34,7 +34,7 @@ def checked_name(name: str) -> str:
 
 
 def _served(lane: str) -> tuple[str, Record]:
-    """`lane` is a name, or a lane file that stands for it."""
+    """Return a served lane's name and options. `lane` is its name or its file."""
     name = load_lane(Path(lane)).name if lane.lower().endswith((".yaml", ".yml")) else lane
     status = control.live() or control.order({"command": "status"}, Progress())  # raises, if nothing serves
     chosen([name], list(status["lanes"]))
@@ -53,7 +53,7 @@ def _check_reason(override: str | None) -> None:
 def _vouching(
     adapter: Adapter, gates: list[Record], described: Record, override: str | None
 ) -> tuple[str | None, bool]:
-    """The last gate on this lane's model decides, so an early pass does not outlive a later fail."""
+    """Return the last gate run on this lane's model and whether it passed. Refuse no pass without an override."""
     run = next((run for run in gates if _model(run["baseline"]) == _model(described)), None)
     passed = bool(run and run["verdict"] == "pass")
     if passed or override:
@@ -67,7 +67,7 @@ def _vouching(
 
 
 def _shipped(adapter: Adapter, path: Path, progress: Progress) -> Record:
-    """The adapter's digest, and the file that the engine reads."""
+    """Write the card, and describe the adapter and the file that the engine reads."""
     card = write_card(adapter, progress)
     facts = adapter.digest, str(path.absolute()), path_digest(path, progress), card and str(card)
     return dict(zip(_SHIPPED, facts, strict=True))
@@ -105,7 +105,7 @@ def unload(name: str, lane: str, progress: Progress) -> Record:
 def export_for(
     adapter: Adapter, lane: Lane, out: Path, name: str | None, override: str | None, progress: Progress
 ) -> Record:
-    """Nothing knows the file for this adapter afterwards, so here is where its verdict must count."""
+    """Export an adapter for a lane. Its verdict is checked here, since nothing can trace the file back to it later."""
     _check_reason(override)
     name = checked_name(name or adapter.name)
     check_lane(lane)

@@ -1,4 +1,4 @@
-"""A LoRA as peft saves it, read without torch. Only safetensors are opened, so nothing is unpickled."""
+"""Open a LoRA as peft saves it, without torch. Only safetensors are opened, so nothing is unpickled."""
 
 from __future__ import annotations
 
@@ -35,6 +35,8 @@ _GIVE = "give a training folder, one of its checkpoints, or another folder that 
 
 @dataclass(frozen=True)
 class Adapter:
+    """An opened LoRA: its tensors, its scale, and how it was trained if that is known."""
+
     folder: Path
     digest: str
     rank: int
@@ -58,7 +60,7 @@ class Adapter:
 
 
 def _chosen(folder: Path, progress: Progress) -> Path:
-    """A training folder stands for its checkpoint with the lowest held-out loss."""
+    """Find the adapter that a path means. A training folder means its checkpoint with the lowest held-out loss."""
     if folder.name in (CONFIG, WEIGHTS):
         return folder.parent
     if (folder / CONFIG).exists() or not (folder / RECORD).exists():

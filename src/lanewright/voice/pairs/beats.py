@@ -79,7 +79,7 @@ def fault_of(beat: str, pair: Pair, names_in: Callable[[str], list[str]]) -> str
 
 
 class Labeller:
-    """Every reply is kept as it comes, so a command that was interrupted goes on where it stopped."""
+    """Asks a model for beats. It stores each reply at once, so that an interrupted command can resume."""
 
     def __init__(
         self, target: Target, model: str, seed: int, folder: Path, names_in: Callable[[str], list[str]]
@@ -126,7 +126,7 @@ class Labeller:
     async def label(
         self, pairs: Sequence[Pair], wanted: int, at_once: int, split: str, progress: Progress
     ) -> list[Pair]:
-        """The first `wanted` that get a usable beat, whatever order the replies come in."""
+        """Return the first `wanted` pairs that get a usable beat, whatever order the replies come in."""
         found: dict[int, Pair] = {}
         waiting, busy, dropped = iter(enumerate(pairs)), 0, 0
 

@@ -20,6 +20,8 @@ _MAKE = "`lanewright adapter pairs` makes such a folder"
 
 @dataclass(frozen=True)
 class Pair:
+    """One example: a passage, with the beat and the context that prompt it."""
+
     work: str
     chapter: int
     copy: int
@@ -35,7 +37,7 @@ class Pair:
 
     @property
     def prompt(self) -> str:
-        """A chat message where there is a beat, and otherwise text to continue."""
+        """Return a chat message if there is a beat, and otherwise text to continue."""
         return prompt_for(self.beat, self.context) if self.beat else f"{self.context}\n\n" * bool(self.context)
 
 
@@ -49,6 +51,8 @@ def prompt_for(beat: str, context: str = "") -> str:
 
 @dataclass(frozen=True)
 class Settings:
+    """The options that `adapter pairs` was run with."""
+
     raw: bool = False
     seed: int = 0
     examples: int | None = None  # at most
@@ -60,6 +64,8 @@ class Settings:
 
 @dataclass(frozen=True)
 class Credit:
+    """A work's title, author and rights, for an adapter's card."""
+
     title: str
     author: str | None
     rights: str | None
@@ -77,7 +83,7 @@ class Origin:
 
 @dataclass(frozen=True)
 class BeatWriter:
-    """Of the beats."""
+    """The model that wrote the beats."""
 
     label: str
     model: str
@@ -86,6 +92,8 @@ class BeatWriter:
 
 @dataclass(frozen=True)
 class Manifest(Versioned):
+    """The contents of `pairs.json`: where the pairs came from, and how they were made."""
+
     corpus: Origin
     settings: Settings
     labelled_by: BeatWriter | None
@@ -99,6 +107,8 @@ class Manifest(Versioned):
 
 @dataclass(frozen=True)
 class Pairs:
+    """An opened folder of pairs, with both splits."""
+
     path: Path
     manifest: Manifest
     train: Sequence[Pair]
@@ -106,17 +116,17 @@ class Pairs:
 
     @property
     def prompts(self) -> list[Pair]:
-        """The held-out passages that a model can be asked for."""
+        """Return the held-out passages that a model can be asked for."""
         return [pair for pair in self.held_out if pair.prompt]
 
     def texts(self) -> Iterator[tuple[str, str]]:
-        """All that a model would read, each with its place."""
+        """Yield all the text that a model would read, each with its pair's id."""
         for pair in (*self.train, *self.prompts):
             yield pair.id, "\n\n".join(filter(None, (pair.context, pair.beat, pair.text)))
 
 
 def write_pairs(pairs: Pairs) -> Pairs:
-    """The manifest goes last, with the digests of what was written."""
+    """Write both splits, and then the manifest with their digests."""
     files = {}
     for name, split in ((TRAIN, pairs.train), (HELD_OUT, pairs.held_out)):
         raw = b"".join(_PAIR.dump_json(pair) + b"\n" for pair in split)

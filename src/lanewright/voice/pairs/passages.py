@@ -20,7 +20,7 @@ def sentences(text: str) -> list[str]:
 
 
 def _pieces(paragraph: str, most: int) -> Iterator[str]:
-    """A long paragraph in parts of about one size: between sentences, or a stanza's lines, or failing that words."""
+    """Cut a long paragraph into even parts: between sentences or a stanza's lines, or failing that between words."""
     words = count_words(paragraph)
     if words <= most:
         yield paragraph
@@ -38,7 +38,7 @@ def _pieces(paragraph: str, most: int) -> Iterator[str]:
 
 
 def _passages(paragraphs: Sequence[str], least: int, most: int) -> Iterator[str]:
-    """Short paragraphs are joined, or speech would be left out."""
+    """Join paragraphs into passages. Without that, short speech would be left out."""
     passage, size = list[str](), 0
     for piece in (piece for paragraph in paragraphs for piece in _pieces(paragraph, most)):
         if passage and (size >= least or size + count_words(piece) > most):
@@ -58,7 +58,7 @@ def _context(before: Sequence[str], most: int) -> str:
 
 
 def passages_of(chapter: Chapter, least: int, most: int) -> Iterator[Pair]:
-    """Each with the paragraphs before it, and with no beat yet. Scraps that are too short serve only as context."""
+    """Yield a chapter's passages with their context and no beat. Those that are too short serve only as context."""
     texts = list(_passages(chapter.paragraphs, least, most))
     for at, text in enumerate(texts):
         if count_words(text) >= least:

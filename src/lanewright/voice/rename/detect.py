@@ -1,16 +1,16 @@
-"""Decide, from a survey, which words are names, and of what."""
+"""Decide from a survey which words are names, and whether each is a place, a surname, a woman's or a man's."""
 
 from __future__ import annotations
 
 import re
+from collections import Counter
 from collections.abc import Iterator
+from typing import Literal
 
 from lanewright.voice.rename import lexicon
-from lanewright.voice.rename.gender import gender_of
-from lanewright.voice.rename.lexicon import fold, is_common, stems
-from lanewright.voice.rename.mentions import WORD
+from lanewright.voice.rename.lexicon import FEMALE_TITLES, MALE_TITLES, WIVES_TITLES, fold, is_common, stems
 from lanewright.voice.rename.namemap import NameEntry, NameKind, key_of
-from lanewright.voice.rename.survey import WordSurvey, WordUsage
+from lanewright.voice.rename.survey import WORD, WordSurvey, WordUsage
 
 _NUMERAL = re.compile(r"[ivxlcdm]+")
 _CLASS_OF_THING = re.compile(r".{3,}(?:ian|ean|ist|ism|ish|ese|ic|ical|tion|sion|ment|ity|ness|ance|ence|ing)s?")
@@ -18,6 +18,9 @@ _INFLECTIONS = re.compile(r"(?:s|es|ed|d|ing|ly|er|r|est|st|ness|ful|less|ment)$
 _ABBREVIATED = {title: title.title() + "." * (title in lexicon.ABBREVIATIONS) for title in lexicon.TITLES}
 _PERSONAL_TITLES = lexicon.TITLES - {"st", "saint", "ste", "general", "major", "master", "father", "mother", "lord"}
 _OFTEN = 3
+
+Gender = Literal["female", "male"]
+_MOSTLY_SPOKEN = 0.6
 
 
 def detect_names(survey: WordSurvey) -> list[NameEntry]:
@@ -44,7 +47,7 @@ class _Detector:
         return sorted({key_of(entry.name): entry for entry in found}.values(), key=lambda e: (-e.count, e.name))
 
     def _is_proper(self, key: str) -> bool:
-        """Of a word that is never in lower case, since it may only have opened sentences."""
+        """Return whether a word that is never in lower case is a name. It may only have opened sentences."""
         usage = self.totals[key]
         signs = usage.signs
         if signs["shouted"] == usage.count and _NUMERAL.fullmatch(key):
@@ -64,7 +67,7 @@ class _Detector:
         )
 
     def _is_derived(self, key: str, words: dict[str, list[str]]) -> bool:
-        """From a name that is replaced in every work where this one stands: "Will" in one does not cover "Wills"."""
+        """Return whether a word, such as "Wills", comes from a name that is replaced in every work that has it."""
         usage, works = self.totals[key], set(words.get(key, self.survey.usages[key]))
         return any(
             usage.signs["article"] or usage.count <= self.totals[stem].count
@@ -73,7 +76,7 @@ class _Detector:
         )
 
     def _named_in(self, key: str) -> list[str]:
-        """The works in which a common word is also a name: a Miss Temple, a dog called Pilot."""
+        """List the works in which a common word is also a name: a Miss Temple, a dog called Pilot."""
         if len(key) < 2 or key in lexicon.TITLES | lexicon.PARTICLES | lexicon.NOT_AFTER_A_NAME:
             return []
         return [work for work, usage in self.survey.usages[key].items() if self._is_name_too(key, work, usage)]
@@ -151,7 +154,7 @@ class _Detector:
         return ("unsure", why) if usage.count >= 2 * _OFTEN > 2 * signs["article"] else ("other", "")
 
     def _phrases(self) -> Iterator[NameEntry]:
-        """Names made of nothing but common words."""
+        """Yield the names that are made of nothing but common words."""
         for run, count in self.survey.runs.items():
             keys = [fold(word) for word in WORD.findall(run)]
             if len(keys) > 4 or any(key in self.names or len(key) < 2 or key in lexicon.TITLES for key in keys):
@@ -176,7 +179,7 @@ class _Detector:
                         yield NameEntry(f"{_ABBREVIATED[title]} {_spelling(usage)}", "surname", count)
 
     def _kept(self) -> Iterator[NameEntry]:
-        """What a reader might take for a name, listed so that one edit replaces it."""
+        """Yield what is kept but might be taken for a name, so that one edit of the map replaces it."""
         for key, usage in self.totals.items():
             if key in self.names:
                 continue
@@ -195,3 +198,40 @@ def _titled(usage: WordUsage) -> int:
 def _spelling(usage: WordUsage) -> str:
     spelling = max(usage.spellings, key=lambda each: (not each.isupper(), usage.spellings[each]))
     return spelling.title() if spelling.isupper() else spelling
+
+
+def gender_of(key: str, survey: WordSurvey) -> tuple[Gender | None, str]:
+    """Return a first name's gender or None, from titles and pronouns, and the evidence in words."""
+    titles, pronouns, narrates = Counter[str](), Counter[str](), False
+    for work, usage in survey.usages[key].items():
+        for title, count in (usage.titles + usage.leading_titles).items():
+            if title in (FEMALE_TITLES | MALE_TITLES) - WIVES_TITLES:
+                titles["female" if title in FEMALE_TITLES else "male"] += count
+        if work in survey.first_person and _is_only_addressed(usage):
+            narrates = True
+        else:
+            pronouns += usage.pronouns
+    by_title, by_pronoun = _leader(titles, 4, 1), _leader(pronouns, 2, 3)
+    evidence = "; ".join(
+        f"{name} {votes['female']} female, {votes['male']} male"
+        for name, votes in (("titles", titles), ("pronouns", pronouns))
+        if votes
+    )
+    if by_title and by_pronoun and by_title != by_pronoun:
+        return None, f"titles and pronouns disagree ({evidence})"
+    if by_title or (by_pronoun and not titles):
+        return by_title or by_pronoun, evidence
+    if narrates and not evidence:
+        return None, "mostly spoken to, as a narrator is, so the pronouns near it are other people's"
+    return None, f"too little to tell the gender ({evidence or 'no titles or pronouns'})"
+
+
+def _is_only_addressed(usage: WordUsage) -> bool:
+    """Return whether a name is mostly spoken, as a first-person narrator's is."""
+    return usage.signs["spoken"] >= _MOSTLY_SPOKEN * usage.count
+
+
+def _leader(votes: Counter[str], ratio: int, margin: int) -> Gender | None:
+    if votes["female"] >= ratio * votes["male"] + margin:
+        return "female"
+    return "male" if votes["male"] >= ratio * votes["female"] + margin else None

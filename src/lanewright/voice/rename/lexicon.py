@@ -119,12 +119,12 @@ _PLURALS = frozenset(f"{word}s" for word in NOT_NAMES - COUNTRIES if len(word) >
 
 
 def is_common(key: str) -> bool:
-    """Capitalised in any book, and so no sign of this one."""
+    """Return whether a word is capitalised in any book, and so is no sign of this one."""
     return len(key) < 2 or key in NOT_NAMES or key in _PLURALS
 
 
 def stems(key: str) -> list[tuple[str, str]]:
-    """Each name that this word could be made from, with the ending: "the Thornes", "a Thornian"."""
+    """Return each name that a word could be made from, with its ending: "the Thornes", "a Thornian"."""
     if is_common(key):  # "the Halls" may be Mr. Hall's family, but "Does" is not Mr. Doe's
         return [(key[:-1], "s")] if key in _PLURALS else []
     found = [(key.removesuffix(ending), ending) for ending in ENDINGS if key.endswith(ending)]

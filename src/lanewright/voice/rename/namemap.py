@@ -1,4 +1,4 @@
-"""`names.yaml`: what was found, for the user to correct. Their edits are never overwritten."""
+"""Read and write `names.yaml`, the names that were found, for the user to correct. Edits are never overwritten."""
 
 from __future__ import annotations
 
@@ -16,10 +16,10 @@ from ruamel.yaml.parser import RoundTripParser
 
 from lanewright.config.messages import suggestion
 from lanewright.errors import LanewrightError
-from lanewright.voice.corpus.plain import decode
+from lanewright.voice.corpus.sources import book_text
 from lanewright.voice.corpus.typography import normalise
 from lanewright.voice.rename.lexicon import fold
-from lanewright.voice.rename.mentions import WORD
+from lanewright.voice.rename.survey import WORD
 from lanewright.voice.stored import too_new
 
 FORMAT_VERSION = 1
@@ -50,6 +50,8 @@ _PREAMBLE = """\
 
 @dataclass(frozen=True)
 class NameEntry:
+    """One line of the map: a name, its kind, and what it is to become."""
+
     name: str
     kind: NameKind
     count: int = 0
@@ -66,6 +68,8 @@ class NameEntry:
 
 @dataclass(frozen=True)
 class NameMap:
+    """A parsed map, with its text and the digest of the corpus that it was made for."""
+
     corpus: str
     entries: list[NameEntry]
     text: str
@@ -84,7 +88,7 @@ def new_map(corpus: str, entries: list[NameEntry]) -> str:
 
 
 def extended_map(old: NameMap, corpus: str, found: list[NameEntry]) -> str:
-    """For a corpus that has changed: the user's file, with the names that it lacks."""
+    """Add newly found names to the user's map, for a corpus that has changed."""
     known, yaml = {key_of(entry.name) for entry in old.entries}, YAML()
     yaml.width, yaml.preserve_quotes = 4096, True
     document, text = yaml.load(old.text), io.StringIO()
@@ -105,7 +109,7 @@ def read_map(path: Path) -> NameMap:
     if path.stat().st_size > MAX_BYTES:
         raise LanewrightError(f"the map is larger than {MAX_BYTES >> 20} MiB", where=str(path), remedy="delete it")
     try:
-        text = decode(path.read_bytes())[0].replace("\u00a0", " ")
+        text = book_text(path.read_bytes())[0].replace("\u00a0", " ")
     except LanewrightError as error:
         raise LanewrightError("this is not a text file", where=str(path), remedy="save it as UTF-8") from error
     try:
@@ -135,7 +139,7 @@ def read_map(path: Path) -> NameMap:
 
 
 def _load(text: str, path: Path) -> Any:
-    """A map needs neither aliases nor depth, and either can take for ever to load."""
+    """Parse YAML without aliases or deep nesting. A map needs neither, and either can take for ever to load."""
 
     class Plain(RoundTripParser):
         depth = 0

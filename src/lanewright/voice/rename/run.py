@@ -25,19 +25,28 @@ from lanewright.voice.corpus.folder import (
     write_corpus,
 )
 from lanewright.voice.rename.detect import detect_names
-from lanewright.voice.rename.leaks import LeakGate, LeakReport
+from lanewright.voice.rename.leaks import (
+    FORMAT_VERSION,
+    LETTERS,
+    RECORD,
+    LeakGate,
+    LeakReport,
+    RenamingRecord,
+    WatchedName,
+    suspects_in,
+    titled_in,
+)
 from lanewright.voice.rename.lexicon import fold, stems
 from lanewright.voice.rename.namemap import MAP, NameEntry, extended_map, key_of, new_map, read_map
-from lanewright.voice.rename.pool import NamePool
-from lanewright.voice.rename.record import FORMAT_VERSION, RECORD, RenamingRecord, WatchedName
-from lanewright.voice.rename.replace import NameFinder, OldName, choose_names, old_name_of, replaced
+from lanewright.voice.rename.replace import NameFinder, NamePool, OldName, choose_names, old_name_of, replaced
 from lanewright.voice.rename.survey import WordSurvey, take_survey
-from lanewright.voice.rename.suspects import LETTERS, suspects_in, titled_in
 from lanewright.voice.stored import as_written, digest, record_text
 
 
 @dataclass(frozen=True)
 class RenamedCorpus:
+    """What renaming wrote, and what the leak gate said of it."""
+
     folder: Path
     manifest: CorpusManifest
     entries: list[NameEntry]
@@ -100,13 +109,13 @@ def rename_corpus(
 
 
 def _entry_of(chapter: Chapter, copy: int, text: str) -> ChapterEntry:
-    """With no heading, since one may hold a name."""
+    """Describe a renamed chapter, without its heading, which may hold a name."""
     file = f"{WORKS}/{chapter.work}/copy-{copy}/{chapter.number:03}.txt"
     return ChapterEntry(file, chapter.number, copy, None, chapter.held_out, count_words(text), digest(text))
 
 
 def _check_works(entries: list[NameEntry], corpus: Corpus, survey: WordSurvey) -> None:
-    """A misspelt work would turn a name off, for the renamer and for the gate alike."""
+    """Refuse a misspelt `only_in`, which would turn a name off for both the renamer and the gate."""
     works = [work.id for work in corpus.manifest.works]
     for entry in entries:
         if entry.only_in and not set(entry.only_in) & set(works) and key_of(entry.name)[0] in survey.usages:
@@ -115,7 +124,7 @@ def _check_works(entries: list[NameEntry], corpus: Corpus, survey: WordSurvey) -
 
 
 def _entries(corpus: Corpus, survey: WordSurvey, path: Path) -> list[NameEntry]:
-    """The map decides. Names are added to it only if it is new, or was made for another corpus."""
+    """Return the map's entries. Detected names are added only if it is new, or was made for another corpus."""
     if not path.exists():
         write_atomically(path, new_map(corpus.digest, detect_names(survey)))
     elif (old := read_map(path)).corpus != corpus.digest:
@@ -126,7 +135,7 @@ def _entries(corpus: Corpus, survey: WordSurvey, path: Path) -> list[NameEntry]:
 
 
 def _watched(corpus: Corpus, targets: list[OldName], kept: list[str]) -> list[WatchedName]:
-    """What the map replaces, and whatever else the gate's own detector finds that the map does not keep."""
+    """List what the map replaces, and whatever else the gate's own detector finds that the map does not keep."""
     watched = [
         WatchedName(each.entry.name, each.is_word, each.is_word and each.bare, each.entry.only_in) for each in targets
     ]

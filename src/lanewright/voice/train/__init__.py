@@ -1,1 +1,1 @@
-"""LoRA training. Only `model.py` and `loop.py` import the train extra."""
+"""LoRA training. Only `model.py` and `loop.py` need the train extra in order to be imported."""

@@ -1,4 +1,4 @@
-"""From pairs to tokens. An example is one passage in a sequence of its own, so nothing is packed."""
+"""Tokenise and batch pairs. An example is one passage in a sequence of its own, so nothing is packed."""
 
 from __future__ import annotations
 
@@ -14,6 +14,8 @@ from lanewright.voice.pairs.folder import Pair
 
 @dataclass(frozen=True)
 class Example:
+    """One pair as tokens."""
+
     tokens: list[int]
     start: int  # of those that are learnt; the ones before are the prompt
 
@@ -40,7 +42,7 @@ def _encoded(pair: Pair, tokenizer: Any) -> Example:
 
 
 def encode(pairs: Sequence[Pair], tokenizer: Any, max_tokens: int) -> list[Example]:
-    """One that is too long loses its context, and is left out if that is not enough: a cut would teach running on."""
+    """Tokenise pairs. One that is too long loses its context, or else is left out: a cut would teach running on."""
     examples = []
     for pair in pairs:
         example = _encoded(pair, tokenizer)
@@ -57,13 +59,13 @@ def _order(count: int, seed: int, epoch: int) -> list[int]:
 
 
 def batch_at(examples: Sequence[Example], step: int, size: int, seed: int) -> list[Example]:
-    """By the step alone, so that a resumed run reads what an unbroken one would."""
+    """Return a step's batch. It depends on the step alone, so a resumed run reads what an unbroken one would."""
     places = (divmod(at, len(examples)) for at in range((step - 1) * size, step * size))
     return [examples[_order(len(examples), seed, epoch)[at]] for epoch, at in places]
 
 
 def passes(examples: Sequence[Example], room: int) -> Iterator[list[Example]]:
-    """Groups that, padded to their longest, take at most `room` tokens."""
+    """Group examples so that each group, padded to its longest, takes at most `room` tokens."""
     group: list[Example] = []
     for example in sorted(examples, key=lambda each: len(each.tokens)):
         if group and (len(group) + 1) * len(example.tokens) > room:

@@ -1,4 +1,4 @@
-"""The steps, and the checkpoints between them. Nothing is pickled: transformers' own Trainer resumes from pickles."""
+"""Run the training steps, and save checkpoints. Not with transformers' Trainer, which resumes from pickles."""
 
 from __future__ import annotations
 
@@ -17,6 +17,7 @@ from safetensors.torch import load_file, save_file
 
 from lanewright import paths
 from lanewright.errors import LanewrightError
+from lanewright.files import replacing
 from lanewright.models.safetensors import read_tensors
 from lanewright.progress import Progress
 from lanewright.voice.lora.weights import WEIGHTS
@@ -37,6 +38,8 @@ def rate_at(step: int, settings: TrainingSettings) -> float:
 
 
 class Trainer:
+    """Trains one LoRA, from the start or from a checkpoint."""
+
     def __init__(self, base: Path, record: Training, device: str, progress: Progress) -> None:
         self.settings, self._progress = record.settings, progress
         self._device, dtype = choose_device(device)
@@ -55,7 +58,7 @@ class Trainer:
         self.record = replace(record, machine=machine, modules=modules)
         progress.note(f"adapting {len(modules)} modules on {self._device}, in {machine['dtype']}")
 
-    def resume(self, checkpoint: Path) -> None:
+    def _resume(self, checkpoint: Path) -> None:
         for name in (WEIGHTS, OPTIMISER):
             read_tensors(checkpoint / name)  # for a plain message, if it is cut short
         peft.set_peft_model_state_dict(self._model, load_file(checkpoint / WEIGHTS))
@@ -69,13 +72,13 @@ class Trainer:
         state = self._optimiser.state_dict()["state"]
         tensors = {f"{number}.{name}": tensor for number, each in state.items() for name, tensor in each.items()}
         paths.require_space(out, 2 * sum(tensor.nbytes for tensor in tensors.values()), "a checkpoint")
-        partial = out / ".partial"
-        shutil.rmtree(partial, ignore_errors=True)
-        self._model.save_pretrained(partial, save_embedding_layers=False)
-        (partial / "README.md").unlink(missing_ok=True)  # peft's blank form
-        save_file(tensors, partial / OPTIMISER)
-        write_record(partial / RECORD, self.record)
-        saved = partial.rename(out / checkpoint_name(step))
+        for stale in out.glob("step-*.partial"):  # left by a kill
+            shutil.rmtree(stale)
+        with replacing(saved := out / checkpoint_name(step)) as partial:
+            self._model.save_pretrained(partial, save_embedding_layers=False)
+            (partial / "README.md").unlink(missing_ok=True)  # peft's blank form
+            save_file(tensors, partial / OPTIMISER)
+            write_record(partial / RECORD, self.record)
         for old in set(out.glob(f"step-*/{OPTIMISER}")) - {saved / OPTIMISER}:
             old.unlink()
 
@@ -115,7 +118,9 @@ class Trainer:
 
     def train(self, pairs: Pairs, out: Path, saved: Callable[[Training], None]) -> None:
         settings, (examples, held_out) = self.settings, self._examples(pairs)
-        if not self.record.evaluations:  # a new LoRA adds nothing, so this is the base model's loss
+        if self.record.evaluations:
+            self._resume(out / checkpoint_name(self.record.evaluations[-1].step))
+        else:  # a new LoRA adds nothing, so this is the base model's loss
             self.record = replace(self.record, evaluations=[Evaluation(0, self._held_out_loss(held_out), None, 0, 0)])
             self._progress.note(f"step 0: held-out loss {self.record.evaluations[0].held_out_loss:.4f}")
         last, started, losses = self.record.evaluations[-1], time.monotonic(), list[float]()
@@ -143,22 +148,3 @@ def _finite(loss: float) -> float:
     if not math.isfinite(loss):
         raise LanewrightError("the loss is not finite", remedy="lower --learning-rate; the checkpoints so far are kept")
     return loss
-
-
-def run_steps(
-    base: Path,
-    pairs: Pairs,
-    record: Training,
-    out: Path,
-    device: str,
-    saved: Callable[[Training], None],
-    progress: Progress,
-) -> None:
-    try:
-        trainer = Trainer(base, record, device, progress)
-        if record.evaluations:
-            trainer.resume(out / checkpoint_name(record.evaluations[-1].step))
-        trainer.train(pairs, out, saved)
-    except torch.OutOfMemoryError:
-        remedy = "stop what else uses it, or lower --batch or --max-tokens"
-        raise LanewrightError("the GPU ran out of memory", remedy=remedy) from None

@@ -1,4 +1,4 @@
-"""The base model with a LoRA on its text layers, and its loss."""
+"""Load the base model, put a LoRA on its text layers, and compute its loss."""
 
 from __future__ import annotations
 
@@ -22,7 +22,7 @@ _IGNORED = -100
 
 
 def choose_device(asked: str) -> tuple[str, Any]:
-    """bfloat16 only on a GPU: a CPU without instructions for it is twenty times slower than in float32."""
+    """Return the device and the dtype. bfloat16 is only for a GPU: on most CPUs it is twenty times slower."""
     found = "cuda" if torch.cuda.is_available() else "mps" if torch.backends.mps.is_available() else "cpu"
     device = found if asked == "auto" else f"cuda:{asked}" if asked.isdecimal() else asked
     if not re.fullmatch(r"auto|cpu|\d+", asked) or (asked.isdecimal() and int(asked) >= torch.cuda.device_count()):
@@ -33,7 +33,7 @@ def choose_device(asked: str) -> tuple[str, Any]:
 
 
 def text_modules(model: Any) -> list[str]:
-    """By their whole names: a vision tower has a `q_proj` too."""
+    """List the linear text modules by their whole names, since a vision tower has a `q_proj` too."""
     linear = (torch.nn.Linear, transformers.pytorch_utils.Conv1D)
     decoder = set(model.get_decoder().modules())
     return [
@@ -47,7 +47,7 @@ def text_modules(model: Any) -> list[str]:
 
 
 def load_base(folder: Path, dtype: Any) -> tuple[Any, Any]:
-    """As the class that its config names. A text-only class would name its modules as no engine does."""
+    """Load the model, as the class that its config names. A text-only class would name modules as no engine does."""
     transformers.logging.set_verbosity_error()
     transformers.logging.disable_progress_bar()
     careful = {"trust_remote_code": False, "local_files_only": True}
@@ -78,7 +78,7 @@ def adapted(model: Any, modules: list[str], settings: TrainingSettings, base_nam
 
 
 def summed_loss(model: Any, examples: Sequence[Example], device: str) -> Any:
-    """Padding stands after each text, where a causal model never reads it."""
+    """Sum the loss over the examples' answers. Padding goes after each text, where a causal model never reads it."""
     longest = max(len(example.tokens) for example in examples)
     tokens = torch.zeros((len(examples), longest), dtype=torch.long)
     labels = torch.full_like(tokens, _IGNORED)

@@ -15,6 +15,8 @@ RECORD, OPTIMISER, PLOT = "training.json", "optimiser.safetensors", "loss.svg"
 
 @dataclass(frozen=True)
 class TrainingSettings:
+    """The options and constants of a training. They must be the same to resume it."""
+
     steps: int
     save_every: int
     batch: int
@@ -35,7 +37,7 @@ class TrainingSettings:
 
 @dataclass(frozen=True)
 class Evaluation:
-    """Losses are nats per token of the author's text. Step 0 is the base model."""
+    """The losses at one step, in nats per token of the author's text. Step 0 is the base model."""
 
     step: int
     held_out_loss: float
@@ -46,12 +48,16 @@ class Evaluation:
 
 @dataclass(frozen=True)
 class TrainedBase:
+    """The model that an adapter was trained on."""
+
     name: str
     digest: str | None  # of its weights
 
 
 @dataclass(frozen=True)
 class TrainedOn:
+    """The pairs that an adapter was trained on."""
+
     path: str
     digest: str
     examples: int
@@ -61,6 +67,8 @@ class TrainedOn:
 
 @dataclass(frozen=True)
 class Training(Versioned):
+    """The contents of `training.json`: what was trained, how, and the losses so far."""
+
     base: TrainedBase
     corpus: Origin
     pairs: TrainedOn
@@ -79,7 +87,7 @@ def read_training(folder: Path) -> Training:
 
 
 def read_checkpoint(folder: Path) -> Training:
-    """One that is saved has the base model's loss and its own."""
+    """Read a checkpoint's record, which must hold the base model's loss and its own."""
     if len((record := read_training(folder)).evaluations) < 2:
         remedy = "delete this checkpoint, or give another"
         raise LanewrightError("this record lacks its losses", where=str(folder / RECORD), remedy=remedy)
@@ -91,5 +99,5 @@ def checkpoint_name(step: int) -> str:
 
 
 def checkpoints(folder: Path) -> list[Path]:
-    """Oldest first. One is whole from the moment that it has its name."""
+    """List a training's checkpoints, oldest first. One is whole from the moment that it has its name."""
     return sorted((path for path in folder.glob("step-*") if path.name[5:].isdecimal()), key=lambda p: int(p.name[5:]))

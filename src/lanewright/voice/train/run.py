@@ -1,13 +1,16 @@
-"""`adapter train`: check what can be checked, then start or resume."""
+"""`adapter train`: check what can be checked, then start or resume, and plot the loss."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from contextlib import contextmanager
+import io
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
+
+from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator
 
 from lanewright.config.load import load_lane
 from lanewright.errors import LanewrightError
@@ -22,8 +25,8 @@ from lanewright.voice.pairs.folder import Pairs
 from lanewright.voice.pairs.make import require_clean
 from lanewright.voice.stored import as_document, read_json, require_own_folder, write_record
 from lanewright.voice.train import record as stored
-from lanewright.voice.train.plot import loss_plot
 from lanewright.voice.train.record import (
+    Evaluation,
     TrainedBase,
     TrainedOn,
     Training,
@@ -38,7 +41,7 @@ _INDEX = "model.safetensors.index.json"
 
 @dataclass(frozen=True)
 class _Pointers:
-    """What sends transformers to a file of weights, in a config and in an index."""
+    """The keys of a config or an index that send transformers to a file of weights."""
 
     transformers_weights: str | None = None
     weight_map: dict[str, str] = field(default_factory=dict)
@@ -51,7 +54,7 @@ def require_extra() -> None:
 
 
 def check_weights(folder: Path) -> None:
-    """Even when asked for safetensors, transformers unpickles any other file that the folder points it to."""
+    """Refuse weights that are not safetensors: transformers unpickles any other file that a folder points it to."""
     remedy = "give a whole model, saved as safetensors"
     if (folder / CONFIG).exists():
         raise LanewrightError("this folder holds an adapter", where=str(folder), remedy=remedy)
@@ -67,7 +70,7 @@ def check_weights(folder: Path) -> None:
 
 
 def _base(name: str, progress: Progress) -> tuple[Path, TrainedBase]:
-    """`name` may be a lane file, which stands for its model."""
+    """Fetch and check the base model. `name` may be a lane file, which stands for its model."""
     lane = load_lane(Path(name)) if name.lower().endswith((".yaml", ".yml")) else None
     source = locate(lane.model if lane else name, "safetensors", lane.folder if lane else Path.cwd())
     if source.quant:  # a GGUF that is converted from these weights
@@ -96,15 +99,6 @@ def _so_far(out: Path, wanted: Training) -> Training:
     return record
 
 
-@contextmanager
-def _alone_in(out: Path) -> Iterator[None]:
-    out.mkdir(parents=True, exist_ok=True)
-    with try_lock(out) as lock:
-        if lock is None:
-            raise LanewrightError("another command is training here", where=str(out), remedy="wait for it")
-        yield
-
-
 def train(
     pairs: Pairs, base: str, out: Path, settings: TrainingSettings, device: str, corpus: Path | None, progress: Progress
 ) -> dict[str, Any]:
@@ -125,7 +119,10 @@ def train(
         write_atomically(out / stored.PLOT, loss_plot(record.evaluations))
         write_card(open_adapter(out / checkpoint_name(record.evaluations[-1].step), progress), progress)
 
-    with _alone_in(out):
+    out.mkdir(parents=True, exist_ok=True)
+    with try_lock(out) as lock:
+        if lock is None:
+            raise LanewrightError("another command is training here", where=str(out), remedy="wait for it")
         record = _so_far(out, Training(stored.FORMAT_VERSION, described, manifest.corpus, data, settings))
         done = record.evaluations[-1].step if record.evaluations else 0
         if done:
@@ -135,9 +132,15 @@ def train(
             write_record(out / stored.RECORD, record)
         if done < settings.steps:
             progress.step("importing torch")
-            from lanewright.voice.train.loop import run_steps
+            import torch
 
-            run_steps(folder, pairs, record, out, device, saved, progress)
+            from lanewright.voice.train.loop import Trainer
+
+            try:
+                Trainer(folder, record, device, progress).train(pairs, out, saved)
+            except torch.OutOfMemoryError:
+                remedy = "stop what else uses it, or lower --batch or --max-tokens"
+                raise LanewrightError("the GPU ran out of memory", remedy=remedy) from None
     record = stored.read_training(out)
     return as_document(record) | {
         "path": str(out.absolute()),
@@ -146,3 +149,19 @@ def train(
         "best": str(out.absolute() / checkpoint_name(record.best.step)),
         "plot": str(out.absolute() / stored.PLOT),
     }
+
+
+def loss_plot(evaluations: Sequence[Evaluation]) -> str:
+    figure = Figure(figsize=(7, 3.5), layout="constrained")
+    axes, steps = figure.subplots(), [each.step for each in evaluations]
+    axes.axhline(evaluations[0].held_out_loss, color="#8a93a0", ls=":", label="held out, base model")
+    axes.plot(
+        steps[1:], [each.training_loss or 0 for each in evaluations[1:]], ".--", color="#8a93a0", label="training"
+    )
+    axes.plot(steps, [each.held_out_loss for each in evaluations], "o-", color="#2f7fe0", label="held out")
+    axes.set(xlabel="step", ylabel="nats per token")
+    axes.xaxis.set_major_locator(MaxNLocator(integer=True))
+    axes.legend(frameon=False)
+    drawn = io.StringIO()
+    figure.savefig(drawn, format="svg", metadata={"Date": None})
+    return drawn.getvalue()

@@ -1,4 +1,4 @@
-"""Check a corpus against its manifest, and against its books."""
+"""`corpus verify`: check a corpus against its manifest and its books, and a renamed one for leaks."""
 
 from __future__ import annotations
 
@@ -7,10 +7,10 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from lanewright.checks.check import Check
+from lanewright.errors import LanewrightError
 from lanewright.progress import Progress
 from lanewright.voice.corpus.boilerplate import boilerplate_in
-from lanewright.voice.corpus.build import held_out_of
-from lanewright.voice.corpus.clean import RULES, clean_book
+from lanewright.voice.corpus.build import RULES, clean_book, held_out_of
 from lanewright.voice.corpus.folder import (
     CorpusManifest,
     WorkEntry,
@@ -23,12 +23,13 @@ from lanewright.voice.corpus.folder import (
     read_corpus,
     stray_files,
 )
+from lanewright.voice.rename.leaks import LEAK_REMEDY, search
 from lanewright.voice.stored import digest
 
 _AGAIN = "make the corpus again"
 
 
-def judged(name: str, faults: list[str], if_sound: str, remedy: str = _AGAIN) -> Check:
+def _check(name: str, faults: list[str], if_sound: str, remedy: str = _AGAIN) -> Check:
     more = f", and {len(faults) - 5} more" if len(faults) > 5 else ""
     if faults:
         return Check(name, "fail", "; ".join(faults[:5]) + more, remedy=remedy)
@@ -36,28 +37,30 @@ def judged(name: str, faults: list[str], if_sound: str, remedy: str = _AGAIN) ->
 
 
 def verify_corpus(folder: Path, manifest: CorpusManifest, sources: Path | None, progress: Progress) -> list[Check]:
-    checks = list(stored_checks(folder, manifest))
+    checks = list(_stored_checks(folder, manifest))
+    if manifest.renaming:
+        return [*checks, *(_source_check(work, sources) for work in manifest.works), _leak_check(folder, progress)]
     moved = [
         f"{work.id} holds out other chapters than its seed chose"
         for work in manifest.works
         if held_out_of([entry.digest for entry in work.chapters], manifest.hold_out, manifest.seed)
         != {at for at, entry in enumerate(work.chapters) if entry.held_out}
     ]
-    checks.append(judged("held_out", moved, "whole chapters, those that the seed chose"))
+    checks.append(_check("held_out", moved, "whole chapters, those that the seed chose"))
     for work in manifest.works:
         progress.step(f"making {work.id} again")
         checks.append(_remake(work, manifest, sources))
     return checks
 
 
-def stored_checks(folder: Path, manifest: CorpusManifest) -> Iterator[Check]:
-    """All that needs no source."""
+def _stored_checks(folder: Path, manifest: CorpusManifest) -> Iterator[Check]:
+    """Run the checks that do not need the books."""
     files = [
         f"{name} {'has changed' if (folder / name).exists() else 'is missing'}"
         for name in changed_files(folder, manifest)
     ]
     files += [f"{name} is not in the manifest" for name in stray_files(folder, manifest)]
-    yield judged("chapters", files, f"{len(entries(manifest))} files have their digests")
+    yield _check("chapters", files, f"{len(entries(manifest))} files have their digests")
 
     texts = [chapter.text for chapter in read_corpus(folder, manifest).chapters]
     pairs = list(zip(entries(manifest), texts, strict=True))
@@ -68,13 +71,13 @@ def stored_checks(folder: Path, manifest: CorpusManifest) -> Iterator[Check]:
         wrong.insert(0, "the corpus's digest is not that of its chapters")
     if odd := set(alphabet_of(texts)) ^ set(manifest.alphabet):
         wrong.append(f"the alphabet differs by {''.join(sorted(odd))!r:.60}")
-    yield judged("manifest", wrong, "its digest, counts and alphabet are those of the chapters")
+    yield _check("manifest", wrong, "its digest, counts and alphabet are those of the chapters")
 
     left = [f"{entry.file} has {found!r:.60}" for entry, text in pairs if (found := boilerplate_in(text))]
-    yield judged("boilerplate", left, "none is left", "delete it from the book, and make the corpus again")
+    yield _check("boilerplate", left, "none is left", "delete it from the book, and make the corpus again")
 
 
-def source_check(work: WorkEntry, sources: Path | None) -> Check:
+def _source_check(work: WorkEntry, sources: Path | None) -> Check:
     name, file = f"source of {work.id}", _source_file(work, sources)
     if not file.is_file():
         return Check(name, "inconclusive", f"{file} is missing", remedy="say where it is now with --sources DIR")
@@ -89,7 +92,7 @@ def _source_file(work: WorkEntry, sources: Path | None) -> Path:
 
 
 def _remake(work: WorkEntry, manifest: CorpusManifest, sources: Path | None) -> Check:
-    if (check := source_check(work, sources)).verdict != "pass":
+    if (check := _source_check(work, sources)).verdict != "pass":
         return check
     name, cleaned = check.name, clean_book(file := _source_file(work, sources))
     again = [digest(chapter_text(paragraphs)) for _, paragraphs in cleaned.chapters]
@@ -98,3 +101,15 @@ def _remake(work: WorkEntry, manifest: CorpusManifest, sources: Path | None) -> 
     if manifest.rules != RULES:
         return Check(name, "inconclusive", "unchanged, but another release cleaned it differently", remedy=_AGAIN)
     return Check(name, "fail", f"{file} is unchanged, but does not give these chapters", remedy=_AGAIN)
+
+
+def _leak_check(folder: Path, progress: Progress) -> Check:
+    try:
+        report = search(folder, [], progress)
+    except LanewrightError as error:
+        return Check("leaks", "fail", f"{error.where}: {error.what}", remedy=error.remedy)
+    control = f"the gate caught {report.caught} of {report.planted} planted"
+    if report.verdict == "inconclusive":
+        return Check("leaks", "inconclusive", control)
+    leaks = [f"{leak.name} survives in {leak.where}" for leak in report.leaks]
+    return _check("leaks", leaks, f"none of {report.watched} names survives; {control}", LEAK_REMEDY)

@@ -1,23 +1,45 @@
-"""Find a text's paragraphs, however it sets them apart."""
+"""Find a text's paragraphs however it sets them apart, and join the lines of prose. Verse keeps its lines."""
 
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from itertools import pairwise
 
-from lanewright.voice.corpus.book import LeftOut, TextBlock
-from lanewright.voice.corpus.headings import is_title, parse_heading
+from lanewright.voice.corpus.folder import RemovedText
+from lanewright.voice.corpus.headings import TextBlock, is_title, parse_heading
 
 SENTENCE_END = re.compile(r"(?:[.!?…:]|--|—)[\"'\u201d\u2019_)\]»]*$")
 _ORNAMENT = re.compile(r"[\s*=~#·•+_⁂❦◆§.—–|-]+")
 _MARKED = re.compile(r"(#{1,6}) +(\S.*)")
 _LONG_BLOCK = 40  # lines; where most of a book is in such blocks, blank lines do not part its paragraphs
 
+_USUAL_WIDTH = 70
+_FIRST_LETTER = re.compile(r"[^\W\d_]")
+_BROKEN_AT_HYPHEN = re.compile(r"[^\W\d_]-$")
+
+
+class LeftOut:
+    """Collects the text that cleaning removes, so that the manifest can account for it."""
+
+    def __init__(self) -> None:
+        self._pieces: dict[str, list[tuple[int, str]]] = defaultdict(list)
+
+    def add(self, what: str, text: str) -> None:
+        if words := text.split():
+            self._pieces[what].append((len(words), " ".join(words[:8])[:80]))
+
+    def contents(self) -> list[RemovedText]:
+        return [
+            RemovedText(what, sum(size for size, _ in pieces), [start for _, start in sorted(pieces, reverse=True)[:3]])
+            for what, pieces in self._pieces.items()
+        ]
+
 
 def read_blocks(text: str, removed: LeftOut, *, as_typed: bool) -> list[TextBlock]:
-    """The paragraphs of HTML are known; only a text that is as it was typed needs its habits worked out."""
+    """Split a text into blocks. Only one that is `as_typed` needs its layout worked out; that of HTML is known."""
     blocks = list(_between_blank_lines(text, removed))
     if as_typed and _double_spaced(blocks):
         blocks = list(_between_blank_lines(re.sub(r"\n\n", "\n", text), LeftOut()))
@@ -59,7 +81,7 @@ def _share(blocks: list[TextBlock], some: list[TextBlock]) -> float:
 
 
 def _double_spaced(blocks: list[TextBlock]) -> bool:
-    """Hard-wrapped, with a blank line after every line."""
+    """Return whether the text is hard-wrapped, with a blank line after every line."""
     broken = [
         before
         for before, after in pairwise(blocks)
@@ -69,7 +91,7 @@ def _double_spaced(blocks: list[TextBlock]) -> bool:
 
 
 def _one_line_each(blocks: list[TextBlock]) -> bool:
-    """Whether a line break, with no blank line, is how this text ends a paragraph."""
+    """Return whether this text ends a paragraph with a line break and no blank line."""
     lines = [line for block in blocks for line in block.lines[:-1]]
     whole = sum(len(line) for line in lines if SENTENCE_END.search(line[-12:]))
     several = [block for block in blocks if len(block.lines) > 1]
@@ -86,7 +108,7 @@ def _cut(block: TextBlock, places: list[int]) -> list[TextBlock]:
 
 
 def _headings_apart(block: TextBlock) -> list[TextBlock]:
-    """A heading with no blank line after it, or before it; and each line of a table of contents."""
+    """Split off a heading that has no blank line around it, and each line of a table of contents."""
     lines, places = block.lines, [0]
     for at, line in enumerate(lines if len(lines) > 1 else ()):
         follows = at == places[-1]
@@ -106,13 +128,13 @@ def _headings_apart(block: TextBlock) -> list[TextBlock]:
 
 
 def _after_whole_lines(lines: tuple[str, ...]) -> list[int]:
-    """Everywhere but between two lines of verse."""
+    """Return the places to cut: after every line, except between two lines of verse."""
     verse = [len(line) < 70 and not SENTENCE_END.search(line) and not is_title(line) for line in lines]
     return [at for at in range(1, len(lines)) if not (verse[at - 1] and len(lines[at]) < 70)]
 
 
 def _at_first_lines(lines: tuple[str, ...]) -> list[int]:
-    """A paragraph starts at an indented line or, in a text with none, after a sentence that leaves room on its line."""
+    """Return where paragraphs start: at indented lines or, if there are none, after a sentence that ends short."""
     margin, width = min(map(indent_of, lines)), max(map(len, lines))
     indented = [indent_of(line) > margin for line in lines]
     if any(indented):
@@ -129,7 +151,7 @@ def _at_first_lines(lines: tuple[str, ...]) -> list[int]:
 
 
 def _around_verse(lines: tuple[str, ...]) -> list[int]:
-    """Indented lines that a paragraph quotes with no blank line around them."""
+    """Return the places to cut around indented lines that a paragraph quotes with no blank line."""
     flush = [len(line) for line in lines if not indent_of(line)]
     if not flush or len(flush) > len(lines) - 2:
         return []
@@ -141,3 +163,48 @@ def _around_verse(lines: tuple[str, ...]) -> list[int]:
         if all(len(line.strip()) < 56 for line in lines[run.start() : run.end()])
         for place in run.span()
     ]
+
+
+def ink(texts: Iterable[str]) -> str:
+    """Join texts without any of their whitespace."""
+    return "".join("".join(text.split()) for text in texts)
+
+
+def wrap_width(blocks: Sequence[TextBlock]) -> int:
+    """Estimate the width that prose is wrapped at, from the lines that break in the middle of a sentence."""
+    full = sorted(len(line) for block in blocks for line, after in pairwise(block.lines) if after[:1].islower())
+    return full[len(full) * 9 // 10] if len(full) >= 3 else _USUAL_WIDTH
+
+
+def unwrap(block: TextBlock, width: int) -> str:
+    lines = [" ".join(line.split()) for line in block.lines]
+    if _is_verse(block.lines, width):
+        return "\n".join(lines)
+    joints = (
+        "" if _BROKEN_AT_HYPHEN.search(line[-2:]) and not after.startswith(("and ", "or ")) else " "
+        for line, after in pairwise(lines)
+    )
+    return "".join(line + joint for line, joint in zip(lines, [*joints, ""], strict=True))
+
+
+def _is_verse(lines: tuple[str, ...], width: int) -> bool:
+    """Tell verse from prose. A line of prose ends because the next word did not fit, and a line of verse by choice."""
+    breaks = list(pairwise(lines))
+    if not breaks:
+        return False
+    capitals = sum(bool((first := _FIRST_LETTER.search(after)) and first[0].isupper()) for _, after in breaks)
+    needed = [len(line) + 1 + len(after.split()[0]) for line, after in breaks]
+    early = sum(room < 0.85 * width for room in needed)
+    indented = all(map(indent_of, lines))
+    if capitals >= 0.75 * len(breaks):
+        shouted = all(line.isupper() for line in lines)
+        return early >= len(breaks) / 2 or (len(breaks) >= (2 if indented else 4) and not shouted)
+    # Without capitals, it must not be prose that is merely set narrow, as a quoted letter is.
+    longest = max(map(len, lines))
+    ragged = sum(room <= longest for room in needed) >= len(breaks) / 3
+    short = longest < 0.65 * width and (indented or len(breaks) >= 2) and not _evenly_filled(needed, longest)
+    return early >= 0.75 * len(breaks) and (short or (ragged and (indented or len(breaks) >= 2)))
+
+
+def _evenly_filled(needed: list[int], longest: int) -> bool:
+    return len(needed) >= 4 and all(room > longest for room in needed)
