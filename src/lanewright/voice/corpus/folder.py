@@ -142,10 +142,6 @@ class Corpus:
     def alphabet(self) -> str:
         return self.manifest.alphabet
 
-    @property
-    def renamed(self) -> bool:
-        return self.manifest.renaming is not None
-
     def training(self) -> list[Chapter]:
         """Return every copy of every chapter that is not held out."""
         return [chapter for chapter in self.chapters if not chapter.held_out]

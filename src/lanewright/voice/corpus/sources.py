@@ -16,7 +16,7 @@ from urllib.parse import unquote
 from xml.etree import ElementTree
 
 from lanewright.errors import LanewrightError
-from lanewright.files import decode
+from lanewright.files import decode, encoding_of
 from lanewright.voice.corpus.folder import BookFile, BookFormat
 from lanewright.voice.corpus.xhtml import MATTER, links_in, page_text
 from lanewright.voice.stored import digest
@@ -31,7 +31,6 @@ _ZIP = b"PK\x03\x04"
 
 MAX_MARKS = 1000  # normalising sorts a run of accents in quadratic time
 NOT_A_BOOK = "this is not plain text, HTML or an EPUB"
-_CODECS = {"utf-8": "utf-8", "latin-1": "cp1252"}
 _STRAY = {0xDC00 + byte: bytes([byte]).decode("cp1252", errors="ignore") for byte in range(0x80, 0x100)}
 _LINE_END = re.compile("\r\r?\n|[\r\x0b\x0c\x85\u2028]")
 _UNSEEN = re.compile("[\x00-\x08\x0e-\x1f\x7f-\x9f\u00ad\u200b\ufeff]")
@@ -97,8 +96,8 @@ def book_text(raw: bytes) -> tuple[str, str]:
     raw = _mended(raw)
     if (text := decode(raw)) is None:
         raise LanewrightError(NOT_A_BOOK, remedy="export it as one, and save it as UTF-8")
-    fitting = (name for name, codec in _CODECS.items() if raw.endswith(text.encode(codec, errors="replace")))
-    return tidy(text), next(fitting, "utf-16")
+    codec = str(encoding_of(raw))
+    return tidy(text), codec[:6].replace("_", "-") if codec.startswith("utf") else "latin-1"
 
 
 def _mended(raw: bytes) -> bytes:

@@ -58,7 +58,7 @@ def rename_corpus(
     source: Path, out: Path, progress: Progress, *, copies: int = 1, seed: int = 0, force: bool = False
 ) -> RenamedCorpus:
     corpus = open_corpus(source)
-    if corpus.renamed:
+    if corpus.manifest.renaming:
         remedy = "give the one that `lanewright corpus build` made"
         raise LanewrightError("this corpus is already renamed", where=str(source), remedy=remedy)
     if not any(letter.isupper() for letter in corpus.alphabet):
