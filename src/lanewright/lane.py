@@ -19,6 +19,8 @@ Host = Annotated[str, Field(pattern=r"^\w[\w.@:-]*$", examples=["me@gpu-box"])]
 
 
 class Section(BaseModel):
+    """A part of a lane file. Unknown keys are refused, and a blank value is unset."""
+
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False, use_attribute_docstrings=True)
 
     @model_validator(mode="before")
@@ -30,6 +32,8 @@ class Section(BaseModel):
 
 
 class Launcher(Section):
+    """Your own commands that start and stop the engine."""
+
     start: Text
     """Runs the engine in the foreground, without a shell. Must hold {port} and {args}."""
     stop: Text
@@ -43,6 +47,8 @@ class Launcher(Section):
 
 
 class Container(Section):
+    """A container that runs the engine."""
+
     image: Annotated[Text, Field(pattern=r"^\w\S*$", examples=["vllm/vllm-openai:v0.32.0"])]
     """The engine's image. It is pulled if it is not there."""
     mounts: tuple[Text, ...] = ()
@@ -64,6 +70,8 @@ class Container(Section):
 
 
 class BuildChoice(Section):
+    """Which engine build runs the lane."""
+
     version: (
         Annotated[str, Field(pattern=r"^[bv]?[0-9]{1,9}(\.\w+){0,3}$", max_length=40, examples=["9222"])] | None
     ) = None
@@ -84,6 +92,8 @@ class BuildChoice(Section):
 
 
 class Production(Section):
+    """Commands that stop production for the canary and start it again."""
+
     stop: Text
     """A shell command that frees the device before the twins boot."""
     start: Text
@@ -91,6 +101,8 @@ class Production(Section):
 
 
 class TwinSettings(Section):
+    """Where and how twins run."""
+
     device: DeviceChoice = "auto"
     """auto (every visible GPU, else the CPU), cpu, or GPU numbers."""
     host: Host | None = None
@@ -108,6 +120,8 @@ class TwinSettings(Section):
 
 
 class ServeSettings(Section):
+    """How `lanewright serve` names, places and swaps the lane."""
+
     aliases: tuple[Text, ...] = ()
     """Other names that clients may ask for."""
     retired: tuple[Text, ...] = ()
@@ -134,7 +148,9 @@ class ServeSettings(Section):
     """Seconds that requests in flight get to finish before their engine sleeps or stops."""
 
 
-class Turn(Section):
+class TurnShape(Section):
+    """The shape of the typical turn."""
+
     prefix_tokens: Tokens | None = None
     """The warm prefix. By default half the depth."""
     new_tokens: Tokens = 64
@@ -144,6 +160,8 @@ class Turn(Section):
 
 
 class Gate(Section):
+    """The margins that a candidate must keep."""
+
     slowdown: Annotated[float, Field(gt=0, le=100)] = 0.15
     """How much slower the typical turn may be: 0.15 is 15%."""
     recall_drop: Annotated[float, Field(gt=0, lt=1)] = 0.10
@@ -152,13 +170,15 @@ class Gate(Section):
     """How far apart the next-token distributions may be, when the model is the same."""
     likelihood_drop: Annotated[float, Field(gt=0, le=100)] = 0.05
     """How many nats per token worse the reference text may score, when the model changes."""
-    turn: Turn = Turn()
+    turn: TurnShape = TurnShape()
     """The shape of the typical turn."""
     depth: Annotated[int, Field(ge=128, le=2_000_000)] | None = None
     """Tokens in the deepest probe. By default what the baseline prefills in about a second."""
 
 
 class Imported(Section):
+    """What `lanewright import` made this file from."""
+
     program: Text | None = None
     """What stood before the engine's flags, with secrets masked."""
     flags: Text | None = None
@@ -178,6 +198,8 @@ class Imported(Section):
 
 
 class Lane(Section):
+    """One model, served by one engine with one set of settings."""
+
     version: Annotated[int, Field(ge=1, le=FORMAT_VERSION)] = FORMAT_VERSION
     """The version of this file format."""
     name: Annotated[str, Field(pattern=r"^\w[\w./-]*$", max_length=100, examples=["chat", "qwen3-8b"])]

@@ -8,20 +8,8 @@ from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, BeforeValidator, Field, TypeAdapter, WrapValidator
 
-from lanewright.engines import evidence
-from lanewright.engines.base import (
-    CommaList,
-    Count,
-    DraftModel,
-    Knob,
-    KnobContext,
-    MaxBatchTokens,
-    MaxContext,
-    OffIsNone,
-    PrefixCaching,
-    SpeculativeTokens,
-    table,
-)
+from lanewright.engines import base, evidence
+from lanewright.engines.base import CommaList, Count, Knob, KnobContext, OffIsNone, table
 from lanewright.engines.flags import Option, last_number, mentions, without
 from lanewright.engines.llamacpp import readers
 from lanewright.engines.llamacpp.values import CACHE_TYPES, METHODS, method_of
@@ -117,7 +105,7 @@ def _adapters(files: list[str], request: KnobContext) -> list[str]:
 
 
 KNOBS = table(
-    MaxContext(("-c --ctx-size",), readers.context, _context),
+    base.MaxContext(("-c --ctx-size",), readers.context, _context),
     Knob(
         "max_sequences",
         Annotated[Count | Literal["auto"], WrapValidator(_count_or_auto)],
@@ -127,7 +115,7 @@ KNOBS = table(
         lambda slots, _: [] if slots == "auto" else ["--parallel", str(slots)],
         also_called="slots",
     ),
-    PrefixCaching(("--cache-prompt", "--no-cache-prompt"), evidence.prefix_caching, _prefix_caching),
+    base.PrefixCaching(("--cache-prompt", "--no-cache-prompt"), evidence.prefix_caching, _prefix_caching),
     Knob(
         "host_cache_mib",
         Annotated[int, Field(ge=0, lt=1 << 31)],
@@ -181,7 +169,7 @@ KNOBS = table(
         readers.tensor_split,
         lambda shares, _: ["--tensor-split", ",".join(f"{share:g}" for share in shares)],
     ),
-    MaxBatchTokens(("-b --batch-size",), readers.context_setting("n_batch")),
+    base.MaxBatchTokens(("-b --batch-size",), readers.context_setting("n_batch")),
     Knob(
         "micro_batch_tokens",
         Tokens,
@@ -198,7 +186,7 @@ KNOBS = table(
         _speculation,
         choices=METHODS,
     ),
-    SpeculativeTokens(
+    base.SpeculativeTokens(
         (
             *("--draft --draft-n --draft-max", "--spec-draft-n-max", "--spec-ngram-size-m", "--spec-ngram-mod-n-max"),
             *(f"--spec-ngram-{kind}-size-m" for kind in ("simple", "map-k", "map-k4v")),
@@ -207,7 +195,7 @@ KNOBS = table(
         _speculative_tokens,
         if_unknown="drafts did not reach this length, or the build does not log its drafts (7880 and later do)",
     ),
-    DraftModel(("-md --spec-draft-model --model-draft",), readers.draft_model),
+    base.DraftModel(("-md --spec-draft-model --model-draft",), readers.draft_model),
     Knob(
         "idle_sleep_seconds",
         Annotated[int, Field(ge=1, le=31_536_000)],

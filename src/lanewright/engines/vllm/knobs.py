@@ -10,21 +10,8 @@ from typing import Annotated, Any
 
 from pydantic import AfterValidator, BeforeValidator, ByteSize, Field, JsonValue, WithJsonSchema
 
-from lanewright.engines.base import (
-    CommaList,
-    Count,
-    DraftModel,
-    Emitter,
-    Knob,
-    KnobContext,
-    MaxBatchTokens,
-    MaxContext,
-    OffIsNone,
-    PrefixCaching,
-    SmallCount,
-    SpeculativeTokens,
-    table,
-)
+from lanewright.engines import base
+from lanewright.engines.base import CommaList, Count, Emitter, Knob, KnobContext, OffIsNone, SmallCount, table
 from lanewright.engines.flags import Option, mentions, with_json_keys, without
 from lanewright.engines.lora import IF_UNKNOWN
 from lanewright.engines.vllm import readers
@@ -108,7 +95,7 @@ def _adapters(adapters: dict[str, str], request: KnobContext) -> list[str]:
 
 
 KNOBS = table(
-    MaxContext(("--max-model-len",), readers.context),
+    base.MaxContext(("--max-model-len",), readers.context),
     Knob(
         "max_sequences",
         Count,
@@ -117,12 +104,12 @@ KNOBS = table(
         readers.sequences,
         if_unknown=_FILL_SLOTS,
     ),
-    MaxBatchTokens(
+    base.MaxBatchTokens(
         ("--max-num-batched-tokens",),
         readers.batch_tokens,
         if_unknown="the engine logs it only with chunked prefill on; otherwise set VLLM_SERVER_DEV_MODE=1 in env",
     ),
-    PrefixCaching(
+    base.PrefixCaching(
         _switch_flags("prefix-caching"),
         readers.prefix_caching,
         _switch("prefix-caching"),
@@ -164,7 +151,7 @@ KNOBS = table(
         if_unknown="the engine's /metrics page must be readable",
         choices=METHODS,
     ),
-    SpeculativeTokens(_SPECULATION, readers.speculative_tokens, _speculation),
+    base.SpeculativeTokens(_SPECULATION, readers.speculative_tokens, _speculation),
     Knob(
         "lookup_window",
         SmallCount,
@@ -175,7 +162,7 @@ KNOBS = table(
         if_unknown=_DEV_MODE,
         part_of="speculation",
     ),
-    DraftModel(_SPECULATION, readers.draft_model, _speculation),
+    base.DraftModel(_SPECULATION, readers.draft_model, _speculation),
     Knob(
         "speculative_options",
         Annotated[dict[Text, JsonValue], AfterValidator(_other_keys), WithJsonSchema({"type": "object"})],

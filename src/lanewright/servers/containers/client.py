@@ -18,8 +18,7 @@ from lanewright.redact import Redactor, inherited_env, secrets_in
 from lanewright.servers.containers.described import NETWORK
 from lanewright.servers.containers.docker_run import DockerRun, values_of
 from lanewright.servers.launch import ssh
-from lanewright.servers.launch.setup_commands import CommandOutput, run_setup_command
-from lanewright.servers.processes.local import Command
+from lanewright.servers.processes.local import Command, CommandOutput, run_setup_command
 
 _ANSWER_SECONDS = 120
 _PULL_SECONDS = 6 * 3600  # vLLM's image is over 10 GB

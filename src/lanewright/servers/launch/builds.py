@@ -20,7 +20,7 @@ from lanewright.servers.containers.images import image_version
 from lanewright.servers.launch import launcher, ssh
 from lanewright.servers.launch.invocation import docker_run_of
 from lanewright.servers.launch.launch import Launch
-from lanewright.servers.launch.setup_commands import run_setup_command
+from lanewright.servers.processes.local import run_setup_command
 from lanewright.servers.processes.ports import free_port
 
 _HELP_SECONDS = 300  # vLLM imports torch first, in a container perhaps without compiled modules

@@ -15,7 +15,6 @@ from lanewright.lane import Lane
 from lanewright.models.resolve import Model
 from lanewright.redact import Redactor, inherited_env, masked_env, secrets_in
 from lanewright.servers.containers import described
-from lanewright.servers.containers.caches import cache_options
 from lanewright.servers.containers.docker_run import DockerRun
 from lanewright.servers.containers.gpus import on_device
 from lanewright.servers.containers.mounts import Mounts, mount_option
@@ -122,7 +121,7 @@ class Launch:
         """The lane's described container, on its device, with its caches and its files."""
         run = on_device(described.described_run(self.lane), self.lane.twin.device)
         run = replace(run, options=(*run.options, *(mount_option(mount, None) for mount in self.mounts)))
-        caches = cache_options(run, {**self.image_env, **self.env}, self.engine.cache_variables)
+        caches = described.cache_options(run, {**self.image_env, **self.env}, self.engine.cache_variables)
         return replace(run, options=(*run.options, *caches))
 
     def _invocation(self, port: int, args: list[str] | None) -> Command:

@@ -8,13 +8,13 @@ from lanewright.engines.flags import last_value
 from lanewright.errors import LanewrightError
 from lanewright.models.resolve import HUB_NAME
 from lanewright.progress import Progress
-from lanewright.servers.containers import caches
+from lanewright.servers.containers import described
 from lanewright.servers.containers.client import Docker
 from lanewright.servers.containers.docker_run import option, values_of
 from lanewright.servers.containers.gpus import on_device
 from lanewright.servers.launch import invocation
 from lanewright.servers.launch.launch import Launch
-from lanewright.servers.launch.setup_commands import run_setup_command
+from lanewright.servers.processes.local import run_setup_command
 from lanewright.servers.processes.ports import free_port
 
 _FETCH_SECONDS = 24 * 3600
@@ -45,11 +45,11 @@ _BESIDE_THE_ENGINE = 'exec "$(dirname "$(command -v "$0")")/python3" "$@"'
 def open_cache(launch: Launch, docker: Docker, progress: Progress) -> None:
     """Make the cache volume writable. A new one belongs to root, and the engine may run as someone else."""
     run = launch.container
-    volume = f"{caches.volume_name(run)}:{caches.FOLDER}"
-    if volume in values_of(run.options, "--volume") and not docker.has_volume(caches.volume_name(run)):
+    volume = f"{described.cache_volume(run)}:{described.CACHE_FOLDER}"
+    if volume in values_of(run.options, "--volume") and not docker.has_volume(described.cache_volume(run)):
         options = (option("--user", "0"), option("--network", "none"), option("--volume", volume))
         call = invocation.in_container(
-            launch.lane, replace(run, options=options), free_port(), {}, ["chmod", "1777", caches.FOLDER]
+            launch.lane, replace(run, options=options), free_port(), {}, ["chmod", "1777", described.CACHE_FOLDER]
         )
         run_setup_command(launch.as_command(call), progress, "making a volume for the engine's caches", 600)
 

@@ -1,10 +1,13 @@
-"""Engines as processes of this machine, each owned by a watchdog."""
+"""Run engines and other commands as processes of this machine, each owned by a watchdog."""
 
 from __future__ import annotations
 
 import json
+import re
 import subprocess
 import sys
+import tempfile
+import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
@@ -19,6 +22,8 @@ from lanewright.lane import Lane
 from lanewright.progress import Progress
 from lanewright.redact import Redactor
 from lanewright.servers.processes.base import Ending
+
+_TAIL_BYTES = 400
 
 
 @dataclass(frozen=True)
@@ -130,6 +135,39 @@ class OwnedProcess:
                 remedy="free some disk space, or set LANEWRIGHT_HOME",
             )
         return Ending(said.get("exit_code"), said.get("stop_error"))
+
+
+@dataclass(frozen=True)
+class CommandOutput:
+    """What a command printed, and how it ended."""
+
+    exit_code: int | None  # None if it ran out of time
+    text: str
+
+    @property
+    def last_line(self) -> str:
+        lines = [line.strip() for line in re.split(r"[\r\n]", self.text)]
+        return next((line[:300] for line in reversed(lines) if line and "--help" not in line), "")
+
+
+def run_setup_command(command: Command, progress: Progress, doing: str, seconds: float) -> CommandOutput:
+    """Run a command to its end under a watchdog, and show its latest output as progress."""
+    with tempfile.TemporaryDirectory() as folder:
+        process, started = OwnedProcess(command, Path(folder) / "output"), time.monotonic()
+        try:
+            while process.alive and (waited := time.monotonic() - started) < seconds:
+                progress.step(f"{doing}: {waited:.0f} s{_latest(process.log) if waited > 5 else ''}")
+                time.sleep(min(1, 0.02 + waited / 20))
+        finally:
+            ending = process.stop()
+        return CommandOutput(ending.exit_code, process.log.read_text(encoding="utf-8"))
+
+
+def _latest(log: Path) -> str:
+    with log.open("rb") as stream:
+        stream.seek(max(0, log.stat().st_size - _TAIL_BYTES))
+        line = CommandOutput(None, stream.read().decode(errors="replace")).last_line
+    return f" ({line[:80]})" if line else ""
 
 
 @contextmanager
