@@ -33,6 +33,10 @@ def test_other_bytes_are_not_text(raw):
     assert decode(raw) is None
 
 
+def test_utf8_with_a_stray_byte_is_refused_and_not_misread():
+    assert decode("We met at the café in the old town, and it cost ".encode() + b"\xa35.") is None
+
+
 def test_an_edit_keeps_a_code_page_and_escapes_what_it_lacks():
     raw = edited("# café\nmodel: a\n".encode("cp1252"), "lane.yaml", {("model",): "模型"})
 

@@ -47,9 +47,12 @@ def encoding_of(raw: bytes) -> str | None:
 def decode(raw: bytes) -> str | None:
     """Return a file's text without its byte order mark, or None if the bytes are not text in a known encoding."""
     match = _best_match(raw)
-    if match is None or (not match.encoding.startswith("utf") and match.chaos > _MOST_CHAOS):  # another code page
-        return None
-    return str(match)
+    if match is None or match.encoding.startswith("utf"):
+        return None if match is None else str(match)
+    # Read as Windows-1252, another code page is noise, and so is UTF-8 that has a stray byte.
+    utf8 = raw.decode(errors="replace")
+    is_damaged_utf8 = 2 * utf8.count("\ufffd") <= len(utf8) - len(utf8.encode("ascii", errors="ignore"))
+    return None if is_damaged_utf8 or match.chaos > _MOST_CHAOS else str(match)
 
 
 @contextmanager

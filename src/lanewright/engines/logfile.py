@@ -76,14 +76,14 @@ def _as_text(stream: BinaryIO) -> io.TextIOWrapper:
     start = buffered.peek(4096)[:4096]
     if start.startswith(_ZSTANDARD):
         raise LanewrightError("this is a Zstandard archive", remedy="pipe it through `zstdcat`")
-    if (encoding := encoding_of(start)) is None:
+    if (encoding := _encoding_of(start)) is None:
         raise LanewrightError("this is not a text log", remedy="export it as text, as `docker logs` or `journalctl` do")
     # Where there are newlines, a lone carriage return belongs to a progress bar, and ends no line.
     newline = None if b"\r" in start and b"\n" not in start else "\n"
     return io.TextIOWrapper(buffered, encoding, errors="replace", newline=newline)
 
 
-def encoding_of(start: bytes) -> str | None:
+def _encoding_of(start: bytes) -> str | None:
     """Return the codec of a log that starts with these bytes, or None if it is not text."""
     encoding = files.encoding_of(_HOLE.sub(b"", start[: len(start) // 2 * 2]))
     # Engines write UTF-8, so what looks like a code page is a stray byte, or a character that the sample cut in two.
