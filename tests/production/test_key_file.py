@@ -47,13 +47,22 @@ def test_a_bad_line_is_named_once_and_keeps_no_removed_key_alive(file):
     assert log.warnings == [f"{file}:3: this holds more than the key; leave out any NAME= and quotes"]
 
 
-@pytest.mark.parametrize("damage", [os.mkdir, os.mkfifo, lambda path: path.write_bytes(b"first-key\n\xff\n")])
+@pytest.mark.parametrize("damage", [os.mkdir, os.mkfifo, lambda path: path.write_bytes(b"first-key\n\xff\0\1\n")])
 def test_a_file_that_cannot_be_read_holds_no_keys(file, damage):
     keys = key_file.load_keys(file, Warnings())
     file.unlink()
     damage(file)
 
     assert list(keys) == []
+
+
+def test_a_line_in_another_encoding_is_no_key_and_spoils_no_other(file):
+    keys = key_file.load_keys(file, log := Warnings())
+
+    file.write_bytes("second-key\nclé\n".encode("cp1252"))
+
+    assert list(keys) == ["second-key"]
+    assert f"{file}:2: a key must be ASCII" in log.warnings[0]
 
 
 def test_a_link_that_is_pointed_at_another_file_is_followed(file):

@@ -103,7 +103,8 @@ def test_a_killed_supervisor_adopts_its_engine_and_replaces_one_that_no_longer_f
     assert (rig.status()["state"], is_running(engine)) == ("unsupervised", True)
     assert differences(rig)["state"]["running"] == "unsupervised"
     rig.serve()
-    assert (rig.status()["process"]["pid"], rig.ask(), is_running(spare)) == (engine, "t1", False)
+    assert (rig.status()["process"]["pid"], rig.ask()) == (engine, "t1")
+    wait_until(lambda: not is_running(spare))  # the adopted engine serves while this one is still stopping
 
     rig.kill()
     file.write_text(file.read_text().replace("threads: 1", "threads: 2"))

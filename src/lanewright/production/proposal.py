@@ -18,9 +18,7 @@ from lanewright.errors import LanewrightError
 from lanewright.production import evidence, lanefile
 from lanewright.production.instance import Instance
 from lanewright.production.policy import OVERRIDE as OVERRIDE
-from lanewright.production.policy import cautions as cautions
-from lanewright.production.policy import check_baseline
-from lanewright.production.policy import check_verdict as check_verdict
+from lanewright.production.policy import cautions, check_baseline, check_verdict
 from lanewright.production.policy import masked_reason as masked_reason
 from lanewright.production.settings import (
     DeclaredLane,
