@@ -43,4 +43,4 @@ def test_on_a_cpu_the_fall_in_free_memory_counts_only_for_an_engine_that_runs_el
 
 def test_one_stop_command_without_a_port_keeps_two_engines_apart():
     assert memory_fit.can_stop_separately([launch(), launch(stop="stop {port}")])
-    assert not memory_fit.can_stop_separately([launch(), launch(stop="stop")])
+    assert not memory_fit.can_stop_separately([launch(stop="stop {port}"), launch(stop="stop")])

@@ -21,7 +21,7 @@ def park(
     ] = None,
     as_json: output.JsonFlag = False,
 ) -> None:
-    """Shelve a change that won but cannot ship yet.
+    """Set aside a change that won but cannot ship yet.
 
     It is due again with a new build, a new model or a date.
     """
@@ -39,7 +39,7 @@ def parked(
     canary: Annotated[
         bool, typer.Option("--canary", help="Canary those that are due. Prints nothing if none is, as cron likes.")
     ] = False,
-    drop: Annotated[str | None, typer.Option(metavar="RUN", help="Take one off the shelf.")] = None,
+    drop: Annotated[str | None, typer.Option(metavar="RUN", help="Remove a parked change.")] = None,
     as_json: output.JsonFlag = False,
 ) -> None:
     """List the parked changes, and say which are due.

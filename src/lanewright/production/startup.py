@@ -24,7 +24,7 @@ from lanewright.store.production import ProductionStore, Revision
 
 
 @dataclass(frozen=True)
-class LeftOut:
+class LeftOutLane:
     """A lane file that cannot be used, and that has no revision to fall back on."""
 
     name: str
@@ -39,7 +39,7 @@ class Startup:
     def __init__(self, store: ProductionStore, log: Progress) -> None:
         self._store, self._log = store, log
         self._lanes: list[DeclaredLane] = []
-        self._left_out: list[LeftOut] = []
+        self._left_out: list[LeftOutLane] = []
 
     def read(self, files: Sequence[Path]) -> None:
         lanes = []
@@ -63,7 +63,7 @@ class Startup:
         return prepared
 
     @property
-    def left_out(self) -> list[LeftOut]:
+    def left_out(self) -> list[LeftOutLane]:
         """The lanes left out, each under a unique name: its own, or else its file's path."""
         taken = {name for declared in self._lanes for name in _names(declared)}
         named = []
@@ -80,7 +80,7 @@ class Startup:
         except LanewrightError as error:
             name = declared.lane.name if declared else _name_written_in(file) or file.stem
             cause = lane_redactor(declared.lane).text(str(error)) if declared else str(error)
-            self._left_out.append(LeftOut(name, file, error, cause))
+            self._left_out.append(LeftOutLane(name, file, error, cause))
 
     def _require_any(self, lanes: Sequence[object]) -> None:
         if not lanes:

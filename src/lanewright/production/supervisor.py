@@ -22,7 +22,7 @@ from lanewright.production.instance import as_disk_full, cause_of
 from lanewright.production.proposal import Proposal
 from lanewright.production.results import WarningCollector
 from lanewright.production.served import ServedLane, record_stop_error
-from lanewright.production.startup import LeftOut
+from lanewright.production.startup import LeftOutLane
 from lanewright.production.swap import swap
 from lanewright.progress import Progress
 from lanewright.servers.devices import Device
@@ -47,7 +47,7 @@ class Supervisor:
         lanes: Sequence[tuple[Proposal, Device]],
         store: ProductionStore,
         log: Progress,
-        left_out: Sequence[LeftOut] = (),
+        left_out: Sequence[LeftOutLane] = (),
     ) -> None:
         self._store, self._log = store, log
         self._left_out = {each.name: each for each in left_out}
