@@ -8,7 +8,7 @@ from lanewright.errors import LanewrightError
 from lanewright.voice.corpus import build
 from lanewright.voice.corpus.chapters import split_chapters
 from lanewright.voice.corpus.headings import TextBlock
-from lanewright.voice.corpus.paragraphs import LeftOut, read_blocks, unwrap
+from lanewright.voice.corpus.paragraphs import RemovalLog, read_blocks, unwrap
 from lanewright.voice.corpus.typography import normalise, with_double_quotes
 from tests.voice.corpus.books import built, chapters, gutenberg, paragraphs_of, prose, wrapped
 
@@ -117,7 +117,7 @@ PIECES = ["CHAPTER I", "Chapter 2", "II.", "1", "BOOK I", "CONTENTS", "THE END",
 
 @given(st.lists(st.tuples(st.sampled_from([*PIECES, "  So,", *THREE[0]]), st.integers(1, 4)), min_size=1, max_size=25))
 def test_every_word_is_either_kept_or_accounted_for(pieces):
-    text, removed = "".join(piece + "\n" * gap for piece, gap in pieces), LeftOut()
+    text, removed = "".join(piece + "\n" * gap for piece, gap in pieces), RemovalLog()
 
     sections, _ = split_chapters(read_blocks(text, removed, as_typed=True), None, removed)
 

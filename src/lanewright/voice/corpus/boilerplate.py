@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from lanewright.errors import LanewrightError
 from lanewright.voice.corpus.headings import parse_heading
-from lanewright.voice.corpus.paragraphs import LeftOut
+from lanewright.voice.corpus.paragraphs import RemovalLog
 from lanewright.voice.corpus.sources import Book
 
 _START = re.compile(
@@ -46,7 +46,7 @@ _HOLE = "\0"  # where something was cut out; decoding lets none through
 _LEFT_OVER = re.compile(r"\[Illustration[:\]]|\[Footnote \w+:|www\.gutenberg\.(?:org|net)|Project Gutenberg-tm")
 
 
-def strip_boilerplate(book: Book, removed: LeftOut, where: str) -> Book:
+def strip_boilerplate(book: Book, removed: RemovalLog, where: str) -> Book:
     text, header = book.text, ""
     stop = end.start() if (end := _END.search(text)) else len(text)
     if starts := list(_START.finditer(text, 0, stop)):
@@ -91,12 +91,12 @@ def _rights(header: str) -> str | None:
     return f"{name}: its header claims no copyright in the USA"
 
 
-def _without_markdown(text: str, removed: LeftOut) -> str:
+def _without_markdown(text: str, removed: RemovalLog) -> str:
     """Remove Markdown's pictures, link targets and quote marks. Headings and emphasis are read later."""
     return _QUOTED.sub("", _LINK.sub(r"\1", _cut_out("illustrations", _PICTURE, text, removed)))
 
 
-def _cut_out(what: str, pattern: re.Pattern[str], text: str, removed: LeftOut) -> str:
+def _cut_out(what: str, pattern: re.Pattern[str], text: str, removed: RemovalLog) -> str:
     def hole(piece: re.Match[str]) -> str:
         removed.add(what, piece[0])
         return _HOLE
@@ -104,7 +104,7 @@ def _cut_out(what: str, pattern: re.Pattern[str], text: str, removed: LeftOut) -
     return pattern.sub(hole, text)
 
 
-def _strip_apparatus(text: str, removed: LeftOut) -> str:
+def _strip_apparatus(text: str, removed: RemovalLog) -> str:
     """Remove illustrations, footnotes and their marks, page numbers and a transcriber's remarks."""
     closers, kept, position = _closers(text), [], 0
     while match := _OPENS_APPARATUS.search(text, position):

@@ -28,7 +28,7 @@ from lanewright.voice.corpus.folder import (
     require_replaceable,
     write_corpus,
 )
-from lanewright.voice.corpus.paragraphs import LeftOut, ink, read_blocks, unwrap, wrap_width
+from lanewright.voice.corpus.paragraphs import RemovalLog, ink, read_blocks, unwrap, wrap_width
 from lanewright.voice.corpus.sources import Book, read_source
 from lanewright.voice.corpus.typography import normalise, speaks_in_single_quotes, with_double_quotes, without_emphasis
 from lanewright.voice.stored import digest
@@ -159,7 +159,7 @@ class CleanedBook:
 
 def clean_book(path: Path) -> CleanedBook:
     book, source = read_source(path)
-    removed = LeftOut()
+    removed = RemovalLog()
     book = strip_boilerplate(book, removed, str(path))
     blocks = read_blocks(book.text, removed, as_typed=source.format == "text")
     sections, by_headings = split_chapters(blocks, book.title, removed) if blocks else ([], False)

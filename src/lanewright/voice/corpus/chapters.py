@@ -19,7 +19,7 @@ from lanewright.voice.corpus.headings import (
     matter_of,
 )
 from lanewright.voice.corpus.outline import BookOutline, find_outline
-from lanewright.voice.corpus.paragraphs import SENTENCE_END, LeftOut, indent_of
+from lanewright.voice.corpus.paragraphs import SENTENCE_END, RemovalLog, indent_of
 
 PIECE_WORDS = 2500
 _LEAST_PIECE = 200
@@ -38,7 +38,9 @@ class RawChapter:
     blocks: list[TextBlock] = field(default_factory=list)
 
 
-def split_chapters(blocks: Sequence[TextBlock], title: str | None, removed: LeftOut) -> tuple[list[RawChapter], bool]:
+def split_chapters(
+    blocks: Sequence[TextBlock], title: str | None, removed: RemovalLog
+) -> tuple[list[RawChapter], bool]:
     """Return the chapters, and whether they were split at headings rather than by size."""
     outline = find_outline(blocks)
     if not outline.chapters:
@@ -209,7 +211,7 @@ def _before_imprint(blocks: Sequence[TextBlock], first: int, end: int) -> int:
     return end
 
 
-def _without_asides(blocks: Sequence[TextBlock], removed: LeftOut) -> list[TextBlock]:
+def _without_asides(blocks: Sequence[TextBlock], removed: RemovalLog) -> list[TextBlock]:
     kept = []
     for block in blocks:
         if block.level or re.fullmatch(r"(?:[IVX]{1,6}|\d{1,3})\.?", block.text):
@@ -228,7 +230,7 @@ def _is_prose(block: TextBlock) -> bool:
     return speech or (not is_title(block.text) and (block.words > 12 or bool(SENTENCE_END.search(block.text))))
 
 
-def _story(blocks: Sequence[TextBlock], removed: LeftOut) -> list[TextBlock]:
+def _story(blocks: Sequence[TextBlock], removed: RemovalLog) -> list[TextBlock]:
     """Drop a title page and what follows "The End", which is all that can be told apart without headings."""
     first = next(
         (

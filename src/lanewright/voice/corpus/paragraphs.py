@@ -21,7 +21,7 @@ _FIRST_LETTER = re.compile(r"[^\W\d_]")
 _BROKEN_AT_HYPHEN = re.compile(r"[^\W\d_]-$")
 
 
-class LeftOut:
+class RemovalLog:
     """Collects the text that cleaning removes, so that the manifest can account for it."""
 
     def __init__(self) -> None:
@@ -38,11 +38,11 @@ class LeftOut:
         ]
 
 
-def read_blocks(text: str, removed: LeftOut, *, as_typed: bool) -> list[TextBlock]:
+def read_blocks(text: str, removed: RemovalLog, *, as_typed: bool) -> list[TextBlock]:
     """Split a text into blocks. Only one that is `as_typed` needs its layout worked out; that of HTML is known."""
     blocks = list(_between_blank_lines(text, removed))
     if as_typed and _double_spaced(blocks):
-        blocks = list(_between_blank_lines(re.sub(r"\n\n", "\n", text), LeftOut()))
+        blocks = list(_between_blank_lines(re.sub(r"\n\n", "\n", text), RemovalLog()))
     blocks = [part for block in blocks for part in _headings_apart(block)]
     if as_typed and _one_line_each(blocks):
         blocks = [part for block in blocks for part in _cut(block, _after_whole_lines(block.lines))]
@@ -55,7 +55,7 @@ def indent_of(line: str) -> int:
     return len(line) - len(line.lstrip())
 
 
-def _between_blank_lines(text: str, removed: LeftOut) -> Iterator[TextBlock]:
+def _between_blank_lines(text: str, removed: RemovalLog) -> Iterator[TextBlock]:
     lines: list[str] = []
     gap = 4  # the top of the file is as good as a new page
     for line in [*text.expandtabs(4).split("\n"), ""]:

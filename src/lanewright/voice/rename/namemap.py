@@ -141,7 +141,7 @@ def read_map(path: Path) -> NameMap:
 def _load(text: str, path: Path) -> Any:
     """Parse YAML without aliases or deep nesting. A map needs neither, and either can take for ever to load."""
 
-    class Plain(RoundTripParser):
+    class _BoundedParser(RoundTripParser):
         depth = 0
 
         def get_event(self) -> Any:
@@ -155,7 +155,7 @@ def _load(text: str, path: Path) -> Any:
             return event
 
     yaml = YAML(typ="rt")
-    yaml.Parser = Plain
+    yaml.Parser = _BoundedParser
     return yaml.load(text)
 
 
