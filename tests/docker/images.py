@@ -150,4 +150,4 @@ def _fill(archive, files):
 
 
 if __name__ == "__main__":
-    print(llamacpp(), vllm(), sep="\n")
+    print(llamacpp())  # the others are built by the tests that need them
