@@ -12,11 +12,11 @@ import time
 from pathlib import Path
 from statistics import median
 
-from lanewright.compare.solo import solo
 from lanewright.config.load import load_lane
 from lanewright.progress import Progress
+from lanewright.servers.single_server import single_server
 from lanewright.workloads.haystack import Haystacks
-from lanewright.workloads.material import read_life
+from lanewright.workloads.material import read_material
 from tests.support.workbench import SMALL_MODEL, Workbench
 
 SIZES, ROUNDS = (25_000, 250_000), 5
@@ -29,7 +29,7 @@ async def timed(work):
 
 async def measure(held, life):
     print("material   style        tokens  needles  build s  one count s")
-    async with held.twins() as twins, twins.using("twin") as ruler:
+    async with held.booted() as ruler:
         for material, style in ((life, "completion"), (life, "question"), (None, "completion")):
             builds, counts, built = {size: [] for size in SIZES}, {size: [] for size in SIZES}, {}
             for size in SIZES * ROUNDS:
@@ -48,10 +48,10 @@ async def measure(held, life):
 def main(*books):
     if not books:
         sys.exit(__doc__)
-    life = read_life([Path(book) for book in books])
+    life = read_material([Path(book) for book in books])
     with tempfile.TemporaryDirectory() as folder:
         lane = Workbench(Path(folder)).lane(engine="llama.cpp", model=SMALL_MODEL, knobs={"max_context": 512})
-        with solo(load_lane(Path(folder) / lane), Progress()) as held:
+        with single_server(load_lane(Path(folder) / lane), Progress()) as held:
             asyncio.run(measure(held, life))
 
 

@@ -27,7 +27,7 @@ def timed_canary(lane):
     started, own, with_keepers = time.monotonic(), 0, 0
     with tempfile.TemporaryFile() as output:
         process = psutil.Popen(
-            [*COMMAND, "canary", lane, "--quick", "--json"], stdout=output, stderr=subprocess.DEVNULL
+            [*COMMAND, "canary", lane, "--quick", "--fresh", "--json"], stdout=output, stderr=subprocess.DEVNULL
         )
         while process.poll() is None:
             with contextlib.suppress(psutil.Error):

@@ -14,8 +14,8 @@ from lanewright.engines import logfile
 from lanewright.journal import Archive, Journal, _log, _text
 from lanewright.psyche.seed import read_seeds
 from lanewright.workloads import files
-from lanewright.workloads.material import read_life
-from lanewright.workloads.replay import read_workload
+from lanewright.workloads.material import read_material
+from lanewright.workloads.replay import read_request_log
 
 _BOOT = (Path(__file__).parents[2] / "tests/fixtures/llamacpp-9222-plain.log").read_text(
     encoding="ascii", errors="ignore"
@@ -45,11 +45,11 @@ def _epoch(number):
 
 
 def _material(_):
-    read_life([Path("in")])
+    read_material([Path("in")])
 
 
 def _workload(_):
-    read_workload(Path("in"))
+    read_request_log(Path("in"))
 
 
 def _past(_):

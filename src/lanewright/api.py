@@ -38,14 +38,11 @@ def run_canary(
     """
     import asyncio
 
-    from lanewright.checks.extras import Extras
-    from lanewright.checks.load.sweep import LoadPlan
-    from lanewright.checks.probes.recall import RecallPlan
-    from lanewright.compare import loop
-    from lanewright.compare.plan import Plan
+    from lanewright.checks.plan import LoadPlan, Plan
+    from lanewright.compare import canary
     from lanewright.config.load import load_lane
-    from lanewright.workloads.material import read_life
-    from lanewright.workloads.replay import read_workload
+    from lanewright.workloads.material import read_material
+    from lanewright.workloads.replay import read_request_log
 
     with suppress(RuntimeError):
         asyncio.get_running_loop()
@@ -62,9 +59,15 @@ def run_canary(
     files = [Path(material)] if isinstance(material, str | os.PathLike) else [*map(Path, material)]
     with plain_errors():
         sides = load_lane(Path(lane)), load_lane(Path(candidate or lane), settings)
-        recall = RecallPlan(read_life(files) if files else None, max_input_tokens)
-        extras = Extras(recall, read_workload(Path(workload)) if workload else None, LoadPlan() if load else None)
-        return loop.run_canary(*sides, _Told(progress) if progress else Progress(), Plan(quick, extras, time_limit))
+        plan = Plan(
+            quick,
+            time_limit,
+            read_material(files) if files else None,
+            max_input_tokens,
+            workload=read_request_log(Path(workload)) if workload else None,
+            load=LoadPlan() if load else None,
+        )
+        return canary.run_canary(*sides, _Listener(progress) if progress else Progress(), plan).document()
 
 
 def list_runs(*, lane: str | None = None, limit: int = 50) -> list[dict[str, Any]]:
@@ -75,10 +78,11 @@ def list_runs(*, lane: str | None = None, limit: int = 50) -> list[dict[str, Any
 
 def read_run(run: str = "last") -> dict[str, Any]:
     """The stored run with this id, or a part of it."""
+
     from lanewright.compare import ranking
 
     with plain_errors(), open_store(paths.home()) as store:
-        return ranking.with_table(store.find(run), store)
+        return ranking.with_matrix(store.find(run), store)
 
 
 def _spelt(value: object) -> str:
@@ -87,7 +91,7 @@ def _spelt(value: object) -> str:
     return "" if value is None else json.dumps(value, default=str)
 
 
-class _Told(Progress):
+class _Listener(Progress):
     def __init__(self, listener: Callable[[str], object]) -> None:
         self._listener = listener
 

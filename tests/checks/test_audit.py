@@ -1,22 +1,22 @@
 import pytest
 
-from lanewright.checks.audit import audit
+from lanewright.compare.single import audit
 from lanewright.errors import LanewrightError
 from lanewright.progress import Progress
 from lanewright.servers.processes.ports import free_port
-from lanewright.servers.remote import server_at
+from lanewright.servers.url import endpoint_at
 from tests.support.workbench import named, verdicts
 
 BIG = ("--ctx-size", "8192")
 
 
-async def audited(url, context=None):
-    return await audit(server_at(url, None, None, context, 60), 10_000, Progress())
+def audited(url, context=None):
+    return audit(endpoint_at(url, None, None, context, 60), 10_000, Progress())
 
 
 @pytest.mark.parametrize("kind", ["", "foreign", "foreign,chat-only"])
-async def test_a_sound_server_has_no_finding_and_gets_few_requests(bench, kind):
-    found = await audited(bench.server(kind, *BIG))
+def test_a_sound_server_has_no_finding_and_gets_few_requests(bench, kind):
+    found = audited(bench.server(kind, *BIG))
 
     assert (found["verdict"], found["findings"], found["context_tokens"]) == ("pass", [], 8192)
     assert len(bench.requests()) <= 15
@@ -41,8 +41,8 @@ async def test_a_sound_server_has_no_finding_and_gets_few_requests(bench, kind):
         ("nan", "health", "error", "not finite"),
     ],
 )
-async def test_a_fault_is_a_finding_with_a_remedy(bench, fault, check, severity, words):
-    found = await audited(bench.server(fault, *(("--ctx-size", "20000") if "no-claim" in fault else BIG)))
+def test_a_fault_is_a_finding_with_a_remedy(bench, fault, check, severity, words):
+    found = audited(bench.server(fault, *(("--ctx-size", "20000") if "no-claim" in fault else BIG)))
 
     finding = named(found["findings"], "check")[check]
     assert (finding["severity"], found["verdict"]) == (severity, "fail" if severity == "error" else "inconclusive")
@@ -50,21 +50,21 @@ async def test_a_fault_is_a_finding_with_a_remedy(bench, fault, check, severity,
     assert finding["remedy"]
 
 
-async def test_a_context_that_is_shorter_than_the_user_expects_fails(bench):
-    assert verdicts(await audited(bench.server(), context=8192))["truncation"] == "fail"
+def test_a_context_that_is_shorter_than_the_user_expects_fails(bench):
+    assert verdicts(audited(bench.server(), context=8192))["truncation"] == "fail"
 
 
 @pytest.mark.parametrize(
     ("fault", "words"), [("not-openai", "OpenAI-compatible"), ("limited", "limiting requests"), ("never-ready", "503")]
 )
-async def test_a_server_that_cannot_be_audited_gets_a_plain_message(bench, fault, words):
+def test_a_server_that_cannot_be_audited_gets_a_plain_message(bench, fault, words):
     with pytest.raises(LanewrightError, match=words):
-        await audited(bench.server(fault))
+        audited(bench.server(fault))
 
 
-async def test_a_port_with_no_server_gets_a_plain_message():
+def test_a_port_with_no_server_gets_a_plain_message():
     with pytest.raises(LanewrightError, match="check the address"):
-        await audited(f"127.0.0.1:{free_port()}")
+        audited(f"127.0.0.1:{free_port()}")
 
 
 def test_the_key_comes_from_the_environment_and_is_never_shown(bench, monkeypatch):
@@ -94,7 +94,7 @@ def test_a_dry_run_sends_nothing(bench):
 )
 def test_a_url_that_cannot_be_used_is_refused_without_quoting_it(url):
     with pytest.raises(LanewrightError) as refusal:
-        server_at(url, None, None, None, 60)
+        endpoint_at(url, None, None, None, 60)
 
     assert "pw" not in str(refusal.value)
     assert "key=x" not in str(refusal.value)
@@ -104,4 +104,4 @@ def test_a_url_that_cannot_be_used_is_refused_without_quoting_it(url):
     "given", ["host:8000/llm", "http://host:8000/llm/v1/", "HTTP://host:8000/llm/v1/chat/completions"]
 )
 def test_a_url_may_be_given_as_clients_take_it(given):
-    assert server_at(given, None, None, None, 60).url == "http://host:8000/llm"
+    assert endpoint_at(given, None, None, None, 60).url == "http://host:8000/llm"

@@ -2,31 +2,48 @@
 
 import pytest
 
-from lanewright.checks.bench import PROBES, Bench
-from lanewright.checks.extras import Extras
-from lanewright.checks.load.sweep import LoadPlan
-from lanewright.checks.probes.recall import RecallPlan
-from lanewright.checks.probes.soundness import leaked_tag, repeats
+from lanewright.checks.plan import LoadPlan, Plan
+from lanewright.checks.table import bench_checks
+from lanewright.checks.text_faults import leaked_tag, repeats
+from lanewright.compare import single
 from lanewright.errors import LanewrightError
-from lanewright.lane import Lane
+from lanewright.lane import Gate
 from lanewright.progress import Progress
-from lanewright.servers.remote import connected, server_at
-from lanewright.workloads.material import Life
-from lanewright.workloads.replay import read_workload
+from lanewright.servers.url import endpoint_at
+from lanewright.workloads.material import Material
+from lanewright.workloads.replay import read_request_log
 from tests.support.lives import diary
 
-LIFE = Life(" " + " ".join(diary(400).split()), ({"file": "diary.txt"},))
-LANE = Lane(name="x", engine="x", model="x", gate={"depth": 256})
+LIFE = Material(" " + " ".join(diary(400).split()), ({"file": "diary.txt"},))
+MEASUREMENTS = ("speed", "typical_turn", "fidelity", "likelihood", "recall")
 
 
-async def run(url, probe, timeout=60, turn=None, **extras):
-    async with connected(server_at(url, None, None, None, timeout), Progress()) as target:
-        return await PROBES[probe](Bench(target, LANE, Extras(**extras), turn or {}, Progress()))
+def run(url, probe, timeout=60, **options):
+    plan = Plan(gate=Gate(depth=256), **options)
+    return single.bench(probe, endpoint_at(url, None, None, None, timeout), plan, Progress())
 
 
-@pytest.mark.parametrize("probe", [name for name in PROBES if name not in ("workload", "priority", "load")])
-async def test_a_sound_server_passes(bench, probe):
-    assert (await run(bench.server(), probe)).verdict == "pass"
+@pytest.mark.parametrize(
+    "probe", [name for name in bench_checks(Plan()) if name not in ("workload", "priority", "load")]
+)
+def test_a_sound_server_passes_what_is_judged_and_the_rest_is_only_measured(bench, probe):
+    assert run(bench.server(), probe)["verdict"] == ("measured" if probe in MEASUREMENTS else "pass")
+
+
+def test_a_measurement_does_not_say_pass_and_is_stored(bench):
+    done = bench.run("bench", "likelihood", bench.server())
+    stored = bench.json("runs", "last", "--samples")
+
+    assert (done.returncode, done.stdout.split()[0]) == (0, "MEASURED")
+    assert "pass" not in done.stdout.lower()
+    assert (stored["kind"], stored["verdict"], stored["figures"]["nats_per_token"]) == (
+        "bench",
+        "measured",
+        {"candidate": 2},
+    )
+    assert stored["samples"]
+    assert "MEASURED" in bench.run("report", "--markdown").stdout
+    assert "only a canary" in bench.run("promote", stored["id"]).stderr
 
 
 @pytest.mark.parametrize(
@@ -59,55 +76,55 @@ async def test_a_sound_server_passes(bench, probe):
         ("empty", "typical_turn", "no text"),
     ],
 )
-async def test_a_fault_fails_its_probe(bench, fault, probe, words):
-    result = await run(bench.server(fault), probe)
+def test_a_fault_fails_its_probe(bench, fault, probe, words):
+    result = run(bench.server(fault), probe)
 
-    assert result.verdict == "fail"
-    assert words in result.checks[0].summary
+    assert result["verdict"] == "fail"
+    assert words in result["checks"][0]["summary"]
 
 
-async def test_the_checks_that_read_one_reply_ask_for_it_once(bench):
-    await run(bench.server(), "serving")
+def test_the_checks_that_read_one_reply_ask_for_it_once(bench):
+    run(bench.server(), "serving")
 
     assert sum("capital of" in request["prompt"] for request in bench.requests()) == 1
 
 
-async def test_stray_bytes_are_a_wrong_answer_and_not_a_death(bench):
+def test_stray_bytes_are_a_wrong_answer_and_not_a_death(bench):
     url = bench.server("stray-bytes", DEPTH="150")
 
-    assert "recalls only 0 of" in (await run(url, "recall")).checks[0].summary
-    assert 0 < (await run(url, "fidelity")).figures["distance"]["count"] < 96
+    assert "recalls only 0 of" in run(url, "recall")["checks"][0]["summary"]
+    assert 0 < run(url, "fidelity")["figures"]["distance"]["count"] < 96
 
 
-async def test_a_model_that_thinks_first_is_given_room(bench):
-    assert (await run(bench.server("thinks"), "serving")).verdict == "pass"
+def test_a_model_that_thinks_first_is_given_room(bench):
+    assert run(bench.server("thinks"), "serving")["verdict"] == "pass"
 
 
 @pytest.mark.parametrize(
     ("fault", "probe"),
     [("no-vision", "vision"), ("parrots", "pressure"), ("chat-only", "pressure")],
 )
-async def test_what_a_server_cannot_be_asked_is_neither_a_fault_nor_a_pass(bench, fault, probe):
-    result = await run(bench.server(fault), probe)
+def test_what_a_server_cannot_be_asked_is_neither_a_fault_nor_a_pass(bench, fault, probe):
+    result = run(bench.server(fault), probe)
 
-    assert (result.verdict, result.checks[0].verdict) == ("inconclusive", "skipped")
+    assert (result["verdict"], result["checks"][0]["verdict"]) == ("inconclusive", "skipped")
 
 
 @pytest.mark.parametrize("style", ["completion", "question"])
-async def test_recall_shows_the_depth_at_which_a_server_forgets(bench, style):
+def test_recall_shows_the_depth_at_which_a_server_forgets(bench, style):
     url = bench.server("forgets-deep", "--ctx-size", "4500", DEPTH="2000")
 
-    result = await run(url, "recall", recall=RecallPlan(LIFE, style=style))
+    result = run(url, "recall", material=LIFE, recall_style=style)
 
-    bands = result.figures["recall_by_depth"]
+    bands = result["figures"]["recall_by_depth"]
     assert {band["recall"] for band in bands if band["to_tokens"] < 1900} == {1}
-    assert "found" in {each["kind"] for each in result.figures["recall_by_kind"]}
+    assert "found" in {each["kind"] for each in result["figures"]["recall_by_kind"]}
     assert all(band["recall"] < 0.2 for band in bands if band["from_tokens"] > 2100)
     assert 3600 < max(request["tokens"] + request["count"] for request in bench.requests()) <= 4500
 
 
-async def test_needles_are_asked_on_a_warm_prefix_within_the_limit_given(bench):
-    await run(bench.server("", "--ctx-size", "16000"), "recall", recall=RecallPlan(LIFE, 8100))
+def test_needles_are_asked_on_a_warm_prefix_within_the_limit_given(bench):
+    run(bench.server("", "--ctx-size", "16000"), "recall", material=LIFE, max_input_tokens=8100)
 
     asked = [request for request in bench.requests() if request["tokens"] > 100]
     assert len(asked) == 96
@@ -115,60 +132,60 @@ async def test_needles_are_asked_on_a_warm_prefix_within_the_limit_given(bench):
     assert sum(request["cached"] < 0.99 * request["tokens"] for request in asked) == 1
 
 
-async def test_recall_is_not_reported_for_a_depth_that_was_not_read(bench):
-    result = await run(bench.server("cuts"), "recall", recall=RecallPlan(max_input_tokens=1900))
+def test_recall_is_not_reported_for_a_depth_that_was_not_read(bench):
+    result = run(bench.server("cuts"), "recall", max_input_tokens=1900)
 
-    assert (result.verdict, result.figures) == ("fail", {})
+    assert (result["verdict"], result["figures"]) == ("fail", {})
 
 
-async def test_empty_replies_are_errors_and_are_not_timed(bench):
-    result = await run(bench.server("empty"), "load", load=LoadPlan((2,), requests=2))
+def test_empty_replies_are_errors_and_are_not_timed(bench):
+    result = run(bench.server("empty"), "load", load=LoadPlan((2,), requests=2))
 
-    [level] = result.figures["load"]["levels"]
+    [level] = result["figures"]["load"]["levels"]
     assert (level["errors"], level["output_tokens_per_second"], level["latency_seconds"]) == ({"empty": 2}, None, None)
 
 
-async def test_a_miss_is_repeated_before_it_is_believed(bench):
-    assert (await run(bench.server("wavers"), "recall")).checks[0].summary.startswith("96 of 96")
+def test_a_miss_is_repeated_before_it_is_believed(bench):
+    assert run(bench.server("wavers"), "recall")["checks"][0]["summary"].startswith("96 of 96")
 
 
-async def test_a_model_that_recalls_nothing_is_no_pass(bench):
-    assert (await run(bench.server("forgets"), "recall")).verdict == "inconclusive"
+def test_a_model_that_recalls_nothing_is_no_pass(bench):
+    assert run(bench.server("forgets"), "recall")["verdict"] == "inconclusive"
 
 
-async def test_a_workload_names_the_line_that_is_refused_and_not_its_text(bench):
+def test_a_workload_names_the_line_that_is_refused_and_not_its_text(bench):
     (bench.folder / "w.jsonl").write_text('{"prompt": "fine"}\n{"prompt": "forbidden"}\n')
 
-    result = await run(bench.server("picky"), "workload", workload=read_workload(bench.folder / "w.jsonl"))
+    result = run(bench.server("picky"), "workload", workload=read_request_log(bench.folder / "w.jsonl"))
 
-    assert (result.verdict, result.figures["latency_seconds"]["count"]) == ("fail", 1)
-    assert result.checks[0].evidence.endswith("w.jsonl:2 gets 400")
+    assert (result["verdict"], result["figures"]["latency_seconds"]["count"]) == ("fail", 1)
+    assert result["checks"][0]["evidence"].endswith("w.jsonl:2 gets 400")
 
 
-async def test_a_sweep_has_every_level_and_counts_errors_without_timing_them(bench):
+def test_a_sweep_has_every_level_and_counts_errors_without_timing_them(bench):
     plan = LoadPlan((1, 12), (200,), requests=12)
 
-    result = await run(bench.server("sheds"), "load", turn={"output_tokens": 64}, load=plan)
+    result = run(bench.server("sheds"), "load", turn={"output_tokens": 64}, load=plan)
 
-    alone, crowded, arriving = result.figures["load"]["levels"]
-    assert (result.verdict, alone["requests"], arriving["rate"]) == ("fail", 12, 200)
+    alone, crowded, arriving = result["figures"]["load"]["levels"]
+    assert (result["verdict"], alone["requests"], arriving["rate"]) == ("fail", 12, 200)
     assert crowded["errors"]["status 503"] + crowded["latency_seconds"]["count"] == 12
     assert alone["preemptions"] is None
-    gauges = result.figures["load"]["gauges"]
+    gauges = result["figures"]["load"]["gauges"]
     assert gauges["kv_usage"] is None
     assert gauges["prefix_hit_rate"]["p50"] == pytest.approx(2 / 3, abs=0.02)
 
 
 @pytest.mark.parametrize(("fault", "verdict"), [("paced,priority", "pass"), ("paced", "fail")])
-async def test_priority_is_shown_by_an_urgent_request_overtaking(bench, fault, verdict):
-    result = await run(bench.server(fault), "priority", load=LoadPlan((3,)))
+def test_priority_is_shown_by_an_urgent_request_overtaking(bench, fault, verdict):
+    result = run(bench.server(fault), "priority", load=LoadPlan((3,)))
 
-    assert result.verdict == verdict
-    assert "all 2 slots taken" in result.checks[0].summary
+    assert result["verdict"] == verdict
+    assert "all 2 slots taken" in result["checks"][0]["summary"]
 
 
-async def test_priority_is_unknown_where_no_queue_forms(bench):
-    assert (await run(bench.server("paced,priority"), "priority", load=LoadPlan((1,)))).verdict == "inconclusive"
+def test_priority_is_unknown_where_no_queue_forms(bench):
+    assert run(bench.server("paced,priority"), "priority", load=LoadPlan((1,)))["verdict"] == "inconclusive"
 
 
 @pytest.mark.parametrize(
@@ -176,9 +193,9 @@ async def test_priority_is_unknown_where_no_queue_forms(bench):
     [("stream-breaks", "broke off after 2 pieces"), ("stream-stalls", "stalled after 2 pieces"), ("limited", "429")],
 )
 @pytest.mark.parametrize("probe", ["speed", "load"])
-async def test_a_server_that_cannot_be_measured_gets_a_plain_message(bench, probe, fault, words):
+def test_a_server_that_cannot_be_measured_gets_a_plain_message(bench, probe, fault, words):
     with pytest.raises(LanewrightError, match=words):
-        await run(bench.server(fault), probe, timeout=3 if "stalls" in fault else 60, load=LoadPlan((1,)))
+        run(bench.server(fault), probe, timeout=3 if "stalls" in fault else 60, load=LoadPlan((1,)))
 
 
 @pytest.mark.parametrize(

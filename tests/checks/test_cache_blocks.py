@@ -1,21 +1,22 @@
 """The typical turn is not biased by where its prefix ends in a cache block."""
 
+from dataclasses import replace
 from statistics import fmean
 
 import pytest
 
-from lanewright.checks.paired import judge_pairs
-from lanewright.checks.probes.turn import TURN
-from lanewright.checks.shape import choose_shape
+from lanewright.checks.sizes import choose_sizes
+from lanewright.checks.turn import TurnCheck
 from lanewright.client import Completion
 from lanewright.engines.evidence import Capacity
-from lanewright.lane import Lane
-from lanewright.servers.server import Target
+from lanewright.progress import Progress
+from lanewright.servers.server import Server
+from tests.support.servers import judged, profile, setup
 
-LANE = Lane(name="x", engine="vllm", model="m")
+TURN = TurnCheck()
 
 
-class WordRuler(Target):
+class WordRuler(Server):
     async def count(self, text):
         return len(text.split())
 
@@ -26,8 +27,8 @@ class BlockCache:
     def __init__(self, block):
         self.block, self.warm = block, 0
 
-    async def complete(self, prompt, max_tokens, **_):
-        tokens = len(prompt.split())
+    async def generate(self, body, **_):
+        tokens, max_tokens = len(body["prompt"].split()), body["max_tokens"]
         cached, self.warm = self.warm // self.block * self.block, tokens
         seconds = 1 + (tokens - cached) / 5000
         return Completion("text", prompt_tokens=tokens, cached_tokens=cached, output_tokens=max_tokens, seconds=seconds)
@@ -35,9 +36,10 @@ class BlockCache:
 
 async def turns(depth, context=32_768):
     blocks = 800, 1600
-    shape = choose_shape(LANE, depth, [Capacity(context, block_tokens=block) for block in blocks], same_model=True)
-    trials = [await TURN.trial(WordRuler(None, None), shape, number) for number in range(16)]
-    return [[await trial(Target(BlockCache(block), None)) for block in blocks] for trial in trials]
+    known = setup(*(profile(Capacity(context, block_tokens=block)) for block in blocks))
+    known = replace(known, sizes=choose_sizes(known, depth, None, Progress()))
+    workloads = [await TURN.workload(WordRuler(), known, trial) for trial in range(16)]
+    return [[await TURN.measure(Server(BlockCache(block)), each) for block in blocks] for each in workloads]
 
 
 @pytest.mark.parametrize("depth", [8192, 16_384], ids=["blocks out of step", "blocks in step"])
@@ -45,7 +47,7 @@ async def test_a_larger_block_costs_what_it_does_on_average_at_any_depth(depth):
     pairs = await turns(depth)
 
     assert fmean(before["cached_tokens"] - after["cached_tokens"] for before, after in pairs) == 400
-    check = judge_pairs(TURN, pairs, TURN.rule_in_turns, 0.15, 0.025)
+    check = judged(TURN, pairs, schedule="turns")
     assert (check.verdict, check.estimate) == ("pass", pytest.approx(0.07, abs=0.01))
 
 

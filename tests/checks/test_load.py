@@ -4,10 +4,12 @@ import pytest
 from prometheus_client.samples import Sample
 
 from lanewright.checks.load import gauges, traffic
-from lanewright.checks.load.sweep import judge_errors
+from lanewright.checks.load.sweep import SweepCheck
+from lanewright.checks.plan import LoadPlan
 from lanewright.client import Completion
 from lanewright.engines.metrics import Metrics
 from lanewright.engines.registry import ENGINES
+from tests.support.servers import judged
 
 NAMES = ENGINES["vllm"].metrics
 
@@ -103,4 +105,4 @@ def test_errors_under_load_are_held_against_the_baselines(before, after, verdict
             "levels": [{"concurrency": 4, "rate": None, "requests": 16, "errors": {"broken": count} if count else {}}]
         }
 
-    assert judge_errors(sweep(before), sweep(after)).verdict == verdict
+    assert judged(SweepCheck(LoadPlan()), [(sweep(before), sweep(after))]).verdict == verdict

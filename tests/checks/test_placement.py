@@ -1,10 +1,8 @@
 """Placement, judged on logs from a real GPU."""
 
-from types import SimpleNamespace
-
 import pytest
 
-from lanewright.checks.proofs import judge_placement
+from lanewright.checks.settings import judge_placement
 from tests.support.captured import evidence_of
 
 ALL, CROWDED, HIDDEN = (f"llamacpp-7700-cuda-{name}" for name in ("auto", "fit", "hidden"))
@@ -13,7 +11,7 @@ PARTIAL, EXPERTS_IN, EXPERTS_OUT = (f"llamacpp-9222-vulkan-{name}" for name in (
 
 def judged(baseline, candidate, *, same_model=True, edit=lambda log: log):
     sides = evidence_of(baseline), evidence_of(candidate, edit=edit)
-    return judge_placement(*(side.capacity.placement for side in sides), SimpleNamespace(knobs={}), same_model)
+    return judge_placement(*(side.capacity.placement for side in sides), False, same_model)
 
 
 @pytest.mark.parametrize(

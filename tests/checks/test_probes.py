@@ -4,26 +4,28 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from lanewright.checks.probes.base import Shape
-from lanewright.checks.probes.fidelity import distance
-from lanewright.checks.shape import affordable_depth, choose_shape
+from lanewright.checks.sizes import affordable_depth, choose_sizes
 from lanewright.client import Completion
+from lanewright.engines.distribution import distance
 from lanewright.engines.evidence import Capacity
 from lanewright.errors import LanewrightError
 from lanewright.lane import Lane
-from lanewright.servers.server import Target
+from lanewright.progress import Progress
+from lanewright.servers.server import Server
 from lanewright.stats.rules import LIKELIHOOD_DROP
 from lanewright.workloads.prose import document, paragraphs
+from lanewright.workloads.workload import Sizes
+from tests.support.servers import profile, setup
 
 
-class LetterRuler(Target):
+class LetterRuler(Server):
     async def count(self, text):
         return len(text)
 
 
 @given(st.lists(st.text("ab", min_size=1, max_size=9), max_size=40), st.integers(-3, 200))
 async def test_fit_takes_the_longest_start_that_fits(words, tokens):
-    fitted = await LetterRuler(None, None).fit(words, tokens)
+    fitted = await LetterRuler().fit(words, tokens)
 
     assert fitted == words[: len(fitted)]
     assert len("".join(fitted)) <= max(tokens, 0)
@@ -49,19 +51,31 @@ def test_documents_are_seeded_long_enough_and_share_no_opening():
 @pytest.mark.parametrize(
     ("sides", "same_model", "shape"),
     [
-        ([Capacity(8192), Capacity(8192)], True, Shape(1024, 512, 64, 64)),
-        ([Capacity(8192), Capacity(512)], True, Shape(448, 224, 64, 64)),
-        ([Capacity(1024), Capacity(1024)], False, Shape(704, 352, 64, 64)),
-        ([Capacity(8192), Capacity(8192, block_tokens=2096)], True, Shape(4224, 4224, 64, 64, prefix_spread=2096)),
+        ([Capacity(8192), Capacity(8192)], True, Sizes(1024, 512, 64, 64, 1024)),
+        ([Capacity(8192), Capacity(512)], True, Sizes(448, 224, 64, 64, 448)),
+        ([Capacity(1024), Capacity(1024)], False, Sizes(704, 352, 64, 64, 704)),
+        (
+            [Capacity(8192), Capacity(8192, block_tokens=2096)],
+            True,
+            Sizes(4224, 4224, 64, 64, 4224, prefix_spread_tokens=2096),
+        ),
     ],
 )
 def test_probes_fit_both_contexts_and_outgrow_the_cache_block(sides, same_model, shape):
-    assert choose_shape(Lane(name="x", engine="vllm", model="m"), 1024, sides, same_model) == shape
+    assert (
+        choose_sizes(setup(profile(sides[0]), profile(sides[1], "a" if same_model else "b")), 1024, None, Progress())
+        == shape
+    )
 
 
 def test_a_depth_beyond_the_context_is_refused():
     with pytest.raises(LanewrightError, match=r"lower gate\.depth to 960"):
-        choose_shape(Lane(name="x", engine="vllm", model="m", gate={"depth": 2000}), 512, [Capacity(1024)], True)
+        choose_sizes(
+            setup(profile(Capacity(1024)), gate={"depth": 2000}),
+            512,
+            Lane(name="x", engine="vllm", model="m"),
+            Progress(),
+        )
 
 
 @pytest.mark.parametrize(("seconds", "depth"), [([1, 1], 512), ([30, 0.1, 0.2, 9, 0.4, 0.8, 0.8], 4096)])
@@ -72,4 +86,4 @@ async def test_a_prompt_that_was_slow_only_once_does_not_settle_the_depth(second
         async def generate(self, *_, **__):
             return Completion(seconds=next(times))
 
-    assert await affordable_depth(LetterRuler(Client(), None), Capacity(context=100_000)) == depth
+    assert await affordable_depth(LetterRuler(Client(), context=100_000)) == depth

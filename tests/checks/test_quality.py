@@ -2,14 +2,15 @@
 
 import pytest
 
-from lanewright.checks.quality import unjudged
+from lanewright.checks.result import Result
+from lanewright.compare.verdict import unjudged
 
 SAME_MODEL = {"likelihood": "the model is the same, so fidelity is judged instead"}
 OTHER_MODEL = {"fidelity": "the model changes, so this is only reported: next-token distance 0.2"}
 
 
 def doubt(skipped):
-    return unjudged({"name": name, "verdict": "skipped", "summary": text} for name, text in skipped.items())
+    return unjudged(Result(name, "skipped", text) for name, text in skipped.items())
 
 
 @pytest.mark.parametrize(

@@ -1,16 +1,12 @@
 """Each check passes on a sound engine and fails on a broken one."""
 
 import json
-import time
-from unittest.mock import Mock
 
 import pytest
 
-from lanewright.checks.probes.turn import TURN
-from lanewright.compare.change import changes
-from lanewright.compare.plan import Plan
+from lanewright.compare.change import lane_changes
 from lanewright.compare.report.terminal import next_lines
-from lanewright.compare.sampling import Sampler
+from lanewright.compare.run import load_run
 from lanewright.config.load import load_lane
 from lanewright.progress import Progress
 from lanewright.servers.launch.prepare import prepare_launch
@@ -56,7 +52,7 @@ def test_a_fault_fails_its_check(bench, fault, check, words):
     assert (run["verdict"], found["verdict"]) == ("fail", "fail")
     assert words in found["summary"]
     assert fault != "cold" or "prefix_caching is inert" in named(run["checks"])["proofs"]["summary"]
-    assert "promote" not in "".join(next_lines(run))
+    assert "promote" not in "".join(next_lines(load_run(run)))
 
 
 def test_a_new_chat_template_is_pointed_out(bench):
@@ -100,7 +96,7 @@ def test_one_name_for_two_models_is_a_change(bench):
     write_gguf(bench.folder / "new" / "model.gguf", context=4096)
     files = bench.scripted_lane(), bench.scripted_lane(file="new/lane.yaml", build={"executable": "../server"})
 
-    found = changes(*(prepare_launch(load_lane(bench.folder / file), Progress()) for file in files))
+    found = lane_changes(*(prepare_launch(load_lane(bench.folder / file), Progress()) for file in files))
 
     assert (found[0].setting, found[0].candidate) == ("model", str(bench.folder / "new" / "model.gguf"))
 
@@ -155,7 +151,7 @@ def test_an_effect_at_the_margin_spends_the_budget_and_is_inconclusive(bench):
     assert (run["verdict"], fidelity["samples"]) == ("inconclusive", 12 * 48)
     assert "budget" in fidelity["evidence"]
     assert fidelity["remedy"].startswith("another run would say the same")
-    assert "see fidelity" in next(next_lines(run))
+    assert "see fidelity" in next(next_lines(load_run(run)))
 
 
 def test_a_time_limit_ends_a_canary_as_inconclusive_and_never_as_a_pass(bench):
@@ -164,16 +160,6 @@ def test_a_time_limit_ends_a_canary_as_inconclusive_and_never_as_a_pass(bench):
     stopped = named(run["checks"])["time_limit"]
     assert (run["verdict"], run["state"], verdicts(run)["typical_turn"]) == ("inconclusive", "finished", "skipped")
     assert "typical_turn" in stopped["evidence"]
-
-
-def test_no_round_is_begun_that_would_pass_the_time_limit():
-    sampler = Sampler(Mock(together=True), None, None, True, Plan(), {}, None, None, time.monotonic() + 100)
-    sampler._samples["typical_turn", "baseline"] = dict.fromkeys(range(8))
-
-    sampler._seconds["typical_turn"] = 80  # so the next six trials take 60
-    assert sampler._why_no_more([TURN], 0) is None
-    sampler._seconds["typical_turn"] = 160
-    assert "time limit" in sampler._why_no_more([TURN], 0)
 
 
 def test_the_shape_of_the_turn_is_the_lanes(bench):

@@ -4,14 +4,21 @@ import json
 import re
 from unittest.mock import Mock
 
-from lanewright.checks.probes.turn import TURN
-from lanewright.compare import twins
-from lanewright.compare.loop import run_canary
-from lanewright.compare.plan import Plan
+import pytest
+
+from lanewright.checks.plan import Plan
+from lanewright.checks.turn import TurnCheck
+from lanewright.compare import schedule
+from lanewright.compare.canary import run_canary
+from lanewright.compare.recorder import Recorder
+from lanewright.compare.run import Run
 from lanewright.compare.sampling import Sampler
 from lanewright.config.load import load_lane
-from lanewright.lane import Gate
 from lanewright.progress import Progress
+from lanewright.redact import Redactor
+from lanewright.servers.server import Server
+from lanewright.workloads.workload import Workload
+from tests.support.servers import setup
 from tests.support.workbench import named
 
 
@@ -32,29 +39,50 @@ def test_the_cost_is_said_before_production_stops_and_is_learnt_from_the_last_ru
 
 
 def test_slow_boots_are_not_spent_on_rounds_of_untimed_probes(bench, monkeypatch):
-    monkeypatch.setattr(twins, "_SLOW_BOOT_SECONDS", 0, raising=False)
+    monkeypatch.setattr(schedule, "_SLOW_BOOT_SECONDS", 0)
     gate = {"depth": 256, "slowdown": 99, "distance": 0.3}
     file = bench.folder / bench.scripted_lane(twin={"schedule": "turns"}, gate=gate)
 
-    run = run_canary(load_lane(file), load_lane(file, ["env.FAULT=drifts"]), Progress(), Plan(quick=True))
+    run = run_canary(load_lane(file), load_lane(file, ["env.FAULT=drifts"]), Progress(), Plan(quick=True)).document()
 
     fidelity = named(run["checks"])["fidelity"]
     assert (fidelity["verdict"], fidelity["samples"]) == ("inconclusive", 12 * 48)
     assert len(run["logs"]) == 7
 
 
+class NearTheMargin(TurnCheck):
+    """The candidate is 14% slower, and each trial moves the clock on by five seconds."""
+
+    now = 0
+
+    async def workload(self, *_):
+        return Workload()
+
+    async def measure(self, server, _):
+        self.now += 5
+        return {"seconds": 1.14 if server.role == "candidate" else 1}
+
+
+async def sampled(kind, check, deadline=float("inf")):
+    recorder = Recorder(Run(), Mock(), Redactor([]))
+    sampler, sides = Sampler(recorder, Progress()), [Server(role=role) for role in ("baseline", "candidate")]
+    sampler.deadline = deadline
+    await sampler.run_row([check], schedule.Schedule(kind, sides), setup(schedule=kind))
+    return recorder.run.checks[0]
+
+
 async def test_twins_stop_taking_turns_once_more_boots_could_not_settle_the_speed():
-    async def take(wanted, _):
-        [(probe, total)] = wanted
-        for side, seconds in (("baseline", 1), ("candidate", 1.14)):
-            sampler._samples[probe.name, side] = {number: {"seconds": seconds} for number in range(total)}
+    result = await sampled("turns", NearTheMargin())
 
-    recorder = Mock(verdict="pass")
-    sampler = Sampler(Mock(together=False), None, Gate(), True, Plan(), {}, recorder, Progress(), float("inf"))
-    sampler._take = take
+    assert (result.verdict, result.samples) == ("inconclusive", 16)
+    assert "too close to the margin" in result.evidence
 
-    await sampler.run([TURN])
 
-    check = recorder.check.call_args.args[0]
-    assert (check.verdict, check.samples) == ("inconclusive", 16)
-    assert "too close to the margin" in check.evidence
+@pytest.mark.parametrize(("deadline", "pairs"), [(139, 8), (141, 14)])
+async def test_no_round_is_begun_that_would_pass_the_time_limit(monkeypatch, deadline, pairs):
+    check = NearTheMargin()
+    monkeypatch.setattr("lanewright.compare.sampling.time", Mock(monotonic=lambda: check.now))
+
+    result = await sampled("together", check, deadline)
+
+    assert (result.samples, "time limit" in result.evidence) == (pairs, True)

@@ -1,11 +1,12 @@
 """What a short prompt cannot show: the full context, and the ceiling."""
 
-from unittest.mock import AsyncMock
+from dataclasses import asdict
 
 import pytest
 
-from lanewright.compare import depth as deep_request
-from lanewright.progress import Progress
+from lanewright.checks.context import FullContextCheck
+from lanewright.checks.long_prompt import LongPrompt
+from tests.support.servers import judged
 from tests.support.workbench import named, verdicts
 
 
@@ -37,12 +38,10 @@ def test_only_a_baseline_that_dies_as_soon_excuses_a_death(bench, baseline, dept
 
 
 @pytest.mark.parametrize("outcome", ["hung", "died", "refused", "error", "cut", "garbled"])
-async def test_a_baseline_that_hangs_is_not_said_to_be_both_sides(monkeypatch, outcome):
-    attempts = [deep_request.Attempt(900, each, f"it {each}") for each in (outcome, "hung")]
-    monkeypatch.setattr(deep_request, "attempt", AsyncMock(side_effect=attempts))
-    monkeypatch.setattr(deep_request, "deepest", AsyncMock(return_value=900))
+def test_a_baseline_that_hangs_is_not_said_to_be_both_sides(outcome):
+    pair = [asdict(LongPrompt(900, each, f"it {each}")) for each in ("hung", outcome)]
 
-    check, _ = await deep_request.compare(None, "full_context", None, Progress())
+    check = judged(FullContextCheck(), [pair])
 
     opening = "neither side answers" if outcome == "hung" else "the baseline does not answer"
     assert (check.verdict, check.summary) == ("inconclusive", f"{opening}; the candidate: it {outcome}")

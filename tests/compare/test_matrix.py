@@ -6,6 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from lanewright.compare import ranking
+from lanewright.compare.run import Run
 from lanewright.search.matrix import split_values
 from tests.support.workbench import wait_until
 
@@ -71,8 +72,8 @@ def test_values_are_split_only_outside_brackets(values):
 
 
 def run(verdict, slowdown, reach=0.05):
-    check = {"name": "typical_turn", "verdict": verdict, "estimate": slowdown}
-    return {"verdict": verdict, "checks": [check | {"low": slowdown - reach, "high": slowdown + reach}]}
+    check = {"name": "typical_turn", "verdict": verdict, "summary": "", "estimate": slowdown}
+    return Run(verdict=verdict, checks=[check | {"low": slowdown - reach, "high": slowdown + reach}])
 
 
 @pytest.mark.parametrize(
@@ -82,7 +83,7 @@ def run(verdict, slowdown, reach=0.05):
 def test_an_interaction_is_what_the_changes_alone_do_not_foretell(both, kinds):
     runs = {("a",): run("pass", -0.2), ("b",): run("pass", -0.2), ("a", "b"): both}
 
-    assert [each["kind"] for each in ranking.interactions(runs)] == kinds
+    assert [each.kind for each in ranking.interactions(runs)] == kinds
 
 
 def test_a_change_that_every_cell_has_is_counted_once():

@@ -12,6 +12,7 @@ from markdown_it import MarkdownIt
 
 from lanewright.compare.report.html import html
 from lanewright.compare.report.markdown import markdown
+from lanewright.compare.run import load_run
 from tests.support.workbench import named
 
 MARKUP = '</pre><script>document.title="run"</script><img src=x> | **b** [l](http://x.test) `c` @you &lt; $x$'
@@ -55,7 +56,7 @@ def test_whatever_a_model_writes_stays_text(text):
         **{"matches": [said | {"words": 8, "sample": 0}], "side_by_side": [said | sides]},
     }
 
-    page, comment = html(run, []), MarkdownIt("commonmark").enable("table").render(markdown(run))
+    page, comment = html(load_run(run), []), MarkdownIt("commonmark").enable("table").render(markdown(load_run(run)))
 
     assert not re.search(r"<(script|img|!--)", page)
     assert set(re.findall(r"<([^\s/>]+)", comment)) <= OWN_TAGS

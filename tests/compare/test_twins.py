@@ -5,11 +5,6 @@ import signal
 
 import pytest
 
-from lanewright.compare.failure import TwinError
-from lanewright.config.load import load_lane
-from lanewright.engines.log import Log
-from lanewright.errors import LanewrightError
-from lanewright.servers.launch.prepare import expected_launch
 from tests.support.workbench import is_running, named, wait_until, write_script
 
 
@@ -190,11 +185,11 @@ def test_a_launchers_own_failure_is_no_verdict_on_the_candidate(bench):
 
 
 def test_a_docker_that_is_down_is_no_verdict_on_the_candidate(bench):
-    lane = load_lane(bench.folder / bench.scripted_lane())
-    log = Log.of(["Cannot connect to the Docker daemon at its socket"])
+    change = ["--set", "env.FAULT=crashes", "--set", "env.SAY=Cannot connect to the Docker daemon at its socket"]
 
-    with pytest.raises(LanewrightError, match="Docker is not running"):
-        TwinError("candidate", expected_launch(lane)[0], log, False, "it exited", 1, "").as_check()
+    done = bench.run("canary", bench.scripted_lane(), *change)
+
+    assert (done.returncode, "Docker is not running" in done.stderr) == (2, True)
 
 
 def test_a_gpu_that_cannot_be_read_is_not_taken_for_free(bench):

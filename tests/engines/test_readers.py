@@ -2,10 +2,10 @@ import re
 
 import pytest
 
-from lanewright.checks.proofs import against_digests
 from lanewright.engines.evidence import Evidence
 from lanewright.engines.log import Log
 from lanewright.engines.registry import ENGINES
+from lanewright.servers.proofs import against_digests
 from tests.support.captured import FIXTURES, NOT_PROVEN, engine_of, evidence_of, proofs_of
 
 LLAMA, VLLM = "llamacpp-9222-plain", "vllm-0.32-tuned"

@@ -9,7 +9,7 @@ from unittest.mock import AsyncMock
 
 import pytest
 
-from lanewright.compare import twins
+from lanewright.client import UnreachableError
 from lanewright.operator import canaries, names, pods, proving, rollout
 from lanewright.operator.api import ApiError
 from lanewright.operator.canaries import CanaryController
@@ -17,9 +17,10 @@ from lanewright.operator.lanes import LaneController
 from lanewright.operator.launch import pod_launch
 from lanewright.operator.patches import merged
 from lanewright.operator.spec import LaneSpec, fingerprint, parsed
-from lanewright.operator.twins import NodeDevice
 from lanewright.operator.work import Key, WorkQueue
-from lanewright.progress import Progress
+from lanewright.servers import boot as booting
+from lanewright.servers import managed
+from tests.support.servers import booted
 
 LANE, CANARY = Key("lanes", "n", "chat"), Key("canaries", "n", "try")
 SPEC = {"engine": "llama.cpp", "image": "example.com/llama:b9222", "model": "/models/a.gguf"}
@@ -130,27 +131,28 @@ def test_a_slow_pull_takes_no_time_from_the_load(cluster, minutes, state):
 
 def test_a_slow_pull_takes_no_time_from_a_twins_load(tmp_path, monkeypatch):
     clock = [0]
-    monkeypatch.setattr(twins, "time", SimpleNamespace(monotonic=lambda: clock[0]))
+    monkeypatch.setattr(booting, "time", SimpleNamespace(monotonic=lambda: clock[0]))
     client = AsyncMock(busy_seconds=0)
-    monkeypatch.setattr(twins, "Client", lambda *_, **__: client)
+    monkeypatch.setattr(managed, "Client", lambda *_, **__: client)
 
     async def pull(_launch, log):
         clock[0] += 20 * 60
         log.touch()
-        return SimpleNamespace(alive=True, log=log), "http://twin"
+        return SimpleNamespace(
+            alive=True, log=log, stop=lambda: SimpleNamespace(exit_code=None, stop_error=None)
+        ), "http://twin"
 
     async def load():
         if clock[0] < 45 * 60:
             clock[0] += 25 * 60
-            raise twins.UnreachableError("not yet")
+            raise UnreachableError("not yet")
 
     async def boot():
-        launches = {"candidate": pod_launch(parsed(LaneSpec, SPEC), "chat")}
-        async with twins.Twins(launches, NodeDevice(None, ()), tmp_path, (), Progress(), pull).using("candidate"):
+        async with booted(pod_launch(parsed(LaneSpec, SPEC), "chat"), tmp_path, pull):
             client.nudge.assert_awaited_once()
 
     client.find_model = load
-    monkeypatch.setattr(twins, "_DYING_SECONDS", 0)
+    monkeypatch.setattr(booting, "_DYING_SECONDS", 0)
     asyncio.run(boot())
 
 

@@ -18,10 +18,8 @@ import psutil
 from typer.testing import CliRunner
 
 from lanewright import paths
-from lanewright.checks.proofs import prove
+from lanewright.checks.plan import Plan
 from lanewright.cli.main import app
-from lanewright.compare.plan import Plan
-from lanewright.compare.record import describe_side
 from lanewright.config.load import load_lane
 from lanewright.errors import LanewrightError
 from lanewright.files import write_atomically
@@ -35,6 +33,8 @@ from lanewright.production.supervisor import Supervisor
 from lanewright.progress import Progress
 from lanewright.servers.devices import Device
 from lanewright.servers.launch.prepare import prepare_launch
+from lanewright.servers.proofs import prove
+from lanewright.servers.side import describe_side
 from lanewright.store.production import open_production
 from lanewright.store.runs import open_store
 from tests.support.workbench import wait_until, write_gguf, write_script
@@ -206,8 +206,9 @@ def stored_run(baseline, candidate, verdict="pass", gains=(), plan=QUICK):
     for key, launch in zip(("baseline_proofs", "proofs"), launches.values(), strict=True):
         proofs = launch.redactor.data([asdict(proof) for proof in prove(launch, None)])
         record[key] = [proof | {"status": proof["status"].replace("unknown", "proven")} for proof in proofs]
-    checks = [{"name": "health", "verdict": "pass"}, {"name": "warm_repeat", "verdict": "pass"}]
-    record |= {"verdict": verdict, "checks": [*checks, {"name": "turn", "verdict": verdict}], "gains": list(gains)}
+    verdicts = {"health": "pass", "warm_repeat": "pass", "turn": verdict}
+    checks = [{"name": name, "verdict": each, "summary": ""} for name, each in verdicts.items()]
+    record |= {"verdict": verdict, "checks": checks, "gains": list(gains)}
     record["plan"] = plan.describe()
     record["changes"] = changes(*(flat(launch.lane.model_dump(mode="json")) for launch in launches.values()))
     for launch in launches.values():
@@ -275,7 +276,7 @@ def shorten(monkeypatch, module, **constants):
     """Set the waits of a module of `production`, where it has them."""
     with suppress(ImportError):
         for name, value in constants.items():
-            monkeypatch.setattr(import_module(f"lanewright.production.{module}"), name, value, raising=False)
+            monkeypatch.setattr(import_module(f"lanewright.production.{module}"), name, value)
 
 
 async def until(condition):

@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from ruamel.yaml import YAML
 
-from lanewright.compare.plan import Plan
+from lanewright.checks.plan import Plan
 from lanewright.engines.flags import options
 from lanewright.engines.registry import ENGINES
 from lanewright.production.emit.change import patched

@@ -5,7 +5,7 @@ import json
 import pytest
 from ruamel.yaml import YAML
 
-from lanewright.compare.plan import Plan
+from lanewright.checks.plan import Plan
 from tests.support.workbench import write_gguf, write_script
 
 COMPOSE = """\

@@ -16,7 +16,8 @@ pytestmark = pytest.mark.filterwarnings("ignore:deprecated")  # the client says 
 @pytest.fixture(autouse=True)
 def short_pauses(monkeypatch):
     shorten(monkeypatch, "served", FIRST_PAUSE=0.01, FAILED_PAUSE=0.05)
-    shorten(monkeypatch, "instance", _PULSE_SECONDS=0.05, _DYING_SECONDS=0)
+    shorten(monkeypatch, "instance", _PULSE_SECONDS=0.05)
+    monkeypatch.setattr("lanewright.servers.boot._DYING_SECONDS", 0)
 
 
 def boots(rig):

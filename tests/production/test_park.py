@@ -1,13 +1,14 @@
 """Parked changes, and what makes them due."""
 
+from dataclasses import replace
 from datetime import date, timedelta
 
 import pytest
 
 from lanewright import paths
-from lanewright.cli.extras import read_extras
-from lanewright.compare import loop
-from lanewright.compare.plan import Plan
+from lanewright.cli.extras import read_plan
+from lanewright.compare import canary as canaries
+from lanewright.compare.run import load_run
 from lanewright.errors import LanewrightError
 from lanewright.models import hub
 from lanewright.store.runs import open_store
@@ -27,9 +28,9 @@ def tried(monkeypatch):
 
     def canary(baseline, candidate, _, plan):
         asked.append((baseline.knobs, candidate.knobs))
-        return stored_run(baseline, candidate, plan=plan)
+        return load_run(stored_run(baseline, candidate, plan=plan))
 
-    monkeypatch.setattr(loop, "run_canary", canary)
+    monkeypatch.setattr(canaries, "run_canary", canary)
     return asked
 
 
@@ -100,7 +101,7 @@ def test_a_retry_that_cannot_run_stays_due_and_is_an_error(rig, monkeypatch):
     def busy(*_):
         raise LanewrightError("GPU 0 is in use")
 
-    monkeypatch.setattr(loop, "run_canary", busy)
+    monkeypatch.setattr(canaries, "run_canary", busy)
     rig.lane()
     rig.json("park", rig.run("threads=2"), "--reason", "later")
     new_build(rig)
@@ -114,7 +115,10 @@ def test_a_retry_repeats_the_plan_and_needs_its_files(rig, tried):
     book, requests = rig.folder / "book.txt", rig.folder / "requests.jsonl"
     book.write_text("The tide is out.")
     requests.write_text('{"prompt": "Hello"}')
-    run = rig.run("threads=2", plan=Plan(True, read_extras([book], 512, "question", requests, "1,3", "2", 5), 90))
+    run = rig.run(
+        "threads=2",
+        plan=replace(read_plan([book], 512, "question", requests, "1,3", "2", 5), quick=True, time_limit=90),
+    )
     rig.json("park", run, "--reason", "later")
     new_build(rig)
 

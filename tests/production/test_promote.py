@@ -9,8 +9,10 @@ from pathlib import Path
 import pytest
 
 from lanewright import paths
+from lanewright.compare.run import Run
 from lanewright.errors import LanewrightError
 from lanewright.production.policy import check_verdict
+from lanewright.servers.proofs import Proof
 from lanewright.store.production import open_production
 from tests.production.rig import everything_stored
 from tests.support.workbench import named, wait_until, write_gguf
@@ -225,7 +227,7 @@ def test_an_interrupted_run_is_promoted_only_with_an_override_and_a_running_one_
     run = rig.run("threads=2", verdict=None)
 
     with pytest.raises(LanewrightError, match="still running; wait until"):
-        check_verdict({"id": run, "verdict": None, "state": "running", "proofs": [{}]}, "no time")
+        check_verdict(Run(id=run, proofs=[Proof("threads", 2, "", 2, "proven", "")]), "no time")
     with closing(sqlite3.connect(paths.home() / "runs.sqlite")) as database, database:
         database.execute("UPDATE runs SET state = 'interrupted'")
     assert "it was interrupted; canary it again, or go ahead with --override" in rig.refused("promote", run)

@@ -137,7 +137,7 @@ async def test_a_crash_loop_is_stopped_with_its_cause(rig, monkeypatch):
 
 async def test_an_engine_that_lives_but_fails_its_health_check_is_replaced(rig, monkeypatch):
     monkeypatch.setattr(instance, "_PULSE_SECONDS", 0.02)
-    monkeypatch.setattr(instance, "_DYING_SECONDS", 0)
+    monkeypatch.setattr("lanewright.servers.boot._DYING_SECONDS", 0)
     async with supervising(rig.lane()) as supervisor:
         lane = supervisor.lanes["chat"]
         await until(lambda: lane.route.state == "ready")

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from lanewright.workloads.material import read_life
+from lanewright.workloads.material import read_material
 from tests.psyche.house import events, journal
 
 EPOCH = '{"turns": [{"speaker": "Ego", "text": "I wait."}]}'
@@ -16,7 +16,7 @@ def test_the_recall_bench_reads_every_turn_of_an_export_and_nothing_else(house):
     house.call("export", "--life", "Birch", "-o", "birch.jsonl")
 
     turns = [f"{who}: {text}" for epoch in journal("Birch", "Ego").life() for who, text in epoch.turns]
-    assert read_life([house.folder / "birch.jsonl"]).text.strip().splitlines() == turns
+    assert read_material([house.folder / "birch.jsonl"]).text.strip().splitlines() == turns
 
 
 def test_markdown_keeps_a_models_text_as_text(house, stage):

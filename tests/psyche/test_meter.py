@@ -7,7 +7,7 @@ from lanewright.client import Completion
 from lanewright.engines.registry import ENGINES
 from lanewright.psyche.home import Home
 from lanewright.psyche.meter import RequestMeter
-from lanewright.servers.server import Target
+from lanewright.servers.server import Server
 
 REPLY = Completion(prompt_tokens=90, output_tokens=10, cached_tokens=0)
 
@@ -23,7 +23,7 @@ async def test_kv_usage_is_the_engines_gauge_during_the_request_else_counted_els
         read.set()
         return f"{gauge} {next(values, 0)}"
 
-    target = Target(SimpleNamespace(text=text), ENGINES["vllm"])
+    target = Server(SimpleNamespace(text=text), ENGINES["vllm"])
     meter = RequestMeter(Home(target, target, pool), 6, lambda *_: None)
     await meter.find_gauge()
     read.clear()

@@ -9,13 +9,12 @@ from importlib import resources
 import pytest
 
 from benchmarks.journal_prefill import against_engine
-from lanewright.compare.twins import Twins
 from lanewright.config.load import load_lane
 from lanewright.journal import Journal, JournalWarning
 from lanewright.progress import Progress
-from lanewright.servers.devices import Device
 from lanewright.servers.launch.prepare import prepare_launch
 from tests.journal import golang
+from tests.support.servers import booted
 from tests.support.workbench import ROOT, SMALL_MODEL
 
 pytestmark = pytest.mark.slow
@@ -29,12 +28,8 @@ async def target(bench):
         engine="llama.cpp", model=SMALL_MODEL, knobs={"max_context": 2048, "max_sequences": 1, "threads": 1}
     )
     launch = prepare_launch(load_lane(bench.folder / lane), Progress())
-    twins = Twins({"baseline": launch}, Device(None, ()), bench.folder, (), Progress())
-    try:
-        async with twins.using("baseline") as running:
-            yield running
-    finally:
-        await twins.close()
+    async with booted(launch, bench.folder) as running:
+        yield running
 
 
 async def test_a_go_program_continues_a_python_life_on_its_warm_prefix(target, tmp_path):

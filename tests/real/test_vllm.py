@@ -6,13 +6,12 @@ import subprocess
 
 import pytest
 
-from lanewright.checks.probes.fidelity import distance
-from lanewright.compare.twins import Twins
 from lanewright.config.load import load_lane
+from lanewright.engines.distribution import distance
 from lanewright.progress import Progress
-from lanewright.servers.devices import Device
 from lanewright.servers.launch.prepare import prepare_launch
 from tests.support.cpu_vllm import ON_A_CPU
+from tests.support.servers import booted
 from tests.support.workbench import ROOT, SMALL_MODEL, named
 
 pytestmark = pytest.mark.vllm
@@ -96,14 +95,10 @@ print(json.dumps({"ids": ids, "scores": scores, "top": top}))
 
 
 async def answers(launch, folder):
-    twins = Twins({"baseline": launch}, Device(None, ()), folder, (), Progress())
-    try:
-        async with twins.using("baseline") as target:
-            ids = await launch.engine.tokenize(target.client, CONTEXT + TEXT)
-            reply = await target.client.complete(CONTEXT + TEXT, 1, logprobs=20)
-            return ids, await launch.engine.score(target.client, CONTEXT, TEXT), reply.tokens[0].top
-    finally:
-        await twins.close()
+    async with booted(launch, folder) as server:
+        ids = await launch.engine.tokenize(server.client, CONTEXT + TEXT)
+        reply = await server.client.complete(CONTEXT + TEXT, 1, logprobs=20)
+        return ids, await launch.engine.score(server.client, CONTEXT, TEXT), reply.tokens[0].top
 
 
 # vLLM computes in bfloat16, and llama.cpp's cache is float16.
@@ -137,3 +132,15 @@ def test_a_running_server_shows_its_gauges_and_lets_an_urgent_request_overtake(b
     assert len(gauges["draft_acceptance_by_position"]) == 3
     assert [level["preemptions"] for level in swept["figures"]["load"]["levels"]] == [0, 0]
     assert {check["name"] for check in serving["checks"] if check["verdict"] != "pass"} == {"tool_calls", "vision"}
+
+
+def test_a_running_llamacpp_is_compared_with_a_running_vllm_on_the_same_weights(bench, lane):
+    other = bench.lane("llamacpp.yaml", engine="llama.cpp", model=SMALL_MODEL, knobs={"max_context": 4096})
+
+    with bench.serving(other) as first, bench.serving(lane()) as second:
+        run = bench.json("compare", first, second, "--depth", "256", "--margin", "slowdown=9")
+
+    checks = named(run["checks"])
+    assert named(run["changes"], "setting")["engine"]["candidate"] == "vllm"
+    assert (run["verdict"], checks["likelihood"]["verdict"]) == ("pass", "pass")
+    assert checks["fidelity"]["estimate"] < 0.1

@@ -13,27 +13,23 @@ from dataclasses import asdict
 from pathlib import Path
 
 from lanewright import paths
-from lanewright.checks.inspection import inspect
-from lanewright.checks.proofs import prove
-from lanewright.compare.twins import TwinError, Twins
 from lanewright.config.load import load_lane
 from lanewright.progress import Progress
-from lanewright.servers.devices import Device
 from lanewright.servers.launch.prepare import prepare_launch
+from lanewright.servers.managed import EngineFailedError
+from lanewright.servers.profile import gather_evidence
+from lanewright.servers.proofs import prove
+from tests.support.servers import booted
 from tests.support.workbench import ROOT
 
 
 async def capture(launch, folder):
-    twins = Twins({"baseline": launch}, Device(None, ()), folder, (), Progress())
     try:
-        async with twins.using("baseline") as target:
-            found = await inspect(target, launch, lambda: twins.log("baseline"), Progress(), launch.knobs)
-            return found.evidence, (folder / "baseline-1.log").read_bytes()
-    except TwinError as failure:
-        print(failure)
-        return None, (folder / "baseline-1.log").read_bytes()
-    finally:
-        await twins.close()
+        async with booted(launch, folder) as server:
+            return await gather_evidence(server, launch.knobs), (folder / "twin-1.log").read_bytes()
+    except EngineFailedError as error:
+        print(error)
+        return None, (folder / "twin-1.log").read_bytes()
 
 
 def main(name, lane, *changes):

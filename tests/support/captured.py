@@ -4,7 +4,6 @@ import json
 from dataclasses import replace
 from pathlib import Path
 
-from lanewright.checks.proofs import prove
 from lanewright.engines.base import Build
 from lanewright.engines.evidence import Evidence, Repeat
 from lanewright.engines.log import Log
@@ -12,6 +11,7 @@ from lanewright.engines.registry import ENGINES
 from lanewright.lane import Lane
 from lanewright.models.resolve import Model
 from lanewright.servers.launch.launch import Launch
+from lanewright.servers.proofs import prove
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
 

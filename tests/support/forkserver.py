@@ -18,7 +18,7 @@ import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
-PRELOADED = ("lanewright.compare.loop", "lanewright.store.runs")
+PRELOADED = ("lanewright.compare.canary", "lanewright.store.runs")
 # Python, the C library or a preloaded module reads these once, as it starts.
 READ_AT_START = ("PYTHON", "LANG=", "LC_", "TZ=", "LD_", "SSL_", "OPENBLAS_", "AIOHTTP_", "TYPER_", "TMPDIR=")
 _LONGEST_ORDER = 1 << 20

@@ -1,14 +1,14 @@
-"""Targets that only count."""
+"""Servers that only count."""
 
-from lanewright.servers.server import Target
+from lanewright.servers.server import Server
 
 
-class WordRuler(Target):
+class WordRuler(Server):
     """A word is a token, after one mark for the start. It keeps what it was asked to count."""
 
     def __init__(self):
-        super().__init__(None, None)
-        object.__setattr__(self, "counted", [])
+        super().__init__()
+        self.counted = []
 
     async def count(self, text):
         self.counted.append(len(text))

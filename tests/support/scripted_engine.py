@@ -143,6 +143,8 @@ def complete(body):
     if "crosstalk" in faults and prompt.endswith("Crate"):
         time.sleep(0.3)  # for the others to arrive
     text = continuation(prompt, usage["completion_tokens"], faults, depth, crowded=len(running) > 1)
+    if body.get("stop"):
+        text = " 4, 5" if "ignores-stop" in faults else " 4"
     if "wavers" in faults and "Here is" in prompt and prompt not in asked_before:
         asked_before.add(prompt)
         text = " no"
@@ -166,7 +168,8 @@ def chat(body):
 
 def models(_):
     foreign = {"owned_by": "someone"} | ({} if "no-claim" in faults else {"context_length": context})
-    return {"data": [{"id": options.alias, **(foreign if "foreign" in faults else {"owned_by": "llamacpp"})}]}
+    names = [options.alias, *["other"] * ("two-models" in faults)]
+    return {"data": [{"id": name, **(foreign if "foreign" in faults else {"owned_by": "llamacpp"})} for name in names]}
 
 
 def forced(body):

@@ -152,10 +152,10 @@ def test_a_psyche_keeps_the_small_lane_that_it_would_resume_on(world):
 
 
 def test_a_series_that_was_cut_short_keeps_what_its_later_cells_need(world, monkeypatch):
-    def interrupted(*_):
+    def interrupted(*_, **__):
         raise KeyboardInterrupt
 
-    monkeypatch.setattr("lanewright.search.series.run_prepared", interrupted)
+    monkeypatch.setattr("lanewright.compare.series.compare", interrupted)
     world.call("canary", world.declare(), "--matrix", "build.version=9002,9003", "--quick")
     assert {OLD, NEW, OTHER} <= named(world.disk()["items"]).keys()
     assert world.freed() == set()

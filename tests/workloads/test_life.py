@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 from lanewright.errors import LanewrightError
 from lanewright.workloads import files
-from lanewright.workloads.material import Life, read_life
+from lanewright.workloads.material import Material, read_material
 
 SAID = "\n\nuser: Where is the café?\nassistant: By the quay."
 USER, ASSISTANT = {"role": "user", "content": "Where is the café?"}, {"role": "assistant", "content": "By the quay."}
@@ -14,7 +14,7 @@ USER, ASSISTANT = {"role": "user", "content": "Where is the café?"}, {"role": "
 
 def life_of(tmp_path, name, raw):
     (tmp_path / name).write_bytes(raw if isinstance(raw, bytes) else raw.encode())
-    return read_life([tmp_path / name])
+    return read_material([tmp_path / name])
 
 
 def lines(*records):
@@ -73,7 +73,7 @@ def test_files_are_stacked_in_order_and_a_folder_by_name(tmp_path):
     (tmp_path / "notes" / "Untitled.md").write_text("\n")
     (tmp_path / "notes" / "archive.md").mkdir()
 
-    life = read_life([tmp_path / "notes", tmp_path / "last.txt"])
+    life = read_material([tmp_path / "notes", tmp_path / "last.txt"])
 
     assert life.text.split() == ["notes/a.txt", "notes/b.md", "last.txt"]
     assert len({file["digest"] for file in life.files}) == 3
@@ -114,7 +114,7 @@ def test_a_file_past_the_limit_is_refused(tmp_path, monkeypatch):
 @given(st.lists(st.sampled_from(["a", "word ", ". ", "\n", "\u3002", '?" ', "x" * 500]), max_size=30))
 def test_sentences_lose_nothing_and_are_bounded(parts):
     text = "".join(parts).rstrip()
-    sentences = Life(text, ()).sentences(len(text))
+    sentences = Material(text, ()).sentences(len(text))
 
     assert "".join(sentences) == text
     assert all(len(sentence.strip()) <= 403 for sentence in sentences)

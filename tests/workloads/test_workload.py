@@ -5,13 +5,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from lanewright.errors import LanewrightError
-from lanewright.workloads.replay import MOST_TURNS, read_workload
+from lanewright.workloads.replay import MOST_TURNS, read_request_log
 
 
 def workload_of(folder, *records, ending="\n", encoding="utf-8"):
     text = "".join((record if isinstance(record, str) else json.dumps(record)) + ending for record in records)
     (folder / "w.jsonl").write_bytes(text.encode(encoding))
-    return read_workload(folder / "w.jsonl")
+    return read_request_log(folder / "w.jsonl")
 
 
 def talk(*roles):

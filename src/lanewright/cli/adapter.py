@@ -93,7 +93,7 @@ def pairs(
     """
     from lanewright.config.load import load_lane
     from lanewright.production.own_gateway import with_gateway_key
-    from lanewright.servers import remote
+    from lanewright.servers import url as remote
     from lanewright.voice import report
     from lanewright.voice.pairs.folder import Settings
     from lanewright.voice.pairs.make import make_pairs
@@ -102,7 +102,7 @@ def pairs(
         raise LanewrightError("pairs need one of --lane, --url and --raw", remedy="say which model writes the beats")
     if (model or api_key_env or timeout) and not url:
         raise LanewrightError("--model, --api-key-env and --timeout are for a URL", remedy="leave them out")
-    server = remote.server_at(url, api_key_env, model, None, timeout or options.TIMEOUT) if url else None
+    server = remote.endpoint_at(url, api_key_env, model, None, timeout or options.TIMEOUT) if url else None
     writer = with_gateway_key(server) if server else load_lane(lane) if lane else None
     settings = Settings(raw, seed, examples, held_out_examples, min_words, max_words, context_share)
     with output.showing_progress("the same command goes on from here") as progress:
@@ -176,6 +176,7 @@ def gate(
     Each is compared with the base model, and stored as a run of its own. With several, the exit code is the best.
     """
     from lanewright.compare.report.terminal import verdict_lines
+    from lanewright.compare.run import load_run
     from lanewright.config.load import load_lane
     from lanewright.voice.gate.generate import Sampling
     from lanewright.voice.gate.judge import AdapterJudge
@@ -193,7 +194,7 @@ def gate(
         runs = run_gate(twin, candidates, data, judge, Sampling(seed, temperature, concurrency), progress)
     best = min((run["verdict"] for run in runs), key=["pass", "inconclusive", "fail"].index)
     document = runs[0] if len(adapters) == 1 else {"verdict": best, "runs": runs}
-    output.conclude(document, lambda _: (line for run in runs for line in verdict_lines(run)), as_json)
+    output.conclude(document, lambda _: (line for run in runs for line in verdict_lines(load_run(run))), as_json)
 
 
 def load(

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from lanewright.cli import completion, extras, options, output
+from lanewright.cli.compare import endpoint, refuse_url_options
 from lanewright.errors import LanewrightError
 
 
@@ -40,37 +42,29 @@ def bench(
 ) -> None:
     """Run one probe against a lane file or a running server.
 
-    A server feels the probe's full load. `audit` is the light check.
+    A server feels the probe's full load; `audit` is the light check. With no baseline, a speed or a
+    score is only measured; `compare` judges it.
     """
-    from lanewright.checks.bench import probe_named
-    from lanewright.compare import bench
+    from lanewright.compare import single
+    from lanewright.compare.arguments import prepared_alone
     from lanewright.compare.report.findings import bench_lines
     from lanewright.config.load import load_lane
-    from lanewright.lane import Lane
-    from lanewright.production.own_gateway import with_gateway_key
-    from lanewright.servers import remote
+    from lanewright.servers.url import looks_like_url
 
-    asked = extras.read_extras(material, max_input_tokens, recall_style, workload, concurrency, rate, requests)
-    name = probe_named(probe, asked)
-    subject: Lane | remote.Server
-    if remote.looks_like_url(target):
+    plan = extras.read_plan(material, max_input_tokens, recall_style, workload, concurrency, rate, requests)
+    sizes = {"prefix_tokens": prefix_tokens, "new_tokens": new_tokens, "output_tokens": output_tokens}
+    plan = replace(plan, turn={key: size for key, size in sizes.items() if size is not None})
+    name, lane = single.check_named(probe, plan), None
+    if looks_like_url(target):
         if changes:
             raise LanewrightError("a running server cannot be changed", where="--set", remedy="give a lane file")
-        subject = with_gateway_key(
-            remote.server_at(target, api_key_env, model, max_context, timeout or options.TIMEOUT)
-        )
     else:
-        if model or max_context or api_key_env or timeout:
-            raise LanewrightError(
-                "--model, --max-context, --api-key-env and --timeout are for a URL",
-                remedy="use --set, or the lane file",
-            )
-        subject = load_lane(Path(target), changes or ())
-    sizes = {"prefix_tokens": prefix_tokens, "new_tokens": new_tokens, "output_tokens": output_tokens}
+        refuse_url_options(model, max_context, api_key_env, timeout)
+        lane = load_lane(Path(target), changes or ())
+        plan.refuse_short_material(lane.knobs.get("max_context"))
     with output.showing_progress() as progress:
-        found = bench.bench(
-            name, subject, asked, {key: size for key, size in sizes.items() if size is not None}, progress
-        )
+        subject, progress = prepared_alone(lane or endpoint(target, api_key_env, model, max_context, timeout), progress)
+        found = single.bench(name, subject, plan, progress)
     output.conclude(found, bench_lines, as_json)
 
 
@@ -88,15 +82,12 @@ def audit(
 
     Is the prefix cache on, are cached tokens reported, is the context what it claims, and are replies sound?
     """
-    import asyncio
-
-    from lanewright.checks import audit
+    from lanewright.checks.audit import intentions as audit_intentions
+    from lanewright.compare import single
     from lanewright.compare.report.findings import audit_lines
-    from lanewright.production.own_gateway import with_gateway_key
-    from lanewright.servers import remote
 
-    server = with_gateway_key(remote.server_at(url, api_key_env, model, max_context, timeout))
-    intentions = audit.intentions(max_input_tokens)
+    server = endpoint(url, api_key_env, model, max_context, timeout)
+    intentions = audit_intentions(max_input_tokens)
     output.print_lines(
         [f"An audit of {server.url}", *(f"  {line}" for line in intentions)], stderr=as_json or not dry_run
     )
@@ -105,5 +96,5 @@ def audit(
             output.print_json({"url": server.url, "sends": intentions, "findings": []})
         return
     with output.showing_progress() as progress:
-        found = asyncio.run(audit.audit(server, max_input_tokens, progress))
+        found = single.audit(server, max_input_tokens, progress)
     output.conclude(found | {"sends": intentions}, audit_lines, as_json)

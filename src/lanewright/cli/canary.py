@@ -3,15 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from lanewright.cli import extras, options, output
+from lanewright.cli.compare import measured_baseline
 from lanewright.errors import LanewrightError
-
-Fresh = Annotated[bool, typer.Option("--fresh", help="Start again, and do not carry on after an interruption.")]
 
 KEEPS, _RESUMES = "`lanewright runs` keeps what was measured", "the same command carries on from here"
 
@@ -22,13 +22,15 @@ def canary(
     candidate: Annotated[
         Path | None, typer.Option(metavar="OTHER.yaml", help="A lane file to try. Any --set applies on top of it.")
     ] = None,
-    quick: extras.Quick = False,
-    time_limit: Annotated[
-        int | None,
+    baseline: Annotated[
+        str | None,
         typer.Option(
-            metavar="SECONDS", min=1, max=604_800, help="Stop after this long; what is undecided is inconclusive."
+            metavar="SNAPSHOT|URL", help="The lane's snapshot, or its running server, so that only the candidate boots."
         ),
     ] = None,
+    api_key_env: options.KeyVariable = None,
+    quick: extras.Quick = False,
+    time_limit: extras.TimeLimit = None,
     material: extras.Material = None,
     max_input_tokens: extras.MaxInputTokens = None,
     recall_style: extras.RecallStyle = "completion",
@@ -42,7 +44,7 @@ def canary(
         typer.Option(metavar="KNOB=A,B", help="Try each value, in every combination with the others. May be repeated."),
     ] = None,
     one_at_a_time: Annotated[bool, typer.Option("--one-at-a-time", help="Try a matrix's values only alone.")] = False,
-    fresh: Fresh = False,
+    fresh: extras.Fresh = False,
     as_json: output.JsonFlag = False,
 ) -> None:
     """Try a change on a twin, prove it, and compare it with the lane.
@@ -53,29 +55,34 @@ def canary(
       lanewright canary chat.yaml --set kv_cache_dtype=q8_0
       lanewright canary chat.yaml --set build.version=9222
       lanewright canary chat.yaml --candidate next.yaml
+      lanewright canary chat.yaml --set max_sequences=4 --baseline http://localhost:8080
     """
-    from lanewright.compare.loop import run_canary
-    from lanewright.compare.plan import Plan
+    from lanewright.compare.canary import run_canary
     from lanewright.compare.report import findings, terminal
     from lanewright.config.load import load_lane
     from lanewright.lane import Lane
     from lanewright.search.matrix import run_matrix
 
-    if not matrix and (one_at_a_time or fresh):
-        raise LanewrightError("--one-at-a-time and --fresh need a matrix", remedy="add --matrix KNOB=A,B")
-    baseline = load_lane(lane)
+    if one_at_a_time and not matrix:
+        raise LanewrightError("--one-at-a-time needs a matrix", remedy="add --matrix KNOB=A,B")
+    if baseline and matrix:
+        raise LanewrightError("a matrix boots its own baseline", where="--baseline", remedy="leave out one of the two")
+    current = load_lane(lane)
 
     def changed(more: Sequence[str]) -> Lane:
         return load_lane(candidate or lane, [*(changes or ()), *more])
 
-    asked = extras.read_extras(material, max_input_tokens, recall_style, workload, concurrency, rate, requests, load)
-    plan = Plan(quick, asked, time_limit)
+    plan = extras.read_plan(material, max_input_tokens, recall_style, workload, concurrency, rate, requests, load)
+    plan = replace(plan, quick=quick, time_limit=time_limit, fresh=fresh)
+    measured = measured_baseline(baseline, api_key_env, current, plan)
     with output.showing_progress(_RESUMES if matrix else KEEPS) as progress:
         if matrix:
-            run = run_matrix(baseline, changed, matrix, one_at_a_time, plan, progress, fresh)
+            run = run_matrix(current, changed, matrix, one_at_a_time, plan, progress)
         else:
-            run = run_canary(baseline, changed(()), progress, plan)
-    output.conclude(run, findings.matrix_lines if matrix else terminal.canary_lines, as_json)
+            run = run_canary(current, changed(()), progress, plan, measured)
+    output.conclude(
+        run.document(), lambda _: (findings.matrix_lines if matrix else terminal.canary_lines)(run), as_json
+    )
 
 
 def calibrate(
@@ -87,7 +94,7 @@ def calibrate(
     harmful: Annotated[
         list[str] | None, typer.Option(metavar="KNOB=VALUE", help="A change that must fail. May be repeated.")
     ] = None,
-    fresh: Fresh = False,
+    fresh: extras.Fresh = False,
     as_json: output.JsonFlag = False,
 ) -> None:
     """Measure a lane's noise, and suggest margins for its gate.

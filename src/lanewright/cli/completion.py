@@ -35,6 +35,7 @@ def changes() -> list[str]:
 
 
 def probes() -> list[str]:
-    from lanewright.checks.bench import PROBES
+    from lanewright.checks.plan import Plan
+    from lanewright.checks.table import bench_checks
 
-    return list(PROBES)
+    return list(bench_checks(Plan()))

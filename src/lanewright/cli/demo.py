@@ -16,9 +16,9 @@ def demo(as_json: output.JsonFlag = False) -> None:
 
     The first time, it downloads llama.cpp and SmolLM2-135M-Instruct: about 500 MB without a GPU.
     """
+    from lanewright.checks.plan import Plan
+    from lanewright.compare.canary import run_canary
     from lanewright.compare.demo import CHANGES, write_lane
-    from lanewright.compare.loop import run_canary
-    from lanewright.compare.plan import Plan
     from lanewright.compare.report.terminal import verdict_lines
     from lanewright.config.load import load_lane
 
@@ -35,12 +35,12 @@ def demo(as_json: output.JsonFlag = False) -> None:
             runs.append(run_canary(load_lane(path), load_lane(path, [change]), progress, Plan(quick=True)))
         output.print_lines(["", *verdict_lines(runs[-1]), ""], stderr=as_json)
     if as_json:
-        output.print_json({"runs": runs})
+        output.print_json({"runs": [run.document() for run in runs]})
         return
     output.print_plain(
         "What to try next:\n"
-        f"  {command} runs {runs[0]['id']}   # every proof and digest of the first run\n"
-        f"  {command} report {runs[0]['id']}   # the same as a page, with charts\n"
+        f"  {command} runs {runs[0].id}   # every proof and digest of the first run\n"
+        f"  {command} report {runs[0].id}   # the same as a page, with charts\n"
         f"  {command} canary {lane} --set speculation=ngram\n"
         f"  cp {lane} my-lane.yaml   # then name your own model and knobs in it\n"
     )

@@ -1,4 +1,4 @@
-"""The options that `canary` and `bench` share."""
+"""The options that `canary`, `compare` and `bench` share."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from lanewright.cli import options
 from lanewright.errors import LanewrightError
 
 if TYPE_CHECKING:
-    from lanewright.checks.extras import Extras
+    from lanewright.checks.plan import Plan
 
 _MOST_LEVELS, _MOST_USERS, _MOST_RATE, _LEAST_RATE = 32, 4096, 10_000, 0.001
 
@@ -25,6 +25,15 @@ Material = Annotated[
     ),
 ]
 Quick = Annotated[bool, typer.Option("--quick", help="Skip the request at the candidate's full context.")]
+TimeLimit = Annotated[
+    int | None,
+    typer.Option(
+        metavar="SECONDS", min=1, max=604_800, help="Stop after this long; what is undecided is inconclusive."
+    ),
+]
+Fresh = Annotated[
+    bool, typer.Option("--fresh", help="Reuse no samples of the baseline, and do not carry on after an interruption.")
+]
 Load = Annotated[bool, typer.Option("--load", help="Also sweep concurrency and arrival rate.")]
 MaxInputTokens = Annotated[int | None, options.tokens("Measure recall at this depth.")]
 RecallStyle = Annotated[
@@ -46,7 +55,7 @@ Requests = Annotated[
 ]
 
 
-def read_extras(
+def read_plan(
     material: list[Path] | None,
     max_input_tokens: int | None,
     recall_style: Literal["completion", "question"],
@@ -55,14 +64,12 @@ def read_extras(
     rate: str | None,
     requests: int | None,
     load: bool = False,
-) -> Extras:
-    from lanewright.checks.extras import Extras
-    from lanewright.checks.load.sweep import LoadPlan
-    from lanewright.checks.probes.recall import RecallPlan
-    from lanewright.workloads.material import read_life
-    from lanewright.workloads.replay import read_workload
+) -> Plan:
+    from lanewright.checks.plan import LoadPlan, Plan
+    from lanewright.workloads.material import read_material
+    from lanewright.workloads.replay import read_request_log
 
-    plan = None
+    sweep = None
     if load or (concurrency, rate, requests) != (None, None, None):
         users = LoadPlan.concurrency if concurrency is None else _levels(concurrency, "--concurrency", 1, _MOST_USERS)
         if any(level % 1 for level in users):
@@ -70,9 +77,14 @@ def read_extras(
         rates = (
             None if rate is None else () if rate.lower() == "none" else _levels(rate, "--rate", _LEAST_RATE, _MOST_RATE)
         )
-        plan = LoadPlan(tuple(map(int, users)), rates, requests)
-    recall = RecallPlan(read_life(material) if material else None, max_input_tokens, recall_style)
-    return Extras(recall, read_workload(workload) if workload else None, plan)
+        sweep = LoadPlan(tuple(map(int, users)), rates, requests)
+    return Plan(
+        material=read_material(material) if material else None,
+        max_input_tokens=max_input_tokens,
+        recall_style=recall_style,
+        workload=read_request_log(workload) if workload else None,
+        load=sweep,
+    )
 
 
 def _levels(text: str, option: str, least: float, most: float) -> tuple[float, ...]:

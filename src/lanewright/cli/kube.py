@@ -96,9 +96,10 @@ def canary(
 ) -> None:
     """Create a Canary, and wait for its verdict."""
     from lanewright.compare.report.terminal import verdict_lines
+    from lanewright.compare.run import load_run
 
     def lines(run: Any) -> Iterator[str]:
-        yield from verdict_lines(run)
+        yield from verdict_lines(load_run(run))
         yield f"  Canary {run['canary']}" + (f": {run['promotion']['message']}" if run["promotion"] else "")
 
     asked = {"node": node, "device": device, "quick": quick, "load": load, "max_input_tokens": max_input_tokens}

@@ -18,6 +18,7 @@ from lanewright.cli import (
     bench,
     canary,
     checkpoint,
+    compare,
     corpus,
     demo,
     disk,
@@ -40,7 +41,7 @@ from lanewright.errors import LanewrightError, plain_errors
 
 _Command = Function | tuple[str, typer.Typer]
 _SECTIONS: dict[str, tuple[_Command, ...]] = {
-    "Start here": (demo.demo, lanes.import_, canary.canary, runs.runs, runs.report),
+    "Start here": (demo.demo, lanes.import_, canary.canary, compare.compare, compare.snapshot, runs.runs, runs.report),
     "Look into a server": (explain.explain, bench.audit, bench.bench, canary.ceiling, canary.calibrate),
     "Lane files": (knobs.knobs, lanes.render, plan.plan, lanes.schema),
     "Production": (

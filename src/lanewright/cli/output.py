@@ -21,7 +21,7 @@ from lanewright.errors import LanewrightError
 from lanewright.files import write_atomically
 from lanewright.progress import Progress
 
-EXIT_CODES = {"pass": 0, "fail": 1, "inconclusive": 3}
+EXIT_CODES = {"pass": 0, "measured": 0, "fail": 1, "inconclusive": 3}
 COULD_NOT_RUN = 2
 
 JsonFlag = Annotated[bool, typer.Option("--json", help="Print one JSON document.")]

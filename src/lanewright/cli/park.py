@@ -51,7 +51,7 @@ def parked(
     from lanewright.store.production import open_production
 
     with open_production() as store, output.showing_progress() as progress:
-        if drop and not store.unpark(chosen_run(store, drop)["id"]):
+        if drop and not store.unpark(chosen_run(store, drop).id):
             raise LanewrightError(f"run {drop} is not parked", remedy="`lanewright parked` lists those that are")
         if canary:
             from lanewright.production.retrial import canary_as

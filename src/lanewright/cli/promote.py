@@ -61,7 +61,7 @@ def promote(
             output.print_warnings(emitted["warnings"])
             output.show_text(emitted, f"{out}\n" if out else emitted["text"], as_json)
             return
-    request = {"command": "promote", "lane": record["lane"], "run": record["id"], "reason": override}
+    request = {"command": "promote", "lane": record.lane, "run": record.id, "reason": override}
     _change(request | {"into": into and str(into.absolute())}, as_json)
 
 

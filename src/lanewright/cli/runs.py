@@ -30,10 +30,11 @@ def runs(
     samples: Annotated[bool, typer.Option("--samples", help="Print the run's samples.")] = False,
     as_json: output.JsonFlag = False,
 ) -> None:
-    """List past canaries, or show one."""
+    """List past runs, or show one."""
     from lanewright import paths
     from lanewright.compare import ranking
     from lanewright.compare.report import terminal
+    from lanewright.compare.run import load_run
     from lanewright.store.runs import open_store
 
     if run is None and (log or samples):
@@ -42,10 +43,11 @@ def runs(
         if run is None:
             recent = store.recent(limit, lane and options.lane_name(lane))
             document = {"runs": recent}
-            lines = list(terminal.history_lines(recent)) or ["No runs yet. Try `lanewright demo`."]
+            lines = list(terminal.history_lines([*map(load_run, recent)])) or ["No runs yet. Try `lanewright demo`."]
         else:
-            record = ranking.with_table(store.find(run), store)
-            lines = [*terminal.verdict_lines(record, everything=True), *terminal.detail_lines(record)]
+            record = ranking.with_matrix(store.find(run), store)
+            shown = load_run(record)
+            lines = [*terminal.verdict_lines(shown, everything=True), *terminal.detail_lines(shown)]
             if log:
                 record["log"] = store.log(record["id"], log)
             if samples:
@@ -73,21 +75,23 @@ def report(
     from lanewright.store.runs import open_store
 
     with open_store(paths.home()) as store:
-        record = ranking.with_table(store.find(run), store)
+        record = ranking.with_matrix(store.find(run), store)
         history = store.recent(_HISTORY, record["lane"])
     write_report(record, history, out, markdown, as_json)
 
 
 def write_report(record: Any, history: list[Any], out: Path | None, markdown: bool, as_json: bool) -> None:
+    from lanewright.compare.run import load_run
+
     if markdown:
         from lanewright.compare.report.markdown import markdown as render
 
-        text, path = render(record), out
+        text, path = render(load_run(record)), out
     else:
         from lanewright.compare.report.html import html
 
         history += [record] * all(each["id"] != record["id"] for each in history)
-        text, path = html(record, history), out or Path(f"lanewright-{record['id']}.html")
+        text, path = html(load_run(record), [*map(load_run, history)]), out or Path(f"lanewright-{record['id']}.html")
     text = printable(text)
     if path and path.is_dir():
         path /= f"lanewright-{record['id']}.{'md' if markdown else 'html'}"

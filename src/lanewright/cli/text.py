@@ -12,6 +12,7 @@ from rich.cells import cell_len
 
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
 _COLOURS = {
+    "blue": "MEASURED|measured",
     "green": "PASS|pass|proven|better",
     "red": "FAIL|ERROR|fail|overridden|inert|error:?",
     "yellow": "INCONCLUSIVE|INTERRUPTED|OVERRIDDEN|inconclusive|unknown|worse|warning:?",

@@ -3,27 +3,23 @@
 from __future__ import annotations
 
 import shlex
-from dataclasses import dataclass
+from collections.abc import Mapping
 from typing import Any
 
+from lanewright.config.diff import Change, diff
 from lanewright.engines.registry import ENGINES
 from lanewright.errors import LanewrightError
-from lanewright.lane import Lane
+from lanewright.lane import Container, Lane
 from lanewright.redact import masked_env
 from lanewright.servers.launch import launcher
 from lanewright.servers.launch.arguments import effective_knobs
 from lanewright.servers.launch.launch import Launch
-
-
-@dataclass(frozen=True)
-class Change:
-    setting: str
-    baseline: Any  # None where it is not set
-    candidate: Any
+from lanewright.servers.profile import Profile
+from lanewright.servers.side import Side, describe_side
 
 
 def refuse_idle_changes(baseline: Lane, candidate: Lane) -> None:
-    """A change that never reaches the engine would pass as the lane against itself."""
+    """Raise for a change that would never reach the engine, and so would pass as the lane against itself."""
     engine = ENGINES[candidate.engine]
     for name in candidate.knobs.keys() - effective_knobs(candidate, engine).keys():
         if candidate.knobs[name] != baseline.knobs.get(name):
@@ -47,44 +43,56 @@ def refuse_idle_changes(baseline: Lane, candidate: Lane) -> None:
         raise LanewrightError(what, where=candidate.where("build", "version"), remedy=remedy)
 
 
-def changed_knobs(baseline: Launch, candidate: Launch) -> list[str]:
-    if baseline.engine is not candidate.engine:
+def changed_knobs(baseline: Profile | None, candidate: Launch | None) -> list[str]:
+    """Return the knobs whose proofs decide. Against a URL, those are all that the candidate's lane sets."""
+    if baseline is None or candidate is None:
+        return []
+    if baseline.knobs is None:
+        return list(candidate.lane.knobs)
+    if baseline.engine != candidate.engine.name:
         return list(candidate.knobs)
+    return [change.setting for change in diff(baseline.knobs, candidate.knobs)]
+
+
+def changes(baseline: Side, candidate: Side) -> list[Change]:
+    """Compare two lanes by their settings. Where a side is a URL, compare only what both sides show."""
+    if not (baseline.settings and candidate.settings):
+        both = [name for name in baseline.shown if name in candidate.shown]
+        return diff(*({name: side.shown[name] for name in both} for side in (baseline, candidate)))
+    before, after = _settings(baseline, baseline.settings), _settings(candidate, candidate.settings)
+    digests = baseline.model.digest, candidate.model.digest
+    if before["model"] == after["model"] and all(digests) and len(set(digests)) > 1:  # one name, two files
+        paths = baseline.model.path, candidate.model.path
+        before["model"], after["model"] = paths if len(set(paths)) > 1 else digests
+    return diff(before, after)
+
+
+def lane_changes(baseline: Launch, candidate: Launch) -> list[Change]:
+    """Compare two launches by their real values, so that a change of a secret is listed, though masked."""
+    sides = [
+        Side(**describe_side(launch) | {"settings": launch.lane.model_dump(mode="json"), "knobs": launch.knobs})
+        for launch in (baseline, candidate)
+    ]
     return [
-        name for name in {**baseline.knobs, **candidate.knobs} if baseline.knobs.get(name) != candidate.knobs.get(name)
+        Change(setting=name, baseline=_masked(name, before), candidate=_masked(name, after))
+        for name, before, after in ((each.setting, each.baseline, each.candidate) for each in changes(*sides))
     ]
 
 
-def changes(baseline: Launch, candidate: Launch) -> list[Change]:
-    before, after = _settings(baseline), _settings(candidate)
-    digests = baseline.model.digest, candidate.model.digest
-    if before["model"] == after["model"] and all(digests) and len(set(digests)) > 1:  # one name, from two folders
-        before["model"], after["model"] = baseline.model.argument, candidate.model.argument
-    differing = [name for name in {**before, **after} if before.get(name) != after.get(name)]
-    return [Change(name, _shown(name, before.get(name)), _shown(name, after.get(name))) for name in differing]
-
-
-def _shown(setting: str, value: Any) -> Any:
+def _masked(setting: str, value: Any) -> Any:
     name = setting.removeprefix("env.")
     return masked_env({name: value})[name] if name != setting and value is not None else value
 
 
-def _settings(launch: Launch) -> dict[str, Any]:
-    lane, container = launch.lane, launch.lane.build.container
-    described = container.model_dump(mode="json", exclude={"image"}, exclude_defaults=True) if container else {}
+def _settings(side: Side, lane: Mapping[str, Any]) -> dict[str, Any]:
+    commands, container = lane["build"].get("launcher"), lane["build"].get("container")
+    described = Container(**container).model_dump(mode="json", exclude_defaults=True) if container else {}
     return {
-        "engine": lane.engine,
-        "model": lane.model,
-        **launch.knobs,
-        "args": shlex.join(lane.args) or None,
-        **{f"env.{name}": value for name, value in lane.env.items()},
-        "build": _build_name(launch),
+        "engine": lane["engine"],
+        "model": lane["model"],
+        **side.knobs,
+        "args": shlex.join(lane["args"]) or None,
+        **{f"env.{name}": value for name, value in lane["env"].items()},
+        "build": commands["start"] if commands else described.pop("image", side.build.label),
         **{f"build.container.{key}": value for key, value in described.items()},
     }
-
-
-def _build_name(launch: Launch) -> str:
-    chosen = launch.lane.build
-    if chosen.launcher:
-        return chosen.launcher.start
-    return chosen.container.image if chosen.container else launch.build.label

@@ -1,165 +1,273 @@
-"""Run paired trials, look by look, until the gate has decided."""
+"""Run a row of checks: take trials on both sides, round by round, until each check is decided."""
 
 from __future__ import annotations
 
+import math
 import time
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 
-from lanewright.checks.check import Check
-from lanewright.checks.paired import judge_pairs
-from lanewright.checks.probes import speed
-from lanewright.checks.probes.base import GatedProbe, Probe, Sample, Shape, Trial
+from lanewright.checks.base import Check, Pair, Setup, first_fault
+from lanewright.checks.result import UNKNOWN, Result
+from lanewright.checks.sampled import SampledCheck
 from lanewright.compare.cost import about
-from lanewright.compare.plan import Plan
-from lanewright.compare.record import Recorder
-from lanewright.compare.twins import SIDES, Side, Twins, other
-from lanewright.lane import Gate
+from lanewright.compare.recorder import Recorder
+from lanewright.compare.reuse import EarlierSamples
+from lanewright.compare.schedule import Schedule
 from lanewright.progress import Progress, ticking
+from lanewright.servers.managed import EngineFailedError, ManagedServer
+from lanewright.servers.server import BASELINE, CANDIDATE, Server
+from lanewright.servers.snapshot import SnapshotServer
+from lanewright.servers.url import UrlServer
 from lanewright.stats.intervals import Interval
-from lanewright.stats.order import in_turns, interleaved, one_side_first
-from lanewright.stats.rules import Rule
+from lanewright.stats.order import one_side_first
+from lanewright.workloads.workload import Sample, Trial, Workload
 
 _ANOTHER_FAILED = "sampling stopped, since another check had failed"
 _BUDGET_SPENT = "the budget of samples is spent, and the loss may lie on either side of the margin"
 _TOO_CLOSE = "sampling stopped, since the loss is too close to the margin for more boots to settle it"
 _OUT_OF_TIME = "sampling stopped, since another round would pass the time limit"
+_GRAVITY = ("pass", "measured", "skipped", "inconclusive", "fail")
 
 
 @dataclass(frozen=True)
 class _Job:
-    probe: Probe
-    number: int
-    trial: Trial
+    check: Check
+    trial: int
+    workload: Workload
 
 
-@dataclass
 class Sampler:
-    twins: Twins
-    shape: Shape
-    gate: Gate
-    same_model: bool
-    plan: Plan
-    known: Mapping[tuple[str, int], Sample]  # the baseline's, from an earlier run
-    recorder: Recorder
-    progress: Progress
-    deadline: float  # on the monotonic clock
-    _seconds: dict[str, float] = field(default_factory=lambda: defaultdict(float))  # by probe, with any reboots
-    _samples: dict[tuple[str, Side], dict[int, Sample]] = field(default_factory=dict)
+    """Holds every trial of a run. Checks of one name share theirs."""
 
-    async def run(self, probes: Sequence[GatedProbe], shown: Probe | None = None) -> None:
-        """Only the last probe may be timed, which puts it next to the reboots when the twins take turns."""
-        undecided = list(probes)
-        for look in range(self.plan.looks):
-            wanted: list[tuple[Probe, int]] = [(probe, self._rule(probe).trials[look]) for probe in undecided]
-            if shown and look == 0:
-                wanted.insert(-1, (shown, speed.TRIALS))
-            await self._take(wanted, look)
-            checks = [self._judge(probe, look) for probe in undecided]
-            judged = list(zip(undecided, checks, strict=True))
-            failed = self.recorder.verdict == "fail" or any(check.verdict == "fail" for check in checks)
-            ends = {probe.name: self._why_finished(probe, check, look) for probe, check in judged}
-            undecided = [probe for probe, check in judged if check.verdict == "inconclusive" and not ends[probe.name]]
-            end = _ANOTHER_FAILED if failed else self._why_no_more(undecided, look)
-            for probe, check in judged:
-                self.recorder.check(self._advised(probe, check, _ANOTHER_FAILED if failed else ends[probe.name] or end))
-            if end or not undecided:
-                break
-            names = ", ".join(probe.name for probe in undecided)
-            soon, all_told = (about(self._seconds_to(undecided, at)) for at in (look + 1, self.plan.looks - 1))
-            self.progress.note(
-                f"round {look + 1} of at most {self.plan.looks} leaves {names} undecided, and nothing failed; "
-                f"the next takes about {soon}, and all of them {all_told}"
+    def __init__(self, recorder: Recorder, progress: Progress) -> None:
+        self.earlier = EarlierSamples()
+        self.deadline = math.inf  # on the monotonic clock
+        self.trials: dict[str, dict[str, dict[int, Trial]]] = defaultdict(lambda: defaultdict(dict))  # by side, check
+        self._recorder, self._progress = recorder, progress
+        self._seconds: dict[str, float] = defaultdict(float)  # by check, with any reboots
+        self._last_busy: Server | None = None
+
+    async def run_row(self, row: Sequence[Check], schedule: Schedule, setup: Setup) -> None:
+        """Sample and judge these checks, and record what they found."""
+        checks = [check for check in row if self._applies(check, schedule, setup)]
+        before = {result.name: result for result in self._recorder.run.checks}
+        if setup.schedule == "alone":
+            await self.take_all(checks, schedule, setup)
+            results = (each for check in checks for each in check.judge_alone(self._samples(check, CANDIDATE), setup))
+            for result in results:
+                self._recorder.result(result)
+        else:
+            await self._rounds(checks, schedule, setup)
+        for check in checks:
+            self._record_findings(check, setup)
+            # A check that is run a second time keeps its graver result.
+            earlier, now = before.get(check.name), self._recorder.run.check(check.name)
+            if earlier and now and _GRAVITY.index(earlier.verdict) > _GRAVITY.index(now.verdict):
+                self._recorder.result(earlier)
+
+    async def take_all(self, checks: Sequence[Check], schedule: Schedule, setup: Setup) -> None:
+        """Take every trial that these checks could want on the first side, without judging them."""
+        server = schedule.servers[0]
+        for check in (check for check in checks if not self._why_skipped(check, server, setup)):
+            total = check.trials(setup)[: setup.plan.rounds][-1]
+            for trial in range(len(self.trials[server.role][check.name]), total):
+                job = _Job(check, trial, await self._lay_out(check, trial, schedule, setup))
+                await self._take(server, job, schedule, setup, f"{check.name}, trial {trial + 1} of {total}")
+                if setup.schedule == "alone" and first_fault(self._samples(check, server.role)):
+                    break
+
+    async def _rounds(self, checks: Sequence[Check], schedule: Schedule, setup: Setup) -> None:
+        for round_ in range(setup.plan.rounds):
+            await self._take_round(checks, round_, schedule, setup)
+            results = {check: result for check in checks if (result := check.judge(self._pairs(check), setup))}
+            failed = self._recorder.has_failed or any(result.verdict == "fail" for result in results.values())
+            ends = {
+                check: _ANOTHER_FAILED if failed else self._why_finished(check, result, round_, schedule, setup)
+                for check, result in results.items()
+            }
+            checks = [
+                check for check, result in results.items() if result.verdict == "inconclusive" and not ends[check]
+            ]
+            # The intervals hold at every round, so stopping sooner can only leave a check undecided.
+            if time.monotonic() + self._seconds_to(checks, round_ + 1, setup) > self.deadline:
+                ends, checks = ends | dict.fromkeys(checks, _OUT_OF_TIME), []
+            for check, result in results.items():
+                self._recorder.result(_with_advice(check, result, ends[check], setup))
+            if not checks:
+                return
+            soon, in_all = (about(self._seconds_to(checks, at, setup)) for at in (round_ + 1, setup.plan.rounds - 1))
+            self._progress.note(
+                f"round {round_ + 1} of at most {setup.plan.rounds} leaves {', '.join(check.name for check in checks)} "
+                f"undecided, and nothing failed; the next takes about {soon}, and all of them {in_all}"
             )
 
-    def _why_finished(self, probe: GatedProbe, check: Check, look: int) -> str | None:
-        """Return why this probe gets no more samples, even if others do."""
-        rule = self._rule(probe)
-        if look == len(rule.trials) - 1:
+    async def _take_round(self, checks: Sequence[Check], round_: int, schedule: Schedule, setup: Setup) -> None:
+        baseline, candidate = schedule.servers
+        groups = []
+        for check in checks:
+            total = min(check.trials(setup)[round_], _recorded_trials(check, schedule))
+            trials = range(len(self.trials[CANDIDATE][check.name]), total)
+            groups.append([_Job(check, trial, await self._lay_out(check, trial, schedule, setup)) for trial in trials])
+        if any(isinstance(check, SampledCheck) for check in checks):
+            order = schedule.order(groups, timed=checks[-1].timed)
+        elif any(check.lazy_baseline for check in checks):
+            order = one_side_first(groups, candidate, baseline)
+        else:
+            order = one_side_first(groups, baseline, candidate)
+        for done, (server, job) in enumerate(order, 1):
+            if server is baseline and not self._needs_baseline(job, baseline, setup):
+                continue
+            if server is candidate and job.check.timed and schedule.is_one_server:
+                job = replace(job, workload=await job.check.workload(server, setup, job.trial))  # with its own salt
+            doing = f"round {round_ + 1}, trial {done} of {len(order)}: {job.check.name} on the {server.role}"
+            await self._take(server, job, schedule, setup, doing)
+        for check in checks:
+            if (workload := check.follow_up(self._pairs(check))) and not isinstance(candidate, SnapshotServer):
+                job = _Job(check, len(self._pairs(check)), workload)
+                await self._take(candidate, job, schedule, setup, f"{check.name} on the candidate")
+
+    async def _lay_out(self, check: Check, trial: int, schedule: Schedule, setup: Setup) -> Workload:
+        """A snapshot's own requests are sent again. Timed ones are not, since a server may still have them cached."""
+        server = schedule.first()
+        snapshots = [each.snapshot for each in schedule.servers if isinstance(each, SnapshotServer)]
+        if snapshots and check.reusable:
+            return snapshots[0].trials[check.name][trial].workload
+        if server is None:
+            return Workload()
+        await schedule.switch_to(server)
+        async with server.watching():
+            return await check.workload(server, setup, trial)
+
+    def _needs_baseline(self, job: _Job, baseline: Server, setup: Setup) -> bool:
+        if job.trial in self.trials[BASELINE][job.check.name] or self._why_skipped(job.check, baseline, setup):
+            return False
+        if isinstance(baseline, SnapshotServer):
+            return job.trial < len(baseline.snapshot.trials.get(job.check.name, ()))
+        taken = self.trials[CANDIDATE][job.check.name].get(job.trial)
+        return not (job.check.lazy_baseline and taken) or job.check.is_faulty(taken.sample)
+
+    async def _take(self, server: Server, job: _Job, schedule: Schedule, setup: Setup, doing: str) -> None:
+        check, started = job.check, time.monotonic()
+        digest = job.workload.digest() if check.reusable else ""
+        if isinstance(server, SnapshotServer):
+            sample = server.snapshot.trials[check.name][job.trial].sample
+        elif server.role == BASELINE and (earlier := self.earlier.samples.get((check.name, digest))):
+            sample = earlier | {"shared": True}
+        else:
+            sample = await self._measure(server, job, schedule, setup, doing)
+            sample |= {"workload": digest} if digest and "fault" not in sample else {}
+        self._seconds[check.name] += time.monotonic() - started
+        self.trials[server.role][check.name][job.trial] = Trial(workload=job.workload, sample=sample)
+        self._recorder.sample(check.name, job.trial, server.role, sample)
+
+    async def _measure(self, server: Server, job: _Job, schedule: Schedule, setup: Setup, doing: str) -> Sample:
+        check = job.check
+        await schedule.switch_to(server, whole_device=check.whole_device)
+        if check.timed and self._last_busy is not server and (neighbour := schedule.neighbour(server)):
+            await neighbour.wait_until_idle()
+        self._last_busy = server if check.timed else None
+        try:
+            async with server.watching(f"the {check.name} check"), ticking(self._progress, doing):
+                return await check.measure(server, job.workload)
+        except EngineFailedError as error:
+            sample = check.sample_of_crash(error)
+            if sample is None or (server.role == CANDIDATE and not await self._kills_baseline(job, schedule, setup)):
+                raise
+            return sample
+
+    async def _kills_baseline(self, job: _Job, schedule: Schedule, setup: Setup) -> bool:
+        baseline = schedule.servers[0]
+        if baseline.role == BASELINE and self._needs_baseline(job, baseline, setup):
+            await self._take(baseline, job, schedule, setup, f"{job.check.name} on the baseline")
+        taken = self.trials[BASELINE][job.check.name].get(job.trial)
+        return taken is not None and taken.sample.get("kind") == "died"
+
+    def _applies(self, check: Check, schedule: Schedule, setup: Setup) -> bool:
+        """Return whether to run a check. If a comparison leaves it out, record why."""
+        candidate = schedule.servers[-1]
+        needs_boot = isinstance(candidate, ManagedServer) and not candidate.running
+        if (check.costly and self._recorder.has_failed) or (needs_boot and not check.worth_a_boot):
+            return False
+        reason = self._why_skipped(check, candidate, setup)
+        if not reason and check.trials(setup)[0] and not _recorded_trials(check, schedule):
+            reason = f"{UNKNOWN}the snapshot has no sample of this that the other side could be paired with"
+        if reason and check.judged and setup.schedule != "alone":
+            self._recorder.result_if_none(Result(check.name, "skipped", reason))
+        return not reason
+
+    def _why_skipped(self, check: Check, server: Server, setup: Setup) -> str | None:
+        if "completions" in check.needs and setup.chat_only:
+            return f"{UNKNOWN}this needs /v1/completions, which a side refuses"
+        if check.stress and isinstance(server, UrlServer) and not setup.plan.stress:
+            return f"{UNKNOWN}this could crash or slow a running server, so it takes --stress"
+        return check.skip_reason(setup)
+
+    def _why_finished(self, check: Check, result: Result, round_: int, schedule: Schedule, setup: Setup) -> str | None:
+        """Return why this check gets no more samples, whatever the others do."""
+        trials = check.trials(setup)[: setup.plan.rounds]
+        if round_ == len(trials) - 1 or trials[round_] >= _recorded_trials(check, schedule):
             return _BUDGET_SPENT
-        if self.twins.together or check.estimate is None or check.low is None or check.high is None:
+        if setup.schedule != "turns" or not isinstance(check, SampledCheck):
             return None
-        found = Interval(check.estimate, check.low, check.high)
-        return _TOO_CLOSE if rule.cannot_narrow(found, probe.margin(self.gate)) else None
+        if result.estimate is None or result.low is None or result.high is None:
+            return None
+        found = Interval(result.estimate, result.low, result.high)
+        return _TOO_CLOSE if check.rule_for(setup).cannot_narrow(found, check.margin(setup)) else None
 
-    def _why_no_more(self, undecided: Sequence[GatedProbe], look: int) -> str | None:
-        """The intervals hold at every look, so stopping sooner can only leave a check undecided."""
-        if look == self.plan.looks - 1:
-            return _BUDGET_SPENT
-        return _OUT_OF_TIME if time.monotonic() + self._seconds_to(undecided, look + 1) > self.deadline else None
-
-    def _seconds_to(self, probes: Sequence[GatedProbe], look: int) -> float:
-        """Going by the trials so far."""
-        totals = {probe: self._rule(probe).trials[: look + 1][-1] for probe in probes}
-        growth = {probe.name: total / len(self.sides(probe)[0]) - 1 for probe, total in totals.items()}
+    def _seconds_to(self, checks: Sequence[Check], round_: int, setup: Setup) -> float:
+        """Estimate the time to the end of a later round, going by the trials so far."""
+        growth = {check.name: check.trials(setup)[: round_ + 1][-1] / len(self._pairs(check)) - 1 for check in checks}
         return sum(self._seconds[name] * more for name, more in growth.items())
 
-    def _rule(self, probe: GatedProbe) -> Rule:
-        if self.twins.together:
-            return probe.rule
-        if self.twins.slow_reboots and not probe.timed:  # a timed probe's certainty comes from its boots
-            return probe.rule.with_fewer_looks()
-        return probe.rule_in_turns or probe.rule
+    def _record_findings(self, check: Check, setup: Setup) -> None:
+        if setup.schedule != "alone":
+            for warning in check.warnings(self._pairs(check), setup):
+                self._progress.warn(warning)
+            self._recorder.gains(check.gains(self._pairs(check), setup))
+        for role in (BASELINE, CANDIDATE):
+            if samples := self._samples(check, role):
+                self._recorder.figures(role, check.figures(samples))
 
-    def sides(self, probe: Probe) -> list[list[Sample]]:
-        taken = [self._samples.get((probe.name, side), {}) for side in SIDES]
-        return [[samples[number] for number in sorted(samples)] for samples in taken]
+    def _samples(self, check: Check, role: str) -> list[Sample]:
+        return [trial.sample for _, trial in sorted(self.trials[role][check.name].items())]
 
-    async def _take(self, wanted: Sequence[tuple[Probe, int]], look: int) -> None:
-        first = self.twins.running
-        self.progress.step("laying out the probes")
-        async with self.twins.using(first) as ruler:
-            groups = [
-                [
-                    _Job(probe, number, await probe.trial(ruler, self.shape, number))
-                    for number in range(len(self.sides(probe)[0]), total)
-                ]
-                for probe, total in wanted
-            ]
-        with_reboots = in_turns if wanted[-1][0].timed else one_side_first
-        order = (interleaved if self.twins.together else with_reboots)(groups, first, other(first))
-        for side, job in order:
-            if side == "baseline" and (sample := self.known.get((job.probe.name, job.number))):
-                self._keep(side, job, {**sample, "shared": True})
-        order = [(side, job) for side, job in order if job.number not in self._samples.get((job.probe.name, side), {})]
-        quiet: Side | None = None  # a side that is known to have gone idle
-        for done, (side, job) in enumerate(order):
-            name, started = job.probe.name, time.monotonic()
-            quiet = None if quiet == side else quiet
-            async with self.twins.using(side, f"the {name} probe") as target:
-                if job.probe.timed and quiet is None:
-                    quiet = other(side)
-                    await self.twins.until_quiet(quiet)
-                doing = f"round {look + 1}, trial {done + 1} of {len(order)}: {name} on the {side}"
-                async with ticking(self.progress, doing):
-                    sample = await job.trial(target)
-            self._seconds[name] += time.monotonic() - started
-            self._keep(side, job, sample)
+    def _pairs(self, check: Check) -> list[Pair]:
+        baseline = self.trials[BASELINE][check.name]
+        samples = enumerate(self._samples(check, CANDIDATE))
+        return [Pair(baseline[trial].sample if trial in baseline else {}, sample) for trial, sample in samples]
 
-    def _keep(self, side: Side, job: _Job, sample: Sample) -> None:
-        self._samples.setdefault((job.probe.name, side), {})[job.number] = sample
-        self.recorder.sample(job.probe.name, job.number, side, sample)
 
-    def _judge(self, probe: GatedProbe, look: int) -> Check:
-        pairs, rule, margin = list(zip(*self.sides(probe), strict=True)), self._rule(probe), probe.margin(self.gate)
-        return judge_pairs(probe, pairs, rule, margin, self.plan.risk, first_look=look == 0, same_model=self.same_model)
+def _recorded_trials(check: Check, schedule: Schedule) -> int:
+    """Return how many of a check's trials the sides' snapshots allow. Two must have sent the same requests."""
+    recorded = [
+        server.snapshot.trials.get(check.name, [])
+        for server in schedule.servers
+        if isinstance(server, SnapshotServer) and not (server.role == BASELINE and check.lazy_baseline)
+    ]
+    if len(recorded) == 2 and check.reusable:
+        differing = (at for at, (a, b) in enumerate(zip(*recorded, strict=False)) if a.workload != b.workload)
+        return next(differing, min(map(len, recorded)))
+    return min(map(len, recorded), default=1 << 30)
 
-    def _advised(self, probe: GatedProbe, check: Check, end: str | None) -> Check:
-        """Add what the user can do about it. `end` says why there will be no more samples."""
-        widen = f"if this loss is acceptable, raise gate.{probe.setting} in the lane file"
-        if check.verdict == "fail" and check.margin is not None:
-            return replace(check, remedy=widen)
-        applies = self.same_model or not probe.needs_same_model
-        if check.verdict == "skipped" and applies and probe.if_impossible:
-            return replace(check, verdict="inconclusive", remedy=probe.if_impossible)
-        if check.verdict != "inconclusive" or not end:
-            return check
-        # Only times come out differently in another run.
-        again = "run it again when the machine is quiet; or, " if probe.timed else "another run would say the same; "
-        remedies = {
-            _BUDGET_SPENT: again + widen if check.margin else None,
-            _TOO_CLOSE: widen,
-            _OUT_OF_TIME: "give it a longer --time-limit",
-        }
-        return replace(check, evidence=end, remedy=remedies.get(end))
+
+def _with_advice(check: Check, result: Result, end: str | None, setup: Setup) -> Result:
+    """Add what the user can do about a sampled check's result. `end` says why there will be no more samples."""
+    if not isinstance(check, SampledCheck) or result.remedy:
+        return result
+    has_lane = setup.candidate.knobs is not None and setup.plan.gate is None
+    how = f"gate.{check.setting} in the lane file" if has_lane else f"the margin with --margin {check.setting}=X"
+    widen = f"if this loss is acceptable, raise {how}"
+    if result.verdict == "fail" and result.margin is not None:
+        return replace(result, remedy=widen)
+    if result.verdict != "inconclusive" or not end:
+        return result
+    # Only times come out differently in another run.
+    again = "run it again when the machine is quiet; or, " if check.timed else "another run would say the same; "
+    remedies = {
+        _BUDGET_SPENT: again + widen if result.margin else None,
+        _TOO_CLOSE: widen,
+        _OUT_OF_TIME: "give it a longer --time-limit",
+    }
+    return replace(result, evidence=end, remedy=remedies.get(end))

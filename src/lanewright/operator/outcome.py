@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from lanewright.checks.quality import unjudged
+from lanewright.checks.result import Result
+from lanewright.compare.verdict import unjudged
 from lanewright.operator import promotion
 from lanewright.operator.api import Api
 from lanewright.operator.names import Object, dig
@@ -44,7 +45,7 @@ def _news(lane: Object, run: str) -> _Answer | None:
 def _offer(api: Api, canary: Object, spec: CanarySpec, lane: Object, status: Status) -> _Answer:
     name, tried = canary["metadata"]["name"], status["tried"]
     status["patch"] = None
-    if doubt := unjudged(status["checks"]):  # an earlier operator may have passed it
+    if doubt := unjudged(Result(**check) for check in status["checks"]):  # an earlier operator may have passed it
         return False, "Stale", f"{doubt.summary}; canary it again"
     if stale := promotion.why_stale(lane, tried):
         return False, "Stale", f"{stale}; canary it again"

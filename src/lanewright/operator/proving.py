@@ -5,7 +5,7 @@ from __future__ import annotations
 import asyncio
 from collections.abc import Collection
 
-from lanewright.checks.inspection import inspect
+from lanewright.checks.health import health_fault
 from lanewright.client import Client, RequestError, StalledError, UnreachableError
 from lanewright.engines.log import Log
 from lanewright.engines.metrics import read_metrics
@@ -15,8 +15,8 @@ from lanewright.operator.api import Api, ApiError
 from lanewright.operator.launch import PodLaunch
 from lanewright.operator.names import Object
 from lanewright.production import evidence
-from lanewright.progress import Progress
-from lanewright.servers.server import Target
+from lanewright.servers.profile import inspect
+from lanewright.servers.server import Server
 
 _REACH_SECONDS = 10  # a NetworkPolicy drops packets, and does not refuse them
 _GAUGE_SECONDS = 2
@@ -32,21 +32,23 @@ async def _examine(api: Api, pod: Object, launch: PodLaunch) -> Object:
         return pods.log_of(pods.log_text(api, pod))
 
     client = Client(pods.url(pod), api_key=launch.api_key, timeout=_REACH_SECONDS)
-    found, locked = None, False
+    found, healthy, locked = None, False, False
     try:
         await client.page("/health")
         await client.close()
         client = Client(client.url, api_key=launch.api_key, timeout=launch.lane.twin.request_timeout)
         await client.find_model()
         await client.nudge()
-        found = await inspect(Target(client, launch.engine), launch, read_log, Progress())
+        server = Server(client, launch.engine, launch, read_log)
+        healthy = await health_fault(server) is None
+        found = await inspect(server)
     except (UnreachableError, StalledError, ApiError):
         raise
     except LanewrightError as error:  # it wants a key, or does not generate: its log must do
         locked = getattr(error, "status", None) in (401, 403)
     finally:
         await client.close()
-    shown: Object = pods.scrubbed(evidence.of_engine(launch, read_log(), found))
+    shown: Object = pods.scrubbed(evidence.of_engine(launch, read_log(), found, healthy))
     return shown | {"locked": locked}
 
 

@@ -11,6 +11,7 @@ from typing import Any
 
 from tenacity import retry, retry_if_exception
 
+from lanewright.compare.run import load_run
 from lanewright.config.messages import suggestion
 from lanewright.errors import LanewrightError
 from lanewright.operator import manifests, promotion
@@ -115,17 +116,19 @@ class Remote:
         if wanted == "last":
             promotion.check_only_waiting(canary, self.api.all("canaries", self.namespace))
         run, tried = record_of(canary), canary["status"]["tried"]
-        check_verdict(run, override)
+        check_verdict(load_run(run), override)
         lane = self.lane(canary["spec"]["lane"])
         if dig(lane, "status", "serving", "fingerprint") == tried["candidate"]:
             return _result("promote", lane, lane, run=run["id"])
         # No override helps a Lane that does not serve, since there are no settings to change.
         check_baseline(promotion.why_stale(lane, tried), override if dig(lane, "status", "serving") else None)
-        for caution in cautions(run):
+        for caution in cautions(load_run(run)):
             self.progress.warn(caution)
         why = {"action": "promote", "canary": canary["metadata"]["name"], "run": run["id"]}
         settings = promotion.promoted_settings(lane, tried)
-        return self._change(lane, settings, emit, **why, reason=masked_reason(override)) | {"warnings": cautions(run)}
+        return self._change(lane, settings, emit, **why, reason=masked_reason(override)) | {
+            "warnings": cautions(load_run(run))
+        }
 
     def rollback(self, name: str, number: int | None, reason: str | None, emit: bool) -> Object:
         lane = self.lane(name)

@@ -14,6 +14,7 @@ from dataclasses import dataclass, field
 from functools import partial
 
 from lanewright.client import RequestError
+from lanewright.compare.run import load_run
 from lanewright.config.diff import diff
 from lanewright.operator import images, names, pods, promotion, proving
 from lanewright.operator.api import Api, ApiError
@@ -98,7 +99,7 @@ class Rollout:
             # A change that came through Git names no run. One that overrides a verdict does.
             if run["id"] == new.get("run") or (passed and "run" not in new):
                 word = {"canary": canary["metadata"]["name"], "run": run["id"], "parent": serving["number"]}
-                return word | {"expected": evidence.of_run(run)}
+                return word | {"expected": evidence.of_run(load_run(run))}
         before, after = (self.revisions.launch(each).knobs for each in (serving, new))
         changed = [change.setting for change in diff(before, after)]
         expected = evidence.of_an_edit(serving["evidence"])

@@ -4,20 +4,14 @@ from __future__ import annotations
 
 import json
 import secrets
-import time
 from collections.abc import Callable
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass, replace
 
-from lanewright import paths
-from lanewright.checks.extras import Extras
-from lanewright.checks.load.sweep import LoadPlan
-from lanewright.checks.probes.recall import RecallPlan
-from lanewright.compare.change import changes, refuse_idle_changes
-from lanewright.compare.loop import Sides, run_prepared
-from lanewright.compare.plan import Plan
-from lanewright.compare.record import RecordedProgress
-from lanewright.compare.stage import Stage
-from lanewright.compare.twins import SIDES, Side
+from lanewright.checks.plan import LoadPlan, Plan
+from lanewright.checks.table import comparison_checks
+from lanewright.compare.change import lane_changes, refuse_idle_changes
+from lanewright.compare.loop import compare
+from lanewright.compare.recorder import RecordedProgress
 from lanewright.errors import LanewrightError
 from lanewright.operator import allowance, images, objects, pods
 from lanewright.operator.launch import PodLaunch, pod_launch
@@ -26,25 +20,28 @@ from lanewright.operator.patches import difference, merged
 from lanewright.operator.spec import CanarySpec, LaneSpec, fingerprint, parsed
 from lanewright.operator.twins import NodeDevice, Pods
 from lanewright.progress import Progress
-from lanewright.servers.launch.launch import Launch, lane_redactor
-from lanewright.store.runs import open_store
+from lanewright.servers.device_lease import DeviceLease
+from lanewright.servers.launch.launch import lane_redactor
+from lanewright.servers.server import BASELINE, CANDIDATE
 
 _LARGEST_CHANGE = 32 << 10  # the status repeats it several times, and an object may have 1.5 MB
 
 
 @dataclass(frozen=True)
 class Trial:
+    """All that a run needs, before any pod is made."""
+
     spec: LaneSpec  # of the revision that serves
     serving: Object
     candidate: Object  # its settings
-    launches: dict[Side, PodLaunch]
+    launches: dict[str, PodLaunch]
     plan: Plan
     node: str | None
     device: str
 
     @property
     def changes(self) -> list[Object]:
-        return [asdict(change) for change in changes(*self.launches.values())]
+        return [change.model_dump(mode="json") for change in lane_changes(*self.launches.values())]
 
 
 def prepare(canary: CanarySpec, lane: Object, retrial_image: str | None) -> Trial:
@@ -68,10 +65,10 @@ def prepare(canary: CanarySpec, lane: Object, retrial_image: str | None) -> Tria
     allowance.check_change(spec, before, after)
     refuse_idle_changes(before.lane, after.lane)
     node, device = allowance.place(spec, canary)
-    recall = RecallPlan(max_input_tokens=canary.max_input_tokens)
-    recall.refuse_if_short(*(side.lane.knobs.get("max_context") for side in (before, after)))
-    plan = Plan(canary.quick, Extras(recall, None, LoadPlan() if canary.load else None))
-    launches = {side: _as_twin(each, spec, device) for side, each in zip(SIDES, (before, after), strict=True)}
+    plan = Plan(canary.quick, max_input_tokens=canary.max_input_tokens, load=LoadPlan() if canary.load else None)
+    launches = {
+        side: _as_twin(each, spec, device) for side, each in zip((BASELINE, CANDIDATE), (before, after), strict=True)
+    }
     return Trial(spec, serving, candidate.settings, launches, plan, node, device)
 
 
@@ -106,22 +103,21 @@ class _Notes(Progress):
 
 def run(trial: Trial, runtime: Pods, tell: Callable[[str], None]) -> Object:
     """The fields of the Canary's status."""
-    launches: dict[Side, Launch] = dict(trial.launches)
+    launches = trial.launches
     progress = RecordedProgress(_Notes(tell), lane_redactor(*(launch.lane for launch in launches.values())))
     for hazard in (hazard for launch in launches.values() for hazard in launch.hazards()):
         progress.warn(hazard)
     if not trial.launches["baseline"].build.digest:
         progress.warn("the Lane's image came from no registry, so its twins cannot be pinned to its digest")
-    sides = Sides(launches, progress)
     on_gpu = trial.device != "cpu" and (trial.device != "auto" or any(map(objects.is_gpu, trial.spec.resources.limits)))
-    stage = Stage(sides.lanes, NodeDevice(trial.node, (trial.device,) if on_gpu else ()), (), clear=True)
-    with open_store(paths.home()) as store:
-        record = run_prepared(sides, trial.plan, stage, store, time.monotonic(), runtime.start)
-    record = pods.scrubbed(record)
+    lease = DeviceLease(NodeDevice(trial.node, (trial.device,) if on_gpu else ()))
+    sides, checks = (launches[BASELINE], launches[CANDIDATE]), comparison_checks(trial.plan)
+    finished = compare(*sides, checks, trial.plan, progress, kind="canary", lease=lease, runtime=runtime.start)
+    record = pods.scrubbed(finished.document())
     for check in record["checks"]:
         kept = f"`kubectl exec` in the operator's pod, and `lanewright runs {record['id']} --log"
         check["remedy"] = check["remedy"] and check["remedy"].replace("`lanewright runs last --log", kept)
-    for side in SIDES:
+    for side in launches:
         record[side]["build"]["digest"] = images.digest(runtime.image_ids.get(side)) or record[side]["build"]["digest"]
     candidate = trial.candidate
     if candidate["image"] != trial.spec.image:  # what is promoted must be what was tried, wherever the tag has gone

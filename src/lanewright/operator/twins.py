@@ -10,7 +10,6 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from lanewright.compare.twins import Side
 from lanewright.errors import LanewrightError
 from lanewright.operator import images, objects, pods
 from lanewright.operator.api import Api, ApiError
@@ -42,6 +41,9 @@ class NodeDevice(Device):
 
     def survey(self) -> list[Gpu]:
         return []
+
+    def hardware(self) -> None:
+        return None
 
     def free(self) -> list[int]:
         return []
@@ -141,11 +143,11 @@ class Pods:
     """Every boot goes to the node of the first, and gets the digest that its side first had."""
 
     def __init__(
-        self, api: Api, canary: Object, spec: LaneSpec, sides: dict[Side, PodLaunch], node: str | None, device: str
+        self, api: Api, canary: Object, spec: LaneSpec, sides: dict[str, PodLaunch], node: str | None, device: str
     ) -> None:
         self._api, self._canary, self._spec, self._sides, self._device = api.patient(), canary, spec, sides, device
         self.node = node
-        self.image_ids: dict[Side, str | None] = {}
+        self.image_ids: dict[str, str | None] = {}
         self._task: asyncio.Task[Any] | None = None
         self._cancelled = False
 

@@ -9,7 +9,6 @@ import asyncio
 from contextlib import suppress
 from dataclasses import asdict, dataclass, replace
 
-from lanewright.checks.proofs import prove
 from lanewright.client import RefusedError, RequestError
 from lanewright.config.messages import suggestion
 from lanewright.engines.evidence import Evidence
@@ -28,6 +27,7 @@ from lanewright.production.settings import applied
 from lanewright.production.swap import swap
 from lanewright.progress import Progress
 from lanewright.servers.launch.launch import Launch
+from lanewright.servers.proofs import prove
 from lanewright.store.production import Revision
 from lanewright.store.runs import Record
 

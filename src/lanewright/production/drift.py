@@ -6,7 +6,6 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from lanewright.compare.record import describe_side
 from lanewright.errors import LanewrightError
 from lanewright.lane import BuildChoice, Lane
 from lanewright.production import evidence
@@ -15,6 +14,7 @@ from lanewright.production.settings import DeclaredLane, Settings, delta, differ
 from lanewright.production.status import Survey
 from lanewright.progress import Progress
 from lanewright.servers.launch.prepare import launch_at_hand
+from lanewright.servers.side import describe_side
 from lanewright.store.production import ProductionStore, Revision
 from lanewright.store.runs import Record
 

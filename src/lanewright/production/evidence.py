@@ -6,14 +6,15 @@ from collections.abc import Collection, Iterator
 from dataclasses import asdict, replace
 from typing import TYPE_CHECKING
 
-from lanewright.checks.proofs import prove
 from lanewright.engines.evidence import Evidence
 from lanewright.engines.log import Log
 from lanewright.servers.launch.launch import Launch
+from lanewright.servers.proofs import prove
 from lanewright.store.runs import Record
 
-if TYPE_CHECKING:  # `status` has no use for the probes that it imports
-    from lanewright.checks.inspection import Inspection
+if TYPE_CHECKING:  # `status` has no use for what it imports
+    from lanewright.compare.run import Run
+    from lanewright.servers.profile import Profile
 
 _QUALITIES = {
     "healthy": "its reply has no text, or no finite log-probabilities",
@@ -22,23 +23,28 @@ _QUALITIES = {
 }
 
 
-def of_run(run: Record, side: str = "candidate") -> Record:
+def of_run(run: Run, side: str = "candidate") -> Record:
     if side == "baseline":
-        return {"proofs": run["baseline_proofs"], **dict.fromkeys(_QUALITIES, False)}
-    passed = {check["name"] for check in run["checks"] if check["verdict"] == "pass"}
-    on_gpu = "placement" in passed and run[side]["knobs"].get("gpu_layers") != 0
-    return {"proofs": run["proofs"], "healthy": "health" in passed, "warm": "warm_repeat" in passed, "on_gpu": on_gpu}
+        return {"proofs": [*map(asdict, run.baseline_proofs)], **dict.fromkeys(_QUALITIES, False)}
+    passed = {check.name for check in run.checks if check.verdict == "pass"}
+    on_gpu = "placement" in passed and run.sides[side].knobs.get("gpu_layers") != 0
+    return {
+        "proofs": [*map(asdict, run.proofs)],
+        "healthy": "health" in passed,
+        "warm": "warm_repeat" in passed,
+        "on_gpu": on_gpu,
+    }
 
 
-def of_engine(launch: Launch, log: Log, found: Inspection | None) -> Record:
+def of_engine(launch: Launch, log: Log, found: Profile | None, healthy: bool) -> Record:
     """One that could not be inspected has only its log to show."""
     logged = Evidence(launch.knobs, log.without(launch.engine.echo))
     capacity = launch.engine.capacity(logged)
     proofs = found.proofs if found else prove(launch, replace(logged, capacity=capacity))
     return {
         "proofs": launch.redactor.data([asdict(proof) for proof in proofs]),
-        "healthy": bool(found and found.fault is None),
-        "warm": bool(found and found.repeat.hit),
+        "healthy": healthy,
+        "warm": bool(found and found.repeat and found.repeat.hit),
         "on_gpu": bool(capacity.placement and capacity.placement.on_gpu),
     }
 

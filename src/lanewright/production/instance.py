@@ -5,18 +5,14 @@ from __future__ import annotations
 import asyncio
 import json
 import secrets
-import signal
 import time
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
 
 from lanewright import paths
-from lanewright.checks.inspection import inspect
-from lanewright.checks.probes import health
+from lanewright.checks.health import health_fault
 from lanewright.client import Client, RefusedError, RequestError, StalledError, UnreachableError
-from lanewright.compare.record import describe_side
-from lanewright.engines.diagnosis import diagnose
 from lanewright.engines.evidence import Capacity, Evidence
 from lanewright.engines.log import Log
 from lanewright.errors import DiskFullError, LanewrightError
@@ -25,19 +21,19 @@ from lanewright.production import evidence, home
 from lanewright.production.gateway.routes import Upstream
 from lanewright.production.liveness import Liveness
 from lanewright.progress import Progress
+from lanewright.servers.boot import LOADING, stop_and_diagnose, wait_until_ready
 from lanewright.servers.devices import Device
 from lanewright.servers.launch.launch import Launch
 from lanewright.servers.processes.base import Ending
 from lanewright.servers.processes.detached import DetachedProcess
 from lanewright.servers.processes.ports import free_port
-from lanewright.servers.server import Target
+from lanewright.servers.profile import inspect
+from lanewright.servers.server import Server
+from lanewright.servers.side import describe_side
 from lanewright.store.database import disk_full_error
 from lanewright.store.runs import Record
 
-_LOADING = (502, 503, 504)
-_DYING_SECONDS = 3  # an engine answers 500, or drops the connection, a moment before it exits
 _PULSE_SECONDS = 3
-_LAST_LINES = 500
 # For models that write no text.
 _OTHER_WORK: dict[str, Record] = {
     "/v1/embeddings": {"input": "Hello"},
@@ -117,25 +113,9 @@ class Instance:
         return engine.capacity(Evidence(self.launch.knobs, self._log().without(engine.echo)))
 
     async def until_ready(self, progress: Progress) -> None:
-        started, limit = time.monotonic(), self.launch.lane.twin.boot_timeout
-        while self.process.alive:
-            waited = time.monotonic() - started
-            progress.step(f"booting {self.launch.lane.name}: {waited:.0f} s")
-            try:
-                async with asyncio.timeout(limit - waited):
-                    await asyncio.sleep(min(1, 0.02 + waited / 50))
-                    await self.warm()
-            except TimeoutError:
-                raise await self.failure(f"no answer within twin.boot_timeout ({limit:g} s)") from None
-            except (UnreachableError, StalledError):
-                continue
-            except RequestError as error:
-                if not (isinstance(error, RefusedError) and error.status in _LOADING):
-                    raise await self.failure(error.what) from None
-            else:
-                self._served, self._boot_lines = True, len(self._log().lines)
-                return
-        raise await self.failure("it exited")
+        if symptom := await wait_until_ready(self.process, self.launch, self.warm, self.launch.lane.name, progress):
+            raise await self.failure(symptom)
+        self._served, self._boot_lines = True, len(self._log().lines)
 
     async def open_port_warning(self) -> str | None:
         """Return a warning if it takes a request without its key, as when a wrapper script drops variables."""
@@ -163,7 +143,7 @@ class Instance:
         try:
             await self.client.nudge(**self.launch.engine.lora.picking_none(self.launch.knobs))
         except RefusedError as error:
-            if error.status in _LOADING:
+            if error.status in LOADING:
                 raise
             for path, body in _OTHER_WORK.items():
                 if await self.client.page(path, {"model": self.client.model, **body}):
@@ -173,19 +153,19 @@ class Instance:
 
     async def examine(self, before: Record | None, progress: Progress) -> Record:
         """Prove its knobs, and check its health and a warm repeat."""
-        launch, target, found, healthy = self.launch, Target(self.client, self.launch.engine), None, False
+        launch, profile, healthy = self.launch, None, False
+        server = Server(self.client, launch.engine, launch, self._log, progress=progress)
         try:
-            found = await inspect(target, launch, self._log, progress) if self.generates else None
+            if self.generates:
+                if fault := await health_fault(server):
+                    progress.warn(f"{launch.lane.name} is not sound: {fault}")
+                healthy = fault is None
+                profile = await inspect(server)
         except (UnreachableError, StalledError) as error:
             raise await self.failure(error.what) from None
-        except LanewrightError as error:  # it serves, but not all that the probes ask
+        except LanewrightError as error:  # it serves, but not all that the checks ask
             progress.warn(f"{launch.lane.name} could be examined only by its log: {error.what}")
-            with suppress(LanewrightError):
-                healthy = await health.fault(target) is None
-        if found and found.fault:
-            progress.warn(f"{launch.lane.name} is not sound: {found.fault}")
-        shown = evidence.of_engine(launch, self._log(), found)
-        shown["healthy"] |= healthy
+        shown = evidence.of_engine(launch, self._log(), profile, healthy)
         shown = evidence.carried_over(shown, before, launch.engine.operation.proven_on_twins)
         self.process.note(evidence=shown, size=_size(self.capacity()))
         return shown
@@ -195,7 +175,7 @@ class Instance:
         if (earlier["size"], earlier["described"]) != (_size(self.capacity()), self.notes["described"]):
             return False
         try:
-            if earlier["evidence"]["healthy"] and await health.fault(Target(self.client, self.launch.engine)):
+            if earlier["evidence"]["healthy"] and await health_fault(Server(self.client, self.launch.engine)):
                 return False
         except RequestError as error:
             raise await self.failure(error.what) from None
@@ -241,24 +221,16 @@ class Instance:
         if self._froze:  # its exit code and its last lines are those of being stopped
             await self.stop()
             return EngineError(f"the engine stopped serving: {symptom}", remedy=f"read {self.process.log}")
-        deadline = time.monotonic() + _DYING_SECONDS
-        while self.process.alive and time.monotonic() < deadline:
-            await asyncio.sleep(0.05)
-        log = await asyncio.to_thread(self._log)  # first, since being stopped makes an engine print errors of its own
-        code = (await self.stop()).exit_code
+
+        async def stop() -> int | None:
+            return (await self.stop()).exit_code
+
+        old_lines = self._boot_lines if self._served else None
+        diagnosis = await stop_and_diagnose(self.process, self.launch, stop, symptom, old_lines)
         if error := self.process.reports().get("error"):
             return EngineError(error, remedy="check the lane's build section")
-        if code is None:
-            what = f"the engine {'stopped serving' if self._served else 'never served'}: {symptom}"
-        else:
-            how = signal.strsignal(-code) if code < 0 else f"exit code {code}"
-            what = f"the engine died {'while serving' if self._served else 'as it started'} ({how})"
-            log = await asyncio.to_thread(self._log)
-        # An error that it outlived days ago is not why it died.
-        recent = Log(log.after(self._boot_lines).lines[-_LAST_LINES:]) if self._served else log
-        finding = await asyncio.to_thread(diagnose, self.launch.engine, recent, code)
-        what += f": {finding.cause}" if finding.known else ""
-        if finding.line and (finding.known or code is not None):
+        what, finding = diagnosis.summary, diagnosis.finding
+        if finding.line and (finding.known or diagnosis.exit_code is not None):
             # Once it has served, any line may hold a prompt.
             what += (
                 f" (line {finding.line.number} of {self.process.log})" if self._served else f" ({finding.line.quote})"

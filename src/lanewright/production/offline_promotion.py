@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from pathlib import Path
 
+from lanewright.compare.run import Run, load_run
 from lanewright.errors import LanewrightError
 from lanewright.production import evidence, home, lanefile, policy, proposal
 from lanewright.production.control import Message
@@ -12,7 +13,6 @@ from lanewright.production.results import WarningCollector, change_result
 from lanewright.production.settings import DeclaredLane, identity
 from lanewright.progress import Progress
 from lanewright.store.production import ProductionStore, Revision, open_production
-from lanewright.store.runs import Record
 
 
 def outcome(request: Message, old: Revision, new: Revision | None, proposed: Proposal | None) -> Message:
@@ -31,7 +31,7 @@ def change(request: Message, progress: Progress) -> Message:
             store.close_unfinished(name)
             lanefile.catch_up(store, name, [], collector)
         if request["command"] == "promote":
-            run = store.runs.find(request["run"])
+            run = load_run(store.runs.find(request["run"]))
             current, proposed = _promotion(store, run, request["reason"], request.get("into"), collector)
         else:
             current, target = proposal.rollback_target(store, name, request["to"])
@@ -46,24 +46,27 @@ def change(request: Message, progress: Progress) -> Message:
 
 
 def _promotion(
-    store: ProductionStore, run: Record, override: str | None, into: str | None, progress: Progress
+    store: ProductionStore, run: Run, override: str | None, into: str | None, progress: Progress
 ) -> tuple[Revision, Proposal | None]:
-    name = run["lane"]
+    name = run.lane
     policy.check_verdict(run, override)
     current, file = store.current(name), store.file(name)
-    declared = DeclaredLane.read(file[0] if file else Path(into or run["baseline"]["file"]))
+    declared = DeclaredLane.read(file[0] if file else Path(into or run.lane_file))
     if declared.lane.name != name:
-        what = f"run {run['id']} tried the lane {name}, and this file holds {declared.lane.name}"
+        what = f"run {run.id} tried the lane {name}, and this file holds {declared.lane.name}"
         raise LanewrightError(what, where=declared.lane.where("name"), remedy="canary the change on this file")
     running = any(process.alive for process in home.processes(name))
-    if current and (running or identity(current.described) in (identity(run["baseline"]), identity(run["candidate"]))):
+    if current and (
+        running
+        or identity(current.described) in (identity(run.described("baseline")), identity(run.described("candidate")))
+    ):
         return current, proposal.promotion(declared, current, run, override, progress, into)
     # Nothing runs, so production is what the file says, as it would be at the next `serve`.
     initial = proposal.prepared("edit" if current else "declare", declared, current, progress)
     if current and not initial.changes:
         return current, proposal.promotion(declared, current, run, override, progress, into)
     shown = evidence.of_run(run, "baseline")
-    if identity(initial.described) != identity(run["baseline"]):
+    if identity(initial.described) != identity(run.described("baseline")):
         shown |= {"proofs": []}
     assumed = Revision(0, None, declared.masked, initial.described, shown, None)
     proposed = proposal.promotion(declared, assumed, run, override, progress, into)

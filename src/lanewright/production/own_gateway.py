@@ -14,12 +14,12 @@ from lanewright import paths
 from lanewright.errors import LanewrightError
 from lanewright.production import control
 from lanewright.redact import GATEWAY_KEY_VARIABLE
-from lanewright.servers import remote
+from lanewright.servers import url as remote
 
 _LOOPBACK = {4: "127.0.0.1", 6: "[::1]"}
 
 
-def with_gateway_key(server: remote.Server) -> remote.Server:
+def with_gateway_key(server: remote.Endpoint) -> remote.Endpoint:
     """Add the gateway's key, if the server has no key of its own and is that gateway."""
     if server.api_key or not os.environ.get(GATEWAY_KEY_VARIABLE, "").strip():
         return server

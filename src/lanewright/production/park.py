@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from dataclasses import asdict
 from datetime import date, datetime
-from pathlib import Path
 
+from lanewright.compare.run import Run, load_run
 from lanewright.config.diff import value_text
 from lanewright.engines.registry import ENGINES
 from lanewright.errors import LanewrightError
@@ -21,7 +22,7 @@ from lanewright.progress import Progress
 from lanewright.store.production import ProductionStore, now
 from lanewright.store.runs import Record
 
-Canary = Callable[[Record, Lane, Lane, Progress], Record]  # with the plan of that run
+Canary = Callable[[Run, Lane, Lane, Progress], Run]  # with the plan of that run
 
 _WATCHED = ("build", "model")
 _SIDES = ("baseline", "candidate")
@@ -41,34 +42,34 @@ def _tried(sides: Sequence[Record]) -> Record:
     return {part: [identity(side)[part] for side in sides] for part in _WATCHED}
 
 
-def park(store: ProductionStore, run: Record, reason: str, until: Sequence[str], progress: Progress) -> Record:
+def park(store: ProductionStore, run: Run, reason: str, until: Sequence[str], progress: Progress) -> Record:
     triggers = list(dict.fromkeys(map(_trigger, until)))
     if not reason.strip():
         raise LanewrightError("a parked change needs a reason", where="--reason", remedy="say why it cannot ship")
-    if run["verdict"] is None or not run["changes"]:
-        what = "reached no verdict" if run["verdict"] is None else "tried no change"
-        raise LanewrightError(f"run {run['id']} {what}", remedy="`lanewright runs` lists the others")
+    if run.verdict is None or not run.changes:
+        what = "reached no verdict" if run.verdict is None else "tried no change"
+        raise LanewrightError(f"run {run.id} {what}", remedy="`lanewright runs` lists the others")
     lanes = _lanes(store, run)  # raises now, and not months later, if it cannot be tried again
     collector = WarningCollector(progress)
-    gains = [gain for gain in run["gains"] if gain["low"] > 1]
+    gains = [asdict(gain) for gain in run.gains if gain.low > 1]
     if not gains:
-        collector.warn(f"run {run['id']} shows no gain")
-    for part in (part for part in _WATCHED if part in triggers and not run["baseline"][part]["digest"]):
+        collector.warn(f"run {run.id} shows no gain")
+    for part in (part for part in _WATCHED if part in triggers and not run.described("baseline")[part]["digest"]):
         collector.warn(f"the {part} has no digest, so only an edit of the lane file will show that it is new")
-    entry = {key: run[key] for key in ("lane", "verdict", "changes")} | {"run": run["id"], "at": now()}
+    entry = run.model_dump(mode="json", include={"lane", "verdict", "changes"}) | {"run": run.id, "at": now()}
     entry |= {"reason": masked_reason(reason, *(side.lane for side in lanes)), "until": triggers, "gains": gains}
-    entry |= {"tried": _tried([run[side] for side in _SIDES]), "retries": [], "warnings": collector.warnings}
+    entry |= {"tried": _tried([run.described(side) for side in _SIDES]), "retries": [], "warnings": collector.warnings}
     entry["hub"] = _newest_on_hub(lanes[1].lane) if "model" in triggers else None
-    store.unpark(run["id"])  # parked again, it has a new reason and new triggers
+    store.unpark(run.id)  # parked again, it has a new reason and new triggers
     store.park(entry)
     return _with_due(store, entry, progress)[0]
 
 
-def _lanes(store: ProductionStore, run: Record) -> tuple[DeclaredLane, DeclaredLane]:
+def _lanes(store: ProductionStore, run: Run) -> tuple[DeclaredLane, DeclaredLane]:
     """Return the lane as its file is now, without and with the run's change. A missing file may have moved."""
-    tried, in_production = Path(run["baseline"]["file"]), store.file(run["lane"])
+    tried, in_production = run.lane_file, store.file(run.lane)
     base = DeclaredLane.read(in_production[0] if in_production and not tried.exists() else tried)
-    return base, with_change(base, base.masked, run["baseline"], run)
+    return base, with_change(base, base.masked, run.described("baseline"), run)
 
 
 def _newest_on_hub(lane: Lane) -> str | None:
@@ -92,11 +93,12 @@ def _why_due(store: ProductionStore, entry: Record, progress: Progress) -> tuple
     days = [day for day in until if day not in _WATCHED and day <= today]
     due = [f"{day} has come" for day in days if not any(_day(retry["started"]) >= day for retry in entry["retries"])]
     if watched := [part for part in _WATCHED if part in until]:
-        run = store.runs.find(entry["run"])
+        run = load_run(store.runs.find(entry["run"]))
         lanes = _lanes(store, run)
-        last = store.runs.find(entry["retries"][-1]["run"]) if entry["retries"] else run
+        last = load_run(store.runs.find(entry["retries"][-1]["run"])) if entry["retries"] else run
         installed = [
-            describe_installed(each.lane, last[side], progress) for each, side in zip(lanes, _SIDES, strict=True)
+            describe_installed(each.lane, last.described(side), progress)
+            for each, side in zip(lanes, _SIDES, strict=True)
         ]
         for part in watched:
             pairs = zip(entry["tried"][part], _tried(installed)[part], installed, strict=True)
@@ -137,18 +139,22 @@ def _retry(store: ProductionStore, entry: Record, canary: Canary, progress: Prog
         return seen
     progress.note(f"{entry['run']} is due: {', '.join(seen['due'])}")
     try:
-        parked = store.runs.find(entry["run"])
+        parked = load_run(store.runs.find(entry["run"]))
         baseline, candidate = _lanes(store, parked)
         if baseline.settings == candidate.settings:
             raise LanewrightError("the lane has this change already", remedy=f"`parked --drop {entry['run']}`")
         # The new revision is then part of the change, so that the run can be promoted as it is.
         both = candidate.with_settings(candidate.settings | {"model": newest}) if newest else candidate
         run = canary(parked, baseline.lane, both.lane, progress)
-        declared = describe_installed(candidate.lane, run["candidate"], progress) if newest else run["candidate"]
+        declared = (
+            describe_installed(candidate.lane, run.described("candidate"), progress)
+            if newest
+            else run.described("candidate")
+        )
     except LanewrightError as error:  # it stays due
         return seen | {"error": str(error)}
-    retries = [*entry["retries"], {"run": run["id"], "verdict": run["verdict"], "started": run["started"]}]
+    retries = [*entry["retries"], {"run": run.id, "verdict": run.verdict, "started": run.started}]
     if entry in store.parked():  # unless it was dropped meanwhile
-        tried = _tried([run["baseline"], declared])
+        tried = _tried([run.described("baseline"), declared])
         store.park(entry | {"retries": retries, "tried": tried, "hub": newest or entry["hub"]})
     return seen | {"retries": retries}

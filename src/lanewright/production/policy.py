@@ -5,54 +5,49 @@ Nothing here does I/O.
 
 from __future__ import annotations
 
-from lanewright.checks.quality import doubt_of_pass
+from lanewright.compare.run import Run
+from lanewright.compare.verdict import doubt_of_pass
 from lanewright.errors import LanewrightError
 from lanewright.lane import Lane
 from lanewright.redact import Redactor, secrets_in
 from lanewright.servers.launch.launch import lane_redactor
-from lanewright.store.runs import Record
 
 OVERRIDE = 'or go ahead with --override "REASON"'
 _STATES = {"running": "it is still running", "interrupted": "it was interrupted"}
 
 
-def is_canary(run: Record) -> bool:
-    """Return whether the run tried a change to a lane. Canaries stored by earlier releases have no kind."""
-    return run.get("kind") in (None, "canary")
-
-
-def check_is_canary(run: Record) -> None:
+def check_is_canary(run: Run) -> None:
     """Refuse any other kind of run, since only a canary can be promoted, parked or emitted."""
-    if run.get("kind") == "adapter":
-        raise LanewrightError(f"run {run['id']} gated an adapter", remedy="`lanewright adapter load` ships one")
-    if not is_canary(run):
+    if run.kind == "adapter":
+        raise LanewrightError(f"run {run.id} gated an adapter", remedy="`lanewright adapter load` ships one")
+    if run.kind != "canary":
         raise LanewrightError(
-            f"run {run['id']} was made by `{run['kind']}`, and only a canary can be promoted or parked",
+            f"run {run.id} was made by `{run.kind}`, and only a canary can be promoted or parked",
             remedy="try the change with `lanewright canary LANE.yaml --set KEY=VALUE`",
         )
 
 
-def check_verdict(run: Record, override: str | None) -> None:
+def check_verdict(run: Run, override: str | None) -> None:
     """Refuse a run that did not pass, or that passed without judging quality, unless an override gives a reason."""
     check_is_canary(run)
     if override is not None and not override.strip():
         raise LanewrightError("an override needs a reason", remedy='write --override "why this may ship"')
-    if run["verdict"] is None:
+    if run.verdict is None:
         # Its proofs are what production is then held to.
-        may_be_overridden = run["state"] == "interrupted" and bool(run["proofs"])
+        may_be_overridden = run.state == "interrupted" and bool(run.proofs)
         if not (may_be_overridden and override):
-            again = "wait until it has ended" if run["state"] == "running" else "canary it again"
+            again = "wait until it has ended" if run.state == "running" else "canary it again"
             raise LanewrightError(
-                f"run {run['id']} reached no verdict: {_STATES.get(run['state'], 'it ended with an error')}",
+                f"run {run.id} reached no verdict: {_STATES.get(run.state, 'it ended with an error')}",
                 remedy=f"{again}, {OVERRIDE}" if may_be_overridden else again,
             )
-    elif run["verdict"] != "pass" and not override:
+    elif run.verdict != "pass" and not override:
         raise LanewrightError(
-            f"run {run['id']} did not pass: its verdict is {_verdict_text(run)}",
+            f"run {run.id} did not pass: its verdict is {_verdict_text(run)}",
             remedy=f"promote one that did, {OVERRIDE}",
         )
     elif (doubt := doubt_of_pass(run)) and not override:
-        raise LanewrightError(f"run {run['id']} did not judge quality: {doubt}", remedy=f"canary it again, {OVERRIDE}")
+        raise LanewrightError(f"run {run.id} did not judge quality: {doubt}", remedy=f"canary it again, {OVERRIDE}")
 
 
 def check_baseline(moved: str | None, override: str | None, hint: str = "") -> None:
@@ -61,18 +56,18 @@ def check_baseline(moved: str | None, override: str | None, hint: str = "") -> N
         raise LanewrightError(moved, remedy=f"canary it against what runs now{hint}, {OVERRIDE}")
 
 
-def cautions(run: Record) -> list[str]:
+def cautions(run: Run) -> list[str]:
     """List the warnings to show when this run is promoted."""
     found = []
-    if run["verdict"] is None:
-        judged = ", ".join(f"{check['name']} {check['verdict']}" for check in run["checks"]) or "nothing"
-        found.append(f"run {run['id']} was interrupted; it had judged {judged}")
-    elif run["verdict"] != "pass":
-        found.append(f"the verdict of run {run['id']} is {_verdict_text(run)}")
+    if run.verdict is None:
+        judged = ", ".join(f"{check.name} {check.verdict}" for check in run.checks) or "nothing"
+        found.append(f"run {run.id} was interrupted; it had judged {judged}")
+    elif run.verdict != "pass":
+        found.append(f"the verdict of run {run.id} is {_verdict_text(run)}")
     elif doubt := doubt_of_pass(run):
-        found.append(f"run {run['id']} did not judge quality: {doubt}")
-    if run.get("plan", {}).get("quick"):
-        found.append(f"run {run['id']} was made with --quick, so no request was tried at the full context")
+        found.append(f"run {run.id} did not judge quality: {doubt}")
+    if run.plan.quick:
+        found.append(f"run {run.id} was made with --quick, so no request was tried at the full context")
     return found
 
 
@@ -81,6 +76,5 @@ def masked_reason(reason: str | None, *lanes: Lane) -> str | None:
     return reason and Redactor([*lane_redactor(*lanes).secrets, *secrets_in({}, [reason])]).text(reason)
 
 
-def _verdict_text(run: Record) -> str:
-    deciding = [check["name"] for check in run["checks"] if check["verdict"] == run["verdict"]]
-    return f"{run['verdict']} ({', '.join(deciding)})"
+def _verdict_text(run: Run) -> str:
+    return f"{run.verdict} ({', '.join(check.name for check in run.deciding)})"

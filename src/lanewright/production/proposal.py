@@ -11,15 +11,13 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from lanewright.compare.record import describe_side
+from lanewright.compare.run import Run
 from lanewright.config.diff import changes_text
 from lanewright.engines.registry import ENGINES
 from lanewright.errors import LanewrightError
 from lanewright.production import evidence, lanefile
 from lanewright.production.instance import Instance
-from lanewright.production.policy import OVERRIDE as OVERRIDE
-from lanewright.production.policy import cautions, check_baseline, check_verdict
-from lanewright.production.policy import masked_reason as masked_reason
+from lanewright.production.policy import OVERRIDE, cautions, check_baseline, check_verdict, masked_reason
 from lanewright.production.settings import (
     DeclaredLane,
     Settings,
@@ -34,6 +32,7 @@ from lanewright.production.settings import (
 from lanewright.progress import Progress
 from lanewright.servers.launch.launch import Launch
 from lanewright.servers.launch.prepare import check_lane, prepare_launch
+from lanewright.servers.side import describe_side
 from lanewright.store.production import ProductionStore, Revision
 from lanewright.store.runs import Record
 
@@ -96,32 +95,32 @@ def _secret_sources(base: DeclaredLane, source: Path) -> list[DeclaredLane]:
     return [*readable([base.lane.path]), base, *readable([source])]
 
 
-def check_same_file(run: Record, file: Path, into: str | None) -> None:
+def check_same_file(run: Run, file: Path, into: str | None) -> None:
     """Refuse to change a lane file that the run did not try, unless the user named it. No override waives this."""
-    tried = Path(run["baseline"]["file"])
+    tried = run.lane_file
     if Path(into or tried).resolve() == file.resolve():
         return
     if into:
-        what = f"the lane {run['lane']} is {file} in production, not {into}"
+        what = f"the lane {run.lane} is {file} in production, not {into}"
         raise LanewrightError(what, where="--into", remedy="name that file, or `serve` this one first")
     raise LanewrightError(
-        f"run {run['id']} tried {tried}, but the lane {run['lane']} is {file} in production",
+        f"run {run.id} tried {tried}, but the lane {run.lane} is {file} in production",
         remedy=f"to change that file on purpose, add --into {shlex.quote(str(file))}; "
         "to change the run's own, give its lane another name or another LANEWRIGHT_HOME, and canary it again",
     )
 
 
-def with_change(base: DeclaredLane, settings: Settings, old: Record, run: Record) -> DeclaredLane:
+def with_change(base: DeclaredLane, settings: Settings, old: Record, run: Run) -> DeclaredLane:
     """Return the lane with `settings`, plus whatever the run's candidate changes from the side `old`."""
-    for change in run["changes"]:
-        if change["baseline"] == change["candidate"]:
+    for tried in run.changes:
+        if tried.baseline == tried.candidate:
             raise LanewrightError(
-                f"run {run['id']} changes the secret in {change['setting']}, and secrets are no part of a revision",
+                f"run {run.id} changes the secret in {tried.setting}, and secrets are no part of a revision",
                 remedy="put the new secret in the lane file and restart `serve`; canary any other change without it",
             )
-    source = Path(run["candidate"]["file"])
+    source = Path(run.described("candidate")["file"])
     sources = _secret_sources(base, source)
-    change = delta(_from_folder(old, base), _from_folder(run["candidate"], base))
+    change = delta(_from_folder(old, base), _from_folder(run.described("candidate"), base))
     for name, value in change.items():
         if name.startswith("env.") and value is not None:  # a run has the value; the file may have had a ${NAME}
             theirs = [each for each in sources if each.lane.env.get(name[4:]) == value]
@@ -151,7 +150,7 @@ def _from_folder(side: Record, base: DeclaredLane) -> Settings:
 def promotion(
     base: DeclaredLane,
     current: Revision,
-    run: Record,
+    run: Run,
     override: str | None,
     progress: Progress,
     into: str | None = None,
@@ -159,20 +158,20 @@ def promotion(
     """Propose the run's change, or return None if production runs it already. `into` is the file of --into."""
     check_verdict(run, override)
     check_same_file(run, base.lane.path, into)
-    running, tried = identity(current.described), identity(run["candidate"])
+    running, tried = identity(current.described), identity(run.described("candidate"))
     # From another lane's file, only the run's change is taken, and not every way in which the two files differ.
-    from_elsewhere = Path(run["baseline"]["file"]).resolve() != base.lane.path.resolve()
-    old = run["baseline"] if from_elsewhere else current.described | {"file": str(base.lane.path)}
+    from_elsewhere = run.lane_file.resolve() != base.lane.path.resolve()
+    old = run.described("baseline") if from_elsewhere else current.described | {"file": str(base.lane.path)}
     declared = with_change(base, current.settings, old, run)
     if running == tried:
         return None
-    if stale := changes(identity(run["baseline"]), running):
-        what = f"production is not the baseline of run {run['id']}; since then: {changes_text(stale)}"
+    if stale := changes(identity(run.described("baseline")), running):
+        what = f"production is not the baseline of run {run.id}; since then: {changes_text(stale)}"
         check_baseline(what, override, " (see `lanewright drift`)")
     proposal = prepared("promote", declared, current, progress)
     if (moved := changes(tried, identity(proposal.described))) and not override:
         raise LanewrightError(
-            f"what would start is not what run {run['id']} tried: {changes_text(moved)}",
+            f"what would start is not what run {run.id} tried: {changes_text(moved)}",
             remedy=f"canary it again, {OVERRIDE}",
         )
     lanefile.check_rewritable(base.lane.path, current.settings, declared.masked, [declared])
@@ -180,8 +179,8 @@ def promotion(
         progress.warn(caution)
     expected = evidence.of_run(run)
     expected["on_gpu"] &= declared.in_production.twin.device != "cpu"
-    described = proposal.described | {"file": run["candidate"]["file"]}
-    return replace(proposal, described=described, expected=expected, run=run["id"], reason=override)
+    described = proposal.described | {"file": run.described("candidate")["file"]}
+    return replace(proposal, described=described, expected=expected, run=run.id, reason=override)
 
 
 def rollback_target(store: ProductionStore, name: str, number: int | None) -> tuple[Revision, Revision]:

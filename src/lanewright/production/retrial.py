@@ -4,30 +4,25 @@ from __future__ import annotations
 
 from pathlib import Path
 
-from lanewright.checks.extras import Extras
-from lanewright.checks.load.sweep import LoadPlan
-from lanewright.checks.probes.recall import RecallPlan
-from lanewright.compare import loop
-from lanewright.compare.plan import Plan
+from lanewright.checks.plan import Plan
+from lanewright.compare import canary
+from lanewright.compare.run import Run
 from lanewright.lane import Lane
 from lanewright.progress import Progress
-from lanewright.store.runs import Record
-from lanewright.workloads.material import read_life
-from lanewright.workloads.replay import read_workload
+from lanewright.workloads.material import read_material
+from lanewright.workloads.replay import read_request_log
 
 
-def canary_as(run: Record, baseline: Lane, candidate: Lane, progress: Progress) -> Record:
-    return loop.run_canary(baseline, candidate, progress, _plan(run["plan"]))
-
-
-def _plan(recorded: Record) -> Plan:
+def canary_as(run: Run, baseline: Lane, candidate: Lane, progress: Progress) -> Run:
     """A run holds no text of the user's, so the files are read again from where they were."""
-    material, workload, load = (recorded[key] for key in ("material", "workload", "load"))
-    life = read_life([Path(each["file"]) for each in material]) if material else None
-    recall = RecallPlan(life, recorded["max_input_tokens"], recorded["recall_style"])
-    sweep = None
-    if load:
-        rates = None if load["rates"] is None else tuple(load["rates"])
-        sweep = LoadPlan(tuple(load["concurrency"]), rates, load["requests"])
-    extras = Extras(recall, read_workload(Path(workload["file"])) if workload else None, sweep)
-    return Plan(recorded["quick"], extras, recorded["time_limit_seconds"])
+    asked = run.plan
+    plan = Plan(
+        asked.quick,
+        asked.time_limit_seconds,
+        read_material([Path(each["file"]) for each in asked.material]) if asked.material else None,
+        asked.max_input_tokens,
+        asked.recall_style,
+        read_request_log(Path(asked.workload["file"])) if asked.workload else None,
+        asked.load,
+    )
+    return canary.run_canary(baseline, candidate, progress, plan)

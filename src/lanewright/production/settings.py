@@ -14,7 +14,6 @@ from pathlib import Path
 from typing import Any
 
 from lanewright.config.diff import Change, diff
-from lanewright.config.diff import changes_text as changes_text
 from lanewright.config.document import Document, read_document
 from lanewright.config.edit import Edits, with_edits
 from lanewright.config.load import lane_of

@@ -9,6 +9,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from contextlib import suppress
 
+from lanewright.compare.run import load_run
 from lanewright.config.diff import changes_text
 from lanewright.config.messages import suggestion
 from lanewright.errors import LanewrightError
@@ -223,7 +224,7 @@ class Supervisor:
         if request["command"] in ("load", "unload"):
             return await adapters.change(lane, self._groups[lane.name], current, request, progress)
         if request["command"] == "promote":
-            run, into = self._store.runs.find(request["run"]), request.get("into")
+            run, into = load_run(self._store.runs.find(request["run"])), request.get("into")
             proposed = await asyncio.to_thread(proposal.promotion, lane.declared, current, run, reason, progress, into)
         else:
             target = proposal.rollback_target(self._store, lane.name, request["to"])[1]

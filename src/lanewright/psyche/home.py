@@ -5,31 +5,30 @@ from __future__ import annotations
 import shutil
 from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager, suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 
-from lanewright.compare.failure import TwinError
-from lanewright.compare.record import RecordedProgress
-from lanewright.compare.twins import Twins
-from lanewright.engines.evidence import Evidence
+from lanewright.compare.recorder import RecordedProgress
 from lanewright.errors import LanewrightError
 from lanewright.progress import Progress
 from lanewright.psyche.budget import context_needed, refuse_if_too_large
 from lanewright.psyche.cast import Cast
 from lanewright.psyche.place import Place, lane_at, served_at
-from lanewright.servers import remote
+from lanewright.servers import url as remote
+from lanewright.servers.device_lease import DeviceLease
 from lanewright.servers.devices import Device, find_device, refuse_if_busy
 from lanewright.servers.launch.launch import Launch
 from lanewright.servers.launch.prepare import prepare_launch
-from lanewright.servers.server import Target
+from lanewright.servers.managed import ManagedServer
+from lanewright.servers.server import Server
 
 
 @dataclass(frozen=True)
 class Home:
     """The lane, once it answers."""
 
-    target: Target
-    gauged: Target | None  # the engine itself, which a gateway hides
+    target: Server
+    gauged: Server | None  # the engine itself, which a gateway hides
     pool_tokens: int | None = None  # of an engine that serves nobody else
 
 
@@ -59,7 +58,7 @@ def prepared(place: Place, cast: Cast, lives: int, folder: Path, progress: Progr
 
 @asynccontextmanager
 async def _reached(
-    server: remote.Server, behind: remote.Server | None, cast: Cast, progress: Progress
+    server: remote.Endpoint, behind: remote.Endpoint | None, cast: Cast, progress: Progress
 ) -> AsyncIterator[Home]:
     async with AsyncExitStack() as stack:
         engine = None
@@ -71,10 +70,11 @@ async def _reached(
             refuse_if_too_large(cast, context, server.url)
         else:
             progress.warn(f"the server does not state its context; this cast needs {context_needed(cast):,} tokens")
-        yield Home(replace(target, context=context), engine or (target if target.engine else None))
+        target.context = context
+        yield Home(target, engine or (None if target.is_generic else target))
 
 
-def _contexts(*targets: Target | None) -> Iterator[int]:
+def _contexts(*targets: Server | None) -> Iterator[int]:
     return (target.context for target in targets if target and target.context)
 
 
@@ -82,21 +82,13 @@ def _contexts(*targets: Target | None) -> Iterator[int]:
 async def _booted(launch: Launch, device: Device, cast: Cast, logs: Path, progress: Progress) -> AsyncIterator[Home]:
     shutil.rmtree(logs, ignore_errors=True)
     logs.mkdir()
-    twins = Twins({"lane": launch}, device, logs, (), progress)
+    server = ManagedServer(launch, "lane", DeviceLease(device), logs, progress)
     try:
-        async with twins.using("lane") as target:
-            facts = await launch.engine.gather(target.client, {}, (), progress)
-            capacity = launch.engine.capacity(
-                Evidence(launch.knobs, twins.log("lane").without(launch.engine.echo), facts)
-            )
-            if capacity.context:
-                refuse_if_too_large(cast, capacity.context, launch.lane.where("knobs", "max_context"))
-            yield Home(
-                replace(target, context=capacity.context), target, capacity.pool.tokens if capacity.pool else None
-            )
-    except TwinError as failure:
-        what = launch.redactor.text(f"{failure}" + (f" ({failure.evidence})" if failure.evidence else ""))
-        remedy = failure.finding.remedy if failure.finding.known else f"read its log in {logs}"
-        raise LanewrightError(what, where=launch.lane.where(), remedy=remedy) from None
+        await server.start()
+        capacity = await server.read_context()
+        if capacity.context:
+            refuse_if_too_large(cast, capacity.context, launch.lane.where("knobs", "max_context"))
+        async with server.watching():
+            yield Home(server, server, capacity.pool.tokens if capacity.pool else None)
     finally:
-        await twins.close()
+        await server.stop()

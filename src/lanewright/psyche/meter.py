@@ -44,7 +44,7 @@ class RequestMeter:
             self.kv_source = "counted"
 
     async def _read(self) -> float | None:
-        if (gauged := self._home.gauged) and gauged.engine:
+        if (gauged := self._home.gauged) and not gauged.is_generic:
             with suppress(RequestError):  # the requests' own errors will tell
                 return max((await read_metrics(gauged.client)).values(*gauged.engine.metrics.kv_usage), default=None)
         return None

@@ -19,7 +19,7 @@ from lanewright.production.status import Survey, chosen
 from lanewright.progress import Progress
 from lanewright.psyche.budget import context_needed, refuse_if_too_large
 from lanewright.psyche.cast import Cast
-from lanewright.servers import remote
+from lanewright.servers import url as remote
 from lanewright.servers.launch.prepare import check_lane
 from lanewright.store.production import open_production
 
@@ -43,8 +43,8 @@ class Place:
     def file(self) -> Path | None:
         return Path(self.lane) if self.lane and Path(self.lane).is_absolute() else None
 
-    def server(self, url: str, model: str | None = None) -> remote.Server:
-        server = remote.server_at(url, self.api_key_env, self.model or model, self.context, self.timeout or _TIMEOUT)
+    def server(self, url: str, model: str | None = None) -> remote.Endpoint:
+        server = remote.endpoint_at(url, self.api_key_env, self.model or model, self.context, self.timeout or _TIMEOUT)
         return with_gateway_key(server)
 
 
@@ -66,7 +66,7 @@ def place_from(given: Place) -> Place:
 def context_at(place: Place) -> int | None:
     """If it can be known without booting anything."""
 
-    async def asked(server: remote.Server) -> int | None:
+    async def asked(server: remote.Endpoint) -> int | None:
         async with remote.connected(replace(server, timeout=_ENGINE_TIMEOUT), Progress(), sample=None) as target:
             return target.context
 
@@ -121,7 +121,7 @@ def lane_at(place: Place, cast: Cast, lives: int) -> Lane:
     return lane
 
 
-def served_at(place: Place, cast: Cast) -> tuple[remote.Server, remote.Server | None]:
+def served_at(place: Place, cast: Cast) -> tuple[remote.Endpoint, remote.Endpoint | None]:
     """The gateway, which follows promotions and wakes the lane, and the engine that is now behind it."""
     name = str(place.lane)
     with open_production(paths.home()) as store:
@@ -134,5 +134,5 @@ def served_at(place: Place, cast: Cast) -> tuple[remote.Server, remote.Server | 
     if context := context_at(place):
         refuse_if_too_large(cast, context, name)
     notes = process.notes if (process := survey.engine(name)) else None
-    engine = notes and remote.Server(f"http://127.0.0.1:{notes['port']}", notes["key"], None, None, _ENGINE_TIMEOUT)
+    engine = notes and remote.Endpoint(f"http://127.0.0.1:{notes['port']}", notes["key"], None, None, _ENGINE_TIMEOUT)
     return replace(gateway, context=context), engine or None

@@ -8,10 +8,11 @@ from dataclasses import dataclass
 from statistics import fmean, median, pstdev
 from typing import Any, Literal
 
-from lanewright.checks.probes import recall
-from lanewright.checks.probes.base import GatedProbe
-from lanewright.checks.probes.fidelity import FIDELITY, POSITIONS
-from lanewright.checks.probes.turn import TURN
+from lanewright.checks.base import Pair
+from lanewright.checks.fidelity import POSITIONS, FidelityCheck
+from lanewright.checks.recall import RecallCheck
+from lanewright.checks.sampled import SampledCheck
+from lanewright.checks.turn import TurnCheck
 from lanewright.lane import Gate
 from lanewright.stats import power
 from lanewright.stats.rules import Rule, Verdict
@@ -19,12 +20,14 @@ from lanewright.workloads.haystack import ROUND
 
 Role = Literal["itself", "harmless", "harmful"]
 
-_USUAL_LOOK = 2  # a margin should let an equal candidate pass by the third look, and not only at the last
+_USUAL_ROUND = 2  # a margin should let an equal candidate pass by the third round, and not only at the last
 _ROOM = 1.5  # over the largest loss of a harmless change
 
 
 @dataclass(frozen=True)
 class Observed:
+    """The run of one known change."""
+
     role: Role
     label: str
     run: str
@@ -32,18 +35,18 @@ class Observed:
     samples: list[dict[str, Any]]  # as the store has them
     unjudged: str | None = None  # why the run could not judge quality
 
-    def losses(self, probe: GatedProbe) -> list[float]:
-        taken = {(each["side"], each["trial"]): each["reading"] for each in self.samples if each["probe"] == probe.name}
+    def losses(self, check: SampledCheck) -> list[float]:
+        taken = {(each["side"], each["trial"]): each["reading"] for each in self.samples if each["probe"] == check.name}
         pairs = [(before, taken.get(("candidate", n))) for (side, n), before in taken.items() if side == "baseline"]
         sound = [(before, after) for before, after in pairs if after and "fault" not in before | after]
-        if not sound or probe.too_hard([before for before, _ in sound]):
+        if not sound or check.too_hard([before for before, _ in sound]):
             return []
-        return [loss for pair in sound for loss in probe.losses(*pair)]
+        return [loss for pair in sound for loss in check.losses(Pair(*pair))]
 
 
 @dataclass(frozen=True)
 class _Measure:
-    probe: GatedProbe
+    check: SampledCheck
     per_trial: int
     worsen: power.Worsen
     largest: float  # loss that is worth trying
@@ -52,17 +55,19 @@ class _Measure:
 
     @property
     def setting(self) -> str:
-        return self.probe.setting
+        return self.check.setting
 
 
-_SPEED = _Measure(TURN, 1, power.slower, 20, 0.05, lambda logs: math.expm1(median(logs)))
-_DISTANCE = _Measure(FIDELITY, POSITIONS, power.farther, 0.9, 0.01)
-_RECALL = _Measure(recall.probe(recall.RecallPlan(), 0), ROUND, power.forgetful, 0.9, 0.03)
+_SPEED = _Measure(TurnCheck(), 1, power.slower, 20, 0.05, lambda logs: math.expm1(median(logs)))
+_DISTANCE = _Measure(FidelityCheck(), POSITIONS, power.farther, 0.9, 0.01)
+_RECALL = _Measure(RecallCheck(), ROUND, power.forgetful, 0.9, 0.03)
 _MEASURES = (_SPEED, _DISTANCE, _RECALL)
 
 
 @dataclass(frozen=True)
 class Calibration:
+    """Suggested margins, with the noise and the known changes that they come from."""
+
     verdict: Verdict
     gate: dict[str, float]
     noise: list[dict[str, Any]]
@@ -75,7 +80,7 @@ def calibration(observed: Sequence[Observed], gate: Gate, in_turns: bool) -> Cal
     margins = {found["setting"]: found["suggested_margin"] for found in noise}
     cells = [_cell(each, margins) for each in observed]
     warnings = [
-        f"{measure.probe.name} could not be measured on this lane, so {measure.setting} is left as it is"
+        f"{measure.check.name} could not be measured on this lane, so {measure.setting} is left as it is"
         for measure in _MEASURES
         if measure.setting not in margins
     ]
@@ -83,7 +88,7 @@ def calibration(observed: Sequence[Observed], gate: Gate, in_turns: bool) -> Cal
     doubts += dict.fromkeys(each.unjudged for each in observed if each.role == "itself" and each.unjudged)
     if not any(cell["role"] == "harmful" and _was_measured(cell) for cell in cells):
         doubts.append("no harmful change got as far as being measured; give one with --harmful")
-    whole = {measure.setting: measure.probe.margin(gate) for measure in _MEASURES} | margins
+    whole = {measure.setting: float(getattr(gate, measure.setting)) for measure in _MEASURES} | margins
     return Calibration("inconclusive" if doubts else "pass", whole, noise, cells, [*warnings, *doubts])
 
 
@@ -101,22 +106,22 @@ def _doubt(cell: dict[str, Any]) -> str | None:
 
 
 def _noise(measure: _Measure, observed: Sequence[Observed], gate: Gate, in_turns: bool) -> dict[str, Any] | None:
-    selves = [losses for each in observed if each.role == "itself" and (losses := each.losses(measure.probe))]
+    selves = [losses for each in observed if each.role == "itself" and (losses := each.losses(measure.check))]
     if not selves:
         return None
     own = [loss for losses in selves for loss in losses]
     # A change that leaves the answers alone may well be slower, so it says nothing about the speed margin.
-    others = [] if measure is _SPEED else [each.losses(measure.probe) for each in observed if each.role == "harmless"]
-    rule: Rule = (measure.probe.rule_in_turns if in_turns else None) or measure.probe.rule
+    others = [] if measure is _SPEED else [each.losses(measure.check) for each in observed if each.role == "harmless"]
+    rule: Rule = (measure.check.rule_in_turns if in_turns else None) or measure.check.rule
     pools = [pool if measure is _DISTANCE else power.centred(pool) for pool in (own, *others) if pool]
-    usual, budget = (rule.trials[look] * measure.per_trial for look in (_USUAL_LOOK, -1))
+    usual, budget = (rule.trials[at] * measure.per_trial for at in (_USUAL_ROUND, -1))
     needed = [power.tightest_margin(rule, pool, usual) for pool in pools]
     needed += [_ROOM * measure.centre(pool) for pool in others if pool]
     suggested = min(measure.largest, math.ceil(100 * max(measure.least_margin, *needed) - 1e-9) / 100)
-    margin = measure.probe.margin(gate)
+    margin = float(getattr(gate, measure.setting))
     return {
         "setting": measure.setting,
-        "check": measure.probe.name,
+        "check": measure.check.name,
         "samples": len(own),
         "deviation": pstdev(own),
         "against_itself": [measure.centre(losses) for losses in selves],
@@ -130,11 +135,11 @@ def _noise(measure: _Measure, observed: Sequence[Observed], gate: Gate, in_turns
 
 
 def _cell(observed: Observed, margins: dict[str, float]) -> dict[str, Any]:
-    taken = {measure: found for measure in _MEASURES if (found := observed.losses(measure.probe))}
+    taken = {measure: found for measure in _MEASURES if (found := observed.losses(measure.check))}
     losses = {measure.setting: measure.centre(each) for measure, each in taken.items()}
     judged = [measure for measure in taken if measure is not _SPEED or observed.role == "harmful"]
-    past = [m.probe.name for m in judged if losses[m.setting] > margins.get(m.setting, math.inf)]
-    unmeasured = [name for name in observed.failed if name not in {measure.probe.name for measure in taken}]
+    past = [m.check.name for m in judged if losses[m.setting] > margins.get(m.setting, math.inf)]
+    unmeasured = [name for name in observed.failed if name not in {measure.check.name for measure in taken}]
     return {
         "role": observed.role,
         "summary": observed.label,

@@ -8,16 +8,16 @@ from dataclasses import replace
 from itertools import product
 from typing import Any
 
+from lanewright.checks.plan import Plan
 from lanewright.compare import ranking
-from lanewright.compare.loop import checked_lanes
-from lanewright.compare.plan import Plan
+from lanewright.compare.canary import checked_candidate
 from lanewright.compare.ranking import Changes
+from lanewright.compare.run import Run
+from lanewright.compare.series import Cell, run_series
 from lanewright.errors import LanewrightError
 from lanewright.lane import Lane
 from lanewright.progress import Progress
-from lanewright.search.series import Cell, run_series
 from lanewright.servers.launch.launch import lane_redactor
-from lanewright.store.runs import Record
 
 MOST_CELLS = 64
 
@@ -87,14 +87,14 @@ def _combinations(axes: Sequence[Sequence[str]], one_at_a_time: bool) -> Iterato
 
 
 def run_matrix(
-    baseline: Lane, load: Load, given: Sequence[str], one_at_a_time: bool, plan: Plan, progress: Progress, fresh: bool
-) -> Record:
-    """The best cell's run, with the whole table under `matrix`. `load` makes a candidate from changes."""
+    baseline: Lane, load: Load, given: Sequence[str], one_at_a_time: bool, plan: Plan, progress: Progress
+) -> Run:
+    """Return the best cell's run, with the whole table under `matrix`. `load` makes a candidate from changes."""
     lanes: dict[Changes, Lane] = {}
     left_out: dict[Changes, LanewrightError] = {}
     for changes in _combinations(_axes(given, load), one_at_a_time):
         try:
-            lane = checked_lanes(baseline, _loaded(load, changes))[1]
+            lane = checked_candidate(baseline, _loaded(load, changes))
             if _settings(lane) != _settings(baseline):
                 lanes[changes] = lane
         except LanewrightError as error:
@@ -109,9 +109,11 @@ def run_matrix(
 
     plan = replace(plan, risk=plan.risk / len(lanes))  # so that the chance of any wrong cell is that of one canary
     reasons = [{"set": changes, "error": error.what} for changes, error in left_out.items()]
-    runs = run_series("matrix", baseline, [Cell(*cell, plan) for cell in lanes.items()], progress, fresh)
-    table = ranking.table(runs) | {"left_out": lane_redactor(baseline, *lanes.values()).data(reasons)}
-    best = next(run for run in runs if run["id"] == table["cells"][0]["run"])
-    if not best["verdict"]:
-        raise LanewrightError(f"no cell could be measured; the first: {best['error']}")
-    return best | {"matrix": table}
+    cells = [Cell.of_lanes(changes, baseline, lane, plan, progress) for changes, lane in lanes.items()]
+    runs = run_series("matrix", cells, progress, plan.fresh)
+    matrix = ranking.matrix_of(runs)
+    matrix.left_out = lane_redactor(baseline, *lanes.values()).data(reasons)
+    best = next(run for run in runs if run.id == matrix.cells[0].run)
+    if not best.verdict:
+        raise LanewrightError(f"no cell could be measured; the first: {best.error}")
+    return best.model_copy(update={"matrix": matrix})

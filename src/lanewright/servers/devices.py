@@ -2,16 +2,17 @@
 
 from __future__ import annotations
 
-import fcntl
 import os
+import platform
+import re
 import time
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
+from pathlib import Path
 
 import psutil
 
-from lanewright import paths
 from lanewright.errors import LanewrightError
 from lanewright.lane import Lane
 from lanewright.progress import Progress
@@ -53,6 +54,28 @@ class Device:
         if self.gpus:
             return [gpu.total - gpu.used for gpu in self.survey()]
         return [] if self.host or self.unseen else [psutil.virtual_memory().available]
+
+    def hardware(self) -> str | None:
+        """Describe the device well enough to tell whether two timings came from the same kind."""
+        if self.host or self.unseen:
+            return ", ".join(gpu.name for gpu in self.survey()) or None
+        return local_hardware(self.survey())
+
+
+def local_hardware(gpus: Sequence[Gpu] | None = None) -> str | None:
+    """Describe this machine's CPU, with these GPUs or else all. None if a server could be on either of two kinds."""
+    if gpus is None:
+        try:
+            gpus = all_gpus(None)
+        except LanewrightError:
+            return None
+        if len({gpu.name for gpu in gpus}) > 1:
+            return None
+    cpu = platform.machine()
+    with suppress(OSError):  # "AMD EPYC" alone is the name of several generations
+        fields = re.findall(r"(?m)^(?:cpu family|model|model name)\s*: (.+)", Path("/proc/cpuinfo").read_text())
+        cpu = " ".join(reversed(fields[:3])) or cpu
+    return ", ".join([f"{os.cpu_count()} × {cpu}", *(gpu.name for gpu in gpus)])
 
 
 def find_device(lanes: Sequence[Lane], progress: Progress) -> Device:
@@ -111,24 +134,6 @@ def _visible(gpus: list[Gpu], env: Mapping[str, str]) -> list[Gpu]:
         return gpus
     names = [name.strip() for name in visible.split(",")]
     return [gpu for at, gpu in enumerate(gpus) if any(replace(gpu, number=str(at)).is_named(name) for name in names)]
-
-
-@contextmanager
-def reserved(device: Device, progress: Progress) -> Iterator[list[int]]:
-    """Queue behind this user's other canaries on the device. Yields the descriptors that hold its locks."""
-    folder = paths.cache() / "devices"
-    folder.mkdir(parents=True, exist_ok=True)
-    with ExitStack() as stack:
-        locks = []
-        for part in sorted(device.gpus) or ["cpu"]:
-            lock = stack.enter_context((folder / f"{device.host or 'local'}-{part}.lock").open("w"))
-            try:
-                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            except BlockingIOError:
-                progress.note(f"waiting for another canary to leave {device.label}")
-                fcntl.flock(lock, fcntl.LOCK_EX)
-            locks.append(lock.fileno())
-        yield locks
 
 
 def refuse_if_busy(device: Device, lane: Lane, progress: Progress) -> None:

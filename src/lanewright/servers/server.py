@@ -1,50 +1,110 @@
-"""A running engine, as probes see it."""
+"""A server: anything that answers requests, or has answered them."""
 
 from __future__ import annotations
 
+import asyncio
 import math
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 from lanewright.client import Client, Completion, RefusedError
 from lanewright.engines.base import Engine
+from lanewright.engines.log import Log
+from lanewright.engines.openai import OPENAI
+from lanewright.errors import LanewrightError
+from lanewright.progress import Progress
 from lanewright.servers import thinking
+from lanewright.servers.launch.launch import Launch
 from lanewright.workloads.tokenizer import Tokenizer
 
+BASELINE, CANDIDATE = "baseline", "candidate"
+
 _SHORT_QUESTION = "What is the capital of Spain? Be brief."  # even a small model ends its reply to this
+_IDLE_WINDOW, _IDLE_WINDOWS = 0.05, 40
 
 
-@dataclass(frozen=True)
-class Target(Tokenizer):
-    client: Client
-    engine: Engine | None  # None for a server of another kind, whose tokens are estimated
+class ServerError(LanewrightError):
+    """A server could not be measured. `role` says which one."""
+
+    def __init__(self, role: str, what: str, *, where: str | None = None, remedy: str | None = None) -> None:
+        super().__init__(what, where=where, remedy=remedy)
+        self.role = role
+
+
+@dataclass(eq=False)
+class Server(Tokenizer):
+    """Answers requests. This base class is a server that is already up and that someone else looks after.
+
+    A launch, a log and a restart are optional abilities. ManagedServer has all three.
+    """
+
+    client: Client = field(default=None)  # type: ignore[assignment]  # a subclass connects in start()
+    engine: Engine = OPENAI
+    launch: Launch | None = None
+    read_log: Callable[[], Log] = Log
+    role: str = "server"
+    progress: Progress = field(default_factory=Progress)
     context: int | None = None
     chat_only: bool = False
-    tokens_per_byte: float = 1 / 3
+    tokens_per_byte: float = 1 / 3  # for a server that shows no tokenizer
     thinking_tokens: int = 2048
-    salt: str = ""  # varies the seeds, for a server whose cache may hold an earlier run's prompts
-    kept: dict[str, Completion] = field(default_factory=dict, compare=False)  # replies that several checks read
+    salt: str = ""  # varies the prompts, for a server whose cache may hold those of an earlier run
+    engine_seconds: float = 0  # that it spent booting and answering, up to its last stop
+    kept_replies: dict[str, Completion] = field(default_factory=dict)  # that several checks read
+
+    @property
+    def running(self) -> bool:
+        return True
+
+    async def start(self) -> None:
+        """Make it ready to answer, unless it is."""
+
+    async def stop(self) -> None:
+        """Free whatever `start` took."""
+
+    @asynccontextmanager
+    async def watching(self, during: str = "") -> AsyncIterator[None]:
+        """Turn a request that fails inside into an error that says what became of the server."""
+        yield
+
+    async def wait_until_idle(self) -> None:
+        """Return once it no longer competes with the other side for the CPU."""
+
+    def new_log_lines(self) -> Log:
+        """Return what it has logged since the last call. Those lines are not blamed for a later failure."""
+        return Log()
+
+    def hardware(self) -> str | None:
+        """Describe the hardware that it runs on, if that is known."""
+        return None
+
+    @property
+    def is_generic(self) -> bool:
+        """Whether only the standard routes are known to work. Its token counts are then estimates."""
+        return self.engine.tokenize is None
 
     async def count(self, text: str) -> int:
-        if self.engine is None:
+        if self.engine.tokenize is None:
             return math.ceil(len(text.encode(errors="replace")) * self.tokens_per_byte)
         return len(await self.engine.tokenize(self.client, text))
 
     @property
     def exact_length(self) -> dict[str, bool]:
         """Options for a reply of just the length asked for. Other servers may refuse a field that they do not know."""
-        return {"ignore_eos": True} if self.engine else {}
+        return {} if self.is_generic else {"ignore_eos": True}
 
     def request(self, text: str, max_tokens: int, **options: Any) -> dict[str, Any]:
-        """For plain text, on whichever route the server has."""
+        """Build a request for plain text, on whichever route the server has."""
         said = {"messages": [{"role": "user", "content": text}]} if self.chat_only else {"prompt": text}
         return {**said, "max_tokens": max_tokens, **options}
 
     async def say(self, text: str, max_tokens: int, *, stream: bool = False, **options: Any) -> Completion:
         return await self.client.generate(self.request(text, max_tokens, **options), stream=stream)
 
-    async def nudge(self) -> Completion:
-        """As the client's, on whichever route the server has."""
+    async def ping(self) -> Completion:
+        """Ask for one token, on whichever route the server has."""
         return await self.say("Hello there", 1)
 
     async def check_alive_after(self, error: RefusedError) -> None:
@@ -52,21 +112,21 @@ class Target(Tokenizer):
         if error.turned_away:
             raise error
         if error.status >= 500:
-            await self.nudge()
+            await self.ping()
 
     @property
     def no_thinking(self) -> dict[str, Any]:
         """Options that turn thinking off where the template can. Other servers may refuse the field."""
-        return thinking.SWITCHED_OFF if self.engine else {}
+        return {} if self.is_generic else thinking.SWITCHED_OFF
 
     async def answer(self, content: Any, max_tokens: int, **options: Any) -> Completion:
         """Return a chat reply. A model that will not finish thinking is asked again with thinking off."""
-        reply = await self.considered_answer(content, max_tokens, **options)
+        reply = await self.answer_with_thinking(content, max_tokens, **options)
         if thinking.is_unfinished(reply) and self.no_thinking:
-            return await self.considered_answer(content, max_tokens, **options, **self.no_thinking)
+            return await self.answer_with_thinking(content, max_tokens, **options, **self.no_thinking)
         return reply
 
-    async def considered_answer(self, content: Any, max_tokens: int, **options: Any) -> Completion:
+    async def answer_with_thinking(self, content: Any, max_tokens: int, **options: Any) -> Completion:
         """Return a chat reply, with more room if it was cut off while thinking or in the middle of a call."""
         messages = [{"role": "user", "content": content}]
         reply = await self.client.chat(messages, max_tokens, **options)
@@ -90,8 +150,17 @@ class Target(Tokenizer):
 
         If the template opens the think block in the prompt, only the closing tag tells thinking from rambling.
         """
-        if _SHORT_QUESTION not in self.kept:
+        if _SHORT_QUESTION not in self.kept_replies:
             messages = [{"role": "user", "content": _SHORT_QUESTION}]
             room = self._thinking_room((await self.client.chat(messages, 1)).prompt_tokens)
-            self.kept[_SHORT_QUESTION] = await self.client.chat(messages, max(1, room))
-        return thinking.has_closing_tag(self.kept[_SHORT_QUESTION])
+            self.kept_replies[_SHORT_QUESTION] = await self.client.chat(messages, max(1, room))
+        return thinking.has_closing_tag(self.kept_replies[_SHORT_QUESTION])
+
+
+async def wait_for_idle_cpu(cpu_seconds: Callable[[], float]) -> None:
+    """Wait out the second or so for which an engine's threads spin after a request."""
+    for _ in range(_IDLE_WINDOWS):
+        before = cpu_seconds()
+        await asyncio.sleep(_IDLE_WINDOW)
+        if cpu_seconds() - before < _IDLE_WINDOW / 3:
+            return

@@ -37,7 +37,7 @@ _REMEDIES = {
 
 
 class Store:
-    """A running run also has a folder for its engines' logs, locked for as long as any of its processes lives."""
+    """The stored runs. A running one also has a folder for its logs, locked while any of its processes lives."""
 
     def __init__(self, connection: sqlite3.Connection, home: Path) -> None:
         self._db = connection
@@ -104,10 +104,10 @@ class Store:
         """The runs of the series with this id, oldest first."""
         return self._shown("WHERE json_extract(record, '$.series.id') = :id ORDER BY rowid", id=series)
 
-    def last_series(self, key: str) -> list[Record]:
-        """The runs of the newest series with this key, oldest first, and with their notes."""
-        runs = self._select("WHERE json_extract(record, '$._series_key') = :key ORDER BY rowid", key=key)
-        return [run for run in runs if run["series"]["id"] == runs[-1]["series"]["id"]]
+    def noted(self, note: str, value: str, limit: int) -> list[Record]:
+        """Return the runs whose note has this value, newest first, and with their notes."""
+        clauses = "WHERE json_extract(record, :path) = :value ORDER BY rowid DESC LIMIT :limit"
+        return self._select(clauses, path=f"$._{note}", value=value, limit=limit)
 
     def gates(self, adapter: str) -> list[Record]:
         """The runs that reached a verdict on the adapter with this digest, newest first."""
@@ -158,7 +158,7 @@ class Store:
 
 
 class Recording:
-    """Writes through at once, so that a killed run keeps what it measured."""
+    """A run in progress. It writes through at once, so that a killed run keeps what it measured."""
 
     def __init__(self, connection: sqlite3.Connection, run: str, folder: Path, lock: int) -> None:
         self._db = connection

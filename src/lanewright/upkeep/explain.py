@@ -8,7 +8,6 @@ from collections.abc import Iterable, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
-from lanewright.checks.proofs import Proof, prove
 from lanewright.engines.base import Engine, Severity
 from lanewright.engines.diagnosis import Finding, Scanner, with_flags
 from lanewright.engines.evidence import Evidence
@@ -19,6 +18,7 @@ from lanewright.errors import LanewrightError
 from lanewright.progress import Progress
 from lanewright.redact import Redactor, secrets_in
 from lanewright.servers.launch.launch import Launch
+from lanewright.servers.proofs import Proof, prove
 from lanewright.stats.rules import Verdict
 
 _MOST_BOOT_LINES = 5000

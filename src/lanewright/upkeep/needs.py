@@ -25,7 +25,6 @@ from lanewright.engines.registry import ENGINES
 from lanewright.errors import LanewrightError
 from lanewright.lane import Lane
 from lanewright.models.resolve import Source, expected_model, files_at_hand, locate
-from lanewright.production.policy import is_canary
 from lanewright.production.settings import identity, readable
 from lanewright.servers.launch.builds import expected_build
 from lanewright.servers.processes.detached import detached_in
@@ -291,7 +290,7 @@ def _add_runs(
             needs.add_file_if_lane(Path(side["file"]))
         if row["state"] == "running" and reading.is_locked(home / "live" / row["id"]):
             _add_sides(needs, run, f"running run {row['id']}{of}")
-        elif (is_canary(run) or run["kind"] == "adapter") and run["verdict"] == "pass" and run["changes"]:
+        elif run.get("kind", "canary") in ("canary", "adapter") and run["verdict"] == "pass" and run["changes"]:
             stale = lane in settled and settled[lane] != identity(run["baseline"])
             if not stale and (lane in served or exists(Path(run["baseline"]["file"]))):
                 _add_sides(needs, run, f"passed run {row['id']}{of}")

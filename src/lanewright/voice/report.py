@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from dataclasses import asdict
 from pathlib import Path
 
-from lanewright.checks.check import Check
+from lanewright.checks.result import Result
 from lanewright.stats.rules import overall
 from lanewright.store.runs import Record
 from lanewright.voice.corpus.folder import CorpusManifest
@@ -58,7 +58,7 @@ def built_lines(document: Record) -> Iterator[str]:
     yield from (f"warning: {warning}" for warning in document["warnings"])
 
 
-def verified(manifest: CorpusManifest, folder: Path, checks: list[Check]) -> Record:
+def verified(manifest: CorpusManifest, folder: Path, checks: list[Result]) -> Record:
     return {
         "verdict": overall(check.verdict for check in checks),
         "path": str(folder.absolute()),

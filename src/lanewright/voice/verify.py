@@ -6,7 +6,7 @@ import hashlib
 from collections.abc import Iterator
 from pathlib import Path
 
-from lanewright.checks.check import Check
+from lanewright.checks.result import Result
 from lanewright.errors import LanewrightError
 from lanewright.progress import Progress
 from lanewright.voice.corpus.boilerplate import boilerplate_in
@@ -29,14 +29,14 @@ from lanewright.voice.stored import digest
 _AGAIN = "make the corpus again"
 
 
-def _check(name: str, faults: list[str], if_sound: str, remedy: str = _AGAIN) -> Check:
+def _check(name: str, faults: list[str], if_sound: str, remedy: str = _AGAIN) -> Result:
     more = f", and {len(faults) - 5} more" if len(faults) > 5 else ""
     if faults:
-        return Check(name, "fail", "; ".join(faults[:5]) + more, remedy=remedy)
-    return Check(name, "pass", if_sound)
+        return Result(name, "fail", "; ".join(faults[:5]) + more, remedy=remedy)
+    return Result(name, "pass", if_sound)
 
 
-def verify_corpus(folder: Path, manifest: CorpusManifest, sources: Path | None, progress: Progress) -> list[Check]:
+def verify_corpus(folder: Path, manifest: CorpusManifest, sources: Path | None, progress: Progress) -> list[Result]:
     checks = list(_stored_checks(folder, manifest))
     if manifest.renaming:
         return [*checks, *(_source_check(work, sources) for work in manifest.works), _leak_check(folder, progress)]
@@ -53,7 +53,7 @@ def verify_corpus(folder: Path, manifest: CorpusManifest, sources: Path | None, 
     return checks
 
 
-def _stored_checks(folder: Path, manifest: CorpusManifest) -> Iterator[Check]:
+def _stored_checks(folder: Path, manifest: CorpusManifest) -> Iterator[Result]:
     """Run the checks that do not need the books."""
     files = [
         f"{name} {'has changed' if (folder / name).exists() else 'is missing'}"
@@ -77,39 +77,39 @@ def _stored_checks(folder: Path, manifest: CorpusManifest) -> Iterator[Check]:
     yield _check("boilerplate", left, "none is left", "delete it from the book, and make the corpus again")
 
 
-def _source_check(work: WorkEntry, sources: Path | None) -> Check:
+def _source_check(work: WorkEntry, sources: Path | None) -> Result:
     name, file = f"source of {work.id}", _source_file(work, sources)
     if not file.is_file():
-        return Check(name, "inconclusive", f"{file} is missing", remedy="say where it is now with --sources DIR")
+        return Result(name, "inconclusive", f"{file} is missing", remedy="say where it is now with --sources DIR")
     with file.open("rb") as stream:
         if f"sha256:{hashlib.file_digest(stream, 'sha256').hexdigest()}" != work.source.digest:
-            return Check(name, "fail", f"{file} has changed since the corpus was made", remedy=_AGAIN)
-    return Check(name, "pass", "unchanged")
+            return Result(name, "fail", f"{file} has changed since the corpus was made", remedy=_AGAIN)
+    return Result(name, "pass", "unchanged")
 
 
 def _source_file(work: WorkEntry, sources: Path | None) -> Path:
     return sources / Path(work.source.path).name if sources else Path(work.source.path)
 
 
-def _remake(work: WorkEntry, manifest: CorpusManifest, sources: Path | None) -> Check:
+def _remake(work: WorkEntry, manifest: CorpusManifest, sources: Path | None) -> Result:
     if (check := _source_check(work, sources)).verdict != "pass":
         return check
     name, cleaned = check.name, clean_book(file := _source_file(work, sources))
     again = [digest(chapter_text(paragraphs)) for _, paragraphs in cleaned.chapters]
     if (again, cleaned.unwrapped) == ([entry.digest for entry in work.chapters], work.unwrapped_digest):
-        return Check(name, "pass", "unchanged; it gives the same chapters, and unwrapping changes only whitespace")
+        return Result(name, "pass", "unchanged; it gives the same chapters, and unwrapping changes only whitespace")
     if manifest.rules != RULES:
-        return Check(name, "inconclusive", "unchanged, but another release cleaned it differently", remedy=_AGAIN)
-    return Check(name, "fail", f"{file} is unchanged, but does not give these chapters", remedy=_AGAIN)
+        return Result(name, "inconclusive", "unchanged, but another release cleaned it differently", remedy=_AGAIN)
+    return Result(name, "fail", f"{file} is unchanged, but does not give these chapters", remedy=_AGAIN)
 
 
-def _leak_check(folder: Path, progress: Progress) -> Check:
+def _leak_check(folder: Path, progress: Progress) -> Result:
     try:
         report = search(folder, [], progress)
     except LanewrightError as error:
-        return Check("leaks", "fail", f"{error.where}: {error.what}", remedy=error.remedy)
+        return Result("leaks", "fail", f"{error.where}: {error.what}", remedy=error.remedy)
     control = f"the gate caught {report.caught} of {report.planted} planted"
     if report.verdict == "inconclusive":
-        return Check("leaks", "inconclusive", control)
+        return Result("leaks", "inconclusive", control)
     leaks = [f"{leak.name} survives in {leak.where}" for leak in report.leaks]
     return _check("leaks", leaks, f"none of {report.watched} names survives; {control}", LEAK_REMEDY)

@@ -13,17 +13,20 @@ from aiohttp.typedefs import Handler
 
 from lanewright import paths
 from lanewright.compare.report import terminal
+from lanewright.compare.run import Run, load_run
+from lanewright.config.diff import changes_text
 from lanewright.errors import LanewrightError
-from lanewright.production.settings import changes_text
 from lanewright.production.status import status
 from lanewright.store.production import open_production
 from lanewright.store.runs import Record, Store, open_store
 
 _RUNS, _HISTORY = 100, 50
-_CHECK_FIELDS = ("name", "verdict", "summary", "estimate", "low", "high", "margin")
+_RUN_FIELDS = {"id", "kind", "lane", "started", "state", "error", "checks"}
 
 
 class Boards:
+    """The routes of those two pages."""
+
     def __init__(self) -> None:
         self._drawing = asyncio.Lock()
 
@@ -72,15 +75,13 @@ def lanes() -> Record:
 
 def canaries() -> Record:
     with open_store(paths.home()) as store:
-        return {"runs": [_brief(store, run) for run in store.recent(_RUNS)]}
+        return {"runs": [_brief(store, load_run(record)) for record in store.recent(_RUNS)]}
 
 
-def _brief(store: Store, run: Record) -> Record:
-    return {
-        **{key: run.get(key) for key in ("id", "lane", "started", "state", "error")},
-        "outcome": terminal.outcome(run),
+def _brief(store: Store, run: Run) -> Record:
+    return run.model_dump(mode="json", include=_RUN_FIELDS) | {
+        "outcome": run.outcome,
         "change": terminal.change_text(run),
-        "step": store.step(run["id"]) if run["state"] == "running" else None,
-        "checks": [{key: check.get(key) for key in _CHECK_FIELDS} for check in run["checks"]],
-        "proofs": [{key: proof[key] for key in ("knob", "status")} for proof in run["proofs"]],
+        "step": store.step(run.id) if run.state == "running" else None,
+        "proofs": [{"knob": proof.knob, "status": proof.status} for proof in run.proofs],
     }

@@ -8,7 +8,7 @@ from itertools import accumulate, pairwise
 from random import Random
 
 from lanewright.workloads import needles
-from lanewright.workloads.material import Life
+from lanewright.workloads.material import Material
 from lanewright.workloads.needles import OPENINGS, Kind, Needle, Style
 from lanewright.workloads.prose import filler_sentence, heading
 from lanewright.workloads.tokenizer import Tokenizer
@@ -34,7 +34,7 @@ class Haystacks:
 
     tokens: int
     style: Style = "completion"
-    life: Life | None = None
+    material: Material | None = None
     _asked: set[str] = field(default_factory=set)
 
     @property
@@ -44,15 +44,15 @@ class Haystacks:
     def _kinds(self) -> list[Kind]:
         """From the deepest needle to the shallowest. Round r takes every `rounds`-th, and so gets every kind."""
         cycle: list[Kind] = ["planted"] if self.style == "completion" else ["planted", "multi_key", "multi_hop"]
-        cycle += ["found"] if self.life else []
-        room = self.tokens // _LEAST_TOKENS_PER_NEEDLE[self.style] // (2 if self.life else 1)
+        cycle += ["found"] if self.material else []
+        room = self.tokens // _LEAST_TOKENS_PER_NEEDLE[self.style] // (2 if self.material else 1)
         count = max(1, min(ROUND * self.rounds, room))
         return [cycle[sum(divmod(slot, self.rounds)) % len(cycle)] for slot in range(count)]
 
     async def build(self, tokenizer: Tokenizer, number: int) -> Haystack:
         random, kinds = Random(f"recall {number}"), self._kinds()
         slots = [slot for slot, kind in enumerate(kinds) if kind != "found"]
-        made = needles.planted([kinds[slot] for slot in slots], self.style, random, surnames=bool(self.life))
+        made = needles.planted([kinds[slot] for slot in slots], self.style, random, surnames=bool(self.material))
         head, tail = "".join(heading(random)), OPENINGS[self.style]
         bare = head + "".join(statement for needle in made for statement in needle.statements) + tail
         sentences = await self._straw(tokenizer, self.tokens - await tokenizer.count(bare), random)
@@ -60,7 +60,7 @@ class Haystacks:
         starts = list(accumulate(map(len, sentences), initial=0))
         places = [bisect_left(starts, starts[-1] * slot // len(kinds)) for slot in range(len(kinds))]
         chosen = {slot: (places[slot], needle) for slot, needle in zip(slots, made, strict=True)}
-        if self.life:
+        if self.material:
             wanted = {slot: places[slot] for slot, kind in enumerate(kinds) if kind == "found"}
             chosen |= self._nearest_found(wanted, needles.found(sentences, bare, self.style))
 
@@ -74,19 +74,19 @@ class Haystacks:
 
     async def _straw(self, tokenizer: Tokenizer, tokens: int, random: Random) -> list[str]:
         slack = tokens // 500
-        if self.life is None:
+        if self.material is None:
             return await tokenizer.fit(["".join(filler_sentence(random)) for _ in range(tokens // 12)], tokens, slack)
         letters = max(2000, tokens * _MOST_LETTERS_PER_TOKEN)
         while True:
-            offered = self.life.sentences(letters)
+            offered = self.material.sentences(letters)
             fitted = await tokenizer.fit(offered, tokens, slack)
             if len(fitted) < len(offered):
                 return fitted
-            if letters >= len(self.life.text):
+            if letters >= len(self.material.text):
                 break
             letters *= 2
-        if (has := await tokenizer.count(self.life.text)) < tokens * _NEARLY_FULL:
-            raise self.life.too_short(f"{has:,} tokens", self.tokens)
+        if (has := await tokenizer.count(self.material.text)) < tokens * _NEARLY_FULL:
+            raise self.material.too_short(f"{has:,} tokens", self.tokens)
         return fitted
 
     def _nearest_found(self, places: dict[int, int], found: list[tuple[int, Needle]]) -> dict[int, tuple[int, Needle]]:

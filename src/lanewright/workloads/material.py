@@ -25,7 +25,7 @@ _SENTENCE = re.compile(
 
 
 @dataclass(frozen=True)
-class Life:
+class Material:
     text: str
     files: tuple[dict[str, str], ...]
 
@@ -42,7 +42,7 @@ class Life:
         )
 
 
-def read_life(paths: Sequence[Path]) -> Life:
+def read_material(paths: Sequence[Path]) -> Material:
     """A folder stands for the text and JSON files in it, by name."""
     texts, files, size = [], [], 0
     for file in (file for path in paths for file in (_inside(path) if path.is_dir() else [read_file(path)])):
@@ -54,7 +54,7 @@ def read_life(paths: Sequence[Path]) -> Life:
         texts.append(_conversation(file) if is_json else _prose(file.text))
         files.append(file.describe())
     # JSON can spell half a character, which no engine takes.
-    return Life("".join(f"\n\n{cleaned(text)}" for text in texts).encode(errors="replace").decode(), tuple(files))
+    return Material("".join(f"\n\n{cleaned(text)}" for text in texts).encode(errors="replace").decode(), tuple(files))
 
 
 def _inside(folder: Path) -> Iterator[UserFile]:

@@ -25,7 +25,9 @@ _EXAMPLE = 'write {"messages": [{"role": "user", "content": "…"}]} or {"prompt
 
 
 @dataclass(frozen=True)
-class Turn:
+class LoggedTurn:
+    """One point of a conversation at which the model is to answer."""
+
     where: str
     options: dict[str, Any]
     max_tokens: int
@@ -46,8 +48,10 @@ class Turn:
 
 
 @dataclass(frozen=True)
-class Workload:
-    turns: tuple[Turn, ...]
+class RequestLog:
+    """A sample of the turns in the user's file."""
+
+    turns: tuple[LoggedTurn, ...]
     turns_in_file: int
     file: dict[str, str]
 
@@ -55,14 +59,14 @@ class Workload:
         return {**self.file, "turns": len(self.turns), "turns_in_file": self.turns_in_file}
 
 
-def read_workload(path: Path) -> Workload:
+def read_request_log(path: Path) -> RequestLog:
     file = read_file(path)
     seen: set[bytes] = set()
     turns = [turn for where, record in json_records(file) for turn in _turns(_body(record, where), where, seen)]
     if not turns:
         raise LanewrightError("the file has no request", where=str(path), remedy=_EXAMPLE)
     kept = sorted(Random(0).sample(range(len(turns)), min(len(turns), MOST_TURNS)))
-    return Workload(tuple(turns[index] for index in kept), len(turns), file.describe())
+    return RequestLog(tuple(turns[index] for index in kept), len(turns), file.describe())
 
 
 def _body(record: Any, where: str) -> dict[str, Any]:
@@ -73,7 +77,7 @@ def _body(record: Any, where: str) -> dict[str, Any]:
     return lowered(wrapped) if isinstance(wrapped, dict) else fields
 
 
-def _turns(body: dict[str, Any], where: str, seen: set[bytes]) -> Iterator[Turn]:
+def _turns(body: dict[str, Any], where: str, seen: set[bytes]) -> Iterator[LoggedTurn]:
     """One for each point at which the model spoke or is to speak. A log repeats a conversation's earlier turns."""
     options = {name: value for name, value in body.items() if name not in _REPLACED}
     length = _length(body, where)
@@ -82,7 +86,7 @@ def _turns(body: dict[str, Any], where: str, seen: set[bytes]) -> Iterator[Turn]
         prompt = prompt[0] if isinstance(prompt, list) and len(prompt) == 1 else prompt
         if not isinstance(prompt, str) or not prompt:
             raise LanewrightError("this request has no messages, and no prompt as text", where=where, remedy=_EXAMPLE)
-        yield Turn(where, options, length, prompt)
+        yield LoggedTurn(where, options, length, prompt)
         return
     messages = _messages(body["messages"], where)
     roles = [message["role"] for message in messages] + ["assistant"]
@@ -92,7 +96,7 @@ def _turns(body: dict[str, Any], where: str, seen: set[bytes]) -> Iterator[Turn]
         if roles[end] == "assistant" and roles[end - 1] in ("user", "tool", "function"):
             if end == len(messages) or so_far.digest() not in seen:
                 seen.add(so_far.digest())
-                yield Turn(where, options, length, messages, end, previous)
+                yield LoggedTurn(where, options, length, messages, end, previous)
             previous = end
     if not previous:
         raise LanewrightError(

@@ -10,7 +10,7 @@ from typing import Any
 
 from lanewright.client import Completion, RequestError
 from lanewright.engines.metrics import MetricNames, Metrics, read_metrics
-from lanewright.servers.server import Target
+from lanewright.servers.server import Server
 from lanewright.stats.spread import spread
 
 _WINDOW_SECONDS = 0.5
@@ -24,20 +24,20 @@ HOW_TO_KNOW = {
 
 
 @asynccontextmanager
-async def watched(target: Target) -> AsyncIterator[list[Metrics]]:
+async def watched(server: Server) -> AsyncIterator[list[Metrics]]:
     """Readings from just before the work to just after it."""
     readings: list[Metrics] = []
 
     async def read() -> None:
         with suppress(RequestError):  # the traffic's own errors will tell
-            readings.append(await read_metrics(target.client))
+            readings.append(await read_metrics(server.client))
 
     async def watch() -> None:
         while True:
             await asyncio.sleep(_WINDOW_SECONDS)
             await read()
 
-    if target.engine is None:
+    if server.is_generic:
         yield readings
         return
     await read()

@@ -1,100 +1,187 @@
-"""Sweep concurrency and arrival rate; and the burst on which the gate compares two sides."""
+"""Load: a sweep of concurrency and arrival rate, a timed burst, and priority."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from functools import partial
+from itertools import islice
 from random import Random
 from typing import Any
 
-from lanewright.checks.check import Check
+from lanewright.checks.base import Check, Pair, Setup
 from lanewright.checks.load import gauges
-from lanewright.checks.load.traffic import Request, Traffic, at_concurrency, at_rate
-from lanewright.checks.probes import replay, serving, slips, turn
-from lanewright.checks.probes.base import GatedProbe, Sample, Shape, Trial
+from lanewright.checks.load.traffic import Traffic, at_concurrency, at_rate
+from lanewright.checks.plan import LoadPlan
+from lanewright.checks.replay import salt
+from lanewright.checks.result import Result
+from lanewright.checks.turn import PREFIX_SEED, TurnCheck
 from lanewright.client import RefusedError, RequestError
-from lanewright.progress import Progress
-from lanewright.servers.server import Target
+from lanewright.engines.overtaking import try_overtaking
+from lanewright.servers.server import Server
 from lanewright.stats.intervals import Interval
-from lanewright.stats.rules import SLOWDOWN, SLOWDOWN_IN_TURNS
 from lanewright.workloads.prose import document, heading
-from lanewright.workloads.replay import Workload
+from lanewright.workloads.workload import Request, Sample, Sizes, Workload
 
-NAME, ERRORS_NAME = "load", "load_errors"
 _SHARES_OF_CAPACITY = (0.5, 0.9)
 _LEAST_REQUESTS, _REQUESTS_PER_USER = 16, 4
-
-Sweep = dict[str, Any]
-
-
-@dataclass(frozen=True)
-class LoadPlan:
-    concurrency: tuple[int, ...] = (1, 2, 4, 8)
-    rates: tuple[float, ...] | None = None  # by default, shares of the best throughput that concurrency reached
-    requests: int | None = None  # at each level
-
-    def with_rates_of(self, sweep: Sweep) -> LoadPlan:
-        return replace(self, rates=tuple(level["rate"] for level in sweep["levels"] if level["rate"]))
+_MOST_SLOTS = 32
 
 
-async def _requests(ruler: Target, shape: Shape, workload: Workload | None, seed: str, count: int) -> list[Request]:
-    """The user's own, or typical turns: a prefix that all share, then new text."""
-    if workload:
-        start = Random(seed).randrange(len(workload.turns))
-        laps = (divmod(start + number, len(workload.turns)) for number in range(count))
-        return [workload.turns[index].request(replay.salt(f"{seed} {lap}")) for lap, index in laps]
-    prefix = "".join(await ruler.prose(turn.PREFIX_SEED, shape.prefix_tokens))
-    _, *words = await ruler.fit(document(Random("load"), shape.new_tokens + 1), shape.new_tokens) or [""]
-    random = Random(seed)
-    news = ("".join([" ", *heading(random), *words]) for _ in range(count))
-    return [ruler.request(prefix + new, shape.output_tokens, **ruler.exact_length) for new in news]
+class SweepCheck(Check):
+    """No more requests fail under load. The rates that the first side is swept at are the second's too."""
+
+    name, needs, sends = "load_errors", ("sizes",), "many requests at once"
+    timed = costly = True
+
+    def __init__(self, plan: LoadPlan) -> None:
+        self._plan, self._rates = plan, plan.rates
+
+    async def workload(self, server: Server, setup: Setup, trial: int) -> Workload:
+        """Lay out one request to warm up with, and then those of each level."""
+        rates = _SHARES_OF_CAPACITY if self._rates is None else self._rates
+        counts = [1, *map(self._count, self._plan.concurrency), *(self._count(0) for _ in rates)]
+        return await _turns(server, setup, setup.sizes, f"{server.salt}sweep", counts)
+
+    async def measure(self, server: Server, workload: Workload) -> Sample:
+        server.progress.note(f"sweeping the load on the {server.role}")
+        bodies, levels, readings, served = _bodies(server, workload), [], [], []
+
+        async def run_level(concurrency: int | None, rate: float | None) -> None:
+            level = {"concurrency": concurrency, "rate": rate}
+            requests = list(islice(bodies, self._count(concurrency or 0)))
+
+            def done(so_far: int) -> None:
+                if so_far % max(1, len(requests) // 100) == 0:
+                    server.progress.step(f"load, {label_of(level)}: {so_far} of {len(requests)} requests")
+
+            send = partial(at_concurrency, concurrency=concurrency) if concurrency else partial(at_rate, rate=rate or 1)
+            async with gauges.watched(server) as seen:
+                traffic = await send(server.client, requests, done=done)
+            await _raise_unless_overloaded(server, traffic)
+            levels.append(level | traffic.summary() | {"preemptions": gauges.preemptions(seen, server.engine.metrics)})
+            readings.append(seen)
+            served.extend(traffic.served)
+
+        await at_concurrency(server.client, [next(bodies)], 1)
+        for concurrency in self._plan.concurrency:
+            await run_level(concurrency, None)
+        if self._rates is None:
+            best = max((level["requests_per_second"] or 0 for level in levels), default=0)
+            self._rates = tuple(float(f"{best * share:.2g}") for share in _SHARES_OF_CAPACITY if best)
+        for rate in self._rates:
+            await run_level(None, rate)
+        return {"levels": levels, "gauges": gauges.distributions(readings, served, server.engine.metrics)}
+
+    def judge(self, pairs: Sequence[Pair], setup: Setup) -> Result:
+        levels = pairs[0].candidate["levels"]
+        expected: list[Sample] = pairs[0].baseline.get("levels") or [{"errors": {}}] * len(levels)
+        for before, level in zip(expected, levels, strict=True):
+            if _has_more_errors(before, level):
+                what = f"{_failed(level)} of {level['requests']} requests fail: {errors_text(level)}"
+                return Result(self.name, "fail", f"at {label_of(level)}, {what}")
+        if worst := next((level for level in levels if level["errors"]), None):
+            return Result(self.name, "skipped", f"in the baseline too, requests fail at {label_of(worst)}")
+        return Result(self.name, "pass", f"none of {sum(level['requests'] for level in levels)} requests fails")
+
+    def figures(self, samples: Sequence[Sample]) -> dict[str, Any]:
+        return {"load": samples[0]}
+
+    def _count(self, concurrency: int) -> int:
+        return max(concurrency, self._plan.requests or max(_LEAST_REQUESTS, _REQUESTS_PER_USER * concurrency))
 
 
-async def _raise_unless_overloaded(target: Target, traffic: Traffic) -> None:
-    """Errors are results, unless they are those of a server that is gone, or that cannot stream at all."""
+class BurstCheck(TurnCheck):
+    """The last of many simultaneous requests, which is what a starved user waits for, is not much slower."""
+
+    name, needs, sends, costly = "load", ("sizes",), "a burst of requests", True
+
+    def __init__(self, plan: LoadPlan) -> None:
+        self._users = max(plan.concurrency)
+
+    async def workload(self, server: Server, setup: Setup, trial: int) -> Workload:
+        sizes = replace(setup.sizes, prefix_tokens=setup.sizes.prefix_of(trial))
+        return await _turns(server, setup, sizes, f"{server.salt}burst {trial}", [self._users + 1])
+
+    async def measure(self, server: Server, workload: Workload) -> Sample:
+        warm_up, *requests = _bodies(server, workload)
+        await at_concurrency(server.client, [warm_up | {"max_tokens": 1}], 1)
+        traffic = await at_concurrency(server.client, requests, self._users)
+        await _raise_unless_overloaded(server, traffic)
+        return {"seconds": traffic.seconds, "errors": traffic.errors}
+
+    def losses(self, pair: Pair) -> list[float]:
+        # A request that fails is quick, so only bursts that did the same work are compared.
+        return super().losses(pair) if _failed(pair.baseline) == _failed(pair.candidate) else []
+
+    def gross_fault(self, pair: Pair) -> str | None:
+        worse = _has_more_errors(*pair)
+        return f"fails requests with {self._users} at once: {errors_text(pair.candidate)}" if worse else None
+
+    def describe(self, found: Interval, margin: float, pairs: Sequence[Pair]) -> str:
+        return f"{self._users} at once: {super().describe(found, margin, pairs)}"
+
+
+class PriorityCheck(Check):
+    """An urgent request overtakes a queue."""
+
+    name, needs = "priority", ("completions",)
+
+    async def workload(self, server: Server, setup: Setup, trial: int) -> Workload:
+        slots = (
+            max(setup.plan.load.concurrency) if setup.plan.load else (setup.candidate.knobs or {}).get("max_sequences")
+        )
+        return Workload(sizes={"slots": slots if isinstance(slots, int) else _MOST_SLOTS})
+
+    async def measure(self, server: Server, workload: Workload) -> Sample:
+        tried = await try_overtaking(server.client, workload.sizes["slots"], server.context)
+        return {"works": tried.works, "summary": tried.quote}
+
+    def judge(self, pairs: Sequence[Pair], setup: Setup) -> Result:
+        works, summary = pairs[0].candidate["works"], pairs[0].candidate["summary"]
+        if works is None:
+            remedy = "give at least the number of requests that the server runs at once, with --concurrency"
+            return Result(self.name, "inconclusive", summary, remedy=remedy)
+        remedy = "vLLM needs scheduling_policy: priority; llama.cpp has no priorities"
+        return Result(self.name, "pass", summary) if works else Result(self.name, "fail", summary, remedy=remedy)
+
+
+async def _turns(server: Server, setup: Setup, sizes: Sizes, seed: str, counts: Sequence[int]) -> Workload:
+    """Lay out groups of requests: the user's own, or typical turns with a prefix that all share and then new text."""
+    random, requests = Random(seed), []
+    if log := setup.plan.workload:
+        for group, count in enumerate(counts):
+            start = random.randrange(len(log.turns))
+            laps = (divmod(start + number, len(log.turns)) for number in range(count))
+            requests += [Request(body=log.turns[index].request(salt(f"{seed} {group} {lap}"))) for lap, index in laps]
+        return Workload(requests=requests)
+    prefix = "".join(await server.prose(PREFIX_SEED, sizes.prefix_tokens))
+    _, *words = await server.fit(document(Random("load"), sizes.new_tokens + 1), sizes.new_tokens) or [""]
+    for _ in range(sum(counts)):
+        body = {"prompt": "".join([" ", *heading(random), *words]), "max_tokens": sizes.output_tokens}
+        requests.append(Request(body=body, prefix_letters=len(prefix), notes={"built_in": True}))
+    return Workload(text=prefix, requests=requests)
+
+
+def _bodies(server: Server, workload: Workload) -> Iterator[dict[str, Any]]:
+    """Yield the requests, with built-in ones on whichever route the server has."""
+    for request in workload.requests:
+        body = workload.body(request)
+        yield server.request(body["prompt"], body["max_tokens"], **server.exact_length) if request.notes else body
+
+
+async def _raise_unless_overloaded(server: Server, traffic: Traffic) -> None:
+    """Raise if the server is gone, or cannot stream at all. Other errors are results."""
     errors = [reply for reply in traffic.replies if isinstance(reply, RequestError)]
     if len(errors) == len(traffic.replies) and not any(isinstance(error, RefusedError) for error in errors):
         raise errors[0]
     try:
         if errors:
-            await target.nudge()
+            await server.ping()
     except RefusedError as error:
         if error.status != 429 or not traffic.served:
             raise
-
-
-async def sweep(target: Target, shape: Shape, plan: LoadPlan, workload: Workload | None, progress: Progress) -> Sweep:
-    names = target.engine.metrics if target.engine else None
-    levels, runs, served = [], [], []
-
-    async def level(concurrency: int | None, rate: float | None) -> None:
-        label = label_of({"concurrency": concurrency, "rate": rate})
-        count = plan.requests or max(_LEAST_REQUESTS, _REQUESTS_PER_USER * (concurrency or 0))
-        requests = await _requests(target, shape, workload, f"{target.salt}{label}", max(count, concurrency or 0))
-
-        def done(so_far: int) -> None:
-            if so_far % max(1, len(requests) // 100) == 0:
-                progress.step(f"load, {label}: {so_far} of {len(requests)} requests")
-
-        async with gauges.watched(target) as readings:
-            send = partial(at_concurrency, concurrency=concurrency) if concurrency else partial(at_rate, rate=rate or 1)
-            traffic = await send(target.client, requests, done=done)
-        await _raise_unless_overloaded(target, traffic)
-        preemptions = gauges.preemptions(readings, names)
-        levels.append({"concurrency": concurrency, "rate": rate, **traffic.summary(), "preemptions": preemptions})
-        runs.append(readings)
-        served.extend(traffic.served)
-
-    await at_concurrency(target.client, await _requests(target, shape, workload, f"{target.salt}warm-up", 1), 1)
-    for concurrency in plan.concurrency:
-        await level(concurrency, None)
-    best = max((each["requests_per_second"] or 0 for each in levels), default=0)
-    usual = [float(f"{best * share:.2g}") for share in _SHARES_OF_CAPACITY if best]
-    for rate in usual if plan.rates is None else plan.rates:
-        await level(None, rate)
-    return {"levels": levels, "gauges": gauges.distributions(runs, served, names)}
 
 
 def label_of(level: Sample) -> str:
@@ -112,56 +199,3 @@ def _failed(level: Sample) -> int:
 def _has_more_errors(before: Sample, after: Sample) -> bool:
     """Any error is too many where the baseline has none; otherwise chance is allowed a quarter more."""
     return _failed(after) > math.ceil(1.25 * _failed(before))
-
-
-def judge_errors(baseline: Sweep | None, candidate: Sweep) -> Check:
-    levels = candidate["levels"]
-    sound = [level | {"errors": {}} for level in levels]
-    for before, level in zip(baseline["levels"] if baseline else sound, levels, strict=True):
-        if _has_more_errors(before, level):
-            what = f"at {label_of(level)}, {_failed(level)} of {level['requests']} requests fail: {errors_text(level)}"
-            return Check(ERRORS_NAME, "fail", what)
-    if worst := next((level for level in levels if level["errors"]), None):
-        return Check(ERRORS_NAME, "skipped", f"in the baseline too, requests fail at {label_of(worst)}")
-    return Check(ERRORS_NAME, "pass", f"none of {sum(level['requests'] for level in levels)} requests fails")
-
-
-def pressure_probe(plan: LoadPlan, shape: Shape) -> slips.ServingProbe:
-    return serving.pressure_probe(max(2, *plan.concurrency), shape.prefix_tokens)
-
-
-def burst_probe(plan: LoadPlan, workload: Workload | None) -> GatedProbe:
-    """How long the last of many simultaneous requests takes, which is what a starved user waits."""
-    users = max(plan.concurrency)
-
-    async def trial(ruler: Target, shape: Shape, number: int) -> Trial:
-        shape = replace(shape, prefix_tokens=shape.prefix_of(number))
-        warm, *requests = await _requests(ruler, shape, workload, f"burst {number}", users + 1)
-
-        async def run(target: Target) -> Sample:
-            await at_concurrency(target.client, [{**warm, "max_tokens": 1}], 1)
-            traffic = await at_concurrency(target.client, requests, users)
-            await _raise_unless_overloaded(target, traffic)
-            return {"seconds": traffic.seconds, "errors": traffic.errors}
-
-        return run
-
-    def describe(found: Interval, margin: float, baseline: Sequence[Sample], candidate: Sequence[Sample]) -> str:
-        return f"{users} at once: {turn.describe(found, margin, baseline, candidate)}"
-
-    def lost(baseline: Sample, candidate: Sample) -> str | None:
-        worse = _has_more_errors(baseline, candidate)
-        return f"fails requests with {users} at once: {errors_text(candidate)}" if worse else None
-
-    return GatedProbe(
-        NAME,
-        trial,
-        SLOWDOWN,
-        setting="slowdown",
-        # A request that fails is quick, so only bursts that did the same work are compared.
-        losses=lambda before, after: turn.slowdown(before, after) if _failed(before) == _failed(after) else [],
-        describe=describe,
-        timed=True,
-        rule_in_turns=SLOWDOWN_IN_TURNS,
-        lost=lost,
-    )

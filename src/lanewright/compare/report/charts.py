@@ -12,6 +12,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, NullFormatter, PercentFormatter
 
+from lanewright.checks.result import Result
 from lanewright.compare.report.tables import BySide, number
 from lanewright.store.runs import Record
 
@@ -61,19 +62,18 @@ def _label(axes: Axes, title: str, across: str, log: bool = False) -> None:
     axes.grid(axis="y", alpha=0.25, color=_SIDES["baseline"][0])
 
 
-def intervals(checks: Sequence[Record], zero: str = "no change") -> str:
-    """Each loss as a multiple of its own margin, which puts all the margins on one line."""
+def intervals(checks: Sequence[Result], zero: str = "no change") -> str:
+    """Draw each loss as a multiple of its own margin, which puts all the margins on one line."""
 
-    def scaled(check: Record, name: str, unbounded: float) -> float:
-        return (
-            unbounded if check[name] is None else min(_MOST_MARGINS, max(-_MOST_MARGINS, check[name] / check["margin"]))
-        )
+    def scaled(check: Result, name: str, unbounded: float) -> float:
+        loss: float | None = getattr(check, name)
+        return unbounded if loss is None else min(_MOST_MARGINS, max(-_MOST_MARGINS, loss / (check.margin or 1)))
 
     def draw(panels: Sequence[Axes]) -> None:
         [axes] = panels
         ends = [(scaled(check, "low", -_MOST_MARGINS), scaled(check, "high", _MOST_MARGINS)) for check in checks]
         for row, (check, (low, high)) in enumerate(zip(checks, ends, strict=True)):
-            middle, colour = scaled(check, "estimate", 0), _VERDICTS[check["verdict"]]
+            middle, colour = scaled(check, "estimate", 0), _VERDICTS[check.verdict]
             axes.plot([low, high], [row, row], color=colour, lw=5, alpha=0.45, solid_capstyle="butt")
             axes.plot(middle, row, {_MOST_MARGINS: ">", -_MOST_MARGINS: "<"}.get(int(middle), "o"), color=colour, ms=8)
         left, right = min(-0.5, *(low for low, _ in ends)) - 0.15, max(1.5, *(high for _, high in ends)) + 0.15
@@ -82,7 +82,7 @@ def intervals(checks: Sequence[Record], zero: str = "no change") -> str:
         axes.axvline(0, color=_INK, lw=0.5)
         ticks = [tick for tick in range(-_MOST_MARGINS, _MOST_MARGINS + 1) if left <= tick <= right]
         axes.set_xticks(ticks, [{0: zero, 1: "margin"}.get(tick, f"{tick}×") for tick in ticks])
-        axes.set_yticks(range(len(checks)), [check["name"] for check in checks])
+        axes.set_yticks(range(len(checks)), [check.name for check in checks])
         axes.set(xlim=(left, right), ylim=(len(checks) - 0.5, -0.5), xlabel="the candidate's loss, in margins")
 
     return _svg("intervals", draw, height=0.8 + 0.36 * len(checks))

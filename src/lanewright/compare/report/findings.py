@@ -2,28 +2,52 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+import shlex
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from lanewright.compare.report.tables import Table, figure_tables, loss_text, matrix_table, times_table
+from lanewright.checks.result import Result
+from lanewright.compare import ranking
+from lanewright.compare.report.tables import Table, figure_tables, loss_text, matrix_table, series_table, times_table
 from lanewright.compare.report.terminal import check_lines, next_lines, proof_lines, quick_note, warning_lines
+from lanewright.compare.run import Run
+from lanewright.servers.proofs import Proof
+from lanewright.stats.rules import Verdict
 from lanewright.store.runs import Record
+
+_TO_JUDGE = "`lanewright compare` judges a server against another, or against its `snapshot`"
+
+
+def _check_lines(found: Record) -> Iterator[str]:
+    return check_lines([Result(**check) for check in found["checks"]])
 
 
 def bench_lines(found: Record) -> Iterator[str]:
     yield f"{found['verdict'].upper()}  {found['probe']} on {found['lane'] or found['url']}"
-    yield from check_lines(found["checks"])
+    yield from _check_lines(found)
     for table in figure_tables({name: {"": data} for name, data in found["figures"].items()}).values():
         yield from table.lines()
     if (times := times_table(found["figures"])).rows:
         yield from times.lines()
-    yield from warning_lines(found)
+    yield from warning_lines(found["warnings"])
+    yield f"  run {found['run']}"
+    if found["verdict"] == "measured":
+        yield f"  next:  nothing was judged; {_TO_JUDGE}"
 
 
 def audit_lines(found: Record) -> Iterator[str]:
     lead = found["findings"][0]["cause"] if found["findings"] else "no fault found"
     yield f"{found['verdict'].upper()}  {found['model']} at {found['url']}: {lead}"
-    yield from check_lines(found["checks"])
+    yield from _check_lines(found)
+    yield f"  run {found['run']}"
+    yield f"  next:  an audit cannot tell whether answers got worse; {_TO_JUDGE}"
+
+
+def snapshot_lines(found: Record) -> Iterator[str]:
+    yield f"MEASURED  {found['model']} at {found['target']}: saved to {found['path']}"
+    yield f"  {found['trials']} trials, with prompts of up to {found['depth_tokens']:,} tokens"
+    yield from warning_lines(found["warnings"])
+    yield f"  next:  make your change, then `lanewright compare {shlex.join([found['path'], found['target']])}`"
 
 
 def explanation_lines(explained: Record) -> Iterator[str]:
@@ -37,7 +61,7 @@ def explanation_lines(explained: Record) -> Iterator[str]:
             when = f", {finding['line_stamp']}" if finding["line_stamp"] else ""
             yield f"           log line {finding['line_number']}{when}: {finding['line'][:600]}"
         yield f"           try: {finding['remedy']}"
-    yield from proof_lines(explained["proofs"])
+    yield from proof_lines([Proof(**proof) for proof in explained["proofs"]])
 
 
 def ceiling_lines(found: Record) -> Iterator[str]:
@@ -58,13 +82,13 @@ def ceiling_lines(found: Record) -> Iterator[str]:
         for each in found["attempts"]
     ]
     yield from Table("", ["tokens", "outcome", "seconds"], rows).lines()
-    yield from warning_lines(found)
+    yield from warning_lines(found["warnings"])
     if recommended and recommended != context:
         state = "confirmed" if found["confirmed"] else "NOT confirmed"
         yield f"  set max_context: {recommended}   # at least 20% under the trouble; {state} on a twin"
     elif recommended is None and found["ceiling_tokens"]:
         yield "  no context that leaves headroom is long enough to be of use"
-    yield from check_lines(found["checks"])
+    yield from _check_lines(found)
 
 
 def calibration_lines(found: Record) -> Iterator[str]:
@@ -86,17 +110,25 @@ def calibration_lines(found: Record) -> Iterator[str]:
     columns = ["check", "noise", "margin now", "sees", "suggested", "would see"]
     notes = ["noise is one sample's deviation; a gate sees the smallest regression that fails 9 times in 10"]
     yield from Table("The gate", columns, rows, notes).lines()
-    yield from warning_lines(found)
+    yield from warning_lines(found["warnings"])
     yield from ("", "gate:", *(f"  {setting}: {margin:g}" for setting, margin in found["gate"].items()))
 
 
-def matrix_lines(best: Record) -> Iterator[str]:
-    cells = best["matrix"]["cells"]
-    passed = sum(cell["verdict"] == "pass" for cell in cells)
-    quick = quick_note(best) and f" ({quick_note(best)})"
-    yield f"{best['verdict'].upper()}  {best['lane']}: {passed} of {len(cells)} cells pass{quick}"
-
+def matrix_lines(best: Run) -> Iterator[str]:
+    assert best.matrix
+    passed, quick = sum(cell.verdict == "pass" for cell in best.matrix.cells), quick_note(best)
+    yield f"{best.outcome.upper()}  {best.lane}: {passed} of {len(best.matrix.cells)} cells pass" + (
+        quick and f" ({quick})"
+    )
     yield from replace(matrix_table(best), title="").lines()
-    for each in best["matrix"]["left_out"]:
+    for each in best.matrix.left_out or ():
         yield f"  left out: {', '.join(each['set'])}: {each['error']}"
     yield from next_lines(best)
+
+
+def candidates_lines(verdict: Verdict, baseline: str, runs: Sequence[Run]) -> Iterator[str]:
+    passed = sum(run.verdict == "pass" for run in runs)
+    yield f"{verdict.upper()}  {passed} of {len(runs)} candidates pass against {baseline}"
+    table = series_table("", [ranking.row_of(run) for run in runs], runs[0].gate["confidence"])
+    yield from replace(table, columns=["verdict", "candidate", *table.columns[2:]]).lines()
+    yield "  next:  `lanewright runs RUN` shows one in full, and `lanewright report RUN` writes it as a page"

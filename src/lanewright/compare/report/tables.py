@@ -8,6 +8,8 @@ from typing import Any
 
 from lanewright.checks.load.gauges import HOW_TO_KNOW
 from lanewright.checks.load.sweep import errors_text, label_of
+from lanewright.checks.result import Gain
+from lanewright.compare.run import Loss, Run, SeriesRow
 from lanewright.store.runs import Record
 
 BySide = Mapping[str, Any]  # a figure's data for the baseline and the candidate, or under "" for a lone server
@@ -18,6 +20,8 @@ _UNITS = {"tokens": ("tokens", 1), "bytes": ("MiB", 1 << 20), "seconds": ("s", 1
 
 @dataclass(frozen=True)
 class Table:
+    """Rows of text under a title."""
+
     title: str
     columns: Sequence[str]
     rows: Sequence[Sequence[str]]
@@ -115,16 +119,16 @@ def _gauges(sides: BySide) -> Table:
     return _sided("Over the whole sweep", ["gauge", "%: min / p10 / p50 / p90 / max", "readings"], rows, list(notes))
 
 
-def figure_tables(figures: Mapping[str, BySide]) -> dict[str, Table]:
+def figure_tables(figures: Mapping[str, BySide | None]) -> dict[str, Table]:
     tables = {}
     for name, key, least_rows in (("recall_by_depth", "tokens back", 1), ("recall_by_kind", "kind", 2)):
         sides = figures.get(name) or {}
         if sides and all(len(bands) >= least_rows for bands in sides.values()):
             tables[name] = _recall(name.replace("_", " ").capitalize(), key, sides)
-    if figures.get("speed_by_depth"):
-        tables["speed_by_depth"] = _speed(figures["speed_by_depth"])
-    if figures.get("load"):
-        tables |= {"load": _load(figures["load"]), "gauges": _gauges(figures["load"])}
+    if speeds := figures.get("speed_by_depth"):
+        tables["speed_by_depth"] = _speed(speeds)
+    if sweeps := figures.get("load"):
+        tables |= {"load": _load(sweeps), "gauges": _gauges(sweeps)}
     return tables
 
 
@@ -138,17 +142,17 @@ def times_table(figures: Mapping[str, Any]) -> Table:
     return Table("", ["time", "ms: p50 / p90 / p99"], rows)
 
 
-def gain_direction(gain: Record) -> str:
-    near = gain["low"] >= 1 / _ALIKE and gain["high"] <= _ALIKE
-    return "better" if gain["low"] > 1 else "worse" if gain["high"] < 1 else "alike" if near else "unclear"
+def gain_direction(gain: Gain) -> str:
+    near = gain.low >= 1 / _ALIKE and gain.high <= _ALIKE
+    return "better" if gain.low > 1 else "worse" if gain.high < 1 else "alike" if near else "unclear"
 
 
-def gain_text(gain: Record) -> str:
-    unit, size = _UNITS[gain["unit"]]
-    sides = " → ".join(number(gain[side] / size) for side in ("baseline", "candidate"))
-    if gain["low"] == gain["high"]:
-        return f"{sides} {unit}, gain ×{gain['ratio']:.2f}"
-    return f"median {sides} {unit}; pair by pair, gain ×{gain['ratio']:.2f} [{gain['low']:.2f}, {gain['high']:.2f}]"
+def gain_text(gain: Gain) -> str:
+    unit, size = _UNITS[gain.unit]
+    sides = " → ".join(number(value / size) for value in (gain.baseline, gain.candidate))
+    if gain.low == gain.high:
+        return f"{sides} {unit}, gain ×{gain.ratio:.2f}"
+    return f"median {sides} {unit}; pair by pair, gain ×{gain.ratio:.2f} [{gain.low:.2f}, {gain.high:.2f}]"
 
 
 def loss_text(setting: str, value: float | None, sign: str = "") -> str:
@@ -157,31 +161,38 @@ def loss_text(setting: str, value: float | None, sign: str = "") -> str:
     return {
         "slowdown": f"{value:{sign}.1%}",
         "distance": f"{value:.3f}",
+        "likelihood_drop": f"{value:{sign}.3f}",
         "recall_drop": f"{100 * value:{sign}.1f} points",
     }[setting]
 
 
-def matrix_table(run: Record) -> Table:
-    def time(loss: Record | None) -> str:
-        if loss is None or None in loss.values():
-            return loss_text("slowdown", loss["estimate"] if loss else None, "+")
-        return f"{loss['estimate']:+.0%} [{loss['low']:+.0%}, {loss['high']:+.0%}]"
+def series_table(title: str, rows: Sequence[SeriesRow], confidence: float, notes: Sequence[str] = ()) -> Table:
+    """Lay out several candidates, with a column for each loss that any of them was measured in."""
 
-    rows = [
+    def time(loss: Loss | None) -> str:
+        if loss is None or loss.low is None or loss.high is None:
+            return loss_text("slowdown", loss.estimate if loss else None, "+")
+        return f"{loss.estimate:+.0%} [{loss.low:+.0%}, {loss.high:+.0%}]"
+
+    losses = ["distance", "recall_drop", *["likelihood_drop"] * any(row.likelihood_drop for row in rows)]
+    cells = [
         [
-            cell["verdict"] or "error",
-            ", ".join(cell["set"]) or "no further change",
-            time(cell["slowdown"]),
-            *(loss_text(name, cell[name] and cell[name]["estimate"], "+") for name in ("distance", "recall_drop")),
-            f"×{cell['kv_memory_gain']:.2f}" if cell["kv_memory_gain"] else "-",
-            cell["run"],
-            ", ".join(cell["decided_by"]) or cell["error"] or "",
+            row.verdict or "error",
+            ", ".join(row.set) or "no further change",
+            time(row.slowdown),
+            *(loss_text(name, getattr(getattr(row, name), "estimate", None), "+") for name in losses),
+            f"×{row.kv_memory_gain:.2f}" if row.kv_memory_gain else "-",
+            row.run,
+            ", ".join(row.decided_by) or row.error or "",
         ]
-        for cell in run["matrix"]["cells"]
+        for row in rows
     ]
-    columns = ["verdict", "change", "time", "distance", "recall_drop", "KV gain", "run", "decided by"]
-    notes = [f"intervals are at {run['gate']['confidence']:.1%}, so that all cells together have one canary's risk"]
-    notes += [
-        f"interaction of {' and '.join(each['set'])}: {each['summary']}" for each in run["matrix"]["interactions"]
-    ]
-    return Table("The matrix", columns, rows, notes)
+    columns = ["verdict", "change", "time", *losses, "KV gain", "run", "decided by"]
+    risk = f"intervals are at {confidence:.1%}, so that all rows together have one run's risk"
+    return Table(title, columns, cells, [risk, *notes])
+
+
+def matrix_table(run: Run) -> Table:
+    assert run.matrix
+    notes = [f"interaction of {' and '.join(each.set)}: {each.summary}" for each in run.matrix.interactions]
+    return series_table("The matrix", run.matrix.cells, run.gate["confidence"], notes)

@@ -167,7 +167,8 @@ def _experts_by_difference(requested: int, evidence: Evidence) -> Reading | None
     was = before.knobs.get(knob, 0 if "gpu_layers" in before.knobs else None)
     if was in (None, requested):
         return None
-    moved = _gpu_mib(before) - _gpu_mib(evidence)
+    placed = before.capacity.placement
+    moved = ((placed and placed.gpu_mib) or 0) - _gpu_mib(evidence)
     status: Status = "proven" if moved * (requested - was) > 0 else "inert"
     return Reading(f"{-moved:+,.0f} MiB of weights on the GPU", quotes(*_gpu_buffers(evidence)), status)
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import shlex
 from pathlib import Path
 
+from lanewright.compare.run import Run
 from lanewright.config.document import read_text
 from lanewright.errors import LanewrightError
 from lanewright.importers.compose_files import override_of
@@ -21,7 +22,7 @@ _KUBERNETES_HEADING = "# Your manifest is unchanged. Give this to `kubectl patch
 
 def emit_recorded(
     store: ProductionStore,
-    run: Record,
+    run: Run,
     override: str | None,
     form: str,
     onto: Path | None,
@@ -43,10 +44,10 @@ def emit_recorded(
         warnings.append(f"secrets are never printed, so {holder} must hold {', '.join(dict.fromkeys(secret))}")
     if out:
         _write(out, text, form, onto)
-    entry = {"run": run["id"], "reason": masked_reason(override), "changes": run["changes"]}
+    entry = {"run": run.id, "reason": masked_reason(override), "changes": run.document()["changes"]}
     if override:
-        store.append(run["lane"], "emit", "done", entry)
-    return {"lane": run["lane"], **entry, "form": form, "text": text if out else heading + text, "warnings": warnings}
+        store.append(run.lane, "emit", "done", entry)
+    return {"lane": run.lane, **entry, "form": form, "text": text if out else heading + text, "warnings": warnings}
 
 
 def _write(out: Path, text: str, form: str, onto: Path | None) -> None:

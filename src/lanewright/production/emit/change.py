@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 from itertools import zip_longest
 from pathlib import Path
 
+from lanewright.compare.run import Run
 from lanewright.engines.base import Engine
 from lanewright.engines.flags import mentions, options
 from lanewright.engines.registry import ENGINES
@@ -33,13 +34,13 @@ class EmittedSide:
     unasked: list[str]  # switches that every lane gets, and that only repeat what an engine does anyway
 
     @classmethod
-    def of(cls, run: Record, side: str) -> EmittedSide:
-        described, proofs = run[side], run["proofs" if side == "candidate" else "baseline_proofs"]
+    def of(cls, run: Run, side: str) -> EmittedSide:
+        described, proofs = run.described(side), run.proofs if side == "candidate" else run.baseline_proofs
         lane = Lane.model_validate(described["settings"]).read_from(Path(described["file"]), {})
-        proofs = [proof for proof in proofs if proof["status"] != "unproven"]
-        knobs = dict.fromkeys(proof["emitted"] for proof in proofs)  # some share a flag
+        proofs = [proof for proof in proofs if proof.status != "unproven"]
+        knobs = dict.fromkeys(proof.emitted for proof in proofs)  # some share a flag
         words = [*(word for emitted in knobs for word in shlex.split(emitted)), *lane.args]
-        unasked = [each["emitted"] for each in proofs if each["requested"] is True and each["knob"] not in lane.knobs]
+        unasked = [each.emitted for each in proofs if each.requested is True and each.knob not in lane.knobs]
         return cls(lane, described, words, [*unasked, WITH_PROJECTOR])
 
     @property
@@ -70,10 +71,10 @@ class EmittedSide:
 class DeploymentChange:
     """What a run changed, with the warnings that arise while it is fitted to a deployment."""
 
-    def __init__(self, run: Record) -> None:
+    def __init__(self, run: Run) -> None:
         self.before, self.after = EmittedSide.of(run, "baseline"), EmittedSide.of(run, "candidate")
         self.engine = self.after.engine
-        self.settings = delta(identity(run["baseline"]), identity(run["candidate"]))
+        self.settings = delta(identity(run.described("baseline")), identity(run.described("candidate")))
         self.env = delta(self.before.lane.env, self.after.lane.env)
         self.image = self.after.image if self.after.image != self.before.image else None
         self.mounts = [mount for mount in self.after.mounts if mount not in self.before.mounts]

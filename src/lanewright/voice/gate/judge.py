@@ -25,7 +25,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from lanewright.checks.check import Check
+from lanewright.checks.result import Result
 from lanewright.errors import LanewrightError
 from lanewright.stats.intervals import Interval
 from lanewright.stats.rules import RISK, Verdict, judge, overall
@@ -147,7 +147,7 @@ def _voice_check(name: str, left: Interval, rule: GateRule, count: int) -> AxisC
     margin, doubt = 1 - rule.voice, f"{count} prompts could show no effect of any size"
     if math.isnan(left.estimate):
         summary = "no gap can be seen between the base model and the author, or an arm wrote nothing"
-        return AxisCheck(VOICE, doubted(Check(name, "inconclusive", summary, samples=count), doubt))
+        return AxisCheck(VOICE, doubted(Result(name, "inconclusive", summary, samples=count), doubt))
     verdict: Verdict = judge(left, margin) if count >= LEAST_PROMPTS else "inconclusive"
     high = reach = None
     if math.isfinite(left.high):
@@ -156,7 +156,7 @@ def _voice_check(name: str, left: Interval, rule: GateRule, count: int) -> AxisC
     doubt += f"; a verdict takes {LEAST_PROMPTS}" if count < LEAST_PROMPTS else ""
     least = "no bound" if high is None else f"{1 - high:.0%}"
     summary = f"{1 - left.estimate:.0%} of the gap closed [{least}, {1 - left.low:.0%}]; needs {rule.voice:.0%}"
-    check = Check(name, verdict, summary, None, None, left.estimate, left.low, high, margin, count)
+    check = Result(name, verdict, summary, None, None, left.estimate, left.low, high, margin, count)
     return AxisCheck(VOICE, doubted(check, doubt), reach)
 
 
@@ -230,7 +230,7 @@ def judge_copying(rule: GateRule, author: Overlap, candidate: Overlap) -> list[A
     quote = next((f'"{match.text}" ({match.source})' for match in candidate.matches), None)
     return [
         excess(NOT_COPIED, "copied_8grams", fault, ours, theirs, "the held-out author's", rule.copy_margin),
-        AxisCheck(NOT_COPIED, Check("longest_match", "fail" if candidate.longest > limit else "pass", summary, quote)),
+        AxisCheck(NOT_COPIED, Result("longest_match", "fail" if candidate.longest > limit else "pass", summary, quote)),
     ]
 
 
@@ -245,7 +245,7 @@ def copy_control(rule: GateRule, texts: GateTexts, author: Overlap) -> AxisCheck
             remedy="tighten --match-margin, or see whether the held-out chapters are also among the others",
         )
     summary = f"the training text itself fails, with a match of {found.longest} words"
-    return AxisCheck(NOT_COPIED, Check("copy_control", "pass", summary))
+    return AxisCheck(NOT_COPIED, Result("copy_control", "pass", summary))
 
 
 def loops(text: str) -> bool:
@@ -295,7 +295,7 @@ def judge_damage(rule: GateRule, base: dict[str, list[bool]], candidate: dict[st
 
 def _judge_fault(rule: GateRule, name: str, base: dict[str, list[bool]], candidate: dict[str, list[bool]]) -> AxisCheck:
     if name not in base:
-        return AxisCheck(NO_DAMAGE, Check(name, "skipped", "a raw continuation has no beat and no end"))
+        return AxisCheck(NO_DAMAGE, Result(name, "skipped", "a raw continuation has no beat and no end"))
     fault = FAULTS[name].format(rule=rule)
     found = excess(NO_DAMAGE, name, fault, candidate[name], base[name], "the base's", rule.damage_margin)
     if name == "loops" and found.check.verdict == "pass" and fmean(candidate[name]) > _BROKEN_SHARE:

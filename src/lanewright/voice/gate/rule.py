@@ -10,7 +10,7 @@ from dataclasses import asdict, dataclass, replace
 from functools import cached_property
 from typing import Any
 
-from lanewright.checks.check import Check
+from lanewright.checks.result import Result
 from lanewright.errors import LanewrightError
 from lanewright.stats.intervals import Interval, bounded_mean
 from lanewright.stats.rules import RISK, judge
@@ -73,7 +73,7 @@ class AxisCheck:
     """One of the gate's checks, with the axis that it counts towards."""
 
     axis: str | None  # the proof belongs to none
-    check: Check
+    check: Result
     smallest_effect: float | None = None  # how far from the margin a result must lie to be told from it
 
     def document(self) -> dict[str, Any]:
@@ -128,7 +128,7 @@ def prompts_needed(margin: float) -> int:
     return bisect_left(range(most), True, 2, key=enough)
 
 
-def doubted(check: Check, why: str) -> Check:
+def doubted(check: Result, why: str) -> Result:
     return replace(check, evidence=why, remedy="more --prompts") if check.verdict == "inconclusive" else check
 
 
@@ -143,5 +143,5 @@ def excess(
         f"{100 * found.estimate:+.0f} points [{100 * found.low:+.0f}, {100 * found.high:+.0f}]; margin {100 * margin:g}"
     )
     doubt = f"the smallest effect that {len(ours)} prompts could show is {100 * reach:.0f} points from the margin"
-    check = Check(name, verdict, summary, None, None, found.estimate, found.low, found.high, margin, len(ours))
+    check = Result(name, verdict, summary, None, None, found.estimate, found.low, found.high, margin, len(ours))
     return AxisCheck(axis, doubted(check, doubt), reach)

@@ -15,19 +15,20 @@ from functools import partial
 from pathlib import Path
 
 from lanewright import paths
-from lanewright.checks.check import Check
-from lanewright.checks.proofs import Proof, against_digests, judge_proofs
-from lanewright.compare.failure import TwinError
-from lanewright.compare.record import RecordedProgress, describe_side
-from lanewright.compare.stage import reserved_stage
-from lanewright.compare.twins import Twins
+from lanewright.checks.result import Result
+from lanewright.checks.settings import judge_proofs
+from lanewright.compare.recorder import RecordedProgress
 from lanewright.engines.evidence import Reading
 from lanewright.engines.lora import IF_UNKNOWN, by_effect
 from lanewright.errors import LanewrightError
 from lanewright.lane import Lane
 from lanewright.progress import Progress
+from lanewright.servers.device_lease import lease_device
 from lanewright.servers.launch.launch import Launch, lane_redactor
 from lanewright.servers.launch.prepare import check_lane, prepare_launch
+from lanewright.servers.managed import ManagedServer
+from lanewright.servers.proofs import Proof, against_digests
+from lanewright.servers.side import describe_side
 from lanewright.stats.rules import RISK, overall
 from lanewright.store.runs import Record, Recording, open_store
 from lanewright.voice.gate.generate import Sampling, generate_samples
@@ -65,7 +66,7 @@ def _name(adapter: Adapter) -> str:
 
 
 def _with_adapters(plain: Launch, adapters: Sequence[Adapter], folder: Path, progress: Progress) -> Launch:
-    """In place of any that the lane already offers by name."""
+    """Prepare the lane with these adapters, in place of any that it already offers by name."""
     lane, lora = plain.lane, plain.engine.lora
     base = base_of(describe_side(plain), lane.folder, progress)
     for adapter in adapters:
@@ -77,7 +78,7 @@ def _with_adapters(plain: Launch, adapters: Sequence[Adapter], folder: Path, pro
 
 
 def _opening(adapter: Adapter, plain: Launch, launch: Launch, judge: AdapterJudge, frozen: Record) -> Record:
-    """In a canary's form, so that whatever shows runs shows this one."""
+    """Return what is stored before the twin boots, in the form of an AdapterRun."""
     empty: Record = {name: [] for name in ("proofs", "baseline_proofs", "checks", "gains", "matches", "side_by_side")}
     return empty | {
         "kind": "adapter",
@@ -95,7 +96,7 @@ def _opening(adapter: Adapter, plain: Launch, launch: Launch, judge: AdapterJudg
 
 
 def _proof(launch: Launch, effects: Record, name: str) -> Proof:
-    """Of this adapter alone, where the knob's would be that of the worst."""
+    """Prove this adapter alone. The knob's own proof would be that of the worst."""
     lora = launch.engine.lora
     files = lora.paths(launch.knobs)
     key = name if name in effects else files[name]
@@ -108,8 +109,10 @@ def _proof(launch: Launch, effects: Record, name: str) -> Proof:
     )
 
 
-async def _sample(twins: Twins, arms: Sequence[_Arm], judge: AdapterJudge, frozen: Record, progress: Progress) -> None:
-    launch, requests = twins.launches["twin"], frozen["requests"]
+async def _sample(
+    twin: ManagedServer, arms: Sequence[_Arm], judge: AdapterJudge, frozen: Record, progress: Progress
+) -> None:
+    launch, requests = twin.launch, frozen["requests"]
     lora, at_once = launch.engine.lora, frozen["sampling"]["concurrency"]
 
     def taken(label: str, side: str, takers: Sequence[_Arm], number: int, sample: GateSample) -> None:
@@ -118,10 +121,11 @@ async def _sample(twins: Twins, arms: Sequence[_Arm], judge: AdapterJudge, froze
             arm.run.add_sample("voice", number, side, asdict(sample))
 
     try:
-        async with twins.using("twin", "the gate") as target:
+        await twin.start()
+        async with twin.watching("the gate"):
             knobs = {name: value for name, value in launch.knobs.items() if launch.engine.knobs[name].refers_to}
-            facts = await launch.engine.gather(target.client, knobs, (), progress)
-            proven: list[tuple[_Arm, Check]] = []
+            facts = await launch.engine.gather(twin.client, knobs, (), progress)
+            proven: list[tuple[_Arm, Result]] = []
             for arm in arms:
                 proof = _proof(launch, facts["effects"], arm.name)
                 check = judge_proofs([], [proof], [proof.knob])[0]
@@ -135,21 +139,17 @@ async def _sample(twins: Twins, arms: Sequence[_Arm], judge: AdapterJudge, froze
             if not proven:
                 return
             noted = partial(taken, "the base model", "baseline", [arm for arm, _ in proven])
-            base = await generate_samples(target.client, requests, lora.uncached, at_once, noted)
+            base = await generate_samples(twin.client, requests, lora.uncached, at_once, noted)
             for arm, check in proven:
                 fields = lora.picking(launch.knobs)[arm.name] | lora.uncached
                 noted = partial(taken, arm.adapter.label, "candidate", [arm])
-                found = judge.compare(base, await generate_samples(target.client, requests, fields, at_once, noted))
+                found = judge.compare(base, await generate_samples(twin.client, requests, fields, at_once, noted))
                 verdict = overall([check.verdict, found["verdict"]])
                 arm.run.update(
                     found | {"verdict": verdict, "checks": [AxisCheck(None, check).document(), *found["checks"]]}
                 )
-    except TwinError as failure:
-        what = f"{failure}" + (f" ({failure.evidence})" if failure.evidence else "")
-        remedy = failure.finding.remedy if failure.finding.known else "read `lanewright runs last --log twin`"
-        raise LanewrightError(launch.redactor.text(what), where=launch.lane.where(), remedy=remedy) from None
     finally:
-        await twins.close()
+        await twin.stop()
 
 
 def _freeze(adapters: Sequence[Adapter], pairs: Pairs, judge: AdapterJudge, sampling: Sampling) -> Record:
@@ -181,22 +181,23 @@ def run_gate(
         with ExitStack() as stack:
             folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="gate-", dir=library())))
             launch = _with_adapters(plain, adapters, folder, progress)
-            stage = stack.enter_context(reserved_stage([lane], progress))
+            reserved = stack.enter_context(lease_device([lane], progress))
             openings = (_opening(adapter, plain, launch, judge, frozen) for adapter in adapters)
             runs = [stack.enter_context(store.recording(lane.name, opening)) for opening in openings]
             arms = [_Arm(adapter, _name(adapter), run) for adapter, run in zip(adapters, runs, strict=True)]
             progress.note(f"run {', '.join(run.id for run in runs)}: candidates, prompts, seeds and rule are frozen")
-            clear = stack.enter_context(stage.cleared(progress, *(run.lock for run in runs)))
-            twins, error = Twins({"twin": launch}, stage.device, runs[0].folder, clear.hold, progress), None
+            lease = stack.enter_context(reserved.without_production(progress, *(run.lock for run in runs)))
+            twin, error = ManagedServer(launch, "twin", lease, runs[0].folder, progress), None
+            twin.where_to_read_log = "with `lanewright runs last --log twin`"
             try:
-                asyncio.run(_sample(twins, arms, judge, frozen, progress))
+                asyncio.run(_sample(twin, arms, judge, frozen, progress))
             except LanewrightError as raised:
                 error = launch.redactor.text(str(raised))
                 raise
             finally:
-                timing = {"wall_seconds": time.monotonic() - started, "engine_seconds": twins.engine_seconds}
+                timing = {"wall_seconds": time.monotonic() - started, "engine_seconds": twin.engine_seconds}
                 for run in runs:
-                    run.update({"timing": timing, "warnings": progress.kept, "error": error})
+                    run.update({"timing": timing, "warnings": progress.warnings, "error": error})
                     for log in runs[0].folder.glob("*.log") if run is not runs[0] else ():
                         shutil.copy(log, run.folder)
         records = [store.find(run.id) for run in runs]

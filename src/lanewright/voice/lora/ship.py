@@ -6,17 +6,17 @@ import re
 from pathlib import Path
 
 from lanewright import paths
-from lanewright.compare.record import describe_side
 from lanewright.config.load import load_lane
 from lanewright.engines.registry import ENGINES
 from lanewright.errors import LanewrightError
 from lanewright.lane import Lane
 from lanewright.models.digest import path_digest
 from lanewright.production import control
-from lanewright.production.proposal import OVERRIDE, masked_reason
+from lanewright.production.policy import OVERRIDE, masked_reason
 from lanewright.production.status import chosen
 from lanewright.progress import Progress
 from lanewright.servers.launch.prepare import check_lane, prepare_launch
+from lanewright.servers.side import describe_side
 from lanewright.store.production import open_production
 from lanewright.store.runs import Record
 from lanewright.voice.lora.card import write_card

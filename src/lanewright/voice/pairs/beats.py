@@ -18,7 +18,7 @@ from lanewright.client import RefusedError
 from lanewright.errors import LanewrightError
 from lanewright.models.digest import text_digest
 from lanewright.progress import Progress
-from lanewright.servers.server import Target
+from lanewright.servers.server import Server
 from lanewright.voice.corpus.typography import normalise
 from lanewright.voice.pairs.folder import MODEL_LABELLED, Pair
 from lanewright.voice.pairs.passages import sentences
@@ -82,7 +82,7 @@ class Labeller:
     """Asks a model for beats. It stores each reply at once, so that an interrupted command can resume."""
 
     def __init__(
-        self, target: Target, model: str, seed: int, folder: Path, names_in: Callable[[str], list[str]]
+        self, target: Server, model: str, seed: int, folder: Path, names_in: Callable[[str], list[str]]
     ) -> None:
         self._target, self._model, self._seed, self._names_in = target, model, seed, names_in
         self._file = folder / REPLIES
@@ -97,7 +97,7 @@ class Labeller:
         key = text_digest(json.dumps([self._model, self._seed, temperature, messages]))
         if key not in self._known:
             options: dict[str, Any] = {"temperature": temperature, "seed": self._seed}
-            options |= {"chat_template_kwargs": {"enable_thinking": False}} if target.engine else {}
+            options |= {"chat_template_kwargs": {"enable_thinking": False}} if not target.is_generic else {}
             reply = await target.client.chat(messages, _TOKENS, **options)
             if reply.finish_reason == "length" and (reply.reasoning or reply.content.lstrip().startswith("<think>")):
                 reply = await target.client.chat(messages, target.thinking_tokens, **options)

@@ -8,13 +8,12 @@ from dataclasses import replace
 from pathlib import Path
 from random import Random
 
-from lanewright.compare.failure import TwinError
-from lanewright.compare.solo import solo
 from lanewright.errors import LanewrightError
 from lanewright.lane import Lane
 from lanewright.progress import Progress
-from lanewright.servers.remote import Server, connected
-from lanewright.servers.server import Target
+from lanewright.servers.server import Server
+from lanewright.servers.single_server import single_server
+from lanewright.servers.url import Endpoint, connected
 from lanewright.voice.corpus.folder import Chapter, Corpus, open_corpus
 from lanewright.voice.pairs.beats import REPLIES, Labeller
 from lanewright.voice.pairs.folder import (
@@ -52,7 +51,7 @@ def _origin(corpus: Corpus) -> Origin:
 
 
 def make_pairs(
-    source: Path, out: Path, by: Lane | Server | None, settings: Settings, at_once: int, progress: Progress
+    source: Path, out: Path, by: Lane | Endpoint | None, settings: Settings, at_once: int, progress: Progress
 ) -> Pairs:
     if settings.min_words * 2 > settings.max_words:
         raise LanewrightError("--max-words must be at least twice --min-words", remedy="widen the range")
@@ -75,7 +74,7 @@ def make_pairs(
     require_no_leaks(corpus)
     out.mkdir(parents=True, exist_ok=True)
 
-    async def labelled(target: Target, name: str, digest: str | None) -> Pairs:
+    async def labelled(target: Server, name: str, digest: str | None) -> Pairs:
         labeller = Labeller(target, digest or name, settings.seed, out, gate.names_in)
         prompts = await labeller.label(held_out, settings.held_out_examples, at_once, "the held-out chapters", progress)
         examples = await labeller.label(train, settings.examples or len(train), at_once, "training", progress)
@@ -87,24 +86,21 @@ def make_pairs(
         manifest = Manifest(FORMAT_VERSION, _origin(corpus), settings, writer, dict(labeller.rejected), {})
         return Pairs(out, manifest, examples, [*prompts, *rest])
 
-    async def on_server(server: Server) -> Pairs:
+    async def on_server(server: Endpoint) -> Pairs:
         async with connected(server, progress, needs_counts=False) as target:
             return await labelled(target, target.client.model, None)
 
     if by is None:
         manifest = Manifest(FORMAT_VERSION, _origin(corpus), settings, None, {}, {})
         pairs = Pairs(out, manifest, train[: settings.examples], held_out)
-    elif isinstance(by, Server):
+    elif isinstance(by, Endpoint):
         pairs = asyncio.run(on_server(by))
     else:
-        with solo(by, progress) as held:
+        with single_server(by, progress) as single:
 
             async def on_twin(lane: Lane) -> Pairs:
-                try:
-                    async with held.twins() as twins, twins.using("twin", "the beats") as target:
-                        return await labelled(target, lane.model, held.launch.model.digest)
-                except TwinError as failure:
-                    raise LanewrightError(str(failure), where=lane.where(), remedy=failure.remedy) from None
+                async with single.booted() as twin, twin.watching("the beats"):
+                    return await labelled(twin, lane.model, single.launch.model.digest)
 
             pairs = asyncio.run(on_twin(by))
     progress.step("running the leak gate on the pairs")

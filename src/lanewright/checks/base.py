@@ -1,0 +1,127 @@
+"""A check: it lays out its requests, sends them to one server at a time, and judges the samples without any I/O."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterable, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Literal, NamedTuple
+
+from lanewright.checks.plan import Plan
+from lanewright.checks.result import Gain, Result
+from lanewright.lane import Gate
+from lanewright.servers.devices import Device
+from lanewright.servers.managed import EngineFailedError
+from lanewright.servers.profile import Profile
+from lanewright.servers.server import Server
+from lanewright.workloads.workload import Sample, Sizes, Workload
+
+# completions: /v1/completions. counts: token usage in every reply. sizes: the run's prompt lengths.
+Need = Literal["completions", "counts", "sizes"]
+# together: both sides are up. turns: one at a time, with reboots. snapshot: a side was measured earlier.
+# alone: there is no baseline. recording: there is no candidate yet, and a snapshot is being taken.
+ScheduleKind = Literal["together", "turns", "snapshot", "alone", "recording"]
+
+
+@dataclass(frozen=True)
+class Setup:
+    """What is known before a check runs. With no baseline, the one server's profile stands for both sides."""
+
+    baseline: Profile
+    candidate: Profile
+    plan: Plan = field(default_factory=Plan)
+    gate: Gate = field(default_factory=Gate)
+    changed_knobs: Collection[str] = ()
+    device: Device = field(default_factory=lambda: Device(None, ()))
+    sizes: Sizes = field(default_factory=Sizes)
+    schedule: ScheduleKind = "together"
+    slow_boots: bool = False
+
+    @property
+    def same_model(self) -> bool:
+        return self.baseline.has_same_weights(self.candidate)
+
+    @property
+    def same_hardware(self) -> bool:
+        return self.baseline.hardware is not None and self.baseline.hardware == self.candidate.hardware
+
+    @property
+    def chat_only(self) -> bool:
+        return self.baseline.chat_only or self.candidate.chat_only
+
+
+class Pair(NamedTuple):
+    """The two samples of one trial. The baseline's is empty if it was not asked."""
+
+    baseline: Sample
+    candidate: Sample
+
+
+class Check:
+    """One question about a server. A subclass needs a `name`, `measure` and `judge`; the rest has defaults.
+
+    An instance serves one run.
+    """
+
+    name: str
+    sends = "a few short requests"  # what it costs a server
+    needs: tuple[Need, ...] = ()
+    judged = True  # otherwise it gives only gains and figures
+    timed = False
+    stress = False  # it could crash or slow a server, so one that Lanewright did not start gets it only on request
+    whole_device = False  # the other twin is stopped for it
+    costly = False  # it is not run once another check has failed
+    worth_a_boot = True  # otherwise it is run only if the candidate happens to be up
+    blocking = False  # if it fails, this is not the engine that was asked for, and nothing else is worth measuring
+    lazy_baseline = False  # the baseline is asked only if `is_faulty` holds for the candidate's sample
+    reusable = False  # the same server gives the same sample at any time
+
+    def cost(self) -> str:
+        return self.sends
+
+    def skip_reason(self, setup: Setup) -> str | None:
+        """Return why it does not apply to this run, if it does not."""
+        return None
+
+    def trials(self, setup: Setup) -> tuple[int, ...]:
+        """Return how many trials have been run after each round. It gets another round only while inconclusive."""
+        return (1,)
+
+    async def workload(self, server: Server, setup: Setup, trial: int) -> Workload:
+        """Lay out a trial's requests, using either side's tokenizer. Both sides then get the same ones."""
+        return Workload()
+
+    async def measure(self, server: Server, workload: Workload) -> Sample:
+        raise NotImplementedError
+
+    def judge(self, pairs: Sequence[Pair], setup: Setup) -> Result | None:
+        raise NotImplementedError
+
+    def judge_alone(self, samples: Sequence[Sample], setup: Setup) -> list[Result]:
+        """Judge one server, for `bench` and `audit`. By default any fault is held against it."""
+        result = self.judge([Pair({}, sample) for sample in samples], setup)
+        return [result] if result else []
+
+    def is_faulty(self, sample: Sample) -> bool:
+        return "fault" in sample
+
+    def sample_of_crash(self, error: EngineFailedError) -> Sample | None:
+        """Return a sample that records an engine's death, if a baseline that dies of the same trial would excuse it."""
+        return None
+
+    def follow_up(self, pairs: Sequence[Pair]) -> Workload | None:
+        """Return one more trial for the candidate alone, if the samples so far call for one."""
+        return None
+
+    def warnings(self, pairs: Sequence[Pair], setup: Setup) -> Iterable[str]:
+        return ()
+
+    def gains(self, pairs: Sequence[Pair], setup: Setup) -> Iterable[Gain]:
+        return ()
+
+    def figures(self, samples: Sequence[Sample]) -> dict[str, Any]:
+        """Return data for the report's tables and charts, from one side's samples."""
+        return {}
+
+
+def first_fault(samples: Iterable[Sample]) -> str | None:
+    return next((sample["fault"] for sample in samples if "fault" in sample), None)

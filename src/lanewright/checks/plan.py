@@ -1,0 +1,67 @@
+"""What the user asked of one run."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, field
+from typing import Any
+
+from lanewright.errors import LanewrightError
+from lanewright.lane import Gate
+from lanewright.stats.rules import RISK, ROUNDS
+from lanewright.workloads.material import Material
+from lanewright.workloads.needles import Style
+from lanewright.workloads.replay import RequestLog
+
+
+@dataclass(frozen=True)
+class LoadPlan:
+    """The levels of a load sweep."""
+
+    concurrency: tuple[int, ...] = (1, 2, 4, 8)
+    rates: tuple[float, ...] | None = None  # by default, shares of the best throughput that concurrency reached
+    requests: int | None = None  # at each level
+
+
+@dataclass(frozen=True)
+class Plan:
+    """The options of a run, beyond its two sides."""
+
+    quick: bool = False
+    time_limit: float | None = None  # seconds, from the first boot
+    material: Material | None = None
+    max_input_tokens: int | None = None
+    recall_style: Style = "completion"
+    workload: RequestLog | None = None
+    load: LoadPlan | None = None
+    stress: bool = False  # whether a server that Lanewright did not start gets the checks that could crash it
+    fresh: bool = False  # whether to measure the baseline's quality again, though an earlier run has
+    gate: Gate | None = None  # in place of the lane's
+    turn: Mapping[str, int] = field(default_factory=dict)  # sizes that replace those of the gate's typical turn
+    risk: float = RISK
+    rounds: int = ROUNDS
+
+    def refuse_short_material(self, *contexts: int | None) -> None:
+        """Raise before anything boots, if no tokenizer could make enough tokens of the user's text."""
+        wanted = min(filter(None, (*contexts, self.max_input_tokens)), default=0)
+        if self.material and (size := len(self.material.text.encode())) < wanted / 2:
+            raise self.material.too_short(f"{size:,} bytes", wanted)
+
+    def refuse_own_text(self) -> None:
+        """Raise for options that a snapshot cannot serve, since it holds only its own requests."""
+        given = {"--workload": self.workload, "--material": self.material, "--load": self.load}
+        if option := next((option for option, value in given.items() if value), None):
+            remedy = "leave it out, or compare two lane files or two URLs"
+            raise LanewrightError("this needs both sides to be running", where=option, remedy=remedy)
+
+    def describe(self) -> dict[str, Any]:
+        """Describe it for the run's record: files by their names and digests, never their text."""
+        return {
+            "quick": self.quick,
+            "time_limit_seconds": self.time_limit,
+            "material": list(self.material.files) if self.material else [],
+            "max_input_tokens": self.max_input_tokens,
+            "recall_style": self.recall_style,
+            "workload": self.workload.describe() if self.workload else None,
+            "load": asdict(self.load) if self.load else None,
+        }

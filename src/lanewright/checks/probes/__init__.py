@@ -1,1 +1,0 @@
-"""One measurement of a running engine per file."""

@@ -1,0 +1,136 @@
+"""Checks that take paired samples, round by round, until the loss is known to be within its margin or past it."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+
+from lanewright.checks.base import Check, Need, Pair, Setup, first_fault
+from lanewright.checks.result import UNKNOWN, Result
+from lanewright.stats.intervals import Interval
+from lanewright.stats.rules import DRIFT, Rule, Verdict, judge, with_drift
+from lanewright.workloads.workload import Sample
+
+
+class SampledCheck(Check):
+    """A subclass turns each pair of samples into `losses`, and `describe`s their interval."""
+
+    needs: tuple[Need, ...] = ("completions", "sizes")
+    rule: Rule
+    rule_in_turns: Rule | None = None  # where twins that take turns need another
+    setting: str  # of the gate, which holds its margin
+    needs_same_model = False  # otherwise it is only reported
+
+    def losses(self, pair: Pair) -> list[float]:
+        raise NotImplementedError
+
+    def describe(self, found: Interval, margin: float, pairs: Sequence[Pair]) -> str:
+        raise NotImplementedError
+
+    def describe_alone(self, samples: Sequence[Sample], setup: Setup) -> str:
+        raise NotImplementedError
+
+    def too_hard(self, samples: Sequence[Sample]) -> str | None:
+        """Return why the baseline's first samples are no use, if they are not."""
+        return None
+
+    def gross_fault(self, pair: Pair) -> str | None:
+        """Return a fault of the candidate's that no margin allows."""
+        return None
+
+    def worst_part(self, pairs: Sequence[Pair], setup: Setup) -> tuple[Verdict, str] | None:
+        """Return a verdict on some part of the samples, with its reason, where the whole would hide it."""
+        return None
+
+    def remedy_if_impossible(self, setup: Setup) -> str | None:
+        """Return a remedy if the user asked for this check. A baseline that cannot do it then leaves the run open."""
+        return None
+
+    def cost(self) -> str:
+        return f"{self.rule.trials[0]} to {self.rule.trials[-1]} times, {self.sends}"
+
+    def margin(self, setup: Setup) -> float:
+        return float(getattr(setup.gate, self.setting))
+
+    def rule_for(self, setup: Setup) -> Rule:
+        if setup.schedule != "turns":
+            return self.rule
+        if setup.slow_boots and not self.timed:  # a timed check's certainty comes from its boots
+            return self.rule.with_fewer_rounds()
+        return self.rule_in_turns or self.rule
+
+    def trials(self, setup: Setup) -> tuple[int, ...]:
+        trials = self.rule_for(setup).trials
+        if setup.schedule == "alone":
+            return trials[:1]
+        # More samples cannot average away the drift between two times.
+        return trials[:2] if self.timed and setup.schedule in ("snapshot", "recording") else trials
+
+    def judge(self, pairs: Sequence[Pair], setup: Setup) -> Result:
+        result = self._judge(pairs, setup)
+        applies = setup.same_model or not self.needs_same_model
+        if result.verdict == "skipped" and applies and (remedy := self.remedy_if_impossible(setup)):
+            return replace(result, verdict="inconclusive", remedy=remedy)
+        return result
+
+    def judge_alone(self, samples: Sequence[Sample], setup: Setup) -> list[Result]:
+        if fault := first_fault(samples):
+            is_broken = any(sample.get("broken") for sample in samples)
+            return [Result(self.name, "fail" if is_broken else "inconclusive", f"the server {fault}")]
+        return [Result(self.name, "measured", self.describe_alone(samples, setup))]
+
+    def _judge(self, pairs: Sequence[Pair], setup: Setup) -> Result:
+        """A baseline that fails now and then costs those pairs, and excuses only a candidate that does the same."""
+        first_round = len(pairs) <= self.trials(setup)[0]
+        baseline_fault = first_fault(pair.baseline for pair in pairs)
+        usable = [pair for pair in pairs if "fault" not in pair.baseline]
+        if first_round and len(usable) < len(pairs) / 2:
+            if self.timed and any(pair.candidate.get("broken") for pair in pairs):
+                return Result(
+                    self.name, "inconclusive", f"the baseline {baseline_fault}, and the candidate is broken too"
+                )
+            return Result(self.name, "skipped", f"the baseline {baseline_fault}")
+        sound = [pair for pair in usable if "fault" not in pair.candidate]
+        excused = baseline_fault and len(sound) > len(usable) / 2
+        fault = None if excused else first_fault(pair.candidate for pair in usable)
+        if reason := fault or next(filter(None, map(self.gross_fault, sound)), None):
+            return Result(self.name, "fail", f"the candidate {reason}")
+        if first_round and (reason := self.too_hard([pair.baseline for pair in sound])):
+            return Result(self.name, "skipped", f"the baseline {reason}")
+        result = self._judge_losses(sound, setup)
+        if len(sound) == len(pairs) or result.estimate is None:
+            return result
+        left_out = f"; {len(pairs) - len(sound)} left out, since at times the baseline {baseline_fault}"
+        return replace(result, summary=result.summary + left_out)
+
+    def _judge_losses(self, pairs: Sequence[Pair], setup: Setup) -> Result:
+        only_reported = self.needs_same_model and not setup.same_model
+        losses, margin = [loss for pair in pairs for loss in self.losses(pair)], self.margin(setup)
+        if not losses:
+            unpaired = "no sample of one side could be paired with the other's"
+            return Result(self.name, "skipped" if only_reported else "inconclusive", unpaired)
+        found = self.rule_for(setup).interval(losses, margin, setup.plan.risk)
+        if self.timed and setup.schedule == "snapshot":
+            verdict, lead = _judge_unpaired_times(found, margin, setup)
+            found = with_drift(found)
+        elif only_reported:
+            verdict, lead = "skipped", "the model changes, so this is only reported: "
+        else:
+            verdict, lead = judge(found, margin), ""
+            if verdict != "fail" and (part := self.worst_part(pairs, setup)):
+                verdict, lead = part[0], f"{part[1]}; over all, "
+        summary = lead + self.describe(found, margin, pairs)
+        low, high = (end if math.isfinite(end) else None for end in (found.low, found.high))
+        return Result(self.name, verdict, summary, None, None, found.estimate, low, high, margin, len(losses))
+
+
+def _judge_unpaired_times(found: Interval, margin: float, setup: Setup) -> tuple[Verdict, str]:
+    """Judge times that were taken on two occasions. Return the verdict, and the opening of its summary."""
+    if not setup.same_hardware:
+        differs = "differs" if setup.baseline.hardware and setup.candidate.hardware else "may differ"
+        return "skipped", f"{UNKNOWN}the hardware {differs} from the snapshot's, so times are only shown: "
+    verdict, allowance = judge(with_drift(found), margin), f"allowing {DRIFT:.0%} for drift since the snapshot"
+    if verdict == "inconclusive" and found.low <= margin:  # nothing suggests that it is too slow
+        return "skipped", f"{UNKNOWN}{allowance}, only a larger change would show: "
+    return verdict, f"{allowance}: "

@@ -1,0 +1,106 @@
+"""Choose how long the prompts of a run are."""
+
+from __future__ import annotations
+
+from collections.abc import Collection
+from dataclasses import replace
+
+from lanewright.checks.base import Setup
+from lanewright.errors import LanewrightError
+from lanewright.lane import Lane
+from lanewright.progress import Progress
+from lanewright.servers.profile import cacheable_length
+from lanewright.servers.server import BASELINE, CANDIDATE, Server, ServerError
+from lanewright.workloads.workload import HEADROOM, Sizes
+
+_LEAST_DEPTH = 128
+_FIRST_DEPTH, _LAST_DEPTH = 512, 32_768
+_PREFILL_SECONDS = 0.7  # doubling stops here, so the depth chosen takes about a second
+_ASSUMED_CONTEXT = 2048  # where the server does not say
+_OTHER_TOKENIZER = 0.75  # another model may need more tokens for the same text
+
+
+async def affordable_depth(server: Server) -> int:
+    """Find a prompt length that takes about a second, so that a run takes minutes on a small GPU as on a large one."""
+    server.progress.step(f"finding a prompt length that the {server.role} can afford")
+    depth = _FIRST_DEPTH
+    while depth < min(_LAST_DEPTH, (server.context or _ASSUMED_CONTEXT) - HEADROOM):
+        # A GPU may compile kernels for the first prompt of a size, so only a second slow one is believed.
+        if await _is_slow(server, depth, "first") and await _is_slow(server, depth, "second"):
+            break
+        depth *= 2
+    return depth
+
+
+async def _is_slow(server: Server, depth: int, seed: str) -> bool:
+    prompt = "".join(await server.prose(f"{server.salt}{seed} depth {depth}", depth))
+    return (await server.say(prompt, 1)).seconds >= _PREFILL_SECONDS
+
+
+def _context(setup: Setup) -> int:
+    assumed = setup.plan.max_input_tokens or _ASSUMED_CONTEXT
+    return min(side.capacity.context or assumed for side in (setup.baseline, setup.candidate))
+
+
+def longest_prompt(setup: Setup) -> int:
+    sides = setup.baseline, setup.candidate
+    if setup.plan.max_input_tokens and not any(side.capacity.context for side in sides):
+        return setup.plan.max_input_tokens
+    counts_are_exact = setup.same_model and not any(side.is_generic for side in sides)
+    return int(_context(setup) * (1 if counts_are_exact else _OTHER_TOKENIZER)) - HEADROOM
+
+
+def choose_sizes(setup: Setup, depth: int, lane: Lane | None, progress: Progress) -> Sizes:
+    """Fit the usual `depth`, the typical turn and recall's haystack into both sides' contexts."""
+    plan, gate, turn = setup.plan, setup.gate, setup.gate.turn
+    context, room = _context(setup), longest_prompt(setup)
+    block = max(side.capacity.block_tokens for side in (setup.baseline, setup.candidate))
+    shorter = BASELINE if setup.baseline.capacity.context == context else CANDIDATE
+    cacheable = cacheable_length(block)
+    depth = gate.depth or min(max(depth, cacheable), room)
+    if not _LEAST_DEPTH <= depth <= room:
+        setting = "gate.depth" if lane else "--depth"
+        raise ServerError(
+            shorter,
+            f"a context of {context:,} tokens cannot hold prompts of {max(depth, _LEAST_DEPTH):,} and their replies",
+            where=lane.where(*(("gate", "depth") if gate.depth else ("knobs", "max_context"))) if lane else None,
+            remedy="raise max_context" + (f", or lower {setting} to {room}" if room >= _LEAST_DEPTH else ""),
+        )
+    prefix_room = room - turn.new_tokens - turn.output_tokens
+    prefix = turn.prefix_tokens or min(max(depth // 2, cacheable), prefix_room)
+    if not 0 <= prefix <= prefix_room:
+        raise ServerError(
+            shorter,
+            f"a context of {context:,} tokens cannot hold the typical turn",
+            where=lane.where("gate", "turn") if lane else None,
+            remedy="raise max_context, or shorten gate.turn",
+        )
+    if (plan.max_input_tokens or 0) > room + HEADROOM:
+        progress.warn(f"--max-input-tokens is past the context, so the haystack is fitted to {room:,} tokens")
+    haystack = min(room, plan.max_input_tokens or (room if plan.material else depth))
+    spread = min(block, prefix_room) if block > 1 else 0
+    sizes = Sizes(depth, min(prefix, prefix_room - spread), turn.new_tokens, turn.output_tokens, haystack, spread)
+    sizes = replace(sizes, **plan.turn)
+    needed = sizes.prefix_tokens + sizes.new_tokens + sizes.output_tokens
+    if setup.candidate.capacity.context and needed > context:
+        what = f"a turn of {needed:,} tokens does not fit a context of {context:,}"
+        raise LanewrightError(what, remedy="lower --prefix-tokens, --new-tokens or --output-tokens")
+    return sizes
+
+
+def refuse_if_too_long(recorded: Collection[Sizes], setup: Setup) -> Sizes:
+    """Return the sizes that a snapshot was taken with, unless the other side cannot be compared at them."""
+    sizes, *others = sorted(recorded, key=lambda sizes: sizes.depth_tokens)
+    if others:
+        what = f"the snapshots have prompts of {sizes.depth_tokens:,} and {others[0].depth_tokens:,} tokens"
+        raise LanewrightError(what, remedy="take them with the same --depth, or compare each with the server itself")
+    turn = sizes.prefix_tokens + sizes.prefix_spread_tokens + sizes.new_tokens + sizes.output_tokens
+    longest = max(sizes.depth_tokens, sizes.recall_depth_tokens or 0, turn)
+    context = min(side.capacity.context or longest + HEADROOM for side in (setup.baseline, setup.candidate))
+    if longest + HEADROOM > context:
+        what = f"the snapshot has prompts of {longest:,} tokens, which do not fit a context of {context:,}"
+        raise ServerError(CANDIDATE, what, remedy="raise the context, or take the snapshot with a lower --depth")
+    if (setup.plan.max_input_tokens or 0) > longest + HEADROOM and context > longest + HEADROOM:
+        what = f"the snapshot has recall only to {sizes.recall_depth_tokens:,} tokens"
+        raise LanewrightError(what, where="--max-input-tokens", remedy="give that option when you take the snapshot")
+    return sizes

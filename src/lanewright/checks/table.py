@@ -1,0 +1,88 @@
+"""The table of checks. A comparison runs its rows in order, the cheap ones first."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from lanewright.checks import questions
+from lanewright.checks.audit import RepliesCheck, StatedContextCheck
+from lanewright.checks.base import Check
+from lanewright.checks.context import FullContextCheck, TruncationCheck
+from lanewright.checks.fidelity import FidelityCheck, RepeatabilityCheck
+from lanewright.checks.health import ChatCheck, GenerationCheck, HealthCheck, StillHealthyCheck
+from lanewright.checks.ladder import RUNGS, LadderCheck
+from lanewright.checks.likelihood import LikelihoodCheck
+from lanewright.checks.load.sweep import BurstCheck, PriorityCheck, SweepCheck
+from lanewright.checks.plan import LoadPlan, Plan
+from lanewright.checks.pressure import PressureCheck, PressureUnderLoadCheck
+from lanewright.checks.recall import RecallCheck
+from lanewright.checks.replay import ReplayFidelityCheck, ReplayOnceCheck, ReplaySpeedCheck
+from lanewright.checks.serving import ServingCheck
+from lanewright.checks.settings import PlacementCheck, ProofsCheck, WarmRepeatCheck
+from lanewright.checks.speed import SpeedCheck
+from lanewright.checks.turn import TurnCheck
+
+# The checks of one row are sampled together, so twins that take turns share their reboots. Only its last may be timed
+# and judged, which puts it next to those reboots.
+Table = Sequence[Sequence[Check]]
+
+
+def comparison_checks(plan: Plan) -> Table:
+    table: list[list[Check]] = [
+        [ProofsCheck(), PlacementCheck(), HealthCheck(), ChatCheck(), GenerationCheck(), WarmRepeatCheck()],
+        [*serving_checks()],
+        [TruncationCheck()],
+        [FidelityCheck(), LikelihoodCheck(), RecallCheck(), SpeedCheck(), TurnCheck()],
+    ]
+    if plan.workload:
+        table += [[ReplayFidelityCheck(plan.workload), ReplaySpeedCheck(plan.workload)]]
+    if plan.load:
+        table += [[SweepCheck(plan.load)], [PressureUnderLoadCheck()], [BurstCheck(plan.load)]]
+    return [*table, [FullContextCheck()], [StillHealthyCheck()]]
+
+
+def reply_checks() -> list[ServingCheck]:
+    return [
+        ServingCheck("content", "a finished reply has content", questions.content, essential=True),
+        ServingCheck("tags", "no template or think tag leaks into a reply", questions.tags),
+        ServingCheck("loops", "a reply does not loop", questions.loops, essential=True),
+        ServingCheck("streaming", "streamed and unstreamed text agree", questions.streaming),
+    ]
+
+
+def serving_checks() -> list[ServingCheck]:
+    return [
+        *reply_checks(),
+        ServingCheck("answers", "a plain question is answered, and the turn ends", questions.answers),
+        ServingCheck("json_schema", "a reply keeps to its JSON schema", questions.json_schema, optional=True),
+        ServingCheck("tool_calls", "a tool call is parsed", questions.tool_calls, optional=True),
+        ServingCheck("vision", "a solid colour is named", questions.vision, optional=True),
+        ServingCheck(
+            "overflow",
+            "an over-long prompt gets a 400 that names the limit",
+            questions.refuses_overflow,
+            wordings=1,
+            stress=True,
+            sends="one prompt past the context",
+        ),
+        PressureCheck(),
+    ]
+
+
+def bench_checks(plan: Plan) -> dict[str, Table]:
+    """Return what `bench` runs for each name: any check of a comparison, or the form that it takes for one server."""
+    checks = [check for row in comparison_checks(Plan()) for check in row]
+    named: dict[str, Table] = {each.name: [[each]] for each in checks if each.sends}
+    return named | {
+        "serving": [serving_checks()],
+        "fidelity": [[RepeatabilityCheck()]],
+        "warm_repeat": [[LadderCheck(plan.max_input_tokens or RUNGS[-2], truncation=False)]],
+        "truncation": [[LadderCheck(plan.max_input_tokens, cache=False)]],
+        "workload": [[ReplayOnceCheck(plan.workload)]] if plan.workload else [],
+        "load": [[SweepCheck(plan.load or LoadPlan())], [PressureUnderLoadCheck()]],
+        "priority": [[PriorityCheck()]],
+    }
+
+
+def audit_checks(most_tokens: int) -> Table:
+    return [[HealthCheck(), RepliesCheck(reply_checks()), StatedContextCheck(most_tokens)]]

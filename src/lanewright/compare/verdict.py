@@ -1,0 +1,63 @@
+"""From a run's results to its verdict. No I/O."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+
+from lanewright.checks.result import ALLOW_LOGPROBS, REPAIR_BASELINE, UNKNOWN, Result
+from lanewright.compare.run import Run
+from lanewright.servers.profile import Profile
+from lanewright.stats.rules import Verdict, overall
+
+_WEAK_OR_BROKEN = "read some replies; for a model that only answers chats, add --recall-style question"
+
+
+def verdict_of(run: Run) -> Verdict:
+    """Fail if any check failed; otherwise inconclusive if any was, or if all were skipped; otherwise pass."""
+    if run.kind == "snapshot":
+        return "measured"
+    verdicts = {check.verdict for check in run.checks} - {"skipped"}
+    return overall(verdicts) if verdicts else "inconclusive"
+
+
+def unjudged(results: Iterable[Result]) -> Result | None:
+    """Return an inconclusive result if skipped checks leave the answers' quality unknown.
+
+    A check that the baseline cannot do is skipped, so two broken engines would otherwise pass.
+    """
+    skipped = {result.name: result.summary for result in results if result.verdict == "skipped"}
+
+    def inconclusive(summary: str, names: Iterable[str], remedy: str) -> Result:
+        evidence = "\n".join(f"{name}: {skipped[name]}" for name in names)
+        return Result("quality", "inconclusive", summary, evidence, remedy)
+
+    # One of these two is skipped in every run: which applies depends on whether the model changes.
+    if {"fidelity", "likelihood"} <= skipped.keys():
+        applies = "fidelity" if skipped["likelihood"].startswith(("the model is the same", UNKNOWN)) else "likelihood"
+        remedy = REPAIR_BASELINE if "finite" in skipped[applies] else ALLOW_LOGPROBS
+        return inconclusive("the two sides' answers could not be compared", [applies], remedy)
+    if "logits" in skipped.get("fidelity", ""):  # likelihood cannot tell negative logits from log-probabilities
+        return inconclusive("the two sides' answers could not be compared", ["fidelity"], ALLOW_LOGPROBS)
+    if "health" in skipped:
+        return inconclusive("neither side gives a sound reply", ["health"], REPAIR_BASELINE)
+    if {"generation", "recall"} <= skipped.keys():
+        summary = "neither side gets a known answer right, so both may be broken"
+        return inconclusive(summary, ["generation", "recall"], _WEAK_OR_BROKEN)
+    if "truncation" in skipped:
+        remedy = "`lanewright ceiling` finds the depth that the lane serves; set max_context below it"
+        return inconclusive("neither side serves a prompt as long as the probes'", ["truncation"], remedy)
+    return None
+
+
+def of_another_model(snapshot: Profile, other: Profile) -> Result | None:
+    """Return an inconclusive result if a snapshot seems to be of another model, which is most often the wrong file."""
+    if not snapshot.weights.is_another_model(other.weights):
+        return None
+    summary = f"the snapshot is of {snapshot.weights.label}, and the other side serves {other.weights.label}"
+    return Result("model", "inconclusive", summary, remedy="use a snapshot of this model, or compare the two live")
+
+
+def doubt_of_pass(run: Run) -> str | None:
+    """Return why a stored pass cannot be trusted, if it cannot. Earlier releases passed runs that judged nothing."""
+    result = unjudged(run.checks) if run.kind == "canary" and run.verdict == "pass" else None
+    return f"{result.summary} ({'; '.join((result.evidence or '').splitlines())})" if result else None

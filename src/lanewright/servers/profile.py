@@ -1,0 +1,155 @@
+"""Find out what a server runs: its model, its capacity, the settings that it shows, and proofs of its knobs."""
+
+from __future__ import annotations
+
+import asyncio
+from collections.abc import Collection
+from dataclasses import replace
+from pathlib import PurePosixPath
+from typing import Any
+
+from pydantic import BaseModel
+
+from lanewright.engines.diagnosis import scan
+from lanewright.engines.evidence import Capacity, Evidence, Repeat
+from lanewright.engines.log import Log
+from lanewright.engines.openai import OPENAI
+from lanewright.servers.launch.launch import Launch
+from lanewright.servers.proofs import Proof, prove
+from lanewright.servers.server import Server, ServerError
+from lanewright.workloads.workload import HEADROOM
+
+_LEAST_CONTEXT = 256
+LOG_DELAY = 0.05  # engines write their logs from another thread
+
+
+class Weights(BaseModel, frozen=True):
+    """What is known of a server's model. A lane gives digests; from outside there are only names and sizes."""
+
+    name: str
+    source: str | None = None  # the path or hub id that the engine says it loaded
+    parameters: int | None = None
+    size: int | None = None
+    digests: list[str] = []  # of the model and its adapters, or their names where an engine fetches its own
+
+    @property
+    def label(self) -> str:
+        return (self.source or self.name) + (f" ({self.parameters:,} parameters)" if self.parameters else "")
+
+    def is_another_model(self, other: Weights) -> bool:
+        """Return whether they look like different models, and not like two quantisations of one."""
+        if self.parameters and other.parameters:
+            return self.parameters != other.parameters
+        if self.digests and self.digests == other.digests:
+            return False
+        if self.source and other.source:
+            return PurePosixPath(self.source).name != PurePosixPath(other.source).name
+        return self.name != other.name
+
+
+class Profile(BaseModel, frozen=True):
+    """What is known of a server before any check has run."""
+
+    engine: str
+    weights: Weights
+    capacity: Capacity = Capacity()
+    chat_only: bool = False
+    hardware: str | None = None
+    settings: dict[str, Any] = {}  # as the server shows them from outside
+    repeat: Repeat | None = None
+    # These three need its command line and its log.
+    knobs: dict[str, Any] | None = None
+    proofs: list[Proof] = []
+    log_warnings: dict[str, str] = {}  # each cause, with the line that shows it
+
+    @property
+    def is_generic(self) -> bool:
+        return self.engine == OPENAI.name
+
+    def has_same_weights(self, other: Profile) -> bool:
+        """Return False only if the weights are shown to differ, since equal weights get the stricter check."""
+        ours, theirs = self.weights, other.weights
+        if ours.digests and theirs.digests:
+            return ours.digests == theirs.digests
+        if self.is_generic or other.is_generic:
+            return True
+        shown = ((ours.size, theirs.size), (ours.parameters, theirs.parameters), (ours.source, theirs.source))
+        return self.engine == other.engine and all(a == b for a, b in shown if a and b)
+
+
+async def inspect(
+    server: Server, changed: Collection[str] = (), baseline: Profile | None = None, *, repeat: bool = True
+) -> Profile:
+    """Profile a running server. `repeat` is whether to try the prefix cache of one that has no knobs to prove."""
+    engine, launch = server.engine, server.launch
+    evidence = await gather_evidence(server, changed, repeat=repeat or launch is not None)
+    if baseline and baseline.knobs is not None:
+        evidence = replace(evidence, baseline=Evidence(baseline.knobs, Log(), capacity=baseline.capacity))
+    findings = [each for each in scan(engine, evidence.log.lines) if each.known and each.severity != "info"]
+    return Profile(
+        engine=engine.name,
+        weights=await read_weights(server),
+        capacity=evidence.capacity,
+        chat_only=server.chat_only,
+        hardware=server.hardware(),
+        settings=await engine.settings(server.client),
+        repeat=evidence.repeat,
+        knobs=dict(launch.knobs) if launch else None,
+        proofs=prove(launch, evidence) if launch else [],
+        log_warnings={each.cause: each.line.quote for each in findings if each.line},
+    )
+
+
+async def gather_evidence(server: Server, changed: Collection[str], *, repeat: bool = True) -> Evidence:
+    """Read a server's pages and log. Evidence that is costly to get is sought only for the `changed` knobs."""
+    engine, launch = server.engine, server.launch
+    knobs = launch.knobs if launch else {}
+    facts = await engine.gather(server.client, knobs, changed, server.progress)
+    await asyncio.sleep(LOG_DELAY)
+    evidence = Evidence(knobs, server.read_log().without(engine.echo), facts)
+    capacity = engine.capacity(evidence)
+    if launch is None:
+        capacity = replace(capacity, context=server.context)
+    server.context = capacity.context
+    if capacity.context and capacity.context < _LEAST_CONTEXT:
+        raise ServerError(
+            server.role,
+            f"a context of {capacity.context} tokens is too short for the probes",
+            where=launch.lane.where("knobs", "max_context") if launch else server.client.url,
+            remedy=f"raise max_context to {_LEAST_CONTEXT} or more",
+        )
+    return replace(evidence, capacity=capacity, repeat=await _repeat(server, capacity) if repeat else None)
+
+
+async def _repeat(server: Server, capacity: Capacity) -> Repeat:
+    tokens = cacheable_length(capacity.block_tokens)
+    tokens = min(tokens, capacity.context - HEADROOM) if capacity.context else tokens
+    return await send_twice(server, "".join(await server.prose(f"{server.salt}repeat", tokens)))
+
+
+async def read_weights(server: Server) -> Weights:
+    """Read the model's entry in /v1/models, where vLLM gives its source and llama.cpp its size."""
+    listed = (await server.client.json("/v1/models")).get("data") or []
+    entry = next((each for each in listed if isinstance(each, dict) and each.get("id") == server.client.model), {})
+    meta = entry["meta"] if isinstance(entry.get("meta"), dict) else {}
+    parameters, size = (meta[key] if type(meta.get(key)) is int else None for key in ("n_params", "size"))
+    source = entry["root"] if isinstance(entry.get("root"), str) else None
+    digests = _digests(server.launch) if server.launch else []
+    return Weights(name=server.client.model, source=source, parameters=parameters, size=size, digests=digests)
+
+
+def _digests(launch: Launch) -> list[str]:
+    adapters = [digests for name, digests in launch.digests.items() if launch.engine.knobs[name].changes_model]
+    model = launch.model.digest or f"{launch.lane.engine} {launch.lane.model}"
+    return [model, *(digest for digests in adapters for digest in digests)]
+
+
+def cacheable_length(block_tokens: int) -> int:
+    """Return a prompt length that fills two cache blocks, since an engine may keep the last one back."""
+    return max(128, 2 * block_tokens + 32)
+
+
+async def send_twice(server: Server, prompt: str) -> Repeat:
+    cold = await server.say(prompt, 1)
+    warm = await server.say(prompt, 1)
+    return Repeat(warm.prompt_tokens, warm.cached_tokens, cold.seconds, warm.seconds)

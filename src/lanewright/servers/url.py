@@ -1,0 +1,264 @@
+"""A server that is already running, known only by its URL."""
+
+from __future__ import annotations
+
+import asyncio
+import os
+import re
+import secrets
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, suppress
+from dataclasses import dataclass
+from typing import Any
+from urllib.parse import urlsplit
+
+import psutil
+
+from lanewright.client import Client, GarbledError, RefusedError, RequestError, StalledError, UnreachableError
+from lanewright.engines.base import Engine
+from lanewright.engines.evidence import Evidence
+from lanewright.engines.log import Log
+from lanewright.engines.openai import OPENAI
+from lanewright.engines.registry import ENGINES
+from lanewright.errors import LanewrightError
+from lanewright.progress import Progress
+from lanewright.redact import GATEWAY_KEY_VARIABLE, Redactor
+from lanewright.servers.devices import local_hardware
+from lanewright.servers.server import Server, ServerError, wait_for_idle_cpu
+from lanewright.workloads.prose import unrepeated
+
+READ_THE_LOG = "read the server's log; `lanewright explain` may name the cause"
+_CONTEXT_FIELDS = ("max_model_len", "context_length", "max_context_length", "context_window", "n_ctx")
+_LARGEST_CONTEXT = 20_000_000
+_SAMPLE_WORDS = 160
+_NOT_OPENAI = "check that this is an OpenAI-compatible server, and give the URL that stands before /v1"
+_THIS_MACHINE = re.compile(r"localhost|127(\.\d+){3}|0\.0\.0\.0|::1?")
+_TUNNELS = ("ssh", "sshd", "autossh", "kubectl", "socat")
+_CONTAINER_PROXIES = ("docker-proxy", "rootlessport", "rootlesskit")
+_SPIN_SECONDS = 1  # the longest that an engine's threads spin after a request
+
+
+@dataclass(frozen=True)
+class Endpoint:
+    """How to reach a running server."""
+
+    url: str
+    api_key: str | None
+    model: str | None
+    context: int | None
+    timeout: float
+    # For a server with several models, if none is named: one to use if it is listed, and whether the first will do.
+    likely_model: str | None = None
+    any_model: bool = True
+
+    @property
+    def redactor(self) -> Redactor:
+        return Redactor([self.api_key] if self.api_key else [])
+
+    @property
+    def host(self) -> str:
+        host = urlsplit(self.url).hostname or ""
+        return "localhost" if _THIS_MACHINE.fullmatch(host) else host
+
+
+def looks_like_url(text: str) -> bool:
+    return bool(re.match(r"(?i)https?://|([\w.-]+|\[[\d:a-f]+\]):\d+(/|$)", text.strip()))
+
+
+def endpoint_at(url: str, key_variable: str | None, model: str | None, context: int | None, timeout: float) -> Endpoint:
+    """Describe the server at a URL. It gets a key only from a variable that was named for it."""
+    try:
+        parts = urlsplit(url.strip() if "://" in url else f"http://{url.strip()}")
+        usable = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0 and " " not in parts.netloc
+    except ValueError:
+        usable = False
+    if not usable:
+        raise LanewrightError("this is not an http or https URL", remedy="give one such as http://localhost:8000")
+    if "@" in parts.netloc or parts.query:
+        remedy = "remove it; put any key in a variable, and name that with --api-key-env"
+        raise LanewrightError("the URL has a password or a query", where=parts.hostname, remedy=remedy)
+    key = key_in(key_variable) if key_variable else None
+    path = re.sub(r"(?i)(/v1(/models|/completions|/chat/completions)?)?/*$", "", parts.path)
+    return Endpoint(f"{parts.scheme}://{parts.netloc}{path}", key, model, context, timeout)
+
+
+def key_in(variable: str) -> str:
+    if not (key := os.environ.get(variable, "").strip()):
+        # Not quoted, since it may be the key itself.
+        raise LanewrightError("that variable is not set", where="--api-key-env", remedy="give a variable's name")
+    if not (key.isascii() and key.isprintable()):
+        raise LanewrightError("the API key has characters that no header can hold", remedy="set it again")
+    return key
+
+
+class UrlServer(Server):
+    """A server that Lanewright only sends requests to. Without its tokenizer, tokens are estimated from `sample`.
+
+    If `sample` is None, connecting asks it to complete nothing.
+    """
+
+    def __init__(
+        self,
+        endpoint: Endpoint,
+        progress: Progress,
+        role: str = "server",
+        sample: str | None = "",
+        *,
+        needs_counts: bool,
+    ) -> None:
+        super().__init__(role=role, progress=progress, context=endpoint.context, salt=secrets.token_hex(4))
+        self.endpoint, self._sample, self._needs_counts = endpoint, sample, needs_counts
+        self._connected = False
+        self._listener: psutil.Process | None = None
+
+    @property
+    def running(self) -> bool:
+        return self._connected
+
+    async def start(self) -> None:
+        if self._connected:
+            return
+        self.client = Client(self.endpoint.url, api_key=self.endpoint.api_key, timeout=self.endpoint.timeout)
+        self.client.needs_counts, self._connected = self._needs_counts, True
+        async with self.watching():
+            await self._identify()
+            if self._sample is not None:
+                await self._try_a_completion(self._sample)
+        self._listener = _listener(self.endpoint)
+
+    async def stop(self) -> None:
+        if self._connected:
+            self._connected, self.engine_seconds = False, self.client.busy_seconds
+            await self.client.close()
+
+    @asynccontextmanager
+    async def watching(self, during: str = "") -> AsyncIterator[None]:
+        try:
+            yield
+        except RequestError as error:
+            what = self.endpoint.redactor.text(error.what)
+            raise ServerError(self.role, what, where=self.endpoint.url, remedy=_remedy(error, self.endpoint)) from None
+
+    def hardware(self) -> str | None:
+        tunnelled = self._listener is not None and _name(self._listener) in _TUNNELS
+        return local_hardware() if self.endpoint.host == "localhost" and not tunnelled else None
+
+    async def wait_until_idle(self) -> None:
+        listener = self._listener
+        if listener is None or _name(listener) in (*_TUNNELS, *_CONTAINER_PROXIES):
+            await asyncio.sleep(_SPIN_SECONDS)  # its engine cannot be seen from here
+            return
+        with suppress(psutil.Error):
+            tree = [listener, *listener.children(recursive=True)]
+            await wait_for_idle_cpu(lambda: sum(sum(process.cpu_times()[:2]) for process in tree))
+
+    async def _identify(self) -> None:
+        self.progress.step(f"asking {self.endpoint.url} what it serves")
+        entry = self._chosen(await self.client.json("/v1/models"))
+        self.client.model = entry["id"]
+        engine = next((engine for engine in ENGINES.values() if engine.owner == entry.get("owned_by")), OPENAI)
+        self.engine = engine if await _has_tokenizer(self.client, engine) else OPENAI
+        self.context = self.context or _stated_context(entry)
+        if not self.context:
+            facts = await self.engine.gather(self.client, {}, (), self.progress)
+            self.context = self.engine.capacity(Evidence({}, Log(), facts)).context
+
+    async def _try_a_completion(self, sample: str) -> None:
+        try:
+            short = await self.ping()
+        except RefusedError as error:
+            if error.turned_away:
+                raise
+            self.chat_only = True
+            short = await self.ping()
+        if self.is_generic:
+            sample = sample or "".join(unrepeated("sample", _SAMPLE_WORDS)[1:])
+            added = (await self.say(f"Hello there{sample}", 1)).prompt_tokens - short.prompt_tokens
+            self.tokens_per_byte = added / len(sample.encode()) if added > 0 else 1 / 4
+
+    def _chosen(self, listing: Any) -> dict[str, Any]:
+        entries, wanted = listing.get("data") if isinstance(listing, dict) else None, self.endpoint.model
+        if not isinstance(entries, list):
+            raise GarbledError("the reply from /v1/models is not a list of models")
+        models = {each["id"]: each for each in entries if isinstance(each, dict) and isinstance(each.get("id"), str)}
+        names, url = ", ".join(list(models)[:20]), self.endpoint.url
+        if not models or (wanted and wanted not in models):
+            what = f"the server does not list {repr(wanted) if wanted else 'any model'}"
+            raise ServerError(self.role, what, where=url, remedy=f"it has: {names}" if models else "load one")
+        wanted = wanted or (self.endpoint.likely_model if self.endpoint.likely_model in models else None)
+        name = wanted or next(iter(models))
+        # vLLM lists each adapter and each alias as a model of its own.
+        distinct = {str(each.get("root") or each["id"]) for each in models.values() if not each.get("parent")}
+        if len(distinct) > 1 and not (wanted or self.endpoint.any_model):
+            raise ServerError(self.role, f"it serves several models: {names}", where=url, remedy="choose with --model")
+        if len(models) > 1 and not wanted:
+            self.progress.note(f"using the model {name}; --model takes any of {names}")
+        return models[name]
+
+
+@asynccontextmanager
+async def connected(
+    endpoint: Endpoint, progress: Progress, *, sample: str | None = "", needs_counts: bool = True
+) -> AsyncIterator[Server]:
+    """Connect to a server. A request that fails inside becomes a plain message."""
+    server = UrlServer(endpoint, progress, sample=sample, needs_counts=needs_counts)
+    try:
+        await server.start()
+        async with server.watching():
+            yield server
+    finally:
+        await server.stop()
+
+
+def _listener(endpoint: Endpoint) -> psutil.Process | None:
+    """Find the process of this machine that listens on the URL's port, if this user may see it."""
+    if endpoint.host != "localhost":
+        return None
+    port = urlsplit(endpoint.url).port
+    with suppress(psutil.Error):
+        for each in psutil.net_connections("tcp"):
+            if each.status == psutil.CONN_LISTEN and each.laddr and each.laddr.port == port and each.pid:
+                return psutil.Process(each.pid)
+    return None
+
+
+def _name(process: psutil.Process) -> str:
+    return str(process.as_dict(["name"])["name"]) if process.is_running() else ""
+
+
+def _remedy(error: RequestError, endpoint: Endpoint) -> str:
+    match error:
+        case RefusedError(status=401 | 403) if endpoint.api_key:
+            return "the server does not accept that API key"
+        case RefusedError(status=401 | 403):
+            return (
+                "name the variable that holds its API key with --api-key-env; "
+                f"{GATEWAY_KEY_VARIABLE} is sent unasked only to this home's own `serve`"
+            )
+        case RefusedError(status=429):
+            return "the server is limiting requests; try again later"
+        case RefusedError(status=404 | 405 | 301 | 302 | 307 | 308):
+            return _NOT_OPENAI
+        case StalledError():
+            return "raise --timeout, or see whether the server is stuck"
+        case UnreachableError():
+            return "check the address, and that the server is still running"
+        case GarbledError() if "token counts" in error.what:
+            return "this check needs a server that reports usage, in streams too"
+        case GarbledError() if "broke off" not in error.what:
+            return _NOT_OPENAI
+    return READ_THE_LOG
+
+
+def _stated_context(entry: dict[str, Any]) -> int | None:
+    fields = (entry["meta"] if isinstance(entry.get("meta"), dict) else {}) | entry
+    stated = (fields.get(name) for name in _CONTEXT_FIELDS)
+    return next((value for value in stated if type(value) is int and 0 < value <= _LARGEST_CONTEXT), None)
+
+
+async def _has_tokenizer(client: Client, engine: Engine) -> bool:
+    """A proxy may pass on only the standard routes."""
+    try:
+        return engine.tokenize is not None and bool(await engine.tokenize(client, "Hello there"))
+    except (RefusedError, GarbledError):
+        return False
