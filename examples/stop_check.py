@@ -2,7 +2,7 @@
 
 from lanewright.checks.base import Check
 from lanewright.checks.result import Result
-from lanewright.workloads.workload import Request, Workload
+from lanewright.workloads.workload import TrialRequest, Workload
 
 
 class StopCheck(Check):
@@ -11,7 +11,7 @@ class StopCheck(Check):
     name, needs = "stop", ("completions",)
 
     async def workload(self, server, setup, trial):
-        return Workload(requests=[Request(body={"prompt": "1, 2, 3,", "max_tokens": 12, "stop": [","]})])
+        return Workload(requests=[TrialRequest(body={"prompt": "1, 2, 3,", "max_tokens": 12, "stop": [","]})])
 
     async def measure(self, server, workload):
         [body] = workload.bodies()

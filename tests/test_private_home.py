@@ -9,8 +9,8 @@ from lanewright import paths
 from lanewright.files import write_atomically
 from lanewright.progress import Progress
 from lanewright.psyche import runs
-from lanewright.psyche.birth import create_run
 from lanewright.psyche.cast import read_cast
+from lanewright.psyche.create import create_run
 from lanewright.psyche.place import Place
 from lanewright.store.runs import open_store
 

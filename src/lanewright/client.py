@@ -148,7 +148,7 @@ class Client:
         """A greedy completion. Options such as `logprobs` and `ignore_eos` go into the request as they are."""
         return await self.generate({"prompt": prompt, "max_tokens": max_tokens, **options}, stream=stream)
 
-    async def nudge(self, **options: Any) -> None:
+    async def ping(self, **options: Any) -> None:
         """The least work that shows an engine to be awake. One token, repeated, would be logged as a cache failure."""
         await self.complete("Hello there", 1, **options)
 

@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from lanewright.config.load import load_lane
-from lanewright.engines.flags import Dialect
+from lanewright.engines.flags import SupportedFlags
 from lanewright.engines.registry import ENGINES
 from lanewright.errors import LanewrightError
 from lanewright.importers.lane import import_lane
@@ -89,7 +89,7 @@ def test_each_spelling_of_off_is_the_knob(imported, prepared, flag):
 
 
 def test_every_value_that_vllm_lists_is_taken_even_before_its_help_is_read(rendered):
-    dialect = Dialect.from_help(VLLM_36)
+    dialect = SupportedFlags.from_help(VLLM_36)
     flags = {"kv_cache_dtype": "--kv-cache-dtype", "ssm_state_dtype": "--mamba-ssm-cache-dtype"}
 
     for knob, flag in (flags | {"speculation": "--spec-method"}).items():
@@ -145,12 +145,12 @@ def test_what_the_newest_vllm_has_dropped_is_refused(prepared, help_text, change
 def test_allowed_values_may_run_over_several_lines():
     entry = "--port N\n-ctk,  --cache-type-k TYPE  K\n    allowed values: f32, f16,\n    q5_1\n    (default: f16)"
 
-    assert Dialect.from_help(entry).listed["-ctk"] == {"f32", "f16", "q5_1"}
+    assert SupportedFlags.from_help(entry).listed["-ctk"] == {"f32", "f16", "q5_1"}
 
 
 @given(st.lists(st.sampled_from(VLLM_36.splitlines()[:40]) | st.text("-ab ,'[]{}|\n", max_size=20)))
 def test_any_help_is_read(lines):
-    assert "--port" in Dialect.from_help("\n".join(["--port N", *lines])).listed
+    assert "--port" in SupportedFlags.from_help("\n".join(["--port N", *lines])).listed
 
 
 @pytest.mark.parametrize(
@@ -245,7 +245,7 @@ def test_flags_that_would_hide_the_evidence_are_left_out_with_a_warning(rendered
 
     assert gone not in launch.flags
     assert launch.flags[-2:] == ["--seed", "1"]
-    assert "is left out" in launch.hazards()[0]
+    assert "is left out" in launch.known_issues()[0]
 
 
 @pytest.mark.parametrize(("level", "given"), [("WARNING", "INFO"), ("DEBUG", "DEBUG")])
@@ -254,7 +254,7 @@ def test_vllms_log_level_is_raised_but_never_lowered(rendered, level, given):
 
 
 def test_a_value_that_only_the_build_can_confirm_is_warned_of(rendered):
-    [warning] = rendered("vllm", "kv_cache_dtype=fp6", "build.version=0.40").hazards()
+    [warning] = rendered("vllm", "kv_cache_dtype=fp6", "build.version=0.40").known_issues()
 
     assert "refused unless the build's --help lists it" in warning
 
@@ -275,7 +275,7 @@ def test_harmful_overrides_go_where_the_model_reads_its_settings(rendered, tmp_p
 
 
 def test_weights_are_discarded_only_if_a_wake_reloads_them_all():
-    can_reload = ENGINES["vllm"].operation.own_sleep.can_reload
+    can_reload = ENGINES["vllm"].serving_traits.own_sleep.can_reload
 
     assert can_reload({"speculation": "mtp"})
     assert not can_reload({"speculation": "eagle3", "draft_model": "a/b"})

@@ -3,7 +3,7 @@ from dataclasses import replace
 import pytest
 
 from lanewright.engines.diagnosis import diagnose, scan, with_flags
-from lanewright.engines.log import Log
+from lanewright.engines.log import EngineLog
 from tests.support.captured import FIXTURES, NOT_PROVEN, engine_of
 
 DEATHS = {
@@ -23,12 +23,12 @@ DEATHS = {
 def test_the_root_cause_is_found_even_where_no_rule_knows_it(name, with_rules):
     engine = engine_of(name) if with_rules else replace(engine_of(name), log_rules=())
 
-    assert DEATHS[name] in diagnose(engine, Log.read(FIXTURES / f"{name}.log")).line.text
+    assert DEATHS[name] in diagnose(engine, EngineLog.read(FIXTURES / f"{name}.log")).line.text
 
 
 @pytest.mark.parametrize("name", NOT_PROVEN)
 def test_a_log_of_an_engine_that_served_has_no_error(name):
-    findings = scan(engine_of(name), Log.read(FIXTURES / f"{name}.log").lines)
+    findings = scan(engine_of(name), EngineLog.read(FIXTURES / f"{name}.log").lines)
 
     assert [finding for finding in findings if finding.severity == "error"] == []
 
@@ -47,14 +47,14 @@ def test_a_log_of_an_engine_that_served_has_no_error(name):
     ],
 )
 def test_a_real_log_gives_just_its_known_findings(name, causes):
-    findings = scan(engine_of(name), Log.read(FIXTURES / f"{name}.log").lines)
+    findings = scan(engine_of(name), EngineLog.read(FIXTURES / f"{name}.log").lines)
 
     assert len(findings) == len(causes)
     assert all(finding.cause.startswith(cause) for finding, cause in zip(findings, causes, strict=True))
 
 
 def test_a_kill_with_nothing_in_the_log_points_at_memory():
-    diagnosis = diagnose(engine_of("llamacpp"), Log.of(["saving prompt"]), exit_code=-9)
+    diagnosis = diagnose(engine_of("llamacpp"), EngineLog.of(["saving prompt"]), exit_code=-9)
 
     assert (diagnosis.line, diagnosis.memory) == (None, True)
 
@@ -71,24 +71,24 @@ def test_a_kill_with_nothing_in_the_log_points_at_memory():
     ],
 )
 def test_an_end_that_the_system_reports_is_named_unless_the_engine_gave_a_reason(lines, code, cause):
-    assert cause in diagnose(engine_of("llamacpp"), Log.of(lines), code).cause
+    assert cause in diagnose(engine_of("llamacpp"), EngineLog.of(lines), code).cause
 
 
 def test_one_failure_told_in_several_lines_is_one_finding_counted_once():
     lines = ["E ggml_aligned_malloc: insufficient memory", "E alloc_tensor_range: failed to allocate CPU buffer"]
 
-    assert [finding.count for finding in scan(engine_of("llamacpp"), Log.of(lines).lines)] == [1]
+    assert [finding.count for finding in scan(engine_of("llamacpp"), EngineLog.of(lines).lines)] == [1]
 
 
 def test_a_remedy_can_be_given_in_the_engines_flags():
     engine = engine_of("llamacpp")
-    finding = with_flags(diagnose(engine, Log.read(FIXTURES / "llamacpp-9222-v-cache.log")), engine)
+    finding = with_flags(diagnose(engine, EngineLog.read(FIXTURES / "llamacpp-9222-v-cache.log")), engine)
 
     assert finding.remedy.endswith("at f16 (flash_attention is --flash-attn)")
 
 
 def test_a_long_log_keeps_both_ends_and_true_numbers():
-    log = Log.of(f"\x1b[31mline {number}\x1b[0m\r\n" for number in range(1, 100_001))
+    log = EngineLog.of(f"\x1b[31mline {number}\x1b[0m\r\n" for number in range(1, 100_001))
 
     assert len(log.lines) == 40_000
     assert [line.quote for line in (log.lines[0], log.lines[-1])] == [

@@ -13,7 +13,7 @@ from aiohttp.test_utils import TestServer as Server
 from lanewright.client import Client
 from lanewright.engines.diagnosis import scan
 from lanewright.engines.evidence import Evidence
-from lanewright.engines.log import Log
+from lanewright.engines.log import EngineLog
 from lanewright.engines.registry import ENGINES
 from lanewright.progress import Progress
 from tests.support.captured import evidence_of, proofs_of
@@ -182,7 +182,7 @@ async def test_max_sequences_is_proven_by_how_many_requests_run_at_once(limit, o
         facts = await engine.gather(client, knobs, knobs, Progress())
         await client.close()
 
-    reading = engine.knobs["max_sequences"].read(4, Evidence(knobs, Log(), facts))
+    reading = engine.knobs["max_sequences"].read(4, Evidence(knobs, EngineLog(), facts))
 
     assert (reading and (reading.status or ("proven" if reading.observed == 4 else "overridden"))) == status
 
@@ -237,7 +237,7 @@ def test_llamacpps_own_choice_of_flash_attention_is_read(tmp_path, line, observe
     ],
 )
 def test_vllms_newer_messages_are_explained(line, severity, words):
-    [finding] = scan(ENGINES["vllm"], Log.of([line]).lines)
+    [finding] = scan(ENGINES["vllm"], EngineLog.of([line]).lines)
 
     assert (finding.severity, finding.known) == (severity, True)
     assert words in finding.remedy

@@ -3,7 +3,7 @@ import re
 import pytest
 
 from lanewright.engines.evidence import Evidence
-from lanewright.engines.log import Log
+from lanewright.engines.log import EngineLog
 from lanewright.engines.registry import ENGINES
 from lanewright.servers.proofs import against_digests
 from tests.support.captured import FIXTURES, NOT_PROVEN, engine_of, evidence_of, proofs_of
@@ -25,10 +25,10 @@ def test_captured_evidence_gives_the_known_answers(name, tmp_path):
 @pytest.mark.parametrize("name", NOT_PROVEN)
 def test_the_echo_of_the_arguments_proves_nothing(name):
     engine, knobs = engine_of(name), evidence_of(name).knobs
-    echo = [line for line in Log.read(FIXTURES / f"{name}.log").lines if re.search(engine.echo, line.text)]
+    echo = [line for line in EngineLog.read(FIXTURES / f"{name}.log").lines if re.search(engine.echo, line.text)]
 
     for knob, requested in knobs.items():
-        assert engine.knobs[knob].read(requested, Evidence(knobs, Log(tuple(echo)))) is None
+        assert engine.knobs[knob].read(requested, Evidence(knobs, EngineLog(tuple(echo)))) is None
 
 
 IMPRECISE = {

@@ -8,7 +8,7 @@ from aiohttp.test_utils import TestServer as Server
 
 from lanewright.client import Client
 from lanewright.engines.evidence import Capacity, Evidence
-from lanewright.engines.log import Log
+from lanewright.engines.log import EngineLog
 from lanewright.engines.openai import OPENAI
 from lanewright.engines.registry import ENGINES
 from lanewright.progress import Progress
@@ -94,5 +94,5 @@ async def test_the_generic_engine_claims_nothing():
     assert OPENAI.name not in ENGINES
     assert (OPENAI.tokenize, OPENAI.score, OPENAI.knobs) == (None, None, {})
     assert await OPENAI.gather(None, {}, (), Progress()) == {}
-    assert OPENAI.capacity(Evidence({}, Log.of(["n_ctx = 4096"]))) == Capacity()
+    assert OPENAI.capacity(Evidence({}, EngineLog.of(["n_ctx = 4096"]))) == Capacity()
     assert not any(vars(OPENAI.metrics).values())

@@ -29,7 +29,7 @@ def message(found, kind):
 class Space:
     def __init__(self, cluster, name, models, folder):
         self.cluster, self.name, self.models, self.folder = cluster, name, models, folder
-        self.api = cluster.api.patient(60)
+        self.api = cluster.api.with_retries(60)
         cluster.make_namespace(name)
 
     def kubectl(self, *words, **options):

@@ -44,7 +44,7 @@ def server(tmp_path, monkeypatch):
 
 
 def test_a_patch_outlasts_a_restart_and_keeps_its_nulls(server):
-    server.client(503, 429, 403, 200).patient().patch("lanes", LANE, {"spec": {"knobs": None}}, dry_run=True)
+    server.client(503, 429, 403, 200).with_retries().patch("lanes", LANE, {"spec": {"knobs": None}}, dry_run=True)
 
     path = "/apis/lanewright.dev/v1/namespaces/n/lanes/chat?dryRun=All"
     assert server.asked == [(path, "Bearer t0ken", {"spec": {"knobs": None}})] * 4
@@ -53,7 +53,7 @@ def test_a_patch_outlasts_a_restart_and_keeps_its_nulls(server):
 @pytest.mark.parametrize(("status", "seconds", "tries"), [(503, 0, 1), (409, 60, 1), (422, 60, 1), (403, 60, 7)])
 def test_an_error_that_retrying_does_not_mend_has_the_servers_message(server, status, seconds, tries):
     with pytest.raises(ApiError, match="as scripted") as raised:
-        server.client(*[status] * 10).patient(seconds).patch("lanes", LANE, {})
+        server.client(*[status] * 10).with_retries(seconds).patch("lanes", LANE, {})
 
     assert (raised.value.status, len(server.asked)) == (status, tries)
 

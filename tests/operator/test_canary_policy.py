@@ -10,7 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from lanewright.engines.evidence import Evidence
-from lanewright.engines.log import Log
+from lanewright.engines.log import EngineLog
 from lanewright.engines.registry import ENGINES
 from lanewright.errors import LanewrightError
 from lanewright.operator import objects, trial
@@ -101,7 +101,7 @@ def test_a_spec_makes_the_operator_open_and_run_nothing_and_lend_no_key(lane, mo
         found = prepared(lane)
         launch, made = found.launches["candidate"], container(found)
         proof = launch.engine.knobs.get("chat_template_file")
-        assert not proof or proof.read(__file__, Evidence({}, Log())) is None
+        assert not proof or proof.read(__file__, Evidence({}, EngineLog())) is None
 
     assert "the operator's" not in str([made, launch.api_key, launch.describe(0)])
 

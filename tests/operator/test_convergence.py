@@ -36,7 +36,7 @@ class Cluster:
         self.objects, self.forbidden = {}, None
         self.lanes, self.canaries = LaneController(self, WorkQueue()), CanaryController(self, WorkQueue())
 
-    def patient(self):
+    def with_retries(self):
         return self
 
     def find(self, plural, _namespace, name):
@@ -149,7 +149,7 @@ def test_a_slow_pull_takes_no_time_from_a_twins_load(tmp_path, monkeypatch):
 
     async def boot():
         async with booted(pod_launch(parsed(LaneSpec, SPEC), "chat"), tmp_path, pull):
-            client.nudge.assert_awaited_once()
+            client.ping.assert_awaited_once()
 
     client.find_model = load
     monkeypatch.setattr(booting, "_DYING_SECONDS", 0)

@@ -8,7 +8,7 @@ import pytest
 
 from lanewright import paths
 from lanewright.errors import LanewrightError
-from lanewright.operator.remote import Remote
+from lanewright.operator.remote import ClusterClient
 from lanewright.production.report import change_lines
 from lanewright.production.results import change_result
 from lanewright.progress import Progress
@@ -123,7 +123,7 @@ def test_in_a_cluster_last_is_refused_while_two_lanes_have_canaries_waiting():
             ]
 
     with pytest.raises(LanewrightError, match=r"ambiguous.*try-code \(of code\), try-chat \(of chat\)"):
-        Remote(Api(), "default", Progress()).promote("last", None, emit=False)
+        ClusterClient(Api(), "default", Progress()).promote("last", None, emit=False)
 
 
 @pytest.mark.parametrize("served", [False, True])

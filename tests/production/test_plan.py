@@ -8,8 +8,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from lanewright import paths
-from lanewright.engines.operation import Sizing
 from lanewright.engines.registry import ENGINES
+from lanewright.engines.serving_traits import Sizing
 from lanewright.errors import LanewrightError
 from lanewright.models.geometry import from_config
 from lanewright.models.outline import outline
@@ -39,7 +39,9 @@ def test_the_bytes_are_those_that_llamacpp_logged(name):
     evidence = evidence_of(name)
 
     cache = (
-        ENGINES["llama.cpp"].operation.footprint(Sizing(from_config(SMOL), 0, evidence.knobs, (), {}, []), None).cache
+        ENGINES["llama.cpp"]
+        .serving_traits.footprint(Sizing(from_config(SMOL), 0, evidence.knobs, (), {}, []), None)
+        .cache
     )
 
     assert cache.pool_bytes == pytest.approx(evidence.capacity.pool.size, rel=0.001)
@@ -50,7 +52,7 @@ def test_the_tokens_are_those_that_vllm_logged(name):
     evidence = evidence_of(name)
     sizing = Sizing(from_config(SMOL), 0, evidence.knobs, (), {"VLLM_CPU_KVCACHE_SPACE": "1"}, [])
 
-    assert ENGINES["vllm"].operation.footprint(sizing, None).cache.pool_tokens == evidence.capacity.pool.tokens
+    assert ENGINES["vllm"].serving_traits.footprint(sizing, None).cache.pool_tokens == evidence.capacity.pool.tokens
 
 
 @pytest.mark.parametrize(
@@ -62,7 +64,7 @@ def test_windows_and_states_take_the_pages_that_vllm_gave_them(model, cpu_flags,
     env = {"VLLM_CPU_KVCACHE_SPACE": "1"}
     sizing = Sizing(from_config(model), 0, {"prefix_caching": True}, (), env, [], cpu_flags=cpu_flags)
 
-    assert ENGINES["vllm"].operation.footprint(sizing, None).cache.pool_tokens == logged
+    assert ENGINES["vllm"].serving_traits.footprint(sizing, None).cache.pool_tokens == logged
 
 
 @pytest.mark.parametrize(
@@ -109,7 +111,7 @@ def test_any_config_is_read_or_refused(tmp_path_factory, damage):
         assert error.remedy
         return
     for engine in ENGINES.values():
-        assert engine.operation.footprint(Sizing(geometry, 1, {}, (), {}, [GIB]), None).cache.request_bytes > 0
+        assert engine.serving_traits.footprint(Sizing(geometry, 1, {}, (), {}, [GIB]), None).cache.request_bytes > 0
 
 
 def big_lane(rig, name, **fields):

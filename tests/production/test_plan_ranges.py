@@ -4,8 +4,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from lanewright.engines.operation import Sizing
 from lanewright.engines.registry import ENGINES
+from lanewright.engines.serving_traits import Sizing
 from lanewright.models.geometry import from_config
 from tests.production import layouts
 from tests.production.test_plan import GIB, LLAMA_8B, SMOL, big_lane, config, folder_of
@@ -25,7 +25,7 @@ H100 = int(79.2 * GIB)
 
 def footprint(engine, model, gib, knobs, gpus, args=(), **more):
     sizing = Sizing(from_config(model), int(gib * GIB), knobs, args, {}, gpus, **more)
-    return ENGINES[engine].operation.footprint(sizing, None)
+    return ENGINES[engine].serving_traits.footprint(sizing, None)
 
 
 def test_a_model_that_nearly_fills_its_gpu_is_inconclusive(rig):

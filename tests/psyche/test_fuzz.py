@@ -11,9 +11,9 @@ from lanewright.errors import LanewrightError
 from lanewright.journal import Journal
 from lanewright.progress import Progress
 from lanewright.psyche import export, narrator, runs
-from lanewright.psyche.birth import create_run
 from lanewright.psyche.budget import fitting_budget, refuse_if_too_small
 from lanewright.psyche.cast import CastFile, VoiceSettings, read_cast
+from lanewright.psyche.create import create_run
 from lanewright.psyche.life import open_lives
 from lanewright.psyche.place import Place
 from lanewright.psyche.record import open_record

@@ -201,7 +201,7 @@ def test_a_model_under_a_bind_mount_is_read_on_the_host(imported, tmp_path):
     launch = expected_launch(imported(text))[0]
 
     assert launch.model.argument == "/models/m.gguf"
-    assert "beyond the model's 512" in launch.hazards()[0]
+    assert "beyond the model's 512" in launch.known_issues()[0]
     assert (
         f"there is no model at {tmp_path}/models/n.gguf"
         in expected_launch(imported(text, "", "model=/models/n.gguf"))[1][0]

@@ -13,13 +13,12 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from lanewright.engines.evidence import Evidence
-from lanewright.engines.flags import Dialect, options
-from lanewright.engines.log import Log
+from lanewright.engines.flags import SupportedFlags, options
+from lanewright.engines.log import EngineLog
 from lanewright.engines.metrics import read_metrics
 from lanewright.errors import LanewrightError
 from lanewright.models import facts
-from lanewright.models.gguf_header import read_header
-from lanewright.models.gguf_metadata import gguf_metadata
+from lanewright.models.gguf_metadata import gguf_metadata, read_header
 from lanewright.models.outline import outline
 from lanewright.models.resolve import locate
 from lanewright.models.safetensors import read_tensors
@@ -80,7 +79,7 @@ def test_a_log_with_mangled_numbers_is_read_without_a_crash(name, number):
     engine, sound = engine_of(name), evidence_of(name)
     lines = [line.text for line in sound.log.lines if re.search("size|n_ctx|n_threads|offloaded|set \\(", line.text)]
     for digits in (r"(?<= )\d+\.\d+", r"(?<=[ (])[\d,]+(?= (cells|tokens)|$)"):
-        evidence = Evidence(sound.knobs, Log.of(re.sub(digits, number, line) for line in lines))
+        evidence = Evidence(sound.knobs, EngineLog.of(re.sub(digits, number, line) for line in lines))
         evidence = replace(evidence, capacity=engine.capacity(evidence), baseline=sound)
 
         assert evidence.capacity.pool is None or evidence.capacity.pool.tokens > 0
@@ -91,7 +90,7 @@ def test_a_log_with_mangled_numbers_is_read_without_a_crash(name, number):
 @quick
 @given(damaged(b"-c,    --ctx-size N   the size\n-fa, --flash-attn [on|off|auto]\n  --dtype {auto,half}\n"))
 def test_junk_in_a_help_page_hides_no_other_flag(page):
-    dialect = Dialect.from_help(page.decode(errors="replace") + "\n--port PORT\n--mode {a,b}")
+    dialect = SupportedFlags.from_help(page.decode(errors="replace") + "\n--port PORT\n--mode {a,b}")
 
     assert dialect.offers("--mode", "a") and dialect.refuses("--mode", "c")
 

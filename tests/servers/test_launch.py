@@ -5,11 +5,12 @@ from dataclasses import replace
 import pytest
 
 from lanewright.config.load import load_lane
-from lanewright.engines.flags import Dialect, Option, options
+from lanewright.engines.flags import Option, SupportedFlags, options
 from lanewright.errors import LanewrightError
 from lanewright.models.resolve import Model
 from lanewright.progress import Progress
 from lanewright.servers.launch.prepare import expected_launch, prepare_launch
+from lanewright.servers.profile import weight_digests
 from tests.support.workbench import write_gguf, write_script
 
 
@@ -138,9 +139,9 @@ def test_known_hazards_are_warned_of(launch, tmp_path, engine, risky, mended, wo
         config = {"text_config": {"max_position_embeddings": 4096, "layer_types": [layers]}}
         (tmp_path / name / "config.json").write_text(json.dumps(config))
 
-    [warning] = launch(engine, *shlex.split(risky)).hazards()
+    [warning] = launch(engine, *shlex.split(risky)).known_issues()
     assert words in warning
-    assert launch(engine, *shlex.split(risky), mended).hazards() == []
+    assert launch(engine, *shlex.split(risky), mended).known_issues() == []
 
 
 @pytest.mark.parametrize(
@@ -207,9 +208,9 @@ def test_a_model_that_a_launcher_fetches_is_the_same_by_name(launch):
     local = replace(launch("vllm"), model=Model("/cache/m", "sha256:ab"))
     launcher = {"launcher": {"start": "docker run {port} {args}", "stop": "true"}}
 
-    assert local.serves_same_model(launch("vllm", build=launcher))
-    assert not local.serves_same_model(launch("vllm", model="owner/other", build=launcher))
-    assert not launch("llama.cpp").serves_same_model(launch("llama.cpp", "lora=/a"))
+    assert weight_digests(local) == weight_digests(launch("vllm", build=launcher))
+    assert weight_digests(local) != weight_digests(launch("vllm", model="owner/other", build=launcher))
+    assert weight_digests(launch("llama.cpp")) != weight_digests(launch("llama.cpp", "lora=/a"))
 
 
 def test_options_are_split_as_the_engines_split_them():
@@ -222,7 +223,7 @@ def test_options_are_split_as_the_engines_split_them():
 
 
 def test_help_gives_flags_and_their_choices():
-    dialect = Dialect.from_help(
+    dialect = SupportedFlags.from_help(
         "--port PORT   where\n"
         "-fa,   --flash-attn [on|off|auto]   kernel\n"
         "-ts,   --tensor-split N0,N1,N2,...   shares\n"
@@ -236,4 +237,4 @@ def test_help_gives_flags_and_their_choices():
     assert dialect.offers("--flash-attn", "off")
     assert dialect.refuses("--kv-cache-dtype", "nvfp4")
     assert not dialect.refuses("--tensor-split", "3,1")
-    assert Dialect.from_help("command not found") is None
+    assert SupportedFlags.from_help("command not found") is None

@@ -2,7 +2,15 @@
 
 from random import Random
 
-from lanewright.voice.pairs.folder import MODEL_LABELLED, Manifest, Origin, Pair, Pairs, Settings, write_pairs
+from lanewright.voice.pairs.folder import (
+    MODEL_LABELLED,
+    Origin,
+    Pairs,
+    PairSettings,
+    PairsManifest,
+    TrainingPair,
+    write_pairs,
+)
 
 SHARED = "the and of to a in was that it with for had at not but on".split()
 STOCKS = {
@@ -47,14 +55,15 @@ def write_book(path, chapters=4, paragraphs=16, words=30):
 def moor_pairs(folder, prompts=40):
     """A held-out passage ends on a word of its own, which its beat names."""
     train = [
-        Pair("moor", 1, 1, at, text, "", "A walk.", MODEL_LABELLED) for at, text in enumerate(passages("moor", 60, 1))
+        TrainingPair("moor", 1, 1, at, text, "", "A walk.", MODEL_LABELLED)
+        for at, text in enumerate(passages("moor", 60, 1))
     ]
-    held_out = [Pair("moor", 2, 1, at, text) for at, text in enumerate(passages("moor", 200, 2))]
+    held_out = [TrainingPair("moor", 2, 1, at, text) for at, text in enumerate(passages("moor", 200, 2))]
     held_out[:prompts] = [
-        Pair("moor", 2, 1, at, f"{pair.text} {topic(at)}", "", f"Of {topic(at)}", MODEL_LABELLED)
+        TrainingPair("moor", 2, 1, at, f"{pair.text} {topic(at)}", "", f"Of {topic(at)}", MODEL_LABELLED)
         for at, pair in enumerate(held_out[:prompts])
     ]
-    manifest = Manifest(1, Origin("renamed", "sha256:0", None, []), Settings(), None, {}, {})
+    manifest = PairsManifest(1, Origin("renamed", "sha256:0", None, []), PairSettings(), None, {}, {})
     return write_pairs(Pairs(folder, manifest, train, held_out))
 
 

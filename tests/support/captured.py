@@ -6,7 +6,7 @@ from pathlib import Path
 
 from lanewright.engines.base import Build
 from lanewright.engines.evidence import Evidence, Repeat
-from lanewright.engines.log import Log
+from lanewright.engines.log import EngineLog
 from lanewright.engines.registry import ENGINES
 from lanewright.lane import Lane
 from lanewright.models.resolve import Model
@@ -51,7 +51,7 @@ def engine_of(name):
 
 def evidence_of(name, *, edit=lambda log: log, knobs=None, facts=None, baseline=None):
     engine, kept = engine_of(name), json.loads((FIXTURES / f"{name}.json").read_text())
-    log = Log.of(edit((FIXTURES / f"{name}.log").read_bytes().decode()).split("\n")).without(engine.echo)
+    log = EngineLog.of(edit((FIXTURES / f"{name}.log").read_bytes().decode()).split("\n")).without(engine.echo)
     if name in BASELINES:
         other, changed = BASELINES[name]
         baseline = evidence_of(other, knobs={knob: value for knob, value in kept["knobs"].items() if knob != changed})

@@ -12,7 +12,7 @@ from typer.main import get_command
 
 from lanewright import claims, paths
 from lanewright.config.load import load_lane
-from lanewright.engines.flags import Dialect
+from lanewright.engines.flags import SupportedFlags
 from lanewright.engines.llamacpp import conda
 from lanewright.errors import LanewrightError
 from lanewright.files import write_atomically
@@ -37,7 +37,7 @@ class World(Rig):
         super().__init__(bench)
         self.online = True
         monkeypatch.setattr("typer.testing._get_command", _command)
-        monkeypatch.setattr("lanewright.servers.launch.builds.asked_dialect", lambda *_: Dialect())
+        monkeypatch.setattr("lanewright.servers.launch.builds.asked_dialect", lambda *_: SupportedFlags())
         monkeypatch.setattr(conda, "install_package", self._install)
         monkeypatch.setattr(conda, "variants", lambda _: [conda.CPU])
         monkeypatch.setattr(huggingface_hub, "model_info", self._model_info)

@@ -15,8 +15,8 @@ from lanewright import claims, paths
 from lanewright.engines.llamacpp import conda
 from lanewright.files import write_atomically
 from lanewright.progress import Progress
-from lanewright.psyche.birth import create_run
 from lanewright.psyche.cast import read_cast
+from lanewright.psyche.create import create_run
 from lanewright.psyche.place import SMALL_MODEL, Place
 from lanewright.store.runs import open_store
 from lanewright.upkeep import disk

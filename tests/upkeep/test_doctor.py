@@ -10,8 +10,8 @@ import pytest
 
 from lanewright import paths
 from lanewright.progress import Progress
-from lanewright.psyche.birth import create_run
 from lanewright.psyche.cast import read_cast
+from lanewright.psyche.create import create_run
 from lanewright.psyche.place import Place
 from lanewright.psyche.record import open_record
 from lanewright.store.runs import open_store

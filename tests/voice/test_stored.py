@@ -13,6 +13,7 @@ import pytest
 from pydantic_core import to_jsonable_python as plain
 
 from lanewright.errors import LanewrightError
+from lanewright.models.safetensors import sized_tensors
 from lanewright.progress import Progress
 from lanewright.voice.corpus.folder import open_corpus
 from lanewright.voice.lora.card import card_of, card_text
@@ -22,7 +23,6 @@ from lanewright.voice.pairs.make import require_clean
 from lanewright.voice.rename.leaks import open_gate, read_renaming
 from lanewright.voice.rename.namemap import read_map
 from lanewright.voice.stored import record_text
-from lanewright.voice.tensors import sized_tensors
 from lanewright.voice.train.record import OPTIMISER, read_training
 from lanewright.voice.verify import verify_corpus
 

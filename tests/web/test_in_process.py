@@ -11,8 +11,8 @@ from hypothesis import strategies as st
 from lanewright.errors import LanewrightError
 from lanewright.progress import Progress
 from lanewright.psyche import runs
-from lanewright.psyche.birth import create_run
 from lanewright.psyche.cast import read_cast
+from lanewright.psyche.create import create_run
 from lanewright.psyche.place import Place
 from lanewright.psyche.record import open_record
 from lanewright.web.psyches import Injection, PsycheRoutes, RunWatcher

@@ -20,7 +20,7 @@ from lanewright.stats.rules import (
 )
 from lanewright.stats.spread import spread
 from lanewright.workloads.prose import filler, heading, paragraphs
-from lanewright.workloads.workload import Request, Sample, Workload
+from lanewright.workloads.workload import Sample, TrialRequest, Workload
 
 # Runs of neighbouring words at several depths. Each position extends the last, so that the cache makes the whole
 # trial about one prefill.
@@ -53,7 +53,7 @@ class FidelityCheck(SampledCheck):
             words += prose
             cuts += range(len(words) - min(_STEPS, len(prose)) + 1, len(words) + 1)
         body = {"max_tokens": 1, "logprobs": TOP_TOKENS}
-        requests = [Request(body=body, prefix_letters=len("".join(words[:cut]))) for cut in cuts]
+        requests = [TrialRequest(body=body, prefix_letters=len("".join(words[:cut]))) for cut in cuts]
         return Workload(text="".join(words), requests=requests)
 
     async def measure(self, server: Server, workload: Workload) -> Sample:

@@ -15,7 +15,7 @@ from lanewright.stats.rules import (
     LIKELIHOOD_DROP,
 )
 from lanewright.workloads.prose import paragraphs
-from lanewright.workloads.workload import Request, Sample, Workload
+from lanewright.workloads.workload import Sample, TrialRequest, Workload
 
 _CONTEXT_WORDS = 4
 _MOST_LOGPROB = 0.01  # zero, but for rounding
@@ -34,7 +34,7 @@ class LikelihoodCheck(SampledCheck):
     async def workload(self, server: Server, setup: Setup, trial: int) -> Workload:
         words = await server.fit(paragraphs()[trial], setup.sizes.depth_tokens)
         context, text = "".join(words[:_CONTEXT_WORDS]).lstrip(), "".join(words[_CONTEXT_WORDS:])
-        return Workload(requests=[Request(body={"prompt": context}, notes={"continuation": text})])
+        return Workload(requests=[TrialRequest(body={"prompt": context}, notes={"continuation": text})])
 
     async def measure(self, server: Server, workload: Workload) -> Sample:
         [request] = workload.requests

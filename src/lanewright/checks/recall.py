@@ -25,7 +25,7 @@ from lanewright.stats.rules import (
 )
 from lanewright.workloads.haystack import ROUND, Haystack, Haystacks
 from lanewright.workloads.needles import Needle, Style, credit
-from lanewright.workloads.workload import Request, Sample, Workload
+from lanewright.workloads.workload import Sample, TrialRequest, Workload
 
 _LOWEST_USEFUL_RECALL = 0.25
 _BANDS = 6
@@ -60,7 +60,7 @@ class RecallCheck(SampledCheck):
             self._haystacks.append(await self._builder.build(server, len(self._haystacks)))
         haystack = self._haystacks[index]
         requests = [
-            Request(
+            TrialRequest(
                 body={"prompt": needle.ask, "max_tokens": needle.reply_tokens(style)},
                 prefix_letters=len(haystack.text),
                 notes={"needle": asdict(needle), "style": style, "tokens_back": tokens_back},
@@ -163,7 +163,7 @@ async def _kept_free(server: Server, plan: Plan, style: Style, depth: int) -> in
     return min(depth // 2, template + _LONGEST_ASK[style] + min(_THINKING_TOKENS, depth // _THINKING_SHARE))
 
 
-async def _score(server: Server, workload: Workload, request: Request) -> float:
+async def _score(server: Server, workload: Workload, request: TrialRequest) -> float:
     body, style = workload.body(request), request.notes["style"]
     ask = server.answer if style == "question" else server.client.complete
     try:

@@ -24,7 +24,7 @@ from lanewright.stats.rules import (
 )
 from lanewright.stats.spread import spread
 from lanewright.workloads.replay import RequestLog
-from lanewright.workloads.workload import Request, Sample, Workload
+from lanewright.workloads.workload import Sample, TrialRequest, Workload
 
 _COMPARED_TOKENS = 16
 _LEAST_SHARE = 4  # turns in one timed trial, so that the trials are alike
@@ -39,7 +39,7 @@ class ReplayCheck(SampledCheck):
     def __init__(self, log: RequestLog, share: int) -> None:
         self._log, self._share = log, share
 
-    async def send(self, server: Server, request: Request) -> Sample:
+    async def send(self, server: Server, request: TrialRequest) -> Sample:
         raise NotImplementedError
 
     async def workload(self, server: Server, setup: Setup, trial: int) -> Workload:
@@ -49,7 +49,7 @@ class ReplayCheck(SampledCheck):
             lap, index = divmod(position, len(self._log.turns))
             turn, salted = self._log.turns[index], salt(f"{server.salt}{self.timed} {lap}") if self.timed or lap else ""
             before = turn.request(salted, earlier=True) if turn.previous else None
-            requests.append(Request(body=turn.request(salted), notes={"turn": index, "turn_before": before}))
+            requests.append(TrialRequest(body=turn.request(salted), notes={"turn": index, "turn_before": before}))
         return Workload(requests=requests)
 
     async def measure(self, server: Server, workload: Workload) -> Sample:
@@ -86,7 +86,7 @@ class ReplayFidelityCheck(ReplayCheck):
     def __init__(self, log: RequestLog) -> None:
         super().__init__(log, max(math.ceil(len(log.turns) / self.rule.trials[0]), POSITIONS // _COMPARED_TOKENS))
 
-    async def send(self, server: Server, request: Request) -> Sample:
+    async def send(self, server: Server, request: TrialRequest) -> Sample:
         body = request.body | {"max_tokens": min(request.body["max_tokens"], _COMPARED_TOKENS)}
         body |= {"logprobs": True, "top_logprobs": TOP_TOKENS} if "messages" in body else {"logprobs": TOP_TOKENS}
         tops = [token.top for token in (await server.client.generate(body)).tokens]
@@ -119,7 +119,7 @@ class ReplaySpeedCheck(ReplayCheck):
         count = len(log.turns)
         super().__init__(log, max(math.ceil(count / self.rule.trials[0]), min(count, _LEAST_SHARE)))
 
-    async def send(self, server: Server, request: Request) -> Sample:
+    async def send(self, server: Server, request: TrialRequest) -> Sample:
         if before := request.notes["turn_before"]:  # in use, it has left its prefix in the cache
             await server.client.generate(before | {"max_tokens": 1})
         reply = await server.client.generate(request.body, stream=True)

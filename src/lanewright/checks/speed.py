@@ -16,7 +16,7 @@ from lanewright.stats.rules import (
     ratio,
 )
 from lanewright.workloads.prose import document
-from lanewright.workloads.workload import Request, Sample, Workload
+from lanewright.workloads.workload import Sample, TrialRequest, Workload
 
 _TRIALS = 4
 _SHALLOW_WORDS = 8
@@ -44,9 +44,9 @@ class SpeedCheck(Check):
         short = "".join(document(Random(f"{server.salt}shallow {trial}"), _SHALLOW_WORDS))
         text, half = "".join(words), "".join(words[: len(words) // 2])
         requests = [
-            Request(body={"prompt": short, "max_tokens": _OUTPUT_TOKENS}),
-            Request(body={"max_tokens": _OUTPUT_TOKENS}, prefix_letters=len(text)),
-            Request(body={"max_tokens": _OUTPUT_TOKENS // 2 + 1}, prefix_letters=len(half)),
+            TrialRequest(body={"prompt": short, "max_tokens": _OUTPUT_TOKENS}),
+            TrialRequest(body={"max_tokens": _OUTPUT_TOKENS}, prefix_letters=len(text)),
+            TrialRequest(body={"max_tokens": _OUTPUT_TOKENS // 2 + 1}, prefix_letters=len(half)),
         ]
         return Workload(text=text, requests=requests)
 

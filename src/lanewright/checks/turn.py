@@ -19,7 +19,7 @@ from lanewright.stats.rules import (
 )
 from lanewright.stats.spread import spread
 from lanewright.workloads.prose import document
-from lanewright.workloads.workload import Request, Sample, Workload
+from lanewright.workloads.workload import Sample, TrialRequest, Workload
 
 PREFIX_SEED = "turn prefix"
 
@@ -36,8 +36,10 @@ class TurnCheck(SampledCheck):
         prefix = await server.prose(PREFIX_SEED, sizes.prefix_of(trial))
         first, *rest = document(Random(f"{server.salt}turn {trial}"), sizes.new_tokens + 1)
         whole = await server.fit([*prefix, f" {first}", *rest], await server.count("".join(prefix)) + sizes.new_tokens)
-        warm_up = Request(body={"prompt": "".join(prefix) or "Hello there", "max_tokens": 1})
-        return Workload(requests=[warm_up, Request(body={"prompt": "".join(whole), "max_tokens": sizes.output_tokens})])
+        warm_up = TrialRequest(body={"prompt": "".join(prefix) or "Hello there", "max_tokens": 1})
+        return Workload(
+            requests=[warm_up, TrialRequest(body={"prompt": "".join(whole), "max_tokens": sizes.output_tokens})]
+        )
 
     async def measure(self, server: Server, workload: Workload) -> Sample:
         warm_up, turn = workload.bodies()

@@ -95,7 +95,7 @@ def pairs(
     from lanewright.production.own_gateway import with_gateway_key
     from lanewright.servers import url as remote
     from lanewright.voice import report
-    from lanewright.voice.pairs.folder import Settings
+    from lanewright.voice.pairs.folder import PairSettings
     from lanewright.voice.pairs.make import make_pairs
 
     if bool(lane) + bool(url) + raw != 1:
@@ -104,7 +104,7 @@ def pairs(
         raise LanewrightError("--model, --api-key-env and --timeout are for a URL", remedy="leave them out")
     server = remote.endpoint_at(url, api_key_env, model, None, timeout or options.TIMEOUT) if url else None
     writer = with_gateway_key(server) if server else load_lane(lane) if lane else None
-    settings = Settings(raw, seed, examples, held_out_examples, min_words, max_words, context_share)
+    settings = PairSettings(raw, seed, examples, held_out_examples, min_words, max_words, context_share)
     with output.showing_progress("the same command goes on from here") as progress:
         made = report.pairs(make_pairs(corpus, out, writer, settings, concurrency, progress))
     output.show(made, report.pairs_lines(made), as_json)

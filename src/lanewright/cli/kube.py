@@ -16,7 +16,7 @@ from lanewright.errors import LanewrightError
 
 if TYPE_CHECKING:
     from lanewright.operator.api import Api
-    from lanewright.operator.remote import Remote
+    from lanewright.operator.remote import ClusterClient
 
 
 Kubeconfig = Annotated[
@@ -41,12 +41,14 @@ def _connect(kubeconfig: Path | None, context: str | None) -> Api:
 
 
 @contextmanager
-def _remote(kubeconfig: Path | None, context: str | None, namespace: str | None, note: str = "") -> Iterator[Remote]:
+def _remote(
+    kubeconfig: Path | None, context: str | None, namespace: str | None, note: str = ""
+) -> Iterator[ClusterClient]:
     api = _connect(kubeconfig, context)
-    from lanewright.operator.remote import Remote
+    from lanewright.operator.remote import ClusterClient
 
     with output.showing_progress(note) as progress:
-        yield Remote(api, namespace or api.namespace, progress)
+        yield ClusterClient(api, namespace or api.namespace, progress)
 
 
 def manifests(

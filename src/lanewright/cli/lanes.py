@@ -28,7 +28,7 @@ def render(
     from lanewright.servers.launch.prepare import expected_launch
 
     launch, warnings = expected_launch(load_lane(lane, changes or ()))
-    shown = launch.describe(port) | {"warnings": launch.redactor.data([*warnings, *launch.hazards()])}
+    shown = launch.describe(port) | {"warnings": launch.redactor.data([*warnings, *launch.known_issues()])}
     output.print_warnings(shown["warnings"])
     passed = launch.command(port).env  # the rest go to another host, or stand in the command
     assignments = [

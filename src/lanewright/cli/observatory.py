@@ -49,7 +49,7 @@ def observatory(
         return
     place = place_from(Place(lane, url, model, max_context, api_key_env))
     read_cast(cast)
-    log = output.Log()
+    log = output.LogProgress()
     keys = load_keys(api_key_file, log) if api_key_file else () if no_api_key else StoredKey()
     listen = listening.listener(host, port, keys, no_api_key, allow_host, allow_origin)
     choices = StartChoices(cast and cast.absolute(), place if lane or url else None)

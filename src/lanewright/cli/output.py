@@ -131,7 +131,7 @@ class _LineProgress(Progress):
         print_lines([text], stderr=True)
 
 
-class Log(_LineProgress):
+class LogProgress(_LineProgress):
     """Progress for a server: one timestamped line for each event. A failed write is ignored."""
 
     def _say(self, text: str) -> None:

@@ -83,7 +83,7 @@ def run(
     With no --lane or --url it starts a 135M model on the CPU, which shows the mechanism. Good prose needs a larger one.
     """
     from lanewright.psyche import report
-    from lanewright.psyche.birth import new_run
+    from lanewright.psyche.create import new_run
     from lanewright.psyche.place import Place, place_from
 
     if len(name or ()) > 1 + pair:
@@ -157,7 +157,7 @@ def recall(
     The memory is put in a new life, left to be archived, and then cued.
     """
     from lanewright.psyche import report
-    from lanewright.psyche.birth import new_run
+    from lanewright.psyche.create import new_run
     from lanewright.psyche.place import Place, place_from
     from lanewright.psyche.recall import BuriedMemory, LivedRecall
 

@@ -28,7 +28,7 @@ def serve(
     from lanewright.production.serve import serve
     from lanewright.web.app import mount
 
-    log = output.Log()
+    log = output.LogProgress()
     listen = listening.listener(host, port, load_keys(api_key_file, log), no_api_key, allow_host, allow_origin)
     serve(lanes, listen, log, mount)
 

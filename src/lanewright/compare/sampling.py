@@ -207,7 +207,8 @@ class Sampler:
     def _why_finished(self, check: Check, result: Result, round_: int, schedule: Schedule, setup: Setup) -> str | None:
         """Return why this check gets no more samples, whatever the others do."""
         trials = check.trials(setup)[: setup.plan.rounds]
-        if round_ == len(trials) - 1 or trials[round_] >= _recorded_trials(check, schedule):
+        # A result that has its own remedy is one that more samples would not mend.
+        if result.remedy or round_ == len(trials) - 1 or trials[round_] >= _recorded_trials(check, schedule):
             return _BUDGET_SPENT
         if setup.schedule != "turns" or not isinstance(check, SampledCheck):
             return None

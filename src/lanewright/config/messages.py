@@ -65,10 +65,10 @@ def unknown_knob(name: str, engine: Engine, where: str) -> LanewrightError:
 
 def other_engines_type(knob: str, value: Any, engine: Engine) -> str | None:
     """Return a remedy if this cache type belongs to another engine, whose advice the user may have followed."""
-    owner = next((other for other in ENGINES.values() if value in other.operation.cache_types), None)
+    owner = next((other for other in ENGINES.values() if value in other.serving_traits.cache_types), None)
     if knob != "kv_cache_dtype" or owner is None:
         return None
-    usual = ", ".join(map(repr, engine.operation.cache_types))
+    usual = ", ".join(map(repr, engine.serving_traits.cache_types))
     return f"that is a type of {owner.name}; on {engine.name} the usual ones are {usual}"
 
 

@@ -14,10 +14,10 @@ from pydantic import AfterValidator, BeforeValidator, Field, TypeAdapter, WithJs
 from lanewright.client import Client
 from lanewright.engines.evidence import Capacity, Evidence, Reader
 from lanewright.engines.executable import existing_path, expected_path
-from lanewright.engines.flags import Dialect
+from lanewright.engines.flags import SupportedFlags
 from lanewright.engines.lora import Lora
 from lanewright.engines.metrics import MetricNames
-from lanewright.engines.operation import ServingTraits
+from lanewright.engines.serving_traits import ServingTraits
 from lanewright.lane import Lane, Text, Tokens
 from lanewright.models.digest import digest_of
 from lanewright.models.facts import ModelFacts
@@ -41,7 +41,7 @@ class KnobContext:
 
     knobs: Mapping[str, Any]
     args: Sequence[str]
-    dialect: Dialect
+    dialect: SupportedFlags
 
 
 GivenFlags = Mapping[str, tuple[str, ...]]  # a command line's flags, by their usual spellings
@@ -55,7 +55,9 @@ class Choices:
 
     flag: str  # under which the help lists them
     known: tuple[str, ...]
-    word: Callable[[str, Dialect], str | None] = lambda value, _: value  # as the help has it; None if it needs none
+    word: Callable[[str, SupportedFlags], str | None] = lambda value, _: (
+        value
+    )  # as the help has it; None if it needs none
     also_known: str = NEVER  # a pattern for names too many to list
     foreign: tuple[str, ...] = ()  # the other engine's names, which advice written for it brings along
 
@@ -134,7 +136,7 @@ class Build:
 
     command: tuple[str, ...]  # empty under a launcher
     label: str
-    dialect: Dialect = field(default_factory=Dialect)
+    dialect: SupportedFlags = field(default_factory=SupportedFlags)
     digest: str | None = None
     model_first: bool = False  # its arguments directly follow a subcommand that takes the model as its first word
 
@@ -198,7 +200,7 @@ class Engine:
     # Its builds
     expected_build: Callable[[Lane], Build] = _expected_build  # starts and downloads nothing
     prepare_build: Callable[[Lane, Progress], Build] = _installed_build  # only for an engine on this machine
-    assumed_dialect: Callable[[Lane], Dialect] = lambda _: Dialect()  # if its --help cannot be read
+    assumed_dialect: Callable[[Lane], SupportedFlags] = lambda _: SupportedFlags()  # if its --help cannot be read
     help_flag: str = "--help"
 
     # Its command line
@@ -226,7 +228,7 @@ class Engine:
     score: Callable[[Client, str, str], Awaitable[list[float]]] | None = None  # a text's logprobs after a context
     metrics: MetricNames = field(default_factory=MetricNames)
     controls: Controls = Controls()
-    operation: ServingTraits = field(default_factory=ServingTraits)
+    serving_traits: ServingTraits = field(default_factory=ServingTraits)
     lora: Lora = field(default_factory=Lora)
     # Request fields that discourage repeating the prompt.
     against_copying: Mapping[str, Any] = field(default_factory=lambda: {"frequency_penalty": 0.3})

@@ -7,9 +7,9 @@ import signal
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 
-from lanewright.engines import endings
+from lanewright.engines import exit_causes as endings
 from lanewright.engines.base import Engine, Severity
-from lanewright.engines.log import Line, Log
+from lanewright.engines.log import EngineLog, Line
 
 _MOST_UNKNOWN = 20  # of each severity
 _AFTERMATH_LINES = 12  # an engine reports one error at each level of its call stack
@@ -210,7 +210,7 @@ def scan(engine: Engine, lines: Iterable[Line]) -> list[Finding]:
     return scanner.findings()
 
 
-def diagnose(engine: Engine, log: Log, exit_code: int | None = None) -> Finding:
+def diagnose(engine: Engine, log: EngineLog, exit_code: int | None = None) -> Finding:
     """Return why this engine died."""
     error = next((finding for finding in scan(engine, log.lines) if finding.severity == "error"), None)
     if exit_code in (-signal.SIGKILL, 128 + signal.SIGKILL) and not (error and error.known):

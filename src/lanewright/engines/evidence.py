@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
-from lanewright.engines.log import Log, LogMatch
+from lanewright.engines.log import EngineLog, LogMatch
 
 Status = Literal["proven", "overridden", "inert", "unknown", "unproven"]
 
@@ -81,7 +81,7 @@ class Evidence:
     """All that a knob's reader can look at: the log, the engine's pages and its behaviour."""
 
     knobs: Mapping[str, Any]
-    log: Log
+    log: EngineLog
     facts: Mapping[str, Any] = field(default_factory=dict)  # the engine's pages and behaviour, as JSON
     capacity: Capacity = Capacity()
     repeat: Repeat | None = None

@@ -16,7 +16,7 @@ _ALLOWED_VALUES = re.compile(r"allowed values: ((?:[\w.-]+,\s+)+[\w.-]+)")  # ll
 
 
 @dataclass(frozen=True)
-class Dialect:
+class SupportedFlags:
     """The flags that a build takes: from its --help, or else from what its version is known to lack."""
 
     listed: Mapping[str, frozenset[str]] | None = None  # each flag, with its choices if the help lists them
@@ -24,7 +24,7 @@ class Dialect:
     values_known: bool = False  # the build is no newer than the knobs' own lists of values
 
     @classmethod
-    def from_help(cls, text: str) -> Dialect | None:
+    def from_help(cls, text: str) -> SupportedFlags | None:
         listed: dict[str, frozenset[str]] = {}
         for entry in re.split(r"\n(?= {0,2}-)", text):
             line = entry.partition("\n")[0]

@@ -52,19 +52,19 @@ class LogMatch:
 
 
 @dataclass(frozen=True)
-class Log:
+class EngineLog:
     """An engine's log, to be searched by pattern."""
 
     lines: tuple[Line, ...] = ()
 
     @classmethod
-    def of(cls, texts: Iterable[str]) -> Log:
+    def of(cls, texts: Iterable[str]) -> EngineLog:
         numbered = enumerate((text[:LONGEST_LINE] for text in texts), 1)
         kept = [*islice(numbered, _LINES_AT_EACH_END), *deque(numbered, _LINES_AT_EACH_END)]
         return cls(tuple(Line(number, cleaned(text)) for number, text in kept))
 
     @classmethod
-    def read(cls, path: Path) -> Log:
+    def read(cls, path: Path) -> EngineLog:
         # Only \n ends a line, so that numbers agree with an editor's despite progress bars.
         with path.open(encoding="utf-8", errors="replace", newline="\n") as stream:
             return cls.of(stream)
@@ -80,15 +80,15 @@ class Log:
     def last(self, pattern: str) -> LogMatch | None:
         return next(iter(deque(self.hits(pattern), 1)), None)
 
-    def before(self, pattern: str) -> Log:
-        return Log(tuple(takewhile(lambda line: not re.search(pattern, line.text), self.lines)))
+    def before(self, pattern: str) -> EngineLog:
+        return EngineLog(tuple(takewhile(lambda line: not re.search(pattern, line.text), self.lines)))
 
-    def after(self, number: int) -> Log:
-        return Log(tuple(line for line in self.lines if line.number > number))
+    def after(self, number: int) -> EngineLog:
+        return EngineLog(tuple(line for line in self.lines if line.number > number))
 
-    def after_last(self, pattern: str) -> Log:
+    def after_last(self, pattern: str) -> EngineLog:
         hit = self.last(pattern)
         return self.after(hit.line.number) if hit else self
 
-    def without(self, pattern: str) -> Log:
-        return Log(tuple(line for line in self.lines if not re.search(pattern, line.text)))
+    def without(self, pattern: str) -> EngineLog:
+        return EngineLog(tuple(line for line in self.lines if not re.search(pattern, line.text)))

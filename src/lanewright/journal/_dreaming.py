@@ -32,12 +32,12 @@ _REFUSAL = re.compile(
 
 
 @dataclass(frozen=True)
-class Sizes:
+class DreamSizes:
     passage_tokens: int
     lines: int
 
     @classmethod
-    def of(cls, budget: int, policy: Policy) -> Sizes:
+    def of(cls, budget: int, policy: Policy) -> DreamSizes:
         # A dream fills at most about a quarter of the ledger, so that most dreams leave its start cached.
         return cls(min(max(budget // 12, 30), 300), min(max(budget * thousandths(policy.ledger) // 160_000, 2), 12))
 
@@ -50,7 +50,7 @@ class Sizes:
 
 
 @dataclass(frozen=True)
-class Result:
+class DreamResult:
     identity: str
     lines: list[tuple[int, str]]  # each with the number of its epoch
     extractive: list[str]
@@ -68,7 +68,13 @@ def _is_echo(found: set[str]) -> bool:
 
 class Dreaming:
     def __init__(
-        self, epochs: Sequence[Epoch], speaker: str, identity: str, ledger: Iterable[str], policy: Policy, sizes: Sizes
+        self,
+        epochs: Sequence[Epoch],
+        speaker: str,
+        identity: str,
+        ledger: Iterable[str],
+        policy: Policy,
+        sizes: DreamSizes,
     ) -> None:
         self.epochs = epochs
         self.attempts: list[Attempt] = []
@@ -116,9 +122,9 @@ class Dreaming:
             Attempt(temperature=temperature, passage=passage, similarity=alike / 1000, outcome=outcome)
         )
 
-    def result(self, fallback: bool) -> Result:
+    def result(self, fallback: bool) -> DreamResult:
         if not self.epochs:
-            return Result(self._before, [], [])
+            return DreamResult(self._before, [], [])
         missing = ["identity"] * (not self._passage) + ["ledger"] * (self._lines is None)
         if missing and not fallback:
             raise DreamError(
@@ -126,7 +132,7 @@ class Dreaming:
                 "dream again, or allow the extractive fallback"
             )
         lines = self._quoted_lines() if self._lines is None else self._lines
-        return Result(self._passage or self._quoted_passage(), lines, missing)
+        return DreamResult(self._passage or self._quoted_passage(), lines, missing)
 
     def _too_similar(self, passage: str) -> bool:
         return similarity(passage, self._before) > thousandths(self._policy.too_similar)

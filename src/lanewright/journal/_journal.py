@@ -13,7 +13,7 @@ from typing import Self
 from . import _render as render
 from ._archive import Archive, checked_entry
 from ._arguments import check_function, check_list, check_optional, check_path, wrong_type
-from ._dreaming import Dreaming, Sizes
+from ._dreaming import Dreaming, DreamSizes
 from ._errors import DreamError, InputError, JournalWarning
 from ._folder import check_not_wiped, read_life, read_past
 from ._log import Log, Record
@@ -62,7 +62,7 @@ class Journal:
         if path is not None and archive is not None and archive.path is None:
             raise InputError("a journal on disk would lose its past to an archive in memory; give the archive a path")
         self._budget, self._policy = budget_tokens, policy or Policy()
-        self._sizes = Sizes.of(budget_tokens, self._policy)
+        self._sizes = DreamSizes.of(budget_tokens, self._policy)
         self._lock = threading.RLock()
         self._state = State()
         self._surfacing: list[str] = []  # since the last epoch

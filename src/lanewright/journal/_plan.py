@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from . import _render as render
-from ._dreaming import Dreaming, Result, similarity
+from ._dreaming import Dreaming, DreamResult, similarity
 from ._log import Record
 from ._meter import Meter
 from ._state import State
@@ -32,7 +32,7 @@ def epochs_to_drop(state: State, meter: Meter, budget: int, policy: Policy, forc
 
 
 def settle(
-    state: State, meter: Meter, budget: int, policy: Policy, dreaming: Dreaming, result: Result
+    state: State, meter: Meter, budget: int, policy: Policy, dreaming: Dreaming, result: DreamResult
 ) -> tuple[list[Entry], Record]:
     """The entries for the archive, and the record that then takes them out of the journal."""
     entries = []

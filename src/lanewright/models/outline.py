@@ -11,7 +11,7 @@ from lanewright.errors import LanewrightError
 from lanewright.models.facts import read_json
 from lanewright.models.geometry import Geometry, from_config, from_gguf
 from lanewright.models.gguf_metadata import gguf_metadata
-from lanewright.models.resolve import Source, expected_model, files_at_hand, quant_of
+from lanewright.models.resolve import Source, expected_model, installed_files, quant_of
 
 _CONVERTED_BYTES = {"F32": 4, "F16": 2, "BF16": 2, "Q8_0": 34 / 32, "Q4_0": 18 / 32}
 
@@ -25,7 +25,7 @@ class Outline:
 
 
 def outline(source: Source, env: Mapping[str, str]) -> Outline:
-    files = files_at_hand(source)
+    files = installed_files(source)
     if files is None:
         from lanewright.models import hub
 

@@ -79,7 +79,7 @@ def locate(name: str, form: Format, folder: Path) -> Source:
 
 def expected_model(source: Source) -> Model:
     """Return what can be told without fetching, converting or hashing anything."""
-    files = files_at_hand(source)
+    files = installed_files(source)
     if files is None:
         return Model(source.name)
     if source.form == "gguf" and not _is_gguf(files):
@@ -90,7 +90,7 @@ def expected_model(source: Source) -> Model:
 def resolve_model(source: Source, env: Mapping[str, str], progress: Progress) -> Model:
     if source.repo:
         claims.hold(source.index)
-    files = files_at_hand(source)
+    files = installed_files(source)
     if files is None:
         from lanewright.models import hub
 
@@ -104,7 +104,7 @@ def resolve_model(source: Source, env: Mapping[str, str], progress: Progress) ->
 
 def companion(source: Source, keyword: str, env: Mapping[str, str], progress: Progress | None) -> Path | None:
     """Return the projector or draft that a hub GGUF comes with. Without `progress`, only one that has been fetched."""
-    if not (source.repo and (files := files_at_hand(source)) and _is_gguf(files)):
+    if not (source.repo and (files := installed_files(source)) and _is_gguf(files)):
         return None
     # The same index as a model's, so that the file is claimed and kept in the same way.
     index = replace(source, name=f"{source.name} {keyword}").index
@@ -122,7 +122,7 @@ def companion(source: Source, keyword: str, env: Mapping[str, str], progress: Pr
     return known[0] if known else None
 
 
-def files_at_hand(source: Source) -> list[Path] | None:
+def installed_files(source: Source) -> list[Path] | None:
     path = source.path
     if path is None:
         known = [Path(name) for name in json.loads(source.index.read_text())] if source.index.exists() else []

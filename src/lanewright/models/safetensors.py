@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import re
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -15,6 +16,7 @@ from lanewright.models.facts import parse_json
 
 MAX_HEADER_BYTES = 100_000_000  # the format's own limit
 _MAX_DIMENSIONS = 32
+_BITS = re.compile(r"(?:B?F|[IUC])(\d{1,3})(?:_\w+)?")
 # numpy has no bfloat16, which is the upper half of a float32.
 _STORAGE = {"F32": "<f4", "F16": "<f2", "BF16": "<u2"}
 
@@ -79,3 +81,12 @@ def _tensor(name: str, entry: dict[str, Any], file: Path, data: int) -> Tensor:
     if not counts or stop < start or len(shape) > _MAX_DIMENSIONS or not isinstance(entry["dtype"], str):
         raise ValueError(f"the entry of {name} is damaged")
     return Tensor(name, entry["dtype"], shape, file, data + start, stop - start)
+
+
+def sized_tensors(file: Path) -> list[Tensor]:
+    """Read a file's tensors, and check that each has the bytes that its shape needs."""
+    for tensor in (tensors := read_tensors(file)):
+        if (bits := _BITS.fullmatch(tensor.dtype)) and math.prod(tensor.shape) * int(bits[1]) != 8 * tensor.size:
+            what = f"{tensor.name:.120} has {tensor.size:,} bytes, which do not fit its shape and type"
+            raise LanewrightError(what, where=str(file), remedy="download it again")
+    return tensors

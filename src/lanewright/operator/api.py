@@ -60,7 +60,7 @@ class Api:
     namespace: str  # the context's
     retry_seconds: float = 0
 
-    def patient(self, seconds: float = _OUTAGE_SECONDS) -> Self:
+    def with_retries(self, seconds: float = _OUTAGE_SECONDS) -> Self:
         """Return a copy that retries, for long work that should outlast a restart of the API server."""
         return replace(self, retry_seconds=seconds)
 

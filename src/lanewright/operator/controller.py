@@ -113,7 +113,7 @@ def operate(api: Api, health: str | None) -> None:
     logging.basicConfig(level=logging.INFO, format="%(asctime)s %(levelname)s %(message)s")
     logging.getLogger("kopf").setLevel(logging.WARNING)
     controller = Controller(api)
-    canaries = api.patient(30).all("canaries", None)  # which fails plainly, where kopf would wait
+    canaries = api.with_retries(30).all("canaries", None)  # which fails plainly, where kopf would wait
     controller.canaries.queue.restore(canaries)
     controller.work.add(_EVERYTHING, _SWEEP_SECONDS)
     controller.work.start(controller.handle, _THREADS)

@@ -87,7 +87,7 @@ def pod_launch(spec: LaneSpec, name: str, image: str | None = None, change: Obje
     knobs = effective_knobs(lane, engine)
     referred = {knob: references(value) for knob, value in knobs.items() if engine.knobs[knob].refers_to}
     for knob, values in referred.items():
-        fetched = engine.knobs[knob].refers_to == "model" and engine.model_format == "safetensors"
+        fetched = engine.knobs[knob].refers_to == "model" and engine.fetches_models
         for value in values:
             if not (value.startswith("/") or (fetched and HUB_NAME.fullmatch(value))):
                 raise _not_a_path(value, lane.where("knobs", knob))

@@ -149,7 +149,7 @@ def twin(canary: Object, side: str, spec: LaneSpec, launch: PodLaunch, node: str
     return pod
 
 
-def lookout(canary: Object, spec: LaneSpec, launch: PodLaunch, node: str | None) -> Object:
+def digest_lookup_pod(canary: Object, spec: LaneSpec, launch: PodLaunch, node: str | None) -> Object:
     """Build a pod that makes a node pull a tag, and so report its current digest."""
     return _canary_pod(canary, "look", {}, _pulling(spec, launch, node, "Always"))
 

@@ -73,7 +73,7 @@ class TriggerWatcher:
             own = parsed(LaneSpec, lane["spec"]).running(serving["settings"])
             policy.check_image(own, parked.image, "parked.image")
             launch, node = pod_launch(own, spec.lane, parked.image), policy.place(own, spec)[0]
-            task = partial(twins.look_up, self._api.patient(), canary, own, launch, node)
+            task = partial(twins.look_up, self._api.with_retries(), canary, own, launch, node)
             lookup = self._lookups[key] = _Lookup(parked.image, Future())
             lookup.found = in_background(task, partial(self._ended, key, lookup))
         assert lookup

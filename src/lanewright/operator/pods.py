@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from lanewright.engines.base import Engine
 from lanewright.engines.diagnosis import diagnose
-from lanewright.engines.log import Log
+from lanewright.engines.log import EngineLog
 from lanewright.operator.names import CONTAINER, PORT, Object, dig
 from lanewright.redact import Redactor, secrets_in
 
@@ -30,7 +30,7 @@ class Trouble:
     final: bool = False  # waiting will not help
 
 
-class Patience:
+class GracePeriod:
     """Times how long trouble has lasted. Kubernetes retries by itself, so a pod is not given up at once."""
 
     def __init__(self) -> None:
@@ -118,8 +118,8 @@ def log_text(api: Api, pod: Object, *, of_death: bool = False) -> str:
     return api.log(pod, container=CONTAINER, limitBytes=_LONGEST_LOG, previous="true" if previous else None)
 
 
-def log_of(text: str) -> Log:
-    return Log.of(text.removesuffix("\n").split("\n"))
+def log_of(text: str) -> EngineLog:
+    return EngineLog.of(text.removesuffix("\n").split("\n"))
 
 
 def crash(api: Api, pod: Object, engine: Engine, *, quoting: bool) -> Trouble:

@@ -7,7 +7,7 @@ from collections.abc import Collection
 
 from lanewright.checks.health import health_fault
 from lanewright.client import Client, RequestError, StalledError, UnreachableError
-from lanewright.engines.log import Log
+from lanewright.engines.log import EngineLog
 from lanewright.engines.metrics import read_metrics
 from lanewright.errors import LanewrightError
 from lanewright.operator import pods
@@ -28,7 +28,7 @@ def examine(api: Api, pod: Object, launch: PodLaunch) -> Object:
 
 
 async def _examine(api: Api, pod: Object, launch: PodLaunch) -> Object:
-    def read_log() -> Log:
+    def read_log() -> EngineLog:
         return pods.log_of(pods.log_text(api, pod))
 
     client = Client(pods.url(pod), api_key=launch.api_key, timeout=_REACH_SECONDS)
@@ -38,7 +38,7 @@ async def _examine(api: Api, pod: Object, launch: PodLaunch) -> Object:
         await client.close()
         client = Client(client.url, api_key=launch.api_key, timeout=launch.lane.twin.request_timeout)
         await client.find_model()
-        await client.nudge()
+        await client.ping()
         server = Server(client, launch.engine, launch, read_log)
         healthy = await health_fault(server) is None
         found = await inspect(server)
@@ -71,7 +71,7 @@ def in_flight(pod: Object, launch: PodLaunch) -> float | None:
     async def ask() -> float | None:
         client = Client(pods.url(pod), api_key=launch.api_key, timeout=_GAUGE_SECONDS)
         try:
-            values = (await read_metrics(client)).values(*launch.engine.operation.in_flight)
+            values = (await read_metrics(client)).values(*launch.engine.serving_traits.in_flight)
         except RequestError:
             return None
         finally:

@@ -31,7 +31,7 @@ _SUFFIX = 6  # of a generated name
 
 
 @dataclass(frozen=True)
-class Remote:
+class ClusterClient:
     """Canaries, promotes and rolls back the Lanes of one namespace, from outside the operator."""
 
     api: Api
@@ -48,7 +48,7 @@ class Remote:
     def _follow(self, plural: str, resource: Object, kind: str, done: Callable[[Object], object]) -> Object:
         own, started, said = resource["metadata"], time.monotonic(), None
         while True:
-            found = self.api.patient().find(plural, self.namespace, own["name"])
+            found = self.api.with_retries().find(plural, self.namespace, own["name"])
             if found is None or found["metadata"]["uid"] != own["uid"]:
                 raise LanewrightError(f"{own['name']} was deleted")
             waited = time.monotonic() - started

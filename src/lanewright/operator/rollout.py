@@ -19,7 +19,7 @@ from lanewright.config.diff import diff
 from lanewright.operator import images, names, pods, promotion, proving
 from lanewright.operator.api import Api, ApiError
 from lanewright.operator.names import Object, annotation, dig
-from lanewright.operator.pods import Patience, Trouble
+from lanewright.operator.pods import GracePeriod, Trouble
 from lanewright.operator.revisions import Revisions
 from lanewright.operator.spec import LaneSpec, fingerprint
 from lanewright.operator.status import Status, now
@@ -35,7 +35,7 @@ _RETRY_SECONDS = 1
 class RolloutMemory:
     """What the operator keeps of a rollout between passes. Losing it only restarts a timer or a proof."""
 
-    patience: dict[str, Patience] = field(default_factory=dict)
+    patience: dict[str, GracePeriod] = field(default_factory=dict)
     examining: dict[str, Future[Object]] = field(default_factory=dict)
     unexamined: dict[str, tuple[Trouble, float]] = field(default_factory=dict)
     draining: dict[str, float] = field(default_factory=dict)
@@ -117,7 +117,7 @@ class Rollout:
         if waiting is None:
             return None
         trouble = None if waiting.reason in ("Starting", "Draining") else waiting
-        patience = self.memory.patience.setdefault(new["label"], Patience())
+        patience = self.memory.patience.setdefault(new["label"], GracePeriod())
         if waiting.reason == "Proving" or not patience.spent(trouble, self.spec.stuck_timeout):
             return waiting
         if not self.status["serving"]:  # there is nothing to go back to, so Kubernetes keeps trying
@@ -245,7 +245,7 @@ class Rollout:
         if not (future and future.done()):
             return trouble or Trouble("Proving", f"proving revision {revision['number']}")
         try:
-            return evidence.carried_over(future.result(), before, launch.engine.operation.proven_on_twins)
+            return evidence.carried_over(future.result(), before, launch.engine.serving_traits.proven_on_twins)
         except ApiError as error:
             trouble = Trouble(error.reason, error.what)
         except RequestError as error:

@@ -13,7 +13,7 @@ from lanewright.compare.change import lane_changes, refuse_idle_changes
 from lanewright.compare.loop import compare
 from lanewright.compare.recorder import RecordedProgress
 from lanewright.errors import LanewrightError
-from lanewright.operator import allowance, images, objects, pods
+from lanewright.operator import images, objects, pods, policy
 from lanewright.operator.launch import PodLaunch, pod_launch
 from lanewright.operator.names import Object
 from lanewright.operator.patches import difference, merged
@@ -28,7 +28,7 @@ _LARGEST_CHANGE = 32 << 10  # the status repeats it several times, and an object
 
 
 @dataclass(frozen=True)
-class Trial:
+class PreparedRun:
     """All that a run needs, before any pod is made."""
 
     spec: LaneSpec  # of the revision that serves
@@ -44,7 +44,7 @@ class Trial:
         return [change.model_dump(mode="json") for change in lane_changes(*self.launches.values())]
 
 
-def prepare(canary: CanarySpec, lane: Object, retrial_image: str | None) -> Trial:
+def prepare(canary: CanarySpec, lane: Object, retrial_image: str | None) -> PreparedRun:
     """Raises for whatever is wrong, before any pod is made."""
     serving = lane["status"]["serving"]
     spec = parsed(LaneSpec, lane["spec"]).running(serving["settings"])
@@ -52,7 +52,7 @@ def prepare(canary: CanarySpec, lane: Object, retrial_image: str | None) -> Tria
     if len(json.dumps(change)) > _LARGEST_CHANGE:
         raise LanewrightError(f"it is larger than {_LARGEST_CHANGE >> 10} KiB", where="spec.change")
     if canary.parked and canary.parked.image:
-        allowance.check_image(spec, canary.parked.image, "parked.image")
+        policy.check_image(spec, canary.parked.image, "parked.image")
     patch = {key: value for key, value in change.items() if key != "unset"}
     patch |= {"image": retrial_image} if retrial_image else {}
     candidate = spec.running(merged(_unset(serving["settings"], canary, patch), patch))
@@ -62,14 +62,14 @@ def prepare(canary: CanarySpec, lane: Object, retrial_image: str | None) -> Tria
     pinned = images.pinned(spec.image, serving["image_id"])
     before = pod_launch(spec, canary.lane, pinned)
     after = pod_launch(candidate, canary.lane, pinned if candidate.image == spec.image else None, change)
-    allowance.check_change(spec, before, after)
+    policy.check_change(spec, before, after)
     refuse_idle_changes(before.lane, after.lane)
-    node, device = allowance.place(spec, canary)
+    node, device = policy.place(spec, canary)
     plan = Plan(canary.quick, max_input_tokens=canary.max_input_tokens, load=LoadPlan() if canary.load else None)
     launches = {
         side: _as_twin(each, spec, device) for side, each in zip((BASELINE, CANDIDATE), (before, after), strict=True)
     }
-    return Trial(spec, serving, candidate.settings, launches, plan, node, device)
+    return PreparedRun(spec, serving, candidate.settings, launches, plan, node, device)
 
 
 def _unset(settings: Object, canary: CanarySpec, patch: Object) -> Object:
@@ -101,11 +101,11 @@ class _Notes(Progress):
         self._tell(text)
 
 
-def run(trial: Trial, runtime: Pods, tell: Callable[[str], None]) -> Object:
+def run(trial: PreparedRun, runtime: Pods, tell: Callable[[str], None]) -> Object:
     """The fields of the Canary's status."""
     launches = trial.launches
     progress = RecordedProgress(_Notes(tell), lane_redactor(*(launch.lane for launch in launches.values())))
-    for hazard in (hazard for launch in launches.values() for hazard in launch.hazards()):
+    for hazard in (hazard for launch in launches.values() for hazard in launch.known_issues()):
         progress.warn(hazard)
     if not trial.launches["baseline"].build.digest:
         progress.warn("the Lane's image came from no registry, so its twins cannot be pinned to its digest")

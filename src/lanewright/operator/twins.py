@@ -15,7 +15,7 @@ from lanewright.operator import images, objects, pods
 from lanewright.operator.api import Api, ApiError
 from lanewright.operator.launch import PodLaunch
 from lanewright.operator.names import Object, dig, is_ending
-from lanewright.operator.pods import Patience, Trouble
+from lanewright.operator.pods import GracePeriod, Trouble
 from lanewright.operator.spec import LaneSpec
 from lanewright.servers.devices import Device
 from lanewright.servers.gpus import Gpu
@@ -129,7 +129,7 @@ def _as_it_is(api: Api, pod: Object) -> Object:
 
 
 async def _until(api: Api, pod: Object, spec: LaneSpec, reached: Callable[[Object], object]) -> Object:
-    started, patience = time.monotonic(), Patience()
+    started, patience = time.monotonic(), GracePeriod()
     while not reached(pod := _as_it_is(api, pod)):
         waited, trouble = time.monotonic() - started, pods.obstacle(pod)
         if patience.spent(trouble, spec.stuck_timeout) or waited > spec.twin.boot_timeout:
@@ -145,7 +145,7 @@ class Pods:
     def __init__(
         self, api: Api, canary: Object, spec: LaneSpec, sides: dict[str, PodLaunch], node: str | None, device: str
     ) -> None:
-        self._api, self._canary, self._spec, self._sides, self._device = api.patient(), canary, spec, sides, device
+        self._api, self._canary, self._spec, self._sides, self._device = api.with_retries(), canary, spec, sides, device
         self.node = node
         self.image_ids: dict[str, str | None] = {}
         self._task: asyncio.Task[Any] | None = None
@@ -178,7 +178,7 @@ class Pods:
 
 def look_up(api: Api, canary: Object, spec: LaneSpec, launch: PodLaunch, node: str | None) -> str | None:
     """What a tag is now. A node pulls it, so the operator needs neither a registry's address nor its password."""
-    made = _create(api, objects.lookout(canary, spec, launch, node))
+    made = _create(api, objects.digest_lookup_pod(canary, spec, launch, node))
     try:
         return pods.image_id(asyncio.run(_until(api, made, spec, pods.image_id)))
     finally:

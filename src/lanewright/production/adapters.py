@@ -12,7 +12,7 @@ from dataclasses import asdict, dataclass, replace
 from lanewright.client import RefusedError, RequestError
 from lanewright.config.messages import suggestion
 from lanewright.engines.evidence import Evidence
-from lanewright.engines.log import Log
+from lanewright.engines.log import EngineLog
 from lanewright.engines.lora import Tops, apart, next_tokens
 from lanewright.engines.registry import ENGINES
 from lanewright.errors import LanewrightError
@@ -100,7 +100,7 @@ async def _examine(instance: Instance, launch: Launch, progress: Progress) -> Re
     knob, shown = launch.engine.lora.knob, instance.notes["evidence"]
     knobs = {knob: launch.knobs[knob]} if knob in launch.knobs else {}
     facts = await launch.engine.gather(instance.client, knobs, (), progress)
-    fresh = [asdict(proof) for proof in prove(launch, Evidence(launch.knobs, Log(), facts)) if proof.knob == knob]
+    fresh = [asdict(proof) for proof in prove(launch, Evidence(launch.knobs, EngineLog(), facts)) if proof.knob == knob]
     others = [proof for proof in shown["proofs"] if proof["knob"] != knob]
     return {**shown, "proofs": others + launch.redactor.data(fresh)}
 

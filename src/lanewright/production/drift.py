@@ -13,7 +13,7 @@ from lanewright.production.gateway.state import SERVABLE, LaneState
 from lanewright.production.settings import DeclaredLane, Settings, delta, differing, identity
 from lanewright.production.status import Survey
 from lanewright.progress import Progress
-from lanewright.servers.launch.prepare import launch_at_hand
+from lanewright.servers.launch.prepare import installed_launch
 from lanewright.servers.side import describe_side
 from lanewright.store.production import ProductionStore, Revision
 from lanewright.store.runs import Record
@@ -136,7 +136,7 @@ def _evidence(promoted: Record, running: Record) -> Iterator[Record]:
 
 def describe_installed(lane: Lane, known: Record, progress: Progress) -> Record:
     """Describe a lane's model and build as installed now, fetching nothing. `known` is the lane as it last ran."""
-    described = describe_side(launch_at_hand(lane, progress))
+    described = describe_side(installed_launch(lane, progress))
     # Where the best kind of a pinned build does not exist, a lesser one was installed, and is still the one.
     pinned = not (lane.runs_elsewhere or lane.build.executable) and Path(described["argv"][0]).is_absolute()
     same = lane.build == BuildChoice.model_validate(known["settings"]["build"]) and Path(known["argv"][0]).exists()

@@ -7,7 +7,7 @@ from dataclasses import asdict, replace
 from typing import TYPE_CHECKING
 
 from lanewright.engines.evidence import Evidence
-from lanewright.engines.log import Log
+from lanewright.engines.log import EngineLog
 from lanewright.servers.launch.launch import Launch
 from lanewright.servers.proofs import prove
 from lanewright.store.runs import Record
@@ -36,7 +36,7 @@ def of_run(run: Run, side: str = "candidate") -> Record:
     }
 
 
-def of_engine(launch: Launch, log: Log, found: Profile | None, healthy: bool) -> Record:
+def of_engine(launch: Launch, log: EngineLog, found: Profile | None, healthy: bool) -> Record:
     """One that could not be inspected has only its log to show."""
     logged = Evidence(launch.knobs, log.without(launch.engine.echo))
     capacity = launch.engine.capacity(logged)

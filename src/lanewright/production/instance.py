@@ -14,7 +14,7 @@ from lanewright import paths
 from lanewright.checks.health import health_fault
 from lanewright.client import Client, RefusedError, RequestError, StalledError, UnreachableError
 from lanewright.engines.evidence import Capacity, Evidence
-from lanewright.engines.log import Log
+from lanewright.engines.log import EngineLog
 from lanewright.errors import DiskFullError, LanewrightError
 from lanewright.models.digest import text_digest
 from lanewright.production import evidence, home
@@ -105,8 +105,8 @@ class Instance:
             fingerprint=fingerprint(launch, self.notes["port"]), described=describe_side(launch), evidence=shown
         )
 
-    def _log(self) -> Log:
-        return Log.read(self.process.log)
+    def _log(self) -> EngineLog:
+        return EngineLog.read(self.process.log)
 
     def capacity(self) -> Capacity:
         engine = self.launch.engine
@@ -122,7 +122,7 @@ class Instance:
         stranger = Client(self.upstream.url, timeout=self.client.timeout)
         stranger.model = self.client.model
         try:
-            await stranger.nudge()
+            await stranger.ping()
         except RequestError as error:
             if not isinstance(error, RefusedError) or error.turned_away:
                 return None
@@ -141,7 +141,7 @@ class Instance:
     async def warm(self) -> None:
         await self.find_models()
         try:
-            await self.client.nudge(**self.launch.engine.lora.picking_none(self.launch.knobs))
+            await self.client.ping(**self.launch.engine.lora.picking_none(self.launch.knobs))
         except RefusedError as error:
             if error.status in LOADING:
                 raise
@@ -166,7 +166,7 @@ class Instance:
         except LanewrightError as error:  # it serves, but not all that the checks ask
             progress.warn(f"{launch.lane.name} could be examined only by its log: {error.what}")
         shown = evidence.of_engine(launch, self._log(), profile, healthy)
-        shown = evidence.carried_over(shown, before, launch.engine.operation.proven_on_twins)
+        shown = evidence.carried_over(shown, before, launch.engine.serving_traits.proven_on_twins)
         self.process.note(evidence=shown, size=_size(self.capacity()))
         return shown
 

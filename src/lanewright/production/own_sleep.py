@@ -7,7 +7,7 @@ import time
 
 from lanewright.client import RequestError
 from lanewright.engines.evidence import Evidence
-from lanewright.engines.log import Log
+from lanewright.engines.log import EngineLog
 from lanewright.production.instance import Instance
 
 _LOG_SECONDS = 2  # an engine's workers write their lines after its reply
@@ -21,7 +21,7 @@ async def _known_reply(instance: Instance) -> str:
 async def fall_asleep(instance: Instance, discard: bool) -> bool:
     """Put the engine to sleep, and return whether its log shows that memory was freed. It answers 200 either way."""
     launch, process = instance.launch, instance.process
-    own = launch.engine.operation.own_sleep
+    own = launch.engine.serving_traits.own_sleep
     assert own
     if discard and not own.can_reload(launch.knobs):
         return False
@@ -36,7 +36,7 @@ async def fall_asleep(instance: Instance, discard: bool) -> bool:
     while True:
         with process.log.open("rb") as log:
             log.seek(mark)
-            since = Log.of(line.decode(errors="replace") for line in log)
+            since = EngineLog.of(line.decode(errors="replace") for line in log)
         reading = launch.engine.knobs[own.knob].read(True, Evidence(launch.knobs, since))
         if reading or time.monotonic() > deadline:
             break
@@ -48,7 +48,7 @@ async def fall_asleep(instance: Instance, discard: bool) -> bool:
 
 async def wake(instance: Instance) -> str | None:
     """Wake the engine, and return what is wrong with it afterwards, if anything."""
-    own, asleep = instance.launch.engine.operation.own_sleep, instance.notes["asleep"]
+    own, asleep = instance.launch.engine.serving_traits.own_sleep, instance.notes["asleep"]
     assert own
     instance.process.note(usable=False)
     try:

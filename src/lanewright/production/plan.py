@@ -18,8 +18,8 @@ from typing import Any
 import psutil
 
 from lanewright.engines.flags import last_number
-from lanewright.engines.operation import UNBOUNDED, Footprint, Range, Sizing
 from lanewright.engines.registry import ENGINES
+from lanewright.engines.serving_traits import UNBOUNDED, Footprint, Range, Sizing
 from lanewright.errors import LanewrightError
 from lanewright.lane import Lane
 from lanewright.models.outline import Outline, outline
@@ -128,9 +128,11 @@ def _lane(lane: Lane, parts: _Parts, on_gpu: bool, measured: Record | None, prog
     env = {**os.environ, **lane.env}
     sizing = Sizing(model.geometry, model.weights, knobs, lane.args, env, gpus, pool, flags, lane.build.version)
     sizing, unsized = _with_companions(lane, sizing, progress)
-    own = engine.operation.footprint(sizing, None)
+    own = engine.serving_traits.footprint(sizing, None)
     others = [
-        engine.operation.footprint(sizing, dtype) for dtype in engine.operation.cache_types if dtype != own.cache.dtype
+        engine.serving_traits.footprint(sizing, dtype)
+        for dtype in engine.serving_traits.cache_types
+        if dtype != own.cache.dtype
     ]
     warnings = [*model.geometry.doubts, *(f"the estimate leaves out {name}, which cannot be read" for name in unsized)]
     record |= {

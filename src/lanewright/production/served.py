@@ -260,7 +260,7 @@ class ServedLane:
             self.route.open(instance.upstream)
             return
         try:
-            own = instance.launch.engine.operation.own_sleep
+            own = instance.launch.engine.serving_traits.own_sleep
             wanted = self.options.sleep != "stop" and self._sleep_frees and not instance.symptom
             if wanted and own and instance.launch.knobs.get(own.knob):
                 # Weights that are kept go to the host's memory, which needs room for them.

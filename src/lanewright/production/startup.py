@@ -170,7 +170,7 @@ def initial_proposal(store: ProductionStore, declared: DeclaredLane, log: Progre
         if declared.masked != current.settings:
             _refuse_edit(store, declared, lane_redactor(lane).text(str(error)), log)
         return _unready(proposal.at_revision(declared, current), current)
-    for hazard in initial.launch.hazards():
+    for hazard in initial.launch.known_issues():
         log.warn(initial.launch.redactor.text(hazard))
     return initial
 

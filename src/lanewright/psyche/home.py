@@ -46,7 +46,7 @@ def prepared(place: Place, cast: Cast, lives: int, folder: Path, progress: Progr
     lane = lane_at(place, cast, lives)
     launch = prepare_launch(lane, progress)
     progress = RecordedProgress(progress, launch.redactor)
-    for hazard in launch.hazards():
+    for hazard in launch.known_issues():
         progress.warn(hazard)
     device = find_device([lane], progress)
     if device.gpus:  # production is never stopped for a psyche

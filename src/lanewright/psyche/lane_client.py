@@ -68,7 +68,7 @@ def _fields(mind: Mind, usual: str, cards: Mapping[str, Any], adapters: Sequence
 
 
 @dataclass
-class RequestLog:
+class LaneRequests:
     """Collects the telemetry of one mind's requests for one purpose."""
 
     life: str
@@ -88,7 +88,7 @@ class LaneClient:
         self.against_copying = engine.against_copying if engine else {"frequency_penalty": 0.3}
         self._thinkers: set[str] = set()
 
-    async def answer(self, log: RequestLog, mind: Mind, journal: Journal, tail: Tail) -> Completion:
+    async def answer(self, log: LaneRequests, mind: Mind, journal: Journal, tail: Tail) -> Completion:
         """Ask a mind to reply to its journal and a tail, and tell the journal the prompt's true size."""
         options = {"temperature": mind.temperature, **self.against_copying}
         reply = await self.ask(log, journal.messages(tail), mind.reply_tokens, **options)
@@ -97,7 +97,7 @@ class LaneClient:
         return reply
 
     async def ask(
-        self, log: RequestLog, messages: Sequence[Mapping[str, str]], max_tokens: int, **options: Any
+        self, log: LaneRequests, messages: Sequence[Mapping[str, str]], max_tokens: int, **options: Any
     ) -> Completion:
         """Request a reply. A model that spends all its tokens on thinking is given room for that from then on."""
         request = {"messages": messages, **self.fields[log.voice], **options}
@@ -115,7 +115,7 @@ class LaneClient:
             room = max(max_tokens, min(room, self.target.context - prompt_tokens - 1))
         return await self._send(log, request | {"max_tokens": room})
 
-    async def _send(self, log: RequestLog, request: Mapping[str, Any]) -> Completion:
+    async def _send(self, log: LaneRequests, request: Mapping[str, Any]) -> Completion:
         note = f"the request of {log.life}'s {log.voice} failed; trying again"
         async for attempt in AsyncRetrying(
             retry=_is_worth_retrying,

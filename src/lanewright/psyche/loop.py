@@ -16,7 +16,7 @@ from lanewright.journal import JournalWarning, Tail
 from lanewright.progress import Progress
 from lanewright.psyche import live, narrator, runs, texts, voices
 from lanewright.psyche.home import Opener, prepared
-from lanewright.psyche.lane_client import LaneClient, RequestLog, request_fields
+from lanewright.psyche.lane_client import LaneClient, LaneRequests, request_fields
 from lanewright.psyche.life import OpenLife, dream_event, open_lives
 from lanewright.psyche.live import EpochView
 from lanewright.psyche.meter import RequestMeter
@@ -68,7 +68,7 @@ class EpochLoop:
             situation = narrator.situation(life.cast.opening, "opening")
         else:
             self.progress.step(f"epoch {number}: {life.name}'s Narrator")
-            log = RequestLog(life.name, texts.NARRATOR, "narration", rows)
+            log = LaneRequests(life.name, texts.NARRATOR, "narration", rows)
             situation = await narrator.narrate(life, self.run.names, recent, self.lane, log)
         view.situation = situation
         marked = "" if situation["speaker"] == texts.NARRATOR else f" ({situation['source']})"
@@ -83,7 +83,7 @@ class EpochLoop:
                 memories=voices.reminisce(life, voice, cues, sharing),
                 guidance=voices.question(life, voice, heard and heard["from"]),
             )
-            log = RequestLog(life.name, voice.name, "turn", rows)
+            log = LaneRequests(life.name, voice.name, "turn", rows)
             view.turns.append(await voices.speak(life, voice, tail, self.run.names, self.lane, log, view))
             aloud = ", aloud" * (voice.name == life.cast.speaker)
             self.progress.note(f"  {life.name}'s {voice.name}{aloud}: {view.turns[-1]['text']}")
@@ -102,7 +102,7 @@ class EpochLoop:
                 continue
             self.views[life.name] = EpochView(after + 1, busy=mind, dreaming=True)
             self.progress.step(f"{life.name}'s {mind} is dreaming")
-            log = RequestLog(life.name, mind, "dream")
+            log = LaneRequests(life.name, mind, "dream")
             if dreamt := await voices.dream(life, mind, self.lane, log, forced):
                 self.run.commit([dream_event(life.name, after, mind, dreamt, log.rows)])
                 self.progress.note(

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 from lanewright.journal import Tail
 from lanewright.psyche import speech, texts
-from lanewright.psyche.lane_client import LaneClient, RequestLog
+from lanewright.psyche.lane_client import LaneClient, LaneRequests
 from lanewright.psyche.life import OpenLife
 from lanewright.store.runs import Record
 
@@ -47,7 +47,7 @@ def situation(text: str, source: str, rejected: Sequence[Record] = (), stimulus:
 
 
 async def narrate(
-    life: OpenLife, names: Sequence[str], recent: Sequence[Record], lane: LaneClient, log: RequestLog
+    life: OpenLife, names: Sequence[str], recent: Sequence[Record], lane: LaneClient, log: LaneRequests
 ) -> Record:
     mind, journal = life.cast.narrator, life.journals[texts.NARRATOR]
     earlier = [event["situation"]["text"] for event in recent if event["situation"]]

@@ -11,7 +11,7 @@ from lanewright.errors import LanewrightError
 from lanewright.journal import Tail
 from lanewright.psyche import speech, texts, voices
 from lanewright.psyche.cast import Mind, checked_event
-from lanewright.psyche.lane_client import LaneClient, RequestLog, model_cards
+from lanewright.psyche.lane_client import LaneClient, LaneRequests, model_cards
 from lanewright.psyche.live import EpochView
 from lanewright.psyche.loop import EpochLoop
 from lanewright.stats.rules import Verdict, overall
@@ -67,7 +67,9 @@ class RecallJudge:
         """Ask whether the reply used the memory. Return None if the judge says neither yes nor no."""
         memory, cue, reply = (json.dumps(text, ensure_ascii=False) for text in (memory, cue, reply))
         messages = [{"role": "user", "content": _JUDGE_PROMPT.format(memory=memory, cue=cue, reply=reply)}]
-        answer = await self.lane.ask(RequestLog("", texts.NARRATOR, "judge"), messages, _JUDGE_TOKENS, model=self.model)
+        answer = await self.lane.ask(
+            LaneRequests("", texts.NARRATOR, "judge"), messages, _JUDGE_TOKENS, model=self.model
+        )
         first = [word for word in speech.words(speech.without_thinking(answer.content)) if word != "answer"][:1]
         return {"yes": True, "no": False}.get("".join(first))
 
@@ -157,7 +159,7 @@ class LivedRecall:
             memories=voices.reminisce(life, voice, [buried.cue], ()),
             guidance=_QUESTION,
         )
-        log = RequestLog(life.name, voice.name, "turn")
+        log = LaneRequests(life.name, voice.name, "turn")
         reply = (await voices.speak(life, voice, tail, [life.name], loop.lane, log, EpochView(0)))["text"]
         row = {
             "voice": voice.name,

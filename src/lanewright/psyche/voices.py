@@ -9,7 +9,7 @@ from lanewright.errors import LanewrightError
 from lanewright.journal import Dream, DreamError, Hit, Request, Tail
 from lanewright.psyche import speech, texts
 from lanewright.psyche.cast import Mind
-from lanewright.psyche.lane_client import LaneClient, RequestLog
+from lanewright.psyche.lane_client import LaneClient, LaneRequests
 from lanewright.psyche.life import OpenLife
 from lanewright.psyche.live import EpochView
 from lanewright.store.runs import Record
@@ -33,7 +33,7 @@ def question(life: OpenLife, voice: Mind, other: str | None) -> str:
 
 
 async def speak(
-    life: OpenLife, voice: Mind, tail: Tail, names: Sequence[str], lane: LaneClient, log: RequestLog, view: EpochView
+    life: OpenLife, voice: Mind, tail: Tail, names: Sequence[str], lane: LaneClient, log: LaneRequests, view: EpochView
 ) -> Record:
     """Take a voice's turn. If it writes only the others' lines it is silent; no text at all is an error."""
     journal, own = life.journals[voice.name], (voice.name, life.name, f"{life.name}'s {voice.name}")
@@ -62,7 +62,7 @@ async def speak(
     return {"speaker": voice.name, "text": text or speech.SILENCE, "silent": not text, "memories": memories}
 
 
-async def dream(life: OpenLife, mind: str, lane: LaneClient, log: RequestLog, force: bool) -> Dream | None:
+async def dream(life: OpenLife, mind: str, lane: LaneClient, log: LaneRequests, force: bool) -> Dream | None:
     async def model(request: Request) -> str:
         # Left to itself, a small model copies out old epochs until every attempt reaches its limit.
         options = {"temperature": request.temperature, **lane.against_copying}

@@ -12,7 +12,7 @@ from typing import Protocol
 
 from lanewright.client import RefusedError, RequestError, StalledError, UnreachableError
 from lanewright.engines.diagnosis import Finding, diagnose
-from lanewright.engines.log import Log
+from lanewright.engines.log import EngineLog
 from lanewright.progress import Progress
 from lanewright.servers.launch.launch import Launch
 
@@ -78,15 +78,17 @@ async def stop_and_diagnose(
     deadline = time.monotonic() + _DYING_SECONDS
     while process.alive and time.monotonic() < deadline:
         await asyncio.sleep(0.05)
-    log = await asyncio.to_thread(Log.read, process.log)  # first, since being stopped makes it print errors of its own
+    log = await asyncio.to_thread(
+        EngineLog.read, process.log
+    )  # first, since being stopped makes it print errors of its own
     exit_code, served, during = await stop(), old_lines is not None, during and f" {during}"
     if exit_code is None:
         what = f"the engine {'stopped serving' if served else 'never served'}{during}: {symptom}"
     else:
-        log = await asyncio.to_thread(Log.read, process.log)
+        log = await asyncio.to_thread(EngineLog.read, process.log)
         how = signal.strsignal(-exit_code) if exit_code < 0 else f"exit code {exit_code}"
         what = f"the engine died {'while serving' if served else 'as it started'}{during} ({how})"
     if old_lines is not None:
-        log = Log(log.after(old_lines).lines[-_LAST_LINES:])
+        log = EngineLog(log.after(old_lines).lines[-_LAST_LINES:])
     finding = await asyncio.to_thread(diagnose, launch.engine, log, exit_code)
     return Diagnosis(f"{what}: {finding.cause}" if finding.known else what, finding, exit_code)

@@ -9,9 +9,9 @@ from pathlib import Path
 from typing import Literal
 
 from lanewright.client import Client, GarbledError, RefusedError, RequestError, StalledError
-from lanewright.engines.endings import NO_DOCKER
 from lanewright.engines.evidence import COPYING_PROMPT, Capacity, Evidence
-from lanewright.engines.log import Log
+from lanewright.engines.exit_causes import NO_DOCKER
+from lanewright.engines.log import EngineLog
 from lanewright.errors import LanewrightError
 from lanewright.progress import Progress
 from lanewright.servers.boot import Diagnosis, stop_and_diagnose, wait_until_ready
@@ -116,7 +116,7 @@ class ManagedServer(Server):
         if self.process and not self._lease.device.gpus:
             await wait_for_idle_cpu(self.process.cpu_seconds)
 
-    def new_log_lines(self) -> Log:
+    def new_log_lines(self) -> EngineLog:
         log = self.read_log()
         seen, self._old_lines = self._old_lines or 0, log.lines[-1].number if log.lines else 0
         return log.after(seen)
@@ -124,8 +124,8 @@ class ManagedServer(Server):
     def hardware(self) -> str | None:
         return self._lease.device.hardware()
 
-    def _read_log(self) -> Log:
-        return Log.read(self.process.log) if self.process else Log()
+    def _read_log(self) -> EngineLog:
+        return EngineLog.read(self.process.log) if self.process else EngineLog()
 
     @property
     def _log_path(self) -> Path:
@@ -141,7 +141,7 @@ class ManagedServer(Server):
     async def _boot(self) -> None:
         async def ask() -> None:
             await self.client.find_model()
-            await self.client.nudge()
+            await self.client.ping()
 
         self._boots, self._old_lines, self.kept_replies = self._boots + 1, None, {}
         started = time.monotonic()

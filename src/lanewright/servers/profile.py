@@ -12,7 +12,7 @@ from pydantic import BaseModel
 
 from lanewright.engines.diagnosis import scan
 from lanewright.engines.evidence import Capacity, Evidence, Repeat
-from lanewright.engines.log import Log
+from lanewright.engines.log import EngineLog
 from lanewright.engines.openai import OPENAI
 from lanewright.servers.launch.launch import Launch
 from lanewright.servers.proofs import Proof, prove
@@ -84,7 +84,7 @@ async def inspect(
     engine, launch = server.engine, server.launch
     evidence = await gather_evidence(server, changed, repeat=repeat or launch is not None)
     if baseline and baseline.knobs is not None:
-        evidence = replace(evidence, baseline=Evidence(baseline.knobs, Log(), capacity=baseline.capacity))
+        evidence = replace(evidence, baseline=Evidence(baseline.knobs, EngineLog(), capacity=baseline.capacity))
     findings = [each for each in scan(engine, evidence.log.lines) if each.known and each.severity != "info"]
     return Profile(
         engine=engine.name,
@@ -134,11 +134,11 @@ async def read_weights(server: Server) -> Weights:
     meta = entry["meta"] if isinstance(entry.get("meta"), dict) else {}
     parameters, size = (meta[key] if type(meta.get(key)) is int else None for key in ("n_params", "size"))
     source = entry["root"] if isinstance(entry.get("root"), str) else None
-    digests = _digests(server.launch) if server.launch else []
+    digests = weight_digests(server.launch) if server.launch else []
     return Weights(name=server.client.model, source=source, parameters=parameters, size=size, digests=digests)
 
 
-def _digests(launch: Launch) -> list[str]:
+def weight_digests(launch: Launch) -> list[str]:
     adapters = [digests for name, digests in launch.digests.items() if launch.engine.knobs[name].changes_model]
     model = launch.model.digest or f"{launch.lane.engine} {launch.lane.model}"
     return [model, *(digest for digests in adapters for digest in digests)]

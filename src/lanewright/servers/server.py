@@ -11,7 +11,7 @@ from typing import Any
 
 from lanewright.client import Client, Completion, RefusedError
 from lanewright.engines.base import Engine
-from lanewright.engines.log import Log
+from lanewright.engines.log import EngineLog
 from lanewright.engines.openai import OPENAI
 from lanewright.errors import LanewrightError
 from lanewright.progress import Progress
@@ -43,7 +43,7 @@ class Server(Tokenizer):
     client: Client = field(default=None)  # type: ignore[assignment]  # a subclass connects in start()
     engine: Engine = OPENAI
     launch: Launch | None = None
-    read_log: Callable[[], Log] = Log
+    read_log: Callable[[], EngineLog] = EngineLog
     role: str = "server"
     progress: Progress = field(default_factory=Progress)
     context: int | None = None
@@ -72,9 +72,9 @@ class Server(Tokenizer):
     async def wait_until_idle(self) -> None:
         """Return once it no longer competes with the other side for the CPU."""
 
-    def new_log_lines(self) -> Log:
+    def new_log_lines(self) -> EngineLog:
         """Return what it has logged since the last call. Those lines are not blamed for a later failure."""
-        return Log()
+        return EngineLog()
 
     def hardware(self) -> str | None:
         """Describe the hardware that it runs on, if that is known."""

@@ -46,7 +46,7 @@ def prepared(lane: Lane, progress: Progress, beside: Launch | None = None) -> La
     """Fetch what a lane needs, and warn of settings that are known to cause trouble."""
     check_lane(lane)
     launch = prepare_launch(lane, progress, beside=beside)
-    for warning in launch.hazards():
+    for warning in launch.known_issues():
         progress.warn(warning)
     return launch
 

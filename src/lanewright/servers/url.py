@@ -17,7 +17,7 @@ import psutil
 from lanewright.client import Client, GarbledError, RefusedError, RequestError, StalledError, UnreachableError
 from lanewright.engines.base import Engine
 from lanewright.engines.evidence import Evidence
-from lanewright.engines.log import Log
+from lanewright.engines.log import EngineLog
 from lanewright.engines.openai import OPENAI
 from lanewright.engines.registry import ENGINES
 from lanewright.errors import LanewrightError
@@ -161,7 +161,7 @@ class UrlServer(Server):
         self.context = self.context or _stated_context(entry)
         if not self.context:
             facts = await self.engine.gather(self.client, {}, (), self.progress)
-            self.context = self.engine.capacity(Evidence({}, Log(), facts)).context
+            self.context = self.engine.capacity(Evidence({}, EngineLog(), facts)).context
 
     async def _try_a_completion(self, sample: str) -> None:
         try:

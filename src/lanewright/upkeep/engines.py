@@ -16,7 +16,7 @@ from lanewright.engines.executable import existing_path
 from lanewright.engines.registry import ENGINES
 from lanewright.errors import LanewrightError
 from lanewright.lane import Lane
-from lanewright.models.resolve import files_at_hand, locate
+from lanewright.models.resolve import installed_files, locate
 from lanewright.servers.launch import launcher
 from lanewright.servers.launch.builds import expected_build
 from lanewright.servers.launch.invocation import for_client
@@ -100,7 +100,7 @@ def _model(lane: Lane) -> Record:
     form = ENGINES[lane.engine].model_format
     source = locate(model_on_host(lane), form, lane.folder)
     try:
-        state = "present" if files_at_hand(source) else "to fetch"
+        state = "present" if installed_files(source) else "to fetch"
     except LanewrightError:  # check_lane says why
         state = "missing"
     # A launcher's engine may see files that this machine does not, and fetch safetensors by itself.

@@ -11,7 +11,7 @@ from typing import Any
 from lanewright.engines.base import Engine, Severity
 from lanewright.engines.diagnosis import Finding, Scanner, with_flags
 from lanewright.engines.evidence import Evidence
-from lanewright.engines.log import Line, Log, cleaned
+from lanewright.engines.log import EngineLog, Line, cleaned
 from lanewright.engines.logfile import unwrapped
 from lanewright.engines.registry import ENGINES
 from lanewright.errors import LanewrightError
@@ -202,7 +202,7 @@ def _proofs(launch: Launch, boots: BootHistory, name: str) -> list[Proof]:
     launch = replace(
         launch, knobs={**wanted, **launch.knobs}, emitted={knob: [] for knob in wanted} | {**launch.emitted}
     )
-    evidence = Evidence(launch.knobs, Log(tuple(boots.lines)).without(engine.echo))
+    evidence = Evidence(launch.knobs, EngineLog(tuple(boots.lines)).without(engine.echo))
     proofs = prove(launch, replace(evidence, capacity=engine.capacity(evidence)))
     # The log may be of the user's own command, which a knob that a lane only implies was no part of.
     asked = [each for each in proofs if each.knob in {*launch.lane.knobs, *wanted} or each.status == "unproven"]

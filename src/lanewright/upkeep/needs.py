@@ -24,7 +24,7 @@ from lanewright.config.load import lane_of
 from lanewright.engines.registry import ENGINES
 from lanewright.errors import LanewrightError
 from lanewright.lane import Lane
-from lanewright.models.resolve import Source, expected_model, files_at_hand, locate
+from lanewright.models.resolve import Source, expected_model, installed_files, locate
 from lanewright.production.settings import identity, readable
 from lanewright.servers.launch.builds import expected_build
 from lanewright.servers.processes.detached import detached_in
@@ -171,7 +171,7 @@ def _files_of(source: Source) -> list[Path]:
     if source.repo and exists(source.index):
         listed_in(source.index)
     try:
-        files = files_at_hand(source)
+        files = installed_files(source)
     except LanewrightError:  # a local model that is not there
         return []
     if files is None:  # what has come of its download so far

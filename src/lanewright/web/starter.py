@@ -21,7 +21,7 @@ from lanewright.production import control
 from lanewright.production.gateway.access import Keys
 from lanewright.progress import Progress
 from lanewright.psyche import runs
-from lanewright.psyche.birth import new_run
+from lanewright.psyche.create import new_run
 from lanewright.psyche.place import Place, check_place
 from lanewright.psyche.record import open_record
 from lanewright.redact import GATEWAY_KEY_VARIABLE

@@ -18,7 +18,7 @@ Sample = dict[str, Any]
 HEADROOM = 64
 
 
-class Request(BaseModel, frozen=True):
+class TrialRequest(BaseModel, frozen=True):
     """One request of a workload."""
 
     body: dict[str, Any]  # in OpenAI's format, without the model
@@ -29,11 +29,11 @@ class Request(BaseModel, frozen=True):
 class Workload(BaseModel, frozen=True):
     """The requests of one trial."""
 
-    requests: list[Request] = []
+    requests: list[TrialRequest] = []
     text: str = ""  # a long text that the prompts start with, held only once
     sizes: dict[str, int] = {}  # for a check that builds its prompts with each server's own tokenizer
 
-    def body(self, request: Request) -> dict[str, Any]:
+    def body(self, request: TrialRequest) -> dict[str, Any]:
         if not request.prefix_letters:
             return request.body
         return request.body | {"prompt": self.text[: request.prefix_letters] + request.body.get("prompt", "")}

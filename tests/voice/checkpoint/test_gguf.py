@@ -8,7 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from lanewright.errors import LanewrightError
-from lanewright.models.gguf_header import read_header
+from lanewright.models.gguf_metadata import read_header
 from lanewright.voice.checkpoint.diff import diff_lines
 from tests.voice.checkpoint.trees import diff, finding, flagged, write_gguf, write_tree
 

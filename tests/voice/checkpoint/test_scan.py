@@ -4,7 +4,7 @@ import gguf
 import numpy as np
 import pytest
 
-from lanewright.models.gguf_header import read_header
+from lanewright.models.gguf_metadata import read_header
 from lanewright.voice.checkpoint import scan
 from tests.voice.checkpoint.trees import diff, finding, flagged, write_gguf, write_tree
 

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from lanewright.errors import LanewrightError
 from lanewright.voice.gate.judge import AdapterJudge, gap_left, loops, overlap
 from lanewright.voice.gate.rule import GateSample, gate_texts, prompts_needed, rule_for
-from lanewright.voice.pairs.folder import Pair
+from lanewright.voice.pairs.folder import TrainingPair
 from tests.support.authors import moor_pairs, on_beat, passages
 from tests.support.workbench import named, verdicts
 
@@ -87,7 +87,7 @@ def test_one_long_quotation_fails_in_any_case_and_punctuation(judge, pairs):
 def test_what_the_held_out_author_shares_with_her_other_chapters_is_not_copying(pairs):
     refrain = " ".join(pairs.train[0].text.split()[:14])
     material = gate_texts(pairs, PROMPTS)
-    prompts = [Pair("moor", 2, 1, 0, f"{pair.text} {refrain}", beat=pair.beat) for pair in material.prompts]
+    prompts = [TrainingPair("moor", 2, 1, 0, f"{pair.text} {refrain}", beat=pair.beat) for pair in material.prompts]
     judge = AdapterJudge(rule_for(pairs, {}), replace(material, prompts=prompts))
 
     found = judge.compare(arm("machine"), [GateSample(f"{sample.text} {refrain}") for sample in arm("moor")])
@@ -103,7 +103,9 @@ def test_the_longest_match_is_the_longest_run_in_any_one_passage(ours, first, se
     runs = (" ".join(ours[start:end]) for start in range(len(ours)) for end in range(start + 8, len(ours) + 1))
     longest = max((len(run.split()) for run in runs if any(run in text for text in texts)), default=0)
 
-    assert overlap([GateSample(" ".join(ours))], [Pair("w", 1, 1, 1, text) for text in texts]).longest == longest
+    assert (
+        overlap([GateSample(" ".join(ours))], [TrainingPair("w", 1, 1, 1, text) for text in texts]).longest == longest
+    )
 
 
 @pytest.mark.parametrize(
@@ -136,7 +138,9 @@ def test_loops_of_letters_and_of_words(text, looping):
 def test_an_adapter_that_hands_back_its_context_fails(pairs):
     material = gate_texts(pairs, PROMPTS)
     contexts = material.reference[:PROMPTS]
-    prompts = [Pair("moor", 2, 1, 0, pair.text, text) for pair, text in zip(material.prompts, contexts, strict=True)]
+    prompts = [
+        TrainingPair("moor", 2, 1, 0, pair.text, text) for pair, text in zip(material.prompts, contexts, strict=True)
+    ]
     judge = AdapterJudge(rule_for(pairs, {}), replace(material, prompts=prompts))
 
     found = judge.compare(arm("machine"), [GateSample(context) for context in contexts])

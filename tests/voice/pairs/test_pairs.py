@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 
 from lanewright.voice.corpus.folder import Chapter, count_words
 from lanewright.voice.pairs import beats
-from lanewright.voice.pairs.folder import Pair, Pairs, open_pairs, write_pairs
+from lanewright.voice.pairs.folder import Pairs, TrainingPair, open_pairs, write_pairs
 from lanewright.voice.pairs.passages import passages_of
 from lanewright.voice.train import run as training
 from tests.production.conftest import rig as rig
@@ -127,7 +127,7 @@ def test_training_is_blocked_by_a_leak_a_changed_file_or_a_missing_extra(rig, pa
     )
     (rig.folder / "renamed").rename(rig.folder / "moved")
     assert "name the renamed corpus with --corpus" in rig.refused(*train)
-    leaking = [*found.train, Pair("book", 1, 1, 99, "The wind fell.", beat="They wait for Quillon.")]
+    leaking = [*found.train, TrainingPair("book", 1, 1, 99, "The wind fell.", beat="They wait for Quillon.")]
     write_pairs(Pairs(found.path, found.manifest, leaking, found.held_out))
     assert "Quillon" in rig.refused(*train, "--corpus", rig.folder / "moved")
     (rig.folder / "pairs" / "train.jsonl").write_text("")

@@ -5,7 +5,7 @@ from collections import Counter
 import pytest
 
 from lanewright.errors import LanewrightError
-from lanewright.voice.pairs.folder import Pair
+from lanewright.voice.pairs.folder import TrainingPair
 from lanewright.voice.train.examples import Example, batch_at, encode, passes
 
 
@@ -22,11 +22,11 @@ class Words:
         return turns + "<assistant> " * add_generation_prompt
 
 
-PAIR = Pair("w", 1, 1, 2, "The wind fell.", "It blew all night long and on.", "Calm comes.")
+PAIR = TrainingPair("w", 1, 1, 2, "The wind fell.", "It blew all night long and on.", "Calm comes.")
 
 
 def test_only_the_passage_and_its_end_are_learnt():
-    [chat], [raw] = (encode([pair], Words(), 99) for pair in (PAIR, Pair("w", 1, 1, 2, PAIR.text, "It blew.")))
+    [chat], [raw] = (encode([pair], Words(), 99) for pair in (PAIR, TrainingPair("w", 1, 1, 2, PAIR.text, "It blew.")))
 
     assert chat.tokens[chat.start - 1 :] == ["<assistant>", "The", "wind", "fell.", "<end>"]
     assert (raw.tokens[: raw.start], raw.tokens[raw.start :]) == (["<s>", "It", "blew."], ["The", "wind", "fell."])

@@ -18,11 +18,11 @@ from lanewright.checks.replay import salt
 from lanewright.checks.result import Result
 from lanewright.checks.turn import PREFIX_SEED, TurnCheck
 from lanewright.client import RefusedError, RequestError
-from lanewright.engines.overtaking import try_overtaking
+from lanewright.engines.priority_probe import probe_priority
 from lanewright.servers.server import Server
 from lanewright.stats.intervals import Interval
 from lanewright.workloads.prose import document, heading
-from lanewright.workloads.workload import Request, Sample, Sizes, Workload
+from lanewright.workloads.workload import Sample, Sizes, TrialRequest, Workload
 
 _SHARES_OF_CAPACITY = (0.5, 0.9)
 _LEAST_REQUESTS, _REQUESTS_PER_USER = 16, 4
@@ -135,7 +135,7 @@ class PriorityCheck(Check):
         return Workload(sizes={"slots": slots if isinstance(slots, int) else _MOST_SLOTS})
 
     async def measure(self, server: Server, workload: Workload) -> Sample:
-        tried = await try_overtaking(server.client, workload.sizes["slots"], server.context)
+        tried = await probe_priority(server.client, workload.sizes["slots"], server.context)
         return {"works": tried.works, "summary": tried.quote}
 
     def judge(self, pairs: Sequence[Pair], setup: Setup) -> Result:
@@ -154,13 +154,15 @@ async def _turns(server: Server, setup: Setup, sizes: Sizes, seed: str, counts: 
         for group, count in enumerate(counts):
             start = random.randrange(len(log.turns))
             laps = (divmod(start + number, len(log.turns)) for number in range(count))
-            requests += [Request(body=log.turns[index].request(salt(f"{seed} {group} {lap}"))) for lap, index in laps]
+            requests += [
+                TrialRequest(body=log.turns[index].request(salt(f"{seed} {group} {lap}"))) for lap, index in laps
+            ]
         return Workload(requests=requests)
     prefix = "".join(await server.prose(PREFIX_SEED, sizes.prefix_tokens))
     _, *words = await server.fit(document(Random("load"), sizes.new_tokens + 1), sizes.new_tokens) or [""]
     for _ in range(sum(counts)):
         body = {"prompt": "".join([" ", *heading(random), *words]), "max_tokens": sizes.output_tokens}
-        requests.append(Request(body=body, prefix_letters=len(prefix), notes={"built_in": True}))
+        requests.append(TrialRequest(body=body, prefix_letters=len(prefix), notes={"built_in": True}))
     return Workload(text=prefix, requests=requests)
 
 

@@ -6,7 +6,7 @@ from lanewright.engines.llamacpp.adapters import LORA
 from lanewright.engines.llamacpp.companions import companions
 from lanewright.engines.llamacpp.footprint import footprint
 from lanewright.engines.llamacpp.known_issues import known_issues
-from lanewright.engines.operation import ServingTraits
+from lanewright.engines.serving_traits import ServingTraits
 
 _WRONG_ROPE = ("--rope-freq-base 1000", "--rope-scaling linear --rope-freq-scale 0.4")
 
@@ -35,7 +35,7 @@ LLAMACPP = Engine(
     metrics=server.METRICS,
     controls=Controls(knobs.harmless_changes, lambda _: _WRONG_ROPE),
     # It sleeps only by its own idle timer, so production stops it to make room.
-    operation=ServingTraits(
+    serving_traits=ServingTraits(
         usual_port=8080,
         cache_types=("f16", "q8_0", "q4_0"),
         footprint=footprint,

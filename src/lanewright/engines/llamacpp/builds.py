@@ -7,7 +7,7 @@ from pathlib import Path
 
 from lanewright.engines.base import Build
 from lanewright.engines.executable import existing_path, expected_path, names_its_own_build
-from lanewright.engines.flags import Dialect
+from lanewright.engines.flags import SupportedFlags
 from lanewright.engines.llamacpp import conda
 from lanewright.errors import LanewrightError
 from lanewright.lane import Lane
@@ -39,9 +39,9 @@ _SPANS: dict[str, tuple[int, int | None]] = {
 }
 
 
-def dialect_of(version: int) -> Dialect:
+def dialect_of(version: int) -> SupportedFlags:
     lacking = frozenset(flag for flag, (first, last) in _SPANS.items() if not first <= version <= (last or version))
-    return Dialect(lacking=lacking, values_known=True)
+    return SupportedFlags(lacking=lacking, values_known=True)
 
 
 def _version(lane: Lane) -> str:
@@ -49,7 +49,7 @@ def _version(lane: Lane) -> str:
     return (lane.build.version or str(PINNED)).lstrip("bv")
 
 
-def assumed_dialect(lane: Lane) -> Dialect:
+def assumed_dialect(lane: Lane) -> SupportedFlags:
     version = _version(lane)
     return dialect_of(int(version) if version.isdecimal() else PINNED)  # releases came after the numbered builds
 

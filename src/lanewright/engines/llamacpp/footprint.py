@@ -8,7 +8,7 @@ from math import inf
 from lanewright.engines.flags import last_number, last_value, mentions
 from lanewright.engines.llamacpp.companions import OWN_DRAFT
 from lanewright.engines.llamacpp.values import CACHE_BITS, CONTEXT_PADDING, PER_SLOT, USUAL_SLOTS
-from lanewright.engines.operation import GIB, CacheSize, Footprint, Range, Sizing, padded
+from lanewright.engines.serving_traits import GIB, CacheSize, Footprint, Range, Sizing, padded
 
 _USUAL_MICRO_BATCH, _USUAL_CONTEXT, _USUAL_HOST_CACHE_MIB = 512, 4096, 8192
 _STATE_BYTES = 4  # recurrent state is float32, whatever the cache's type

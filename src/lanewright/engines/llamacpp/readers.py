@@ -22,7 +22,7 @@ from lanewright.engines.evidence import (
 from lanewright.engines.llamacpp.messages import CROWDED
 from lanewright.engines.llamacpp.server import TEMPLATE_TEST_MESSAGE
 from lanewright.engines.llamacpp.values import CACHE_BITS, CONTEXT_PADDING, method_of
-from lanewright.engines.log import Log, LogMatch
+from lanewright.engines.log import EngineLog, LogMatch
 from lanewright.engines.lora import by_effect
 
 _MIB = 1 << 20
@@ -37,7 +37,7 @@ _DRAFT_STATISTICS = (
 )
 
 
-def _load(evidence: Evidence) -> Log:
+def _load(evidence: Evidence) -> EngineLog:
     """Return the log of the main model's load, without the fitting pass before it or a draft model after it."""
     boot = evidence.log.before(r"loading draft model '|creating MTP draft context|initializing(, n_| )slots")
     return boot.after_last("llama_model_loader: loaded meta data")

@@ -81,13 +81,13 @@ async def gather(
 
 
 async def _watch_idle(client: Client, seconds: int, progress: Progress) -> dict[str, Any]:
-    await client.nudge()
+    await client.ping()
     started = time.monotonic()
     while True:
         asleep = bool((await client.page("/props") or {}).get("is_sleeping"))  # /props does not count as work
         waited = time.monotonic() - started
         if asleep or waited > seconds + _IDLE_GRACE:
-            await client.nudge()  # it must also wake
+            await client.ping()  # it must also wake
             return {"asleep": asleep, "seconds": waited}
         progress.step(f"waiting for the idle engine to sleep: {waited:.0f} of {seconds} s")
         await asyncio.sleep(0.25)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from lanewright.engines.base import Choices
-from lanewright.engines.flags import Dialect
+from lanewright.engines.flags import SupportedFlags
 
 CONTEXT_PADDING = 256
 USUAL_SLOTS = 4  # which share one cache, when --parallel is left to the engine
@@ -20,7 +20,7 @@ def method_of(spec_type: str) -> str:
     return {"ngram-simple": "ngram", "draft-simple": "draft"}.get(name) or name.removeprefix("draft-")
 
 
-def spec_type_of(method: str, dialect: Dialect) -> str | None:
+def spec_type_of(method: str, dialect: SupportedFlags) -> str | None:
     """Return None where the build has no word for the method, and needs none."""
     if method == "none":
         return "none" if dialect.has("--spec-type") else None

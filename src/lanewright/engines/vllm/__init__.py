@@ -1,7 +1,7 @@
 """vLLM's OpenAI-compatible server."""
 
 from lanewright.engines.base import Engine
-from lanewright.engines.operation import OwnSleep, ServingTraits
+from lanewright.engines.serving_traits import OwnSleep, ServingTraits
 from lanewright.engines.vllm import builds, importing, knobs, messages, readers, server
 from lanewright.engines.vllm.adapters import LORA
 from lanewright.engines.vllm.controls import CONTROLS
@@ -33,7 +33,7 @@ VLLM = Engine(
     owner="vllm",
     metrics=server.METRICS,
     controls=CONTROLS,
-    operation=ServingTraits(
+    serving_traits=ServingTraits(
         usual_port=8000,
         cache_types=("auto", "fp8"),
         footprint=footprint,

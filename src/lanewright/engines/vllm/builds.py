@@ -8,7 +8,7 @@ from pathlib import Path
 
 from lanewright.engines.base import Build
 from lanewright.engines.executable import existing_path, expected_path, names_its_own_build
-from lanewright.engines.flags import Dialect
+from lanewright.engines.flags import SupportedFlags
 from lanewright.errors import LanewrightError
 from lanewright.lane import Lane
 from lanewright.models.digest import digest_of
@@ -27,9 +27,9 @@ def version_number(version: str | None) -> tuple[int, int] | None:
     return (int(parts[1]), int(parts[2])) if parts else None
 
 
-def _dialect(number: tuple[int, int]) -> Dialect:
+def _dialect(number: tuple[int, int]) -> SupportedFlags:
     lacking = frozenset(flag for flag, gone in _GONE_IN.items() if number >= gone)
-    return Dialect(lacking=lacking, values_known=number <= _NEWEST_KNOWN)
+    return SupportedFlags(lacking=lacking, values_known=number <= _NEWEST_KNOWN)
 
 
 def _packages(executable: Path) -> list[Path]:
@@ -57,17 +57,17 @@ def _command(path: Path, asked: tuple[int, int] | None) -> tuple[str, ...]:
 def expected_build(lane: Lane) -> Build:
     """Return the lane's build. One of unknown version may have any flag, until its --help has been read."""
     number = version_number(lane.build.version)
-    dialect = _dialect(number) if number else Dialect()
+    dialect = _dialect(number) if number else SupportedFlags()
     if launcher := lane.build.launcher:
         model_first = re.search(r"\bserve\s+\{args\}", launcher.start) is not None
         return Build((), "vLLM through a launcher", dialect, model_first=model_first)
     path = Path(expected_path(lane, lane.build.executable or "vllm"))
     if not (number or names_its_own_build(lane) or path.is_file()):  # there is no build that could know better
-        dialect = Dialect(values_known=True)
+        dialect = SupportedFlags(values_known=True)
     return Build(_command(path, number), f"vLLM at {path}", dialect)
 
 
-def assumed_dialect(lane: Lane) -> Dialect:
+def assumed_dialect(lane: Lane) -> SupportedFlags:
     return replace(_dialect(version_number(lane.build.version) or _NEWEST_KNOWN), values_known=True)
 
 

@@ -11,7 +11,7 @@ from typing import Any
 from pydantic import ValidationError
 
 from lanewright.engines.flags import last_number, last_value, mentions, options
-from lanewright.engines.operation import GIB, CacheSize, Footprint, Range, Sizing, padded
+from lanewright.engines.serving_traits import GIB, CacheSize, Footprint, Range, Sizing, padded
 from lanewright.engines.vllm.builds import version_number
 from lanewright.engines.vllm.importing import knobs_of
 from lanewright.engines.vllm.knobs import KNOBS

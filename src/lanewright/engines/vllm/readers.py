@@ -21,9 +21,9 @@ from lanewright.engines.evidence import (
     from_hit,
     quotes,
 )
-from lanewright.engines.log import Log, LogMatch
+from lanewright.engines.log import EngineLog, LogMatch
 from lanewright.engines.lora import by_effect
-from lanewright.engines.overtaking import PriorityResult
+from lanewright.engines.priority_probe import PriorityResult
 from lanewright.engines.vllm.slots import SlotCount
 from lanewright.engines.vllm.values import value_bits
 
@@ -44,7 +44,7 @@ _CACHE_RECIPES = {"nvfp4_swa_fp8": ("nvfp4", "fp8"), "nvfp4_4over6_swa_fp8": ("n
 def _config(evidence: Evidence, pattern: str) -> LogMatch | None:
     """Find a field in the line where the engine prints its resolved configuration."""
     line = evidence.log.last(r"Initializing a V\d LLM engine .* with config:")
-    return Log((line.line,)).first(pattern) if line else None
+    return EngineLog((line.line,)).first(pattern) if line else None
 
 
 def _label(evidence: Evidence, name: str, convert: Callable[[str], Any] = str) -> Reading | None:

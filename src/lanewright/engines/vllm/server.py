@@ -11,7 +11,7 @@ from typing import Any
 from lanewright.client import Client, GarbledError
 from lanewright.engines.evidence import COPYING_PROMPT, dig
 from lanewright.engines.metrics import MetricNames, read_metrics
-from lanewright.engines.overtaking import try_overtaking
+from lanewright.engines.priority_probe import probe_priority
 from lanewright.engines.vllm.adapters import effects
 from lanewright.engines.vllm.slots import count_slots
 from lanewright.progress import Progress, ticking
@@ -94,7 +94,7 @@ async def gather(
     if needs_a_queue and (slots or "scheduling_policy" in changed):
         async with ticking(progress, "sending an urgent request after a queue"):
             slots = slots or await _usual_slots(client, context)
-            facts["overtaking"] = asdict(await try_overtaking(client, slots, context))
+            facts["overtaking"] = asdict(await probe_priority(client, slots, context))
     # A sleep copies all the weights into the host's memory, which is too dear for a knob that did not change.
     if knobs.get("sleep_mode") and "sleep_mode" in changed and "/server_info" in facts:
         progress.step("putting the twin to sleep and waking it")

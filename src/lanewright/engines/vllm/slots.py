@@ -53,7 +53,7 @@ async def count_slots(client: Client, expected: int, context: int | None) -> Slo
             return None
         if isinstance(outcome, Exception):
             raise outcome
-    await client.nudge()  # it is answered once the engine has dropped the cancelled ones
+    await client.ping()  # it is answered once the engine has dropped the cancelled ones
     return slots
 
 

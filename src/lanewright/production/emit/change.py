@@ -11,13 +11,13 @@ from pathlib import Path
 from lanewright.compare.run import Run
 from lanewright.engines.base import Engine
 from lanewright.engines.flags import mentions, options
+from lanewright.engines.llamacpp.companions import WITH_PROJECTOR
 from lanewright.engines.registry import ENGINES
 from lanewright.importers.knobs import Flags, take_knobs
 from lanewright.importers.lane import HUB_FLAGS
 from lanewright.lane import Lane
 from lanewright.models.resolve import HUB_NAME
 from lanewright.production.settings import delta, identity
-from lanewright.servers.launch.companions import WITH_PROJECTOR
 from lanewright.servers.launch.invocation import docker_run_of
 from lanewright.store.runs import Record
 
@@ -55,7 +55,7 @@ class EmittedSide:
     @property
     def model(self) -> str:
         """The model's path, or its hub name where the engine can fetch that by itself."""
-        fetches = self.engine.model_format != "gguf" and HUB_NAME.fullmatch(self.lane.model)
+        fetches = self.engine.fetches_models and HUB_NAME.fullmatch(self.lane.model)
         return self.lane.model if fetches else str(self.described["model"]["path"])
 
     @property

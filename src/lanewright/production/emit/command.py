@@ -57,7 +57,7 @@ def _with_env(program: list[str], env: dict[str, str | None]) -> list[str]:
 
 def plain_command(side: EmittedSide) -> list[str]:
     """Build a command on the engine's usual port, without the flags that only make it show its evidence."""
-    lane, engine, port = side.lane, side.engine, side.engine.operation.usual_port
+    lane, engine, port = side.lane, side.engine, side.engine.serving_traits.usual_port
     build, flags = expected_build(lane, engine), [*side.words, *side.name_words]
     assignments = [f"{name}={value}" for name, value in lane.env.items()]
     if chosen := lane.build.launcher:

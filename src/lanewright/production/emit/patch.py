@@ -85,7 +85,7 @@ def _new_container(change: DeploymentChange, form: str, service: str | None) -> 
     side, engine = change.after, change.engine
     change.warnings.append("this replaces all of the container's arguments; --onto FILE keeps your own paths and port")
     name = service or re.sub(r"[^a-z0-9]+", "-", side.lane.name.lower()).strip("-")
-    address = ["--host", "0.0.0.0", "--port", str(engine.operation.usual_port)]
+    address = ["--host", "0.0.0.0", "--port", str(engine.serving_traits.usual_port)]
     program = side.lane.build.container.command if side.lane.build.container else ()
     model = engine.model_words(side.model, expected_build(side.lane, engine)) if program else ["--model", side.model]
     words = [_escaped(word, form) for word in (*program, *model, *address, *side.name_words, *side.words)]

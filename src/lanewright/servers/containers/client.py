@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from urllib.parse import urlsplit
 
 from lanewright import paths
-from lanewright.engines.endings import NO_DOCKER
+from lanewright.engines.exit_causes import NO_DOCKER
 from lanewright.errors import LanewrightError
 from lanewright.lane import Lane
 from lanewright.progress import Progress, one_at_a_time

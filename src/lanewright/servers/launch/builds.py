@@ -8,8 +8,8 @@ from dataclasses import replace
 
 from lanewright import paths
 from lanewright.engines.base import Build, Engine
-from lanewright.engines.endings import NO_DOCKER
-from lanewright.engines.flags import Dialect
+from lanewright.engines.exit_causes import NO_DOCKER
+from lanewright.engines.flags import SupportedFlags
 from lanewright.errors import LanewrightError
 from lanewright.files import write_atomically
 from lanewright.lane import Lane
@@ -40,7 +40,7 @@ def expected_build(lane: Lane, engine: Engine, image: Image | None = None) -> Bu
     return replace(build, digest=build.digest or launcher.image_digest(lane))
 
 
-def assumed_dialect(lane: Lane, engine: Engine, build: Build) -> Dialect:
+def assumed_dialect(lane: Lane, engine: Engine, build: Build) -> SupportedFlags:
     """Return the flags that a build is taken to have when its --help cannot be read."""
     return engine.assumed_dialect(_with_version_of_image(lane)) if lane.runs_elsewhere else build.dialect
 
@@ -67,14 +67,14 @@ def fetched_image(lane: Lane, docker: Docker, progress: Progress) -> Image | Non
     return image
 
 
-def asked_dialect(launch: Launch, image: Image | None, progress: Progress) -> Dialect | None:
+def asked_dialect(launch: Launch, image: Image | None, progress: Progress) -> SupportedFlags | None:
     """Return the flags that the build's own --help lists, remembered by the build's digest."""
     lane, digest = launch.lane, image.id if image else launch.build.digest
     started_by = lane.build.container or lane.build.launcher  # one image may hold several programs
     key = digest and (json.dumps([digest, lane.engine, started_by.model_dump()]) if started_by else digest)
     memo = paths.cache() / "help" / text_digest(key) if key else None
     if memo and memo.exists():
-        return Dialect.from_help(memo.read_text(encoding="utf-8"))
+        return SupportedFlags.from_help(memo.read_text(encoding="utf-8"))
     command = replace(launch.command(free_port(), [launch.engine.help_flag]), stop_after_exit=False)
     try:
         answer = run_setup_command(command, progress, f"asking {launch.build.label} for its flags", _HELP_SECONDS)
@@ -82,7 +82,7 @@ def asked_dialect(launch: Launch, image: Image | None, progress: Progress) -> Di
         raise error.at(lane.where("build")) from None
     if re.search(NO_DOCKER.pattern, answer.text):
         raise LanewrightError(NO_DOCKER.cause, where=lane.where("build", "launcher"), remedy=NO_DOCKER.remedy)
-    dialect = Dialect.from_help(answer.text)
+    dialect = SupportedFlags.from_help(answer.text)
     if dialect is None and not lane.build.launcher:
         _raise_if_it_cannot_start(lane, answer.exit_code, answer.last_line)
     if memo and dialect:

@@ -69,7 +69,7 @@ class Launch:
     @property
     def env(self) -> dict[str, str]:
         """The engine's variables. A process of this machine also inherits the others."""
-        lane, engine, sleep = self.lane, self.engine, self.engine.operation.own_sleep
+        lane, engine, sleep = self.lane, self.engine, self.engine.serving_traits.own_sleep
         if self.for_users:
             knobs = {sleep.knob: True} if sleep and self.knobs.get(sleep.knob) else {}
         else:
@@ -96,17 +96,6 @@ class Launch:
             if os.path.isfile(path := mounted or lane.folder / file):  # noqa: PTH113 - Path.is_file can raise
                 keys = read_bytes(path).decode(errors="replace")
         return next(iter((keys or self.key or "").replace(",", " ").split()), None)
-
-    def serves_same_model(self, other: Launch) -> bool:
-        def adapters(launch: Launch) -> list[str]:
-            names = [name for name in launch.digests if launch.engine.knobs[name].changes_model]
-            return [digest for name in names for digest in launch.digests[name]]
-
-        if self.model.digest and other.model.digest:
-            same = self.model.digest == other.model.digest
-        else:  # a launcher's engine fetched its own
-            same = (self.lane.engine, self.lane.model) == (other.lane.engine, other.lane.model)
-        return same and adapters(self) == adapters(other)
 
     @property
     def flags(self) -> list[str]:
@@ -151,7 +140,7 @@ class Launch:
         inherited = {name: value for name, value in inherited_env().items() if not (stray and name.startswith(stray))}
         return replace(call, env=inherited | dict(call.env), cwd=self.lane.folder, redactor=self.redactor)
 
-    def hazards(self) -> list[str]:
+    def known_issues(self) -> list[str]:
         found = list(self.engine.known_issues(self._knob_context, self.model.facts))
         kept = options(self.engine.verbose_args(self.lane.args))
         for flag in sorted({option.flag for option in options(self.lane.args)} - {option.flag for option in kept}):

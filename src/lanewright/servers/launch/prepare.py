@@ -10,7 +10,7 @@ from typing import Any
 
 from lanewright import claims
 from lanewright.engines.base import Build, Engine
-from lanewright.engines.flags import Dialect
+from lanewright.engines.flags import SupportedFlags
 from lanewright.engines.registry import ENGINES
 from lanewright.errors import LanewrightError
 from lanewright.lane import Lane
@@ -54,7 +54,7 @@ def check_lane(lane: Lane) -> None:
         raise LanewrightError(what, where=lane.where("model"), remedy=remedy)
     build = builds.expected_build(lane, engine)
     if lane.build.executable or lane.runs_elsewhere:  # only its own --help may refuse a knob
-        build = replace(build, dialect=Dialect())
+        build = replace(build, dialect=SupportedFlags())
     _launch(lane, engine, build, lambda source, _: expected_model(source), _existing_file)
 
 
@@ -80,7 +80,7 @@ def prepare_launch(lane: Lane, progress: Progress, beside: Launch | None = None)
         return replace(launch, image_env=image.env if image else {})
 
     if not shared:
-        unchecked = launch_of(replace(build, dialect=Dialect()))
+        unchecked = launch_of(replace(build, dialect=SupportedFlags()))
         if docker and lane.build.container:
             open_cache(unchecked, docker, progress)
         dialect = builds.asked_dialect(unchecked, image, progress)
@@ -94,7 +94,7 @@ def prepare_launch(lane: Lane, progress: Progress, beside: Launch | None = None)
     return replace(launch, to_prove=_changed_knobs(launch, beside)) if beside else launch
 
 
-def launch_at_hand(lane: Lane, progress: Progress) -> Launch:
+def installed_launch(lane: Lane, progress: Progress) -> Launch:
     """Return the launch with the digests of what is on the disk. It fetches nothing, so it is not for running."""
 
     def found(source: Source, _: str) -> Model:
@@ -105,7 +105,7 @@ def launch_at_hand(lane: Lane, progress: Progress) -> Launch:
     build = builds.expected_build(lane, engine, docker.image() if docker else None)
     if not lane.runs_elsewhere and (lane.build.executable or Path(build.command[0]).exists()):
         build = engine.prepare_build(lane, progress)
-    return _launch(lane, engine, replace(build, dialect=Dialect()), found, partial(_with_digest, progress))
+    return _launch(lane, engine, replace(build, dialect=SupportedFlags()), found, partial(_with_digest, progress))
 
 
 def model_on_host(lane: Lane) -> str:

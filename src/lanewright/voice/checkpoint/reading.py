@@ -8,12 +8,12 @@ from pathlib import Path
 from typing import Any
 
 from lanewright.errors import LanewrightError
-from lanewright.models.gguf_header import LongList, read_header
+from lanewright.models.gguf_metadata import LongList, read_header
+from lanewright.models.safetensors import sized_tensors
 from lanewright.models.selection import split_parts
 from lanewright.progress import Progress
 from lanewright.voice.checkpoint.model import Anomaly, Checkpoint
 from lanewright.voice.checkpoint.sidecars import read_object, read_sidecars
-from lanewright.voice.tensors import sized_tensors
 from lanewright.voice.words import some
 
 INDEX = "model.safetensors.index.json"

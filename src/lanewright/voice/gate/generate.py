@@ -10,7 +10,7 @@ from typing import Any
 from lanewright.client import Client, RefusedError
 from lanewright.errors import LanewrightError
 from lanewright.voice.gate.rule import GateSample
-from lanewright.voice.pairs.folder import Pair
+from lanewright.voice.pairs.folder import TrainingPair
 
 
 @dataclass(frozen=True)
@@ -21,7 +21,7 @@ class Sampling:
     temperature: float = 0.8
     concurrency: int = 1
 
-    def request(self, pair: Pair, number: int, max_tokens: int) -> dict[str, Any]:
+    def request(self, pair: TrainingPair, number: int, max_tokens: int) -> dict[str, Any]:
         asked: dict[str, Any] = {"prompt": pair.prompt}
         if pair.beat:
             asked = {"messages": [{"role": "user", "content": pair.prompt}]}

@@ -32,7 +32,7 @@ from lanewright.stats.rules import RISK, Verdict, judge, overall
 from lanewright.voice.corpus.folder import count_words
 from lanewright.voice.corpus.typography import normalise
 from lanewright.voice.gate.rule import AxisCheck, GateRule, GateSample, GateTexts, doubted, excess, refuse_unmeetable
-from lanewright.voice.pairs.folder import Pair
+from lanewright.voice.pairs.folder import TrainingPair
 from lanewright.voice.words import COPY_WORDS, grams, stems, words_of
 
 Values = NDArray[np.float64]
@@ -193,7 +193,7 @@ class Overlap:
         return self.matches[0].words if self.matches else 0
 
 
-def overlap(arm: Sequence[GateSample], training: Sequence[Pair]) -> Overlap:
+def overlap(arm: Sequence[GateSample], training: Sequence[TrainingPair]) -> Overlap:
     """Find the shared 8-grams. Only the samples are indexed, so memory does not grow with the training text."""
     words = [words_of(sample.text) for sample in arm]
     places = defaultdict(list)

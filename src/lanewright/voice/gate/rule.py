@@ -15,7 +15,7 @@ from lanewright.errors import LanewrightError
 from lanewright.stats.intervals import Interval, bounded_mean
 from lanewright.stats.rules import RISK, judge
 from lanewright.voice.corpus.folder import count_words
-from lanewright.voice.pairs.folder import Pair, Pairs
+from lanewright.voice.pairs.folder import Pairs, TrainingPair
 from lanewright.voice.words import stems
 
 _COMMON = 0.2  # of her passages
@@ -48,9 +48,9 @@ class GateSample:
 class GateTexts:
     """The author's texts that samples are measured against."""
 
-    prompts: Sequence[Pair]  # whose own texts are the author's arm
+    prompts: Sequence[TrainingPair]  # whose own texts are the author's arm
     reference: tuple[str, ...]  # the rest of the held-out text
-    training: Sequence[Pair]
+    training: Sequence[TrainingPair]
 
     @property
     def raw(self) -> bool:

@@ -66,7 +66,7 @@ def _training_paragraphs(training: Record) -> Iterator[str]:
         f"Corpus `{corpus['digest']}`, with its names replaced",
         f"{pairs['examples']:,} examples {kind}, `{pairs['digest']}`",
         f"Held-out loss {before['held_out_loss']:.3f} → {after['held_out_loss']:.3f} after {after['step']} steps",
-        f"Settings: {escaped(', '.join(f'{name} {value}' for name, value in training['settings'].items()))}",
+        f"PairSettings: {escaped(', '.join(f'{name} {value}' for name, value in training['settings'].items()))}",
     ]
     yield "## Training"
     yield _bullets(facts)

@@ -18,8 +18,8 @@ from lanewright.errors import LanewrightError
 from lanewright.files import replacing
 from lanewright.models.convert import interleaved
 from lanewright.models.digest import digest_of
-from lanewright.models.gguf_header import read_header
-from lanewright.models.resolve import files_at_hand, locate
+from lanewright.models.gguf_metadata import read_header
+from lanewright.models.resolve import installed_files, locate
 from lanewright.models.safetensors import read_tensors
 from lanewright.models.selection import split_parts
 from lanewright.progress import Progress
@@ -77,7 +77,7 @@ def base_of(described: Mapping[str, Any], folder: Path, progress: Progress) -> L
     name, engine, path = described["model"]["name"], described["settings"]["engine"], Path(described["model"]["path"])
     if not described["model"]["digest"]:
         return LaneModel(name, engine, None, None)
-    weights = weights_digest(files_at_hand(locate(name, ENGINES[engine].model_format, folder)) or [], progress)
+    weights = weights_digest(installed_files(locate(name, ENGINES[engine].model_format, folder)) or [], progress)
     if ENGINES[engine].model_format != "gguf":
         return LaneModel(name, engine, path, weights)
     headers = [read_header(path.with_name(part)) for part in split_parts(path.name)]

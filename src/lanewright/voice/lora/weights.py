@@ -13,10 +13,9 @@ import numpy as np
 
 from lanewright.errors import LanewrightError
 from lanewright.models.digest import digest_of
-from lanewright.models.safetensors import Tensor
+from lanewright.models.safetensors import Tensor, sized_tensors
 from lanewright.progress import Progress
 from lanewright.voice.stored import read_json
-from lanewright.voice.tensors import sized_tensors
 from lanewright.voice.train.record import (
     RECORD,
     Training,

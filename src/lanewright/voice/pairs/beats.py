@@ -20,7 +20,7 @@ from lanewright.models.digest import text_digest
 from lanewright.progress import Progress
 from lanewright.servers.server import Server
 from lanewright.voice.corpus.typography import normalise
-from lanewright.voice.pairs.folder import MODEL_LABELLED, Pair
+from lanewright.voice.pairs.folder import MODEL_LABELLED, TrainingPair
 from lanewright.voice.pairs.passages import sentences
 from lanewright.voice.stored import as_written
 from lanewright.voice.words import grams, stems, words_of
@@ -64,7 +64,7 @@ def first_sentence(reply: str) -> str:
     return sentences(line)[0]
 
 
-def fault_of(beat: str, pair: Pair, names_in: Callable[[str], list[str]]) -> str | None:
+def fault_of(beat: str, pair: TrainingPair, names_in: Callable[[str], list[str]]) -> str | None:
     words = words_of(beat)
     if names_in(beat):  # the model knows the book
         return "source name"
@@ -106,7 +106,7 @@ class Labeller:
                 file.write(f"\n{json.dumps({key: self._known[key]})}")
         return self._known[key]
 
-    async def _labelled(self, pair: Pair) -> Pair | None:
+    async def _labelled(self, pair: TrainingPair) -> TrainingPair | None:
         for temperature in _TEMPERATURES:
             try:
                 beat = first_sentence(await self._reply(pair.text, temperature))
@@ -124,10 +124,10 @@ class Labeller:
         return None
 
     async def label(
-        self, pairs: Sequence[Pair], wanted: int, at_once: int, split: str, progress: Progress
-    ) -> list[Pair]:
+        self, pairs: Sequence[TrainingPair], wanted: int, at_once: int, split: str, progress: Progress
+    ) -> list[TrainingPair]:
         """Return the first `wanted` pairs that get a usable beat, whatever order the replies come in."""
-        found: dict[int, Pair] = {}
+        found: dict[int, TrainingPair] = {}
         waiting, busy, dropped = iter(enumerate(pairs)), 0, 0
 
         async def work() -> None:

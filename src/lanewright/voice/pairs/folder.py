@@ -19,7 +19,7 @@ _MAKE = "`lanewright adapter pairs` makes such a folder"
 
 
 @dataclass(frozen=True)
-class Pair:
+class TrainingPair:
     """One example: a passage, with the beat and the context that prompt it."""
 
     work: str
@@ -41,7 +41,7 @@ class Pair:
         return prompt_for(self.beat, self.context) if self.beat else f"{self.context}\n\n" * bool(self.context)
 
 
-_PAIR = TypeAdapter(Pair)
+_PAIR = TypeAdapter(TrainingPair)
 
 
 def prompt_for(beat: str, context: str = "") -> str:
@@ -50,7 +50,7 @@ def prompt_for(beat: str, context: str = "") -> str:
 
 
 @dataclass(frozen=True)
-class Settings:
+class PairSettings:
     """The options that `adapter pairs` was run with."""
 
     raw: bool = False
@@ -91,11 +91,11 @@ class BeatWriter:
 
 
 @dataclass(frozen=True)
-class Manifest(Versioned):
+class PairsManifest(Versioned):
     """The contents of `pairs.json`: where the pairs came from, and how they were made."""
 
     corpus: Origin
-    settings: Settings
+    settings: PairSettings
     labelled_by: BeatWriter | None
     rejected: dict[str, int]  # beats, by why
     files: dict[str, str]  # their digests
@@ -110,12 +110,12 @@ class Pairs:
     """An opened folder of pairs, with both splits."""
 
     path: Path
-    manifest: Manifest
-    train: Sequence[Pair]
-    held_out: Sequence[Pair]  # every passage of those chapters, in a seeded order
+    manifest: PairsManifest
+    train: Sequence[TrainingPair]
+    held_out: Sequence[TrainingPair]  # every passage of those chapters, in a seeded order
 
     @property
-    def prompts(self) -> list[Pair]:
+    def prompts(self) -> list[TrainingPair]:
         """Return the held-out passages that a model can be asked for."""
         return [pair for pair in self.held_out if pair.prompt]
 
@@ -138,11 +138,11 @@ def write_pairs(pairs: Pairs) -> Pairs:
 
 
 def open_pairs(folder: Path) -> Pairs:
-    manifest = read_record(folder / MANIFEST, Manifest, FORMAT_VERSION, _MAKE)
+    manifest = read_record(folder / MANIFEST, PairsManifest, FORMAT_VERSION, _MAKE)
     return Pairs(folder, manifest, *(_read_split(folder / name, manifest) for name in (TRAIN, HELD_OUT)))
 
 
-def _read_split(path: Path, manifest: Manifest) -> list[Pair]:
+def _read_split(path: Path, manifest: PairsManifest) -> list[TrainingPair]:
     raw, again = as_written(path), "run `lanewright adapter pairs` again"
     if not raw or digest(raw) != manifest.files.get(path.name):
         what = f"{path.name} is missing or has changed since the pairs were made"

@@ -22,11 +22,11 @@ from lanewright.voice.pairs.folder import (
     MODEL_LABELLED,
     BeatWriter,
     Credit,
-    Manifest,
     Origin,
-    Pair,
     Pairs,
-    Settings,
+    PairSettings,
+    PairsManifest,
+    TrainingPair,
     write_pairs,
 )
 from lanewright.voice.pairs.passages import passages_of
@@ -36,7 +36,7 @@ from lanewright.voice.stored import require_own_folder
 LEAST_TRAINING, LEAST_HELD_OUT = 16, 8  # passages
 
 
-def _shuffled(chapters: Sequence[Chapter], settings: Settings, split: str) -> list[Pair]:
+def _shuffled(chapters: Sequence[Chapter], settings: PairSettings, split: str) -> list[TrainingPair]:
     pairs = [pair for chapter in chapters for pair in passages_of(chapter, settings.min_words, settings.max_words)]
     random = Random(f"{settings.seed} {split}")
     random.shuffle(pairs)
@@ -51,7 +51,7 @@ def _origin(corpus: Corpus) -> Origin:
 
 
 def make_pairs(
-    source: Path, out: Path, by: Lane | Endpoint | None, settings: Settings, at_once: int, progress: Progress
+    source: Path, out: Path, by: Lane | Endpoint | None, settings: PairSettings, at_once: int, progress: Progress
 ) -> Pairs:
     if settings.min_words * 2 > settings.max_words:
         raise LanewrightError("--max-words must be at least twice --min-words", remedy="widen the range")
@@ -83,7 +83,7 @@ def make_pairs(
         taken = {pair.id for pair in prompts}
         rest = [replace(pair, context="") for pair in held_out if pair.id not in taken]
         writer = BeatWriter(MODEL_LABELLED, name, digest)
-        manifest = Manifest(FORMAT_VERSION, _origin(corpus), settings, writer, dict(labeller.rejected), {})
+        manifest = PairsManifest(FORMAT_VERSION, _origin(corpus), settings, writer, dict(labeller.rejected), {})
         return Pairs(out, manifest, examples, [*prompts, *rest])
 
     async def on_server(server: Endpoint) -> Pairs:
@@ -91,7 +91,7 @@ def make_pairs(
             return await labelled(target, target.client.model, None)
 
     if by is None:
-        manifest = Manifest(FORMAT_VERSION, _origin(corpus), settings, None, {}, {})
+        manifest = PairsManifest(FORMAT_VERSION, _origin(corpus), settings, None, {}, {})
         pairs = Pairs(out, manifest, train[: settings.examples], held_out)
     elif isinstance(by, Endpoint):
         pairs = asyncio.run(on_server(by))

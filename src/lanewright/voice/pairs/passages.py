@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterator, Sequence
 
 from lanewright.voice.corpus.folder import Chapter, count_words
-from lanewright.voice.pairs.folder import Pair
+from lanewright.voice.pairs.folder import TrainingPair
 
 _TITLES = "".join(
     rf"(?<!\b{title}\.)" for title in "Mr Mrs Ms Dr St Mme Mlle Mdlle Mons Messrs Prof Rev Capt Col [A-Z]".split()
@@ -57,10 +57,10 @@ def _context(before: Sequence[str], most: int) -> str:
     return "\n\n".join(kept)
 
 
-def passages_of(chapter: Chapter, least: int, most: int) -> Iterator[Pair]:
+def passages_of(chapter: Chapter, least: int, most: int) -> Iterator[TrainingPair]:
     """Yield a chapter's passages with their context and no beat. Those that are too short serve only as context."""
     texts = list(_passages(chapter.paragraphs, least, most))
     for at, text in enumerate(texts):
         if count_words(text) >= least:
             context = _context(texts[max(0, at - _CONTEXT_PASSAGES) : at], most)
-            yield Pair(chapter.work, chapter.number, chapter.copy, at + 1, text, context)
+            yield TrainingPair(chapter.work, chapter.number, chapter.copy, at + 1, text, context)

@@ -9,7 +9,7 @@ from random import Random
 from typing import Any
 
 from lanewright.errors import LanewrightError
-from lanewright.voice.pairs.folder import Pair
+from lanewright.voice.pairs.folder import TrainingPair
 
 
 @dataclass(frozen=True)
@@ -24,7 +24,7 @@ class Example:
         return len(self.tokens) - self.start
 
 
-def _encoded(pair: Pair, tokenizer: Any) -> Example:
+def _encoded(pair: TrainingPair, tokenizer: Any) -> Example:
     if pair.beat is None:
         prompt = tokenizer(pair.prompt)["input_ids"]
         tokens = prompt + tokenizer(f"{pair.text}\n\n", add_special_tokens=False)["input_ids"]
@@ -41,7 +41,7 @@ def _encoded(pair: Pair, tokenizer: Any) -> Example:
     return Example(prompt + learnt, len(prompt))
 
 
-def encode(pairs: Sequence[Pair], tokenizer: Any, max_tokens: int) -> list[Example]:
+def encode(pairs: Sequence[TrainingPair], tokenizer: Any, max_tokens: int) -> list[Example]:
     """Tokenise pairs. One that is too long loses its context, or else is left out: a cut would teach running on."""
     examples = []
     for pair in pairs:

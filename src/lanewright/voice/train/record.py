@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from lanewright.errors import LanewrightError
-from lanewright.voice.pairs.folder import BeatWriter, Origin, Settings
+from lanewright.voice.pairs.folder import BeatWriter, Origin, PairSettings
 from lanewright.voice.stored import Versioned, read_record
 
 FORMAT_VERSION = 1
@@ -62,7 +62,7 @@ class TrainedOn:
     digest: str
     examples: int
     labelled_by: BeatWriter | None
-    settings: Settings
+    settings: PairSettings
 
 
 @dataclass(frozen=True)

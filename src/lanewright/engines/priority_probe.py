@@ -46,7 +46,7 @@ class PriorityResult:
         )
 
 
-async def try_overtaking(client: Client, most_slots: int, context: int | None) -> PriorityResult:
+async def probe_priority(client: Client, most_slots: int, context: int | None) -> PriorityResult:
     length = min(_LONGEST_HOLD, (context or 1024) - _PROMPT_ROOM)
     tasks: list[asyncio.Task[float]] = []
 
