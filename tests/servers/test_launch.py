@@ -10,7 +10,7 @@ from lanewright.errors import LanewrightError
 from lanewright.models.resolve import Model
 from lanewright.progress import Progress
 from lanewright.servers.launch.prepare import expected_launch, prepare_launch
-from lanewright.servers.profile import weight_digests
+from lanewright.servers.profile import Weights
 from tests.support.workbench import write_gguf, write_script
 
 
@@ -208,9 +208,12 @@ def test_a_model_that_a_launcher_fetches_is_the_same_by_name(launch):
     local = replace(launch("vllm"), model=Model("/cache/m", "sha256:ab"))
     launcher = {"launcher": {"start": "docker run {port} {args}", "stop": "true"}}
 
-    assert weight_digests(local) == weight_digests(launch("vllm", build=launcher))
-    assert weight_digests(local) != weight_digests(launch("vllm", model="owner/other", build=launcher))
-    assert weight_digests(launch("llama.cpp")) != weight_digests(launch("llama.cpp", "lora=/a"))
+    def same(*launches):
+        return Weights.is_same_as_declared(*map(Weights.of_lane, launches))
+
+    assert same(local, launch("vllm", build=launcher))
+    assert not same(local, launch("vllm", model="owner/other", build=launcher))
+    assert not same(launch("llama.cpp"), launch("llama.cpp", "lora=/a"))
 
 
 def test_options_are_split_as_the_engines_split_them():

@@ -24,7 +24,7 @@ async def booted(launch, folder, runtime=None):
 
 
 def profile(capacity=None, digest="a", **fields):
-    weights = Weights(name="chat", digests=[digest])
+    weights = Weights(name="chat", declared="chat", digest=digest)
     return Profile(**{"engine": "vllm", "weights": weights, "capacity": capacity or Capacity(8192)} | fields)
 
 

@@ -30,7 +30,22 @@ class Weights(BaseModel, frozen=True):
     source: str | None = None  # the path or hub id that the engine says it loaded
     parameters: int | None = None
     size: int | None = None
-    digests: list[str] = []  # of the model and its adapters, or their names where an engine fetches its own
+    # From a lane. There is no digest where its engine fetches the model itself.
+    declared: str | None = None
+    digest: str | None = None
+    adapters: list[str] = []
+
+    @classmethod
+    def of_lane(cls, launch: Launch) -> Weights:
+        knobs = [name for name in launch.digests if launch.engine.knobs[name].changes_model]
+        adapters = [digest for name in knobs for digest in launch.digests[name]]
+        declared = f"{launch.lane.engine} {launch.lane.model}"
+        return cls(name=launch.lane.name, declared=declared, digest=launch.model.digest, adapters=adapters)
+
+    def is_same_as_declared(self, other: Weights) -> bool:
+        """Compare two lanes' models by their digests, or by their names where a digest is unknown."""
+        same = self.digest == other.digest if self.digest and other.digest else self.declared == other.declared
+        return same and self.adapters == other.adapters
 
     @property
     def label(self) -> str:
@@ -40,7 +55,7 @@ class Weights(BaseModel, frozen=True):
         """Return whether they look like different models, and not like two quantisations of one."""
         if self.parameters and other.parameters:
             return self.parameters != other.parameters
-        if self.digests and self.digests == other.digests:
+        if self.digest and self.digest == other.digest:
             return False
         if self.source and other.source:
             return PurePosixPath(self.source).name != PurePosixPath(other.source).name
@@ -69,8 +84,8 @@ class Profile(BaseModel, frozen=True):
     def has_same_weights(self, other: Profile) -> bool:
         """Return False only if the weights are shown to differ, since equal weights get the stricter check."""
         ours, theirs = self.weights, other.weights
-        if ours.digests and theirs.digests:
-            return ours.digests == theirs.digests
+        if ours.declared and theirs.declared:
+            return ours.is_same_as_declared(theirs)
         if self.is_generic or other.is_generic:
             return True
         shown = ((ours.size, theirs.size), (ours.parameters, theirs.parameters), (ours.source, theirs.source))
@@ -134,14 +149,10 @@ async def read_weights(server: Server) -> Weights:
     meta = entry["meta"] if isinstance(entry.get("meta"), dict) else {}
     parameters, size = (meta[key] if type(meta.get(key)) is int else None for key in ("n_params", "size"))
     source = entry["root"] if isinstance(entry.get("root"), str) else None
-    digests = weight_digests(server.launch) if server.launch else []
-    return Weights(name=server.client.model, source=source, parameters=parameters, size=size, digests=digests)
-
-
-def weight_digests(launch: Launch) -> list[str]:
-    adapters = [digests for name, digests in launch.digests.items() if launch.engine.knobs[name].changes_model]
-    model = launch.model.digest or f"{launch.lane.engine} {launch.lane.model}"
-    return [model, *(digest for digests in adapters for digest in digests)]
+    known = Weights.of_lane(server.launch) if server.launch else Weights(name="")
+    return known.model_copy(
+        update={"name": server.client.model, "source": source, "parameters": parameters, "size": size}
+    )
 
 
 def cacheable_length(block_tokens: int) -> int:
