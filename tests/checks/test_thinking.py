@@ -5,12 +5,12 @@ import pytest
 from tests.checks.test_bench import run
 
 
-async def verdicts_on(bench, fault):
-    return {check.name: check["verdict"] for check in run(bench.server(fault), "serving")["checks"]}
+def verdicts_on(bench, fault):
+    return {check["name"]: check["verdict"] for check in run(bench.server(fault), "serving")["checks"]}
 
 
 def test_with_no_reasoning_parser_the_answer_after_the_thinking_is_judged(bench):
-    sound, blind = await verdicts_on(bench, "thinks-aloud"), await verdicts_on(bench, "thinks-aloud,blind")
+    sound, blind = verdicts_on(bench, "thinks-aloud"), verdicts_on(bench, "thinks-aloud,blind")
 
     assert {name for name, verdict in sound.items() if verdict != "pass"} == {"tags"}
     assert blind["vision"] == "fail", "the thinking names every colour, and the answer none"
@@ -24,7 +24,7 @@ def test_needles_are_found_after_thinking_that_no_parser_took_out(bench):
 
 @pytest.mark.parametrize("word", ["France", "JSON"], ids=["one wording", "every wording"])
 def test_a_question_on_which_the_thinking_never_ends_does_not_decide_a_check(bench, word):
-    assert set((await verdicts_on(bench, f"dwells-on-{word}")).values()) == {"pass"}
+    assert set((verdicts_on(bench, f"dwells-on-{word}")).values()) == {"pass"}
 
 
 @pytest.mark.parametrize("probe", ["content", "serving"])
