@@ -71,13 +71,13 @@ def run_canary(
 
 
 def list_runs(*, lane: str | None = None, limit: int = 50) -> list[dict[str, Any]]:
-    """The stored runs, newest first: of every lane, or of the one with this name."""
+    """Return the stored runs, newest first: of every lane, or of the one with this name."""
     with plain_errors(), open_store(paths.home()) as store:
         return store.recent(max(limit, 0), lane)
 
 
 def read_run(run: str = "last") -> dict[str, Any]:
-    """The stored run with this id, or a part of it."""
+    """Return the stored run with this id, or a part of it."""
 
     from lanewright.compare import ranking
 

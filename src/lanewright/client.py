@@ -35,6 +35,8 @@ class GarbledError(RequestError):
 
 
 class RefusedError(RequestError):
+    """The server answered with an error status."""
+
     def __init__(self, path: str, status: int, body: str) -> None:
         super().__init__(f"{path} answered {status}: {' '.join(body.split())[:300]}")
         self.status = status
@@ -53,18 +55,24 @@ class RefusedError(RequestError):
 
 @dataclass(frozen=True)
 class Token:
+    """One generated token's log-probability, with the likeliest alternatives."""
+
     logprob: float  # NaN where the engine sent null
     top: dict[str, float]  # probabilities, not their logarithms
 
 
 @dataclass
 class ToolCall:
+    """A function call in a reply, put together from its streamed pieces."""
+
     name: str = ""
     arguments: str = ""
 
 
 @dataclass
 class Completion:
+    """A reply, with its token counts and timings."""
+
     content: str = ""
     reasoning: str = ""
     tool_calls: dict[int, ToolCall] = field(default_factory=dict)
@@ -99,6 +107,8 @@ class Completion:
 
 
 class Client:
+    """Sends requests to one OpenAI-compatible server."""
+
     def __init__(self, url: str, *, api_key: str | None = None, timeout: float = 600) -> None:
         api_key = (api_key or "").strip()  # a file saved on Windows leaves a carriage return
         if not api_key.isprintable():
@@ -136,7 +146,7 @@ class Client:
             return json.loads(text)
 
     async def page(self, path: str, body: Mapping[str, Any] | None = None) -> Any:
-        """Like `json`, for a route that this server may not have: None if it does not."""
+        """Fetch JSON from a route that this server may not have. Return None if it does not."""
         try:
             return await self.json(path, body)
         except (RefusedError, GarbledError):
@@ -145,11 +155,11 @@ class Client:
     async def complete(
         self, prompt: str | Sequence[int], max_tokens: int, *, stream: bool = False, **options: Any
     ) -> Completion:
-        """A greedy completion. Options such as `logprobs` and `ignore_eos` go into the request as they are."""
+        """Request a greedy completion. Options such as `logprobs` go into the request as they are."""
         return await self.generate({"prompt": prompt, "max_tokens": max_tokens, **options}, stream=stream)
 
     async def ping(self, **options: Any) -> None:
-        """The least work that shows an engine to be awake. One token, repeated, would be logged as a cache failure."""
+        """Ask for one token, to see that the engine works. A one-token prompt would be logged as a cache failure."""
         await self.complete("Hello there", 1, **options)
 
     async def chat(
@@ -160,7 +170,7 @@ class Client:
     async def generate(
         self, request: Mapping[str, Any], *, stream: bool = False, into: Completion | None = None
     ) -> Completion:
-        """A greedy reply to a chat or a prompt. A caller can watch `into` fill."""
+        """Request a greedy reply to a chat or a prompt. A caller can watch `into` fill."""
         path = CHAT if "messages" in request else COMPLETIONS
         body = {"model": self.model, "temperature": 0, **request}
         if stream:

@@ -28,6 +28,8 @@ class LanewrightError(Exception):
 
 
 class DiskFullError(LanewrightError):
+    """A write failed for lack of space."""
+
     def __init__(self, where: str | None, reason: str | None = None) -> None:
         remedy = "free some space on it (`lanewright disk` shows what Lanewright holds) and try again"
         super().__init__("the disk is full" + (f" ({reason})" if reason else ""), where=where, remedy=remedy)
@@ -40,7 +42,7 @@ def is_out_of_space(error: BaseException) -> bool:
 
 @contextmanager
 def plain_errors() -> Iterator[None]:
-    """A file that cannot be read or written is bad input like any other."""
+    """Turn a file that cannot be read or written into an error like any other bad input."""
     try:
         yield
     except OSError as error:

@@ -14,9 +14,9 @@ from lanewright.cli.main import app
 from lanewright.compare.run import Run
 from lanewright.config.schema import lane_schema
 from lanewright.engines.registry import ENGINES
-from lanewright.operator.schema import definitions
 from lanewright.production.yaml_text import as_yaml
 from tests.support.captured import NOT_PROVEN, engine_of, evidence_of
+from tests.support.crds import definitions
 from tests.support.workbench import ROOT
 
 ON_A_GPU = r"(CUDA|Vulkan)\d+ model buffer size|Capturing CUDA graphs"

@@ -72,7 +72,7 @@ async def loops(server: Server, number: int) -> None:
 
 
 async def answers(server: Server, number: int) -> None:
-    """Under another model's template, a model often rambles on, since nothing marks its turn."""
+    """Check that the reply is right and ends. Under another model's template, a model often rambles on."""
     country, reply = _CAPITALS[number][0], await _capital(server, number)
     await names_capital(server, number)
     if reply.finish_reason == "length":

@@ -43,7 +43,7 @@ class ReplayCheck(SampledCheck):
         raise NotImplementedError
 
     async def workload(self, server: Server, setup: Setup, trial: int) -> Workload:
-        """Each lap through the requests has a new salt, so that the cache holds only what it would in use."""
+        """Lay out the next requests. Each lap has a new salt, so the cache holds only what it would in use."""
         requests = []
         for position in range(trial * self._share, (trial + 1) * self._share):
             lap, index = divmod(position, len(self._log.turns))

@@ -23,7 +23,7 @@ def is_noise(text: str) -> bool:
 
 
 def repeats(text: str, longest: int = 200) -> str | None:
-    """What the text ends by saying over and over, if that takes up at least half of it."""
+    """Return what the text ends by saying over and over, if that takes up at least half of it."""
     text = text[-4000:]
     for period in range(1, min(longest, len(text) // _LEAST_REPEATS) + 1):
         length = max(_LEAST_REPEATS * period, _LEAST_LETTERS, len(text) // 2)

@@ -23,7 +23,7 @@ _GAUGE_SECONDS = 2
 
 
 def examine(api: Api, pod: Object, launch: PodLaunch) -> Object:
-    """Its proofs and qualities, as production.evidence compares them."""
+    """Return a pod's proofs and health, in the form that production.evidence compares."""
     return asyncio.run(_examine(api, pod, launch))
 
 
@@ -53,7 +53,7 @@ async def _examine(api: Api, pod: Object, launch: PodLaunch) -> Object:
 
 
 def shortfalls(expected: Object | None, shown: Object, changed: Collection[str]) -> list[str]:
-    """What it lacks of what its canary, or its earlier self, showed; and any of the changed knobs that did not take."""
+    """List what a pod lacks of the expected evidence, and any changed knob that did not take effect."""
     faults = [
         evidence.proof_text(proof)
         for proof in shown["proofs"]
@@ -66,7 +66,7 @@ def shortfalls(expected: Object | None, shown: Object, changed: Collection[str])
 
 
 def in_flight(pod: Object, launch: PodLaunch) -> float | None:
-    """None if it will not say."""
+    """Return how many requests a pod has not finished, or None if it will not say."""
 
     async def ask() -> float | None:
         client = Client(pods.url(pod), api_key=launch.api_key, timeout=_GAUGE_SECONDS)

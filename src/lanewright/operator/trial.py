@@ -45,7 +45,7 @@ class PreparedRun:
 
 
 def prepare(canary: CanarySpec, lane: Object, retrial_image: str | None) -> PreparedRun:
-    """Raises for whatever is wrong, before any pod is made."""
+    """Check a Canary and build both launches. Raise for whatever is wrong, before any pod is made."""
     serving = lane["status"]["serving"]
     spec = parsed(LaneSpec, lane["spec"]).running(serving["settings"])
     change = canary.change.model_dump(mode="json", exclude_defaults=True)
@@ -102,7 +102,7 @@ class _Notes(Progress):
 
 
 def run(trial: PreparedRun, runtime: Pods, tell: Callable[[str], None]) -> Object:
-    """The fields of the Canary's status."""
+    """Run the comparison, and return the fields of the Canary's status."""
     launches = trial.launches
     progress = RecordedProgress(_Notes(tell), lane_redactor(*(launch.lane for launch in launches.values())))
     for hazard in (hazard for launch in launches.values() for hazard in launch.known_issues()):

@@ -26,6 +26,8 @@ _LEAVING_SECONDS = 120
 
 
 class StuckError(LanewrightError):
+    """A twin's pod cannot start."""
+
     def __init__(self, trouble: Trouble) -> None:
         super().__init__(trouble.message)
         self.reason = trouble.reason
@@ -50,6 +52,8 @@ class NodeDevice(Device):
 
 
 class TwinPod:
+    """A twin's pod, seen as a process with a log."""
+
     def __init__(self, api: Api, pod: Object, log: Path) -> None:
         self._api, self.pod, self._log = api, pod, log
         self._stopped = False
@@ -95,7 +99,7 @@ class TwinPod:
 
 
 def remove(api: Api, pod: Object) -> None:
-    """Returns when it has left its device."""
+    """Delete a pod, and wait until it has left its device."""
     own, started = pod["metadata"], time.monotonic()
     api.delete("pods", pod)
     while api.find("pods", own["namespace"], own["name"]):
@@ -152,7 +156,7 @@ class Pods:
         self._cancelled = False
 
     def cancel(self) -> None:
-        """From another thread."""
+        """Cancel the run. It is called from another thread."""
         if not self._cancelled:
             self._cancelled = True
             with suppress(RuntimeError):  # its loop has ended
@@ -177,7 +181,7 @@ class Pods:
 
 
 def look_up(api: Api, canary: Object, spec: LaneSpec, launch: PodLaunch, node: str | None) -> str | None:
-    """What a tag is now. A node pulls it, so the operator needs neither a registry's address nor its password."""
+    """Return a tag's digest. A node pulls it, so the operator needs no registry address or password."""
     made = _create(api, objects.digest_lookup_pod(canary, spec, launch, node))
     try:
         return pods.image_id(asyncio.run(_until(api, made, spec, pods.image_id)))

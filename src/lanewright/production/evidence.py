@@ -37,7 +37,7 @@ def of_run(run: Run, side: str = "candidate") -> Record:
 
 
 def of_engine(launch: Launch, log: EngineLog, found: Profile | None, healthy: bool) -> Record:
-    """One that could not be inspected has only its log to show."""
+    """Return an engine's evidence. One that could not be inspected has only its log to show."""
     logged = Evidence(launch.knobs, log.without(launch.engine.echo))
     capacity = launch.engine.capacity(logged)
     proofs = found.proofs if found else prove(launch, replace(logged, capacity=capacity))
@@ -50,12 +50,12 @@ def of_engine(launch: Launch, log: EngineLog, found: Profile | None, healthy: bo
 
 
 def of_an_edit(before: Record) -> Record:
-    """An edit may change any knob, but must not break the replies."""
+    """Return the evidence expected after an edit, which may change any knob but must not break replies."""
     return {"proofs": [], **dict.fromkeys(_QUALITIES, False), "healthy": before["healthy"]}
 
 
 def carried_over(shown: Record, before: Record | None, knobs: Collection[str]) -> Record:
-    """With the earlier proofs of knobs that are too slow, or too unsafe, to prove in production."""
+    """Add the earlier proofs of knobs that are too slow, or too unsafe, to prove in production."""
     earlier = {proof["knob"]: proof for proof in before["proofs"] if proof["knob"] in knobs} if before else {}
     proofs = [earlier.get(proof["knob"], proof) if proof["status"] == "unknown" else proof for proof in shown["proofs"]]
     return shown | {"proofs": proofs}
@@ -71,7 +71,7 @@ def lost_qualities(before: Record, now: Record) -> dict[str, str]:
 
 
 def shortfalls(before: Record | None, now: Record) -> Iterator[str]:
-    """A fault that it had before is not held against it."""
+    """Yield what the engine showed before and does not now."""
     if before:
         yield from map(proof_text, lost_proofs(before, now))
         yield from lost_qualities(before, now).values()

@@ -60,7 +60,7 @@ def cause_of(error: Exception, launch: Launch) -> str:
 
 
 def fingerprint(launch: Launch, port: int) -> str:
-    """Of the command with its secrets, which is why it stays in the engine's private folder."""
+    """Digest the command with its secrets. The result stays in the engine's private folder."""
     return text_digest(json.dumps([launch.argv(port), launch.env, str(launch.lane.folder)], sort_keys=True))
 
 
@@ -99,7 +99,7 @@ class Instance:
         return self.process.notes
 
     def runs_as(self, launch: Launch, shown: Record) -> None:
-        """It has been changed while running, into what `launch` would have started."""
+        """Record that the running engine was changed into what `launch` would have started."""
         self.launch = launch
         self.process.note(
             fingerprint=fingerprint(launch, self.notes["port"]), described=describe_side(launch), evidence=shown
@@ -171,7 +171,7 @@ class Instance:
         return shown
 
     async def resembles(self, earlier: Record) -> bool:
-        """The short look, for a wake: it came up at the size at which it was examined, and it is as healthy."""
+        """Return whether a woken engine has the size and health that it had when it was examined."""
         if (earlier["size"], earlier["described"]) != (_size(self.capacity()), self.notes["described"]):
             return False
         try:
@@ -197,7 +197,7 @@ class Instance:
             pulse.cancel()
 
     async def drain(self, progress: Progress, unless: Callable[[], object]) -> int:
-        """How many requests outlasted its patience. Ends early if it dies, or as soon as `unless` holds."""
+        """Wait for requests to end, and return how many did not. Stop early if it dies, or `unless` holds."""
         started = time.monotonic()
         while (count := self.upstream.in_flight) and not (self.symptom or unless()):
             if time.monotonic() - started > self.patience:

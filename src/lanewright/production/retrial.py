@@ -14,7 +14,7 @@ from lanewright.workloads.replay import read_request_log
 
 
 def canary_as(run: Run, baseline: Lane, candidate: Lane, progress: Progress) -> Run:
-    """A run holds no text of the user's, so the files are read again from where they were."""
+    """Run a canary with an earlier run's options. The user's files are read again from where they were."""
     asked = run.plan
     plan = Plan(
         asked.quick,

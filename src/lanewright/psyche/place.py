@@ -49,7 +49,7 @@ class Place:
 
 
 def place_from(given: Place) -> Place:
-    """From the options as they were typed."""
+    """Build a place from the options as they were typed."""
     given = replace(given, name=None)
     if given.lane and given.url:
         raise LanewrightError("--lane and --url both say where to live", remedy="give one")
@@ -64,7 +64,7 @@ def place_from(given: Place) -> Place:
 
 
 def context_at(place: Place) -> int | None:
-    """If it can be known without booting anything."""
+    """Return the place's context, if it can be known without booting anything."""
 
     async def asked(server: remote.Endpoint) -> int | None:
         async with remote.connected(replace(server, timeout=_ENGINE_TIMEOUT), Progress(), sample=None) as target:
@@ -85,7 +85,7 @@ def context_at(place: Place) -> int | None:
 
 
 def check_place(place: Place, cast: Cast, lives: int) -> None:
-    """What can be refused with no download and no request."""
+    """Raise for whatever can be refused with no download and no request."""
     if place.context:
         refuse_if_too_large(cast, place.context, "--max-context")
     if place.file or not (place.lane or place.url):
@@ -122,7 +122,7 @@ def lane_at(place: Place, cast: Cast, lives: int) -> Lane:
 
 
 def served_at(place: Place, cast: Cast) -> tuple[remote.Endpoint, remote.Endpoint | None]:
-    """The gateway, which follows promotions and wakes the lane, and the engine that is now behind it."""
+    """Return the gateway, which follows promotions and wakes the lane, and the engine now behind it."""
     name = str(place.lane)
     with open_production(paths.home()) as store:
         survey = Survey(store)

@@ -25,7 +25,7 @@ Load = Callable[[Sequence[str]], Lane]
 
 
 def split_values(text: str) -> list[str]:
-    """At commas that are outside brackets, so that a list or a mapping is one value."""
+    """Split at commas that are outside brackets, so that a list or a mapping is one value."""
     values, depth = [""], 0
     for letter in text:
         depth += (letter in "[{") - (letter in "]}")

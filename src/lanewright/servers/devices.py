@@ -79,7 +79,7 @@ def local_hardware(gpus: Sequence[Gpu] | None = None) -> str | None:
 
 
 def find_device(lanes: Sequence[Lane], progress: Progress) -> Device:
-    """Every GPU that any of these lanes can reach."""
+    """Return the device that holds every GPU which any of these lanes can reach."""
     lane = lanes[0]
     settings = lane.twin
     if settings.device == "cpu":

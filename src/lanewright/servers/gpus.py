@@ -23,6 +23,8 @@ _DRM = Path("/sys/class/drm")
 
 @dataclass(frozen=True)
 class Gpu:
+    """One card, with its memory in bytes and the processes that use much of it."""
+
     number: str
     name: str
     used: int
@@ -35,7 +37,7 @@ class Gpu:
         return bool(self.users) or self.used > _BUSY_CARD
 
     def is_named(self, name: str) -> bool:
-        """By its number, that of one of its partitions (0:1), or the start of its UUID."""
+        """Return whether `name` is its number, that of one of its partitions (0:1), or the start of its UUID."""
         return name.partition(":")[0] == self.number or (name.startswith("GPU-") and self.uuid.startswith(name))
 
 

@@ -18,13 +18,15 @@ _CAPITAL = np.array([0.45, 0.25, 0.17, 0.08, 0.05])
 
 @dataclass(frozen=True)
 class Interval:
+    """An estimate with its confidence interval."""
+
     estimate: float
     low: float
     high: float
 
 
 def bounded_mean(values: Sequence[float], least: float, most: float, risk: float) -> Interval:
-    """A confidence sequence by betting (Waudby-Smith and Ramdas): it holds at every sample size at once.
+    """Return a confidence sequence by betting (Waudby-Smith and Ramdas), which holds at every sample size.
 
     It assumes nothing about the shape of the values, so twenty agreements in a row are not taken for certainty.
     """
@@ -48,7 +50,7 @@ def _lowest_mean(values: NDArray[np.float64], risk: float) -> float:
 
 
 def centre(values: Sequence[float], risk: float) -> Interval:
-    """The Hodges-Lehmann centre with Wilcoxon's exact interval, which a few stalled requests cannot move far."""
+    """Return the Hodges-Lehmann centre with Wilcoxon's exact interval, which a few stalls cannot move far."""
     data = np.asarray(values, dtype=float)
     first, second = np.triu_indices(len(data))
     averages = np.sort((data[first] + data[second]) / 2)

@@ -12,7 +12,7 @@ BLOCK = 4  # timed trials that one side runs before the other runs the same ones
 
 
 def interleaved(groups: Sequence[Sequence[Job]], first: Side, second: Side) -> list[tuple[Side, Job]]:
-    """ABBA, trial by trial."""
+    """Order the trials ABBA, trial by trial."""
     return [
         (side, job)
         for group in groups
@@ -22,12 +22,12 @@ def interleaved(groups: Sequence[Sequence[Job]], first: Side, second: Side) -> l
 
 
 def one_side_first(groups: Sequence[Sequence[Job]], first: Side, second: Side) -> list[tuple[Side, Job]]:
-    """AB, with one reboot. It is for trials that are not timed, which drift cannot bias."""
+    """Order the trials AB, with one reboot. It suits trials that are not timed, which drift cannot bias."""
     return [(side, job) for side in (first, second) for group in groups for job in group]
 
 
 def in_turns(groups: Sequence[Sequence[Job]], first: Side, second: Side) -> list[tuple[Side, Job]]:
-    """ABBA, boot by boot: half of each group on one side, all of it on the other, then the other half.
+    """Order the trials ABBA by boot: half of each group on one side, all on the other, then the other half.
 
     Each cycle is a mirror image about its middle, so both sides' trials have the same average time. The last group is
     the one that is timed: it runs next to the reboots, and takes as many cycles as it needs to keep its blocks short.

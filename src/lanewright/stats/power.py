@@ -22,7 +22,7 @@ def slower(log_ratios: Values, loss: float, _: np.random.Generator) -> Values:
 
 
 def farther(distances: Values, loss: float, random: np.random.Generator) -> Values:
-    """The mean becomes `loss`. A few positions carry most of a real change's distance."""
+    """Raise the mean distance to `loss`. A few positions carry most of a real change's distance."""
     return np.minimum(1, distances + random.exponential(max(0, loss - distances.mean()), len(distances)))
 
 
@@ -31,7 +31,7 @@ def forgetful(drops: Values, loss: float, random: np.random.Generator) -> Values
 
 
 def centred(losses: Sequence[float]) -> list[float]:
-    """Paired differences between equal sides are as likely either way."""
+    """Mirror the losses about zero, since differences between equal sides are as likely either way."""
     return [*losses, *(-loss for loss in losses)]
 
 
@@ -40,7 +40,7 @@ def _draws(noise: Sequence[float], samples: int) -> Values:
 
 
 def tightest_margin(rule: Rule, noise: Sequence[float], samples: int) -> float:
-    """The margin that a side with only this noise keeps nine times in ten, after so many samples."""
+    """Return the margin that a side with only this noise keeps nine times in ten, after so many samples."""
     highs = [rule.interval(list(draw), 0).high for draw in _draws(noise, samples)]
     return float(np.quantile(highs, _POWER, method="higher"))
 
@@ -48,7 +48,7 @@ def tightest_margin(rule: Rule, noise: Sequence[float], samples: int) -> float:
 def smallest_caught(
     rule: Rule, noise: Sequence[float], samples: int, margin: float, worsen: Worsen, most: float
 ) -> float | None:
-    """The least loss that fails nine times in ten, after so many samples. None if not even `most` does."""
+    """Return the least loss that fails nine times in ten with so many samples, or None if `most` does not."""
     draws = _draws(noise, samples)
 
     def caught(loss: float) -> bool:

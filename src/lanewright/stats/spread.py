@@ -10,7 +10,7 @@ Spread = dict[str, float]
 
 
 def spread(values: Iterable[float | None]) -> Spread | None:
-    """None, and never zeros, where nothing was seen."""
+    """Return the count, mean and percentiles of the values, or None if there are none."""
     seen = [value for value in values if value is not None]
     if not seen:
         return None

@@ -101,7 +101,7 @@ class Store:
         return self._shown(clauses, lane=lane and _text(lane), limit=limit)
 
     def series(self, series: str) -> list[Record]:
-        """The runs of the series with this id, oldest first."""
+        """Return the runs of the series with this id, oldest first."""
         return self._shown("WHERE json_extract(record, '$.series.id') = :id ORDER BY rowid", id=series)
 
     def noted(self, note: str, value: str, limit: int) -> list[Record]:
@@ -110,14 +110,14 @@ class Store:
         return self._select(clauses, path=f"$._{note}", value=value, limit=limit)
 
     def gates(self, adapter: str) -> list[Record]:
-        """The runs that reached a verdict on the adapter with this digest, newest first."""
+        """Return the runs that reached a verdict on the adapter with this digest, newest first."""
         runs = self._shown(
             "WHERE json_extract(record, '$.adapter.digest') = :digest ORDER BY rowid DESC", digest=adapter
         )
         return [run for run in runs if run["verdict"]]
 
     def find(self, part: str) -> Record:
-        """The run whose id holds `part`, or the newest for `last`."""
+        """Return the run whose id holds `part`, or the newest for `last`."""
         part = _text(part).strip().lower()
         clauses = "WHERE instr(id, :part) AND :part != '' LIMIT 2"  # an unset shell variable must not pick the only run
         found = self.recent(1) if part == "last" else self._shown(clauses, part=part)
@@ -127,7 +127,7 @@ class Store:
         return found[0]
 
     def step(self, run: str) -> str | None:
-        """What a running run is doing."""
+        """Return what a running run is doing."""
         try:
             return (self._live / run / _STEP_FILE).read_text(encoding="utf-8", errors="replace")
         except OSError:
@@ -145,7 +145,7 @@ class Store:
         ]
 
     def log(self, run: str, name: str) -> str:
-        """One boot's log. A bare side means its first boot, which is the one that proofs quote."""
+        """Return one boot's log. A bare side means its first boot, which is the one that proofs quote."""
         query = "SELECT gzip FROM logs WHERE run = :run AND name IN (:name, :name || '-1')"
         row = self._db.execute(query, {"run": run, "name": _text(name).lower()}).fetchone()
         if row is None:
@@ -168,7 +168,7 @@ class Recording:
         self._said = (0.0, "")
 
     def say(self, step: str) -> None:
-        """For whoever watches. A count that moves is written only now and then, since engines are being timed."""
+        """Publish the current step. A moving count is written only now and then, since engines are being timed."""
         now, subject = time.monotonic(), re.sub(r"\d", "", step)
         if subject != self._said[1] or now - self._said[0] > _STEP_SECONDS:
             self._said = now, subject

@@ -26,6 +26,8 @@ class EmptyFileError(LanewrightError):
 
 @dataclass(frozen=True)
 class UserFile:
+    """A text file of the user's, with its digest."""
+
     path: Path
     text: str
     digest: str
@@ -50,7 +52,7 @@ def read_file(path: Path) -> UserFile:
 
 
 def json_records(file: UserFile) -> Iterator[tuple[str, Any]]:
-    """Each value with its place. They may stand one to a line, run over several lines, or be items of one list."""
+    """Yield each JSON value with its place. They may be one to a line, span lines, or be items of a list."""
     decoder = json.JSONDecoder(parse_constant=_finite, parse_float=_finite)
     text, filled = file.text, re.compile(r"\S").search
     position, line = 0, 1

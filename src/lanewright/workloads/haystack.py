@@ -23,6 +23,8 @@ _NEARLY_FULL = 0.98
 
 @dataclass(frozen=True)
 class Haystack:
+    """A long text with needles in it."""
+
     text: str  # what all of its prompts share
     tokens: int
     rounds: list[list[tuple[Needle, int]]]  # each needle with how many tokens back it lies; each round spans the text

@@ -26,11 +26,13 @@ _SENTENCE = re.compile(
 
 @dataclass(frozen=True)
 class Material:
+    """The user's own text, to measure recall on."""
+
     text: str
     files: tuple[dict[str, str], ...]
 
     def sentences(self, letters: int) -> list[str]:
-        """Those that its first `letters` hold."""
+        """Return the sentences in its first `letters`."""
         found = _SENTENCE.findall(self.text, 0, letters)
         return found if letters >= len(self.text) else found[:-1]
 
@@ -43,7 +45,7 @@ class Material:
 
 
 def read_material(paths: Sequence[Path]) -> Material:
-    """A folder stands for the text and JSON files in it, by name."""
+    """Read the user's files as one text. A folder stands for the text and JSON files in it, by name."""
     texts, files, size = [], [], 0
     for file in (file for path in paths for file in (_inside(path) if path.is_dir() else [read_file(path)])):
         size += len(file.text)

@@ -41,6 +41,8 @@ _LEAST_LETTERS = 3  # a reply that shares fewer with the answer may do so by cha
 
 @dataclass(frozen=True)
 class Needle:
+    """A fact in a haystack, with its question and its right answers."""
+
     kind: Kind
     ask: str
     answers: tuple[str, ...]
@@ -52,7 +54,7 @@ class Needle:
 
 
 def planted(kinds: Sequence[Kind], style: Style, random: Random, surnames: bool) -> list[Needle]:
-    """One needle of each kind. Surnames keep them apart from a real text's people, and make room for many."""
+    """Make a needle of each kind. Surnames keep them apart from a real text's people, and make room for many."""
     wanted = sum(3 if kind == "multi_key" else 1 for kind in kinds)
     full_names = surnames or wanted > len(_NAMES)
     names = iter(
@@ -87,7 +89,7 @@ def _shuffled_again_and_again(random: Random) -> Iterator[str]:
 
 
 def found(sentences: Sequence[str], also: str, style: Style) -> list[tuple[int, Needle]]:
-    """A needle from each sentence that has a rare word, with the sentence's index.
+    """Make a needle from each sentence that has a rare word, and give the sentence's index.
 
     The word occurs once in the sentences and `also` together, and so do the words that lead up to it.
     """
@@ -122,7 +124,7 @@ def _words(text: str) -> list[str]:
 
 
 def credit(needle: Needle, reply: str, style: Style) -> float:
-    """From 0 to 1."""
+    """Score a reply from 0 to 1."""
     words = _words(reply.rpartition("</think>")[2])
     if needle.kind == "found":
         starts = range(len(words)) if style == "question" else range(1)

@@ -32,7 +32,7 @@ def words_of(text: str) -> list[str]:
 
 @cache
 def paragraphs() -> tuple[tuple[str, ...], ...]:
-    """The reference prose. It was written for this project, so no model has learnt it by heart."""
+    """Return the reference prose. It was written for this project, so no model has learnt it by heart."""
     text = resources.files(__package__).joinpath("prose.txt").read_text(encoding="utf-8")
     return tuple(tuple(words_of("\n\n" + " ".join(block.split()))) for block in text.split("\n\n"))
 
@@ -48,17 +48,17 @@ def filler(random: Random) -> Iterator[str]:
 
 
 def heading(random: Random) -> list[str]:
-    """An opening that no other text shares, so that the cache holds nothing of what follows."""
+    """Make an opening that no other text shares, so that the cache holds nothing of what follows."""
     return [f"{random.randrange(10**6):06}."]
 
 
 def unrepeated(seed: str, tokens: int) -> list[str]:
-    """At least `tokens` tokens that share no long passage with another seed's, so that no cache can shorten them."""
+    """Make at least `tokens` tokens that share no long passage with another seed's, and so are not cached."""
     random = Random(seed)
     return [*heading(random), *islice(filler(random), tokens)]
 
 
 def document(random: Random, tokens: int) -> list[str]:
-    """At least `tokens` tokens: shuffled prose, then generated sentences if that runs out."""
+    """Make at least `tokens` tokens: shuffled prose, then generated sentences if that runs out."""
     prose = [word for paragraph in random.sample(paragraphs(), len(paragraphs())) for word in paragraph]
     return [*heading(random), *prose, *islice(filler(random), max(0, tokens - len(prose)))][:tokens]

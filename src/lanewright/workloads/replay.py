@@ -36,7 +36,7 @@ class LoggedTurn:
     previous: int = 0  # and how many the turn before it did
 
     def request(self, salt: str = "", *, earlier: bool = False) -> dict[str, Any]:
-        """A salt at the very start makes a request new to the cache, while those with the same salt still share it."""
+        """Build the request. A salt at its start makes it new to the cache, but for others with that salt."""
         options = {**self.options, "max_tokens": self.max_tokens}
         if isinstance(self.said, str):
             return {**options, "prompt": salt + self.said}

@@ -21,7 +21,7 @@ class Tokenizer(ABC):
     async def count(self, text: str) -> int: ...
 
     async def fit(self, words: Sequence[str], tokens: int, slack: int = 0) -> list[str]:
-        """The longest start of `words` that takes at most `tokens`, or any within `slack` of that."""
+        """Return the longest start of `words` that takes at most `tokens`, or any within `slack` of that."""
         ends = list(accumulate(map(len, words), initial=0))
         fits, too_many = 0, len(words) + 1
         letters, guesses = tokens * _LETTERS_PER_TOKEN, 0
@@ -37,5 +37,5 @@ class Tokenizer(ABC):
         return list(words[:fits])
 
     async def prose(self, seed: str, tokens: int) -> list[str]:
-        """The words of a text of this length, which opens as no other seed's does."""
+        """Return the words of a text of this length, which opens as no other seed's does."""
         return await self.fit(document(Random(seed), tokens), tokens)

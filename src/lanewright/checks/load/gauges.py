@@ -69,7 +69,7 @@ def _shares(windows: Sequence[tuple[Metrics, Metrics]], part: str | None, whole:
 def distributions(
     runs: Sequence[Sequence[Metrics]], replies: Sequence[Completion], names: MetricNames | None
 ) -> dict[str, Any]:
-    """Over requests where each reply says, and otherwise over windows. None is unknown."""
+    """Summarise each gauge: over requests where replies report it, otherwise over time. None is unknown."""
     hits = [
         reply.cached_tokens / reply.prompt_tokens
         for reply in replies

@@ -20,6 +20,8 @@ Reply = Completion | RequestError
 
 @dataclass(frozen=True)
 class Traffic:
+    """The replies and errors of a batch of requests, and how long they took."""
+
     replies: list[Reply]
     seconds: float
 
@@ -65,7 +67,7 @@ async def _send(client: Client, request: Request, replies: list[Reply], done: Ca
 async def at_concurrency(
     client: Client, requests: Sequence[Request], concurrency: int, done: Callable[[int], None] = lambda _: None
 ) -> Traffic:
-    """Each of `concurrency` users sends the next request as soon as their last has ended."""
+    """Send the requests as `concurrency` users would, each as soon as that user's last has ended."""
     waiting, replies, started = iter(requests), list[Reply](), time.perf_counter()
 
     async def user() -> None:

@@ -41,7 +41,7 @@ def quick_note(run: Run) -> str:
 
 
 def verdict_lines(run: Run, *, everything: bool = False) -> Iterator[str]:
-    """Without `everything`, knobs that are unchanged and proven, and checks that do not apply, are left out."""
+    """Lay out a run. Only `everything` includes unchanged, proven knobs and checks that do not apply."""
     yield f"{run.outcome.upper()}  {run.lane}: {change_text(run)}" + (quick_note(run) and f" ({quick_note(run)})")
     if run.error:
         yield f"  {run.error}"

@@ -49,7 +49,7 @@ class _Arm:
 
 
 def pairs_of(adapters: Sequence[Adapter], given: Path | None) -> Pairs:
-    """Copying can only be measured against what an adapter was really trained on."""
+    """Open the pairs that the adapters were trained on, since copying is measured against those."""
     known = [adapter.training.pairs for adapter in adapters if adapter.training]
     if not given and (silent := [adapter.label for adapter in adapters if not adapter.training]):
         raise LanewrightError(f"{silent[0]} does not say what it was trained on", remedy="name that with --pairs")

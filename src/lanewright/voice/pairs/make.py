@@ -109,7 +109,7 @@ def make_pairs(
 
 
 def require_clean(pairs: Pairs, corpus_path: Path | None) -> None:
-    """The leak gate again, as it stands today, on the corpus that the pairs came from and on the pairs."""
+    """Run today's leak gate again, on the pairs and on the corpus that they came from."""
     known = pairs.manifest.corpus
     path, remedy = corpus_path or Path(known.path), "name the renamed corpus with --corpus, or make the pairs again"
     if not path.is_dir():
