@@ -11,14 +11,16 @@ from tests.support.workbench import Workbench, write_script
 
 REAL = ("llamacpp", "slow", "vllm", "gpu", "train", "kubernetes", "docker")
 # `make test-slow` runs these in place of `make test`. In the files, that is each test that uses `bench`.
-LENGTHY_FILES = {f"compare/test_{name}.py" for name in ("cost", "depth", "extras", "matrix", "twins")}
+LENGTHY_FILES = {f"compare/test_{name}.py" for name in ("cost", "depth", "extras", "matrix", "snapshots", "twins")}
 LENGTHY_TESTS = {
     "test_a_broken_download_goes_on_in_the_next_command_and_then_needs_no_network",
     "test_a_killed_supervisor_adopts_its_engine_and_replaces_one_that_no_longer_fits",
+    "test_a_series",
     "test_a_sound_server_passes_an_audit_and_can_be_swept",
     "test_memory_does_not_grow_with_the_log",
     "test_on_vllm_only_the_first_load_needs_a_new_engine",
     "test_the_benchmark_runs",
+    "test_the_gate_keeps_its_error_rates_over_repeated_looks",
 }
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=150, database=None)
@@ -31,10 +33,6 @@ typer.testing._get_command = functools.cache(typer.testing._get_command)
 for number in (signal.SIGINT, signal.SIGHUP, signal.SIGTERM):
     if signal.getsignal(number) is signal.SIG_IGN:
         signal.signal(number, lambda *_: None)
-
-
-def pytest_configure(config):
-    config.addinivalue_line("markers", "lengthy: needs no more than `make test` has, but takes long (make test-slow)")
 
 
 def pytest_itemcollected(item):

@@ -29,7 +29,7 @@ def imported(file):
 def test_every_import_is_declared_and_every_dependency_is_imported_and_pinned():
     project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
     base, extras = set(map(plain, project["dependencies"])), project["optional-dependencies"]
-    allowed = {"adapters/train": set(map(plain, extras["train"])), "operator": set(map(plain, extras["kubernetes"]))}
+    allowed = {"voice/train": set(map(plain, extras["train"])), "operator": set(map(plain, extras["kubernetes"]))}
     providers, used = metadata.packages_distributions(), set()
     for file in SOURCE.rglob("*.py"):
         needed = {plain(providers.get(name, [name])[0]) for name in imported(file)}

@@ -206,9 +206,13 @@ def stored_run(baseline, candidate, verdict="pass", gains=(), plan=QUICK):
     for key, launch in zip(("baseline_proofs", "proofs"), launches.values(), strict=True):
         proofs = launch.redactor.data([asdict(proof) for proof in prove(launch, None)])
         record[key] = [proof | {"status": proof["status"].replace("unknown", "proven")} for proof in proofs]
-    verdicts = {"health": "pass", "warm_repeat": "pass", "turn": verdict}
+    verdicts = {"health": "pass", "warm_repeat": "pass", "turn": verdict or "pass"}
     checks = [{"name": name, "verdict": each, "summary": ""} for name, each in verdicts.items()]
-    record |= {"verdict": verdict, "checks": checks, "gains": list(gains)}
+    record |= {
+        "verdict": verdict,
+        "checks": checks,
+        "gains": [{"unit": "seconds", "baseline": 1, "candidate": 1, "ratio": 1, "high": 9} | gain for gain in gains],
+    }
     record["plan"] = plan.describe()
     record["changes"] = changes(*(flat(launch.lane.model_dump(mode="json")) for launch in launches.values()))
     for launch in launches.values():

@@ -12,6 +12,7 @@ from lanewright.operator.remote import ClusterClient
 from lanewright.production.report import change_lines
 from lanewright.production.results import change_result
 from lanewright.progress import Progress
+from lanewright.servers.side import Side
 from lanewright.store.production import open_production
 from lanewright.store.runs import open_store
 from lanewright.voice.report import change_lines as adapter_lines
@@ -63,7 +64,7 @@ def test_last_is_the_newest_run_when_no_other_could_be_meant(rig):
 
 
 def store_run_of_urls(kind):
-    side = dict.fromkeys(("file", "settings", "build", "model"))
+    side = Side(url="http://localhost:8080").model_dump()
     record = {"kind": kind, "verdict": "pass", "changes": [{"setting": "url", "baseline": "a", "candidate": "b"}]}
     record |= {"baseline": side if kind == "compare" else None, "candidate": side}
     with open_store(paths.home()) as store, store.recording("chat", record) as recording:
@@ -97,7 +98,7 @@ def test_last_is_not_whichever_cell_a_matrix_ran_last(rig):
     rig.lane()
     runs = [rig.run("threads=2"), rig.run("threads=3")]
     for cell, run in enumerate(runs):
-        amend(run, series={"kind": "matrix", "id": "abc", "cell": cell, "cells": 2})
+        amend(run, series={"kind": "matrix", "set": [], "id": "abc", "cell": cell, "cells": 2})
 
     message = rig.refused("promote", "last")
 

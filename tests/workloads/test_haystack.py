@@ -66,7 +66,7 @@ async def test_the_text_sent_to_the_tokenizer_grows_no_faster_than_the_depth():
 
 async def test_material_that_is_too_short_is_refused_with_its_length():
     with pytest.raises(LanewrightError, match="has 101 tokens, too few for a depth of 5,000"):
-        await Haystacks(5000, life=Material(" word" * 100, LIFE.files)).build(WordRuler(), 0)
+        await Haystacks(5000, material=Material(" word" * 100, LIFE.files)).build(WordRuler(), 0)
 
 
 def test_a_word_that_occurs_twice_or_whose_cue_does_is_no_needle():

@@ -51,9 +51,10 @@ def verdict_lines(run: Run, *, everything: bool = False) -> Iterator[str]:
     booted = any(check.name == "boot" and check.verdict == "pass" for check in run.checks)
     proofs = [each for each in run.proofs if everything or each.knob in changed or (booted and each.status != "proven")]
     checks = [check for check in run.checks if everything or _worth_showing(check, bool(proofs))]
-    rows = [*map(_check_row, run.deciding), *(_proof_row(proof, everything) for proof in proofs)]
+    deciding = [check for check in checks if check in run.deciding]
+    rows = [*map(_check_row, deciding), *(_proof_row(proof, everything) for proof in proofs)]
     rows += [] if everything else _serving_rows(run.checks)
-    rows += [_check_row(check) for check in checks if check not in run.deciding]
+    rows += [_check_row(check) for check in checks if check not in deciding]
     yield from _aligned(rows if everything else [*rows, *_unknown_rows(run.checks)])
     if gains := [gain for gain in run.gains if everything or not gain.low == gain.high == 1]:
         caveat = " (times are from only four pairs, so other work on the machine can move them)"
