@@ -87,6 +87,7 @@ def test_each_key_goes_only_to_its_own_side(bench, monkeypatch):
         (None, "check the address"),
         ("not-openai", "OpenAI-compatible"),
         ("limited", "limiting requests"),
+        ("limits-logprobs", "limiting requests"),
         ("two-models", "choose with --model"),
         ("no-usage", "reports usage"),
     ],

@@ -200,7 +200,7 @@ class Handler(BaseHTTPRequestHandler):
                     raise RefusalError(401, f"{key} is not a key")
                 if "never-ready" in faults or self.path not in ROUTES:
                     raise RefusalError(503 if "never-ready" in faults else 404, "not here")
-                if "limited" in faults and body:
+                if ("limited" in faults and body) or ("limits-logprobs" in faults and body.get("logprobs")):
                     raise RefusalError(429, "slow down")
                 with slot(body) if "max_tokens" in body else nullcontext():
                     self.reply(body, ROUTES[self.path](body))

@@ -25,6 +25,8 @@ async def health_fault(server: Server) -> str | None:
     try:
         reply = await server.client.complete(_PROMPT, _OUTPUT_TOKENS, logprobs=1)
     except RefusedError as error:
+        if error.turned_away:
+            raise
         plain = await server.client.complete(_PROMPT, _OUTPUT_TOKENS)  # raises if the trouble is a wider one
         return _text_fault(plain) or f"{_REFUSED} ({error.what})"
     if not all(math.isfinite(token.logprob) for token in reply.tokens):

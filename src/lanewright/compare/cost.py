@@ -74,7 +74,11 @@ def requests_to_a_url(table: Table, plan: Plan) -> list[str]:
     lines = [f"{', '.join(each)}: {cost}" for cost, each in names.items()]
     pace = "some at once" if plan.stress or plan.load else "one at a time"
     spared = "" if plan.stress else "; nothing is meant to crash it, unless you add --stress"
-    return [*lines, f"requests go {pace}, and a long prompt takes it about a second{spared}"]
+    depth = plan.max_input_tokens or (plan.gate and plan.gate.depth)
+    length = (
+        f"has up to {depth:,} tokens" if depth else "fills the context" if plan.material else "takes about a second"
+    )
+    return [*lines, f"requests go {pace}, and a long prompt {length}{spared}"]
 
 
 def _last_timed_run(lane: Lane, store: Store) -> Run | None:
