@@ -75,3 +75,10 @@ def test_times_from_another_occasion_are_judged_loosely_and_only_on_the_same_har
     result = judged(TurnCheck(), [(QUICK, {"seconds": seconds})] * 8, schedule="snapshot", **sides)
 
     assert (result.verdict, words in result.summary) == (verdict, True)
+
+
+def test_one_stall_in_a_snapshot_does_not_hide_a_much_slower_candidate():
+    pairs = [({"seconds": 9}, SLOW), *[(QUICK, SLOW)] * 7]
+    sides = dict.fromkeys(("baseline", "candidate"), profile(hardware="one card"))
+
+    assert judged(TurnCheck(), pairs, schedule="snapshot", **sides).verdict == "inconclusive"

@@ -25,11 +25,11 @@ def test_two_sound_servers_pass_gently_and_what_cannot_be_seen_is_unknown(bench)
     run = bench.json("runs", "last")
 
     assert (done.returncode, run["kind"], run["verdict"], run["boots"]) == (0, "compare", "pass", 0)
-    assert done.stdout.splitlines()[0].endswith(f"against {first}: max_context 2048 → 1024")
+    assert done.stdout.splitlines()[0].endswith(f"{second[7:]}: against {first}: max_context 2048 → 1024")
     assert unknown(run) == OUTSIDE
     assert "not seen" in done.stdout
     assert "promote" not in done.stdout
-    assert "fidelity: 2 to 12 times" in done.stderr.partition("run 2")[0]
+    assert "fidelity: up to 12 times" in done.stderr.partition("run 2")[0]
     assert max(request["tokens"] for request in bench.requests()) < 300
     assert first in bench.run("report", "--out", "/dev/stdout").stdout
     assert "only a canary" in bench.run("promote", run["id"]).stderr
@@ -116,6 +116,18 @@ def test_a_server_of_an_unknown_kind_is_compared_on_the_standard_routes(bench, f
     assert verdicts(compare(bench, bench.server("foreign"), bench.server(fault)))["fidelity"] == verdict
 
 
+def test_a_server_that_cannot_be_told_to_ignore_the_end_of_its_text_does_not_fail_for_ending(bench):
+    assert verdicts(compare(bench, bench.server(), bench.server("foreign,terse")))["typical_turn"] == "pass"
+
+
+def test_a_run_whose_margins_were_loosened_cannot_be_promoted(bench):
+    lanes = bench.scripted_lane(), bench.scripted_lane("drifts", "next.yaml")
+
+    run = compare(bench, *lanes, "--margin", "distance=0.9")
+
+    assert (run["verdict"], bench.run("promote", run["id"]).returncode) == ("pass", 2)
+
+
 def test_a_lane_against_a_url_boots_once_and_is_proven(bench):
     run = compare(bench, bench.server(), bench.scripted_lane("one-thread", knobs={"threads": 4}))
 
@@ -141,7 +153,7 @@ def test_several_candidates_give_one_table_in_their_order_and_share_the_baseline
 def test_a_model_file_runs_in_the_other_sides_lane(bench):
     write_gguf(bench.folder / "Other.GGUF", context=4096)
 
-    run = compare(bench, bench.scripted_lane(), "Other.GGUF")
+    run = bench.json("compare", bench.scripted_lane(), "Other.GGUF")
 
     assert (run["kind"], run["changes"][0]["setting"], verdicts(run)["likelihood"]) == ("canary", "model", "pass")
 

@@ -6,9 +6,15 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
+from lanewright.checks.settings import PlacementCheck
+from lanewright.checks.sizes import recorded_sizes
+from lanewright.engines.evidence import Capacity, Placement
 from lanewright.errors import LanewrightError
+from lanewright.progress import Progress
+from lanewright.servers.devices import Device
 from lanewright.servers.snapshot import read_snapshot
 from tests.compare.test_twins import WINDOW
+from tests.support.servers import judged, profile, setup
 from tests.support.workbench import ROOT, named, verdicts, write_gguf
 
 LOOSE = ("--margin", "slowdown=9")
@@ -105,6 +111,7 @@ def test_a_snapshot_of_format_1_is_compared_whole(bench):
         (lambda text: text[: len(text) // 2], "cut off"),
         (lambda text: text.replace('"version": 1', '"version": 2', 1), "newer Lanewright"),
         (lambda text: text.replace('"right": true', '"right": false', 1), "edited"),
+        (lambda text: text[:15], "cut off"),
         (lambda text: "", "empty"),
     ],
 )
@@ -118,7 +125,7 @@ def test_a_bad_snapshot_gets_a_plain_message(bench, edit, words):
 
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
 def test_a_snapshot_that_was_reformatted_and_saved_on_windows_is_the_same(tmp_path, encoding):
-    text = json.dumps(json.loads(VERSION_1.read_text()), indent=1, sort_keys=True, ensure_ascii=False)
+    text = json.dumps(dict(reversed(json.loads(VERSION_1.read_text()).items())), indent=1, ensure_ascii=False)
     (tmp_path / "saved.json").write_text(text, encoding=encoding, newline="\r\n")
 
     assert read_snapshot(tmp_path / "saved.json").snapshot == read_snapshot(VERSION_1).snapshot
@@ -172,3 +179,43 @@ def test_production_is_measured_before_it_is_stopped(bench, command):
 
     assert (run["verdict"], run["baseline"]["url"]) == ("pass", url)
     assert bench.lines("events") == ["production stopped", "engine up", "engine down", "production started"]
+
+
+@pytest.mark.parametrize(
+    ("change", "verdict"),
+    [("threads=3", "inconclusive"), ("env.FAULT=drifts", "fail"), ("model=other.gguf", "inconclusive")],
+)
+def test_a_url_with_other_weights_than_the_lanes_excuses_nothing(bench, change, verdict):
+    write_gguf(bench.folder / "other.gguf", context=4096)
+
+    run = bench.canary(bench.scripted_lane(), change, options=["--baseline", bench.server(SIZE="50"), "--quick"])
+
+    assert (run["verdict"], verdicts(run)["model"]) == (verdict, "inconclusive")
+
+
+def test_a_failure_that_the_baseline_was_not_asked_about_says_so(bench):
+    lane, options = bench.scripted_lane("overflow-vague"), ["--baseline", bench.server("overflow-vague"), "--quick"]
+
+    assert "--stress" in named(bench.canary(lane, options=options)["checks"])["overflow"]["remedy"]
+    assert bench.canary(lane, options=[*options, "--stress"])["verdict"] == "pass"
+
+
+def test_a_fault_of_both_sides_is_no_pass_whichever_is_the_snapshot(bench):
+    url = bench.server("loops")
+    file = snapshot(bench, url)
+
+    assert {bench.json("compare", *sides, *LOOSE)["verdict"] for sides in ((file, url), (url, file))} == {
+        "inconclusive"
+    }
+
+
+def test_a_snapshot_that_is_shallower_than_the_gate_asks_is_refused():
+    with pytest.raises(LanewrightError, match="take it with --depth 1800"):
+        recorded_sizes({read_snapshot(VERSION_1).snapshot.sizes}, setup(gate={"depth": 1800}), Progress())
+
+
+@pytest.mark.parametrize("placed", [Placement(False, "on the CPU"), Placement(True, "some", crowded="no room")])
+def test_weights_on_the_cpu_are_no_pass_against_a_baseline_whose_placement_is_unknown(placed):
+    candidate = profile(Capacity(2048, placement=placed), knobs={})
+
+    assert judged(PlacementCheck(), [], candidate=candidate, device=Device(None, ("0",))).verdict == "inconclusive"

@@ -168,8 +168,9 @@ def chat(body):
 
 def models(_):
     foreign = {"owned_by": "someone"} | ({} if "no-claim" in faults else {"context_length": context})
+    own = {"owned_by": "llamacpp", "meta": {"size": int(os.environ.get("SIZE", 100)), "n_params": 0}}
     names = [options.alias, *["other"] * ("two-models" in faults)]
-    return {"data": [{"id": name, **(foreign if "foreign" in faults else {"owned_by": "llamacpp"})} for name in names]}
+    return {"data": [{"id": name, **(foreign if "foreign" in faults else own)} for name in names]}
 
 
 def forced(body):

@@ -48,7 +48,7 @@ class SampledCheck(Check):
         return None
 
     def cost(self) -> str:
-        return f"{self.rule.trials[0]} to {self.rule.trials[-1]} times, {self.sends}"
+        return f"up to {self.rule.trials[-1]} times, {self.sends}"
 
     def margin(self, setup: Setup) -> float:
         return float(getattr(setup.gate, self.setting))
@@ -131,6 +131,7 @@ def _judge_unpaired_times(found: Interval, margin: float, setup: Setup) -> tuple
         differs = "differs" if setup.baseline.hardware and setup.candidate.hardware else "may differ"
         return "skipped", f"{UNKNOWN}the hardware {differs} from the snapshot's, so times are only shown: "
     verdict, allowance = judge(with_drift(found), margin), f"allowing {DRIFT:.0%} for drift since the snapshot"
-    if verdict == "inconclusive" and found.low <= margin:  # nothing suggests that it is too slow
+    seems_too_slow = found.low > margin or (1 + found.estimate) / (1 + DRIFT) - 1 > margin
+    if verdict == "inconclusive" and not seems_too_slow:
         return "skipped", f"{UNKNOWN}{allowance}, only a larger change would show: "
     return verdict, f"{allowance}: "

@@ -52,7 +52,7 @@ class ServingCheck(Check):
         return sample
 
     async def try_wordings(self, server: Server, ask: Callable[[Server, int], Awaitable[None]]) -> Sample:
-        """Stop once a candidate gets a first wording right, or a baseline gets most wrong.
+        """Ask a baseline every wording, and a candidate only until it gets a first one right.
 
         A wording on which the model never stops thinking is left out.
         """
@@ -70,7 +70,7 @@ class ServingCheck(Check):
                 (unfinished if failure.kind == "thinking" else failures).append(failure)
                 if failure.kind == "thinking":
                     continue
-            if len(failures) > self.wordings / 2 if server.role == BASELINE else not failures:
+            if not failures and server.role != BASELINE:
                 break
         answered = self.wordings - len(unfinished)
         if not answered:

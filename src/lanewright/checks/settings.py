@@ -55,8 +55,13 @@ class PlacementCheck(ProfileCheck):
     def judge(self, pairs: Sequence[Pair], setup: Setup) -> Result:
         if setup.candidate.knobs is None:
             return Result(self.name, "skipped", _NO_LOG)
+        placed, wants_cpu = setup.candidate.capacity.placement, _asks_for(setup.candidate, "gpu_layers", 0)
+        off_the_gpu = placed and (placed.crowded or (setup.device.gpus and not placed.on_gpu and not wants_cpu))
+        if placed and off_the_gpu and setup.baseline.knobs is None:
+            summary = "the candidate has weights on the CPU, and a URL does not show whether the baseline has too"
+            return Result(self.name, "inconclusive", summary, placed.quote, "compare it with a twin of the baseline")
         placements = setup.baseline.capacity.placement, setup.candidate.capacity.placement
-        return judge_placement(*placements, _asks_for(setup.candidate, "gpu_layers", 0), setup.same_model)
+        return judge_placement(*placements, wants_cpu, setup.same_model)
 
     def warnings(self, pairs: Sequence[Pair], setup: Setup) -> Iterator[str]:
         placed = setup.baseline.capacity.placement

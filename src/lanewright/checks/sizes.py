@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from lanewright.checks.base import Setup
 from lanewright.errors import LanewrightError
-from lanewright.lane import Lane
+from lanewright.lane import Gate, Lane
 from lanewright.progress import Progress
 from lanewright.servers.profile import cacheable_length
 from lanewright.servers.server import BASELINE, CANDIDATE, Server, ServerError
@@ -88,7 +88,7 @@ def choose_sizes(setup: Setup, depth: int, lane: Lane | None, progress: Progress
     return sizes
 
 
-def refuse_if_too_long(recorded: Collection[Sizes], setup: Setup) -> Sizes:
+def recorded_sizes(recorded: Collection[Sizes], setup: Setup, progress: Progress) -> Sizes:
     """Return the sizes that a snapshot was taken with, unless the other side cannot be compared at them."""
     sizes, *others = sorted(recorded, key=lambda sizes: sizes.depth_tokens)
     if others:
@@ -100,6 +100,15 @@ def refuse_if_too_long(recorded: Collection[Sizes], setup: Setup) -> Sizes:
     if longest + HEADROOM > context:
         what = f"the snapshot has prompts of {longest:,} tokens, which do not fit a context of {context:,}"
         raise ServerError(CANDIDATE, what, remedy="raise the context, or take the snapshot with a lower --depth")
+    if (setup.gate.depth or 0) > sizes.depth_tokens:
+        what = f"the snapshot has prompts of {sizes.depth_tokens:,} tokens, and {setup.gate.depth:,} are asked for"
+        raise LanewrightError(what, remedy=f"take it with --depth {setup.gate.depth}")
+    shape = setup.gate.turn
+    asked_turn = shape.prefix_tokens or sizes.prefix_tokens, shape.new_tokens, shape.output_tokens
+    if shape != Gate().turn and asked_turn != (sizes.prefix_tokens, sizes.new_tokens, sizes.output_tokens):
+        progress.warn("the typical turn has the snapshot's sizes, and not those of gate.turn")
+    if setup.plan.recall_style != "completion":
+        progress.warn("recall is asked in the snapshot's style; --recall-style applies when that is taken")
     if (setup.plan.max_input_tokens or 0) > longest + HEADROOM and context > longest + HEADROOM:
         what = f"the snapshot has recall only to {sizes.recall_depth_tokens:,} tokens"
         raise LanewrightError(what, where="--max-input-tokens", remedy="give that option when you take the snapshot")

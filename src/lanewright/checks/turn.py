@@ -52,10 +52,12 @@ class TurnCheck(SampledCheck):
             return {"fault": "answers a turn with bytes that are no text", "broken": True}
         if reply.is_empty:
             return {"fault": "answers a turn with no text", "broken": True}
-        if reply.output_tokens < turn["max_tokens"]:
+        # A server of an unknown kind cannot be told to ignore the end of its text, so its time is extrapolated.
+        missing = turn["max_tokens"] - reply.output_tokens
+        if missing > 0 and not (server.is_generic and reply.seconds_per_token):
             return {"fault": f"stops after {reply.output_tokens} of the {turn['max_tokens']} tokens asked for"}
         return {
-            "seconds": reply.seconds,
+            "seconds": reply.seconds + max(0, missing) * (reply.seconds_per_token or 0),
             "first_token_seconds": reply.first_token_seconds,
             "prompt_tokens": reply.prompt_tokens,
             "cached_tokens": reply.cached_tokens,

@@ -10,7 +10,7 @@ from typing import Annotated
 import typer
 
 from lanewright.cli import extras, options, output
-from lanewright.cli.compare import measured_baseline
+from lanewright.cli.compare import Stress, measured_baseline
 from lanewright.errors import LanewrightError
 
 KEEPS, _RESUMES = "`lanewright runs` keeps what was measured", "the same command carries on from here"
@@ -29,6 +29,7 @@ def canary(
         ),
     ] = None,
     api_key_env: options.KeyVariable = None,
+    stress: Stress = False,
     quick: extras.Quick = False,
     time_limit: extras.TimeLimit = None,
     material: extras.Material = None,
@@ -73,7 +74,7 @@ def canary(
         return load_lane(candidate or lane, [*(changes or ()), *more])
 
     plan = extras.read_plan(material, max_input_tokens, recall_style, workload, concurrency, rate, requests, load)
-    plan = replace(plan, quick=quick, time_limit=time_limit, fresh=fresh)
+    plan = replace(plan, quick=quick, time_limit=time_limit, stress=stress, fresh=fresh)
     measured = measured_baseline(baseline, api_key_env, current, plan)
     with output.showing_progress(_RESUMES if matrix else KEEPS) as progress:
         if matrix:

@@ -183,7 +183,7 @@ def measured_baseline(text: str | None, key_variable: str | None, lane: Lane, pl
             raise LanewrightError("there is no URL to send it to", where="--api-key-env", remedy="add --baseline URL")
         return read_snapshot(Path(text)) if text else None
     server = replace(endpoint(text, key_variable, None, None, None), any_model=False, likely_model=lane.name)
-    _announce([server], plan, dry_run=False, as_json=False)
+    _announce([server, lane], plan, dry_run=False, as_json=False)
     return server
 
 
@@ -243,10 +243,17 @@ def _announce(arguments: Sequence[Argument], plan: Plan, dry_run: bool, as_json:
     """Say what each URL will be sent, and return whether to go on."""
     from lanewright.checks.table import comparison_checks
     from lanewright.compare.cost import requests_to_a_url
+    from lanewright.lane import Lane
+    from lanewright.servers.snapshot import Recorded
     from lanewright.servers.url import Endpoint
 
     urls = list(dict.fromkeys(each.url for each in arguments if isinstance(each, Endpoint)))
-    sends = requests_to_a_url(comparison_checks(plan), plan) if urls else []
+    gate = plan.gate or next((each.gate for each in arguments if isinstance(each, Lane)), None)
+    recorded = (each.snapshot.sizes for each in arguments if isinstance(each, Recorded))
+    depth = next(
+        (max(sizes.depth_tokens, sizes.recall_depth_tokens or 0) for sizes in recorded), gate.depth if gate else None
+    )
+    sends = requests_to_a_url(comparison_checks(plan), plan, depth) if urls else []
     lines = [f"{' and '.join(urls)} will be sent", *(f"  {line}" for line in sends)] if urls else []
     if dry_run:
         output.show(

@@ -84,7 +84,8 @@ def _recorded_if_url(argument: Argument, plan: Plan, progress: Progress) -> Argu
 
 
 def _cell(name: str, baseline: Argument, candidate: Argument, plan: Plan, progress: Progress) -> Cell:
-    is_canary = isinstance(baseline, Lane) and isinstance(candidate, Lane | Path)
+    # Only a run that was judged by the lane's own gate may be promoted.
+    is_canary = isinstance(baseline, Lane) and isinstance(candidate, Lane | Path) and plan.gate is None
     first, second = _as_lane(baseline, candidate, progress), _as_lane(candidate, baseline, progress)
     if isinstance(first, Lane) and isinstance(second, Lane):
         sides = prepare_canary(first, second, plan, progress)

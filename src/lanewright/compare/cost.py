@@ -66,7 +66,7 @@ def estimate(lane: Lane, plans: Sequence[Plan], store: Store, twins: int = 2) ->
     return lines
 
 
-def requests_to_a_url(table: Table, plan: Plan) -> list[str]:
+def requests_to_a_url(table: Table, plan: Plan, depth: int | None) -> list[str]:
     """Return a line for each kind of request that a running server will get."""
     names: dict[str, list[str]] = {}
     for check in (check for row in table for check in row if check.sends and (plan.stress or not check.stress)):
@@ -74,7 +74,7 @@ def requests_to_a_url(table: Table, plan: Plan) -> list[str]:
     lines = [f"{', '.join(each)}: {cost}" for cost, each in names.items()]
     pace = "some at once" if plan.stress or plan.load else "one at a time"
     spared = "" if plan.stress else "; nothing is meant to crash it, unless you add --stress"
-    depth = plan.max_input_tokens or (plan.gate and plan.gate.depth)
+    depth = max(depth or 0, plan.max_input_tokens or 0)
     length = (
         f"has up to {depth:,} tokens" if depth else "fills the context" if plan.material else "takes about a second"
     )

@@ -14,7 +14,7 @@ from lanewright import paths
 from lanewright.checks.base import ScheduleKind, Setup
 from lanewright.checks.plan import Plan
 from lanewright.checks.result import Result
-from lanewright.checks.sizes import affordable_depth, choose_sizes, refuse_if_too_long
+from lanewright.checks.sizes import affordable_depth, choose_sizes, recorded_sizes
 from lanewright.checks.table import Table
 from lanewright.compare import cost, reuse, verdict
 from lanewright.compare.change import changed_knobs, changes, lane_changes
@@ -69,7 +69,7 @@ def compare(
         if lanes and len(targets) == 2 and lease is None:
             for line in cost.estimate(lanes[0], [plan], store, twins=len(lanes)):
                 progress.note(line)
-        with store.recording(name_of(targets.values()), redactor.data(run.stored())) as recording:
+        with store.recording(name_of([*targets.values()]), redactor.data(run.stored())) as recording:
             recorder, progress.recording = Recorder(run, recording, redactor), recording
             recorder.note(series_key=series_key)
             progress.note(f"run {recording.id}")
@@ -174,7 +174,7 @@ class Comparison:
         baseline = self._profiles.get(BASELINE)
         changed = changed_knobs(baseline, server.launch)
         if isinstance(server, SnapshotServer):
-            profile = server.snapshot.profile
+            profile = server.profile
         else:
             if baseline and isinstance(server, ManagedServer):
                 self.recorder.result(Result("boot", "pass", "a completion came back"))
@@ -205,13 +205,9 @@ class Comparison:
             self._doubt_the_model()
 
     def _doubt_the_model(self) -> None:
-        run = self.recorder.run
-        if run.kind == "canary" and any(change.setting == "model" for change in run.changes):
-            return
         for server, other in zip(self.servers, reversed(self.servers), strict=True):
-            doubtful = isinstance(server, SnapshotServer) and server.may_be_mistaken
-            if doubtful and (
-                doubt := verdict.of_another_model(self._profiles[server.role], self._profiles[other.role])
+            if isinstance(server, SnapshotServer) and (
+                doubt := verdict.doubt_of_model(server, self._profiles[other.role])
             ):
                 self.recorder.result(doubt)
 
@@ -232,7 +228,7 @@ class Comparison:
     async def _sizes(self, schedule: Schedule, setup: Setup) -> Sizes:
         recorded = {server.snapshot.sizes for server in self.servers if isinstance(server, SnapshotServer)}
         if recorded:
-            return refuse_if_too_long(recorded, setup)
+            return recorded_sizes(recorded, setup, self.progress)
         if schedule.kind == "alone" and self.plan.max_input_tokens:
             setup = replace(setup, gate=setup.gate.model_copy(update={"depth": None}))
         return choose_sizes(setup, await self._usual_depth(schedule), self._lane, self.progress)

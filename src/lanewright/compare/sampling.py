@@ -28,6 +28,7 @@ _ANOTHER_FAILED = "sampling stopped, since another check had failed"
 _BUDGET_SPENT = "the budget of samples is spent, and the loss may lie on either side of the margin"
 _TOO_CLOSE = "sampling stopped, since the loss is too close to the margin for more boots to settle it"
 _OUT_OF_TIME = "sampling stopped, since another round would pass the time limit"
+_BASELINE_NOT_ASKED = "the baseline was not asked this, and may fail it too; measure it with --stress"
 _GRAVITY = ("pass", "measured", "skipped", "inconclusive", "fail")
 
 
@@ -94,6 +95,8 @@ class Sampler:
             if time.monotonic() + self._seconds_to(checks, round_ + 1, setup) > self.deadline:
                 ends, checks = ends | dict.fromkeys(checks, _OUT_OF_TIME), []
             for check, result in results.items():
+                if check.stress and result.verdict == "fail" and not self.trials[BASELINE][check.name]:
+                    result = replace(result, remedy=_BASELINE_NOT_ASKED)
                 self._recorder.result(_with_advice(check, result, ends[check], setup))
             if not checks:
                 return

@@ -100,5 +100,7 @@ def _key(kind: str, cells: Sequence[Cell]) -> str:
         for cell in cells
         for target in (cell.baseline, cell.candidate)
     ]
-    whole = json.dumps([kind, described, [cell.plan.describe() for cell in cells]], sort_keys=True)
+    whole = json.dumps(
+        [kind, described, [[cell.plan.describe(), repr(cell.plan.gate)] for cell in cells]], sort_keys=True
+    )
     return hashlib.sha256(whole.encode()).hexdigest()[:16]

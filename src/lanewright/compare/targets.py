@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from urllib.parse import urlsplit
 
@@ -51,12 +51,14 @@ def lanes_to_boot(targets: Iterable[Target]) -> list[Lane]:
     return [target.lane for target in targets if isinstance(target, Launch)]
 
 
-def name_of(targets: Iterable[Target]) -> str:
-    """Return the name under which a run is listed: a lane's, or else a URL's host, or else a snapshot's model."""
-    target = min(targets, key=lambda each: (not isinstance(each, Launch), not isinstance(each, Endpoint)))
-    if isinstance(target, Launch):
-        return target.lane.name
-    return urlsplit(target.url).netloc if isinstance(target, Endpoint) else target.snapshot.profile.weights.name
+def name_of(targets: Sequence[Target]) -> str:
+    """Return the name under which a run is listed: its first lane's, or else the candidate's host or model."""
+    if lanes := lanes_to_boot(targets):
+        return lanes[0].name
+    last = targets[-1]
+    if isinstance(last, Recorded):
+        return last.snapshot.profile.weights.name
+    return urlsplit(last.url).netloc if isinstance(last, Endpoint) else last.lane.name
 
 
 def redactor_of(targets: Iterable[Target]) -> Redactor:

@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
+from pathlib import PurePosixPath
 
 from lanewright.checks.result import ALLOW_LOGPROBS, REPAIR_BASELINE, UNKNOWN, Result
 from lanewright.compare.run import Run
 from lanewright.servers.profile import Profile
+from lanewright.servers.snapshot import SnapshotServer
 from lanewright.stats.rules import Verdict, overall
 
 _WEAK_OR_BROKEN = "read some replies; for a model that only answers chats, add --recall-style question"
@@ -49,12 +51,31 @@ def unjudged(results: Iterable[Result]) -> Result | None:
     return None
 
 
-def of_another_model(snapshot: Profile, other: Profile) -> Result | None:
-    """Return an inconclusive result if a snapshot seems to be of another model, which is most often the wrong file."""
-    if not snapshot.weights.is_another_model(other.weights):
+def doubt_of_model(recorded: SnapshotServer, other: Profile) -> Result | None:
+    """Return an inconclusive result if a snapshot may not be of the model that the user takes it for."""
+    ours, theirs, launch = recorded.profile.weights, other.weights, recorded.launch
+    if launch is None:
+        if not (recorded.path and ours.is_another_model(theirs)):
+            return None
+        summary = f"the snapshot is of {ours.label}, and the other side serves {theirs.label}"
+        return Result("model", "inconclusive", summary, remedy="use a snapshot of this model, or compare the two live")
+    # It stands for a lane. One that was taken of a lane file has been checked against that already.
+    if recorded.snapshot.side.settings:
         return None
-    summary = f"the snapshot is of {snapshot.weights.label}, and the other side serves {other.weights.label}"
-    return Result("model", "inconclusive", summary, remedy="use a snapshot of this model, or compare the two live")
+    if ours.is_same_as_declared(theirs):
+        is_the_lanes = not (ours.size and theirs.size) or (ours.size, ours.parameters) == (
+            theirs.size,
+            theirs.parameters,
+        )
+    else:
+        shown = recorded.profile.settings.get("model_file") or ours.source or ""
+        is_the_lanes = PurePosixPath(shown).name in {
+            PurePosixPath(each).name for each in (launch.lane.model, launch.model.argument)
+        }
+    if is_the_lanes:
+        return None
+    summary = f"the baseline was measured on {ours.label}, which is not shown to be the lane's {launch.lane.model}"
+    return Result("model", "inconclusive", summary, remedy="give a snapshot of the lane file, or leave out --baseline")
 
 
 def doubt_of_pass(run: Run) -> str | None:

@@ -66,6 +66,8 @@ def cautions(run: Run) -> list[str]:
         found.append(f"the verdict of run {run.id} is {_verdict_text(run)}")
     elif doubt := doubt_of_pass(run):
         found.append(f"run {run.id} did not judge quality: {doubt}")
+    if (turn := run.check("typical_turn")) and turn.verdict == "skipped":
+        found.append(f"run {run.id} did not judge speed")
     if run.plan.quick:
         found.append(f"run {run.id} was made with --quick, so no request was tried at the full context")
     return found

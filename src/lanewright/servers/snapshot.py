@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import hashlib
 import json
-import re
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import Path
@@ -12,18 +11,18 @@ from typing import Any
 
 from pydantic import BaseModel, Field, ValidationError
 
+from lanewright.config.document import MAX_BYTES as MAX_LANE_BYTES
 from lanewright.errors import LanewrightError
 from lanewright.files import decode
 from lanewright.redact import Redactor
 from lanewright.servers.launch.launch import Launch
-from lanewright.servers.profile import Profile
+from lanewright.servers.profile import Profile, Weights
 from lanewright.servers.server import Server
 from lanewright.servers.side import Side
 from lanewright.workloads.workload import Sizes, Trial
 
 FORMAT, FORMAT_VERSION = "lanewright-snapshot", 1
 MAX_BYTES = 256 << 20
-_OPENING = re.compile(rf'\s*\{{\s*"format"\s*:\s*"{FORMAT}"')
 _TAKE_AGAIN = "copy it again, or take a new one with `lanewright snapshot`"
 
 
@@ -64,9 +63,11 @@ class SnapshotServer(Server):
 
     def __init__(self, recorded: Recorded, role: str) -> None:
         super().__init__(launch=recorded.launch, role=role, context=recorded.snapshot.profile.capacity.context)
-        self.snapshot = recorded.snapshot
-        self.may_be_mistaken = bool(recorded.path or recorded.launch)  # it may not be what the user takes it for
-        self.chat_only = self.snapshot.profile.chat_only
+        self.snapshot, self.path, self.profile = recorded.snapshot, recorded.path, recorded.snapshot.profile
+        self.chat_only = self.profile.chat_only
+        if recorded.launch:  # whether the model changes is then for the two lanes to say
+            declared = Weights.of_lane(recorded.launch).model_dump(include={"declared", "digest", "adapters"})
+            self.profile = self.profile.model_copy(update={"weights": self.profile.weights.model_copy(update=declared)})
 
     @property
     def running(self) -> bool:
@@ -74,13 +75,12 @@ class SnapshotServer(Server):
 
 
 def is_snapshot(path: Path) -> bool:
-    """Return whether a file is, or starts as, a snapshot."""
+    """Return whether a file is a snapshot, or a part of one, and not a lane file."""
     with path.open("rb") as stream:
-        start = decode(stream.read(4096)) or ""
-    if _OPENING.match(start):
-        return True
-    # A tool may have sorted its keys.
-    return start.lstrip().startswith("{") and '"digest"' in start and f'"{FORMAT}"' in start
+        start = stream.read(MAX_LANE_BYTES)
+    text = (decode(start) or decode(start[:4096]) or "").strip()
+    is_marked = f'"{FORMAT}"' in text or f'{{"format": "{FORMAT}"'.startswith(text)
+    return text.startswith("{") and (is_marked or len(start) == MAX_LANE_BYTES)
 
 
 def read_snapshot(path: Path) -> Recorded:
@@ -95,7 +95,9 @@ def read_snapshot(path: Path) -> Recorded:
         content = json.loads(decode(path.read_bytes()) or "")
     except (ValueError, RecursionError):
         raise refused("the snapshot is cut off or damaged") from None
-    _, version, digest = (content.pop(key, None) for key in ("format", "version", "digest"))
+    name, version, digest = (content.pop(key, None) for key in ("format", "version", "digest"))
+    if name != FORMAT:
+        raise refused("this is not a snapshot, and too large for a lane file", "take one with `lanewright snapshot`")
     if type(version) is int and version > FORMAT_VERSION:
         raise refused(f"the snapshot is from a newer Lanewright (format version {version})", "upgrade Lanewright")
     if version != FORMAT_VERSION or digest != _digest(content):

@@ -33,7 +33,7 @@ _LARGEST_CONTEXT = 20_000_000
 _SAMPLE_WORDS = 160
 _NOT_OPENAI = "check that this is an OpenAI-compatible server, and give the URL that stands before /v1"
 _THIS_MACHINE = re.compile(r"localhost|127(\.\d+){3}|0\.0\.0\.0|::1?")
-_TUNNELS = ("ssh", "sshd", "autossh", "kubectl", "socat")
+_FORWARDERS = ("ssh", "sshd", "kubectl", "socat", "nginx", "haproxy", "caddy", "traefik", "envoy")
 _CONTAINER_PROXIES = ("docker-proxy", "rootlessport", "rootlesskit")
 _SPIN_SECONDS = 1  # the longest that an engine's threads spin after a request
 
@@ -140,12 +140,14 @@ class UrlServer(Server):
             raise ServerError(self.role, what, where=self.endpoint.url, remedy=_remedy(error, self.endpoint)) from None
 
     def hardware(self) -> str | None:
-        tunnelled = self._listener is not None and _name(self._listener) in _TUNNELS
-        return local_hardware() if self.endpoint.host == "localhost" and not tunnelled else None
+        """Return this machine's, unless the port may only lead on to another."""
+        listener = self._listener
+        is_here = listener is not None and (_name(listener) in _CONTAINER_PROXIES or not _forwards(listener))
+        return local_hardware() if is_here else None
 
     async def wait_until_idle(self) -> None:
         listener = self._listener
-        if listener is None or _name(listener) in (*_TUNNELS, *_CONTAINER_PROXIES):
+        if listener is None or _name(listener) in (*_FORWARDERS, *_CONTAINER_PROXIES):
             await asyncio.sleep(_SPIN_SECONDS)  # its engine cannot be seen from here
             return
         with suppress(psutil.Error):
@@ -211,7 +213,7 @@ async def connected(
 
 
 def _listener(endpoint: Endpoint) -> psutil.Process | None:
-    """Find the process of this machine that listens on the URL's port, if this user may see it."""
+    """Find the process of this machine that listens on the URL's port, if it can be seen."""
     if endpoint.host != "localhost":
         return None
     port = urlsplit(endpoint.url).port
@@ -219,7 +221,20 @@ def _listener(endpoint: Endpoint) -> psutil.Process | None:
         for each in psutil.net_connections("tcp"):
             if each.status == psutil.CONN_LISTEN and each.laddr and each.laddr.port == port and each.pid:
                 return psutil.Process(each.pid)
-    return None
+    # Docker's proxy belongs to root, whose sockets are hidden but whose command lines are not.
+    proxies = (each for each in psutil.process_iter(["name", "cmdline"]) if each.info["name"] == "docker-proxy")
+    return next((each for each in proxies if f"-host-port {port} " in " ".join(each.info["cmdline"] or ())), None)
+
+
+def _forwards(process: psutil.Process) -> bool:
+    """Return whether a listener is a known proxy, or is connected to another machine as a tunnel is."""
+    try:
+        sockets = process.net_connections("tcp")
+    except psutil.Error:
+        return True
+    own_ports = {each.laddr.port for each in sockets if each.status == psutil.CONN_LISTEN}
+    peers = [each.raddr.ip for each in sockets if each.raddr and each.laddr.port not in own_ports]
+    return _name(process) in _FORWARDERS or not all(map(_THIS_MACHINE.fullmatch, peers))
 
 
 def _name(process: psutil.Process) -> str:

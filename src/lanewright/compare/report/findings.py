@@ -9,7 +9,7 @@ from dataclasses import replace
 from lanewright.checks.result import Result
 from lanewright.compare import ranking
 from lanewright.compare.report.tables import Table, figure_tables, loss_text, matrix_table, series_table, times_table
-from lanewright.compare.report.terminal import check_lines, next_lines, proof_lines, quick_note, warning_lines
+from lanewright.compare.report.terminal import caveat_text, check_lines, next_lines, proof_lines, warning_lines
 from lanewright.compare.run import Run
 from lanewright.servers.proofs import Proof
 from lanewright.stats.rules import Verdict
@@ -116,7 +116,7 @@ def calibration_lines(found: Record) -> Iterator[str]:
 
 def matrix_lines(best: Run) -> Iterator[str]:
     assert best.matrix
-    passed, quick = sum(cell.verdict == "pass" for cell in best.matrix.cells), quick_note(best)
+    passed, quick = sum(cell.verdict == "pass" for cell in best.matrix.cells), caveat_text(best)
     yield f"{best.outcome.upper()}  {best.lane}: {passed} of {len(best.matrix.cells)} cells pass" + (
         quick and f" ({quick})"
     )

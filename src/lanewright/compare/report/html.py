@@ -27,7 +27,7 @@ def html(run: Run, history: Sequence[Run]) -> str:
         "value": value_text,
         "shown": terminal.shown_text,
         "unknown": terminal.is_unknown,
-        "quick": terminal.quick_note,
+        "quick": terminal.caveat_text,
         "observed": observed_text,
         "direction": tables.gain_direction,
         "gain": tables.gain_text,

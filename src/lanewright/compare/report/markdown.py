@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 
 from lanewright.checks.result import Result
 from lanewright.compare.report.tables import Table, figure_tables, gain_direction, gain_text, matrix_table
-from lanewright.compare.report.terminal import change_text, quick_note
+from lanewright.compare.report.terminal import caveat_text, change_text
 from lanewright.compare.run import AdapterRun, Run
 from lanewright.config.diff import value_text
 from lanewright.servers.proofs import Proof
@@ -83,7 +83,7 @@ def markdown(run: Run) -> str:
     changed = {change.setting for change in run.changes}
     proofs = [proof for proof in run.proofs if proof.knob in changed or proof.status != "proven"]
     check_columns, proof_columns = ("check", "verdict", "result"), ("knob", "status", "asked", "engine", "evidence")
-    remarks = [quick_note(run), run.error, *(f"warning: {warning}" for warning in run.warnings)]
+    remarks = [caveat_text(run), run.error, *(f"warning: {warning}" for warning in run.warnings)]
     gains = [[gain.name, gain_direction(gain), gain_text(gain)] for gain in run.gains]
     folded = [
         Table(f"{len(rest)} other checks", check_columns, _check_rows(rest)),

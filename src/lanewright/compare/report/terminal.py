@@ -16,6 +16,7 @@ from lanewright.servers.side import Side
 
 _Row = tuple[str, str, list[str]]
 _MATCHES = 5
+_QUICK = "--quick: the full context was not tried"
 _SERVING = {"chat", "generation", "truncation", *(check.name for check in serving_checks())}
 _OPTIONAL = {check.name for check in serving_checks() if check.optional}
 
@@ -34,15 +35,17 @@ def _short_label(side: Side) -> str:
     return side.label if side.label == side.url else Path(side.label).name
 
 
-def quick_note(run: Run) -> str:
-    return (
-        "--quick: the full context was not tried" if run.plan.quick and run.candidate and not run.candidate.url else ""
-    )
+def caveat_text(run: Run) -> str:
+    """Say what a verdict leaves out, which belongs in its first line."""
+    turn = run.check("typical_turn")
+    gaps = ["speed was not judged"] if turn and is_unknown(turn) else []
+    gaps += [_QUICK] if run.plan.quick and run.candidate and not run.candidate.url else []
+    return "; ".join(gaps)
 
 
 def verdict_lines(run: Run, *, everything: bool = False) -> Iterator[str]:
     """Lay out a run. Only `everything` includes unchanged, proven knobs and checks that do not apply."""
-    yield f"{run.outcome.upper()}  {run.lane}: {change_text(run)}" + (quick_note(run) and f" ({quick_note(run)})")
+    yield f"{run.outcome.upper()}  {run.lane}: {change_text(run)}" + (caveat_text(run) and f" ({caveat_text(run)})")
     if run.error:
         yield f"  {run.error}"
     if doubt := doubt_of_pass(run):
@@ -87,7 +90,7 @@ def next_lines(run: Run) -> Iterator[str]:
     elif run.verdict == "fail":
         steps = ["keep the lane as it is; the canary changed nothing", evidence]
     elif run.changes:
-        steps = ["run it without --quick, to try the full context too"] if quick_note(run) else []
+        steps = ["run it without --quick, to try the full context too"] if run.plan.quick else []
         steps += _deeper(run)
         steps += [f"`{promote}` adopts the change", "add `--emit command` or `--emit compose` to only print it"]
     else:
