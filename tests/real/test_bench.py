@@ -31,7 +31,7 @@ def test_a_sound_server_passes_an_audit_and_can_be_swept(bench):
     assert [level["inter_token_seconds"]["count"] for level in swept["figures"]["load"]["levels"]] == [9, 9, 9]
     assert swept["figures"]["load"]["gauges"]["prefix_hit_rate"]["max"] > 0.8
     assert named(recall["figures"]["recall_by_kind"], "kind").keys() == {"planted", "found"}
-    assert recall["verdict"] == "pass"
+    assert recall["verdict"] == "measured"
 
 
 def test_an_audit_finds_a_cache_that_is_off_and_tags_that_leak(bench):
