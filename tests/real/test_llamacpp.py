@@ -164,7 +164,7 @@ def test_the_demo_of_an_installed_copy_shows_a_pass_and_two_kinds_of_failure(ben
     found = subprocess.check_output([sys.executable, "-c", "import lanewright; print(lanewright.__file__)"], text=True)
     assert found.startswith(str(site))
     if gate:  # the demo takes no options
-        with (site / "lanewright" / "canary" / "demo.py").open("a") as source:
+        with (site / "lanewright" / "compare" / "demo.py").open("a") as source:
             print(f"LANE += 'gate: {json.dumps(gate)}'", file=source)
 
     done = bench.run("demo")

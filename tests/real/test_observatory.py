@@ -19,7 +19,7 @@ def test_start_watch_inject_reload_and_stop(bench):
     try:
         with browser() as page:
             page.goto(f"http://127.0.0.1:{rig.port}/observatory/#/psyches")
-            page.get_by_label("API key").fill(KEY)
+            page.get_by_label("Observatory key").fill(bench.run("observatory", "--show-key").stdout.strip())
             button(page, "Open").click()
             page.get_by_label("A pair").check()
             button(page, "Start").click()
