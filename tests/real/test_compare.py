@@ -10,7 +10,7 @@ from tests.support.workbench import SMALL_MODEL, named, verdicts
 pytestmark = pytest.mark.slow
 
 # A shared test machine's noise must not decide these verdicts; benchmarks/snapshots.py runs the default margins.
-LOOSE = ("--margin", "slowdown=3")
+LOOSE = ("--margin", "slowdown=3", "--margin", "recall_drop=0.3")
 
 
 @pytest.fixture
