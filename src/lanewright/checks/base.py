@@ -20,6 +20,8 @@ Need = Literal["completions", "counts", "sizes"]
 # together: both sides are up. turns: one at a time, with reboots. snapshot: a side was measured earlier.
 # alone: there is no baseline. recording: there is no candidate yet, and a snapshot is being taken.
 ScheduleKind = Literal["together", "turns", "snapshot", "alone", "recording"]
+# What --only chooses among. A check of no part is run whichever is chosen.
+Part = Literal["settings", "serving", "quality", "speed"]
 
 
 @dataclass(frozen=True)
@@ -35,6 +37,7 @@ class Setup:
     sizes: Sizes = field(default_factory=Sizes)
     schedule: ScheduleKind = "together"
     slow_boots: bool = False
+    trades: Sequence[str] = ()  # the changed settings that are known to trade quality for something else
 
     @property
     def same_model(self) -> bool:
@@ -65,6 +68,7 @@ class Check:
     name: str
     sends = "a few short requests"  # what it costs a server
     needs: tuple[Need, ...] = ()
+    part: Part | None = "serving"
     judged = True  # otherwise it gives only gains and figures
     timed = False
     stress = False  # it could crash or slow a server, so one that Lanewright did not start gets it only on request
@@ -96,10 +100,18 @@ class Check:
     def judge(self, pairs: Sequence[Pair], setup: Setup) -> Result | None:
         raise NotImplementedError
 
+    def results(self, pairs: Sequence[Pair], setup: Setup) -> list[Result]:
+        """Return every line of the verdict that these samples give. Most checks have just the one of `judge`."""
+        result = self.judge(pairs, setup)
+        return [result] if result else []
+
+    def run_fields(self, pairs: Sequence[Pair], setup: Setup) -> dict[str, Any]:
+        """Return the fields of the run that this check fills, such as `quality`."""
+        return {}
+
     def judge_alone(self, samples: Sequence[Sample], setup: Setup) -> list[Result]:
         """Judge one server, for `bench` and `audit`. By default any fault is held against it."""
-        result = self.judge([Pair({}, sample) for sample in samples], setup)
-        return [result] if result else []
+        return self.results([Pair({}, sample) for sample in samples], setup)
 
     def is_faulty(self, sample: Sample) -> bool:
         return "fault" in sample

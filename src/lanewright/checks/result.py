@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from typing import Literal
 
 from lanewright.stats.rules import Verdict
 
@@ -42,3 +43,37 @@ class Gain:
     ratio: float  # above 1 where the candidate is better
     low: float
     high: float
+
+
+@dataclass(frozen=True)
+class Estimate:
+    """A measured value with its 95% interval. An end is None while there are too few samples to give one."""
+
+    estimate: float
+    low: float | None
+    high: float | None
+
+
+Label = Literal["same", "different", "worse", "better", "unknown"]
+
+
+@dataclass(frozen=True)
+class Quality:
+    """How the candidate's answers compare with the baseline's."""
+
+    label: Label = "unknown"
+    kl: Estimate | None = None  # nats a token
+    perplexity_change: Estimate | None = None  # as a fraction
+    same_top_token: Estimate | None = None  # as a fraction
+    positions: int = 0
+    trades: tuple[str, ...] = ()  # the settings that make the change a trade; with none, the output should not alter
+    control_kl: Estimate | None = None  # the baseline against itself, where the verdict depended on that
+
+
+@dataclass(frozen=True)
+class Replies:
+    """What each side said to one built-in question."""
+
+    question: str
+    baseline: str
+    candidate: str

@@ -5,7 +5,8 @@ from __future__ import annotations
 import math
 from collections.abc import Mapping, Sequence
 
-from lanewright.compare.run import Interaction, Loss, Matrix, Run, SeriesRow, load_run
+from lanewright.checks.result import Estimate
+from lanewright.compare.run import Interaction, Matrix, Run, SeriesRow, load_run
 from lanewright.store.runs import Record, Store
 
 Changes = tuple[str, ...]
@@ -27,14 +28,16 @@ def with_matrix(record: Record, store: Store) -> Record:
     return record | {"matrix": matrix_of([*map(load_run, store.series(series["id"]))]).model_dump(mode="json")}
 
 
-def _loss(run: Run, name: str) -> Loss | None:
+def _loss(run: Run, name: str) -> Estimate | None:
     check = run.check(name)
     return (
-        Loss(estimate=check.estimate, low=check.low, high=check.high) if check and check.estimate is not None else None
+        Estimate(estimate=check.estimate, low=check.low, high=check.high)
+        if check and check.estimate is not None
+        else None
     )
 
 
-def _speed(run: Run) -> Loss | None:
+def _speed(run: Run) -> Estimate | None:
     """The user's own requests say more than the typical turn."""
     return _loss(run, "workload_speed") or _loss(run, "typical_turn")
 

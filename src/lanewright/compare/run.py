@@ -12,7 +12,7 @@ from typing import Any, Literal
 from pydantic import BaseModel, ValidationError
 
 from lanewright.checks.plan import LoadPlan
-from lanewright.checks.result import Gain, Result
+from lanewright.checks.result import Estimate, Gain, Quality, Replies, Result
 from lanewright.config.diff import Change
 from lanewright.errors import LanewrightError
 from lanewright.servers.proofs import Proof
@@ -55,14 +55,6 @@ class Timing(BaseModel):
     boot_seconds: float = 0
 
 
-class Loss(BaseModel):
-    """A sampled check's estimate, with its interval."""
-
-    estimate: float
-    low: float | None
-    high: float | None
-
-
 class SeriesRow(BaseModel):
     """One candidate of a series, in brief."""
 
@@ -71,10 +63,10 @@ class SeriesRow(BaseModel):
     verdict: Verdict | None
     error: str | None
     decided_by: list[str]
-    slowdown: Loss | None
-    distance: Loss | None
-    recall_drop: Loss | None
-    likelihood_drop: Loss | None
+    slowdown: Estimate | None
+    distance: Estimate | None
+    recall_drop: Estimate | None
+    likelihood_drop: Estimate | None
     kv_memory_gain: float | None
 
 
@@ -105,9 +97,13 @@ class Run(BaseModel):
     verdict: Verdict | None = None
     error: str | None = None
     changes: list[Change] = []
+    side_effects: list[Change] = []  # whatever else moved in the engine's settled configuration
     proofs: list[Proof] = []
     baseline_proofs: list[Proof] = []
     checks: list[Result] = []
+    quality: Quality = Quality()
+    deep_quality: Quality | None = None  # the same measures at the end of the deep prompt
+    replies: list[Replies] = []
     gains: list[Gain] = []
     figures: dict[str, dict[str, Any] | None] = dict.fromkeys(_FIGURES)  # each by side
     warnings: list[str] = []

@@ -8,8 +8,8 @@ from typing import Any
 
 from lanewright.checks.load.gauges import HOW_TO_KNOW
 from lanewright.checks.load.sweep import errors_text, label_of
-from lanewright.checks.result import Gain
-from lanewright.compare.run import Loss, Run, SeriesRow
+from lanewright.checks.result import Estimate, Gain
+from lanewright.compare.run import Run, SeriesRow
 from lanewright.store.runs import Record
 
 BySide = Mapping[str, Any]  # a figure's data for the baseline and the candidate, or under "" for a lone server
@@ -169,7 +169,7 @@ def loss_text(setting: str, value: float | None, sign: str = "") -> str:
 def series_table(title: str, rows: Sequence[SeriesRow], confidence: float, notes: Sequence[str] = ()) -> Table:
     """Lay out several candidates, with a column for each loss that any of them was measured in."""
 
-    def time(loss: Loss | None) -> str:
+    def time(loss: Estimate | None) -> str:
         if loss is None or loss.low is None or loss.high is None:
             return loss_text("slowdown", loss.estimate if loss else None, "+")
         return f"{loss.estimate:+.0%} [{loss.low:+.0%}, {loss.high:+.0%}]"
