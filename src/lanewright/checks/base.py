@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
 
@@ -38,6 +38,9 @@ class Setup:
     schedule: ScheduleKind = "together"
     slow_boots: bool = False
     trades: Sequence[str] = ()  # the changed settings that are known to trade quality for something else
+    # By check, the pairs of earlier rows. While only one side has been asked, its sample stands for both.
+    samples: Mapping[str, Sequence[Pair]] = field(default_factory=dict)
+    controls: Mapping[str, Sample] = field(default_factory=dict)  # by check: the baseline's sample of its `control`
 
     @property
     def same_model(self) -> bool:
@@ -72,12 +75,17 @@ class Check:
     judged = True  # otherwise it gives only gains and figures
     timed = False
     stress = False  # it could crash or slow a server, so one that Lanewright did not start gets it only on request
-    whole_device = False  # the other twin is stopped for it
+    whole_device = False  # if it goes wrong beside the other twin, it is tried again alone
     costly = False  # it is not run once another check has failed
     worth_a_boot = True  # otherwise it is run only if the candidate happens to be up
     blocking = False  # if it fails, this is not the engine that was asked for, and nothing else is worth measuring
     lazy_baseline = False  # the baseline is asked only if `is_faulty` holds for the candidate's sample
     reusable = False  # the same server gives the same sample at any time
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        """The lines that it can give, so that a run which does not reach it can say what was left out."""
+        return (self.name,) if self.judged else ()
 
     def cost(self) -> str:
         return self.sends
@@ -89,6 +97,10 @@ class Check:
     def trials(self, setup: Setup) -> tuple[int, ...]:
         """Return how many trials have been run after each round. It gets another round only while inconclusive."""
         return (1,)
+
+    def trials_ahead(self, setup: Setup) -> int:
+        """Return how many trials a baseline takes before it is stopped to let the candidate boot."""
+        return self.trials(setup)[0]
 
     async def workload(self, server: Server, setup: Setup, trial: int) -> Workload:
         """Lay out a trial's requests, using either side's tokenizer. Both sides then get the same ones."""
@@ -104,6 +116,21 @@ class Check:
         """Return every line of the verdict that these samples give. Most checks have just the one of `judge`."""
         result = self.judge(pairs, setup)
         return [result] if result else []
+
+    def control(self, pairs: Sequence[Pair], setup: Setup) -> Workload | None:
+        """Return one more trial for the baseline alone, if the verdict depends on the baseline's own noise.
+
+        It is measured once, before these pairs are judged, and is then in `setup.controls`. A snapshot asks with none.
+        """
+        return None
+
+    def setting_of(self, result: Result) -> str | None:
+        """Return the setting of the gate that holds this line's margin, if it has one."""
+        return getattr(self, "setting", None)
+
+    def cannot_narrow(self, result: Result, setup: Setup) -> bool:
+        """Return whether this line would stay inconclusive however many more samples were taken."""
+        return False
 
     def run_fields(self, pairs: Sequence[Pair], setup: Setup) -> dict[str, Any]:
         """Return the fields of the run that this check fills, such as `quality`."""

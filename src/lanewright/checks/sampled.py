@@ -74,6 +74,12 @@ class SampledCheck(Check):
             return replace(result, verdict="inconclusive", remedy=remedy)
         return result
 
+    def cannot_narrow(self, result: Result, setup: Setup) -> bool:
+        if setup.schedule != "turns" or result.estimate is None or result.low is None or result.high is None:
+            return False
+        found = Interval(result.estimate, result.low, result.high)
+        return self.rule_for(setup).cannot_narrow(found, self.margin(setup))
+
     def judge_alone(self, samples: Sequence[Sample], setup: Setup) -> list[Result]:
         if fault := first_fault(samples):
             is_broken = any(sample.get("broken") for sample in samples)

@@ -238,7 +238,8 @@ class Comparison:
         if candidate.launch and CANDIDATE not in self._profiles:
             recorder.update(proofs=prove(candidate.launch, None))
         names = ["boot"] * isinstance(candidate, ManagedServer)
-        names += dict.fromkeys(check.name for row in self.table for check in row if check.judged)
+        unfinished = (check for row in self.table for check in row if not any(map(recorder.run.check, check.names)))
+        names += dict.fromkeys(name for check in unfinished for name in check.names)
         left = [name for name in names if recorder.run.check(name) is None]
         reason = "the candidate had already failed" if recorder.has_failed else "the time limit came first"
         if out_of_time:

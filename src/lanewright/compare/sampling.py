@@ -6,11 +6,11 @@ import math
 import time
 from collections import defaultdict
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 
 from lanewright.checks.base import Check, Pair, Setup, first_fault
 from lanewright.checks.result import UNKNOWN, Result
-from lanewright.checks.sampled import SampledCheck
 from lanewright.compare.cost import about
 from lanewright.compare.recorder import Recorder
 from lanewright.compare.reuse import EarlierSamples
@@ -20,7 +20,6 @@ from lanewright.servers.managed import EngineFailedError, ManagedServer
 from lanewright.servers.server import BASELINE, CANDIDATE, Server
 from lanewright.servers.snapshot import SnapshotServer
 from lanewright.servers.url import UrlServer
-from lanewright.stats.intervals import Interval
 from lanewright.stats.order import one_side_first
 from lanewright.workloads.workload import Sample, Trial, Workload
 
@@ -49,9 +48,12 @@ class Sampler:
         self._recorder, self._progress = recorder, progress
         self._seconds: dict[str, float] = defaultdict(float)  # by check, with any reboots
         self._last_busy: Server | None = None
+        self._finished: dict[str, list[Pair]] = {}
+        self._controls: dict[str, Sample] = {}
 
     async def run_row(self, row: Sequence[Check], schedule: Schedule, setup: Setup) -> None:
         """Sample and judge these checks, and record what they found."""
+        setup = replace(setup, samples=dict(self._finished), controls=self._controls)
         checks = [check for check in row if self._applies(check, schedule, setup)]
         before = {result.name: result for result in self._recorder.run.checks}
         if setup.schedule == "alone":
@@ -61,6 +63,7 @@ class Sampler:
                 self._recorder.result(result)
         else:
             await self._rounds(checks, schedule, setup)
+            self._finished |= {check.name: self._pairs(check) for check in checks}
         for check in checks:
             self._record_findings(check, setup)
             # A check that is run a second time keeps its graver result.
@@ -70,7 +73,7 @@ class Sampler:
 
     async def take_all(self, checks: Sequence[Check], schedule: Schedule, setup: Setup) -> None:
         """Take every trial that these checks could want on the first side, without judging them."""
-        server = schedule.servers[0]
+        server, setup = schedule.servers[0], replace(setup, samples=dict(self._finished))
         for check in (check for check in checks if not self._why_skipped(check, server, setup)):
             total = check.trials(setup)[: setup.plan.rounds][-1]
             for trial in range(len(self.trials[server.role][check.name]), total):
@@ -78,26 +81,54 @@ class Sampler:
                 await self._take(server, job, schedule, setup, f"{check.name}, trial {trial + 1} of {total}")
                 if setup.schedule == "alone" and first_fault(self._samples(check, server.role)):
                     break
+            if setup.schedule == "recording":
+                await self._take_control(check, [], schedule, setup)
+            self._finished[check.name] = [Pair(sample, sample) for sample in self._samples(check, server.role)]
+
+    async def _take_control(self, check: Check, pairs: Sequence[Pair], schedule: Schedule, setup: Setup) -> None:
+        if check.name in self._controls or not (workload := check.control(pairs, setup)):
+            return
+        baseline, name = schedule.servers[0], f"{check.name}:control"
+        digest = workload.digest() if check.reusable else ""
+        if isinstance(baseline, SnapshotServer):
+            if name not in baseline.snapshot.trials:
+                return
+            sample = baseline.snapshot.trials[name][0].sample
+        elif earlier := self.earlier.samples.get((name, digest)):
+            sample = earlier | {"shared": True}
+        else:
+            sample = await self._measure(baseline, _Job(check, 0, workload), schedule, setup, name)
+            sample |= {"workload": digest} if digest and "fault" not in sample else {}
+        self._controls[check.name] = sample
+        self.trials[BASELINE][name][0] = Trial(workload=workload, sample=sample)
+        self._recorder.sample(name, 0, BASELINE, sample)
 
     async def _rounds(self, checks: Sequence[Check], schedule: Schedule, setup: Setup) -> None:
         for round_ in range(setup.plan.rounds):
             await self._take_round(checks, round_, schedule, setup)
-            results = {check: result for check in checks if (result := check.judge(self._pairs(check), setup))}
-            failed = self._recorder.has_failed or any(result.verdict == "fail" for result in results.values())
+            results = {}
+            for check in checks:
+                pairs = self._pairs(check)
+                await self._take_control(check, pairs, schedule, setup)
+                results[check] = check.results(pairs, setup)
+                if fields := check.run_fields(pairs, setup):
+                    self._recorder.update(**fields)
+            lines = [(check, result) for check in checks for result in results[check]]
+            failed = self._recorder.has_failed or any(result.verdict == "fail" for _, result in lines)
             ends = {
-                check: _ANOTHER_FAILED if failed else self._why_finished(check, result, round_, schedule, setup)
-                for check, result in results.items()
+                result.name: _ANOTHER_FAILED if failed else self._why_finished(check, result, round_, schedule, setup)
+                for check, result in lines
             }
-            checks = [
-                check for check, result in results.items() if result.verdict == "inconclusive" and not ends[check]
-            ]
+            undecided = {line.name: check for check, line in lines if line.verdict == "inconclusive"}
+            undecided = {name: check for name, check in undecided.items() if not ends[name]}
+            checks = list(dict.fromkeys(undecided.values()))
             # The intervals hold at every round, so stopping sooner can only leave a check undecided.
             if time.monotonic() + self._seconds_to(checks, round_ + 1, setup) > self.deadline:
-                ends, checks = ends | dict.fromkeys(checks, _OUT_OF_TIME), []
-            for check, result in results.items():
+                ends, checks = ends | dict.fromkeys(undecided, _OUT_OF_TIME), []
+            for check, result in lines:
                 if check.stress and result.verdict == "fail" and not self.trials[BASELINE][check.name]:
                     result = replace(result, remedy=_BASELINE_NOT_ASKED)
-                self._recorder.result(_with_advice(check, result, ends[check], setup))
+                self._recorder.result(_with_advice(check, result, ends[result.name], setup))
             if not checks:
                 return
             soon, in_all = (about(self._seconds_to(checks, at, setup)) for at in (round_ + 1, setup.plan.rounds - 1))
@@ -113,7 +144,7 @@ class Sampler:
             total = min(check.trials(setup)[round_], _recorded_trials(check, schedule))
             trials = range(len(self.trials[CANDIDATE][check.name]), total)
             groups.append([_Job(check, trial, await self._lay_out(check, trial, schedule, setup)) for trial in trials])
-        if any(isinstance(check, SampledCheck) for check in checks):
+        if any(check.timed or len(check.trials(setup)) > 1 for check in checks):
             order = schedule.order(groups, timed=checks[-1].timed)
         elif any(check.lazy_baseline for check in checks):
             order = one_side_first(groups, candidate, baseline)
@@ -161,13 +192,21 @@ class Sampler:
         else:
             sample = await self._measure(server, job, schedule, setup, doing)
             sample |= {"workload": digest} if digest and "fault" not in sample else {}
+            sample |= {"boot": len(server.boot_seconds)} if check.timed and isinstance(server, ManagedServer) else {}
         self._seconds[check.name] += time.monotonic() - started
         self.trials[server.role][check.name][job.trial] = Trial(workload=job.workload, sample=sample)
         self._recorder.sample(check.name, job.trial, server.role, sample)
 
     async def _measure(self, server: Server, job: _Job, schedule: Schedule, setup: Setup, doing: str) -> Sample:
         check = job.check
-        await schedule.switch_to(server, whole_device=check.whole_device)
+        await schedule.switch_to(server)
+        if check.whole_device and isinstance(server, ManagedServer) and schedule.neighbour(server):
+            with suppress(EngineFailedError):
+                async with server.watching(f"the {check.name} check"), ticking(self._progress, doing):
+                    sample = await check.measure(server, job.workload)
+                if not check.is_faulty(sample):
+                    return sample
+            await schedule.switch_to(server, whole_device=True)
         if check.timed and self._last_busy is not server and (neighbour := schedule.neighbour(server)):
             await neighbour.wait_until_idle()
         self._last_busy = server if check.timed else None
@@ -196,8 +235,9 @@ class Sampler:
         reason = self._why_skipped(check, candidate, setup)
         if not reason and check.trials(setup)[0] and not _recorded_trials(check, schedule):
             reason = f"{UNKNOWN}the snapshot has no sample of this that the other side could be paired with"
-        if reason and check.judged and setup.schedule != "alone":
-            self._recorder.result_if_none(Result(check.name, "skipped", reason))
+        if reason and setup.schedule != "alone":
+            for name in check.names:
+                self._recorder.result_if_none(Result(name, "skipped", reason))
         return not reason
 
     def _why_skipped(self, check: Check, server: Server, setup: Setup) -> str | None:
@@ -213,12 +253,7 @@ class Sampler:
         # A result that has its own remedy is one that more samples would not mend.
         if result.remedy or round_ == len(trials) - 1 or trials[round_] >= _recorded_trials(check, schedule):
             return _BUDGET_SPENT
-        if setup.schedule != "turns" or not isinstance(check, SampledCheck):
-            return None
-        if result.estimate is None or result.low is None or result.high is None:
-            return None
-        found = Interval(result.estimate, result.low, result.high)
-        return _TOO_CLOSE if check.rule_for(setup).cannot_narrow(found, check.margin(setup)) else None
+        return _TOO_CLOSE if check.cannot_narrow(result, setup) else None
 
     def _seconds_to(self, checks: Sequence[Check], round_: int, setup: Setup) -> float:
         """Estimate the time to the end of a later round, going by the trials so far."""
@@ -258,10 +293,10 @@ def _recorded_trials(check: Check, schedule: Schedule) -> int:
 
 def _with_advice(check: Check, result: Result, end: str | None, setup: Setup) -> Result:
     """Add what the user can do about a sampled check's result. `end` says why there will be no more samples."""
-    if not isinstance(check, SampledCheck) or result.remedy:
+    if result.remedy or not (setting := check.setting_of(result)):
         return result
     has_lane = setup.candidate.knobs is not None and setup.plan.gate is None
-    how = f"gate.{check.setting} in the lane file" if has_lane else f"the margin with --margin {check.setting}=X"
+    how = f"gate.{setting} in the lane file" if has_lane else f"the margin with --margin {setting}=X"
     widen = f"if this loss is acceptable, raise {how}"
     if result.verdict == "fail" and result.margin is not None:
         return replace(result, remedy=widen)
