@@ -173,6 +173,8 @@ class Client:
         """Request a greedy reply to a chat or a prompt. A caller can watch `into` fill."""
         path = CHAT if "messages" in request else COMPLETIONS
         body = {"model": self.model, "temperature": 0, **request}
+        if body["temperature"] is None:  # the server's own
+            del body["temperature"]
         if stream:
             body |= {"stream": True, "stream_options": {"include_usage": True}}
         completion = into or Completion()

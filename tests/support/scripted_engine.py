@@ -19,6 +19,7 @@ from itertools import takewhile
 from pathlib import Path
 
 from scripted_model import RefusalError, chat_message, continuation
+from scripted_sampler import is_sampled, sampled_chat
 
 parser = argparse.ArgumentParser()
 for flag in ("--model", "--host", "--alias", "--api-key", "--device"):
@@ -157,6 +158,8 @@ def complete(body):
 def chat(body):
     if "chat-500" in faults:
         raise RefusalError(500, "oops")
+    if is_sampled(body):
+        return sampled_chat(body, faults)
     parts = [message.get("content") or "" for message in body["messages"]]
     prompt = " ".join(part if isinstance(part, str) else "image" for part in parts)
     usage = usage_of("chat " * (26 if "template" in faults else 16) + prompt, 3)
@@ -224,7 +227,7 @@ class Handler(BaseHTTPRequestHandler):
             self.wfile.write(b"<html>" if "not-openai" in faults else json.dumps(whole).encode())
             return
         if "paced" in faults or {"stream-breaks", "stream-stalls"} & faults:
-            for _ in range(body["max_tokens"] if "paced" in faults else 2):
+            for _ in range(body.get("max_tokens", 2) if "paced" in faults else 2):
                 self.wfile.write(b'data: {"choices": [{"text": " yes"}]}\n\n')
                 time.sleep(0.02)
         if "stream-stalls" in faults:

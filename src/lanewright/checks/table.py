@@ -17,6 +17,7 @@ from lanewright.checks.plan import LoadPlan, Plan
 from lanewright.checks.pressure import PressureCheck, PressureUnderLoadCheck
 from lanewright.checks.recall import RecallCheck
 from lanewright.checks.replay import ReplayFidelityCheck, ReplayOnceCheck, ReplaySpeedCheck
+from lanewright.checks.sampling import SamplingCheck
 from lanewright.checks.serving import ServingCheck
 from lanewright.checks.settings import PlacementCheck, ProofsCheck, WarmRepeatCheck
 from lanewright.checks.speed import SpeedCheck
@@ -31,6 +32,7 @@ def comparison_checks(plan: Plan) -> Table:
     table: list[list[Check]] = [
         [ProofsCheck(), PlacementCheck(), HealthCheck(), ChatCheck(), GenerationCheck(), WarmRepeatCheck()],
         [*serving_checks()],
+        [SamplingCheck()],
         [TruncationCheck()],
         [FidelityCheck(), LikelihoodCheck(), RecallCheck(), SpeedCheck(), TurnCheck()],
     ]
