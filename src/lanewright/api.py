@@ -82,7 +82,7 @@ def read_run(run: str = "last") -> dict[str, Any]:
     from lanewright.compare import ranking
 
     with plain_errors(), open_store(paths.home()) as store:
-        return ranking.with_matrix(store.find(run), store)
+        return ranking.with_series(store.find(run), store)
 
 
 def _spelt(value: object) -> str:

@@ -23,7 +23,7 @@ def test_it_decides_a_run_and_is_reported(bench, fault, verdict):
     run = compare(*sides, [[StopCheck()], *comparison_checks(plan)], plan, Progress())
 
     assert (run.verdict, run.check("stop").verdict) == (verdict, verdict)
-    assert "stop sequence" in "".join(verdict_lines(run))
+    assert "stop sequence" in "".join(verdict_lines(run, everything=True))
 
 
 def test_the_manual_shows_it_whole():

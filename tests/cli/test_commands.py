@@ -14,9 +14,11 @@ def test_the_verdict_leads_and_quotes_its_evidence(bench):
     done = bench.run("canary", bench.scripted_lane("one-thread", knobs={"threads": 1}), "--set", "threads=4")
 
     assert done.returncode == 1
-    assert [" ".join(line.split()) for line in done.stdout.splitlines()[:3]] == [
+    assert [" ".join(line.split()) for line in done.stdout.splitlines()[:5]] == [
         "FAIL chat: threads 1 → 4",
-        "threads overridden asked 4, engine gave 1",
+        "The engine did not apply threads as asked.",
+        "",
+        "took effect no threads is overridden: asked 4, engine gave 1",
         "log line 2: system_info: n_threads = 1",
     ]
     assert bench.run("runs").stdout.startswith("FAIL  2")

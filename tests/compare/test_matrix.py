@@ -42,7 +42,7 @@ def test_a_finished_matrix_is_measured_again_and_a_cell_that_cannot_be_is_shown(
 
     tables = [bench.run(*words).stdout for _ in range(2)]
 
-    assert tables[0].startswith("PASS  chat: 1 of 2 cells pass")
+    assert tables[0].startswith("PASS  chat: 1 of 2 configurations pass")
     assert "too short for the probes" in tables[1]
     assert len(bench.json("runs")["runs"]) == 4
 

@@ -17,7 +17,22 @@ from tests.support.workbench import named
 
 MARKUP = '</pre><script>document.title="run"</script><img src=x> | **b** [l](http://x.test) `c` @you &lt; $x$'
 SAMPLE_SIDES = ("baseline", "candidate", "author")
-OWN_TAGS = {"h2", "p", "br", "code", "blockquote", "details", "summary", "table", "thead", "tbody", "tr", "th", "td"}
+OWN_TAGS = {
+    "h2",
+    "p",
+    "br",
+    "code",
+    "blockquote",
+    "details",
+    "summary",
+    "strong",
+    "table",
+    "thead",
+    "tbody",
+    "tr",
+    "th",
+    "td",
+}
 LOAD = ["--concurrency", "1,2", "--requests", "4"]
 
 
@@ -34,7 +49,7 @@ def test_markdown_leads_with_the_verdict_and_keeps_markup_as_text(bench, run):
     inline = [child for token in tokens for child in token.children or ()]
     assert text.startswith("## PASS: chat, env.NOTE")
     assert MARKUP in "".join(child.content for child in tokens[1].children).replace("\u2060", "")
-    assert {child.content for child in inline if child.type != "text"} <= {"<br>", run["id"]}
+    assert {child.content for child in inline if not child.type.startswith(("text", "strong"))} <= {"<br>", run["id"]}
     assert "@you" not in text
     assert named(run["checks"])["typical_turn"]["summary"] in [token.content.replace("\\", "") for token in tokens]
 
@@ -107,12 +122,12 @@ def test_the_page_needs_nothing_else_draws_its_charts_and_keeps_markup_as_text(b
         assert len(charts) == 4
         assert all(chart.bounding_box()["height"] > 60 for chart in charts)
         assert "margin" in charts[0].text_content()
-        assert "a repeated prompt had" in page.inner_text("#proofs")
+        assert "a repeated prompt had" in page.text_content("#proofs")
         assert page.locator("#history tr").count() == 2
         assert page.evaluate("document.documentElement.scrollWidth") <= 390
 
         page.goto(f"{site}/{died['id']}.html")
-        assert any(MARKUP in quoted for quoted in page.locator("td pre").all_inner_texts())
+        assert any(MARKUP in quoted for quoted in page.locator("#details pre").all_inner_texts())
         assert page.locator("script, img, a").count() == 0
         assert page.title().startswith("FAIL")
         assert (len(asked), complaints) == (2, [])

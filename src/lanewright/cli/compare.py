@@ -76,6 +76,7 @@ def compare(
       lanewright compare model-Q8_0.gguf model-Q5_K_M.gguf model-Q4_K_M.gguf
     """
     from lanewright.compare.arguments import compare_arguments
+    from lanewright.compare.ranking import quants_of
     from lanewright.compare.report import findings, terminal
     from lanewright.stats.rules import overall
 
@@ -93,8 +94,10 @@ def compare(
     if len(runs) == 1:
         output.conclude(runs[0].document(), lambda _: terminal.canary_lines(runs[0]), as_json)
     verdict = overall(run.verdict or "inconclusive" for run in runs)
-    document = {"verdict": verdict, "runs": [run.document() for run in runs]}
-    output.conclude(document, lambda _: findings.candidates_lines(verdict, baseline, runs), as_json)
+    quants = quants_of(runs)
+    document: dict[str, object] = {"verdict": verdict, "runs": [run.document() for run in runs]}
+    document["quants"] = quants.model_dump(mode="json") if quants else None
+    output.conclude(document, lambda _: findings.candidates_lines(verdict, baseline, runs, quants), as_json)
 
 
 def snapshot(

@@ -45,7 +45,7 @@ def runs(
             document = {"runs": recent}
             lines = list(terminal.history_lines([*map(load_run, recent)])) or ["No runs yet. Try `lanewright demo`."]
         else:
-            record = ranking.with_matrix(store.find(run), store)
+            record = ranking.with_series(store.find(run), store)
             shown = load_run(record)
             lines = [*terminal.verdict_lines(shown, everything=True), *terminal.detail_lines(shown)]
             if log:
@@ -75,7 +75,7 @@ def report(
     from lanewright.store.runs import open_store
 
     with open_store(paths.home()) as store:
-        record = ranking.with_matrix(store.find(run), store)
+        record = ranking.with_series(store.find(run), store)
         history = store.recent(_HISTORY, record["lane"])
     write_report(record, history, out, markdown, as_json)
 

@@ -13,9 +13,9 @@ from rich.cells import cell_len
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
 _COLOURS = {
     "blue": "MEASURED|measured",
-    "green": "PASS|pass|proven|better",
-    "red": "FAIL|ERROR|fail|overridden|inert|error:?",
-    "yellow": "INCONCLUSIVE|INTERRUPTED|OVERRIDDEN|inconclusive|unknown|worse|warning:?",
+    "green": "PASS|pass|proven|resolved|better|(?:yes|same)(?=  )",
+    "red": "FAIL|ERROR|fail|overridden|inert|error:?|(?:no|slower)(?=  )",
+    "yellow": "INCONCLUSIVE|INTERRUPTED|OVERRIDDEN|inconclusive|unknown|worse|warning:?|(?:different|undecided)(?=  )",
 }
 _STATUS = re.compile(r"(?:^|(?<=  ))(?:" + "|".join(f"(?P<{c}>{words})" for c, words in _COLOURS.items()) + ")(?= )")
 _WORD = re.compile(r" *(?:`[^`]{1,200}`|[^ ])+")  # a quoted command stays whole, so that it can be copied

@@ -1,12 +1,15 @@
-"""Rank a matrix's cells, and find the changes that do something else together than apart."""
+"""Rank the runs of a series: a matrix's configurations, with their interactions, or several quants of a model."""
 
 from __future__ import annotations
 
 import math
 from collections.abc import Mapping, Sequence
+from pathlib import PurePath
+from statistics import median
+from typing import Any
 
 from lanewright.checks.result import Estimate
-from lanewright.compare.run import Interaction, Matrix, Run, SeriesRow, load_run
+from lanewright.compare.run import Interaction, Matrix, QuantRow, Quants, Run, SeriesRow, load_run
 from lanewright.store.runs import Record, Store
 
 Changes = tuple[str, ...]
@@ -20,12 +23,61 @@ def matrix_of(series: Sequence[Run]) -> Matrix:
     return Matrix(cells=[row_of(runs[changes]) for changes in ranked(runs)], interactions=interactions(runs))
 
 
-def with_matrix(record: Record, store: Store) -> Record:
-    """Add its matrix to a stored run that is a cell of one."""
+def with_series(record: Record, store: Store) -> Record:
+    """Add the table of its series to a stored run that is part of one."""
     series = record.get("series")
-    if not (series and series["kind"] == "matrix"):
+    if not (series and series["kind"] in ("matrix", "compare")):
         return record
-    return record | {"matrix": matrix_of([*map(load_run, store.series(series["id"]))]).model_dump(mode="json")}
+    runs = [*map(load_run, store.series(series["id"]))]
+    if series["kind"] == "matrix":
+        return record | {"matrix": matrix_of(runs).model_dump(mode="json")}
+    latest = {run.series.cell: run for run in runs if run.series}
+    quants = quants_of([latest[cell] for cell in sorted(latest)])
+    return record | {"quants": quants and quants.model_dump(mode="json")}
+
+
+def quants_of(runs: Sequence[Run]) -> Quants | None:
+    """Return the table of several candidates against one baseline, if they are other models of known sizes."""
+    sizes = [[side.weights_bytes for side in run.sides.values()] for run in runs]
+    if not all(baseline for baseline, _ in sizes) or all(
+        candidate in (None, baseline) for baseline, candidate in sizes
+    ):
+        return None
+    assert runs[0].baseline
+    names = _short_names([runs[0].baseline.model.name, *(", ".join(row_of(run).set) for run in runs)])
+    rows = [QuantRow(model=names[0], **_footprint(runs, "baseline"))]
+    for name, run in zip(names[1:], runs, strict=True):
+        judged = row_of(run).model_dump(include=set(QuantRow.model_fields))
+        rows.append(QuantRow(model=name, **judged, **_footprint([run], "candidate")))
+    verdicts = [{check.verdict for check in run.checks if check.name in ("fidelity", "likelihood")} for run in runs]
+    if not any(each - {"skipped"} for each in verdicts):
+        return Quants(rows=rows, recommended=None)
+    held = [row for row, each in zip(rows[1:], verdicts, strict=True) if row.verdict == "pass" and "pass" in each]
+    return Quants(rows=rows, recommended=min([rows[0], *held], key=lambda row: row.size_bytes or math.inf).model)
+
+
+def _short_names(names: Sequence[str]) -> Sequence[str]:
+    """Drop the folders, if the names are still told apart."""
+    short = [name if "://" in name else PurePath(name).name for name in names]
+    return short if len(set(short)) == len(set(names)) else names
+
+
+def _footprint(runs: Sequence[Run], role: str) -> dict[str, Any]:
+    """Return a side's size, memory and speed. The baseline was timed in every run, and gets the median."""
+
+    def speed(name: str) -> float | None:
+        gains = (gain for run in runs for gain in run.gains if (gain.name, gain.unit) == (name, "tokens_per_second"))
+        values = [getattr(gain, role) for gain in gains]
+        return median(values) if values else None
+
+    size = runs[0].sides[role].weights_bytes
+    cache = next(filter(None, (run.sides[role].kv_bytes for run in runs)), None)
+    return {
+        "size_bytes": size,
+        "memory_bytes": size + cache if size and cache else None,
+        "prefill_tokens_per_second": speed("prefill"),
+        "decode_tokens_per_second": speed("decode_deep"),
+    }
 
 
 def _loss(run: Run, name: str) -> Estimate | None:
@@ -58,7 +110,10 @@ def row_of(run: Run) -> SeriesRow:
         error=run.error,
         decided_by=[check.name for check in run.deciding],
         slowdown=_speed(run),
-        distance=_loss(run, "fidelity"),
+        kl=run.quality.kl,
+        perplexity_change=run.quality.perplexity_change,
+        same_top_token=run.quality.same_top_token,
+        distance=_loss(run, "fidelity") if run.gate.get("distance") else None,  # otherwise that loss is a KL
         recall_drop=_loss(run, "recall"),
         likelihood_drop=_loss(run, "likelihood"),
         kv_memory_gain=next((gain.ratio for gain in run.gains if gain.name == "kv_memory"), None),

@@ -68,6 +68,33 @@ class SeriesRow(BaseModel):
     recall_drop: Estimate | None
     likelihood_drop: Estimate | None
     kv_memory_gain: float | None
+    kl: Estimate | None = None
+    perplexity_change: Estimate | None = None
+    same_top_token: Estimate | None = None
+
+
+class QuantRow(BaseModel):
+    """One model of several that were compared. The baseline's row has no run."""
+
+    model: str
+    run: str | None = None
+    verdict: Verdict | None = None
+    error: str | None = None
+    decided_by: list[str] = []
+    size_bytes: int | None = None
+    memory_bytes: int | None = None  # the weights and the KV cache
+    prefill_tokens_per_second: float | None = None
+    decode_tokens_per_second: float | None = None
+    kl: Estimate | None = None
+    perplexity_change: Estimate | None = None
+    same_top_token: Estimate | None = None
+
+
+class Quants(BaseModel):
+    """The baseline and then each candidate, and the smallest model that is shown to be within the budget."""
+
+    rows: list[QuantRow]
+    recommended: str | None  # None if no answers were judged
 
 
 class Interaction(BaseModel):
@@ -111,6 +138,7 @@ class Run(BaseModel):
     plan: RunOptions = RunOptions()
     series: SeriesPlace | None = None
     matrix: Matrix | None = None  # made when it is asked for, from all the runs of the series
+    quants: Quants | None = None  # likewise, for a series of models
     shape: Sizes | None = None
     schedule: str | None = None
     boots: int | None = None

@@ -35,7 +35,7 @@ def server_for(
 
 def side_of(target: Target) -> Side:
     if isinstance(target, Launch):
-        return Side(**describe_side(target))
+        return Side(**describe_side(target), weights_bytes=target.model.size or None)
     if isinstance(target, Endpoint):
         return Side(url=target.url, model=SideModel(name=target.model or "unknown"))
     side = side_of(target.launch) if target.launch else target.snapshot.side

@@ -45,16 +45,20 @@ class Side(BaseModel, frozen=True):
     snapshot: str | None = None  # the file that it was read from
     recorded_at: str | None = None  # if it was measured before the run began
     shown: dict[str, Any] = {}  # the settings that the server shows from outside
+    weights_bytes: int | None = None
+    kv_bytes: int | None = None
 
     def with_profile(self, profile: Profile) -> Side:
         """Add what the running server showed."""
         shown = {"engine": None if profile.is_generic else profile.engine, "max_context": profile.capacity.context}
         known = {name: value for name, value in (shown | profile.settings).items() if value is not None}
+        cache = profile.capacity.pool and profile.capacity.pool.size
+        sizes = {"weights_bytes": self.weights_bytes or profile.weights.size, "kv_bytes": int(cache) if cache else None}
         if self.settings:
-            return self.model_copy(update={"shown": known})
+            return self.model_copy(update=sizes | {"shown": known})
         build = SideBuild(label=f"{known.get('engine', 'an unknown engine')} {known.get('build', '')}".strip())
         model = SideModel(name=profile.weights.name, path=profile.weights.source)
-        return self.model_copy(update={"shown": known, "build": build, "model": model})
+        return self.model_copy(update=sizes | {"shown": known, "build": build, "model": model})
 
     @property
     def label(self) -> str:

@@ -12,7 +12,7 @@ from aiohttp import web
 from aiohttp.typedefs import Handler
 
 from lanewright import paths
-from lanewright.compare.report import terminal
+from lanewright.compare.report.summary import change_text
 from lanewright.compare.run import Run, load_run
 from lanewright.config.diff import changes_text
 from lanewright.errors import LanewrightError
@@ -81,7 +81,7 @@ def canaries() -> Record:
 def _brief(store: Store, run: Run) -> Record:
     return run.model_dump(mode="json", include=_RUN_FIELDS) | {
         "outcome": run.outcome,
-        "change": terminal.change_text(run),
+        "change": change_text(run),
         "step": store.step(run.id) if run.state == "running" else None,
         "proofs": [{"knob": proof.knob, "status": proof.status} for proof in run.proofs],
     }

@@ -13,7 +13,8 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, NullFormatter, PercentFormatter
 
 from lanewright.checks.result import Result
-from lanewright.compare.report.tables import BySide, number
+from lanewright.compare.report.tables import BySide
+from lanewright.compare.report.words import number
 from lanewright.store.runs import Record
 
 _INK = "#010101"  # becomes the page's own text colour, so that a chart suits light and dark
@@ -24,6 +25,7 @@ _STYLE: dict[Any, Any] = {
     **{"svg.fonttype": "none", "font.size": 10, "legend.frameon": False, "axes.titlesize": 10},
     **{"axes.spines.top": False, "axes.spines.right": False, "axes.linewidth": 0.6},
 }
+_UNJUDGED = ("skipped", "measured")
 _MOST_MARGINS = 4  # an interval is cut off here, so that one gross failure does not flatten the rest
 
 
@@ -62,6 +64,14 @@ def _label(axes: Axes, title: str, across: str, log: bool = False) -> None:
     axes.grid(axis="y", alpha=0.25, color=_SIDES["baseline"][0])
 
 
+def rests_on_more(check: Result) -> bool:
+    """Whether its interval alone would not give its verdict, as when a trade passes on its KL."""
+    margin = check.margin or 0
+    if check.verdict == "pass":
+        return check.high is None or check.high > margin
+    return check.verdict == "fail" and (check.low is None or check.low <= margin)
+
+
 def intervals(checks: Sequence[Result], zero: str = "no change") -> str:
     """Draw each loss as a multiple of its own margin, which puts all the margins on one line."""
 
@@ -69,12 +79,18 @@ def intervals(checks: Sequence[Result], zero: str = "no change") -> str:
         loss: float | None = getattr(check, name)
         return unbounded if loss is None else min(_MOST_MARGINS, max(-_MOST_MARGINS, loss / (check.margin or 1)))
 
+    def label(check: Result) -> str:
+        return check.name + (" (not judged)" if check.verdict in _UNJUDGED else " *" * rests_on_more(check))
+
     def draw(panels: Sequence[Axes]) -> None:
         [axes] = panels
         ends = [(scaled(check, "low", -_MOST_MARGINS), scaled(check, "high", _MOST_MARGINS)) for check in checks]
         for row, (check, (low, high)) in enumerate(zip(checks, ends, strict=True)):
-            middle, colour = scaled(check, "estimate", 0), _VERDICTS[check.verdict]
-            axes.plot([low, high], [row, row], color=colour, lw=5, alpha=0.45, solid_capstyle="butt")
+            middle, colour = scaled(check, "estimate", 0), _VERDICTS.get(check.verdict, _VERDICTS["skipped"])
+            if rests_on_more(check) or check.verdict in _UNJUDGED:  # this bar decided nothing
+                axes.plot([low, high], [row, row], color=_VERDICTS["skipped"], lw=1.5, ls=":")
+            else:
+                axes.plot([low, high], [row, row], color=colour, lw=5, alpha=0.45, solid_capstyle="butt")
             axes.plot(middle, row, {_MOST_MARGINS: ">", -_MOST_MARGINS: "<"}.get(int(middle), "o"), color=colour, ms=8)
         left, right = min(-0.5, *(low for low, _ in ends)) - 0.15, max(1.5, *(high for _, high in ends)) + 0.15
         axes.axvspan(1, right, color=_VERDICTS["fail"], alpha=0.07, lw=0)
@@ -82,7 +98,7 @@ def intervals(checks: Sequence[Result], zero: str = "no change") -> str:
         axes.axvline(0, color=_INK, lw=0.5)
         ticks = [tick for tick in range(-_MOST_MARGINS, _MOST_MARGINS + 1) if left <= tick <= right]
         axes.set_xticks(ticks, [{0: zero, 1: "margin"}.get(tick, f"{tick}×") for tick in ticks])
-        axes.set_yticks(range(len(checks)), [check.name for check in checks])
+        axes.set_yticks(range(len(checks)), [label(check) for check in checks])
         axes.set(xlim=(left, right), ylim=(len(checks) - 0.5, -0.5), xlabel="the candidate's loss, in margins")
 
     return _svg("intervals", draw, height=0.8 + 0.36 * len(checks))
@@ -106,8 +122,8 @@ def recall_by_depth(sides: BySide) -> str:
 def speed_by_depth(sides: BySide) -> str:
     def draw(panels: Sequence[Axes]) -> None:
         titles = {
-            "first_token_seconds": "seconds to the first token, cold",
-            "decode_tokens_per_second": "decode, tokens a second",
+            "first_token_seconds": "cold TTFT, s",
+            "decode_tokens_per_second": "decode, tokens/s",
         }
         for axes, (name, title) in zip(panels, titles.items(), strict=True):
             _lines(axes, {side: [(at["prompt_tokens"], at[name]) for at in points] for side, points in sides.items()})
@@ -131,7 +147,7 @@ def load(sides: BySide) -> str:
         )
 
     wanted = [
-        ("concurrency", "first_token_seconds", "first token, s"),
+        ("concurrency", "first_token_seconds", "TTFT, s"),
         ("concurrency", "latency_seconds", "whole reply, s"),
         ("rate", "latency_seconds", "whole reply, s"),
     ]

@@ -8,9 +8,19 @@ from dataclasses import replace
 
 from lanewright.checks.result import Result
 from lanewright.compare import ranking
-from lanewright.compare.report.tables import Table, figure_tables, loss_text, matrix_table, series_table, times_table
-from lanewright.compare.report.terminal import caveat_text, check_lines, next_lines, proof_lines, warning_lines
-from lanewright.compare.run import Run
+from lanewright.compare.report.summary import caveat_text
+from lanewright.compare.report.tables import (
+    Table,
+    figure_tables,
+    loss_text,
+    matrix_table,
+    quant_answer,
+    quant_table,
+    series_table,
+    times_table,
+)
+from lanewright.compare.report.terminal import check_lines, next_lines, proof_lines, warning_lines
+from lanewright.compare.run import Quants, Run
 from lanewright.servers.proofs import Proof
 from lanewright.stats.rules import Verdict
 from lanewright.store.runs import Record
@@ -117,7 +127,7 @@ def calibration_lines(found: Record) -> Iterator[str]:
 def matrix_lines(best: Run) -> Iterator[str]:
     assert best.matrix
     passed, quick = sum(cell.verdict == "pass" for cell in best.matrix.cells), caveat_text(best)
-    yield f"{best.outcome.upper()}  {best.lane}: {passed} of {len(best.matrix.cells)} cells pass" + (
+    yield f"{best.outcome.upper()}  {best.lane}: {passed} of {len(best.matrix.cells)} configurations pass" + (
         quick and f" ({quick})"
     )
     yield from replace(matrix_table(best), title="").lines()
@@ -126,9 +136,16 @@ def matrix_lines(best: Run) -> Iterator[str]:
     yield from next_lines(best)
 
 
-def candidates_lines(verdict: Verdict, baseline: str, runs: Sequence[Run]) -> Iterator[str]:
-    passed = sum(run.verdict == "pass" for run in runs)
-    yield f"{verdict.upper()}  {passed} of {len(runs)} candidates pass against {baseline}"
-    table = series_table("", [ranking.row_of(run) for run in runs], runs[0].gate["confidence"])
-    yield from replace(table, columns=["verdict", "candidate", *table.columns[2:]]).lines()
-    yield "  next:  `lanewright runs RUN` shows one in full, and `lanewright report RUN` writes it as a page"
+def candidates_lines(verdict: Verdict, baseline: str, runs: Sequence[Run], quants: Quants | None) -> Iterator[str]:
+    passed, confidence = sum(run.verdict == "pass" for run in runs), runs[0].gate["confidence"]
+    caveat, against = caveat_text(runs[0]), quants.rows[0].model if quants else baseline
+    yield f"{verdict.upper()}  {passed} of {len(runs)} candidates pass against {against}" + (caveat and f" ({caveat})")
+    if quants is None:
+        yield from series_table("", "candidate", [ranking.row_of(run) for run in runs], confidence).lines()
+        yield "  next:  `lanewright runs RUN` shows one in full, and `lanewright report RUN` writes it as a page"
+        return
+    yield from (f"  {quant_answer(quants)}", "", *replace(quant_table(quants, confidence), title="").lines(), "")
+    yield from warning_lines(dict.fromkeys(warning for run in runs for warning in run.warnings))
+    shown = next((row for row in quants.rows[1:] if row.model == quants.recommended), quants.rows[-1])
+    yield f"  next:  `lanewright report {shown.run}` writes this table as a page, with every check of {shown.model}"
+    yield "         `lanewright runs` lists the others"

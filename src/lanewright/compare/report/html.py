@@ -9,10 +9,8 @@ from importlib import resources
 import jinja2
 from markupsafe import Markup
 
-from lanewright.compare.report import charts, tables, terminal
-from lanewright.compare.report.markdown import notable, observed_text
+from lanewright.compare.report import charts, parts, summary, tables, terminal, words
 from lanewright.compare.run import Run
-from lanewright.config.diff import value_text
 
 _CHARTS = {"recall_by_depth": charts.recall_by_depth, "speed_by_depth": charts.speed_by_depth, "load": charts.load}
 
@@ -23,23 +21,26 @@ def html(run: Run, history: Sequence[Run]) -> str:
     drawn = {name: Markup(draw(run.figures[name] or {})) for name, draw in _CHARTS.items() if name in shown}
     environment = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True)
     environment.filters |= {
-        "change": terminal.change_text,
-        "value": value_text,
+        "change": summary.change_text,
         "shown": terminal.shown_text,
-        "unknown": terminal.is_unknown,
-        "quick": terminal.caveat_text,
-        "observed": observed_text,
-        "direction": tables.gain_direction,
-        "gain": tables.gain_text,
+        "label": words.label_of,
+        "direction": words.gain_direction,
+        "gain": words.gain_text,
         "command": shlex.join,
     }
     template = environment.from_string(resources.files(__package__).joinpath("report.html").read_text(encoding="utf-8"))
-    first, rest = notable(run)
+    brief = summary.summarise(run)
     zero = "no loss" if run.kind == "adapter" else "no change"  # a voice's loss is the gap that is left
     return template.render(
         run=run,
-        first=first,
-        rest=rest,
+        summary=brief,
+        rest=[row for row in map(parts.check_row, run.checks) if row not in brief.details],
+        proofs=[parts.proof_row(proof) for proof in run.proofs],
+        side_effects=tables.side_effects_table(run),
+        changes_model=summary.changes_model(run),
+        starred=[parts.check_row(check) for check in measured if charts.rests_on_more(check)],
+        quants=tables.quant_table(run.quants, run.gate["confidence"]) if run.quants else None,
+        quant_answer=tables.quant_answer(run.quants) if run.quants else None,
         intervals=Markup(charts.intervals(measured, zero)) if measured else None,
         tables=shown,
         matrix=tables.matrix_table(run) if run.matrix else None,

@@ -5,12 +5,18 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator, Sequence
 
-from lanewright.checks.result import Result
-from lanewright.compare.report.tables import Table, figure_tables, gain_direction, gain_text, matrix_table
-from lanewright.compare.report.terminal import caveat_text, change_text
+from lanewright.compare.report import parts, words
+from lanewright.compare.report.parts import Row
+from lanewright.compare.report.summary import changes_model, summarise, worst_first
+from lanewright.compare.report.tables import (
+    Table,
+    figure_tables,
+    matrix_table,
+    quant_answer,
+    quant_table,
+    side_effects_table,
+)
 from lanewright.compare.run import AdapterRun, Run
-from lanewright.config.diff import value_text
-from lanewright.servers.proofs import Proof
 
 _MARKUP = re.compile(r"[\\`*\[\]|~$!]|(?<![^\W_])_|_(?![^\W_])")
 # A forge turns these into links, mentions and emoji, whatever is escaped. An invisible joiner keeps them text.
@@ -40,30 +46,11 @@ def _folded(table: Table) -> Iterator[str]:
         yield from (f"<details><summary>{table.title}</summary>", "", *_table(table), "</details>", "")
 
 
-def _check_rows(checks: Sequence[Result]) -> list[list[str]]:
-    def account(check: Result) -> str:
-        return "\n".join(filter(None, (check.summary, check.evidence, check.remedy and f"try: {check.remedy}")))
+def _rows_table(title: str, columns: Sequence[str], rows: Sequence[Row]) -> Table:
+    def account(row: Row) -> str:
+        return "\n".join(filter(None, (row.text, *row.notes, row.evidence, row.remedy and f"try: {row.remedy}")))
 
-    return [[check.name, check.verdict, account(check)] for check in checks]
-
-
-def _proof_rows(proofs: Sequence[Proof]) -> list[list[str]]:
-    return [
-        [proof.knob, proof.status, value_text(proof.requested), observed_text(proof), proof.evidence]
-        for proof in proofs
-    ]
-
-
-def observed_text(proof: Proof) -> str:
-    return "-" if proof.observed is None else value_text(proof.observed)
-
-
-def notable(run: Run) -> tuple[list[Result], list[Result]]:
-    """Return the checks that decide or measure, worst first; and the rest."""
-    order = {"fail": 0, "inconclusive": 1}
-    checks = sorted(run.checks, key=lambda check: order.get(check.verdict, 2))
-    first = [check for check in checks if check.verdict in order or check.estimate is not None]
-    return first, [check for check in checks if check not in first]
+    return Table(title, columns, [[row.name, row.word, account(row)] for row in rows])
 
 
 def _adapter_tables(run: AdapterRun) -> list[Table]:
@@ -79,27 +66,35 @@ def _adapter_tables(run: AdapterRun) -> list[Table]:
 
 
 def markdown(run: Run) -> str:
-    first, rest = notable(run)
-    changed = {change.setting for change in run.changes}
-    proofs = [proof for proof in run.proofs if proof.knob in changed or proof.status != "proven"]
-    check_columns, proof_columns = ("check", "verdict", "result"), ("knob", "status", "asked", "engine", "evidence")
-    remarks = [caveat_text(run), run.error, *(f"warning: {warning}" for warning in run.warnings)]
-    gains = [[gain.name, gain_direction(gain), gain_text(gain)] for gain in run.gains]
+    summary, columns = summarise(run), ("check", "verdict", "result")
+    rest = [row for row in map(parts.check_row, worst_first(run.checks)) if row not in summary.details]
+    remarks = [summary.caveat, *(f"warning: {warning}" for warning in summary.warnings)]
+    gains = [[words.label_of(gain.name), words.gain_direction(gain), words.gain_text(gain)] for gain in run.gains]
+    replies = [[each.question, each.baseline, each.candidate] for each in run.replies[:_SAMPLES] if changes_model(run)]
     folded = [
-        Table(f"{len(rest)} other checks", check_columns, _check_rows(rest)),
-        Table("Unchanged knobs", proof_columns, _proof_rows([proof for proof in run.proofs if proof not in proofs])),
-        Table("Gains", ("measure", "candidate is", "baseline → candidate"), gains),
+        _rows_table(words.counted(len(rest), "other check"), columns, rest),
+        Table("Every measure", ("measure", "candidate is", "baseline → candidate"), gains),
         *(_adapter_tables(run) if isinstance(run, AdapterRun) else ()),
         *figure_tables(run.figures).values(),
     ]
     lines = [
-        f"## {run.outcome.upper()}: {escaped(run.lane)}, {escaped(change_text(run))}",
+        f"## {run.outcome.upper()}: {escaped(run.lane)}, {escaped(summary.change)}",
         "",
+        *_paragraph(summary.answer),
+        *_table(_rows_table("", ("", "", ""), summary.parts)),
+        *_table(_rows_table("", columns, summary.details)),
+        *_table(side_effects_table(run)),
         *(line for remark in remarks if remark for line in (f"> Note: {escaped(remark)}", "")),
-        *_table(Table("", check_columns, _check_rows(first))),
-        *_table(Table("", proof_columns, _proof_rows(proofs))),
+        *(_paragraph(quant_answer(run.quants)) if run.quants else ()),
+        *(_table(quant_table(run.quants, run.gate["confidence"])) if run.quants else ()),
         *(_table(matrix_table(run)) if run.matrix else ()),
+        *_table(Table("", ("question", "baseline's reply", "candidate's reply"), replies)),
         *(line for table in folded for line in _folded(table)),
         f"Lanewright run `{run.id}`, {escaped([*run.sides.values()][-1].build.label)}",
     ]
     return "\n".join(lines) + "\n"
+
+
+def _paragraph(text: str) -> list[str]:
+    """Bold, which also keeps its first word from opening a list or a heading."""
+    return [f"**{escaped(text.strip())}**", ""] if text.strip() else []

@@ -8,14 +8,14 @@ from typing import Any
 
 from lanewright.checks.load.gauges import HOW_TO_KNOW
 from lanewright.checks.load.sweep import errors_text, label_of
-from lanewright.checks.result import Estimate, Gain
-from lanewright.compare.run import Run, SeriesRow
+from lanewright.checks.result import Estimate
+from lanewright.compare.report import words
+from lanewright.compare.report.words import UNKNOWN, number
+from lanewright.compare.run import QuantRow, Quants, Run, SeriesRow
+from lanewright.config.diff import value_text
 from lanewright.store.runs import Record
 
 BySide = Mapping[str, Any]  # a figure's data for the baseline and the candidate, or under "" for a lone server
-UNKNOWN = "unknown"
-_ALIKE = 1.25  # an interval that holds 1 and reaches farther than this shows only noise
-_UNITS = {"tokens": ("tokens", 1), "bytes": ("MiB", 1 << 20), "seconds": ("s", 1), "tokens_per_second": ("tokens/s", 1)}
 
 
 @dataclass(frozen=True)
@@ -34,10 +34,6 @@ class Table:
         for row in rows:
             yield "    " + "  ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True)).rstrip()
         yield from (f"    {note}" for note in self.notes)
-
-
-def number(value: float | None) -> str:
-    return UNKNOWN if value is None else f"{value:,.0f}" if abs(value) >= 100 else f"{value:.3g}"
 
 
 def _points(spread: Record | None, scale: float = 1, names: Sequence[str] = ("p50", "p90", "p99")) -> str:
@@ -75,7 +71,7 @@ def _speed(sides: BySide) -> Table:
         ]
         for side, point in points
     ]
-    return _sided("Speed by depth", ["tokens", "cold first token, s", "decode, tokens/s"], rows)
+    return _sided("Speed by prompt length", ["tokens", "cold TTFT, s", "decode, tokens/s"], rows)
 
 
 def _load(sides: BySide) -> Table:
@@ -94,7 +90,7 @@ def _load(sides: BySide) -> Table:
         for levels in zip(*(sweep["levels"] for sweep in sides.values()), strict=False)
         for side, level in zip(sides, levels, strict=True)
     ]
-    columns = ["load", "req/s", "tokens/s", "first token, ms", "inter-token, ms", "latency, s", "errors", "preemptions"]
+    columns = ["load", "req/s", "tokens/s", "TTFT, ms", "inter-token, ms", "latency, s", "errors", "preemptions"]
     return _sided("Latency under load", columns, rows, ["times are p50 / p90 / p99"])
 
 
@@ -135,24 +131,11 @@ def figure_tables(figures: Mapping[str, BySide | None]) -> dict[str, Table]:
 def times_table(figures: Mapping[str, Any]) -> Table:
     names = {
         "latency_seconds": "latency",
-        "first_token_seconds": "first token",
-        "per_token_seconds": "each later token",
+        "first_token_seconds": "TTFT",
+        "per_token_seconds": "TPOT",
     }
     rows = [[label, _points(figures[name], 1000)] for name, label in names.items() if name in figures]
     return Table("", ["time", "ms: p50 / p90 / p99"], rows)
-
-
-def gain_direction(gain: Gain) -> str:
-    near = gain.low >= 1 / _ALIKE and gain.high <= _ALIKE
-    return "better" if gain.low > 1 else "worse" if gain.high < 1 else "alike" if near else "unclear"
-
-
-def gain_text(gain: Gain) -> str:
-    unit, size = _UNITS[gain.unit]
-    sides = " → ".join(number(value / size) for value in (gain.baseline, gain.candidate))
-    if gain.low == gain.high:
-        return f"{sides} {unit}, gain ×{gain.ratio:.2f}"
-    return f"median {sides} {unit}; pair by pair, gain ×{gain.ratio:.2f} [{gain.low:.2f}, {gain.high:.2f}]"
 
 
 def loss_text(setting: str, value: float | None, sign: str = "") -> str:
@@ -160,39 +143,105 @@ def loss_text(setting: str, value: float | None, sign: str = "") -> str:
         return "-"
     return {
         "slowdown": f"{value:{sign}.1%}",
+        "kl": f"{value:.4f}",
         "distance": f"{value:.3f}",
         "likelihood_drop": f"{value:{sign}.3f}",
         "recall_drop": f"{100 * value:{sign}.1f} points",
     }[setting]
 
 
-def series_table(title: str, rows: Sequence[SeriesRow], confidence: float, notes: Sequence[str] = ()) -> Table:
-    """Lay out several candidates, with a column for each loss that any of them was measured in."""
+def _filled(title: str, rows: Sequence[Mapping[str, str | None]], notes: Sequence[str]) -> Table:
+    """Lay out rows by their keys, without the columns that no row has a value in."""
+    columns = [name for name in rows[0] if any(row[name] for row in rows)]
+    return Table(title, columns, [[row[name] or "-" * (row[name] is None) for name in columns] for row in rows], notes)
 
-    def time(loss: Estimate | None) -> str:
-        if loss is None or loss.low is None or loss.high is None:
-            return loss_text("slowdown", loss.estimate if loss else None, "+")
-        return f"{loss.estimate:+.0%} [{loss.low:+.0%}, {loss.high:+.0%}]"
 
-    losses = ["distance", "recall_drop", *["likelihood_drop"] * any(row.likelihood_drop for row in rows)]
+def _quality_cells(row: SeriesRow | QuantRow) -> dict[str, str | None]:
+    return {
+        "KL": row.kl and words.kl_text(words.alone(row.kl)),
+        "perplexity": row.perplexity_change and words.perplexity_text(row.perplexity_change),
+        "same top token": row.same_top_token and words.top_token_text(words.alone(row.same_top_token)),
+    }
+
+
+def _risk_note(confidence: float) -> str:
+    return f"each is judged at {confidence:.1%} confidence, so that all rows together have one run's risk"
+
+
+def series_table(
+    title: str, heading: str, rows: Sequence[SeriesRow], confidence: float, notes: Sequence[str] = ()
+) -> Table:
+    """Lay out several candidates, with a column for each measure that any of them has."""
+
+    def loss(setting: str, found: Estimate | None) -> str | None:
+        return found and loss_text(setting, found.estimate, "+")
+
     cells = [
-        [
-            row.verdict or "error",
-            ", ".join(row.set) or "no further change",
-            time(row.slowdown),
-            *(loss_text(name, getattr(getattr(row, name), "estimate", None), "+") for name in losses),
-            f"×{row.kv_memory_gain:.2f}" if row.kv_memory_gain else "-",
-            row.run,
-            ", ".join(row.decided_by) or row.error or "",
-        ]
+        {
+            "verdict": row.verdict or "error",
+            heading: ", ".join(row.set) or "no further change",
+            "time": row.slowdown and words.estimate_text(row.slowdown, "+.0f", 100, "%"),
+            **_quality_cells(row),
+            # These two are all that an earlier release measured.
+            "distance": None if row.kl else loss("distance", row.distance),
+            "likelihood_drop": None if row.perplexity_change else loss("likelihood_drop", row.likelihood_drop),
+            "recall": row.recall_drop and f"{-100 * row.recall_drop.estimate:+z.0f} pp",
+            "KV memory": f"{1 / row.kv_memory_gain - 1:+z.0%}" if row.kv_memory_gain else None,
+            "run": row.run,
+            "decided by": ", ".join(row.decided_by) or row.error or "",
+        }
         for row in rows
     ]
-    columns = ["verdict", "change", "time", *losses, "KV gain", "run", "decided by"]
-    risk = f"intervals are at {confidence:.1%}, so that all rows together have one run's risk"
-    return Table(title, columns, cells, [risk, *notes])
+    return _filled(title, cells, [_risk_note(confidence), *notes])
+
+
+def quant_table(quants: Quants, confidence: float) -> Table:
+    cells = [
+        {
+            "verdict": "baseline" if row.run is None else row.verdict or "error",
+            "model": row.model,
+            "size": words.size_text(row.size_bytes) if row.size_bytes else None,
+            "memory": words.size_text(row.memory_bytes) if row.memory_bytes else None,
+            "prefill": number(speed) if (speed := row.prefill_tokens_per_second) else None,
+            "decode": number(speed) if (speed := row.decode_tokens_per_second) else None,
+            **_quality_cells(row),
+            "decided by": ", ".join(row.decided_by) or row.error or "",
+        }
+        for row in quants.rows
+    ]
+    has_speed = any(row["prefill"] or row["decode"] for row in cells)
+    keys = ["memory is the weights and the KV cache"] * any(row["memory"] for row in cells)
+    keys += ["prefill and decode are in tokens/s" if has_speed else "speed was not measured"]
+    return _filled("Quants", cells, ["; ".join(keys), _risk_note(confidence)])
+
+
+def quant_answer(quants: Quants) -> str:
+    """Say which model to run, and which smaller ones are still open."""
+    baseline, *candidates = quants.rows
+    best = next((row for row in quants.rows if row.model == quants.recommended), None)
+    if best is None:
+        return "No answers were judged, so none is recommended."
+    assert best.size_bytes and baseline.size_bytes
+    if best is baseline:
+        answer = f"No smaller model is shown to be within the budget: keep {best.model}."
+    else:
+        facts = [words.amount_text(baseline.size_bytes, best.size_bytes, "smaller", "larger")]
+        if best.perplexity_change:
+            facts.append(f"perplexity {words.perplexity_text(words.alone(best.perplexity_change))}")
+        if best.kl:
+            facts.append(words.yardstick(best.kl.estimate))
+        answer = f"Smallest within the budget: {best.model} ({', '.join(facts)})."
+    smaller = [row for row in candidates if row.size_bytes and row.size_bytes < best.size_bytes]
+    undecided = [row.model for row in smaller if row.verdict == "inconclusive"]
+    return answer + f" Smaller, but undecided: {', '.join(undecided)}." * bool(undecided)
+
+
+def side_effects_table(run: Run) -> Table:
+    rows = [[each.setting, value_text(each.baseline), value_text(each.candidate)] for each in run.side_effects]
+    return Table("Side effects", ["side effect", "baseline", "candidate"], rows)
 
 
 def matrix_table(run: Run) -> Table:
     assert run.matrix
     notes = [f"interaction of {' and '.join(each.set)}: {each.summary}" for each in run.matrix.interactions]
-    return series_table("The matrix", run.matrix.cells, run.gate["confidence"], notes)
+    return series_table("The matrix", "change", run.matrix.cells, run.gate["confidence"], notes)

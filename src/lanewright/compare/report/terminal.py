@@ -3,74 +3,61 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Sequence
-from pathlib import Path
+from dataclasses import replace
 
-from lanewright.checks.result import UNKNOWN, Gain, Result
-from lanewright.checks.table import serving_checks
-from lanewright.compare.report.tables import figure_tables, gain_direction, gain_text
+from lanewright.checks.result import Result
+from lanewright.compare.report import words
+from lanewright.compare.report.parts import Row, check_row, proof_row
+from lanewright.compare.report.summary import change_text, changes_model, summarise, worst_first
+from lanewright.compare.report.tables import figure_tables, quant_table
 from lanewright.compare.run import AdapterRun, Run
-from lanewright.compare.verdict import doubt_of_pass
 from lanewright.config.diff import changes_text, value_text
 from lanewright.servers.proofs import Proof
 from lanewright.servers.side import Side
 
-_Row = tuple[str, str, list[str]]
-_MATCHES = 5
-_QUICK = "--quick: the full context was not tried"
-_SERVING = {"chat", "generation", "truncation", *(check.name for check in serving_checks())}
-_OPTIONAL = {check.name for check in serving_checks() if check.optional}
-
-
-def change_text(run: Run) -> str:
-    """Say in a few words what a run tried."""
-    if run.baseline and run.candidate:
-        if run.kind == "compare" and not (run.baseline.settings and run.candidate.settings):
-            against = f"against {_short_label(run.baseline)}"
-            return f"{against}: {changes_text(run.changes)}" if run.changes else against
-        return changes_text(run.changes) or "against itself"
-    return f"bench {run.checks[0].name}" if run.kind == "bench" and run.checks else run.kind
-
-
-def _short_label(side: Side) -> str:
-    return side.label if side.label == side.url else Path(side.label).name
-
-
-def caveat_text(run: Run) -> str:
-    """Say what a verdict leaves out, which belongs in its first line."""
-    turn = run.check("typical_turn")
-    gaps = ["speed was not judged"] if turn and is_unknown(turn) else []
-    gaps += [_QUICK] if run.plan.quick and run.candidate and not run.candidate.url else []
-    return "; ".join(gaps)
+_MATCHES, _SIDE_EFFECTS = 5, 8
 
 
 def verdict_lines(run: Run, *, everything: bool = False) -> Iterator[str]:
-    """Lay out a run. Only `everything` includes unchanged, proven knobs and checks that do not apply."""
-    yield f"{run.outcome.upper()}  {run.lane}: {change_text(run)}" + (caveat_text(run) and f" ({caveat_text(run)})")
-    if run.error:
-        yield f"  {run.error}"
-    if doubt := doubt_of_pass(run):
-        yield f"  warning: this run did not judge quality, so `promote` needs an override: {doubt}"
-    changed = {change.setting for change in run.changes}
-    booted = any(check.name == "boot" and check.verdict == "pass" for check in run.checks)
-    proofs = [each for each in run.proofs if everything or each.knob in changed or (booted and each.status != "proven")]
-    checks = [check for check in run.checks if everything or _worth_showing(check, bool(proofs))]
-    deciding = [check for check in checks if check in run.deciding]
-    rows = [*map(_check_row, deciding), *(_proof_row(proof, everything) for proof in proofs)]
-    rows += [] if everything else _serving_rows(run.checks)
-    rows += [_check_row(check) for check in checks if check not in deciding]
-    yield from _aligned(rows if everything else [*rows, *_unknown_rows(run.checks)])
-    if gains := [gain for gain in run.gains if everything or not gain.low == gain.high == 1]:
-        caveat = " (times are from only four pairs, so other work on the machine can move them)"
-        yield "  gains, not judged" + caveat * any(gain.low != gain.high for gain in gains)
-        yield from (f"  {line}" for line in _aligned([*map(_gain_row, gains)]))
+    """Lay out a run. `everything` adds each check, proof and measure to the summary."""
+    summary = summarise(run)
+    yield f"{run.outcome.upper()}  {run.lane}: {summary.change}" + (summary.caveat and f" ({summary.caveat})")
+    if summary.answer:
+        yield f"  {summary.answer}"
+    details = _every_row(run) if everything else summary.details
+    for rows in ([*summary.parts, *_side_effect_rows(run, everything)], details):
+        yield from ["", *_aligned(rows)] if rows else ()
+    yield ""
     for match in run.matches[: None if everything else _MATCHES] if isinstance(run, AdapterRun) else ():
         yield f"  copied  {match['words']} words of {match['source']}: {match['text']}"
     deep = run.plan.material or run.plan.max_input_tokens or run.plan.recall_style == "question"
     for name, table in figure_tables(run.figures).items():
         if everything or name in ("load", "gauges") or (deep and name.startswith("recall")):
             yield from table.lines()
-    yield from warning_lines(run.warnings)
+    if run.quants:
+        yield from quant_table(run.quants, run.gate["confidence"]).lines()
+    for each in run.replies if everything and changes_model(run) else ():
+        said = {"asked": each.question, "baseline": each.baseline, "candidate": each.candidate}
+        yield from _aligned([Row(name, "", " ".join(text.split())) for name, text in said.items()])
+    yield from warning_lines(summary.warnings)
     yield f"  run {run.id}" + (f", {run.timing.wall_seconds:.0f} s" if run.timing else "")
+
+
+def _side_effect_rows(run: Run, everything: bool) -> list[Row]:
+    lines = [changes_text([change]) for change in run.side_effects]
+    if len(lines) > _SIDE_EFFECTS and not everything:
+        lines[_SIDE_EFFECTS - 1 :] = [
+            f"and {len(lines) - _SIDE_EFFECTS + 1} more, which `lanewright runs {run.id}` lists"
+        ]
+    return [Row("side effects", "", lines[0], lines[1:])] if lines else []
+
+
+def _every_row(run: Run) -> list[Row]:
+    return [
+        *map(check_row, worst_first(run.checks)),
+        *(replace(proof_row(proof), notes=[f"emitted: {proof.emitted or 'no flag'}"]) for proof in run.proofs),
+        *(Row(words.label_of(gain.name), words.gain_direction(gain), words.gain_text(gain)) for gain in run.gains),
+    ]
 
 
 def canary_lines(run: Run) -> Iterator[str]:
@@ -80,7 +67,8 @@ def canary_lines(run: Run) -> Iterator[str]:
 
 def next_lines(run: Run) -> Iterator[str]:
     """Say what the user can do with this verdict."""
-    evidence = f"`lanewright report {run.id}` writes the evidence as a page"
+    replies = ", with replies side by side" if run.replies and changes_model(run) else ""
+    evidence = f"`lanewright report {run.id}` writes every check as a page{replies}"
     promote = f"lanewright promote {run.id}"
     if run.verdict == "inconclusive":
         steps = [f"nothing failed, but this is no pass: see {', '.join(check.name for check in run.deciding)} above"]
@@ -93,6 +81,7 @@ def next_lines(run: Run) -> Iterator[str]:
         steps = ["run it without --quick, to try the full context too"] if run.plan.quick else []
         steps += _deeper(run)
         steps += [f"`{promote}` adopts the change", "add `--emit command` or `--emit compose` to only print it"]
+        steps += [evidence]
     else:
         steps = ["try a change, with --set KNOB=VALUE", evidence]
     yield from (f"  {'' if number else 'next:':5}  {step}" for number, step in enumerate(steps))
@@ -128,80 +117,23 @@ def history_lines(runs: Sequence[Run]) -> Iterator[str]:
         yield f"{run.outcome.upper():{width}}  {run.id}  {started} UTC  {run.lane}: {change_text(run)}"
 
 
-def is_unknown(check: Result) -> bool:
-    return check.verdict == "skipped" and check.summary.startswith(UNKNOWN)
-
-
-def _unknown_rows(checks: Sequence[Result]) -> list[_Row]:
-    """Return a row for each reason why checks could not be made."""
-    names: dict[str, list[str]] = {}
-    for check in checks:
-        if is_unknown(check) and check.estimate is None:
-            names.setdefault(check.summary.removeprefix(UNKNOWN), []).append(check.name)
-    return [("not seen", "unknown", [f"{', '.join(each)}: {reason}"]) for reason, each in names.items()]
-
-
-def _worth_showing(check: Result, proofs_shown: bool) -> bool:
-    if is_unknown(check):
-        return check.estimate is not None
-    if check.name == "proofs":
-        return not proofs_shown
-    if check.name in _SERVING and (check.verdict == "pass" or _not_offered(check)):
-        return False
-    if check.verdict == "skipped":  # a check that the baseline cannot do is a gap in the verdict
-        return check.estimate is not None or (check.name != "placement" and "baseline" in check.summary)
-    return bool(check.name != "boot" or check.verdict != "pass")
-
-
-def _not_offered(check: Result) -> bool:
-    return check.name in _OPTIONAL and check.verdict == "skipped" and "baseline" in check.summary
-
-
-def _serving_rows(checks: Sequence[Result]) -> list[_Row]:
-    passed = [check.name for check in checks if check.name in _SERVING and check.verdict == "pass"]
-    lacking = [check.name for check in checks if _not_offered(check)]
-    notes = [f"skipped, since the baseline lacks them too: {', '.join(lacking)}"] if lacking else []
-    return [("serving", "pass", [", ".join(passed), *notes])] if passed else []
-
-
 def check_lines(checks: Sequence[Result]) -> Iterator[str]:
     """Lay out checks, the failures first."""
-    return _aligned([_check_row(check) for check in sorted(checks, key=lambda check: check.verdict != "fail")])
+    return _aligned([check_row(check) for check in sorted(checks, key=lambda check: check.verdict != "fail")])
 
 
 def proof_lines(proofs: Sequence[Proof]) -> Iterator[str]:
-    return _aligned([_proof_row(proof, everything=False) for proof in proofs])
+    return _aligned([proof_row(proof) for proof in proofs])
 
 
 def warning_lines(warnings: Iterable[str]) -> Iterator[str]:
     return (f"  warning: {warning}" for warning in warnings)
 
 
-def _notes(item: Result | Proof) -> list[str]:
-    return [*(item.evidence or "").splitlines(), *([f"try: {item.remedy}"] if item.remedy else [])]
-
-
-def _proof_row(proof: Proof, everything: bool) -> _Row:
-    if proof.status == "unproven":
-        return proof.knob, "unproven", [f"passed through as {proof.emitted}"]
-    lead = f"asked {value_text(proof.requested)}"
-    if proof.observed is not None:
-        lead += f", engine {'shows' if proof.status in ('unknown', 'inert') else 'gave'} {value_text(proof.observed)}"
-    emitted = [f"emitted: {proof.emitted or 'no flag'}"] if everything else []
-    return proof.knob, proof.status, [lead, *emitted, *_notes(proof)]
-
-
-def _check_row(check: Result) -> _Row:
-    state = "unknown" if is_unknown(check) else check.verdict
-    return check.name, state, [check.summary.removeprefix(UNKNOWN), *_notes(check)]
-
-
-def _gain_row(gain: Gain) -> _Row:
-    return gain.name, gain_direction(gain), [gain_text(gain)]
-
-
-def _aligned(rows: Sequence[_Row]) -> Iterator[str]:
-    names, states = (max((len(row[column]) for row in rows), default=0) for column in (0, 1))
-    for name, state, (lead, *notes) in rows:
-        yield f"  {name:{names}}  {state:{states}}  {lead}"
+def _aligned(rows: Sequence[Row]) -> Iterator[str]:
+    names = max((len(row.name) for row in rows), default=0)
+    states = max((len(row.word) for row in rows), default=0)
+    for row in rows:
+        yield f"  {row.name:{names}}  " + (row.word and f"{row.word:{states}}  ") + row.text
+        notes = [*row.notes, *(row.evidence or "").splitlines(), *([f"try: {row.remedy}"] if row.remedy else [])]
         yield from (f"  {'':{names}}  {note}" for note in notes)

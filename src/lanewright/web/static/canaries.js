@@ -31,7 +31,7 @@ function trends(lane, runs) {
       label: `${name}: ${each.map((point) => point.title).join("; ")}`, series: [{ colour: "var(--dim)", points: each }],
       bottom: -1, top: 3, band: { from: 1, label: "past the margin" }, format, across: "run", joined: false,
     })))),
-    aside("A bar is the check's interval. Losses beyond the axis are drawn at its end."));
+    aside("A bar is the check's interval. Losses beyond the axis are drawn at its end. A check can pass on other evidence, as a trade does on its KL, while its bar crosses the margin: its report says so."));
 }
 
 export function canariesPage(page, signal) {
