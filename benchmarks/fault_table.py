@@ -1,117 +1,153 @@
 """Harmful changes must not pass, and harmless ones must not fail. The peer is a plain health check.
 
-    python -m benchmarks.fault_table [--only PATTERN] [--home FOLDER]
+    python -m benchmarks.fault_table LLAMA_SERVER [--only REGEX] [--results FILE] [--folder FOLDER]
 
-Rows marked real run llama.cpp on a CPU, with the default margins. Rows marked scripted run the tests' stand-in, for
-faults that a real engine cannot give on demand. It ends with the ceiling of the engine that dies past a depth.
+LLAMA_SERVER is llama.cpp 1.0, built for this CPU; vLLM is the one that `make .venv-vllm` installs. Each row of
+fault_rows.py is one default canary. Rows marked scripted run the tests' stand-in, for faults that a real engine cannot
+give on demand. It ends with the ceiling of the scripted engine that dies past a depth.
+
+A row's name, for --only, is like "harmful: 135M, llama.cpp 1.0: a wrong RoPE base".
 """
 
 import argparse
+import json
 import os
-import re
+import subprocess
 import sys
 import tempfile
-from dataclasses import dataclass
+import time
+from collections import Counter
+from functools import partial
 from pathlib import Path
 
-from tests.support.workbench import SMALL_MODEL, Workbench
+from benchmarks.fault_rows import DYING_DEPTH, NATIVE, ROWS, TEMPLATES, lanes
+from benchmarks.results import Results, add_options, print_heading, print_row
+from lanewright.servers.processes.ports import free_port
+from tests.support.workbench import Workbench, is_healthy, wait_until
 
-DYING_DEPTH = 198_000
-
-
-@dataclass(frozen=True)
-class Row:
-    what: str
-    changes: tuple[str, ...]
-    harmful: bool = True
-    real: bool = True
-    options: tuple[str, ...] = ()
+ALLOWED = {
+    "harmful": ("fail", "inconclusive"),
+    "harmless": ("pass", "inconclusive"),
+    "trade": ("pass", "fail", "inconclusive"),
+}
 
 
-def scripted(what, fault, *options):
-    return Row(what, (f"env.FAULT={fault}",), real=False, options=options)
-
-
-ROWS = (
-    Row("a context past the model's", ("max_context=16384",)),
-    Row("GPU layers with no GPU", ("gpu_layers=all",)),
-    Row("a quantised V cache without flash attention", ("kv_cache_dtype=q8_0", "flash_attention=off")),
-    Row("empty text while healthy", ("""args=--grammar 'root ::= ""'""",)),
-    Row("special tokens left in replies", ("args=--special",)),
-    Row("another model's chat template", ("args=--no-jinja --chat-template llama2",)),
-    Row("a wrong RoPE base", ("args=--rope-freq-base 10000",)),
-    Row("a wrong RoPE scale", ("args=--rope-scale 4",)),
-    Row("a q4_0 cache", ("kv_cache_dtype=q4_0",)),
-    Row("weights at Q4_0", (f"model={SMALL_MODEL}:Q4_0",)),
-    Row("an old build that cuts long prompts", ("build.version=5649",)),
-    Row("half the threads", ("threads=1",)),
-    scripted("dies past 198,000 tokens", "dies-deep"),
-    scripted("hangs past 198,000 tokens", "hangs-deep"),
-    scripted("forgets past 198,000 tokens", "forgets-deep", "--max-input-tokens=260000"),
-    scripted("mixes up simultaneous requests", "crosstalk"),
-    scripted("NaN log-probabilities", "nan"),
-    scripted("tool calls that do not parse", "bad-arguments"),
-    scripted("blind to images", "blind"),
-    Row("no change", (), harmful=False),
-    Row("a q8_0 cache", ("kv_cache_dtype=q8_0",), harmful=False),
-    Row("a smaller micro-batch", ("micro_batch_tokens=256",), harmful=False),
-    Row("a longer context", ("max_context=768",), harmful=False),
-    Row("another slot", ("max_sequences=3",), harmful=False),
-    Row("build 8646", ("build.version=8646",), harmful=False),
-)
-
-
-def lane_for(bench, real):
-    if real:
-        knobs = {"max_context": 512, "max_sequences": 2, "threads": 2}
-        sizes = {"depth": 256, "turn": {"prefix_tokens": 256, "new_tokens": 32, "output_tokens": 8}}  # for a CPU
-        return bench.lane(engine="llama.cpp", model=SMALL_MODEL, knobs=knobs, twin={"device": "cpu"}, gate=sizes)
+def write_lane(bench, name, native):
+    if name != "scripted":
+        return bench.lane(**lanes(native)[name])
     fields = {"knobs": {"max_context": 262_144}, "twin": {"request_timeout": 20}, "gate": {"depth": 512}}
     return bench.scripted_lane(env={"DEPTH": str(DYING_DEPTH), "TURN": "0.05"}, **fields)
 
 
-def looks_healthy(bench, lane, changes):
-    """What a deployment would ask before it sent traffic: does /health answer 200?"""
-    with bench.serving(lane, *changes) as url:
-        return url is not None
-
-
-def try_row(bench, row):
-    """Prints the row, and returns whether its verdict is allowed."""
-    lane = lane_for(bench, row.real)
-    run = bench.canary(lane, *row.changes, options=row.options)
-    deciding = [check["name"] for check in run["checks"] if check["verdict"] == run["verdict"] != "pass"]
-    health = "-" if not row.harmful else "misses it" if looks_healthy(bench, lane, row.changes) else "catches it"
-    kind, engine = "harmful" if row.harmful else "harmless", "real" if row.real else "scripted"
-    print(
-        f"| {kind} | {row.what} | {engine} | {run['verdict']} | {', '.join(deciding) or '-'} | {health} |", flush=True
+def answer_of(bench, *words):
+    """Run a command to its end, and return its JSON. Ctrl-C stops it too."""
+    done = subprocess.run(
+        [sys.executable, "-m", "lanewright", *words, "--json"], cwd=bench.folder, capture_output=True, text=True
     )
-    return run["verdict"] != ("pass" if row.harmful else "fail")
+    return json.loads(done.stdout) if done.stdout else {"error": done.stderr[-500:] or "no output"}
+
+
+def looks_healthy(bench, side):
+    """Boot a run's side again, and ask what a deployment would before it sent traffic: does /health answer 200?"""
+    port, argv = free_port(), list(side["argv"])
+    argv[argv.index("--port") + 1] = str(port)
+    quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
+    with subprocess.Popen(argv, env=os.environ | side["env"], cwd=bench.folder, **quiet) as engine:
+        try:
+            wait_until(lambda: engine.poll() is not None or is_healthy(port), 600)
+            return engine.poll() is None
+        finally:
+            engine.terminate()
+
+
+def try_row(bench, native, lane, row):
+    words = [word.replace(NATIVE, native) for word in row.words]
+    started = time.monotonic()
+    run = answer_of(bench, "canary", write_lane(bench, lane, native), *words)
+    found = {"kind": row.kind, "real": lane != "scripted", "seconds": time.monotonic() - started}
+    if run.get("error"):  # which may be a mistake in the row, so it never counts as caught
+        return found | {"verdict": "error", "error": run["error"]}
+    deciding = [check for check in run["checks"] if check["verdict"] == run["verdict"] != "pass"]
+    found |= {key: run[key] for key in ("id", "verdict", "quality", "boots")}
+    found["decided_by"] = {check["name"]: check["summary"] for check in deciding}
+    if row.kind == "harmful" and "vLLM" not in lane:  # whose boot takes most of a minute
+        found["healthy"] = looks_healthy(bench, run["candidate"])
+    return found
+
+
+def estimate(found, measure, form):
+    value = found.get("quality", {}).get(measure)
+    return f"{value['estimate']:{form}} [{value['low']:{form}}, {value['high']:{form}}]" if value else "-"
+
+
+def show(lane, row, found):
+    verdict = found["verdict"] if found["verdict"] in ALLOWED[row.kind] else f"**{found['verdict']}**"
+    why = found.get("error") or ", ".join(found["decided_by"]) or "-"
+    price = estimate(found, "kl", ".3f"), estimate(found, "perplexity_change", "+.1%")
+    health = {True: "misses it", False: "catches it", None: "-"}[found.get("healthy")]
+    print_row(row.kind, lane, row.what, verdict, why, *price, health, f"{found['seconds']:.0f}")
 
 
 def try_ceiling(bench):
-    found = bench.json("ceiling", lane_for(bench, real=False), "--set", "env.FAULT=dies-deep")
-    error = found["ceiling_tokens"] / DYING_DEPTH - 1
+    found = answer_of(bench, "ceiling", write_lane(bench, "scripted", None), "--set", "env.FAULT=dies-deep")
+    return found if found.get("error") else found | {"attempts": len(found["attempts"])}
+
+
+def show_ceiling(found):
+    """Print the ceiling, and return whether it is right."""
+    if found.get("error"):
+        print(f"\nceiling: {found['error']}")
+        return False
+    miss = found["ceiling_tokens"] / DYING_DEPTH - 1
     print(
         f"\nceiling of the scripted engine that dies past {DYING_DEPTH:,}: {found['ceiling_tokens']:,} "
-        f"({error:+.1%}) in {len(found['attempts'])} attempts; max_context {found['recommended_context_tokens']}, "
+        f"({miss:+.1%}) in {found['attempts']} attempts; max_context {found['recommended_context_tokens']}, "
         f"confirmed: {found['confirmed']}"
     )
-    return abs(error) <= 0.05 and found["confirmed"]
+    return abs(miss) <= 0.05 and found["confirmed"]
+
+
+def show_totals(results):
+    """Print the totals of every row run so far, and return whether their verdicts are as they must be."""
+    every = {name_of(lane, row): row.kind for lane, rows in ROWS.items() for row in rows}
+    done = [found for name, found in results.rows.items() if name in every]
+    print()
+    for kind in ALLOWED:
+        rows = [found for found in done if found["kind"] == kind]
+        verdicts = ", ".join(f"{count} {verdict}" for verdict, count in Counter(r["verdict"] for r in rows).items())
+        real = sum(found["real"] for found in rows)
+        print(f"{kind}: {len(rows)} of {Counter(every.values())[kind]} run, {real} on a real engine; {verdicts or '-'}")
+    health = [found["healthy"] for found in done if "healthy" in found]
+    print(f"a health check misses {sum(health)} of the {len(health)} harmful changes that it was tried on")
+    print(f"the canaries took {sum(found['seconds'] for found in done) / 60:.1f} minutes")
+    undecided = sum((found["kind"], found["verdict"]) == ("harmless", "inconclusive") for found in done)
+    return undecided <= 1 and all(found["verdict"] in ALLOWED[found["kind"]] for found in done)
+
+
+def name_of(lane, row):
+    return f"{row.kind}: {lane}: {row.what}"
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("--only", default="", help="run the rows whose description matches")
-    parser.add_argument("--home", help="keep the runs in this folder")
+    parser.add_argument("llama_server", type=Path, metavar="LLAMA_SERVER")
+    parser.add_argument("--folder", type=Path, help="keep the lanes here, and the runs in its home/")
+    add_options(parser)
     options = parser.parse_args()
-    with tempfile.TemporaryDirectory() as folder:
-        os.environ["LANEWRIGHT_HOME"] = options.home or f"{folder}/home"
-        bench = Workbench(Path(folder))
-        print("| kind | change | engine | verdict | decided by | a health check |\n" + "| --- " * 6 + "|")
-        right = [try_row(bench, row) for row in ROWS if re.search(options.only, row.what)]
-        right += [try_ceiling(bench)] if re.search(options.only, "ceiling") else []
-    print(f"{sum(right)} of {len(right)} as they must be")
+    results, native = Results(options), str(options.llama_server.absolute())
+    with tempfile.TemporaryDirectory() as scratch:
+        bench = Workbench((options.folder or Path(scratch)).absolute())
+        bench.folder.mkdir(parents=True, exist_ok=True)
+        os.environ["LANEWRIGHT_HOME"] = str(bench.folder / "home")
+        for file, template in TEMPLATES.items():
+            (bench.folder / file).write_text(template)
+        print_heading("kind", "lane", "change", "verdict", "decided by", "KL", "perplexity", "a health check", "s")
+        for lane, rows in ROWS.items():
+            for row in rows:
+                if found := results.get(name_of(lane, row), partial(try_row, bench, native, lane, row)):
+                    show(lane, row, found)
+        ceiling = results.get("scripted: ceiling", partial(try_ceiling, bench))
+    right = [ceiling is None or show_ceiling(ceiling), show_totals(results)]
     sys.exit(not all(right))
 
 

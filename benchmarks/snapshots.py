@@ -1,6 +1,6 @@
 """Compare a real llama.cpp with its own snapshot, and then with a wrong RoPE base, at the default margins.
 
-    python -m benchmarks.snapshots [--runs 10]
+    python -m benchmarks.snapshots [--runs 10] [--executable LLAMA_SERVER]
 
 The peers are `audit` and `bench`, which look at one server alone, and a comparison of the same two servers live.
 """
@@ -32,15 +32,19 @@ def show(bench, what, *words):
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--runs", type=int, default=10)
-    runs = parser.parse_args().runs
+    parser.add_argument("--executable", type=Path, help="a llama-server to use in place of the default build")
+    options = parser.parse_args()
+    fields = {"knobs": {"max_context": 4096}, "twin": {"device": "cpu"}}
+    if options.executable:
+        fields["build"] = {"executable": str(options.executable.absolute())}
     with tempfile.TemporaryDirectory() as folder:
         os.environ["LANEWRIGHT_HOME"] = f"{folder}/home"
         bench = Workbench(Path(folder))
-        lane = bench.lane(engine="llama.cpp", model=SMALL_MODEL, knobs={"max_context": 4096}, twin={"device": "cpu"})
+        lane = bench.lane(engine="llama.cpp", model=SMALL_MODEL, **fields)
         print("| what | verdict | distance | typical turn | seconds |\n" + "| --- " * 5 + "|")
         with bench.serving(lane) as url:
             show(bench, "the snapshot", "snapshot", url, "--out", "before.json")
-            same = [show(bench, "the same server", "compare", "before.json", url) for _ in range(runs)]
+            same = [show(bench, "the same server", "compare", "before.json", url) for _ in range(options.runs)]
         with bench.serving(lane, WRONG_ROPE) as wrong:
             caught = [show(bench, "a wrong RoPE base, against the snapshot", "compare", "before.json", wrong)]
             show(bench, "the same, by `audit`", "audit", wrong, "--max-input-tokens", "600")
