@@ -29,9 +29,11 @@ _UNJUDGED = ("skipped", "measured")
 _MOST_MARGINS = 4  # an interval is cut off here, so that one gross failure does not flatten the rest
 
 
-def _svg(name: str, draw: Callable[[Sequence[Axes]], None], panels: int = 1, height: float = 2.9) -> str:
+def _svg(
+    name: str, draw: Callable[[Sequence[Axes]], None], panels: int = 1, size: tuple[float, float] = (9, 2.9)
+) -> str:
     with matplotlib.rc_context(_STYLE | {"svg.hashsalt": name}):
-        figure = Figure(figsize=(9, height), layout="constrained")
+        figure = Figure(figsize=size, layout="constrained")
         draw(list(figure.subplots(1, panels, squeeze=False)[0]))
         drawn = io.StringIO()
         unsigned = dict.fromkeys(("Date", "Creator", "Format", "Type"))
@@ -101,7 +103,7 @@ def intervals(checks: Sequence[Result], zero: str = "no change") -> str:
         axes.set_yticks(range(len(checks)), [label(check) for check in checks])
         axes.set(xlim=(left, right), ylim=(len(checks) - 0.5, -0.5), xlabel="the candidate's loss, in margins")
 
-    return _svg("intervals", draw, height=0.8 + 0.36 * len(checks))
+    return _svg("intervals", draw, size=(5.6, 0.8 + 0.3 * len(checks)))  # fits a phone, margin and all
 
 
 def recall_by_depth(sides: BySide) -> str:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from lanewright.checks.result import UNKNOWN, Estimate, Gain, Result
+from lanewright.checks.result import UNKNOWN, Estimate, Gain, Quality, Result
 from lanewright.compare.report import words
 from lanewright.compare.run import Run
 from lanewright.config.diff import value_text
@@ -19,6 +19,7 @@ _PARTS = {
     "run": ("time_limit",),
 }
 _NOT_REACHED = ("the candidate had already failed", "the time limit came first")
+_COMPARED = ("fidelity", "likelihood")  # one is judged, and the other skipped
 _TOOK_EFFECT = ("proven", "resolved")
 _NO_EFFECT = ("overridden", "inert")
 _NOTICEABLE = 0.03
@@ -158,47 +159,47 @@ def answers_word(run: Run) -> str:
     failed, label = {name for name, verdict in verdicts.items() if verdict == "fail"}, run.quality.label
     if failed and label not in ("different", "worse"):
         return "worse" if failed & {"recall", "likelihood"} else "different"
-    if label == "unknown" and not words.quality_text(run.quality) and run.verdict:
-        return (
-            "same"
-            if verdicts.get("fidelity") == "pass"
-            else "different"
-            if verdicts.get("likelihood") == "pass"
-            else label
-        )
-    return label
+    if label != "unknown" or words.quality_text(run.quality) or run.verdict is None:
+        return label
+    if verdicts.get("fidelity") == "pass":
+        return "same"
+    return "different" if verdicts.get("likelihood") == "pass" else label
 
 
 def answers_row(run: Run) -> Row | None:
-    checks, quality, notes = checks_of(run, "quality"), run.quality, []
-    if quality.kl:
-        control = f"; the baseline against itself gives KL {words.kl_text(c)}" if (c := quality.control_kl) else ""
-        notes.append(words.yardstick(quality.kl.estimate) + control)
-    deep = [words.quality_text(run.deep_quality)] if run.deep_quality else []
-    if (recall := run.check("recall")) and recall.estimate is not None:
-        ends = (None if end is None else -end for end in (recall.high, recall.low))
-        deep.append(
-            f"recall {words.estimate_text(Estimate(-recall.estimate, *ends), '+.0f', 100, ' percentage points')}"
-        )
-    notes += [f"in a long prompt: {', '.join(filter(None, deep))}"] * any(deep)
-    notes += [
-        f"{check.name} not judged: {check.summary.removeprefix(UNKNOWN)}"
-        for check in checks
-        if check.verdict == "skipped" and check.name not in ("fidelity", "likelihood")
-    ]
-    notes += [
-        f"your requests: {check.summary}"
-        for check in checks
-        if (check.name, check.verdict) == ("workload_fidelity", "pass")
-    ]
-    # Of fidelity and likelihood, one is judged and the other is skipped.
-    compared = sorted(
-        (each for each in checks if each.name in ("fidelity", "likelihood")), key=lambda each: each.verdict == "skipped"
-    )
-    text = words.quality_text(quality) or (compared[0].summary.removeprefix(UNKNOWN) if compared else "")
-    if not (text or notes):
-        return None
-    return Row("answers", answers_word(run), text or notes.pop(0), notes)
+    lines = [line for line in (_compared_text(run), _yardstick_text(run.quality), _deep_text(run)) if line]
+    for check in checks_of(run, "quality"):
+        if check.verdict == "skipped" and check.name not in _COMPARED:
+            lines.append(f"{check.name} not judged: {check.summary.removeprefix(UNKNOWN)}")
+        elif check.verdict == "pass" and check.name not in (*_COMPARED, "deep_fidelity", "recall"):
+            lines.append(f"{check.name}: {check.summary}")
+    return Row("answers", answers_word(run), lines[0], lines[1:]) if lines else None
+
+
+def _compared_text(run: Run) -> str:
+    """Without the three measures, quote the check that was judged, or say why neither was."""
+    compared = [check for check in checks_of(run, "quality") if check.name in _COMPARED]
+    telling = [check for check in compared if check.verdict != "skipped"] or (compared if len(compared) > 1 else [])
+    return words.quality_text(run.quality) or (telling[0].summary.removeprefix(UNKNOWN) if telling else "")
+
+
+def _yardstick_text(quality: Quality) -> str:
+    texts = [words.yardstick(quality.kl.estimate)] if quality.kl else []
+    if quality.control_kl:
+        texts.append(f"the baseline against itself gives KL {words.kl_text(quality.control_kl)}")
+    return "; ".join(texts)
+
+
+def _deep_text(run: Run) -> str:
+    deep, recall, texts = run.deep_quality, run.check("recall"), []
+    if deep and deep.kl:
+        texts.append(f"KL {words.kl_text(deep.kl)}")
+    elif deep and deep.perplexity_change:
+        texts.append(f"perplexity {words.perplexity_text(deep.perplexity_change)}")
+    if recall and recall.estimate is not None:
+        change = Estimate(-recall.estimate, recall.high and -recall.high, recall.low and -recall.low)
+        texts.append(f"recall {words.estimate_text(change, '+z.0f', 100, ' percentage points')}")
+    return f"in a long prompt: {', '.join(texts)}" if texts else ""
 
 
 def paces(run: Run) -> list[Pace]:
@@ -237,7 +238,7 @@ def speed_row(run: Run) -> Row | None:
 def _pace_text(pace: Pace) -> str:
     label = words.label_of(pace.name)
     if pace.gain is None:
-        return f"{label} {words.estimate_text(pace.slowdown, '+.0f', 100, '%')} in time"
+        return f"{label} {words.estimate_text(pace.slowdown, '+z.0f', 100, '%')} in time"
     in_time = f" ({pace.slowdown.estimate:+.0%} in time)"  # which is what a margin counts
     return f"{label} {words.sides_text(pace.gain)}" + in_time * (pace.is_slower and pace.verdict != "pass")
 
@@ -246,18 +247,20 @@ def serving_row(run: Run) -> Row | None:
     checks = checks_of(run, "serving")
     if not checks:
         return None
+    failed, undecided, passed, skipped = (
+        [check for check in checks if check.verdict == verdict]
+        for verdict in ("fail", "inconclusive", "pass", "skipped")
+    )
+    lacking = [check for check in skipped if "baseline" in check.summary]
 
-    def names(verdict: str) -> str:
-        return ", ".join(check.name for check in checks if check.verdict == verdict)
+    def listed(lead: str, some: Sequence[Result]) -> list[str]:
+        return [lead + ", ".join(check.name for check in some)] if some else []
 
-    passed = sum(check.verdict == "pass" for check in checks)
-    lacking = [check.name for check in checks if check.verdict == "skipped" and "baseline" in check.summary]
-    untried = [check.name for check in checks if check.verdict == "skipped" and check.name not in lacking]
     clauses = [
-        names("fail") and f"failed: {names('fail')}",
-        names("inconclusive") and f"undecided: {names('inconclusive')}",
-        f"{words.counted(passed, 'check')} {'passes' if passed == 1 else 'pass'}",
-        lacking and f"the baseline cannot do: {', '.join(lacking)}",
-        untried and f"not tried: {', '.join(untried)}",
+        *listed("", failed),
+        *listed("undecided: " if failed else "", undecided),
+        f"{words.counted(len(passed), 'check')} {'passes' if len(passed) == 1 else 'pass'}",
+        *listed("the baseline cannot do: ", lacking),
+        *listed("not tried: ", [check for check in skipped if check not in lacking]),
     ]
-    return Row("serving", "", "; ".join(str(clause) for clause in clauses if clause))
+    return Row("serving", "fail" if failed else "undecided" if undecided else "", "; ".join(clauses))

@@ -180,7 +180,7 @@ def series_table(
         {
             "verdict": row.verdict or "error",
             heading: ", ".join(row.set) or "no further change",
-            "time": row.slowdown and words.estimate_text(row.slowdown, "+.0f", 100, "%"),
+            "time": row.slowdown and words.estimate_text(row.slowdown, "+z.0f", 100, "%"),
             **_quality_cells(row),
             # These two are all that an earlier release measured.
             "distance": None if row.kl else loss("distance", row.distance),
@@ -212,7 +212,12 @@ def quant_table(quants: Quants, confidence: float) -> Table:
     has_speed = any(row["prefill"] or row["decode"] for row in cells)
     keys = ["memory is the weights and the KV cache"] * any(row["memory"] for row in cells)
     keys += ["prefill and decode are in tokens/s" if has_speed else "speed was not measured"]
-    return _filled("Quants", cells, ["; ".join(keys), _risk_note(confidence)])
+    scale = [
+        f"{row.model} is {words.yardstick(row.kl.estimate)}"
+        for row in quants.rows
+        if row.kl and row.model == quants.recommended
+    ]
+    return _filled("Quants", cells, [*scale, "; ".join(keys), _risk_note(confidence)])
 
 
 def quant_answer(quants: Quants) -> str:
@@ -229,7 +234,7 @@ def quant_answer(quants: Quants) -> str:
         if best.perplexity_change:
             facts.append(f"perplexity {words.perplexity_text(words.alone(best.perplexity_change))}")
         if best.kl:
-            facts.append(words.yardstick(best.kl.estimate))
+            facts.append(f"KL {words.kl_text(words.alone(best.kl))}")
         answer = f"Smallest within the budget: {best.model} ({', '.join(facts)})."
     smaller = [row for row in candidates if row.size_bytes and row.size_bytes < best.size_bytes]
     undecided = [row.model for row in smaller if row.verdict == "inconclusive"]

@@ -16,6 +16,7 @@ from lanewright.servers.proofs import Proof
 from lanewright.servers.side import Side
 
 _MATCHES, _SIDE_EFFECTS = 5, 8
+_WIDEST = 160  # a side effect can be a whole chat template
 
 
 def verdict_lines(run: Run, *, everything: bool = False) -> Iterator[str]:
@@ -45,6 +46,7 @@ def verdict_lines(run: Run, *, everything: bool = False) -> Iterator[str]:
 
 def _side_effect_rows(run: Run, everything: bool) -> list[Row]:
     lines = [changes_text([change]) for change in run.side_effects]
+    lines = [line if everything or len(line) <= _WIDEST else f"{line[:_WIDEST]}…" for line in lines]
     if len(lines) > _SIDE_EFFECTS and not everything:
         lines[_SIDE_EFFECTS - 1 :] = [
             f"and {len(lines) - _SIDE_EFFECTS + 1} more, which `lanewright runs {run.id}` lists"

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from dataclasses import astuple
 
 from lanewright.checks.result import Estimate, Gain, Quality
 
@@ -41,11 +42,8 @@ def counted(count: int, noun: str) -> str:
 
 def estimate_text(found: Estimate, form: str, scale: float = 1, unit: str = "") -> str:
     """Format a value, then its interval if it has one yet."""
-    value = f"{found.estimate * scale:z{form}}" if form[0] != "+" else f"{found.estimate * scale:+z{form[1:]}}"
-    if found.low is None or found.high is None:
-        return value + unit
-    low, high = (estimate_text(Estimate(end, None, None), form, scale) for end in (found.low, found.high))
-    return f"{value}{unit} [{low}, {high}]"
+    value, low, high = (end if end is None else format(end * scale, form) for end in astuple(found))
+    return f"{value}{unit}" if low is None or high is None else f"{value}{unit} [{low}, {high}]"
 
 
 def kl_text(kl: Estimate) -> str:
@@ -53,7 +51,7 @@ def kl_text(kl: Estimate) -> str:
 
 
 def perplexity_text(change: Estimate) -> str:
-    return estimate_text(change, "+.1f", 100, "%")
+    return estimate_text(change, "+z.1f", 100, "%")
 
 
 def top_token_text(share: Estimate) -> str:
@@ -128,6 +126,6 @@ def gain_direction(gain: Gain) -> str:
 
 def gain_text(gain: Gain) -> str:
     if is_timed(gain):
-        return f"{sides_text(gain)}, time {estimate_text(slowdown_of(gain), '+.0f', 100, '%')}"
+        return f"{sides_text(gain)}, time {estimate_text(slowdown_of(gain), '+z.0f', 100, '%')}"
     moved = gain.baseline != gain.candidate
     return sides_text(gain) + f", {amount_text(gain.baseline, gain.candidate, 'less', 'more')}" * moved
