@@ -106,7 +106,7 @@ spec:
                       description: 'llama.cpp: Host memory for prompts that have left their slots, in MiB. 0 turns it off, as adapters do.'
                     kv_cache_dtype:
                       x-kubernetes-preserve-unknown-fields: true
-                      description: 'llama.cpp: The type of the K and V caches. vllm: The type of the K and V caches.'
+                      description: 'llama.cpp: The type of the K and V caches (or of each, as in q8_0/q4_0). vllm: The type of the K and V caches.'
                     flash_attention:
                       type: boolean
                       description: 'llama.cpp: Use flash attention.'
@@ -231,7 +231,7 @@ spec:
                   x-kubernetes-preserve-unknown-fields: true
                 args:
                   type: array
-                  description: Passed to the engine as they are, and listed as unproven.
+                  description: Passed to the engine as they are. A canary proves those that it changes.
                   items:
                     type: string
                 env:
@@ -681,7 +681,7 @@ spec:
                           description: 'llama.cpp: Host memory for prompts that have left their slots, in MiB. 0 turns it off, as adapters do.'
                         kv_cache_dtype:
                           x-kubernetes-preserve-unknown-fields: true
-                          description: 'llama.cpp: The type of the K and V caches. vllm: The type of the K and V caches.'
+                          description: 'llama.cpp: The type of the K and V caches (or of each, as in q8_0/q4_0). vllm: The type of the K and V caches.'
                         flash_attention:
                           type: boolean
                           description: 'llama.cpp: Use flash attention.'

@@ -211,7 +211,7 @@ class Lane(Section):
     knobs: dict[str, Any] = {}
     """Settings that Lanewright both emits and proves."""
     args: tuple[str, ...] = ()
-    """Passed to the engine as they are, and listed as unproven."""
+    """Passed to the engine as they are. A canary proves those that it changes."""
     env: dict[Annotated[str, Field(pattern=r"^[A-Za-z_]\w*$", examples=["HF_TOKEN"])], str] = {}
     """The engine's environment. ${NAME} takes a value from yours."""
     env_file: tuple[Text, ...] = ()
@@ -229,6 +229,7 @@ class Lane(Section):
 
     _path: Path = PrivateAttr(Path("lane.yaml"))
     _places: dict[tuple[str, ...], str] = PrivateAttr(default_factory=dict)
+    _warnings: tuple[str, ...] = PrivateAttr(())
 
     @property
     def path(self) -> Path:
@@ -250,6 +251,19 @@ class Lane(Section):
 
     def read_from(self, path: Path, places: dict[tuple[str, ...], str]) -> Self:
         self._path, self._places = path, places
+        return self
+
+    def changed(self, fields: dict[str, Any], places: dict[tuple[str, ...], str]) -> Self:
+        """Return a copy with other fields, and with the places that gave them."""
+        return self.model_copy(update=fields).read_from(self._path, self._places | places)
+
+    @property
+    def warnings(self) -> tuple[str, ...]:
+        """What its user should know of the way in which it was changed."""
+        return self._warnings
+
+    def warning_of(self, text: str) -> Self:
+        self._warnings += (text,)
         return self
 
 

@@ -62,7 +62,7 @@ def test_vllm_flags_become_knobs_or_stay_as_written(launch, flags, knobs, args):
         ("-c 1000 -np 3", {"max_sequences": 3}, "-c 1000"),
         ("-c 0 -ngl -1 -fa auto", {}, "-c 0 -ngl -1 -fa auto"),
         ("-fa -ctk q8_0 -ctv q8_0", {"kv_cache_dtype": "q8_0", "flash_attention": True}, ""),
-        ("-fa off -ctk q8_0", {"flash_attention": False}, "-ctk q8_0"),
+        ("-fa off -ctk q8_0", {"flash_attention": False, "kv_cache_dtype": "q8_0/f16"}, ""),
         ("-md d.gguf --draft-max 8", {"speculation": "draft", "speculative_tokens": 8}, ""),
         ("--lora a --lora b --chat-template llama3", {}, "--lora a --lora b --chat-template llama3"),
         ("-ts 3,1 --jinja --temp 0.60", {"tensor_split": [3, 1]}, "--jinja --temp 0.60"),

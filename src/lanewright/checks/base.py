@@ -8,6 +8,7 @@ from typing import Any, Literal, NamedTuple
 
 from lanewright.checks.plan import Plan
 from lanewright.checks.result import Gain, Result
+from lanewright.config.diff import Change
 from lanewright.lane import Gate
 from lanewright.servers.devices import Device
 from lanewright.servers.managed import EngineFailedError
@@ -37,6 +38,7 @@ class Setup:
     sizes: Sizes = field(default_factory=Sizes)
     schedule: ScheduleKind = "together"
     slow_boots: bool = False
+    changes: Sequence[Change] = ()
     trades: Sequence[str] = ()  # the changed settings that are known to trade quality for something else
     # By check, the pairs of earlier rows. While only one side has been asked, its sample stands for both.
     samples: Mapping[str, Sequence[Pair]] = field(default_factory=dict)

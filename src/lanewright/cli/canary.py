@@ -19,6 +19,8 @@ KEEPS, _RESUMES = "`lanewright runs` keeps what was measured", "the same command
 def canary(
     lane: options.LaneFile,
     changes: options.Changes = None,
+    flags: options.Flags = None,
+    without: options.Without = None,
     candidate: Annotated[
         Path | None, typer.Option(metavar="OTHER.yaml", help="A lane file to try. Any --set applies on top of it.")
     ] = None,
@@ -42,7 +44,9 @@ def canary(
     requests: extras.Requests = None,
     matrix: Annotated[
         list[str] | None,
-        typer.Option(metavar="KNOB=A,B", help="Try each value, in every combination with the others. May be repeated."),
+        typer.Option(
+            metavar="KNOB=A,B", help="Try each value of a knob or flag, in all combinations. May be repeated."
+        ),
     ] = None,
     one_at_a_time: Annotated[bool, typer.Option("--one-at-a-time", help="Try a matrix's values only alone.")] = False,
     fresh: extras.Fresh = False,
@@ -54,12 +58,14 @@ def canary(
 
     \b
       lanewright canary chat.yaml --set kv_cache_dtype=q8_0
+      lanewright canary chat.yaml --flag=--temp=0.2 --without=--jinja
       lanewright canary chat.yaml --set build.version=9222
       lanewright canary chat.yaml --candidate next.yaml
       lanewright canary chat.yaml --set max_sequences=4 --baseline http://localhost:8080
     """
     from lanewright.compare.canary import run_canary
     from lanewright.compare.report import findings, terminal
+    from lanewright.config.flags import as_changes
     from lanewright.config.load import load_lane
     from lanewright.lane import Lane
     from lanewright.search.matrix import run_matrix
@@ -71,7 +77,7 @@ def canary(
     current = load_lane(lane)
 
     def changed(more: Sequence[str]) -> Lane:
-        return load_lane(candidate or lane, [*(changes or ()), *more])
+        return load_lane(candidate or lane, [*(changes or ()), *as_changes(flags, without), *more])
 
     plan = extras.read_plan(material, max_input_tokens, recall_style, workload, concurrency, rate, requests, load)
     plan = replace(plan, quick=quick, time_limit=time_limit, stress=stress, fresh=fresh)

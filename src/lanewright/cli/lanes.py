@@ -15,6 +15,8 @@ from lanewright.cli import options, output
 def render(
     lane: options.LaneFile,
     changes: options.Changes = None,
+    flags: options.Flags = None,
+    without: options.Without = None,
     port: Annotated[
         int, typer.Option(metavar="N", min=1, max=65535, help="The port to show. A twin takes a free one.")
     ] = 8080,
@@ -24,10 +26,11 @@ def render(
 
     Starts and downloads nothing.
     """
+    from lanewright.config.flags import as_changes
     from lanewright.config.load import load_lane
     from lanewright.servers.launch.prepare import expected_launch
 
-    launch, warnings = expected_launch(load_lane(lane, changes or ()))
+    launch, warnings = expected_launch(load_lane(lane, [*(changes or ()), *as_changes(flags, without)]))
     shown = launch.describe(port) | {"warnings": launch.redactor.data([*warnings, *launch.known_issues()])}
     output.print_warnings(shown["warnings"])
     passed = launch.command(port).env  # the rest go to another host, or stand in the command

@@ -72,6 +72,16 @@ LaneNames = Annotated[
 RUN_HELP = "A run's id, a part of it, or `last`."
 Run = Annotated[str, typer.Argument(metavar="RUN", help=RUN_HELP, autocompletion=completion.runs)]
 Changes = Annotated[list[str] | None, changes("model, args, env.NAME or build.version")]
+Flags = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--flag", metavar="FLAG", help="Add or change one engine flag, as in --flag=--temp=0.2. May be repeated."
+    ),
+]
+Without = Annotated[
+    list[str] | None,
+    typer.Option(metavar="FLAG", help="Remove one engine flag, as in --without=--jinja. May be repeated."),
+]
 Limit = Annotated[int, typer.Option(metavar="N", min=1, max=1_000_000, help="List this many, newest first.")]
 Seed = Annotated[int, typer.Option(metavar="N", min=0, max=2**31 - 1, help="For all that is random.")]
 

@@ -3,10 +3,13 @@
 from __future__ import annotations
 
 import shlex
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from lanewright.config.diff import Change, diff
+from lanewright.engines.base import Engine
+from lanewright.engines.flags import by_flag, flag_value
+from lanewright.engines.openai import OPENAI
 from lanewright.engines.registry import ENGINES
 from lanewright.errors import LanewrightError
 from lanewright.lane import Container, Lane
@@ -60,11 +63,43 @@ def changes(baseline: Side, candidate: Side) -> list[Change]:
         both = [name for name in baseline.shown if name in candidate.shown]
         return diff(*({name: side.shown[name] for name in both} for side in (baseline, candidate)))
     before, after = _settings(baseline, baseline.settings), _settings(candidate, candidate.settings)
+    flags = _flag_changes(baseline.settings, candidate.settings)
     digests = baseline.model.digest, candidate.model.digest
     if before["model"] == after["model"] and all(digests) and len(set(digests)) > 1:  # one name, two files
         paths = baseline.model.path, candidate.model.path
         before["model"], after["model"] = paths if len(set(paths)) > 1 else digests
-    return diff(before, after)
+    # Args that differ only in their order or spelling are still a change, which no one flag stands for.
+    found = diff(before, after)
+    return [each for change in found for each in (flags if flags and change.setting == "args" else [change])]
+
+
+def _flag_changes(*lanes: Mapping[str, Any]) -> list[Change]:
+    """List the flags in args that differ, each as the candidate spells it. A switch that is given is True."""
+    sides = [by_flag(lane["args"], ENGINES.get(lane["engine"], OPENAI).usual) for lane in lanes]
+    spelt = {usual: given[-1].flag for side in sides for usual, given in side.items()}
+    return diff(*({spelt[usual]: flag_value(given) for usual, given in side.items()} for side in sides))
+
+
+def trades(changed: Sequence[Change], baseline: Profile, candidate: Profile) -> list[str]:
+    """Return the changed settings that are known to trade quality for something else."""
+    engines = [ENGINES[side.engine] for side in (baseline, candidate) if side.engine in ENGINES]
+    names = [change.setting for change in changed]
+    found = [name for name in names if any(_is_trade(name, engine, baseline, candidate) for engine in engines)]
+    by_adapter = any(engine.knobs[name].changes_model for engine in engines for name in found if name in engine.knobs)
+    if not baseline.has_same_weights(candidate) and ("model" in names or not by_adapter):
+        found.insert(0, "model")
+    return found
+
+
+def _is_trade(setting: str, engine: Engine, baseline: Profile, candidate: Profile) -> bool:
+    knob = engine.knobs.get(setting)
+    rows = [engine.flag_row(flag) for flag in (knob.spellings.values() if knob else [setting])]
+    if not (knob.trades if knob else setting in engine.trading_settings or any(row and row.trades for row in rows)):
+        return False
+    # Spelling out what the baseline already had trades nothing, and must not loosen the rule for another change.
+    shown = [row.shows for row in rows if row and row.trades]
+    before, after = baseline.all_settings, candidate.all_settings
+    return not (shown and all(name in before and name in after and before[name] == after[name] for name in shown))
 
 
 def lane_changes(baseline: Launch, candidate: Launch) -> list[Change]:
@@ -74,14 +109,14 @@ def lane_changes(baseline: Launch, candidate: Launch) -> list[Change]:
         for launch in (baseline, candidate)
     ]
     return [
-        Change(setting=name, baseline=_masked(name, before), candidate=_masked(name, after))
+        Change(setting=name, baseline=_masked(name, before, baseline), candidate=_masked(name, after, candidate))
         for name, before, after in ((each.setting, each.baseline, each.candidate) for each in changes(*sides))
     ]
 
 
-def _masked(setting: str, value: Any) -> Any:
+def _masked(setting: str, value: Any, launch: Launch) -> Any:
     name = setting.removeprefix("env.")
-    return masked_env({name: value})[name] if name != setting and value is not None else value
+    return masked_env({name: value})[name] if name != setting and value is not None else launch.redactor.data(value)
 
 
 def _settings(side: Side, lane: Mapping[str, Any]) -> dict[str, Any]:

@@ -17,7 +17,7 @@ from lanewright.checks.result import Result
 from lanewright.checks.sizes import affordable_depth, choose_sizes, recorded_sizes
 from lanewright.checks.table import Table
 from lanewright.compare import cost, reuse, verdict
-from lanewright.compare.change import changed_knobs, changes, lane_changes
+from lanewright.compare.change import changed_knobs, changes, lane_changes, trades
 from lanewright.compare.recorder import RecordedProgress, Recorder
 from lanewright.compare.run import Run, RunKind, RunOptions, SeriesPlace, Timing, load_run
 from lanewright.compare.sampling import Sampler
@@ -181,10 +181,13 @@ class Comparison:
             self.progress.step(f"reading the {server.role}'s settings")
             server.client.needs_counts = any("counts" in check.needs for row in self.table for check in row)
             async with server.watching():
-                profile = await inspect(server, changed, baseline, repeat=schedule.kind != "alone")
+                tried = self.recorder.run.changes
+                profile = await inspect(server, changed, baseline, repeat=schedule.kind != "alone", changes=tried)
         self._profiles[server.role] = profile
         self._record_profile(server, profile)
-        return Setup(baseline or profile, profile, self.plan, self.gate, changed, self.device, schedule=schedule.kind)
+        setup = Setup(baseline or profile, profile, self.plan, self.gate, changed, self.device, schedule=schedule.kind)
+        tried = self.recorder.run.changes
+        return replace(setup, changes=tried, trades=trades(tried, setup.baseline, profile))
 
     def _record_profile(self, server: Server, profile: Profile) -> None:
         side = self.recorder.run.sides[server.role].with_profile(profile)

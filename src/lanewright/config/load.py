@@ -1,4 +1,4 @@
-"""From a file and any --set changes to a checked lane."""
+"""From a file and any changes by --set, --flag and --without to a checked lane."""
 
 from __future__ import annotations
 
@@ -7,6 +7,7 @@ import re
 import shlex
 from collections.abc import Sequence
 from functools import partial
+from itertools import filterfalse
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +15,7 @@ from pydantic import ValidationError
 
 from lanewright.config import messages
 from lanewright.config.document import Document, Keys, parse_document, read_document, spelt_key
+from lanewright.config.flags import dropped_flags, is_flag_change, with_flag
 from lanewright.config.variables import read_env_file
 from lanewright.engines.base import Engine
 from lanewright.engines.registry import ENGINES
@@ -35,7 +37,8 @@ def lane_of(document: Document, path: Path, changes: Sequence[str] = ()) -> Lane
             where=f"{path}:1",
             remedy="a lane needs the lines `name: …`, `engine: …` and `model: …`",
         )
-    for change in changes:
+    own_args = document.data.get("args")
+    for change in filterfalse(is_flag_change, changes):
         _apply(document, change)
     try:
         lane = Lane.model_validate(_tidied(document))
@@ -51,7 +54,21 @@ def lane_of(document: Document, path: Path, changes: Sequence[str] = ()) -> Lane
                 remedy="say what runs there, with build.container or build.executable",
             )
     knobs = _typed_knobs(lane, engine, document)
-    return lane.model_copy(update={"engine": engine.name, "knobs": knobs, "env": _expanded_env(lane)})
+    lane = lane.model_copy(update={"engine": engine.name, "knobs": knobs, "env": _expanded_env(lane)})
+    if document.data.get("args") is not own_args:
+        lane = _noting_dropped_flags(lane, engine, own_args)
+    for change in filter(is_flag_change, changes):
+        lane = with_flag(lane, engine, change)
+    return lane
+
+
+def _noting_dropped_flags(lane: Lane, engine: Engine, own_args: Any) -> Lane:
+    words = own_args.split() if isinstance(own_args, str) else own_args if isinstance(own_args, list) else []
+    if dropped := dropped_flags(list(map(str, words)), lane.args, engine):
+        return lane.warning_of(
+            f"--set args replaces all of args, and so drops {', '.join(dropped)}; --flag and --without change one flag"
+        )
+    return lane
 
 
 def _apply(document: Document, change: str) -> None:

@@ -5,16 +5,17 @@ from __future__ import annotations
 import re
 from collections.abc import Awaitable, Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import partial
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-from pydantic import AfterValidator, BeforeValidator, Field, TypeAdapter, WithJsonSchema
+from pydantic import AfterValidator, BeforeValidator, Field, TypeAdapter, ValidationError, WithJsonSchema
 
 from lanewright.client import Client
 from lanewright.engines.evidence import Capacity, Evidence, Reader
 from lanewright.engines.executable import existing_path, expected_path
 from lanewright.engines.flags import SupportedFlags
+from lanewright.engines.log import EngineLog
 from lanewright.engines.lora import Lora
 from lanewright.engines.metrics import MetricNames
 from lanewright.engines.serving_traits import ServingTraits
@@ -60,6 +61,7 @@ class Choices:
     )  # as the help has it; None if it needs none
     also_known: str = NEVER  # a pattern for names too many to list
     foreign: tuple[str, ...] = ()  # the other engine's names, which advice written for it brings along
+    paired: bool = False  # the value may also be two names, as in q8_0/q4_0
 
     @property
     def type(self) -> Any:
@@ -69,11 +71,16 @@ class Choices:
         return Annotated[str, AfterValidator(self._checked), schema, Lower]
 
     def _checked(self, value: str) -> str:
-        if not re.fullmatch(r"\w[\w.-]{0,63}", value, re.ASCII):
-            raise ValueError(f"{value!r:.60} is not one name of letters, digits, hyphens and underscores")
-        if value in self.foreign:
-            raise ValueError(f"this engine has no {value!r}")
-        return value
+        for name in self.names(value):
+            if not re.fullmatch(r"\w[\w.-]{0,63}", name, re.ASCII):
+                raise ValueError(f"{value!r:.60} is not one name of letters, digits, hyphens and underscores")
+            if name in self.foreign:
+                raise ValueError(f"this engine has no {name!r}")
+        return "/".join(self.names(value))
+
+    def names(self, value: str) -> list[str]:
+        """Return the different names in a value."""
+        return list(dict.fromkeys(value.split("/", 1))) if self.paired else [value]
 
     def knows(self, value: str) -> bool:
         return value in self.known or re.fullmatch(self.also_known, value) is not None
@@ -93,6 +100,7 @@ class Knob:
     part_of: str | None = None  # a knob that must be on for this one to mean anything
     refers_to: Literal["model", "file"] | None = None
     changes_model: bool = False
+    trades: bool = False  # it is known to trade quality for something else
     also_called: str | None = None  # only for suggestions
     choices: Choices | None = None
     if_lacking: str = "use another build, or remove the knob"
@@ -111,6 +119,13 @@ class Knob:
         adapter = TypeAdapter(self.type)
         return adapter.dump_python(adapter.validate_python(value), mode="json")
 
+    def typed_or_none(self, values: Sequence[str]) -> Any:
+        """Return a flag's one value in the knob's type, if it has that type."""
+        try:
+            return self.typed(values[0]) if len(values) == 1 else None
+        except ValidationError:
+            return None
+
     def words(self, value: Any, request: KnobContext) -> list[str]:
         return self.emit(value, request) if self.emit else [self.flag, str(value)]
 
@@ -128,6 +143,26 @@ DraftModel = partial(
 
 def table(*knobs: Knob) -> dict[str, Knob]:
     return {knob.name: knob for knob in knobs}
+
+
+# What a flag can be seen to move. servers/effects.py has the request for each.
+Effect = Literal["logits", "sampling", "length", "prompt", "tools", "reasoning", "embeddings"]
+
+
+@dataclass(frozen=True)
+class Flag:
+    """What is known of one flag, or of a variable written as env.NAME. Any other is looked for by its name."""
+
+    spellings: str  # the usual one last
+    shows: str | None = None  # the settled setting that holds it
+    # What that setting then holds: True or False for a switch, a function of the flag's value, or None if it only
+    # has to move. By default the flag's own value.
+    gives: Callable[[str], Any] | bool | None = str
+    also: tuple[str, ...] = ()  # settings that only say the same again
+    effects: tuple[Effect, ...] = ()
+    needs: tuple[str, str] | None = None  # a setting that must not be zero for it to act, and what zero means
+    trades: bool = False  # it is known to trade quality for something else
+    repeats: bool = False  # given again, it adds to what was given before
 
 
 @dataclass(frozen=True)
@@ -188,6 +223,7 @@ class Engine:
 
     name: str
     knobs: Mapping[str, Knob] = field(default_factory=dict)
+    flags: tuple[Flag, ...] = ()
 
     # Its models
     model_format: Format = "safetensors"
@@ -221,6 +257,9 @@ class Engine:
     owner: str | None = None  # what /v1/models gives as owned_by
     # The flat settings that read-only GETs show, by a knob's name where there is one. Two boots give the same.
     settings: Callable[[Client], Awaitable[dict[str, Any]]] = _nothing
+    trading_settings: tuple[str, ...] = ()  # those of them that are trades, and are not knobs
+    # Every other flat setting that its pages and its boot log show, after its own rules. Two boots give the same.
+    settled: Callable[[Evidence], dict[str, Any]] = lambda _: {}
     # The facts that the knobs' readers need, given the knobs and the names of those that changed.
     gather: Callable[[Client, Mapping[str, Any], Collection[str], Progress], Awaitable[dict[str, Any]]] = _nothing
     capacity: Callable[[Evidence], Capacity] = lambda _: Capacity()
@@ -253,3 +292,34 @@ class Engine:
     knobs_of: Callable[[GivenFlags], Iterable[ProposedKnobs]] = lambda _: ()
     model_file_flags: tuple[str, ...] = ()  # that pick one file of a hub repository
     flag_variables: Mapping[str, str] = field(default_factory=dict)  # each with the flag that it acts as
+
+    @cached_property
+    def _rows(self) -> dict[str, Flag]:
+        return {spelling: row for row in self.flags for spelling in row.spellings.split()}
+
+    @cached_property
+    def _usual(self) -> dict[str, str]:
+        of_rows = {spelling: row.spellings.split()[-1] for spelling, row in self._rows.items()}
+        return of_rows | {spelling: flag for knob in self.knobs.values() for spelling, flag in knob.spellings.items()}
+
+    def usual(self, flag: str) -> str:
+        """Return a flag's usual spelling."""
+        name, dot, key = flag.partition(".")
+        return self._usual.get(flag) or self._usual.get(name, name) + dot + key
+
+    def flag_row(self, setting: str) -> Flag | None:
+        """Return what is known of a flag, or of a variable written as env.NAME."""
+        flag = self.flag_of(setting)
+        return self._rows.get(flag) or self._rows.get(flag.partition(".")[0])
+
+    def flag_of(self, setting: str) -> str:
+        """Return the flag that a variable acts as. Any other setting stays as it is."""
+        name, prefix = setting.removeprefix("env."), self.setting_variables
+        if name != setting and prefix and name.startswith(prefix):
+            return self.flag_variables.get(name) or f"--{name.removeprefix(prefix).lower().replace('_', '-')}"
+        return setting
+
+    def read(self, knobs: Mapping[str, Any], log: EngineLog, facts: Mapping[str, Any] | None = None) -> Evidence:
+        """Return the evidence in a log and in any facts, with the capacity that it shows."""
+        evidence = Evidence(knobs, log.without(self.echo), facts or {})
+        return replace(evidence, capacity=self.capacity(evidence))

@@ -7,6 +7,7 @@ import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import pairwise
+from typing import Any
 
 _FLAG = re.compile(r"--?[A-Za-z][\w.+-]*(=|$)")
 _OPTION_LINE = re.compile(r" {0,2}((?:--?[A-Za-z][\w.-]*(?: [A-Z_]+(?=, -))?(?:, +)?)+)(?: (\S+))?")
@@ -90,6 +91,14 @@ def with_json_keys(option: Option) -> list[Option]:
     return [option, *(Option(f"{option.flag}.{key}", (json.dumps(value),), option.position) for key, value in items)]
 
 
+def parsed_json(text: str) -> Any:
+    """Return what a word holds as JSON, or else the word."""
+    try:
+        return json.loads(text)
+    except (ValueError, RecursionError):
+        return text
+
+
 def last_value(words: Sequence[str], *spellings: str) -> str | None:
     values = [option.values for option in options(words) if option.flag in spellings and option.values]
     return values[-1][0] if values else None
@@ -113,3 +122,26 @@ def without(words: Sequence[str], unwanted: Callable[[Option], bool]) -> list[st
 
 def mentions(words: Sequence[str], *spellings: str) -> bool:
     return any(option.flag in spellings for option in options(words))
+
+
+def stem(flag: str) -> str:
+    """Return what a switch shares with its opposite: `mmap` for --mmap, --no-mmap and --disable-mmap."""
+    return re.sub(r"^-+(no-)?(enable-|disable-)?", "", flag)
+
+
+def by_flag(words: Sequence[str], usual: Callable[[str], str]) -> dict[str, list[Option]]:
+    """Group a command line's options by their usual spellings."""
+    groups: dict[str, list[Option]] = {}
+    for option in options(words):
+        groups.setdefault(usual(option.flag), []).append(option)
+    return groups
+
+
+def flag_value(given: Sequence[Option]) -> str | bool:
+    """Return all the values that one flag is given, or True for a switch."""
+    return " ".join(value for option in given for value in option.values) or True
+
+
+def is_flag_or_variable(setting: str) -> bool:
+    """Return whether a change's setting is one of these, and not a knob, the model or the build."""
+    return setting.startswith(("-", "env."))

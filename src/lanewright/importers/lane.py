@@ -15,6 +15,7 @@ from typing import Any
 from ruamel.yaml import YAML
 from ruamel.yaml.comments import CommentedSeq
 
+from lanewright.config.knobs import ADDRESS_FLAGS, Flags, take_knobs
 from lanewright.config.variables import DOLLAR, OPEN, expand_set, expanded_text, read_env_file, refuse_computed
 from lanewright.engines.base import Engine
 from lanewright.engines.flags import mentions
@@ -22,7 +23,6 @@ from lanewright.engines.llamacpp.companions import OWN_PROJECTOR, WITH_PROJECTOR
 from lanewright.errors import LanewrightError
 from lanewright.importers.compose_files import compose_program, is_found_by_compose, overrides_of
 from lanewright.importers.container import ImportedContainer, describe
-from lanewright.importers.knobs import ADDRESS_FLAGS, Flags, take_knobs
 from lanewright.importers.starts import EngineStart, find_starts
 from lanewright.redact import Redactor, holds_secret, secrets_in
 

@@ -3,10 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Iterator
-from dataclasses import asdict, replace
+from dataclasses import asdict
 from typing import TYPE_CHECKING
 
-from lanewright.engines.evidence import Evidence
 from lanewright.engines.log import EngineLog
 from lanewright.servers.launch.launch import Launch
 from lanewright.servers.proofs import prove
@@ -38,9 +37,8 @@ def of_run(run: Run, side: str = "candidate") -> Record:
 
 def of_engine(launch: Launch, log: EngineLog, found: Profile | None, healthy: bool) -> Record:
     """Return an engine's evidence. One that could not be inspected has only its log to show."""
-    logged = Evidence(launch.knobs, log.without(launch.engine.echo))
-    capacity = launch.engine.capacity(logged)
-    proofs = found.proofs if found else prove(launch, replace(logged, capacity=capacity))
+    logged = launch.engine.read(launch.knobs, log)
+    capacity, proofs = logged.capacity, found.proofs if found else prove(launch, logged)
     return {
         "proofs": launch.redactor.data([asdict(proof) for proof in proofs]),
         "healthy": healthy,

@@ -13,7 +13,7 @@ from dataclasses import replace
 from lanewright import paths
 from lanewright.checks.health import health_fault
 from lanewright.client import Client, RefusedError, RequestError, StalledError, UnreachableError
-from lanewright.engines.evidence import Capacity, Evidence
+from lanewright.engines.evidence import Capacity
 from lanewright.engines.log import EngineLog
 from lanewright.errors import DiskFullError, LanewrightError
 from lanewright.models.digest import text_digest
@@ -109,8 +109,7 @@ class Instance:
         return EngineLog.read(self.process.log)
 
     def capacity(self) -> Capacity:
-        engine = self.launch.engine
-        return engine.capacity(Evidence(self.launch.knobs, self._log().without(engine.echo)))
+        return self.launch.engine.read(self.launch.knobs, self._log()).capacity
 
     async def until_ready(self, progress: Progress) -> None:
         if symptom := await wait_until_ready(self.process, self.launch, self.warm, self.launch.lane.name, progress):

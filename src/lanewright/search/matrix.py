@@ -1,8 +1,9 @@
-"""Canary several values of several knobs: which cells there are."""
+"""Canary several values of several knobs or flags: which cells there are."""
 
 from __future__ import annotations
 
 import math
+import re
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from itertools import product
@@ -14,6 +15,7 @@ from lanewright.compare.canary import checked_candidate
 from lanewright.compare.ranking import Changes
 from lanewright.compare.run import Run
 from lanewright.compare.series import Cell, run_series
+from lanewright.config.flags import WITHOUT, is_flag_change
 from lanewright.errors import LanewrightError
 from lanewright.lane import Lane
 from lanewright.progress import Progress
@@ -40,16 +42,30 @@ def _settings(lane: Lane) -> dict[str, Any]:
     return lane.model_dump(mode="json", exclude={"name", "gate", "twin"})
 
 
+def _changes_in(text: str) -> list[tuple[str, str]]:
+    """Return the changes in one --matrix, each with the name of its axis. Each switch is an axis of its own."""
+    name, equals, values = re.sub(r"^(--)?flag=", "", text).partition("=")
+    name = name.strip()
+    if name in ("without", "--without") and equals:
+        return [(flag, WITHOUT + flag) for flag in split_values(values)]
+    if is_flag_change(name) and not equals:
+        return [(flag, flag) for flag in split_values(name)]
+    if not (equals and name):
+        remedy = "write --matrix KNOB=A,B, or --matrix=--FLAG=A,B"
+        raise LanewrightError("it needs a name and values", where="--matrix", remedy=remedy)
+    if is_flag_change(name):
+        return [(name, f"{name}={value}" if value else WITHOUT + name) for value in split_values(values)]
+    return [(name.lower(), f"{name}={value}") for value in split_values(values)]
+
+
 def _axes(given: Sequence[str], load: Load) -> list[list[str]]:
     """Each knob's changes, less any that repeats another or leaves the lane as it is."""
     axes: dict[str, list[str]] = {}
     for text in given:
-        name, equals, values = text.partition("=")
-        if not (equals and name.strip()):
-            raise LanewrightError("it needs a name and values", where="--matrix", remedy="write --matrix KNOB=A,B")
         if text.count(",") > 20 * MOST_CELLS:
             raise _too_many()
-        axes.setdefault(name.strip().lower(), []).extend(f"{name.strip()}={value}" for value in split_values(values))
+        for axis_name, change in _changes_in(text.strip()):
+            axes.setdefault(axis_name, []).append(change)
     kept = []
     for changes in axes.values():
         seen, axis = [_settings(load(()))], []
@@ -65,7 +81,7 @@ def _loaded(load: Load, changes: Changes) -> Lane:
     try:
         return load(changes)
     except LanewrightError as error:
-        error.where = error.where and error.where.replace("--set", "--matrix")
+        error.where = error.where and re.sub(r"^--(set|flag|without)\b", "--matrix", error.where)
         raise
 
 

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Literal
 
 from lanewright.client import Client, GarbledError, RefusedError, RequestError, StalledError
-from lanewright.engines.evidence import COPYING_PROMPT, Capacity, Evidence
+from lanewright.engines.evidence import COPYING_PROMPT, Capacity
 from lanewright.engines.exit_causes import NO_DOCKER
 from lanewright.engines.log import EngineLog
 from lanewright.errors import LanewrightError
@@ -99,7 +99,7 @@ class ManagedServer(Server):
         """Ask the engine for its context, which its log alone may not show."""
         async with self.watching():
             facts = await self.engine.gather(self.client, {}, (), self.progress)
-        capacity = self.engine.capacity(Evidence(self.launch.knobs, self.read_log().without(self.engine.echo), facts))
+        capacity = self.engine.read(self.launch.knobs, self.read_log(), facts).capacity
         self.context = capacity.context
         return capacity
 
@@ -158,7 +158,7 @@ class ManagedServer(Server):
         finally:
             self.boot_seconds.append(time.monotonic() - started)
             self.engine_seconds += self.boot_seconds[-1] - self.client.busy_seconds
-        self.capacity = self.engine.capacity(Evidence(self.launch.knobs, self.read_log().without(self.engine.echo)))
+        self.capacity = self.engine.read(self.launch.knobs, self.read_log()).capacity
         if self._boots == 1:
             self.progress.note(f"the {self.role} answered after {self.boot_seconds[-1]:.1f} s")
 

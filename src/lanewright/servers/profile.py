@@ -3,15 +3,17 @@
 from __future__ import annotations
 
 import asyncio
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 from pathlib import PurePosixPath
 from typing import Any
 
 from pydantic import BaseModel
 
+from lanewright.config.diff import Change
 from lanewright.engines.diagnosis import scan
 from lanewright.engines.evidence import Capacity, Evidence, Repeat
+from lanewright.engines.flags import is_flag_or_variable
 from lanewright.engines.log import EngineLog
 from lanewright.engines.openai import OPENAI
 from lanewright.servers.launch.launch import Launch
@@ -71,6 +73,7 @@ class Profile(BaseModel, frozen=True):
     chat_only: bool = False
     hardware: str | None = None
     settings: dict[str, Any] = {}  # as the server shows them from outside
+    settled: dict[str, Any] = {}  # all the others that its pages and its log show
     repeat: Repeat | None = None
     # These three need its command line and its log.
     knobs: dict[str, Any] | None = None
@@ -80,6 +83,10 @@ class Profile(BaseModel, frozen=True):
     @property
     def is_generic(self) -> bool:
         return self.engine == OPENAI.name
+
+    @property
+    def all_settings(self) -> dict[str, Any]:
+        return self.settled | self.settings
 
     def has_same_weights(self, other: Profile) -> bool:
         """Return False only if the weights are shown to differ, since equal weights get the stricter check."""
@@ -93,11 +100,17 @@ class Profile(BaseModel, frozen=True):
 
 
 async def inspect(
-    server: Server, changed: Collection[str] = (), baseline: Profile | None = None, *, repeat: bool = True
+    server: Server,
+    changed: Collection[str] = (),
+    baseline: Profile | None = None,
+    *,
+    repeat: bool = True,
+    changes: Sequence[Change] = (),
 ) -> Profile:
     """Profile a running server. `repeat` is whether to try the prefix cache of one that has no knobs to prove."""
     engine, launch = server.engine, server.launch
-    evidence = await gather_evidence(server, changed, repeat=repeat or launch is not None)
+    flags = [change.setting for change in changes if is_flag_or_variable(change.setting)]
+    evidence = await gather_evidence(server, [*changed, *flags], repeat=repeat or launch is not None)
     if baseline and baseline.knobs is not None:
         evidence = replace(evidence, baseline=Evidence(baseline.knobs, EngineLog(), capacity=baseline.capacity))
     findings = [each for each in scan(engine, evidence.log.lines) if each.known and each.severity != "info"]
@@ -121,8 +134,8 @@ async def gather_evidence(server: Server, changed: Collection[str], *, repeat: b
     knobs = launch.knobs if launch else {}
     facts = await engine.gather(server.client, knobs, changed, server.progress)
     await asyncio.sleep(LOG_DELAY)
-    evidence = Evidence(knobs, server.read_log().without(engine.echo), facts)
-    capacity = engine.capacity(evidence)
+    evidence = engine.read(knobs, server.read_log(), facts)
+    capacity = evidence.capacity
     if launch is None:
         capacity = replace(capacity, context=server.context)
     server.context = capacity.context

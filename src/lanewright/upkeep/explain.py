@@ -10,7 +10,6 @@ from typing import Any
 
 from lanewright.engines.base import Engine, Severity
 from lanewright.engines.diagnosis import Finding, Scanner, with_flags
-from lanewright.engines.evidence import Evidence
 from lanewright.engines.log import EngineLog, Line, cleaned
 from lanewright.engines.logfile import unwrapped
 from lanewright.engines.registry import ENGINES
@@ -202,8 +201,7 @@ def _proofs(launch: Launch, boots: BootHistory, name: str) -> list[Proof]:
     launch = replace(
         launch, knobs={**wanted, **launch.knobs}, emitted={knob: [] for knob in wanted} | {**launch.emitted}
     )
-    evidence = Evidence(launch.knobs, EngineLog(tuple(boots.lines)).without(engine.echo))
-    proofs = prove(launch, replace(evidence, capacity=engine.capacity(evidence)))
+    proofs = prove(launch, engine.read(launch.knobs, EngineLog(tuple(boots.lines))))
     # The log may be of the user's own command, which a knob that a lane only implies was no part of.
     asked = [each for each in proofs if each.knob in {*launch.lane.knobs, *wanted} or each.status == "unproven"]
     return [replace(proof, remedy=_NEEDS_A_TWIN) if proof.status == "unknown" else proof for proof in asked]

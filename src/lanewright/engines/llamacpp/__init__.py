@@ -4,6 +4,7 @@ from lanewright.engines.base import Controls, Engine
 from lanewright.engines.llamacpp import builds, importing, knobs, messages, readers, server
 from lanewright.engines.llamacpp.adapters import LORA
 from lanewright.engines.llamacpp.companions import companions
+from lanewright.engines.llamacpp.flags import FLAGS
 from lanewright.engines.llamacpp.footprint import footprint
 from lanewright.engines.llamacpp.known_issues import known_issues
 from lanewright.engines.serving_traits import ServingTraits
@@ -14,6 +15,7 @@ LLAMACPP = Engine(
     name="llama.cpp",
     model_format="gguf",
     knobs=knobs.KNOBS,
+    flags=FLAGS,
     expected_build=builds.expected_build,
     prepare_build=builds.prepare_build,
     assumed_dialect=builds.assumed_dialect,
@@ -27,6 +29,7 @@ LLAMACPP = Engine(
     setting_variables="LLAMA_ARG_",
     echo=r"will be overwritten by command line argument",
     settings=server.settings,
+    trading_settings=("chat_template_digest",),
     gather=server.gather,
     capacity=readers.capacity,
     tokenize=server.tokenize,

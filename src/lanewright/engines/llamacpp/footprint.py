@@ -7,7 +7,14 @@ from math import inf
 
 from lanewright.engines.flags import last_number, last_value, mentions
 from lanewright.engines.llamacpp.companions import OWN_DRAFT
-from lanewright.engines.llamacpp.values import CACHE_BITS, CONTEXT_PADDING, PER_SLOT, USUAL_SLOTS
+from lanewright.engines.llamacpp.values import (
+    CACHE_BITS,
+    CONTEXT_PADDING,
+    PER_SLOT,
+    USUAL_CACHE_TYPE,
+    USUAL_SLOTS,
+    cache_halves,
+)
 from lanewright.engines.serving_traits import GIB, CacheSize, Footprint, Range, Sizing, padded
 
 _USUAL_MICRO_BATCH, _USUAL_CONTEXT, _USUAL_HOST_CACHE_MIB = 512, 4096, 8192
@@ -33,9 +40,9 @@ def _micro_batch(sizing: Sizing) -> int:
 
 def _cache(sizing: Sizing, dtype: str | None) -> CacheSize:
     args, layers = sizing.args, sizing.geometry.layers
+    halves = zip("kv", cache_halves(dtype or sizing.knobs.get("kv_cache_dtype")), strict=True)
     key, value = (
-        dtype or sizing.knobs.get("kv_cache_dtype") or last_value(args, f"-ct{half}", f"--cache-type-{half}") or "f16"
-        for half in "kv"
+        kind or last_value(args, f"-ct{half}", f"--cache-type-{half}") or USUAL_CACHE_TYPE for half, kind in halves
     )
     asked_slots = _number(sizing, "max_sequences", "-np", "--parallel")
     slots = asked_slots or USUAL_SLOTS

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 from lanewright.engines.base import GivenFlags, ProposedKnobs
 from lanewright.engines.flags import is_number
-from lanewright.engines.llamacpp.values import PER_SLOT, method_of
+from lanewright.engines.llamacpp.values import PER_SLOT, USUAL_CACHE_TYPE, method_of
 
 PROGRAM = r"(\S*/)?llama(-server(\.exe)?|(\.exe)? server?)"
 IMAGE = r"llama[.-]?cpp"
@@ -45,8 +45,9 @@ def knobs_of(given: GivenFlags) -> Iterator[ProposedKnobs]:
     # With a cap on each slot, --ctx-size is only the size of the cache, and both flags stay in args.
     if PER_SLOT not in given and is_number(total) and is_number(slots) and int(slots) and int(total) % int(slots) == 0:
         yield {"max_context": int(total) // int(slots)}, ("--ctx-size",)
-    if "--cache-type-k" in one and one["--cache-type-k"] == one.get("--cache-type-v"):
-        yield {"kv_cache_dtype": one["--cache-type-k"]}, ("--cache-type-k", "--cache-type-v")
+    halves = ("--cache-type-k", "--cache-type-v")
+    if any(half in one for half in halves) and all(half in one or half not in given for half in halves):
+        yield {"kv_cache_dtype": "/".join(one.get(half, USUAL_CACHE_TYPE) for half in halves)}, halves
     if "--flash-attn" in given:
         yield {"flash_attention": one.get("--flash-attn", True)}, ("--flash-attn",)
     for knob, flag in (("tensor_split", "--tensor-split"), ("lora", "--lora")):

@@ -12,7 +12,7 @@ from lanewright.engines import base, evidence
 from lanewright.engines.base import CommaList, Count, Knob, KnobContext, OffIsNone, table
 from lanewright.engines.flags import Option, last_number, mentions, without
 from lanewright.engines.llamacpp import readers
-from lanewright.engines.llamacpp.values import CACHE_TYPES, METHODS, method_of
+from lanewright.engines.llamacpp.values import CACHE_TYPES, METHODS, USUAL_CACHE_TYPE, cache_halves, method_of
 from lanewright.engines.lora import IF_UNKNOWN
 from lanewright.lane import Lane, Text, Tokens
 
@@ -43,6 +43,12 @@ def _prefix_caching(on: bool, request: KnobContext) -> list[str]:
     if on and not request.dialect.has("--cache-prompt"):
         return []  # these builds always cache
     return ["--cache-prompt" if on else "--no-cache-prompt"]
+
+
+def _cache_types(value: str, _: KnobContext) -> list[str]:
+    halves = zip(("--cache-type-k", "--cache-type-v"), cache_halves(value), strict=True)
+    # Of a pair, only the half that is not the engine's default needs a flag.
+    return [str(word) for half in halves if value == half[1] or half[1] != USUAL_CACHE_TYPE for word in half]
 
 
 def _flash_attention(on: bool, request: KnobContext) -> list[str]:
@@ -126,10 +132,11 @@ KNOBS = table(
     Knob(
         "kv_cache_dtype",
         CACHE_TYPES.type,
-        "The type of the K and V caches.",
+        "The type of the K and V caches (or of each, as in q8_0/q4_0).",
         ("-ctk --cache-type-k", "-ctv --cache-type-v"),
         readers.cache_type,
-        lambda kind, _: ["--cache-type-k", kind, "--cache-type-v", kind],
+        _cache_types,
+        trades=True,
         choices=CACHE_TYPES,
     ),
     Knob(
@@ -219,6 +226,7 @@ KNOBS = table(
         ("--chat-template", "--chat-template-file", "--jinja"),
         readers.template_name,
         _template_name,
+        trades=True,
     ),
     Knob(
         "chat_template_file",
@@ -229,6 +237,7 @@ KNOBS = table(
         lambda path, _: ["--jinja", "--chat-template-file", path],
         if_unknown="the file must be readable here, to be compared with what the engine serves",
         refers_to="file",
+        trades=True,
     ),
     Knob(
         "threads",
@@ -247,6 +256,7 @@ KNOBS = table(
         if_unknown=IF_UNKNOWN,
         refers_to="file",
         changes_model=True,
+        trades=True,
     ),
     Knob(
         "adapters",
@@ -293,6 +303,6 @@ def harmless_changes(lane: Lane) -> list[str]:
     micro_batch = lane.knobs.get("micro_batch_tokens") or min(512, lane.knobs.get("max_batch_tokens", 512))
     changes = [f"micro_batch_tokens={max(1, micro_batch // 8)}"]
     # A quantised cache cannot do without flash attention.
-    if lane.knobs.get("kv_cache_dtype", "f16") in ("f32", "f16", "bf16"):
+    if set(cache_halves(lane.knobs.get("kv_cache_dtype"))) <= {None, "f32", "f16", "bf16"}:
         changes.append(f"flash_attention={not lane.knobs.get('flash_attention', True)}")
     return changes

@@ -6,13 +6,13 @@ from collections.abc import Iterator
 
 from lanewright.engines.base import KnobContext
 from lanewright.engines.flags import last_number, last_value, mentions
-from lanewright.engines.llamacpp.values import PER_SLOT
+from lanewright.engines.llamacpp.values import PER_SLOT, cache_halves
 from lanewright.models.facts import ModelFacts
 
 
 def known_issues(request: KnobContext, _: ModelFacts) -> Iterator[tuple[str, str]]:
     knobs, args = request.knobs, request.args
-    v_type = knobs.get("kv_cache_dtype") or last_value(args, "-ctv", "--cache-type-v") or "f16"
+    v_type = cache_halves(knobs.get("kv_cache_dtype"))[1] or last_value(args, "-ctv", "--cache-type-v") or "f16"
     flash_off = knobs.get("flash_attention") is False or last_value(args, "-fa", "--flash-attn") in ("off", "0")
     if not request.dialect.offers("--flash-attn", "off"):  # in these builds it is off unless asked for
         flash_off = not (knobs.get("flash_attention") or {"-fa", "--flash-attn"} & set(args))

@@ -116,7 +116,7 @@ def cache_type(_: str, evidence: Evidence) -> Reading | None:
     hit = _load(evidence).first(_KV_SIZE)
     if hit is None:
         return None
-    observed = hit["k"] if hit["k"] == hit["v"] else f"K {hit['k']}, V {hit['v']}"
+    observed = hit["k"] if hit["k"] == hit["v"] else f"{hit['k']}/{hit['v']}"
     return confirmed_by_pool(Reading(observed, quotes(hit)), evidence)
 
 

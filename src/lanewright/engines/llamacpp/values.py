@@ -11,7 +11,14 @@ PER_SLOT = "--kv-unified-per-slot"
 # A quantised block is 32 values with their scale.
 CACHE_BITS: dict[str, float] = {"f32": 32, "f16": 16, "bf16": 16, "f8_e4m3": 8}
 CACHE_BITS |= {"q8_0": 8.5, "q5_1": 6, "q5_0": 5.5, "q4_1": 5, "q4_0": 4.5, "iq4_nl": 4.5}
-CACHE_TYPES = Choices("--cache-type-k", tuple(CACHE_BITS), foreign=("auto", "fp8"))
+CACHE_TYPES = Choices("--cache-type-k", tuple(CACHE_BITS), foreign=("auto", "fp8"), paired=True)
+USUAL_CACHE_TYPE = "f16"
+
+
+def cache_halves(value: str | None) -> tuple[str | None, str | None]:
+    """Return the types of K and V in a value of kv_cache_dtype."""
+    k, _, v = (value or "").partition("/")
+    return k or None, v or k or None
 
 
 def method_of(spec_type: str) -> str:

@@ -5,6 +5,7 @@ from lanewright.engines.serving_traits import OwnSleep, ServingTraits
 from lanewright.engines.vllm import builds, importing, knobs, messages, readers, server
 from lanewright.engines.vllm.adapters import LORA
 from lanewright.engines.vllm.controls import CONTROLS
+from lanewright.engines.vllm.flags import FLAGS
 from lanewright.engines.vllm.footprint import footprint
 from lanewright.engines.vllm.known_issues import known_issues
 
@@ -12,6 +13,7 @@ VLLM = Engine(
     name="vllm",
     fetches_models=True,
     knobs=knobs.KNOBS,
+    flags=FLAGS,
     expected_build=builds.expected_build,
     prepare_build=builds.prepare_build,
     assumed_dialect=builds.assumed_dialect,

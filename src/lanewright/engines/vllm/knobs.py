@@ -132,6 +132,7 @@ KNOBS = table(
         ("--mamba-ssm-cache-dtype",),
         readers.state_setting("mamba_ssm_cache_dtype", "auto"),
         choices=STATE_TYPES,
+        trades=True,
     ),
     Knob(
         "kv_cache_dtype",
@@ -140,6 +141,7 @@ KNOBS = table(
         ("--kv-cache-dtype",),
         readers.cache_type,
         choices=CACHE_TYPES,
+        trades=True,
     ),
     Knob(
         "speculation",

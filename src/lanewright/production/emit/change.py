@@ -9,11 +9,11 @@ from itertools import zip_longest
 from pathlib import Path
 
 from lanewright.compare.run import Run
+from lanewright.config.knobs import Flags, take_knobs
 from lanewright.engines.base import Engine
 from lanewright.engines.flags import mentions, options
 from lanewright.engines.llamacpp.companions import WITH_PROJECTOR
 from lanewright.engines.registry import ENGINES
-from lanewright.importers.knobs import Flags, take_knobs
 from lanewright.importers.lane import HUB_FLAGS
 from lanewright.lane import Lane
 from lanewright.models.resolve import HUB_NAME

@@ -17,9 +17,9 @@ from ruamel.yaml import YAML
 from ruamel.yaml.error import YAMLError
 
 from lanewright.config.document import read_text
+from lanewright.config.knobs import Flags
 from lanewright.errors import LanewrightError
 from lanewright.importers.compose_files import environment_of, is_found_by_compose, override_of, overrides_of
-from lanewright.importers.knobs import Flags
 from lanewright.production.emit.change import DeploymentChange
 from lanewright.production.emit.command import with_variables
 from lanewright.production.emit.deployment import DeployedContainer, find_container

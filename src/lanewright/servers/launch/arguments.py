@@ -41,14 +41,15 @@ def emit_knobs(lane: Lane, engine: Engine, build: Build, knobs: Mapping[str, Any
     return emitted
 
 
-def _unknown_values(engine: Engine, build: Build, knobs: Mapping[str, Any]) -> Iterator[tuple[str, Choices]]:
-    """Yield the knobs whose value neither Lanewright nor the build's help has heard of."""
-    for name, value in knobs.items():
-        choices = engine.knobs[name].choices
-        if choices is None or choices.knows(value):
+def _unknown_values(engine: Engine, build: Build, knobs: Mapping[str, Any]) -> Iterator[tuple[str, str, Choices]]:
+    """Yield each knob with a value that neither Lanewright nor the build's help has heard of."""
+    for name in knobs:
+        if (choices := engine.knobs[name].choices) is None:
             continue
-        if choices.word(value, build.dialect) not in build.dialect.choices(choices.flag):
-            yield name, choices
+        listed = build.dialect.choices(choices.flag)
+        for value in choices.names(knobs[name]):
+            if not choices.knows(value) and choices.word(value, build.dialect) not in listed:
+                yield name, value, choices
 
 
 def _suggestion(value: str, choices: Choices, build: Build) -> str:
@@ -64,15 +65,15 @@ def refuse_unknown_values(lane: Lane, engine: Engine, build: Build, knobs: Mappi
     """Raise for a misspelt value, unless the build may be newer than the known lists and has yet to be asked."""
     if build.dialect.listed is None and not build.dialect.values_known:
         return
-    for name, choices in _unknown_values(engine, build, knobs):
+    for name, value, choices in _unknown_values(engine, build, knobs):
         if build.dialect.choices(choices.flag):
             why, otherwise = f"which {build.label} does not list", "if a plugin adds it, pass the flag in args"
         else:
             why, otherwise = "which is not a known value", "if your build has it, pass the flag in args"
         raise LanewrightError(
-            f"{name} cannot be {knobs[name]!r}, {why}",
+            f"{name} cannot be {value!r}, {why}",
             where=lane.where("knobs", name),
-            remedy=f"{_suggestion(knobs[name], choices, build)} ({otherwise})",
+            remedy=f"{_suggestion(value, choices, build)} ({otherwise})",
         )
 
 
@@ -81,10 +82,10 @@ def doubtful_values(lane: Lane, engine: Engine, build: Build, knobs: Mapping[str
     return [
         (
             lane.where("knobs", name),
-            f"{name} {knobs[name]!r} is not a known value, and is refused unless the build's --help lists it; "
-            + _suggestion(knobs[name], choices, build),
+            f"{name} {value!r} is not a known value, and is refused unless the build's --help lists it; "
+            + _suggestion(value, choices, build),
         )
-        for name, choices in _unknown_values(engine, build, knobs)
+        for name, value, choices in _unknown_values(engine, build, knobs)
     ]
 
 
@@ -109,8 +110,9 @@ def _refuse_lacking(lane: Lane, knob: Knob, value: Any, words: list[str], build:
         elif option.values and dialect.refuses(option.flag, option.values[0]):
             missing.append(f"{option.flag} {option.values[0]}")
     # A value may travel inside another flag's JSON.
-    if knob.choices and (word := knob.choices.word(value, dialect)) and dialect.refuses(knob.choices.flag, word):
-        missing.append(word)
+    if choices := knob.choices:
+        spelt = (choices.word(name, dialect) for name in choices.names(value))
+        missing += [word for word in spelt if word and dialect.refuses(choices.flag, word)]
     if missing:
         raise LanewrightError(
             f"knob {knob.name} needs {missing[0]}, which {build.label} does not have",

@@ -159,7 +159,7 @@ class Launch:
             if launcher.drops(self.lane, name):
                 text = f"the launcher does not pass {name} on; {launcher.PASS_ENV_ON}"
                 placed.append((self.lane.where("env", name), text))
-        return [f"{where}: {text}" for where, text in placed]
+        return [*self.lane.warnings, *(f"{where}: {text}" for where, text in placed)]
 
     def describe(self, port: int) -> dict[str, Any]:
         """Return the launch as JSON, with secrets masked."""
