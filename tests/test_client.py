@@ -75,7 +75,7 @@ async def test_a_streamed_chat_is_timed_from_its_first_output_and_its_calls_are_
     deltas = [
         {"role": "assistant", "content": None},
         {"reasoning_content": "Hm."},
-        {"tool_calls": [{"index": 0, "function": {"name": "f", "arguments": '{"a"'}}]},
+        {"tool_calls": [{"index": 0, "id": "c1", "function": {"name": "f", "arguments": '{"a"'}}]},
         {"tool_calls": [{"index": 0, "function": {"arguments": ": 1}"}}]},
         {},
     ]
@@ -83,7 +83,7 @@ async def test_a_streamed_chat_is_timed_from_its_first_output_and_its_calls_are_
     reply = await complete(*(f"data: {json.dumps(event)}\n\n".encode() for event in events), stream=True)
 
     assert (reply.reasoning, reply.content, len(reply.arrivals)) == ("Hm.", "", 3)
-    assert vars(reply.tool_calls[0]) == {"name": "f", "arguments": '{"a": 1}'}
+    assert vars(reply.tool_calls[0]) == {"name": "f", "arguments": '{"a": 1}', "id": "c1"}
 
 
 @pytest.mark.parametrize(

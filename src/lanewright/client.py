@@ -67,6 +67,7 @@ class ToolCall:
 
     name: str = ""
     arguments: str = ""
+    id: str = ""
 
 
 @dataclass
@@ -132,7 +133,7 @@ class Client:
 
     async def find_model(self) -> None:
         listing = await self.json("/v1/models")
-        with _protocol("/v1/models"):
+        with expected_form("/v1/models"):
             self.model = listing["data"][0]["id"]
 
     async def text(self, path: str, body: Mapping[str, Any] | None = None) -> str:
@@ -142,7 +143,7 @@ class Client:
 
     async def json(self, path: str, body: Mapping[str, Any] | None = None) -> Any:
         text = await self.text(path, body)
-        with _protocol(path):
+        with expected_form(path):
             return json.loads(text)
 
     async def page(self, path: str, body: Mapping[str, Any] | None = None) -> Any:
@@ -183,7 +184,7 @@ class Client:
             async with self._request(path, body) as response:
                 stream = stream and response.content_type != "application/json"  # some servers ignore the wish
                 async for event in _events(path, response, stream):
-                    with _protocol(path):
+                    with expected_form(path):
                         said_something = _absorb(completion, event)
                     if stream and said_something:
                         completion.arrivals.append(time.perf_counter() - started)
@@ -193,12 +194,17 @@ class Client:
                 error.what = f"the stream {how} after {len(completion.arrivals)} pieces: {error.what}"
             raise
         completion.seconds = time.perf_counter() - started
-        completion.content, completion.reasoning = _whole(completion.content), _whole(completion.reasoning)
+        completion.content, completion.reasoning = whole_text(completion.content), whole_text(completion.reasoning)
         if stream and not (completion.prompt_tokens or completion.finish_reason):
             raise GarbledError(f"the stream from {path} broke off after {len(completion.arrivals)} pieces")
         if self.needs_counts and not completion.prompt_tokens:
             raise GarbledError(f"the reply from {path} ended without its token counts")
         return completion
+
+    async def events(self, path: str, request: Mapping[str, Any]) -> list[dict[str, Any]]:
+        """Request a greedy reply on a route of another protocol. Return a stream's events, or else the one reply."""
+        async with self._request(path, {"model": self.model, "temperature": 0, **request}) as response:
+            return [event async for event in _events(path, response, bool(request.get("stream")))]
 
     @asynccontextmanager
     async def _request(self, path: str, body: Mapping[str, Any] | None) -> AsyncIterator[aiohttp.ClientResponse]:
@@ -220,7 +226,8 @@ class Client:
 
 
 @contextmanager
-def _protocol(path: str) -> Iterator[None]:
+def expected_form(path: str) -> Iterator[None]:
+    """Blame the reply for any error in taking it apart."""
     try:
         yield
     except (ValueError, LookupError, TypeError, AttributeError, OverflowError, RecursionError) as error:
@@ -257,7 +264,7 @@ async def _payloads(path: str, response: aiohttp.ClientResponse) -> AsyncIterato
 
 async def _events(path: str, response: aiohttp.ClientResponse, stream: bool) -> AsyncIterator[dict[str, Any]]:
     def parse(payload: str) -> dict[str, Any]:
-        with _protocol(path):
+        with expected_form(path):
             event: dict[str, Any] = json.loads(payload)
             if event.get("error"):
                 code = event["error"].get("code", 500) if isinstance(event["error"], dict) else 500
@@ -269,7 +276,7 @@ async def _events(path: str, response: aiohttp.ClientResponse, stream: bool) -> 
             yield parse(payload)
     else:
         reply = parse(await _read(path, response))
-        if not reply.get("choices"):
+        if path in (CHAT, COMPLETIONS) and not reply.get("choices"):
             raise GarbledError(f"the reply from {path} has no choices")
         yield reply
 
@@ -288,6 +295,7 @@ def _absorb(completion: Completion, event: dict[str, Any]) -> bool:
             whole = completion.tool_calls.setdefault(call.get("index", position), ToolCall())
             function = call.get("function") or {}
             arguments = function.get("arguments") or ""
+            whole.id = str(call.get("id") or whole.id)
             whole.name += function.get("name") or ""
             whole.arguments += arguments if isinstance(arguments, str) else json.dumps(arguments)
         completion.finish_reason = choice.get("finish_reason") or completion.finish_reason
@@ -315,7 +323,7 @@ def _extend(completion: Completion, name: str, piece: str) -> None:
         setattr(completion, name, text)
 
 
-def _whole(text: str) -> str:
+def whole_text(text: str) -> str:
     """JSON can spell half a character, which no file or store takes."""
     return text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
 

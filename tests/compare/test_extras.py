@@ -20,7 +20,7 @@ def stored():
 
 @pytest.mark.parametrize("schedule", ["together", "turns"])
 def test_a_serving_fault_fails_only_if_the_baseline_lacks_it(bench, schedule):
-    lane = bench.scripted_lane("leaks,no-vision,one-wrong-port,overflow-vague", twin={"schedule": schedule})
+    lane = bench.scripted_lane("leaks,no-vision,shy-at-Dover,overflow-vague", twin={"schedule": schedule})
 
     run = bench.canary(lane, "env.FAULT=leaks,no-vision,no-tools,overflow-cuts,crosstalk")
 

@@ -7,7 +7,7 @@ from tests.support.workbench import named, verdicts, write_gguf
 
 # The wide speed margin keeps a busy test machine from deciding a verdict.
 LOOSE = ("--depth", "256", "--margin", "slowdown=9")
-OUTSIDE = {"proofs", "placement", "overflow", "pressure", "full_context"}
+OUTSIDE = {"proofs", "placement", "overflow", "pressure", "full_context", "tool_calls_deep"}
 
 
 def compare(bench, *words):

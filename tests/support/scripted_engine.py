@@ -18,6 +18,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from itertools import takewhile
 from pathlib import Path
 
+import scripted_tools
 from scripted_model import RefusalError, chat_message, continuation
 from scripted_sampler import is_sampled, sampled_chat
 
@@ -162,7 +163,8 @@ def chat(body):
         return sampled_chat(body, faults)
     parts = [message.get("content") or "" for message in body["messages"]]
     prompt = " ".join(part if isinstance(part, str) else "image" for part in parts)
-    usage = usage_of("chat " * (26 if "template" in faults else 16) + prompt, 3)
+    tools = "tool " * len(body.get("tools", ())) * ("drops-tools" not in faults)
+    usage = usage_of("chat " * (26 if "template" in faults else 16) + tools + prompt, 3)
     time.sleep(0.25 if "slow-chat" in faults and body["max_tokens"] == 256 else 0)
     message, reason = chat_message(body, prompt, faults, depth)
     choice = {"delta" if body.get("stream") else "message": message, "logprobs": logprobs_of(body, 16)}
@@ -190,6 +192,9 @@ ROUTES = {
     "/completion": forced,
     "/health": lambda _: {"status": "ok"},
 }
+if "agent-routes" in faults:
+    ROUTES["/v1/responses"] = lambda body: scripted_tools.responses(body, chat, faults)
+    ROUTES["/v1/messages"] = lambda body: scripted_tools.messages(body, chat, faults)
 if "chat-only" in faults:
     del ROUTES["/v1/completions"]
 
@@ -233,7 +238,8 @@ class Handler(BaseHTTPRequestHandler):
         if "stream-stalls" in faults:
             time.sleep(600)
         if "stream-breaks" not in faults:
-            self.wfile.write(f"data: {json.dumps(whole)}\n\ndata: [DONE]\n\n".encode())
+            events = map(json.dumps, whole if isinstance(whole, list) else [whole])
+            self.wfile.write("".join(f"data: {event}\n\n" for event in [*events, "[DONE]"]).encode())
 
     def log_message(self, *_):
         pass

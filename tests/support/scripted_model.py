@@ -6,6 +6,8 @@ import re
 import zlib
 from random import Random
 
+from scripted_tools import tool_reply
+
 COLOURS = {b"\x00\xaa\x00": "Green", b"\xff\xeb\x00": "Yellow", b"\xe6\x00\x00": "Red"}
 
 
@@ -79,7 +81,8 @@ def chat_message(body, prompt, faults, depth):
     if "thinks-aloud" in faults and "content" in message:  # no reasoning parser, and the prompt opened the block
         if body["max_tokens"] < 100:
             return {"content": "Okay, the user asks"}, "length"
-        return {"content": f"Okay, the user asks about red, green and yellow.</think>{message['content']}"}, reason
+        said = f"Okay, the user asks about red, green and yellow.</think>{message['content'] or ''}"
+        return message | {"content": said}, reason
     if "stream-swallows" in faults and body.get("stream") and message.get("content"):
         return {"content": None, "reasoning_content": message["content"]}, reason
     return message, reason
@@ -97,10 +100,8 @@ def reply_to(body, prompt, faults, depth):
         return {"content": None, "reasoning_content": said}, "stop"
     if "loops" in faults and body["max_tokens"] > 40:
         return {"content": "A skiff is " + "a boat that is " * 20}, "length"
-    if body.get("tools") and "no-tools" not in faults and (port := re.search(r"port of (\w+)", prompt)):
-        name = "Calais" if "one-wrong-port" in faults and port[1] == "Dover" else port[1]
-        arguments = json.dumps({"port": name})[: -2 if "bad-arguments" in faults else None]
-        return {"tool_calls": [{"function": {"name": "get_tide", "arguments": arguments}}]}, "tool_calls"
+    if body.get("tools") and (reply := tool_reply(body, prompt, faults, depth)):
+        return reply
     if "capital of" in prompt:
         said = "Please enter your name." if "misses-the-point" in faults else "Paris, Rome or Tokyo."
         return {"content": said + "<|im_end|>" * ("leaks" in faults)}, "length" if "rambles" in faults else "stop"

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import base64
-import json
 import struct
 import zlib
 from dataclasses import replace
@@ -12,6 +11,8 @@ from typing import Any
 from lanewright.checks.long_prompt import overflow
 from lanewright.checks.serving import CheckFailedError
 from lanewright.checks.text_faults import leaked_tag, repeats
+from lanewright.checks.tools.cases import object_of
+from lanewright.checks.tools.routes import parsed
 from lanewright.client import Completion
 from lanewright.servers import thinking
 from lanewright.servers.server import Server
@@ -85,39 +86,12 @@ async def names_capital(server: Server, number: int) -> None:
         raise CheckFailedError(f"asked for the capital of {country}, it says {answer[:80]!r}")
 
 
-def _object(**properties: Any) -> dict[str, Any]:
-    return {"type": "object", "properties": properties, "required": list(properties), "additionalProperties": False}
-
-
-def _parsed(text: str) -> Any:
-    try:
-        return json.loads(text)
-    except (ValueError, RecursionError):
-        return None
-
-
-_TOOL = {"name": "get_tide", "description": "Today's tides at a port.", "parameters": _object(port={"type": "string"})}
-
-
-async def tool_calls(server: Server, number: int) -> None:
-    port = ("Bergen", "Dover", "Hobart")[number]
-    ask = f"Call get_tide for the port of {port}. Say nothing else."
-    reply = await _finished(server, ask, 24, tools=[{"type": "function", "function": _TOOL}])
-    if not reply.tool_calls:
-        raise CheckFailedError(f"a tool is asked for, and the reply has no parsed call: {_shown(reply)}")
-    call = next(iter(reply.tool_calls.values()))
-    match call.name, _parsed(call.arguments):
-        case "get_tide", {"port": str(given)} if port.lower() in given.lower():
-            return
-    raise CheckFailedError(f"a tool call is wrong or does not parse: {call.name[:40]!r} with {call.arguments[:80]!r}")
-
-
 async def json_schema(server: Server, number: int) -> None:
     # Only the schema names the field and its values, so a model that is not held to it cannot guess them.
-    schema = {"name": "sea", "strict": True, "schema": _object(phase={"type": "string", "enum": ["ebb", "neap"]})}
+    schema = {"name": "sea", "strict": True, "schema": object_of(phase={"type": "string", "enum": ["ebb", "neap"]})}
     ask = f"Describe the {('tide', 'sea', 'water')[number]} as JSON."
     reply = await _finished(server, ask, 32, response_format={"type": "json_schema", "json_schema": schema})
-    if _parsed(reply.content) not in ({"phase": "ebb"}, {"phase": "neap"}):
+    if parsed(reply.content) not in ({"phase": "ebb"}, {"phase": "neap"}):
         raise CheckFailedError(f"a reply breaks its JSON schema: {_shown(reply)}")
 
 

@@ -17,7 +17,7 @@ from lanewright.workloads.workload import Sample, Workload
 # thinking: the model was cut off before it answered, so this wording shows nothing.
 FaultKind = Literal["wrong", "silent", "refused", "unable", "thinking", "died"]
 
-_MORE_ROOM = "raise max_context if it is under 2,200, or turn the model's thinking off in the lane's chat template"
+MORE_ROOM = "raise max_context if it is under 2,200, or turn the model's thinking off in the lane's chat template"
 
 
 class CheckFailedError(Exception):
@@ -30,6 +30,10 @@ class CheckFailedError(Exception):
     def as_sample(self, share: float) -> Sample:
         """`share` is that of the wordings which failed, or 1 where another wording could not help."""
         return {"fault": self.what, "kind": self.kind, "share": share}
+
+
+def death_sample(error: EngineFailedError) -> Sample | None:
+    return CheckFailedError(error.summary, "died").as_sample(1) if error.outcome == "died" else None
 
 
 @dataclass(eq=False)
@@ -81,7 +85,7 @@ class ServingCheck(Check):
         return bool(sample.get("share", 0) > 1 / 2)
 
     def sample_of_crash(self, error: EngineFailedError) -> Sample | None:
-        return CheckFailedError(error.summary, "died").as_sample(1) if error.outcome == "died" else None
+        return death_sample(error)
 
     def judge(self, pairs: Sequence[Pair], setup: Setup) -> Result:
         baseline, candidate = pairs[-1]
@@ -89,10 +93,10 @@ class ServingCheck(Check):
             return Result(self.name, "pass", self.if_passed)
         fault, kind, always = candidate["fault"], candidate["kind"], candidate["share"] == 1
         if kind == "thinking":
-            return Result(self.name, "inconclusive", fault, remedy=_MORE_ROOM)
+            return Result(self.name, "inconclusive", fault, remedy=MORE_ROOM)
         if baseline.get("kind") == "thinking":
             summary = f"{fault}, and the baseline never stops thinking"
-            return Result(self.name, "inconclusive", summary, remedy=_MORE_ROOM)
+            return Result(self.name, "inconclusive", summary, remedy=MORE_ROOM)
         if self.essential and self.is_faulty(baseline) and always and kind == "wrong":
             summary = f"{fault}, and the baseline fails this too"
             return Result(self.name, "inconclusive", summary, remedy=REPAIR_BASELINE)

@@ -21,6 +21,7 @@ from lanewright.checks.sampling import SamplingCheck
 from lanewright.checks.serving import ServingCheck
 from lanewright.checks.settings import PlacementCheck, ProofsCheck, WarmRepeatCheck
 from lanewright.checks.speed import SpeedCheck
+from lanewright.checks.tools.check import DeepToolCallCheck, ToolCallsCheck
 from lanewright.checks.turn import TurnCheck
 
 # The checks of one row are sampled together, so twins that take turns share their reboots. Only its last may be timed
@@ -40,7 +41,7 @@ def comparison_checks(plan: Plan) -> Table:
         table += [[ReplayFidelityCheck(plan.workload), ReplaySpeedCheck(plan.workload)]]
     if plan.load:
         table += [[SweepCheck(plan.load)], [PressureUnderLoadCheck()], [BurstCheck(plan.load)]]
-    return [*table, [FullContextCheck()], [StillHealthyCheck()]]
+    return [*table, [FullContextCheck()], [DeepToolCallCheck()], [StillHealthyCheck()]]
 
 
 def reply_checks() -> list[ServingCheck]:
@@ -52,12 +53,12 @@ def reply_checks() -> list[ServingCheck]:
     ]
 
 
-def serving_checks() -> list[ServingCheck]:
+def serving_checks() -> list[ServingCheck | ToolCallsCheck]:
     return [
         *reply_checks(),
         ServingCheck("answers", "a plain question is answered, and the turn ends", questions.answers),
         ServingCheck("json_schema", "a reply keeps to its JSON schema", questions.json_schema, optional=True),
-        ServingCheck("tool_calls", "a tool call is parsed", questions.tool_calls, optional=True),
+        ToolCallsCheck(),
         ServingCheck("vision", "a solid colour is named", questions.vision, optional=True),
         ServingCheck(
             "overflow",
@@ -77,6 +78,7 @@ def bench_checks(plan: Plan) -> dict[str, Table]:
     named: dict[str, Table] = {each.name: [[each]] for each in checks if each.sends}
     return named | {
         "serving": [serving_checks()],
+        "tool_calls_deep": [[ToolCallsCheck()], [DeepToolCallCheck()]],
         "fidelity": [[RepeatabilityCheck()]],
         "warm_repeat": [[LadderCheck(plan.max_input_tokens or RUNGS[-2], truncation=False)]],
         "truncation": [[LadderCheck(plan.max_input_tokens, cache=False)]],

@@ -133,26 +133,26 @@ class Server(Tokenizer):
         if reply.finish_reason != "length":
             return reply
         in_markup = reply.tool_calls or reply.content.lstrip()[:1] in ("", "<", "[", "{")
-        room = self._thinking_room(reply.prompt_tokens)
-        if room > max_tokens and (reply.reasoning or in_markup or await self._thinks_in_content()):
+        room = self.thinking_room(reply.prompt_tokens)
+        if room > max_tokens and (reply.reasoning or in_markup or await self.thinks_in_content()):
             reply = await self.client.chat(messages, room, **options)
         if reply.finish_reason != "length" or reply.reasoning or thinking.has_closing_tag(reply):
             return reply
-        if thinking.shows_thinking(reply) or (not in_markup and await self._thinks_in_content()):
+        if thinking.shows_thinking(reply) or (not in_markup and await self.thinks_in_content()):
             return replace(reply, reasoning=reply.content, content="")  # as a reasoning parser would give it
         return reply
 
-    def _thinking_room(self, prompt_tokens: int) -> int:
+    def thinking_room(self, prompt_tokens: int) -> int:
         return min(self.thinking_tokens, self.context - prompt_tokens - 1) if self.context else self.thinking_tokens
 
-    async def _thinks_in_content(self) -> bool:
+    async def thinks_in_content(self) -> bool:
         """Return whether thinking comes back as content, as it does when the engine has no reasoning parser.
 
         If the template opens the think block in the prompt, only the closing tag tells thinking from rambling.
         """
         if _SHORT_QUESTION not in self.kept_replies:
             messages = [{"role": "user", "content": _SHORT_QUESTION}]
-            room = self._thinking_room((await self.client.chat(messages, 1)).prompt_tokens)
+            room = self.thinking_room((await self.client.chat(messages, 1)).prompt_tokens)
             self.kept_replies[_SHORT_QUESTION] = await self.client.chat(messages, max(1, room))
         return thinking.has_closing_tag(self.kept_replies[_SHORT_QUESTION])
 

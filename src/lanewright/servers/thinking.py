@@ -8,6 +8,7 @@ from lanewright.client import Completion
 
 # Qwen and GLM templates read the first, DeepSeek and Granite templates the second. Any other template ignores both.
 SWITCHED_OFF = {"chat_template_kwargs": {"enable_thinking": False, "thinking": False}}
+SWITCHED_ON = {"chat_template_kwargs": {"enable_thinking": True, "thinking": True}}
 
 _OPENING = re.compile(r"\s*(<(think|thinking|seed:think)>|\[THINK\])")
 _CLOSING = re.compile(r"</(?:think|thinking|seed:think)>|\[/THINK\]")

@@ -1,0 +1,172 @@
+"""Put the cases to one server, with as few requests as it takes."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple
+
+from lanewright.checks.tools.cases import AUTO, CASES, DEEP, OPENING, REQUIRED, Case, Wording
+from lanewright.checks.tools.replies import Kind, Outcome, outcome_of
+from lanewright.checks.tools.routes import CHAT_ROUTE, ROUTES, Ask, Route
+from lanewright.client import Completion, GarbledError, RefusedError, UnreachableError
+from lanewright.servers import thinking
+from lanewright.servers.server import Server
+from lanewright.workloads.prose import unrepeated
+
+# A gateway may keep a route from a key that is good for chats.
+_NO_SUCH_ROUTE = (401, 403, 404, 405, 501)
+_GLANCE_TOKENS = 4
+
+
+class Cell(NamedTuple):
+    """A case on one route, streamed or not."""
+
+    case: str
+    route: str
+    stream: bool
+
+    def __str__(self) -> str:
+        return f"{self.case} on {self.route}" + ", streamed" * self.stream
+
+
+class Try(NamedTuple):
+    """What came of one wording in one cell."""
+
+    cell: Cell
+    wording: int
+    kind: Kind
+    fault: str = ""
+
+
+def works(tries: Sequence[Try]) -> bool:
+    """Return whether most of these tries are right. One on which the thinking never ends shows nothing."""
+    answered = [each.kind == "right" for each in tries if each.kind != "thinking"]
+    return sum(answered) > len(answered) / 2
+
+
+@dataclass
+class Asker:
+    """Asks one server. A cell gets one wording if that is answered rightly, and otherwise all of them."""
+
+    server: Server
+    only: Collection[Cell] | None = None  # these cells alone, each in every wording
+    thinks: bool = False  # whether a reply has needed room for thinking
+    calls_unforced: bool = True
+    preamble: str = ""  # goes before each question
+    tries: list[Try] = field(default_factory=list)
+    _unserved: set[str] = field(default_factory=set)
+
+    async def ask_all(self) -> None:
+        if await self._ignores_tools():
+            return
+        opening = {case.name: await self._ask_cell(case, CHAT_ROUTE, False, 0) for case in OPENING}
+        if self.only is None:
+            if not any(map(works, opening.values())):
+                return
+            self.calls_unforced = works(opening[AUTO.name])
+        for case in CASES:
+            first = opening[case.name] if case in OPENING else await self._ask_cell(case, CHAT_ROUTE, False, 0)
+            if first and not works(first) and first[0].kind != "refused":
+                continue  # the other routes have the same model, template and parser
+            others = [(route, stream) for route in ROUTES for stream in (False, True)][1:]
+            for turn, (route, stream) in enumerate(others, 1):
+                await self._ask_cell(case, route, stream, turn)
+
+    async def ask_deep(self, routes: Sequence[Route], tokens: int) -> int:
+        """Ask at the end of a prompt of at most this length, which every route shares. Return its length."""
+        server = self.server
+        short = Ask(DEEP, DEEP.wordings[0], "auto" if self.calls_unforced else "required", _GLANCE_TOKENS)
+        try:
+            used = (await CHAT_ROUTE.send(server.client, short, False, {})).prompt_tokens
+        except RefusedError as error:
+            await server.check_alive_after(error)
+            used = tokens // 2  # the case itself will show whether it is refused too
+        words = await server.fit(unrepeated(f"{server.salt}tools", tokens), tokens - used, slack=tokens // 500)
+        self.preamble = "".join(words) + "\n\n"
+        for turn, route in enumerate(routes):
+            tries = await self._ask_cell(DEEP, route, True, turn)
+            if tries and not works(tries):
+                break
+        return used + await server.count(self.preamble)
+
+    async def _ignores_tools(self) -> bool:
+        """Return whether the template drops the tools and no call is forced either, which a few tokens show."""
+        ask, client = Ask(REQUIRED, REQUIRED.wordings[0], "required", _GLANCE_TOKENS), self.server.client
+        try:
+            forced = await CHAT_ROUTE.send(client, ask, False, {})
+            if forced.tool_calls or forced.reasoning or not forced.content.lstrip()[:1].isalpha():
+                return False
+            plain = await client.chat([{"role": "user", "content": ask.wording.question}], 1)
+        except RefusedError as error:
+            await self.server.check_alive_after(error)
+            return False
+        if not plain.prompt_tokens or forced.prompt_tokens != plain.prompt_tokens:
+            return False
+        fault = "the chat template leaves the tools out, and the reply has no parsed call"
+        self.tries += [Try(Cell(case.name, CHAT_ROUTE.path, False), 0, "refused", fault) for case in OPENING]
+        return True
+
+    async def _ask_cell(self, case: Case, route: Route, stream: bool, turn: int) -> list[Try]:
+        """Each cell of a case starts with another wording, so that together they show how steady the model is."""
+        cell, count = Cell(case.name, route.path, stream), len(case.wordings)
+        if route.path in self._unserved or (self.only is not None and cell not in self.only):
+            return []
+        tries: list[Try] = []
+        for number in ((turn + step) % count for step in range(count)):
+            tries.append(Try(cell, number, *await self._outcome(case, case.wordings[number], route, stream)))
+            if tries[-1].kind == "unserved":
+                self._unserved.add(route.path)
+            is_settled = tries[-1].kind in ("refused", "unserved", "moot")
+            if is_settled or (self.only is None and works(tries) and tries[-1].kind == "right"):
+                break
+        self.tries += tries
+        return tries
+
+    async def _outcome(self, case: Case, wording: Wording, route: Route, stream: bool) -> Outcome:
+        wording = replace(wording, question=self.preamble + wording.question)
+        either = ("auto", "required") if self.calls_unforced else ("required",)
+        for choice in either if case.choice == "either" else (case.choice,):
+            ask = Ask(case, wording, choice, case.max_tokens)
+            try:
+                reply = await self._finished(ask, route, stream)
+            except RefusedError as error:
+                return await self._outcome_of_refusal(error, case, route)
+            except (GarbledError, UnreachableError) as error:
+                await self.server.ping()  # a parser that raises in mid-stream breaks the connection, as a death does
+                return Outcome("broken", error.what)
+            outcome = outcome_of(ask, reply)
+            if outcome.kind != "chosen" or reply.tool_calls:
+                break
+        return outcome
+
+    async def _outcome_of_refusal(self, error: RefusedError, case: Case, route: Route) -> Outcome:
+        if route is not CHAT_ROUTE and error.status in _NO_SUCH_ROUTE:
+            return Outcome("unserved", f"the route is not served ({error.status})")
+        await self.server.check_alive_after(error)
+        if error.status == 400 and "context" in error.body and case is not DEEP:
+            return Outcome("moot", "the context is too short for this")
+        # A server error may come of what the model wrote, so other wordings are tried.
+        return Outcome("broken" if error.unparsed else "refused", f"the request is refused: {error.what}")
+
+    async def _finished(self, ask: Ask, route: Route, stream: bool) -> Completion:
+        """Return the reply, with room to think. A model that will not finish thinking is asked with thinking off."""
+        switch = {None: {}, False: thinking.SWITCHED_OFF, True: thinking.SWITCHED_ON}[ask.case.thinking]
+        reply = await self._with_room(ask, route, stream, {} if self.server.is_generic else switch)
+        if thinking.is_unfinished(reply) and ask.case.thinking is None and self.server.no_thinking:
+            return await self._with_room(ask, route, stream, self.server.no_thinking)
+        return reply
+
+    async def _with_room(self, ask: Ask, route: Route, stream: bool, options: dict[str, Any]) -> Completion:
+        server = self.server
+        reply = await route.send(server.client, ask, stream, options)
+        if reply.finish_reason != "length":
+            return reply
+        if not (thinking.shows_thinking(reply) or (not reply.tool_calls and await server.thinks_in_content())):
+            return reply
+        self.thinks = True
+        if (room := server.thinking_room(reply.prompt_tokens)) > ask.max_tokens:
+            reply = await route.send(server.client, replace(ask, max_tokens=room), stream, options)
+        if reply.finish_reason == "length" and not (reply.reasoning or thinking.has_closing_tag(reply)):
+            return replace(reply, reasoning=reply.content, content="")  # as a reasoning parser would give it
+        return reply
