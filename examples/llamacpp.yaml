@@ -47,6 +47,6 @@ knobs:
 gate:
   slowdown: 0.15
   recall_drop: 0.10
-  distance: 0.05
+  kl: 0.01
   likelihood_drop: 0.05
   turn: {new_tokens: 64, output_tokens: 64}

@@ -422,19 +422,25 @@ spec:
                       exclusiveMinimum: true
                       maximum: 1
                       exclusiveMaximum: true
+                    kl:
+                      type: number
+                      description: The KL divergence, in nats a token, up to which the answers count as the same.
+                      maximum: 100
+                      minimum: 0
+                      exclusiveMinimum: true
+                    likelihood_drop:
+                      type: number
+                      description: 'The budget for a trade, such as a quantised cache or model, in nats a token: 0.05 is about 5% of perplexity.'
+                      maximum: 100
+                      minimum: 0
+                      exclusiveMinimum: true
                     distance:
                       type: number
-                      description: How far apart the next-token distributions may be, when the model is the same.
                       minimum: 0
                       exclusiveMinimum: true
                       maximum: 1
                       exclusiveMaximum: true
-                    likelihood_drop:
-                      type: number
-                      description: How many nats per token worse the reference text may score, when the model changes.
-                      maximum: 100
-                      minimum: 0
-                      exclusiveMinimum: true
+                      description: 'If set, it takes the place of both for the same model: the largest total variation distance.'
                     turn:
                       type: object
                       description: The shape of the typical turn.
@@ -458,7 +464,7 @@ spec:
                       type: integer
                       minimum: 128
                       maximum: 2000000
-                      description: Tokens in the deepest probe. By default what the baseline prefills in about a second.
+                      description: Tokens in the deepest probe. By default the full context for quality, and a second of prefill for speed.
                 serve:
                   type: object
                   description: How one revision gives way to the next.

@@ -166,14 +166,16 @@ class Gate(Section):
     """How much slower the typical turn may be: 0.15 is 15%."""
     recall_drop: Annotated[float, Field(gt=0, lt=1)] = 0.10
     """How much lower recall may be: 0.10 is 10 points."""
-    distance: Annotated[float, Field(gt=0, lt=1)] = 0.05
-    """How far apart the next-token distributions may be, when the model is the same."""
+    kl: Annotated[float, Field(gt=0, le=100)] = 0.01
+    """The KL divergence, in nats a token, up to which the answers count as the same."""
     likelihood_drop: Annotated[float, Field(gt=0, le=100)] = 0.05
-    """How many nats per token worse the reference text may score, when the model changes."""
+    """The budget for a trade, such as a quantised cache or model, in nats a token: 0.05 is about 5% of perplexity."""
+    distance: Annotated[float, Field(gt=0, lt=1)] | None = None
+    """If set, it takes the place of both for the same model: the largest total variation distance."""
     turn: TurnShape = TurnShape()
     """The shape of the typical turn."""
     depth: Annotated[int, Field(ge=128, le=2_000_000)] | None = None
-    """Tokens in the deepest probe. By default what the baseline prefills in about a second."""
+    """Tokens in the deepest probe. By default the full context for quality, and a second of prefill for speed."""
 
 
 class Imported(Section):

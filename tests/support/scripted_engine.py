@@ -179,14 +179,26 @@ def models(_):
 
 
 def forced(body):
-    logprob = -2.5 if "worse" in faults else -2.0
-    return {"completion_probabilities": [{"id": body["logit_bias"][0][0], "logprob": logprob}]}
+    """Every text is as likely as any other, and the tokens that it expects are those of its replies."""
+    if "stray-bytes" in faults and len(body["prompt"]) > depth:
+        return {}
+    admitted(body["prompt"])
+    [token] = (logprobs_of({"logprobs": body["n_probs"]}, 1) or {"content": [{}]})["content"]
+    listed = [each | {"id": -number} for number, each in enumerate(token.get("top_logprobs", ()))]
+    logprob = -2.5 if "worse" in faults else -1.5 if "better" in faults else -2.0
+    return {"completion_probabilities": [{"id": body["logit_bias"][0][0], "logprob": logprob, "top_logprobs": listed}]}
+
+
+def tokenize(body):
+    words = body["content"].split()
+    return {"tokens": [{"id": len(word), "piece": word} if body.get("with_pieces") else len(word) for word in words]}
 
 
 ROUTES = {
     "/v1/models": models,
     "/props": lambda _: {"default_generation_settings": {"n_ctx": context}},
-    "/tokenize": lambda body: {"tokens": [len(word) for word in body["content"].split()]},
+    "/tokenize": tokenize,
+    "/apply-template": lambda body: {"prompt": f"user: {body['messages'][0]['content']} assistant: "},
     "/v1/completions": complete,
     "/v1/chat/completions": chat,
     "/completion": forced,

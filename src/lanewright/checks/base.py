@@ -75,6 +75,7 @@ class Check:
     needs: tuple[Need, ...] = ()
     part: Part | None = "serving"
     judged = True  # otherwise it gives only gains and figures
+    stands_alone = True  # it says something of one server too, so `bench` offers it
     timed = False
     stress = False  # it could crash or slow a server, so one that Lanewright did not start gets it only on request
     whole_device = False  # if it goes wrong beside the other twin, it is tried again alone

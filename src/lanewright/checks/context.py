@@ -7,6 +7,7 @@ from dataclasses import asdict, replace
 from typing import Any
 
 from lanewright.checks.base import Check, Need, Pair, Setup
+from lanewright.checks.deep_prompt import DeepPrompt, why_too_deep
 from lanewright.checks.long_prompt import attempt, deepest
 from lanewright.checks.result import Result
 from lanewright.checks.speed import speed_point
@@ -31,9 +32,9 @@ class TruncationCheck(Check):
     async def measure(self, server: Server, workload: Workload) -> Sample:
         tokens = workload.sizes["tokens"]
         if server.role != BASELINE:
-            return asdict(await attempt(server, tokens))
+            return asdict(await attempt(server, tokens, start=workload.text))
         tokens = min(tokens, deepest(server.context, server) or tokens)
-        found = await attempt(server, tokens)
+        found = await attempt(server, tokens, start=workload.text)
         # After a hang, to look for a length that it serves could take many more such waits.
         served = 0 if found.outcome in ("served", "hung") else await _longest_served(server, tokens)
         return asdict(found) | {"longest_served": served}
@@ -72,8 +73,11 @@ class TruncationCheck(Check):
 class FullContextCheck(TruncationCheck):
     """The candidate survives a prompt that fills its context."""
 
-    name, needs, sends = "full_context", (), "one prompt that fills the context"
+    name, sends = "full_context", "one prompt that fills the context"
     stress = costly = whole_device = True
+
+    def __init__(self, deep: DeepPrompt) -> None:
+        self._deep = deep
 
     def skip_reason(self, setup: Setup) -> str | None:
         return "--quick: no request was sent at the full context" if setup.plan.quick else None
@@ -85,7 +89,10 @@ class FullContextCheck(TruncationCheck):
         server.progress.note(
             "sending one request at the full context" + "; --quick skips this" * (setup.schedule != "alone")
         )
-        return Workload(sizes={"tokens": deepest(setup.candidate.capacity.context, setup.candidate) or 0})
+        tokens = deepest(setup.candidate.capacity.context, setup.candidate) or 0
+        # A URL's cache may still hold the deep prompt from an earlier run, which would spare it the very thing tried.
+        is_shared = not (setup.schedule == "alone" or server.salt or why_too_deep(setup))
+        return Workload(text=await self._deep.opening(server, setup) if is_shared else "", sizes={"tokens": tokens})
 
     def judge(self, pairs: Sequence[Pair], setup: Setup) -> Result:
         if not pairs:

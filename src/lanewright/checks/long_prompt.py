@@ -63,11 +63,11 @@ def deepest(context: int | None, server: Server | Profile) -> int | None:
     return safe - REPLY_ROOM - (_TEMPLATE_ROOM if server.chat_only else 0)
 
 
-async def _prompt(server: Server, tokens: int, seed: str) -> tuple[str, int, str]:
-    """Build a prompt that opens with a word and ends by asking for it. Return the text, its length and the word."""
+async def _prompt(server: Server, tokens: int, seed: str, start: str = "") -> tuple[str, int, str]:
+    """Build a prompt that gives a word after `start`, and ends by asking for it. Return it, its length and the word."""
     seed = f"{server.salt}{seed} {tokens}"
     word, (heading, *words) = Random(seed).choice(THINGS), unrepeated(seed, tokens)
-    opening, ending = f"{heading} The harbour password is {word}.", "\n\nThe harbour password is"
+    opening, ending = f"{start or heading} The harbour password is {word}.", "\n\nThe harbour password is"
     room = tokens - await server.count(opening + ending) - 1
     text = opening + "".join(await server.fit(words, room, slack=tokens // 2000)) + ending
     return text, await server.count(text), word
@@ -82,9 +82,9 @@ def counted_short(server: Server, sent: int, reply: Completion) -> str | None:
     return f"a prompt of {about}{sent:,} tokens is answered with 200, but only {reply.prompt_tokens:,} are read"
 
 
-async def send(server: Server, tokens: int) -> LongPrompt:
+async def send(server: Server, tokens: int, start: str = "") -> LongPrompt:
     """Send a prompt of this length. Like any request, it raises if the engine dies or does not answer."""
-    text, sent, word = await _prompt(server, tokens, "deep")
+    text, sent, word = await _prompt(server, tokens, "deep", start)
     try:
         reply = await server.say(text, _OUTPUT_TOKENS, stream=True, **server.exact_length)
     except RefusedError as error:
@@ -105,7 +105,7 @@ async def send(server: Server, tokens: int) -> LongPrompt:
     return LongPrompt(sent, "served", summary, remembered, **_times(reply))
 
 
-async def attempt(server: Server, tokens: int, deadline: float | None = None) -> LongPrompt:
+async def attempt(server: Server, tokens: int, deadline: float | None = None, start: str = "") -> LongPrompt:
     """Send a prompt that may kill the engine, which is first booted if an earlier one did."""
     await server.start()
     server.new_log_lines()
@@ -114,7 +114,7 @@ async def attempt(server: Server, tokens: int, deadline: float | None = None) ->
         async with server.watching(doing):
             try:
                 async with ticking(server.progress, f"{doing} on the {server.role}"), asyncio.timeout(deadline):
-                    found = await send(server, tokens)
+                    found = await send(server, tokens, start)
             except TimeoutError:
                 raise StalledError(f"no answer in {deadline:.0f} s") from None
             await server.ping()  # it may die just after answering

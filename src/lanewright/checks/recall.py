@@ -4,18 +4,18 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import asdict
-from statistics import fmean, median
+from statistics import fmean
 from typing import Any
 
 from lanewright.checks.base import Pair, Setup, first_fault
+from lanewright.checks.deep_prompt import DeepPrompt, fault_of_crash, style_of, was_asked_for, why_too_deep
 from lanewright.checks.long_prompt import counted_short
-from lanewright.checks.plan import Plan
 from lanewright.checks.result import Result
 from lanewright.checks.sampled import SampledCheck
 from lanewright.checks.serving import CheckFailedError
 from lanewright.client import RefusedError
-from lanewright.errors import LanewrightError
 from lanewright.servers import thinking
+from lanewright.servers.managed import EngineFailedError
 from lanewright.servers.server import Server
 from lanewright.stats.intervals import Interval
 from lanewright.stats.rules import (
@@ -23,15 +23,13 @@ from lanewright.stats.rules import (
     Verdict,
     judge,
 )
-from lanewright.workloads.haystack import ROUND, Haystack, Haystacks
-from lanewright.workloads.needles import Needle, Style, credit
+from lanewright.workloads.haystack import ROUND
+from lanewright.workloads.needles import Needle, credit
 from lanewright.workloads.workload import Sample, TrialRequest, Workload
 
 _LOWEST_USEFUL_RECALL = 0.25
 _BANDS = 6
 _LEAST_LOST = 2  # needles, before a band is suspected
-_LONGEST_ASK = {"completion": 48, "question": 96}  # a needle's own words and its reply
-_THINKING_SHARE, _THINKING_TOKENS = 8, 1024
 _TRIALS_ALONE = 4
 
 
@@ -40,25 +38,19 @@ class RecallCheck(SampledCheck):
 
     name, rule, setting, needs = "recall", RECALL_DROP, "recall_drop", ("sizes",)
     sends, reusable = f"about {ROUND} short questions on one long prompt", True
+    part, costly = "quality", True
 
-    def __init__(self) -> None:
-        self._builder: Haystacks | None = None
-        self._haystacks: list[Haystack] = []
+    def __init__(self, deep: DeepPrompt | None = None) -> None:
+        self._deep = deep or DeepPrompt()
+
+    def skip_reason(self, setup: Setup) -> str | None:
+        return why_too_deep(setup)
 
     def trials(self, setup: Setup) -> tuple[int, ...]:
         return (_TRIALS_ALONE,) if setup.schedule == "alone" else super().trials(setup)
 
     async def workload(self, server: Server, setup: Setup, trial: int) -> Workload:
-        plan, depth = setup.plan, setup.sizes.recall_depth_tokens or 0
-        style = "question" if setup.chat_only else plan.recall_style
-        if plan.material and not (setup.candidate.capacity.context or plan.max_input_tokens):
-            raise LanewrightError("the server does not say how long its context is", remedy="give --max-input-tokens")
-        if self._builder is None:
-            self._builder = Haystacks(depth - await _kept_free(server, plan, style, depth), style, plan.material)
-        index, round_ = divmod(trial, self._builder.rounds)
-        while len(self._haystacks) <= index:
-            self._haystacks.append(await self._builder.build(server, len(self._haystacks)))
-        haystack = self._haystacks[index]
+        (haystack, round_), style = await self._deep.haystack(server, setup, trial), style_of(setup)
         requests = [
             TrialRequest(
                 body={"prompt": needle.ask, "max_tokens": needle.reply_tokens(style)},
@@ -70,15 +62,8 @@ class RecallCheck(SampledCheck):
         return Workload(text=haystack.text, requests=requests, sizes={"tokens": haystack.tokens})
 
     async def measure(self, server: Server, workload: Workload) -> Sample:
-        scores, repeated = [], 0
         try:
-            for request in workload.requests:
-                tries = [await _score(server, workload, request)]
-                # A near tie can fall either way with the batch or the cache, so a soft result is asked again.
-                while tries[0] < 1 and len(tries) < 3 and tries[1:] != tries[:1]:
-                    tries.append(await _score(server, workload, request))
-                scores.append(round(median(tries), 3))
-                repeated += len(tries) > 1
+            scores = [round(await _score(server, workload, request), 3) for request in workload.requests]
         except RefusedError as error:
             await server.check_alive_after(error)
             # Only the status, since the message may quote the user's text.
@@ -88,7 +73,10 @@ class RecallCheck(SampledCheck):
             return {"fault": f"truncates: {failure.what}", "broken": True}
         notes = [request.notes for request in workload.requests]
         depths, kinds = [each["tokens_back"] for each in notes], [each["needle"]["kind"] for each in notes]
-        return {"depths": depths, "kinds": kinds, "scores": scores, "repeated": repeated}
+        return {"depths": depths, "kinds": kinds, "scores": scores}
+
+    def sample_of_crash(self, error: EngineFailedError) -> Sample:
+        return fault_of_crash(error)
 
     def losses(self, pair: Pair) -> list[float]:
         return [a - b for a, b in zip(pair.baseline["scores"], pair.candidate["scores"], strict=True)]
@@ -100,22 +88,22 @@ class RecallCheck(SampledCheck):
 
     def worst_part(self, pairs: Sequence[Pair], setup: Setup) -> tuple[Verdict, str] | None:
         """Forgetting the deepest tenth costs only ten points over all, so a band that looks lost is judged alone."""
-        if not _is_deep(setup.plan):
-            return None
         margin, drops = self.margin(setup), [drop for pair in pairs for drop in self.losses(pair)]
         bands = _bands([pair.baseline for pair in pairs], drops)
         (start, end), worst = max(bands.items(), key=lambda band: fmean(band[1]))
         if fmean(worst) <= margin or sum(worst) < _LEAST_LOST:
             return None
         verdict = judge(self.rule.interval(worst, margin, setup.plan.risk / _BANDS), margin)
+        if verdict != "fail" and not was_asked_for(setup.plan):  # one band of six often looks lost by chance
+            return None
         return (
             verdict,
             f"{100 * fmean(worst):.0f} points lower on {len(worst)} needles {start:,} to {end:,} tokens back",
         )
 
     def remedy_if_impossible(self, setup: Setup) -> str | None:
-        was_asked_for = _is_deep(setup.plan) or setup.plan.recall_style != "completion"
-        return "try a lower --max-input-tokens, or the other --recall-style" if was_asked_for else None
+        is_wanted = was_asked_for(setup.plan) or setup.plan.recall_style != "completion"
+        return "try a lower --max-input-tokens, or the other --recall-style" if is_wanted else None
 
     def describe(self, found: Interval, margin: float, pairs: Sequence[Pair]) -> str:
         baseline, candidate = zip(*pairs, strict=True)
@@ -146,21 +134,6 @@ class RecallCheck(SampledCheck):
         ]
         by_kind = [{"kind": kind, "needles": len(each), "recall": fmean(each)} for kind, each in sorted(kinds.items())]
         return {"recall_by_depth": by_depth, "recall_by_kind": by_kind} if scores else {}
-
-
-def _is_deep(plan: Plan) -> bool:
-    return bool(plan.material or plan.max_input_tokens)
-
-
-async def _kept_free(server: Server, plan: Plan, style: Style, depth: int) -> int:
-    """Return the tokens that the haystack must leave for a question, the chat template and the reply."""
-    if style == "completion":
-        return _LONGEST_ASK[style] if _is_deep(plan) else 0
-    try:
-        template = (await server.client.chat([{"role": "user", "content": "Hello"}], 1)).prompt_tokens
-    except RefusedError:  # the trial will say so
-        template = 0
-    return min(depth // 2, template + _LONGEST_ASK[style] + min(_THINKING_TOKENS, depth // _THINKING_SHARE))
 
 
 async def _score(server: Server, workload: Workload, request: TrialRequest) -> float:

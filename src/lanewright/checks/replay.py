@@ -3,22 +3,21 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Sequence
-from itertools import cycle, islice
+from collections.abc import Sequence
 from random import Random
 from statistics import fmean
 from typing import Any
 
 from lanewright.checks.base import Need, Pair, Setup
-from lanewright.checks.fidelity import POSITIONS, Tops, describe_distance
+from lanewright.checks.differences import Reading
+from lanewright.checks.quality import QualityCheck
+from lanewright.checks.readings import read_reply
 from lanewright.checks.result import ALLOW_LOGPROBS, Result
 from lanewright.checks.sampled import SampledCheck
 from lanewright.client import RefusedError
-from lanewright.engines.distribution import TOP_TOKENS, distance
 from lanewright.servers.server import Server
 from lanewright.stats.intervals import Interval
 from lanewright.stats.rules import (
-    DISTANCE,
     WORKLOAD_SLOWDOWN,
     WORKLOAD_SLOWDOWN_IN_TURNS,
 )
@@ -26,8 +25,7 @@ from lanewright.stats.spread import spread
 from lanewright.workloads.replay import RequestLog
 from lanewright.workloads.workload import Sample, TrialRequest, Workload
 
-_COMPARED_TOKENS = 16
-_LEAST_SHARE = 4  # turns in one timed trial, so that the trials are alike
+_LEAST_SHARE = 4  # turns in one trial, so that the trials are alike
 
 
 class ReplayCheck(SampledCheck):
@@ -78,24 +76,22 @@ class ReplayCheck(SampledCheck):
         return None
 
 
-class ReplayFidelityCheck(ReplayCheck):
+class ReplayFidelityCheck(ReplayCheck, QualityCheck):
     """The replies start with the same distributions."""
 
-    name, rule, setting, needs_same_model = "workload_fidelity", DISTANCE, "distance", True
+    name, control_of, rounds, needs_same_model = "workload_fidelity", "fidelity", (2, 3, 4, 7, 12), True
 
     def __init__(self, log: RequestLog) -> None:
-        super().__init__(log, max(math.ceil(len(log.turns) / self.rule.trials[0]), POSITIONS // _COMPARED_TOKENS))
+        ReplayCheck.__init__(self, log, max(math.ceil(len(log.turns) / self.rounds[0]), _LEAST_SHARE))
+        QualityCheck.__init__(self)
 
     async def send(self, server: Server, request: TrialRequest) -> Sample:
-        body = request.body | {"max_tokens": min(request.body["max_tokens"], _COMPARED_TOKENS)}
-        body |= {"logprobs": True, "top_logprobs": TOP_TOKENS} if "messages" in body else {"logprobs": TOP_TOKENS}
-        tops = [token.top for token in (await server.client.generate(body)).tokens]
+        tops = (await read_reply(server, request.body))["tops"]
         finite = all(math.isfinite(chance) for top in tops for chance in top.values())
         return {"positions": sum(map(bool, tops)), "finite": finite, "tops": tops if finite else []}
 
-    def losses(self, pair: Pair) -> list[float]:
-        """A reply that parts early keeps its full weight, or the worst replies would count the least."""
-        return [distance(*tops) for shared, length in _same_context(pair) for tops in islice(cycle(shared), length)]
+    def readings(self, sample: Sample) -> list[Reading]:
+        return [{"tops": tops} for tops in sample["_tops"]]
 
     def too_hard(self, samples: Sequence[Sample]) -> str | None:
         served = [reply for sample in samples for reply in sample["replies"] if "refused" not in reply]
@@ -103,10 +99,6 @@ class ReplayFidelityCheck(ReplayCheck):
 
     def remedy_if_impossible(self, setup: Setup) -> str:
         return ALLOW_LOGPROBS
-
-    def describe(self, found: Interval, margin: float, pairs: Sequence[Pair]) -> str:
-        positions = [tops for pair in pairs for shared, _ in _same_context(pair) for tops in shared]
-        return describe_distance(found, margin, positions)
 
 
 class ReplaySpeedCheck(ReplayCheck):
@@ -177,20 +169,6 @@ class ReplayOnceCheck(ReplaySpeedCheck):
 
 def salt(seed: str) -> str:
     return f"[{Random(seed).randrange(10**6):06}] "
-
-
-def _same_context(pair: Pair) -> Iterator[tuple[list[Tops], int]]:
-    """Yield each reply's positions until the sides choose differently, and so read different texts; and its length."""
-    for before, after in zip(pair.baseline["_tops"], pair.candidate["_tops"], strict=True):
-        shared, length = [], None
-        for first, second in zip(before, after, strict=False):
-            if not (first and second):  # a drafted token, or half a character
-                break
-            shared.append((first, second))
-            if max(first, key=first.__getitem__) != max(second, key=second.__getitem__):
-                length = len(before)
-                break
-        yield shared, length or len(shared)
 
 
 def _equal_work(pair: Pair) -> list[tuple[float, ...]]:

@@ -65,6 +65,7 @@ class Quality:
     kl: Estimate | None = None  # nats a token
     perplexity_change: Estimate | None = None  # as a fraction
     same_top_token: Estimate | None = None  # as a fraction
+    distance: Estimate | None = None  # total variation
     positions: int = 0
     trades: tuple[str, ...] = ()  # the settings that make the change a trade; with none, the output should not alter
     control_kl: Estimate | None = None  # the baseline against itself, where the verdict depended on that

@@ -50,6 +50,20 @@ def longest_prompt(setup: Setup) -> int:
     return int(_context(setup) * (1 if counts_are_exact else _OTHER_TOKENIZER)) - HEADROOM
 
 
+def may_fill_context(setup: Setup) -> bool:
+    """Return whether quality is judged at the full context. A server that others use gets that only with --stress."""
+    are_twins = setup.baseline.knobs is not None and setup.candidate.knobs is not None
+    return (are_twins or setup.plan.stress) and not setup.plan.quick and setup.schedule != "alone"
+
+
+def _both_cache(setup: Setup) -> bool:
+    """Without a prefix cache, each of some two hundred requests would prefill the whole context again."""
+    repeats = [side.repeat for side in (setup.baseline, setup.candidate)]
+    return all(
+        each and (each.warm_seconds < each.cold_seconds / 2 if each.hit is None else each.hit) for each in repeats
+    )
+
+
 def choose_sizes(setup: Setup, depth: int, lane: Lane | None, progress: Progress) -> Sizes:
     """Fit the usual `depth`, the typical turn and recall's haystack into both sides' contexts."""
     plan, gate, turn = setup.plan, setup.gate, setup.gate.turn
@@ -77,7 +91,8 @@ def choose_sizes(setup: Setup, depth: int, lane: Lane | None, progress: Progress
         )
     if (plan.max_input_tokens or 0) > room + HEADROOM:
         progress.warn(f"--max-input-tokens is past the context, so the haystack is fitted to {room:,} tokens")
-    haystack = min(room, plan.max_input_tokens or (room if plan.material else depth))
+    goes_deep = plan.material or (not gate.depth and may_fill_context(setup) and _both_cache(setup))
+    haystack = min(room, plan.max_input_tokens or (room if goes_deep else depth))
     spread = min(block, prefix_room) if block > 1 else 0
     sizes = Sizes(depth, min(prefix, prefix_room - spread), turn.new_tokens, turn.output_tokens, haystack, spread)
     sizes = replace(sizes, **plan.turn)
@@ -95,7 +110,8 @@ def recorded_sizes(recorded: Collection[Sizes], setup: Setup, progress: Progress
         what = f"the snapshots have prompts of {sizes.depth_tokens:,} and {others[0].depth_tokens:,} tokens"
         raise LanewrightError(what, remedy="take them with the same --depth, or compare each with the server itself")
     turn = sizes.prefix_tokens + sizes.prefix_spread_tokens + sizes.new_tokens + sizes.output_tokens
-    longest = max(sizes.depth_tokens, sizes.recall_depth_tokens or 0, turn)
+    deepest = sizes.recall_depth_tokens or 0
+    longest = max(sizes.depth_tokens, turn, min(deepest, setup.plan.max_input_tokens or 0))
     context = min(side.capacity.context or longest + HEADROOM for side in (setup.baseline, setup.candidate))
     if longest + HEADROOM > context:
         what = f"the snapshot has prompts of {longest:,} tokens, which do not fit a context of {context:,}"
@@ -109,7 +125,7 @@ def recorded_sizes(recorded: Collection[Sizes], setup: Setup, progress: Progress
         progress.warn("the typical turn has the snapshot's sizes, and not those of gate.turn")
     if setup.plan.recall_style != "completion":
         progress.warn("recall is asked in the snapshot's style; --recall-style applies when that is taken")
-    if (setup.plan.max_input_tokens or 0) > longest + HEADROOM and context > longest + HEADROOM:
+    if min(setup.plan.max_input_tokens or 0, context) > max(longest, deepest) + HEADROOM:
         what = f"the snapshot has recall only to {sizes.recall_depth_tokens:,} tokens"
         raise LanewrightError(what, where="--max-input-tokens", remedy="give that option when you take the snapshot")
     return sizes

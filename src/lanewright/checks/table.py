@@ -8,10 +8,11 @@ from lanewright.checks import questions
 from lanewright.checks.audit import RepliesCheck, StatedContextCheck
 from lanewright.checks.base import Check
 from lanewright.checks.context import FullContextCheck, TruncationCheck
-from lanewright.checks.fidelity import FidelityCheck, RepeatabilityCheck
+from lanewright.checks.deep_prompt import DeepPrompt
+from lanewright.checks.fidelity import DeepFidelityCheck, FidelityCheck
+from lanewright.checks.fidelity_alone import LikelihoodCheck, RepeatabilityCheck
 from lanewright.checks.health import ChatCheck, GenerationCheck, HealthCheck, StillHealthyCheck
 from lanewright.checks.ladder import RUNGS, LadderCheck
-from lanewright.checks.likelihood import LikelihoodCheck
 from lanewright.checks.load.sweep import BurstCheck, PriorityCheck, SweepCheck
 from lanewright.checks.plan import LoadPlan, Plan
 from lanewright.checks.pressure import PressureCheck, PressureUnderLoadCheck
@@ -20,6 +21,7 @@ from lanewright.checks.replay import ReplayFidelityCheck, ReplayOnceCheck, Repla
 from lanewright.checks.sampling import SamplingCheck
 from lanewright.checks.serving import ServingCheck
 from lanewright.checks.settings import PlacementCheck, ProofsCheck, WarmRepeatCheck
+from lanewright.checks.side_by_side import SideBySideCheck
 from lanewright.checks.speed import SpeedCheck
 from lanewright.checks.tools.check import DeepToolCallCheck, ToolCallsCheck
 from lanewright.checks.turn import TurnCheck
@@ -30,18 +32,23 @@ Table = Sequence[Sequence[Check]]
 
 
 def comparison_checks(plan: Plan) -> Table:
+    deep = DeepPrompt()
     table: list[list[Check]] = [
         [ProofsCheck(), PlacementCheck(), HealthCheck(), ChatCheck(), GenerationCheck(), WarmRepeatCheck()],
+        [FidelityCheck(), SideBySideCheck()],
         [*serving_checks()],
         [SamplingCheck()],
         [TruncationCheck()],
-        [FidelityCheck(), LikelihoodCheck(), RecallCheck(), SpeedCheck(), TurnCheck()],
+        [FullContextCheck(deep)],
+        [DeepFidelityCheck(deep)],
+        [RecallCheck(deep)],
+        [SpeedCheck(), TurnCheck()],
     ]
     if plan.workload:
         table += [[ReplayFidelityCheck(plan.workload), ReplaySpeedCheck(plan.workload)]]
     if plan.load:
         table += [[SweepCheck(plan.load)], [PressureUnderLoadCheck()], [BurstCheck(plan.load)]]
-    return [*table, [FullContextCheck()], [DeepToolCallCheck()], [StillHealthyCheck()]]
+    return [*table, [DeepToolCallCheck()], [StillHealthyCheck()]]
 
 
 def reply_checks() -> list[ServingCheck]:
@@ -75,11 +82,12 @@ def serving_checks() -> list[ServingCheck | ToolCallsCheck]:
 def bench_checks(plan: Plan) -> dict[str, Table]:
     """Return what `bench` runs for each name: any check of a comparison, or the form that it takes for one server."""
     checks = [check for row in comparison_checks(Plan()) for check in row]
-    named: dict[str, Table] = {each.name: [[each]] for each in checks if each.sends}
+    named: dict[str, Table] = {each.name: [[each]] for each in checks if each.sends and each.stands_alone}
     return named | {
         "serving": [serving_checks()],
         "tool_calls_deep": [[ToolCallsCheck()], [DeepToolCallCheck()]],
         "fidelity": [[RepeatabilityCheck()]],
+        "likelihood": [[LikelihoodCheck()]],
         "warm_repeat": [[LadderCheck(plan.max_input_tokens or RUNGS[-2], truncation=False)]],
         "truncation": [[LadderCheck(plan.max_input_tokens, cache=False)]],
         "workload": [[ReplayOnceCheck(plan.workload)]] if plan.workload else [],

@@ -113,7 +113,8 @@ def row_of(run: Run) -> SeriesRow:
         kl=run.quality.kl,
         perplexity_change=run.quality.perplexity_change,
         same_top_token=run.quality.same_top_token,
-        distance=_loss(run, "fidelity") if run.gate.get("distance") else None,  # otherwise that loss is a KL
+        # In runs of the first release, fidelity's own estimate is the distance.
+        distance=run.quality.distance or (None if run.quality.kl else _loss(run, "fidelity")),
         recall_drop=_loss(run, "recall"),
         likelihood_drop=_loss(run, "likelihood"),
         kv_memory_gain=next((gain.ratio for gain in run.gains if gain.name == "kv_memory"), None),

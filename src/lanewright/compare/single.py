@@ -35,9 +35,8 @@ def take_snapshot(target: Launch | Endpoint, plan: Plan, progress: Progress) -> 
 
 def snapshot_gaps(snapshot: Snapshot) -> list[str]:
     """Return what a comparison with this snapshot will not be able to judge."""
-    if snapshot.profile.chat_only:
-        return ["the server refuses /v1/completions, so a comparison with this snapshot cannot pass"]
-    faults = {name: first_fault(trial.sample for trial in snapshot.trials[name]) for name in _NEEDED_LATER}
+    recorded = [name for name in _NEEDED_LATER if name in snapshot.trials]
+    faults = {name: first_fault(trial.sample for trial in snapshot.trials[name]) for name in recorded}
     return [f"{name} may not be judged against this snapshot: {fault}" for name, fault in faults.items() if fault]
 
 

@@ -12,6 +12,7 @@ from typing import Annotated, Any, Literal
 from pydantic import AfterValidator, BeforeValidator, Field, TypeAdapter, ValidationError, WithJsonSchema
 
 from lanewright.client import Client
+from lanewright.engines.distribution import ScoredToken
 from lanewright.engines.evidence import Capacity, Evidence, Reader
 from lanewright.engines.executable import existing_path, expected_path
 from lanewright.engines.flags import SupportedFlags
@@ -264,7 +265,9 @@ class Engine:
     gather: Callable[[Client, Mapping[str, Any], Collection[str], Progress], Awaitable[dict[str, Any]]] = _nothing
     capacity: Callable[[Evidence], Capacity] = lambda _: Capacity()
     tokenize: Callable[[Client, str], Awaitable[list[int]]] | None = None
-    score: Callable[[Client, str, str], Awaitable[list[float]]] | None = None  # a text's logprobs after a context
+    # Given a context, a text, and whether to do the same sums in another order than usual.
+    score: Callable[[Client, str, str, bool], Awaitable[list[ScoredToken]]] | None = None
+    render_chat: Callable[[Client, str], Awaitable[str | None]] | None = None  # the prompt that a question becomes
     metrics: MetricNames = field(default_factory=MetricNames)
     controls: Controls = Controls()
     serving_traits: ServingTraits = field(default_factory=ServingTraits)

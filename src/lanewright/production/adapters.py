@@ -31,6 +31,8 @@ from lanewright.servers.proofs import prove
 from lanewright.store.production import Revision
 from lanewright.store.runs import Record
 
+_MOST_BASE_DISTANCE = 0.05  # unless the gate gives one
+
 
 @dataclass
 class _AdapterCheck:
@@ -50,7 +52,7 @@ class _AdapterCheck:
         if self.loading and self.proof and self.proof["status"] != "proven":
             raise EngineError(evidence.proof_text(self.proof), remedy=self.proof["remedy"])
         self.base_moved = apart(self.before, await self.sample(instance)) if self.before else None
-        if self.loading and (self.base_moved or 0) > launch.lane.gate.distance:
+        if self.loading and (self.base_moved or 0) > (launch.lane.gate.distance or _MOST_BASE_DISTANCE):
             raise EngineError(f"the base model's output moved by {self.base_moved:.3f}, which is beyond gate.distance")
 
 

@@ -9,13 +9,14 @@ from statistics import fmean, median, pstdev
 from typing import Any, Literal
 
 from lanewright.checks.base import Pair
-from lanewright.checks.fidelity import POSITIONS, FidelityCheck
+from lanewright.checks.fidelity import PASSAGES, FidelityCheck
 from lanewright.checks.recall import RecallCheck
 from lanewright.checks.sampled import SampledCheck
 from lanewright.checks.turn import TurnCheck
 from lanewright.lane import Gate
 from lanewright.stats import power
-from lanewright.stats.rules import Rule, Verdict
+from lanewright.stats.quality import positive_mean
+from lanewright.stats.rules import ROUNDS, Rule, Verdict
 from lanewright.workloads.haystack import ROUND
 
 Role = Literal["itself", "harmless", "harmful"]
@@ -35,13 +36,11 @@ class Observed:
     samples: list[dict[str, Any]]  # as the store has them
     unjudged: str | None = None  # why the run could not judge quality
 
-    def losses(self, check: SampledCheck) -> list[float]:
+    def pairs(self, check: SampledCheck) -> list[Pair]:
         taken = {(each["side"], each["trial"]): each["reading"] for each in self.samples if each["probe"] == check.name}
         pairs = [(before, taken.get(("candidate", n))) for (side, n), before in taken.items() if side == "baseline"]
-        sound = [(before, after) for before, after in pairs if after and "fault" not in before | after]
-        if not sound or check.too_hard([before for before, _ in sound]):
-            return []
-        return [loss for pair in sound for loss in check.losses(Pair(*pair))]
+        sound = [Pair(before, after) for before, after in pairs if after and "fault" not in before | after]
+        return [] if not sound or check.too_hard([before for before, _ in sound]) else sound
 
 
 @dataclass(frozen=True)
@@ -57,11 +56,29 @@ class _Measure:
     def setting(self) -> str:
         return self.check.setting
 
+    def losses(self, observed: Observed) -> list[float]:
+        return [loss for pair in observed.pairs(self.check) for loss in self.check.losses(pair)]
+
+
+class _Passages(FidelityCheck):
+    """Fidelity with a loss for each passage: its KL divergence, or its distance."""
+
+    def __init__(self, setting: str) -> None:
+        super().__init__()
+        self.setting = setting
+        self.rule = Rule(self.rounds, lambda values, risk: positive_mean([(each, 1) for each in values], risk / ROUNDS))
+
+    def losses(self, pair: Pair) -> list[float]:
+        return [found[0] for each in self.differences([pair]) if (found := getattr(each, self.setting))]
+
 
 _SPEED = _Measure(TurnCheck(), 1, power.slower, 20, 0.05, lambda logs: math.expm1(median(logs)))
-_DISTANCE = _Measure(FidelityCheck(), POSITIONS, power.farther, 0.9, 0.01)
 _RECALL = _Measure(RecallCheck(), ROUND, power.forgetful, 0.9, 0.03)
-_MEASURES = (_SPEED, _DISTANCE, _RECALL)
+
+
+def _measures(gate: Gate) -> tuple[_Measure, ...]:
+    passages = _Passages("kl" if gate.distance is None else "distance")
+    return _SPEED, _Measure(passages, PASSAGES, power.farther, 0.9, 0.01), _RECALL
 
 
 @dataclass(frozen=True)
@@ -76,19 +93,20 @@ class Calibration:
 
 
 def calibration(observed: Sequence[Observed], gate: Gate, in_turns: bool) -> Calibration:
-    noise = [found for measure in _MEASURES if (found := _noise(measure, observed, gate, in_turns))]
+    measures = _measures(gate)
+    noise = [found for measure in measures if (found := _noise(measure, observed, gate, in_turns))]
     margins = {found["setting"]: found["suggested_margin"] for found in noise}
-    cells = [_cell(each, margins) for each in observed]
+    cells = [_cell(each, measures, margins) for each in observed]
     warnings = [
         f"{measure.check.name} could not be measured on this lane, so {measure.setting} is left as it is"
-        for measure in _MEASURES
+        for measure in measures
         if measure.setting not in margins
     ]
     doubts = [doubt for cell in cells if (doubt := _doubt(cell))]
     doubts += dict.fromkeys(each.unjudged for each in observed if each.role == "itself" and each.unjudged)
     if not any(cell["role"] == "harmful" and _was_measured(cell) for cell in cells):
         doubts.append("no harmful change got as far as being measured; give one with --harmful")
-    whole = {measure.setting: float(getattr(gate, measure.setting)) for measure in _MEASURES} | margins
+    whole = {measure.setting: float(getattr(gate, measure.setting)) for measure in measures} | margins
     return Calibration("inconclusive" if doubts else "pass", whole, noise, cells, [*warnings, *doubts])
 
 
@@ -106,14 +124,14 @@ def _doubt(cell: dict[str, Any]) -> str | None:
 
 
 def _noise(measure: _Measure, observed: Sequence[Observed], gate: Gate, in_turns: bool) -> dict[str, Any] | None:
-    selves = [losses for each in observed if each.role == "itself" and (losses := each.losses(measure.check))]
+    selves = [losses for each in observed if each.role == "itself" and (losses := measure.losses(each))]
     if not selves:
         return None
     own = [loss for losses in selves for loss in losses]
     # A change that leaves the answers alone may well be slower, so it says nothing about the speed margin.
-    others = [] if measure is _SPEED else [each.losses(measure.check) for each in observed if each.role == "harmless"]
+    others = [] if measure is _SPEED else [measure.losses(each) for each in observed if each.role == "harmless"]
     rule: Rule = (measure.check.rule_in_turns if in_turns else None) or measure.check.rule
-    pools = [pool if measure is _DISTANCE else power.centred(pool) for pool in (own, *others) if pool]
+    pools = [pool if measure.worsen is power.farther else power.centred(pool) for pool in (own, *others) if pool]
     usual, budget = (rule.trials[at] * measure.per_trial for at in (_USUAL_ROUND, -1))
     needed = [power.tightest_margin(rule, pool, usual) for pool in pools]
     needed += [_ROOM * measure.centre(pool) for pool in others if pool]
@@ -134,16 +152,16 @@ def _noise(measure: _Measure, observed: Sequence[Observed], gate: Gate, in_turns
     }
 
 
-def _cell(observed: Observed, margins: dict[str, float]) -> dict[str, Any]:
-    taken = {measure: found for measure in _MEASURES if (found := observed.losses(measure.check))}
+def _cell(observed: Observed, measures: Sequence[_Measure], margins: dict[str, float]) -> dict[str, Any]:
+    taken = {measure: found for measure in measures if (found := measure.losses(observed))}
     losses = {measure.setting: measure.centre(each) for measure, each in taken.items()}
     judged = [measure for measure in taken if measure is not _SPEED or observed.role == "harmful"]
     past = [m.check.name for m in judged if losses[m.setting] > margins.get(m.setting, math.inf)]
-    unmeasured = [name for name in observed.failed if name not in {measure.check.name for measure in taken}]
+    unmeasured = [name for name in observed.failed if not any(name in measure.check.names for measure in taken)]
     return {
         "role": observed.role,
         "summary": observed.label,
         "run": observed.run,
-        "losses": {measure.setting: losses.get(measure.setting) for measure in _MEASURES},
+        "losses": {measure.setting: losses.get(measure.setting) for measure in measures},
         "caught_by": past + unmeasured,
     }

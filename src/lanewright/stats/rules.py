@@ -68,8 +68,6 @@ SLOWDOWN_IN_TURNS = Rule((16, 24, 48, 88, 160), _slowdown_by_boot, least_reach=1
 WORKLOAD_SLOWDOWN = replace(SLOWDOWN, sampled=lambda ratios, risk: _as_share(mean(ratios, risk / ROUNDS)))
 WORKLOAD_SLOWDOWN_IN_TURNS = replace(SLOWDOWN_IN_TURNS, sampled=partial(_slowdown_by_boot, centre_of=fmean))
 RECALL_DROP = Rule((2, 3, 5, 10, 24), lambda drops, risk: bounded_mean(drops, -1, 1, risk))
-DISTANCE = Rule((2, 3, 4, 7, 12), lambda distances, risk: bounded_mean(distances, 0, 1, risk))
-LIKELIHOOD_DROP = Rule((8, 12, 16, 24, 32), lambda drops, risk: mean(drops, risk / ROUNDS))
 
 
 def judge(interval: Interval, margin: float) -> Verdict:

@@ -15,7 +15,7 @@ from lanewright.workloads.tokenizer import Tokenizer
 
 ROUND = 24  # needles in one trial
 _MOST_ROUNDS = 24
-_TOKENS_PER_ROUND = 2000
+_TOKENS_PER_ROUND = {"completion": 800, "question": 2000}
 _LEAST_TOKENS_PER_NEEDLE = {"completion": 10, "question": 40}
 _MOST_LETTERS_PER_TOKEN = 6  # as a rule; more is read if that is too little
 _NEARLY_FULL = 0.98
@@ -28,6 +28,7 @@ class Haystack:
     text: str  # what all of its prompts share
     tokens: int
     rounds: list[list[tuple[Needle, int]]]  # each needle with how many tokens back it lies; each round spans the text
+    straw: str  # the text without the words that lead up to a question
 
 
 @dataclass
@@ -41,7 +42,7 @@ class Haystacks:
 
     @property
     def rounds(self) -> int:
-        return min(_MOST_ROUNDS, max(1, self.tokens // _TOKENS_PER_ROUND))
+        return min(_MOST_ROUNDS, max(1, self.tokens // _TOKENS_PER_ROUND[self.style]))
 
     def _kinds(self) -> list[Kind]:
         """From the deepest needle to the shallowest. Round r takes every `rounds`-th, and so gets every kind."""
@@ -72,7 +73,7 @@ class Haystacks:
         depths = await _tokens_back(tokenizer, text, tokens, {len(head) + offset for offset in offsets.values()})
         placed = [(slot, chosen[slot][1], depths[len(head) + offsets[slot]]) for slot in sorted(chosen)]
         rounds = [[each[1:] for each in placed if each[0] % self.rounds == at] for at in range(self.rounds)]
-        return Haystack(text, tokens, rounds)
+        return Haystack(text, tokens, rounds, text.removesuffix(tail))
 
     async def _straw(self, tokenizer: Tokenizer, tokens: int, random: Random) -> list[str]:
         slack = tokens // 500

@@ -1,7 +1,7 @@
 """llama.cpp's server."""
 
 from lanewright.engines.base import Controls, Engine
-from lanewright.engines.llamacpp import builds, importing, knobs, messages, readers, server
+from lanewright.engines.llamacpp import builds, importing, knobs, messages, readers, scoring, server
 from lanewright.engines.llamacpp.adapters import LORA
 from lanewright.engines.llamacpp.companions import companions
 from lanewright.engines.llamacpp.flags import FLAGS
@@ -33,7 +33,8 @@ LLAMACPP = Engine(
     gather=server.gather,
     capacity=readers.capacity,
     tokenize=server.tokenize,
-    score=server.score,
+    score=scoring.score,
+    render_chat=scoring.render_chat,
     owner="llamacpp",
     metrics=server.METRICS,
     controls=Controls(knobs.harmless_changes, lambda _: _WRONG_ROPE),

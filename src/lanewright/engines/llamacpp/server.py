@@ -98,17 +98,3 @@ async def tokenize(client: Client, text: str) -> list[int]:
         case {"tokens": list(tokens)}:
             return tokens
     raise GarbledError("/tokenize gave no tokens")
-
-
-async def score(client: Client, context: str, text: str) -> list[float]:
-    """Score a text by forcing each token in turn. The server reports its probability before the bias."""
-    start, tokens = len(await tokenize(client, context)), await tokenize(client, context + text)
-    scores = []
-    for position in range(start, len(tokens)):
-        forced = {"n_predict": 1, "n_probs": 1, "temperature": 0, "logit_bias": [[tokens[position], 1000]]}
-        match await client.json("/completion", {"prompt": tokens[:position], **forced}):
-            case {"completion_probabilities": [{"id": token, "logprob": logprob}]} if token == tokens[position]:
-                scores.append(math.nan if logprob is None else logprob)
-            case _:
-                scores.append(math.nan)
-    return scores

@@ -2,7 +2,7 @@
 
 from lanewright.engines.base import Engine
 from lanewright.engines.serving_traits import OwnSleep, ServingTraits
-from lanewright.engines.vllm import builds, importing, knobs, messages, readers, server
+from lanewright.engines.vllm import builds, importing, knobs, messages, readers, scoring, server
 from lanewright.engines.vllm.adapters import LORA
 from lanewright.engines.vllm.controls import CONTROLS
 from lanewright.engines.vllm.flags import FLAGS
@@ -31,7 +31,8 @@ VLLM = Engine(
     gather=server.gather,
     capacity=readers.capacity,
     tokenize=server.tokenize,
-    score=server.score,
+    score=scoring.score,
+    render_chat=scoring.render_chat,
     owner="vllm",
     metrics=server.METRICS,
     controls=CONTROLS,

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 import re
 from collections.abc import Collection, Mapping
 from dataclasses import asdict
@@ -126,12 +125,6 @@ async def tokenize(client: Client, text: str) -> list[int]:
         case {"tokens": list(tokens)}:
             return tokens
     raise GarbledError("/tokenize gave no tokens")
-
-
-async def score(client: Client, context: str, text: str) -> list[float]:
-    start, tokens = len(await tokenize(client, context)), await tokenize(client, context + text)
-    echoed = (await client.complete(tokens, 1, echo=True, logprobs=1)).tokens
-    return [echoed[position].logprob if position < len(echoed) else math.nan for position in range(start, len(tokens))]
 
 
 async def sleep(client: Client, discard: bool) -> None:
