@@ -11,15 +11,16 @@ from lanewright.compare.run import Run
 from lanewright.config.diff import value_text
 from lanewright.servers.proofs import Proof
 
+_COMPARED = ("fidelity", "likelihood")  # one is judged, and the other skipped
+_QUOTED = ("embeddings", "ranking", "workload_fidelity")  # their figures are only in their summaries
 # By name, since a stored run holds nothing else. Any other check is about serving.
 _PARTS = {
     "settings": ("boot", "proofs", "placement", "model"),
-    "quality": ("fidelity", "likelihood", "deep_fidelity", "recall", "workload_fidelity", "quality"),
-    "speed": ("prefill", "decode", "typical_turn", "workload_speed", "load", "speed"),
+    "quality": (*_COMPARED, *_QUOTED, "deep_fidelity", "recall", "sampling", "quality"),
+    "speed": ("prefill", "decode", "typical_turn", "batch", "workload_speed", "load", "speed"),
     "run": ("time_limit",),
 }
 _NOT_REACHED = ("the candidate had already failed", "the time limit came first")
-_COMPARED = ("fidelity", "likelihood")  # one is judged, and the other skipped
 _TOOK_EFFECT = ("proven", "resolved")
 _NO_EFFECT = ("overridden", "inert")
 _NOTICEABLE = 0.03
@@ -158,7 +159,7 @@ def answers_word(run: Run) -> str:
     verdicts = {check.name: check.verdict for check in checks_of(run, "quality")}
     failed, label = {name for name, verdict in verdicts.items() if verdict == "fail"}, run.quality.label
     if failed and label not in ("different", "worse"):
-        return "worse" if failed & {"recall", "likelihood"} else "different"
+        return "worse" if failed & {"recall", "likelihood", "sampling"} else "different"
     if label != "unknown" or words.quality_text(run.quality) or run.verdict is None:
         return label
     if verdicts.get("fidelity") == "pass":
@@ -171,7 +172,7 @@ def answers_row(run: Run) -> Row | None:
     for check in checks_of(run, "quality"):
         if check.verdict == "skipped" and check.name not in _COMPARED:
             lines.append(f"{check.name} not judged: {check.summary.removeprefix(UNKNOWN)}")
-        elif check.verdict == "pass" and check.name not in (*_COMPARED, "deep_fidelity", "recall"):
+        elif check.verdict == "pass" and check.name in _QUOTED:
             lines.append(f"{check.name}: {check.summary}")
     return Row("answers", answers_word(run), lines[0], lines[1:]) if lines else None
 
