@@ -1,135 +1,164 @@
-"""How often the gate is wrong, on simulated samples. It uses the product's own rules, looks and orders.
+"""How often the gate is wrong about speed, on simulated times. It uses the product's own check, rounds and orders.
 
     python benchmarks/gate_simulation.py [--spread S] [--drift D] [--boot B] [--trials 1000]
 
-`self_canaries.py` prints those three for a machine. The peer is the usual shortcut: a fresh 95% t interval at each
-look, with no allowance for looking again.
+`self_canaries.py` prints those three for a machine. Prefill, decode and the turn are judged together, as in a run. The
+peer is the usual shortcut: a fresh 95% t interval on each at every round, with no allowance for boots or for looking
+again.
 """
 
 import argparse
 import math
 from collections import Counter
-from collections.abc import Callable
-from dataclasses import dataclass
-from functools import partial
+from dataclasses import dataclass, replace
 
 import numpy as np
 
+from lanewright.checks.base import Pair, Setup
+from lanewright.checks.turn import TurnCheck
 from lanewright.lane import Gate
-from lanewright.stats import rules
+from lanewright.servers.profile import Profile, Weights
 from lanewright.stats.intervals import Interval, mean
-from lanewright.stats.order import in_turns, interleaved
+from lanewright.stats.order import interleaved
+from lanewright.stats.rules import RISK, judge, overall
 
-SPREAD, DRIFT, BOOT = 0.134, 0.115, 0.006  # as measured; see docs/figures.md
+MARGIN = Gate().slowdown
 _SIDES = ("baseline", "candidate")
-_REQUESTS_PER_BOOT = 3  # the time that a reboot takes
-_PERSISTENCE = 0.9  # of the drift, from one request to the next
+_SECONDS = {"prefill": 0.25, "decode": 0.6}  # the turn is their sum, but for a shorter prefill
+_FIELDS = ("prefill_seconds", "decode_seconds", "seconds")
+_TRIALS_BETWEEN = 30  # how long a reboot and the other checks take
+_PERSISTENCE = 0.9  # of the drift, from one trial to the next
 _T3_PAIR_SPREAD = 1.8  # the robust spread of the difference of two draws from Student's t with 3 degrees of freedom
-
-
-def turn_times(random, slowdown, rule, *, arrange, spread, drift, boot):
-    """Heavy-tailed noise, a stall in one request in fifty, a level that wanders, and a steady warming-up.
-
-    Each boot also has a speed of its own, and twins that take turns lose time to every reboot.
-    """
-    level, trend, step = random.normal(0, drift), random.normal(0, drift / 50), 0
-    speed, running = {side: random.normal(0, boot / math.sqrt(2)) for side in _SIDES}, "baseline"
-    for done, total in zip((0, *rule.trials), rule.trials, strict=False):
-        times = {}
-        for side, trial in arrange([range(done, total)], *_SIDES):
-            passed = 1
-            if arrange is in_turns and side != running:
-                speed[side], running, passed = random.normal(0, boot / math.sqrt(2)), side, _REQUESTS_PER_BOOT
-            step, kept = step + passed, _PERSISTENCE**passed
-            level = kept * level + random.normal(0, drift * math.sqrt(1 - kept**2))
-            stall = random.exponential(0.5) if random.random() < 0.02 else 0
-            noise = stall + random.standard_t(3) * spread / _T3_PAIR_SPREAD
-            times[side, trial] = speed[side] + level + trend * step + noise
-        yield [times["candidate", n] - times["baseline", n] + math.log1p(slowdown) for n in range(done, total)]
-
-
-def _batches(rule, per_trial, draw):
-    return (list(draw(per_trial * count)) for count in np.diff((0, *rule.trials)))
-
-
-def needles(random, drop, rule):
-    """Even an equal candidate wins and loses one needle in thirty, as a change of cache type does."""
-    flips = 1 / 30
-    return _batches(rule, 24, lambda n: random.choice([1, -1, 0], n, p=[drop + flips, flips, 1 - drop - 2 * flips]))
-
-
-def distances(random, distance, rule):
-    """Skewed: most positions barely move."""
-    return _batches(rule, 48, lambda n: np.minimum(1, distance * random.lognormal(-0.5, 1, n)))
-
-
-def paragraph_scores(random, drop, rule):
-    return _batches(rule, 1, lambda n: drop + 0.03 * random.standard_t(3, n))
+_PROFILE = Profile(engine="simulated", weights=Weights(name="none"), hardware="one machine")
 
 
 @dataclass(frozen=True)
-class Row:
-    name: str
-    rule: rules.Rule
-    margin: float
-    samples: Callable
-    peer: Callable = lambda values: mean(values, rules.RISK)
+class Machine:
+    """Each is a standard deviation, of the logarithm of a time or of a ratio of two."""
+
+    spread: float  # of a pair
+    drift: float  # of the machine's speed
+    boot: float = 0.03  # of the difference between two boots
 
 
-def _plain_slowdown(values):
-    found = mean(values, rules.RISK)
-    return Interval(*map(math.expm1, (found.estimate, found.low, found.high)))
+STEADY = Machine(0.03, 0.02)
+SHARED = Machine(0.134, 0.115)  # two shared cores, as measured; see docs/figures.md
+BUSY = Machine(0.6, 0.4)
 
 
-def rows(spread=SPREAD, drift=DRIFT, boot=BOOT):
-    gate = Gate()
-    together, turns = (
-        partial(turn_times, arrange=way, spread=spread, drift=drift, boot=boot) for way in (interleaved, in_turns)
-    )
-    return [
-        Row("typical turn, interleaved", rules.SLOWDOWN, gate.slowdown, together, _plain_slowdown),
-        Row("typical turn, taking turns", rules.SLOWDOWN_IN_TURNS, gate.slowdown, turns, _plain_slowdown),
-        Row("recall", rules.RECALL_DROP, gate.recall_drop, needles),
-        Row("fidelity", rules.DISTANCE, gate.distance, distances),
-        Row("likelihood", rules.LIKELIHOOD_DROP, gate.likelihood_drop, paragraph_scores),
-    ]
+class Clock:
+    """Heavy-tailed noise, a stall in one request in fifty, a level that wanders, and a speed for each boot."""
+
+    def __init__(self, random, machine, slowdowns):
+        self._random, self._machine, self._slowdowns = random, machine, slowdowns
+        self._level, self._boots = random.normal(0, machine.drift), {}
+
+    def wait(self, trials):
+        kept = _PERSISTENCE**trials
+        self._level = kept * self._level + self._random.normal(0, self._machine.drift * math.sqrt(1 - kept**2))
+
+    def sample(self, side, boot=1):
+        random, machine = self._random, self._machine
+        self.wait(1)
+        if (side, boot) not in self._boots:
+            self._boots[side, boot] = dict(zip(_SECONDS, random.normal(0, machine.boot / math.sqrt(2), 2), strict=True))
+
+        def seconds(name):
+            stall = random.exponential(0.5) if random.random() < 0.02 else 0
+            noise = stall + random.standard_t(3) * machine.spread / _T3_PAIR_SPREAD
+            slowdown = self._slowdowns.get(name, 0) * (side == "candidate")
+            luck = self._boots[side, boot][name] + self._level + noise
+            return _SECONDS[name] * (1 + slowdown) * math.exp(min(3, luck))
+
+        prefill, decode = seconds("prefill"), seconds("decode")
+        times = dict(zip(_FIELDS, (prefill, decode, seconds("prefill") / 4 + decode), strict=True))
+        return times | {"prefill_tokens": 256, "decode_tokens": 63, "spent": prefill + decode / 2, "boot": boot}
 
 
-def simulate(row, margins, trials=1000, peer=None):
-    """The share of each verdict for a candidate whose true loss is `margins` times the margin."""
-    random, seen = np.random.default_rng([20, round(10 * margins)]), Counter()
+def together(clock, rounds):
+    pairs = []
+    for total in rounds:
+        trials = range(len(pairs), total)
+        taken = {job: clock.sample(job[0]) for job in interleaved([trials], *_SIDES)}
+        pairs += [Pair(taken["baseline", trial], taken["candidate", trial]) for trial in trials]
+        yield pairs
+
+
+def in_turns(clock, rounds):
+    """The boots are baseline, candidate, candidate, baseline."""
+    first, last = rounds[0], rounds[-1]
+    taken = {side: [] for side in _SIDES}
+    for side, boot in (("baseline", 1), ("candidate", 1), ("candidate", 2), ("baseline", 2)):
+        clock.wait(_TRIALS_BETWEEN)
+        taken[side] += [clock.sample(side, boot) for _ in range(first if boot == 1 else last - first)]
+    pairs = list(map(Pair, *taken.values()))
+    return (pairs[:total] for total in rounds)
+
+
+def after_a_snapshot(clock, rounds):
+    before = [clock.sample("baseline") for _ in range(rounds[-1])]
+    clock.wait(1000)
+    pairs = [Pair(sample, clock.sample("candidate")) for sample in before]
+    return (pairs[:total] for total in rounds)
+
+
+SCHEDULES = {"together": together, "turns": in_turns, "snapshot": after_a_snapshot}
+
+
+def _gate(pairs, setup):
+    """Return the verdict so far, and whether the gate would take more samples."""
+    check = TurnCheck()
+    lines = check.results(pairs, setup)
+    undecided = [line for line in lines if line.verdict == "inconclusive"]
+    goes_on = any(not (line.remedy or check.cannot_narrow(line, setup)) for line in undecided)
+    return overall(line.verdict for line in lines), goes_on
+
+
+def _peer(pairs, _):
+    found = [mean([math.log(after[name] / before[name]) for before, after in pairs], RISK) for name in _FIELDS]
+    shares = (Interval(*map(math.expm1, (each.estimate, each.low, each.high))) for each in found)
+    return overall(judge(share, MARGIN) for share in shares), True
+
+
+def simulate(schedule, machine, slowdowns, trials=1000, decide=_gate):
+    """Return the share of each verdict, and the mean number of pairs, for a candidate with these true slowdowns."""
+    random, seen, spent = np.random.default_rng(20), Counter(), 0
+    setup = Setup(_PROFILE, _PROFILE, schedule=schedule)
     for _ in range(trials):
-        values = []
-        for batch in row.samples(random, margins * row.margin, row.rule):
-            values += batch
-            found = peer(values) if peer else row.rule.interval(values, row.margin)
-            verdict = rules.judge(found, row.margin)
-            gives_up = not peer and row.rule is rules.SLOWDOWN_IN_TURNS and row.rule.cannot_narrow(found, row.margin)
-            if verdict != "inconclusive" or gives_up:
+        for pairs in SCHEDULES[schedule](Clock(random, machine, slowdowns), TurnCheck().trials(setup)):
+            verdict, goes_on = decide(pairs, setup)
+            if verdict != "inconclusive" or not goes_on:
                 break
         seen[verdict] += 1
-    return {verdict: seen[verdict] / trials for verdict in ("pass", "fail", "inconclusive")}
+        spent += len(pairs)
+    return {verdict: seen[verdict] / trials for verdict in ("pass", "fail", "inconclusive")} | {"pairs": spent / trials}
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("--spread", type=float, default=SPREAD)
-    parser.add_argument("--drift", type=float, default=DRIFT)
-    parser.add_argument("--boot", type=float, default=BOOT)
+    for name in ("spread", "drift", "boot"):
+        parser.add_argument(f"--{name}", type=float)
     parser.add_argument("--trials", type=int, default=1000)
-    options = parser.parse_args()
-    print("| check | equal: passes | equal: fails | at the margin: passes | at twice: fails | peer at the margin |")
-    print("| --- | --- | --- | --- | --- | --- |")
-    for row in rows(options.spread, options.drift, options.boot):
-        equal, at, twice = (simulate(row, margins, options.trials) for margins in (0, 1, 2))
-        shares = (
-            equal["pass"],
-            equal["fail"],
-            at["pass"],
-            twice["fail"],
-            simulate(row, 1, options.trials, row.peer)["pass"],
-        )
-        print(f"| {row.name} | {' | '.join(f'{share:.1%}' for share in shares)} |", flush=True)
+    options = vars(parser.parse_args())
+    trials, given = options.pop("trials"), {name: value for name, value in options.items() if value is not None}
+    machines = {"yours": replace(SHARED, **given)} if given else {"steady": STEADY, "shared": SHARED, "busy": BUSY}
+    print("| twins | machine | equal: passes | equal: fails | equal: pairs ", end="")
+    print("| at the margin: passes | at twice the margin: fails | peer at the margin: passes |")
+    print("| --- " * 8 + "|")
+    for schedule in ("together", "turns"):
+        for name, machine in machines.items():
+            equal = simulate(schedule, machine, {}, trials)
+            # With only one measure at the margin, no other can stop a wrong pass.
+            at, twice = (simulate(schedule, machine, {"prefill": each * MARGIN}, trials) for each in (1, 2))
+            peer = simulate(schedule, machine, {"prefill": MARGIN}, trials, _peer)
+            cells = [f"{equal['pass']:.1%}", f"{equal['fail']:.1%}", f"{equal['pairs']:.0f}"]
+            cells += [f"{share:.1%}" for share in (at["pass"], twice["fail"], peer["pass"])]
+            print(f"| {schedule} | {name} | {' | '.join(cells)} |", flush=True)
+    print("\n| against a snapshot | equal: the run passes | twice as slow: fails | twice as slow: passes |")
+    print("| --- " * 4 + "|")
+    for name, machine in machines.items():
+        equal, slow = (simulate("snapshot", machine, dict.fromkeys(_SECONDS, each), trials) for each in (0, 1))
+        print(f"| {name} | {equal['pass']:.1%} | {slow['fail']:.1%} | {slow['pass']:.1%} |", flush=True)
 
 
 if __name__ == "__main__":

@@ -17,7 +17,7 @@ import time
 import numpy as np
 import psutil
 
-from lanewright.stats.rules import SLOWDOWN
+from lanewright.stats.timing import SLOWDOWN
 
 COMMAND = [sys.executable, "-m", "lanewright"]
 

@@ -8,7 +8,7 @@ import pytest
 from lanewright.checks.sizes import choose_sizes
 from lanewright.checks.turn import TurnCheck
 from lanewright.client import Completion
-from lanewright.engines.evidence import Capacity
+from lanewright.engines.evidence import Capacity, Repeat
 from lanewright.progress import Progress
 from lanewright.servers.server import Server
 from tests.support.servers import judged, profile, setup
@@ -30,16 +30,21 @@ class BlockCache:
     async def generate(self, body, **_):
         tokens, max_tokens = len(body["prompt"].split()), body["max_tokens"]
         cached, self.warm = self.warm // self.block * self.block, tokens
-        seconds = 1 + (tokens - cached) / 5000
-        return Completion("text", prompt_tokens=tokens, cached_tokens=cached, output_tokens=max_tokens, seconds=seconds)
+        first = (tokens - cached) / 5000
+        counts = {"prompt_tokens": tokens, "cached_tokens": cached, "output_tokens": max_tokens}
+        return Completion("text", seconds=first + (max_tokens > 1), arrivals=[first] * max_tokens, **counts)
 
 
 async def turns(depth, context=32_768):
     blocks = 800, 1600
-    known = setup(*(profile(Capacity(context, block_tokens=block)) for block in blocks))
+    sides = (profile(Capacity(context, block_tokens=block), repeat=Repeat(2, 1, 1, 1)) for block in blocks)
+    known = setup(*sides, gate={"turn": {"output_tokens": 64}})
     known = replace(known, sizes=choose_sizes(known, depth, None, Progress()))
     workloads = [await TURN.workload(WordRuler(), known, trial) for trial in range(16)]
-    return [[await TURN.measure(Server(BlockCache(block)), each) for block in blocks] for each in workloads]
+    return [
+        [await TURN.measure(Server(BlockCache(block)), each) | {"boot": 1 + trial // 8} for block in blocks]
+        for trial, each in enumerate(workloads)
+    ]
 
 
 @pytest.mark.parametrize("depth", [8192, 16_384], ids=["blocks out of step", "blocks in step"])

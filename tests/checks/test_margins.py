@@ -55,9 +55,7 @@ def test_a_noisier_lane_gets_a_wider_margin_and_sees_less(monkeypatch):
     )
 
     assert quiet["suggested_margin"] == 0.05 < 0.2 < noisy["suggested_margin"]
-    assert quiet["smallest_caught"] == pytest.approx(0.2, abs=0.01), (
-        "the margin, and the third that boots may differ by"
-    )
+    assert quiet["smallest_caught"] == pytest.approx(0.22, abs=0.01), "the margin, and what boots may differ by"
     assert noisy["smallest_caught"] > 0.3
 
 

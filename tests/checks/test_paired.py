@@ -59,10 +59,10 @@ def test_two_builds_may_word_the_same_refusal_differently():
 @pytest.mark.parametrize(
     ("seconds", "hardware", "verdict", "words"),
     [
-        (0.8, "one card", "pass", "allowing 20% for drift"),
+        (0.8, "one card", "pass", "allowing 35% for drift"),
         (1.0, "one card", "skipped", "only a larger change would show"),
-        (1.3, "one card", "inconclusive", "allowing 20% for drift"),
-        (1.6, "one card", "fail", "allowing 20% for drift"),
+        (1.5, "one card", "skipped", "only a larger change would show"),
+        (1.6, "one card", "fail", "allowing 35% for drift"),
         (9.0, "another card", "skipped", "the hardware differs"),
         (0.1, None, "skipped", "the hardware may differ"),
     ],
@@ -78,7 +78,7 @@ def test_times_from_another_occasion_are_judged_loosely_and_only_on_the_same_har
 
 
 def test_one_stall_in_a_snapshot_does_not_hide_a_much_slower_candidate():
-    pairs = [({"seconds": 9}, SLOW), *[(QUICK, SLOW)] * 7]
+    pairs = [({"seconds": 30}, SLOW), *[(QUICK, SLOW)] * 7]
     sides = dict.fromkeys(("baseline", "candidate"), profile(hardware="one card"))
 
     assert judged(TurnCheck(), pairs, schedule="snapshot", **sides).verdict == "inconclusive"

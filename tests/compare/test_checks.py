@@ -25,6 +25,7 @@ def test_a_sound_lane_passes_against_itself(bench):
         **dict.fromkeys(["tool_calls", "vision", "overflow", "truncation", "pressure", "full_context"], "pass"),
         **dict.fromkeys(["sampling", "tool_calls_deep", "deep_fidelity"], "pass"),
         **dict.fromkeys(["placement", "likelihood"], "skipped"),
+        **{"prefill": "pass", "decode": "skipped"},  # this engine sends a reply in one piece
     }
     assert {proof["status"] for proof in run["proofs"]} == {"proven"}
     assert run["baseline"]["model"]["digest"].startswith("sha256:")

@@ -2,12 +2,13 @@
 
 import json
 import re
+from itertools import cycle
 from unittest.mock import Mock
 
 import pytest
 
 from lanewright.checks.plan import Plan
-from lanewright.checks.turn import TurnCheck
+from lanewright.checks.timing import TimedCheck
 from lanewright.compare import schedule
 from lanewright.compare.canary import run_canary
 from lanewright.compare.recorder import Recorder
@@ -50,17 +51,20 @@ def test_slow_boots_are_not_spent_on_rounds_of_untimed_probes(bench, monkeypatch
     assert len(run["logs"]) == 7
 
 
-class NearTheMargin(TurnCheck):
-    """The candidate is 14% slower, and each trial moves the clock on by five seconds."""
+class NearTheMargin(TimedCheck):
+    """The candidate is 14% slower, give or take `scatter`, and each trial moves the clock on by five seconds."""
 
-    now = 0
+    name, now = "turn", 0
+
+    def __init__(self, scatter=0.0):
+        self._ratios = cycle([1.14 + scatter, 1.14 - scatter])
 
     async def workload(self, *_):
         return Workload()
 
     async def measure(self, server, _):
         self.now += 5
-        return {"seconds": 1.14 if server.role == "candidate" else 1}
+        return {"seconds": next(self._ratios) if server.role == "candidate" else 1}
 
 
 async def sampled(kind, check, deadline=float("inf")):
@@ -71,16 +75,16 @@ async def sampled(kind, check, deadline=float("inf")):
     return recorder.run.checks[0]
 
 
-async def test_twins_stop_taking_turns_once_more_boots_could_not_settle_the_speed():
-    result = await sampled("turns", NearTheMargin())
+async def test_timing_stops_once_more_samples_could_not_settle_the_speed():
+    result = await sampled("together", NearTheMargin())
 
-    assert (result.verdict, result.samples) == ("inconclusive", 16)
+    assert (result.verdict, result.samples) == ("inconclusive", 8)
     assert "too close to the margin" in result.evidence
 
 
 @pytest.mark.parametrize(("deadline", "pairs"), [(139, 8), (141, 14)])
 async def test_no_round_is_begun_that_would_pass_the_time_limit(monkeypatch, deadline, pairs):
-    check = NearTheMargin()
+    check = NearTheMargin(scatter=0.2)
     monkeypatch.setattr("lanewright.compare.sampling.time", Mock(monotonic=lambda: check.now))
 
     result = await sampled("together", check, deadline)

@@ -37,7 +37,8 @@ def test_prefix_caching_is_proven_with_a_warm_speed_up(bench, lane):
 
     assert named(run["proofs"], "knob")["prefix_caching"]["status"] == "proven"
     samples = bench.json("runs", "last", "--samples")["samples"]
-    cached = {sample["side"]: sample["reading"]["cached_tokens"] for sample in samples if sample["probe"] == "speed"}
+    turns = [sample for sample in samples if sample["probe"] == "typical_turn" and sample["trial"] == 0]
+    cached = {sample["side"]: sample["reading"]["cached_tokens"] for sample in turns}
     assert cached["baseline"] == 0 < cached["candidate"]
     assert "warm_prefill" in named(run["gains"])
 

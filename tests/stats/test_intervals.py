@@ -7,7 +7,8 @@ from scipy import stats
 
 from lanewright.stats.intervals import Interval, bounded_mean, centre, mean
 from lanewright.stats.order import in_turns, interleaved
-from lanewright.stats.rules import RECALL_DROP, SLOWDOWN, WORKLOAD_SLOWDOWN, judge, overall, ratio
+from lanewright.stats.rules import RECALL_DROP, judge, overall
+from lanewright.stats.timing import SLOWDOWN, WORKLOAD_SLOWDOWN, ratio
 
 VALUES = [0.31, -0.12, 0.08, 0.55, 0.021, 0.19, -0.043, 0.27, 0.113, 0.9, 0.152, 0.067]
 
@@ -41,7 +42,7 @@ def test_an_interval_holds_its_estimate_and_mirrors_with_the_sides(values):
 def test_a_little_agreement_is_not_a_pass():
     assert judge(RECALL_DROP.interval([0] * 29, 0.10), 0.10) == "inconclusive"
     assert judge(RECALL_DROP.interval([0] * 48, 0.10), 0.10) == "pass"
-    assert judge(SLOWDOWN.interval([0.0] * 7, 0.15), 0.15) == "inconclusive"
+    assert judge(SLOWDOWN.interval([0.0] * 6, 0.15), 0.15) == "inconclusive"
     assert judge(SLOWDOWN.interval([0.0] * 8, 0.15), 0.15) == "pass"
 
 
@@ -50,7 +51,7 @@ def test_one_stall_does_not_decide_the_speed():
 
 
 def test_very_steady_timings_near_the_margin_decide_nothing():
-    verdicts = [judge(SLOWDOWN.interval([math.log1p(loss)] * 96, 0.15), 0.15) for loss in (0.09, 0.11, 0.19, 0.21)]
+    verdicts = [judge(SLOWDOWN.interval([math.log1p(loss)] * 96, 0.15), 0.15) for loss in (0.08, 0.09, 0.21, 0.23)]
 
     assert verdicts == ["pass", "inconclusive", "inconclusive", "fail"]
 

@@ -14,14 +14,12 @@ from lanewright.checks.quality import QualityCheck
 from lanewright.checks.readings import read_reply
 from lanewright.checks.result import ALLOW_LOGPROBS, Result
 from lanewright.checks.sampled import SampledCheck
+from lanewright.checks.timing import TimedCheck, time_text
 from lanewright.client import RefusedError
 from lanewright.servers.server import Server
 from lanewright.stats.intervals import Interval
-from lanewright.stats.rules import (
-    WORKLOAD_SLOWDOWN,
-    WORKLOAD_SLOWDOWN_IN_TURNS,
-)
 from lanewright.stats.spread import spread
+from lanewright.stats.timing import WORKLOAD_SLOWDOWN, WORKLOAD_SLOWDOWN_IN_TURNS
 from lanewright.workloads.replay import RequestLog
 from lanewright.workloads.workload import Sample, TrialRequest, Workload
 
@@ -101,10 +99,10 @@ class ReplayFidelityCheck(ReplayCheck, QualityCheck):
         return ALLOW_LOGPROBS
 
 
-class ReplaySpeedCheck(ReplayCheck):
+class ReplaySpeedCheck(ReplayCheck, TimedCheck):
     """The requests are not much slower."""
 
-    name, setting, timed, needs = "workload_speed", "slowdown", True, ("counts",)
+    name, part, needs = "workload_speed", "speed", ("counts",)
     rule, rule_in_turns = WORKLOAD_SLOWDOWN, WORKLOAD_SLOWDOWN_IN_TURNS
 
     def __init__(self, log: RequestLog) -> None:
@@ -132,12 +130,15 @@ class ReplaySpeedCheck(ReplayCheck):
 
     def describe(self, found: Interval, margin: float, pairs: Sequence[Pair]) -> str:
         times = [each for pair in pairs for each in _equal_work(pair)]
-        before, after = (fmean(side) for side in zip(*times, strict=True))
+        before = fmean(before for before, _ in times)
         refused = {reply["turn"] for pair in pairs for reply in pair.baseline["replies"] if "refused" in reply}
         return (
-            f"mean {before:.2f} s → {after:.2f} s a request; pair by pair {found.estimate:+.1%} "
-            f"[{found.low:+.1%}, {found.high:+.1%}]; margin {margin:+.0%}, {len(times)} requests"
+            f"mean {before:.3g} s → {before * (1 + found.estimate):.3g} s a request; {time_text(found)}; "
+            f"margin {margin:+.0%}, {len(times)} requests"
         ) + (f"; {len(refused)} that the baseline refuses are left out" if refused else "")
+
+    def seconds_spent(self, pairs: Sequence[Pair]) -> float:
+        return float(sum(reply.get("seconds", 0) for pair in pairs for side in pair for reply in side["replies"]))
 
 
 class ReplayOnceCheck(ReplaySpeedCheck):

@@ -7,9 +7,9 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from lanewright.checks.base import Check, Need, Pair, Setup, first_fault
-from lanewright.checks.result import UNKNOWN, Result
+from lanewright.checks.result import Result
 from lanewright.stats.intervals import Interval
-from lanewright.stats.rules import DRIFT, Rule, Verdict, judge, with_drift
+from lanewright.stats.rules import Rule, Verdict, judge
 from lanewright.workloads.workload import Sample
 
 
@@ -18,7 +18,6 @@ class SampledCheck(Check):
 
     needs: tuple[Need, ...] = ("completions", "sizes")
     rule: Rule
-    rule_in_turns: Rule | None = None  # where twins that take turns need another
     setting: str  # of the gate, which holds its margin
     needs_same_model = False  # otherwise it is only reported
 
@@ -54,18 +53,11 @@ class SampledCheck(Check):
         return float(getattr(setup.gate, self.setting))
 
     def rule_for(self, setup: Setup) -> Rule:
-        if setup.schedule != "turns":
-            return self.rule
-        if setup.slow_boots and not self.timed:  # a timed check's certainty comes from its boots
-            return self.rule.with_fewer_rounds()
-        return self.rule_in_turns or self.rule
+        return self.rule.with_fewer_rounds() if setup.schedule == "turns" and setup.slow_boots else self.rule
 
     def trials(self, setup: Setup) -> tuple[int, ...]:
         trials = self.rule_for(setup).trials
-        if setup.schedule == "alone":
-            return trials[:1]
-        # More samples cannot average away the drift between two times.
-        return trials[:2] if self.timed and setup.schedule in ("snapshot", "recording") else trials
+        return trials[:1] if setup.schedule == "alone" else trials
 
     def judge(self, pairs: Sequence[Pair], setup: Setup) -> Result:
         result = self._judge(pairs, setup)
@@ -73,12 +65,6 @@ class SampledCheck(Check):
         if result.verdict == "skipped" and applies and (remedy := self.remedy_if_impossible(setup)):
             return replace(result, verdict="inconclusive", remedy=remedy)
         return result
-
-    def cannot_narrow(self, result: Result, setup: Setup) -> bool:
-        if setup.schedule != "turns" or result.estimate is None or result.low is None or result.high is None:
-            return False
-        found = Interval(result.estimate, result.low, result.high)
-        return self.rule_for(setup).cannot_narrow(found, self.margin(setup))
 
     def judge_alone(self, samples: Sequence[Sample], setup: Setup) -> list[Result]:
         if fault := first_fault(samples):
@@ -117,10 +103,8 @@ class SampledCheck(Check):
             unpaired = "no sample of one side could be paired with the other's"
             return Result(self.name, "skipped" if only_reported else "inconclusive", unpaired)
         found = self.rule_for(setup).interval(losses, margin, setup.plan.risk)
-        if self.timed and setup.schedule == "snapshot":
-            verdict, lead = _judge_unpaired_times(found, margin, setup)
-            found = with_drift(found)
-        elif only_reported:
+        verdict: Verdict
+        if only_reported:
             verdict, lead = "skipped", "the model changes, so this is only reported: "
         else:
             verdict, lead = judge(found, margin), ""
@@ -129,15 +113,3 @@ class SampledCheck(Check):
         summary = lead + self.describe(found, margin, pairs)
         low, high = (end if math.isfinite(end) else None for end in (found.low, found.high))
         return Result(self.name, verdict, summary, None, None, found.estimate, low, high, margin, len(losses))
-
-
-def _judge_unpaired_times(found: Interval, margin: float, setup: Setup) -> tuple[Verdict, str]:
-    """Judge times that were taken on two occasions. Return the verdict, and the opening of its summary."""
-    if not setup.same_hardware:
-        differs = "differs" if setup.baseline.hardware and setup.candidate.hardware else "may differ"
-        return "skipped", f"{UNKNOWN}the hardware {differs} from the snapshot's, so times are only shown: "
-    verdict, allowance = judge(with_drift(found), margin), f"allowing {DRIFT:.0%} for drift since the snapshot"
-    seems_too_slow = found.low > margin or (1 + found.estimate) / (1 + DRIFT) - 1 > margin
-    if verdict == "inconclusive" and not seems_too_slow:
-        return "skipped", f"{UNKNOWN}{allowance}, only a larger change would show: "
-    return verdict, f"{allowance}: "

@@ -10,7 +10,7 @@ from lanewright.checks.table import Table
 from lanewright.compare.run import Run, load_run
 from lanewright.lane import Lane
 from lanewright.stats.order import BLOCK
-from lanewright.stats.rules import SLOWDOWN_IN_TURNS
+from lanewright.stats.timing import SLOWDOWN_IN_TURNS
 from lanewright.store.runs import Store
 
 _FIRST_BOOTS = 2

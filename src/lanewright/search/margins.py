@@ -17,6 +17,7 @@ from lanewright.lane import Gate
 from lanewright.stats import power
 from lanewright.stats.quality import positive_mean
 from lanewright.stats.rules import ROUNDS, Rule, Verdict
+from lanewright.stats.timing import SLOWDOWN_IN_TURNS
 from lanewright.workloads.haystack import ROUND
 
 Role = Literal["itself", "harmless", "harmful"]
@@ -130,7 +131,7 @@ def _noise(measure: _Measure, observed: Sequence[Observed], gate: Gate, in_turns
     own = [loss for losses in selves for loss in losses]
     # A change that leaves the answers alone may well be slower, so it says nothing about the speed margin.
     others = [] if measure is _SPEED else [measure.losses(each) for each in observed if each.role == "harmless"]
-    rule: Rule = (measure.check.rule_in_turns if in_turns else None) or measure.check.rule
+    rule: Rule = SLOWDOWN_IN_TURNS if in_turns and measure is _SPEED else measure.check.rule
     pools = [pool if measure.worsen is power.farther else power.centred(pool) for pool in (own, *others) if pool]
     usual, budget = (rule.trials[at] * measure.per_trial for at in (_USUAL_ROUND, -1))
     needed = [power.tightest_margin(rule, pool, usual) for pool in pools]

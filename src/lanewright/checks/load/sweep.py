@@ -16,7 +16,8 @@ from lanewright.checks.load.traffic import Traffic, at_concurrency, at_rate
 from lanewright.checks.plan import LoadPlan
 from lanewright.checks.replay import salt
 from lanewright.checks.result import Result
-from lanewright.checks.turn import PREFIX_SEED, TurnCheck
+from lanewright.checks.timing import TimedCheck
+from lanewright.checks.turn import PREFIX_SEED
 from lanewright.client import RefusedError, RequestError
 from lanewright.engines.priority_probe import probe_priority
 from lanewright.servers.server import Server
@@ -92,7 +93,7 @@ class SweepCheck(Check):
         return max(concurrency, self._plan.requests or max(_LEAST_REQUESTS, _REQUESTS_PER_USER * concurrency))
 
 
-class BurstCheck(TurnCheck):
+class BurstCheck(TimedCheck):
     """The last of many simultaneous requests, which is what a starved user waits for, is not much slower."""
 
     name, needs, sends, costly = "load", ("sizes",), "a burst of requests", True
