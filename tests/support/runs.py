@@ -8,10 +8,10 @@ from lanewright.servers.side import Side, SideModel
 
 MIB = 2**20
 SAME = Quality(
-    "same", Estimate(0.003, 0.0024, 0.0038), Estimate(0.002, -0.003, 0.007), Estimate(0.973, 0.96, 0.98), 900, ("kv",)
+    "same", Estimate(0.003, 0.0024, 0.0038), Estimate(0.002, -0.003, 0.007), Estimate(0.973, 0.96, 0.98), trades=("kv",)
 )
 WORSE = Quality(
-    "worse", Estimate(0.187, 0.16, 0.21), Estimate(0.206, 0.17, 0.24), Estimate(0.801, 0.78, 0.82), 900, ("model",)
+    "worse", Estimate(0.187, 0.16, 0.21), Estimate(0.206, 0.17, 0.24), Estimate(0.801, 0.78, 0.82), trades=("model",)
 )
 
 

@@ -15,6 +15,7 @@ from lanewright.store.runs import Record, Store
 Changes = tuple[str, ...]
 
 _ORDER = {"pass": 0, "inconclusive": 1, "fail": 2, None: 3}
+_OF_ANSWERS = ("fidelity", "likelihood", "embeddings", "ranking")
 
 
 def matrix_of(series: Sequence[Run]) -> Matrix:
@@ -49,7 +50,7 @@ def quants_of(runs: Sequence[Run]) -> Quants | None:
     for name, run in zip(names[1:], runs, strict=True):
         judged = row_of(run).model_dump(include=set(QuantRow.model_fields))
         rows.append(QuantRow(model=name, **judged, **_footprint([run], "candidate")))
-    verdicts = [{check.verdict for check in run.checks if check.name in ("fidelity", "likelihood")} for run in runs]
+    verdicts = [{check.verdict for check in run.checks if check.name in _OF_ANSWERS} for run in runs]
     if not any(each - {"skipped"} for each in verdicts):
         return Quants(rows=rows, recommended=None)
     held = [row for row, each in zip(rows[1:], verdicts, strict=True) if row.verdict == "pass" and "pass" in each]
@@ -91,7 +92,7 @@ def _loss(run: Run, name: str) -> Estimate | None:
 
 def _speed(run: Run) -> Estimate | None:
     """The user's own requests say more than the typical turn."""
-    return _loss(run, "workload_speed") or _loss(run, "typical_turn")
+    return _loss(run, "workload_speed") or _loss(run, "typical_turn") or _loss(run, "batch")
 
 
 def ranked(runs: Mapping[Changes, Run]) -> list[Changes]:

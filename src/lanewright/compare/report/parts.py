@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
@@ -11,12 +12,12 @@ from lanewright.compare.run import Run
 from lanewright.config.diff import value_text
 from lanewright.servers.proofs import Proof
 
-_COMPARED = ("fidelity", "likelihood")  # one is judged, and the other skipped
+COMPARED = ("fidelity", "likelihood")  # one is judged, and the other skipped
 _QUOTED = ("embeddings", "ranking", "workload_fidelity")  # their figures are only in their summaries
 # By name, since a stored run holds nothing else. Any other check is about serving.
 _PARTS = {
     "settings": ("boot", "proofs", "placement", "model"),
-    "quality": (*_COMPARED, *_QUOTED, "deep_fidelity", "recall", "sampling", "quality"),
+    "quality": (*COMPARED, *_QUOTED, "deep_fidelity", "recall", "sampling", "quality"),
     "speed": ("prefill", "decode", "typical_turn", "batch", "workload_speed", "load", "speed"),
     "run": ("time_limit",),
 }
@@ -139,7 +140,7 @@ def _effects(run: Run) -> Iterator[tuple[str, str, str | None, str | None]]:
         if proof.status in _TOOK_EFFECT:
             name = f"{proof.knob}: " * (len(run.changes) > 1 or len(proofs) > 1)
             unseen = " (in the engine's settled configuration; its effect was not seen)" * (proof.status == "resolved")
-            yield "yes", name + (proof.evidence.partition("\n")[0] or proof_text(proof)) + unseen, None, None
+            yield "yes", name + (_first_line(proof.evidence) or proof_text(proof)) + unseen, None, None
         else:
             row = proof_row(proof)
             word = "no" if proof.status in _NO_EFFECT else "unknown"
@@ -152,6 +153,11 @@ def _effects(run: Run) -> Iterator[tuple[str, str, str | None, str | None]]:
             yield "yes", f"another {name} booted: {' → '.join(map(value_text, digests))}", None, None
     if unread and not proofs:
         yield "unknown", f"nothing was read back about {', '.join(unread)}", None, None
+
+
+def _first_line(evidence: str) -> str:
+    """Return it without a log's padding and llama.cpp's time stamp."""
+    return " ".join(re.sub(r"\d+(\.\d+){3} [DIWE] ", "", evidence.partition("\n")[0], count=1).split())
 
 
 def answers_word(run: Run) -> str:
@@ -170,7 +176,7 @@ def answers_word(run: Run) -> str:
 def answers_row(run: Run) -> Row | None:
     lines = [line for line in (_compared_text(run), _yardstick_text(run.quality), _deep_text(run)) if line]
     for check in checks_of(run, "quality"):
-        if check.verdict == "skipped" and check.name not in _COMPARED:
+        if check.verdict == "skipped" and check.name not in COMPARED:
             lines.append(f"{check.name} not judged: {check.summary.removeprefix(UNKNOWN)}")
         elif check.verdict == "pass" and check.name in _QUOTED:
             lines.append(f"{check.name}: {check.summary}")
@@ -179,7 +185,7 @@ def answers_row(run: Run) -> Row | None:
 
 def _compared_text(run: Run) -> str:
     """Without the three measures, quote the check that was judged, or say why neither was."""
-    compared = [check for check in checks_of(run, "quality") if check.name in _COMPARED]
+    compared = [check for check in checks_of(run, "quality") if check.name in COMPARED]
     telling = [check for check in compared if check.verdict != "skipped"] or (compared if len(compared) > 1 else [])
     return words.quality_text(run.quality) or (telling[0].summary.removeprefix(UNKNOWN) if telling else "")
 

@@ -107,7 +107,8 @@ def _parts(run: Run) -> Iterator[Row]:
 def _needs_detail(check: Result, run: Run) -> bool:
     if check.name == "proofs":  # its proofs are shown in its place
         return check.verdict in _OPEN and all(row.word == "yes" for row in parts.effect_rows(run))
-    return check.verdict in _OPEN or (check.estimate is not None and _was_cut_short(run))
+    is_estimate_so_far = _was_cut_short(run) and check.estimate is not None and check.name not in parts.COMPARED
+    return check.verdict in _OPEN or is_estimate_so_far
 
 
 def _reason(run: Run) -> str:
