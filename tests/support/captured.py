@@ -46,7 +46,7 @@ BASELINES = {"llamacpp-9222-vulkan-experts": ("llamacpp-9222-vulkan-moe", "cpu_e
 
 
 def engine_of(name):
-    return ENGINES["vllm" if name.startswith("vllm") else "llama.cpp"]
+    return ENGINES["vllm" if "vllm" in name else "llama.cpp"]
 
 
 def evidence_of(name, *, edit=lambda log: log, knobs=None, facts=None, baseline=None):

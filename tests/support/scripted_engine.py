@@ -33,6 +33,8 @@ parser.set_defaults(api_key=os.environ.get("LLAMA_API_KEY"))
 options, _ = parser.parse_known_args()
 faults = set(os.environ.get("FAULT", "").split(","))
 depth = int(os.environ.get("DEPTH", 1300))
+# These are its settings, so it shows them as an engine would, and a change to one leaves a trace.
+settings = {name: os.environ.get(name) for name in ("FAULT", "DEPTH", "TURN", "SIZE", "LINGER", "SAY", "NOTE")}
 context = options.ctx_size // options.parallel
 cached_words = []
 completions = 0
@@ -196,7 +198,7 @@ def tokenize(body):
 
 ROUTES = {
     "/v1/models": models,
-    "/props": lambda _: {"default_generation_settings": {"n_ctx": context}},
+    "/props": lambda _: {"default_generation_settings": {"n_ctx": context}, **settings},
     "/tokenize": tokenize,
     "/apply-template": lambda body: {"prompt": f"user: {body['messages'][0]['content']} assistant: "},
     "/v1/completions": complete,

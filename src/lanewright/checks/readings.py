@@ -51,7 +51,8 @@ async def _read(server: Server, body: Mapping[str, Any], reordered: bool) -> Rea
     if engine.score is None:
         return None
     if "question" in body:
-        if not (engine.render_chat and (opening := await engine.render_chat(server.client, body["question"]))):
+        chat = {"messages": [{"role": "user", "content": body["question"]}]}
+        if not (engine.render_chat and (opening := await engine.render_chat(server.client, chat))):
             return None
         for form in _DATE_FORMATS:
             opening = opening.replace(date.today().strftime(form), _FIXED_DAY.strftime(form))

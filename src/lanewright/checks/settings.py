@@ -3,10 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Iterator, Sequence
+from typing import Any
 
 from lanewright.checks.base import Check, Pair, Setup
 from lanewright.checks.result import UNKNOWN, Gain, Result
 from lanewright.engines.evidence import Placement, Status
+from lanewright.engines.flags import is_flag_or_variable
+from lanewright.servers.flag_fields import to_prove
+from lanewright.servers.flag_proofs import SettingsDiff
 from lanewright.servers.profile import Profile
 from lanewright.servers.proofs import Proof
 from lanewright.stats.rules import (
@@ -29,19 +33,24 @@ class ProfileCheck(Check):
 
 
 class ProofsCheck(ProfileCheck):
-    """Each changed knob is proven, and no other has lost its proof."""
+    """Each changed knob, flag and variable took effect, and no other has lost its proof."""
 
     name, blocking = "proofs", True
 
     def judge(self, pairs: Sequence[Pair], setup: Setup) -> Result:
         if setup.candidate.knobs is None:
             return Result(self.name, "skipped", _NO_LOG)
-        return judge_proofs(setup.baseline.proofs, setup.candidate.proofs, setup.changed_knobs)[0]
+        changed = [*setup.changed_knobs, *(each.setting for each in to_prove(setup.changes))]
+        return judge_proofs(setup.baseline.proofs, _diff(setup).proofs(), changed)[0]
+
+    def run_fields(self, pairs: Sequence[Pair], setup: Setup) -> dict[str, Any]:
+        found = _diff(setup)
+        return {"proofs": found.proofs(), "side_effects": found.side_effects()}
 
     def warnings(self, pairs: Sequence[Pair], setup: Setup) -> Iterator[str]:
         """Also point out what only the candidate's log warns of, which matters most for flags in `args`."""
         yield from judge_proofs(setup.baseline.proofs, setup.candidate.proofs, setup.changed_knobs)[1]
-        quoted = "\n".join(proof.evidence for proof in setup.candidate.proofs)
+        quoted = "\n".join(proof.evidence for proof in _diff(setup).proofs())
         for cause, line in setup.candidate.log_warnings.items():
             if cause not in setup.baseline.log_warnings and f"{line.partition(':')[0]}:" not in quoted:
                 yield f"{cause} ({line})"
@@ -98,6 +107,10 @@ class WarmRepeatCheck(ProfileCheck):
         return Result(name, "fail", lost, f"baseline: {baseline.quote}")
 
 
+def _diff(setup: Setup) -> SettingsDiff:
+    return SettingsDiff(setup.baseline, setup.candidate, setup.changes)
+
+
 def _asks_for(side: Profile, knob: str, value: object) -> bool:
     return (side.knobs or {}).get(knob) == value
 
@@ -119,9 +132,11 @@ def judge_proofs(
         for proof in faults
         if not decides(proof) and proof.knob in before
     ]
-    proven = sum(proof.status == "proven" for proof in candidate)
-    summary = ", ".join(f"{proof.knob} is {proof.status}" for proof in deciding)
-    summary = summary or f"{proven} of {sum(proof.status != 'unproven' for proof in candidate)} knobs proven"
+    flags = [proof for proof in candidate if is_flag_or_variable(proof.knob)]
+    knobs = [proof for proof in candidate if proof not in flags and proof.status != "unproven"]
+    account = [f"{sum(proof.status == 'proven' for proof in knobs)} of {len(knobs)} knobs proven"]
+    account += [f"{proof.knob} is {proof.status}" for proof in flags if proof.status != "unproven"]
+    summary = ", ".join([f"{proof.knob} is {proof.status}" for proof in deciding] or account)
     return Result("proofs", overall(_VERDICTS[proof.status] for proof in deciding), summary), warnings
 
 

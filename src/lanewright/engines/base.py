@@ -20,6 +20,7 @@ from lanewright.engines.log import EngineLog
 from lanewright.engines.lora import Lora
 from lanewright.engines.metrics import MetricNames
 from lanewright.engines.serving_traits import ServingTraits
+from lanewright.engines.settled import plain_name
 from lanewright.lane import Lane, Text, Tokens
 from lanewright.models.digest import digest_of
 from lanewright.models.facts import ModelFacts
@@ -147,7 +148,7 @@ def table(*knobs: Knob) -> dict[str, Knob]:
 
 
 # What a flag can be seen to move. servers/effects.py has the request for each.
-Effect = Literal["logits", "sampling", "length", "prompt", "tools", "reasoning", "embeddings"]
+Effect = Literal["logits", "sampling", "prompt", "tools", "reasoning", "reuse", "embeddings"]
 
 
 @dataclass(frozen=True)
@@ -161,6 +162,7 @@ class Flag:
     gives: Callable[[str], Any] | bool | None = str
     also: tuple[str, ...] = ()  # settings that only say the same again
     effects: tuple[Effect, ...] = ()
+    must_move: bool = False  # it is inert if none of those moves
     needs: tuple[str, str] | None = None  # a setting that must not be zero for it to act, and what zero means
     trades: bool = False  # it is known to trade quality for something else
     repeats: bool = False  # given again, it adds to what was given before
@@ -248,7 +250,7 @@ class Engine:
 
     # Its environment
     api_key_variable: str = "ENGINE_API_KEY"
-    twin_env: Callable[[Lane, Mapping[str, Any]], dict[str, str]] = lambda *_: {}  # given the knobs to prove
+    twin_env: Callable[[Lane, Collection[str]], dict[str, str]] = lambda *_: {}  # given the settings to prove
     verbose_env: Callable[[Mapping[str, str]], dict[str, str]] = lambda _: {}  # overrides what would hide the evidence
     setting_variables: str | None = None  # the prefix of variables that act as flags, which a twin must not inherit
     cache_variables: Mapping[str, str] = field(default_factory=dict)  # each with where its cache is if it is not set
@@ -261,13 +263,15 @@ class Engine:
     trading_settings: tuple[str, ...] = ()  # those of them that are trades, and are not knobs
     # Every other flat setting that its pages and its boot log show, after its own rules. Two boots give the same.
     settled: Callable[[Evidence], dict[str, Any]] = lambda _: {}
-    # The facts that the knobs' readers need, given the knobs and the names of those that changed.
+    # The facts that the knobs' readers need, given the knobs and the names of the settings that changed.
     gather: Callable[[Client, Mapping[str, Any], Collection[str], Progress], Awaitable[dict[str, Any]]] = _nothing
     capacity: Callable[[Evidence], Capacity] = lambda _: Capacity()
     tokenize: Callable[[Client, str], Awaitable[list[int]]] | None = None
     # Given a context, a text, and whether to do the same sums in another order than usual.
     score: Callable[[Client, str, str, bool], Awaitable[list[ScoredToken]]] | None = None
-    render_chat: Callable[[Client, str], Awaitable[str | None]] | None = None  # the prompt that a question becomes
+    render_chat: Callable[[Client, Mapping[str, Any]], Awaitable[str | None]] | None = None  # a chat, as its prompt
+    forcing: Callable[[str], dict[str, Any]] | None = None  # request fields that make the model write just this text
+    boot_noise: float = 0.05  # how far apart two boots of one lane may put a next-token distribution
     metrics: MetricNames = field(default_factory=MetricNames)
     controls: Controls = Controls()
     serving_traits: ServingTraits = field(default_factory=ServingTraits)
@@ -277,6 +281,8 @@ class Engine:
 
     # Its log, as patterns
     echo: str = NEVER  # lines that only repeat the request
+    received: str = NEVER  # the one of those that lists the flags it parsed, by their names in quotes
+    dismissals: tuple[str, ...] = ()  # lines whose first group is a flag or variable that it does not act on
     log_prefix: str = r"(?P<level>)"  # what stands before a message
     signature: str = NEVER  # lines that no other engine writes
     booting: str = NEVER
@@ -326,3 +332,12 @@ class Engine:
         """Return the evidence in a log and in any facts, with the capacity that it shows."""
         evidence = Evidence(knobs, log.without(self.echo), facts or {})
         return replace(evidence, capacity=self.capacity(evidence))
+
+    def dismissed_in(self, log: EngineLog) -> dict[str, str]:
+        """Return each flag or variable that the log says is not acted on, with that line."""
+        return {plain_name(hit[1]): hit.quote for pattern in self.dismissals for hit in log.hits(pattern)}
+
+    def received_in(self, log: EngineLog) -> dict[str, str]:
+        """Return each flag that the log says was parsed, with the number of that line."""
+        echo = log.first(self.received)
+        return dict.fromkeys(re.findall(r"'(\w+)':", echo.line.text), f"log line {echo.line.number}") if echo else {}

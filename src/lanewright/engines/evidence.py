@@ -8,7 +8,7 @@ from typing import Any, Literal
 
 from lanewright.engines.log import EngineLog, LogMatch
 
-Status = Literal["proven", "overridden", "inert", "unknown", "unproven"]
+Status = Literal["proven", "resolved", "overridden", "inert", "unknown", "unproven"]
 
 _POOL_SHAPERS = ("max_context", "max_sequences", "max_batch_tokens", "micro_batch_tokens", "tensor_parallel")
 

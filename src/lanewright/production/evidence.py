@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import asdict
 from typing import TYPE_CHECKING
 
+from lanewright.engines.flags import is_flag_or_variable
 from lanewright.engines.log import EngineLog
 from lanewright.servers.launch.launch import Launch
-from lanewright.servers.proofs import prove
+from lanewright.servers.proofs import Proof, passed_through, prove
 from lanewright.store.runs import Record
 
 if TYPE_CHECKING:  # `status` has no use for what it imports
@@ -28,11 +29,20 @@ def of_run(run: Run, side: str = "candidate") -> Record:
     passed = {check.name for check in run.checks if check.verdict == "pass"}
     on_gpu = "placement" in passed and run.sides[side].knobs.get("gpu_layers") != 0
     return {
-        "proofs": [*map(asdict, run.proofs)],
+        "proofs": [*map(asdict, _as_one_engine_shows(run.proofs))],
         "healthy": "health" in passed,
         "warm": "warm_repeat" in passed,
         "on_gpu": on_gpu,
     }
+
+
+def _as_one_engine_shows(proofs: Iterable[Proof]) -> Iterator[Proof]:
+    """A flag or a variable is proven only against a baseline, so production is not held to that."""
+    for proof in proofs:
+        if not is_flag_or_variable(proof.knob):
+            yield proof
+        elif proof.knob.startswith("-") and proof.requested is not None:
+            yield passed_through(proof.knob, proof.requested, proof.emitted)
 
 
 def of_engine(launch: Launch, log: EngineLog, found: Profile | None, healthy: bool) -> Record:

@@ -13,9 +13,10 @@ from pydantic import BaseModel
 from lanewright.config.diff import Change
 from lanewright.engines.diagnosis import scan
 from lanewright.engines.evidence import Capacity, Evidence, Repeat
-from lanewright.engines.flags import is_flag_or_variable
 from lanewright.engines.log import EngineLog
 from lanewright.engines.openai import OPENAI
+from lanewright.servers.effects import observe
+from lanewright.servers.flag_fields import effects_of, to_prove
 from lanewright.servers.launch.launch import Launch
 from lanewright.servers.proofs import Proof, prove
 from lanewright.servers.server import Server, ServerError
@@ -75,10 +76,13 @@ class Profile(BaseModel, frozen=True):
     settings: dict[str, Any] = {}  # as the server shows them from outside
     settled: dict[str, Any] = {}  # all the others that its pages and its log show
     repeat: Repeat | None = None
-    # These three need its command line and its log.
+    behaviour: dict[str, Any] = {}  # in the respects that the changed flags should move
+    # The rest need its command line and its log.
     knobs: dict[str, Any] | None = None
     proofs: list[Proof] = []
     log_warnings: dict[str, str] = {}  # each cause, with the line that shows it
+    dismissed: dict[str, str] = {}  # each flag or variable that it says it does not act on, with that line
+    received: dict[str, str] = {}  # each flag that it says it parsed, with the number of that line
 
     @property
     def is_generic(self) -> bool:
@@ -109,22 +113,30 @@ async def inspect(
 ) -> Profile:
     """Profile a running server. `repeat` is whether to try the prefix cache of one that has no knobs to prove."""
     engine, launch = server.engine, server.launch
-    flags = [change.setting for change in changes if is_flag_or_variable(change.setting)]
-    evidence = await gather_evidence(server, [*changed, *flags], repeat=repeat or launch is not None)
+    flags = to_prove(changes)
+    evidence = await gather_evidence(
+        server, [*changed, *(change.setting for change in flags)], repeat=repeat or launch is not None
+    )
     if baseline and baseline.knobs is not None:
         evidence = replace(evidence, baseline=Evidence(baseline.knobs, EngineLog(), capacity=baseline.capacity))
     findings = [each for each in scan(engine, evidence.log.lines) if each.known and each.severity != "info"]
+    settings, settled = await engine.settings(server.client), engine.settled(evidence)
+    effects = dict.fromkeys(effect for change in flags for effect in effects_of(engine, change, settled | settings))
     return Profile(
         engine=engine.name,
         weights=await read_weights(server),
         capacity=evidence.capacity,
         chat_only=server.chat_only,
         hardware=server.hardware(),
-        settings=await engine.settings(server.client),
+        settings=settings,
+        settled=settled,
+        behaviour=await observe(server, effects),
         repeat=evidence.repeat,
         knobs=dict(launch.knobs) if launch else None,
         proofs=prove(launch, evidence) if launch else [],
         log_warnings={each.cause: each.line.quote for each in findings if each.line},
+        dismissed=engine.dismissed_in(evidence.log),
+        received=engine.received_in(server.read_log()) if flags else {},
     )
 
 

@@ -8,13 +8,13 @@ from dataclasses import dataclass
 from typing import Any
 
 from lanewright.engines.evidence import Evidence, Reading, Status
-from lanewright.engines.flags import options
+from lanewright.engines.flags import flag_value, options
 from lanewright.servers.launch.launch import Launch
 
 
 @dataclass(frozen=True)
 class Proof:
-    """What was asked of one knob, and what the engine did."""
+    """What was asked of one knob, flag or variable, and what the engine did."""
 
     knob: str
     requested: Any
@@ -48,5 +48,10 @@ def prove(launch: Launch, evidence: Evidence | None) -> list[Proof]:
         proofs.append(Proof(name, requested, emitted, reading.observed, status, "\n".join(reading.quotes), remedy))
     for option in options(launch.lane.args):
         words = shlex.join((option.flag, *option.values))
-        proofs.append(Proof(option.flag, " ".join(option.values) or True, words, None, "unproven", "passed in args"))
+        proofs.append(passed_through(option.flag, flag_value([option]), words))
     return proofs
+
+
+def passed_through(flag: str, value: Any, emitted: str) -> Proof:
+    """Return the proof of a flag that did not change, and so has nothing to be compared with."""
+    return Proof(flag, value, emitted, None, "unproven", "passed in args")

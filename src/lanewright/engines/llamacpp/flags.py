@@ -8,6 +8,7 @@ from lanewright.engines.base import Flag
 
 _Sampler = partial(Flag, effects=("sampling",))
 _Trade = partial(Flag, effects=("logits",), trades=True)
+_Rope = partial(_Trade, must_move=True)
 _Chat = partial(Flag, effects=("prompt", "tools", "reasoning"))
 _SLIDING = ("model.n_swa", "the model has no sliding window")
 
@@ -42,15 +43,15 @@ _SAMPLERS = (
     *map(_Sampler, ("--grammar", "--grammar-file", "-j --json-schema", "-jf --json-schema-file")),
     Flag("-s --seed", "seed", gives=lambda seed: int(seed) % 2**32),
     Flag("-bs --backend-sampling", "backend_sampling"),
-    Flag("-n --predict --n-predict", effects=("length",)),
+    Flag("-n --predict --n-predict", "default_max_tokens"),
 )
 
 _ARITHMETIC = (
-    _Trade("--rope-freq-base", "freq_base"),
-    _Trade("--rope-freq-scale", "freq_scale"),
-    _Trade("--rope-scale", "freq_scale", gives=lambda factor: 1 / float(factor)),
-    _Trade("--rope-scaling"),
-    *(_Trade(f"--yarn-{name}") for name in ("orig-ctx", "ext-factor", "attn-factor", "beta-slow", "beta-fast")),
+    _Rope("--rope-freq-base", "freq_base"),
+    _Rope("--rope-freq-scale", "freq_scale"),
+    _Rope("--rope-scale", "freq_scale", gives=lambda factor: 1 / float(factor)),
+    _Rope("--rope-scaling"),
+    *(_Rope(f"--yarn-{name}") for name in ("orig-ctx", "ext-factor", "attn-factor", "beta-slow", "beta-fast")),
     _Trade("--override-kv", repeats=True),
     *(_Trade(flag, repeats=True) for flag in ("--lora", "--lora-scaled", "--control-vector")),
     _Trade("--control-vector-scaled", repeats=True),
@@ -59,16 +60,17 @@ _ARITHMETIC = (
     _Trade("-ctv --cache-type-v", "cache_type_v"),
     Flag("-fa --flash-attn", "flash_attn", effects=("logits",)),
     Flag("-nr --no-repack", "model_buffers", gives=None, effects=("logits",)),
-    Flag("--pooling", "pooling", gives=None, trades=True),
+    Flag("--pooling", trades=True),
 )
 
 _CHAT = (
-    _Chat("--jinja", "jinja"),
-    _Chat("--no-jinja", "jinja", gives=False),
+    _Chat("--jinja", must_move=True),
+    _Chat("--no-jinja", must_move=True),
     _Chat("--chat-template", "chat_template_digest", gives=None, trades=True),
     _Chat("--chat-template-file", "chat_template_digest", gives=None, trades=True),
-    Flag("--chat-template-kwargs", effects=("prompt",), trades=True),
+    Flag("--chat-template-kwargs", effects=("prompt",), must_move=True, trades=True),
     Flag("-rea --reasoning", "thinking", effects=("prompt", "reasoning"), trades=True),
+    Flag("--reasoning-effort", effects=("prompt",), must_move=True, trades=True),
     Flag("--reasoning-budget", effects=("prompt", "reasoning"), trades=True),
     Flag("--reasoning-format", effects=("reasoning",)),
     Flag("--skip-chat-parsing", effects=("tools", "reasoning")),
@@ -82,14 +84,18 @@ _SERVING = (
     Flag("--threads-http", "n_threads_http"),
     Flag("-b --batch-size", "n_batch"),
     Flag("-ub --ubatch-size", "n_ubatch"),
-    Flag("-c --ctx-size", "n_ctx", also=("n_ctx_seq", "max_context"), gives=None),
-    Flag("-np --parallel", "max_sequences", also=("n_seq_max",)),
+    Flag("-c --ctx-size", "n_ctx", also=("max_context",), gives=None),
+    Flag("-np --parallel", "max_sequences"),
     Flag("-kvu --kv-unified", "kv_unified"),
     Flag("-no-kvu --no-kv-unified", "kv_unified", gives=False),
     Flag("-cram --cache-ram", "host_cache_mib"),
     Flag("--swa-full", "swa_full", needs=_SLIDING),
     Flag("--mmap", "mmap"),
     Flag("--no-mmap", "mmap", gives=False),
+    Flag("-lm --load-mode", "load_mode"),
+    Flag("--cache-reuse", effects=("reuse",)),
+    Flag("-ctxcp --swa-checkpoints --ctx-checkpoints", "ctx_checkpoints"),
+    Flag("-dt --defrag-thold"),
     Flag("-dio --direct-io", "direct_io"),
     Flag("--no-warmup", "warmup", gives=False),
     Flag("-kvo --kv-offload", "kv_buffers", gives=None),

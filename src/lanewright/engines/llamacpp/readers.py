@@ -29,7 +29,7 @@ _MIB = 1 << 20
 _FEWEST_DRAFTS = 4
 _SPLIT_TOLERANCE = 0.06  # whole layers move, and the output layer is larger than the rest
 
-_KV_SIZE = r"size = +(?P<mib>\d+\.\d+) MiB \( *(?P<cells>[1-9]\d*) cells,.*?(/(?P<streams>[1-9]\d*))? seqs\), K \((?P<k>\w+)\).*V \((?P<v>\w+)\)"  # noqa: E501
+KV_SIZE = r"size = +(?P<mib>\d+\.\d+) MiB \( *(?P<cells>[1-9]\d*) cells,.*?(/(?P<streams>[1-9]\d*))? seqs\), K \((?P<k>\w+)\).*V \((?P<v>\w+)\)"  # noqa: E501
 _OFFLOADED = r"offloaded (\d+)/([1-9]\d*) layers to GPU"
 _HOST_BUFFER = r"CPU|BLAS|AMX|_Host$"
 _DRAFT_STATISTICS = (
@@ -37,19 +37,19 @@ _DRAFT_STATISTICS = (
 )
 
 
-def _load(evidence: Evidence) -> EngineLog:
+def main_load(evidence: Evidence) -> EngineLog:
     """Return the log of the main model's load, without the fitting pass before it or a draft model after it."""
     boot = evidence.log.before(r"loading draft model '|creating MTP draft context|initializing(, n_| )slots")
     return boot.after_last("llama_model_loader: loaded meta data")
 
 
-def _buffers(evidence: Evidence, kind: str = "model") -> list[LogMatch]:
-    return list(_load(evidence).hits(rf"(?<!\S)(?P<device>\S+) {kind} buffer size = +(?P<mib>\d+\.\d+) MiB"))
+def buffers(evidence: Evidence, kind: str = "model") -> list[LogMatch]:
+    return list(main_load(evidence).hits(rf"(?<!\S)(?P<device>\S+) {kind} buffer size = +(?P<mib>\d+\.\d+) MiB"))
 
 
 def _gpu_buffers(evidence: Evidence, kind: str = "model") -> list[LogMatch]:
-    buffers = _buffers(evidence, kind)
-    return [hit for hit in buffers if not re.search(_HOST_BUFFER, hit["device"]) and float(hit["mib"])]
+    found = buffers(evidence, kind)
+    return [hit for hit in found if not re.search(_HOST_BUFFER, hit["device"]) and float(hit["mib"])]
 
 
 def _gpu_mib(evidence: Evidence) -> float:
@@ -57,7 +57,7 @@ def _gpu_mib(evidence: Evidence) -> float:
 
 
 def _pool(evidence: Evidence) -> KvPool | None:
-    caches = list(_load(evidence).hits(_KV_SIZE))  # a sliding-window model has two
+    caches = list(main_load(evidence).hits(KV_SIZE))  # a sliding-window model has two
     if not caches:
         return None
     tokens = max(int(hit["cells"]) * int(hit["streams"] or 1) for hit in caches)
@@ -68,9 +68,9 @@ def _pool(evidence: Evidence) -> KvPool | None:
 
 def _placement(evidence: Evidence) -> Placement | None:
     on_gpu = _gpu_buffers(evidence)
-    if not (shown := on_gpu or _buffers(evidence)):
+    if not (shown := on_gpu or buffers(evidence)):
         return None
-    offloaded, crowded = _load(evidence).last(_OFFLOADED), evidence.log.first(CROWDED)
+    offloaded, crowded = main_load(evidence).last(_OFFLOADED), evidence.log.first(CROWDED)
     layers = int(offloaded[1]) / int(offloaded[2]) if on_gpu and offloaded else None
     quote = "\n".join(quotes(offloaded if layers and layers < 1 else None, shown[0]))
     # With several GPUs the engine may only have shared a dense model out again. Experts leave without their layers.
@@ -109,11 +109,11 @@ def slots(requested: int | str, evidence: Evidence) -> Reading | None:
 
 
 def context_setting(name: str) -> Reader:
-    return lambda _, evidence: from_hit(_load(evidence).last(rf"llama_context: {name} += (\d+)"))
+    return lambda _, evidence: from_hit(main_load(evidence).last(rf"llama_context: {name} += (\d+)"))
 
 
 def cache_type(_: str, evidence: Evidence) -> Reading | None:
-    hit = _load(evidence).first(_KV_SIZE)
+    hit = main_load(evidence).first(KV_SIZE)
     if hit is None:
         return None
     observed = hit["k"] if hit["k"] == hit["v"] else f"{hit['k']}/{hit['v']}"
@@ -121,7 +121,7 @@ def cache_type(_: str, evidence: Evidence) -> Reading | None:
 
 
 def flash_attention(_: bool, evidence: Evidence) -> Reading | None:
-    load = _load(evidence)
+    load = main_load(evidence)
     resolved = r"Flash Attention(?: (?:was auto|not supported), set to)?"
     hit = load.last(rf"(?:flash_attn +=|{resolved}) (enabled|disabled|1|0)\b")
     if hit is None:
@@ -131,11 +131,11 @@ def flash_attention(_: bool, evidence: Evidence) -> Reading | None:
 
 
 def gpu_layers(requested: int, evidence: Evidence) -> Reading | None:
-    if not _buffers(evidence):
+    if not buffers(evidence):
         return None
     if not _gpu_buffers(evidence):  # some builds claim "offloaded" layers even with no device
-        return Reading(0, quotes(evidence.log.first("no usable GPU found"), *_buffers(evidence)))
-    hit = _load(evidence).last(_OFFLOADED)
+        return Reading(0, quotes(evidence.log.first("no usable GPU found"), *buffers(evidence)))
+    hit = main_load(evidence).last(_OFFLOADED)
     if hit is None:
         return None
     reading = Reading(int(hit[1]), quotes(hit, *_gpu_buffers(evidence)))
@@ -143,13 +143,13 @@ def gpu_layers(requested: int, evidence: Evidence) -> Reading | None:
 
 
 def cpu_experts(requested: int, evidence: Evidence) -> Reading | None:
-    load = _load(evidence)
-    if not _buffers(evidence):
+    load = main_load(evidence)
+    if not buffers(evidence):
         return None
     dense = load.last(r"n_expert += 0$")
     if dense or not _gpu_buffers(evidence):
         why = "the model has no experts" if dense else "the whole model is on the CPU already"
-        return Reading(0, (*quotes(dense or _buffers(evidence)[0]), why), "inert" if requested else None)
+        return Reading(0, (*quotes(dense or buffers(evidence)[0]), why), "inert" if requested else None)
     if moved := list(load.hits(r"tensor blk\.(\d+)\.ffn_\w+_(?:ch)?exps.* buffer type overridd?en to")):
         # A model's first layers may be dense, so the last layer moved tells the setting, not their count.
         layers, total = max(int(hit[1]) for hit in moved) + 1, load.last(r"n_layer += (\d+)")
@@ -173,28 +173,28 @@ def _experts_by_difference(requested: int, evidence: Evidence) -> Reading | None
     return Reading(f"{-moved:+,.0f} MiB of weights on the GPU", quotes(*_gpu_buffers(evidence)), status)
 
 
-def _shares(buffers: list[LogMatch], devices: int) -> list[float]:
+def _shares(found: list[LogMatch], devices: int) -> list[float]:
     sizes = dict.fromkeys(range(devices), 0.0)
-    for hit in buffers:
-        number = int(found[0]) if (found := re.search(r"\d+", hit["device"])) else 0
+    for hit in found:
+        number = int(digits[0]) if (digits := re.search(r"\d+", hit["device"])) else 0
         sizes[number] = sizes.get(number, 0.0) + float(hit["mib"])
     return [size / sum(sizes.values()) for size in sizes.values()]
 
 
 def tensor_split(requested: list[float], evidence: Evidence) -> Reading | None:
-    if not _buffers(evidence):
+    if not buffers(evidence):
         return None
     if not _gpu_buffers(evidence):
-        return Reading(None, (*quotes(*_buffers(evidence)), "no weights are on a GPU"), "inert")
+        return Reading(None, (*quotes(*buffers(evidence)), "no weights are on a GPU"), "inert")
     wanted = [share / (sum(requested) or 1) for share in requested]
     # The engine deals out whole layers. Their weights show that unless experts stay behind; their caches still do.
     readings = []
-    for buffers in filter(None, (_gpu_buffers(evidence), _gpu_buffers(evidence, "KV"))):
-        shares = _shares(buffers, len(wanted))
+    for found in filter(None, (_gpu_buffers(evidence), _gpu_buffers(evidence, "KV"))):
+        shares = _shares(found, len(wanted))
         pairs = zip_longest(shares, wanted, fillvalue=0.0)
         close = all(abs(got - asked) <= _SPLIT_TOLERANCE and bool(got) == bool(asked) for got, asked in pairs)
         observed = [round(share, 2) for share in shares]
-        readings.append(Reading(observed, quotes(*buffers), "proven" if close else "overridden"))
+        readings.append(Reading(observed, quotes(*found), "proven" if close else "overridden"))
     return next((reading for reading in readings if reading.status == "proven"), readings[-1])
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Mapping
 from typing import Any
 
 from lanewright.client import Client, GarbledError
@@ -13,8 +14,8 @@ _REORDERED_TOKENS = 8
 _MOST_UNCACHED = 512
 
 
-async def render_chat(client: Client, question: str) -> str | None:
-    match await client.page("/apply-template", {"messages": [{"role": "user", "content": question}]}):
+async def render_chat(client: Client, chat: Mapping[str, Any]) -> str | None:
+    match await client.page("/apply-template", chat):
         case {"prompt": str(prompt)}:
             return prompt
     return None

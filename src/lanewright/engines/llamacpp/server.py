@@ -37,7 +37,10 @@ _SAMPLING = re.compile(
 
 async def settings(client: Client) -> dict[str, Any]:
     """Return the settings that /props shows."""
-    props = await client.page("/props")
+    return settings_in(await client.page("/props"))
+
+
+def settings_in(props: Any) -> dict[str, Any]:
     shown = {
         "max_context": dig(props, "default_generation_settings", "n_ctx"),
         "max_sequences": dig(props, "total_slots"),
@@ -74,6 +77,9 @@ async def gather(
     if "speculation" in knobs:
         length = max(64, 6 * knobs.get("speculative_tokens", 0))
         facts["copying"] = (await client.complete(COPYING_PROMPT, length, ignore_eos=True)).timings
+    if {"-n", "--predict", "--n-predict", "env.LLAMA_ARG_N_PREDICT"} & {*changed}:  # which /props does not show
+        brief = await client.page("/completion", {"prompt": "Say a.", "grammar": 'root ::= "a"'})
+        facts["default_max_tokens"] = dig(brief, "generation_settings", "n_predict")
     limit = _LONGEST_IDLE_WAIT if "idle_sleep_seconds" in changed else _SHORT_IDLE_WAIT
     if knobs.get("idle_sleep_seconds", math.inf) <= limit:
         facts["idle"] = await _watch_idle(client, knobs["idle_sleep_seconds"], progress)

@@ -8,6 +8,7 @@ from lanewright.engines.vllm.controls import CONTROLS
 from lanewright.engines.vllm.flags import FLAGS
 from lanewright.engines.vllm.footprint import footprint
 from lanewright.engines.vllm.known_issues import known_issues
+from lanewright.engines.vllm.settled import DISMISSALS, RECEIVED, settled
 
 VLLM = Engine(
     name="vllm",
@@ -28,6 +29,10 @@ VLLM = Engine(
     api_key_variable="VLLM_API_KEY",
     echo=r"non-default args:|args: Namespace\(|Received request \S+: |Generated response |Request \S+ details: ",
     settings=server.settings,
+    settled=settled,
+    forcing=server.forcing,
+    received=RECEIVED,
+    dismissals=DISMISSALS,
     gather=server.gather,
     capacity=readers.capacity,
     tokenize=server.tokenize,

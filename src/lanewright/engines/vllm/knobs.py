@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 import os
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Annotated, Any
 
 from pydantic import AfterValidator, BeforeValidator, ByteSize, Field, JsonValue, WithJsonSchema
@@ -16,6 +16,7 @@ from lanewright.engines.flags import Option, mentions, with_json_keys, without
 from lanewright.engines.lora import IF_UNKNOWN
 from lanewright.engines.vllm import readers
 from lanewright.engines.vllm.attention import attention_backend
+from lanewright.engines.vllm.flags import SHOWN_WITHOUT_DEV_MODE
 from lanewright.engines.vllm.server import NEEDS_DEV_MODE
 from lanewright.engines.vllm.values import (
     CACHE_TYPES,
@@ -272,9 +273,14 @@ def evidence_words(lane: Lane, request: KnobContext) -> list[str]:
     return words
 
 
-def twin_env(_: Lane, to_prove: Mapping[str, Any]) -> dict[str, str]:
+def twin_env(_: Lane, to_prove: Collection[str]) -> dict[str, str]:
     # Dev mode also opens routes that run code in the engine, with no key, so it is on only where a proof needs it.
-    return {"VLLM_NO_USAGE_STATS": "1"} | ({"VLLM_SERVER_DEV_MODE": "1"} if NEEDS_DEV_MODE & to_prove.keys() else {})
+    needed = any(name in NEEDS_DEV_MODE or _shows_only_in_dev_mode(name) for name in to_prove)
+    return {"VLLM_NO_USAGE_STATS": "1"} | ({"VLLM_SERVER_DEV_MODE": "1"} if needed else {})
+
+
+def _shows_only_in_dev_mode(setting: str) -> bool:
+    return setting.startswith(("-", "env.VLLM_")) and setting not in SHOWN_WITHOUT_DEV_MODE
 
 
 def _is_quiet(option: Option) -> bool:

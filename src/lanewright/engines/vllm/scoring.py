@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import heapq
+from collections.abc import Mapping
 from typing import Any
 
 from lanewright.client import Client, Token
@@ -14,9 +15,8 @@ _MOST_IN_ONE_REQUEST = 512
 _BY_ID: dict[str, Any] = {"logprobs": TOP_TOKENS, "return_tokens_as_token_ids": True}
 
 
-async def render_chat(client: Client, question: str) -> str | None:
-    chat = {"model": client.model, "messages": [{"role": "user", "content": question}]}
-    if not (tokens := (await client.page("/tokenize", chat) or {}).get("tokens")):
+async def render_chat(client: Client, chat: Mapping[str, Any]) -> str | None:
+    if not (tokens := (await client.page("/tokenize", {"model": client.model, **chat}) or {}).get("tokens")):
         return None
     start = await tokenize(client, "")  # which would otherwise be there twice
     tokens = tokens[len(start) :] if tokens[: len(start)] == start else tokens

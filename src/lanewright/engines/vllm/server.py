@@ -9,9 +9,11 @@ from typing import Any
 
 from lanewright.client import Client, GarbledError
 from lanewright.engines.evidence import COPYING_PROMPT, dig
+from lanewright.engines.flags import is_flag_or_variable
 from lanewright.engines.metrics import MetricNames, read_metrics
 from lanewright.engines.priority_probe import probe_priority
 from lanewright.engines.vllm.adapters import effects
+from lanewright.engines.vllm.settled import whole_config
 from lanewright.engines.vllm.slots import count_slots
 from lanewright.progress import Progress, ticking
 
@@ -29,7 +31,7 @@ METRICS = MetricNames(
 NEEDS_DEV_MODE = {"attention_backend", "lookup_window", "sleep_mode"}
 _SHOWN_IN_DEV_MODE = {*NEEDS_DEV_MODE, "max_sequences", "max_batch_tokens", "scheduling_policy"}
 _MOST_USUAL_SLOTS = 1024  # the default on large GPUs
-# /server_info also holds the engine's environment and hub token, so only these are kept.
+# What the knobs' readers need of /server_info.
 _RESOLVED = (
     ("scheduler_config", "max_num_seqs"),
     ("scheduler_config", "max_num_batched_tokens"),
@@ -76,10 +78,12 @@ async def gather(
         await client.complete(COPYING_PROMPT, 64, ignore_eos=True)
         after = (await _metrics(client))[0]
         facts["copying"] = {name: after[name] - before.get(name, 0) for name in after if "spec_decode" in name}
-    if _SHOWN_IN_DEV_MODE & knobs.keys():
-        config = (await client.page("/server_info?config_format=json") or {}).get("vllm_config")
-        if isinstance(config, dict):
+    flags_changed = any(map(is_flag_or_variable, changed))
+    if flags_changed or _SHOWN_IN_DEV_MODE & knobs.keys():
+        info = await client.page("/server_info?config_format=json")
+        if isinstance(config := dig(info, "vllm_config"), dict):
             facts["/server_info"] = {f"{part}.{key}": (config.get(part) or {}).get(key) for part, key in _RESOLVED}
+            facts["whole_config"] = whole_config(info) if flags_changed else {}
     context = ((facts["/v1/models"] or {}).get("data") or [{}])[0].get("max_model_len")
     slots = facts.get("/server_info", {}).get("scheduler_config.max_num_seqs")
     if not slots and "max_sequences" in knobs:
@@ -118,6 +122,10 @@ async def _metrics(client: Client) -> tuple[dict[str, float], dict[str, str]]:
         elif sample.name.startswith("vllm:") and sample.name.endswith("_total"):
             counters[sample.name] = counters.get(sample.name, 0) + sample.value
     return counters, cache_config
+
+
+def forcing(text: str) -> dict[str, Any]:
+    return {"structured_outputs": {"choice": [text]}}
 
 
 async def tokenize(client: Client, text: str) -> list[int]:

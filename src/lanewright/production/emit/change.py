@@ -11,7 +11,7 @@ from pathlib import Path
 from lanewright.compare.run import Run
 from lanewright.config.knobs import Flags, take_knobs
 from lanewright.engines.base import Engine
-from lanewright.engines.flags import mentions, options
+from lanewright.engines.flags import is_flag_or_variable, mentions, options
 from lanewright.engines.llamacpp.companions import WITH_PROJECTOR
 from lanewright.engines.registry import ENGINES
 from lanewright.importers.lane import HUB_FLAGS
@@ -37,7 +37,7 @@ class EmittedSide:
     def of(cls, run: Run, side: str) -> EmittedSide:
         described, proofs = run.described(side), run.proofs if side == "candidate" else run.baseline_proofs
         lane = Lane.model_validate(described["settings"]).read_from(Path(described["file"]), {})
-        proofs = [proof for proof in proofs if proof.status != "unproven"]
+        proofs = [proof for proof in proofs if proof.status != "unproven" and not is_flag_or_variable(proof.knob)]
         knobs = dict.fromkeys(proof.emitted for proof in proofs)  # some share a flag
         words = [*(word for emitted in knobs for word in shlex.split(emitted)), *lane.args]
         unasked = [each.emitted for each in proofs if each.requested is True and each.knob not in lane.knobs]

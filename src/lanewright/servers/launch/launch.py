@@ -48,7 +48,7 @@ class Launch:
     digests: Mapping[str, list[str]] = field(default_factory=dict)  # of what a knob refers to, else its name
     for_users: bool = False  # it then opens no routes that only a proof needs
     key: str | None = None  # for an engine whose lane gives it none
-    to_prove: Collection[str] = ()  # the knobs for whose proof it may open such routes
+    to_prove: Collection[str] = ()  # the knobs, flags and variables for whose proof it may open such routes
     file_args: Mapping[str, str] = field(default_factory=dict)  # words of args that name a file, as the engine sees it
     companions: tuple[str, ...] = ()  # flags for the files that come with a hub model
     mounts: tuple[str, ...] = ()  # that show a container the files which its own mounts do not
@@ -71,10 +71,10 @@ class Launch:
         """The engine's variables. A process of this machine also inherits the others."""
         lane, engine, sleep = self.lane, self.engine, self.engine.serving_traits.own_sleep
         if self.for_users:
-            knobs = {sleep.knob: True} if sleep and self.knobs.get(sleep.knob) else {}
+            to_prove: Collection[str] = [sleep.knob] if sleep and self.knobs.get(sleep.knob) else []
         else:
-            knobs = {name: self.knobs[name] for name in self.to_prove if self.is_private}
-        env = engine.twin_env(lane, knobs) | lane.env | engine.verbose_env(lane.env)
+            to_prove = self.to_prove if self.is_private else []
+        env = engine.twin_env(lane, to_prove) | lane.env | engine.verbose_env(lane.env)
         # A key that is only in this process's environment would not reach it by itself.
         if (key := self.key or (lane.runs_elsewhere and self._inherited_key)) and not lane.env.get(
             engine.api_key_variable

@@ -10,7 +10,7 @@ from typing import Any
 
 from lanewright import claims
 from lanewright.engines.base import Build, Engine
-from lanewright.engines.flags import SupportedFlags
+from lanewright.engines.flags import SupportedFlags, options
 from lanewright.engines.registry import ENGINES
 from lanewright.errors import LanewrightError
 from lanewright.lane import Lane
@@ -91,7 +91,7 @@ def prepare_launch(lane: Lane, progress: Progress, beside: Launch | None = None)
     already_fetched = shared and beside and _downloads(launch) == _downloads(beside)
     if lane.runs_elsewhere and not lane.build.launcher and not already_fetched:
         prefetch(launch, progress)
-    return replace(launch, to_prove=_changed_knobs(launch, beside)) if beside else launch
+    return replace(launch, to_prove=_to_prove(launch, beside)) if beside else launch
 
 
 def installed_launch(lane: Lane, progress: Progress) -> Launch:
@@ -138,10 +138,14 @@ def _downloads(launch: Launch) -> object:
     return launch.model, launch.digests, launch.lane.args, launch.lane.env
 
 
-def _changed_knobs(candidate: Launch, baseline: Launch) -> list[str]:
-    """Return the knobs that the candidate must prove. On another build, that is all of them."""
+def _to_prove(candidate: Launch, baseline: Launch) -> list[str]:
+    """Return the knobs, flags and variables that the candidate must prove. On another build, that is every knob."""
     same_build = candidate.lane.build == baseline.lane.build
-    return [name for name, value in candidate.knobs.items() if not same_build or baseline.knobs.get(name) != value]
+    knobs = [name for name, value in candidate.knobs.items() if not same_build or baseline.knobs.get(name) != value]
+    before, after = ({(each.flag, each.values) for each in options(side.lane.args)} for side in (baseline, candidate))
+    flags = {flag for flag, _ in before ^ after}
+    variables = {f"env.{name}" for name, _ in candidate.lane.env.items() ^ baseline.lane.env.items()}
+    return [*knobs, *sorted(flags | variables)]
 
 
 def _launch(
