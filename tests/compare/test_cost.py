@@ -1,26 +1,25 @@
-"""A canary says what it will cost before production stops, and spends no boot that cannot help."""
+"""A canary says what it will cost before production stops, always ends, and can be carried on or run in part."""
 
 import json
+import os
 import re
-from itertools import cycle
-from unittest.mock import Mock
+import signal
 
 import pytest
 
+from lanewright import paths
 from lanewright.checks.plan import Plan
-from lanewright.checks.timing import TimedCheck
-from lanewright.compare import schedule
+from lanewright.compare import cost
 from lanewright.compare.canary import run_canary
-from lanewright.compare.recorder import Recorder
-from lanewright.compare.run import Run
-from lanewright.compare.sampling import Sampler
+from lanewright.compare.run import Run, RunOptions
 from lanewright.config.load import load_lane
+from lanewright.errors import LanewrightError
+from lanewright.production import policy
 from lanewright.progress import Progress
-from lanewright.redact import Redactor
-from lanewright.servers.server import Server
-from lanewright.workloads.workload import Workload
-from tests.support.servers import setup
-from tests.support.workbench import named
+from lanewright.servers.devices import Device
+from lanewright.servers.launch.prepare import prepare_launch
+from lanewright.store.runs import open_store
+from tests.support.workbench import Workbench, named, verdicts, wait_until
 
 
 def test_the_cost_is_said_before_production_stops_and_is_learnt_from_the_last_run(bench):
@@ -28,65 +27,115 @@ def test_the_cost_is_said_before_production_stops_and_is_learnt_from_the_last_ru
 
     first = bench.run("canary", lane, "--quick", "--json")
     run = json.loads(first.stdout)
-    second = bench.run("canary", lane, "--matrix", "env.FAULT=crashes,never-ready", "--time-limit", "1")
+    second = bench.run("canary", lane, "--quick", "--matrix", "env.FAULT=crashes,never-ready", "--time-limit", "1")
 
     said = first.stderr.partition("stopping production")[0]
-    assert re.search(r"cost: 6 boots and about \d+ min, or up to 42 boots .*\(a guess", said)
+    assert re.search(r"cost: 4 boots and about \d+ min \(a guess", said)
+    assert re.search(r"it stops after \d+ min at the latest", said)
     assert "production will be down" in said
-    assert run["boots"] == len(run["logs"]) >= 6
-    assert re.search(
-        rf"cost: 12 boots and about 2 s.* in run {run['id']}", second.stderr.partition("stopping production")[0]
-    )
+    assert run["boots"] == len(run["logs"]) == 4
+    said = second.stderr.partition("stopping production")[0]
+    assert re.search(rf"cost: 8 boots and about 2 s.* in run {run['id']}", said)
+    assert "it stops after 2 s at the latest, and each run after 1 s" in said
 
 
-def test_slow_boots_are_not_spent_on_rounds_of_untimed_probes(bench, monkeypatch):
-    monkeypatch.setattr(schedule, "_SLOW_BOOT_SECONDS", 0)
-    gate = {"depth": 256, "slowdown": 99, "distance": 0.3}
-    file = bench.folder / bench.scripted_lane(twin={"schedule": "turns"}, gate=gate)
+def test_a_quick_failure_costs_two_boots_and_no_timing_of_the_candidate(bench):
+    run = bench.canary(bench.scripted_lane(twin={"schedule": "turns"}), "env.FAULT=drifts")
 
-    run = run_canary(load_lane(file), load_lane(file, ["env.FAULT=drifts"]), Progress(), Plan(quick=True)).document()
-
-    fidelity = named(run["checks"])["fidelity"]
-    assert (fidelity["verdict"], fidelity["samples"]) == ("inconclusive", 12 * 48)
-    assert len(run["logs"]) == 7
+    samples = bench.json("runs", "last", "--samples")["samples"]
+    assert (verdicts(run)["fidelity"], run["boots"]) == ("fail", 2)
+    assert not [each for each in samples if each["side"] == "candidate" and "boot" in each["reading"]]
+    assert named(run["checks"])["prefill"]["summary"] == "the candidate had already failed"
 
 
-class NearTheMargin(TimedCheck):
-    """The candidate is 14% slower, give or take `scatter`, and each trial moves the clock on by five seconds."""
+def test_a_canary_ends_by_itself_with_no_time_limit_given(bench):
+    file = bench.folder / bench.scripted_lane()
 
-    name, now = "turn", 0
+    run = run_canary(load_lane(file), load_lane(file, ["env.FAULT=never-ready"]), Progress(), Plan(default_limit=1))
 
-    def __init__(self, scatter=0.0):
-        self._ratios = cycle([1.14 + scatter, 1.14 - scatter])
-
-    async def workload(self, *_):
-        return Workload()
-
-    async def measure(self, server, _):
-        self.now += 5
-        return {"seconds": next(self._ratios) if server.role == "candidate" else 1}
+    assert (run.verdict, run.plan.time_limit_seconds) == ("inconclusive", None)
+    assert run.check("time_limit").summary == "the run was stopped after 1 s, its default limit"
 
 
-async def sampled(kind, check, deadline=float("inf")):
-    recorder = Recorder(Run(), Mock(), Redactor([]))
-    sampler, sides = Sampler(recorder, Progress()), [Server(role=role) for role in ("baseline", "candidate")]
-    sampler.deadline = deadline
-    await sampler.run_row([check], schedule.Schedule(kind, sides), setup(schedule=kind))
-    return recorder.run.checks[0]
+@pytest.mark.parametrize(
+    ("fields", "plan"),
+    [
+        ({"knobs": {"max_context": 131_072}}, Plan()),
+        ({"twin": {"boot_timeout": 3600}}, Plan()),
+        ({}, Plan(max_input_tokens=100_000)),
+    ],
+)
+def test_the_default_limit_allows_for_deep_prompts_and_slow_boots(tmp_path, fields, plan):
+    def limit(fields, plan):
+        launch = prepare_launch(load_lane(tmp_path / Workbench(tmp_path).scripted_lane(**fields)), Progress())
+        with open_store(paths.home()) as store:
+            return cost.forecast([launch, launch], plan, Device(None, ()), store).limit
+
+    usual = limit({}, Plan())
+    assert usual <= 30 * 60 < 2 * 3600 < limit(fields, plan)
 
 
-async def test_timing_stops_once_more_samples_could_not_settle_the_speed():
-    result = await sampled("together", NearTheMargin())
-
-    assert (result.verdict, result.samples) == ("inconclusive", 8)
-    assert "too close to the margin" in result.evidence
+def shared(bench):
+    samples = bench.json("runs", "last", "--samples")["samples"]
+    return {each["side"] for each in samples if each["probe"] == "fidelity" and each["reading"].get("shared")}
 
 
-@pytest.mark.parametrize(("deadline", "pairs"), [(139, 8), (141, 14)])
-async def test_no_round_is_begun_that_would_pass_the_time_limit(monkeypatch, deadline, pairs):
-    check = NearTheMargin(scatter=0.2)
-    monkeypatch.setattr("lanewright.compare.sampling.time", Mock(monotonic=lambda: check.now))
+def test_ctrl_c_shows_the_estimates_so_far_and_the_same_command_carries_on(bench):
+    lane = bench.scripted_lane("stalls")
+    process = bench.start("canary", lane)
+    wait_until(lambda: "fidelity" in verdicts({"checks": []} | bench.json("runs", "last")))
 
-    result = await sampled("together", check, deadline)
+    os.killpg(process.pid, signal.SIGINT)
+    out, err = process.communicate()
+    stopped = bench.json("runs", "last")
 
-    assert (result.samples, "time limit" in result.evidence) == (pairs, True)
+    assert (process.returncode, stopped["state"], stopped["verdict"]) == (130, "interrupted", None)
+    assert re.search(r"KL 0\.0+", out)
+    assert "the same command carries on" in err
+    again = bench.run("canary", lane, "--only", "quality")  # the timed requests would stall again
+    assert (again.returncode, shared(bench)) == (0, {"baseline", "candidate"})
+    assert f"carrying on from the samples of run {stopped['id']}" in again.stderr
+    bench.canary(lane, options=["--only", "quality"])
+    assert shared(bench) == {"baseline"}
+
+
+@pytest.mark.parametrize(
+    ("part", "harmless_here", "harmful_here", "judges", "leaves_out"),
+    [
+        ("quality", "chat-500", "drifts", "fidelity", "prefill"),
+        ("speed", "drifts", "crashes", "prefill", "fidelity"),
+        ("settings", "drifts", "cold", "warm_repeat", "fidelity"),
+    ],
+)
+def test_only_one_part_is_run_and_judged(bench, part, harmless_here, harmful_here, judges, leaves_out):
+    lane = bench.scripted_lane()
+
+    run = bench.canary(lane, f"env.FAULT={harmless_here}", options=["--only", part])
+
+    assert (run["verdict"], run["plan"]["only"], verdicts(run)[judges]) == ("pass", part, "pass")
+    assert not {leaves_out, "content"} & verdicts(run).keys()
+    assert f"--only {part}" in bench.run("runs", "last").stdout
+    assert bench.canary(lane, f"env.FAULT={harmful_here}", options=["--only", part])["verdict"] == "fail"
+
+
+def test_a_part_of_which_nothing_could_be_judged_is_no_pass(bench):
+    urls = [bench.server("chat-only"), bench.server("chat-only")]
+
+    run = bench.json("compare", *urls, "--only", "speed")
+
+    assert (run["verdict"], verdicts(run)["only"]) == ("inconclusive", "inconclusive")
+
+
+def test_a_run_of_one_part_is_promoted_only_with_an_override():
+    run = Run(id="1", state="finished", verdict="pass", plan=RunOptions(only="speed"))
+
+    with pytest.raises(LanewrightError, match="tried only speed"):
+        policy.check_verdict(run, None)
+    policy.check_verdict(run, "quality was tried yesterday")
+    assert "run 1 tried only speed" in policy.cautions(run)
+
+
+def test_an_option_for_a_part_that_is_left_out_is_refused(bench):
+    done = bench.run("canary", bench.scripted_lane(), "--only", "quality", "--load")
+
+    assert (done.returncode, "--only quality has no use for --load" in done.stderr) == (2, True)

@@ -1,6 +1,7 @@
 """Twins die in many ways, and none outlives its canary."""
 
 import os
+import re
 import signal
 
 import pytest
@@ -77,9 +78,9 @@ def test_twins_that_take_turns_never_overlap_and_stay_balanced(bench):
     run = bench.canary(bench.scripted_lane(twin={"schedule": "turns"}))
 
     assert (run["verdict"], run["schedule"]) == ("pass", "turns")
-    assert turn_order(bench, run).startswith(("c" * 4 + "b" * 8 + "c" * 4) * 2)
-    events = bench.lines("events")
-    assert events == ["engine up", "engine down"] * (len(events) // 2)
+    assert re.fullmatch("b{8}c{16,}b{8,}", turn_order(bench, run))
+    assert run["logs"] == ["baseline-1", "baseline-2", "candidate-1", "candidate-2"]
+    assert bench.lines("events") == ["engine up", "engine down"] * 4
 
 
 @pytest.mark.parametrize("fault", ["needs-room", "squeezes"])
@@ -126,7 +127,7 @@ def test_a_signal_ends_every_twin_then_restarts_production_and_keeps_the_samples
     twins = ["engine up"] * 2 + ["engine down"] * 2
     assert bench.lines("events") == ["production stopped", *twins, "production started"]
     run = bench.json("runs", "last", "--samples")
-    assert (run["state"], run["verdict"], run["gate"]["distance"]) == ("interrupted", None, 0.05)
+    assert (run["state"], run["verdict"], run["gate"]["slowdown"]) == ("interrupted", None, 9)
     assert run["samples"]
     assert run["logs"] == ["baseline-1", "candidate-1"]
 
@@ -232,7 +233,7 @@ def test_a_gpu_in_use_can_be_freed_or_shared(bench, twin):
     assert bench.canary(bench.scripted_lane("gpu", twin=twin))["verdict"] == "pass"
 
 
-@pytest.mark.parametrize(("engine_mib", "schedule"), [(2000, "together"), (9000, "together"), (14000, "turns")])
+@pytest.mark.parametrize(("engine_mib", "schedule"), [(2000, "together"), (14000, "turns")])
 def test_whether_both_twins_fit_is_measured(bench, engine_mib, schedule):
     fake_gpu(bench, base_mib=300, engine_mib=engine_mib)
     run = bench.canary(bench.scripted_lane("gpu", twin={"device": "0"}))

@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 from scipy import stats
 
 from lanewright.stats.intervals import Interval, bounded_mean, centre, mean
-from lanewright.stats.order import in_turns, interleaved
+from lanewright.stats.order import interleaved
 from lanewright.stats.rules import RECALL_DROP, judge, overall
 from lanewright.stats.timing import SLOWDOWN, WORKLOAD_SLOWDOWN, ratio
 
@@ -82,10 +82,10 @@ def test_a_steady_difference_as_small_as_that_between_boots_is_no_gain():
     assert ratio([1.03] * 4, [1] * 4).low < 1 < ratio([1.1] * 4, [1] * 4).low
 
 
-@given(st.lists(st.integers(0, 5), min_size=1, max_size=4), st.sampled_from([interleaved, in_turns]))
-def test_both_sides_run_every_trial_at_the_same_average_time(halves, arrange):
+@given(st.lists(st.integers(0, 5), min_size=1, max_size=4))
+def test_both_sides_run_every_trial_at_the_same_average_time(halves):
     groups = [[(group, trial) for trial in range(2 * half)] for group, half in enumerate(halves)]
-    order = arrange(groups, "a", "b")
+    order = interleaved(groups, "a", "b")
 
     for group in groups:
         times = {side: [at for at, step in enumerate(order) if step[0] == side and step[1] in group] for side in "ab"}

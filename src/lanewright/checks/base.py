@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
 
-from lanewright.checks.plan import Plan
+from lanewright.checks.plan import Part, Plan
 from lanewright.checks.result import Gain, Result
 from lanewright.config.diff import Change
 from lanewright.lane import Gate
@@ -21,8 +21,6 @@ Need = Literal["completions", "counts", "sizes"]
 # together: both sides are up. turns: one at a time, with reboots. snapshot: a side was measured earlier.
 # alone: there is no baseline. recording: there is no candidate yet, and a snapshot is being taken.
 ScheduleKind = Literal["together", "turns", "snapshot", "alone", "recording"]
-# What --only chooses among. A check of no part is run whichever is chosen.
-Part = Literal["settings", "serving", "quality", "speed"]
 
 
 @dataclass(frozen=True)
@@ -73,13 +71,13 @@ class Check:
     name: str
     sends = "a few short requests"  # what it costs a server
     needs: tuple[Need, ...] = ()
-    part: Part | None = "serving"
+    part: Part | None = "serving"  # with None, or if it is `blocking`, it is run whichever part --only chooses
     judged = True  # otherwise it gives only gains and figures
     stands_alone = True  # it says something of one server too, so `bench` offers it
     timed = False
     stress = False  # it could crash or slow a server, so one that Lanewright did not start gets it only on request
     whole_device = False  # if it goes wrong beside the other twin, it is tried again alone
-    costly = False  # it is not run once another check has failed
+    costly = False  # once another check has failed, it is not run even for an audit or a table of models
     worth_a_boot = True  # otherwise it is run only if the candidate happens to be up
     blocking = False  # if it fails, this is not the engine that was asked for, and nothing else is worth measuring
     lazy_baseline = False  # the baseline is asked only if `is_faulty` holds for the candidate's sample
@@ -89,6 +87,14 @@ class Check:
     def names(self) -> tuple[str, ...]:
         """The lines that it can give, so that a run which does not reach it can say what was left out."""
         return (self.name,) if self.judged else ()
+
+    @property
+    def if_baseline_not_asked(self) -> str | None:
+        """The remedy for a failure that the baseline had no chance to excuse."""
+        return "the baseline was not asked this, and may fail it too; measure it with --stress" if self.stress else None
+
+    def is_in(self, part: Part | None) -> bool:
+        return part is None or self.blocking or self.part in (None, part)
 
     def cost(self) -> str:
         return self.sends

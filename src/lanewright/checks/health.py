@@ -43,7 +43,7 @@ def _text_fault(reply: Completion) -> str | None:
 class HealthCheck(Check):
     """A completion has words and finite log-probabilities."""
 
-    name, blocking, needs = "health", True, ("completions",)
+    name, blocking, needs, part = "health", True, ("completions",), None
 
     async def measure(self, server: Server, workload: Workload) -> Sample:
         fault = await health_fault(server)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field
-from typing import Any
+from typing import Any, Literal
 
 from lanewright.errors import LanewrightError
 from lanewright.lane import Gate
@@ -12,6 +12,8 @@ from lanewright.stats.rules import RISK, ROUNDS
 from lanewright.workloads.material import Material
 from lanewright.workloads.needles import Style
 from lanewright.workloads.replay import RequestLog
+
+Part = Literal["settings", "serving", "quality", "speed"]
 
 
 @dataclass(frozen=True)
@@ -35,11 +37,29 @@ class Plan:
     workload: RequestLog | None = None
     load: LoadPlan | None = None
     stress: bool = False  # whether a server that Lanewright did not start gets the checks that could crash it
-    fresh: bool = False  # whether to measure the baseline's quality again, though an earlier run has
+    fresh: bool = False  # whether to take all samples again, though an earlier run has some
     gate: Gate | None = None  # in place of the lane's
     turn: Mapping[str, int] = field(default_factory=dict)  # sizes that replace those of the gate's typical turn
     risk: float = RISK
     rounds: int = ROUNDS
+    only: Part | None = None
+    default_limit: float | None = None  # seconds; it is derived from the estimate, and holds if there is no time_limit
+    for_a_table: bool = False  # a candidate that has failed still gets a round of quality and speed, for its figures
+
+    def __post_init__(self) -> None:
+        options: dict[str, tuple[object, tuple[Part, ...]]] = {
+            "--material": (self.material, ("quality",)),
+            "--max-input-tokens": (self.max_input_tokens, ("quality",)),
+            "--workload": (self.workload, ("quality", "speed")),
+            "--load": (self.load, ("speed",)),
+        }
+        for option, (given, parts) in options.items():
+            if self.only and given and self.only not in parts:
+                raise LanewrightError(f"--only {self.only} has no use for {option}", remedy="leave out one of the two")
+
+    @property
+    def limit(self) -> float | None:
+        return self.time_limit or self.default_limit
 
     def refuse_short_material(self, *contexts: int | None) -> None:
         """Raise before anything boots, if no tokenizer could make enough tokens of the user's text."""
@@ -58,6 +78,7 @@ class Plan:
         """Describe it for the run's record: files by their names and digests, never their text."""
         return {
             "quick": self.quick,
+            "only": self.only,
             "time_limit_seconds": self.time_limit,
             "material": list(self.material.files) if self.material else [],
             "max_input_tokens": self.max_input_tokens,

@@ -51,7 +51,7 @@ class PressureCheck(ServingCheck):
 class PressureUnderLoadCheck(PressureCheck):
     """The same again, at the load sweep's highest concurrency, and with prompts that together fill the KV cache."""
 
-    needs, costly = ("sizes",), True
+    needs, costly, part = ("sizes",), True, "speed"  # it belongs with the load sweep
 
     def __init__(self) -> None:
         super().__init__()

@@ -26,7 +26,7 @@ _NO_LOG = f"{UNKNOWN}this takes the server's command line and log, which cannot 
 class ProfileCheck(Check):
     """A check that needs no trial."""
 
-    sends = ""
+    sends, part = "", "settings"
 
     def trials(self, setup: Setup) -> tuple[int, ...]:
         return (0,)

@@ -26,8 +26,7 @@ from lanewright.checks.speed import SpeedCheck
 from lanewright.checks.tools.check import DeepToolCallCheck, ToolCallsCheck
 from lanewright.checks.turn import TurnCheck
 
-# The checks of one row are sampled together, so twins that take turns share their reboots. Only its last may be timed
-# and judged, which puts it next to those reboots.
+# The checks of one row are sampled and judged together, and a failure in one row ends the run.
 Table = Sequence[Sequence[Check]]
 
 

@@ -7,7 +7,8 @@ from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 from statistics import median
 
-from lanewright.checks.base import Pair, Part, Setup
+from lanewright.checks.base import Pair, Setup
+from lanewright.checks.plan import Part
 from lanewright.checks.result import UNKNOWN, Result
 from lanewright.checks.sampled import SampledCheck
 from lanewright.stats.intervals import Interval

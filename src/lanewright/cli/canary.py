@@ -13,8 +13,6 @@ from lanewright.cli import extras, options, output
 from lanewright.cli.compare import Stress, measured_baseline
 from lanewright.errors import LanewrightError
 
-KEEPS, _RESUMES = "`lanewright runs` keeps what was measured", "the same command carries on from here"
-
 
 def canary(
     lane: options.LaneFile,
@@ -32,6 +30,7 @@ def canary(
     ] = None,
     api_key_env: options.KeyVariable = None,
     stress: Stress = False,
+    only: extras.Only = None,
     quick: extras.Quick = False,
     time_limit: extras.TimeLimit = None,
     material: extras.Material = None,
@@ -80,9 +79,9 @@ def canary(
         return load_lane(candidate or lane, [*(changes or ()), *as_changes(flags, without), *more])
 
     plan = extras.read_plan(material, max_input_tokens, recall_style, workload, concurrency, rate, requests, load)
-    plan = replace(plan, quick=quick, time_limit=time_limit, stress=stress, fresh=fresh)
+    plan = replace(plan, only=only, quick=quick, time_limit=time_limit, stress=stress, fresh=fresh)
     measured = measured_baseline(baseline, api_key_env, current, plan)
-    with output.showing_progress(_RESUMES if matrix else KEEPS) as progress:
+    with extras.showing_comparison(as_json, fresh) as progress:
         if matrix:
             run = run_matrix(current, changed, matrix, one_at_a_time, plan, progress)
         else:
@@ -111,7 +110,7 @@ def calibrate(
     from lanewright.compare.report.findings import calibration_lines
     from lanewright.search import calibrate
 
-    with output.showing_progress(_RESUMES) as progress:
+    with output.showing_progress("the same command carries on from here") as progress:
         found = calibrate.calibrate(lane, repeats, harmless or (), harmful or (), progress, fresh)
     output.conclude(found, calibration_lines, as_json)
 

@@ -52,6 +52,7 @@ def compare(
     ] = None,
     depth: Depth = None,
     stress: Stress = False,
+    only: extras.Only = None,
     quick: extras.Quick = False,
     time_limit: extras.TimeLimit = None,
     material: extras.Material = None,
@@ -86,10 +87,10 @@ def compare(
     arguments = _read_arguments(names, api_key_env or [], model or [], max_context, timeout)
     plan = extras.read_plan(material, max_input_tokens, recall_style, workload, concurrency, rate, requests, load)
     gate = _gate(arguments, margin or [], depth)
-    plan = replace(plan, quick=quick, time_limit=time_limit, stress=stress, fresh=fresh, gate=gate)
+    plan = replace(plan, only=only, quick=quick, time_limit=time_limit, stress=stress, fresh=fresh, gate=gate)
     if not _announce(arguments, plan, dry_run, as_json):
         return
-    with output.showing_progress("`lanewright runs` keeps what was measured") as progress:
+    with extras.showing_comparison(as_json, fresh) as progress:
         runs = compare_arguments(list(zip(names, arguments, strict=True)), plan, progress)
     if len(runs) == 1:
         output.conclude(runs[0].document(), lambda _: terminal.canary_lines(runs[0]), as_json)

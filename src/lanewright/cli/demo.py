@@ -7,8 +7,7 @@ import shutil
 import sys
 from pathlib import Path
 
-from lanewright.cli import output
-from lanewright.cli.canary import KEEPS
+from lanewright.cli import extras, output
 
 
 def demo(as_json: output.JsonFlag = False) -> None:
@@ -20,19 +19,19 @@ def demo(as_json: output.JsonFlag = False) -> None:
     from lanewright.compare.canary import run_canary
     from lanewright.compare.demo import CHANGES, write_lane
     from lanewright.compare.report.terminal import verdict_lines
+    from lanewright.config.flags import as_changes
     from lanewright.config.load import load_lane
 
     path = write_lane()
     command, lane = _own_command(), shlex.quote(str(path))
     runs = []
-    for number, (question, change) in enumerate(CHANGES, 1):
-        heading = [
-            f"{number} of {len(CHANGES)}. {question}",
-            f"$ {command} canary {lane} --set {shlex.quote(change)} --quick",
-        ]
+    for number, (question, option, change) in enumerate(CHANGES, 1):
+        words = f"--flag={change}" if option == "--flag" else f"{option} {change}"
+        heading = [f"{number} of {len(CHANGES)}. {question}", f"$ {command} canary {lane} {words} --quick"]
+        candidate = load_lane(path, as_changes([change], None) if option == "--flag" else [change])
         output.print_lines(heading, stderr=as_json)
-        with output.showing_progress(KEEPS) as progress:
-            runs.append(run_canary(load_lane(path), load_lane(path, [change]), progress, Plan(quick=True)))
+        with extras.showing_comparison(as_json) as progress:
+            runs.append(run_canary(load_lane(path), candidate, progress, Plan(quick=True)))
         output.print_lines(["", *verdict_lines(runs[-1]), ""], stderr=as_json)
     if as_json:
         output.print_json({"runs": [run.document() for run in runs]})

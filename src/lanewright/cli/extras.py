@@ -3,13 +3,16 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
-from lanewright.cli import options
+from lanewright.cli import options, output
 from lanewright.errors import LanewrightError
+from lanewright.progress import Progress
 
 if TYPE_CHECKING:
     from lanewright.checks.plan import Plan
@@ -28,11 +31,22 @@ Quick = Annotated[bool, typer.Option("--quick", help="Skip the request at the ca
 TimeLimit = Annotated[
     int | None,
     typer.Option(
-        metavar="SECONDS", min=1, max=604_800, help="Stop after this long; what is undecided is inconclusive."
+        metavar="SECONDS",
+        min=1,
+        max=604_800,
+        help="Stop after this long; what is undecided is inconclusive. [default: stated at the start]",
     ),
 ]
 Fresh = Annotated[
-    bool, typer.Option("--fresh", help="Reuse no samples of the baseline, and do not carry on after an interruption.")
+    bool, typer.Option("--fresh", help="Reuse no earlier samples, and do not carry on from a run that was stopped.")
+]
+Only = Annotated[
+    Literal["quality", "speed", "settings"] | None,
+    typer.Option(
+        metavar="PART",
+        case_sensitive=False,
+        help="Run only quality, speed or settings. Such a run cannot be promoted without an override.",
+    ),
 ]
 Load = Annotated[bool, typer.Option("--load", help="Also sweep concurrency and arrival rate.")]
 MaxInputTokens = Annotated[int | None, options.tokens("Measure recall at this depth.")]
@@ -53,6 +67,23 @@ Rate = Annotated[
 Requests = Annotated[
     int | None, typer.Option(metavar="N", min=1, max=100_000, help="Requests at each level of the sweep.")
 ]
+
+
+@contextmanager
+def showing_comparison(as_json: bool, fresh: bool = False) -> Iterator[Progress]:
+    """Show the progress of comparisons. After Ctrl-C, show what they had found, and how to carry on."""
+    from lanewright.compare.loop import RunInterrupted
+    from lanewright.compare.report.terminal import verdict_lines
+
+    again = "the same command" + " without --fresh" * fresh
+    try:
+        with output.showing_progress(f"{again} carries on from the quality samples so far") as progress:
+            yield progress
+    except RunInterrupted as stop:
+        documents = [run.document() for run in stop.runs]
+        lines = (line for run in stop.runs for line in ("", *verdict_lines(run)))
+        output.show({"verdict": None, "runs": documents} if stop.runs[-1].series else documents[0], lines, as_json)
+        raise
 
 
 def read_plan(

@@ -18,9 +18,9 @@ knobs:
 """
 
 CHANGES = (
-    ("Can the KV cache be quantised to save memory?", "kv_cache_dtype=q8_0"),
-    ("Can the context be four times as long?", "max_context=16384"),
-    ("Is a RoPE setting from another model's recipe harmless?", "args=--rope-freq-base 10000"),
+    ("Can the KV cache be quantised to save memory?", "--set", "kv_cache_dtype=q8_0"),
+    ("Can the context be four times as long?", "--set", "max_context=16384"),
+    ("Is a RoPE setting from another model's recipe harmless?", "--flag", "--rope-freq-base=10000"),
 )
 
 

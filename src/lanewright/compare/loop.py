@@ -5,31 +5,33 @@ from __future__ import annotations
 import asyncio
 import math
 import time
-from collections.abc import Callable, Mapping
-from contextlib import AsyncExitStack, nullcontext
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import AsyncExitStack, contextmanager, nullcontext, suppress
 from dataclasses import dataclass, replace
 from itertools import takewhile
 
 from lanewright import paths
-from lanewright.checks.base import ScheduleKind, Setup
+from lanewright.checks.base import Setup
 from lanewright.checks.plan import Plan
 from lanewright.checks.result import Result
 from lanewright.checks.sizes import affordable_depth, choose_sizes, recorded_sizes
 from lanewright.checks.table import Table
 from lanewright.compare import cost, reuse, verdict
 from lanewright.compare.change import changed_knobs, changes, lane_changes, trades
+from lanewright.compare.judging import ANOTHER_FAILED, INTERRUPTED, LONGER_LIMIT, OUT_OF_TIME
 from lanewright.compare.recorder import RecordedProgress, Recorder
 from lanewright.compare.run import Run, RunKind, RunOptions, SeriesPlace, Timing, load_run
 from lanewright.compare.sampling import Sampler
-from lanewright.compare.schedule import Schedule, Scheduler
+from lanewright.compare.schedule import Schedule
 from lanewright.compare.targets import Target, lanes_to_boot, launch_of, name_of, redactor_of, server_for, side_of
 from lanewright.errors import LanewrightError
 from lanewright.lane import Gate, Lane
 from lanewright.progress import Progress
+from lanewright.redact import Redactor
 from lanewright.servers.device_lease import DeviceLease, lease_device
 from lanewright.servers.devices import Device
 from lanewright.servers.managed import EngineFailedError, ManagedServer, Runtime
-from lanewright.servers.profile import Profile, inspect
+from lanewright.servers.profile import Profile, Weights, inspect
 from lanewright.servers.proofs import prove
 from lanewright.servers.server import BASELINE, CANDIDATE, Server, ServerError
 from lanewright.servers.snapshot import Snapshot, SnapshotServer
@@ -37,6 +39,14 @@ from lanewright.store.runs import Store, open_store
 from lanewright.workloads.workload import Sizes
 
 _ROOM_FOR_A_RUN = 32_000_000
+
+
+class RunInterrupted(KeyboardInterrupt):
+    """Ctrl-C, with the runs as far as they had got."""
+
+    def __init__(self, *runs: Run) -> None:
+        super().__init__()
+        self.runs = runs
 
 
 def compare(
@@ -56,9 +66,8 @@ def compare(
     """Run the checks on both sides, store the run, and return it.
 
     With no baseline, the candidate is judged alone. With no candidate, the baseline is recorded, and `keep` is given
-    its snapshot. A caller that holds a `lease` on the device has said what the run will cost.
+    its snapshot. A caller that gives the plan a default limit has said what the run will cost.
     """
-    started = time.monotonic()
     targets = {role: target for role, target in ((BASELINE, baseline), (CANDIDATE, candidate)) if target}
     lanes, redactor = lanes_to_boot(targets.values()), redactor_of(targets.values())
     progress = RecordedProgress(progress, redactor)
@@ -66,33 +75,50 @@ def compare(
     run = _opening_run(kind, targets, plan, gate, series, progress.warnings)
     paths.require_space(paths.home(), _ROOM_FOR_A_RUN, "a run")
     with open_store(paths.home()) as store, nullcontext(lease) if lease else lease_device(lanes, progress) as reserved:
-        if lanes and len(targets) == 2 and lease is None:
-            for line in cost.estimate(lanes[0], [plan], store, twins=len(lanes)):
+        if len(targets) == 2 and plan.default_limit is None:
+            expected = cost.forecast([*targets.values()], plan, reserved.device, store)
+            plan = replace(plan, default_limit=expected.default_limit)
+            for line in cost.announcement([expected], lanes[0] if lanes else None):
                 progress.note(line)
-        with store.recording(name_of([*targets.values()]), redactor.data(run.stored())) as recording:
-            recorder, progress.recording = Recorder(run, recording, redactor), recording
+        started = time.monotonic()
+        table = [kept for row in checks if (kept := [check for check in row if check.is_in(plan.only)])]
+        with (
+            _recording(store, name_of([*targets.values()]), run, redactor, progress) as recorder,
+            reserved.without_production(progress, recorder.recording.lock) as free,
+        ):
             recorder.note(series_key=series_key)
-            progress.note(f"run {recording.id}")
+            logs = recorder.recording.folder
+            servers = [server_for(each, role, free, logs, progress, runtime) for role, each in targets.items()]
+            comparison = Comparison(servers, table, plan, gate, free.device, store, recorder, progress)
+            asyncio.run(comparison.run())
+            _close(recorder, servers, time.monotonic() - started)
+            if keep:
+                keep(comparison.snapshot().masked(redactor))
+        return load_run(store.find(recorder.recording.id))
+
+
+@contextmanager
+def _recording(store: Store, name: str, run: Run, redactor: Redactor, progress: RecordedProgress) -> Iterator[Recorder]:
+    """Store a run as it goes, with its warnings and with any error that ends it."""
+    try:
+        with store.recording(name, redactor.data(run.stored())) as recording:
+            recorder, progress.recording = Recorder(run, recording, redactor), recording
             try:
-                with reserved.without_production(progress, recording.lock) as free:
-                    servers = [
-                        server_for(each, role, free, recording.folder, progress, runtime)
-                        for role, each in targets.items()
-                    ]
-                    comparison = Comparison(servers, checks, plan, gate, free.device, store, recorder, progress)
-                    asyncio.run(comparison.run())
-                    _close(recorder, servers, time.monotonic() - started)
-                    if keep:
-                        keep(comparison.snapshot().masked(redactor))
+                progress.note(f"run {recording.id}")
+                yield recorder
             except LanewrightError as error:
                 recorder.update(error=str(error))
                 recorder.note(failed_side=error.role if isinstance(error, ServerError) else None)
                 error.what = redactor.text(error.what)
                 raise error from None
             finally:
-                progress.recording = None
                 recorder.update(warnings=progress.warnings)
-        return load_run(store.find(recording.id))
+    except KeyboardInterrupt:
+        if progress.recording is None:
+            raise
+        raise RunInterrupted(load_run(store.find(progress.recording.id))) from None
+    finally:
+        progress.recording = None
 
 
 @dataclass
@@ -109,14 +135,15 @@ class Comparison:
     progress: Progress
 
     def __post_init__(self) -> None:
-        self._sampler = Sampler(self.recorder, self.progress)
+        self._schedule = Schedule(self.servers, self.device, self.progress)
+        self._sampler = Sampler(self._schedule, self.recorder, self.progress)
         self._profiles: dict[str, Profile] = {}
         self._depth: int | None = None
 
     async def run(self) -> None:
-        """Take the steps, stop every server however they end, and account for the checks that were not reached."""
-        limit = asyncio.timeout(self.plan.time_limit)
-        self._sampler.deadline = time.monotonic() + (self.plan.time_limit or math.inf)
+        """Take the steps and stop every server. However they end, judge the samples so far and account for the rest."""
+        limit = asyncio.timeout(self.plan.limit)
+        self._sampler.deadline = time.monotonic() + (self.plan.limit or math.inf)
         try:
             async with AsyncExitStack() as stack:
                 for server in self.servers:
@@ -126,53 +153,64 @@ class Comparison:
         except EngineFailedError as error:
             if error.role == BASELINE or not (error.served or self._compares):
                 raise
+            self._sampler.stop(ANOTHER_FAILED)
             name = "health" if error.served else "boot"
             self.recorder.result(Result(name, "fail", error.summary, error.evidence, error.remedy))
         except TimeoutError:
             if not limit.expired():
                 raise
+            self._sampler.stop(OUT_OF_TIME)
+        except asyncio.CancelledError:
+            self._sampler.stop(INTERRUPTED)
+            raise
         if self._compares:
             self._account_for_the_rest(out_of_time=limit.expired())
 
     async def _steps(self) -> None:
-        first, last = self.servers[0], self.servers[-1]
+        schedule, sampler, candidate = self._schedule, self._sampler, self.servers[-1]
         # The opening checks are cheap, and need no prompt lengths.
         opening = list(takewhile(lambda row: not any("sizes" in check.needs for check in row), self.table))
-        scheduler = Scheduler(self.servers, self.device, self.progress)
+        others, guessed = self.table[len(opening) :], None
 
-        schedule = await scheduler.start_first(self._schedule_kind)
-        setup = await self._profile(first, schedule)
-        if schedule.kind == "turns":  # the baseline is about to be stopped, and asking it later would cost a boot
-            await self._usual_depth(schedule)
-            await self._sampler.take_all([check for row in opening for check in row], schedule, setup)
+        await schedule.start_first()
+        setup = await self._profile(self.servers[0])
         if self._compares:
-            schedule = await scheduler.start_second(schedule)
-            setup = await self._profile(last, schedule)
-        if not await self._run_rows(opening, schedule, setup) or len(opening) == len(self.table):
-            return
+            await schedule.start_beside()
+            self.recorder.update(schedule=schedule.kind)
+            if schedule.kind == "turns":
+                guessed = await self._baseline_goes_first(opening, others)
+                await schedule.give_turn(candidate)
+            await schedule.switch_to(candidate)
+            setup = await self._profile(candidate)
+            sampler.trials.doubt_the_guess(sizes_hold=True)
+        if await sampler.run(opening, setup) and others:
+            setup = replace(setup, sizes=await self._sizes(setup))
+            self.recorder.update(shape=setup.sizes)
+            sampler.trials.doubt_the_guess(sizes_hold=setup.sizes == guessed)
+            await sampler.run(others, setup)
+        await sampler.finish(setup)
 
-        sizes = await self._sizes(schedule, setup)
-        schedule = await scheduler.final(schedule)
-        setup = replace(setup, sizes=sizes, schedule=schedule.kind, slow_boots=schedule.slow_boots)
-        self.recorder.update(shape=sizes, schedule=schedule.kind if self._compares else None)
-        await self._run_rows(self.table[len(opening) :], schedule, setup)
+    async def _baseline_goes_first(self, opening: Table, others: Table) -> Sizes | None:
+        """Take its trials by a guess at the candidate, since asking later costs a boot. Return the guessed sizes."""
+        baseline, launch = self._profiles[BASELINE], self.servers[-1].launch
+        assert launch
+        capacity, context = baseline.capacity, launch.knobs.get("max_context")
+        if isinstance(context, int) and "max_context" in changed_knobs(baseline, launch):
+            capacity = replace(capacity, context=context)
+        guess = {"weights": Weights.of_lane(launch), "capacity": capacity, "knobs": dict(launch.knobs)}
+        setup, sizes = self._setup(self.servers[-1], baseline.model_copy(update=guess)), None
+        if others:
+            await self._usual_depth()
+            with suppress(LanewrightError):  # it is raised again if the candidate does turn out so
+                sizes = await self._sizes(setup)
+        await self._sampler.take_ahead(
+            [*opening, *others] if sizes else opening, replace(setup, sizes=sizes or Sizes())
+        )
+        return sizes
 
-    async def _run_rows(self, rows: Table, schedule: Schedule, setup: Setup) -> bool:
-        """Return False if a failure has made the other checks meaningless."""
-        for row in rows:
-            if schedule.kind == "recording":
-                await self._sampler.take_all(row, schedule, setup)
-                continue
-            await self._sampler.run_row(row, schedule, setup)
-            results = (self.recorder.run.check(check.name) for check in row if check.blocking)
-            if any(result and result.verdict == "fail" for result in results):
-                return False
-        return True
-
-    async def _profile(self, server: Server, schedule: Schedule) -> Setup:
+    async def _profile(self, server: Server) -> Setup:
         """Find out what a side runs, record that, and return all that is known so far."""
         baseline = self._profiles.get(BASELINE)
-        changed = changed_knobs(baseline, server.launch)
         if isinstance(server, SnapshotServer):
             profile = server.profile
         else:
@@ -181,28 +219,40 @@ class Comparison:
             self.progress.step(f"reading the {server.role}'s settings")
             server.client.needs_counts = any("counts" in check.needs for row in self.table for check in row)
             async with server.watching():
-                tried = self.recorder.run.changes
-                profile = await inspect(server, changed, baseline, repeat=schedule.kind != "alone", changes=tried)
+                changed, tried = changed_knobs(baseline, server.launch), self.recorder.run.changes
+                profile = await inspect(server, changed, baseline, repeat=self._schedule.kind != "alone", changes=tried)
+            self._find_earlier_samples(server, profile)
         self._profiles[server.role] = profile
         self._record_profile(server, profile)
-        setup = Setup(baseline or profile, profile, self.plan, self.gate, changed, self.device, schedule=schedule.kind)
-        tried = self.recorder.run.changes
-        return replace(setup, changes=tried, trades=trades(tried, setup.baseline, profile))
+        return self._setup(server, profile)
+
+    def _setup(self, server: Server, profile: Profile) -> Setup:
+        baseline, schedule = None if server is self.servers[0] else self._profiles[BASELINE], self._schedule
+        changed, tried = changed_knobs(baseline, server.launch), self.recorder.run.changes
+        setup = Setup(baseline or profile, profile, self.plan, self.gate, changed, self.device, changes=tried)
+        setup = replace(setup, trades=trades(tried, setup.baseline, profile))
+        return replace(setup, schedule=schedule.kind, slow_boots=schedule.slow_boots)
+
+    def _find_earlier_samples(self, server: Server, profile: Profile) -> None:
+        key, series = reuse.side_key(server.launch, profile), self.recorder.run.series
+        earlier = self._sampler.trials.earlier
+        if server.role == BASELINE:
+            # Within a series, even a baseline that cannot be identified is taken to stay the same.
+            key = key or (series and series.id)
+            if key and not self.plan.fresh:
+                earlier[BASELINE], self._depth = reuse.of_baseline(self.store, key)
+        elif key and self._compares and not self.plan.fresh:
+            earlier[CANDIDATE], stopped = reuse.of_candidate(self.store, key)
+            if stopped:
+                self.progress.note(f"carrying on from the samples of run {stopped}; --fresh would start again")
+        if server.role == BASELINE or self._compares:
+            self.recorder.note(**{f"{server.role}_key": key})
 
     def _record_profile(self, server: Server, profile: Profile) -> None:
         side = self.recorder.run.sides[server.role].with_profile(profile)
         proofs = "baseline_proofs" if server.role == BASELINE else "proofs"
         self.recorder.update(**{server.role: side, proofs: profile.proofs})
-        if server.role == BASELINE:
-            # Within a series, even a baseline that cannot be identified is taken to stay the same.
-            series = self.recorder.run.series
-            key = reuse.baseline_key(server.launch, profile) or (series and series.id)
-            if key and not isinstance(server, SnapshotServer):
-                self._sampler.earlier = (
-                    reuse.EarlierSamples() if self.plan.fresh else reuse.earlier_samples(self.store, key)
-                )
-                self.recorder.note(baseline_key=key)
-        elif self._compares:
+        if server.role == CANDIDATE and self._compares:
             if not all(each.launch for each in self.servers):  # two lanes' changes were known from the start
                 self.recorder.update(changes=changes(*self.recorder.run.sides.values()))
             self._doubt_the_model()
@@ -214,12 +264,12 @@ class Comparison:
             ):
                 self.recorder.result(doubt)
 
-    async def _usual_depth(self, schedule: Schedule) -> int:
+    async def _usual_depth(self) -> int:
         """Return the length of the longest prompts, timing the first side if nothing else gives it."""
-        server, plan = self.servers[0], self.plan
+        server, plan, schedule = self.servers[0], self.plan, self._schedule
         if schedule.kind == "alone" and (plan.max_input_tokens or plan.material or "prefix_tokens" in plan.turn):
             return plan.max_input_tokens or 0
-        self._depth = self._depth or self.gate.depth or self._sampler.earlier.depth
+        self._depth = self.gate.depth or self._depth
         if self._depth is None:
             await schedule.switch_to(server)
             async with server.watching():
@@ -228,37 +278,41 @@ class Comparison:
             self.recorder.note(depth=self._depth)
         return self._depth
 
-    async def _sizes(self, schedule: Schedule, setup: Setup) -> Sizes:
-        recorded = {server.snapshot.sizes for server in self.servers if isinstance(server, SnapshotServer)}
-        if recorded:
+    async def _sizes(self, setup: Setup) -> Sizes:
+        if recorded := {snapshot.sizes for snapshot in self._schedule.snapshots.values()}:
             return recorded_sizes(recorded, setup, self.progress)
-        if schedule.kind == "alone" and self.plan.max_input_tokens:
+        if setup.schedule == "alone" and self.plan.max_input_tokens:
             setup = replace(setup, gate=setup.gate.model_copy(update={"depth": None}))
-        return choose_sizes(setup, await self._usual_depth(schedule), self._lane, self.progress)
+        return choose_sizes(setup, await self._usual_depth(), self._lane, self.progress)
 
     def _account_for_the_rest(self, out_of_time: bool) -> None:
         recorder, candidate = self.recorder, self.servers[-1]
         if candidate.launch and CANDIDATE not in self._profiles:
             recorder.update(proofs=prove(candidate.launch, None))
-        names = ["boot"] * isinstance(candidate, ManagedServer)
-        unfinished = (check for row in self.table for check in row if not any(map(recorder.run.check, check.names)))
-        names += dict.fromkeys(name for check in unfinished for name in check.names)
-        left = [name for name in names if recorder.run.check(name) is None]
-        reason = "the candidate had already failed" if recorder.has_failed else "the time limit came first"
-        if out_of_time:
-            summary = f"the run was stopped after {self.plan.time_limit:g} s"
-            untried = f"not measured: {', '.join(left)}" if left else None
-            recorder.result(Result("time_limit", "inconclusive", summary, untried, "give it a longer --time-limit"))
+        checks, taken = [check for row in self.table for check in row], self._sampler.trials.taken
+        # By the name of each line that is missing, whether one side has samples for it.
+        left = {"boot": False} if isinstance(candidate, ManagedServer) and not recorder.run.check("boot") else {}
+        for check in checks:
+            if not any(map(recorder.run.check, check.names)):
+                left |= dict.fromkeys(check.names, any(taken[role][check.name] for role in (BASELINE, CANDIDATE)))
+        if out_of_time or self._sampler.ran_short_of_time:
+            recorder.note(out_of_time=True)
+            recorder.result(_time_limit(self.plan, left, reached=out_of_time))
         elif not recorder.has_failed and (doubt := verdict.unjudged(recorder.run.checks)):
             recorder.result(doubt)
-        for name in left:
-            recorder.result(Result(name, "skipped", reason))
+        reason = "the candidate had already failed" if recorder.has_failed else "the time limit came first"
+        recorder.results(Result(name, "skipped", reason) for name in left)
+        if self.plan.only and verdict.verdict_of(recorder.run) == "pass":
+            names = {name for check in checks if check.part == self.plan.only for name in check.names}
+            if all(result.verdict == "skipped" for result in recorder.run.checks if result.name in names):
+                summary = f"only {self.plan.only} was tried, and none of it could be judged"
+                recorder.result(Result("only", "inconclusive", summary, remedy="`lanewright runs last` says why"))
 
     def snapshot(self) -> Snapshot:
-        run, taken = self.recorder.run, self._sampler.trials[BASELINE]
-        assert run.baseline and run.shape
+        run, taken = self.recorder.run, self._sampler.trials.taken[BASELINE]
+        assert run.baseline
         trials = {name: list(numbered.values()) for name, numbered in taken.items() if numbered}
-        return Snapshot(side=run.baseline, profile=self._profiles[BASELINE], sizes=run.shape, trials=trials)
+        return Snapshot(side=run.baseline, profile=self._profiles[BASELINE], sizes=run.shape or Sizes(), trials=trials)
 
     @property
     def _compares(self) -> bool:
@@ -268,11 +322,15 @@ class Comparison:
     def _lane(self) -> Lane | None:
         return next((server.launch.lane for server in self.servers if server.launch), None)
 
-    @property
-    def _schedule_kind(self) -> ScheduleKind:
-        if not self._compares:
-            return "recording" if self.servers[0].role == BASELINE else "alone"
-        return "snapshot" if any(isinstance(server, SnapshotServer) for server in self.servers) else "together"
+
+def _time_limit(plan: Plan, left: Mapping[str, bool], *, reached: bool) -> Result:
+    assert plan.limit
+    seconds = f"{plan.limit:g} s" + ", its default limit" * (not plan.time_limit)
+    summary = f"the run was stopped after {seconds}" if reached else f"another round would have passed {seconds}"
+    kinds = (("measured on one side only", True), ("not measured", False))
+    lists = ((label, [name for name in left if left[name] == has_samples]) for label, has_samples in kinds)
+    evidence = "\n".join(f"{label}: {', '.join(names)}" for label, names in lists if names)
+    return Result("time_limit", "inconclusive", summary, evidence or None, LONGER_LIMIT)
 
 
 def _opening_run(

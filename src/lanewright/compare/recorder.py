@@ -39,7 +39,7 @@ class Recorder:
     """Holds the run in progress."""
 
     def __init__(self, run: Run, recording: Recording, redactor: Redactor) -> None:
-        self.run, self._recording, self._redactor = run, recording, redactor
+        self.run, self.recording, self._redactor = run, recording, redactor
 
     @property
     def has_failed(self) -> bool:
@@ -47,19 +47,20 @@ class Recorder:
 
     def update(self, **fields: Any) -> None:
         self.run = self.run.model_copy(update=fields)
-        self._recording.update(self._redactor.data(self.run.model_dump(mode="json", include=set(fields))))
+        self.recording.update(self._redactor.data(self.run.model_dump(mode="json", include=set(fields))))
 
     def note(self, **notes: Any) -> None:
         """Store something for later runs to read, which is no part of this one's JSON."""
-        self._recording.update({f"_{name}": value for name, value in notes.items()})
+        self.recording.update({f"_{name}": value for name, value in notes.items()})
+
+    def results(self, results: Iterable[Result], **fields: Any) -> None:
+        """Add results, or replace earlier ones of their names, and set any other fields in the same write."""
+        checks = list({each.name: each for each in (*self.run.checks, *results)}.values())
+        if fields or checks != self.run.checks:
+            self.update(checks=checks, **fields)
 
     def result(self, result: Result) -> None:
-        """Add a check's result, or replace its earlier one."""
-        self.update(checks=list(({check.name: check for check in self.run.checks} | {result.name: result}).values()))
-
-    def result_if_none(self, result: Result) -> None:
-        if self.run.check(result.name) is None:
-            self.result(result)
+        self.results([result])
 
     def gains(self, gains: Iterable[Gain]) -> None:
         if gains := list(gains):
@@ -73,4 +74,4 @@ class Recorder:
             self.update(figures=self.run.figures | {name: sides | {role: whole}})
 
     def sample(self, check: str, trial: int, role: str, sample: Sample) -> None:
-        self._recording.add_sample(check, trial, role, self._redactor.data(public(sample)))
+        self.recording.add_sample(check, trial, role, self._redactor.data(public(sample)))

@@ -1,32 +1,26 @@
-"""Find a baseline's quality samples in earlier runs, so that they are taken once for a model, build and settings."""
+"""Find quality samples in earlier runs: a baseline's in any, and a candidate's in those that were stopped early."""
 
 from __future__ import annotations
 
 import hashlib
 import json
 from contextlib import suppress
-from dataclasses import dataclass, field
+from itertools import takewhile
 
 from lanewright.servers.launch.launch import Launch
 from lanewright.servers.profile import Profile
-from lanewright.servers.server import BASELINE
-from lanewright.store.runs import Store
+from lanewright.servers.server import BASELINE, CANDIDATE
+from lanewright.store.runs import Record, Store
 from lanewright.workloads.workload import Sample
 
 _SAMPLE_VERSION = 1  # raise it when a reusable check comes to score the same requests in another way
 _RECENT_RUNS = 10  # each holds the samples that it reused too
 
-
-@dataclass(frozen=True)
-class EarlierSamples:
-    """What earlier runs measured of the same baseline."""
-
-    depth: int | None = None  # the prompt length that it was found to afford
-    samples: dict[tuple[str, str], Sample] = field(default_factory=dict)  # by check and the workload's digest
+Reusable = dict[tuple[str, str], Sample]  # by check and the workload's digest
 
 
-def baseline_key(launch: Launch | None, profile: Profile) -> str | None:
-    """Digest all that a baseline's answers depend on. None if a file could have changed without its digest showing."""
+def side_key(launch: Launch | None, profile: Profile) -> str | None:
+    """Digest all that a side's answers depend on. None if a file could have changed without its digest showing."""
     if not (launch and launch.model.digest and launch.build.digest and profile.hardware):
         return None
     placement = profile.capacity.placement
@@ -45,12 +39,24 @@ def _files_in_args(launch: Launch) -> list[tuple[int, int]]:
     return found
 
 
-def earlier_samples(store: Store, key: str) -> EarlierSamples:
+def of_baseline(store: Store, key: str) -> tuple[Reusable, int | None]:
+    """Return its samples, and the prompt length that it was found to afford."""
     runs = store.noted("baseline_key", key, _RECENT_RUNS)
-    samples = {
+    return _samples(store, runs, BASELINE), next((run["_depth"] for run in runs if run.get("_depth")), None)
+
+
+def of_candidate(store: Store, key: str) -> tuple[Reusable, str | None]:
+    """Return its samples from the runs since its last whole one, and the id of the latest of those."""
+    runs = store.noted("candidate_key", key, _RECENT_RUNS)
+    stopped = list(takewhile(lambda run: run["state"] == "interrupted" or run.get("_out_of_time"), runs))
+    samples = _samples(store, stopped, CANDIDATE)
+    return samples, stopped[0]["id"] if samples else None
+
+
+def _samples(store: Store, runs: list[Record], role: str) -> Reusable:
+    return {
         (row["probe"], row["reading"]["workload"]): row["reading"]
         for run in reversed(runs)  # so that the newest sample stands
         for row in store.samples(run["id"])
-        if row["side"] == BASELINE and "workload" in row["reading"]
+        if row["side"] == role and "workload" in row["reading"]
     }
-    return EarlierSamples(next((run["_depth"] for run in runs if run.get("_depth")), None), samples)

@@ -11,7 +11,7 @@ from typing import Any, Literal
 
 from pydantic import BaseModel, ValidationError
 
-from lanewright.checks.plan import LoadPlan
+from lanewright.checks.plan import LoadPlan, Part
 from lanewright.checks.result import Estimate, Gain, Quality, Replies, Result
 from lanewright.config.diff import Change
 from lanewright.errors import LanewrightError
@@ -29,6 +29,7 @@ class RunOptions(BaseModel):
     """What the user asked for. Files are given by their names and digests, never their text."""
 
     quick: bool = False
+    only: Part | None = None
     time_limit_seconds: int | float | None = None
     material: list[dict[str, str]] = []
     max_input_tokens: int | None = None

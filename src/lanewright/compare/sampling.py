@@ -1,312 +1,222 @@
-"""Run a row of checks: take trials on both sides, round by round, until each check is decided."""
+"""Go through the table row by row and round by round, until every check is decided or one has failed.
+
+Twins that take turns boot at most twice each. On its turn a side takes all the trials that could still be wanted of it,
+and whatever then has both its samples is judged at once:
+
+1. The baseline takes every check's first round.
+2. The candidate takes the same. A quick failure ends the run here.
+3. If only times are still open, the candidate is booted afresh, so that they span two boots. Otherwise, the baseline.
+4. The other side answers what is still open.
+"""
 
 from __future__ import annotations
 
 import math
 import time
-from collections import defaultdict
 from collections.abc import Sequence
-from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from lanewright.checks.base import Check, Pair, Setup, first_fault
 from lanewright.checks.result import UNKNOWN, Result
+from lanewright.checks.table import Table
 from lanewright.compare.cost import about
+from lanewright.compare.judging import ANOTHER_FAILED, OUT_OF_TIME, Question
 from lanewright.compare.recorder import Recorder
-from lanewright.compare.reuse import EarlierSamples
 from lanewright.compare.schedule import Schedule
-from lanewright.progress import Progress, ticking
-from lanewright.servers.managed import EngineFailedError, ManagedServer
-from lanewright.servers.server import BASELINE, CANDIDATE, Server
-from lanewright.servers.snapshot import SnapshotServer
-from lanewright.servers.url import UrlServer
-from lanewright.stats.order import one_side_first
-from lanewright.workloads.workload import Sample, Trial, Workload
-
-_ANOTHER_FAILED = "sampling stopped, since another check had failed"
-_BUDGET_SPENT = "the budget of samples is spent, and the loss may lie on either side of the margin"
-_TOO_CLOSE = "sampling stopped, since the loss is too close to the margin for more boots to settle it"
-_OUT_OF_TIME = "sampling stopped, since another round would pass the time limit"
-_BASELINE_NOT_ASKED = "the baseline was not asked this, and may fail it too; measure it with --stress"
-_GRAVITY = ("pass", "measured", "skipped", "inconclusive", "fail")
-
-
-@dataclass(frozen=True)
-class _Job:
-    check: Check
-    trial: int
-    workload: Workload
+from lanewright.compare.trials import Job, Trials
+from lanewright.progress import Progress
+from lanewright.servers.server import BASELINE, CANDIDATE
 
 
 class Sampler:
-    """Holds every trial of a run. Checks of one name share theirs."""
+    """Decides which trials are taken, and when."""
 
-    def __init__(self, recorder: Recorder, progress: Progress) -> None:
-        self.earlier = EarlierSamples()
+    def __init__(self, schedule: Schedule, recorder: Recorder, progress: Progress) -> None:
+        self.trials = Trials(schedule, recorder, progress)
         self.deadline = math.inf  # on the monotonic clock
-        self.trials: dict[str, dict[str, dict[int, Trial]]] = defaultdict(lambda: defaultdict(dict))  # by side, check
-        self._recorder, self._progress = recorder, progress
-        self._seconds: dict[str, float] = defaultdict(float)  # by check, with any reboots
-        self._last_busy: Server | None = None
-        self._finished: dict[str, list[Pair]] = {}
-        self._controls: dict[str, Sample] = {}
+        self.ran_short_of_time = False
+        self._schedule, self._recorder, self._progress = schedule, recorder, progress
+        self._baseline, self._candidate = schedule.servers[0], schedule.servers[-1]
+        self._unreached: list[Sequence[Check]] = []
+        self._begun: list[list[Question]] = []
+        self._outcomes: dict[str, Sequence[Pair]] = {}
+        self._blocked = False
 
-    async def run_row(self, row: Sequence[Check], schedule: Schedule, setup: Setup) -> None:
-        """Sample and judge these checks, and record what they found."""
-        setup = replace(setup, samples=dict(self._finished), controls=self._controls)
-        checks = [check for check in row if self._applies(check, schedule, setup)]
-        before = {result.name: result for result in self._recorder.run.checks}
-        if setup.schedule == "alone":
-            await self.take_all(checks, schedule, setup)
-            results = (each for check in checks for each in check.judge_alone(self._samples(check, CANDIDATE), setup))
-            for result in results:
-                self._recorder.result(result)
+    async def run(self, rows: Table, setup: Setup) -> bool:
+        """Take these rows as far as they can go without a change of turn. Return whether later rows are wanted."""
+        if setup.schedule == "recording":
+            await self.take_ahead(rows, setup)
+        elif setup.schedule == "alone":
+            for row in rows:
+                await self._judge_alone(row, setup)
         else:
-            await self._rounds(checks, schedule, setup)
-            self._finished |= {check.name: self._pairs(check) for check in checks}
-        for check in checks:
-            self._record_findings(check, setup)
-            # A check that is run a second time keeps its graver result.
-            earlier, now = before.get(check.name), self._recorder.run.check(check.name)
-            if earlier and now and _GRAVITY.index(earlier.verdict) > _GRAVITY.index(now.verdict):
-                self._recorder.result(earlier)
+            self._unreached += rows
+            await self._turn(setup)
+        return self._goes_on(setup)
 
-    async def take_all(self, checks: Sequence[Check], schedule: Schedule, setup: Setup) -> None:
-        """Take every trial that these checks could want on the first side, without judging them."""
-        server, setup = schedule.servers[0], replace(setup, samples=dict(self._finished))
-        for check in (check for check in checks if not self._why_skipped(check, server, setup)):
-            total = check.trials(setup)[: setup.plan.rounds][-1]
-            for trial in range(len(self.trials[server.role][check.name]), total):
-                job = _Job(check, trial, await self._lay_out(check, trial, schedule, setup))
-                await self._take(server, job, schedule, setup, f"{check.name}, trial {trial + 1} of {total}")
-                if setup.schedule == "alone" and first_fault(self._samples(check, server.role)):
-                    break
-            if setup.schedule == "recording":
-                await self._take_control(check, [], schedule, setup)
-            self._finished[check.name] = [Pair(sample, sample) for sample in self._samples(check, server.role)]
+    async def finish(self, setup: Setup) -> None:
+        """Pass the turn between twins until nothing is open."""
+        schedule = self._schedule
+        while schedule.kind == "turns" and not self._recorder.has_failed and (self._open() or self._unreached):
+            only_times = not self._unreached and all(each.check.timed for each in self._open())
+            again = schedule.turn is self._candidate and schedule.is_first_turn and only_times
+            await schedule.give_turn(self._candidate if again or schedule.turn is self._baseline else self._baseline)
+            await self._turn(setup)
+        self.stop(ANOTHER_FAILED)
 
-    async def _take_control(self, check: Check, pairs: Sequence[Pair], schedule: Schedule, setup: Setup) -> None:
-        if check.name in self._controls or not (workload := check.control(pairs, setup)):
-            return
-        baseline, name = schedule.servers[0], f"{check.name}:control"
-        digest = workload.digest() if check.reusable else ""
-        if isinstance(baseline, SnapshotServer):
-            if name not in baseline.snapshot.trials:
-                return
-            sample = baseline.snapshot.trials[name][0].sample
-        elif earlier := self.earlier.samples.get((name, digest)):
-            sample = earlier | {"shared": True}
-        else:
-            sample = await self._measure(baseline, _Job(check, 0, workload), schedule, setup, name)
-            sample |= {"workload": digest} if digest and "fault" not in sample else {}
-        self._controls[check.name] = sample
-        self.trials[BASELINE][name][0] = Trial(workload=workload, sample=sample)
-        self._recorder.sample(name, 0, BASELINE, sample)
+    def stop(self, reason: str) -> None:
+        """Judge every open check on the samples that it has."""
+        for question in self._open():
+            question.cut_short(reason)
 
-    async def _rounds(self, checks: Sequence[Check], schedule: Schedule, setup: Setup) -> None:
-        for round_ in range(setup.plan.rounds):
-            await self._take_round(checks, round_, schedule, setup)
-            results = {}
-            for check in checks:
-                pairs = self._pairs(check)
-                await self._take_control(check, pairs, schedule, setup)
-                results[check] = check.results(pairs, setup)
-                if fields := check.run_fields(pairs, setup):
-                    self._recorder.update(**fields)
-            lines = [(check, result) for check in checks for result in results[check]]
-            failed = self._recorder.has_failed or any(result.verdict == "fail" for _, result in lines)
-            ends = {
-                result.name: _ANOTHER_FAILED if failed else self._why_finished(check, result, round_, schedule, setup)
-                for check, result in lines
-            }
-            undecided = {line.name: check for check, line in lines if line.verdict == "inconclusive"}
-            undecided = {name: check for name, check in undecided.items() if not ends[name]}
-            checks = list(dict.fromkeys(undecided.values()))
-            # The intervals hold at every round, so stopping sooner can only leave a check undecided.
-            if time.monotonic() + self._seconds_to(checks, round_ + 1, setup) > self.deadline:
-                ends, checks = ends | dict.fromkeys(undecided, _OUT_OF_TIME), []
-            for check, result in lines:
-                if check.stress and result.verdict == "fail" and not self.trials[BASELINE][check.name]:
-                    result = replace(result, remedy=_BASELINE_NOT_ASKED)
-                self._recorder.result(_with_advice(check, result, ends[result.name], setup))
-            if not checks:
-                return
-            soon, in_all = (about(self._seconds_to(checks, at, setup)) for at in (round_ + 1, setup.plan.rounds - 1))
-            self._progress.note(
-                f"round {round_ + 1} of at most {setup.plan.rounds} leaves {', '.join(check.name for check in checks)} "
-                f"undecided, and nothing failed; the next takes about {soon}, and all of them {in_all}"
-            )
-
-    async def _take_round(self, checks: Sequence[Check], round_: int, schedule: Schedule, setup: Setup) -> None:
-        baseline, candidate = schedule.servers
-        groups = []
-        for check in checks:
-            total = min(check.trials(setup)[round_], _recorded_trials(check, schedule))
-            trials = range(len(self.trials[CANDIDATE][check.name]), total)
-            groups.append([_Job(check, trial, await self._lay_out(check, trial, schedule, setup)) for trial in trials])
-        if any(check.timed or len(check.trials(setup)) > 1 for check in checks):
-            order = schedule.order(groups, timed=checks[-1].timed)
-        elif any(check.lazy_baseline for check in checks):
-            order = one_side_first(groups, candidate, baseline)
-        else:
-            order = one_side_first(groups, baseline, candidate)
-        for done, (server, job) in enumerate(order, 1):
-            if server is baseline and not self._needs_baseline(job, baseline, setup):
+    async def take_ahead(self, rows: Table, setup: Setup) -> None:
+        """Have the baseline take, without judging them, the trials that it could be asked for once it is down."""
+        outcomes, first_turn = dict(self._outcomes), self._schedule.is_first_turn
+        setup = replace(setup, samples=outcomes, controls=self.trials.controls)
+        for check in (check for row in rows for check in row):
+            seldom_wanted = first_turn and check.lazy_baseline and check.costly
+            if seldom_wanted or not check.worth_a_boot or self._schedule.why_skipped(check, self._baseline, setup):
                 continue
-            if server is candidate and job.check.timed and schedule.is_one_server:
-                job = replace(job, workload=await job.check.workload(server, setup, job.trial))  # with its own salt
-            doing = f"round {round_ + 1}, trial {done} of {len(order)}: {job.check.name} on the {server.role}"
-            await self._take(server, job, schedule, setup, doing)
+            budget = self._totals(check, setup)[-1]
+            await self._take_up_to(min(budget, check.trials_ahead(setup)) if first_turn else budget, check, setup)
+            if setup.schedule == "recording":
+                await self.trials.take_control(check, [], setup)
+            outcomes[check.name] = self._on_both_sides(BASELINE, check)
+        if setup.schedule == "recording":
+            self._outcomes = outcomes
+
+    async def _turn(self, setup: Setup) -> None:
+        """Carry on the open rows, and then begin new ones."""
+        for row in self._begun:
+            if any(each.is_open for each in row) and not self._recorder.has_failed:
+                await self._rounds(row)
+        if not self._schedule.may_ask(self._candidate):
+            if not self._recorder.has_failed:
+                await self.take_ahead(self._unreached, setup)
+            return
+        while self._unreached and self._goes_on(setup):
+            if self._open() and not self._candidate.running:  # it has crashed, and the baseline has yet to excuse that
+                return
+            setup = replace(setup, samples=self._outcomes, controls=self.trials.controls)
+            checks = [check for check in self._unreached.pop(0) if self._applies(check, setup)]
+            records = self.trials, self._recorder, self._progress
+            self._begun.append([Question(check, setup, self._totals(check, setup), *records) for check in checks])
+            await self._rounds(self._begun[-1])
+
+    async def _rounds(self, row: Sequence[Question]) -> None:
+        """Sample and judge a row until each of its checks has ended, or waits for the other twin."""
+        questions = [each for each in row if each.is_open]
+        while questions := [each for each in questions if each.total <= self._most_this_turn(each)]:
+            await self._take_round(questions)
+            questions = [each for each in questions if await self._judge(each)]
+            for question in questions:
+                question.go_on_or_end()
+            questions = self._worth_another_round([each for each in questions if each.is_open])
+        for each in row:
+            if each.is_open and not self._recorder.has_failed:
+                await self._take_up_to(self._most_this_turn(each), each.check, each.setup)
+            whole = each.pairs or not each.is_open
+            self._outcomes[each.check.name] = each.pairs if whole else self._on_both_sides(CANDIDATE, each.check)
+        results = (self._recorder.run.check(each.check.name) for each in row if each.check.blocking)
+        self._blocked |= any(result and result.verdict == "fail" for result in results)
+
+    async def _take_round(self, questions: Sequence[Question]) -> None:
+        trials, setup = self.trials, questions[0].setup
+        groups = [
+            [await trials.job(each.check, trial, each.setup) for trial in range(len(each.pairs), each.total)]
+            for each in questions
+        ]
+        order = self._schedule.order([each.check for each in questions], groups, trials.crowded)
+        for done, (server, job) in enumerate(order, 1):
+            if server is self._candidate or trials.needs_baseline(job.check, job.trial, setup):
+                doing = f"round {questions[0].round + 1}, trial {done} of {len(order)}: {job.name} on the {server.role}"
+                await trials.take(server, job, setup, doing)
+
+    async def _judge(self, question: Question) -> bool:
+        """Judge a round, first taking any trial that it calls for. Return False if a sample has to wait its turn."""
+        check, setup, trials = question.check, question.setup, self.trials
+        pairs = trials.pairs(check, setup, question.total)
+        if len(pairs) < question.total:
+            return False
+        if CANDIDATE not in self._schedule.snapshots and (workload := check.follow_up(pairs)):
+            job = Job(check, len(pairs), workload)
+            await trials.take(self._candidate, job, setup, f"{check.name} on the candidate")
+            if not trials.has(CANDIDATE, job):
+                return False
+            pairs = trials.pairs(check, setup)
+        if not await trials.take_control(check, pairs, setup):
+            return False
+        question.judge(pairs)
+        return True
+
+    def _worth_another_round(self, questions: list[Question]) -> list[Question]:
+        """The intervals hold at every round, so stopping sooner can only leave a check undecided."""
+        soon = self.trials.seconds_to((each.check, each.total) for each in questions)
+        failed, too_late = self._recorder.has_failed, time.monotonic() + soon > self.deadline
+        if failed or too_late or not questions:
+            for question in questions:
+                question.end(ANOTHER_FAILED if failed else OUT_OF_TIME)
+                self.ran_short_of_time |= not failed
+            return []
+        in_all = self.trials.seconds_to((each.check, each.totals[-1]) for each in questions)
+        self._progress.note(
+            f"round {questions[0].round} of at most {max(len(each.totals) for each in questions)} leaves "
+            f"{', '.join(each.check.name for each in questions)} undecided, and nothing failed; "
+            f"the next takes about {about(soon)}, and all of them {about(in_all)}"
+        )
+        return questions
+
+    async def _take_up_to(self, total: int, check: Check, setup: Setup) -> None:
+        """Take trials on one side: the only one, or the one whose turn it is."""
+        server = self._schedule.turn
+        for trial in range(total):
+            if trial not in self.trials.taken[server.role][check.name]:
+                doing = f"{check.name} on the {server.role}, trial {trial + 1} of {total}"
+                await self.trials.take(server, await self.trials.job(check, trial, setup), setup, doing)
+            if setup.schedule == "alone" and first_fault(self.trials.samples(server.role, check)):
+                return
+
+    async def _judge_alone(self, row: Sequence[Check], setup: Setup) -> None:
+        setup = replace(setup, samples=self._outcomes)
+        checks = [check for check in row if not self._blocked and self._applies(check, setup)]
         for check in checks:
-            if (workload := check.follow_up(self._pairs(check))) and not isinstance(candidate, SnapshotServer):
-                job = _Job(check, len(self._pairs(check)), workload)
-                await self._take(candidate, job, schedule, setup, f"{check.name} on the candidate")
+            await self._take_up_to(self._totals(check, setup)[-1], check, setup)
+            self._outcomes[check.name] = self._on_both_sides(CANDIDATE, check)
+            samples = self.trials.samples(CANDIDATE, check)
+            self._recorder.results(results := check.judge_alone(samples, setup))
+            self._recorder.figures(CANDIDATE, check.figures(samples) if samples else {})
+            self._blocked |= check.blocking and any(result.verdict == "fail" for result in results)
 
-    async def _lay_out(self, check: Check, trial: int, schedule: Schedule, setup: Setup) -> Workload:
-        """A snapshot's own requests are sent again. Timed ones are not, since a server may still have them cached."""
-        server = schedule.first()
-        snapshots = [each.snapshot for each in schedule.servers if isinstance(each, SnapshotServer)]
-        if snapshots and check.reusable:
-            return snapshots[0].trials[check.name][trial].workload
-        if server is None:
-            return Workload()
-        await schedule.switch_to(server)
-        async with server.watching():
-            return await check.workload(server, setup, trial)
+    def _goes_on(self, setup: Setup) -> bool:
+        """A comparison stops at its first failure. An audit and a table of models want the other figures too."""
+        wants_all = setup.schedule == "alone" or setup.plan.for_a_table
+        return not self._blocked and (wants_all or not self._recorder.has_failed)
 
-    def _needs_baseline(self, job: _Job, baseline: Server, setup: Setup) -> bool:
-        if job.trial in self.trials[BASELINE][job.check.name] or self._why_skipped(job.check, baseline, setup):
-            return False
-        if isinstance(baseline, SnapshotServer):
-            return job.trial < len(baseline.snapshot.trials.get(job.check.name, ()))
-        taken = self.trials[CANDIDATE][job.check.name].get(job.trial)
-        return not (job.check.lazy_baseline and taken) or job.check.is_faulty(taken.sample)
-
-    async def _take(self, server: Server, job: _Job, schedule: Schedule, setup: Setup, doing: str) -> None:
-        check, started = job.check, time.monotonic()
-        digest = job.workload.digest() if check.reusable else ""
-        if isinstance(server, SnapshotServer):
-            sample = server.snapshot.trials[check.name][job.trial].sample
-        elif server.role == BASELINE and (earlier := self.earlier.samples.get((check.name, digest))):
-            sample = earlier | {"shared": True}
-        else:
-            sample = await self._measure(server, job, schedule, setup, doing)
-            sample |= {"workload": digest} if digest and "fault" not in sample else {}
-            sample |= {"boot": len(server.boot_seconds)} if check.timed and isinstance(server, ManagedServer) else {}
-        self._seconds[check.name] += time.monotonic() - started
-        self.trials[server.role][check.name][job.trial] = Trial(workload=job.workload, sample=sample)
-        self._recorder.sample(check.name, job.trial, server.role, sample)
-
-    async def _measure(self, server: Server, job: _Job, schedule: Schedule, setup: Setup, doing: str) -> Sample:
-        check = job.check
-        await schedule.switch_to(server)
-        if check.whole_device and isinstance(server, ManagedServer) and schedule.neighbour(server):
-            with suppress(EngineFailedError):
-                async with server.watching(f"the {check.name} check"), ticking(self._progress, doing):
-                    sample = await check.measure(server, job.workload)
-                if not check.is_faulty(sample):
-                    return sample
-            await schedule.switch_to(server, whole_device=True)
-        if check.timed and self._last_busy is not server and (neighbour := schedule.neighbour(server)):
-            await neighbour.wait_until_idle()
-        self._last_busy = server if check.timed else None
-        try:
-            async with server.watching(f"the {check.name} check"), ticking(self._progress, doing):
-                return await check.measure(server, job.workload)
-        except EngineFailedError as error:
-            sample = check.sample_of_crash(error)
-            if sample is None or (server.role == CANDIDATE and not await self._kills_baseline(job, schedule, setup)):
-                raise
-            return sample
-
-    async def _kills_baseline(self, job: _Job, schedule: Schedule, setup: Setup) -> bool:
-        baseline = schedule.servers[0]
-        if baseline.role == BASELINE and self._needs_baseline(job, baseline, setup):
-            await self._take(baseline, job, schedule, setup, f"{job.check.name} on the baseline")
-        taken = self.trials[BASELINE][job.check.name].get(job.trial)
-        return taken is not None and taken.sample.get("kind") == "died"
-
-    def _applies(self, check: Check, schedule: Schedule, setup: Setup) -> bool:
+    def _applies(self, check: Check, setup: Setup) -> bool:
         """Return whether to run a check. If a comparison leaves it out, record why."""
-        candidate = schedule.servers[-1]
-        needs_boot = isinstance(candidate, ManagedServer) and not candidate.running
-        if (check.costly and self._recorder.has_failed) or (needs_boot and not check.worth_a_boot):
+        candidate, schedule, alone = self._candidate, self._schedule, setup.schedule == "alone"
+        if self._recorder.has_failed and (check.costly or not (alone or check.part in ("quality", "speed"))):
             return False
-        reason = self._why_skipped(check, candidate, setup)
-        if not reason and check.trials(setup)[0] and not _recorded_trials(check, schedule):
+        if candidate in schedule.twins and not candidate.running and not check.worth_a_boot:
+            return False
+        reason = schedule.why_skipped(check, candidate, setup)
+        if not reason and check.trials(setup)[0] and not schedule.most_trials(check):
             reason = f"{UNKNOWN}the snapshot has no sample of this that the other side could be paired with"
-        if reason and setup.schedule != "alone":
-            for name in check.names:
-                self._recorder.result_if_none(Result(name, "skipped", reason))
+        if reason and not alone:
+            unsaid = (name for name in check.names if not self._recorder.run.check(name))
+            self._recorder.results([Result(name, "skipped", reason) for name in unsaid])
         return not reason
 
-    def _why_skipped(self, check: Check, server: Server, setup: Setup) -> str | None:
-        if "completions" in check.needs and setup.chat_only:
-            return f"{UNKNOWN}this needs /v1/completions, which a side refuses"
-        if check.stress and isinstance(server, UrlServer) and not setup.plan.stress:
-            return f"{UNKNOWN}this could crash or slow a running server, so it takes --stress"
-        return check.skip_reason(setup)
+    def _totals(self, check: Check, setup: Setup) -> list[int]:
+        most = self._schedule.most_trials(check)
+        return sorted({min(total, most) for total in check.trials(setup)[: setup.plan.rounds]})
 
-    def _why_finished(self, check: Check, result: Result, round_: int, schedule: Schedule, setup: Setup) -> str | None:
-        """Return why this check gets no more samples, whatever the others do."""
-        trials = check.trials(setup)[: setup.plan.rounds]
-        # A result that has its own remedy is one that more samples would not mend.
-        if result.remedy or round_ == len(trials) - 1 or trials[round_] >= _recorded_trials(check, schedule):
-            return _BUDGET_SPENT
-        return _TOO_CLOSE if check.cannot_narrow(result, setup) else None
+    def _most_this_turn(self, question: Question) -> int:
+        """A twin's first boot is timed for only one round, so that its second gives the others."""
+        return question.totals[0 if question.check.timed and self._schedule.is_first_turn else -1]
 
-    def _seconds_to(self, checks: Sequence[Check], round_: int, setup: Setup) -> float:
-        """Estimate the time to the end of a later round, going by the trials so far."""
-        growth = {check.name: check.trials(setup)[: round_ + 1][-1] / len(self._pairs(check)) - 1 for check in checks}
-        return sum(self._seconds[name] * more for name, more in growth.items())
+    def _on_both_sides(self, role: str, check: Check) -> list[Pair]:
+        return [Pair(sample, sample) for sample in self.trials.samples(role, check)]
 
-    def _record_findings(self, check: Check, setup: Setup) -> None:
-        if setup.schedule != "alone":
-            for warning in check.warnings(self._pairs(check), setup):
-                self._progress.warn(warning)
-            self._recorder.gains(check.gains(self._pairs(check), setup))
-        for role in (BASELINE, CANDIDATE):
-            if samples := self._samples(check, role):
-                self._recorder.figures(role, check.figures(samples))
-
-    def _samples(self, check: Check, role: str) -> list[Sample]:
-        return [trial.sample for _, trial in sorted(self.trials[role][check.name].items())]
-
-    def _pairs(self, check: Check) -> list[Pair]:
-        baseline = self.trials[BASELINE][check.name]
-        samples = enumerate(self._samples(check, CANDIDATE))
-        return [Pair(baseline[trial].sample if trial in baseline else {}, sample) for trial, sample in samples]
-
-
-def _recorded_trials(check: Check, schedule: Schedule) -> int:
-    """Return how many of a check's trials the sides' snapshots allow. Two must have sent the same requests."""
-    recorded = [
-        server.snapshot.trials.get(check.name, [])
-        for server in schedule.servers
-        if isinstance(server, SnapshotServer) and not (server.role == BASELINE and check.lazy_baseline)
-    ]
-    if len(recorded) == 2 and check.reusable:
-        differing = (at for at, (a, b) in enumerate(zip(*recorded, strict=False)) if a.workload != b.workload)
-        return next(differing, min(map(len, recorded)))
-    return min(map(len, recorded), default=1 << 30)
-
-
-def _with_advice(check: Check, result: Result, end: str | None, setup: Setup) -> Result:
-    """Add what the user can do about a sampled check's result. `end` says why there will be no more samples."""
-    if result.remedy or not (setting := check.setting_of(result)):
-        return result
-    has_lane = setup.candidate.knobs is not None and setup.plan.gate is None
-    how = f"gate.{setting} in the lane file" if has_lane else f"the margin with --margin {setting}=X"
-    widen = f"if this loss is acceptable, raise {how}"
-    if result.verdict == "fail" and result.margin is not None:
-        return replace(result, remedy=widen)
-    if result.verdict != "inconclusive" or not end:
-        return result
-    # Only times come out differently in another run.
-    again = "run it again when the machine is quiet; or, " if check.timed else "another run would say the same; "
-    remedies = {
-        _BUDGET_SPENT: again + widen if result.margin else None,
-        _TOO_CLOSE: widen,
-        _OUT_OF_TIME: "give it a longer --time-limit",
-    }
-    return replace(result, evidence=end, remedy=remedies.get(end))
+    def _open(self) -> list[Question]:
+        return [question for row in self._begun for question in row if question.is_open]

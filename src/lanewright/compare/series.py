@@ -13,7 +13,7 @@ from lanewright.checks.plan import Plan
 from lanewright.checks.table import comparison_checks
 from lanewright.compare import cost
 from lanewright.compare.canary import prepare_canary
-from lanewright.compare.loop import compare
+from lanewright.compare.loop import RunInterrupted, compare
 from lanewright.compare.run import Run, RunKind, SeriesPlace, load_run
 from lanewright.compare.targets import Target, lanes_to_boot, redactor_of
 from lanewright.errors import LanewrightError
@@ -56,22 +56,27 @@ def run_series(kind: str, cells: Sequence[Cell], progress: Progress, fresh: bool
             progress.note(f"carrying on after {len(done)} of {len(cells)} finished runs; --fresh would start again")
         series = next((run.series.id for run in done.values() if run.series), secrets.token_hex(4))
         to_do = {number: cell for number, cell in enumerate(cells) if number not in done}
-        if lanes:
-            twins = 2 if len(lanes) == len(targets) else 1
-            for line in cost.estimate(lanes[0], [cell.plan for cell in to_do.values()], store, twins):
-                progress.note(line)
+        expected = {
+            number: cost.forecast([cell.baseline, cell.candidate], cell.plan, reserved.device, store)
+            for number, cell in to_do.items()
+        }
+        for line in cost.announcement([*expected.values()], lanes[0] if lanes else None):
+            progress.note(line)
         with claims.kept_until_done(f"series-{key}"), reserved.without_production(progress) as lease:
             for number, cell in to_do.items():
                 progress.note(
                     redactor.text(f"{number + 1} of {len(cells)}: {', '.join(cell.label) or 'no further change'}")
                 )
                 place = SeriesPlace(kind=kind, id=series, cell=number, cells=len(cells), set=list(cell.label))
-                plan, checks = replace(cell.plan, fresh=fresh and not done), comparison_checks(cell.plan)
+                limit, checks = expected[number].default_limit, comparison_checks(cell.plan)
+                plan = replace(cell.plan, fresh=fresh and not done, default_limit=limit, for_a_table=kind == "compare")
                 try:
                     sides = cell.baseline, cell.candidate
                     compare(
                         *sides, checks, plan, cell.progress, kind=cell.kind, lease=lease, series=place, series_key=key
                     )
+                except RunInterrupted as stop:
+                    raise RunInterrupted(*(done[each] for each in sorted(done)), *stop.runs) from None
                 except LanewrightError as error:
                     if number not in _settled(store, key, series):
                         raise
@@ -100,7 +105,6 @@ def _key(kind: str, cells: Sequence[Cell]) -> str:
         for cell in cells
         for target in (cell.baseline, cell.candidate)
     ]
-    whole = json.dumps(
-        [kind, described, [[cell.plan.describe(), repr(cell.plan.gate)] for cell in cells]], sort_keys=True
-    )
+    plans = [[replace(cell.plan, time_limit=None).describe(), repr(cell.plan.gate)] for cell in cells]
+    whole = json.dumps([kind, described, plans], sort_keys=True)
     return hashlib.sha256(whole.encode()).hexdigest()[:16]

@@ -28,7 +28,7 @@ def check_is_canary(run: Run) -> None:
 
 
 def check_verdict(run: Run, override: str | None) -> None:
-    """Refuse a run that did not pass, or that passed without judging quality, unless an override gives a reason."""
+    """Refuse a run that did not pass, or that passed without judging everything, unless an override gives a reason."""
     check_is_canary(run)
     if override is not None and not override.strip():
         raise LanewrightError("an override needs a reason", remedy='write --override "why this may ship"')
@@ -45,6 +45,10 @@ def check_verdict(run: Run, override: str | None) -> None:
         raise LanewrightError(
             f"run {run.id} did not pass: its verdict is {_verdict_text(run)}",
             remedy=f"promote one that did, {OVERRIDE}",
+        )
+    elif run.plan.only and not override:
+        raise LanewrightError(
+            f"run {run.id} tried only {run.plan.only}", remedy=f"canary it without --only, {OVERRIDE}"
         )
     elif (doubt := doubt_of_pass(run)) and not override:
         raise LanewrightError(f"run {run.id} did not judge quality: {doubt}", remedy=f"canary it again, {OVERRIDE}")
@@ -66,6 +70,8 @@ def cautions(run: Run) -> list[str]:
         found.append(f"the verdict of run {run.id} is {_verdict_text(run)}")
     elif doubt := doubt_of_pass(run):
         found.append(f"run {run.id} did not judge quality: {doubt}")
+    if run.plan.only:
+        found.append(f"run {run.id} tried only {run.plan.only}")
     if (turn := run.check("typical_turn")) and turn.verdict == "skipped":
         found.append(f"run {run.id} did not judge speed")
     if run.plan.quick:

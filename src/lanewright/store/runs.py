@@ -182,7 +182,7 @@ class Recording:
 
     def add_sample(self, probe: str, trial: int, side: str, reading: Mapping[str, Any]) -> None:
         row = (self.id, probe, trial, side, time.time(), json.dumps(reading, allow_nan=False))
-        self._db.execute("INSERT INTO samples VALUES (?, ?, ?, ?, ?, ?)", row)
+        self._db.execute("INSERT OR REPLACE INTO samples VALUES (?, ?, ?, ?, ?, ?)", row)
 
 
 @contextmanager

@@ -34,7 +34,7 @@ class SweepCheck(Check):
     """No more requests fail under load. The rates that the first side is swept at are the second's too."""
 
     name, needs, sends = "load_errors", ("sizes",), "many requests at once"
-    timed = costly = True
+    timed, costly, part = True, True, "speed"
 
     def __init__(self, plan: LoadPlan) -> None:
         self._plan, self._rates = plan, plan.rates

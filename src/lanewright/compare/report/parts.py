@@ -19,7 +19,7 @@ _PARTS = {
     "settings": ("boot", "proofs", "placement", "model"),
     "quality": (*COMPARED, *_QUOTED, "deep_fidelity", "recall", "sampling", "quality"),
     "speed": ("prefill", "decode", "typical_turn", "batch", "workload_speed", "load", "speed"),
-    "run": ("time_limit",),
+    "run": ("time_limit", "only"),
 }
 _NOT_REACHED = ("the candidate had already failed", "the time limit came first")
 _TOOK_EFFECT = ("proven", "resolved")

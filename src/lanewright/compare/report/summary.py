@@ -76,7 +76,7 @@ def _short_label(side: Side) -> str:
 
 
 def caveat_text(run: Run) -> str:
-    only = getattr(run.plan, "only", None)
+    only = run.plan.only
     gaps = [f"--only {only}: nothing else was judged"] if only else []
     timed = parts.checks_of(run, "speed")
     gaps += ["speed was not judged"] if not only and timed and all(map(parts.is_unknown, timed)) else []
@@ -95,7 +95,7 @@ def _was_cut_short(run: Run) -> bool:
 
 def _parts(run: Run) -> Iterator[Row]:
     yield from parts.effect_rows(run)
-    only = getattr(run.plan, "only", None)
+    only = run.plan.only
     rows = {"quality": parts.answers_row(run), "speed": parts.speed_row(run), "serving": parts.serving_row(run)}
     yield from filter(None, rows.values())
     missing = [part.replace("quality", "answers") for part, row in rows.items() if row is None and only in (None, part)]
