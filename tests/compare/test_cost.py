@@ -40,12 +40,19 @@ def test_the_cost_is_said_before_production_stops_and_is_learnt_from_the_last_ru
 
 
 def test_a_quick_failure_costs_two_boots_and_no_timing_of_the_candidate(bench):
-    run = bench.canary(bench.scripted_lane(twin={"schedule": "turns"}), "env.FAULT=drifts")
+    run = bench.canary(bench.scripted_lane(twin={"schedule": "turns"}), "env.FAULT=drifts,worse")
 
     samples = bench.json("runs", "last", "--samples")["samples"]
     assert (verdicts(run)["fidelity"], run["boots"]) == ("fail", 2)
     assert not [each for each in samples if each["side"] == "candidate" and "boot" in each["reading"]]
     assert named(run["checks"])["prefill"]["summary"] == "the candidate had already failed"
+
+
+def test_the_control_of_twins_that_take_turns_is_the_baselines_own(bench):
+    run = bench.canary(bench.scripted_lane(twin={"schedule": "turns"}), "env.FAULT=drifts")
+
+    assert (verdicts(run)["fidelity"], run["quality"]["control_kl"]["estimate"]) == ("fail", 0)
+    assert run["boots"] <= 4
 
 
 def test_a_canary_ends_by_itself_with_no_time_limit_given(bench):
@@ -102,7 +109,7 @@ def test_ctrl_c_shows_the_estimates_so_far_and_the_same_command_carries_on(bench
 @pytest.mark.parametrize(
     ("part", "harmless_here", "harmful_here", "judges", "leaves_out"),
     [
-        ("quality", "chat-500", "drifts", "fidelity", "prefill"),
+        ("quality", "ignores-schema", "drifts", "fidelity", "prefill"),
         ("speed", "drifts", "crashes", "prefill", "fidelity"),
         ("settings", "drifts", "cold", "warm_repeat", "fidelity"),
     ],

@@ -190,6 +190,14 @@ async def test_a_table_of_models_still_gets_one_round_of_figures_after_a_failure
     assert (deep.asked, serving.asked, len(times.asked)) == ("", "", samples)
 
 
+async def test_the_headline_check_gets_one_round_after_a_failure():
+    headline = Scripted("headline", OPEN, "pass", headline=True)
+
+    done = await Comparison().run([Scripted("chat", "fail")], [headline, Scripted("other", "pass")])
+
+    assert (done.verdicts, headline.judged_at) == ({"chat": "fail", "headline": OPEN}, [2])
+
+
 class TwoLines(Scripted):
     names = ("one", "other")
 
@@ -249,6 +257,18 @@ async def test_a_workload_can_follow_from_an_earlier_rows_samples():
     await Comparison().run([Scripted("first", OPEN, "pass")], [follows := Follows("second", "pass")])
 
     assert follows.pairs[0].candidate == {"depth": 4}
+
+
+async def test_a_candidates_sample_never_stands_in_for_the_baselines():
+    class Reads(Lazy):
+        name = "reads"
+
+        def judge(self, pairs, setup):
+            return Result(self.name, "pass", repr(setup.samples["lazy"][0].baseline))
+
+    done = await Comparison("turns").run([Lazy("candidate")], [Reads()])
+
+    assert done.recorder.run.check("reads").summary == "{}"
 
 
 @pytest.mark.parametrize(("needs_room", "baseline_is_up"), [(False, True), (True, False)])

@@ -38,7 +38,7 @@ class Setup:
     slow_boots: bool = False
     changes: Sequence[Change] = ()
     trades: Sequence[str] = ()  # the changed settings that are known to trade quality for something else
-    # By check, the pairs of earlier rows. While only one side has been asked, its sample stands for both.
+    # By check, the pairs of earlier rows. Until the second side has booted, the first's samples stand for both.
     samples: Mapping[str, Sequence[Pair]] = field(default_factory=dict)
     controls: Mapping[str, Sample] = field(default_factory=dict)  # by check: the baseline's sample of its `control`
 
@@ -78,6 +78,7 @@ class Check:
     stress = False  # it could crash or slow a server, so one that Lanewright did not start gets it only on request
     whole_device = False  # if it goes wrong beside the other twin, it is tried again alone
     costly = False  # once another check has failed, it is not run even for an audit or a table of models
+    headline = False  # its figures are what people ask first, so it gets a round even after another check has failed
     worth_a_boot = True  # otherwise it is run only if the candidate happens to be up
     blocking = False  # if it fails, this is not the engine that was asked for, and nothing else is worth measuring
     lazy_baseline = False  # the baseline is asked only if `is_faulty` holds for the candidate's sample

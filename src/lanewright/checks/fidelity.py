@@ -58,6 +58,7 @@ class FidelityCheck(PassagesCheck):
     """Chats, code, JSON, prose and other languages. It is `fidelity` that judges, or for a trade `likelihood`."""
 
     name = control_of = "fidelity"
+    headline = True
     names: tuple[str, ...] = ("fidelity", "likelihood")
     rounds: tuple[int, ...] = (2, 4, 8, 16, 32)
     sends = f"{PASSAGES} short passages, in up to 100 one-token requests"

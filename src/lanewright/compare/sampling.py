@@ -52,7 +52,7 @@ class Sampler:
         else:
             self._unreached += rows
             await self._turn(setup)
-        return self._goes_on(setup)
+        return not self._blocked and (self._wants_all_figures(setup) or not self._recorder.has_failed)
 
     async def finish(self, setup: Setup) -> None:
         """Pass the turn between twins until nothing is open."""
@@ -94,7 +94,7 @@ class Sampler:
             if not self._recorder.has_failed:
                 await self.take_ahead(self._unreached, setup)
             return
-        while self._unreached and self._goes_on(setup):
+        while self._unreached and not self._blocked:
             if self._open() and not self._candidate.running:  # it has crashed, and the baseline has yet to excuse that
                 return
             setup = replace(setup, samples=self._outcomes, controls=self.trials.controls)
@@ -106,6 +106,8 @@ class Sampler:
     async def _rounds(self, row: Sequence[Question]) -> None:
         """Sample and judge a row until each of its checks has ended, or waits for the other twin."""
         questions = [each for each in row if each.is_open]
+        for each in questions:
+            self._outcomes.pop(each.check.name, None)
         while questions := [each for each in questions if each.total <= self._most_this_turn(each)]:
             await self._take_round(questions)
             questions = [each for each in questions if await self._judge(each)]
@@ -115,8 +117,7 @@ class Sampler:
         for each in row:
             if each.is_open and not self._recorder.has_failed:
                 await self._take_up_to(self._most_this_turn(each), each.check, each.setup)
-            whole = each.pairs or not each.is_open
-            self._outcomes[each.check.name] = each.pairs if whole else self._on_both_sides(CANDIDATE, each.check)
+            self._outcomes[each.check.name] = self.trials.so_far(each.check) if each.is_open else each.pairs
         results = (self._recorder.run.check(each.check.name) for each in row if each.check.blocking)
         self._blocked |= any(result and result.verdict == "fail" for result in results)
 
@@ -135,7 +136,7 @@ class Sampler:
     async def _judge(self, question: Question) -> bool:
         """Judge a round, first taking any trial that it calls for. Return False if a sample has to wait its turn."""
         check, setup, trials = question.check, question.setup, self.trials
-        pairs = trials.pairs(check, setup, question.total)
+        pairs = trials.pairs(check, setup)[: question.total]
         if len(pairs) < question.total:
             return False
         if CANDIDATE not in self._schedule.snapshots and (workload := check.follow_up(pairs)):
@@ -187,15 +188,19 @@ class Sampler:
             self._recorder.figures(CANDIDATE, check.figures(samples) if samples else {})
             self._blocked |= check.blocking and any(result.verdict == "fail" for result in results)
 
-    def _goes_on(self, setup: Setup) -> bool:
+    def _wants_all_figures(self, setup: Setup) -> bool:
+        return setup.schedule == "alone" or setup.plan.for_a_table
+
+    def _is_wanted_after_a_failure(self, check: Check, setup: Setup) -> bool:
         """A comparison stops at its first failure. An audit and a table of models want the other figures too."""
-        wants_all = setup.schedule == "alone" or setup.plan.for_a_table
-        return not self._blocked and (wants_all or not self._recorder.has_failed)
+        if not self._wants_all_figures(setup):
+            return check.headline
+        return not check.costly and (setup.schedule == "alone" or check.part in ("quality", "speed"))
 
     def _applies(self, check: Check, setup: Setup) -> bool:
         """Return whether to run a check. If a comparison leaves it out, record why."""
         candidate, schedule, alone = self._candidate, self._schedule, setup.schedule == "alone"
-        if self._recorder.has_failed and (check.costly or not (alone or check.part in ("quality", "speed"))):
+        if self._recorder.has_failed and not self._is_wanted_after_a_failure(check, setup):
             return False
         if candidate in schedule.twins and not candidate.running and not check.worth_a_boot:
             return False

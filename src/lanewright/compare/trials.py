@@ -73,14 +73,15 @@ class Trials:
     def samples(self, role: str, check: Check) -> list[Sample]:
         return [trial.sample for _, trial in sorted(self.taken[role][check.name].items())]
 
-    def pairs(self, check: Check, setup: Setup, most: int | None = None) -> list[Pair]:
-        """Return the first trials, up to one that still lacks a sample."""
-        baseline, pairs = self.taken[BASELINE][check.name], []
-        for trial, sample in enumerate(self.samples(CANDIDATE, check)[:most]):
-            if self.needs_baseline(check, trial, setup):
-                break
-            pairs.append(Pair(baseline[trial].sample if trial in baseline else {}, sample))
-        return pairs
+    def so_far(self, check: Check) -> list[Pair]:
+        """Return each of the candidate's samples, with the baseline's if that has been taken."""
+        baseline, samples = self.taken[BASELINE][check.name], enumerate(self.samples(CANDIDATE, check))
+        return [Pair(baseline[trial].sample if trial in baseline else {}, sample) for trial, sample in samples]
+
+    def pairs(self, check: Check, setup: Setup) -> list[Pair]:
+        """Return the trials that can be judged: those before the first that still lacks a sample."""
+        pairs = self.so_far(check)
+        return pairs[: next((at for at in range(len(pairs)) if self.needs_baseline(check, at, setup)), None)]
 
     def needs_baseline(self, check: Check, trial: int, setup: Setup) -> bool:
         schedule = self._schedule
