@@ -49,8 +49,9 @@ class RefusedError(RequestError):
 
     @property
     def unparsed(self) -> bool:
-        """llama.cpp's answer when the model itself wrote something that is not text, such as half a character."""
-        return self.status == 500 and "Failed to parse input" in self.body
+        """llama.cpp's answer when the model itself wrote something that does not parse, such as half a character."""
+        messages = ("Failed to parse input", "output that does not match the expected")  # the second from 1.0 on
+        return self.status == 500 and any(message in self.body for message in messages)
 
 
 @dataclass(frozen=True)

@@ -45,10 +45,10 @@ def test_a_sound_server_is_asked_each_case_once_on_each_route_and_the_baseline_n
         ("ignores-named", f"named choice on {CHAT}", "get_wind is named"),
         ("one-call", f"parallel calls on {CHAT}", "one comes back"),
         ("one-id", f"parallel calls on {CHAT}", "no id of its own"),
-        ("one-block", "parallel calls on /v1/messages, streamed", "does not parse"),
-        ("loses-a-piece", "required choice on /v1/responses, streamed", "not the finished call"),
+        ("one-block", "streamed parallel calls on /v1/messages", "does not parse"),
+        ("loses-a-piece", "streamed required choice on /v1/responses", "not the finished call"),
         ("flattens", f"nested non-ASCII arguments on {CHAT}", "which is no object"),
-        ("splits-characters", f"nested non-ASCII arguments on {CHAT}, streamed", "not among its values"),
+        ("splits-characters", f"streamed nested non-ASCII arguments on {CHAT}", "not among its values"),
         ("drops-results", f"second turn on {CHAT}", "I cannot tell"),
         ("call-in-reasoning", f"call after reasoning on {CHAT}", "left in the reasoning"),
     ],
@@ -75,8 +75,10 @@ def test_what_the_baseline_cannot_do_is_not_tried(bench):
     assert untried == "auto choice, /v1/responses, /v1/messages, named choice, call after reasoning"
 
 
-@pytest.mark.parametrize("candidate", [f"{AGENT},shy-at-Dover", "agent-routes", f"{AGENT},thinks-aloud"])
-def test_one_missed_wording_or_a_change_in_thinking_is_no_loss_of_calls(bench, candidate):
+@pytest.mark.parametrize("fault", ["shy-at-Dover", "chokes-on-Dover", "thinks-aloud", "thinking-off"])
+def test_one_missed_wording_or_a_change_in_thinking_is_no_loss_of_calls(bench, fault):
+    candidate = "agent-routes" if fault == "thinking-off" else f"{AGENT},{fault}"
+
     assert compared(bench, AGENT, candidate).verdict == "pass"
 
 
@@ -136,8 +138,10 @@ def sample(**cases):
         ("rrr", "brr", "pass"),
         ("rbr", "bbc", "pass"),
         ("bbb", "bbb", "pass"),
-        ("rrc", "R", "fail"),
-        ("ccr", "R", "pass"),
+        ("r", "RRR", "fail"),
+        ("ccr", "RRR", "pass"),
+        ("rrr", "Rrr", "pass"),
+        ("rrr", "Rbr", "fail"),
         ("rrr", "ttt", "inconclusive"),
         ("ttt", "ttt", "pass"),
     ],

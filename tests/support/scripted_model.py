@@ -100,6 +100,8 @@ def reply_to(body, prompt, faults, depth):
         return {"content": None, "reasoning_content": said}, "stop"
     if "loops" in faults and body["max_tokens"] > 40:
         return {"content": "A skiff is " + "a boat that is " * 20}, "length"
+    if "chokes-on-Dover" in faults and "tide at Dover." in prompt:
+        raise RefusalError(500, "The model produced output that does not match the expected peg-native format")
     if body.get("tools") and (reply := tool_reply(body, prompt, faults, depth)):
         return reply
     if "capital of" in prompt:

@@ -17,6 +17,7 @@ from lanewright.workloads.prose import unrepeated
 # A gateway may keep a route from a key that is good for chats.
 _NO_SUCH_ROUTE = (401, 403, 404, 405, 501)
 _GLANCE_TOKENS = 4
+_MOST_AROUND = 1024  # tokens that a template may add for one tool
 
 
 class Cell(NamedTuple):
@@ -27,7 +28,7 @@ class Cell(NamedTuple):
     stream: bool
 
     def __str__(self) -> str:
-        return f"{self.case} on {self.route}" + ", streamed" * self.stream
+        return "streamed " * self.stream + f"{self.case} on {self.route}"
 
 
 class Try(NamedTuple):
@@ -76,12 +77,7 @@ class Asker:
     async def ask_deep(self, routes: Sequence[Route], tokens: int) -> int:
         """Ask at the end of a prompt of at most this length, which every route shares. Return its length."""
         server = self.server
-        short = Ask(DEEP, DEEP.wordings[0], "auto" if self.calls_unforced else "required", _GLANCE_TOKENS)
-        try:
-            used = (await CHAT_ROUTE.send(server.client, short, False, {})).prompt_tokens
-        except RefusedError as error:
-            await server.check_alive_after(error)
-            used = tokens // 2  # the case itself will show whether it is refused too
+        used = await self._tokens_around_the_text() or min(_MOST_AROUND, tokens // 2)
         words = await server.fit(unrepeated(f"{server.salt}tools", tokens), tokens - used, slack=tokens // 500)
         self.preamble = "".join(words) + "\n\n"
         for turn, route in enumerate(routes):
@@ -89,6 +85,15 @@ class Asker:
             if tries and not works(tries):
                 break
         return used + await server.count(self.preamble)
+
+    async def _tokens_around_the_text(self) -> int:
+        """Return what the template, the tools and the question take, or 0 if the server does not say."""
+        ask = Ask(DEEP, DEEP.wordings[0], "auto" if self.calls_unforced else "required", DEEP.max_tokens)
+        try:
+            return (await CHAT_ROUTE.send(self.server.client, ask, False, self.server.no_thinking)).prompt_tokens
+        except RefusedError as error:
+            await self.server.check_alive_after(error)
+            return 0
 
     async def _ignores_tools(self) -> bool:
         """Return whether the template drops the tools and no call is forced either, which a few tokens show."""
@@ -117,7 +122,7 @@ class Asker:
             tries.append(Try(cell, number, *await self._outcome(case, case.wordings[number], route, stream)))
             if tries[-1].kind == "unserved":
                 self._unserved.add(route.path)
-            is_settled = tries[-1].kind in ("refused", "unserved", "moot")
+            is_settled = tries[-1].kind in ("unserved", "moot")
             if is_settled or (self.only is None and works(tries) and tries[-1].kind == "right"):
                 break
         self.tries += tries
@@ -146,7 +151,6 @@ class Asker:
         await self.server.check_alive_after(error)
         if error.status == 400 and "context" in error.body and case is not DEEP:
             return Outcome("moot", "the context is too short for this")
-        # A server error may come of what the model wrote, so other wordings are tried.
         return Outcome("broken" if error.unparsed else "refused", f"the request is refused: {error.what}")
 
     async def _finished(self, ask: Ask, route: Route, stream: bool) -> Completion:

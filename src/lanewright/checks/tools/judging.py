@@ -12,6 +12,7 @@ from lanewright.checks.tools.asking import Cell, Try, works
 from lanewright.workloads.workload import Sample
 
 _MOST_LINES = 12
+_FAULTS = ("broken", "refused")
 _REMEDY = "compare the two sides' tool parser, reasoning parser and chat template"
 
 Cells = dict[Cell, list[Try]]
@@ -64,17 +65,16 @@ def _is_lost(tries: Sequence[Try], baseline: Cells) -> bool:
         return any(works(theirs) for other, theirs in baseline.items() if other.route == cell.route)
     if not works(baseline.get(cell, [])):
         return False
-    if last == "refused":
+    if all(each.kind == "refused" for each in tries):
         return True
     # What a model chooses depends on the wording and not on the route, so the case's other cells speak for this one.
     theirs = [each for other in baseline for each in baseline[other] if other.case == cell.case]
-    unsteady = {each.wording for each in theirs if each.kind == "chosen" or (each.cell, each.kind) == (cell, "broken")}
-    steady = {each.wording for each in theirs if each.kind == "right"} - unsteady
+    missed = [each for each in theirs if each.kind == "chosen" or (each.cell == cell and each.kind in _FAULTS)]
+    steady = {each.wording for each in theirs if each.kind == "right"} - {each.wording for each in missed}
     kinds = [each.kind for each in tries if each.wording in steady]
-    if kinds.count("broken") > 1:
-        return True
+    faults = sum(kind in _FAULTS for kind in kinds)
     never_right = all(each.kind != "right" for each in tries)
-    return never_right and not unsteady and kinds.count("broken") + kinds.count("chosen") > 1
+    return faults > 1 or (never_right and not missed and faults + kinds.count("chosen") > 1)
 
 
 def _lost_every_call(candidate: Cells, baseline: Cells) -> bool:
@@ -123,4 +123,4 @@ def _what_works(name: str, cells: Cells, excuse: str) -> Result:
 def _gap(last: Try, working_cases: Iterable[str]) -> str:
     if last.kind == "unserved":
         return last.cell.route
-    return f"{last.cell.case} on {last.cell.route}" if last.cell.case in working_cases else last.cell.case
+    return str(last.cell) if last.cell.case in working_cases else last.cell.case

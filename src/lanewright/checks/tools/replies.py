@@ -15,7 +15,7 @@ Kind = Literal[
     "right",
     "broken",  # a parser, a template or the protocol is at fault, though a weak model can cause it now and then
     "chosen",  # a sound reply, in which the model did something else
-    "refused",  # by the server, whatever the wording
+    "refused",  # with an error status
     "unserved",  # the route is not there
     "thinking",  # the model was cut off before it answered
     "moot",  # the case does not arise on this server, which is never held against it
