@@ -93,7 +93,7 @@ def test_stray_bytes_are_a_wrong_answer_and_not_a_death(bench):
     url = bench.server("stray-bytes", DEPTH="150")
 
     assert "recalls only 0 of" in run(url, "recall")["checks"][0]["summary"]
-    assert 0 < run(url, "fidelity")["figures"]["distance"]["count"] < 96
+    assert 0 < run(bench.server("stray-bytes", DEPTH="25"), "fidelity")["figures"]["distance"]["count"] < 12
 
 
 def test_a_model_that_thinks_first_is_given_room(bench):

@@ -17,7 +17,7 @@ def observed(role, distance=0.0, jitter=0.02, slower=0):
 
     for trial in range(16):
         add("typical_turn", trial, {"seconds": 1}, {"seconds": random.lognormvariate(slower, jitter)})
-    add("fidelity", 0, {"tops": [{"a": 0.9}] * 48}, {"tops": [{"a": 0.9 - distance}] * 48})
+    add("fidelity", 0, *({"readings": [{"tops": [{"a": chance}] * 16}] * 6} for chance in (0.9, 0.9 - distance)))
     add("recall", 0, {"scores": [1] * 24}, {"scores": [1] * 24})
     return Observed(role, f"{role} {distance}", "run", [], samples)
 
@@ -32,11 +32,14 @@ def by_setting(found):
     return {each["setting"]: each for each in found.noise}
 
 
-def test_the_suggested_distance_lies_between_the_harmless_and_the_harmful():
-    found = calibration([observed("itself"), observed("harmless", 0.08), observed("harmful", 0.3)], Gate(), False)
+@pytest.mark.parametrize(
+    ("gate", "setting", "least", "most"), [(Gate(), "kl", 0.037, 0.22), (Gate(distance=0.05), "distance", 0.12, 0.3)]
+)
+def test_the_suggested_margin_lies_between_the_harmless_and_the_harmful(gate, setting, least, most):
+    found = calibration([observed("itself"), observed("harmless", 0.08), observed("harmful", 0.3)], gate, False)
 
-    assert found.verdict == "pass"
-    assert 0.12 <= found.gate["distance"] < 0.3
+    assert (found.verdict, found.gate.keys()) == ("pass", {"slowdown", setting, "recall_drop"})
+    assert least <= found.gate[setting] < most
     assert [change["caught_by"] for change in found.cells] == [[], [], ["fidelity"]]
     Gate(**found.gate)
 
@@ -80,7 +83,7 @@ def test_a_harmless_change_that_could_not_be_measured_is_no_pass():
 
     found = calibration([observed("itself"), lost, observed("harmful", 0.3)], Gate(), False)
 
-    assert (found.verdict, found.cells[1]["losses"]["distance"]) == ("inconclusive", None)
+    assert (found.verdict, found.cells[1]["losses"]["kl"]) == ("inconclusive", None)
     assert found.warnings[0].startswith("harmless 0.0 could not be measured")
 
 

@@ -2,14 +2,12 @@
 
 import pytest
 
-from lanewright.checks.fidelity import FidelityCheck
 from lanewright.checks.health import HealthCheck
 from lanewright.checks.recall import RecallCheck
 from lanewright.checks.turn import TurnCheck
 from tests.support.servers import judged, profile
 
 FAULT, QUICK, SLOW = {"fault": "answers with no text"}, {"seconds": 1}, {"seconds": 3}
-LISTED = {"tops": [{"a": 0.9}] * 48}
 
 
 @pytest.mark.parametrize(
@@ -40,13 +38,6 @@ def test_a_baseline_that_recalls_little_does_not_excuse_a_candidate_that_truncat
     pairs = [({"scores": [0] * 24}, {"fault": "truncates"})] * 2
 
     assert judged(RecallCheck(), pairs).verdict == "fail"
-
-
-@pytest.mark.parametrize(("unlisted", "verdict"), [(1, "pass"), (8, "fail")])
-def test_positions_at_which_the_candidate_writes_stray_bytes_are_not_just_left_out(unlisted, verdict):
-    candidate = {"tops": LISTED["tops"][unlisted:] + [{}] * unlisted}
-
-    assert judged(FidelityCheck(), [(LISTED, candidate)] * 2).verdict == verdict
 
 
 def test_two_builds_may_word_the_same_refusal_differently():

@@ -6,14 +6,12 @@ from hypothesis import strategies as st
 
 from lanewright.checks.sizes import affordable_depth, choose_sizes
 from lanewright.client import Completion
-from lanewright.engines.distribution import distance
 from lanewright.engines.evidence import Capacity
 from lanewright.errors import LanewrightError
 from lanewright.lane import Lane
 from lanewright.progress import Progress
 from lanewright.servers.server import Server
-from lanewright.stats.rules import LIKELIHOOD_DROP
-from lanewright.workloads.prose import document, paragraphs
+from lanewright.workloads.prose import document
 from lanewright.workloads.workload import Sizes
 from tests.support.servers import profile, setup
 
@@ -32,20 +30,12 @@ async def test_fit_takes_the_longest_start_that_fits(words, tokens):
     assert fitted == words or len("".join(words[: len(fitted) + 1])) > tokens
 
 
-def test_distance_is_total_variation():
-    assert distance({"a": 0.6, "b": 0.4}, {"a": 0.6, "b": 0.4}) == 0
-    assert distance({"a": 0.6, "b": 0.4}, {"a": 0.5, "b": 0.5}) == pytest.approx(0.1)
-    assert distance({"a": 0.9}, {"b": 0.9}) == pytest.approx(0.9)
-    assert distance({"a": 0.9}, {"a": 0.5}) == pytest.approx(0.4)
-
-
 def test_documents_are_seeded_long_enough_and_share_no_opening():
     texts = [document(Random(seed), 5000) for seed in range(20)]
 
     assert texts[0] == document(Random(0), 5000)
     assert {len(text) for text in texts} == {5000}
     assert len({text[0] for text in texts}) == 20
-    assert len(paragraphs()) >= LIKELIHOOD_DROP.trials[-1]
 
 
 @pytest.mark.parametrize(

@@ -1,36 +1,158 @@
-"""Which skipped checks leave a run's quality unknown."""
+"""Same, different or worse, from samples and without any I/O."""
+
+import math
+from random import Random
 
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
-from lanewright.checks.result import Result
-from lanewright.compare.verdict import unjudged
+from lanewright.checks.base import Pair
+from lanewright.checks.fidelity import PASSAGES, FidelityCheck
+from lanewright.checks.sizes import choose_sizes
+from lanewright.engines.evidence import Capacity, Repeat
+from lanewright.progress import Progress
+from lanewright.stats import quality
+from lanewright.workloads.passages import chat_passages, plain_passages
+from tests.support.servers import profile, setup
 
-SAME_MODEL = {"likelihood": "the model is the same, so fidelity is judged instead"}
-OTHER_MODEL = {"fidelity": "the model changes, so this is only reported: next-token distance 0.2"}
+TRADE, OTHER_MODEL = {"trades": ["kv_cache_dtype"]}, {"candidate": profile(digest="b")}
 
 
-def doubt(skipped):
-    return unjudged(Result(name, "skipped", text) for name, text in skipped.items())
+def sample(kl=0.0, loss=0.0, noise=0.01, seed=0, token=1, passages=PASSAGES):
+    """Readings that are about this far from those of `sample()`, and this much worse."""
+    random = Random(seed)
+
+    def reading():
+        chance = 0.6 - math.sqrt(2 * 0.24 * kl * random.uniform(0.7, 1.3))
+        logprob = -2 - loss + random.uniform(-noise, noise) * bool(kl or loss)
+        return {"ids": [token] * 16, "logprobs": [logprob] * 16, "tops": [{"1": chance, "2": 1 - chance}] * 16}
+
+    return {"readings": [reading() for _ in range(passages)]}
+
+
+def pairs(**difference):
+    return [Pair(sample(), sample(seed=trial, **difference)) for trial in range(4)]
+
+
+def outcome(taken, **fields):
+    check, known = FidelityCheck(), setup(**fields)
+    [judged] = [result for result in check.results(taken, known) if result.verdict != "skipped"]
+    return judged.name, judged.verdict, check.run_fields(taken, known)["quality"].label
 
 
 @pytest.mark.parametrize(
-    ("skipped", "words"),
+    ("difference", "fields", "expected"),
     [
-        (SAME_MODEL | {"fidelity": "the baseline gives no log-probabilities"}, "fidelity: the baseline gives no"),
-        (OTHER_MODEL | {"likelihood": "the baseline refuses to score a text"}, "likelihood: the baseline refuses"),
-        ({"fidelity": "the baseline gives logits, or other scores"}, "logits"),
-        (SAME_MODEL | {"health": "in the baseline too, the reply has no text"}, "no text"),
-        (OTHER_MODEL | {"generation": "cannot count", "recall": "recalls 0"}, "recalls 0"),
-        (SAME_MODEL | {"truncation": "the baseline fails too"}, "truncation"),
+        ({}, {}, ("fidelity", "pass", "same")),
+        ({"kl": 0.003}, {}, ("fidelity", "pass", "same")),
+        ({"kl": 0.01}, {}, ("fidelity", "inconclusive", "unknown")),
+        ({"kl": 0.03}, {}, ("fidelity", "fail", "different")),
+        ({"kl": 0.03, "loss": 0.03}, {}, ("fidelity", "fail", "worse")),
+        ({"kl": 0.003}, TRADE, ("likelihood", "pass", "same")),
+        ({"kl": 0.03, "loss": 0.03}, TRADE, ("likelihood", "pass", "worse")),
+        ({"kl": 0.3}, TRADE, ("likelihood", "pass", "different")),
+        ({"kl": 0.1, "loss": 0.1}, TRADE, ("likelihood", "fail", "worse")),
+        ({"kl": 0.02, "noise": 0.3}, TRADE, ("likelihood", "pass", "different")),
+        ({"kl": 0.02, "loss": 0.2}, TRADE, ("likelihood", "fail", "worse")),
+        ({"kl": 0.3, "noise": 0.3}, TRADE, ("likelihood", "inconclusive", "different")),
+        ({"kl": 0.3, "loss": -0.3}, OTHER_MODEL, ("likelihood", "pass", "better")),
+        ({"loss": 0.2, "token": 7}, OTHER_MODEL, ("likelihood", "fail", "worse")),
+        ({"kl": 0.03}, {"gate": {"distance": 0.2}}, ("fidelity", "pass", "different")),
+        ({"kl": 0.03}, {"gate": {"distance": 0.05}, **TRADE}, ("fidelity", "fail", "different")),
     ],
 )
-def test_these_leave_quality_unknown(skipped, words):
-    check = doubt(skipped)
-
-    assert (check.verdict, words in check.evidence, bool(check.remedy)) == ("inconclusive", True, True)
+def test_each_kind_of_change_is_held_to_its_own_rule(difference, fields, expected):
+    assert outcome(pairs(**difference), **fields) == expected
 
 
-@pytest.mark.parametrize("applies", [SAME_MODEL, OTHER_MODEL])
-@pytest.mark.parametrize("lacking", ["recall", "generation", "vision", "full_context"])
-def test_a_model_may_lack_one_skill(applies, lacking):
-    assert doubt(applies | {lacking: "the baseline cannot either"}) is None
+def test_the_run_has_each_measure_with_its_interval():
+    found = FidelityCheck().quality(pairs(kl=0.03, loss=0.1), setup())
+
+    assert found.kl.low < 0.03 < found.kl.high < 0.035
+    assert found.perplexity_change.estimate == pytest.approx(math.expm1(0.1), abs=0.003)
+    assert 0 == found.same_top_token.estimate < found.same_top_token.high < 0.05
+    assert found.positions == 4 * PASSAGES * 16
+
+
+def test_another_tokenizer_leaves_only_the_perplexity():
+    found = FidelityCheck().quality(pairs(loss=0.2, token=7), setup(**OTHER_MODEL))
+
+    assert (found.kl, found.same_top_token, round(found.perplexity_change.estimate, 2)) == (None, None, 0.22)
+
+
+@pytest.mark.parametrize(
+    ("difference", "own", "verdict"),
+    [({"kl": 0.05}, 0.04, "pass"), ({"kl": 0.05}, 0.01, "fail"), ({"kl": 0.05, "loss": 0.05}, 0.04, "fail")],
+    ids=["within reach of the control", "beyond it", "worse all the same"],
+)
+def test_a_touchy_model_is_held_to_its_own_noise_floor(difference, own, verdict):
+    control = sample(kl=own, passages=2 * PASSAGES)
+
+    assert outcome(pairs(**difference), controls={"fidelity": control})[1] == verdict
+
+
+@pytest.mark.parametrize(
+    ("difference", "fields", "wanted"),
+    [
+        ({"kl": 0.05}, {}, True),
+        ({"kl": 0.003}, {}, False),
+        ({"kl": 0.05}, TRADE, False),
+        ({"kl": 0.2, "loss": 0.2}, {}, False),
+    ],
+)
+def test_the_control_is_measured_only_when_the_answer_depends_on_it(difference, fields, wanted):
+    assert bool(FidelityCheck().control(pairs(**difference), setup(**fields))) == wanted
+
+
+@pytest.mark.parametrize(("unlisted", "verdict"), [(1, "pass"), (8, "fail")])
+def test_positions_at_which_the_candidate_writes_stray_bytes_are_not_just_left_out(unlisted, verdict):
+    candidate = sample()
+    candidate["readings"][0]["tops"] = [{}] * unlisted + candidate["readings"][0]["tops"][unlisted:]
+
+    assert outcome([Pair(sample(), candidate)] * 2)[1] == verdict
+
+
+def test_a_fault_of_decoding_alone_does_not_pass_as_a_trade():
+    def with_reply(second):
+        return {"readings": [*sample()["readings"], {"tops": [{"a": 0.9}, {second: 0.9}, {"c": 0.9}]}]}
+
+    assert outcome([Pair(with_reply("b"), with_reply("b"))] * 2, **TRADE)[1] == "pass"
+    assert outcome([Pair(with_reply("b"), with_reply("zz"))] * 2, **TRADE)[1] == "fail"
+
+
+@given(st.lists(st.tuples(st.floats(0, 1), st.integers(1, 40)), min_size=2, max_size=30), st.integers(2, 50))
+def test_more_positions_in_the_same_passages_do_not_narrow_an_interval(passages, times):
+    longer = [(value, weight * times) for value, weight in passages]
+
+    short, long = (quality.signed_mean(each, 0.005) for each in (passages, longer))
+
+    assert (long.low, long.high) == pytest.approx((short.low, short.high), abs=1e-9)
+
+
+def test_every_trial_has_passages_of_its_own_that_fit_the_smallest_context():
+    trials = range(FidelityCheck.rounds[-1])
+    bodies = [each.body for trial in trials for each in (*plain_passages(trial), *chat_passages(trial))]
+
+    assert len({str(body) for body in bodies}) == len(trials) * PASSAGES
+    assert all(20 <= len(body["text"].encode()) <= 64 for body in bodies if "text" in body)
+    assert all(0 < len(body["prompt"].encode()) <= 164 for body in bodies if "text" in body)
+
+
+@pytest.mark.parametrize(
+    ("side", "fields", "depth"),
+    [
+        ({}, {}, 8128),
+        ({"repeat": Repeat(128, 0, 1, 1)}, {}, 1024),
+        ({"repeat": Repeat(128, None, 1, 0.1)}, {}, 8128),
+        ({"knobs": None}, {}, 1024),
+        ({}, {"gate": {"depth": 1024}}, 1024),
+    ],
+    ids=["twins", "no prefix cache", "a cache that is only felt", "a URL", "gate.depth"],
+)
+def test_quality_is_judged_at_the_full_context_where_that_is_cheap_and_allowed(side, fields, depth):
+    twin = {"capacity": Capacity(8192), "knobs": {}, "repeat": Repeat(128, 127, 1, 0.1)}
+
+    sizes = choose_sizes(setup(profile(**twin), profile(**twin | side), **fields), 1024, None, Progress())
+
+    assert (sizes.depth_tokens, sizes.recall_depth_tokens) == (1024, depth)

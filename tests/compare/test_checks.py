@@ -41,7 +41,7 @@ def test_a_sound_lane_passes_against_itself(bench):
         ("mute", "chat", "no text"),
         ("garbles", "generation", "garbles"),
         ("cold", "warm_repeat", "loses the prefix cache"),
-        ("drifts", "fidelity", "distance 0.300"),
+        ("drifts", "fidelity", "KL 0.256"),
         ("forgets", "recall", "48 → 0 of 48"),
         ("slow", "typical_turn", "margin +900%"),
         ("terse", "typical_turn", "stops after 3 of the 64"),
@@ -79,12 +79,12 @@ def test_a_silent_fall_back_to_the_cpu_fails(bench):
 
 
 @pytest.mark.parametrize(("fault", "verdict"), [("drifts", "pass"), ("worse", "fail")])
-def test_another_model_is_judged_by_likelihood_and_not_distance(bench, fault, verdict):
+def test_another_model_is_judged_by_its_price_and_not_by_how_far_apart_it_is(bench, fault, verdict):
     write_gguf(bench.folder / "other.gguf", context=4096)
     run = bench.canary(bench.scripted_lane(), "model=other.gguf", f"env.FAULT={fault}")
 
     assert (run["verdict"], verdicts(run)["likelihood"], verdicts(run)["fidelity"]) == (verdict, verdict, "skipped")
-    assert named(run["checks"])["fidelity"]["estimate"] == pytest.approx(0.3 if fault == "drifts" else 0)
+    assert named(run["checks"])["fidelity"]["estimate"] == pytest.approx(0.256 if fault == "drifts" else 0, abs=1e-3)
 
 
 def test_a_copy_of_the_model_is_the_same_model(bench):
@@ -136,21 +136,21 @@ def test_turning_the_cache_off_on_purpose_is_proven(bench):
 
 
 def test_the_candidate_cannot_loosen_the_gate(bench):
-    loose = bench.scripted_lane("drifts", "loose.yaml", gate={"distance": 0.9})
+    loose = bench.scripted_lane("drifts", "loose.yaml", gate={"kl": 0.9})
     run = bench.canary(bench.scripted_lane(), candidate=loose)
 
-    assert (run["verdict"], run["gate"]["distance"]) == ("fail", 0.05)
+    assert (run["verdict"], run["gate"]["kl"]) == ("fail", 0.01)
     assert any("gate section is not used" in warning for warning in run["warnings"])
 
 
 def test_an_effect_at_the_margin_spends_the_budget_and_is_inconclusive(bench):
-    lane = bench.scripted_lane(gate={"depth": 256, "slowdown": 9, "distance": 0.3})
-    done = bench.run("canary", lane, "--set", "env.FAULT=drifts", "--json")
+    lane = bench.scripted_lane(gate={"depth": 256, "slowdown": 9, "distance": 0.12})
+    done = bench.run("canary", lane, "--set", "env.FAULT=wobbles", "--json")
 
     run = json.loads(done.stdout)
     assert "round 4 of at most 5 leaves fidelity" in done.stderr
     fidelity = named(run["checks"])["fidelity"]
-    assert (run["verdict"], fidelity["samples"]) == ("inconclusive", 12 * 48)
+    assert (run["verdict"], fidelity["samples"] > 2000) == ("inconclusive", True)
     assert "budget" in fidelity["evidence"]
     assert fidelity["remedy"].startswith("another run would say the same")
     assert "see fidelity" in next(next_lines(load_run(run)))

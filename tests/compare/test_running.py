@@ -29,7 +29,7 @@ def test_two_sound_servers_pass_gently_and_what_cannot_be_seen_is_unknown(bench)
     assert unknown(run) == OUTSIDE
     assert "took effect  unknown" in done.stdout
     assert "promote" not in done.stdout
-    assert "fidelity: up to 12 times" in done.stderr.partition("run 2")[0]
+    assert "fidelity: up to 32 times" in done.stderr.partition("run 2")[0]
     assert max(request["tokens"] for request in bench.requests()) < 300
     assert first in bench.run("report", "--out", "/dev/stdout").stdout
     assert "only a canary" in bench.run("promote", run["id"]).stderr
@@ -104,7 +104,17 @@ def test_one_of_several_models_can_be_named(bench):
     assert compare(bench, bench.server(), bench.server("two-models"), "--model", "chat")["verdict"] == "pass"
 
 
-@pytest.mark.parametrize(("baseline", "candidate"), [("no-logprobs",) * 2, ("chat-only",) * 2, ("", "chat-only")])
+@pytest.mark.parametrize(
+    ("baseline", "candidate", "verdict"),
+    [("chat-only", "chat-only", "pass"), ("", "chat-only", "pass"), ("chat-only", "chat-only,drifts", "fail")],
+)
+def test_a_server_that_only_chats_is_judged_on_its_own_replies(bench, baseline, candidate, verdict):
+    run = compare(bench, bench.server(baseline), bench.server(candidate))
+
+    assert (verdicts(run)["fidelity"], run["quality"]["perplexity_change"]) == (verdict, None)
+
+
+@pytest.mark.parametrize(("baseline", "candidate"), [("no-logprobs",) * 2, ("chat-only,no-logprobs",) * 2])
 def test_without_log_probabilities_there_is_no_pass(bench, baseline, candidate):
     run = compare(bench, bench.server(baseline), bench.server(candidate))
 

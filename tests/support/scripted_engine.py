@@ -36,7 +36,7 @@ depth = int(os.environ.get("DEPTH", 1300))
 # These are its settings, so it shows them as an engine would, and a change to one leaves a trace.
 settings = {name: os.environ.get(name) for name in ("FAULT", "DEPTH", "TURN", "SIZE", "LINGER", "SAY", "NOTE")}
 context = options.ctx_size // options.parallel
-cached_words = []
+cached_words, first_batch = [], []
 completions = 0
 asked_before = set()
 slots = threading.Condition()
@@ -129,6 +129,7 @@ def logprobs_of(body, count):
     if "max-logprobs" in faults and int(body.get("top_logprobs") or body.get("logprobs") or 0) > 5:
         raise RefusalError(400, "logprobs may be at most 5")
     chance = 0.3 if "drifts" in faults or ("drifts-in-chat" in faults and "messages" in body) else 0.6
+    chance = body.get("chance", chance)
     top = [{"token": " yes", "logprob": math.log(chance)}, {"token": " no", "logprob": math.log(0.9 - chance)}]
     shift = 20 if "logits" in faults else -100 if "negative-logits" in faults else 0
     top = [each | {"logprob": each["logprob"] + shift} for each in top]
@@ -185,7 +186,14 @@ def forced(body):
     if "stray-bytes" in faults and len(body["prompt"]) > depth:
         return {}
     admitted(body["prompt"])
-    [token] = (logprobs_of({"logprobs": body["n_probs"]}, 1) or {"content": [{}]})["content"]
+    asked = {"logprobs": body["n_probs"]}
+    if not body["cache_prompt"]:
+        first_batch[:] = body["prompt"]
+    if "touchy" in faults:  # where the first batch ends changes its mind, and so does drifting
+        asked["chance"] = 0.3 if (len(first_batch) // 8 + ("drifts" in faults)) % 2 else 0.6
+    if "wobbles" in faults or ("drifts-deep" in faults and len(body["prompt"]) > depth):
+        asked["chance"] = 0.3 if "drifts-deep" in faults or len(first_batch) % 2 else 0.6
+    [token] = (logprobs_of(asked, 1) or {"content": [{}]})["content"]
     listed = [each | {"id": -number} for number, each in enumerate(token.get("top_logprobs", ()))]
     logprob = -2.5 if "worse" in faults else -1.5 if "better" in faults else -2.0
     return {"completion_probabilities": [{"id": body["logit_bias"][0][0], "logprob": logprob, "top_logprobs": listed}]}

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import asdict
-from statistics import fmean
+from statistics import fmean, median
 from typing import Any
 
 from lanewright.checks.base import Pair, Setup, first_fault
@@ -63,7 +63,7 @@ class RecallCheck(SampledCheck):
 
     async def measure(self, server: Server, workload: Workload) -> Sample:
         try:
-            scores = [round(await _score(server, workload, request), 3) for request in workload.requests]
+            scores = [await _believed_score(server, workload, request) for request in workload.requests]
         except RefusedError as error:
             await server.check_alive_after(error)
             # Only the status, since the message may quote the user's text.
@@ -134,6 +134,14 @@ class RecallCheck(SampledCheck):
         ]
         by_kind = [{"kind": kind, "needles": len(each), "recall": fmean(each)} for kind, each in sorted(kinds.items())]
         return {"recall_by_depth": by_depth, "recall_by_kind": by_kind} if scores else {}
+
+
+async def _believed_score(server: Server, workload: Workload, request: TrialRequest) -> float:
+    """A near tie can fall either way with the batch or the cache, so a soft result is asked again."""
+    tries = [await _score(server, workload, request)]
+    while tries[0] < 1 and len(tries) < 3 and tries[1:] != tries[:1]:
+        tries.append(await _score(server, workload, request))
+    return round(median(tries), 3)
 
 
 async def _score(server: Server, workload: Workload, request: TrialRequest) -> float:

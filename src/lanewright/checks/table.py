@@ -38,10 +38,11 @@ def comparison_checks(plan: Plan) -> Table:
         [*serving_checks()],
         [SamplingCheck()],
         [TruncationCheck()],
+        # Before the deep prompt, which costs far more, and would slow the timed requests while it is in the cache.
+        [SpeedCheck(), TurnCheck()],
         [FullContextCheck(deep)],
         [DeepFidelityCheck(deep)],
         [RecallCheck(deep)],
-        [SpeedCheck(), TurnCheck()],
     ]
     if plan.workload:
         table += [[ReplayFidelityCheck(plan.workload), ReplaySpeedCheck(plan.workload)]]

@@ -37,8 +37,9 @@ def positive_mean(passages: Sequence[Weighted], risk: float) -> Interval:
 def share(passages: Sequence[Weighted], risk: float) -> Interval:
     """Return a share of the positions. Agreement at every one of a few is not taken for certainty."""
     found, positions = signed_mean(passages, risk), sum(weight for _, weight in passages)
-    low = min(found.low, found.estimate * risk ** (1 / positions))
-    return Interval(found.estimate, max(0.0, low), min(1.0, found.high))
+    unseen = 1 - risk ** (1 / positions)
+    low, high = min(found.low, found.estimate - unseen), max(found.high, found.estimate + unseen)
+    return Interval(found.estimate, max(0.0, low), min(1.0, high))
 
 
 def reach(margin: float, control: Interval | None) -> float:

@@ -16,7 +16,10 @@ Kind = Literal["planted", "found", "multi_key", "multi_hop"]
 _NAMES = (
     "Alice Boris Clara David Emma Felix Grace Henry Iris James Karen Louis Maria Noah Oscar Peter Ruth Simon "
     "Thomas Victor Walter Anna Carl Diana Edward Frank George Helen Isaac Julia Kevin Laura Martin Nancy Paul "
-    "Robert Sarah"
+    "Robert Sarah Adam Amy Andrew Barbara Ben Betty Brian Charles Chris Daniel Donna Emily Eric Fred Gary Hannah "
+    "Harry Ian Jack Jane Jason Jennifer Jessica Jim Joan Joseph Kate Keith Larry Lily Linda Lisa Lucy Luke Margaret "
+    "Matthew Michael Molly Neil Nick Oliver Patrick Philip Rachel Ralph Richard Roger Ryan Sally Sam Scott Sophie "
+    "Steve Susan Ted Tim Tony Vincent William"
 ).split()
 _SURNAMES = [
     "".join(parts) for parts in product("Ash Cold Fen Mar Oak Thorn".split(), "by combe holt mere stow wick".split())
