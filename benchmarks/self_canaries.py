@@ -46,6 +46,7 @@ def timed_canary(lane):
 def log_turn_times(run):
     shown = subprocess.run([*COMMAND, "runs", run["id"], "--samples", "--json"], capture_output=True, check=True)
     turns = [sample for sample in json.loads(shown.stdout)["samples"] if sample["probe"] == "typical_turn"]
+    turns = [turn for turn in turns if "seconds" in turn["reading"]]  # later trials may time only the prefill
     return [
         np.log([turn["reading"]["seconds"] for turn in turns if turn["side"] == side])
         for side in ("baseline", "candidate")

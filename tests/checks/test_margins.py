@@ -92,3 +92,15 @@ def test_a_margin_that_could_not_be_measured_stays_in_the_gate_that_is_pasted():
     itself = replace(itself, samples=[sample for sample in itself.samples if sample["probe"] != "recall"])
 
     assert calibration([itself], Gate(recall_drop=0.02), False).gate["recall_drop"] == 0.02
+
+
+def test_the_speed_margin_suits_the_noisiest_of_the_three_times():
+    def with_prefill(seconds):
+        samples = [
+            {"probe": "typical_turn", "trial": trial, "side": side, "reading": {"seconds": 1, "prefill_seconds": each}}
+            for trial in range(16)
+            for side, each in (("baseline", 1), ("candidate", seconds(trial)))
+        ]
+        return calibration([Observed("itself", "itself", "run", [], samples)], Gate(), False).gate["slowdown"]
+
+    assert with_prefill(lambda _: 1) == 0.05 < 0.15 < with_prefill(lambda trial: Random(trial).lognormvariate(0, 0.4))

@@ -35,7 +35,7 @@ class _TurnTime(TimedCheck):
     """One of the times that a turn's trials give."""
 
     def steadiest(self, pairs: Sequence[Pair]) -> float:
-        return min(TimedCheck.steadiest(each, pairs) for each in (self, _PREFILL, _DECODE))
+        return min(TimedCheck.steadiest(each, pairs) for each in (self, PREFILL, DECODE))
 
 
 class _Rate(_TurnTime):
@@ -76,8 +76,8 @@ class _Rate(_TurnTime):
         return self._tokens(pairs) / before, self._tokens(pairs) / after
 
 
-_PREFILL = _Rate("prefill", "prefill", "a side has no time for a prompt that it had not cached")
-_DECODE = _Rate("decode", "decode_deep", "a side's replies do not come token by token")
+PREFILL = _Rate("prefill", "prefill", "a side has no time for a prompt that it had not cached")
+DECODE = _Rate("decode", "decode_deep", "a side's replies do not come token by token")
 
 
 class TurnCheck(_TurnTime):
@@ -92,12 +92,12 @@ class TurnCheck(_TurnTime):
 
     @property
     def names(self) -> tuple[str, ...]:
-        return _PREFILL.name, _DECODE.name, self.name
+        return PREFILL.name, DECODE.name, self.name
 
     async def workload(self, server: Server, setup: Setup, trial: int) -> Workload:
         sizes, seed = setup.sizes, f"{server.salt}turn {trial}"
         prefill_tokens, length = _prefill_tokens(setup), _prefix_length(setup, trial)
-        times_prefill = _PREFILL.name in self._open and setup.schedule != "alone"
+        times_prefill = PREFILL.name in self._open and setup.schedule != "alone"
         shared = sizes.prefix_tokens - prefill_tokens
         requests = []
         if times_prefill and shared >= 0 and _counts_cached_tokens(setup):
@@ -109,7 +109,7 @@ class TurnCheck(_TurnTime):
             prefix = await server.prose(PREFIX_SEED, length)
         if times_prefill and trial < GAIN_TRIALS:
             requests.append(TrialRequest(body=requests[0].body, notes={"times": "repeat"}))
-        if self._open - {_PREFILL.name}:
+        if self._open - {PREFILL.name}:
             if not requests or requests[0].body["prompt"] != "".join(prefix):
                 requests.append(_one_token(prefix, None))
             whole = await _extended(server, prefix, seed, await server.count("".join(prefix)) + sizes.new_tokens)
@@ -154,10 +154,10 @@ class TurnCheck(_TurnTime):
     def results(self, pairs: Sequence[Pair], setup: Setup) -> list[Result]:
         turn = self.judge(pairs, setup)
         if turn.estimate is None:  # a side has a fault, and its times mean nothing
-            rates = [Result(rate.name, "skipped", "no turn could be timed") for rate in (_PREFILL, _DECODE)]
+            rates = [Result(rate.name, "skipped", "no turn could be timed") for rate in (PREFILL, DECODE)]
         else:
             sound = [pair for pair in pairs if not first_fault(pair)]
-            rates = [rate.judge(sound, setup) for rate in (_PREFILL, _DECODE)]
+            rates = [rate.judge(sound, setup) for rate in (PREFILL, DECODE)]
         lines = [*rates, turn]
         undecided = {line.name for line in lines if line.verdict == "inconclusive" and not line.remedy}
         if undecided and setup.schedule != "turns":  # where every pair counts to the end
@@ -167,7 +167,7 @@ class TurnCheck(_TurnTime):
     def describe_alone(self, samples: Sequence[Sample], setup: Setup) -> str:
         sizes, seconds = setup.sizes, median(sample["seconds"] for sample in samples)
         turn = f"{sizes.new_tokens} tokens on a warm {sizes.prefix_tokens:,}, and {sizes.output_tokens} out"
-        ttft, decode = _median_of(samples, "first_token_seconds"), _median_of(samples, _DECODE.field)
+        ttft, decode = _median_of(samples, "first_token_seconds"), _median_of(samples, DECODE.field)
         parts = [f"{seconds:.2f} s"]
         parts += [f"TTFT {ttft:.3g} s"] if ttft else []
         parts += [f"decode {_rate_text((sizes.output_tokens - 1) / decode)} tokens/s"] if decode else []
@@ -175,18 +175,18 @@ class TurnCheck(_TurnTime):
 
     def gains(self, pairs: Sequence[Pair], setup: Setup) -> Iterator[Gain]:
         sound = [pair for pair in pairs if not first_fault(pair)]
-        yield from _PREFILL.gains(sound, setup)
+        yield from PREFILL.gains(sound, setup)
         yield from gain_of("warm_prefill", "seconds", [[s.get("warm_prefill") for s in pair] for pair in sound], setup)
-        yield from _DECODE.gains(sound, setup)
+        yield from DECODE.gains(sound, setup)
 
     def figures(self, samples: Sequence[Sample]) -> dict[str, Any]:
         turns = [sample for sample in samples if "seconds" in sample]
         if first_fault(samples) or not turns:
             return {}
         figures: dict[str, Any] = {"latency_seconds": spread(sample["seconds"] for sample in turns)}
-        if any(_PREFILL.field in sample for sample in samples):
+        if any(PREFILL.field in sample for sample in samples):
             tokens = round(median(sample["prompt_tokens"] for sample in turns))
-            paces = [each[_DECODE.field] / each["decode_tokens"] for each in turns if _DECODE.field in each]
+            paces = [each[DECODE.field] / each["decode_tokens"] for each in turns if DECODE.field in each]
             points = [each["cold"] for each in samples if "cold" in each][:1]
             figures["speed_by_depth"] = [*points, speed_point(tokens, None, median(paces) if paces else None)]
         return figures

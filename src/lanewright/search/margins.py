@@ -12,12 +12,12 @@ from lanewright.checks.base import Pair
 from lanewright.checks.fidelity import PASSAGES, FidelityCheck
 from lanewright.checks.recall import RecallCheck
 from lanewright.checks.sampled import SampledCheck
-from lanewright.checks.turn import TurnCheck
+from lanewright.checks.turn import DECODE, PREFILL, TurnCheck
 from lanewright.lane import Gate
 from lanewright.stats import power
 from lanewright.stats.quality import positive_mean
 from lanewright.stats.rules import ROUNDS, Rule, Verdict
-from lanewright.stats.timing import SLOWDOWN_IN_TURNS
+from lanewright.stats.timing import SLOWDOWN_IN_TURNS, scatter
 from lanewright.workloads.haystack import ROUND
 
 Role = Literal["itself", "harmless", "harmful"]
@@ -73,7 +73,16 @@ class _Passages(FidelityCheck):
         return [found[0] for each in self.differences([pair]) if (found := getattr(each, self.setting))]
 
 
-_SPEED = _Measure(TurnCheck(), 1, power.slower, 20, 0.05, lambda logs: math.expm1(median(logs)))
+class _Speed(_Measure):
+    """One margin holds for prefill, decode and the turn, so the worst of them counts."""
+
+    def losses(self, observed: Observed) -> list[float]:
+        pairs = observed.pairs(self.check)
+        each = [[loss for pair in pairs for loss in time.losses(pair)] for time in (self.check, PREFILL, DECODE)]
+        return max(filter(None, each), key=scatter if observed.role == "itself" else median, default=[])
+
+
+_SPEED = _Speed(TurnCheck(), 1, power.slower, 20, 0.05, lambda logs: math.expm1(median(logs)))
 _RECALL = _Measure(RecallCheck(), ROUND, power.forgetful, 0.9, 0.03)
 
 

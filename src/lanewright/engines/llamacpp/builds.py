@@ -9,6 +9,7 @@ from lanewright.engines.base import Build
 from lanewright.engines.executable import existing_path, expected_path, names_its_own_build
 from lanewright.engines.flags import SupportedFlags
 from lanewright.engines.llamacpp import conda
+from lanewright.engines.llamacpp.slow_build import note_if_slow
 from lanewright.errors import LanewrightError
 from lanewright.lane import Lane
 from lanewright.models.digest import digest_of
@@ -87,4 +88,6 @@ def prepare_build(lane: Lane, progress: Progress) -> Build:
         installed = conda.install(_version(lane), conda.variants(lane.twin.device), progress)
     except LanewrightError as error:
         raise error.at(lane.where("build", "version")) from None
+    if conda.variants(lane.twin.device) == [conda.CPU]:
+        note_if_slow(_version(lane), Path(installed.command[0]), progress)
     return replace(installed, dialect=build.dialect)
