@@ -16,7 +16,7 @@ from lanewright.stats.intervals import Interval
 
 _PLAUSIBLE = math.log(0.05)  # of the likeliest token's probability: what llama.cpp's default min-p keeps
 _SAME_TOKEN = 1e-3
-_SHARPNESSES = np.concatenate([np.linspace(-1, 3, 201), np.linspace(3.1, 10, 70)])
+_SHARPNESSES = np.concatenate([np.linspace(-1, 2, 121), np.linspace(2.25, 10, 32)])
 _LEAST_SPREAD = 0.5  # nats; a short run of sure tokens says little about the next ones
 
 
@@ -58,10 +58,9 @@ def flatness(picks: Sequence[Pick], sigmas: float) -> Interval:
     Top-k, top-p and min-p leave the odds between the tokens that they keep as they were, so this sees through them.
     """
     likelihood = np.zeros_like(_SHARPNESSES)
-    for pick in picks:
-        if pick.rivals:
-            scaled = np.outer(_SHARPNESSES, pick.rivals)
-            likelihood += scaled[:, 0] - np.logaddexp.reduce(scaled, axis=1)
+    for count in {len(pick.rivals) for pick in picks} - {0}:
+        scaled = np.multiply.outer(_SHARPNESSES, [pick.rivals for pick in picks if len(pick.rivals) == count])
+        likelihood += (scaled[..., 0] - np.log(np.exp(scaled).sum(axis=2))).sum(axis=1)
     kept = _SHARPNESSES[likelihood >= likelihood.max() - sigmas**2 / 2]
     return Interval(1 - float(_SHARPNESSES[likelihood.argmax()]), 1 - float(kept[-1]), 1 - float(kept[0]))
 
