@@ -441,6 +441,13 @@ spec:
                       maximum: 1
                       exclusiveMaximum: true
                       description: 'If set, it takes the place of both for the same model: the largest total variation distance.'
+                    disagreement:
+                      type: number
+                      description: For a lane that embeds or reranks, how far vectors (1 - cosine) and scores (1 - concordance) may move.
+                      minimum: 0
+                      exclusiveMinimum: true
+                      maximum: 1
+                      exclusiveMaximum: true
                     turn:
                       type: object
                       description: The shape of the typical turn.

@@ -172,6 +172,8 @@ class Gate(Section):
     """The budget for a trade, such as a quantised cache or model, in nats a token: 0.05 is about 5% of perplexity."""
     distance: Annotated[float, Field(gt=0, lt=1)] | None = None
     """If set, it takes the place of both for the same model: the largest total variation distance."""
+    disagreement: Annotated[float, Field(gt=0, lt=1)] = 0.01
+    """For a lane that embeds or reranks, how far vectors (1 - cosine) and scores (1 - concordance) may move."""
     turn: TurnShape = TurnShape()
     """The shape of the typical turn."""
     depth: Annotated[int, Field(ge=128, le=2_000_000)] | None = None

@@ -39,7 +39,7 @@ class SimulatedClient:
         self.requests.append(request)
         if self.refuses(request):
             raise RefusedError("/", 400, "no")
-        reply, count = into or Completion(), 8 if request.get("max_tokens") == 48 else request.get("max_tokens", 32)
+        reply, count = into or Completion(), 8 if "?" in str(request) else request.get("max_tokens", 32)
         reply.tokens, reply.output_tokens, reply.finish_reason = [self.token() for _ in range(count)], count, "stop"
         reply.content = "".join(" the" if token.logprob > -1 else " boat" for token in reply.tokens)
         return reply
@@ -142,7 +142,7 @@ def scripted(bench, fault):
         ("max-logprobs,wild", "fail", "common words"),
         ("capped", "fail", "cut off after 20 tokens"),
         ("endless,rambles", "fail", "ends by itself"),
-        ("endless", "pass", "replies are longer: 6 → 48 tokens"),  # it does end when it is given more room
+        ("endless", "pass", "replies are longer: 6 → 32 tokens"),  # it does end when it is given more room
         ("muses", "pass", "thinking is longer: 0 → "),
     ],
 )
@@ -184,9 +184,9 @@ def test_a_limit_that_only_the_log_shows_is_looked_for(tmp_path):
 
 
 def test_a_canary_reports_longer_replies_and_fails_a_distant_limit(bench):
-    lane = bench.scripted_lane()
+    lane = bench.scripted_lane(args=["--n-predict", "1000"])
     wordy = bench.canary(lane, "env.FAULT=wordy")
-    capped = bench.canary(lane, "env.FAULT=capped-far", "env.LLAMA_ARG_N_PREDICT=200")
+    capped = bench.canary(lane, "env.FAULT=capped-far")
 
     gain = named(wordy["gains"])["reply_length"]
     assert (verdicts(wordy)["sampling"], gain["baseline"], gain["candidate"]) == ("pass", 6, 30)

@@ -70,7 +70,7 @@ def test_a_header_cut_anywhere_is_a_plain_error(tmp_path):
 
 @pytest.mark.parametrize(
     ("config", "message"),
-    [({"model_type": "gpt2"}, "only Llama-architecture"), ({"model_type": "llama", "rope_scaling": 4}, "one model")],
+    [({"model_type": "gpt2"}, "and Llama-architecture"), ({"model_type": "llama", "rope_scaling": 4}, "one model")],
 )
 def test_another_architecture_or_a_damaged_config_is_not_converted(tmp_path, config, message):
     (tmp_path / "config.json").write_text(json.dumps(config))

@@ -108,7 +108,6 @@ ROUTES = {
     "/tokenize": lambda body: {"tokens": [1 for _ in (body.get("content") or body["prompt"]).split()]},
     "/v1/completions": complete,
     "/v1/chat/completions": complete,
-    "/v1/embeddings": lambda _: {"data": [{"embedding": [0.5]}]},
     "/sleep?level=1": lambda _: sleep(1),
     "/sleep?level=2": lambda _: sleep(2),
     "/wake_up": lambda _: state.update(asleep=False),
@@ -117,6 +116,10 @@ ROUTES = {
     "/collective_rpc": lambda body: state.update(weights=body["method"] == "reload_weights"),
     "/reset_prefix_cache": lambda _: {},
 }
+if fault("embeds"):
+    ROUTES["/v1/embeddings"] = lambda body: {
+        "data": [{"index": index, "embedding": [0.5, len(text)]} for index, text in enumerate(body["input"])]
+    }
 if os.environ.get("VLLM_ALLOW_RUNTIME_LORA_UPDATING") and not fault("no-lora-routes"):
     ROUTES["/v1/load_lora_adapter"] = lambda body: modules.update({body["lora_name"]: body["lora_path"]})
     ROUTES["/v1/unload_lora_adapter"] = lambda body: fault("clings") or modules.pop(body["lora_name"], None)

@@ -20,6 +20,7 @@ from pathlib import Path
 
 import scripted_tools
 from scripted_model import RefusalError, chat_message, continuation
+from scripted_pooling import serve_pooling
 from scripted_sampler import is_sampled, sampled_chat
 
 parser = argparse.ArgumentParser()
@@ -219,6 +220,7 @@ if "agent-routes" in faults:
     ROUTES["/v1/messages"] = lambda body: scripted_tools.messages(body, chat, faults)
 if "chat-only" in faults:
     del ROUTES["/v1/completions"]
+serve_pooling(ROUTES, faults)
 
 
 class Handler(BaseHTTPRequestHandler):

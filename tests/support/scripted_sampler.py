@@ -17,7 +17,7 @@ def sampled_chat(body, faults):
     """The faults are hot, wild, endless, capped, capped-far, wordy and muses."""
     if "max-logprobs" in faults and body.get("logprobs"):
         raise RefusalError(400, "logprobs may be at most 5")
-    random, is_question = Random(body["seed"]), body.get("max_tokens") == 48
+    random, is_question = Random(body["seed"]), "?" in body["messages"][-1]["content"]
     natural = math.inf if body.get("ignore_eos") else (30 if "wordy" in faults else 6) if is_question else 40
     limit = body.get("max_tokens") or (20 if "capped" in faults else 200 if "capped-far" in faults else 600)
     count = limit if "endless" in faults else min(natural, limit)

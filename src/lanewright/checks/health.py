@@ -6,6 +6,7 @@ import math
 from collections.abc import Iterator, Sequence
 
 from lanewright.checks.base import Check, Pair, Setup
+from lanewright.checks.pooling import pooling_fault
 from lanewright.checks.result import REPAIR_BASELINE, Result
 from lanewright.checks.text_faults import is_noise, repeats
 from lanewright.client import Completion, RefusedError
@@ -22,6 +23,8 @@ _STUCK_LETTERS = 12  # a weak model may repeat a whole line, but only a broken e
 
 async def health_fault(server: Server) -> str | None:
     """Return what is wrong with a short completion, if anything is."""
+    if server.pooling:
+        return await pooling_fault(server)
     try:
         reply = await server.client.complete(_PROMPT, _OUTPUT_TOKENS, logprobs=1)
     except RefusedError as error:

@@ -67,10 +67,14 @@ class Plan:
         if self.material and (size := len(self.material.text.encode())) < wanted / 2:
             raise self.material.too_short(f"{size:,} bytes", wanted)
 
+    @property
+    def own_text_option(self) -> str | None:
+        given = {"--workload": self.workload, "--material": self.material, "--load": self.load}
+        return next((option for option, value in given.items() if value), None)
+
     def refuse_own_text(self) -> None:
         """Raise for options that a snapshot cannot serve, since it holds only its own requests."""
-        given = {"--workload": self.workload, "--material": self.material, "--load": self.load}
-        if option := next((option for option, value in given.items() if value), None):
+        if option := self.own_text_option:
             remedy = "leave it out, or compare two lane files or two URLs"
             raise LanewrightError("this needs both sides to be running", where=option, remedy=remedy)
 

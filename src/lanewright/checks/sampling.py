@@ -20,11 +20,10 @@ from lanewright.workloads.workload import Sample, TrialRequest, Workload
 
 # Even a small model ends its replies to these, which gives their length.
 _QUESTIONS = (
-    "What is the capital of Japan? Be brief.",
+    "What is the capital of Spain? Be brief.",
     "What is 2 + 3? Be brief.",
-    "Say hello.",
     "What is the capital of Egypt?",
-    "Who wrote Hamlet? Be brief.",
+    "What is 10 - 4? Be brief.",
 )
 # Free writing gives a sampler choices. Data needs the same tokens again and again, which a penalty forbids.
 _PROSE = (
@@ -34,7 +33,7 @@ _PROSE = (
 )
 _DATA = "Continue this JSON list with the next three entries: {}"
 _PLACES = ("a lighthouse", "a market", "an orchard", "a railway station", "a mountain hut", "a bakery")
-_QUESTION_TOKENS, _OPENING_TOKENS = 48, 32
+_QUESTION_TOKENS, _OPENING_TOKENS = 32, 32
 _LEAST_OPENINGS, _LEAST_PICKS, _LEAST_CONTESTED = 2, 24, 12
 _MOST_REFUSALS = 6
 
@@ -126,14 +125,14 @@ class SamplingCheck(Check):
     """With the server's own defaults, replies are made of likely tokens, end by themselves, and are not cut."""
 
     name, part, reusable = "sampling", "quality", True
-    sends = "about ten short chats with no sampler fields, or 30 if the replies look wrong"
+    sends = "about eight short chats with no sampler fields, or 30 if the replies look wrong"
 
     async def workload(self, server: Server, setup: Setup, trial: int) -> Workload:
         asked = [(question, "question", _QUESTION_TOKENS) for question in _QUESTIONS]
         for number, place in enumerate(_PLACES):
             entries = ", ".join(f'{{"id": {number + at}, "place": "{place}", "open": true}}' for at in range(2))
-            asked += [(task.format(place), "prose", _OPENING_TOKENS) for task in _PROSE]
-            asked += [(_DATA.format(f"[{entries},"), "data", _OPENING_TOKENS)]
+            first, *rest = ((task.format(place), "prose", _OPENING_TOKENS) for task in _PROSE)
+            asked += [first, (_DATA.format(f"[{entries},"), "data", _OPENING_TOKENS), *rest]
         requests = [
             TrialRequest(body={"prompt": text, "max_tokens": tokens, "seed": seed}, notes={"kind": kind})
             for seed, (text, kind, tokens) in enumerate(asked, 1)

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from lanewright.checks import questions
 from lanewright.checks.audit import RepliesCheck, StatedContextCheck
-from lanewright.checks.base import Check
+from lanewright.checks.base import Check, Part
 from lanewright.checks.context import FullContextCheck, TruncationCheck
 from lanewright.checks.deep_prompt import DeepPrompt
 from lanewright.checks.fidelity import DeepFidelityCheck, FidelityCheck
@@ -15,6 +15,7 @@ from lanewright.checks.health import ChatCheck, GenerationCheck, HealthCheck, St
 from lanewright.checks.ladder import RUNGS, LadderCheck
 from lanewright.checks.load.sweep import BurstCheck, PriorityCheck, SweepCheck
 from lanewright.checks.plan import LoadPlan, Plan
+from lanewright.checks.pooling import AgreementCheck, BatchCheck, PoolingHealthCheck
 from lanewright.checks.pressure import PressureCheck, PressureUnderLoadCheck
 from lanewright.checks.recall import RecallCheck
 from lanewright.checks.replay import ReplayFidelityCheck, ReplayOnceCheck, ReplaySpeedCheck
@@ -25,6 +26,7 @@ from lanewright.checks.side_by_side import SideBySideCheck
 from lanewright.checks.speed import SpeedCheck
 from lanewright.checks.tools.check import DeepToolCallCheck, ToolCallsCheck
 from lanewright.checks.turn import TurnCheck
+from lanewright.engines.base import PoolingTask
 
 # The checks of one row are sampled and judged together, and a failure in one row ends the run.
 Table = Sequence[Sequence[Check]]
@@ -49,6 +51,16 @@ def comparison_checks(plan: Plan) -> Table:
     if plan.load:
         table += [[SweepCheck(plan.load)], [PressureUnderLoadCheck()], [BurstCheck(plan.load)]]
     return [*table, [DeepToolCallCheck()], [StillHealthyCheck()]]
+
+
+def pooling_checks(task: PoolingTask) -> Table:
+    """Return what takes the place of a comparison's checks, once the first side turns out to write no text."""
+    opening = [ProofsCheck(), PlacementCheck(), PoolingHealthCheck()]
+    return [opening, [AgreementCheck(embeds=task == "embeddings")], [BatchCheck()]]
+
+
+def only_part(table: Table, part: Part | None) -> Table:
+    return [kept for row in table if (kept := [check for check in row if check.is_in(part)])]
 
 
 def reply_checks() -> list[ServingCheck]:

@@ -21,7 +21,7 @@ if TYPE_CHECKING:
     from lanewright.servers.url import Endpoint
 
 _MOST_CANDIDATES = 64
-_MARGINS = ("slowdown", "kl", "distance", "recall_drop", "likelihood_drop")
+_MARGINS = ("slowdown", "kl", "distance", "recall_drop", "likelihood_drop", "disagreement")
 _NO_VALUE = "-"
 
 Stress = Annotated[

@@ -15,7 +15,7 @@ from lanewright.checks.base import Setup
 from lanewright.checks.plan import Plan
 from lanewright.checks.result import Result
 from lanewright.checks.sizes import affordable_depth, choose_sizes, recorded_sizes
-from lanewright.checks.table import Table
+from lanewright.checks.table import Table, only_part, pooling_checks
 from lanewright.compare import cost, reuse, verdict
 from lanewright.compare.change import changed_knobs, changes, lane_changes, trades
 from lanewright.compare.judging import ANOTHER_FAILED, INTERRUPTED, LONGER_LIMIT, OUT_OF_TIME
@@ -24,6 +24,7 @@ from lanewright.compare.run import Run, RunKind, RunOptions, SeriesPlace, Timing
 from lanewright.compare.sampling import Sampler
 from lanewright.compare.schedule import Schedule
 from lanewright.compare.targets import Target, lanes_to_boot, launch_of, name_of, redactor_of, server_for, side_of
+from lanewright.engines.base import PoolingTask
 from lanewright.errors import LanewrightError
 from lanewright.lane import Gate, Lane
 from lanewright.progress import Progress
@@ -31,6 +32,7 @@ from lanewright.redact import Redactor
 from lanewright.servers.device_lease import DeviceLease, lease_device
 from lanewright.servers.devices import Device
 from lanewright.servers.managed import EngineFailedError, ManagedServer, Runtime
+from lanewright.servers.pooling import ROUTES
 from lanewright.servers.profile import Profile, Weights, inspect
 from lanewright.servers.proofs import prove
 from lanewright.servers.server import BASELINE, CANDIDATE, Server, ServerError
@@ -81,7 +83,7 @@ def compare(
             for line in cost.announcement([expected], lanes[0] if lanes else None):
                 progress.note(line)
         started = time.monotonic()
-        table = [kept for row in checks if (kept := [check for check in row if check.is_in(plan.only)])]
+        table = only_part(checks, plan.only)
         with (
             _recording(store, name_of([*targets.values()]), run, redactor, progress) as recorder,
             reserved.without_production(progress, recorder.recording.lock) as free,
@@ -168,12 +170,14 @@ class Comparison:
 
     async def _steps(self) -> None:
         schedule, sampler, candidate = self._schedule, self._sampler, self.servers[-1]
+        await schedule.start_first()
+        setup = await self._profile(self.servers[0])
+        if setup.baseline.pooling:
+            self.table = self._checks_without_text(setup.baseline.pooling)
         # The opening checks are cheap, and need no prompt lengths.
         opening = list(takewhile(lambda row: not any("sizes" in check.needs for check in row), self.table))
         others, guessed = self.table[len(opening) :], None
 
-        await schedule.start_first()
-        setup = await self._profile(self.servers[0])
         if self._compares:
             await schedule.start_beside()
             self.recorder.update(schedule=schedule.kind)
@@ -182,6 +186,9 @@ class Comparison:
                 await schedule.give_turn(candidate)
             await schedule.switch_to(candidate)
             setup = await self._profile(candidate)
+            if fault := verdict.other_work(setup.baseline, setup.candidate):
+                self.recorder.result(fault)
+                return
             sampler.trials.doubt_the_guess(sizes_hold=True)
         if await sampler.run(opening, setup) and others:
             setup = replace(setup, sizes=await self._sizes(setup))
@@ -189,6 +196,14 @@ class Comparison:
             sampler.trials.doubt_the_guess(sizes_hold=setup.sizes == guessed)
             await sampler.run(others, setup)
         await sampler.finish(setup)
+
+    def _checks_without_text(self, task: PoolingTask) -> Table:
+        what = f"the server answers {ROUTES[task]}, and writes no text"
+        if self._schedule.kind == "alone":
+            raise LanewrightError(what, remedy="judge it with `lanewright compare`, `canary` or `snapshot`")
+        if option := self.plan.own_text_option:
+            raise LanewrightError(what, where=option, remedy="leave this option out")
+        return only_part(pooling_checks(task), self.plan.only)
 
     async def _baseline_goes_first(self, opening: Table, others: Table) -> Sizes | None:
         """Take its trials by a guess at the candidate, since asking later costs a boot. Return the guessed sizes."""
@@ -215,7 +230,8 @@ class Comparison:
             profile = server.profile
         else:
             if baseline and isinstance(server, ManagedServer):
-                self.recorder.result(Result("boot", "pass", "a completion came back"))
+                reply = "a result" if server.pooling else "a completion"
+                self.recorder.result(Result("boot", "pass", f"{reply} came back"))
             self.progress.step(f"reading the {server.role}'s settings")
             server.client.needs_counts = any("counts" in check.needs for row in self.table for check in row)
             async with server.watching():

@@ -7,6 +7,7 @@ from pathlib import PurePosixPath
 
 from lanewright.checks.result import ALLOW_LOGPROBS, REPAIR_BASELINE, UNKNOWN, Result
 from lanewright.compare.run import Run
+from lanewright.servers.pooling import ROUTES
 from lanewright.servers.profile import Profile
 from lanewright.servers.snapshot import SnapshotServer
 from lanewright.stats.rules import Verdict, overall
@@ -40,6 +41,8 @@ def unjudged(results: Iterable[Result]) -> Result | None:
         return inconclusive("the two sides' answers could not be compared", [applies], remedy)
     if "logits" in skipped.get("fidelity", ""):  # likelihood cannot tell negative logits from log-probabilities
         return inconclusive("the two sides' answers could not be compared", ["fidelity"], ALLOW_LOGPROBS)
+    if skipped.get("ranking", "").startswith(UNKNOWN):
+        return inconclusive("the two sides' results could not be compared", ["ranking"], "take a new snapshot")
     if "health" in skipped:
         return inconclusive("neither side gives a sound reply", ["health"], REPAIR_BASELINE)
     if {"generation", "recall"} <= skipped.keys():
@@ -49,6 +52,14 @@ def unjudged(results: Iterable[Result]) -> Result | None:
         remedy = "`lanewright ceiling` finds the depth that the lane serves; set max_context below it"
         return inconclusive("neither side serves a prompt as long as the probes'", ["truncation"], remedy)
     return None
+
+
+def other_work(baseline: Profile, candidate: Profile) -> Result | None:
+    """Return a failure if the two sides do not serve the same kind of request."""
+    if baseline.pooling == candidate.pooling:
+        return None
+    before, after = (ROUTES[side.pooling] if side.pooling else "text" for side in (baseline, candidate))
+    return Result("health", "fail", f"the baseline serves {before}, and the candidate serves {after}")
 
 
 def doubt_of_model(recorded: SnapshotServer, other: Profile) -> Result | None:

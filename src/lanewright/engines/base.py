@@ -30,6 +30,7 @@ from lanewright.progress import Progress
 NEVER = "(?!)"  # a pattern that matches nothing
 
 Severity = Literal["error", "warning", "info"]
+PoolingTask = Literal["embeddings", "rerank"]
 
 Count = Annotated[int, Field(ge=1, le=65_536)]
 SmallCount = Annotated[int, Field(ge=1, le=1024)]
@@ -272,6 +273,8 @@ class Engine:
     render_chat: Callable[[Client, Mapping[str, Any]], Awaitable[str | None]] | None = None  # a chat, as its prompt
     forcing: Callable[[str], dict[str, Any]] | None = None  # request fields that make the model write just this text
     boot_noise: float = 0.05  # how far apart two boots of one lane may put a next-token distribution
+    # Of the routes for models that write no text, the first that answers is what a server is taken to be for.
+    pooling_tasks: tuple[PoolingTask, ...] = ("embeddings", "rerank")
     metrics: MetricNames = field(default_factory=MetricNames)
     controls: Controls = Controls()
     serving_traits: ServingTraits = field(default_factory=ServingTraits)

@@ -1,4 +1,4 @@
-"""Convert a Llama-architecture safetensors model with a byte-level BPE tokenizer to GGUF."""
+"""Convert a safetensors model to GGUF: a Llama with a byte-level BPE tokenizer, or a BERT."""
 
 from __future__ import annotations
 
@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 
 from lanewright import paths
 from lanewright.errors import LanewrightError
+from lanewright.models import convert_bert
 from lanewright.models.facts import json_file
 from lanewright.models.safetensors import Tensor, read_tensors
 from lanewright.models.selection import safetensors_files
@@ -22,6 +23,7 @@ from lanewright.progress import Progress
 QUANTS = ("Q8_0", "Q4_0", "F16", "BF16", "F32")
 _CHUNK_VALUES = 1 << 20
 _USE_A_GGUF = "use a ready GGUF (model: repo:quant), or convert it with llama.cpp's own script"
+_KEPT_WHOLE = ("position_embeddings", "token_type_embeddings", "pooler.", "classifier.")  # of a BERT
 _LLAMA3_SPLIT = r"\p{N}{1,3}"
 
 
@@ -31,11 +33,15 @@ def convert(source: Path, target: Path, quant: str, progress: Progress) -> None:
             f"this model has no {quant} GGUF, and conversion cannot make one", remedy=f"choose from {', '.join(QUANTS)}"
         )
     config = _json(source / "config.json")
-    writer = gguf.GGUFWriter(target, "llama")
+    writer = gguf.GGUFWriter(target, "bert" if _is_bert(config) else "llama")
     try:
         _check_convertible(config)
-        _add_architecture(writer, config, quant)
-        _add_tokenizer(writer, source, config)
+        _add_sizes(writer, config, quant)
+        if _is_bert(config):
+            convert_bert.add_metadata(writer, source, config)
+        else:
+            _add_architecture(writer, config)
+            _add_tokenizer(writer, source, config)
         _write_tensors(writer, source, config, quant, progress)
     except KeyError as error:
         raise LanewrightError(f"the model in {source} does not state {error}", remedy=_USE_A_GGUF) from error
@@ -63,17 +69,21 @@ def _head_size(config: dict[str, Any]) -> int:
     return int(config.get("head_dim") or config["hidden_size"] // config["num_attention_heads"])
 
 
+def _is_bert(config: dict[str, Any]) -> bool:
+    return config.get("model_type") == "bert"
+
+
 def _check_convertible(config: dict[str, Any]) -> None:
-    if config.get("model_type") != "llama":
+    if config.get("model_type") not in ("llama", "bert"):
         raise LanewrightError(
-            f"only Llama-architecture models can be converted, and this one is {config.get('model_type')!r}",
+            f"only BERT and Llama-architecture models can be converted, and this one is {config.get('model_type')!r}",
             remedy=_USE_A_GGUF,
         )
     if (kind := _rope(config)["rope_type"]) not in ("default", "linear"):
         raise LanewrightError(f"RoPE scaling of type {kind!r} cannot be converted", remedy=_USE_A_GGUF)
 
 
-def _add_architecture(writer: gguf.GGUFWriter, config: dict[str, Any], quant: str) -> None:
+def _add_sizes(writer: gguf.GGUFWriter, config: dict[str, Any], quant: str) -> None:
     writer.add_file_type(gguf.LlamaFileType["ALL_F32" if quant == "F32" else f"MOSTLY_{quant}"])
     writer.add_quantization_version(gguf.GGML_QUANT_VERSION)
     writer.add_block_count(config["num_hidden_layers"])
@@ -81,6 +91,9 @@ def _add_architecture(writer: gguf.GGUFWriter, config: dict[str, Any], quant: st
     writer.add_embedding_length(config["hidden_size"])
     writer.add_feed_forward_length(config["intermediate_size"])
     writer.add_head_count(config["num_attention_heads"])
+
+
+def _add_architecture(writer: gguf.GGUFWriter, config: dict[str, Any]) -> None:
     writer.add_head_count_kv(config.get("num_key_value_heads") or config["num_attention_heads"])
     writer.add_key_length(_head_size(config))
     writer.add_value_length(_head_size(config))
@@ -129,18 +142,26 @@ def _add_tokenizer(writer: gguf.GGUFWriter, source: Path, config: dict[str, Any]
 def _write_tensors(
     writer: gguf.GGUFWriter, source: Path, config: dict[str, Any], quant: str, progress: Progress
 ) -> None:
-    names = gguf.get_tensor_name_map(gguf.MODEL_ARCH.LLAMA, config["num_hidden_layers"])
-    tensors = [
+    architecture = gguf.MODEL_ARCH.BERT if _is_bert(config) else gguf.MODEL_ARCH.LLAMA
+    names = gguf.get_tensor_name_map(architecture, config["num_hidden_layers"])
+    stored = [
         tensor
         for file in safetensors_files([file.name for file in source.glob("*.safetensors")], str(source))
         for tensor in read_tensors(source / file)
         if not tensor.name.endswith("inv_freq")
     ]
-    total = 0
-    for tensor in tensors:
-        name = names.get_name(tensor.name, try_suffixes=(".weight", ".bias"))
+    tensors, total = [], 0
+    for tensor in stored:
+        if _is_bert(config):
+            name = convert_bert.tensor_name(tensor.name, config, names)
+        else:
+            name = names.get_name(tensor.name, try_suffixes=(".weight", ".bias"))
         if name is None:
-            raise LanewrightError(f"tensor {tensor.name} has no place in a Llama GGUF", remedy=_USE_A_GGUF)
+            what = f"tensor {tensor.name} has no place in a {'BERT' if _is_bert(config) else 'Llama'} GGUF"
+            raise LanewrightError(what, remedy=_USE_A_GGUF)
+        if not name:
+            continue
+        tensors.append(tensor)
         kind = _storage(tensor, quant)
         size = math.prod(gguf.quant_shape_to_byte_shape(tensor.shape, kind))
         writer.add_tensor_info(name, tensor.shape, np.dtype(np.float32), size, raw_dtype=kind)
@@ -156,7 +177,7 @@ def _write_tensors(
 
 def _storage(tensor: Tensor, quant: str) -> gguf.GGMLQuantizationType:
     kind = gguf.GGMLQuantizationType[quant]
-    if len(tensor.shape) == 1:
+    if len(tensor.shape) == 1 or any(part in tensor.name for part in _KEPT_WHOLE):
         return gguf.GGMLQuantizationType.F32
     return kind if tensor.shape[-1] % gguf.GGML_QUANT_SIZES[kind][0] == 0 else gguf.GGMLQuantizationType.F16
 

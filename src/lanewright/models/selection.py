@@ -12,6 +12,7 @@ _PART = re.compile(r"-(\d{5})-of-(\d{5})(?=\.gguf$)", re.IGNORECASE)
 _COMPANION = re.compile(r"mmproj|imatrix|(^|/)(mtp|eagle3|dflash|dspark)-", re.IGNORECASE)
 _BITS = re.compile(r"[-_.](?:[IT]?Q|B?F|MXFP)(\d+)\w*(?=(-\d+-of-\d+)?\.gguf$)", re.IGNORECASE)
 _USUAL_QUANTS = ("Q4_K_M", "Q8_0")
+_MODULE_FILE = re.compile(r"\d+_\w+/(config\.json|model\.safetensors)")  # of sentence-transformers
 _SUPPORT_FILES = (".json", ".txt", ".model", ".jinja", ".tiktoken", ".py")
 
 
@@ -62,4 +63,6 @@ def safetensors_files(names: Sequence[str], source: str) -> list[str]:
     weights = [name for name in weights if not name.startswith("consolidated")] or weights
     if not weights:
         raise LanewrightError(f"{source} holds no weights that this engine can load", remedy="check the model's name")
-    return sorted(weights + [name for name in top if name.endswith(_SUPPORT_FILES)])
+    # Without its modules, an embedding model is silently served with the engine's default pooling.
+    modules = sorted(name for name in names if _MODULE_FILE.fullmatch(name))
+    return sorted(weights + [name for name in top if name.endswith(_SUPPORT_FILES)]) + modules

@@ -38,13 +38,13 @@ async def _examine(api: Api, pod: Object, launch: PodLaunch) -> Object:
         await client.close()
         client = Client(client.url, api_key=launch.api_key, timeout=launch.lane.twin.request_timeout)
         await client.find_model()
-        await client.ping()
         server = Server(client, launch.engine, launch, read_log)
+        await server.find_work(client.ping)
         healthy = await health_fault(server) is None
         found = await inspect(server)
     except (UnreachableError, StalledError, ApiError):
         raise
-    except LanewrightError as error:  # it wants a key, or does not generate: its log must do
+    except LanewrightError as error:  # it wants a key, or answers nothing known: its log must do
         locked = getattr(error, "status", None) in (401, 403)
     finally:
         await client.close()

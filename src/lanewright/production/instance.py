@@ -9,10 +9,12 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 
 from lanewright import paths
 from lanewright.checks.health import health_fault
 from lanewright.client import Client, RefusedError, RequestError, StalledError, UnreachableError
+from lanewright.engines.base import PoolingTask
 from lanewright.engines.evidence import Capacity
 from lanewright.engines.log import EngineLog
 from lanewright.errors import DiskFullError, LanewrightError
@@ -21,7 +23,7 @@ from lanewright.production import evidence, home
 from lanewright.production.gateway.routes import Upstream
 from lanewright.production.liveness import Liveness
 from lanewright.progress import Progress
-from lanewright.servers.boot import LOADING, stop_and_diagnose, wait_until_ready
+from lanewright.servers.boot import stop_and_diagnose, wait_until_ready
 from lanewright.servers.devices import Device
 from lanewright.servers.launch.launch import Launch
 from lanewright.servers.processes.base import Ending
@@ -34,11 +36,6 @@ from lanewright.store.database import disk_full_error
 from lanewright.store.runs import Record
 
 _PULSE_SECONDS = 3
-# For models that write no text.
-_OTHER_WORK: dict[str, Record] = {
-    "/v1/embeddings": {"input": "Hello"},
-    "/v1/rerank": {"query": "Hello", "documents": ["there"]},
-}
 
 
 class EngineError(LanewrightError):
@@ -79,7 +76,8 @@ class Instance:
         self.died_with_requests = False
         self.patience = launch.lane.serve.drain_timeout
         self.watcher: asyncio.Task[None] | None = None
-        self.generates = True
+        self.pooling: PoolingTask | None = None
+        self._knows_work = False
         self._served = bool(process.notes.get("usable"))
         self._boot_lines = 0
         self._froze = False
@@ -139,27 +137,23 @@ class Instance:
 
     async def warm(self) -> None:
         await self.find_models()
-        try:
-            await self.client.ping(**self.launch.engine.lora.picking_none(self.launch.knobs))
-        except RefusedError as error:
-            if error.status in LOADING:
-                raise
-            for path, body in _OTHER_WORK.items():
-                if await self.client.page(path, {"model": self.client.model, **body}):
-                    self.generates = False
-                    return
-            raise
+        server = Server(self.client, self.launch.engine, pooling=self.pooling)
+        ask_for_text = partial(self.client.ping, **self.launch.engine.lora.picking_none(self.launch.knobs))
+        if self._knows_work:
+            await (server.ping() if self.pooling else ask_for_text())
+        else:
+            await server.find_work(ask_for_text)
+            self.pooling, self._knows_work = server.pooling, True
 
     async def examine(self, before: Record | None, progress: Progress) -> Record:
         """Prove its knobs, and check its health and a warm repeat."""
         launch, profile, healthy = self.launch, None, False
-        server = Server(self.client, launch.engine, launch, self._log, progress=progress)
+        server = Server(self.client, launch.engine, launch, self._log, progress=progress, pooling=self.pooling)
         try:
-            if self.generates:
-                if fault := await health_fault(server):
-                    progress.warn(f"{launch.lane.name} is not sound: {fault}")
-                healthy = fault is None
-                profile = await inspect(server)
+            if fault := await health_fault(server):
+                progress.warn(f"{launch.lane.name} is not sound: {fault}")
+            healthy = fault is None
+            profile = await inspect(server)
         except (UnreachableError, StalledError) as error:
             raise await self.failure(error.what) from None
         except LanewrightError as error:  # it serves, but not all that the checks ask
@@ -174,7 +168,10 @@ class Instance:
         if (earlier["size"], earlier["described"]) != (_size(self.capacity()), self.notes["described"]):
             return False
         try:
-            if earlier["evidence"]["healthy"] and await health_fault(Server(self.client, self.launch.engine)):
+            if not self._knows_work:  # it was asleep when it was adopted
+                await self.warm()
+            server = Server(self.client, self.launch.engine, pooling=self.pooling)
+            if earlier["evidence"]["healthy"] and await health_fault(server):
                 return False
         except RequestError as error:
             raise await self.failure(error.what) from None

@@ -145,7 +145,7 @@ async def _boot_and_prove(lane: ServedLane, proposal: Proposal, progress: Progre
 async def _prove(lane: ServedLane, new: Instance, proposal: Proposal, progress: Progress) -> None:
     announce("prove", proposal, progress)
     expected = proposal.expected
-    if expected is None and lane.revision and new.generates:
+    if expected is None and lane.revision:
         expected = evidence.of_an_edit(lane.revision.evidence)
     shown = await new.examine(expected, progress)
     if proposal.verify:

@@ -141,7 +141,7 @@ class ManagedServer(Server):
     async def _boot(self) -> None:
         async def ask() -> None:
             await self.client.find_model()
-            await self.client.ping()
+            await (self.find_work(self.client.ping) if self._boots == 1 else self.ping())
 
         self._boots, self._old_lines, self.kept_replies = self._boots + 1, None, {}
         started = time.monotonic()
@@ -154,7 +154,7 @@ class ManagedServer(Server):
             async with self.watching():
                 # The first prefill, decode and draft each compile or load something. Checks will judge a refusal.
                 with suppress(RefusedError, GarbledError):
-                    await self.client.complete(COPYING_PROMPT, 8, ignore_eos=True)
+                    await (self.ping() if self.pooling else self.client.complete(COPYING_PROMPT, 8, ignore_eos=True))
         finally:
             self.boot_seconds.append(time.monotonic() - started)
             self.engine_seconds += self.boot_seconds[-1] - self.client.busy_seconds

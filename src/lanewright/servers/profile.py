@@ -10,7 +10,9 @@ from typing import Any
 
 from pydantic import BaseModel
 
+from lanewright.client import RefusedError
 from lanewright.config.diff import Change
+from lanewright.engines.base import PoolingTask
 from lanewright.engines.diagnosis import scan
 from lanewright.engines.evidence import Capacity, Evidence, Repeat
 from lanewright.engines.log import EngineLog
@@ -72,6 +74,7 @@ class Profile(BaseModel, frozen=True):
     weights: Weights
     capacity: Capacity = Capacity()
     chat_only: bool = False
+    pooling: PoolingTask | None = None
     hardware: str | None = None
     settings: dict[str, Any] = {}  # as the server shows them from outside
     settled: dict[str, Any] = {}  # all the others that its pages and its log show
@@ -122,18 +125,22 @@ async def inspect(
     findings = [each for each in scan(engine, evidence.log.lines) if each.known and each.severity != "info"]
     settings, settled = await engine.settings(server.client), engine.settled(evidence)
     effects = dict.fromkeys(effect for change in flags for effect in effects_of(engine, change, settled | settings))
+    proofs = prove(launch, evidence) if launch else []
+    if launch and server.pooling and "prefix_caching" not in launch.lane.knobs:  # implied, and no reply can show it
+        proofs = [proof for proof in proofs if proof.knob != "prefix_caching"]
     return Profile(
         engine=engine.name,
         weights=await read_weights(server),
         capacity=evidence.capacity,
         chat_only=server.chat_only,
+        pooling=server.pooling,
         hardware=server.hardware(),
         settings=settings,
         settled=settled,
         behaviour=await observe(server, effects),
         repeat=evidence.repeat,
         knobs=dict(launch.knobs) if launch else None,
-        proofs=prove(launch, evidence) if launch else [],
+        proofs=proofs,
         log_warnings={each.cause: each.line.quote for each in findings if each.line},
         dismissed=engine.dismissed_in(evidence.log),
         received=engine.received_in(server.read_log()) if flags else {},
@@ -144,13 +151,20 @@ async def gather_evidence(server: Server, changed: Collection[str], *, repeat: b
     """Read a server's pages and log. Evidence that is costly to get is sought only for the `changed` knobs."""
     engine, launch = server.engine, server.launch
     knobs = launch.knobs if launch else {}
-    facts = await engine.gather(server.client, knobs, changed, server.progress)
+    try:
+        facts = await engine.gather(server.client, knobs, changed, server.progress)
+    except RefusedError:
+        if not server.pooling:
+            raise
+        facts = await engine.gather(server.client, {}, (), server.progress)  # some evidence takes completions
     await asyncio.sleep(LOG_DELAY)
     evidence = engine.read(knobs, server.read_log(), facts)
     capacity = evidence.capacity
     if launch is None:
         capacity = replace(capacity, context=server.context)
     server.context = capacity.context
+    if server.pooling:
+        return replace(evidence, capacity=capacity)
     if capacity.context and capacity.context < _LEAST_CONTEXT:
         raise ServerError(
             server.role,

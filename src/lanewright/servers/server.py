@@ -4,24 +4,27 @@ from __future__ import annotations
 
 import asyncio
 import math
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from lanewright.client import Client, Completion, RefusedError
-from lanewright.engines.base import Engine
+from lanewright.client import Client, Completion, GarbledError, RefusedError
+from lanewright.engines.base import Engine, PoolingTask
 from lanewright.engines.log import EngineLog
 from lanewright.engines.openai import OPENAI
 from lanewright.errors import LanewrightError
 from lanewright.progress import Progress
 from lanewright.servers import thinking
+from lanewright.servers.boot import LOADING
 from lanewright.servers.launch.launch import Launch
+from lanewright.servers.pooling import PINGS, pool
 from lanewright.workloads.tokenizer import Tokenizer
 
 BASELINE, CANDIDATE = "baseline", "candidate"
 
 _SHORT_QUESTION = "What is the capital of Spain? Be brief."  # even a small model ends its reply to this
+_NO_SUCH_ROUTE = (404, 405, 501)
 _IDLE_WINDOW, _IDLE_WINDOWS = 0.05, 40
 
 
@@ -48,6 +51,7 @@ class Server(Tokenizer):
     progress: Progress = field(default_factory=Progress)
     context: int | None = None
     chat_only: bool = False
+    pooling: PoolingTask | None = None  # what it serves in place of text
     tokens_per_byte: float = 1 / 3  # for a server that shows no tokenizer
     thinking_tokens: int = 2048
     salt: str = ""  # varies the prompts, for a server whose cache may hold those of an earlier run
@@ -104,8 +108,47 @@ class Server(Tokenizer):
         return await self.client.generate(self.request(text, max_tokens, **options), stream=stream)
 
     async def ping(self) -> Completion:
-        """Ask for one token, on whichever route the server has."""
+        """Ask for one token, on whichever route the server has. One that writes no text gives an empty reply."""
+        if self.pooling:
+            await pool(self.client, PINGS[self.pooling])
+            return Completion()
         return await self.say("Hello there", 1)
+
+    async def find_pooling(self) -> RefusedError | None:
+        """Set `pooling` if it serves embeddings or reranks. Otherwise return any refusal by a route that it has."""
+        refusal = None
+        for task in self.engine.pooling_tasks:
+            try:
+                await pool(self.client, PINGS[task])
+            except RefusedError as error:
+                if error.status in LOADING and not self.is_generic:  # a proxy may say so of any route that it lacks
+                    raise
+                refusal = refusal or (None if error.turned_away or error.status in _NO_SUCH_ROUTE else error)
+            except GarbledError:
+                continue
+            else:
+                self.pooling = task
+                return None
+        return refusal
+
+    async def find_work(self, ask_for_text: Callable[[], Awaitable[object]]) -> None:
+        """Find out whether it writes text, or raise if it answers nothing.
+
+        llama.cpp may complete a prompt with an embedding model, or die of it, so a known engine is asked that last.
+        Other servers may embed with any model, and are asked for text first.
+        """
+        refusal = None if self.is_generic else await self.find_pooling()
+        try:
+            await (self.ping() if self.pooling else ask_for_text())
+        except RefusedError as error:
+            if error.turned_away or error.status in LOADING:
+                raise
+            if self.is_generic:
+                await self.find_pooling()
+            if refusal:
+                error.what += f"; {refusal.what}"
+            if not self.pooling:
+                raise
 
     async def check_alive_after(self, error: RefusedError) -> None:
         """Raise unless the refusal was of that one request. A dying engine also answers 500."""

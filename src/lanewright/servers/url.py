@@ -9,6 +9,7 @@ import secrets
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 from urllib.parse import urlsplit
 
@@ -78,7 +79,7 @@ def endpoint_at(url: str, key_variable: str | None, model: str | None, context: 
         remedy = "remove it; put any key in a variable, and name that with --api-key-env"
         raise LanewrightError("the URL has a password or a query", where=parts.hostname, remedy=remedy)
     key = key_in(key_variable) if key_variable else None
-    path = re.sub(r"(?i)(/v1(/models|/completions|/chat/completions)?)?/*$", "", parts.path)
+    path = re.sub(r"(?i)(/v1(/models|/completions|/chat/completions|/embeddings|/rerank)?)?/*$", "", parts.path)
     return Endpoint(f"{parts.scheme}://{parts.netloc}{path}", key, model, context, timeout)
 
 
@@ -123,7 +124,8 @@ class UrlServer(Server):
         async with self.watching():
             await self._identify()
             if self._sample is not None:
-                await self._try_a_completion(self._sample)
+                await self.find_work(partial(self._try_a_completion, self._sample))
+                self.chat_only &= not self.pooling
         self._listener = _listener(self.endpoint)
 
     async def stop(self) -> None:

@@ -40,6 +40,7 @@ LLAMACPP = Engine(
     score=scoring.score,
     render_chat=scoring.render_chat,
     owner="llamacpp",
+    pooling_tasks=("rerank", "embeddings"),  # a reranker also answers the second, with numbers that mean nothing
     metrics=server.METRICS,
     controls=Controls(knobs.harmless_changes, lambda _: _WRONG_ROPE),
     # It sleeps only by its own idle timer, so production stops it to make room.
