@@ -26,7 +26,7 @@ def test_two_sound_servers_pass_gently_and_what_cannot_be_seen_is_unknown(bench)
 
     assert (done.returncode, run["kind"], run["verdict"], run["boots"]) == (0, "compare", "pass", 0)
     assert done.stdout.splitlines()[0].endswith(f"{second[7:]}: against {first}: max_context 2048 → 1024")
-    assert unknown(run) == OUTSIDE
+    assert unknown(run) == OUTSIDE | {"decode"}  # this engine sends a reply in one piece
     assert "took effect  unknown" in done.stdout
     assert "promote" not in done.stdout
     assert "fidelity: up to 32 times" in done.stderr.partition("run 2")[0]

@@ -67,7 +67,7 @@ class TimedCheck(SampledCheck):
 
     def is_too_quick(self, pairs: Sequence[Pair]) -> bool:
         sides = ([sample[self.field] for sample in side if self.field in sample] for side in zip(*pairs, strict=True))
-        return any(times and median(times) < LEAST_SECONDS for times in sides)
+        return any(median(times) < LEAST_SECONDS for times in sides if times)
 
     def change(self, found: Interval, margin: float, pairs: Sequence[Pair]) -> str:
         floor = f"counting any time as at least {LEAST_SECONDS * 1000:g} ms, " * self.is_too_quick(pairs)

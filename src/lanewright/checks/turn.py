@@ -76,8 +76,8 @@ class _Rate(_TurnTime):
         return self._tokens(pairs) / before, self._tokens(pairs) / after
 
 
-PREFILL = _Rate("prefill", "prefill", "a side has no time for a prompt that it had not cached")
-DECODE = _Rate("decode", "decode_deep", "a side's replies do not come token by token")
+PREFILL = _Rate("prefill", "prefill", "prefill was not timed on a prompt that was new to both sides")
+DECODE = _Rate("decode", "decode_deep", "decode needs replies that come token by token, from both sides")
 
 
 class TurnCheck(_TurnTime):
