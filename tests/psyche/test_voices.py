@@ -1,3 +1,5 @@
+import asyncio
+import signal
 from itertools import pairwise
 from types import SimpleNamespace
 
@@ -7,11 +9,12 @@ from hypothesis import strategies as st
 
 from lanewright.errors import LanewrightError
 from lanewright.journal import Journal
+from lanewright.progress import Progress
 from lanewright.psyche import runs, speech, texts
 from lanewright.psyche.loop import live_run
 from lanewright.psyche.record import open_record
 from tests.psyche.house import VOICES, events, journal, said
-from tests.psyche.stage import Refuse
+from tests.psyche.stage import Refuse, Stall
 
 
 def test_five_voices_speak_in_order_and_each_hears_only_those_before_it(house, stage):
@@ -41,6 +44,22 @@ def test_the_terminal_has_each_line_when_it_is_said_and_then_the_way_to_go_on(ho
     assert f"resume {run.id}` goes on from the start of epoch 1" in house.call("show").stdout
     stage.script = lambda _: None
     assert "goes on" not in house.call("resume").stdout
+
+
+def test_a_stop_that_comes_while_the_event_loop_is_being_built_waits_for_it(house, stage, monkeypatch):
+    house.call("run", *house.cast(), "--epochs", 1)
+    stage.script, built, new_loop = lambda _: Stall(), [], asyncio.events.new_event_loop
+
+    def stopped_meanwhile():
+        signal.raise_signal(signal.SIGTERM)
+        built.append(new_loop())
+        return built[-1]
+
+    monkeypatch.setattr(asyncio.events, "new_event_loop", stopped_meanwhile)
+    with open_record(runs.find("last")) as run, runs.held(run, None):
+        live_run(run, Progress(), lambda loop: loop.until(2))
+
+        assert ([loop.is_closed() for loop in built], run.fact("living")) == ([True], False)
 
 
 def test_each_prompt_extends_the_last_until_its_mind_dreams(house, stage):

@@ -9,6 +9,7 @@ import threading
 import warnings
 from collections.abc import Awaitable, Callable, Coroutine, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
+from functools import partial
 from typing import Any, TypeVar
 
 from lanewright.errors import LanewrightError
@@ -157,12 +158,13 @@ def live_run(run: PsycheRun, progress: Progress, script: Script | None = None) -
     recorder = _RecordedProgress(run, progress)
     script = script or (lambda loop: loop.until(run.fact("until_epoch")))
     try:
-        with suppress(KeyboardInterrupt), _interrupted_by_stop(run), warnings.catch_warnings():
+        with suppress(KeyboardInterrupt), _interrupted_by_stop(run) as heeded, warnings.catch_warnings():
             warnings.simplefilter("always", JournalWarning)
             warnings.showwarning = lambda message, *_, **__: recorder.warn(str(message))
             with open_lives(run) as lives:
                 opener = prepared(Place(**run.fact("place")), run.cast, len(lives), run.folder, recorder)
-                asyncio.run(_live(run, lives, opener, script, recorder))
+                heeded.clear()  # an event loop that is interrupted while it is being built cannot be closed
+                asyncio.run(_heeding(heeded, partial(_live, run, lives, opener, script, recorder)))
     except LanewrightError as error:
         run.set(living=False, cause=str(error))
         raise
@@ -173,20 +175,25 @@ def live_run(run: PsycheRun, progress: Progress, script: Script | None = None) -
 
 
 @contextmanager
-def _interrupted_by_stop(run: PsycheRun) -> Iterator[None]:
-    """Turn the stop file or SIGTERM into Ctrl-C. A thread watches, since a download never yields to an event loop."""
-    ended = threading.Event()
+def _interrupted_by_stop(run: PsycheRun) -> Iterator[threading.Event]:
+    """Turn the stop file or SIGTERM into Ctrl-C. A thread watches, since a download never yields to an event loop.
+
+    While the event that it yields is clear, a stop waits.
+    """
+    ended, heeded = threading.Event(), threading.Event()
+    heeded.set()
 
     def watch() -> None:
         while not ended.wait(_LOOK_SECONDS):
             if (run.folder / runs.STOP_FILE).exists():
                 os.kill(os.getpid(), signal.SIGTERM)
-                return
 
     def interrupt(*_: object) -> None:
-        if not ended.is_set():
+        if ended.is_set():
+            return
+        (run.folder / runs.STOP_FILE).touch()
+        if heeded.is_set():
             ended.set()
-            (run.folder / runs.STOP_FILE).touch()
             handler = signal.getsignal(signal.SIGINT)  # asyncio's, while it runs
             (handler if callable(handler) else signal.default_int_handler)(signal.SIGINT, None)
 
@@ -194,11 +201,19 @@ def _interrupted_by_stop(run: PsycheRun) -> Iterator[None]:
     watcher = threading.Thread(target=watch, daemon=True)
     watcher.start()
     try:
-        yield
+        yield heeded
     finally:
         ended.set()
         watcher.join()
         signal.signal(signal.SIGTERM, before)
+
+
+async def _heeding(heeded: threading.Event, work: Callable[[], Awaitable[None]]) -> None:
+    heeded.set()
+    try:
+        await work()
+    finally:
+        heeded.clear()
 
 
 async def _live(
