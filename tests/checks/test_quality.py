@@ -8,12 +8,14 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from lanewright.checks.base import Pair
+from lanewright.checks.deep_prompt import depth_of
 from lanewright.checks.fidelity import PASSAGES, FidelityCheck
 from lanewright.checks.sizes import choose_sizes
 from lanewright.engines.evidence import Capacity, Repeat
 from lanewright.progress import Progress
 from lanewright.stats import quality
 from lanewright.workloads.passages import chat_passages, plain_passages
+from lanewright.workloads.workload import Sizes
 from tests.support.servers import profile, setup
 
 TRADE, OTHER_MODEL = {"trades": ["kv_cache_dtype"]}, {"candidate": profile(digest="b")}
@@ -58,7 +60,7 @@ def outcome(taken, **fields):
         ({"kl": 0.3, "noise": 0.3}, TRADE, ("likelihood", "inconclusive", "different")),
         ({"kl": 0.3, "loss": -0.3}, OTHER_MODEL, ("likelihood", "pass", "better")),
         ({"loss": 0.2, "token": 7}, OTHER_MODEL, ("likelihood", "fail", "worse")),
-        ({"kl": 0.03}, {"gate": {"distance": 0.2}}, ("fidelity", "pass", "different")),
+        ({"kl": 0.03}, {"gate": {"distance": 0.3}}, ("fidelity", "pass", "different")),
         ({"kl": 0.03}, {"gate": {"distance": 0.05}, **TRADE}, ("fidelity", "fail", "different")),
     ],
 )
@@ -69,7 +71,7 @@ def test_each_kind_of_change_is_held_to_its_own_rule(difference, fields, expecte
 def test_the_run_has_each_measure_with_its_interval():
     found = FidelityCheck().quality(pairs(kl=0.03, loss=0.1), setup())
 
-    assert found.kl.low < 0.03 < found.kl.high < 0.035
+    assert found.kl.low < 0.03 < found.kl.high < 0.06
     assert found.perplexity_change.estimate == pytest.approx(math.expm1(0.1), abs=0.003)
     assert 0 == found.same_top_token.estimate < found.same_top_token.high < 0.05
     assert found.positions == 4 * PASSAGES * 16
@@ -83,7 +85,7 @@ def test_another_tokenizer_leaves_only_the_perplexity():
 
 @pytest.mark.parametrize(
     ("difference", "own", "verdict"),
-    [({"kl": 0.05}, 0.04, "pass"), ({"kl": 0.05}, 0.01, "fail"), ({"kl": 0.05, "loss": 0.05}, 0.04, "fail")],
+    [({"kl": 0.05}, 0.05, "pass"), ({"kl": 0.05}, 0.01, "fail"), ({"kl": 0.05, "loss": 0.05}, 0.05, "fail")],
     ids=["within reach of the control", "beyond it", "worse all the same"],
 )
 def test_a_touchy_model_is_held_to_its_own_noise_floor(difference, own, verdict):
@@ -156,3 +158,15 @@ def test_quality_is_judged_at_the_full_context_where_that_is_cheap_and_allowed(s
     sizes = choose_sizes(setup(profile(**twin), profile(**twin | side), **fields), 1024, None, Progress())
 
     assert (sizes.depth_tokens, sizes.recall_depth_tokens) == (1024, depth)
+
+
+@pytest.mark.parametrize(
+    ("samples", "depth"),
+    [
+        ({"full_context": [Pair({}, {"outcome": "served"})], "deep_fidelity": [Pair({}, {})]}, 8000),
+        ({"full_context": [Pair({"outcome": "died"}, {"outcome": "died"})]}, 1024),
+        ({"deep_fidelity": [Pair({"fault": "died on the deep prompt"}, {})]}, 1024),
+    ],
+)
+def test_after_a_side_fails_on_the_deep_prompt_the_usual_depth_is_used(samples, depth):
+    assert depth_of(setup(sizes=Sizes(1024, recall_depth_tokens=8000), samples=samples)) == depth

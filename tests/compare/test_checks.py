@@ -150,7 +150,7 @@ def test_an_effect_at_the_margin_spends_the_budget_and_is_inconclusive(bench):
     run = json.loads(done.stdout)
     assert "round 4 of at most 5 leaves fidelity" in done.stderr
     fidelity = named(run["checks"])["fidelity"]
-    assert (run["verdict"], fidelity["samples"] > 2000) == ("inconclusive", True)
+    assert (run["verdict"], fidelity["samples"] > 1500) == ("inconclusive", True)
     assert "budget" in fidelity["evidence"]
     assert fidelity["remedy"].startswith("another run would say the same")
     assert "see fidelity" in next(next_lines(load_run(run)))

@@ -12,7 +12,7 @@ from lanewright.checks.result import Label, Quality, Result
 from lanewright.checks.sampled import SampledCheck
 from lanewright.stats import quality
 from lanewright.stats.intervals import Interval
-from lanewright.stats.rules import ROUNDS, Verdict, judge
+from lanewright.stats.rules import Verdict, judge
 from lanewright.workloads.workload import Sample
 
 # The gate's setting that decides: `kl` for a change that should not alter the output, `likelihood_drop` for a trade,
@@ -63,7 +63,8 @@ class QualityCheck(SampledCheck):
         return [each for pair in pairs for each in self._differences[_identity(pair)][1]]
 
     def measures(self, pairs: Sequence[Pair], setup: Setup) -> Measures:
-        return Measures.of(self.differences(pairs), setup.plan.risk / ROUNDS)
+        is_trade = deciding_margin(setup) == "likelihood_drop"
+        return Measures.of(self.differences(pairs), quality.risk_of_a_round(setup.plan.risk, is_trade))
 
     def gross_fault(self, pair: Pair) -> str | None:
         unlisted = sum(each.unlisted for each in self.differences([pair]))

@@ -73,12 +73,12 @@ def mean(values: Sequence[float], risk: float) -> Interval:
     """Student's interval."""
     data = np.asarray(values, dtype=float)
     count = len(data)
-    reach = math.inf if count < 2 else _student_quantile(count - 1, risk) * data.std(ddof=1) / math.sqrt(count)
+    reach = math.inf if count < 2 else student_quantile(count - 1, risk) * data.std(ddof=1) / math.sqrt(count)
     return Interval(float(data.mean()), float(data.mean() - reach), float(data.mean() + reach))
 
 
 @cache
-def _student_quantile(freedom: int, risk: float) -> float:
+def student_quantile(freedom: int, risk: float) -> float:
     """With t = √freedom · tan(angle), the density is a power of the cosine. SciPy would add 150 MB for this alone."""
 
     def area(angle: float) -> float:
