@@ -16,6 +16,7 @@ from lanewright.compare.report.markdown import markdown
 from lanewright.compare.report.summary import summarise
 from lanewright.compare.report.tables import series_table
 from lanewright.compare.report.terminal import verdict_lines
+from lanewright.compare.run import RunOptions
 from lanewright.config.diff import Change
 from tests.support.runs import SAME, WORSE, loss, proof, quant_run, rate, run_with
 
@@ -168,6 +169,14 @@ def test_a_run_that_was_cut_short_shows_every_estimate_and_claims_nothing():
 )
 def test_the_yardstick_names_the_nearest_published_quant(kl, said):
     assert words.yardstick(kl) == f"{said} on an 8B"
+
+
+def test_a_run_of_one_part_says_so_and_shows_no_other():
+    checks = [Result("health", "pass", ""), loss("likelihood", "pass", 0.002)]
+    run = run_with(plan=RunOptions(only="quality"), gains=[]).model_copy(update={"checks": checks})
+
+    assert [row.name for row in summarise(run).parts] == ["answers"]
+    assert all("--only quality: nothing else was judged" in text for text in everywhere(run))
 
 
 def test_the_chart_marks_a_pass_whose_interval_crosses_the_margin():

@@ -90,14 +90,15 @@ def changes_model(run: Run) -> bool:
 
 
 def _was_cut_short(run: Run) -> bool:
-    return run.verdict is None or bool(parts.checks_of(run, "run"))
+    return run.verdict is None or run.check("time_limit") is not None
 
 
 def _parts(run: Run) -> Iterator[Row]:
     yield from parts.effect_rows(run)
     only = run.plan.only
     rows = {"quality": parts.answers_row(run), "speed": parts.speed_row(run), "serving": parts.serving_row(run)}
-    yield from filter(None, rows.values())
+    # The checks that every run needs are no part of what --only asked for, so they show only if they go wrong.
+    yield from (row for part, row in rows.items() if row and (only in (None, part) or row.word))
     missing = [part.replace("quality", "answers") for part, row in rows.items() if row is None and only in (None, part)]
     if missing and (run.verdict == "fail" or _was_cut_short(run)):
         why = "the run stops at a failure" if run.verdict == "fail" else "the run has not come so far"

@@ -158,9 +158,9 @@ def _filled(title: str, rows: Sequence[Mapping[str, str | None]], notes: Sequenc
 
 def _quality_cells(row: SeriesRow | QuantRow) -> dict[str, str | None]:
     return {
-        "KL": row.kl and words.kl_text(words.alone(row.kl)),
-        "perplexity": row.perplexity_change and words.perplexity_text(row.perplexity_change),
-        "same top token": row.same_top_token and words.top_token_text(words.alone(row.same_top_token)),
+        "KL": words.kl_text(words.alone(row.kl)) if row.kl else None,
+        "perplexity": words.perplexity_text(row.perplexity_change) if row.perplexity_change else None,
+        "same top token": words.top_token_text(words.alone(row.same_top_token)) if row.same_top_token else None,
     }
 
 
@@ -174,18 +174,18 @@ def series_table(
     """Lay out several candidates, with a column for each measure that any of them has."""
 
     def loss(setting: str, found: Estimate | None) -> str | None:
-        return found and loss_text(setting, found.estimate, "+")
+        return loss_text(setting, found.estimate, "+") if found else None
 
     cells = [
         {
             "verdict": row.verdict or "error",
             heading: ", ".join(row.set) or "no further change",
-            "time": row.slowdown and words.estimate_text(row.slowdown, "+z.0f", 100, "%"),
+            "time": words.estimate_text(row.slowdown, "+z.0f", 100, "%") if row.slowdown else None,
             **_quality_cells(row),
             # These two are all that an earlier release measured.
             "distance": None if row.kl else loss("distance", row.distance),
             "likelihood_drop": None if row.perplexity_change else loss("likelihood_drop", row.likelihood_drop),
-            "recall": row.recall_drop and f"{-100 * row.recall_drop.estimate:+z.0f} pp",
+            "recall": f"{-100 * row.recall_drop.estimate:+z.0f} pp" if row.recall_drop else None,
             "KV memory": f"{1 / row.kv_memory_gain - 1:+z.0%}" if row.kv_memory_gain else None,
             "run": row.run,
             "decided by": ", ".join(row.decided_by) or row.error or "",

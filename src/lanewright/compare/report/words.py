@@ -64,12 +64,12 @@ def alone(found: Estimate) -> Estimate:
 
 
 def quality_text(quality: Quality) -> str:
-    measures = [
-        quality.kl and f"KL {kl_text(quality.kl)}",
-        quality.perplexity_change and f"perplexity {perplexity_text(quality.perplexity_change)}",
-        quality.same_top_token and f"same top token {top_token_text(quality.same_top_token)}",
-    ]
-    return ", ".join(filter(None, measures))
+    measures = (
+        ("KL", kl_text, quality.kl),
+        ("perplexity", perplexity_text, quality.perplexity_change),
+        ("same top token", top_token_text, quality.same_top_token),
+    )
+    return ", ".join(f"{name} {text(found)}" for name, text, found in measures if found)
 
 
 def yardstick(kl: float) -> str:
