@@ -272,7 +272,7 @@ class Engine:
     score: Callable[[Client, str, str, bool], Awaitable[list[ScoredToken]]] | None = None
     render_chat: Callable[[Client, Mapping[str, Any]], Awaitable[str | None]] | None = None  # a chat, as its prompt
     forcing: Callable[[str], dict[str, Any]] | None = None  # request fields that make the model write just this text
-    boot_noise: float = 0.05  # how far apart two boots of one lane may put a next-token distribution
+    boot_noise: float = 0.05  # how far apart two boots on a GPU may put a next-token distribution
     # Of the routes for models that write no text, the first that answers is what a server is taken to be for.
     pooling_tasks: tuple[PoolingTask, ...] = ("embeddings", "rerank")
     metrics: MetricNames = field(default_factory=MetricNames)

@@ -8,6 +8,8 @@ import re
 from collections.abc import Iterator, Mapping
 from typing import Any
 
+from lanewright.redact import holds_secret
+
 OF_THE_MODEL = "model."  # starts the settings that only describe the model's file
 _DEEPEST = 4
 _WORDS = {
@@ -20,7 +22,7 @@ _ENUM = re.compile(r"(\w+) \((.+)\)")  # as `scalar` writes one
 
 def scalar(text: str) -> Any:
     """Return a printed value as a number, a switch, None or plain text."""
-    text = text.strip().strip("'\"").removeprefix("torch.")
+    text = re.sub(r"""^(['"])(.*)\1$""", r"\2", text.strip()).removeprefix("torch.")
     if enum := re.fullmatch(r"<\w+\.(\w+): '?(.+?)'?>", text):
         return f"{enum[1]} ({enum[2]})"
     if re.fullmatch(r"-?\d{1,18}", text, re.ASCII):
@@ -39,6 +41,12 @@ def flat(value: Any, name: str = "", depth: int = 0) -> Iterator[tuple[str, Any]
         yield name, json.dumps(value)
     else:
         yield name, value
+
+
+def without_secrets(settings: Mapping[str, Any]) -> dict[str, Any]:
+    return {
+        name: value for name, value in settings.items() if not (isinstance(value, str) and holds_secret(name, value))
+    }
 
 
 def plain_name(setting: str) -> str:

@@ -35,6 +35,8 @@ def expected(engine: Engine, setting: str, value: Any, settings: Mapping[str, An
     if row and row.shows in settings:
         assert row.shows
         return {row.shows: _given(row.gives, value)}
+    if flag.startswith("env."):
+        return {name: value for name in [flag.removeprefix("env.")] if name in settings}
     name = plain_name(flag)
     if value is True:
         on, feature = len(re.findall(r"(?<=-)(no|disable)-", flag[:13])) % 2 == 0, plain_name(stem(flag))

@@ -12,6 +12,7 @@ from lanewright.config.diff import Change, diff, value_text
 from lanewright.engines.base import Effect, Engine, Flag
 from lanewright.engines.evidence import Reading, Status
 from lanewright.engines.flags import is_flag_or_variable, stem
+from lanewright.engines.lora import NO_EFFECT
 from lanewright.engines.openai import OPENAI
 from lanewright.engines.registry import ENGINES
 from lanewright.engines.settled import OF_THE_MODEL, holds, plain_name
@@ -98,11 +99,20 @@ class SettingsDiff:
         reading, value = self._reading(change), change.candidate
         if value is None and self._is_upgrade and reading.status in ("inert", "unknown"):
             reading = reading.marked("unproven", "an upgrade may leave a flag behind; its side effects are listed")
+        if reading.status == "unknown" and self.baseline.engine != self.candidate.engine:
+            reading = reading.marked("unproven", "the baseline is another engine, so there is nothing to compare")
         assert reading.status
-        remedy = None if reading.status != "unknown" else _ALONE if self._others(change) else _NO_TRACE
+        remedy = self._remedy(change) if reading.status == "unknown" else None
         return Proof(
             change.setting, value, _emitted(change), reading.observed, reading.status, "\n".join(reading.quotes), remedy
         )
+
+    def _remedy(self, change: Change) -> str:
+        if set(effects_of(self._engine, change, self._after)) & self.candidate.behaviour.keys() - {
+            *self.baseline.behaviour
+        }:
+            return "compare it with a twin of the baseline, which can be asked the same requests"
+        return _ALONE if self._others(change) else _NO_TRACE
 
     def _reading(self, change: Change) -> Reading:
         if is_secret(change):
@@ -173,9 +183,10 @@ class SettingsDiff:
     def _in_behaviour(self, change: Change) -> tuple[bool | None, list[str]]:
         """Return whether it moved any behaviour, or None if that cannot be told, and an account of each."""
         before, after = self.baseline.behaviour, self.candidate.behaviour
-        effects = effects_of(self._engine, change, self._after)
+        effects, placed = effects_of(self._engine, change, self._after), self.candidate.capacity.placement
+        noise = NO_EFFECT if placed and not placed.on_gpu else self._engine.boot_noise
         seen = {
-            effect: compared(effect, before[effect], after[effect], self._engine.boot_noise)
+            effect: compared(effect, before[effect], after[effect], noise)
             for effect in effects
             if effect in before and effect in after
         }

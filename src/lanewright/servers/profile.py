@@ -17,6 +17,7 @@ from lanewright.engines.diagnosis import scan
 from lanewright.engines.evidence import Capacity, Evidence, Repeat
 from lanewright.engines.log import EngineLog
 from lanewright.engines.openai import OPENAI
+from lanewright.engines.settled import without_secrets
 from lanewright.servers.effects import observe
 from lanewright.servers.flag_fields import effects_of, to_prove
 from lanewright.servers.launch.launch import Launch
@@ -123,7 +124,7 @@ async def inspect(
     if baseline and baseline.knobs is not None:
         evidence = replace(evidence, baseline=Evidence(baseline.knobs, EngineLog(), capacity=baseline.capacity))
     findings = [each for each in scan(engine, evidence.log.lines) if each.known and each.severity != "info"]
-    settings, settled = await engine.settings(server.client), engine.settled(evidence)
+    settings, settled = await engine.settings(server.client), without_secrets(engine.settled(evidence))
     effects = dict.fromkeys(effect for change in flags for effect in effects_of(engine, change, settled | settings))
     proofs = prove(launch, evidence) if launch else []
     if launch and server.pooling and "prefix_caching" not in launch.lane.knobs:  # implied, and no reply can show it

@@ -8,6 +8,7 @@ from lanewright.engines.llamacpp.flags import FLAGS
 from lanewright.engines.llamacpp.footprint import footprint
 from lanewright.engines.llamacpp.known_issues import known_issues
 from lanewright.engines.llamacpp.settled import DISMISSALS, settled
+from lanewright.engines.lora import NO_EFFECT
 from lanewright.engines.serving_traits import ServingTraits
 
 _WRONG_ROPE = ("--rope-freq-base 1000", "--rope-scaling linear --rope-freq-scale 0.4")
@@ -32,7 +33,7 @@ LLAMACPP = Engine(
     settings=server.settings,
     trading_settings=("chat_template_digest",),
     settled=settled,
-    boot_noise=1e-4,  # it tunes no kernel as it boots, so one request gives the same sums each time
+    boot_noise=NO_EFFECT,  # it tunes no kernel as it boots, so one request gives the same sums each time
     dismissals=DISMISSALS,
     gather=server.gather,
     capacity=readers.capacity,

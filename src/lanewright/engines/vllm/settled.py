@@ -7,8 +7,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from lanewright.engines.evidence import Evidence, dig
-from lanewright.engines.settled import OF_THE_MODEL, flat, scalar
-from lanewright.redact import holds_secret
+from lanewright.engines.settled import OF_THE_MODEL, flat, scalar, without_secrets
 
 # What differs between two boots of one lane.
 _VOLATILE = re.compile(
@@ -42,13 +41,13 @@ def whole_config(server_info: Any) -> dict[str, Any]:
     """Return the flat settings and variables in /server_info, without its secrets."""
     sections = [dig(server_info, name) for name in ("vllm_config", "vllm_env")]
     leaves = (leaf for section in sections if isinstance(section, dict) for leaf in flat(section))
-    return {name: value for name, value in leaves if not _is_left_out(name, value)}
+    return without_secrets({name: value for name, value in leaves if not _is_left_out(name, value)})
 
 
 def _is_left_out(name: str, value: Any) -> bool:
     if _VOLATILE.fullmatch(name) or _SHOWN_OTHERWISE.fullmatch(name):
         return True
-    return isinstance(value, str) and (len(value) > _LONGEST_VALUE or " at 0x" in value or holds_secret(name, value))
+    return isinstance(value, str) and (len(value) > _LONGEST_VALUE or " at 0x" in value)
 
 
 def _fields(text: str, section: str = "") -> Iterator[tuple[str, Any]]:
