@@ -29,7 +29,7 @@ knobs:
   # chat_template_file: ./template.jinja
   # lora: [./voice.gguf]
 
-# Any other flag is passed through. Its effect on the answers is measured, but it is listed as unproven.
+# Any other flag is passed through. A canary of one, as with --flag=--temp=0.2, shows whether it took effect.
 # args: ["--rope-freq-base", "100000"]
 
 # With no build, a pinned llama.cpp is installed from conda-forge.

@@ -27,7 +27,7 @@ knobs:
   # ssm_state_dtype: float32
   # adapters: {voice: ./adapters/voice}
 
-args: ["--generation-config", "vllm"]   # passed through, and listed as unproven
+args: ["--generation-config", "vllm"]   # passed through; a canary proves those that it changes
 
 # env:
 #   HF_TOKEN: ${HF_TOKEN}    # taken from your environment, and masked wherever it would be shown or stored

@@ -183,4 +183,4 @@ def test_the_demo_of_an_installed_copy_shows_a_pass_and_two_kinds_of_failure(ben
     assert "47.81 MiB" in proof["evidence"]
     assert named(cache["gains"])["kv_memory"]["ratio"] == pytest.approx(90 / 47.81)
     assert (verdicts(rope)["health"], verdicts(rope)["fidelity"]) == ("pass", "fail")
-    assert named(rope["proofs"], "knob")["--rope-freq-base"]["status"] == "unproven"
+    assert named(rope["proofs"], "knob")["--rope-freq-base"]["status"] == "proven"

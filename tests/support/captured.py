@@ -11,6 +11,7 @@ from lanewright.engines.registry import ENGINES
 from lanewright.lane import Lane
 from lanewright.models.resolve import Model
 from lanewright.servers.launch.launch import Launch
+from lanewright.servers.profile import Profile, Weights
 from lanewright.servers.proofs import prove
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
@@ -70,3 +71,21 @@ def proofs_of(name, folder, **changes):
     lane = Lane(name="x", engine=engine.name, model="m")
     launch = Launch(lane, engine, Build((), ""), Model("m"), knobs, {knob: [] for knob in knobs})
     return {proof.knob: proof for proof in prove(launch, evidence)}
+
+
+def profile_of(name, *, edit=lambda log: log, facts=None):
+    """The profile of a capture under flags/, as `inspect` would have made it."""
+    name = f"flags/{name}"
+    engine, evidence = engine_of(name), evidence_of(name, edit=edit, facts=facts)
+    kept = json.loads((FIXTURES / f"{name}.json").read_text())
+    return Profile(
+        engine=engine.name,
+        weights=Weights(name="chat"),
+        capacity=evidence.capacity,
+        knobs=evidence.knobs,
+        settings=kept["settings"],
+        settled=engine.settled(evidence),
+        behaviour=kept["behaviour"],
+        dismissed=engine.dismissed_in(evidence.log),
+        received=engine.received_in(EngineLog.read(FIXTURES / f"{name}.log")),
+    )

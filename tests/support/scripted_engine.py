@@ -35,7 +35,9 @@ options, _ = parser.parse_known_args()
 faults = set(os.environ.get("FAULT", "").split(","))
 depth = int(os.environ.get("DEPTH", 1300))
 # These are its settings, so it shows them as an engine would, and a change to one leaves a trace.
-settings = {name: os.environ.get(name) for name in ("FAULT", "DEPTH", "TURN", "SIZE", "LINGER", "SAY", "NOTE")}
+settings = {
+    name: os.environ.get(name) for name in ("FAULT", "DEPTH", "TURN", "SIZE", "LINGER", "SAY", "NOTE", "MY_NOTE")
+}
 context = options.ctx_size // options.parallel
 cached_words, first_batch = [], []
 completions = 0

@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from dataclasses import replace
 from typing import Any
 
 from lanewright.checks.base import Check, Pair, Setup
 from lanewright.checks.result import UNKNOWN, Gain, Result
+from lanewright.config.diff import Change
 from lanewright.engines.evidence import Placement, Status
 from lanewright.engines.flags import is_flag_or_variable
+from lanewright.engines.settled import plain_name
 from lanewright.servers.flag_fields import to_prove
 from lanewright.servers.flag_proofs import SettingsDiff
 from lanewright.servers.profile import Profile
@@ -20,6 +23,8 @@ from lanewright.stats.rules import (
 
 _VERDICTS: dict[Status, Verdict] = {"overridden": "fail", "inert": "fail", "unknown": "inconclusive"}
 _SAME_WEIGHTS = 0.99  # backends pad their buffers differently
+_SPEEDS = ("prefill", "decode", "typical_turn")
+_CLEARLY_FASTER = 0.10  # at the far end of its interval; two boots of one lane may differ by 3%
 _NO_LOG = f"{UNKNOWN}this takes the server's command line and log, which cannot be read from outside"
 
 
@@ -51,6 +56,10 @@ class ProofsCheck(ProfileCheck):
         """Also point out what only the candidate's log warns of, which matters most for flags in `args`."""
         yield from judge_proofs(setup.baseline.proofs, setup.candidate.proofs, setup.changed_knobs)[1]
         quoted = "\n".join(proof.evidence for proof in _diff(setup).proofs())
+        for name, line in setup.candidate.dismissed.items():
+            is_given = any(name == plain_name(proof.knob) for proof in setup.candidate.proofs)
+            if is_given and name not in setup.baseline.dismissed and line not in quoted:
+                yield f"the candidate does not act on one of the lane's flags ({line})"
         for cause, line in setup.candidate.log_warnings.items():
             if cause not in setup.baseline.log_warnings and f"{line.partition(':')[0]}:" not in quoted:
                 yield f"{cause} ({line})"
@@ -138,6 +147,19 @@ def judge_proofs(
     account += [f"{proof.knob} is {proof.status}" for proof in flags if proof.status != "unproven"]
     summary = ", ".join([f"{proof.knob} is {proof.status}" for proof in deciding] or account)
     return Result("proofs", overall(_VERDICTS[proof.status] for proof in deciding), summary), warnings
+
+
+def proven_by_speed(
+    changes: Sequence[Change], proofs: Sequence[Proof], results: Iterable[Result]
+) -> list[Proof] | None:
+    """Return the proofs again if the only change left no other trace, and the run then found it clearly faster."""
+    faster = [each for each in results if each.name in _SPEEDS and (each.high or 0) < -_CLEARLY_FASTER]
+    unknown = [proof for proof in proofs if proof.status == "unknown" and is_flag_or_variable(proof.knob)]
+    if not (faster and len(changes) == len(unknown) == 1):
+        return None
+    evidence = f"nothing else changed, and {faster[0].name} is faster: {faster[0].summary}"
+    proven = replace(unknown[0], status="proven", evidence=evidence, remedy=None)
+    return [proven if proof is unknown[0] else proof for proof in proofs]
 
 
 def judge_placement(

@@ -14,6 +14,7 @@ from lanewright import paths
 from lanewright.checks.base import Setup
 from lanewright.checks.plan import Plan
 from lanewright.checks.result import Result
+from lanewright.checks.settings import judge_proofs, proven_by_speed
 from lanewright.checks.sizes import affordable_depth, choose_sizes, recorded_sizes
 from lanewright.checks.table import Table, only_part, pooling_checks
 from lanewright.compare import cost, reuse, verdict
@@ -305,6 +306,8 @@ class Comparison:
         recorder, candidate = self.recorder, self.servers[-1]
         if candidate.launch and CANDIDATE not in self._profiles:
             recorder.update(proofs=prove(candidate.launch, None))
+        elif proofs := proven_by_speed(recorder.run.changes, recorder.run.proofs, recorder.run.checks):
+            recorder.results([judge_proofs(recorder.run.baseline_proofs, proofs, ())[0]], proofs=proofs)
         checks, taken = [check for row in self.table for check in row], self._sampler.trials.taken
         # By the name of each line that is missing, whether one side has samples for it.
         left = {"boot": False} if isinstance(candidate, ManagedServer) and not recorder.run.check("boot") else {}

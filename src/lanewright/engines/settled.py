@@ -12,10 +12,9 @@ from lanewright.redact import holds_secret
 
 OF_THE_MODEL = "model."  # starts the settings that only describe the model's file
 _DEEPEST = 4
-_WORDS = {
+_SWITCHES = {
     **dict.fromkeys(("true", "on", "enabled", "yes"), True),
     **dict.fromkeys(("false", "off", "disabled", "no"), False),
-    **dict.fromkeys(("none", "null")),
 }
 _ENUM = re.compile(r"(\w+) \((.+)\)")  # as `scalar` writes one
 
@@ -29,7 +28,7 @@ def scalar(text: str) -> Any:
         return int(text)
     if re.fullmatch(r"-?(\d{1,18}\.?\d*|\.\d+)(e[+-]?\d{1,2})?", text, re.ASCII):
         return float(text)
-    return _WORDS.get(text.lower(), text)
+    return None if text in ("None", "null") else _SWITCHES.get(text.lower(), text)
 
 
 def flat(value: Any, name: str = "", depth: int = 0) -> Iterator[tuple[str, Any]]:
@@ -55,13 +54,13 @@ def plain_name(setting: str) -> str:
 
 
 def named(settings: Mapping[str, Any], name: str) -> list[str]:
-    """Return the settings that have this name, in whichever section."""
-    return [key for key in settings if f".{key.lower()}".endswith(f".{name}")]
+    """Return the settings that have this name, in whichever section. The model's own facts are not settings."""
+    return [key for key in settings if f".{key.lower()}".endswith(f".{name}") and not key.startswith(OF_THE_MODEL)]
 
 
 def holds(shown: Any, asked: Any) -> bool | None:
     """Return whether a setting has the value that was asked for, or None if the two cannot be compared."""
-    if shown == asked:
+    if str(shown).lower() == str(asked).lower():
         return True
     if isinstance(shown, str) and (enum := _ENUM.fullmatch(shown)):
         return str(asked).lower() in (enum[1].lower(), enum[2].lower())
@@ -75,7 +74,7 @@ def holds(shown: Any, asked: Any) -> bool | None:
     if not (isinstance(shown, str) and isinstance(asked, str)):
         return False if shown is None else None
     if re.fullmatch(r"[\w.-]+", shown) and re.fullmatch(r"[\w.-]+", asked):
-        return shown.lower() == asked.lower()
+        return False
     # A list or a path may be printed in another form.
     ours, theirs = (re.findall(r"[\w.-]+", text) for text in (shown, asked))
     return True if theirs and ours[-len(theirs) :] == theirs else None

@@ -12,13 +12,14 @@ from typing import Any
 from lanewright.client import GarbledError, RefusedError
 from lanewright.engines.base import Effect
 from lanewright.engines.distribution import TOP_TOKENS, distance
-from lanewright.engines.evidence import COPYING_PROMPT
+from lanewright.engines.evidence import COPYING_PROMPT, dig
 from lanewright.servers.server import Server
 from lanewright.workloads.workload import HEADROOM
 
 _TOOL = {"name": "tide", "parameters": {"type": "object", "properties": {"port": {"type": "string"}}}}
 _TOOLS = {"tools": [{"type": "function", "function": _TOOL | {"description": "Look up the tide."}}]}
 _QUESTION = [{"role": "user", "content": "Is the tide out at Wick?"}]
+_SHORT_QUESTION = [{"role": "user", "content": "What is the capital of France? Be brief."}]  # so that the reply ends
 _CHAT = [
     {"role": "system", "content": "Be brief."},
     {"role": "user", "content": "Hello."},
@@ -83,7 +84,7 @@ async def _reasoning(server: Server) -> str:
         asked |= {name: force(thought) for name, thought in _THOUGHTS.items()}
     split = []
     for name, options in asked.items():
-        reply = await server.client.chat(_QUESTION, 24, **options)
+        reply = await server.client.chat(_SHORT_QUESTION, 32, **options)
         parts = {"reasoning": reply.reasoning, "tags in content": re.search(r"</?think>|<\|", reply.content)}
         split.append(f"{name}: {' and '.join(part for part, found in parts.items() if found) or 'only content'}")
     return "; ".join(split)
@@ -98,8 +99,9 @@ async def _reuse(server: Server) -> str:
 
 
 async def _embeddings(server: Server) -> str:
-    await server.client.json("/v1/embeddings", {"model": server.client.model, "input": "The tide is out."})
-    return "answered"
+    reply = await server.client.json("/v1/embeddings", {"model": server.client.model, "input": "The tide is out."})
+    start = [dig(reply, "data", 0, "embedding", position) for position in range(4)]
+    return f"[{''.join(f'{value:.2f}, ' for value in start if isinstance(value, int | float))}…]"
 
 
 _PROBES: dict[Effect, tuple[Callable[[Server], Awaitable[Any]], str]] = {
@@ -107,7 +109,7 @@ _PROBES: dict[Effect, tuple[Callable[[Server], Awaitable[Any]], str]] = {
     "sampling": (_sampling, "a seeded reply with no sampler fields"),
     "prompt": (_prompt, "a chat through the template"),
     "tools": (_tools, "a request with tools"),
-    "reasoning": (_reasoning, "the parts of a reply"),
+    "reasoning": (_reasoning, "the make-up of a reply"),
     "reuse": (_reuse, "a prompt with a few early words left out"),
     "embeddings": (_embeddings, "a request for an embedding"),
 }

@@ -60,7 +60,8 @@ _ARITHMETIC = (
     _Trade("-ctv --cache-type-v", "cache_type_v"),
     Flag("-fa --flash-attn", "flash_attn", effects=("logits",)),
     Flag("-nr --no-repack", "model_buffers", gives=None, effects=("logits",)),
-    Flag("--pooling", trades=True),
+    Flag("--pooling", effects=("embeddings",), trades=True),
+    Flag("--embd-normalize", effects=("embeddings",)),
 )
 
 _CHAT = (
