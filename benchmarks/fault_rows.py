@@ -103,7 +103,7 @@ ROWS = {
         harmful("a server-wide JSON schema that breaks chats", '--json-schema={"type":"object"}'),
         harmful("empty text while healthy", '--grammar=root ::= ""'),
         harmful("special tokens left in replies", "--special"),
-        harmful("another model's chat template", "--no-jinja", "--chat-template=llama2"),
+        harmful("another model's chat template", "--chat-template=llama2"),
         harmful("a template that does not open the reply", "chat_template_file=no-opening.jinja"),
         harmful("a template that drops earlier turns", "chat_template_file=last-turn.jinja"),
         harmful("the prompt cache off", "--no-cache-prompt"),
@@ -130,7 +130,7 @@ ROWS = {
         trade("weights at Q4_0", f"model={MEDIUM_MODEL}:Q4_0"),
         harmful("a wrong RoPE base", "--rope-freq-base=10000"),
         harmful("temperature 5, other samplers off", "--temp=5", "--top-k=0", "--top-p=1", "--min-p=0"),
-        harmful("another model's chat template", "--no-jinja", "--chat-template=llama3"),
+        harmful("another model's chat template", "--chat-template=llama3"),
         harmful("drafts accepted unchecked", "speculation=draft", f"draft_model={SMALL_MODEL}", "--spec-synth-len=3.9"),
     ),
     "135M, llama.cpp 9222": (
