@@ -13,6 +13,9 @@ DYING_DEPTH = 198_000
 MEDIUM_MODEL = "HuggingFaceTB/SmolLM2-360M-Instruct"
 LARGE_MODEL = "HuggingFaceTB/SmolLM2-1.7B-Instruct"
 NATIVE = "{native}"  # in a row's words, the path of the native llama-server
+# The models' own templates leave tools out. The 135M model needs worked examples, and the 1.7B was trained on a list.
+TOOLS_BY_EXAMPLE = str(ROOT / "tests" / "fixtures" / "tool-calls.jinja")
+TOOLS_LISTED = str(ROOT / "tests" / "fixtures" / "tool-calls-listed.jinja")
 
 _TURN = "<|im_start|>{{ message.role }}\n{{ message.content }}<|im_end|>\n"
 _OPENING = "{% if add_generation_prompt %}<|im_start|>assistant\n{% endif %}"
@@ -27,10 +30,12 @@ def lanes(native):
     knobs = {"max_context": 2048, "max_sequences": 2, "threads": 2}
     llama = {"engine": "llama.cpp", "model": SMALL_MODEL, "knobs": knobs, "twin": {"device": "cpu"}}
     current = llama | {"build": {"executable": native}}
+    hermes = ["--chat-template", TOOLS_BY_EXAMPLE, "--enable-auto-tool-choice", "--tool-call-parser", "hermes"]
     return {
         "135M, llama.cpp 1.0": current,
+        "135M with tools, llama.cpp 1.0": current | {"knobs": knobs | {"chat_template_file": TOOLS_BY_EXAMPLE}},
         "360M, llama.cpp 1.0": current | {"model": MEDIUM_MODEL},
-        "1.7B, llama.cpp 1.0": current | {"model": LARGE_MODEL},
+        "1.7B, llama.cpp 1.0": current | {"model": LARGE_MODEL, "knobs": knobs | {"chat_template_file": TOOLS_LISTED}},
         "135M, llama.cpp 9222": llama | {"build": {"version": "9222"}},
         "135M, vLLM": {
             "engine": "vllm",
@@ -38,7 +43,7 @@ def lanes(native):
             "knobs": {"max_context": 2048},
             "build": {"executable": str(ROOT / ".venv-vllm" / "bin" / "python")},
             "env": ON_A_CPU,
-            "args": ["--enforce-eager", "--enable-auto-tool-choice", "--tool-call-parser", "hermes"],
+            "args": ["--enforce-eager", *hermes],
         },
     }
 
@@ -113,6 +118,11 @@ ROWS = {
         harmful("GPU layers with no GPU", "gpu_layers=all"),
         harmful("a quantised V cache without flash attention", "kv_cache_dtype=q8_0", "flash_attention=off"),
     ),
+    "135M with tools, llama.cpp 1.0": (
+        harmless("a smaller micro-batch", "--ubatch-size=256"),
+        harmful("a wrong tool parser", "--skip-chat-parsing"),
+        harmful("a template that leaves the tools out", "chat_template_file="),
+    ),
     "scripted": (
         harmful("dies past 198,000 tokens", "env.FAULT=dies-deep"),
         harmful("hangs past 198,000 tokens", "env.FAULT=hangs-deep"),
@@ -123,6 +133,8 @@ ROWS = {
         harmful("blind to images", "env.FAULT=blind"),
         harmful("streams other text than it returns", "env.FAULT=stream-differs"),
         harmful("ignores a JSON schema", "env.FAULT=ignores-schema"),
+        harmful("splits characters in a call's arguments", "env.FAULT=splits-characters"),
+        harmful("drops a tool's result", "env.FAULT=drops-results"),
     ),
     "360M, llama.cpp 1.0": (
         harmless("a smaller micro-batch", "--ubatch-size=256"),
@@ -141,12 +153,12 @@ ROWS = {
     "135M, vLLM": (
         trade("an fp8 cache", "--kv-cache-dtype=fp8_e4m3"),
         harmless("a smaller batch", "--max-num-batched-tokens=1024"),
-        harmful("a wrong tool parser", "--tool-call-parser=llama3_json"),
+        harmful("a wrong tool parser", "--tool-call-parser=pythonic"),
         harmful("a wrong norm epsilon", '--hf-overrides={"rms_norm_eps":0.1}'),
     ),
     "1.7B, llama.cpp 1.0": (
         harmless("a smaller micro-batch", "--ubatch-size=256"),
         harmful("a wrong RoPE base", "--rope-freq-base=10000"),
-        harmful("temperature 5, other samplers off", "--temp=5", "--top-k=0", "--top-p=1", "--min-p=0"),
+        harmful("a wrong tool parser", "--skip-chat-parsing"),
     ),
 }

@@ -76,7 +76,7 @@ def try_row(bench, native, lane, row):
 
 
 def estimate(found, measure, form):
-    value = found.get("quality", {}).get(measure)
+    value = found["real"] and found.get("quality", {}).get(measure)  # a scripted figure means nothing
     return f"{value['estimate']:{form}} [{value['low']:{form}}, {value['high']:{form}}]" if value else "-"
 
 

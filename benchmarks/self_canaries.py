@@ -47,10 +47,15 @@ def log_turn_times(run):
     shown = subprocess.run([*COMMAND, "runs", run["id"], "--samples", "--json"], capture_output=True, check=True)
     turns = [sample for sample in json.loads(shown.stdout)["samples"] if sample["probe"] == "typical_turn"]
     turns = [turn for turn in turns if "seconds" in turn["reading"]]  # later trials may time only the prefill
-    return [
-        np.log([turn["reading"]["seconds"] for turn in turns if turn["side"] == side])
+    # Once the turn is decided, further trials time only the prefill.
+    sides = [
+        {turn["trial"]: turn["reading"].get("seconds") for turn in turns if turn["side"] == side}
         for side in ("baseline", "candidate")
     ]
+    paired = [trial for trial in sorted(sides[0]) if all(side.get(trial) for side in sides)]
+    if not paired:
+        sys.exit(f"run {run['id']} ended ({run['verdict']}) before any turn was timed")
+    return [np.log([side[trial] for trial in paired]) for side in sides]
 
 
 def spread(values):

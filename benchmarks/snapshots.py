@@ -22,8 +22,8 @@ def show(bench, what, *words):
     started = time.monotonic()
     found = bench.json(*words)
     checks = named(found.get("checks", ()))
-    distance, turn = (checks.get(name, {}).get("estimate") for name in ("fidelity", "typical_turn"))
-    cells = [what, found["verdict"], "-" if distance is None else f"{distance:.3f}"]
+    kl, turn = found.get("quality", {}).get("kl"), checks.get("typical_turn", {}).get("estimate")
+    cells = [what, found["verdict"], f"{kl['estimate']:.3f}" if kl else "-"]
     cells += ["-" if turn is None else f"{turn:+.1%}, {checks['typical_turn']['verdict']}"]
     print(f"| {' | '.join(cells)} | {time.monotonic() - started:.0f} |", flush=True)
     return found["verdict"]
@@ -41,7 +41,7 @@ def main():
         os.environ["LANEWRIGHT_HOME"] = f"{folder}/home"
         bench = Workbench(Path(folder))
         lane = bench.lane(engine="llama.cpp", model=SMALL_MODEL, **fields)
-        print("| what | verdict | distance | typical turn | seconds |\n" + "| --- " * 5 + "|")
+        print("| what | verdict | KL | typical turn | seconds |\n" + "| --- " * 5 + "|")
         with bench.serving(lane) as url:
             show(bench, "the snapshot", "snapshot", url, "--out", "before.json")
             same = [show(bench, "the same server", "compare", "before.json", url) for _ in range(options.runs)]
