@@ -10,7 +10,7 @@ from lanewright import paths
 from lanewright.errors import LanewrightError
 from lanewright.models.facts import gguf_facts
 from lanewright.models.resolve import locate, resolve_model
-from lanewright.models.selection import gguf_files
+from lanewright.models.selection import gguf_files, safetensors_files
 from lanewright.progress import Progress
 from tests.support.workbench import write_gguf
 
@@ -33,6 +33,29 @@ def test_a_quant_picks_its_own_files(quant, chosen):
 def test_a_missing_quant_lists_those_there_are():
     with pytest.raises(LanewrightError, match=r"has no Q2_K GGUF.*m-Q4_K_M"):
         gguf_files(REPO, "Q2_K", "owner/repo")
+
+
+def test_an_embedding_models_pooling_comes_with_it_and_after_the_files_that_name_its_folder():
+    names = ["1_Pooling/config.json", "config.json", "model.safetensors", "onnx/config.json"]
+
+    assert safetensors_files(names, "owner/repo") == ["config.json", "model.safetensors", "1_Pooling/config.json"]
+
+
+@pytest.mark.parametrize(
+    ("module", "mode", "message"), [("Dense", "mean_tokens", "Dense module"), ("Normalize", "max_tokens", "max_tokens")]
+)
+def test_a_bert_that_would_give_other_vectors_is_not_converted(tmp_path, module, mode, message):
+    sizes = ("num_hidden_layers", "max_position_embeddings", "hidden_size", "intermediate_size", "num_attention_heads")
+    config = {"model_type": "bert", "hidden_act": "gelu", "layer_norm_eps": 1e-12, "type_vocab_size": 2}
+    modules = [{"type": "models.Pooling", "path": "1_Pooling"}, {"type": f"models.{module}", "path": "2"}]
+    (tmp_path / "config.json").write_text(json.dumps(config | dict.fromkeys(sizes, 2)))
+    (tmp_path / "modules.json").write_text(json.dumps(modules))
+    (tmp_path / "1_Pooling").mkdir()
+    (tmp_path / "1_Pooling" / "config.json").write_text(json.dumps({f"pooling_mode_{mode}": True}))
+    (tmp_path / "model.safetensors").touch()
+
+    with pytest.raises(LanewrightError, match=message):
+        resolve(".", tmp_path)
 
 
 def test_a_split_model_is_whole_or_refused(tmp_path):

@@ -22,6 +22,15 @@ def threads_of(rig):
     return [line[line.index("--threads") + 1] for line in rig.engines()]
 
 
+def test_a_lane_that_embeds_shows_the_health_that_its_run_did(rig):
+    file = rig.bench.scripted_lane("embeds", knobs={"threads": 1})
+    assert rig.bench.canary(file, "threads=2")["verdict"] == "pass"
+    rig.serve(file)
+    promoted = rig.json("promote", "last")
+
+    assert (promoted["serving"], promoted["revision"]) == (True, 2)
+
+
 def test_a_promotion_and_its_rollback_drop_nothing_and_leave_the_file_as_it_was(rig):
     file = rig.lane(aliases=["gpt-4o"], schedule="together")
     original = file.read_text()

@@ -9,6 +9,7 @@ from random import Random
 from scripted_model import RefusalError
 
 LONG = 100  # words
+TIMED_TEXTS = 4
 
 
 @cache
@@ -34,21 +35,28 @@ def vector(text, faults):
     return [scale * value for value in values[:size]]
 
 
+def to_read(texts, faults):
+    """A timed batch costs only its sleep, so that a busy machine decides no verdict."""
+    if len(texts) != TIMED_TEXTS:
+        return texts
+    time.sleep(0.3 if "slow" in faults else 0)
+    return ["tide"] * TIMED_TEXTS
+
+
 def usage(texts, faults):
-    time.sleep(0.3 if "slow" in faults and len(texts) == 4 else 0)
     return {"prompt_tokens": sum(len(words_of(text, faults)) for text in texts)}
 
 
 def embeddings(body, faults):
-    vectors = [[None] * 4 if "nan" in faults else vector(text, faults) for text in body["input"]]
+    vectors = [[None] * 4 if "nan" in faults else vector(text, faults) for text in to_read(body["input"], faults)]
     data = [{"index": index, "embedding": each} for index, each in enumerate(vectors)]
     return {"data": data, "usage": usage(body["input"], faults)}
 
 
 def rerank(body, faults):
-    query = vector(body["query"], faults)
+    query, texts = vector(body["query"], faults), to_read(body["documents"], faults)
     scale = -10 if "reversed" in faults else 10
-    scores = [scale * sum(map(float.__mul__, query, vector(text, faults))) for text in body["documents"]]
+    scores = [scale * sum(map(float.__mul__, query, vector(text, faults))) for text in texts]
     scores = [1 / (1 + math.exp(-each)) for each in scores] if "sigmoid" in faults else scores
     results = [{"index": index, "relevance_score": score} for index, score in enumerate(scores)]
     results.sort(key=lambda each: -each["relevance_score"])
