@@ -137,6 +137,16 @@ def test_a_canary_runs_only_the_checks_that_apply(bench, schedule):
     passed = dict.fromkeys(("boot", "proofs", "health", "embeddings", "ranking", "long_input", "batch"), "pass")
     assert verdicts(run) == passed | {"placement": "skipped"}
     assert run["boots"] <= 4
+    for words in (["runs", "last"], ["report", "last", "--out", "report.html"]):
+        assert bench.run(*words).returncode == 0
+    assert "1 - cosine is" in (bench.folder / "report.html").read_text()
+
+
+def test_a_pass_is_printed_with_what_to_do_next(bench):
+    done = bench.run("canary", bench.scripted_lane("reranks"), "--set", "threads=3")
+
+    assert (done.returncode, done.stdout.split()[0]) == (0, "PASS")
+    assert "adopts the change" in done.stdout
 
 
 def test_a_slower_reranker_fails(bench):

@@ -75,6 +75,8 @@ def _add_tokenizer(writer: gguf.GGUFWriter, tokenizer: dict[str, Any], size: int
     writer.add_bos_token_id(vocabulary["[CLS]"])
     writer.add_eos_token_id(vocabulary["[SEP]"])
     writer.add_sep_token_id(vocabulary["[SEP]"])
+    writer.add_add_eos_token(True)  # so that a query and a document each end in one [SEP]
+    writer.add_add_sep_token(False)
     writer.add_unk_token_id(vocabulary["[UNK]"])
     writer.add_pad_token_id(vocabulary["[PAD]"])
     writer.add_mask_token_id(vocabulary["[MASK]"])

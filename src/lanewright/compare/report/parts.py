@@ -178,8 +178,8 @@ def answers_row(run: Run) -> Row | None:
     for check in checks_of(run, "quality"):
         if check.verdict == "skipped" and check.name not in COMPARED:
             lines.append(f"{check.name} not judged: {check.summary.removeprefix(UNKNOWN)}")
-        elif check.verdict == "pass" and check.name in _QUOTED:
-            lines.append(f"{check.name}: {check.summary}")
+        elif check.name in _QUOTED:
+            lines.append(f"{check.name}: {check.summary if check.verdict == 'pass' else check.verdict}")
     return Row("answers", answers_word(run), lines[0], lines[1:]) if lines else None
 
 

@@ -91,7 +91,8 @@ def next_lines(run: Run) -> Iterator[str]:
 
 def _deeper(run: Run) -> list[str]:
     """The usual depth is chosen to be quick, and may be a small part of the context."""
-    assert run.shape and run.candidate
+    if not (run.shape and run.candidate):  # no long prompt was sent
+        return []
     depth, context = run.shape.recall_depth_tokens or 0, run.candidate.knobs.get("max_context")
     if run.plan.max_input_tokens or run.plan.material or (context and 2 * depth > context):
         return []
