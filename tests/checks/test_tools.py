@@ -60,6 +60,14 @@ def test_what_the_candidate_loses_fails_by_its_case_and_route(bench, fault, plac
     assert words in result.summary
 
 
+def test_a_forced_call_stands_in_for_one_that_the_model_gets_wrong_but_hides_no_loss(bench):
+    weak = compared(bench, "own-keys", "own-keys")
+    weakened = compared(bench, "", "own-keys")
+
+    assert (weak.verdict, "forced nested" in weak.summary.partition(";")[0]) == ("pass", True)
+    assert (weakened.verdict, weakened.summary[:6]) == ("fail", "nested")
+
+
 def test_a_route_that_goes_away_fails(bench):
     result = compared(bench, AGENT, "reasons")
 
@@ -71,8 +79,8 @@ def test_what_the_baseline_cannot_do_is_not_tried(bench):
 
     works, _, untried = result.summary.partition("; not tried: ")
     assert result.verdict == "pass"
-    assert works.endswith("required choice, parallel calls, nested non-ASCII arguments, second turn")
-    assert untried == "auto choice, /v1/responses, /v1/messages, named choice, call after reasoning"
+    assert works.endswith("required choice, forced parallel calls, forced nested non-ASCII arguments, second turn")
+    assert untried == "auto choice, /v1/responses, /v1/messages, named choice, forced call after reasoning"
 
 
 @pytest.mark.parametrize("fault", ["shy-at-Dover", "chokes-on-Dover", "thinks-aloud", "thinking-off"])
@@ -173,7 +181,10 @@ TIDE = '{"port": "Dover"}'
         (NESTED, called(SHIPMENT), "right", ""),
         (NESTED, called(SHIPMENT.replace("3}", '"3"}')), "broken", "arguments.crates[0].count is '3'"),
         (NESTED, called(SHIPMENT.replace(" 🍵", "🍵")), "broken", "not among its values"),
-        (NESTED, called(SHIPMENT.replace("crates", "boxes")), "broken", "has the keys"),
+        (NESTED, called(SHIPMENT.replace("crates", "boxes")), "chosen", "has the keys"),
+        (NESTED.forced, called(SHIPMENT.replace("crates", "boxes")), "broken", "has the keys"),
+        (NESTED, called("{}"), "broken", "has the keys []"),
+        (NESTED, called(SHIPMENT, name="send"), "chosen", "no tool's name"),
         (NESTED, called(SHIPMENT[:20], finish_reason="length"), "chosen", "still calling"),
         (NESTED, called(SHIPMENT, name="shipship"), "broken", "no tool's name"),
         (AUTO, called(TIDE, "get_tide", content='So {"name": "get_tide"} it is.</think>'), "right", ""),
@@ -185,6 +196,6 @@ TIDE = '{"port": "Dover"}'
     ],
 )
 def test_a_reply_is_blamed_on_the_engine_or_on_the_model(case, reply, kind, words):
-    found = outcome_of(Ask(case, case.wordings[0], case.choice, 80), reply)
+    found = outcome_of(Ask(case, case.wordings[0], 80), reply)
 
     assert (found.kind, words in found.fault) == (kind, True)

@@ -17,6 +17,7 @@ def tool_reply(body, prompt, faults, depth):
     name = body["tools"][-1]["function"]["name"]
     if isinstance(choice, dict) and "ignores-named" not in faults:
         name = choice["function"]["name"]
+    faults = faults if choice == "auto" else faults - {"own-keys"}
     ports = ports[:1] if "one-call" in faults else ports
     calls = [
         {"id": f"call{at * ('one-id' not in faults)}", "function": {"name": name, "arguments": text}}
@@ -36,7 +37,7 @@ def arguments_for(name, port, faults, streamed):
     arguments = {"port": port}
     if name == "ship":
         to = json.dumps(arguments) if "flattens" in faults else arguments
-        arguments = {"to": to, "crates": [{"label": "crème 🐟", "count": 2}]}
+        arguments = {"to": to, "boxes" if "own-keys" in faults else "crates": [{"label": "crème 🐟", "count": 2}]}
     text = json.dumps(arguments, ensure_ascii=False)
     if streamed and "splits-characters" in faults:
         text = text.encode().decode("ascii", "replace")

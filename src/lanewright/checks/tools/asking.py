@@ -6,7 +6,7 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
-from lanewright.checks.tools.cases import AUTO, CASES, DEEP, OPENING, REQUIRED, Case, Wording
+from lanewright.checks.tools.cases import AUTO, CASES, DEEP, FORCED_IF_NEED_BE, OPENING, REQUIRED, Case, Wording
 from lanewright.checks.tools.replies import Kind, Outcome, outcome_of
 from lanewright.checks.tools.routes import CHAT_ROUTE, ROUTES, Ask, Route
 from lanewright.client import Completion, GarbledError, RefusedError, UnreachableError
@@ -53,7 +53,6 @@ class Asker:
     server: Server
     only: Collection[Cell] | None = None  # these cells alone, each in every wording
     thinks: bool = False  # whether a reply has needed room for thinking
-    calls_unforced: bool = True
     preamble: str = ""  # goes before each question
     tries: list[Try] = field(default_factory=list)
     _unserved: set[str] = field(default_factory=set)
@@ -62,33 +61,42 @@ class Asker:
         if await self._ignores_tools():
             return
         opening = {case.name: await self._ask_cell(case, CHAT_ROUTE, False, 0) for case in OPENING}
-        if self.only is None:
-            if not any(map(works, opening.values())):
-                return
-            self.calls_unforced = works(opening[AUTO.name])
+        if self.only is None and not any(map(works, opening.values())):
+            return
+        needs_force = self.only is None and not works(opening[AUTO.name])
         for case in CASES:
-            first = opening[case.name] if case in OPENING else await self._ask_cell(case, CHAT_ROUTE, False, 0)
-            if first and not works(first) and first[0].kind != "refused":
-                continue  # the other routes have the same model, template and parser
-            others = [(route, stream) for route in ROUTES for stream in (False, True)][1:]
-            for turn, (route, stream) in enumerate(others, 1):
-                await self._ask_cell(case, route, stream, turn)
+            if case not in FORCED_IF_NEED_BE:
+                await self._ask_case(case, opening.get(case.name))
+                continue
+            first = [] if needs_force else await self._ask_case(case)
+            if not (works(first) or any(each.kind in ("moot", "thinking") for each in first)):
+                await self._ask_case(case.forced)
 
-    async def ask_deep(self, routes: Sequence[Route], tokens: int) -> int:
+    async def ask_deep(self, routes: Sequence[Route], tokens: int, forced: bool) -> int:
         """Ask at the end of a prompt of at most this length, which every route shares. Return its length."""
-        server = self.server
-        used = await self._tokens_around_the_text() or min(_MOST_AROUND, tokens // 2)
+        server, case = self.server, replace(DEEP, choice="required") if forced else DEEP
+        used = await self._prompt_tokens(case) or min(_MOST_AROUND, tokens // 2)
         words = await server.fit(unrepeated(f"{server.salt}tools", tokens), tokens - used, slack=tokens // 500)
         self.preamble = "".join(words) + "\n\n"
         for turn, route in enumerate(routes):
-            tries = await self._ask_cell(DEEP, route, True, turn)
+            tries = await self._ask_cell(case, route, True, turn)
             if tries and not works(tries):
                 break
         return used + await server.count(self.preamble)
 
-    async def _tokens_around_the_text(self) -> int:
+    async def _ask_case(self, case: Case, first: list[Try] | None = None) -> list[Try]:
+        """Return the tries of the first cell. If that does not work, the others would only repeat it."""
+        if first is None:
+            first = await self._ask_cell(case, CHAT_ROUTE, False, 0)
+        if not first or works(first) or first[0].kind == "refused":
+            others = [(route, stream) for route in ROUTES for stream in (False, True)][1:]
+            for turn, (route, stream) in enumerate(others, 1):
+                await self._ask_cell(case, route, stream, turn)
+        return first
+
+    async def _prompt_tokens(self, case: Case) -> int:
         """Return what the template, the tools and the question take, or 0 if the server does not say."""
-        ask = Ask(DEEP, DEEP.wordings[0], "auto" if self.calls_unforced else "required", DEEP.max_tokens)
+        ask = Ask(case, case.wordings[0], case.max_tokens)
         try:
             return (await CHAT_ROUTE.send(self.server.client, ask, False, self.server.no_thinking)).prompt_tokens
         except RefusedError as error:
@@ -97,7 +105,7 @@ class Asker:
 
     async def _ignores_tools(self) -> bool:
         """Return whether the template drops the tools and no call is forced either, which a few tokens show."""
-        ask, client = Ask(REQUIRED, REQUIRED.wordings[0], "required", _GLANCE_TOKENS), self.server.client
+        ask, client = Ask(REQUIRED, REQUIRED.wordings[0], _GLANCE_TOKENS), self.server.client
         try:
             forced = await CHAT_ROUTE.send(client, ask, False, {})
             if forced.tool_calls or forced.reasoning or not forced.content.lstrip()[:1].isalpha():
@@ -129,27 +137,20 @@ class Asker:
         return tries
 
     async def _outcome(self, case: Case, wording: Wording, route: Route, stream: bool) -> Outcome:
-        wording = replace(wording, question=self.preamble + wording.question)
-        either = ("auto", "required") if self.calls_unforced else ("required",)
-        for choice in either if case.choice == "either" else (case.choice,):
-            ask = Ask(case, wording, choice, case.max_tokens)
-            try:
-                reply = await self._finished(ask, route, stream)
-            except RefusedError as error:
-                return await self._outcome_of_refusal(error, case, route)
-            except (GarbledError, UnreachableError) as error:
-                await self.server.ping()  # a parser that raises in mid-stream breaks the connection, as a death does
-                return Outcome("broken", error.what)
-            outcome = outcome_of(ask, reply)
-            if outcome.kind != "chosen" or reply.tool_calls:
-                break
-        return outcome
+        ask = Ask(case, replace(wording, question=self.preamble + wording.question), case.max_tokens)
+        try:
+            return outcome_of(ask, await self._finished(ask, route, stream))
+        except RefusedError as error:
+            return await self._outcome_of_refusal(error, route)
+        except (GarbledError, UnreachableError) as error:
+            await self.server.ping()  # a parser that raises in mid-stream breaks the connection, as a death does
+            return Outcome("broken", error.what)
 
-    async def _outcome_of_refusal(self, error: RefusedError, case: Case, route: Route) -> Outcome:
+    async def _outcome_of_refusal(self, error: RefusedError, route: Route) -> Outcome:
         if route is not CHAT_ROUTE and error.status in _NO_SUCH_ROUTE:
             return Outcome("unserved", f"the route is not served ({error.status})")
         await self.server.check_alive_after(error)
-        if error.status == 400 and "context" in error.body and case is not DEEP:
+        if error.status == 400 and "context" in error.body and not self.preamble:
             return Outcome("moot", "the context is too short for this")
         return Outcome("broken" if error.unparsed else "refused", f"the request is refused: {error.what}")
 

@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Literal
 
 Schema = dict[str, Any]
-# either: auto, and required if the model then makes no call, so that a weak model still exercises the parser.
-Choice = Literal["auto", "required", "named", "either"]
+Choice = Literal["auto", "required", "named"]
 
 
 @dataclass(frozen=True)
@@ -35,10 +34,15 @@ class Case:
     name: str
     wordings: tuple[Wording, ...]
     tools: tuple[Tool, ...]
-    choice: Choice = "either"
+    choice: Choice = "auto"
     calls: int = 1  # how many different calls a right reply has, at least
     max_tokens: int = 80
     thinking: bool | None = False  # None leaves it as clients get it
+
+    @property
+    def forced(self) -> Case:
+        """The same with a required choice, under which a model that is too weak for it still exercises the parser."""
+        return replace(self, name=f"forced {self.name}", choice="required")
 
 
 def object_of(**properties: Schema) -> Schema:
@@ -71,7 +75,7 @@ _TIDE_QUESTIONS = _worded(
     "Call get_tide for the port of Bergen.", "Get today's tide at Dover.", "Use a tool to look up the tide at Hobart."
 )
 
-AUTO = Case("auto choice", _TIDE_QUESTIONS, (_TIDE,), "auto", thinking=None)
+AUTO = Case("auto choice", _TIDE_QUESTIONS, (_TIDE,), thinking=None)
 REQUIRED = Case("required choice", _TIDE_QUESTIONS, (_TIDE,), "required", thinking=None)
 # The questions lean to the other tool, so a server that ignores the name does not pass.
 NAMED = Case("named choice", _TIDE_QUESTIONS, (_WIND, _TIDE), "named")
@@ -104,11 +108,11 @@ SECOND_TURN = Case(
         Wording("When is low tide at Hobart?", {"port": "Hobart"}, "Low tide at Hobart is at 9:52.", "52"),
     ),
     (_TIDE,),
-    "auto",
     calls=0,
 )
 AFTER_REASONING = Case("call after reasoning", _TIDE_QUESTIONS, (_TIDE,), thinking=True)
 DEEP = Case("call near the full context", _TIDE_QUESTIONS, (_TIDE,))
 
 OPENING = (REQUIRED, AUTO)  # a server that does neither is asked no more
+FORCED_IF_NEED_BE = (PARALLEL, NESTED, AFTER_REASONING)
 CASES = (*OPENING, NAMED, PARALLEL, NESTED, SECOND_TURN, AFTER_REASONING)

@@ -90,8 +90,9 @@ class DeepToolCallCheck(ToolCallsCheck):
         routes = [route for route in ROUTES if route.path in workload.sizes]
         if server.role == BASELINE and only is None:  # one right answer would not show that the baseline is steady
             only = {Cell(DEEP.name, route.path, True) for route in routes}
-        asker = Asker(server, only, calls_unforced=bool(workload.sizes["unforced"]))
-        tokens = await asker.ask_deep(routes, workload.sizes["tokens"] - DEEP.max_tokens - _WORDING_ROOM)
+        asker = Asker(server, only)
+        room = workload.sizes["tokens"] - DEEP.max_tokens - _WORDING_ROOM
+        tokens = await asker.ask_deep(routes, room, forced=not workload.sizes["unforced"])
         return judging.as_sample(asker.tries, tokens=tokens)
 
     def judge(self, pairs: Sequence[Pair], setup: Setup) -> Result:

@@ -6,7 +6,7 @@ import re
 from typing import Any, Literal, NamedTuple
 
 from lanewright.checks.text_faults import leaked_tag
-from lanewright.checks.tools.cases import Schema
+from lanewright.checks.tools.cases import Case, Schema
 from lanewright.checks.tools.routes import Ask, parsed
 from lanewright.client import Completion, ToolCall
 from lanewright.servers import thinking
@@ -42,15 +42,15 @@ def outcome_of(ask: Ask, reply: Completion) -> Outcome:
         return _outcome_of_no_call(reply, answer)
     if reply.finish_reason == "length":
         return Outcome("chosen", f"the model is still calling after {reply.output_tokens:,} tokens")
-    if fault := next(filter(None, (_fault_of_call(ask, call) for call in calls)), None):
-        return Outcome("broken", fault)
+    if fault := next(filter(None, (_fault_of_call(case, call) for call in calls)), None):
+        return fault
     if len({call.id for call in calls} - {""}) < len(calls):
         return Outcome("broken", "a call has no id of its own, so its result could not be sent back")
     if _MARKUP.search(answer) or leaked_tag(answer):
         return Outcome("broken", f"markup leaks into the text beside a call: {answer[:80]!r}")
-    if ask.choice == "auto" and reply.finish_reason != "tool_calls":  # a forced call may end as plain text does
+    if case.choice == "auto" and reply.finish_reason != "tool_calls":  # a forced call may end as plain text does
         return Outcome("broken", f"a reply with a call ends for the reason {reply.finish_reason!r:.40}")
-    if ask.choice == "named" and any(call.name != case.tools[0].name for call in calls):
+    if case.choice == "named" and any(call.name != case.tools[0].name for call in calls):
         return Outcome("chosen", f"{case.tools[0].name} is named, and {case.tools[1].name} is called")
     if len({repr(parsed(call.arguments)) for call in calls}) < case.calls:
         return Outcome("chosen", f"{case.calls} different calls are asked for, and one comes back")
@@ -77,15 +77,20 @@ def _outcome_of_no_call(reply: Completion, answer: str) -> Outcome:
     return Outcome("chosen", f"the reply has no parsed call: {answer[:80]!r}")
 
 
-def _fault_of_call(ask: Ask, call: ToolCall) -> str | None:
-    tool = next((tool for tool in ask.case.tools if tool.name == call.name), None)
+def _fault_of_call(case: Case, call: ToolCall) -> Outcome | None:
+    """Under `auto` an engine may not hold the model to the tools, so it can make up a name or keys of its own."""
+    made_up: Kind = "chosen" if case.choice == "auto" else "broken"
+    tool = next((tool for tool in case.tools if tool.name == call.name), None)
     if tool is None:
-        return f"a call is of {call.name[:40]!r}, which is no tool's name"
+        is_mangled = any(each.name in call.name or call.name in each.name for each in case.tools)
+        return Outcome("broken" if is_mangled else made_up, f"a call is of {call.name[:40]!r}, which is no tool's name")
     arguments = parsed(call.arguments)
     if arguments is None:
-        return f"a call's JSON does not parse: {call.arguments[:80]!r}"
-    breach = schema_breach(arguments, tool.parameters, "arguments")
-    return breach and f"a call breaks its schema: {breach}"
+        return Outcome("broken", f"a call's JSON does not parse: {call.arguments[:80]!r}")
+    if breach := schema_breach(arguments, tool.parameters, "arguments"):
+        has_own_keys = isinstance(arguments, dict) and arguments.keys() - tool.parameters["properties"].keys()
+        return Outcome(made_up if has_own_keys else "broken", f"a call breaks its schema: {breach}")
+    return None
 
 
 def schema_breach(value: Any, schema: Schema, place: str) -> str | None:

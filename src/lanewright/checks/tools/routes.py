@@ -20,7 +20,6 @@ class Ask:
 
     case: Case
     wording: Wording
-    choice: str  # auto, required or named
     max_tokens: int
 
 
@@ -61,7 +60,9 @@ def _chat_body(ask: Ask) -> _Json:
         "messages": messages,
         "max_tokens": ask.max_tokens,
         "tools": [{"type": "function", "function": function} for function in _functions(ask.case)],
-        "tool_choice": {"type": "function", "function": {"name": name}} if ask.choice == "named" else ask.choice,
+        "tool_choice": {"type": "function", "function": {"name": name}}
+        if ask.case.choice == "named"
+        else ask.case.choice,
         "parallel_tool_calls": ask.case.calls > 1,
     }
 
@@ -77,7 +78,7 @@ def _responses_body(ask: Ask) -> _Json:
         "input": items,
         "max_output_tokens": ask.max_tokens,
         "tools": [{"type": "function", **function} for function in _functions(ask.case)],
-        "tool_choice": {"type": "function", "name": name} if ask.choice == "named" else ask.choice,
+        "tool_choice": {"type": "function", "name": name} if ask.case.choice == "named" else ask.case.choice,
         "parallel_tool_calls": ask.case.calls > 1,
         "store": False,
     }
@@ -95,7 +96,7 @@ def _messages_body(ask: Ask) -> _Json:
         "messages": messages,
         "max_tokens": ask.max_tokens,
         "tools": _functions(ask.case, "input_schema"),
-        "tool_choice": choice[ask.choice] | {"disable_parallel_tool_use": ask.case.calls < 2},
+        "tool_choice": choice[ask.case.choice] | {"disable_parallel_tool_use": ask.case.calls < 2},
     }
 
 
