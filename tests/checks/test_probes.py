@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 from lanewright.checks.sizes import affordable_depth, choose_sizes
 from lanewright.client import Completion
-from lanewright.engines.evidence import Capacity
+from lanewright.engines.evidence import Capacity, Repeat
 from lanewright.errors import LanewrightError
 from lanewright.lane import Lane
 from lanewright.progress import Progress
@@ -68,12 +68,15 @@ def test_a_depth_beyond_the_context_is_refused():
         )
 
 
-@pytest.mark.parametrize(("seconds", "depth"), [([1, 1], 512), ([30, 0.1, 0.2, 9, 0.4, 0.8, 0.8], 4096)])
-async def test_a_prompt_that_was_slow_only_once_does_not_settle_the_depth(seconds, depth):
+@pytest.mark.parametrize(
+    ("seen", "seconds", "depth"),
+    [(0.1, [1, 1], 512), (0.1, [30, 0.1, 0.2, 9, 0.4, 0.8, 0.8], 4096), (0.3, [1], 512), (30, [0.1, 1, 1], 1024)],
+)
+async def test_a_prompt_that_was_slow_only_once_does_not_settle_the_depth(seen, seconds, depth):
     times = iter(seconds)
 
     class Client:
         async def generate(self, *_, **__):
             return Completion(seconds=next(times))
 
-    assert await affordable_depth(LetterRuler(Client(), context=100_000)) == depth
+    assert await affordable_depth(LetterRuler(Client(), context=100_000), Repeat(128, 127, seen, 0)) == depth

@@ -4,18 +4,27 @@ import json
 import os
 import re
 import signal
+from copy import copy
+from unittest.mock import Mock
 
 import pytest
 
 from lanewright import paths
 from lanewright.checks.plan import Plan
-from lanewright.compare import cost
+from lanewright.checks.result import Result
+from lanewright.checks.table import comparison_checks
+from lanewright.compare import cost, loop, unfinished
 from lanewright.compare.canary import run_canary
+from lanewright.compare.judging import OUT_OF_TIME
+from lanewright.compare.recorder import Recorder
 from lanewright.compare.run import Run, RunOptions
+from lanewright.compare.sampling import Sampler
+from lanewright.compare.trials import Trials
 from lanewright.config.load import load_lane
 from lanewright.errors import LanewrightError
 from lanewright.production import policy
 from lanewright.progress import Progress
+from lanewright.redact import Redactor
 from lanewright.servers.devices import Device
 from lanewright.servers.launch.prepare import prepare_launch
 from lanewright.store.runs import open_store
@@ -106,6 +115,28 @@ def test_ctrl_c_shows_the_estimates_so_far_and_the_same_command_carries_on(bench
     assert shared(bench) == {"baseline"}
 
 
+def test_every_check_can_be_judged_wherever_a_run_is_stopped(bench, monkeypatch):
+    """After each sample, a copy of every open check is cut short as the limit or Ctrl-C would cut it."""
+    samplers, looks, keep = [], [], Trials._keep
+    monkeypatch.setattr(loop, "Sampler", lambda *given: samplers.append(Sampler(*given)) or samplers[0])
+
+    def keep_and_look(self, *given):
+        keep(self, *given)
+        for question in map(copy, samplers[0]._open()):
+            question._recorder = Recorder(Run(), Mock(), Redactor([]))
+            question.cut_short(OUT_OF_TIME)
+            looks.extend((question, result) for result in question._recorder.run.checks)
+
+    monkeypatch.setattr(Trials, "_keep", keep_and_look)
+    lane = load_lane(bench.folder / bench.scripted_lane("paced"))
+
+    run_canary(lane, lane, Progress())
+
+    unplanned = [result for question, result in looks if len(question.pairs) not in question.totals]
+    assert {"fidelity", "recall", "prefill"} <= {result.name for result in unplanned if result.estimate is not None}
+    assert {result.verdict for result in unplanned} <= {"inconclusive", "skipped"}
+
+
 @pytest.mark.parametrize(
     ("part", "harmless_here", "harmful_here", "judges", "leaves_out"),
     [
@@ -125,12 +156,12 @@ def test_only_one_part_is_run_and_judged(bench, part, harmless_here, harmful_her
     assert bench.canary(lane, f"env.FAULT={harmful_here}", options=["--only", part])["verdict"] == "fail"
 
 
-def test_a_part_of_which_nothing_could_be_judged_is_no_pass(bench):
-    urls = [bench.server("chat-only"), bench.server("chat-only")]
+@pytest.mark.parametrize(("speed", "doubted"), [("skipped", True), ("pass", False)])
+def test_a_part_of_which_nothing_could_be_judged_is_no_pass(speed, doubted):
+    checks = [check for row in comparison_checks(Plan()) for check in row]
+    run = Run(plan=RunOptions(only="speed"), checks=[Result("health", "pass", ""), Result("prefill", speed, "")])
 
-    run = bench.json("compare", *urls, "--only", "speed")
-
-    assert (run["verdict"], verdicts(run)["only"]) == ("inconclusive", "inconclusive")
+    assert bool(unfinished.doubt_of_part(checks, run)) == doubted
 
 
 def test_a_run_of_one_part_is_promoted_only_with_an_override():

@@ -126,7 +126,8 @@ OPEN = "inconclusive"
         (["fail"], ["pass"], "bc", "fail"),
         (["pass"], ["fail"], "bc", "fail"),
         ([OPEN, "fail"], [OPEN, "pass"], "bcb", "fail"),
-        ([OPEN, OPEN, "pass"], ["pass"], "bcb", "pass"),
+        ([OPEN, "pass"], ["pass"], "bcb", "pass"),
+        ([OPEN, OPEN, "pass"], ["pass"], "bcbc", "pass"),
         (["pass"], [OPEN, OPEN, "pass"], "bccb", "pass"),
         ([OPEN, "pass"], [OPEN, "pass"], "bcbc", "pass"),
         ([OPEN] * 3, [OPEN] * 3, "bcbc", OPEN),
@@ -235,6 +236,16 @@ async def test_a_control_is_taken_once_before_the_pairs_are_judged(kind, boots):
     done = await Comparison(kind).run([check])
 
     assert (done.boots, check.asked.count("b"), done.recorder.run.checks[0].summary) == (boots, 4 + 1, "1")
+
+
+async def test_a_control_that_only_the_last_round_calls_for_costs_no_fifth_boot():
+    class Late(Scripted):
+        def control(self, pairs, setup):
+            return Workload(sizes={"control": 1}) if len(pairs) == 6 or setup.schedule == "recording" else None
+
+    done = await Comparison("turns").run([Late("quality", OPEN, OPEN, "pass")])
+
+    assert (done.boots, done.verdicts, [*done.sampler.trials.controls]) == ("bcbc", {"quality": "pass"}, ["quality"])
 
 
 async def test_a_baseline_whose_samples_are_all_stored_is_not_booted_again():

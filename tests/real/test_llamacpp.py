@@ -165,7 +165,7 @@ def test_the_demo_of_an_installed_copy_shows_a_pass_and_two_kinds_of_failure(ben
     assert found.startswith(str(site))
     if gate:  # the demo takes no options
         with (site / "lanewright" / "compare" / "demo.py").open("a") as source:
-            print(f"LANE += 'gate: {json.dumps(gate)}'", file=source)
+            print(f"GATE = 'gate: {json.dumps(gate)}'", file=source)
 
     done = bench.run("demo")
 

@@ -6,6 +6,7 @@ from collections.abc import Collection
 from dataclasses import replace
 
 from lanewright.checks.base import Setup
+from lanewright.engines.evidence import Repeat
 from lanewright.errors import LanewrightError
 from lanewright.lane import Gate, Lane
 from lanewright.progress import Progress
@@ -20,13 +21,19 @@ _ASSUMED_CONTEXT = 2048  # where the server does not say
 _OTHER_TOKENIZER = 0.75  # another model may need more tokens for the same text
 
 
-async def affordable_depth(server: Server) -> int:
-    """Find a prompt length that takes about a second, so that a run takes minutes on a small GPU as on a large one."""
+async def affordable_depth(server: Server, seen: Repeat | None = None) -> int:
+    """Find a prompt length that takes about a second, so that a run takes minutes on a small GPU as on a large one.
+
+    `seen` is a short prompt that has been timed already. If it was slow enough, it is the first of two witnesses.
+    """
     server.progress.step(f"finding a prompt length that the {server.role} can afford")
     depth = _FIRST_DEPTH
     while depth < min(_LAST_DEPTH, (server.context or _ASSUMED_CONTEXT) - HEADROOM):
         # A GPU may compile kernels for the first prompt of a size, so only a second slow one is believed.
-        if await _is_slow(server, depth, "first") and await _is_slow(server, depth, "second"):
+        seemed_slow = (
+            depth == _FIRST_DEPTH and seen and seen.cold_seconds * depth >= _PREFILL_SECONDS * seen.prompt_tokens
+        )
+        if (seemed_slow or await _is_slow(server, depth, "first")) and await _is_slow(server, depth, "second"):
             break
         depth *= 2
     return depth

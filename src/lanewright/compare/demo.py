@@ -16,6 +16,10 @@ knobs:
   prefix_caching: true
   kv_cache_dtype: f16
 """
+GATE = """\
+gate:
+  slowdown: 1.5  # on a CPU a quantised cache slows prefill, and the default would allow only 15% more time
+"""
 
 CHANGES = (
     ("Can the KV cache be quantised to save memory?", "--set", "kv_cache_dtype=q8_0"),
@@ -28,8 +32,8 @@ def write_lane() -> Path:
     """Somewhere that the user can go on trying it. A copy that they have edited is left alone."""
     number = 1
     while (path := paths.private_folder("demo") / f"chat{number if number > 1 else ''}.yaml").exists():
-        if path.read_bytes() == LANE.encode():
+        if path.read_bytes() == (LANE + GATE).encode():
             return path
         number += 1
-    write_atomically(path, LANE)
+    write_atomically(path, LANE + GATE)
     return path

@@ -19,7 +19,6 @@ INTERRUPTED = "sampling was interrupted"
 _BUDGET_SPENT = "the budget of samples is spent, and the loss may lie on either side of the margin"
 _TOO_CLOSE = "sampling stopped, since the loss is too close to the margin for more samples to settle it"
 
-LONGER_LIMIT = "run it again with a longer --time-limit, and it carries on from the quality samples so far"
 _GRAVITY = ("pass", "measured", "skipped", "inconclusive", "fail")
 
 

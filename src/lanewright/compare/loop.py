@@ -17,9 +17,9 @@ from lanewright.checks.result import Result
 from lanewright.checks.settings import judge_proofs, proven_by_speed
 from lanewright.checks.sizes import affordable_depth, choose_sizes, recorded_sizes
 from lanewright.checks.table import Table, only_part, pooling_checks
-from lanewright.compare import cost, reuse, verdict
+from lanewright.compare import cost, reuse, unfinished, verdict
 from lanewright.compare.change import changed_knobs, changes, lane_changes, trades
-from lanewright.compare.judging import ANOTHER_FAILED, INTERRUPTED, LONGER_LIMIT, OUT_OF_TIME
+from lanewright.compare.judging import ANOTHER_FAILED, INTERRUPTED, OUT_OF_TIME
 from lanewright.compare.recorder import RecordedProgress, Recorder
 from lanewright.compare.run import Run, RunKind, RunOptions, SeriesPlace, Timing, load_run
 from lanewright.compare.sampling import Sampler
@@ -290,7 +290,7 @@ class Comparison:
         if self._depth is None:
             await schedule.switch_to(server)
             async with server.watching():
-                self._depth = await affordable_depth(server)
+                self._depth = await affordable_depth(server, self._profiles[server.role].repeat)
         if not self.gate.depth:
             self.recorder.note(depth=self._depth)
         return self._depth
@@ -308,24 +308,17 @@ class Comparison:
             recorder.update(proofs=prove(candidate.launch, None))
         elif proofs := proven_by_speed(recorder.run.changes, recorder.run.proofs, recorder.run.checks):
             recorder.results([judge_proofs(recorder.run.baseline_proofs, proofs, ())[0]], proofs=proofs)
-        checks, taken = [check for row in self.table for check in row], self._sampler.trials.taken
-        # By the name of each line that is missing, whether one side has samples for it.
-        left = {"boot": False} if isinstance(candidate, ManagedServer) and not recorder.run.check("boot") else {}
-        for check in checks:
-            if not any(map(recorder.run.check, check.names)):
-                left |= dict.fromkeys(check.names, any(taken[role][check.name] for role in (BASELINE, CANDIDATE)))
+        checks = [check for row in self.table for check in row]
+        missing = {"boot": False} if isinstance(candidate, ManagedServer) and not recorder.run.check("boot") else {}
+        missing |= unfinished.missing_lines(checks, recorder.run, self._sampler.trials)
         if out_of_time or self._sampler.ran_short_of_time:
             recorder.note(out_of_time=True)
-            recorder.result(_time_limit(self.plan, left, reached=out_of_time))
-        elif not recorder.has_failed and (doubt := verdict.unjudged(recorder.run.checks)):
-            recorder.result(doubt)
+            recorder.result(unfinished.time_limit(self.plan, missing, reached=out_of_time))
+        elif not recorder.has_failed:
+            doubt = verdict.unjudged(recorder.run.checks) or unfinished.doubt_of_part(checks, recorder.run)
+            recorder.results([doubt] if doubt else [])
         reason = "the candidate had already failed" if recorder.has_failed else "the time limit came first"
-        recorder.results(Result(name, "skipped", reason) for name in left)
-        if self.plan.only and verdict.verdict_of(recorder.run) == "pass":
-            names = {name for check in checks if check.part == self.plan.only for name in check.names}
-            if all(result.verdict == "skipped" for result in recorder.run.checks if result.name in names):
-                summary = f"only {self.plan.only} was tried, and none of it could be judged"
-                recorder.result(Result("only", "inconclusive", summary, remedy="`lanewright runs last` says why"))
+        recorder.results(Result(name, "skipped", reason) for name in missing)
 
     def snapshot(self) -> Snapshot:
         run, taken = self.recorder.run, self._sampler.trials.taken[BASELINE]
@@ -340,16 +333,6 @@ class Comparison:
     @property
     def _lane(self) -> Lane | None:
         return next((server.launch.lane for server in self.servers if server.launch), None)
-
-
-def _time_limit(plan: Plan, left: Mapping[str, bool], *, reached: bool) -> Result:
-    assert plan.limit
-    seconds = f"{plan.limit:g} s" + ", its default limit" * (not plan.time_limit)
-    summary = f"the run was stopped after {seconds}" if reached else f"another round would have passed {seconds}"
-    kinds = (("measured on one side only", True), ("not measured", False))
-    lists = ((label, [name for name in left if left[name] == has_samples]) for label, has_samples in kinds)
-    evidence = "\n".join(f"{label}: {', '.join(names)}" for label, names in lists if names)
-    return Result("time_limit", "inconclusive", summary, evidence or None, LONGER_LIMIT)
 
 
 def _opening_run(

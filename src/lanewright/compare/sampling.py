@@ -1,6 +1,6 @@
 """Go through the table row by row and round by round, until every check is decided or one has failed.
 
-Twins that take turns boot at most twice each. On its turn a side takes all the trials that could still be wanted of it,
+Twins that take turns boot at most twice each. On its last turn a side takes all the trials that could be wanted of it,
 and whatever then has both its samples is judged at once:
 
 1. The baseline takes every check's first round.
@@ -79,8 +79,8 @@ class Sampler:
                 continue
             budget = self._totals(check, setup)[-1]
             await self._take_up_to(min(budget, check.trials_ahead(setup)) if first_turn else budget, check, setup)
-            if setup.schedule == "recording":
-                await self.trials.take_control(check, [], setup)
+            if not first_turn:
+                await self._take_spare_control(check, setup)
             outcomes[check.name] = self._on_both_sides(BASELINE, check)
         if setup.schedule == "recording":
             self._outcomes = outcomes
@@ -116,7 +116,7 @@ class Sampler:
             questions = self._worth_another_round([each for each in questions if each.is_open])
         for each in row:
             if each.is_open and not self._recorder.has_failed:
-                await self._take_up_to(self._most_this_turn(each), each.check, each.setup)
+                await self._take_spare_trials(each)
             self._outcomes[each.check.name] = self.trials.so_far(each.check) if each.is_open else each.pairs
         results = (self._recorder.run.check(each.check.name) for each in row if each.check.blocking)
         self._blocked |= any(result and result.verdict == "fail" for result in results)
@@ -166,6 +166,19 @@ class Sampler:
             f"the next takes about {about(soon)}, and all of them {about(in_all)}"
         )
         return questions
+
+    async def _take_spare_trials(self, question: Question) -> None:
+        """Take what a waiting check could want of this side. A side that has another turn to come stops halfway."""
+        totals, schedule = question.totals, self._schedule
+        halfway = schedule.is_first_turn and not question.check.timed
+        total = totals[len(totals) // 2] if halfway else self._most_this_turn(question)
+        await self._take_up_to(total, question.check, question.setup)
+        if schedule.turn is self._baseline:
+            await self._take_spare_control(question.check, question.setup)
+
+    async def _take_spare_control(self, check: Check, setup: Setup) -> None:
+        """A baseline that will not be asked again takes its control whatever the samples say, as for a snapshot."""
+        await self.trials.take_control(check, [], replace(setup, schedule="recording"))
 
     async def _take_up_to(self, total: int, check: Check, setup: Setup) -> None:
         """Take trials on one side: the only one, or the one whose turn it is."""
