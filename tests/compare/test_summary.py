@@ -125,6 +125,21 @@ def test_the_answer_gives_the_reason_and_the_trade(verdict, check, fields, answe
     assert answer in summarise(run_with(check, verdict=verdict, **fields)).answer
 
 
+def test_a_cheap_trade_is_not_called_different_before_that_is_shown():
+    run = run_with(quality=replace(SAME, label="different"), gate={"kl": 0.01})
+
+    assert summarise(run).answer.startswith("Answers within the budget (perplexity +0.2%)")
+
+
+def test_what_a_failure_left_undecided_stays_in_its_line():
+    summary = summarise(
+        run_with(loss("prefill", "fail", 0.4), loss("decode", "inconclusive", 0.1, 0.3), verdict="fail")
+    )
+
+    assert [row.name for row in summary.details] == ["prefill"]
+    assert summary.parts[2].notes == ["may be past 15%: decode 41 → 40.6 tokens/s"]
+
+
 def test_a_failure_comes_with_its_evidence_and_remedy():
     failure = Result("tool_calls", "fail", "no call is parsed", "log line 9: no parser", "name a parser")
 

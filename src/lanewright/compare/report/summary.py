@@ -108,6 +108,8 @@ def _parts(run: Run) -> Iterator[Row]:
 def _needs_detail(check: Result, run: Run) -> bool:
     if check.name == "proofs":  # its proofs are shown in its place
         return check.verdict in _OPEN and all(row.word == "yes" for row in parts.effect_rows(run))
+    if (run.verdict, check.verdict) == ("fail", "inconclusive") and check.estimate is not None:
+        return False  # the failure ended its sampling
     is_estimate_so_far = _was_cut_short(run) and check.estimate is not None and check.name not in parts.COMPARED
     return check.verdict in _OPEN or is_estimate_so_far
 
@@ -166,7 +168,10 @@ def _quality_clause(run: Run) -> Iterator[str]:
         yield "same answers" + " on what was decided" * ("inconclusive" in verdicts)
     else:
         within = " within the budget" * (word != "better" and verdicts == {"pass"})
-        yield f"{word} answers{within}" + f" ({measure})" * bool(measure and word == quality.label)
+        # A trade can be shown to be cheap before it is shown to differ at all.
+        may_be_same = word == "different" and quality.kl and (quality.kl.low or 0) <= run.gate.get("kl", 0)
+        lead = "answers" if within and may_be_same else f"{word} answers"
+        yield f"{lead}{within}" + f" ({measure})" * bool(measure and word == quality.label)
 
 
 def _amount_clauses(run: Run) -> Iterator[str]:
@@ -194,13 +199,11 @@ def _speed_clauses(run: Run) -> Iterator[str]:
             clauses[pace] = f"{label} {moved}"
         elif pace.verdict == "inconclusive" and pace.slowdown.estimate >= _NOTICEABLE:
             clauses[pace] = f"{label} perhaps {moved}"
-    # The turn is made of prefill and decode, so a turn that passes only repeats them.
+    # The turn is made of prefill and decode, so unless it decides the verdict it only repeats them.
     has_cause = any(pace.name in ("prefill", "decode") for pace in clauses)
-    yield from (
-        text
-        for pace, text in clauses.items()
-        if not (has_cause and (pace.name, pace.verdict) == ("typical_turn", "pass"))
-    )
+    for pace, text in clauses.items():
+        if not (has_cause and pace.name == "typical_turn") or pace.check in run.deciding:
+            yield text
     margins = {pace.check.margin for pace in paces if pace.check and pace.check.margin}
     if not clauses and margins and all(pace.verdict == "pass" for pace in paces if pace.check):
         yield f"speed within {max(margins):.0%}"
