@@ -35,7 +35,6 @@ class Setup:
     device: Device = field(default_factory=lambda: Device(None, ()))
     sizes: Sizes = field(default_factory=Sizes)
     schedule: ScheduleKind = "together"
-    slow_boots: bool = False
     changes: Sequence[Change] = ()
     trades: Sequence[str] = ()  # the changed settings that are known to trade quality for something else
     # By check, the pairs of earlier rows. Until the second side has booted, the first's samples stand for both.

@@ -9,7 +9,7 @@ from typing import Literal
 from lanewright.checks.base import Pair, Setup
 from lanewright.checks.differences import Difference, Measures, Reading, difference, estimate_of
 from lanewright.checks.result import Label, Quality, Result
-from lanewright.checks.sampled import SampledCheck
+from lanewright.checks.sampled import UNPAIRED, PairedCheck
 from lanewright.stats import quality
 from lanewright.stats.intervals import Interval
 from lanewright.stats.rules import Verdict, judge
@@ -32,7 +32,7 @@ def deciding_margin(setup: Setup) -> Margin:
     return "likelihood_drop" if setup.trades or not setup.same_model else "kl"
 
 
-class QualityCheck(SampledCheck):
+class QualityCheck(PairedCheck):
     """Its samples hold `readings` of passages. A subclass says which passages, and how they are read."""
 
     part, setting = "quality", "kl"
@@ -50,9 +50,6 @@ class QualityCheck(SampledCheck):
 
     def trials(self, setup: Setup) -> tuple[int, ...]:
         return self.rounds[:1] if setup.schedule == "alone" else self.rounds
-
-    def cannot_narrow(self, result: Result, setup: Setup) -> bool:
-        return False
 
     def differences(self, pairs: Sequence[Pair]) -> list[Difference]:
         """Each pair's are worked out once, though every round judges them again."""
@@ -87,14 +84,14 @@ class QualityCheck(SampledCheck):
         is_plainly_worse = found.loss and found.loss.low > margin
         return deciding_margin(setup) == "kl" and bool(found.kl and found.kl.estimate > margin) and not is_plainly_worse
 
-    def _judge_losses(self, pairs: Sequence[Pair], setup: Setup) -> Result:
+    def judge_sound(self, pairs: Sequence[Pair], setup: Setup) -> Result:
         found = self.measures(pairs, setup)
         self.setting = setting = deciding_margin(setup)
         if not setup.same_model and not found.loss:  # another model's own replies say nothing of which is better
             summary = f"{ONLY_REPORTED}: {describe(found)}" if found.kl else ONLY_REPORTED
             return self.result("skipped", summary, found.kl, None, found)
         if not (found.kl or (found.loss and setting == "likelihood_drop")):
-            return Result(self.name, "inconclusive", "no sample of one side could be paired with the other's")
+            return Result(self.name, "inconclusive", UNPAIRED)
         replies = [each for each in self.differences(pairs) if each.is_reply and each.kl]
         strayed = sum(each.strayed for each in replies)
         if setup.same_model and strayed >= max(_LEAST_STRAYED, len(replies) / 2):

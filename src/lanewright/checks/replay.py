@@ -13,7 +13,7 @@ from lanewright.checks.differences import Reading
 from lanewright.checks.quality import QualityCheck
 from lanewright.checks.readings import read_reply
 from lanewright.checks.result import ALLOW_LOGPROBS, Result
-from lanewright.checks.sampled import SampledCheck
+from lanewright.checks.sampled import PairedCheck
 from lanewright.checks.timing import TimedCheck, time_text
 from lanewright.client import RefusedError
 from lanewright.servers.server import Server
@@ -26,7 +26,7 @@ from lanewright.workloads.workload import Sample, TrialRequest, Workload
 _LEAST_SHARE = 4  # turns in one trial, so that the trials are alike
 
 
-class ReplayCheck(SampledCheck):
+class ReplayCheck(PairedCheck):
     """Sends each trial's share of the user's requests. The first round covers them all."""
 
     costly, sends = True, "some of your requests"

@@ -10,7 +10,7 @@ from lanewright.stats.rules import Verdict
 UNKNOWN = "unknown: "  # opens the summary of a skipped check that could not see what it judges
 REPAIR_BASELINE = "repair the lane first: `lanewright runs last --log baseline` has its log"
 ALLOW_LOGPROBS = (
-    "have the engine give 20 log-probabilities a token on /v1/completions; "
+    "have the engine give 20 log-probabilities a token; "
     "in vLLM, leave --max-logprobs and --logprobs-mode at their defaults"
 )
 

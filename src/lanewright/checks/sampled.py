@@ -12,19 +12,17 @@ from lanewright.stats.intervals import Interval
 from lanewright.stats.rules import Rule, Verdict, judge
 from lanewright.workloads.workload import Sample
 
+UNPAIRED = "no sample of one side could be paired with the other's"
 
-class SampledCheck(Check):
-    """A subclass turns each pair of samples into `losses`, and `describe`s their interval."""
+
+class PairedCheck(Check):
+    """Decides what a fault of either side means. A subclass judges the pairs that have none, in `judge_sound`."""
 
     needs: tuple[Need, ...] = ("completions", "sizes")
-    rule: Rule
     setting: str  # of the gate, which holds its margin
     needs_same_model = False  # otherwise it is only reported
 
-    def losses(self, pair: Pair) -> list[float]:
-        raise NotImplementedError
-
-    def describe(self, found: Interval, margin: float, pairs: Sequence[Pair]) -> str:
+    def judge_sound(self, pairs: Sequence[Pair], setup: Setup) -> Result:
         raise NotImplementedError
 
     def describe_alone(self, samples: Sequence[Sample], setup: Setup) -> str:
@@ -38,26 +36,9 @@ class SampledCheck(Check):
         """Return a fault of the candidate's that no margin allows."""
         return None
 
-    def worst_part(self, pairs: Sequence[Pair], setup: Setup) -> tuple[Verdict, str] | None:
-        """Return a verdict on some part of the samples, with its reason, where the whole would hide it."""
-        return None
-
     def remedy_if_impossible(self, setup: Setup) -> str | None:
         """Return a remedy if the user asked for this check. A baseline that cannot do it then leaves the run open."""
         return None
-
-    def cost(self) -> str:
-        return f"up to {self.rule.trials[-1]} times, {self.sends}"
-
-    def margin(self, setup: Setup) -> float:
-        return float(getattr(setup.gate, self.setting))
-
-    def rule_for(self, setup: Setup) -> Rule:
-        return self.rule.with_fewer_rounds() if setup.schedule == "turns" and setup.slow_boots else self.rule
-
-    def trials(self, setup: Setup) -> tuple[int, ...]:
-        trials = self.rule_for(setup).trials
-        return trials[:1] if setup.schedule == "alone" else trials
 
     def judge(self, pairs: Sequence[Pair], setup: Setup) -> Result:
         result = self._judge(pairs, setup)
@@ -90,26 +71,49 @@ class SampledCheck(Check):
             return Result(self.name, "fail", f"the candidate {reason}")
         if first_round and (reason := self.too_hard([pair.baseline for pair in sound])):
             return Result(self.name, "skipped", f"the baseline {reason}")
-        result = self._judge_losses(sound, setup)
+        result = self.judge_sound(sound, setup)
         if len(sound) == len(pairs) or result.estimate is None:
             return result
         left_out = f"; {len(pairs) - len(sound)} left out, since at times the baseline {baseline_fault}"
         return replace(result, summary=result.summary + left_out)
 
-    def _judge_losses(self, pairs: Sequence[Pair], setup: Setup) -> Result:
-        only_reported = self.needs_same_model and not setup.same_model
+
+class SampledCheck(PairedCheck):
+    """A subclass turns each pair of samples into `losses`, and `describe`s their interval."""
+
+    rule: Rule
+
+    def losses(self, pair: Pair) -> list[float]:
+        raise NotImplementedError
+
+    def describe(self, found: Interval, margin: float, pairs: Sequence[Pair]) -> str:
+        raise NotImplementedError
+
+    def worst_part(self, pairs: Sequence[Pair], setup: Setup) -> tuple[Verdict, str] | None:
+        """Return a verdict on some part of the samples, with its reason, where the whole would hide it."""
+        return None
+
+    def cost(self) -> str:
+        return f"up to {self.rule.trials[-1]} times, {self.sends}"
+
+    def margin(self, setup: Setup) -> float:
+        return float(getattr(setup.gate, self.setting))
+
+    def rule_for(self, setup: Setup) -> Rule:
+        return self.rule
+
+    def trials(self, setup: Setup) -> tuple[int, ...]:
+        trials = self.rule_for(setup).trials
+        return trials[:1] if setup.schedule == "alone" else trials
+
+    def judge_sound(self, pairs: Sequence[Pair], setup: Setup) -> Result:
         losses, margin = [loss for pair in pairs for loss in self.losses(pair)], self.margin(setup)
         if not losses:
-            unpaired = "no sample of one side could be paired with the other's"
-            return Result(self.name, "skipped" if only_reported else "inconclusive", unpaired)
+            return Result(self.name, "inconclusive", UNPAIRED)
         found = self.rule_for(setup).interval(losses, margin, setup.plan.risk)
-        verdict: Verdict
-        if only_reported:
-            verdict, lead = "skipped", "the model changes, so this is only reported: "
-        else:
-            verdict, lead = judge(found, margin), ""
-            if verdict != "fail" and (part := self.worst_part(pairs, setup)):
-                verdict, lead = part[0], f"{part[1]}; over all, "
+        verdict, lead = judge(found, margin), ""
+        if verdict != "fail" and (part := self.worst_part(pairs, setup)):
+            verdict, lead = part[0], f"{part[1]}; over all, "
         summary = lead + self.describe(found, margin, pairs)
         low, high = (end if math.isfinite(end) else None for end in (found.low, found.high))
         return Result(self.name, verdict, summary, None, None, found.estimate, low, high, margin, len(losses))

@@ -10,7 +10,7 @@ from statistics import median
 from lanewright.checks.base import Pair, Setup
 from lanewright.checks.plan import Part
 from lanewright.checks.result import UNKNOWN, Result
-from lanewright.checks.sampled import SampledCheck
+from lanewright.checks.sampled import UNPAIRED, SampledCheck
 from lanewright.stats.intervals import Interval
 from lanewright.stats.rules import Verdict, judge
 from lanewright.stats.timing import (
@@ -96,10 +96,10 @@ class TimedCheck(SampledCheck):
         settled = (self._look(pairs[:count], setup) for count in earlier)
         return next((each for each in settled if each.verdict != "inconclusive"), None) or self._look(pairs, setup)
 
-    def _judge_losses(self, pairs: Sequence[Pair], setup: Setup) -> Result:
+    def judge_sound(self, pairs: Sequence[Pair], setup: Setup) -> Result:
         found, margin = self.finding(pairs, setup), self.margin(setup)
         if not found:
-            return Result(self.name, "inconclusive", "no sample of one side could be paired with the other's")
+            return Result(self.name, "inconclusive", UNPAIRED)
         slowdown = found.slowdown
         summary = found.lead + self.describe(slowdown, margin, found.pairs)
         remedy = self._remedy_if_futile(found, pairs, setup) if found.verdict == "inconclusive" else None

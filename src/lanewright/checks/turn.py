@@ -48,7 +48,7 @@ class _Rate(_TurnTime):
     def judge(self, pairs: Sequence[Pair], setup: Setup) -> Result:
         if sum(bool(self.losses(pair)) for pair in pairs) < min(len(pairs), self.trials(setup)[0]) / 2:
             return Result(self.name, "skipped", UNKNOWN + self._why_unknown)
-        return self._judge_losses(pairs, setup)
+        return self.judge_sound(pairs, setup)
 
     def describe(self, found: Interval, margin: float, pairs: Sequence[Pair]) -> str:
         before, after = self._rates(found, pairs)

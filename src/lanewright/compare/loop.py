@@ -248,7 +248,7 @@ class Comparison:
         changed, tried = changed_knobs(baseline, server.launch), self.recorder.run.changes
         setup = Setup(baseline or profile, profile, self.plan, self.gate, changed, self.device, changes=tried)
         setup = replace(setup, trades=trades(tried, setup.baseline, profile))
-        return replace(setup, schedule=schedule.kind, slow_boots=schedule.slow_boots)
+        return replace(setup, schedule=schedule.kind)
 
     def _find_earlier_samples(self, server: Server, profile: Profile) -> None:
         key, series = reuse.side_key(server.launch, profile), self.recorder.run.series

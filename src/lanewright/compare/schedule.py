@@ -20,7 +20,6 @@ from lanewright.stats.order import interleaved, one_side_first
 
 Job = TypeVar("Job")
 
-_SLOW_BOOT_SECONDS = 30  # from here, a boot costs more than a few spare trials do
 _UNLIMITED = 1 << 30
 
 
@@ -79,10 +78,6 @@ class Schedule:
     @property
     def is_first_turn(self) -> bool:
         return self.kind == "turns" and self._turns[self.turn.role] == 1
-
-    @property
-    def slow_boots(self) -> bool:
-        return self.kind == "turns" and self.twins[0].boot_seconds[0] >= _SLOW_BOOT_SECONDS
 
     def may_ask(self, server: Server) -> bool:
         return self.kind != "turns" or server is self.turn

@@ -61,7 +61,7 @@ class _Measure:
         return [loss for pair in observed.pairs(self.check) for loss in self.check.losses(pair)]
 
 
-class _Passages(FidelityCheck):
+class _Passages(FidelityCheck, SampledCheck):
     """Fidelity with a loss for each passage: its KL divergence, or its distance."""
 
     def __init__(self, setting: str) -> None:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Literal
 
 from lanewright.stats.intervals import Interval, bounded_mean
@@ -24,10 +24,6 @@ class Rule:
 
     def interval(self, values: Sequence[float], margin: float, risk: float = RISK) -> Interval:
         return self.sampled(values, risk)
-
-    def with_fewer_rounds(self) -> Rule:
-        """Return the rule with only its middle and last rounds. Its intervals hold at any subset of the rounds."""
-        return replace(self, trials=(self.trials[len(self.trials) // 2], self.trials[-1]))
 
 
 RECALL_DROP = Rule((2, 3, 5, 10, 24), lambda drops, risk: bounded_mean(drops, -1, 1, risk))
