@@ -73,21 +73,21 @@ async def _tools(server: Server) -> str:
         return "taken"
     parsed = []
     for family, call in _CALLS.items():
-        if (await server.client.chat(_QUESTION, len(call), **_TOOLS, **server.engine.forcing(call))).tool_calls:
+        forced = server.engine.forcing(call) | server.no_thinking
+        if (await server.client.chat(_QUESTION, len(call), **_TOOLS, **forced)).tool_calls:
             parsed.append(family)
     return f"taken, and parsed as {' or '.join(parsed) or 'none of the common families'} would write a call"
 
 
 async def _reasoning(server: Server) -> str:
-    asked: dict[str, dict[str, Any]] = {"its own words": {}}
+    reply = await server.client.chat(_SHORT_QUESTION, 32)
+    parts = {"reasoning": reply.reasoning, "tags in content": re.search(r"</?think>|<\|", reply.content)}
+    found = [f"its own words: {' and '.join(part for part, present in parts.items() if present) or 'only content'}"]
     if force := server.engine.forcing:
-        asked |= {name: force(thought) for name, thought in _THOUGHTS.items()}
-    split = []
-    for name, options in asked.items():
-        reply = await server.client.chat(_SHORT_QUESTION, 32, **options)
-        parts = {"reasoning": reply.reasoning, "tags in content": re.search(r"</?think>|<\|", reply.content)}
-        split.append(f"{name}: {' and '.join(part for part, found in parts.items() if found) or 'only content'}")
-    return "; ".join(split)
+        for name, thought in _THOUGHTS.items():
+            content = (await server.client.chat(_SHORT_QUESTION, 32, **force(thought))).content
+            found.append(f"{name}: {'left in the content' if 'Low.' in content else 'taken out'}")
+    return "; ".join(found)
 
 
 async def _reuse(server: Server) -> str:

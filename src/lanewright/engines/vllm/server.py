@@ -125,7 +125,8 @@ async def _metrics(client: Client) -> tuple[dict[str, float], dict[str, str]]:
 
 
 def forcing(text: str) -> dict[str, Any]:
-    return {"structured_outputs": {"choice": [text]}}
+    # With a reasoning parser the constraint would wait for the thinking to end, unless no reasoning is asked for.
+    return {"structured_outputs": {"choice": [text]}, "include_reasoning": False}
 
 
 async def tokenize(client: Client, text: str) -> list[int]:
