@@ -17,7 +17,7 @@ from lanewright.servers.server import Server
 from lanewright.workloads.workload import HEADROOM
 
 _TOOL = {"name": "tide", "parameters": {"type": "object", "properties": {"port": {"type": "string"}}}}
-_TOOLS = {"tools": [{"type": "function", "function": _TOOL | {"description": "Look up the tide."}}]}
+_TOOLS: dict[str, Any] = {"tools": [{"type": "function", "function": _TOOL | {"description": "Look up the tide."}}]}
 _QUESTION = [{"role": "user", "content": "Is the tide out at Wick?"}]
 _SHORT_QUESTION = [{"role": "user", "content": "What is the capital of France? Be brief."}]  # so that the reply ends
 _CHAT = [
