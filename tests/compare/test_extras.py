@@ -55,14 +55,15 @@ def test_forgetting_only_the_deepest_needles_is_not_averaged_away(bench):
 
 
 @pytest.mark.parametrize(
-    ("lane", "change", "verdict"), [("forgets", "forgets", "inconclusive"), ("", "quotes", "fail")]
+    ("lane", "change", "check", "verdict"),
+    [("forgets", "forgets", "recall", "inconclusive"), ("", "quotes", "full_context", "fail")],
 )
-def test_recall_that_was_asked_for_and_cannot_be_measured_is_no_pass(bench, lane, change, verdict):
+def test_recall_that_was_asked_for_and_cannot_be_measured_is_no_pass(bench, lane, change, check, verdict):
     (bench.folder / "diary.txt").write_text(diary(300))
 
     run = bench.canary(bench.scripted_lane(lane), f"env.FAULT={change}", options=["--material", "diary.txt"])
 
-    assert run["verdict"] == verdicts(run)["recall"] == verdict
+    assert run["verdict"] == verdicts(run)[check] == verdict
     assert b"near the mill" not in stored()
 
 

@@ -34,7 +34,7 @@ def test_a_matrix_is_ranked_shares_its_baseline_and_resumes(bench):
     assert "| fail | threads=3, env.FAULT=drifts |" in bench.run("report", best["id"], "--markdown").stdout
     samples = bench.json("runs", cells[-1]["run"], "--samples")["samples"]
     shared = {(each["probe"], each["side"]) for each in samples if each["reading"].get("shared")}
-    assert shared == {("fidelity", "baseline"), ("recall", "baseline")}
+    assert shared == {("fidelity", "baseline"), ("fidelity:control", "baseline")}
 
 
 def test_a_finished_matrix_is_measured_again_and_a_cell_that_cannot_be_is_shown(bench):

@@ -157,7 +157,7 @@ def test_several_candidates_give_one_table_in_their_order_and_share_the_baseline
     ]
     assert [run["verdict"] for run in found["runs"]] == ["pass", "fail"]
     samples = bench.json("runs", "last", "--samples")["samples"]
-    assert {each["probe"] for each in samples if each["reading"].get("shared")} == {"fidelity", "recall"}
+    assert {each["probe"] for each in samples if each["reading"].get("shared")} == {"fidelity", "sampling"}
 
 
 def test_a_model_file_runs_in_the_other_sides_lane(bench):

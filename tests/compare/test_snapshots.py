@@ -152,7 +152,7 @@ def test_a_baselines_quality_is_sampled_once_until_something_about_it_changes(be
     write_gguf(bench.folder / "model.gguf", context=4096)
     other_model = bench.canary(lane)
 
-    assert (second["verdict"], shared(bench, second)) == ("fail", {("fidelity", "baseline"), ("recall", "baseline")})
+    assert (second["verdict"], shared(bench, second)) == ("fail", {("fidelity", "baseline")})
     assert not any(shared(bench, run) for run in (first, fresh, other_file, other_model))
 
 

@@ -82,6 +82,12 @@ def counted_short(server: Server, sent: int, reply: Completion) -> str | None:
     return f"a prompt of {about}{sent:,} tokens is answered with 200, but only {reply.prompt_tokens:,} are read"
 
 
+def _quotes(message: str, text: str) -> bool:
+    """Return whether a message has any three words of a text in a row."""
+    words = message.split()
+    return any(" ".join(words[at : at + 3]) in text for at in range(len(words) - 2))
+
+
 async def send(server: Server, tokens: int, start: str = "") -> LongPrompt:
     """Send a prompt of this length. Like any request, it raises if the engine dies or does not answer."""
     text, sent, word = await _prompt(server, tokens, "deep", start)
@@ -92,7 +98,9 @@ async def send(server: Server, tokens: int, start: str = "") -> LongPrompt:
         outcome: Outcome = (
             "refused" if error.status in _CLEAN_REFUSALS and _ABOUT_LENGTH.search(error.body) else "error"
         )
-        return LongPrompt(sent, outcome, f"a prompt of {sent:,} tokens is not served: {error.what}")
+        # The deep prompt may be the user's text, which a refusal may quote.
+        what = f"the server answers {error.status}" if start and _quotes(error.what, start) else error.what
+        return LongPrompt(sent, outcome, f"a prompt of {sent:,} tokens is not served: {what}")
     if cut := counted_short(server, sent, reply):
         return LongPrompt(sent, "cut", cut, **_times(reply))
     remembered = word in reply.text.lower()

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from lanewright.checks import questions
 from lanewright.checks.audit import RepliesCheck, StatedContextCheck
-from lanewright.checks.base import Check, Part
+from lanewright.checks.base import Check
 from lanewright.checks.context import FullContextCheck, TruncationCheck
 from lanewright.checks.deep_prompt import DeepPrompt
 from lanewright.checks.fidelity import DeepFidelityCheck, FidelityCheck
@@ -14,7 +14,7 @@ from lanewright.checks.fidelity_alone import LikelihoodCheck, RepeatabilityCheck
 from lanewright.checks.health import ChatCheck, GenerationCheck, HealthCheck, StillHealthyCheck
 from lanewright.checks.ladder import RUNGS, LadderCheck
 from lanewright.checks.load.sweep import BurstCheck, PriorityCheck, SweepCheck
-from lanewright.checks.plan import LoadPlan, Plan
+from lanewright.checks.plan import LoadPlan, Part, Plan
 from lanewright.checks.pooling import AgreementCheck, BatchCheck, PoolingHealthCheck
 from lanewright.checks.pressure import PressureCheck, PressureUnderLoadCheck
 from lanewright.checks.recall import RecallCheck

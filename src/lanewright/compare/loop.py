@@ -255,7 +255,7 @@ class Comparison:
         earlier = self._sampler.trials.earlier
         if server.role == BASELINE:
             # Within a series, even a baseline that cannot be identified is taken to stay the same.
-            key = key or (series and series.id)
+            key = key or (series.id if series else None)
             if key and not self.plan.fresh:
                 earlier[BASELINE], self._depth = reuse.of_baseline(self.store, key)
         elif key and self._compares and not self.plan.fresh:

@@ -104,7 +104,7 @@ def ceiling_lines(found: Record) -> Iterator[str]:
 def calibration_lines(found: Record) -> Iterator[str]:
     parted = "these margins tell the harmless changes from the harmful ones"
     yield f"{found['verdict'].upper()}  {found['lane']}: {parted if found['verdict'] == 'pass' else 'see the warnings'}"
-    settings = ("slowdown", "distance", "recall_drop")
+    settings = [*found["cells"][0]["losses"]]
     rows = [
         [
             each["role"],
