@@ -50,10 +50,10 @@ def test_two_builds_may_word_the_same_refusal_differently():
 @pytest.mark.parametrize(
     ("seconds", "hardware", "verdict", "words"),
     [
-        (0.8, "one card", "pass", "allowing 35% for drift"),
+        (0.8, "one card", "pass", "allowing 20% for drift"),
         (1.0, "one card", "skipped", "only a larger change would show"),
-        (1.5, "one card", "skipped", "only a larger change would show"),
-        (1.6, "one card", "fail", "allowing 35% for drift"),
+        (1.3, "one card", "skipped", "only a larger change would show"),
+        (1.6, "one card", "fail", "allowing 20% for drift"),
         (9.0, "another card", "skipped", "the hardware differs"),
         (0.1, None, "skipped", "the hardware may differ"),
     ],

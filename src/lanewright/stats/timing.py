@@ -15,7 +15,7 @@ from lanewright.stats.intervals import Interval, centre, mean
 from lanewright.stats.rules import RISK, Rule
 
 BOOT_DEVIATION = 0.03  # the standard deviation allowed for the difference between two boots of one engine
-DRIFT = 0.35  # how much a machine's speed may differ from the occasion of a snapshot
+DRIFT = 0.2  # how much a machine's speed may differ from the occasion of a snapshot
 
 # Each round's samples include the last's, so five rounds err about three times as often as one (Pocock's boundary).
 _RISK_SHARES = 3
