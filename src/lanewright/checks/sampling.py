@@ -95,14 +95,15 @@ class _Measure:
         return "pass" if after.estimate - before.estimate + reach < self.leeway else "inconclusive"
 
     def describe(self, baseline: Sample, candidate: Sample) -> str:
-        sides = (self.of(sample, _PASS_SIGMAS) for sample in (baseline, candidate) if sample)
-        values = " → ".join(self.spell(found.estimate) for found in sides if found)
+        sides = [found for sample in (baseline, candidate) if sample and (found := self.of(sample, _PASS_SIGMAS))]
+        values = " → ".join(self.spell(found.estimate) for found in sides)
+        values += f" [{self.spell(sides[-1].low)}, {self.spell(sides[-1].high)}]"
         return f"{self.sentence.format(values)} (limit {self.spell(self.limit)})"
 
 
-_SURPRISE = _Measure(_surprise, 0.4, 0.4, "surprise {} nats a token", "{:+.2f}".format)
+_SURPRISE = _Measure(_surprise, 0.4, 0.4, "surprise, in nats a token, {}", "{:+.2f}".format)
 _FLATNESS = _Measure(_flatness, 0.5, 0.4, "temperature in effect {}", _temperature)
-_RARE_WORDS = _Measure(_rare_words, 0.87, 0.1, "common words {}", lambda share: f"{1 - share:.0%}")
+_RARE_WORDS = _Measure(_rare_words, 0.87, 0.1, "uncommon words {}", "{:.0%}".format)
 
 
 def _verdicts(baseline: Sample, candidate: Sample) -> dict[_Measure, Verdict]:
