@@ -177,12 +177,11 @@ class AgreementCheck(Check):
         if max(found_before, found_after) < _LEAST_FOUND * len(before):
             summary = f"neither side finds the right passages, so both may be broken: {facts}"
             return Result(self.name, "inconclusive", summary, remedy="check the lane's pooling and its model")
-        if not (self._embeds or setup.same_model):  # nothing stored depends on a reranker's scores
-            return Result(self.name, "pass", f"{facts}; the model changes, so check any threshold on its scores")
-        if same_order < _LEAST_SAME_ORDER:
-            return Result(self.name, "fail", facts)
         losses = agreement.score_disagreement(before, after)
-        return _within_margin(self.name, losses, setup.gate.disagreement, f"{facts}; the scores disagree by")
+        result = _within_margin(self.name, losses, setup.gate.disagreement, f"{facts}; the scores disagree by")
+        if result.verdict != "pass" and not (self._embeds or setup.same_model):  # nothing stored depends on the scores
+            return Result(self.name, "pass", f"{facts}; the model changes, so check any threshold on its scores")
+        return Result(self.name, "fail", facts) if same_order < _LEAST_SAME_ORDER else result
 
 
 def _rows(sample: Sample, long_inputs: Sequence[int]) -> list[list[float]]:
