@@ -23,6 +23,14 @@ def launch(bench):
     return render
 
 
+@pytest.mark.parametrize(("kind", "cached"), [("llama", True), ("xlm-roberta", False)])
+def test_prefix_caching_is_not_implied_for_an_encoder(launch, tmp_path, kind, cached):
+    (tmp_path / "config.json").write_text(json.dumps({"model_type": kind}))
+    (tmp_path / "model.safetensors").touch()
+
+    assert ("--enable-prefix-caching" in launch("vllm", model=str(tmp_path)).argv(0)) == cached
+
+
 @pytest.mark.parametrize(
     ("engine", "changes", "expected"),
     [

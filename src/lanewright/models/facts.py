@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import re
 from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
@@ -13,6 +14,7 @@ from lanewright.models.gguf_metadata import gguf_metadata
 
 MAX_JSON_BYTES = 128 << 20
 MAX_BRACKETS = 4_000_000  # a tokenizer has one for each merge, and a header three for each tensor
+_ENCODERS = re.compile(r".*bert.*|mpnet|gte|new")  # the last is what the GTE models call themselves
 _STATE_SPACE_HINTS = ("mamba", "ssm", "linear_attention", "linear_attn", "linear_conv", "hybrid", "conv_l_cache")
 
 
@@ -22,6 +24,7 @@ class ModelFacts:
 
     context: int | None = None
     state_space: bool | None = None  # whether it has Mamba or linear-attention layers
+    encoder: bool = False  # its config says that it reads a text in both directions, and so keeps no KV cache
 
 
 def gguf_facts(path: Path) -> ModelFacts:
@@ -67,4 +70,7 @@ def config_facts(path: Path) -> ModelFacts:
             f"{path} is not a model's config ({error})", remedy="mend it, or download it again"
         ) from error
     spelt = json.dumps({key: value for key, value in text.items() if key != "cache_implementation"}).lower()
-    return ModelFacts(context if isinstance(context, int) else None, any(hint in spelt for hint in _STATE_SPACE_HINTS))
+    state_space = any(hint in spelt for hint in _STATE_SPACE_HINTS)
+    both_ways = text.get("is_causal") is False or text.get("use_bidirectional_attention") is True
+    encoder = both_ways or bool(_ENCODERS.fullmatch(str(text.get("model_type"))))
+    return ModelFacts(context if isinstance(context, int) else None, state_space, encoder)

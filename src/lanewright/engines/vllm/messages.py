@@ -26,6 +26,11 @@ HARMLESS = (
 RULES = (
     # It stops, or fails requests.
     LogRule(
+        r"requires at least one cacheable group",
+        "prefix caching is on for a model that keeps no KV cache, such as an embedding model",
+        "set prefix_caching: false",
+    ),
+    LogRule(
         r"no mamba layers in the model",
         "a mamba cache mode was set on a model without state-space layers",
         "remove mamba_cache_mode",

@@ -170,8 +170,10 @@ def _launch(
         return found.argument
 
     knobs |= {name: resolved(name, value) for name, value in knobs.items() if engine.knobs[name].refers_to}
-    emitted = emit_knobs(lane, engine, build, knobs)
     model = files.model(lane.model, lane.where("model"))
+    if model.facts.encoder and "prefix_caching" not in lane.knobs:  # vLLM would die of the implied flag
+        knobs.pop("prefix_caching", None)
+    emitted = emit_knobs(lane, engine, build, knobs)
     file_args = files.in_args()
     beside_model = () if lane.twin.host else engine.companions(lane, knobs, fetching)
     companions = tuple(word for flag, path in beside_model for word in (flag, files.shown(path)))
