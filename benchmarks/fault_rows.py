@@ -12,6 +12,8 @@ from tests.support.workbench import ROOT, SMALL_MODEL
 DYING_DEPTH = 198_000
 MEDIUM_MODEL = "HuggingFaceTB/SmolLM2-360M-Instruct"
 LARGE_MODEL = "HuggingFaceTB/SmolLM2-1.7B-Instruct"
+EMBEDDER = "sentence-transformers/all-MiniLM-L6-v2"
+RERANKER = "cross-encoder/ms-marco-MiniLM-L6-v2"
 NATIVE = "{native}"  # in a row's words, the path of the native llama-server
 # The models' own templates leave tools out. The 135M model needs worked examples, and the 1.7B was trained on a list.
 TOOLS_BY_EXAMPLE = str(ROOT / "tests" / "fixtures" / "tool-calls.jinja")
@@ -30,6 +32,7 @@ def lanes(native):
     knobs = {"max_context": 2048, "max_sequences": 2, "threads": 2}
     llama = {"engine": "llama.cpp", "model": SMALL_MODEL, "knobs": knobs, "twin": {"device": "cpu"}}
     current = llama | {"build": {"executable": native}}
+    encoder = current | {"knobs": {"threads": 2}}
     hermes = ["--chat-template", TOOLS_BY_EXAMPLE, "--enable-auto-tool-choice", "--tool-call-parser", "hermes"]
     return {
         "135M, llama.cpp 1.0": current,
@@ -37,6 +40,8 @@ def lanes(native):
         "360M, llama.cpp 1.0": current | {"model": MEDIUM_MODEL},
         "1.7B, llama.cpp 1.0": current | {"model": LARGE_MODEL, "knobs": knobs | {"chat_template_file": TOOLS_LISTED}},
         "135M, llama.cpp 9222": llama | {"build": {"version": "9222"}},
+        "embeddings, llama.cpp 1.0": encoder | {"model": EMBEDDER, "args": ["--embeddings"]},
+        "reranker, llama.cpp 1.0": encoder | {"model": RERANKER, "args": ["--reranking"]},
         "135M, vLLM": {
             "engine": "vllm",
             "model": SMALL_MODEL,
@@ -123,6 +128,8 @@ ROWS = {
         harmful("a wrong tool parser", "--skip-chat-parsing"),
         harmful("a template that leaves the tools out", "chat_template_file="),
     ),
+    "embeddings, llama.cpp 1.0": (harmful("the wrong pooling", "--pooling=cls"),),
+    "reranker, llama.cpp 1.0": (harmful("a micro-batch shorter than a document", "--ubatch-size=128"),),
     "scripted": (
         harmful("dies past 198,000 tokens", "env.FAULT=dies-deep"),
         harmful("hangs past 198,000 tokens", "env.FAULT=hangs-deep"),
