@@ -18,7 +18,7 @@ from tests.support.servers import judged, profile, setup
 from tests.support.workbench import ROOT, named, verdicts, write_gguf
 
 LOOSE = ("--margin", "slowdown=9")
-VERSION_1 = ROOT / "tests" / "compare" / "version-1" / "snapshot.json"
+VERSION_2 = ROOT / "tests" / "compare" / "version-2" / "snapshot.json"
 
 
 def snapshot(bench, target, *options, out="before.json"):
@@ -98,8 +98,8 @@ def test_a_server_whose_context_cannot_hold_the_snapshots_prompts_gets_a_plain_m
     assert (done.returncode, "do not fit a context of 300" in done.stderr) == (2, True)
 
 
-def test_a_snapshot_of_format_1_is_compared_whole(bench):
-    run = bench.json("compare", str(VERSION_1), str(VERSION_1))
+def test_a_snapshot_of_format_2_is_compared_whole(bench):
+    run = bench.json("compare", str(VERSION_2), str(VERSION_2))
 
     assert run["verdict"] == "pass"
     assert [verdicts(run)[name] for name in ("fidelity", "recall", "health", "streaming")] == ["pass"] * 4
@@ -109,32 +109,33 @@ def test_a_snapshot_of_format_1_is_compared_whole(bench):
     ("edit", "words"),
     [
         (lambda text: text[: len(text) // 2], "cut off"),
-        (lambda text: text.replace('"version": 1', '"version": 2', 1), "newer Lanewright"),
+        (lambda text: text.replace('"version": 2', '"version": 3', 1), "newer Lanewright"),
+        (lambda text: text.replace('"version": 2', '"version": 1', 1), "development version"),
         (lambda text: text.replace('"right": true', '"right": false', 1), "edited"),
         (lambda text: text[:15], "cut off"),
         (lambda text: "", "empty"),
     ],
 )
 def test_a_bad_snapshot_gets_a_plain_message(bench, edit, words):
-    (bench.folder / "bad.json").write_text(edit(VERSION_1.read_text()))
+    (bench.folder / "bad.json").write_text(edit(VERSION_2.read_text()))
 
-    done = bench.run("compare", "bad.json", str(VERSION_1))
+    done = bench.run("compare", "bad.json", str(VERSION_2))
 
     assert (done.returncode, words in done.stderr) == (2, True)
 
 
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
 def test_a_snapshot_that_was_reformatted_and_saved_on_windows_is_the_same(tmp_path, encoding):
-    text = json.dumps(dict(reversed(json.loads(VERSION_1.read_text()).items())), indent=1, ensure_ascii=False)
+    text = json.dumps(dict(reversed(json.loads(VERSION_2.read_text()).items())), indent=1, ensure_ascii=False)
     (tmp_path / "saved.json").write_text(text, encoding=encoding, newline="\r\n")
 
-    assert read_snapshot(tmp_path / "saved.json").snapshot == read_snapshot(VERSION_1).snapshot
+    assert read_snapshot(tmp_path / "saved.json").snapshot == read_snapshot(VERSION_2).snapshot
 
 
 @settings(max_examples=30, suppress_health_check=[HealthCheck.function_scoped_fixture])
 @given(share=st.floats(0, 0.999))
 def test_no_part_of_a_snapshot_is_taken_for_the_whole(tmp_path, share):
-    whole = VERSION_1.read_bytes()
+    whole = VERSION_2.read_bytes()
     (tmp_path / "part.json").write_bytes(whole[: int(share * len(whole))])
 
     with pytest.raises(LanewrightError):
@@ -211,7 +212,7 @@ def test_a_fault_of_both_sides_is_no_pass_whichever_is_the_snapshot(bench):
 
 def test_a_snapshot_that_is_shallower_than_the_gate_asks_is_refused():
     with pytest.raises(LanewrightError, match="take it with --depth 1800"):
-        recorded_sizes({read_snapshot(VERSION_1).snapshot.sizes}, setup(gate={"depth": 1800}), Progress())
+        recorded_sizes({read_snapshot(VERSION_2).snapshot.sizes}, setup(gate={"depth": 1800}), Progress())
 
 
 @pytest.mark.parametrize("placed", [Placement(False, "on the CPU"), Placement(True, "some", crowded="no room")])

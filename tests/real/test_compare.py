@@ -4,7 +4,7 @@ import pytest
 
 from lanewright.models.resolve import locate, resolve_model
 from lanewright.progress import Progress
-from tests.compare.test_snapshots import VERSION_1
+from tests.compare.test_snapshots import VERSION_2
 from tests.support.workbench import SMALL_MODEL, named, verdicts
 
 pytestmark = pytest.mark.slow
@@ -31,10 +31,10 @@ def test_a_server_passes_against_its_snapshot_and_fails_with_a_wrong_rope_base(b
     assert changed["changes"] == [{"setting": "temperature", "baseline": 0.8, "candidate": 0.5}]
 
 
-def test_a_snapshot_of_format_1_judges_a_model_file(bench):
+def test_a_snapshot_of_format_2_judges_a_model_file(bench):
     model = resolve_model(locate(f"{SMALL_MODEL}:Q4_0", "gguf", bench.folder), {}, Progress()).argument
 
-    run = bench.json("compare", str(VERSION_1), model, "--quick", *LOOSE)
+    run = bench.json("compare", str(VERSION_2), model, "--quick", *LOOSE)
 
     assert (run["verdict"], verdicts(run)["likelihood"], run["boots"]) == ("fail", "fail", 1)
     assert "model" not in named(run["checks"]), "another quantisation is not another model"

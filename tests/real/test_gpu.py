@@ -65,10 +65,10 @@ def test_a_quantised_cache_is_proven_by_its_size(bench, lane):
     assert named(run["gains"])["kv_memory"]["ratio"] == pytest.approx(90 / 47.81)
 
 
-def test_a_wrong_rope_base_is_healthy_and_fails_on_fidelity(bench, lane):
+def test_a_wrong_rope_base_is_healthy_and_fails_on_its_price(bench, lane):
     run = bench.canary(lane(), "args=--rope-freq-base 10000")
 
-    assert (verdicts(run)["health"], verdicts(run)["fidelity"]) == ("pass", "fail")
+    assert (verdicts(run)["health"], verdicts(run)["likelihood"]) == ("pass", "fail")
 
 
 def test_a_silent_fall_back_to_the_cpu_fails(bench, lane):

@@ -1,5 +1,6 @@
 """Canaries on a real llama.cpp, which is installed from conda-forge, with a model from the hub."""
 
+import asyncio
 import json
 import os
 import signal
@@ -9,10 +10,13 @@ from pathlib import Path
 
 import pytest
 
+from lanewright.checks.base import Pair
+from lanewright.checks.fidelity import FidelityCheck
 from lanewright.config.load import load_lane
 from lanewright.engines.llamacpp import builds
 from lanewright.progress import Progress
 from lanewright.servers.launch.prepare import prepare_launch
+from tests.support.servers import booted, setup
 from tests.support.workbench import ROOT, SMALL_MODEL, SMALL_WORKLOAD, named, verdicts, wait_until
 
 quick, slow, long = pytest.mark.llamacpp, pytest.mark.slow, pytest.mark.long
@@ -110,6 +114,21 @@ def test_a_coarser_quantisation_fails_on_likelihood_in_turns(bench, turns):
 
 
 @slow
+def test_reordering_the_sums_moves_the_model_a_little_and_a_repeat_does_not(bench, lane):
+    async def read():
+        async with booted(launch_of(bench, lane), bench.folder) as server:
+            check, known = FidelityCheck(), setup(schedule="recording")
+            trials = [check.passages(known, trial) for trial in (0, 1, 0)]
+            return [await check.measure(server, each) for each in (*trials, check.control([], known))]
+
+    first, second, again, control = asyncio.run(read())
+
+    assert first["readings"][:5] == again["readings"][:5], "whatever the cache held in between"
+    floor = FidelityCheck().noise_floor([Pair(first, {}), Pair(second, {})], setup(controls={"fidelity": control}))
+    assert 0.0002 < floor.estimate < 0.01
+
+
+@slow
 def test_an_older_build_boots_through_a_launcher_and_its_log_is_read(bench, turns, older_launcher):
     run = bench.canary(turns, *older_launcher, "max_context=16384")  # which ends the canary before its sampling
 
@@ -182,5 +201,9 @@ def test_the_demo_of_an_installed_copy_shows_a_pass_and_two_kinds_of_failure(ben
     assert (proof["status"], verdicts(cache)["recall"]) == ("proven", "pass")
     assert "47.81 MiB" in proof["evidence"]
     assert named(cache["gains"])["kv_memory"]["ratio"] == pytest.approx(90 / 47.81)
-    assert (verdicts(rope)["health"], verdicts(rope)["fidelity"]) == ("pass", "fail")
+    assert (verdicts(rope)["health"], verdicts(rope)["likelihood"], rope["quality"]["label"]) == (
+        "pass",
+        "fail",
+        "worse",
+    )
     assert named(rope["proofs"], "knob")["--rope-freq-base"]["status"] == "proven"

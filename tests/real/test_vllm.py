@@ -81,6 +81,7 @@ def test_sleep_mode_on_a_cpu_is_never_proven(bench, lane):
 
 
 CONTEXT, TEXT = "In 1874 the harbour", " master's daughter counted 36 boats, and wrote each name in a café's ledger."
+HELLO = [{"role": "user", "content": "Hi"}]
 REFERENCE = """
 import json, sys, torch, transformers
 
@@ -99,7 +100,9 @@ async def answers(launch, folder):
     async with booted(launch, folder) as server:
         ids = await launch.engine.tokenize(server.client, CONTEXT + TEXT)
         reply = await server.client.complete(CONTEXT + TEXT, 1, logprobs=20)
-        return ids, await launch.engine.score(server.client, CONTEXT, TEXT), reply.tokens[0].top
+        scored = [await launch.engine.score(server.client, CONTEXT, TEXT, reordered) for reordered in (False, True)]
+        assert "<|im_start|>user\nHi" in await launch.engine.render_chat(server.client, {"messages": HELLO})
+        return ids, scored, reply.tokens[0].top
 
 
 # vLLM computes in bfloat16, and llama.cpp's cache is float16.
@@ -109,10 +112,12 @@ def test_the_converter_and_both_scorers_agree_with_transformers(bench, lane, eng
     launch = prepare_launch(load_lane(bench.folder / file), Progress())
     reference = json.loads(subprocess.check_output([PYTHON, "-c", REFERENCE, SMALL_MODEL, CONTEXT, TEXT]))
 
-    ids, scores, top = asyncio.run(answers(launch, bench.folder))
+    ids, both_ways, top = asyncio.run(answers(launch, bench.folder))
 
     assert ids == reference["ids"]
-    assert scores == pytest.approx(reference["scores"], abs=nats)
+    for scored in both_ways:
+        assert [each.logprob for each in scored] == pytest.approx(reference["scores"], abs=nats)
+        assert all(len(each.top) == 20 and all(map(str.isdigit, each.top)) for each in scored)
     assert distance(top, reference["top"]) < apart
 
 

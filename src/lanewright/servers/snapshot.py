@@ -21,7 +21,7 @@ from lanewright.servers.server import Server
 from lanewright.servers.side import Side
 from lanewright.workloads.workload import Sizes, Trial
 
-FORMAT, FORMAT_VERSION = "lanewright-snapshot", 1
+FORMAT, FORMAT_VERSION = "lanewright-snapshot", 2
 MAX_BYTES = 256 << 20
 _TAKE_AGAIN = "copy it again, or take a new one with `lanewright snapshot`"
 
@@ -100,6 +100,8 @@ def read_snapshot(path: Path) -> Recorded:
         raise refused("this is not a snapshot, and too large for a lane file", "take one with `lanewright snapshot`")
     if type(version) is int and version > FORMAT_VERSION:
         raise refused(f"the snapshot is from a newer Lanewright (format version {version})", "upgrade Lanewright")
+    if version == 1:  # no release wrote it
+        raise refused("the snapshot is from a development version, which asked other questions", "take a new one")
     if version != FORMAT_VERSION or digest != _digest(content):
         raise refused("the snapshot is damaged, or was edited")
     try:
