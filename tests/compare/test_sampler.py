@@ -52,7 +52,8 @@ class Comparison:
         self.recorder = Recorder(Run(), Mock(), Redactor([]))
         self.schedule = Schedule(self.twins, Device(None, ()), Progress())
         self.schedule.kind = kind
-        self.sampler = Sampler(self.schedule, self.recorder, Progress())
+        self.progress = Mock(Progress)
+        self.sampler = Sampler(self.schedule, self.recorder, self.progress)
         self.setup = replace(setup(schedule=kind), plan=Plan(**plan))
 
     async def run(self, *rows, guess=None):
@@ -213,8 +214,10 @@ class TwoLines(Scripted):
 
 
 async def test_a_check_stays_open_while_any_of_its_lines_is_and_names_that_lines_margin():
-    run = (await Comparison().run([TwoLines("both", OPEN, "fail")])).recorder.run
+    done = await Comparison().run([TwoLines("both", OPEN, "fail")])
 
+    run = done.recorder.run
+    assert "leaves other undecided" in done.progress.note.call_args.args[0]
     assert ([check.verdict for check in run.checks], run.quality.positions) == (["pass", "fail"], 4)
     assert "other_margin" in run.checks[1].remedy
 

@@ -41,6 +41,11 @@ class Question:
     def total(self) -> int:
         return self.totals[self.round]
 
+    @property
+    def undecided(self) -> list[str]:
+        """The names of its lines that more samples could settle."""
+        return [result.name for result in self._results if self._could_be_settled(result)]
+
     def judge(self, pairs: list[Pair], *, planned: bool = True) -> None:
         """The intervals hold only at the end of a round, so any other look can show them but not decide by them."""
         self.pairs, self._results = pairs, self.check.results(pairs, self.setup)
@@ -52,7 +57,7 @@ class Question:
 
     def go_on_or_end(self) -> None:
         """After a round has been judged, move to the next only if some line could still be settled by it."""
-        if self.round + 1 < len(self.totals) and any(map(self._could_be_settled, self._results)):
+        if self.round + 1 < len(self.totals) and self.undecided:
             self.round += 1
         else:
             self.end(_BUDGET_SPENT)

@@ -162,7 +162,7 @@ class Sampler:
         in_all = self.trials.seconds_to((each.check, each.totals[-1]) for each in questions)
         self._progress.note(
             f"round {questions[0].round} of at most {max(len(each.totals) for each in questions)} leaves "
-            f"{', '.join(each.check.name for each in questions)} undecided, and nothing failed; "
+            f"{', '.join(name for each in questions for name in each.undecided)} undecided, and nothing failed; "
             f"the next takes about {about(soon)}, and all of them {about(in_all)}"
         )
         return questions
