@@ -8,6 +8,7 @@ from tests.support.authors import write_book
 from tests.support.captured import FIXTURES
 from tests.support.manual import PAGES, blocks
 from tests.support.reader import Reader, stand_in
+from tests.support.workbench import write_gguf
 
 GUIDES = [page for page in PAGES if page.parent.name == "guides" or page.name == "python.md"]
 EXIT_CODES = {"FAIL": 1, "INCONCLUSIVE": 3}
@@ -27,6 +28,9 @@ def reader_in(folder):
     """Return a reader who has the files that the guides start from."""
     stand_in(folder)
     (folder / "engine.log").write_bytes((FIXTURES / "llamacpp-7700-cuda-oom.log").read_bytes())
+    for name, size in (("f16", 4000), ("q8_0", 2000), ("q4_0", 1000)):
+        file = write_gguf(folder / f"{name}.gguf", context=1024)
+        file.write_bytes(file.read_bytes() + bytes(size))
     (folder / "books").mkdir()
     write_book(folder / "books" / "the-professor.txt")
     return Reader(folder, gate="{depth: 256, slowdown: 9}")
