@@ -68,7 +68,7 @@ def rates(rule, row, runs):
     random, (kl, loss, is_trade), verdicts, spent = np.random.default_rng(0), row, Counter(), 0
     for _ in range(runs):
         kls, losses = positions(random, kl, loss)
-        for passages in (trials * PASSAGES for trials in FidelityCheck.rounds):
+        for passages in (trials * PASSAGES for trials in FidelityCheck.rounds[is_trade:]):
             if (verdict := rule(kls[:passages], losses[:passages], is_trade)) != "inconclusive":
                 break
         verdicts[verdict] += 1

@@ -66,6 +66,11 @@ class FidelityCheck(PassagesCheck):
     def passages(self, setup: Setup, trial: int) -> Workload:
         return Workload(requests=_as_both_can_read([*plain_passages(trial), *chat_passages(trial)], setup))
 
+    def trials(self, setup: Setup) -> tuple[int, ...]:
+        """A trade could pass on the first round, which is too few to say whether it even differs."""
+        trials = super().trials(setup)
+        return trials[1:] if deciding_margin(setup) == "likelihood_drop" and len(trials) > 1 else trials
+
     def results(self, pairs: Sequence[Pair], setup: Setup) -> list[Result]:
         judged = self.judge(pairs, setup)
         if deciding_margin(setup) != "likelihood_drop":

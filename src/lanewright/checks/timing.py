@@ -109,7 +109,7 @@ class TimedCheck(SampledCheck):
         )
 
     def seconds_spent(self, pairs: Sequence[Pair]) -> float:
-        return float(sum(sample.get("spent", sample.get("seconds", 0)) for pair in pairs for sample in pair))
+        return sum(float(sample.get("spent") or sample.get("seconds") or 0) for pair in pairs for sample in pair)
 
     def steadiest(self, pairs: Sequence[Pair]) -> float:
         """Return the least scatter among the times in these pairs, which is the most that the machine can add."""
