@@ -17,7 +17,7 @@ quick, slow = pytest.mark.llamacpp, pytest.mark.slow
     ],
 )
 def test_a_default(bench, flags, verdict, words):
-    fields = {"args": flags.split(), "knobs": {"max_context": 512}, "twin": {"device": "cpu"}}
+    fields = {"args": flags.split(), "knobs": {"max_context": 512, "threads": 1}, "twin": {"device": "cpu"}}
     found = bench.json("bench", "sampling", bench.lane(engine="llama.cpp", model=SMALL_MODEL, **fields))
 
     check = named(found["checks"])["sampling"]

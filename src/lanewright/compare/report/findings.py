@@ -55,7 +55,8 @@ def audit_lines(found: Record) -> Iterator[str]:
 
 def snapshot_lines(found: Record) -> Iterator[str]:
     yield f"MEASURED  {found['model']} at {found['target']}: saved to {found['path']}"
-    yield f"  {found['trials']} trials, with prompts of up to {found['depth_tokens']:,} tokens"
+    depth = f", with prompts of up to {found['depth_tokens']:,} tokens" if found["depth_tokens"] else ""
+    yield f"  {found['trials']} trials{depth}"
     yield from warning_lines(found["warnings"])
     yield f"  next:  make your change, then `lanewright compare {shlex.join([found['path'], found['target']])}`"
 
