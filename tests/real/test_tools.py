@@ -3,6 +3,8 @@
 import pytest
 
 from lanewright.checks.plan import Plan
+from lanewright.checks.tools import asking
+from lanewright.checks.tools.cases import AUTO, REQUIRED
 from lanewright.checks.tools.check import ToolCallsCheck
 from lanewright.checks.tools.routes import ROUTES
 from lanewright.compare.loop import compare
@@ -37,6 +39,16 @@ def assert_works(check, *cases):
 
 
 @slow
+def test_a_forced_call_is_parsed_on_every_route(bench, monkeypatch):
+    monkeypatch.setattr(asking, "CASES", (REQUIRED,))  # all of them take a CPU over a minute
+
+    found = compared(bench, llamacpp(bench, chat_template_file=str(BY_EXAMPLE)))
+
+    assert_works(vars(found), "required choice")
+
+
+@slow
+@long
 def test_a_small_model_makes_calls_on_every_route_and_near_the_full_context(bench):
     lane = llamacpp(bench, max_context=512, chat_template_file=str(BY_EXAMPLE))
 
@@ -56,10 +68,11 @@ def test_a_parser_that_takes_no_calls_out_of_the_text_fails(bench):
 
 @slow
 @long
-def test_a_model_that_was_trained_on_tools_calls_them_unforced(bench):
+def test_a_model_that_was_trained_on_tools_calls_them_unforced(bench, monkeypatch):
+    monkeypatch.setattr(asking, "CASES", (AUTO,))
     lane = llamacpp(bench, "HuggingFaceTB/SmolLM2-1.7B-Instruct", chat_template_file=str(LISTED))
 
-    assert_works(named(bench.json("bench", "tool_calls", lane)["checks"])["tool_calls"], "auto choice")
+    assert_works(vars(compared(bench, lane)), "auto choice")
 
 
 @slow
