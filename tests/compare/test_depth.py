@@ -5,6 +5,7 @@ from dataclasses import asdict
 import pytest
 
 from lanewright.checks.context import FullContextCheck
+from lanewright.checks.deep_prompt import DeepPrompt
 from lanewright.checks.long_prompt import LongPrompt
 from tests.support.servers import judged
 from tests.support.workbench import named, verdicts
@@ -41,7 +42,7 @@ def test_only_a_baseline_that_dies_as_soon_excuses_a_death(bench, baseline, dept
 def test_a_baseline_that_hangs_is_not_said_to_be_both_sides(outcome):
     pair = [asdict(LongPrompt(900, each, f"it {each}")) for each in ("hung", outcome)]
 
-    check = judged(FullContextCheck(), [pair])
+    check = judged(FullContextCheck(DeepPrompt()), [pair])
 
     opening = "neither side answers" if outcome == "hung" else "the baseline does not answer"
     assert (check.verdict, check.summary) == ("inconclusive", f"{opening}; the candidate: it {outcome}")

@@ -83,7 +83,7 @@ def test_material_that_is_too_short_gives_no_verdict(bench, sentences, boots):
     [
         ("none", set(), ""),
         ("slow-chat", {"workload_speed"}, "margin +300%"),
-        ("drifts-in-chat", {"workload_fidelity"}, "distance 0.2"),
+        ("drifts-in-chat", {"workload_fidelity"}, "KL 0."),
         ("picky", {"workload_speed", "workload_fidelity"}, "answers 400 to w.jsonl:2, which the baseline serves"),
     ],
 )

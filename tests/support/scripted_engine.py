@@ -131,7 +131,7 @@ def usage_of(prompt, count):
 def logprobs_of(body, count):
     if "max-logprobs" in faults and int(body.get("top_logprobs") or body.get("logprobs") or 0) > 5:
         raise RefusalError(400, "logprobs may be at most 5")
-    chance = 0.3 if "drifts" in faults or ("drifts-in-chat" in faults and "messages" in body) else 0.6
+    chance = 0.3 if "drifts" in faults or ("drifts-in-chat" in faults and "private" in str(body)) else 0.6
     chance = body.get("chance", chance)
     top = [{"token": " yes", "logprob": math.log(chance)}, {"token": " no", "logprob": math.log(0.9 - chance)}]
     shift = 20 if "logits" in faults else -100 if "negative-logits" in faults else 0
