@@ -56,6 +56,7 @@ def test_a_measurement_does_not_say_pass_and_is_stored(bench):
         ("leaks", "tags", "<|im_end|> leaks"),
         ("loops", "loops", "a boat that is"),
         ("misses-the-point", "answers", "Please enter"),
+        ("drops-history", "history", "an earlier user message is left out"),
         ("rambles", "answers", "does not end its turn"),
         ("stream-differs", "streaming", "differs"),
         ("ignores-schema", "json_schema", "breaks its JSON schema"),

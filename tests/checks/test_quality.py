@@ -2,6 +2,7 @@
 
 import math
 from random import Random
+from types import SimpleNamespace
 
 import pytest
 from hypothesis import given
@@ -10,7 +11,9 @@ from hypothesis import strategies as st
 from lanewright.checks.base import Pair
 from lanewright.checks.deep_prompt import depth_of
 from lanewright.checks.fidelity import PASSAGES, FidelityCheck
+from lanewright.checks.readings import read_reply
 from lanewright.checks.sizes import choose_sizes
+from lanewright.client import Completion, Token
 from lanewright.engines.evidence import Capacity, Repeat
 from lanewright.progress import Progress
 from lanewright.stats import quality
@@ -121,6 +124,15 @@ def test_a_fault_of_decoding_alone_does_not_pass_as_a_trade():
 
     assert outcome([Pair(with_reply("b"), with_reply("b"))] * 2, **TRADE)[1] == "pass"
     assert outcome([Pair(with_reply("b"), with_reply("zz"))] * 2, **TRADE)[1] == "fail"
+
+
+async def test_a_reply_is_read_only_until_a_penalty_makes_it_leave_the_likeliest_token():
+    async def generate(body):
+        return Completion(tokens=[Token(math.log(chosen), {"a": 0.6, "b": 0.3}) for chosen in (0.6, 0.3, 0.6, 0.6)])
+
+    reading = await read_reply(SimpleNamespace(client=SimpleNamespace(generate=generate)), {"prompt": "x"})
+
+    assert len(reading["tops"]) == 2
 
 
 @given(st.lists(st.tuples(st.floats(0, 1), st.integers(1, 40)), min_size=2, max_size=30), st.integers(2, 50))

@@ -23,7 +23,7 @@ def test_a_sound_lane_passes_against_itself(bench):
             ["chat", "generation", "content", "tags", "loops", "answers", "streaming", "json_schema"], "pass"
         ),
         **dict.fromkeys(["tool_calls", "vision", "overflow", "truncation", "pressure", "full_context"], "pass"),
-        **dict.fromkeys(["sampling", "tool_calls_deep", "deep_fidelity"], "pass"),
+        **dict.fromkeys(["sampling", "history", "tool_calls_deep", "deep_fidelity"], "pass"),
         **dict.fromkeys(["placement", "likelihood"], "skipped"),
         **{"prefill": "pass", "decode": "skipped"},  # this engine sends a reply in one piece
     }

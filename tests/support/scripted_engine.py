@@ -139,7 +139,7 @@ def logprobs_of(body, count):
     if "one-hot" in faults:
         top = [{"token": " yes", "logprob": 0.0}, {"token": " no", "logprob": -9999.0}]
     top += [{"token": " maybe", "logprob": None}] * ("nan-below" in faults)
-    token = {"logprob": None if "nan" in faults else top[0]["logprob"], "top_logprobs": top}
+    token = {"logprob": None if "nan" in faults else max(each["logprob"] for each in top[:2]), "top_logprobs": top}
     return {"content": [token] * count} if body.get("logprobs") and "no-logprobs" not in faults else None
 
 
@@ -168,6 +168,7 @@ def chat(body):
     if is_sampled(body):
         return sampled_chat(body, faults)
     parts = [message.get("content") or "" for message in body["messages"]]
+    parts = parts[-1:] if "drops-history" in faults else parts
     prompt = " ".join(part if isinstance(part, str) else "image" for part in parts)
     tools = "tool " * len(body.get("tools", ())) * ("drops-tools" not in faults)
     usage = usage_of("chat " * (26 if "template" in faults else 16) + tools + prompt, 3)

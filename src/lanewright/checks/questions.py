@@ -86,6 +86,25 @@ async def names_capital(server: Server, number: int) -> None:
         raise CheckFailedError(f"asked for the capital of {country}, it says {answer[:80]!r}")
 
 
+_PADDING = " The boats came in one by one, and the gulls followed them all the way up to the harbour wall."
+_LEAST_PADDING_TOKENS = 10
+
+
+async def history(server: Server, number: int) -> None:
+    """Check that a longer earlier message makes a longer prompt. That needs no skill of the model's."""
+
+    async def prompt_tokens(roles: tuple[str, ...], padded: int | None) -> int:
+        earlier = [{"role": role, "content": "Hello." + _PADDING * (at == padded)} for at, role in enumerate(roles)]
+        return (await server.client.chat([*earlier, {"role": "user", "content": "Go on."}], 1)).prompt_tokens
+
+    for roles in (("user", "assistant"), ("system",)):
+        if not (short := await prompt_tokens(roles, None)):
+            raise CheckFailedError("the server does not count a prompt's tokens", "unable")
+        for at, role in enumerate(roles):
+            if await prompt_tokens(roles, at) < short + _LEAST_PADDING_TOKENS:
+                raise CheckFailedError(f"an earlier {role} message is left out of the prompt", "silent")
+
+
 async def json_schema(server: Server, number: int) -> None:
     # Only the schema names the field and its values, so a model that is not held to it cannot guess them.
     schema = {"name": "sea", "strict": True, "schema": object_of(phase={"type": "string", "enum": ["ebb", "neap"]})}

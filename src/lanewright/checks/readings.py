@@ -8,12 +8,13 @@ from datetime import date
 from typing import Any
 
 from lanewright.checks.differences import Reading
-from lanewright.client import RefusedError
+from lanewright.client import RefusedError, Token
 from lanewright.engines.distribution import TOP_TOKENS, Top
 from lanewright.servers.server import Server
 from lanewright.workloads.workload import Sample, Workload
 
 REPLY_TOKENS = 16
+_SAME_CHANCE = 0.999  # but for rounding
 # Of the listed tokens at the most predictable position. Twenty of 262,144 equally likely tokens still hold the first.
 _LEAST_MASS, _MOST_MASS = 5e-5, 1.05
 # Some chat templates state today's date, which would set a snapshot apart from its own server a day later.
@@ -67,7 +68,13 @@ async def read_reply(server: Server, request: Mapping[str, Any]) -> dict[str, An
     wanted = {"logprobs": True, "top_logprobs": TOP_TOKENS} if "messages" in request else {"logprobs": TOP_TOKENS}
     length = min(request.get("max_tokens", REPLY_TOKENS), REPLY_TOKENS)
     reply = await server.client.generate({**request, **wanted, "max_tokens": length})
-    return {"tops": _rounded(token.top for token in reply.tokens)}
+    # A default penalty or a grammar can pass over the likeliest token. What follows is then another text's.
+    detours = (at + 1 for at, token in enumerate(reply.tokens) if _is_detour(token))
+    return {"tops": _rounded(token.top for token in reply.tokens[: next(detours, None)])}
+
+
+def _is_detour(token: Token) -> bool:
+    return bool(token.top) and math.exp(min(token.logprob, 0)) < min(1, max(token.top.values())) * _SAME_CHANCE
 
 
 def _rounded(tops: Iterable[Top]) -> list[Top]:

@@ -76,6 +76,7 @@ def serving_checks() -> list[ServingCheck | ToolCallsCheck]:
     return [
         *reply_checks(),
         ServingCheck("answers", "a plain question is answered, and the turn ends", questions.answers),
+        ServingCheck("history", "earlier messages reach the model", questions.history, wordings=1, optional=True),
         ServingCheck("json_schema", "a reply keeps to its JSON schema", questions.json_schema, optional=True),
         ToolCallsCheck(),
         ServingCheck("vision", "a solid colour is named", questions.vision, optional=True),
