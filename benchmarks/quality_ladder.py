@@ -1,6 +1,6 @@
 """Lanewright's KL divergence beside llama-perplexity's: on a ladder of changes, and the time for a table of quants.
 
-    python -m benchmarks.quality_ladder FOLDER [--only agreement|time]
+    python -m benchmarks.quality_ladder FOLDER [--only agreement|time] [--threads N]
 
 FOLDER holds llama-server, llama-perplexity and llama-quantize of one build. Run it on an idle machine.
 """
@@ -27,7 +27,6 @@ from tests.support.servers import booted
 from tests.support.workbench import SMALL_MODEL
 
 CHUNK, CHUNKS = 1024, 4  # llama-perplexity scores the second half of each chunk
-THREADS = str(os.cpu_count())
 LADDER = {
     "a smaller micro-batch": ("Q8_0", "-ub 64"),
     "flash attention off": ("Q8_0", "-fa off"),
@@ -43,14 +42,15 @@ QUANTS = ("Q8_0", "Q4_K_M", "Q4_0")
 
 
 class Ladder:
-    def __init__(self, programs, folder):
+    def __init__(self, programs, folder, threads):
+        self.threads = threads
         self.programs, self.folder, self.text = programs.absolute(), folder, folder / "text.txt"
         prose = "".join(word for paragraph in paragraphs()[:18] for word in paragraph)
         code = "".join(plain_passages(trial)[1].body["prompt"] for trial in range(len(paragraphs())))
         self.text.write_text(prose + code + Path(asyncio.__file__).with_name("queues.py").read_text())
         self.model("F16").symlink_to(self.launch(f"{SMALL_MODEL}:F16").model.argument)
         for quant in QUANTS:
-            self.run("llama-quantize", self.model("F16"), self.model(quant), quant)
+            self.run("llama-quantize", self.model("F16"), self.model(quant), quant, str(self.threads))
 
     def model(self, quant):
         return self.folder / f"{quant}.gguf"
@@ -62,14 +62,27 @@ class Ladder:
     def lane(self, model, flags=""):
         build = {"executable": str(self.programs / "llama-server")}
         lane = {"name": "ladder", "engine": "llama.cpp", "model": str(model), "build": build, "args": flags.split()}
-        (path := self.folder / "lane.yaml").write_text(json.dumps(lane | {"knobs": {"max_context": 4 * CHUNK}}))
+        (path := self.folder / "lane.yaml").write_text(
+            json.dumps(lane | {"knobs": {"max_context": 4 * CHUNK, "threads": self.threads}})
+        )
         return path
 
     def launch(self, model, flags=""):
         return prepare_launch(load_lane(self.lane(model, flags)), Progress())
 
     def peer(self, quant, flags="", is_base=False):
-        words = ["-m", self.model(quant), "-f", self.text, "-c", str(CHUNK), "--chunks", str(CHUNKS), "-t", THREADS]
+        words = [
+            "-m",
+            self.model(quant),
+            "-f",
+            self.text,
+            "-c",
+            str(CHUNK),
+            "--chunks",
+            str(CHUNKS),
+            "-t",
+            str(self.threads),
+        ]
         words += ["--kl-divergence-base", self.folder / "base.logits", *["--kl-divergence"] * (not is_base)]
         output = self.run("llama-perplexity", *words, *flags.split())
         names = r"Mean\s+KLD", r"Mean ln\(PPL\(Q\)/PPL\(base\)\)", "Same top p"
@@ -123,9 +136,10 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("programs", type=Path)
     parser.add_argument("--only", choices=("agreement", "time"))
+    parser.add_argument("--threads", type=int, default=os.cpu_count())
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:
-        ladder = Ladder(options.programs, Path(folder))
+        ladder = Ladder(options.programs, Path(folder), options.threads)
         for part in [options.only] if options.only else ["agreement", "time"]:
             getattr(ladder, part)()
 
