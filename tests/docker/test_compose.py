@@ -54,7 +54,7 @@ def test_a_change_goes_from_a_compose_file_through_a_canary_and_back(bench, serv
     passed = bench.canary(lane, "kv_cache_dtype=q8_0")
     watcher.join()
 
-    assert (passed["verdict"], verdicts(passed)["fidelity"]) == ("pass", "pass")
+    assert (passed["verdict"], verdicts(passed)["likelihood"]) == ("pass", "pass")
     assert named(passed["proofs"], "knob")["kv_cache_dtype"]["status"] == "proven"
     assert passed["candidate"]["model"]["digest"] and passed["candidate"]["build"]["digest"]
     assert (served_meanwhile, own_containers()) == ([False], [])
