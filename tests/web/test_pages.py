@@ -1,6 +1,7 @@
 """The pages in Chromium, on scripted engines. tests/real/test_observatory.py has them on a real one."""
 
 import os
+import re
 
 import pytest
 from playwright.sync_api import expect
@@ -162,7 +163,7 @@ def test_lanes_canaries_and_reports_are_shown_by_serve(bench, monkeypatch):
 
             page.get_by_role("link", name="Canaries").press("Enter")
             run = bench.canary(bench.scripted_lane(), f"env.NOTE={MARKUP}")
-            expect(page.get_by_role("img", name="fidelity").locator(".dot")).to_have_count(1)
+            expect(page.get_by_role("img", name=re.compile("^fidelity")).locator(".dot")).to_have_count(1)
             assert fits(page)
             page.get_by_role("link", name=run["id"]).click()
             expect(page.frame_locator("iframe").locator("h1")).to_contain_text(MARKUP)
