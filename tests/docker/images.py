@@ -10,13 +10,18 @@ import os
 import re
 import shutil
 import subprocess
+import sys
 import tarfile
+import tomllib
+import uuid
+from contextlib import contextmanager
 from pathlib import Path
 
 from lanewright.engines.llamacpp import conda
 from lanewright.engines.llamacpp.builds import PINNED
 from lanewright.progress import Progress, one_at_a_time
 from tests.support import cpu_vllm, tools
+from tests.support.workbench import ROOT
 
 # What entrypoint scripts and health checks commonly call.
 PROGRAMS = "bash sh cat chmod cp curl echo env false grep head id ls mkdir printenv rm sed sleep test touch true uname"
@@ -85,6 +90,42 @@ def python(wheels):
         files[str(library)] = library.resolve()
     settings = [f"ENV PATH={SYSTEM_PATH} LANG=C.UTF-8 PIP_NO_INDEX=1 PIP_FIND_LINKS=/wheels"]
     return image("lanewright-test/python-stand-in:3.11", files, settings)
+
+
+def wheels():
+    """Fetch with this machine's pip settings, so that the build itself needs no network."""
+    settings = tomllib.loads((ROOT / "pyproject.toml").read_text())
+    project = settings["project"]
+    wanted = settings["build-system"]["requires"] + project["dependencies"]
+    wanted += project["optional-dependencies"]["kubernetes"]
+    options = ["--python-version", "3.11", "--only-binary", ":all:", "--constraint", ROOT / "constraints.txt"]
+    recipe = f"{wanted} {(ROOT / 'constraints.txt').read_text()}"
+    folder = tools.HOME / f"wheels-{hashlib.sha256(recipe.encode()).hexdigest()[:12]}"
+    if not (folder / "complete").exists():
+        subprocess.run([sys.executable, "-m", "pip", "download", "-q", "-d", folder, *options, *wanted], check=True)
+        (folder / "complete").touch()
+    return folder
+
+
+@contextmanager
+def lanewright():
+    """Build deploy/Dockerfile on the stand-in for its base, give the image's name, and remove it afterwards."""
+    base = python(wheels())
+    name = f"lanewright-test/lanewright:{uuid.uuid4().hex[:12]}"
+    build = ["docker", "build", "--file", "deploy/Dockerfile", "--force-rm", "--network", "none"]
+    build += ["--build-arg", f"BASE={base}"]
+    try:
+        # The first stage gets a name only so that it can be removed.
+        subprocess.run([*build, "--target", "build", "--tag", f"{name}-build", "."], cwd=ROOT, check=True)
+        subprocess.run([*build, "--tag", name, "."], cwd=ROOT, check=True)
+        yield name
+    finally:
+        subprocess.run(["docker", "image", "rm", name, f"{name}-build"], capture_output=True)
+
+
+def pause():
+    """Return the name of an image that only waits, with which a kubelet holds a pod's namespaces open."""
+    return image("lanewright-test/pause:1", system_files(), ['ENTRYPOINT ["/bin/sleep", "infinity"]'])
 
 
 def system_files(*more):

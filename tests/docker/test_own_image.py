@@ -1,17 +1,12 @@
 """deploy/Dockerfile, built on a stand-in for its base image and run as deploy/base/operator.yaml runs it."""
 
-import hashlib
 import json
 import shutil
 import subprocess
-import sys
-import tomllib
-import uuid
 
 import pytest
 
 from tests.docker import images
-from tests.support import tools
 from tests.support.workbench import ROOT, write_gguf, write_script
 
 pytestmark = pytest.mark.docker
@@ -19,34 +14,10 @@ pytestmark = pytest.mark.docker
 RESTRICTED = "--read-only --tmpfs /tmp --cap-drop ALL --security-opt no-new-privileges --network none".split()
 
 
-def wheels():
-    """Fetch with this machine's pip settings, so that the build itself needs no network."""
-    settings = tomllib.loads((ROOT / "pyproject.toml").read_text())
-    project = settings["project"]
-    wanted = settings["build-system"]["requires"] + project["dependencies"]
-    wanted += project["optional-dependencies"]["kubernetes"]
-    options = ["--python-version", "3.11", "--only-binary", ":all:", "--constraint", ROOT / "constraints.txt"]
-    recipe = f"{wanted} {(ROOT / 'constraints.txt').read_text()}"
-    folder = tools.HOME / f"wheels-{hashlib.sha256(recipe.encode()).hexdigest()[:12]}"
-    if not (folder / "complete").exists():
-        subprocess.run([sys.executable, "-m", "pip", "download", "-q", "-d", folder, *options, *wanted], check=True)
-        (folder / "complete").touch()
-    return folder
-
-
 @pytest.fixture(scope="module")
 def own_image(docker):
-    base = images.python(wheels())
-    name = f"lanewright-test/lanewright:{uuid.uuid4().hex[:12]}"
-    build = ["docker", "build", "--file", "deploy/Dockerfile", "--force-rm", "--network", "none"]
-    build += ["--build-arg", f"BASE={base}"]
-    try:
-        # The first stage gets a name only so that it can be removed.
-        subprocess.run([*build, "--target", "build", "--tag", f"{name}-build", "."], cwd=ROOT, check=True)
-        subprocess.run([*build, "--tag", name, "."], cwd=ROOT, check=True)
+    with images.lanewright() as name:
         yield name
-    finally:
-        subprocess.run(["docker", "image", "rm", name, f"{name}-build"], capture_output=True)
 
 
 def run(*words):

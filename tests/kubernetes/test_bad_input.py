@@ -24,7 +24,7 @@ def test_the_schema_refuses_by_name_and_takes_the_examples(space):
         "spec.twin.production": ("Lane", space.lane_spec(twin={"production": {"stop": "x", "start": "y"}})),
         "spec.gate.distance": ("Lane", space.lane_spec(gate={"distance": 1})),
         "spec.knobs.max_context": ("Lane", space.lane_spec(knobs={"max_context": 0})),
-        "spec.engine": ("Lane", space.lane_spec(engine="ollama")),
+        "spec.engine": ("Lane", space.lane_spec(engine="nonesuch")),
         "spec.image": ("Lane", space.lane_spec(image=None)),
         "spec.change.build.executable": ("Canary", {"lane": "chat", "change": {"build": {"executable": "/bin/sh"}}}),
         "spec.material": ("Canary", {"lane": "chat", "material": ["/etc"]}),

@@ -16,6 +16,7 @@ CONTROL_PLANE = {
 }
 PACKAGES = {
     **CONTROL_PLANE,
+    **dict.fromkeys(("kubelet", "kube-proxy"), ("kubernetes-node", KUBERNETES)),
     "actionlint": ("actionlint", "1.7.12"),
     "shellcheck": ("shellcheck", "0.11.0"),
     "docker-compose": ("docker-compose", "5.5.1"),
