@@ -7,6 +7,7 @@ from lanewright.engines.base import Engine
 _DEFINED_IN = (
     "lanewright.engines.llamacpp:LLAMACPP",
     "lanewright.engines.vllm:VLLM",
+    "lanewright.engines.sglang:SGLANG",
 )
 
 ENGINES: dict[str, Engine] = {engine.name: engine for engine in map(resolve_name, _DEFINED_IN)}
