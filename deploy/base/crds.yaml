@@ -74,11 +74,12 @@ spec:
                   maxLength: 100
                 engine:
                   type: string
-                  description: llama.cpp or vllm.
+                  description: llama.cpp, ollama, sglang or vllm.
                   minLength: 1
                   enum:
                     - llama.cpp
                     - vllm
+                    - sglang
                 model:
                   type: string
                   description: A path in the pod, where the volume is /models, or a hub id that the engine fetches.
@@ -91,13 +92,13 @@ spec:
                       type: integer
                       minimum: 1
                       maximum: 100000000
-                      description: 'llama.cpp: Tokens per request. vllm: Tokens per request.'
+                      description: 'llama.cpp: Tokens per request. vllm: Tokens per request. sglang: Tokens per request.'
                     max_sequences:
                       x-kubernetes-preserve-unknown-fields: true
-                      description: 'llama.cpp: Requests served at once (slots; auto leaves it to the engine, whose slots then share one context). vllm: Requests served at once.'
+                      description: 'llama.cpp: Requests served at once (slots; auto leaves it to the engine, whose slots then share one context). vllm: Requests served at once. sglang: Requests served at once.'
                     prefix_caching:
                       type: boolean
-                      description: "llama.cpp: Reuse the KV cache of a prompt's shared start. vllm: Reuse the KV cache of a prompt's shared start."
+                      description: "llama.cpp: Reuse the KV cache of a prompt's shared start. vllm: Reuse the KV cache of a prompt's shared start. sglang: Reuse the KV cache of a prompt's shared start."
                     host_cache_mib:
                       type: integer
                       minimum: 0
@@ -106,7 +107,7 @@ spec:
                       description: 'llama.cpp: Host memory for prompts that have left their slots, in MiB. 0 turns it off, as adapters do.'
                     kv_cache_dtype:
                       x-kubernetes-preserve-unknown-fields: true
-                      description: 'llama.cpp: The type of the K and V caches (or of each, as in q8_0/q4_0). vllm: The type of the K and V caches.'
+                      description: 'llama.cpp: The type of the K and V caches (or of each, as in q8_0/q4_0). vllm: The type of the K and V caches. sglang: The type of the K and V caches.'
                     flash_attention:
                       type: boolean
                       description: 'llama.cpp: Use flash attention.'
@@ -131,7 +132,7 @@ spec:
                       type: integer
                       minimum: 1
                       maximum: 100000000
-                      description: 'llama.cpp: Tokens in one scheduling step. vllm: Tokens in one scheduling step.'
+                      description: 'llama.cpp: Tokens in one scheduling step. vllm: Tokens in one scheduling step. sglang: Tokens in one scheduling step.'
                     micro_batch_tokens:
                       type: integer
                       minimum: 1
@@ -139,16 +140,16 @@ spec:
                       description: 'llama.cpp: Tokens in one pass through the model.'
                     speculation:
                       x-kubernetes-preserve-unknown-fields: true
-                      description: 'llama.cpp: How tokens are drafted. vllm: How tokens are drafted.'
+                      description: 'llama.cpp: How tokens are drafted. vllm: How tokens are drafted. sglang: How tokens are drafted.'
                     speculative_tokens:
                       type: integer
                       minimum: 1
                       maximum: 1024
-                      description: 'llama.cpp: Tokens in one draft. vllm: Tokens in one draft.'
+                      description: 'llama.cpp: Tokens in one draft. vllm: Tokens in one draft. sglang: Tokens in one draft.'
                     draft_model:
                       type: string
                       minLength: 1
-                      description: "llama.cpp: The model that drafts, named like the lane's own. vllm: The model that drafts, named like the lane's own."
+                      description: "llama.cpp: The model that drafts, named like the lane's own. vllm: The model that drafts, named like the lane's own. sglang: The model that drafts, named like the lane's own."
                     idle_sleep_seconds:
                       type: integer
                       minimum: 1
@@ -186,7 +187,7 @@ spec:
                       description: "vllm: How a hybrid model's state takes part in prefix caching, before 0.35."
                     ssm_state_dtype:
                       x-kubernetes-preserve-unknown-fields: true
-                      description: "vllm: The type of a hybrid model's recurrent state."
+                      description: "vllm: The type of a hybrid model's recurrent state. sglang: The type of a hybrid model's recurrent state."
                     lookup_window:
                       type: integer
                       minimum: 1
@@ -209,17 +210,16 @@ spec:
                       description: 'vllm: Let the engine give up its GPU memory on request.'
                     scheduling_policy:
                       x-kubernetes-preserve-unknown-fields: true
-                      description: 'vllm: The order in which waiting requests are served.'
+                      description: 'vllm: The order in which waiting requests are served. sglang: The order in which waiting requests are served.'
                     attention_backend:
-                      type: string
-                      pattern: ^\w+$
-                      description: 'vllm: The attention kernel, such as FLASH_ATTN, FLASHINFER or TRITON_ATTN.'
+                      x-kubernetes-preserve-unknown-fields: true
+                      description: 'vllm: The attention kernel (such as FLASH_ATTN, FLASHINFER or TRITON_ATTN). sglang: The attention kernel.'
                     memory_utilization:
                       type: number
                       maximum: 1
                       minimum: 0
                       exclusiveMinimum: true
-                      description: "vllm: The share of the device's total memory that the engine may take."
+                      description: "vllm: The share of the device's total memory that the engine may take. sglang: The share of the device's total memory that the engine may take (for weights and KV cache alone)."
                     kv_cache_bytes:
                       x-kubernetes-int-or-string: true
                       description: 'vllm: The size of the KV cache on each GPU, such as 8GiB. It overrides memory_utilization.'
@@ -227,7 +227,12 @@ spec:
                       type: integer
                       minimum: 1
                       maximum: 1024
-                      description: 'vllm: GPUs that share each layer.'
+                      description: 'vllm: GPUs that share each layer. sglang: GPUs that share each layer.'
+                    kv_cache_tokens:
+                      type: integer
+                      minimum: 1
+                      maximum: 100000000
+                      description: 'sglang: The most tokens in the KV cache, for all requests together.'
                   x-kubernetes-preserve-unknown-fields: true
                 args:
                   type: array
@@ -679,13 +684,13 @@ spec:
                           type: integer
                           minimum: 1
                           maximum: 100000000
-                          description: 'llama.cpp: Tokens per request. vllm: Tokens per request.'
+                          description: 'llama.cpp: Tokens per request. vllm: Tokens per request. sglang: Tokens per request.'
                         max_sequences:
                           x-kubernetes-preserve-unknown-fields: true
-                          description: 'llama.cpp: Requests served at once (slots; auto leaves it to the engine, whose slots then share one context). vllm: Requests served at once.'
+                          description: 'llama.cpp: Requests served at once (slots; auto leaves it to the engine, whose slots then share one context). vllm: Requests served at once. sglang: Requests served at once.'
                         prefix_caching:
                           type: boolean
-                          description: "llama.cpp: Reuse the KV cache of a prompt's shared start. vllm: Reuse the KV cache of a prompt's shared start."
+                          description: "llama.cpp: Reuse the KV cache of a prompt's shared start. vllm: Reuse the KV cache of a prompt's shared start. sglang: Reuse the KV cache of a prompt's shared start."
                         host_cache_mib:
                           type: integer
                           minimum: 0
@@ -694,7 +699,7 @@ spec:
                           description: 'llama.cpp: Host memory for prompts that have left their slots, in MiB. 0 turns it off, as adapters do.'
                         kv_cache_dtype:
                           x-kubernetes-preserve-unknown-fields: true
-                          description: 'llama.cpp: The type of the K and V caches (or of each, as in q8_0/q4_0). vllm: The type of the K and V caches.'
+                          description: 'llama.cpp: The type of the K and V caches (or of each, as in q8_0/q4_0). vllm: The type of the K and V caches. sglang: The type of the K and V caches.'
                         flash_attention:
                           type: boolean
                           description: 'llama.cpp: Use flash attention.'
@@ -719,7 +724,7 @@ spec:
                           type: integer
                           minimum: 1
                           maximum: 100000000
-                          description: 'llama.cpp: Tokens in one scheduling step. vllm: Tokens in one scheduling step.'
+                          description: 'llama.cpp: Tokens in one scheduling step. vllm: Tokens in one scheduling step. sglang: Tokens in one scheduling step.'
                         micro_batch_tokens:
                           type: integer
                           minimum: 1
@@ -727,16 +732,16 @@ spec:
                           description: 'llama.cpp: Tokens in one pass through the model.'
                         speculation:
                           x-kubernetes-preserve-unknown-fields: true
-                          description: 'llama.cpp: How tokens are drafted. vllm: How tokens are drafted.'
+                          description: 'llama.cpp: How tokens are drafted. vllm: How tokens are drafted. sglang: How tokens are drafted.'
                         speculative_tokens:
                           type: integer
                           minimum: 1
                           maximum: 1024
-                          description: 'llama.cpp: Tokens in one draft. vllm: Tokens in one draft.'
+                          description: 'llama.cpp: Tokens in one draft. vllm: Tokens in one draft. sglang: Tokens in one draft.'
                         draft_model:
                           type: string
                           minLength: 1
-                          description: "llama.cpp: The model that drafts, named like the lane's own. vllm: The model that drafts, named like the lane's own."
+                          description: "llama.cpp: The model that drafts, named like the lane's own. vllm: The model that drafts, named like the lane's own. sglang: The model that drafts, named like the lane's own."
                         idle_sleep_seconds:
                           type: integer
                           minimum: 1
@@ -774,7 +779,7 @@ spec:
                           description: "vllm: How a hybrid model's state takes part in prefix caching, before 0.35."
                         ssm_state_dtype:
                           x-kubernetes-preserve-unknown-fields: true
-                          description: "vllm: The type of a hybrid model's recurrent state."
+                          description: "vllm: The type of a hybrid model's recurrent state. sglang: The type of a hybrid model's recurrent state."
                         lookup_window:
                           type: integer
                           minimum: 1
@@ -797,17 +802,16 @@ spec:
                           description: 'vllm: Let the engine give up its GPU memory on request.'
                         scheduling_policy:
                           x-kubernetes-preserve-unknown-fields: true
-                          description: 'vllm: The order in which waiting requests are served.'
+                          description: 'vllm: The order in which waiting requests are served. sglang: The order in which waiting requests are served.'
                         attention_backend:
-                          type: string
-                          pattern: ^\w+$
-                          description: 'vllm: The attention kernel, such as FLASH_ATTN, FLASHINFER or TRITON_ATTN.'
+                          x-kubernetes-preserve-unknown-fields: true
+                          description: 'vllm: The attention kernel (such as FLASH_ATTN, FLASHINFER or TRITON_ATTN). sglang: The attention kernel.'
                         memory_utilization:
                           type: number
                           maximum: 1
                           minimum: 0
                           exclusiveMinimum: true
-                          description: "vllm: The share of the device's total memory that the engine may take."
+                          description: "vllm: The share of the device's total memory that the engine may take. sglang: The share of the device's total memory that the engine may take (for weights and KV cache alone)."
                         kv_cache_bytes:
                           x-kubernetes-int-or-string: true
                           description: 'vllm: The size of the KV cache on each GPU, such as 8GiB. It overrides memory_utilization.'
@@ -815,7 +819,12 @@ spec:
                           type: integer
                           minimum: 1
                           maximum: 1024
-                          description: 'vllm: GPUs that share each layer.'
+                          description: 'vllm: GPUs that share each layer. sglang: GPUs that share each layer.'
+                        kv_cache_tokens:
+                          type: integer
+                          minimum: 1
+                          maximum: 100000000
+                          description: 'sglang: The most tokens in the KV cache, for all requests together.'
                       x-kubernetes-preserve-unknown-fields: true
                     args:
                       type: array

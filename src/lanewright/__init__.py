@@ -1,4 +1,4 @@
-"""Canary a vLLM or llama.cpp config change on a twin before it reaches production.
+"""Canary a change to an LLM server on a twin before it reaches production.
 
 These names and `lanewright.journal` are the Python API. Every other module is internal.
 """

@@ -77,7 +77,7 @@ class BuildChoice(Section):
     ) = None
     """A llama.cpp build to install from conda-forge. Beside any other way to start, it only names the version."""
     executable: Text | None = None
-    """llama-server, vllm, or the Python of an environment that has vLLM."""
+    """The engine's program, or the Python of an environment that has vLLM or SGLang."""
     container: Container | None = None
     """A container that runs the engine."""
     launcher: Launcher | None = None
@@ -209,7 +209,7 @@ class Lane(Section):
     name: Annotated[str, Field(pattern=r"^\w[\w./-]*$", max_length=100, examples=["chat", "qwen3-8b"])]
     """What clients call the model."""
     engine: Text
-    """llama.cpp or vllm."""
+    """llama.cpp, ollama, sglang or vllm."""
     model: Text
     """A hub id, a hub GGUF as repo:quant, or a path. A hub name may end in @revision."""
     knobs: dict[str, Any] = {}

@@ -156,4 +156,4 @@ def test_knobs_lists_an_engines_own(bench):
 
     assert {row["engine"] for row in listed} == {"vllm"}
     assert "fp8" in next(row["values"] for row in listed if row["knob"] == "kv_cache_dtype")
-    assert "give llama.cpp or vllm" in bench.run("knobs", "ollama").stderr
+    assert "give llama.cpp, vllm, " in bench.run("knobs", "tgi").stderr

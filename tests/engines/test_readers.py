@@ -202,7 +202,7 @@ def test_an_adapter_must_be_the_file_that_was_asked_for():
 
 
 def test_knobs_of_one_name_have_one_meaning():
-    llama, vllm = (engine.knobs for engine in ENGINES.values())
-
-    for name in llama.keys() & vllm.keys():
-        assert llama[name].summary.split(" (")[0].rstrip(".") == vllm[name].summary.split(" (")[0].rstrip(".")
+    meanings = {}
+    for knob in (knob for engine in ENGINES.values() for knob in engine.knobs.values()):
+        meaning = knob.summary.split(" (")[0].rstrip(".")
+        assert meanings.setdefault(knob.name, meaning) == meaning

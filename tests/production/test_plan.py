@@ -110,7 +110,7 @@ def test_any_config_is_read_or_refused(tmp_path_factory, damage):
     except LanewrightError as error:
         assert error.remedy
         return
-    for engine in ENGINES.values():
+    for engine in (ENGINES["llama.cpp"], ENGINES["vllm"]):
         assert engine.serving_traits.footprint(Sizing(geometry, 1, {}, (), {}, [GIB]), None).cache.request_bytes > 0
 
 

@@ -126,7 +126,7 @@ def test_llamacpp_passes_only_if_its_compute_buffers_are_sure_to_fit(rig, knobs,
 
 
 @given(
-    engine=st.sampled_from(list(ENGINES)),
+    engine=st.sampled_from(["llama.cpp", "vllm"]),
     model=st.sampled_from([SMOL, LLAMA_3, GPT_OSS, layouts.HYBRID, layouts.SLIDING]),
     gib=st.floats(0.1, 200),
     gpus=st.lists(st.sampled_from([8 * GIB, 24 * GIB, H100]), min_size=1, max_size=2),

@@ -24,7 +24,7 @@ def values(schema: dict[str, Any]) -> str:
 
 def knobs(
     engine: Annotated[
-        str | None, typer.Argument(metavar="[ENGINE]", help="llama.cpp or vllm, or a lane file. [default: both]")
+        str | None, typer.Argument(metavar="[ENGINE]", help="An engine's name, or a lane file. [default: all]")
     ] = None,
     as_json: output.JsonFlag = False,
 ) -> None:
@@ -35,7 +35,7 @@ def knobs(
 
     name = load_lane(Path(engine)).engine if engine and Path(engine).is_file() else engine and engine.lower()
     if name and name not in ENGINES:
-        raise LanewrightError(f"unknown engine {engine!r}", remedy=f"give {' or '.join(ENGINES)}, or a lane file")
+        raise LanewrightError(f"unknown engine {engine!r}", remedy=f"give {', '.join(ENGINES)}, or a lane file")
     table = [
         {
             "engine": each.name,

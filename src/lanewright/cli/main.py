@@ -96,7 +96,7 @@ def _root(
         bool, typer.Option("--version", help="Show the version and exit.", callback=_print_version, is_eager=True)
     ] = False,
 ) -> None:
-    """Try a vLLM or llama.cpp config change on a twin: did it take effect, and did the lane get worse?
+    """Try a change to an LLM server on a twin: did it take effect, and did the lane get worse?
 
     A lane is one model on one engine, with its settings, in a YAML file. A twin is a copy that serves no users.
     """

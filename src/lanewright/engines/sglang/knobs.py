@@ -19,7 +19,18 @@ _SERVER_INFO = "the engine's /server_info page must be readable"
 
 CACHE_TYPES = Choices(
     "--kv-cache-dtype",
-    ("auto", "bf16", "bfloat16", "fp8_e4m3", "fp8_e5m2", "mxfp8", "int8", "nvfp4", "fp4_mx_block16", "fp4_e4m3_block16"),
+    (
+        "auto",
+        "bf16",
+        "bfloat16",
+        "fp8_e4m3",
+        "fp8_e5m2",
+        "mxfp8",
+        "int8",
+        "nvfp4",
+        "fp4_mx_block16",
+        "fp4_e4m3_block16",
+    ),
     foreign=("f16", "q8_0", "q4_0", "fp8"),
 )
 STATE_TYPES = Choices("--mamba-ssm-dtype", ("bfloat16", "float16", "float32"))
@@ -93,11 +104,11 @@ KNOBS = table(
         if_unknown=_SERVER_INFO,
     ),
     _chosen("scheduling_policy", "The order in which waiting requests are served.", POLICIES, readers.policy),
-    _chosen("attention_backend", "The attention kernel (such as flashinfer or fa3).", BACKENDS, readers.backend),
+    _chosen("attention_backend", "The attention kernel.", BACKENDS, readers.backend),
     Knob(
         "memory_utilization",
         Annotated[float, Field(gt=0, le=1)],
-        "The share of the device's total memory that the engine may take (for weights and KV cache; the rest is extra).",
+        "The share of the device's total memory that the engine may take (for weights and KV cache alone).",
         ("--mem-fraction-static",),
         readers.memory_fraction,
         if_unknown=_SERVER_INFO,

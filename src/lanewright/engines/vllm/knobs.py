@@ -209,7 +209,7 @@ KNOBS = table(
     Knob(
         "attention_backend",
         Annotated[Name, Upper],
-        "The attention kernel, such as FLASH_ATTN, FLASHINFER or TRITON_ATTN.",
+        "The attention kernel (such as FLASH_ATTN, FLASHINFER or TRITON_ATTN).",
         ("--attention-backend", "-ac.backend --attention-config.backend"),
         attention_backend,
         if_unknown=_DEV_MODE,
