@@ -121,11 +121,11 @@ async def test_each_listed_route_gets_the_body_as_it_came_with_the_engines_name_
 
 
 async def test_no_other_route_reaches_the_engine_or_the_supervisor():
-    paths = "/collective_rpc /sleep /v1/load_lora_adapter /slots/0 /props /promote /control /v1/completions/../../sleep"
+    paths = "/collective_rpc /sleep /v1/load_lora_adapter /slots/0 /promote /control /v1/completions/../../sleep"
     async with gateway() as it:
-        for path in paths.split():
+        for path in (prefix + path for path in [*paths.split(), "/props"] for prefix in ("", "/upstream/chat")):
             request = POST.replace(b"/v1/completions", path.encode()) + b"Content-Length: 2\r\n\r\n{}"
-            assert await raw(it.port, request) == (404, "unknown_route")
+            assert await raw(it.port, request) == (405 if path.endswith("/props") else 404, "unknown_route")
         assert await error_of(await it.http.get("/v1/completions", headers=KEY)) == (405, "unknown_route")
 
 

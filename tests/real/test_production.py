@@ -32,6 +32,8 @@ twin: {{device: cpu}}
 gate: {{depth: 128, slowdown: 9, recall_drop: 0.5, turn: {{new_tokens: 8, output_tokens: 4}}}}
 """
 TOKENS = 12
+# The model has no tokens for filling in the middle, so three others stand in.
+FIM_TOKENS = ",".join(f"tokenizer.ggml.fim_{part}_token_id=int:{n}" for n, part in enumerate(("pre", "suf", "mid"), 3))
 
 
 def small_lane(rig, name, **fields):
@@ -117,10 +119,27 @@ def test_two_lanes_swap_twenty_times_and_lose_nothing(rig):
         assert lane["caches"][0]["pool_bytes"] == pytest.approx(lane["measured"]["pool_bytes"], rel=0.02)
 
 
+def assert_it_serves_llamacpps_own_clients(rig, key):
+    edit = {"model": "", "input_prefix": "def quokka(", "input_suffix": "):\n", "input_extra": [], "n_predict": 2}
+    assert rig.request("/infill", edit, key)[1]["error"]["code"] == "model_required"
+    filled = rig.request("/upstream/chat/infill", edit, key)[1]
+    assert filled["tokens_predicted"] and "<repo_name>def quokka(<reponame>):" in filled["prompt"]
+    body = {"model": "gpt-4o", "prompt": "A quokka is", "n_predict": 3, "temperature": 0}
+    whole = rig.request("/completion", body, key)[1]
+    with rig.open("/completion", body | {"stream": True}, key) as stream:
+        events = [json.loads(line[6:]) for line in stream if line.startswith(b"data: ")]
+    assert (whole["tokens_predicted"], "".join(event["content"] for event in events)) == (3, whole["content"])
+    props = rig.request("/props?model=chat", None, key)[1]
+    assert props["default_generation_settings"]["n_ctx"] == 512 and "im_start" in props["chat_template"]
+    assert ".gguf" not in json.dumps([props, whole])
+    assert {card["context_length"] for card in rig.request("/v1/models", None, key)[1]["data"]} == {512}
+
+
 def test_the_official_client_reaches_each_route_and_no_prompt_is_kept(rig):
     (rig.folder / "keys").write_text("the-gateways-key\n")
     vectors = small_lane(rig, "vectors", args=["--embeddings", "--pooling", "mean"])
-    rig.serve(small_lane(rig, "chat", serve={"aliases": ["gpt-4o"]}), vectors, "--api-key-file", "keys")
+    chat = small_lane(rig, "chat", serve={"aliases": ["gpt-4o"]}, args=["--override-kv", FIM_TOKENS])
+    rig.serve(chat, vectors, "--api-key-file", "keys")
     messages, key = [{"role": "user", "content": "Describe a quokka."}], {"x-api-key": "the-gateways-key"}
 
     with openai.OpenAI(base_url=f"http://127.0.0.1:{rig.port}/v1", api_key="the-gateways-key") as client:
@@ -135,6 +154,7 @@ def test_the_official_client_reaches_each_route_and_no_prompt_is_kept(rig):
     assert message["content"][0]["text"]
     assert rig.request("/tokenize", {"model": "chat", "content": "a quokka"}, key)[1]["tokens"]
     assert rig.request("/slots", None, key)[0] == 404
+    assert_it_serves_llamacpps_own_clients(rig, key)
     rig.port = rig.status()["process"]["port"]  # the engine's own
     assert rig.request("/v1/completions", {"prompt": "Hi", "max_tokens": 1})[0] == 401
     rig.end()

@@ -20,17 +20,22 @@ KeyFile = Annotated[
     typer.Option(metavar="FILE", help="Keys, one to a line; edits apply at once. Or set LANEWRIGHT_API_KEY."),
 ]
 NoKey = Annotated[bool, typer.Option("--no-api-key", help="Serve a network without a key.")]
+Docker = Annotated[bool, typer.Option("--docker", help="Let containers on this machine connect too. Needs a key.")]
 Hosts = Annotated[list[str] | None, typer.Option(metavar="NAME", help="A DNS name that clients use for this machine.")]
 Origins = Annotated[list[str] | None, typer.Option(metavar="URL", help="A site whose pages may call this one.")]
 
 
 def listener(
-    host: str, port: int, keys: Keys, keyless: bool, hosts: list[str] | None, origins: list[str] | None
-) -> Callable[[], tuple[socket.socket, Access]]:
+    host: str,
+    port: int,
+    keys: Keys,
+    keyless: bool,
+    hosts: list[str] | None,
+    origins: list[str] | None,
+    docker: bool = False,
+) -> Callable[[], tuple[list[socket.socket], Access]]:
+    from functools import partial
+
     from lanewright.production import address
 
-    def listen() -> tuple[socket.socket, Access]:
-        bound = address.bind(host, port)
-        return bound, address.access_at(bound.getsockname()[0], keys, keyless, hosts or (), origins or ())
-
-    return listen
+    return partial(address.open_sockets, host, port, keys, keyless, hosts or (), origins or (), docker)

@@ -53,4 +53,5 @@ def observatory(
     keys = load_keys(api_key_file, log) if api_key_file else () if no_api_key else StoredKey()
     listen = listening.listener(host, port, keys, no_api_key, allow_host, allow_origin)
     choices = StartChoices(cast and cast.absolute(), place if lane or url else None)
-    serve_alone(*listen(), choices, log, keyed=bool(api_key_file) or GATEWAY_KEY_VARIABLE in os.environ)
+    [bound], access = listen()
+    serve_alone(bound, access, choices, log, keyed=bool(api_key_file) or GATEWAY_KEY_VARIABLE in os.environ)

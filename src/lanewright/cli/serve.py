@@ -14,6 +14,7 @@ def serve(
     lanes: Annotated[list[Path], typer.Argument(metavar="LANE.yaml...", help="The lane files.", readable=False)],
     port: listening.Port = 8080,
     host: listening.Host = "127.0.0.1",
+    docker: listening.Docker = False,
     api_key_file: listening.KeyFile = None,
     no_api_key: listening.NoKey = False,
     allow_host: listening.Hosts = None,
@@ -29,7 +30,8 @@ def serve(
     from lanewright.web.app import mount
 
     log = output.LogProgress()
-    listen = listening.listener(host, port, load_keys(api_key_file, log), no_api_key, allow_host, allow_origin)
+    keys = load_keys(api_key_file, log)
+    listen = listening.listener(host, port, keys, no_api_key, allow_host, allow_origin, docker)
     serve(lanes, listen, log, mount)
 
 

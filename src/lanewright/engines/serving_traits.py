@@ -92,6 +92,7 @@ class ServingTraits:
     proven_on_twins: tuple[str, ...] = ()  # knobs whose earlier proof stands where a boot shows nothing of them
     in_flight: tuple[str, ...] = ()  # gauges that add up to the requests which it has not finished
     own_sleep: OwnSleep | None = None
+    has_props: bool = False  # it has llama.cpp's /props, a part of which the gateway shows
 
 
 def padded(size: int, unit: int) -> int:

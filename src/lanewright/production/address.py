@@ -6,14 +6,36 @@ import ipaddress
 import re
 import socket
 from collections.abc import Sequence
+from contextlib import ExitStack
+from dataclasses import replace
+
+import psutil
 
 from lanewright.errors import LanewrightError
 from lanewright.production.gateway.access import Access, Keys
 from lanewright.redact import GATEWAY_KEY_VARIABLE
 
+DOCKER_HOST_NAME = "host.docker.internal"
+_DOCKER_BRIDGE = "docker0"  # whose address `--add-host NAME:host-gateway` gives a container
 _HOST = re.compile(r"([\w.-]+)(:\d+)?", re.ASCII)
 _ORIGIN = re.compile(r"[a-z][a-z0-9+.-]*://[^/\s*]+")
 _USUAL_PORT = re.compile(r"^(http://.*):80$|^(https://.*):443$")  # which a browser leaves out
+
+
+def open_sockets(
+    host: str, port: int, keys: Keys, keyless: bool, hosts: Sequence[str], origins: Sequence[str], docker: bool
+) -> tuple[list[socket.socket], Access]:
+    """Bind the address, and Docker's bridge on the same port if that is asked for. Return who may use them too."""
+    with ExitStack() as on_failure:
+        sockets = [on_failure.enter_context(bind(host, port))]
+        address, port = sockets[0].getsockname()[:2]
+        if docker and address not in ("0.0.0.0", bridge := docker_bridge()):
+            sockets.append(on_failure.enter_context(bind(address := bridge, port)))
+        access = access_at(address, keys, keyless, hosts, origins)
+        if docker and access.hosts is not None:
+            access = replace(access, hosts=access.hosts | {DOCKER_HOST_NAME})
+        on_failure.pop_all()
+    return sockets, access
 
 
 def bind(host: str, port: int) -> socket.socket:
@@ -33,6 +55,15 @@ def bind(host: str, port: int) -> socket.socket:
             f"cannot listen on {host}:{port} ({why})", remedy="choose another --host or --port"
         ) from error
     return bound
+
+
+def docker_bridge() -> str:
+    """Return the address at which this machine's containers reach it."""
+    for each in psutil.net_if_addrs().get(_DOCKER_BRIDGE, ()):
+        if each.family == socket.AF_INET:
+            return each.address
+    remedy = f"start Docker first; with Docker Desktop, say --allow-host {DOCKER_HOST_NAME} instead"
+    raise LanewrightError(f"this machine has no {_DOCKER_BRIDGE} address", where="--docker", remedy=remedy)
 
 
 def url_of(bound: socket.socket) -> str:

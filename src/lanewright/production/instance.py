@@ -20,6 +20,7 @@ from lanewright.engines.log import EngineLog
 from lanewright.errors import DiskFullError, LanewrightError
 from lanewright.models.digest import text_digest
 from lanewright.production import evidence, home
+from lanewright.production.gateway.props import Props, public_props
 from lanewright.production.gateway.routes import Upstream
 from lanewright.production.liveness import Liveness
 from lanewright.progress import Progress
@@ -72,6 +73,7 @@ class Instance:
         self.upstream = Upstream(url, launch.lane.name, key, deaf_routes=launch.engine.lora.deaf_routes)
         self.upstream.request_timeout = launch.lane.twin.request_timeout
         self.adapters: list[str] = []
+        self.props: Props | None = process.notes.get("props")
         self.symptom: str | None = None
         self.died_with_requests = False
         self.patience = launch.lane.serve.drain_timeout
@@ -134,6 +136,14 @@ class Instance:
         await self.client.find_model()
         self.upstream.model = self.client.model
         self.adapters = [model["id"] for model in (await self.client.json("/v1/models"))["data"][1:]]
+
+    async def read_props(self) -> None:
+        """Read what clients may know of it. The context is the one that it loaded, and not the one it was asked for."""
+        engine, page, context = self.launch.engine, None, None
+        with suppress(RequestError):
+            page = await self.client.page("/props") if engine.serving_traits.has_props else None
+            context = (await engine.settings(self.client)).get("max_context")
+        self.props = self.launch.redactor.data(public_props(page, context or self.capacity().context))
 
     async def warm(self) -> None:
         await self.find_models()

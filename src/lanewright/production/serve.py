@@ -10,7 +10,7 @@ import signal
 import socket
 import time
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -29,26 +29,25 @@ from lanewright.production.supervisor import Supervisor
 from lanewright.progress import Progress
 from lanewright.store.production import open_production
 
+Sockets = list[socket.socket]  # the first is the one that commands on this machine use
 Pages = Callable[[Site], str]  # adds routes to the gateway, and gives their path
 
 _LOCK_SECONDS = 3  # another command may hold it for a moment
 _OPEN_FILES = 65_536  # each stream takes two, and the usual limit is 1,024
 
 
-def serve(
-    files: Sequence[Path], listen: Callable[[], tuple[socket.socket, Access]], log: Progress, pages: Pages
-) -> None:
+def serve(files: Sequence[Path], listen: Callable[[], tuple[Sockets, Access]], log: Progress, pages: Pages) -> None:
     """Serve the lanes until SIGTERM or SIGINT."""
-    with _ignoring_sighup(), _only_supervisor(), open_production() as store:
+    with _ignoring_sighup(), _only_supervisor(), open_production() as store, ExitStack() as closing:
         startup = Startup(store, log)
         startup.read(files)
-        bound, access = listen()
-        with bound:
-            lanes = startup.prepare()
-            supervisor = Supervisor(lanes, store, log, startup.left_out)
-            _allow_more_files()
-            gc.freeze()  # or each full collection would walk every imported module, while requests wait
-            uvloop.run(_run(supervisor, bound, access, log, pages))
+        sockets, access = listen()
+        for bound in sockets:
+            closing.enter_context(bound)
+        supervisor = Supervisor(startup.prepare(), store, log, startup.left_out)
+        _allow_more_files()
+        gc.freeze()  # or each full collection would walk every imported module, while requests wait
+        uvloop.run(_run(supervisor, sockets, access, log, pages))
 
 
 @contextmanager
@@ -85,8 +84,8 @@ def _only_supervisor() -> Iterator[None]:
     )
 
 
-async def _run(supervisor: Supervisor, bound: socket.socket, access: Access, log: Progress, pages: Pages) -> None:
-    url = address.url_of(bound)
+async def _run(supervisor: Supervisor, sockets: Sockets, access: Access, log: Progress, pages: Pages) -> None:
+    url = address.url_of(sockets[0])
     gateway = Gateway(Routes(supervisor.routes()), access)
     watched_at = pages(gateway)
     stopping, working = asyncio.Event(), set[asyncio.Task[Any]]()
@@ -107,8 +106,10 @@ async def _run(supervisor: Supervisor, bound: socket.socket, access: Access, log
         if number == signal.SIGTERM or signal.getsignal(number) is not signal.SIG_IGN:  # as in a shell's background
             asyncio.get_running_loop().add_signal_handler(number, on_signal)
     commands = await control.listen(handle, working, log)
-    await gateway.listen(bound)
+    await gateway.listen(*sockets)
     log.note(f"listening on {url}/v1, {'with' if access.keys else 'without'} an API key")
+    for bound in sockets[1:]:
+        log.note(f"containers reach it at http://{address.DOCKER_HOST_NAME}:{bound.getsockname()[1]}/v1")
     log.note(f"the Observatory is at {url}{watched_at}")
     running, waiting = asyncio.create_task(supervisor.run()), asyncio.create_task(stopping.wait())
     await asyncio.wait((running, waiting), return_when=asyncio.FIRST_COMPLETED)

@@ -97,9 +97,10 @@ class ServedLane:
         return self._launch
 
     def learn_adapter_names(self, process: DetachedProcess) -> None:
-        """Learn from an earlier engine of this revision which adapter names must wake the lane."""
+        """Learn from an earlier engine of this revision which adapter names must wake the lane, and its props."""
         if self.revision and not self.names_known and process.notes.get("revision") == self.revision.number:
             self.route.adapters, self.names_known = process.notes["adapters"], True
+            self.route.props = process.notes.get("props")
 
     async def adopt(self, process: DetachedProcess) -> bool:
         """Take over an engine that an earlier supervisor left, if it is the current revision's and still answers."""
@@ -114,6 +115,8 @@ class ServedLane:
                 with suppress(RequestError, TimeoutError):
                     async with asyncio.timeout(_ADOPTION_SECONDS):
                         await (instance.find_models() if notes["asleep"] else instance.warm())
+                        if instance.props is None:
+                            await instance.read_props()
                     with suppress(OSError):  # its `serve` section may have been edited
                         instance.runs_as(launch, notes["evidence"])
                     self.instances.add(instance)
@@ -148,6 +151,7 @@ class ServedLane:
         if not boot.alone and (self.device.gpus or launch.lane.runs_elsewhere):
             taken = []  # the fall in free memory may be another engine's
         instance.process.note(resident=taken, open_port=await instance.open_port_warning())
+        await instance.read_props()
         if warning := instance.notes["open_port"]:
             progress.warn(f"{self.name}: {warning}")
         if any(taken):
@@ -170,9 +174,9 @@ class ServedLane:
         instance.upstream.revision, self.route.adapters = self.revision.number, instance.adapters
         lora, knobs = instance.launch.engine.lora, instance.launch.knobs
         instance.upstream.picking, instance.upstream.picking_none = lora.picking(knobs), lora.picking_none(knobs)
-        self.route.picks = list(instance.upstream.picking)
+        self.route.picks, self.route.props = list(instance.upstream.picking), instance.props
         with suppress(OSError):  # the lane has changed, whatever happens now
-            instance.process.note(revision=self.revision.number, adapters=instance.adapters)
+            instance.process.note(revision=self.revision.number, adapters=instance.adapters, props=instance.props)
         instance.watcher = instance.watcher or asyncio.create_task(self._watch(instance))
         if instance.notes["asleep"]:
             self.route.hold(LaneState.ASLEEP)

@@ -51,6 +51,7 @@ LLAMACPP = Engine(
         footprint=footprint,
         proven_on_twins=("idle_sleep_seconds",),
         in_flight=("llamacpp:requests_processing", "llamacpp:requests_deferred"),
+        has_props=True,
     ),
     lora=LORA,
     against_copying={"dry_multiplier": 0.8, "dry_penalty_last_n": 4096},  # 1.0 would look back only 64 tokens

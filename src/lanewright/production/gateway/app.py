@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import time
+from functools import partial
 from typing import Any
 
 from aiohttp import web
@@ -11,10 +12,13 @@ from prometheus_client import CONTENT_TYPE_LATEST
 from lanewright.production.gateway.access import Access
 from lanewright.production.gateway.limits import Limits
 from lanewright.production.gateway.metrics import GatewayMetrics
+from lanewright.production.gateway.props import context_fields, props_page
 from lanewright.production.gateway.proxy import PATHS, Proxy
 from lanewright.production.gateway.routes import Route, Routes
 from lanewright.production.gateway.site import Site
 from lanewright.production.gateway.state import SERVABLE, LaneState
+
+_ONE_MODEL = "/upstream/{name:.+?}"  # as in llama-swap, for clients that take a URL and cannot name a model
 
 
 class Gateway(Site):
@@ -26,8 +30,15 @@ class Gateway(Site):
         self._metrics = GatewayMetrics(routes)
         self._proxy = Proxy(routes, self._limits, self._metrics)
         self._created = int(time.time())
-        self.app.add_routes([web.post(path, self._proxy.handle) for path in PATHS])
-        self.app.add_routes([web.get("/v1/models", self._models), web.get("/v1/models/{name:.+}", self._model)])
+        for prefix in ("", _ONE_MODEL):
+            # The longest first, or the /v1 of /v1/completions would be taken for the end of a name.
+            for path in sorted(PATHS, key=len, reverse=True):
+                self.app.router.add_post(prefix + path, partial(self._proxy.handle, path))
+            pages = {"/v1/models": self._models, "/models": self._models, "/props": self._props}
+            self.app.add_routes([web.get(prefix + path, handler) for path, handler in pages.items()])
+        self.app.add_routes(
+            [web.get("/v1/models/{name:.+}", self._model), web.get(f"{_ONE_MODEL}/health", self._ready)]
+        )
         self.app.add_routes([web.get("/health", self._health), web.get("/metrics", self._metrics_page)])
         self.public.add("/health")
 
@@ -39,15 +50,30 @@ class Gateway(Site):
         self._metrics.requests["", "", status] += 1
 
     def _card(self, name: str, route: Route) -> dict[str, Any]:
-        return {"id": name, "object": "model", "created": self._created, "owned_by": "lanewright", "root": route.name}
+        card = {"id": name, "object": "model", "created": self._created, "owned_by": "lanewright", "root": route.name}
+        return card | context_fields(route.props) | {"status": {"value": "loaded" if route.upstream else "unloaded"}}
 
-    async def _models(self, _: web.Request) -> web.Response:
-        cards = [self._card(name, route) for name, route in self._routes.names().items()]
-        return web.json_response({"object": "list", "data": cards})
+    async def _models(self, request: web.Request) -> web.Response:
+        only = request.match_info.get("name")
+        listed = {only: self._routes.find(only)} if only else self._routes.names()
+        return web.json_response({"object": "list", "data": [self._card(*each) for each in listed.items()]})
 
     async def _model(self, request: web.Request) -> web.Response:
         name = request.match_info["name"]
         return web.json_response(self._card(name, self._routes.find(name)))
+
+    async def _props(self, request: web.Request) -> web.Response:
+        """Answer from what the engine showed at its boot, so that a client which polls wakes no lane."""
+        name = request.match_info.get("name") or request.query.get("model") or None
+        route = self._routes.find(name)
+        if route.props is None:
+            (await route.acquire()).release()
+        return web.json_response(props_page(route.props or {}, name or route.name, route.state == LaneState.ASLEEP))
+
+    async def _ready(self, request: web.Request) -> web.Response:
+        state = self._routes.find(request.match_info["name"]).shown_state
+        servable = state in SERVABLE
+        return web.json_response({"status": "ok" if servable else state}, status=200 if servable else 503)
 
     async def _health(self, request: web.Request) -> web.Response:
         states = {route.name: route.shown_state for route in self._routes.all}

@@ -32,6 +32,11 @@ PATHS = (
     "/v1/rerank",
     "/v2/rerank",
     "/rerank",
+    "/v1/reranking",
+    "/reranking",
+    "/infill",
+    "/completion",
+    "/completions",
     "/tokenize",
     "/detokenize",
 )
@@ -54,6 +59,7 @@ _url = lru_cache(maxsize=256)(URL)
 @dataclass(slots=True)
 class _Exchange:
     request: web.Request
+    path: str  # on the engine
     started: float
     lane: str = ""
     status: int = _CLIENT_LEFT
@@ -74,26 +80,29 @@ class Proxy:
         await self._pooled.close()
         await self._fresh.close()
 
-    async def handle(self, request: web.Request) -> web.StreamResponse:
-        exchange, metrics, body = _Exchange(request, time.monotonic()), self._metrics, b""
+    async def handle(self, path: str, request: web.Request) -> web.StreamResponse:
+        """Forward a request to `path` on its engine. A model named in the URL outranks the body's."""
+        exchange, metrics, body = _Exchange(request, path, time.monotonic()), self._metrics, b""
         try:
             body = await self._bodies.read(request)
-            asked = model_of(body)
+            in_body = model_of(body)
+            asked = request.match_info.get("name") or in_body or None  # llama.vim's default is an empty name
             route = self._routes.find(asked)
             exchange.lane = route.name
-            return await self._forward(exchange, route, body, asked)
+            named = with_fields(body, {"model": asked}) if asked and asked != in_body else body
+            return await self._forward(exchange, route, named, asked)
         except RefusalError as refusal:
             exchange.status = refusal.status
             raise
         finally:
             self._bodies.release(body)
-            metrics.requests[exchange.lane, request.path, exchange.status] += 1
+            metrics.requests[exchange.lane, path, exchange.status] += 1
             if exchange.lane:
                 metrics.request_seconds[exchange.lane].observe(time.monotonic() - exchange.started)
 
     async def _forward(self, exchange: _Exchange, route: Route, body: bytes, asked: str | None) -> web.StreamResponse:
         for _ in range(_CONNECT_ATTEMPTS):
-            upstream, is_suspect = await _admit(route, exchange.request.path, body)
+            upstream, is_suspect = await _admit(route, exchange.path, body)
             route.in_flight += 1
             upstream.suspects_in_flight += is_suspect
             try:
@@ -142,7 +151,7 @@ class Proxy:
         headers["Content-Type"] = "application/json"
         if upstream.api_key:
             headers["Authorization"] = f"Bearer {upstream.api_key}"
-        url = _url(upstream.url + exchange.request.path)
+        url = _url(upstream.url + exchange.path)
         # A pooled connection may have been closed just as it was taken, so that failure earns one more try. It goes to
         # the same engine: a request that killed one must not be given the next.
         pooled = upstream.quick
@@ -228,11 +237,11 @@ async def _admit(route: Route, path: str, body: bytes) -> tuple[Upstream, bool]:
 
 def _note_outcome(exchange: _Exchange, route: Route, upstream: Upstream, body: bytes) -> None:
     if exchange.finished and route.suspects:
-        route.suspects.finished(request_key(exchange.request.path, body))
+        route.suspects.finished(request_key(exchange.path, body))
     elif exchange.sent and not exchange.finished:
         under_way = exchange.stream is not None or upstream.last_sent - exchange.sent > _OPENING_SECONDS
         overtaken = under_way and upstream.last_sent > exchange.sent
-        route.suspects.unfinished(request_key(exchange.request.path, body), upstream.casualties, overtaken=overtaken)
+        route.suspects.unfinished(request_key(exchange.path, body), upstream.casualties, overtaken=overtaken)
 
 
 async def _is_down(upstream: Upstream) -> bool:
@@ -246,7 +255,7 @@ async def _end(exchange: _Exchange, upstream: Upstream, status: int, stream_tail
         await _is_down(upstream)
         return
     exchange.finished = status < 500
-    if status == 200 and exchange.request.path not in _WITHOUT_THE_MODEL:
+    if status == 200 and exchange.path not in _WITHOUT_THE_MODEL:
         upstream.heard = time.monotonic()
 
 
@@ -265,8 +274,8 @@ def _for_engine(body: bytes, asked: str | None, route: Route, upstream: Upstream
         fields = upstream.picking[name]
     else:
         raise RefusalError(404, "model_not_found", f"{route.name} no longer has the adapter {name}", "model")
-    if fields and (path := exchange.request.path) in upstream.deaf_routes:
-        what = f"the engine of {route.name} cannot keep its adapters apart on {path}; use /v1/chat/completions"
+    if fields and exchange.path in upstream.deaf_routes:
+        what = f"the engine of {route.name} cannot keep its adapters apart on {exchange.path}; use /v1/chat/completions"
         raise RefusalError(400, "route_not_supported", what)
     return with_fields(body, {"model": upstream.model, **fields}) if fields or asked != upstream.model else body
 

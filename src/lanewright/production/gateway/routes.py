@@ -8,6 +8,7 @@ from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+from lanewright.production.gateway.props import Props
 from lanewright.production.gateway.refusal import RefusalError
 from lanewright.production.gateway.state import LaneState
 from lanewright.production.gateway.suspects import Casualties, Suspects
@@ -57,6 +58,7 @@ class Route:
     in_flight: int = 0  # on any of its engines
     adapters: Sequence[str] = ()  # other models of its engine, which reach it under their own names
     picks: Sequence[str] = ()  # adapters that clients ask for as LANE:ADAPTER
+    props: Props | None = None  # as its last engine showed them
     upstream: Upstream | None = None
     refusal: str | None = None
     waiting: dict[asyncio.Future[Upstream], float] = field(default_factory=dict)  # each with when it came
@@ -130,7 +132,9 @@ class Routes:
         if name is None:
             if len(self.all) == 1:  # llama.cpp's own clients name no model
                 return self.all[0]
-            raise RefusalError(400, "model_required", f"name a model: {', '.join(self.names())}", "model")
+            # A guess could wake a large model at each keystroke in an editor, and put another to sleep.
+            what = f"name a model, in `model` or by starting the path with /upstream/NAME: {', '.join(self.names())}"
+            raise RefusalError(400, "model_required", what, "model")
         if route := self._named.get(name) or self.names().get(name):
             return route
         if successor := self._successors.get(name):

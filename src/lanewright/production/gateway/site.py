@@ -8,6 +8,7 @@ import logging
 import socket
 import time
 from collections.abc import Callable
+from functools import partial
 from typing import cast
 
 from aiohttp import web
@@ -38,17 +39,17 @@ class Site:
             self.app.on_response_prepare.append(self._allow_origin)
         self._runner = web.AppRunner(self.app, handler_cancellation=True, shutdown_timeout=_FLUSH_SECONDS)
 
-    async def listen(self, bound: socket.socket) -> None:
-        self.on_loopback = ipaddress.ip_address(bound.getsockname()[0]).is_loopback
+    async def listen(self, *sockets: socket.socket) -> None:
+        self.on_loopback = all(ipaddress.ip_address(bound.getsockname()[0]).is_loopback for bound in sockets)
         await self._runner.setup()
-        server = cast(web.Server, self._runner.server)
-        self._listener = await asyncio.get_running_loop().create_server(
-            lambda: Connection(server, self._limits, self._connections), sock=bound, backlog=_BACKLOG
-        )
+        connect = partial(Connection, cast(web.Server, self._runner.server), self._limits, self._connections)
+        loop = asyncio.get_running_loop()
+        self._listeners = [await loop.create_server(connect, sock=bound, backlog=_BACKLOG) for bound in sockets]
         self._sweeper = asyncio.create_task(self._sweep())
 
     def stop_listening(self) -> None:
-        self._listener.close()
+        for listener in self._listeners:
+            listener.close()
         while self.on_closing:
             self.on_closing.pop()()
 
