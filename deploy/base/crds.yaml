@@ -250,7 +250,7 @@ spec:
                   properties:
                     version:
                       type: string
-                      description: A llama.cpp build to install from conda-forge. Beside any other way to start, it only names the version.
+                      description: The llama.cpp or Ollama to install from conda-forge. Beside another way to start, it only names the version.
                 image:
                   type: string
                   description: An image that starts the engine's server.
@@ -842,7 +842,7 @@ spec:
                       properties:
                         version:
                           type: string
-                          description: A llama.cpp build to install from conda-forge. Beside any other way to start, it only names the version.
+                          description: The llama.cpp or Ollama to install from conda-forge. Beside another way to start, it only names the version.
                     unset:
                       type: array
                       description: Settings to remove, as knobs.NAME, env.NAME or build.version.

@@ -132,10 +132,32 @@ class Client:
     async def close(self) -> None:
         await self._session.close()
 
-    async def find_model(self) -> None:
+    async def models(self) -> Any:
+        """Return the entries of /v1/models. They are a list, if it keeps to the protocol."""
         listing = await self.json("/v1/models")
+        return listing.get("data") if isinstance(listing, dict) else None
+
+    async def find_model(self) -> None:
+        entries = await self.models()
         with expected_form("/v1/models"):
-            self.model = listing["data"][0]["id"]
+            self.model = entries[0]["id"]
+
+    async def model_entry(self) -> dict[str, Any]:
+        """Return what the server says of the model that is being asked."""
+        entries = await self.models() or []
+        return next((each for each in entries if isinstance(each, dict) and each.get("id") == self.model), {})
+
+    def spellings(self, model: str) -> list[str]:
+        """Return the names under which the server may list a model."""
+        return [model]
+
+    async def routed(self, body: dict[str, Any]) -> tuple[str, dict[str, Any]]:
+        """Return the route and body of a request. An engine's own client may use a route of its own."""
+        return CHAT if "messages" in body else COMPLETIONS, body
+
+    def read_events(self, path: str, response: aiohttp.ClientResponse, stream: bool) -> AsyncIterator[dict[str, Any]]:
+        """Yield the events of a reply to such a request, in OpenAI's form."""
+        return _events(path, response, stream)
 
     async def text(self, path: str, body: Mapping[str, Any] | None = None) -> str:
         """GET, or POST when there is a body."""
@@ -173,18 +195,18 @@ class Client:
         self, request: Mapping[str, Any], *, stream: bool = False, into: Completion | None = None
     ) -> Completion:
         """Request a greedy reply to a chat or a prompt. A caller can watch `into` fill."""
-        path = CHAT if "messages" in request else COMPLETIONS
         body = {"model": self.model, "temperature": 0, **request}
         if body["temperature"] is None:  # the server's own
             del body["temperature"]
         if stream:
             body |= {"stream": True, "stream_options": {"include_usage": True}}
+        path, body = await self.routed(body)
         completion = into or Completion()
         started = time.perf_counter()
         try:
             async with self._request(path, body) as response:
                 stream = stream and response.content_type != "application/json"  # some servers ignore the wish
-                async for event in _events(path, response, stream):
+                async for event in self.read_events(path, response, stream):
                     with expected_form(path):
                         said_something = _absorb(completion, event)
                     if stream and said_something:
@@ -248,19 +270,26 @@ async def _read(path: str, response: aiohttp.ClientResponse) -> str:
     return b"".join([chunk async for chunk in _chunks(path, response)]).decode(errors="replace")
 
 
-async def _payloads(path: str, response: aiohttp.ClientResponse) -> AsyncIterator[str]:
+async def lines_of(path: str, response: aiohttp.ClientResponse, *, with_last: bool = False) -> AsyncIterator[str]:
+    """Yield a reply's lines as they come. `with_last` includes one that no line break ends."""
     pending = bytearray()
     async for chunk in _chunks(path, response):
         pending += chunk
-        if b"\n" not in chunk:
-            continue
-        *lines, pending = pending.split(b"\n")
-        for line in lines:
-            name, _, payload = line.decode(errors="replace").partition(":")
-            if name == "error":  # how older llama.cpp builds report a failure in mid-stream
-                raise RefusedError(path, 500, payload)
-            if name == "data" and payload.strip() not in ("", "[DONE]"):
-                yield payload
+        if b"\n" in chunk:
+            *lines, pending = pending.split(b"\n")
+            for line in lines:
+                yield line.decode(errors="replace")
+    if with_last:
+        yield pending.decode(errors="replace")
+
+
+async def _payloads(path: str, response: aiohttp.ClientResponse) -> AsyncIterator[str]:
+    async for line in lines_of(path, response):
+        name, _, payload = line.partition(":")
+        if name == "error":  # how older llama.cpp builds report a failure in mid-stream
+            raise RefusedError(path, 500, payload)
+        if name == "data" and payload.strip() not in ("", "[DONE]"):
+            yield payload
 
 
 async def _events(path: str, response: aiohttp.ClientResponse, stream: bool) -> AsyncIterator[dict[str, Any]]:

@@ -75,7 +75,7 @@ class BuildChoice(Section):
     version: (
         Annotated[str, Field(pattern=r"^[bv]?[0-9]{1,9}(\.\w+){0,3}$", max_length=40, examples=["9222"])] | None
     ) = None
-    """A llama.cpp build to install from conda-forge. Beside any other way to start, it only names the version."""
+    """The llama.cpp or Ollama to install from conda-forge. Beside another way to start, it only names the version."""
     executable: Text | None = None
     """The engine's program, or the Python of an environment that has vLLM or SGLang."""
     container: Container | None = None
@@ -211,7 +211,7 @@ class Lane(Section):
     engine: Text
     """llama.cpp, ollama, sglang or vllm."""
     model: Text
-    """A hub id, a hub GGUF as repo:quant, or a path. A hub name may end in @revision."""
+    """A hub id[@revision], a hub GGUF as repo:quant, or a path; for Ollama also a name in its store, or a Modelfile."""
     knobs: dict[str, Any] = {}
     """Settings that Lanewright both emits and proves."""
     args: tuple[str, ...] = ()

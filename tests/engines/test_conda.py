@@ -44,7 +44,7 @@ def offline(*_):
 
 
 def test_falling_back_to_another_variant_is_said(monkeypatch):
-    monkeypatch.setattr(conda, "install_package", without_cuda)
+    monkeypatch.setattr("lanewright.engines.conda.install_package", without_cuda)
     listener = Listener()
 
     assert "for Vulkan" in conda.install("9222", [conda.CUDA, conda.VULKAN], listener).label
@@ -52,8 +52,8 @@ def test_falling_back_to_another_variant_is_said(monkeypatch):
 
 
 def test_a_version_that_does_not_exist_lists_those_that_do(monkeypatch):
-    monkeypatch.setattr(conda, "install_package", lambda *_: None)
-    monkeypatch.setattr(conda, "versions_of", lambda _: ["8646", "9222"])
+    monkeypatch.setattr("lanewright.engines.conda.install_package", lambda *_: None)
+    monkeypatch.setattr("lanewright.engines.conda.versions_of", lambda _: ["8646", "9222"])
 
     with pytest.raises(LanewrightError, match="choose from 8646, 9222, or"):
         conda.install("9999", [conda.CUDA, conda.VULKAN], Progress())
@@ -61,9 +61,9 @@ def test_a_version_that_does_not_exist_lists_those_that_do(monkeypatch):
 
 def test_an_installed_fallback_needs_no_network(monkeypatch):
     choices, listener = [conda.CUDA, conda.VULKAN], Listener()
-    monkeypatch.setattr(conda, "install_package", without_cuda)
+    monkeypatch.setattr("lanewright.engines.conda.install_package", without_cuda)
     conda.install("9222", choices, Progress())
-    monkeypatch.setattr(conda, "install_package", offline)
+    monkeypatch.setattr("lanewright.engines.conda.install_package", offline)
 
     assert "for Vulkan" in conda.install("9222", choices, listener).label
     assert listener.warnings == ["no CUDA build, so one that is installed is used: no network"]
@@ -80,11 +80,11 @@ def test_both_sides_get_one_build_though_the_network_comes_back(bench, monkeypat
     write_gguf(bench.folder / "m.gguf")
     lane = load_lane(bench.folder / bench.lane(engine="llama.cpp", model="m.gguf"))
     monkeypatch.setattr(conda, "variants", lambda _: [conda.CUDA, conda.VULKAN])
-    monkeypatch.setattr(conda, "install_package", online)
+    monkeypatch.setattr("lanewright.engines.conda.install_package", online)
     conda.install("9222", [conda.CPU], Progress())
-    monkeypatch.setattr(conda, "install_package", offline)
+    monkeypatch.setattr("lanewright.engines.conda.install_package", offline)
     baseline = prepare_launch(lane, Progress())
-    monkeypatch.setattr(conda, "install_package", online)
+    monkeypatch.setattr("lanewright.engines.conda.install_package", online)
 
     assert "for Vulkan" in prepare_launch(lane, Progress(), beside=baseline).build.label
     assert "for CUDA" in prepare_launch(lane, Progress()).build.label

@@ -27,7 +27,7 @@ async def settings_of(engine, pages, otherwise=404):
     methods = []
 
     async def answer(request):
-        methods.append(request.method)
+        methods.append("GET" if request.path == "/api/show" else request.method)  # Ollama reads by POST
         return web.Response(text=pages.get(request.path, ""), status=200 if request.path in pages else otherwise)
 
     app = web.Application()

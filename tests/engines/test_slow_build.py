@@ -12,7 +12,7 @@ def notes(bench, monkeypatch):
     """Return what preparing a lane's build twice says."""
     monkeypatch.setattr(slow_build, "_said", set())
     monkeypatch.setattr(slow_build, "_CPU_INFO", bench.folder / "cpuinfo")
-    monkeypatch.setattr(conda, "install_package", lambda *_: {"build": "cpu_mkl_0", "sha256": "ab"})
+    monkeypatch.setattr("lanewright.engines.conda.install_package", lambda *_: {"build": "cpu_mkl_0", "sha256": "ab"})
     monkeypatch.setenv("PATH", str(bench.folder / "bin"))
 
     def prepare(flags="sse3 avx avx2", variant=conda.CPU, **build):

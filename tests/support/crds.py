@@ -51,9 +51,12 @@ def _either(choices: list[Object]) -> Object:
     return {"type": types.pop()} if types in ({"string"}, {"integer"}) else dict(_OPEN)
 
 
+IN_PODS = {name: engine for name, engine in ENGINES.items() if engine.stage is None}
+
+
 def _knobs() -> Object:
     """Describe every engine's knobs. An unknown knob is kept and refused by name; pruning would lose it silently."""
-    tables = {name: knobs_schema(engine)["properties"] for name, engine in ENGINES.items()}
+    tables = {name: knobs_schema(engine)["properties"] for name, engine in IN_PODS.items()}
     properties = {}
     for knob in dict.fromkeys(knob for table in tables.values() for knob in table):
         found = {name: structural(table[knob], {}) for name, table in tables.items() if knob in table}
@@ -150,7 +153,7 @@ def _definition(kind: str, plural: str, about: str, spec: Object, status: Object
 
 def definitions() -> list[dict[str, Any]]:
     lane, canary = _spec(LaneSpec), _spec(CanarySpec)
-    lane["properties"]["engine"]["enum"] = list(ENGINES)
+    lane["properties"]["engine"]["enum"] = list(IN_PODS)
     change = canary["properties"]["change"]
     change |= _OPEN  # a misspelt change that was pruned would pass, as the Lane against itself
     for holder in (lane, change):

@@ -38,7 +38,7 @@ class World(Rig):
         self.online = True
         monkeypatch.setattr("typer.testing._get_command", _command)
         monkeypatch.setattr("lanewright.servers.launch.builds.asked_dialect", lambda *_: SupportedFlags())
-        monkeypatch.setattr(conda, "install_package", self._install)
+        monkeypatch.setattr("lanewright.engines.conda.install_package", self._install)
         monkeypatch.setattr(conda, "variants", lambda _: [conda.CPU])
         monkeypatch.setattr(huggingface_hub, "model_info", self._model_info)
         monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_CACHE", str(self.folder / "hf"))

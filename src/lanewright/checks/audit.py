@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from dataclasses import asdict, replace
 
 from lanewright.checks.base import Check, Setup
-from lanewright.checks.ladder import SECONDS, LadderCheck, rungs_up_to
+from lanewright.checks.ladder import SECONDS, LadderCheck, expected_seconds, in_own_settings, rungs_up_to
 from lanewright.checks.long_prompt import LongPrompt, overflow
 from lanewright.checks.questions import names_capital
 from lanewright.checks.result import Result
@@ -70,7 +70,8 @@ class StatedContextCheck(LadderCheck):
 
     async def measure(self, server: Server, workload: Workload) -> Sample:
         sample = await super().measure(server, workload)
-        if sample["rungs"][-1]["outcome"] == "served" and server.context and server.context <= _LONGEST_OVERFLOW:
+        longest = LongPrompt(**sample["rungs"][-1])
+        if longest.outcome == "served" and server.context and _is_light(server, longest, server.context):
             try:
                 async with ticking(server.progress, "a prompt past the context"):
                     past = await overflow(server, server.context)
@@ -82,7 +83,15 @@ class StatedContextCheck(LadderCheck):
         return sample
 
     def judge_alone(self, samples: Sequence[Sample], setup: Setup) -> list[Result]:
-        return [*super().judge_alone(samples, setup), _judge_context(samples[0], setup.candidate.capacity.context)]
+        context = _judge_context(samples[0], setup.candidate.capacity.context)
+        return [*super().judge_alone(samples, setup), *in_own_settings([context], setup.candidate)]
+
+
+def _is_light(server: Server, longest: LongPrompt, context: int) -> bool:
+    """An engine that cuts a long prompt then works on a whole context of it."""
+    if server.engine.cuts_prompts:
+        return context <= 1.25 * longest.tokens or expected_seconds(longest, context) <= SECONDS
+    return context <= _LONGEST_OVERFLOW
 
 
 def _judge_context(sample: Sample, context: int | None) -> Result:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from typing import Any
 
 from lanewright.checks.base import Check, Setup
@@ -11,6 +11,8 @@ from lanewright.checks.long_prompt import LongPrompt, deepest, send
 from lanewright.checks.result import Result
 from lanewright.engines.evidence import Repeat
 from lanewright.engines.metrics import Metrics, read_metrics
+from lanewright.engines.openai import OPENAI
+from lanewright.engines.registry import ENGINES
 from lanewright.progress import ticking
 from lanewright.servers.profile import Profile
 from lanewright.servers.server import Server
@@ -37,7 +39,7 @@ class LadderCheck(Check):
         seconds = SECONDS if self._cache else server.client.timeout
         rungs, repeat, reported = list[LongPrompt](), None, False
         for tokens in rungs_up_to(min(most, deepest(server.context, server) or most)):
-            if rungs and _prefill(rungs[-1]) * (tokens / rungs[-1].tokens) ** 1.5 > seconds:
+            if rungs and expected_seconds(rungs[-1], tokens) > seconds:
                 break
             async with ticking(server.progress, f"a prompt of {tokens:,} tokens"):
                 rungs.append(cold := await send(server, tokens))
@@ -52,10 +54,20 @@ class LadderCheck(Check):
         results = _judge_cache(sample) if self._cache else []
         if self._truncation:
             results.append(_judge_truncation([LongPrompt(**rung) for rung in sample["rungs"]], setup.candidate))
-        return results
+        return in_own_settings(results, setup.candidate)
 
     def figures(self, samples: Sequence[Sample]) -> dict[str, Any]:
         return {"repeat": samples[0]["repeat"]} if self._cache else {}
+
+
+def in_own_settings(results: Sequence[Result], server: Profile) -> list[Result]:
+    """Give the engine's own remedy for a line, where it has one."""
+    own = ENGINES.get(server.engine, OPENAI).remedies
+    return [replace(each, remedy=own[each.name]) if each.remedy and each.name in own else each for each in results]
+
+
+def expected_seconds(shorter: LongPrompt, tokens: int) -> float:
+    return float(_prefill(shorter) * (tokens / shorter.tokens) ** 1.5)
 
 
 def rungs_up_to(most: int) -> list[int]:

@@ -35,7 +35,9 @@ def render(
     output.print_warnings(shown["warnings"])
     passed = launch.command(port).env  # the rest go to another host, or stand in the command
     assignments = [
-        f"{name}={shlex.quote(value)}" for name, value in shown["env"].items() if passed.get(name) == launch.env[name]
+        f"{name}={shlex.quote(value)}"
+        for name, value in shown["env"].items()
+        if passed.get(name) == launch.env_at(port)[name]
     ]
     remote = [f"# sent over ssh: {', '.join(shown['env'])}"] if launch.lane.twin.host and shown["env"] else []
     stop = [f"# stopped with: {' '.join(shown['stop'].splitlines())}"] if shown["stop"] else []

@@ -21,6 +21,7 @@ from lanewright.engines.lora import Lora
 from lanewright.engines.metrics import MetricNames
 from lanewright.engines.serving_traits import ServingTraits
 from lanewright.engines.settled import plain_name
+from lanewright.engines.staging import Site, Staged
 from lanewright.lane import Lane, Text, Tokens
 from lanewright.models.digest import digest_of
 from lanewright.models.facts import ModelFacts
@@ -33,6 +34,7 @@ Severity = Literal["error", "warning", "info"]
 PoolingTask = Literal["embeddings", "rerank"]
 
 Count = Annotated[int, Field(ge=1, le=65_536)]
+Layers = Annotated[int, Field(ge=0, le=9999)]
 SmallCount = Annotated[int, Field(ge=1, le=1024)]
 Lower = BeforeValidator(lambda value: value.strip().lower() if isinstance(value, str) else value)
 OffIsNone = BeforeValidator(lambda value: "none" if str(value).lower() in ("off", "false", "no") else value)
@@ -108,6 +110,8 @@ class Knob:
     choices: Choices | None = None
     if_lacking: str = "use another build, or remove the knob"
     free_form: bool = False  # like args, its value can name anything that the engine takes
+    # `flags` may instead name a variable, or a parameter that is stored with the model. Its words are NAME=value.
+    via: Literal["flag", "variable", "parameter"] = "flag"
 
     @property
     def flag(self) -> str:
@@ -130,13 +134,23 @@ class Knob:
             return None
 
     def words(self, value: Any, request: KnobContext) -> list[str]:
-        return self.emit(value, request) if self.emit else [self.flag, str(value)]
+        if self.emit:
+            return self.emit(value, request)
+        return [self.flag, str(value)] if self.via == "flag" else [f"{self.flag}={_as_variable(value)}"]
+
+
+def _as_variable(value: Any) -> str:
+    return str(int(value) if isinstance(value, bool) else value)
 
 
 # Knobs that mean the same on every engine. Each still takes the engine's flags and its reader.
 MaxContext = partial(Knob, "max_context", Tokens, "Tokens per request.")
 MaxBatchTokens = partial(Knob, "max_batch_tokens", Tokens, "Tokens in one scheduling step.")
 PrefixCaching = partial(Knob, "prefix_caching", bool, "Reuse the KV cache of a prompt's shared start.")
+_AllLayers = BeforeValidator(
+    lambda value: 999 if str(value).lower() == "all" else value, json_schema_input_type=Layers | Literal["all"]
+)
+GpuLayers = partial(Knob, "gpu_layers", Annotated[Layers, _AllLayers], "Layers on the GPU: a number, or all.")
 _Drafting = partial(Knob, part_of="speculation")
 SpeculativeTokens = partial(_Drafting, "speculative_tokens", SmallCount, "Tokens in one draft.")
 DraftModel = partial(
@@ -236,6 +250,7 @@ class Engine:
     model_flags: tuple[str, ...] = ("--model",)
     # Each flag, with a file that comes with the lane's hub model. Only given a Progress does it download them.
     companions: Callable[[Lane, Mapping[str, Any], Progress | None], Iterable[tuple[str, Path]]] = lambda *_: ()
+    stage: Callable[[Site, Mapping[str, Any]], Staged] | None = None  # given the knobs; if it loads models by name
 
     # Its builds
     expected_build: Callable[[Lane], Build] = _expected_build  # starts and downloads nothing
@@ -250,7 +265,8 @@ class Engine:
     known_issues: Callable[[KnobContext, ModelFacts], Iterable[tuple[str, str]]] = lambda *_: ()  # a knob, and why
 
     # Its environment
-    api_key_variable: str = "ENGINE_API_KEY"
+    address_variable: str | None = None  # takes HOST:PORT, in an engine that has no flags at all
+    api_key_variable: str = "ENGINE_API_KEY"  # empty if it takes no key
     twin_env: Callable[[Lane, Collection[str]], dict[str, str]] = lambda *_: {}  # given the settings to prove
     verbose_env: Callable[[Mapping[str, str]], dict[str, str]] = lambda _: {}  # overrides what would hide the evidence
     setting_variables: str | None = None  # the prefix of variables that act as flags, which a twin must not inherit
@@ -259,6 +275,10 @@ class Engine:
 
     # The running server
     owner: str | None = None  # what /v1/models gives as owned_by
+    recognises: Callable[[Client], Awaitable[bool]] | None = None  # if that does not tell
+    client: type[Client] = Client
+    remedies: Mapping[str, str] = field(default_factory=dict)  # in its own settings, by the name of an audit's line
+    cuts_prompts: bool = False  # it works on as much as fits of a prompt past its context, and does not refuse it
     # The flat settings that read-only GETs show, by a knob's name where there is one. Two boots give the same.
     settings: Callable[[Client], Awaitable[dict[str, Any]]] = _nothing
     trading_settings: tuple[str, ...] = ()  # those of them that are trades, and are not knobs
@@ -313,6 +333,28 @@ class Engine:
     def _usual(self) -> dict[str, str]:
         of_rows = {spelling: row.spellings.split()[-1] for spelling, row in self._rows.items()}
         return of_rows | {spelling: flag for knob in self.knobs.values() for spelling, flag in knob.spellings.items()}
+
+    @property
+    def takes_flags(self) -> bool:
+        return self.address_variable is None
+
+    def address_words(self, host: str, port: int) -> list[str]:
+        return ["--host", host, "--port", str(port)] if self.takes_flags else []
+
+    def variables(self, knobs: Mapping[str, Any]) -> dict[str, str]:
+        """Return the variables that some of these knobs are."""
+        return {
+            self.knobs[name].flag: _as_variable(value)
+            for name, value in knobs.items()
+            if self.knobs[name].via == "variable"
+        }
+
+    def take_variables(self, env: Mapping[str, str]) -> tuple[dict[str, Any], dict[str, str]]:
+        """Return the knobs that these variables say, and the other variables."""
+        given = {name: knob for name, knob in self.knobs.items() if knob.via == "variable" and knob.flag in env}
+        typed = {name: knob.typed_or_none([env[knob.flag].strip("\"' ")]) for name, knob in given.items()}
+        knobs = {name: value for name, value in typed.items() if value is not None}
+        return knobs, {name: value for name, value in env.items() if name not in self.variables(knobs)}
 
     def usual(self, flag: str) -> str:
         """Return a flag's usual spelling."""

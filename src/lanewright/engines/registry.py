@@ -8,6 +8,7 @@ _DEFINED_IN = (
     "lanewright.engines.llamacpp:LLAMACPP",
     "lanewright.engines.vllm:VLLM",
     "lanewright.engines.sglang:SGLANG",
+    "lanewright.engines.ollama:OLLAMA",
 )
 
 ENGINES: dict[str, Engine] = {engine.name: engine for engine in map(resolve_name, _DEFINED_IN)}

@@ -69,7 +69,7 @@ class Instance:
         self.launch, self.process = launch, process
         url = f"http://127.0.0.1:{process.notes['port']}"
         key = launch.api_key or process.notes["key"]
-        self.client = Client(url, api_key=key, timeout=launch.lane.twin.request_timeout)
+        self.client = launch.engine.client(url, api_key=key, timeout=launch.lane.twin.request_timeout)
         self.upstream = Upstream(url, launch.lane.name, key, deaf_routes=launch.engine.lora.deaf_routes)
         self.upstream.request_timeout = launch.lane.twin.request_timeout
         self.adapters: list[str] = []
@@ -88,7 +88,7 @@ class Instance:
     def start(cls, launch: Launch) -> Instance:
         port = free_port()
         # Other users and web pages can reach its port, where the gateway's checks do not apply.
-        key = None if launch.api_key else secrets.token_hex(16)
+        key = None if launch.api_key or not launch.engine.api_key_variable else secrets.token_hex(16)
         command = replace(launch, for_users=True, key=key).command(port)
         notes = {"lane": launch.lane.name, "port": port, "fingerprint": fingerprint(launch, port), "usable": False}
         notes |= {"described": describe_side(launch), "evidence": None, "size": None, "asleep": None, "key": key}
@@ -118,6 +118,9 @@ class Instance:
 
     async def open_port_warning(self) -> str | None:
         """Return a warning if it takes a request without its key, as when a wrapper script drops variables."""
+        port, variable = self.notes["port"], self.launch.engine.api_key_variable
+        if not variable:
+            return f"{self.launch.engine.name} takes no key, so local users can bypass the gateway on port {port}"
         stranger = Client(self.upstream.url, timeout=self.client.timeout)
         stranger.model = self.client.model
         try:
@@ -127,7 +130,6 @@ class Instance:
                 return None
         finally:
             await stranger.close()
-        port, variable = self.notes["port"], self.launch.engine.api_key_variable
         return (
             f"the engine takes requests without its key, so port {port} bypasses the gateway; pass {variable} on to it"
         )

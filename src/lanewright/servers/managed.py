@@ -8,7 +8,7 @@ from contextlib import asynccontextmanager, suppress
 from pathlib import Path
 from typing import Literal
 
-from lanewright.client import Client, GarbledError, RefusedError, RequestError, StalledError
+from lanewright.client import GarbledError, RefusedError, RequestError, StalledError
 from lanewright.engines.evidence import COPYING_PROMPT, Capacity
 from lanewright.engines.exit_causes import NO_DOCKER
 from lanewright.engines.log import EngineLog
@@ -146,7 +146,8 @@ class ManagedServer(Server):
         self._boots, self._old_lines, self.kept_replies = self._boots + 1, None, {}
         started = time.monotonic()
         self.process, url = await self._runtime(self.launch, self._log_path)
-        self.client = Client(url, api_key=self.launch.api_key, timeout=self.launch.lane.twin.request_timeout)
+        timeout = self.launch.lane.twin.request_timeout
+        self.client = self.engine.client(url, api_key=self.launch.api_key, timeout=timeout)
         try:
             if symptom := await wait_until_ready(self.process, self.launch, ask, f"the {self.role}", self.progress):
                 raise await self._failure(symptom)
@@ -155,6 +156,8 @@ class ManagedServer(Server):
                 # The first prefill, decode and draft each compile or load something. Checks will judge a refusal.
                 with suppress(RefusedError, GarbledError):
                     await (self.ping() if self.pooling else self.client.complete(COPYING_PROMPT, 8, ignore_eos=True))
+                    if self._boots == 1 and self.is_generic and not self.pooling:
+                        await self.calibrate(await self.ping())
         finally:
             self.boot_seconds.append(time.monotonic() - started)
             self.engine_seconds += self.boot_seconds[-1] - self.client.busy_seconds

@@ -17,6 +17,7 @@ from lanewright.engines.diagnosis import scan
 from lanewright.engines.evidence import Capacity, Evidence, Repeat
 from lanewright.engines.log import EngineLog
 from lanewright.engines.openai import OPENAI
+from lanewright.engines.registry import ENGINES
 from lanewright.engines.settled import without_secrets
 from lanewright.servers.effects import observe
 from lanewright.servers.flag_fields import effects_of, to_prove
@@ -90,7 +91,12 @@ class Profile(BaseModel, frozen=True):
 
     @property
     def is_generic(self) -> bool:
-        return self.engine == OPENAI.name
+        """Whether its token counts are estimates, and it can score no given text."""
+        return ENGINES.get(self.engine, OPENAI).tokenize is None
+
+    @property
+    def known_engine(self) -> str | None:
+        return None if self.engine == OPENAI.name else self.engine
 
     @property
     def all_settings(self) -> dict[str, Any]:
@@ -101,7 +107,7 @@ class Profile(BaseModel, frozen=True):
         ours, theirs = self.weights, other.weights
         if ours.declared and theirs.declared:
             return ours.is_same_as_declared(theirs)
-        if self.is_generic or other.is_generic:
+        if not (self.known_engine and other.known_engine):
             return True
         shown = ((ours.size, theirs.size), (ours.parameters, theirs.parameters), (ours.source, theirs.source))
         return self.engine == other.engine and all(a == b for a, b in shown if a and b)
@@ -184,8 +190,7 @@ async def _repeat(server: Server, capacity: Capacity) -> Repeat:
 
 async def read_weights(server: Server) -> Weights:
     """Read the model's entry in /v1/models, where vLLM gives its source and llama.cpp its size."""
-    listed = (await server.client.json("/v1/models")).get("data") or []
-    entry = next((each for each in listed if isinstance(each, dict) and each.get("id") == server.client.model), {})
+    entry = await server.client.model_entry()
     meta = entry["meta"] if isinstance(entry.get("meta"), dict) else {}
     parameters, size = (meta[key] if type(meta.get(key)) is int else None for key in ("n_params", "size"))
     source = entry["root"] if isinstance(entry.get("root"), str) else None

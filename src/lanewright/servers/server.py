@@ -19,12 +19,14 @@ from lanewright.servers import thinking
 from lanewright.servers.boot import LOADING
 from lanewright.servers.launch.launch import Launch
 from lanewright.servers.pooling import PINGS, pool
+from lanewright.workloads.prose import unrepeated
 from lanewright.workloads.tokenizer import Tokenizer
 
 BASELINE, CANDIDATE = "baseline", "candidate"
 
 _SHORT_QUESTION = "What is the capital of Spain? Be brief."  # even a small model ends its reply to this
 _NO_SUCH_ROUTE = (404, 405, 501)
+_SAMPLE_WORDS = 160
 _IDLE_WINDOW, _IDLE_WINDOWS = 0.05, 40
 
 
@@ -93,6 +95,13 @@ class Server(Tokenizer):
         if self.engine.tokenize is None:
             return math.ceil(len(text.encode(errors="replace")) * self.tokens_per_byte)
         return len(await self.engine.tokenize(self.client, text))
+
+    async def calibrate(self, short: Completion, sample: str = "") -> None:
+        """Estimate its tokens per byte, if it shows no tokenizer. `short` is its reply to a ping."""
+        if self.is_generic:
+            sample = sample or "".join(unrepeated("sample", _SAMPLE_WORDS)[1:])
+            added = (await self.say(f"Hello there{sample}", 1)).prompt_tokens - short.prompt_tokens
+            self.tokens_per_byte = added / len(sample.encode()) if added > 0 else 1 / 4
 
     @property
     def exact_length(self) -> dict[str, bool]:

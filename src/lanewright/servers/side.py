@@ -50,7 +50,7 @@ class Side(BaseModel, frozen=True):
 
     def with_profile(self, profile: Profile) -> Side:
         """Add what the running server showed."""
-        shown = {"engine": None if profile.is_generic else profile.engine, "max_context": profile.capacity.context}
+        shown = {"engine": profile.known_engine, "max_context": profile.capacity.context}
         known = {name: value for name, value in (shown | profile.settings).items() if value is not None}
         cache = profile.capacity.pool and profile.capacity.pool.size
         sizes = {"weights_bytes": self.weights_bytes or profile.weights.size, "kv_bytes": int(cache) if cache else None}

@@ -17,7 +17,7 @@ import psutil
 
 from lanewright.client import Client, GarbledError, RefusedError, RequestError, StalledError, UnreachableError
 from lanewright.engines.base import Engine
-from lanewright.engines.evidence import Evidence
+from lanewright.engines.evidence import Evidence, dig
 from lanewright.engines.log import EngineLog
 from lanewright.engines.openai import OPENAI
 from lanewright.engines.registry import ENGINES
@@ -26,12 +26,10 @@ from lanewright.progress import Progress
 from lanewright.redact import GATEWAY_KEY_VARIABLE, Redactor
 from lanewright.servers.devices import local_hardware
 from lanewright.servers.server import Server, ServerError, wait_for_idle_cpu
-from lanewright.workloads.prose import unrepeated
 
 READ_THE_LOG = "read the server's log; `lanewright explain` may name the cause"
 _CONTEXT_FIELDS = ("max_model_len", "context_length", "max_context_length", "context_window", "n_ctx")
 _LARGEST_CONTEXT = 20_000_000
-_SAMPLE_WORDS = 160
 _NOT_OPENAI = "check that this is an OpenAI-compatible server, and give the URL that stands before /v1"
 _THIS_MACHINE = re.compile(r"localhost|127(\.\d+){3}|0\.0\.0\.0|::1?")
 _FORWARDERS = ("ssh", "sshd", "kubectl", "socat", "nginx", "haproxy", "caddy", "traefik", "envoy")
@@ -119,14 +117,19 @@ class UrlServer(Server):
     async def start(self) -> None:
         if self._connected:
             return
-        self.client = Client(self.endpoint.url, api_key=self.endpoint.api_key, timeout=self.endpoint.timeout)
-        self.client.needs_counts, self._connected = self._needs_counts, True
+        self._connect(Client)
         async with self.watching():
             await self._identify()
             if self._sample is not None:
                 await self.find_work(partial(self._try_a_completion, self._sample))
                 self.chat_only &= not self.pooling
+                if self.engine.stage:  # it loads a model when that is first asked
+                    await self._read_context()
         self._listener = _listener(self.endpoint)
+
+    def _connect(self, kind: type[Client]) -> None:
+        self.client = kind(self.endpoint.url, api_key=self.endpoint.api_key, timeout=self.endpoint.timeout)
+        self.client.needs_counts, self._connected = self._needs_counts, True
 
     async def stop(self) -> None:
         if self._connected:
@@ -158,14 +161,25 @@ class UrlServer(Server):
 
     async def _identify(self) -> None:
         self.progress.step(f"asking {self.endpoint.url} what it serves")
-        entry = self._chosen(await self.client.json("/v1/models"))
+        entries = await self.client.models()
+        if recognised := await _recognised(self.client, entries):
+            await self.client.close()
+            self._connect(recognised.client)
+            entries = await self.client.models()
+        entry = self._chosen(entries)
         self.client.model = entry["id"]
-        engine = next((engine for engine in ENGINES.values() if engine.owner == entry.get("owned_by")), OPENAI)
-        self.engine = engine if await _has_tokenizer(self.client, engine) else OPENAI
+        engine = next((engine for engine in ENGINES.values() if _owns(engine, entry)), OPENAI)
+        self.engine = recognised or (engine if await _has_tokenizer(self.client, engine) else OPENAI)
         self.context = self.context or _stated_context(entry)
         if not self.context:
-            facts = await self.engine.gather(self.client, {}, (), self.progress)
-            self.context = self.engine.capacity(Evidence({}, EngineLog(), facts)).context
+            await self._read_context()
+
+    async def _read_context(self) -> None:
+        facts = await self.engine.gather(self.client, {}, (), self.progress)
+        was, now = self.context, self.engine.capacity(Evidence({}, EngineLog(), facts)).context
+        if was and now and was != now and not self.endpoint.context:
+            self.progress.warn(f"a client had loaded the model with a context of {was:,}; any other gets {now:,}")
+        self.context = self.endpoint.context or now or was
 
     async def _try_a_completion(self, sample: str) -> None:
         try:
@@ -175,17 +189,14 @@ class UrlServer(Server):
                 raise
             self.chat_only = True
             short = await self.ping()
-        if self.is_generic:
-            sample = sample or "".join(unrepeated("sample", _SAMPLE_WORDS)[1:])
-            added = (await self.say(f"Hello there{sample}", 1)).prompt_tokens - short.prompt_tokens
-            self.tokens_per_byte = added / len(sample.encode()) if added > 0 else 1 / 4
+        await self.calibrate(short, sample)
 
-    def _chosen(self, listing: Any) -> dict[str, Any]:
-        entries, wanted = listing.get("data") if isinstance(listing, dict) else None, self.endpoint.model
+    def _chosen(self, entries: Any) -> dict[str, Any]:
         if not isinstance(entries, list):
             raise GarbledError("the reply from /v1/models is not a list of models")
         models = {each["id"]: each for each in entries if isinstance(each, dict) and isinstance(each.get("id"), str)}
-        names, url = ", ".join(list(models)[:20]), self.endpoint.url
+        names, url, wanted = ", ".join(list(models)[:20]), self.endpoint.url, self.endpoint.model
+        wanted = wanted and next((name for name in self.client.spellings(wanted) if name in models), wanted)
         if not models or (wanted and wanted not in models):
             what = f"the server does not list {repr(wanted) if wanted else 'any model'}"
             raise ServerError(self.role, what, where=url, remedy=f"it has: {names}" if models else "load one")
@@ -271,6 +282,20 @@ def _stated_context(entry: dict[str, Any]) -> int | None:
     fields = (entry["meta"] if isinstance(entry.get("meta"), dict) else {}) | entry
     stated = (fields.get(name) for name in _CONTEXT_FIELDS)
     return next((value for value in stated if type(value) is int and 0 < value <= _LARGEST_CONTEXT), None)
+
+
+def _owns(engine: Engine, entry: Any) -> bool:
+    return engine.owner is not None and engine.owner == dig(entry, "owned_by")
+
+
+async def _recognised(client: Client, entries: Any) -> Engine | None:
+    """Return the engine, if it is one that its list of models does not name."""
+    if not any(_owns(engine, dig(entries, 0)) for engine in ENGINES.values()):
+        for engine in ENGINES.values():
+            with suppress(RequestError):
+                if engine.recognises and await engine.recognises(client):
+                    return engine
+    return None
 
 
 async def _has_tokenizer(client: Client, engine: Engine) -> bool:

@@ -21,7 +21,7 @@ from lanewright.servers.launch import launcher
 from lanewright.servers.launch.builds import expected_build
 from lanewright.servers.launch.invocation import for_client
 from lanewright.servers.launch.launch import lane_redactor
-from lanewright.servers.launch.prepare import check_lane, model_on_host
+from lanewright.servers.launch.prepare import check_lane, expected_launch, model_on_host
 from lanewright.store.runs import Record
 from lanewright.upkeep.inventory import BUILD, RECEIPT
 from lanewright.upkeep.reading import Findings, children
@@ -29,15 +29,27 @@ from lanewright.upkeep.reading import Findings, children
 _VERSION_SECONDS = 3
 
 
-def _llamacpp_version(path: Path) -> str | None:
+def _printed_version(path: Path, **env: str) -> str | None:
     with suppress(OSError, subprocess.SubprocessError):
         done = subprocess.run(
-            [path, "--version"], stdin=subprocess.DEVNULL, capture_output=True, timeout=_VERSION_SECONDS, check=False
+            [path, "--version"],
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            timeout=_VERSION_SECONDS,
+            check=False,
+            env=os.environ | env,
         )
         return (
-            match[1].decode() if (match := re.search(rb"(?m)^version: ([\w.-]+)", done.stderr + done.stdout)) else None
+            match[1].decode()
+            if (match := re.search(rb"(?m)(?:^version:|version is) ([\w.-]+)", done.stderr + done.stdout))
+            else None
         )
     return None
+
+
+def _ollama_version(path: Path) -> str | None:
+    """It would print the version of whichever server OLLAMA_HOST names, so that is given a port which none can have."""
+    return _printed_version(path, OLLAMA_HOST="127.0.0.1:0")
 
 
 def _vllm_version(path: Path) -> str | None:
@@ -48,7 +60,11 @@ def _vllm_version(path: Path) -> str | None:
     return None
 
 
-_PROGRAMS = {"llama.cpp": ("llama-server", _llamacpp_version), "vllm": ("vllm", _vllm_version)}
+_PROGRAMS = {
+    "llama.cpp": ("llama-server", _printed_version),
+    "ollama": ("ollama", _ollama_version),
+    "vllm": ("vllm", _vllm_version),
+}
 
 
 def builds(findings: Findings) -> list[Record]:
@@ -97,6 +113,11 @@ def _build(lane: Lane) -> Record:
 
 
 def _model(lane: Lane) -> Record:
+    if ENGINES[lane.engine].stage:  # check_lane says why one is missing
+        launch, missing = expected_launch(lane)
+        is_found = launch.model.digest or Path(launch.model.argument).is_file()
+        elsewhere = "unknown" if lane.build.container else "to fetch"
+        return {"name": lane.model, "state": "missing" if missing else "present" if is_found else elsewhere}
     form = ENGINES[lane.engine].model_format
     source = locate(model_on_host(lane), form, lane.folder)
     try:

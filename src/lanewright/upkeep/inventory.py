@@ -17,10 +17,10 @@ from lanewright.upkeep.reading import DAMAGE, children, exists, listed_in
 
 RECEIPT = "lanewright.json"
 LEFTOVER = ".removing-"
-BUILD = re.compile(r"llama\.cpp-\d[\w.]*-(cpu|cuda|mps)")  # a copy under another name is the user's
+BUILD = re.compile(r"(llama\.cpp|ollama)-\d[\w.]*-(cpu|cuda|mps)")  # a copy under another name is the user's
 
 _CONVERTED = re.compile(r"(.+)-[0-9a-f]{12}-(\w+)\.(gguf|partial)")
-_NOTES = ("claims", "devices", "digests", "help")
+_NOTES = ("claims", "devices", "digests", "help", "stores")
 _HOME = (
     ("runs", "the run store", paths.STORE_FILES, "runs, and production's history"),
     ("logs", "logs of running canaries", ("live",), "they move into the store"),

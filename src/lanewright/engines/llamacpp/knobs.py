@@ -6,10 +6,10 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-from pydantic import AfterValidator, BeforeValidator, Field, TypeAdapter, WrapValidator
+from pydantic import AfterValidator, Field, TypeAdapter, WrapValidator
 
 from lanewright.engines import base, evidence
-from lanewright.engines.base import CommaList, Count, Knob, KnobContext, OffIsNone, table
+from lanewright.engines.base import CommaList, Count, Knob, KnobContext, Layers, OffIsNone, table
 from lanewright.engines.flags import Option, last_number, mentions, without
 from lanewright.engines.llamacpp import readers
 from lanewright.engines.llamacpp.values import CACHE_TYPES, METHODS, USUAL_CACHE_TYPE, cache_halves, method_of
@@ -17,13 +17,10 @@ from lanewright.engines.lora import IF_UNKNOWN
 from lanewright.lane import Lane, Text, Tokens
 
 _PARALLEL = "-np --parallel"
-_ALL_LAYERS = 999
 _NGRAM_LOOKUP = 12  # the engine's default
 _NGRAM_MOD_SHORTEST = 48  # likewise
 _VERBOSITY = ("-lv", "--verbosity", "--log-verbosity")
 _EVIDENCE_LEVEL = 4
-
-Layers = Annotated[int, Field(ge=0, le=9999)]
 
 
 def _count_or_auto(value: Any, _: Any) -> Any:
@@ -147,19 +144,7 @@ KNOBS = table(
         readers.flash_attention,
         _flash_attention,
     ),
-    Knob(
-        "gpu_layers",
-        Annotated[
-            Layers,
-            BeforeValidator(
-                lambda value: _ALL_LAYERS if str(value).lower() == "all" else value,
-                json_schema_input_type=Layers | Literal["all"],
-            ),
-        ],
-        "Layers on the GPU: a number, or all.",
-        ("-ngl --gpu-layers --n-gpu-layers",),
-        readers.gpu_layers,
-    ),
+    base.GpuLayers(("-ngl --gpu-layers --n-gpu-layers",), readers.gpu_layers),
     Knob(
         "cpu_expert_layers",
         Layers,

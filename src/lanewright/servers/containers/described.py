@@ -81,12 +81,14 @@ def named(run: DockerRun, port: int, variables: Sequence[str], entrypoint: Seque
     return replace(run, options=tuple(options), command=(*(entrypoint or ())[1:], *run.command))
 
 
-def serving(run: DockerRun, port: int, flags: Sequence[str], model: Sequence[str]) -> DockerRun:
+def listening_host(run: DockerRun) -> str:
+    return "127.0.0.1" if option("--network", "host") in run.options else "0.0.0.0"
+
+
+def serving(run: DockerRun, port: int, words: Sequence[str]) -> DockerRun:
     """Have the engine answer on this port of the host's loopback, and on no other address of the host."""
-    shares_network = option("--network", "host") in run.options
-    publish = [] if shares_network else [option("--publish", f"127.0.0.1:{port}:{port}")]
-    address = ["--host", "127.0.0.1" if shares_network else "0.0.0.0", "--port", str(port)]
-    return replace(run, options=(*run.options, *publish), command=(*run.command, *model, *address, *flags))
+    publish = [] if option("--network", "host") in run.options else [option("--publish", f"127.0.0.1:{port}:{port}")]
+    return replace(run, options=(*run.options, *publish), command=(*run.command, *words))
 
 
 def stop_command(run: DockerRun, port: int) -> str:

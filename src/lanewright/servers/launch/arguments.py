@@ -90,6 +90,16 @@ def doubtful_values(lane: Lane, engine: Engine, build: Build, knobs: Mapping[str
 
 
 def _refuse_reserved(lane: Lane, engine: Engine) -> None:
+    if lane.args and not engine.takes_flags:
+        remedy = f"set a knob (`lanewright knobs {engine.name}`), or a variable under env"
+        raise LanewrightError(f"{engine.name} takes no flags", where=lane.where("args", "0"), remedy=remedy)
+    if (name := engine.address_variable) in lane.env:
+        what = f"env has {name}, but each twin gets a free port on loopback"
+        raise LanewrightError(what, where=lane.where("env", str(name)), remedy="remove it")
+    for name in engine.take_variables(lane.env)[0] | lane.knobs:
+        if (knob := engine.knobs[name]).via == "variable" and knob.flag in lane.env:
+            remedy = f"set {name} in its place, so that the setting can be proven"
+            raise LanewrightError(f"{knob.flag} is the knob {name}", where=lane.where("env", knob.flag), remedy=remedy)
     for option in options(lane.args):
         where = lane.where("args", str(option.position))
         if option.flag in engine.model_flags:

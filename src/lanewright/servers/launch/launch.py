@@ -53,6 +53,7 @@ class Launch:
     companions: tuple[str, ...] = ()  # flags for the files that come with a hub model
     mounts: tuple[str, ...] = ()  # that show a container the files which its own mounts do not
     image_env: Mapping[str, str] = field(default_factory=dict)
+    store_env: Mapping[str, str] = field(default_factory=dict)  # leads an engine to the store that was made for it
 
     @cached_property
     def redactor(self) -> Redactor:
@@ -75,6 +76,7 @@ class Launch:
         else:
             to_prove = self.to_prove if self.is_private else []
         env = engine.twin_env(lane, to_prove) | lane.env | engine.verbose_env(lane.env)
+        env |= {**engine.variables(self.knobs), **self.store_env}
         # A key that is only in this process's environment would not reach it by itself.
         if (key := self.key or (lane.runs_elsewhere and self._inherited_key)) and not lane.env.get(
             engine.api_key_variable
@@ -100,7 +102,8 @@ class Launch:
     @property
     def flags(self) -> list[str]:
         """The engine's flags, without the model and the address."""
-        once_each = dict.fromkeys(tuple(words) for words in self.emitted.values())  # knobs may share a flag
+        as_flags = (words for name, words in self.emitted.items() if self.engine.knobs[name].via == "flag")
+        once_each = dict.fromkeys(map(tuple, as_flags))  # knobs may share a flag
         knobs = [word for words in once_each for word in words]
         args = [self.file_args.get(word, word) for word in self.engine.verbose_args(self.lane.args)]
         return [*knobs, *self.engine.evidence_words(self.lane, self._knob_context), *args, *self.companions]
@@ -113,19 +116,26 @@ class Launch:
         caches = described.cache_options(run, {**self.image_env, **self.env}, self.engine.cache_variables)
         return replace(run, options=(*run.options, *caches))
 
+    def _host(self) -> str:
+        return described.listening_host(self.container) if self.lane.build.container else "127.0.0.1"
+
+    def env_at(self, port: int) -> dict[str, str]:
+        """Return the engine's variables, with its address if it takes that as one."""
+        name = self.engine.address_variable
+        return self.env | ({name: f"{self._host()}:{invocation.engine_port(self.lane, port)}"} if name else {})
+
     def _invocation(self, port: int, args: list[str] | None) -> Command:
-        lane, args = self.lane, self.flags if args is None else args
+        lane, args, env = self.lane, self.flags if args is None else args, self.env_at(port)
         model = self.engine.model_words(self.model.argument, self.build)
         if chosen := lane.build.launcher:
             args = args if "{model}" in chosen.start else [*model, *args]
-            return invocation.by_launcher(lane, port, self.model.argument, args, self.env, self.engine.api_key_variable)
+            return invocation.by_launcher(lane, port, self.model.argument, args, env, self.engine.api_key_variable)
         own_port = invocation.engine_port(lane, port)
+        words = [*model, *self.engine.address_words(self._host(), own_port), *args]
         if container := lane.build.container:
-            run = replace(self.container, command=container.command)
-            run = described.serving(run, own_port, args, model)
-            return invocation.in_container(lane, run, port, self.env, container.entrypoint)
-        words = [*self.build.command, *model, "--host", "127.0.0.1", "--port", str(own_port), *args]
-        return invocation.as_process(lane, words, self.env, port)
+            run = described.serving(replace(self.container, command=container.command), own_port, words)
+            return invocation.in_container(lane, run, port, env, container.entrypoint)
+        return invocation.as_process(lane, [*self.build.command, *words], env, port)
 
     def argv(self, port: int, args: list[str] | None = None) -> list[str]:
         return list(self._invocation(port, args).argv)
@@ -166,7 +176,7 @@ class Launch:
         described: dict[str, Any] = self.redactor.data(
             {
                 "argv": self.argv(port),
-                "env": masked_env(self.env),
+                "env": masked_env(self.env_at(port)),
                 "stop": self._invocation(port, None).stop if self.lane.runs_elsewhere else None,
                 "build": {"label": self.build.label, "digest": self.build.digest},
                 "model": {"name": self.lane.model, "path": self.model.argument, "digest": self.model.digest},

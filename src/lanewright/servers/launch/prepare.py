@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
@@ -12,22 +13,25 @@ from lanewright import claims
 from lanewright.engines.base import Build, Engine
 from lanewright.engines.flags import SupportedFlags, options
 from lanewright.engines.registry import ENGINES
+from lanewright.engines.staging import Staged
 from lanewright.errors import LanewrightError
 from lanewright.lane import Lane
 from lanewright.models.digest import path_digest
 from lanewright.models.resolve import HUB_NAME, Model, Source, expected_model, resolve_model
 from lanewright.progress import Progress
 from lanewright.servers.containers.described import described_run
+from lanewright.servers.containers.mounts import read_only
 from lanewright.servers.launch import builds, launcher
 from lanewright.servers.launch.arguments import effective_knobs, emit_knobs
 from lanewright.servers.launch.files import FileFinder, FindFile, FindModel, on_host
 from lanewright.servers.launch.launch import Launch
 from lanewright.servers.launch.prefetch import open_cache, prefetch
+from lanewright.servers.launch.staging import site_of
 
 
 def expected_launch(lane: Lane) -> tuple[Launch, list[str]]:
     """Return the launch and warnings, fetching nothing. A file may be missing: the lane may run elsewhere."""
-    warnings = []
+    warnings: list[str] = []
 
     def expected(source: Source, where: str) -> Model:
         try:
@@ -39,7 +43,7 @@ def expected_launch(lane: Lane) -> tuple[Launch, list[str]]:
     engine = ENGINES[lane.engine]
     launcher.check_launcher(lane)
     build = builds.expected_build(lane, engine)
-    return _launch(lane, engine, build, expected, lambda path, _: Model(str(path))), warnings
+    return _launch(lane, engine, build, expected, lambda path, _: Model(str(path)), warn=warnings.append), warnings
 
 
 def check_lane(lane: Lane) -> None:
@@ -79,7 +83,9 @@ def prepare_launch(lane: Lane, progress: Progress, beside: Launch | None = None)
         launch = _launch(lane, engine, build, fetched, partial(_with_digest, progress), progress)
         return replace(launch, image_env=image.env if image else {})
 
-    if not shared:
+    if not (shared or engine.takes_flags) and docker and lane.build.container:
+        open_cache(Launch(lane, engine, build, Model(""), {}, {}), docker, progress)
+    if not shared and engine.takes_flags:
         unchecked = launch_of(replace(build, dialect=SupportedFlags()))
         if docker and lane.build.container:
             open_cache(unchecked, docker, progress)
@@ -155,6 +161,7 @@ def _launch(
     find_model: FindModel,
     find_file: FindFile,
     fetching: Progress | None = None,
+    warn: Callable[[str], None] | None = None,
 ) -> Launch:
     knobs, files = effective_knobs(lane, engine), FileFinder(lane, engine, find_model, find_file)
     digests: dict[str, list[str]] = {}
@@ -170,7 +177,8 @@ def _launch(
         return found.argument
 
     knobs |= {name: resolved(name, value) for name, value in knobs.items() if engine.knobs[name].refers_to}
-    model = files.model(lane.model, lane.where("model"))
+    staged = _staged(files, build, knobs, fetching, warn)
+    model = staged.model
     if model.facts.encoder and "prefix_caching" not in lane.knobs:  # vLLM would die of the implied flag
         knobs.pop("prefix_caching", None)
     emitted = emit_knobs(lane, engine, build, knobs)
@@ -187,5 +195,26 @@ def _launch(
         digests,
         file_args=file_args,
         companions=companions,
-        mounts=tuple(files.mounts),
+        mounts=(*files.mounts, *(read_only(*mount) for mount in staged.mounts.items())),
+        store_env=staged.env,
     )
+
+
+def _staged(
+    files: FileFinder,
+    build: Build,
+    knobs: dict[str, Any],
+    fetching: Progress | None,
+    warn: Callable[[str], None] | None,
+) -> Staged:
+    lane, stage = files.lane, files.engine.stage
+    if stage is None:
+        return Staged(files.model(lane.model, lane.where("model")))
+    site = site_of(files, build, fetching)
+    try:
+        return stage(site, knobs)
+    except LanewrightError as error:
+        if warn is None:
+            raise error.at(lane.where("model")) from None
+        warn(str(error.at(lane.where("model"))))
+        return Staged(Model(lane.model))

@@ -1,0 +1,53 @@
+"""Ollama."""
+
+from lanewright.engines.base import Controls, Engine
+from lanewright.engines.ollama import builds, importing, knobs, messages, readers, server, staging
+from lanewright.engines.serving_traits import ServingTraits
+
+_NEWER = "the releases that run llama-server report cached tokens; no setting turns the cache off"
+_LONGER = (
+    "raise OLLAMA_CONTEXT_LENGTH, or the model's num_ctx, above your longest prompt; "
+    'a client of /api/chat or /api/generate gets an error instead with "truncate": false and "shift": false'
+)
+REMEDIES = {"prefix_cache": _NEWER, "cached_tokens": _NEWER, "truncation": _LONGER, "context": _LONGER}
+
+OLLAMA = Engine(
+    name="ollama",
+    model_format="gguf",
+    knobs=knobs.KNOBS,
+    model_words=lambda *_: ["serve"],
+    model_flags=(),
+    stage=staging.stage,
+    expected_build=builds.expected_build,
+    prepare_build=builds.prepare_build,
+    address_variable="OLLAMA_HOST",
+    api_key_variable="",
+    setting_variables="OLLAMA_",
+    twin_env=lambda lane, _: staging.own_env(lane),
+    recognises=server.recognises,
+    client=server.OllamaClient,
+    remedies=REMEDIES,
+    cuts_prompts=True,
+    settings=server.settings,
+    trading_settings=("chat_template_digest",),
+    gather=server.gather,
+    render_chat=server.render_chat,
+    dismissals=(
+        r'invalid environment variable, using default"? key=OLLAMA_(\w+)',
+        r"unsupported OLLAMA_(KV_CACHE_TYPE)",
+    ),
+    settled=readers.settled,
+    capacity=readers.capacity,
+    pooling_tasks=("embeddings",),
+    controls=Controls(knobs.harmless_changes),
+    serving_traits=ServingTraits(usual_port=11434, cache_types=knobs.CACHE_TYPES),
+    echo=messages.ECHO,
+    log_prefix=messages.PREFIX,
+    signature=messages.SIGNATURE,
+    booting=messages.BOOTING,
+    ready=messages.READY,
+    harmless=messages.HARMLESS,
+    log_rules=messages.RULES,
+    program=importing.PROGRAM,
+    image=importing.IMAGE,
+)
