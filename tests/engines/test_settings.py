@@ -20,6 +20,8 @@ def pages_of(name):
     pages = {path: json.dumps(facts[path]) for path in ("/props", "/v1/models") if path in facts}
     if labels := ",".join(f'{label}="{value}"' for label, value in facts.get("cache_config", {}).items()):
         pages |= {"/metrics": f"vllm:cache_config_info{{{labels}}} 1.0\n", "/version": '{"version": "0.32.0"}'}
+    if loaded := facts.get("/api/ps"):
+        pages["/api/ps"] = json.dumps({"models": [loaded | {"name": ""}]})
     return pages
 
 
@@ -77,7 +79,7 @@ async def test_vllm_shows_its_context_build_and_cache():
 async def test_settings_are_flat_and_hold_no_path_or_template(name):
     settings = await settings_of(engine_of(name), pages_of(name))
 
-    assert settings["max_context"] > 0
+    assert name == "ollama-0.9" or settings["max_context"] > 0  # then, only its log showed the context
     assert all(isinstance(value, str | int | float) for value in settings.values())
     assert not any(mark in str(value) for value in settings.values() for mark in "/{<")
 

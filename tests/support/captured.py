@@ -31,6 +31,12 @@ _FAULTS = {
     "llamacpp-9222-vulkan-partial": {"tensor_split": ("overridden", [1.0, 0.0])},
     "llamacpp-7700-cuda-hidden": {"gpu_layers": ("overridden", 0)},
     "llamacpp-5649": {"gpu_layers": ("overridden", 0), "speculative_tokens": ("unknown", None)},
+    "ollama-0.24-ignored": {
+        "max_context": ("overridden", 8192),
+        "kv_cache_dtype": ("overridden", "f16"),
+        "gpu_layers": ("overridden", 0),
+        "parameters": ("resolved", {"temperature": 0.2, "stop": ["a b", "<|im_end|>"]}),
+    },
     "vllm-0.32-plain": {"adapters": ("unknown", {"voice": "/lane/peft"})},
     "vllm-0.32-tuned": {
         "ssm_state_dtype": ("inert", "float32"),
@@ -47,7 +53,7 @@ BASELINES = {"llamacpp-9222-vulkan-experts": ("llamacpp-9222-vulkan-moe", "cpu_e
 
 
 def engine_of(name):
-    return ENGINES["vllm" if "vllm" in name else "llama.cpp"]
+    return next((engine for key, engine in ENGINES.items() if key in name), ENGINES["llama.cpp"])
 
 
 def evidence_of(name, *, edit=lambda log: log, knobs=None, facts=None, baseline=None):

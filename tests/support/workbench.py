@@ -64,9 +64,9 @@ def is_listening(port):
         return probe.connect_ex(("127.0.0.1", port)) == 0
 
 
-def is_healthy(port):
+def is_healthy(port, path="/health"):
     with suppress(OSError, HTTPException), closing(HTTPConnection("127.0.0.1", port, timeout=30)) as connection:
-        connection.request("GET", "/health")
+        connection.request("GET", path)
         return connection.getresponse().status == 200
     return False
 
@@ -114,7 +114,7 @@ class Workbench:
         launch, port = prepare_launch(load_lane(self.folder / lane, changes), Progress()), free_port()
         engine = OwnedProcess(launch.command(port), self.folder / "served.log")
         try:
-            wait_until(lambda: not engine.alive or is_healthy(port), 900)
+            wait_until(lambda: not engine.alive or is_healthy(port, "/" if launch.engine.stage else "/health"), 900)
             yield f"http://127.0.0.1:{port}" if engine.alive else None
         finally:
             engine.stop()

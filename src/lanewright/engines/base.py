@@ -250,7 +250,7 @@ class Engine:
     model_flags: tuple[str, ...] = ("--model",)
     # Each flag, with a file that comes with the lane's hub model. Only given a Progress does it download them.
     companions: Callable[[Lane, Mapping[str, Any], Progress | None], Iterable[tuple[str, Path]]] = lambda *_: ()
-    stage: Callable[[Site, Mapping[str, Any]], Staged] | None = None  # given the knobs; if it loads models by name
+    stage: Callable[[Site, Mapping[str, Any]], Staged] | None = None  # given `parameters`; if it has a store
 
     # Its builds
     expected_build: Callable[[Lane], Build] = _expected_build  # starts and downloads nothing
@@ -348,6 +348,14 @@ class Engine:
             for name, value in knobs.items()
             if self.knobs[name].via == "variable"
         }
+
+    def parameters(self, knobs: Mapping[str, Any]) -> dict[str, Any]:
+        """Return the model's parameters that some of these knobs are. A knob that is a mapping holds several."""
+        found: dict[str, Any] = {}
+        for name, value in knobs.items():
+            if self.knobs[name].via == "parameter":
+                found |= value if isinstance(value, dict) else {self.knobs[name].flag: value}
+        return found
 
     def take_variables(self, env: Mapping[str, str]) -> tuple[dict[str, Any], dict[str, str]]:
         """Return the knobs that these variables say, and the other variables."""

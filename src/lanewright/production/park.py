@@ -11,7 +11,7 @@ from lanewright.config.diff import value_text
 from lanewright.engines.registry import ENGINES
 from lanewright.errors import LanewrightError
 from lanewright.lane import Lane
-from lanewright.models.resolve import locate
+from lanewright.models.resolve import installed_files, locate
 from lanewright.production import home
 from lanewright.production.drift import describe_installed
 from lanewright.production.policy import masked_reason
@@ -75,7 +75,7 @@ def _lanes(store: ProductionStore, run: Run) -> tuple[DeclaredLane, DeclaredLane
 def _newest_on_hub(lane: Lane) -> str | None:
     """Return the name of a hub model at its newest revision. A name that was fetched keeps its revision."""
     source = locate(lane.model, ENGINES[lane.engine].model_format, lane.folder)
-    if not source.repo:
+    if not source.repo or (ENGINES[lane.engine].stage and not installed_files(source)):  # a name in its store
         return None
     from lanewright.models import hub
 

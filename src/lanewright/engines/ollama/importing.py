@@ -8,7 +8,7 @@ from typing import Any
 from lanewright.engines.ollama.knobs import KNOBS
 
 PROGRAM = r"(\S*/)?ollama(\.exe)? (serve|start)"
-IMAGE = r"(^|/)ollama([:@]|$)"
+IMAGE = r"(^|/)ollama(?![\w./-])"
 
 
 def knobs_of_parameters(parameters: Mapping[str, Any]) -> dict[str, Any]:

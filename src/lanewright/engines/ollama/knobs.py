@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
 from functools import partial
 from typing import Annotated, Any, Literal
 
@@ -53,12 +52,6 @@ KNOBS: dict[str, Knob] = table(
         free_form=True,
     ),
 )
-
-
-def parameters_of(knobs: Mapping[str, Any]) -> dict[str, Any]:
-    """Return the model's parameters that these knobs set."""
-    own = {KNOBS[name].flag: value for name, value in knobs.items() if KNOBS[name].via == "parameter"}
-    return dict(own.pop("PARAMETER", {})) | own
 
 
 def harmless_changes(lane: Lane) -> list[str]:

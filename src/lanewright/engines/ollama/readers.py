@@ -73,7 +73,7 @@ def context(requested: int, evidence: Evidence) -> Reading | None:
         return reading
     why = quotes(evidence.log.last("requested context size too large for model"))
     if own := evidence.fact("parameters", "num_ctx"):
-        why += (f"the model's parameter num_ctx, {own}, outranks the server's context; set parameters.num_ctx",)
+        why += (f"the model's parameter num_ctx, {own}, outranks this knob; set parameters.num_ctx in its place",)
     return Reading(reading.observed, (*why, *reading.quotes))
 
 
@@ -108,8 +108,9 @@ def flash_attention(requested: bool, evidence: Evidence) -> Reading | None:
 
 
 def batch(_: int, evidence: Evidence) -> Reading | None:
-    hit = _model_load(evidence).last(r"n_ubatch += (\d+)")
-    return from_hit(hit or _given(evidence, "BatchSize", "-ub|--batch-size"), scalar)
+    # Ollama's own runners fill the batches themselves, whatever llama.cpp would take.
+    hit = _given(evidence, "BatchSize", "--batch-size") or _model_load(evidence).last(r"n_ubatch += (\d+)")
+    return from_hit(hit, scalar)
 
 
 def threads(_: int, evidence: Evidence) -> Reading | None:

@@ -17,7 +17,6 @@ from typing import Any
 
 from lanewright import files, paths
 from lanewright.engines.ollama.gguf_import import chosen_by_ollama, config_of
-from lanewright.engines.ollama.knobs import parameters_of
 from lanewright.engines.ollama.modelfile import MAX_BYTES, Modelfile, parse_modelfile
 from lanewright.engines.ollama.store import Layer, Name, StoredModel, parse_name, read_model, write_model
 from lanewright.engines.staging import Site, Staged
@@ -40,11 +39,11 @@ def own_env(lane: Lane) -> dict[str, str]:
     return {"HOME": home, "OLLAMA_NO_CLOUD": "1", "OLLAMA_KEEP_ALIVE": "-1"}
 
 
-def stage(site: Site, knobs: Mapping[str, Any]) -> Staged:
+def stage(site: Site, parameters: Mapping[str, Any]) -> Staged:
     lane, finder = site.lane, _Finder(site)
     model, stored = finder.model()
     on_cpu = {"num_gpu": 0} if lane.twin.device == "cpu" else {}  # no variable hides a Mac's GPU
-    stored = replace(stored, parameters=stored.parameters | on_cpu | parameters_of(knobs))
+    stored = replace(stored, parameters=stored.parameters | on_cpu | dict(parameters))
     # Whatever else is in the store follows from these.
     sources = [_stamp(layer.source) for layer in stored.layers]
     key = json.dumps([finder.name, sources, stored.config, stored.parameters, lane.build.model_dump()], sort_keys=True)

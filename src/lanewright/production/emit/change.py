@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import json
 import shlex
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import zip_longest
 from pathlib import Path
+from typing import Any
 
 from lanewright.compare.run import Run
 from lanewright.config.knobs import Flags, take_knobs
@@ -38,6 +40,7 @@ class EmittedSide:
         described, proofs = run.described(side), run.proofs if side == "candidate" else run.baseline_proofs
         lane = Lane.model_validate(described["settings"]).read_from(Path(described["file"]), {})
         proofs = [proof for proof in proofs if proof.status != "unproven" and not is_flag_or_variable(proof.knob)]
+        proofs = proofs if ENGINES[lane.engine].takes_flags else []
         knobs = dict.fromkeys(proof.emitted for proof in proofs)  # some share a flag
         words = [*(word for emitted in knobs for word in shlex.split(emitted)), *lane.args]
         unasked = [each.emitted for each in proofs if each.requested is True and each.knob not in lane.knobs]
@@ -46,6 +49,16 @@ class EmittedSide:
     @property
     def engine(self) -> Engine:
         return ENGINES[self.lane.engine]
+
+    @property
+    def env(self) -> dict[str, str]:
+        """The lane's variables, with the knobs that are variables."""
+        return self.lane.env | self.engine.variables(self.described["knobs"])
+
+    @property
+    def parameters(self) -> dict[str, Any]:
+        """The knobs that are stored with the model, which no command or variable can carry."""
+        return self.engine.parameters(self.described["knobs"])
 
     @property
     def image(self) -> str | None:
@@ -60,7 +73,8 @@ class EmittedSide:
 
     @property
     def name_words(self) -> list[str]:
-        return [] if mentions(self.words, *self.engine.name_flags) else [self.engine.name_flags[-1], self.lane.name]
+        flags = self.engine.name_flags
+        return [flags[-1], self.lane.name] if flags and not mentions(self.words, *flags) else []
 
     @property
     def mounts(self) -> list[str]:
@@ -75,10 +89,26 @@ class DeploymentChange:
         self.before, self.after = EmittedSide.of(run, "baseline"), EmittedSide.of(run, "candidate")
         self.engine = self.after.engine
         self.settings = delta(identity(run.described("baseline")), identity(run.described("candidate")))
-        self.env = delta(self.before.lane.env, self.after.lane.env)
+        self.env = delta(self.before.env, self.after.env)
         self.image = self.after.image if self.after.image != self.before.image else None
         self.mounts = [mount for mount in self.after.mounts if mount not in self.before.mounts]
         self.warnings: list[str] = []
+        if self.engine.stage:
+            self.mounts = []  # of the twin's own store
+            self.warnings += self._in_the_store()
+
+    def _in_the_store(self) -> Iterator[str]:
+        """Yield what the user must do in a store that Lanewright only reads."""
+        if "model" in self.settings:
+            yield f"the model changes too: create or pull {self.after.lane.model}, and have your clients ask for it"
+        changed = delta(self.before.parameters, self.after.parameters)
+        for name, value in changed.items():
+            values = value if isinstance(value, list) else [value]
+            lines = " and ".join(f"`PARAMETER {name} {json.dumps(each)}`" for each in values)
+            step = f"remove {name} from" if value is None else f"put {lines} in"
+            yield f"{name} is stored with the model: {step} its Modelfile, and create it again"
+        if same := [f"{name} {value}" for name, value in self.after.parameters.items() if name not in changed]:
+            yield f"the run also had the parameters {', '.join(same)}, which your model may not"
 
     def removed_variables(self, given: Collection[str]) -> list[str]:
         """Return those of a deployment's variables that act as a flag which the change takes away."""
@@ -90,6 +120,8 @@ class DeploymentChange:
         self, words: Sequence[str], source: str, variables: Collection[str] = (), escape: Callable[[str], str] = str
     ) -> list[str]:
         """Return a deployment's flags with the change made, and warn where they differ from what was tried."""
+        if not self.engine.takes_flags:
+            return list(words)
         old, new = ([escape(word) for word in side.words] for side in (self.before, self.after))
         result, unlike = patched(words, old, new, self.engine)
         if unlike and not self._means_the_baseline(words):

@@ -59,7 +59,7 @@ def plain_command(side: EmittedSide) -> list[str]:
     """Build a command on the engine's usual port, without the flags that only make it show its evidence."""
     lane, engine, port = side.lane, side.engine, side.engine.serving_traits.usual_port
     build, flags = expected_build(lane, engine), [*side.words, *side.name_words]
-    assignments = [f"{name}={value}" for name, value in lane.env.items()]
+    assignments = [f"{name}={value}" for name, value in side.env.items()]
     if chosen := lane.build.launcher:
         flags = flags if "{model}" in chosen.start else [*engine.model_words(side.model, build), *flags]
         return [*assignments, *launcher.start_command(lane, port, side.model, flags, lane.env, "", ())]
@@ -67,15 +67,15 @@ def plain_command(side: EmittedSide) -> list[str]:
     if container := lane.build.container:
         run = on_device(described_run(lane), lane.serve.device or "auto")
         options = [each for each in run.options if each != option("--network", NETWORK)]
-        options += [mount_option(mount, None) for mount in side.described["mounts"]]
+        options += [mount_option(mount, None) for mount in side.described["mounts"] if not engine.stage]
         options += [option("--env", assignment) for assignment in assignments]
         options += [] if container.network == "host" else [option("--publish", f"127.0.0.1:{port}:{port}")]
         options += [] if container.entrypoint is None else [option("--entrypoint", "".join(container.entrypoint[:1]))]
         host = "127.0.0.1" if container.network == "host" else "0.0.0.0"
-        command = [*(container.entrypoint or ())[1:], *container.command, *model, "--host", host, "--port", str(port)]
+        command = [*(container.entrypoint or ())[1:], *container.command, *model, *engine.address_words(host, port)]
         return replace(run, options=tuple(options), command=(*command, *flags)).words
     program = build.command if lane.twin.host else side.described["argv"][: len(build.command)]
-    return [*assignments, *program, *model, "--host", "127.0.0.1", "--port", str(port), *flags]
+    return [*assignments, *program, *model, *engine.address_words("127.0.0.1", port), *flags]
 
 
 def as_text(words: Sequence[str]) -> tuple[str, list[str]]:

@@ -71,7 +71,7 @@ def find_container(path: Path, form: str, service: str | None, engine: Engine) -
         what = f"{len(choices) or 'no'} containers here {wanted}"
         names = ", ".join(each.name for each in found) or "there are none"
         raise LanewrightError(what, where=str(path), remedy=f"choose one with --service: {names}")
-    if _is_a_script(choices[0]):
+    if engine.takes_flags and _is_a_script(choices[0]):
         remedy = (
             'move its flags to `command:` and pass them on with "$$@"; or use --emit command, and change the script'
         )

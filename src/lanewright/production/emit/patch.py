@@ -45,7 +45,7 @@ def as_patch(change: DeploymentChange, form: str, onto: Path | None, service: st
         env |= dict.fromkeys(names, MASK)
     secret = [*names, *(name for name, value in env.items() if value and MASK in value)]
     fields: Record = {"image": change.image} if change.image else {}
-    fields[container.key] = container.written(words)
+    fields |= {container.key: container.written(words)} if change.engine.takes_flags else {}
     if form == "kubernetes":
         change.warnings += [f"the pod also needs {mount}" for mount in change.mounts]
         return as_yaml([_kubernetes_patch(container, fields, env, secret)]), secret, f"the Secret {container.name}"
@@ -83,7 +83,10 @@ def _with_lost_override(container: DeployedContainer, change: DeploymentChange, 
 
 def _new_container(change: DeploymentChange, form: str, service: str | None) -> DeployedContainer:
     side, engine = change.after, change.engine
-    change.warnings.append("this replaces all of the container's arguments; --onto FILE keeps your own paths and port")
+    if engine.takes_flags:
+        change.warnings.append(
+            "this replaces all of the container's arguments; --onto FILE keeps your own paths and port"
+        )
     name = service or re.sub(r"[^a-z0-9]+", "-", side.lane.name.lower()).strip("-")
     address = ["--host", "0.0.0.0", "--port", str(engine.serving_traits.usual_port)]
     program = side.lane.build.container.command if side.lane.build.container else ()

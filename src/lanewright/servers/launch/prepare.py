@@ -212,7 +212,7 @@ def _staged(
         return Staged(files.model(lane.model, lane.where("model")))
     site = site_of(files, build, fetching)
     try:
-        return stage(site, knobs)
+        return stage(site, files.engine.parameters(knobs))
     except LanewrightError as error:
         if warn is None:
             raise error.at(lane.where("model")) from None
