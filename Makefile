@@ -17,11 +17,11 @@ test: .venv/installed-dev
 	$(BIN)/pytest -m 'llamacpp and not lengthy'
 
 test-slow: .venv/installed-dev
-	$(BIN)/pytest $(TOGETHER) -m 'slow or lengthy' --ignore tests/real --ignore tests/docker
+	$(BIN)/pytest $(TOGETHER) -m '(slow or lengthy) and not long' --ignore tests/real --ignore tests/docker
 	$(BIN)/pytest -m '(slow or lengthy) and not long' tests/real
 
 test-long: .venv/installed-dev
-	$(BIN)/pytest -m long tests/real tests/docker
+	$(BIN)/pytest -m long
 
 test-train: .venv-train/installed
 	.venv-train/bin/python -m pytest -m train

@@ -228,6 +228,16 @@ spec:
                       minimum: 1
                       maximum: 1024
                       description: 'vllm: GPUs that share each layer. sglang: GPUs that share each layer.'
+                    speculative_steps:
+                      type: integer
+                      minimum: 1
+                      maximum: 1024
+                      description: 'sglang: Passes of the drafter for one draft. By default one less than speculative_tokens.'
+                    speculative_branches:
+                      type: integer
+                      minimum: 1
+                      maximum: 1024
+                      description: 'sglang: Tokens that the drafter tries at each step. By default 1.'
                     kv_cache_tokens:
                       type: integer
                       minimum: 1
@@ -820,6 +830,16 @@ spec:
                           minimum: 1
                           maximum: 1024
                           description: 'vllm: GPUs that share each layer. sglang: GPUs that share each layer.'
+                        speculative_steps:
+                          type: integer
+                          minimum: 1
+                          maximum: 1024
+                          description: 'sglang: Passes of the drafter for one draft. By default one less than speculative_tokens.'
+                        speculative_branches:
+                          type: integer
+                          minimum: 1
+                          maximum: 1024
+                          description: 'sglang: Tokens that the drafter tries at each step. By default 1.'
                         kv_cache_tokens:
                           type: integer
                           minimum: 1

@@ -55,6 +55,9 @@ def lane_of(document: Document, path: Path, changes: Sequence[str] = ()) -> Lane
             )
     knobs = _typed_knobs(lane, engine, document)
     lane = lane.model_copy(update={"engine": engine.name, "knobs": knobs, "env": _expanded_env(lane)})
+    if (container := lane.build.container) and not (container.command or container.entrypoint):
+        container = container.model_copy(update={"command": engine.image_command(container.image)})
+        lane = lane.model_copy(update={"build": lane.build.model_copy(update={"container": container})})
     if document.data.get("args") is not own_args:
         lane = _noting_dropped_flags(lane, engine, own_args)
     for change in filter(is_flag_change, changes):

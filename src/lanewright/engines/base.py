@@ -257,6 +257,8 @@ class Engine:
     prepare_build: Callable[[Lane, Progress], Build] = _installed_build  # only for an engine on this machine
     assumed_dialect: Callable[[Lane], SupportedFlags] = lambda _: SupportedFlags()  # if its --help cannot be read
     help_flag: str = "--help"
+    image_command: Callable[[str], tuple[str, ...]] = lambda _: ()  # for an image that does not start it by itself
+    build_env: Callable[[Build], dict[str, str]] = lambda _: {}  # what a build needs to start on any port
 
     # Its command line
     implied_knobs: Callable[[Mapping[str, Any]], dict[str, Any]] = lambda _: {}  # where its default cannot be trusted
@@ -267,6 +269,7 @@ class Engine:
     # Its environment
     address_variable: str | None = None  # takes HOST:PORT, in an engine that has no flags at all
     api_key_variable: str = "ENGINE_API_KEY"  # empty if it takes no key
+    key_flag: str | None = None  # which passes that key on, if the engine itself reads no variable for it
     twin_env: Callable[[Lane, Collection[str]], dict[str, str]] = lambda *_: {}  # given the settings to prove
     verbose_env: Callable[[Mapping[str, str]], dict[str, str]] = lambda _: {}  # overrides what would hide the evidence
     setting_variables: str | None = None  # the prefix of variables that act as flags, which a twin must not inherit

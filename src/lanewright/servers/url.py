@@ -170,6 +170,10 @@ class UrlServer(Server):
         self.client.model = entry["id"]
         engine = next((engine for engine in ENGINES.values() if _owns(engine, entry)), OPENAI)
         self.engine = recognised or (engine if await _has_tokenizer(self.client, engine) else OPENAI)
+        if not isinstance(self.client, self.engine.client):
+            await self.client.close()
+            self._connect(self.engine.client)
+            self.client.model = entry["id"]
         self.context = self.context or _stated_context(entry)
         if not self.context:
             await self._read_context()

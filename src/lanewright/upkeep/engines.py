@@ -13,6 +13,7 @@ from pathlib import Path
 from lanewright import paths
 from lanewright.config.load import load_lane
 from lanewright.engines.executable import existing_path
+from lanewright.engines.python_package import packages_beside, version_of
 from lanewright.engines.registry import ENGINES
 from lanewright.errors import LanewrightError
 from lanewright.lane import Lane
@@ -52,18 +53,15 @@ def _ollama_version(path: Path) -> str | None:
     return _printed_version(path, OLLAMA_HOST="127.0.0.1:0")
 
 
-def _vllm_version(path: Path) -> str | None:
-    """Read the version from the environment's files, since running vllm would import torch."""
-    for prefix in (path.parent.parent, path.resolve().parent.parent):
-        for folder in prefix.glob("lib/python*/*-packages/vllm-*.dist-info"):
-            return folder.name.removeprefix("vllm-").removesuffix(".dist-info")
-    return None
+def _package_version(path: Path) -> str | None:
+    return next(map(version_of, packages_beside(path, f"{path.name}-")), None)
 
 
 _PROGRAMS = {
     "llama.cpp": ("llama-server", _printed_version),
     "ollama": ("ollama", _ollama_version),
-    "vllm": ("vllm", _vllm_version),
+    "sglang": ("sglang", _package_version),
+    "vllm": ("vllm", _package_version),
 }
 
 
@@ -74,9 +72,9 @@ def builds(findings: Findings) -> list[Record]:
             with findings.checking(prefix, "delete that folder; the build is installed again when it is needed"):
                 if BUILD.fullmatch(prefix.name) and (prefix / RECEIPT).exists():
                     found.append(_installed(prefix))
-    for engine, (program, version_of) in _PROGRAMS.items():
+    for engine, (program, read_version) in _PROGRAMS.items():
         if path := shutil.which(program):
-            version = version_of(Path(path))
+            version = read_version(Path(path))
             found.append({"engine": engine, "version": version, "build": None, "source": "PATH", "path": path})
             if not version:
                 findings.add("info", f"the version of {path} is unknown", f"run `{program} --version`")

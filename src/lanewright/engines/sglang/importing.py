@@ -19,7 +19,7 @@ def knobs_of(given: GivenFlags) -> Iterator[ProposedKnobs]:
             yield {name: int(float(size[1]) * {"k": 10**3, "M": 10**6, "Ki": 2**10, "Mi": 2**20}[size[2]])}, (flag,)
     if given.get(NO_RADIX_CACHE) == ():
         yield {"prefix_caching": False}, (NO_RADIX_CACHE,)
-    drafting = (KNOBS[name] for name in ("speculation", "speculative_tokens", "draft_model"))
+    drafting = (knob for knob in KNOBS.values() if "speculation" in (knob.name, knob.part_of))
     named = {knob.name: knob.flag for knob in drafting if len(given.get(knob.flag, ())) == 1}
     if "speculation" in named:
         yield {name: given[flag][0] for name, flag in named.items()}, tuple(named.values())

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import math
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Annotated, Any
 
 from pydantic import AfterValidator, Field
@@ -12,9 +13,12 @@ from lanewright.engines.base import Choices, Count, Knob, KnobContext, OffIsNone
 from lanewright.engines.flags import mentions, without
 from lanewright.engines.sglang import readers
 from lanewright.lane import Lane, Tokens
+from lanewright.models.facts import ModelFacts
 
 NO_RADIX_CACHE = "--disable-radix-cache"
 _QUIET_LEVELS = ("warn", "warning", "error", "critical", "fatal")
+_DRAFT_BY_STEPS = ("draft", "mtp", "eagle", "eagle3")
+_DRAFT_SIZES = ("speculative_tokens", "speculative_steps", "speculative_branches")
 _SERVER_INFO = "the engine's /server_info page must be readable"
 
 CACHE_TYPES = Choices(
@@ -50,6 +54,7 @@ BACKENDS = Choices(
         *("flashinfer", "fa3", "fa4", "triton", "torch_native", "flex_attention", "trtllm_mha", "trtllm_mla"),
         *("flashmla", "cutedsl_mla", "dsa", "aiter", "wave", "intel_amx", "intel_xpu", "ascend"),
     ),
+    also_known=r"qsa|dsv4|ernie55|mlu|hpc_ops|unlimited_ocr_v2|(llada2_cfg|minicpm)_flash\w+",
 )
 _UsualMethodName = AfterValidator(lambda method: {"standalone": "draft", "nextn": "mtp"}.get(method, method))
 
@@ -63,7 +68,7 @@ def _chosen(name: str, summary: str, choices: Choices, read: Any, **more: Any) -
 
 
 KNOBS = table(
-    base.MaxContext(("--context-length",), readers.context, if_unknown=_SERVER_INFO),
+    base.MaxContext(("--context-len --context-length",), readers.context, if_unknown=_SERVER_INFO),
     Knob(
         "max_sequences",
         Count,
@@ -72,7 +77,9 @@ KNOBS = table(
         readers.sequences,
         if_unknown=_SERVER_INFO,
     ),
-    base.MaxBatchTokens(("--chunked-prefill-size",), readers.shown("chunked_prefill_size"), if_unknown=_SERVER_INFO),
+    base.MaxBatchTokens(
+        ("--chunked-prefill --chunked-prefill-size",), readers.shown("chunked_prefill_size"), if_unknown=_SERVER_INFO
+    ),
     base.PrefixCaching(
         (NO_RADIX_CACHE,),
         readers.prefix_caching,
@@ -87,7 +94,7 @@ KNOBS = table(
         "speculation",
         Annotated[METHODS.type, OffIsNone, _UsualMethodName],
         "How tokens are drafted.",
-        (METHODS.flag,),
+        (f"--speculative-algo {METHODS.flag}",),
         readers.speculation,
         _speculation,
         if_unknown="the engine's /generate and /server_info must answer",
@@ -97,6 +104,22 @@ KNOBS = table(
         ("--speculative-num-draft-tokens",),
         readers.if_drafting("speculative_num_draft_tokens"),
         if_unknown=_SERVER_INFO,
+    ),
+    Knob(
+        "speculative_steps",
+        SmallCount,
+        "Passes of the drafter for one draft. By default one less than speculative_tokens.",
+        ("--speculative-num-steps",),
+        readers.if_drafting("speculative_num_steps"),
+        part_of="speculation",
+    ),
+    Knob(
+        "speculative_branches",
+        SmallCount,
+        "Tokens that the drafter tries at each step. By default 1.",
+        ("--speculative-eagle-topk",),
+        readers.if_drafting("speculative_eagle_topk"),
+        part_of="speculation",
     ),
     base.DraftModel(
         ("--speculative-draft-model --speculative-draft-model-path",),
@@ -109,7 +132,7 @@ KNOBS = table(
         "memory_utilization",
         Annotated[float, Field(gt=0, le=1)],
         "The share of the device's total memory that the engine may take (for weights and KV cache alone).",
-        ("--mem-fraction-static",),
+        ("--mem-frac --mem-fraction --mem-fraction-static",),
         readers.memory_fraction,
         if_unknown=_SERVER_INFO,
     ),
@@ -131,6 +154,31 @@ KNOBS = table(
         if_unknown=_SERVER_INFO,
     ),
 )
+
+
+def implied_knobs(knobs: Mapping[str, Any]) -> dict[str, Any]:
+    # Some models and backends turn the cache off. A drafting model needs all three of its sizes, or none.
+    implied: dict[str, Any] = {"prefix_caching": True}
+    if knobs.get("speculation") in _DRAFT_BY_STEPS and knobs.keys() & _DRAFT_SIZES:
+        steps = knobs.get("speculative_steps") or max(1, knobs.get("speculative_tokens", 4) - 1)
+        implied |= dict(zip(_DRAFT_SIZES, (steps + 1, steps, 1), strict=True))
+    return implied
+
+
+def twin_env(*_: object) -> dict[str, str]:
+    # Or each look at /health would write a token, and take a second or more.
+    return {"SGLANG_ENABLE_HEALTH_ENDPOINT_GENERATION": "0"}
+
+
+def known_issues(request: KnobContext, _: ModelFacts) -> Iterator[tuple[str, str]]:
+    knobs = request.knobs
+    tokens, steps, branches = (knobs.get(name) for name in _DRAFT_SIZES)
+    if knobs.get("speculation") in _DRAFT_BY_STEPS and branches == 1 and tokens and steps and tokens != steps + 1:
+        yield "speculative_tokens", f"with one branch the engine makes it speculative_steps + 1 = {steps + 1}"
+    if knobs.get("kv_cache_tokens", math.inf) < knobs.get("max_context", 0):
+        yield "kv_cache_tokens", "no request can be longer than the KV cache, so max_context is not reached"
+    if mentions(request.args, "--allow-auto-truncate"):
+        yield "args", "--allow-auto-truncate cuts a prompt that is too long, and tells no client"
 
 
 def evidence_words(lane: Lane, request: KnobContext) -> list[str]:

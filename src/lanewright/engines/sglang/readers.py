@@ -23,6 +23,9 @@ from lanewright.engines.evidence import (
 _GIB = 1 << 30
 _ALGORITHMS = {"draft": "STANDALONE", "mtp": "NEXTN"}
 _RUNS_AS = {"NEXTN": ("EAGLE", "FROZEN_KV_MTP"), "EAGLE": ("FROZEN_KV_MTP",)}  # the engine renames these
+_ALLOCATED = r"KV Cache (?:is allocated|VA upper bound)\. dtype: torch\.(b?float\w+)"  # packed types show as uint8
+_BFLOAT16 = {"bf16", "bfloat16"}
+_FEWER_REQUESTS = r"max_running_requests (is capped|was reduced)"
 _PREFIX_POLICIES = ("lpm", "dfs-weight")
 
 
@@ -52,15 +55,18 @@ def _quoting(reading: Reading, *lines: str) -> Reading:
     return replace(reading, quotes=(*reading.quotes, *lines))
 
 
+def _bits(dtype: object) -> int | None:
+    found = re.search(r"[1-9]\d?", str(dtype))
+    return int(found[0]) if found else None
+
+
 def _pool(evidence: Evidence) -> KvPool | None:
-    tokens = _number(evidence, "max_total_num_tokens")
+    tokens, gib = _number(evidence, "max_total_num_tokens"), evidence.fact("/server_info", "memory_usage.kvcache")
     if not (tokens and tokens.observed > 0):
         return None
-    gib, kind = evidence.fact("/server_info", "memory_usage.kvcache"), evidence.fact("/server_info", "kv_cache_dtype")
-    # Left to itself it takes the model's type or the checkpoint's, and does not say which.
-    bits = re.search(r"[1-9]\d?", str(kind))
-    size = gib * _GIB if isinstance(gib, int | float) else None
-    return KvPool(tokens.observed, size, int(bits[0]) if bits else None, tokens.quotes[0])
+    allocated = evidence.log.first(_ALLOCATED)
+    bits = _bits(allocated[1] if allocated else evidence.fact("/server_info", "kv_cache_dtype"))
+    return KvPool(tokens.observed, gib * _GIB if isinstance(gib, int | float) else None, bits, tokens.quotes[0])
 
 
 def capacity(evidence: Evidence) -> Capacity:
@@ -85,26 +91,40 @@ def sequences(requested: int, evidence: Evidence) -> Reading | None:
     each = _number(evidence, "effective_max_running_requests_per_dp")
     if each is None:
         return _number(evidence, "max_running_requests")
-    ranks = _number(evidence, "attn_dp_size")
-    return replace(each, observed=each.observed * (ranks.observed if ranks else 1))
+    ranks, cap = _number(evidence, "attn_dp_size"), _number(evidence, "max_running_requests_cap")
+    reading = replace(each, observed=each.observed * (ranks.observed if ranks else 1))
+    if cap and cap.observed < reading.observed:
+        return cap
+    return reading if reading.observed == requested else _quoting(reading, *quotes(evidence.log.last(_FEWER_REQUESTS)))
 
 
 def prefix_caching(requested: bool, evidence: Evidence) -> Reading | None:
-    reading, disabled = shared.prefix_caching(requested, evidence), _shown(evidence, "disable_radix_cache")
+    repeat, disabled = evidence.repeat, _shown(evidence, "disable_radix_cache")
+    if repeat and repeat.cached_tokens is None and evidence.fact("/server_info", "enable_cache_report"):
+        evidence = replace(evidence, repeat=replace(repeat, cached_tokens=0))  # older releases leave out a zero
+    reading = shared.prefix_caching(requested, evidence)
     if disabled and disabled.observed and not (reading and reading.observed):
-        return Reading(False, (*disabled.quotes, *(reading.quotes if reading else ())))
+        why = quotes(evidence.log.last(r"(?i)disabl.{0,40}radix.?cache|radix.?cache.{0,40}disabl"))
+        return Reading(False, (*why, *disabled.quotes, *(reading.quotes if reading else ())))
     return reading
 
 
 def state_type(_: str, evidence: Evidence) -> Reading | None:
-    return _shown(evidence, "mamba_ssm_dtype")
+    reading, state = _shown(evidence, "mamba_ssm_dtype"), evidence.log.first("Mamba Cache is allocated")
+    if reading is None or state:
+        return reading and _quoting(reading, *quotes(state))
+    if evidence.log.first(r"KV Cache (is allocated|VA upper bound)"):
+        return reading.marked("inert", "the model has no state-space layers")
+    return reading.marked("unknown")
 
 
 def cache_type(requested: str, evidence: Evidence) -> Reading | None:
-    reading = _shown(evidence, "kv_cache_dtype")
-    if reading is None or requested not in ("auto", reading.observed):
+    reading, allocated = _shown(evidence, "kv_cache_dtype"), evidence.log.first(_ALLOCATED)
+    if reading is None or not (requested in ("auto", reading.observed) or {requested, reading.observed} == _BFLOAT16):
         return reading
-    return confirmed_by_pool(reading.marked("proven"), evidence)
+    if allocated and requested != "auto" and _bits(allocated[1]) != _bits(requested):
+        return Reading(allocated[1], quotes(allocated))
+    return confirmed_by_pool(reading.marked("proven", *quotes(allocated)), evidence)
 
 
 def speculation(requested: str, evidence: Evidence) -> Reading | None:
@@ -129,16 +149,23 @@ def if_drafting(name: str) -> Reader:
 def policy(requested: str, evidence: Evidence) -> Reading | None:
     reading, disabled = _shown(evidence, "schedule_policy"), _shown(evidence, "disable_radix_cache")
     if reading and requested in _PREFIX_POLICIES and disabled and disabled.observed:
-        return reading.marked("inert", *disabled.quotes, "without a prefix cache the engine falls back on fcfs")
+        return reading.marked("inert", *disabled.quotes, "it orders requests by their cached prefixes")
     return reading
 
 
 def backend(_: str, evidence: Evidence) -> Reading | None:
-    return _shown(evidence, "attention_backend")
+    reading = _shown(evidence, "attention_backend")
+    prefill, decode = (_shown(evidence, f"{phase}_attention_backend") for phase in ("prefill", "decode"))
+    if reading and prefill and decode and not {None, reading.observed} & {prefill.observed, decode.observed}:
+        return reading.marked("inert", *prefill.quotes, *decode.quotes)
+    return reading
 
 
 def memory_fraction(_: float, evidence: Evidence) -> Reading | None:
-    return _shown(evidence, "mem_fraction_static")
+    reading, cap, pool = _shown(evidence, "mem_fraction_static"), evidence.knobs.get("kv_cache_tokens"), _pool(evidence)
+    if reading and pool and cap and cap - pool.tokens < evidence.capacity.block_tokens:
+        return reading.marked("inert", pool.quote, "kv_cache_tokens limits the cache before this share does")
+    return reading and _quoting(reading, *([pool.quote] if pool else []))
 
 
 def pool_tokens(requested: int, evidence: Evidence) -> Reading | None:

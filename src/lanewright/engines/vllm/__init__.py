@@ -2,6 +2,7 @@
 
 from lanewright.engines.base import Engine
 from lanewright.engines.serving_traits import OwnSleep, ServingTraits
+from lanewright.engines.tokenizer_routes import render_chat, tokenize
 from lanewright.engines.vllm import builds, importing, knobs, messages, readers, scoring, server
 from lanewright.engines.vllm.adapters import LORA
 from lanewright.engines.vllm.controls import CONTROLS
@@ -35,9 +36,9 @@ VLLM = Engine(
     dismissals=DISMISSALS,
     gather=server.gather,
     capacity=readers.capacity,
-    tokenize=server.tokenize,
+    tokenize=tokenize,
     score=scoring.score,
-    render_chat=scoring.render_chat,
+    render_chat=render_chat,
     owner="vllm",
     metrics=server.METRICS,
     controls=CONTROLS,

@@ -9,9 +9,8 @@ from pathlib import Path
 from lanewright.engines.base import Build
 from lanewright.engines.executable import existing_path, expected_path, names_its_own_build
 from lanewright.engines.flags import SupportedFlags
-from lanewright.errors import LanewrightError
+from lanewright.engines.python_package import installed_package, packages_beside, version_of
 from lanewright.lane import Lane
-from lanewright.models.digest import digest_of
 from lanewright.progress import Progress
 
 _NEWEST_KNOWN = (0, 36)
@@ -32,25 +31,11 @@ def _dialect(number: tuple[int, int]) -> SupportedFlags:
     return SupportedFlags(lacking=lacking, values_known=number <= _NEWEST_KNOWN)
 
 
-def _packages(executable: Path) -> list[Path]:
-    """Return the dist-info folders of the vLLMs beside an executable. An environment's Python is a link out of it."""
-    if not executable.is_absolute():
-        return []
-    prefixes = (executable.parent.parent, executable.resolve().parent.parent)
-    return [found for prefix in prefixes for found in sorted(prefix.glob("lib/python*/*-packages/vllm*.dist-info"))]
-
-
-def _version_of(package: Path) -> str:
-    return package.name.removesuffix(".dist-info").rpartition("-")[2]
-
-
 def _command(path: Path, asked: tuple[int, int] | None) -> tuple[str, ...]:
     if not path.name.startswith("python"):
         return str(path), "serve"
-    installed = [
-        version_number(_version_of(package)) for package in _packages(path) if package.name.startswith("vllm-")
-    ]
-    number = next(iter(installed), None) or asked
+    installed = (version_of(package) for package in packages_beside(path, "vllm") if package.name.startswith("vllm-"))
+    number = version_number(next(installed, None)) or asked
     return str(path), *(_CLI if number and number >= _OLD_SERVER_GONE_IN else _OLD_SERVER)
 
 
@@ -75,25 +60,10 @@ def prepare_build(lane: Lane, progress: Progress) -> Build:
     build = replace(expected_build(lane), dialect=assumed_dialect(lane))
     remedy = "install vLLM, and set build.executable to its `vllm` or its Python; or give build.launcher"
     path = existing_path(lane, lane.build.executable or "vllm", remedy)
-    for package in _packages(path):
-        record = package / "RECORD"  # which holds the digest of each of the package's files
-        if record.is_file() and "\nvllm/__init__.py," in record.read_text(encoding="utf-8"):
-            version = _version_of(package)
-            _check_version(lane, version)
-            dialect = replace(_dialect(version_number(version) or _NEWEST_KNOWN), values_known=True)
-            digest = digest_of([record], progress)
-            return replace(build, label=f"vLLM {version} at {path}", dialect=dialect, digest=digest)
-    return build
-
-
-def _check_version(lane: Lane, found: str) -> None:
-    wanted = (lane.build.version or "").lstrip("bv")
-    if wanted and not f"{found.partition('+')[0]}.".startswith(f"{wanted}."):
-        raise LanewrightError(
-            f"the lane asks for vLLM {wanted}, and the one at hand is {found}",
-            where=lane.where("build", "version"),
-            remedy="install that version in an environment of its own, and set build.executable",
-        )
+    if (found := installed_package(lane, path, "vLLM", progress)) is None:
+        return build
+    dialect = replace(_dialect(version_number(found.version) or _NEWEST_KNOWN), values_known=True)
+    return replace(build, label=f"vLLM {found.version} at {path}", dialect=dialect, digest=found.digest)
 
 
 def model_words(model: str, build: Build) -> list[str]:

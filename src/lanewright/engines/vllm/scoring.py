@@ -3,27 +3,15 @@
 from __future__ import annotations
 
 import heapq
-from collections.abc import Mapping
 from typing import Any
 
 from lanewright.client import Client, Token
 from lanewright.engines.distribution import TOP_TOKENS, ScoredToken
-from lanewright.engines.vllm.server import tokenize
+from lanewright.engines.tokenizer_routes import tokenize
 
 # One request scores a whole prompt, but skips the prefix cache and holds every position's logits in memory at once.
 _MOST_IN_ONE_REQUEST = 512
 _BY_ID: dict[str, Any] = {"logprobs": TOP_TOKENS, "return_tokens_as_token_ids": True}
-
-
-async def render_chat(client: Client, chat: Mapping[str, Any]) -> str | None:
-    if not (tokens := (await client.page("/tokenize", {"model": client.model, **chat}) or {}).get("tokens")):
-        return None
-    start = await tokenize(client, "")  # which would otherwise be there twice
-    tokens = tokens[len(start) :] if tokens[: len(start)] == start else tokens
-    prompt: str | None = (await client.page("/detokenize", {"model": client.model, "tokens": tokens}) or {}).get(
-        "prompt"
-    )
-    return prompt
 
 
 async def score(client: Client, context: str, text: str, reordered: bool) -> list[ScoredToken]:

@@ -7,7 +7,7 @@ from collections.abc import Collection, Mapping
 from dataclasses import asdict
 from typing import Any
 
-from lanewright.client import Client, GarbledError
+from lanewright.client import Client
 from lanewright.engines.evidence import COPYING_PROMPT, dig
 from lanewright.engines.flags import is_flag_or_variable
 from lanewright.engines.metrics import MetricNames, read_metrics
@@ -127,13 +127,6 @@ async def _metrics(client: Client) -> tuple[dict[str, float], dict[str, str]]:
 def forcing(text: str) -> dict[str, Any]:
     # With a reasoning parser the constraint would wait for the thinking to end, unless no reasoning is asked for.
     return {"structured_outputs": {"choice": [text]}, "include_reasoning": False}
-
-
-async def tokenize(client: Client, text: str) -> list[int]:
-    match await client.json("/tokenize", {"model": client.model, "prompt": text}):
-        case {"tokens": list(tokens)}:
-            return tokens
-    raise GarbledError("/tokenize gave no tokens")
 
 
 async def sleep(client: Client, discard: bool) -> None:

@@ -10,7 +10,7 @@ from typing import Any
 
 from lanewright.config.document import read_bytes
 from lanewright.engines.base import Build, Engine, KnobContext
-from lanewright.engines.flags import last_value, options
+from lanewright.engines.flags import last_value, mentions, options
 from lanewright.lane import Lane
 from lanewright.models.resolve import Model
 from lanewright.redact import Redactor, inherited_env, masked_env, secrets_in
@@ -57,7 +57,7 @@ class Launch:
 
     @cached_property
     def redactor(self) -> Redactor:
-        return Redactor([*lane_redactor(self.lane).secrets, *filter(None, [self.key])])
+        return Redactor([*lane_redactor(self.lane).secrets, *filter(None, [self.key]), *self._key_words[1:]])
 
     @property
     def _knob_context(self) -> KnobContext:
@@ -75,7 +75,7 @@ class Launch:
             to_prove: Collection[str] = [sleep.knob] if sleep and self.knobs.get(sleep.knob) else []
         else:
             to_prove = self.to_prove if self.is_private else []
-        env = engine.twin_env(lane, to_prove) | lane.env | engine.verbose_env(lane.env)
+        env = engine.build_env(self.build) | engine.twin_env(lane, to_prove) | lane.env | engine.verbose_env(lane.env)
         env |= {**engine.variables(self.knobs), **self.store_env}
         # A key that is only in this process's environment would not reach it by itself.
         if (key := self.key or (lane.runs_elsewhere and self._inherited_key)) and not lane.env.get(
@@ -98,6 +98,11 @@ class Launch:
             if os.path.isfile(path := mounted or lane.folder / file):  # noqa: PTH113 - Path.is_file can raise
                 keys = read_bytes(path).decode(errors="replace")
         return next(iter((keys or self.key or "").replace(",", " ").split()), None)
+
+    @property
+    def _key_words(self) -> list[str]:
+        flag, words = self.engine.key_flag, [*launcher.start_words(self.lane), *self.lane.args]
+        return [flag, self.api_key] if flag and self.api_key and not mentions(words, flag) else []
 
     @property
     def flags(self) -> list[str]:
@@ -125,7 +130,7 @@ class Launch:
         return self.env | ({name: f"{self._host()}:{invocation.engine_port(self.lane, port)}"} if name else {})
 
     def _invocation(self, port: int, args: list[str] | None) -> Command:
-        lane, args, env = self.lane, self.flags if args is None else args, self.env_at(port)
+        lane, args, env = self.lane, [*self.flags, *self._key_words] if args is None else args, self.env_at(port)
         model = self.engine.model_words(self.model.argument, self.build)
         if chosen := lane.build.launcher:
             args = args if "{model}" in chosen.start else [*model, *args]

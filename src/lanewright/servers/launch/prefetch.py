@@ -56,7 +56,7 @@ def open_cache(launch: Launch, docker: Docker, progress: Progress) -> None:
 
 def prefetch(launch: Launch, progress: Progress) -> None:
     lane = launch.lane
-    if not launch.engine.fetches_models or "VLLM_USE_MODELSCOPE" in lane.env:
+    if not launch.engine.fetches_models or any(name.endswith("_USE_MODELSCOPE") for name in lane.env):
         return
     drafts = [value for name, value in launch.knobs.items() if launch.engine.knobs[name].refers_to == "model"]
     folder = last_value(lane.args, "--download-dir") or ""
