@@ -87,7 +87,8 @@ class QualityCheck(PairedCheck):
     def judge_sound(self, pairs: Sequence[Pair], setup: Setup) -> Result:
         found = self.measures(pairs, setup)
         self.setting = setting = deciding_margin(setup)
-        if not setup.same_model and not found.loss:  # another model's own replies say nothing of which is better
+        # Another model's own replies say nothing of which is better.
+        if not (setup.same_model or found.loss or setup.baseline.is_variant_of(setup.candidate)):
             summary = f"{ONLY_REPORTED}: {describe(found)}" if found.kl else ONLY_REPORTED
             return self.result("skipped", summary, found.kl, None, found)
         if not (found.kl or (found.loss and setting == "likelihood_drop")):

@@ -12,7 +12,7 @@ from lanewright import paths
 from lanewright.files import write_atomically
 from lanewright.progress import Progress
 
-_SHA256 = re.compile(r"[0-9a-f]{64}")
+_SHA256 = re.compile(r"(sha256-)?[0-9a-f]{64}")
 
 
 def text_digest(text: str) -> str:
@@ -21,8 +21,8 @@ def text_digest(text: str) -> str:
 
 def file_digest(path: Path, progress: Progress) -> str:
     real = path.resolve()
-    if real.parent.name == "blobs" and _SHA256.fullmatch(real.name):  # the hub's cache names files by their digest
-        return real.name
+    if real.parent.name == "blobs" and _SHA256.fullmatch(real.name):  # as the hub's cache and Ollama name their files
+        return real.name.removeprefix("sha256-")
     stat = real.stat()
     memo = paths.cache() / "digests" / text_digest(f"{real} {stat.st_size} {stat.st_mtime_ns} {stat.st_ctime_ns}")
     if memo.exists():

@@ -71,6 +71,10 @@ def from_lane_file(document: Document, path: Path, chosen: PodOptions) -> LaneSo
             env[name] = _DEFAULT.sub(lambda match: "$$" if match[1] is None else match[1], value)
     lane = lane_of(document, path)
     engine, found = ENGINES[lane.engine], LaneSource(resource_name(lane.name), {})
+    if engine.stage:
+        raise LanewrightError(
+            f"the operator cannot run {engine.name}", where=lane.where("engine"), remedy="use `serve`"
+        )
     hidden = [*inherited, *(name for name, value in masked_env(lane.env).items() if value == MASK)]
     args = _without_keys(lane.args)
     hidden += [engine.api_key_variable] * (args != list(lane.args))

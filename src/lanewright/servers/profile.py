@@ -102,6 +102,13 @@ class Profile(BaseModel, frozen=True):
     def all_settings(self) -> dict[str, Any]:
         return self.settled | self.settings
 
+    def is_variant_of(self, other: Profile) -> bool:
+        """Return whether both show one model in two quantisations, or one file under two templates."""
+        kinds = {side.settings.get("model.quantization") for side in (self, other)}
+        ours, theirs = self.weights, other.weights
+        is_alike = None not in kinds and ours.parameters is not None and ours.parameters == theirs.parameters
+        return is_alike and (len(kinds) == 2 or ours.source == theirs.source)
+
     def has_same_weights(self, other: Profile) -> bool:
         """Return False only if the weights are shown to differ, since equal weights get the stricter check."""
         ours, theirs = self.weights, other.weights

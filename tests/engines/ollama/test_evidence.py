@@ -4,10 +4,14 @@ import re
 
 import pytest
 
+from lanewright.checks.base import Pair
+from lanewright.checks.fidelity import FidelityCheck
 from lanewright.checks.settings import judge_placement
 from lanewright.engines.log import EngineLog
 from lanewright.engines.registry import ENGINES
+from lanewright.servers.profile import Weights
 from tests.support.captured import FIXTURES, evidence_of, proofs_of
+from tests.support.servers import profile, setup
 
 OLLAMA = ENGINES["ollama"]
 OWN_ENGINE = "ollama-0.24-own-engine"
@@ -82,3 +86,25 @@ def test_the_reasons_for_a_cap_and_an_ignored_cache_type_are_quoted_first(tmp_pa
 
     assert "context size too large" in proofs["max_context"].evidence.splitlines()[0]
     assert "OLLAMA_FLASH_ATTENTION must be enabled" in proofs["kv_cache_dtype"].evidence.splitlines()[0]
+
+
+@pytest.mark.parametrize(
+    ("quant", "parameters", "chance", "verdict"),
+    [
+        ("Q4_0", 135, 0.59, "pass"),
+        ("Q4_0", 135, 0.35, "fail"),
+        ("Q8_0", 135, 0.35, "skipped"),
+        ("Q4_0", 360, 0.35, "skipped"),
+    ],
+)
+def test_only_another_quant_of_the_same_model_is_judged_by_its_own_replies(quant, parameters, chance, verdict):
+    def side(blob, quant, parameters):
+        weights = Weights(name="chat", source=blob, parameters=parameters)
+        return profile(engine="ollama", weights=weights, settings={"model.quantization": quant})
+
+    def sample(chance):
+        return {"readings": [{"tops": [{"a": chance, "b": 0.3, "c": 0.7 - chance}] * 16}] * 6}
+
+    sides = setup(side("a", "Q8_0", 135), side("b", quant, parameters))
+
+    assert FidelityCheck().judge([Pair(sample(0.6), sample(chance))] * 4, sides).verdict == verdict

@@ -4,10 +4,10 @@ from lanewright.engines.base import Controls, Engine
 from lanewright.engines.ollama import builds, importing, knobs, messages, readers, server, staging
 from lanewright.engines.serving_traits import ServingTraits
 
-_NEWER = "the releases that run llama-server report cached tokens; no setting turns the cache off"
+_NEWER = "newer releases of Ollama report cached tokens; no setting turns its cache off"
 _LONGER = (
     "raise OLLAMA_CONTEXT_LENGTH, or the model's num_ctx, above your longest prompt; "
-    'a client of /api/chat or /api/generate gets an error instead with "truncate": false and "shift": false'
+    'with "truncate": false, /api/chat and /api/generate refuse what does not fit'
 )
 REMEDIES = {"prefix_cache": _NEWER, "cached_tokens": _NEWER, "truncation": _LONGER, "context": _LONGER}
 

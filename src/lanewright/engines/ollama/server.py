@@ -128,7 +128,7 @@ async def settings(client: Client) -> dict[str, Any]:
     found = {
         "max_context": loaded.get("context_length"),
         "build": dig(await client.page("/api/version"), "version"),
-        "quantization": dig(shown, "details", "quantization_level"),
+        "model.quantization": dig(shown, "details", "quantization_level"),
     }
     if isinstance(template := dig(shown, "template"), str):
         worded = f"{template} {dig(shown, 'system') or ''}".encode(errors="replace")

@@ -135,7 +135,8 @@ class _Finder:
                 looked = ", ".join(map(str, self._stores())) or "the container"
                 remedy = f"`ollama pull {written}` fetches it; if your store is elsewhere, give OLLAMA_MODELS under env"
                 raise LanewrightError(f"there is no model {written} in {looked}", remedy=remedy)
-        layer, self._gguf = self._layer("model", str(path or written))
+        is_beside_a_modelfile = folder != self._lane.folder and not (is_a_name and HUB_NAME.fullmatch(written))
+        layer, self._gguf = self._layer("model", str(path or (folder / written if is_beside_a_modelfile else written)))
         self._facts = self._gguf.facts
         return StoredModel((layer,))
 
