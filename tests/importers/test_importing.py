@@ -128,7 +128,7 @@ def test_what_a_lane_cannot_say_is_noted(launch, tmp_path):
     lane = launch(script).lane
 
     assert (lane.model, lane.env) == ("a/b:c-Q8_0", {"A": "2", "B": f"{Path.home()}/b:"})
-    assert (tmp_path / "lane.yaml").read_text().startswith("# the script runs in /srv")
+    assert (tmp_path / "lane.yaml").read_text().startswith("# it runs in /srv")
     assert "# the script reads v/activate" in (tmp_path / "lane.yaml").read_text()
 
 
@@ -274,16 +274,13 @@ def test_secrets_are_not_printed(tmp_path):
         ("\nvllm serve 'a/b", "start:2: a quote is left open"),
         ("\n\nllama-server -c 1", "start:3: it names no model"),
         ("vllm serve $SURELY_NOT_SET", "start:1: $SURELY_NOT_SET is not set"),
-        ("A=$(hostname -i) vllm serve a/b", "start:1: a value comes from a command"),
-        ('vllm serve a/b "${A[@]}"', "or an array"),
-        ("A=a/b\nvllm serve ${A##*/}", "start:2: a value comes from a command, a substitution"),
+        ("\nvllm serve $(ls -d /m/* | head -1)", "start:2: a value comes from `ls`, which import does not run"),
         ("vllm serve a/b -tp 2 \u2013max-model-len 9", "which a word processor"),
         ("services: {a: {image: 'vllm:${SURELY_NOT_SET:?needed}', command: a/b}}", "$SURELY_NOT_SET is not set"),
         ("services: {a: {image: vllm, command: $SURELY_NOT_SET}}", "names no model; $SURELY_NOT_SET is not set"),
-        pytest.param("A=a\n" + "A=$A$A\n" * 60, "variables expand to more than", id="doubling"),
-        pytest.param("a;" * 2001, "more than 2,000 commands", id="long"),
-        ("vllm serve --config c.yaml", "a file of more settings"),
-        ("llama-server --models-dir /models", "llama.cpp's router, which serves several models"),
+        pytest.param("A=vllm\n" + "A=$A$A\n" * 60, "variables expand to more than", id="doubling"),
+        pytest.param("vllm;" * 2001, "more than 2,000 commands", id="long"),
+        ("llama-server --models-dir /models", "llama.cpp's router, and no model can be read here in /models"),
         ("docker run --gpus all", "start:1: this `docker run` names no image"),
         ("services:\n  a: [1]", "start:2: this is not a compose service"),
         ("services: {a: {image: vllm, command: a/b, environment: {A: [b]}}}", "this is not a compose service"),

@@ -2,14 +2,21 @@
 
 from __future__ import annotations
 
+import os
+import re
 import shlex
 import sys
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from lanewright.cli import options, output
+from lanewright.errors import LanewrightError
+from lanewright.files import write_atomically
+
+if TYPE_CHECKING:
+    from lanewright.importers.lane import ImportedLane
 
 
 def render(
@@ -46,24 +53,61 @@ def render(
 
 
 def import_(
-    file: Annotated[
-        str, typer.Argument(metavar="FILE", help="A command line, script or compose file; - reads one in.")
+    source: Annotated[
+        list[str], typer.Argument(metavar="FILE", help="A file; - to read one in; or a command, in quotes or after --.")
     ],
-    service: Annotated[str | None, typer.Option(metavar="NAME", help="Which engine, if it starts several.")] = None,
+    service: Annotated[str | None, typer.Option(metavar="NAME", help="Which model, if it has several.")] = None,
+    model: Annotated[str | None, typer.Option(metavar="NAME", help="The model, if it names none or another.")] = None,
+    out: Annotated[Path | None, typer.Option(metavar="FOLDER", help="Write a lane file for each model there.")] = None,
     as_json: output.JsonFlag = False,
 ) -> None:
-    """Print the lane file for a command line or a compose file.
+    """Print the lane file for what you run today.
 
-    Known flags become knobs, the rest args, and an image a container. Nothing is started.
+    It reads a command, a script, a systemd unit, a compose file, a Dockerfile, Kubernetes manifests, Helm values, a
+    llama-swap config, llama.cpp's presets, a --config file or a Modelfile. Nothing is started.
     """
-    from lanewright.config.document import MAX_BYTES, decode, read_text
-    from lanewright.importers.lane import import_lane
+    from lanewright.importers.lane import import_lane, import_lanes
 
-    name = "standard input" if file == "-" else file
-    text = decode(sys.stdin.buffer.read(MAX_BYTES + 1), name) if file == "-" else read_text(Path(file))
-    path = Path(file).absolute()
-    imported = import_lane(text, name, path.parent, service, path if path.is_file() and file != "-" else None)
-    output.show_text({"lane": imported.lane, "warnings": imported.notes}, imported.as_yaml(), as_json)
+    text, name, folder, file = _source(source)
+    if out and not (service or model):
+        _write_lanes(import_lanes(text, name, folder, file), out, as_json)
+        return
+    imported = import_lane(text, name, folder, service, file, model)
+    if out:
+        _write_lanes({imported.lane["name"]: imported}, out, as_json)
+    else:
+        output.show_text({"lane": imported.lane, "warnings": imported.notes}, imported.as_yaml(), as_json)
+
+
+def _source(words: list[str]) -> tuple[str, str, Path, Path | None]:
+    """Return the text to import, its name, the folder that its paths start at, and its file."""
+    from lanewright.config.document import MAX_BYTES, decode, read_text
+
+    first = words[0]
+    if words == ["-"]:
+        return decode(sys.stdin.buffer.read(MAX_BYTES + 1), "standard input"), "standard input", Path.cwd(), None
+    if words[1:] or (re.search(r"\s-|\sserve\b", first) and not os.path.lexists(first)):
+        return shlex.join(words) if words[1:] else first, "the command", Path.cwd(), None
+    path = Path(first).absolute()
+    return read_text(Path(first)), first, path.parent, path if path.is_file() else None
+
+
+def _write_lanes(lanes: dict[str, ImportedLane | LanewrightError], folder: Path, as_json: bool) -> None:
+    files: dict[Path, ImportedLane] = {}
+    for each in lanes.values():
+        if not isinstance(each, LanewrightError):
+            stem = re.sub(r"[^\w.-]+", "-", each.lane["name"])
+            files[folder / f"{stem}{f'-{len(files) + 1}' * (folder / f'{stem}.yaml' in files)}.yaml"] = each
+    if taken := next((file for file in files if os.path.lexists(file)), None):
+        raise LanewrightError("this file exists", where=str(taken), remedy="name another folder, or remove it first")
+    for file, each in files.items():
+        write_atomically(file, each.as_yaml())
+    refused = {key: str(each) for key, each in lanes.items() if isinstance(each, LanewrightError)}
+    listed = [{"path": str(file), "lane": each.lane, "warnings": each.notes} for file, each in files.items()]
+    output.show_text({"lanes": listed, "refused": refused}, "".join(f"{file}\n" for file in files), as_json)
+    output.print_warnings(f"{key} was not imported: {why}" for key, why in refused.items())
+    if refused:
+        raise typer.Exit(output.COULD_NOT_RUN)
 
 
 def schema(as_json: Annotated[bool, typer.Option("--json", help="It is JSON either way.")] = False) -> None:

@@ -6,6 +6,7 @@ Every scalar stays text, so `1.10`, `on` and `010` reach the engine as written; 
 from __future__ import annotations
 
 import re
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -21,6 +22,7 @@ from lanewright.errors import LanewrightError
 MAX_BYTES = 128 << 10
 MAX_DEPTH = 20
 MAX_VALUES = 10_000
+MAX_DOCUMENTS = 100
 
 Keys = tuple[str, ...]
 _CORE_TAG = "tag:yaml.org,2002:"
@@ -83,6 +85,21 @@ def parse_document(text: str, name: str, *, keep_case: bool = False) -> Document
     if root is None:
         return Document(None, {(): f"{name}:1"})
     return Document(builder.build(root, ()), {(): builder.place(root), **builder.places})
+
+
+def parse_documents(text: str, name: str) -> Iterator[tuple[int, Any]]:
+    """Yield the first line and the data of each document of a file that may hold several. Keys keep their case."""
+    pieces = re.split(r"(?m)^---(?!\S)", re.sub(r"(?m)^%.*", "", re.sub(r"\r\n?", "\n", text)))
+    if len(pieces) > MAX_DOCUMENTS:
+        raise LanewrightError(f"it has over {MAX_DOCUMENTS} documents", where=name, remedy="give the workload's")
+    above = 0
+    for piece in pieces:
+        try:
+            yield above + 1, parse_document(piece, name, keep_case=True).data
+        except LanewrightError:  # again, for the error to have its line in the whole file
+            parse_document("\n" * above + piece, name, keep_case=True)
+            raise
+        above += piece.count("\n")
 
 
 def _check_size(text: str, name: str) -> None:

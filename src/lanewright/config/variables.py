@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from lanewright.config.document import read_text
@@ -14,6 +14,7 @@ from lanewright.errors import LanewrightError
 DOLLAR = "\ue000"
 MAX_FILLED = 1 << 20  # characters in one file; forty lines of A=$A$A would otherwise make a terabyte
 OPEN = re.compile(r"\$\{(\w+)(?::-([^${}]*))?\}")  # one that is left to the environment, spelt as a lane's env does
+COMPUTED = re.compile(r"\$\(([^\s()=]{0,80}+)(?:=(\w+))?\)")  # what `computed` writes
 
 _VARIABLE = re.compile(r"\$(?:(\w+)|\{(\w+)(?:(:?[-?=+])((?:[^{}]|\{[^{}]*\})*+))?\})")
 _ENV_LINE = re.compile(
@@ -22,13 +23,23 @@ _ENV_LINE = re.compile(
 _ESCAPES = {"n": "\n", "r": "\r", "t": "\t", '"': '"', "\\": "\\", "$": DOLLAR}
 
 
+def literal(text: str) -> str:
+    """Return text in which no variable will be looked for."""
+    return text.replace("$", DOLLAR)
+
+
+def computed(source: str, variable: str | None = None) -> str:
+    """Return a stand-in for a value that only running `source` would tell, and that `variable` holds."""
+    return "$(" + re.sub(r"[\s()=]+", "_", literal(source)[:80]) + (f"={variable})" if variable else ")")
+
+
 class Variables:
     """The variables that a script, unit or env file has set so far."""
 
     def __init__(self, known: Mapping[str, str] | None = None, *, unset_is_empty: bool = False) -> None:
         self.known = dict(known or {})
         self._unset = ":-" if unset_is_empty else ""
-        self._spent = 0
+        self.spent = 0
 
     def filled(self, text: str) -> str:
         """Fill in the variables that are known, and leave the others open."""
@@ -47,11 +58,14 @@ class Variables:
             value = self.known.get(name, f"${{{name}{'' if operator else self._unset}}}")
         if operator == "=":
             self.known[name] = value
-        self._spent += len(value)
-        if self._spent > MAX_FILLED:
+        self.spend(len(value))
+        return value
+
+    def spend(self, characters: int) -> None:
+        self.spent += characters
+        if self.spent > MAX_FILLED:
             what = f"its variables expand to more than {MAX_FILLED:,} characters"
             raise LanewrightError(what, remedy="give only the command that starts the engine")
-        return value
 
     def read_file(self, file: Path, *, literal: bool = False) -> bool:
         """Take in a .env file, if it can be opened. Unless it is `literal`, a value may use those before it."""
@@ -85,16 +99,27 @@ def expand_set(text: str) -> str:
 
 
 def refuse_computed(text: str) -> None:
+    if found := COMPUTED.search(text):
+        source, remedy = found[1].replace(DOLLAR, "$"), "write it in" + f", or export {found[2]}" * bool(found[2])
+        reason = "is a placeholder" if source.startswith("<") else f"comes from `{source}`, which import does not run"
+        raise LanewrightError(f"{source if source.startswith('<') else 'a value'} {reason}", remedy=remedy)
     if re.search(r"\$[({]", OPEN.sub("", text)):
         what = "a value comes from a command, a substitution such as ${A##*/}, or an array"
         raise LanewrightError(what, remedy="write it in")
+
+
+def not_set(names: Sequence[str]) -> LanewrightError:
+    remedies = ["give the script its arguments: lanewright import -- SCRIPT ARG…"] * any(map(str.isdecimal, names))
+    remedies += ["write it in, or export it"] * (not all(map(str.isdecimal, names)))
+    listed = ", ".join(f"${name}" for name in names[:20])
+    return LanewrightError(f"{listed} {'are' if names[1:] else 'is'} not set", remedy="; ".join(remedies))
 
 
 def expand_all(word: str) -> str:
     """Fill in every variable as a shell would now, or raise. Only a lane's env can keep one open."""
     word = expand_set(word)
     if unset := OPEN.search(word):
-        raise LanewrightError(f"${unset[1]} is not set", remedy="write it in, or export it")
+        raise not_set([unset[1]])
     refuse_computed(word)
     return word
 

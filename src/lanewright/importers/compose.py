@@ -1,4 +1,4 @@
-"""A container, read from a compose service."""
+"""The engines of a compose file, each as a container."""
 
 from __future__ import annotations
 
@@ -6,12 +6,17 @@ import os
 import re
 import shlex
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from lanewright.config.document import parse_document
 from lanewright.config.variables import DOLLAR, OPEN, Variables, expand_all, expand_set, read_env_file
-from lanewright.importers.compose_files import Project, as_list, environment_of
-from lanewright.importers.container import ImportedContainer
+from lanewright.errors import LanewrightError
+from lanewright.importers import dockerfile
+from lanewright.importers.command import Found, Source, in_container, names_an_engine
+from lanewright.importers.compose_files import Project, as_list, environment_of, read_project
+from lanewright.importers.container import ImportedContainer, readable_text
 from lanewright.servers.containers.docker_run import RunOption, option
 from lanewright.servers.containers.gpus import gpus_option
 
@@ -38,7 +43,38 @@ _NOT_FOR_TWINS = (
 ).split()
 
 
-def variables_in(folder: Path) -> Variables:
+def starts(source: Source) -> Found:
+    name, folder = source.name, source.folder
+    document = parse_document(source.text, name, keep_case=True)
+    if not (isinstance(document.data, dict) and isinstance(document.data.get("services", {}), dict)):
+        return {}
+    try:
+        project = read_project(document.data, folder, source.file)
+    except LanewrightError as error:
+        raise error.at(name) from None
+    variables, found, others = _variables_in(folder), Found(), []
+    for service, settings in project.data["services"].items():
+        where = document.places.get(("services", service), name)
+        try:
+            container = from_service(service, project, folder, variables)
+            if start := in_container(container, where, folder):
+                found[service] = replace(start, service=service)
+            continue
+        except (AttributeError, LookupError, TypeError, ValueError, OSError):
+            remedy = "check it with `docker compose config`"
+            problem = LanewrightError("this is not a compose service that can be read", where=where, remedy=remedy)
+        except LanewrightError as error:
+            problem = error.at(where)
+        others.append(problem)
+        started_by = [settings.get(key) for key in ("image", "entrypoint", "command") if isinstance(settings, dict)]
+        if names_an_engine(repr(started_by)):
+            found[service] = problem
+    if others and not found:
+        raise others[0]
+    return found
+
+
+def _variables_in(folder: Path) -> Variables:
     """Return the variables of the folder's .env, except those that the environment has too."""
     variables = Variables(unset_is_empty=True)
     variables.read_file(folder / ".env")
@@ -67,8 +103,30 @@ def from_service(name: str, project: Project, folder: Path, variables: Variables
     words = [word for each in container.options for word in each.words]
     if not all(isinstance(word, str) for word in (container.image, *container.env.values(), *words)):
         raise TypeError("a list or a mapping stands where text belongs")
+    if "build" in service:
+        _add_build(container, service["build"], f"{_project_name(project.data, folder, variables)}-{name}", folder)
     container.notes += [*project.notes, *_notes(service, project.written.get(name), project.unset)]
     return container
+
+
+def _add_build(container: ImportedContainer, build: Any, default_image: str, folder: Path) -> None:
+    """Fill in what the service leaves to its Dockerfile."""
+    build = build if isinstance(build, dict) else {"context": build}
+    context = folder / expand_set(build.get("context", "."))
+    container.image = container.image or default_image
+    container.notes.append(f"{expand_set(container.image)} is built here: `docker compose build` makes it for twins")
+    if text := build.get("dockerfile_inline") or readable_text(context / build.get("dockerfile", "Dockerfile")):
+        built = dockerfile.container_of(text, context)
+        container.base, container.files = built.base, built.files
+        container.env = built.env | container.env
+        container.options += built.options * (container.workdir is None)
+        if container.entrypoint is None:
+            container.entrypoint, container.command = built.entrypoint, container.command or built.command
+
+
+def _project_name(data: Mapping[str, Any], folder: Path, variables: Variables) -> str:
+    chosen = expand_set(variables.filled("${COMPOSE_PROJECT_NAME}")) or data.get("name")
+    return re.sub(r"[^a-z0-9_-]", "", expand_set(variables.filled(chosen or folder.name)).lower())
 
 
 def _notes(service: Mapping[str, Any], written: Any, unset: list[str]) -> Iterator[str]:
@@ -139,8 +197,7 @@ class _Names:
         external = settings.get("external")
         if name := settings.get("name") or (isinstance(external, dict) and external.get("name")):
             return str(name)
-        chosen = expand_set(self._variables.filled("${COMPOSE_PROJECT_NAME}")) or self._data.get("name")
-        project = re.sub(r"[^a-z0-9_-]", "", expand_set(self._variables.filled(chosen or self._folder.name)).lower())
+        project = _project_name(self._data, self._folder, self._variables)
         return written if _is_true(external) else f"{project}_{written}"
 
     def file(self, section: str, name: str) -> Path | None:

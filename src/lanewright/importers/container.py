@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import os
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path, PurePath
 from typing import Any
 
-from lanewright.config.variables import expanded_text
+from lanewright.config.document import read_text
+from lanewright.config.variables import OPEN, expand_set, expanded_text
 from lanewright.errors import LanewrightError
 from lanewright.servers.containers.docker_run import DockerRun, RunOption, option, parse_docker_run, values_of
 from lanewright.servers.containers.gpus import NVIDIA_VARIABLE, gpus_of_request
@@ -21,6 +23,13 @@ _NOT_FOR_TWINS = (
 ).split()
 _DOCKER_SOCKET = "/var/run/docker.sock"
 _DESCRIBED = ("--volume", "--mount", "--gpus", "--device", "--network")
+
+
+def readable_text(path: Path) -> str | None:
+    """Return the text of a file that another one names, or None if it is not a small text file here."""
+    with suppress(LanewrightError):
+        return read_text(path) if os.path.isfile(path) else None  # noqa: PTH113 - Path.is_file can raise
+    return None
 
 
 @dataclass
@@ -37,11 +46,24 @@ class ImportedContainer:
     env_files: list[Path] = field(default_factory=list)  # some of `env` came from these
     dotenv: Path | None = None  # a compose project's
     notes: list[str] = field(default_factory=list)
+    files: dict[str, str] = field(default_factory=dict)  # the text of those that the source itself puts in it
+    base: str = ""  # the image that this one is built from
+
+    def read(self, inside: str, folder: Path) -> str | None:
+        """Return the text of one of the container's files, if it can be seen from here."""
+        with suppress(LanewrightError):
+            here = self.host_path(inside, folder)
+            return self.files.get(inside) or (readable_text(Path(here)) if here else None)
+        return self.files.get(inside)
+
+    @property
+    def workdir(self) -> str | None:
+        return next(reversed(values_of(self.options, "--workdir", "-w")), None)
 
     def host_path(self, inside: str, folder: Path) -> PurePath | None:
         """Return where a mounted folder puts this path of the container's."""
-        mounts = [mount_option(expanded_text(each), folder) for each in values_of(self.options, "--volume", "--mount")]
-        return Mounts(mounts).host_path(inside)
+        mounts = [expand_set(each) for each in values_of(self.options, "--volume", "--mount")]
+        return Mounts([mount_option(each, folder) for each in mounts if not OPEN.search(each)]).host_path(inside)
 
 
 def from_docker_run(words: Sequence[str], env: dict[str, str]) -> ImportedContainer | None:
@@ -70,7 +92,7 @@ def from_docker_run(words: Sequence[str], env: dict[str, str]) -> ImportedContai
 def describe(container: ImportedContainer, env: dict[str, str]) -> dict[str, Any]:
     """Return the lane's build.container. A choice of GPUs moves out of `env`."""
     if not container.image:
-        raise LanewrightError("this service is built here and names no image", remedy="give it an `image:`")
+        raise LanewrightError("this container names no image", remedy="give it an `image:`")
     run = DockerRun(tuple(container.program), tuple(container.options), container.image)
 
     def values(*flags: str) -> list[str]:

@@ -1,4 +1,4 @@
-"""Turn a command line or a compose file into a lane file, losing nothing."""
+"""Turn the way in which an engine is started into a lane file, losing nothing."""
 
 from __future__ import annotations
 
@@ -8,27 +8,30 @@ import os
 import re
 import shlex
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path, PurePath
 from typing import Any
 
 from ruamel.yaml import YAML
 from ruamel.yaml.comments import CommentedSeq
 
-from lanewright.config.knobs import ADDRESS_FLAGS, Flags, take_knobs
-from lanewright.config.variables import DOLLAR, OPEN, expand_set, expanded_text, read_env_file, refuse_computed
+from lanewright.config.knobs import Flags, take_knobs
+from lanewright.config.variables import DOLLAR, expand_set, expanded_text
 from lanewright.engines.base import Engine
 from lanewright.engines.flags import mentions
 from lanewright.engines.llamacpp.companions import OWN_PROJECTOR, WITH_PROJECTOR
+from lanewright.engines.ollama import OLLAMA
 from lanewright.errors import LanewrightError
+from lanewright.importers.command import EngineStart
 from lanewright.importers.compose_files import compose_program, is_found_by_compose, overrides_of
-from lanewright.importers.container import ImportedContainer, describe
-from lanewright.importers.starts import EngineStart, find_starts
-from lanewright.redact import Redactor, holds_secret, secrets_in
+from lanewright.importers.container import describe
+from lanewright.importers.flags import anchored, model_among, settled_flags
+from lanewright.importers.secrets import without_secrets
+from lanewright.importers.shell.programs import name_of
+from lanewright.importers.starts import find_starts
+from lanewright.redact import Redactor, secrets_in
 
-_TYPESET = tuple("\u2013\u2014\u2018\u201c")
 HUB_FLAGS = ("-hf", "-hfr", "--hf-repo")
-_EXAMPLES = "`vllm serve …`, `llama-server …`, `docker run …` or a compose file"
 
 
 @dataclass
@@ -56,27 +59,49 @@ def _with_options_on_one_line(data: dict[str, Any]) -> dict[str, Any]:
 
 
 def import_lane(
-    text: str, name: str, folder: Path, service: str | None = None, file: Path | None = None
+    text: str, name: str, folder: Path, service: str | None = None, file: Path | None = None, model: str | None = None
 ) -> ImportedLane:
-    """Make a lane from a command, unit or compose file. Relative paths in `text` start at `folder`."""
-    start = chosen_start(text, name, folder, service, file)
-    try:
-        return _lane(start, folder, file)
-    except LanewrightError as error:
-        raise error.at(start.where) from None
+    """Make a lane from a command or a deployment's file. Relative paths in `text` start at `folder`."""
+    return lane_of(chosen_start(text, name, folder, service, file, model), folder, file, model)
 
 
-def chosen_start(text: str, name: str, folder: Path, service: str | None, file: Path | None) -> EngineStart:
+def import_lanes(text: str, name: str, folder: Path, file: Path | None) -> dict[str, ImportedLane | LanewrightError]:
+    """Make a lane of each model, or say why not."""
+    lanes: dict[str, ImportedLane | LanewrightError] = {}
+    for key, start in find_starts(text, name, folder, file).items():
+        try:
+            lanes[key] = start if isinstance(start, LanewrightError) else lane_of(start, folder, file)
+        except LanewrightError as error:
+            lanes[key] = error
+    return lanes
+
+
+def chosen_start(
+    text: str, name: str, folder: Path, service: str | None, file: Path | None, model: str | None = None
+) -> EngineStart:
     starts = find_starts(text, name, folder, file)
-    if not starts:
-        raise LanewrightError("nothing here starts vLLM or llama.cpp", where=name, remedy=f"give {_EXAMPLES}")
-    if (service is None and len(starts) > 1) or (service is not None and service not in starts):
-        what = f"there is no engine named {service!r}" if service else f"this starts {len(starts)} engines"
-        raise LanewrightError(what, where=name, remedy=f"choose one with --service: {', '.join(starts)}")
-    start = starts[service] if service is not None else next(iter(starts.values()))
-    if isinstance(start, LanewrightError):
+    is_one_server = len({each.where for each in starts.values()}) == 1 and model is not None
+    if service is None and (len(starts) == 1 or is_one_server):
+        service = model if model in starts else next(iter(starts))
+    if service not in starts:
+        same = [key for key, each in starts.items() if isinstance(each, EngineStart) and each.service == service]
+        if service is None or len(same) != 1:
+            what = f"there is no engine named {service!r}" if service else f"this has {len(starts)} models"
+            listed = ", ".join(key + _described(each) * key.isdecimal() for key, each in starts.items())
+            remedy = f"choose one with --service: {listed}; or write a lane for each with --out FOLDER"
+            raise LanewrightError(what, where=name, remedy=remedy)
+        service = same[0]
+    if isinstance(start := starts[service], LanewrightError):
         raise start
     return start
+
+
+def _described(start: EngineStart | LanewrightError) -> str:
+    if isinstance(start, LanewrightError):
+        return ""
+    flags = Flags(start.words, start.engine)
+    model = [*flags.take(*start.engine.model_flags), *flags.leading, start.model or start.engine.name][0]
+    return f" ({name_of(model).replace(DOLLAR, '$')}, line {start.where.rpartition(':')[2]})"
 
 
 def command_as_written(start: EngineStart) -> tuple[list[str], list[str]] | None:
@@ -90,80 +115,119 @@ def command_as_written(start: EngineStart) -> tuple[list[str], list[str]] | None
     return words[:before], [word for word in words[before:] if word]
 
 
-def _flags(start: EngineStart, env: dict[str, str]) -> Flags:
-    """Return the flags without the address. Variables that act as flags leave `env`, and the API key joins it."""
-    engine = start.engine
-    if curled := next((word for word in start.words if word.startswith(_TYPESET)), None):
-        what = f"a word starts with {curled[0]}, which a word processor or a web page puts for - or a quote"
-        raise LanewrightError(what, remedy="type it again")
-    from_env = [word for name, flag in engine.flag_variables.items() if name in env for word in (flag, env.pop(name))]
-    written, defaults = Flags(start.words, engine), Flags(from_env, engine)
-    if len(keys := written.given.get("--api-key", ())) == 1:  # a lane can take it from the environment only in env
-        written.take("--api-key")
-        env[engine.api_key_variable] = keys[0]
-    written.drop_address()
-    defaults.take(*ADDRESS_FLAGS, *written.given)  # a flag wins over a variable
-    if (
-        written.given.keys() & {"--models-dir", "--models-preset"}
-        or {"LLAMA_ARG_MODELS_DIR", "LLAMA_ARG_MODELS_PRESET"} & env.keys()
-    ):
-        what = "this is llama.cpp's router, which serves several models, and a lane is one"
-        raise LanewrightError(what, remedy="import `llama-server -m FILE` with one model's flags, for each model")
-    for flag in written.given.keys() & {"--config"}:
-        raise LanewrightError(f"{flag} names a file of more settings", remedy="write them as flags, and import that")
-    return Flags(
-        [word for word in map(expanded_text, (*written.leading, *defaults.rest(), *written.rest())) if word], engine
-    )
+def lane_of(start: EngineStart, folder: Path, file: Path | None = None, model: str | None = None) -> ImportedLane:
+    """Make the lane of one start. `model` takes the place of the one that it names, if any."""
+    try:
+        return _lane(start, folder, file, model)
+    except LanewrightError as error:
+        raise error.at(start.where) from None
 
 
-def _lane(start: EngineStart, folder: Path, file: Path | None) -> ImportedLane:
-    engine, container, env = start.engine, start.container, dict(start.env)
-    build = {"container": describe(container, env)} if container else {"executable": expanded_text(start.program[0])}
-    flags, notes = _flags(start, env), [*start.notes, *(container.notes if container else [])]
+def _lane(start: EngineStart, folder: Path, file: Path | None, model: str | None) -> ImportedLane:
+    engine, container, env, notes = start.engine, start.container, dict(start.env), list(start.notes)
+    cwd = None if container or start.cwd is None or "$" in expand_set(start.cwd) else expanded_text(start.cwd)
+    build = {"container": describe(container, env)} if container else _executable(start, cwd)
+    notes += container.notes if container else []
+    flags = model_among(settled_flags(_with_model(start, model), env, folder, notes), engine)
+    _refuse_missing_values(flags, engine, notes)
     from_hub = mentions(flags.rest(), *HUB_FLAGS) and not mentions(flags.rest(), *OWN_PROJECTOR, WITH_PROJECTOR)
-    models = [*flags.leading, *flags.take(*engine.model_flags)]
-    if len(models) != 1:
-        what = "it names no model" if not models else "it has a word that is neither a flag's value nor the model"
-        causes = [note for note in notes if "was read as empty" in note or "cannot be read here" in note]
-        raise LanewrightError(what, remedy="; ".join(causes) or "name one model, and check the line continuations")
-    name, aliases, name_args = _names(engine, flags, models[0])
+    as_written = _model(start, Flags([*flags.leading, *flags.rest()], engine), model, notes)
+    if start.cwd and not container:
+        notes.insert(0, f"it runs in {cwd or 'another folder'}: check that no path below is relative to that")
+        flags = anchored(flags, engine, cwd) if cwd else flags
+    model = _model(start, flags, model, [])
+    name, aliases, name_args = _names(start, flags, as_written or engine.name)
     for model_file in flags.take(*engine.model_file_flags):
-        models[0] = f"{models[0].partition(':')[0]}:{PurePath(model_file).stem}"
-    knobs = take_knobs(flags, engine)
+        model = f"{str(model).partition(':')[0]}:{PurePath(model_file).stem}"
+    knobs = take_knobs(flags, engine) | _knobs_in_variables(engine, env) | start.fields.get("knobs", {})
+    serve = {key: value for key, value in {"aliases": aliases, **start.fields.get("serve", {})}.items() if value}
 
-    lane: dict[str, Any] = {"name": name, "engine": engine.name, "model": models[0], "knobs": knobs}
-    lane |= {
-        "args": [*flags.rest(), *name_args, *[WITH_PROJECTOR] * from_hub],
-        "env": env,
-        "env_file": [],
-        "build": build,
-    }
-    lane |= {"serve": aliases and {"aliases": aliases}, "imported": _origin(start, file)}
+    lane: dict[str, Any] = {"name": name, "engine": engine.name, "model": model, "knobs": knobs}
+    lane |= {"args": [*flags.rest(), *name_args, *[WITH_PROJECTOR] * from_hub], "env": env, "env_file": []}
+    lane |= {"build": build, "serve": serve, "imported": _origin(start, file)}
     notes += [*_implied(engine, knobs, flags), *_next_steps(start, lane, folder, file)]
-    lane, more_notes = _without_secrets(lane, container)
-    return ImportedLane({key: value for key, value in lane.items() if value}, notes + more_notes)
+    lane, notes = without_secrets(lane, notes, start)
+    return ImportedLane({key: value for key, value in lane.items() if value or key == "model"}, notes)
 
 
-def _names(engine: Engine, flags: Flags, model: str) -> tuple[str, list[str], list[str]]:
+def _executable(start: EngineStart, cwd: str | None) -> dict[str, str]:
+    if not start.program:
+        return {}
+    program = expanded_text(start.program[0])
+    return {"executable": os.path.normpath(Path(cwd, program)) if cwd and "/" in program else program}
+
+
+def _with_model(start: EngineStart, model: str | None) -> EngineStart:
+    """Leave out the start's own model if the user names one, since it may be a variable that is not set."""
+    if model is None:
+        return start
+    flags = Flags(start.words, start.engine)
+    flags.take(*start.engine.model_flags, *start.engine.model_file_flags)
+    return replace(start, words=flags.rest())
+
+
+def _model(start: EngineStart, flags: Flags, chosen: str | None, notes: list[str]) -> str | None:
+    """Take the model out of the flags."""
+    models = [*flags.leading, *flags.take(*start.engine.model_flags)]
+    if len(set(models)) > 1 or (models and not start.engine.model_flags):
+        stray = Redactor(secrets_in({}, start.words)).text(models[-1])
+        what = f"it has a word that is neither a flag's value nor the model: {stray[:40]!r}"
+        raise LanewrightError(what, remedy="name one model, and check the line continuations")
+    if model := chosen or next(iter(models), start.model):
+        return model
+    if start.needs_model and start.engine.model_flags:
+        remedy = "; ".join(_causes(notes)) or "check the line continuations, or name one with --model"
+        raise LanewrightError("it names no model", remedy=remedy)
+    notes.insert(0, "THIS NAMES NO MODEL: fill in `model:` and `name:` below, or import again with --model NAME")
+    return None
+
+
+def _causes(notes: list[str]) -> list[str]:
+    return [note for note in notes if re.search("was read as empty|cannot be read here|is not set|names no file", note)]
+
+
+def _refuse_missing_values(flags: Flags, engine: Engine, notes: list[str]) -> None:
+    counts = {knob.flag for knob in engine.knobs.values() if knob.type is not bool and knob.typed_or_none(["1"])}
+    if bare := [flag for flag, values in flags.given.items() if flag in counts and not values]:
+        if mentions(flags.rest(), *engine.model_flags) and not any(flags.given.get(f) for f in engine.model_flags):
+            return  # the lack of a model is said first
+        raise LanewrightError(f"{bare[0]} has no value", remedy="; ".join(_causes(notes)) or "give it one")
+
+
+def _knobs_in_variables(engine: Engine, env: dict[str, str]) -> dict[str, Any]:
+    """Take out of `env` the address, and the variables that are knobs."""
+    if engine is OLLAMA:  # a twin has a home of its own, and only reads the store
+        env |= {"OLLAMA_MODELS": f"{env['HOME']}/.ollama/models", **env} if "HOME" in env else {}
+        for name in (engine.address_variable, "HOME", "PATH"):
+            env.pop(name or "", None)
+    knobs, rest = engine.take_variables({name: expand_set(value) for name, value in env.items()})
+    for name in env.keys() - rest.keys():
+        del env[name]
+    return knobs
+
+
+def _names(start: EngineStart, flags: Flags, model: str) -> tuple[str, list[str], list[str]]:
     """Return the lane's name, the other names that clients may call, and any flag that must keep the engine's own."""
+    engine = start.engine
     given = next((flags.given[flag] for flag in engine.name_flags if flag in flags.given), ())
     is_file, separator = engine.model_format == "gguf" and model.lower().endswith(".gguf"), engine.name_separator
     # With no name given, vLLM serves the model as it was written, and llama.cpp a file by its name.
-    served = [name for value in given for name in (value.split(separator) if separator else [value])]
-    served = served or [PurePath(model).name if is_file else model]
+    own = [name for value in given for name in (value.split(separator) if separator else [value])]
+    served = list(dict.fromkeys(start.names or own or [name_of(model) if is_file else model]))
     plain = served[0] if served[0][:1].isalnum() else PurePath(served[0]).name
     name = re.sub(r"[^\w./-]+", "-", plain).strip("./-")[:100] or "lane"
-    if served == [name]:
+    if own == [name] or (served[0] == name and not own):
         flags.take(*engine.name_flags)
-        return name, [], []
-    return name, [each for each in served if each and each != name], [] if given else [engine.name_flags[-1], served[0]]
+    keeps = [] if own or served[0] == name or not engine.name_flags else [engine.name_flags[-1], served[0]]
+    return name, [each for each in served if each and each != name], keeps
 
 
 def _origin(start: EngineStart, file: Path | None) -> dict[str, str]:
     program, flags = command_as_written(start) or ([], [])
     origin = {"program": shlex.join(program), "flags": shlex.join(flags)}
-    if start.service and file:
-        origin |= {"file": str(file), "override": "".join(map(str, overrides_of(file))), "service": start.service}
+    if file and start.kind in ("compose", "llama-swap", "presets", "systemd"):
+        override = "".join(map(str, overrides_of(file))) * (start.kind == "compose")
+        origin |= {"file": str(file), "override": override, "service": start.service or ""}
     return {key: value for key, value in origin.items() if value}
 
 
@@ -177,7 +241,7 @@ def _implied(engine: Engine, knobs: dict[str, Any], flags: Flags) -> Iterator[st
 def _next_steps(start: EngineStart, lane: dict[str, Any], folder: Path, file: Path | None) -> Iterator[str]:
     container, described = start.container, lane["build"].get("container", {})
     if container:
-        here = container.host_path(lane["model"], folder)
+        here = container.host_path(lane["model"] or "", folder)
         yield (
             f"twins run in the image, through {container.program[-1]}; to run them without it, remove build:"
             + f" and set model: {here}" * bool(here)
@@ -191,54 +255,15 @@ def _next_steps(start: EngineStart, lane: dict[str, Any], folder: Path, file: Pa
 
 
 def _stop_and_start(start: EngineStart, file: Path | None) -> dict[str, str] | None:
-    if start.service and file:
+    there = ""
+    if start.kind == "compose" and start.service and file:
         chosen = [] if is_found_by_compose(file) else ["--file", file.name]
         program, name = [*(compose_program() or ["docker", "compose"]), *chosen], start.service
-    elif start.container and start.container.name and not start.service and "--rm" not in start.written:
+        there = f"cd {shlex.quote(str(file.parent))} && "
+    elif start.kind == "systemd" and file and (unit := re.search(r"([^/]+)\.service(\.d/[^/]+)?$", str(file))):
+        program, name = ["systemctl", "--user"] if "/user/" in str(file) else ["sudo", "systemctl"], unit[1]
+    elif start.kind == "script" and start.container and start.container.name and "--rm" not in start.written:
         program, name = list(start.container.program), expand_set(start.container.name)
     else:
         return None
-    there = f"cd {shlex.quote(str(file.parent))} && " if start.service and file else ""
     return {verb: there + shlex.join([*program, verb, name]) for verb in ("stop", "start")}
-
-
-def _without_secrets(lane: dict[str, Any], container: ImportedContainer | None) -> tuple[dict[str, Any], list[str]]:
-    """Return the lane with a variable in place of each secret, and notes on what its user must still supply."""
-    files = {file: read_env_file(file) or {} for file in container.env_files} if container else {}
-    dotenv = {container.dotenv: read_env_file(container.dotenv) or {}} if container and container.dotenv else {}
-    env, used, notes, hidden = {}, set[Path](), [], set[str]()
-    for name, value in lane["env"].items():
-        plain = expand_set(value).replace(DOLLAR, "$")
-        is_secret = holds_secret(name, OPEN.sub(lambda match: match[2] or "", value))  # a default may be one too
-        hidden |= secrets_in({name: plain}, [])
-        # People keep secrets in an env_file under any name, so nothing is copied out of one.
-        holder = next((file for file, values in files.items() if values.get(name) == plain), None)
-        variable = name
-        if is_secret and not holder:
-            holder, variable = _holder(plain, name, dotenv)
-        if holder or is_secret:
-            env[name] = f"${{{variable}}}"
-            used |= {holder} if holder else set()
-            if not holder and os.environ.get(variable) != plain:
-                notes.append(f"{name} is a secret, so it is not written here: export it")
-        else:
-            refuse_computed(value := value.replace("$(pwd)", str(Path.cwd())))
-            env[name] = re.sub(r"\$\{(\w+)\}", r"${\1:-}", value).replace(DOLLAR, "$$")  # unset is empty
-    described, origin = lane["build"].get("container", {}), lane["imported"]
-    words = [*lane["args"], *(word for key in ("options", "entrypoint", "command") for word in described.get(key, ()))]
-    masked = Redactor(secrets_in({}, words)).data({key: lane[key] for key in ("args", "build", "knobs", "model")})
-    if any(masked[key] != lane[key] for key in masked):
-        notes.append("*** stands for a secret: write it in, or move it to env")
-    written = {key: shlex.split(origin[key]) for key in ("program", "flags") if key in origin}
-    redactor = Redactor(hidden | secrets_in({}, [word for each in written.values() for word in each]))
-    origin = origin | {key: shlex.join(redactor.data(each)) for key, each in written.items()}
-    env_files = [str(file) for file in dict.fromkeys([*dotenv, *files]) if file in used]
-    return lane | masked | {"env": env, "env_file": env_files, "imported": origin}, notes
-
-
-def _holder(secret: str, name: str, dotenv: dict[Path, dict[str, str]]) -> tuple[Path | None, str]:
-    """Return the file, or None for the environment, and the variable that Compose took a secret from."""
-    for source, values in [*dotenv.items(), (None, os.environ if dotenv else {})]:
-        if variables := [variable for variable, value in values.items() if value == secret]:
-            return source, name if name in variables else variables[0]
-    return None, name

@@ -1,218 +1,269 @@
-"""Find each engine that a script, a systemd unit or a compose file starts."""
+"""Tell what kind of file a text is, and find each engine that it starts."""
 
 from __future__ import annotations
 
+import configparser
+import plistlib
 import re
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field, replace
-from itertools import product
-from pathlib import Path, PurePath
+import shlex
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+from xml.parsers.expat import ExpatError
 
 from lanewright.config.document import parse_document
-from lanewright.config.variables import DOLLAR, Variables, expand_set
-from lanewright.engines.base import Engine
-from lanewright.engines.flags import mentions
+from lanewright.config.variables import DOLLAR, expand_set, literal
 from lanewright.engines.registry import ENGINES
 from lanewright.errors import LanewrightError
-from lanewright.importers import compose, shell, systemd
-from lanewright.importers.compose_files import read_project
-from lanewright.importers.container import ImportedContainer, from_docker_run
-from lanewright.importers.shell import ShellCommand
-from lanewright.servers.containers.docker_run import values_of
+from lanewright.importers import (
+    compose,
+    config_file,
+    dockerfile,
+    helm,
+    kubernetes,
+    llama_swap,
+    ollama,
+    presets,
+    systemd,
+    windows,
+)
+from lanewright.importers.command import (
+    EngineStart,
+    Found,
+    Source,
+    engine_by_flags,
+    engine_by_variables,
+    in_container,
+    names_an_engine,
+    starts_in,
+)
+from lanewright.importers.shell.programs import name_of
 
-_COMPOSE = re.compile(r"""(?:^|[\r\n])[ \t]*+["']?(services|include)["']?[ \t]*:|^\s*\{\s*\"""")
-_WRAPPERS = "uv uvx poetry pixi conda micromamba numactl taskset nice stdbuf timeout screen srun".split()
-_PYTHON = re.compile(r"python[\d.]*")  # `ps` shows it before vllm
-_SHELL = re.compile(r"(\S*/)?(ba|da|z)?sh( -[a-z]+| pipefail)* -[a-z]*c")
-_PASSES_ON = re.compile(r"\$\{?@")
-_NAMES_AN_ENGINE = re.compile(r"vllm|llama[.-]?(cpp|server)")
-
-
-@dataclass
-class EngineStart:
-    """How one engine is started."""
-
-    engine: Engine
-    program: list[str]
-    words: list[str]
-    env: dict[str, str]
-    where: str
-    container: ImportedContainer | None = None
-    notes: list[str] = field(default_factory=list)
-    written: list[str] = field(default_factory=list)  # the whole command, which ends with `words`
-    service: str | None = None  # of a compose file
-
-
-def find_starts(
-    text: str, name: str, folder: Path, file: Path | None = None
-) -> dict[str, EngineStart | LanewrightError]:
-    """Find the engines, by service name or by number. One that cannot be read matters only if it is chosen."""
-    if _COMPOSE.search(text):
-        return _services(text, name, folder, file)
-    commands = systemd.commands(text, name) if systemd.UNIT.search(text) else shell.commands(text, name, Variables())
-    found = (_command(each, f"{name}:{each.line}", folder) for each in _through_shells(commands, name))
-    return {str(number): start for number, start in enumerate(filter(None, found), 1)}
+_LINE = r"(?:^|[\r\n])[ \t]*+"
+_FIRST = r"\A(?:[ \t]*+(?:[#;][^\r\n]*+|---[ \t]*+|%YAML[^\r\n]*+)?(?:\r\n?|\n))*+[ \t]*+"  # after any comments
+_YAML = rf"""{_FIRST}(?:(?:- )?["']?[\w./-]++["']?[ \t]*+:(?:\s|\Z)|\{{\s*+["{{])"""
+_KEY = _LINE + r"""["']?(?:{})["']?[ \t]*+:|"(?:{})":"""
 
 
-def _services(text: str, name: str, folder: Path, file: Path | None) -> dict[str, EngineStart | LanewrightError]:
-    document = parse_document(text, name, keep_case=True)
-    if not (isinstance(document.data, dict) and isinstance(document.data.get("services", {}), dict)):
+def _has_key(*keys: str) -> str:
+    return _KEY.format(*["|".join(keys)] * 2)
+
+
+# The first kind whose patterns are all found.
+_KINDS = {
+    "kubernetes": (_YAML, _has_key("apiVersion"), _has_key("kind")),
+    "compose": (_YAML, _has_key("services", "include")),
+    "llama-swap": (_YAML, _has_key("models"), r"""\bcmd["']?:"""),
+    "helm": (_YAML, r"""\b(?:servingEngineSpec|image)["']?:|(?m:^ollama:)"""),
+    "settings": (_YAML,),
+    "launchd": (rf"{_FIRST}<(?:\?xml|!DOCTYPE|plist)",),
+    "modelfile": (
+        rf"(?i){_FIRST}(?:FROM|PARAMETER|SYSTEM|TEMPLATE)\s",
+        r"(?im)\A(?![\s\S]*?^(?:RUN|CMD|ENTRYPOINT|ENV|COPY) (?-i:[\[A-Z/.]|\w+[ -]))|^(?:PARAMETER|SYSTEM|TEMPLATE) ",
+    ),
+    "dockerfile": (rf"(?i){_FIRST}(?:FROM|ARG) ", r"(?m)^(?:FROM|from \S+\s*$)"),
+    "systemd": (rf"(?i){_FIRST}(?:\[(?:Unit|Service|Container|Install)\]|(?:ExecStart|Environment(?:File)?)[ \t]*=)",),
+    "supervisord": (rf"{_FIRST}\[", rf"{_LINE}\[program:"),
+    "presets": (rf"{_FIRST}(?:version[ \t]*=|\[[^\s\[\]][^\]\r\n]*+\][ \t]*+(?:[\r\n;#]|\Z))", rf"{_LINE}\["),
+    "python": (r"(?m)\A#!.*python|^(?:import \w[\w.]*|from \w[\w.]* import .*)\r?$",),
+}
+_FENCED = re.compile(r"(?ms)^[ \t]*+```[\w-]*+[ \t]*+\n(.*?)(?:^[ \t]*+```|\Z)")
+_OTHER_SERVERS = {
+    r"llama_cpp\.server|llama-cpp-python": "llama-cpp-python's server",
+    r"vllm\.entrypoints\.api_server": "vLLM's demo server",
+    **{name.lower(): name for name in ("KoboldCpp", "llamafile", "LMDeploy", "LocalAI", "TabbyAPI", "Aphrodite")},
+    r"text-generation-(inference|launcher)": "TGI",
+    r"trtllm-serve|tritonserver": "TensorRT-LLM or Triton",
+}
+_MOST_EMBEDDED = 20
+
+
+def kind_of(text: str) -> str:
+    found = (kind for kind, patterns in _KINDS.items() if all(re.search(pattern, text) for pattern in patterns))
+    return next(found, "script")
+
+
+def find_starts(text: str, name: str, folder: Path, file: Path | None = None) -> Found:
+    """Find the engines, by name or by number, with one start for each model. Raises if there are none."""
+    source = Source(text, name, folder, file)
+    if not (found := _starts(source)):
+        raise _nothing_in(source)
+    return found
+
+
+def _starts(source: Source, is_embedded: bool = False) -> Found:
+    kind, problem = kind_of(source.text), None
+    if kind == "script" and "```" in source.text:
+        blocks = enumerate(_FENCED.findall(re.sub(r"\r\n?", "\n", source.text)), 1)
+        source.embedded.update({f"block {number}": block for number, block in blocks})
+    try:
+        own = {} if source.embedded else _READERS[kind](source)
+    except LanewrightError as error:
+        own, problem = {}, error
+        if kind == "kubernetes" and "{{" in source.text:
+            problem = LanewrightError(
+                "this is a template", where=error.where, remedy="import what `helm template` prints"
+            )
+    found = Found()
+    for key, start in own.items():
+        models = (
+            {"": start}
+            if isinstance(start, LanewrightError)
+            else resolved(replace(start, kind=kind), source.folder, source.text)
+        )
+        for model, each in models.items():
+            found[
+                key
+                if len(models) == 1 and (own.keys() - {key} or not key.isdecimal() or not model)
+                else model
+                if model not in found
+                else f"{key}/{model}"
+            ] = each
+    # An installer holds its unit, and a manual its commands.
+    embedded = [(name, text) for name, text in source.embedded.items() if names_an_engine(text) or ".gguf" in text]
+    for name, text in embedded[:_MOST_EMBEDDED] * (not found and not is_embedded):
+        with suppress(LanewrightError):
+            for key, start in _starts(Source(text, f"{source.name} ({name})", source.folder), True).items():
+                found[str(len(found) + 1) if key.isdecimal() or key in found else key] = start
+    if problem and not found and (kind != "script" or names_an_engine(source.text)):
+        raise problem
+    return found
+
+
+def resolved(start: EngineStart, folder: Path, text: str = "") -> Found:
+    """Return a start for each model of a server that has several, by name; or else just this one."""
+    try:
+        if presets.is_router(start):
+            return presets.routed(start, folder)
+    except LanewrightError as error:
+        return {"": error.at(start.where)}
+    return {"": start} if start.engine.model_flags or start.model else ollama.with_models(start, text)
+
+
+def _nothing_in(source: Source) -> LanewrightError:
+    what, remedy = "nothing here starts an engine", "give the command, script, unit or manifest that does"
+    kind, code = kind_of(source.text), re.sub(r"(?m)^[ \t]*+#.*", "", source.text).lower()
+    if other := next((name for pattern, name in _OTHER_SERVERS.items() if re.search(pattern, code)), None):
+        what, remedy = (
+            f"this starts {other}, which is not one of {', '.join(ENGINES)}",
+            "`compare` and `audit` take its URL",
+        )
+    elif kind == "python":
+        what, remedy = "this is Python, which import neither runs nor reads", "give the command that it starts"
+    elif "llama-swap" in code and kind != "llama-swap":
+        what, remedy = "this starts llama-swap", "import its config file"
+    elif source.unread:
+        seen = ", ".join(list(dict.fromkeys(source.unread))[-6:]).replace(DOLLAR, "$")
+        what += f": it only has {seen}"
+    elif kind in ("settings", "helm"):
+        what += ": this YAML is not compose, Kubernetes, llama-swap or a --config file"
+    return LanewrightError(what, where=source.name, remedy=remedy)
+
+
+def _script(source: Source) -> Found:
+    is_windows = source.name.lower().endswith((".bat", ".cmd", ".ps1")) or (
+        not source.text.startswith("#!") and windows.LOOKS_LIKE_IT.search(source.text)
+    )
+    found, script = starts_in(windows.as_shell(source.text) if is_windows else source.text, source.name, source.folder)
+    for start in (each for each in found.values() if isinstance(each, EngineStart) and is_windows):
+        start.notes.append("a Windows script is read line by line, without its conditions: check the values")
+    source.embedded.update(script.written)
+    for command in script.commands:
+        own = next((word for word in command.words[:3] if word.endswith((".sh", ".py"))), None)
+        source.unread.append(expand_set(own) if own else name_of(command.words[0])[:40])
+    variables = {name: value for name, value in script.scope.values.items() if isinstance(value, str)}
+    engine = None if found or script.written else engine_by_variables(variables)
+    if engine and all(name_of(command.words[0]) == engine.name for command in script.commands):  # a file of variables
+        env = {name: value for name, value in variables.items() if name not in ("0", "BASH_SOURCE")}
+        return {"1": EngineStart(engine, [], [], script.scope.env or env, source.name, variables=variables)}
+    return found
+
+
+def _settings(source: Source) -> Found:
+    """Read the file of --config, or else look for scripts in the YAML, as SkyPilot's `run` is."""
+    data = parse_document(source.text, source.name, keep_case=True).data
+    if not isinstance(data, dict):
         return {}
+    if data.keys() >= {"name", "engine", "model"}:
+        raise LanewrightError(
+            "this is a lane file already", where=source.name, remedy="give it to `canary` or `render`"
+        )
+    keys = [f"--{key.lstrip('-')}" for key in data]
+    is_plain = isinstance(data.get("model"), str) and data.keys() <= {
+        "model",
+        "host",
+        "port",
+        "dtype",
+        "served-model-name",
+    }
+    engine = engine_by_flags(keys, 0 if is_plain else 1)
+    if engine and engine.fetches_models and not isinstance(data.get("model"), dict | list):
+        words = config_file.words_of(source.text, source.name, engine)
+        notes = ["flags on the command line outrank these: import that command to include them"]
+        return {"1": EngineStart(engine, [], words, {}, source.name, notes=notes, needs_model=False)}
+    given = data.get("envs") if isinstance(data.get("envs"), dict) else {}
+    exports = "".join(
+        f"export {name}={shlex.quote(value)}; " for name, value in given.items() if isinstance(value, str)
+    )
+    source.embedded.update(
+        {key: exports + value for key, value in data.items() if isinstance(value, str) and " " in value}
+    )
+    return {}
+
+
+def _dockerfile(source: Source) -> Found:
     try:
-        project = read_project(document.data, folder, file)
-    except LanewrightError as error:
-        raise error.at(name) from None
-    variables, starts, others = compose.variables_in(folder), dict[str, EngineStart | LanewrightError](), []
-    for service, settings in project.data["services"].items():
-        where = document.places.get(("services", service), name)
-        try:
-            container = compose.from_service(service, project, folder, variables)
-            written = [*(container.entrypoint or []), *container.command]
-            if start := _in_container(container, where, folder):
-                starts[service] = replace(start, written=written, service=service)
-            continue
-        except (AttributeError, LookupError, TypeError, ValueError, OSError):
-            remedy = "check it with `docker compose config`"
-            problem = LanewrightError("this is not a compose service that can be read", where=where, remedy=remedy)
-        except LanewrightError as error:
-            problem = error.at(where)
-        others.append(problem)
-        started_by = [settings.get(key) for key in ("image", "entrypoint", "command") if isinstance(settings, dict)]
-        if _NAMES_AN_ENGINE.search(repr(started_by)):
-            starts[service] = problem
-    if others and not starts:
-        raise others[0]
-    return starts
+        container = dockerfile.container_of(source.text, source.folder)
+    except ValueError as error:
+        raise LanewrightError("a quote is left open", where=source.name, remedy="close it") from error
+    if not container.image:
+        container.image = re.sub(r"[^a-z0-9]+", "-", source.folder.name.lower()).strip("-") or "engine"
+        container.notes.append(f"twins need the image: docker build --tag {container.image} {source.folder}")
+    container.notes.append("a Dockerfile has no GPUs or mounts: add those of your `docker run` to build.container")
+    source.unread.extend(word for word in (*(container.entrypoint or ()), *container.command) if "." in word[-4:])
+    start = in_container(container, source.name, source.folder)
+    return {"1": start} if start else {}
 
 
-def _script_of(words: Sequence[str]) -> str | None:
-    """Return what `sh -c` is given."""
-    return words[-1].replace(DOLLAR, "$") if _SHELL.fullmatch(" ".join(words[:-1])) else None
-
-
-def _through_shells(commands: list[ShellCommand], name: str) -> Iterator[ShellCommand]:
-    variables = Variables()
-    for outer in commands:
-        if not (script := _script_of(outer.words)):
-            yield outer
-            continue
-        variables.known = dict(outer.env)
-        for inner in shell.commands(script, name, variables, outer.line):
-            yield replace(inner, env=outer.env | inner.env, notes=[*outer.notes, *inner.notes])
-
-
-def _command(command: ShellCommand, where: str, folder: Path) -> EngineStart | None:
+def _launchd(source: Source) -> Found:
     try:
-        if container := from_docker_run(["sudo"] * ("sudo" in command.prefix) + command.words, command.env):
-            start = _in_container(container, where, folder)
-        else:
-            start = _engine_in(command.words, command.env, where)
-    except LanewrightError as error:
-        raise error.at(where) from None
-    if start:
-        start.notes += command.notes
-        start.written = [*command.prefix, *command.words]
-    return start
+        job = plistlib.loads(source.text.strip().encode())
+        env = {name: literal(value) for name, value in job.get("EnvironmentVariables", {}).items()}
+        words = [literal(word) for word in job["ProgramArguments"]]
+    except (ValueError, LookupError, AttributeError, TypeError, ExpatError) as error:
+        raise LanewrightError("this is not a launchd job", where=source.name, remedy="check it with plutil") from error
+    return starts_in(words, source.name, source.folder, env, job.get("WorkingDirectory"))[0]
 
 
-def _engine_in(words: Sequence[str], env: dict[str, str], where: str) -> EngineStart | None:
-    outer = PurePath(words[0]).name if words else ""
-    reach = 12 if outer in _WRAPPERS else 2 if _PYTHON.fullmatch(outer) else 1
-    for first, length, engine in product(range(reach), range(1, 5), ENGINES.values()):
-        program = list(words[first : first + length])
-        if re.fullmatch(engine.program, " ".join(program)):
-            notes = [f"it ran under {words[0]}, which a twin does not: check build.executable"] * (outer in _WRAPPERS)
-            return EngineStart(engine, program, list(words[first + length :]), dict(env), where, notes=notes)
-    return None
-
-
-def _in_container(container: ImportedContainer, where: str, folder: Path) -> EngineStart | None:
-    """Find the engine, and leave in the container's entrypoint and command only what precedes its flags."""
-    words = [*(container.entrypoint or []), *container.command]
-    shell_end = next((end for end in range(3, min(len(words), 8) + 1) if _script_of(words[:end])), None)
-    start = _in_script(container, words, shell_end, where) if shell_end else _engine_in(words, container.env, where)
-    if start is None and not shell_end:
-        start = _by_image(container, where)
-    if start is None:
-        return None
-    if not shell_end:
-        before = words[: len(words) - len(start.words)]
-        _keep_before_flags(container, before)
-        start.notes = []  # a wrapper such as numactl is kept, here
-    start.container = container
-    # Docker reads these files for the twin too, but Lanewright itself must know the engine's settings and its key.
-    wanted = {*start.engine.flag_variables, start.engine.api_key_variable}
-    start.env = {name: value for name, value in _env_files(container, folder).items() if name in wanted} | start.env
-    return start
-
-
-def _keep_before_flags(container: ImportedContainer, before: list[str]) -> None:
-    if container.entrypoint is None:
-        container.command = before
-    else:
-        container.entrypoint, container.command = before, []
-
-
-def _by_image(container: ImportedContainer, where: str) -> EngineStart | None:
-    """Tell the engine from the image's name, where its entrypoint or a script takes the command."""
-    engine = next((engine for engine in ENGINES.values() if re.search(engine.image, container.image)), None)
-    words = container.command
-    if engine is None or not (container.entrypoint is None or mentions(words, *engine.model_flags)):
-        return None
-    mode = words[:1] if words[:1] in (["--server"], ["-s"]) else []  # images that hold several programs
-    return EngineStart(engine, mode, words[len(mode) :], dict(container.env), where)
-
-
-def _in_script(container: ImportedContainer, words: list[str], end: int, where: str) -> EngineStart | None:
-    """Find the engine in the script `words[end - 1]`. The script stays, since it may prepare the engine."""
-    script, arguments = shell.tidied(words[end - 1].replace(DOLLAR, "$")), words[end + 1 :]
-    if arguments and (engine := _given_the_arguments(script)):
-        _keep_before_flags(container, words[: end + 1])
-        names_model = mentions(arguments, *engine.model_flags) or not arguments[0].startswith("-")
-        if names_model or container.env.keys() & engine.flag_variables.keys():
-            return EngineStart(engine, [], arguments, dict(container.env), where)
+def _supervisord(source: Source) -> Found:
+    parser, found = configparser.ConfigParser(interpolation=None, strict=False, inline_comment_prefixes=";"), Found()
     try:
-        inner = shell.commands(expand_set(script), where, Variables(container.env))
-    except LanewrightError as error:
-        error.where = where
-        raise
-    for command in inner:
-        if start := _engine_in(command.words, container.env | command.env, where):
-            start.words += arguments
-            if len(inner) == 1 and not command.notes:
-                container.entrypoint, container.command = start.program, []
-            else:
-                script = _with_arguments_for_flags(expand_set(script), command, start).replace("$", DOLLAR)
-                container.entrypoint, container.command = [*words[: end - 1], script, "--"], []
-                start.env = dict(container.env)
-            return start
-    return None
+        parser.read_string(re.sub(r"%\(ENV_(\w+)\)s", r"${\1}", source.text))
+        for name, job in ((name, job) for name, job in parser.items() if "command" in job):
+            pairs = re.findall(r"""(\w++)=(?:"([^"]*)"|'([^']*)'|([^,\s]*))""", job.get("environment", ""))
+            env = {key: "".join(values) for key, *values in pairs}
+            started, _ = starts_in(shlex.split(job["command"]), source.name, source.folder, env, job.get("directory"))
+            found |= dict(zip([name.removeprefix("program:")], started.values(), strict=False))
+    except (configparser.Error, ValueError) as error:
+        raise LanewrightError(
+            "supervisord could not read this", where=source.name, remedy="check its quotes"
+        ) from error
+    return found
 
 
-def _given_the_arguments(script: str) -> Engine | None:
-    """Return the engine that the script passes its own arguments to."""
-    for line in script.replace("\\\n", " ").splitlines():
-        if passed := _PASSES_ON.search(line):
-            for engine in ENGINES.values():
-                if re.search(rf"(?:^|\s)(?:{engine.program})\s", line[: passed.start()][:500]):
-                    return engine
-    return None
-
-
-def _with_arguments_for_flags(script: str, command: ShellCommand, start: EngineStart) -> str:
-    """Return the script with "$@" in place of the engine's flags, which the lane now holds."""
-    first, last = command.span
-    program = re.search(rf"(?<!\S)(?:{start.engine.program})(?!\S)", script[first:last])
-    if program is None:
-        what = "this script spells the engine's program with a variable or quotes"
-        raise LanewrightError(what, where=start.where, remedy="write the program's name plainly")
-    return f'{script[: first + program.end()]} "$@"{script[last:]}'
-
-
-def _env_files(container: ImportedContainer, folder: Path) -> dict[str, str]:
-    variables = Variables()
-    for file in dict.fromkeys(values_of(container.options, "--env-file")):
-        container.env_files.append(folder / file)
-        if not variables.read_file(folder / file, literal=True):
-            container.notes.append(f"{file} cannot be read here, so any engine settings in it are not knobs")
-    return variables.known
+_READERS: dict[str, Callable[[Source], Found]] = {
+    "compose": compose.starts,
+    "dockerfile": _dockerfile,
+    "helm": helm.starts,
+    "kubernetes": kubernetes.starts,
+    "launchd": _launchd,
+    "llama-swap": llama_swap.starts,
+    "modelfile": ollama.starts,
+    "presets": presets.starts,
+    "python": lambda _: {},
+    "script": _script,
+    "settings": _settings,
+    "supervisord": _supervisord,
+    "systemd": systemd.starts,
+}

@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+import re
+from collections.abc import Iterator, Sequence
 
 from lanewright.engines.base import GivenFlags, ProposedKnobs
 from lanewright.engines.flags import is_number
 from lanewright.engines.llamacpp.values import PER_SLOT, USUAL_CACHE_TYPE, method_of
 
-PROGRAM = r"(\S*/)?llama(-server(\.exe)?|(\.exe)? server?)"
+PROGRAM = (
+    r"(\S*/)?(\w*[-_.]?llama([.-]?cpp)?[-_]server([-_.](?!\S*(sh|py|log|bat|ps1)\b)[\w.-]+)?|llama(\.exe)? server?)"
+)
 IMAGE = r"llama[.-]?cpp"
 FLAG_VARIABLES = {
     "LLAMA_ARG_MODEL": "--model",
@@ -30,7 +33,54 @@ FLAG_VARIABLES = {
     "LLAMA_ARG_CACHE_RAM": "--cache-ram",
     "LLAMA_ARG_KV_UNIFIED_PER_SLOT": PER_SLOT,
     "LLAMA_ARG_SPEC_TYPE": "--spec-type",
+    "LLAMA_ARG_MODEL_URL": "--model-url",
 }
+ROUTER_VARIABLES = {"LLAMA_ARG_MODELS_DIR": "--models-dir", "LLAMA_ARG_MODELS_PRESET": "--models-preset"}
+
+# A preset's key is a flag without its dashes, or the variable that acts as one. These flags have one dash:
+_SHORT = (
+    "t tb C Cr Cb Crb lcs lcd c n b ub ctxcp cms cram kvu no-kvu fa e r sp s l j jf bs kvo nkvo nr ctk ctv np cb nocb "
+    "mm mmu lm lzm dev ot cmoe ncmoe ncffn ngl sm ts mg fitt fitc a m mu dr hf hfr hff hft ag no-ag to rea sps v lv "
+    "hfd hfrd td tbd Cd Crd Cbd ctkd ctvd otd cmoed ncmoed devd ngld md dt cd"
+).split()
+_NAMED_OTHERWISE = {
+    "THINK": "reasoning-format",
+    "THINK_BUDGET": "reasoning-budget",
+    "ROPE_SCALING_TYPE": "rope-scaling",
+}
+# Switches that have an opposite, and those that have none.
+_PAIRED = (
+    "kv-unified cache-idle-slots context-shift perf escape warmup kv-offload repack cont-batching mmproj-auto mmap "
+    "mmproj-offload op-offload cors-credentials ui-mcp-proxy webui-mcp-proxy agent ui webui cache-prompt slots jinja "
+    "reasoning-preserve skip-chat-parsing prefill-assistant log-jsonl log-prefix log-timestamps direct-io "
+    "spec-draft-backend-sampling"
+).split()
+_LONG = {"kvu": "kv-unified", "kvo": "kv-offload", "cb": "cont-batching", "e": "escape", "ag": "agent"}
+_LONG |= {"nkvo": "no-kv-offload", "nr": "no-repack", "nocb": "no-cont-batching", "no-kvu": "no-kv-unified"}
+_ALONE = (
+    "swa-full sp special spm-infill ignore-eos bs backend-sampling no-host cmoe cpu-moe check-tensors reuse-port mlock "
+    "embedding embeddings rerank reranking metrics props lora-init-without-apply log-disable v verbose log-verbose "
+    "offline spec-draft-cpu-moe cmoed cpu-moe-draft spec-default no-mmproj media-allow-private-urls "
+    "allow-unauthenticated-tools ui-mcp-proxy-allow-private-urls"
+).split()
+_OFF = ("off", "disabled", "false", "0")
+
+
+def preset_words(key: str, value: str) -> list[str]:
+    """Return the flag that the router makes of one line of a preset."""
+    if key.startswith("LLAMA_ARG_"):
+        name = key.removeprefix("LLAMA_ARG_").removeprefix("ENDPOINT_")
+        key = FLAG_VARIABLES.get(key, "").lstrip("-") or _NAMED_OTHERWISE.get(name) or name.lower().replace("_", "-")
+    key = _LONG.get(key, key)
+    flag, plain = "-" * (1 if key in _SHORT else 2) + key, key.removeprefix("no-")
+    if plain in _PAIRED:
+        return [f"--{plain}" if (value not in _OFF) == (key == plain) else f"--no-{plain}"]
+    return [flag] * (value not in _OFF) if key in _ALONE else [flag, value]
+
+
+def preset_entry(flag: str, values: Sequence[str]) -> tuple[str, str]:
+    """Return the key and the value of a preset that say this flag."""
+    return re.sub("^--?", "", flag), " ".join(values) or "true"
 
 
 def knobs_of(given: GivenFlags) -> Iterator[ProposedKnobs]:

@@ -11,7 +11,7 @@ from lanewright.engines.base import GivenFlags, ProposedKnobs
 from lanewright.engines.vllm.values import SPECULATION_KEYS
 
 _MODULES = r"openai\.api_server|launchers\.api_server\.entry|cli\.main serve"
-PROGRAM = rf"(\S*/)?(vllm serve|python[\d.]*( -u)? -m vllm\.entrypoints\.({_MODULES}))"
+PROGRAM = rf"(\S*/)?(vllm serve|python[\d.]*( -u)? -m vllm(\.entrypoints\.({_MODULES})| serve))"
 IMAGE = r"vllm"
 _SPECULATION_SHORTCUTS = {"--spec-method": "method", "--spec-model": "model", "--spec-tokens": "num_speculative_tokens"}
 _SIZES = {
@@ -19,6 +19,16 @@ _SIZES = {
     "max_batch_tokens": "--max-num-batched-tokens",
     "kv_cache_bytes": "--kv-cache-memory-bytes",
 }
+# Switches that are off unless given. Older releases have no --no- form of them.
+_OFF_ANYWAY = re.compile(
+    r"no-.*|disable-(log|custom|uvicorn|fastapi|frontend|sliding).*|trust-remote-code|enforce-eager|headless"
+    r"|enable-(lora|auto-tool-choice|reasoning|sleep-mode|expert-parallel|log-requests)|allow-credentials"
+)
+
+
+def switched_off(key: str) -> list[str]:
+    """Return the flag for `key: false` in a --config file."""
+    return [] if _OFF_ANYWAY.fullmatch(key) else [f"--no-{key}"]
 
 
 def knobs_of(given: GivenFlags) -> Iterator[ProposedKnobs]:

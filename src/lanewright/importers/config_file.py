@@ -1,0 +1,41 @@
+"""The YAML file that vLLM and SGLang take after --config."""
+
+from __future__ import annotations
+
+import json
+from typing import Any
+
+from ruamel.yaml import YAML
+from ruamel.yaml.error import YAMLError
+
+from lanewright.config.document import parse_document
+from lanewright.config.variables import literal
+from lanewright.engines.base import Engine
+from lanewright.engines.vllm import VLLM
+from lanewright.engines.vllm.importing import switched_off
+from lanewright.errors import LanewrightError
+
+
+def words_of(text: str, name: str, engine: Engine) -> list[str]:
+    """Return the flags that the engine makes of the file."""
+    written, loader = parse_document(text, name, keep_case=True).data or {}, YAML(typ="safe", pure=True)
+    if not isinstance(written, dict):
+        raise LanewrightError("this is not a file of settings", where=name, remedy="write `flag: value` on each line")
+    loader.version = (1, 1)  # as the engines read it, where `yes` is true
+    try:
+        typed = {str(key): value for key, value in (loader.load(text.replace("\xa0", " ")) or {}).items()}
+        return [literal(word) for key in written for word in _words(key, written[key], typed.get(key), engine)]
+    except (YAMLError, TypeError, ValueError) as error:
+        raise LanewrightError("a value here cannot be a flag's", where=name, remedy="put it in quotes") from error
+
+
+def _words(key: str, written: Any, typed: Any, engine: Engine) -> list[str]:
+    key = key.lstrip("-").replace("_", "-")
+    if typed is False:
+        return switched_off(key) if engine is VLLM else []
+    if written is None or written == []:
+        return []
+    values = (
+        [] if typed is True else typed if isinstance(typed, list) else [typed if isinstance(typed, dict) else written]
+    )
+    return [f"--{key}", *(json.dumps(value) if isinstance(value, dict) else str(value) for value in values)]
