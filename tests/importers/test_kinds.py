@@ -170,7 +170,8 @@ services:
 DOCKERFILE = """\
 ARG TAG=v1
 FROM vllm/vllm-openai:${TAG}
-ENV LENGTH=512 \\
+ARG LENGTH=512
+ENV LENGTH=$LENGTH \\
     PATH=/x:$PATH
 WORKDIR /app
 COPY run.sh .
@@ -318,6 +319,10 @@ def test_a_units_limits_and_its_drop_ins(read, tmp_path):
         "image: {repository: vllm/vllm-openai, tag: v1}\nargs: [a/b, --max-model-len, 512]",
         "services: {a: {image: x, environment: [N=512], volumes: ['./run.sh:/r.sh'], entrypoint: /r.sh a/b}}",
         "services: {a: {image: x, entrypoint: /unseen.sh, command: vllm serve a/b --max-model-len 512}}",
+        "services: {a: {image: mine, command: --model a/b --max-model-len 512}}",
+        "image: mine\nenv: [N=512]\ncommands:\n  - vllm serve a/b --max-model-len $N",
+        "apiVersion: v2\nkind: HelmRelease\nspec: {values: {image: vllm, args: [a/b, --max-model-len=512]}}",
+        "[Service]\nEnvironmentFile=-/no/such\nExecStart=/v/vllm serve a/b --max-model-len 512 $EXTRA_ARGS",
         "services: {a: {build: ., command: [a/b], environment: [N=512]}}",
     ],
 )

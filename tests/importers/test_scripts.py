@@ -38,6 +38,8 @@ AGREED = {
     "here-document": 'J=$(cat <<E\n{"a": ${N:-1}}\nE\n)\ncat <<\'E\' >/dev/null\nvllm serve it\'s\nE\nvllm serve "$J"',
     "in the background": "nohup env A=1 vllm serve a/b --x 1 </dev/null 2>&1 | cat >/dev/null &\nwait",
     "a comment ends it": "vllm serve a/b \\\n --x `# why` \\\n# --y \\\ntrue --z",
+    "read": 'IFS=, read -ra A <<< "${N:---x,1}"; read -r B C <<< "p q r"; vllm serve "${A[@]}" $B "$C"',
+    "flags in some branch": '[ -n "" ] && J="--j 1"; C="vllm serve ${N:---k} $J $MORE_ARGS"; $SUDO $C',
     "other files": 'echo "" >/dev/null; . ./settings.env; ./inner.sh "$SIZE" --y',
     "a switch in any case": "V=TRUE; [ \"$(echo $V | tr '[:upper:]' '[:lower:]')\" = true ] && A=--on; vllm serve $A",
 }
@@ -131,6 +133,11 @@ def test_nothing_is_run(tmp_path):
         "sudo tee /etc/systemd/system/a.service <<EOF\n[Service]\nExecStart=/bin/GO a/b\nEOF",
         "cat > c.yaml <<EOF\nmodel: a/b\nmax-model-len: 512\nEOF\nvllm serve --config=c.yaml",
         "# Bob's notes\n\nIt's started so (see below):\n\n```sh\npip install vllm\n```\n\n```\nGO a/b\n```\n",
+        "${RUNTIME:-docker} run ${GPUS:---gpus=all} vllm/vllm-openai a/b --port 1 ${L:---max-model-len=512}",
+        'PY=$(for p in /no/a /no/b; do [ -x $p ] && echo $p; done)\n"$PY" -m vllm.entrypoints.openai.api_server '
+        "--model a/b --max-model-len 512",
+        "#!/bin/sh\npython3 - <<EOF\nimport json\nEOF\ncat <<EOF\n```\nEOF\nGO a/b",
+        "ENVIRONMENT=prod\nversion=1\n[ -n $version ] && GO a/b",
         "PORT=$(free-port)\nID=$(docker run -d -p $PORT:80 vllm/vllm-openai a/b --port $PORT --max-model-len 512)",
     ],
 )
@@ -175,6 +182,8 @@ def test_paths_start_where_the_script_runs(tmp_path):
 
     assert (lane["build"]["executable"], lane["model"]) == ("/srv/a/bin/llama-server", "/srv/m.gguf")
     assert lane["args"] == ["--grammar-file", "/srv/a/p.gbnf"]
+    conda = import_lane("source /opt/conda/bin/activate; conda activate llm; vllm serve a/b", "start.sh", tmp_path)
+    assert conda.lane["build"]["executable"] == "vllm" and "activates llm" in conda.as_yaml()
     assert (python["build"]["executable"], python["model"]) == ("/srv/.venv/bin/vllm", "a/b")
 
 
@@ -212,6 +221,7 @@ def test_windows_keeps_its_backslashes(tmp_path, name, text):
     [
         ("vllm serve $1 -tp $NO_SUCH", "$1, $NO_SUCH are not set; give the script its arguments"),
         ("vllm serve <your model> -tp 2", "<your_model> is a placeholder"),
+        ('N=$(count); C="vllm serve a/b --seed $N"; eval $C', "the value of --seed comes from `count`"),
         ("if true; then\nvllm serve a/b", "start.sh:2: `fi` is missing"),
         ("f() { f; }; f; vllm serve a/b", "this calls itself"),
         ("vllm serve " + "$(" * 100, "nested more than 40 deep"),

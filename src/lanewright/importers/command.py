@@ -4,31 +4,26 @@ from __future__ import annotations
 
 import re
 import shlex
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
-from itertools import product
 from pathlib import Path
 
 from lanewright.config.knobs import Flags
 from lanewright.config.variables import COMPUTED, DOLLAR, OPEN, Variables, expand_set, literal
 from lanewright.engines.base import Engine
-from lanewright.engines.flags import last_value, mentions, options
-from lanewright.engines.llamacpp import LLAMACPP
-from lanewright.engines.registry import ENGINES
+from lanewright.engines.flags import mentions, options
 from lanewright.errors import LanewrightError
 from lanewright.importers import shell
 from lanewright.importers.container import ImportedContainer, from_docker_run, readable_text
+from lanewright.importers.recognise import engine_by_flags, engine_by_image, engine_in, program_name
 from lanewright.importers.shell import ShellCommand, programs
 from lanewright.importers.shell.script import tidied
 from lanewright.servers.containers.docker_run import option, values_of
 
-_NAMES_AN_ENGINE = re.compile(r"(?i)vllm|llama[._-]?(cpp|server)|llama serve|sglang|ollama")
-_BESIDE_AN_ENGINE = re.compile(r"(router|proxy|web-?ui|exporter|bench\w*|swap|cpp-python|operator|gateway)[^/]*$")
 _OWN_PROGRAM = re.compile(r"python[\d.]*|(ba)?sh|sleep|tail|ray|uvicorn|pull|run|create|.*\.(sh|py)")
 _PROBE = "--an-argument"
 _SERVES = (["serve"], ["start"])
-_ONLY_ASKS = ("--help", "-h", "--version", "--list-devices")
 
 
 @dataclass(frozen=True)
@@ -60,7 +55,7 @@ class EngineStart:
     cwd: str | None = None
     files: Mapping[str, str] = field(default_factory=dict)  # the text of those that its script writes
     env_files: list[Path] = field(default_factory=list)  # that may hold its secrets
-    variables: dict[str, str] = field(default_factory=dict)  # all of its script's, exported or not
+    beside: list[str] = field(default_factory=list)  # the other commands of its script
     model: str | None = None  # if no flag names it
     needs_model: bool = True  # or else its kind of file may leave that to another
     names: list[str] = field(default_factory=list)  # that clients call, if something stands before the engine
@@ -82,65 +77,20 @@ class EngineStart:
 Found = dict[str, EngineStart | LanewrightError]
 
 
-def names_an_engine(text: str) -> bool:
-    return bool(_NAMES_AN_ENGINE.search(text))
-
-
-def engine_by_flags(words: Sequence[str], least: int) -> Engine | None:
-    """Return the engine that has the most knobs among these flags, if it has that many."""
-    flags = {each.flag for each in options(words)}
-    counts = {
-        name: len(flags & {s for k in each.knobs.values() for s in k.spellings}) for name, each in ENGINES.items()
-    }
-    best = max(counts, key=lambda name: (counts[name], mentions(words, *ENGINES[name].model_flags), name == "vllm"))
-    return ENGINES[best] if counts[best] >= least else None
-
-
-def engine_by_variables(env: Iterable[str]) -> Engine | None:
-    prefixes = ((engine, engine.setting_variables) for engine in ENGINES.values())
-    return next((engine for engine, prefix in prefixes if prefix and any(n.startswith(prefix) for n in env)), None)
-
-
-def _program_name(word: str) -> str:
-    """Return a program's name. Of $LLAMA_SERVER_BIN, which has no value here, it is llama-server."""
-    name = programs.name_of(word)
-    if unknown := OPEN.fullmatch(name) or COMPUTED.fullmatch(name):
-        variable = unknown[1] if name.startswith("${") else unknown[2] or ""
-        return re.sub(r"-(bin|binary|path|exe|cmd)$", "", variable.lower().replace("_", "-"))
-    return name.replace(" ", "-").removesuffix(".exe")
-
-
-def _engine_in(words: Sequence[str], anywhere: bool = False) -> tuple[Engine, int, int] | None:
-    """Return the engine, and where the words that name its program start and end."""
-    outer = _program_name(words[0]) if words else ""
-    is_wrapper = anywhere or (outer in programs.WRAPPERS and (outer not in ("docker", "podman") or "exec" in words[:2]))
-    reach = programs.MOST_WRAPPING if is_wrapper else 2 if outer.startswith("python") else 1  # `ps` shows it first
-    names = [_program_name(word)[:100] for word in words[:reach]]
-    for first, length, engine in product(range(len(names)), range(1, min(len(words), 5) + 1), ENGINES.values()):
-        program = " ".join([names[first], *words[first + 1 : first + length]])
-        # Among a wrapper's words, a lone `llama-server` may be the name of a session or a container.
-        is_placed = not first or length > 1 or "".join(words[first + 1 : first + 2])[:1] in ("-", "")
-        if is_placed and re.fullmatch(engine.program, program[:300]) and not mentions(words[first:], *_ONLY_ASKS):
-            return engine, first, min(first + length, len(words))
-    # Until 2024 llama.cpp's was called `server`.
-    is_gguf = outer in ("server", "llama") and expand_set(last_value(words, "-m", "--model") or "").endswith(".gguf")
-    return (LLAMACPP, 0, 1) if is_gguf else None
-
-
 def start_of(words: Sequence[str], env: dict[str, str], where: str, folder: Path) -> EngineStart | None:
     """Return the engine that one command starts, by itself or in a container."""
     try:
-        if container := from_docker_run(words, env):
+        if container := from_docker_run([*map(expand_set, words[:2]), *words[2:]], env):
             return in_container(container, where, folder)
     except LanewrightError as error:
         raise error.at(where) from None
-    if not (found := _engine_in(words)):
+    if not (found := engine_in(words)):
         return None
     engine, first, end = found
     program, env = list(words[first:end]), env | programs.assignments_in(words[:first])
     notes = [programs.wrapper_note(words[:first])] * (programs.name_of(words[0]) in programs.WRAPPERS)
     if unknown := OPEN.search(expand_set(program[0])) or COMPUTED.search(program[0]):
-        program[0] = _program_name(program[0])
+        program[0] = program_name(words[first:])
         notes.append(f"its path has {unknown[0]}, which is not known here: check build.executable")
     return EngineStart(engine, program, list(words[end:]), env, where, notes=notes, written=list(words))
 
@@ -165,7 +115,7 @@ def starts_in(
         if isinstance(each := start(command), EngineStart):
             each.notes += command.notes
             each.written, each.files = [*command.prefix, *command.words], script.written
-            each.variables = {name: value for name, value in script.scope.values.items() if isinstance(value, str)}
+            each.beside += script.lines()
             each.env_files = [folder / file for file in script.sourced]
             each.cwd = each.cwd if each.container else command.cwd
             flags = Flags(each.words, each.engine)
@@ -183,10 +133,10 @@ def in_container(container: ImportedContainer, where: str, folder: Path) -> Engi
     """Find the engine, and leave in the container's entrypoint and command only what precedes its flags."""
     words = [*(container.entrypoint or []), *container.command]
     env = _env_files(container, folder) | container.env
-    if found := _engine_in(words, anywhere=True):
+    if found := engine_in(words, anywhere=True):
         start: EngineStart | None = EngineStart(found[0], words[found[1] : found[2]], words[found[2] :], {}, where)
     else:
-        start = _in_script(container, words, env, where, folder) or _by_image(container, env, where)
+        start = _in_script(container, words, env, where, folder) or _by_image(container, where)
     if start is None:
         return None
     if [*(container.entrypoint or []), *container.command] == words:
@@ -203,14 +153,10 @@ def in_container(container: ImportedContainer, where: str, folder: Path) -> Engi
     return replace(start, container=container, written=words, cwd=start.cwd or container.workdir)
 
 
-def _by_image(container: ImportedContainer, env: dict[str, str], where: str) -> EngineStart | None:
+def _by_image(container: ImportedContainer, where: str) -> EngineStart | None:
     """Tell the engine from the image's name or its flags, where an entrypoint that cannot be seen takes the command."""
-    image, words = expand_set(container.base or container.image), container.command
-    if _BESIDE_AN_ENGINE.search(image.rpartition(":")[0] or image) or image.endswith(":ollama"):
-        return None
-    engine = next((engine for engine in ENGINES.values() if re.search(engine.image, image.lower())), None)
-    if engine is None and words and words[0].startswith("-"):
-        engine = engine_by_flags(words, 2)
+    words = container.command
+    engine = engine_by_image(expand_set(container.base or container.image), words)
     if engine is None or (words and _OWN_PROGRAM.fullmatch(programs.name_of(words[0]))):
         return None
     if not engine.takes_flags and (container.entrypoint is not None or words):
@@ -235,7 +181,7 @@ def _in_script(
     def follow(words: list[str]) -> shell.Script:
         read, cwd = partial(container.read, folder=folder), container.workdir
         try:
-            return shell.follow(words, where, folder, lambda each: bool(_engine_in(each.words)), read, env, cwd, False)
+            return shell.follow(words, where, folder, lambda each: bool(engine_in(each.words)), read, env, cwd, False)
         except LanewrightError as error:
             error.where = where
             raise
@@ -245,7 +191,7 @@ def _in_script(
     command = script.found[0]
     start = start_of(command.words, {}, where, folder)
     assert start
-    start.files, start.cwd = script.written, command.cwd
+    start.files, start.cwd, start.beside = script.written, command.cwd, script.lines()
     start.notes = [f"its script starts {len(script.found)} engines, and this is the first"] * bool(script.found[1:])
     given = list(command.arguments)
     if given and any(_PROBE in each.words for each in follow([*words, _PROBE]).found):  # it passes its arguments on
@@ -291,3 +237,9 @@ def _env_files(container: ImportedContainer, folder: Path) -> dict[str, str]:
         if not variables.read_file(folder / file, literal=True):
             container.notes.append(f"{file} cannot be read here, so any engine settings in it are not knobs")
     return variables.known
+
+
+def unread_in(script: shell.Script) -> list[str]:
+    """Name what a script runs, for when none of it is an engine."""
+    own = ([word for word in each.words[:3] if word.endswith((".sh", ".py"))] for each in script.commands)
+    return [expand_set([*words, each.words[0]][0])[:80] for words, each in zip(own, script.commands, strict=True)]

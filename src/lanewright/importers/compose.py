@@ -14,9 +14,10 @@ from lanewright.config.document import parse_document
 from lanewright.config.variables import DOLLAR, OPEN, Variables, expand_all, expand_set, read_env_file
 from lanewright.errors import LanewrightError
 from lanewright.importers import dockerfile
-from lanewright.importers.command import Found, Source, in_container, names_an_engine
+from lanewright.importers.command import Found, Source, in_container
 from lanewright.importers.compose_files import Project, as_list, environment_of, read_project
 from lanewright.importers.container import ImportedContainer, readable_text
+from lanewright.importers.recognise import names_an_engine
 from lanewright.servers.containers.docker_run import RunOption, option
 from lanewright.servers.containers.gpus import gpus_option
 
@@ -116,7 +117,7 @@ def _add_build(container: ImportedContainer, build: Any, default_image: str, fol
     container.image = container.image or default_image
     container.notes.append(f"{expand_set(container.image)} is built here: `docker compose build` makes it for twins")
     if text := build.get("dockerfile_inline") or readable_text(context / build.get("dockerfile", "Dockerfile")):
-        built = dockerfile.container_of(text, context)
+        built = dockerfile.container_of(text, context, environment_of({"environment": build.get("args")}))
         container.base, container.files = built.base, built.files
         container.env = built.env | container.env
         container.options += built.options * (container.workdir is None)

@@ -116,7 +116,7 @@ def _ask_compose(files: list[Path], own: dict[str, Any]) -> Project | str | None
     chosen = [word for file in files for word in ("--file", str(file))]
     done = _run([*program, *chosen, "--profile", "*", "config"], folder)
     if done.returncode:
-        said = Redactor(secrets_in(known, [])).text(" ".join(done.stderr.strip().splitlines()[-1:]))
+        said = Redactor(secrets_in(known, [])).text(" ".join(re.sub(r"(?im)^.*\bwarn.*", "", done.stderr).split()))
         return f"`{' '.join(program)} config` failed ({said[:300]})"
     data = parse_document(done.stdout, f"what `{' '.join(program)} config` prints", keep_case=True).data
     if not isinstance(data, dict) or not isinstance(data.get("services"), dict):

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import json
+import re
+import shlex
 from typing import Any
 
 from ruamel.yaml import YAML
@@ -14,6 +16,29 @@ from lanewright.engines.base import Engine
 from lanewright.engines.vllm import VLLM
 from lanewright.engines.vllm.importing import switched_off
 from lanewright.errors import LanewrightError
+from lanewright.importers.command import EngineStart, Found, Source
+from lanewright.importers.recognise import engine_by_flags
+
+_PLAIN_KEYS = r"^(model|host|port|dtype)$|^(served|trust|uvicorn|api|enable)[-_]"  # none is a knob's
+
+
+def starts(source: Source) -> Found:
+    """Read such a file by itself. Any other YAML may hold scripts, as SkyPilot's `run` is."""
+    data = parse_document(source.text, source.name, keep_case=True).data
+    if not isinstance(data, dict):
+        return {}
+    if data.keys() >= {"name", "engine", "model"}:
+        raise LanewrightError("this is a lane file already", where=source.name, remedy="give it to `canary`")
+    keys = [f"--{key.lstrip('-')}" for key in data]
+    is_plain = "model" in data and all(re.search(_PLAIN_KEYS, key) for key in data)
+    if (engine := engine_by_flags(keys, 0 if is_plain else 1)) and not isinstance(data.get("model"), dict | list):
+        notes = ["flags on the command line outrank these: import that command to include them"]
+        words = words_of(source.text, source.name, engine)
+        return {"1": EngineStart(engine, [], words, {}, source.name, notes=notes, needs_model=False)}
+    given = data["envs"] if isinstance(data.get("envs"), dict) else {}
+    exports = "".join(f"export {name}={shlex.quote(str(value))}; " for name, value in given.items() if value)
+    source.embedded.update({key: exports + text for key, text in data.items() if isinstance(text, str)})
+    return {}
 
 
 def words_of(text: str, name: str, engine: Engine) -> list[str]:

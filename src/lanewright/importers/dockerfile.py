@@ -6,10 +6,13 @@ import json
 import posixpath
 import re
 import shlex
+from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
 
 from lanewright.config.variables import DOLLAR, Variables, expand_set, literal
+from lanewright.errors import LanewrightError
+from lanewright.importers.command import Found, Source, in_container
 from lanewright.importers.container import ImportedContainer, readable_text
 from lanewright.servers.containers.docker_run import option
 
@@ -17,7 +20,21 @@ _INSTRUCTION = re.compile(r"(?m)^[ \t]*+([A-Za-z]++)[ \t]++(.*)")
 _MOST_COPIED = 50
 
 
-def container_of(text: str, context: Path) -> ImportedContainer:
+def starts(source: Source) -> Found:
+    try:
+        container = container_of(source.text, source.folder, {})
+    except ValueError as error:
+        raise LanewrightError("a quote is left open", where=source.name, remedy="close it") from error
+    if not container.image:
+        container.image = re.sub(r"[^a-z0-9]+", "-", source.folder.name.lower()).strip("-") or "engine"
+        container.notes.append(f"twins need the image: docker build --tag {container.image} {source.folder}")
+    container.notes.append("a Dockerfile has no GPUs or mounts: add those of your `docker run` to build.container")
+    source.unread.extend(word for word in (*(container.entrypoint or ()), *container.command) if "." in word[-4:])
+    start = in_container(container, source.name, source.folder)
+    return {"1": start} if start else {}
+
+
+def container_of(text: str, context: Path, arguments: Mapping[str, str | None]) -> ImportedContainer:
     """`image` is empty unless the file only sets variables and a command. Raises ValueError for an open quote."""
     text = re.sub(r"\\[ \t]*+\n\s*+", " ", re.sub(r"(?m)^[ \t]*+#.*\n", "", re.sub(r"\r\n?", "\n", text)))
     container, variables, cwd = ImportedContainer(), Variables(unset_is_empty=True), "/"
@@ -34,11 +51,11 @@ def container_of(text: str, context: Path) -> ImportedContainer:
                 (word.partition("=") for word in shlex.split(value)) if "=" in name else [(name, "", rest.strip(' "'))]
             )
             for name, _, written in pairs:
-                is_given = written or instruction == "ENV"
-                variables.known |= {name: expand_set(variables.filled(written))} if is_given else {}
-                # Variables that build on the image's own, such as PATH, are in the image anyway.
-                if instruction == "ENV" and name not in written:
-                    container.env[name] = variables.known[name]
+                written = (instruction == "ARG" and arguments.get(name)) or written
+                is_the_images = name in written and name not in variables.known  # such as PATH=/more:$PATH
+                if (written or instruction == "ENV") and not is_the_images:
+                    variables.known[name] = expand_set(variables.filled(written))
+                    container.env |= {name: variables.known[name]} if instruction == "ENV" else {}
         elif instruction in ("FROM", "WORKDIR", "COPY", "ADD", "RUN"):
             words = [word for word in expand_set(variables.filled(value)).split() if not word.startswith("--")] or [""]
             if instruction == "FROM":

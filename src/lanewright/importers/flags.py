@@ -16,6 +16,7 @@ from lanewright.importers import config_file
 from lanewright.importers.command import EngineStart
 
 _TYPESET = tuple("\u2013\u2014\u2018\u201c")
+_UNREAD = "cannot be read here|was not imported|not in this file|in the cluster"
 _SWITCH = re.compile(r"--(no|enable|disable|trust|enforce|async)-.*")
 _A_MODEL = re.compile(r"[\w.~-]*/[\w./-]+")
 _A_FILE = re.compile(r"\.\.?/.*|[\w][^:=,]*\.(gguf|jinja2?|j2|json|txt|gbnf)")
@@ -70,7 +71,9 @@ def _config(start: EngineStart, flags: Flags, folder: Path, notes: list[str]) ->
 
 def _expanded(words: list[str], notes: list[str]) -> list[str]:
     if unset := dict.fromkeys(match[1] for word in words for match in OPEN.finditer(expand_set(word))):
-        raise not_set(list(unset))
+        error = not_set(list(unset))
+        error.remedy = "; ".join([str(error.remedy), *(note for note in notes if re.search(_UNREAD, note))])
+        raise error
     plain: list[str] = []
     for word in words:
         try:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import re
+import shlex
 from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
@@ -115,7 +116,11 @@ def _containers(data: Any, name: str) -> Iterator[tuple[str, Data, list[str]]]:
             "image": ":".join(filter(None, (repository, parts.get("tag")))),
             "resources": data.get("resources"),
         }
-        container["command"] = as_list(data.get("command") or parts.get("command") or [])
+        command = data.get("command") or parts.get("command") or []
+        script = ["sh", "-c", "\n".join(data["commands"])] if data.get("commands") else []  # as dstack has it
+        container["command"] = script or (shlex.split(command) if isinstance(command, str) else command)
+        if "".join(container["command"][:1]).startswith("-"):
+            data, container["command"] = {**data, "args": container["command"]}, []
         container["args"] = [word for key in ("args", "extraArgs") for word in as_list(data.get(key) or [])]
         container["env"] = [
             each for key in ("env", "environment", "extraEnv", "extraEnvVars") for each in _env(data.get(key))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import re
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
@@ -29,7 +30,11 @@ _NOT_FOR_TWINS = re.compile(
 
 
 def starts(source: Source) -> Found:
-    documents = list(parse_documents(source.text, source.name))
+    try:
+        documents = list(parse_documents(source.text, source.name))
+    except LanewrightError as error:
+        error.remedy = "import what `helm template` prints" if "{{" in source.text else error.remedy
+        raise
     try:
         objects = [(line, each) for line, data in documents if data for each in data.get("items") or [data]]
         maps = {
@@ -43,6 +48,8 @@ def starts(source: Source) -> Found:
                 key = f"{name}/{container}" if engines[1:] else name
                 found[key if key not in found else f"{key}/{len(found) + 1}"] = start
             source.unread.extend([f"the {each.get('kind')} {name}"] * (not engines))
+            if isinstance(values := (each.get("spec") or {}).get("values"), dict):  # a HelmRelease
+                source.embedded[name] = json.dumps(values, indent=1)
             source.embedded.update({f"{name}/{key}": text for key, text in maps.get(name, {}).items() if "\n" in text})
     except (AttributeError, LookupError, TypeError, ValueError) as error:
         remedy = "check it with `kubectl apply --dry-run=client`"
@@ -75,7 +82,7 @@ def in_pod(
         container.notes += [
             f"the pod's `{key}` was not carried over" for key in left if not _NOT_FOR_TWINS.fullmatch(key)
         ]
-        container.notes.append("to canary it inside the cluster, `lanewright kube manifests` makes a Lane of this file")
+        container.notes.append("to canary it inside the cluster, give this lane to `lanewright kube manifests`")
         try:
             if start := in_container(container, where, source.folder):
                 yield spec.get("name", ""), replace(start, service=spec.get("name"))

@@ -16,7 +16,7 @@ from ruamel.yaml import YAML
 from ruamel.yaml.comments import CommentedSeq
 
 from lanewright.config.knobs import Flags, take_knobs
-from lanewright.config.variables import DOLLAR, expand_set, expanded_text
+from lanewright.config.variables import DOLLAR, expand_set, expanded_text, literal
 from lanewright.engines.base import Engine
 from lanewright.engines.flags import mentions
 from lanewright.engines.llamacpp.companions import OWN_PROJECTOR, WITH_PROJECTOR
@@ -162,8 +162,9 @@ def _with_model(start: EngineStart, model: str | None) -> EngineStart:
     if model is None:
         return start
     flags = Flags(start.words, start.engine)
-    flags.take(*start.engine.model_flags, *start.engine.model_file_flags)
-    return replace(start, words=flags.rest())
+    flags.take(*start.engine.model_file_flags)
+    old = [*flags.leading, *flags.take(*start.engine.model_flags)]
+    return replace(start, words=[literal(model) if word in old and "$" in word else word for word in flags.rest()])
 
 
 def _model(start: EngineStart, flags: Flags, chosen: str | None, notes: list[str]) -> str | None:

@@ -41,9 +41,8 @@ def starts(source: Source) -> Found:
 
 def with_models(start: EngineStart, text: str) -> Found:
     """Return a start for each model that the text pulls or runs, or else the start as it is."""
-    text = re.sub(r"(?m)^[ \t]*+#.*", "", "\n".join([text, *start.files.values()]))
-    variables = Variables(start.variables | start.env)
-    named = [expand_set(variables.filled(name.replace("$$", "$"))) for name in _NAMED.findall(text)]
+    text = re.sub(r"(?m)^[ \t]*+(#|echo ).*", "", "\n".join([*start.beside, text, *start.files.values()]))
+    named = [expand_set(Variables(start.env).filled(name.replace("$$", "$"))) for name in _NAMED.findall(text)]
     named += re.findall(r"""- +["']?(\w[\w./:-]*\w)(?!\S*:\s)""", "".join(_LISTED.findall(text))) * (
         start.kind == "helm"
     )

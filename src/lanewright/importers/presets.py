@@ -68,7 +68,7 @@ def routed(start: EngineStart, folder: Path) -> Found:
     files = _in_folder(here, models) if here and here.is_dir() else {}
     if text is None or not (text or files):
         what = f"this is llama.cpp's router, and no model can be read here in {file if text is None else models}"
-        remedy = "import the preset file itself, or name one model with --model"
+        remedy = "import where its files are, or import the preset file itself"
         raise LanewrightError(what, where=start.where, remedy=remedy)
     router = replace(start, words=flags.rest(), env=env, written=[], kind="router")
     router.fields = {"serve": {"group": "swap"}} if expanded_text(most) == "1" else {}

@@ -45,6 +45,12 @@ def without_secrets(lane: dict[str, Any], notes: list[str], start: EngineStart) 
             if not holder and os.environ.get(variable) != plain:
                 notes.append(f"{name} is a secret, so it is not written here: export it")
         else:
+            unset = [match[1] for match in OPEN.finditer(expand_set(value)) if match[1] != name]
+            if unset and not holds_secret(name, "any value"):
+                notes.append(f"${unset[0]} is not set here, and {name} needs it")
+            if unset and name.endswith("VISIBLE_DEVICES"):  # empty, it would hide every GPU
+                env[name] = f"${{{name if unset[0].isdecimal() else unset[0]}}}"
+                continue
             refuse_computed(value := value.replace("$(pwd)", str(Path.cwd())))
             env[name] = re.sub(r"\$\{(\w+)\}", r"${\1:-}", value).replace(DOLLAR, "$$")  # unset is empty
     described, origin = lane["build"].get("container", {}), lane["imported"]

@@ -7,11 +7,13 @@ from collections import defaultdict
 from collections.abc import Iterator
 from pathlib import Path
 
-from lanewright.config.variables import DOLLAR, Variables, computed, expand_set, literal
+from lanewright.config.variables import DOLLAR, OPEN, Variables, computed, expand_set, literal
 from lanewright.errors import LanewrightError
 from lanewright.importers import shell
-from lanewright.importers.command import EngineStart, Found, Source, engine_by_variables, starts_in
+from lanewright.importers.command import EngineStart, Found, Source, starts_in, unread_in
 from lanewright.importers.container import readable_text
+from lanewright.importers.recognise import engine_by_variables
+from lanewright.importers.shell.words import LIST_OF_FLAGS
 
 Settings = dict[str, list[tuple[int, str]]]
 
@@ -54,13 +56,12 @@ def starts(source: Source) -> Found:
     for line, value in lines:
         where = f"{source.name}:{line}"
         written = words_of(value.lstrip("-+!:"), where) if given["ExecStart"] else _podman_run(given, env, where)
-        words = [each for word in written for each in _filled(_specified(word, source), variables)]
+        words = [each for word in written for each in _filled(_specified(word, source), variables, notes)]
         started, script = starts_in(words, where, source.folder, env, cwd)
         variables.spend(script.budget.spent)
         found += started.values()
-        if not started and script.commands and len(lines) == 1:
-            program = expand_set(script.commands[0].words[0]).replace(DOLLAR, "$")
-            source.unread.append(program)
+        if not started:
+            source.unread.extend(unread_in(script))
     if not lines and (engine := engine_by_variables(env)):  # a drop-in by itself
         found.append(EngineStart(engine, [], [], env, source.name))
     for start in (each for each in found if isinstance(each, EngineStart)):
@@ -105,16 +106,15 @@ def words_of(value: str, where: str) -> list[str]:
     return words
 
 
-def _filled(word: str, variables: Variables) -> list[str]:
+def _filled(word: str, variables: Variables, notes: list[str]) -> list[str]:
     """Fill in ${NAME}, and split a $NAME that stands alone. Any other dollar sign is for a shell."""
-    if re.fullmatch(r"\$\w+", word):
+    if alone := re.fullmatch(r"\$(?:(\w+)|\{(\w+)\})", word):
         value = variables.filled(word)
-        return (
-            words_of(value, "")
-            if word[1:] in variables.known or expand_set(value) == value
-            else expand_set(value).split()
-        )
-    pieces = re.split(r"(\$\{\w+\}|\$\(%\w\))", word.replace("$$", DOLLAR))
+        if OPEN.fullmatch(expand_set(value)) and LIST_OF_FLAGS.search(word):
+            notes.append(f"{word} is not set here, so it adds no flags")
+            return []
+        return words_of(expand_set(value), "") if alone[1] else [value]
+    pieces = re.split(r"(\$\{\w+\}|\$\([^\s()]+\))", word.replace("$$", DOLLAR))
     return ["".join(variables.filled(piece) if at % 2 else literal(piece) for at, piece in enumerate(pieces))]
 
 

@@ -19,6 +19,11 @@ def words_of(line: str) -> list[str]:
     return [re.sub(r'\\(")(?!$)|"', r"\1", word) for word in _WORD.findall(line)]
 
 
+def is_script(name: str, text: str) -> bool:
+    is_posix = name.endswith(".sh") or text.startswith("#!") or " \\\n" in text
+    return name.lower().endswith((".bat", ".cmd", ".ps1")) or (not is_posix and bool(LOOKS_LIKE_IT.search(text)))
+
+
 def as_shell(text: str) -> str:
     """Rewrite the assignments and commands of a batch file or a PowerShell script, each on its own line still."""
     is_powershell, lines, waiting = bool(_POWERSHELL.search(text)), list[str](), list[str]()

@@ -9,9 +9,7 @@ from lanewright.engines.base import GivenFlags, ProposedKnobs
 from lanewright.engines.flags import is_number
 from lanewright.engines.llamacpp.values import PER_SLOT, USUAL_CACHE_TYPE, method_of
 
-PROGRAM = (
-    r"(\S*/)?(\w*[-_.]?llama([.-]?cpp)?[-_]server([-_.](?!\S*(sh|py|log|bat|ps1)\b)[\w.-]+)?|llama(\.exe)? server?)"
-)
+PROGRAM = r"(\S*/)?((ik[-_])?llama([.-]?cpp)?-server(-(?!start|run|wrap|launch)[\w-]+)?(\.exe)?|llama(\.exe)? server?)"
 IMAGE = r"llama[.-]?cpp"
 FLAG_VARIABLES = {
     "LLAMA_ARG_MODEL": "--model",
@@ -63,6 +61,7 @@ _ALONE = (
     "offline spec-draft-cpu-moe cmoed cpu-moe-draft spec-default no-mmproj media-allow-private-urls "
     "allow-unauthenticated-tools ui-mcp-proxy-allow-private-urls"
 ).split()
+_TAKE_TRUE = "fa flash-attn fit rea reasoning log-colors".split()
 _OFF = ("off", "disabled", "false", "0")
 
 
@@ -75,7 +74,8 @@ def preset_words(key: str, value: str) -> list[str]:
     flag, plain = "-" * (1 if key in _SHORT else 2) + key, key.removeprefix("no-")
     if plain in _PAIRED:
         return [f"--{plain}" if (value not in _OFF) == (key == plain) else f"--no-{plain}"]
-    return [flag] * (value not in _OFF) if key in _ALONE else [flag, value]
+    is_switch = key in _ALONE or (value in ("true", "false") and key not in _TAKE_TRUE)  # of another build, perhaps
+    return [flag] * (value not in _OFF) if is_switch else [flag, value]
 
 
 def preset_entry(flag: str, values: Sequence[str]) -> tuple[str, str]:

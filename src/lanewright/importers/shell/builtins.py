@@ -21,7 +21,6 @@ _FILE_TESTS: dict[str, Callable[[str], bool]] = {
     **{"-f": os.path.isfile, "-d": os.path.isdir},
 }
 _COMPARISONS = {f"-{name}": getattr(operator, name) for name in ("eq", "ne", "lt", "le", "gt", "ge")}
-_SIMPLE_PATTERN = re.compile(r"\^?(\(?[\w|-]*\)?|(-\?)?\[[\w.-]+\][+*]?)\$?")  # one that cannot take long to match
 # A start script asks these whether a server is up already, or whether there is a GPU.
 _LOOKS_FOR_A_SERVER = ("pgrep", "pidof", "ps", "lsof", "curl", "wget", "nc", "ss", "netstat", "kill", "fuser")
 _LOOKS_FOR_A_GPU = ("nvidia-smi", "rocm-smi", "rocminfo", "vulkaninfo", "nvcc")
@@ -58,8 +57,10 @@ def output_of(words: list[str], folder: str, on_host: bool) -> str:
     path = expand_set(operands[0]) if operands else ""
     if name == "echo":
         return " ".join(words[2:] if words[1:2] in (["-n"], ["-e"]) else words[1:]) + "\n" * (words[1:2] != ["-n"])
-    if name == "printf" and words[1:2] in (["%s"], [r"%s\n"]):
-        return "".join(word + "\n" * (words[1] != "%s") for word in words[2:])
+    if name == "printf" and (form := re.fullmatch(r"([^%\\]*)%[sd]([^%\\]*)(\\n)?", "".join(words[1:2]))):
+        return "".join(form[1] + word + form[2] + "\n" * bool(form[3]) for word in words[2:])
+    if name in ("true", ":", "sleep", "mkdir"):
+        return ""
     if name == "tr" and words[1:] in (["[:upper:]", "[:lower:]"], ["A-Z", "a-z"], ["[:lower:]", "[:upper:]"]):
         return computed("tr upper" if words[2] == "[:upper:]" else "tr lower")
     if name == "pwd":
@@ -118,14 +119,20 @@ def tested(words: list[str], folder: str | None) -> Status:
             return Status(fnmatchcase(text, pattern) == (sign != "!="), asks)
         case [one, sign, other] if sign in _COMPARISONS and re.fullmatch(r"(-?\d{1,18} ){2}", f"{one} {other} "):
             return Status(_COMPARISONS[sign](int(one), int(other)))
-        case [text, "=~", *pieces] if _SIMPLE_PATTERN.fullmatch(pattern := "".join(pieces).replace(DOLLAR, "$")):
-            try:
-                return Status(bool(re.search(pattern, text[:500])), asks)
-            except re.error:
-                return Status(False, "a pattern")
-        case [_, "=~", *_]:
-            return Status(False, "a pattern")
+        case [text, "=~", *pieces]:
+            found = _searched("".join(pieces).replace(DOLLAR, "$"), text)
+            return Status(bool(found), "a pattern" if found is None else asks)
     return Status(False, asks)
+
+
+def _searched(pattern: str, text: str) -> bool | None:
+    """Return None for a pattern that Python reads otherwise, or that could take long to match."""
+    if re.search(r"\)[+*{]|\[\[|--|&&|~~|\|\|", pattern) or len(re.findall("[+*?{|]", pattern)) > 8 or len(text) > 100:
+        return None
+    try:
+        return bool(re.search(pattern, text)) if len(re.findall("[+*{]", pattern)) < 4 else None
+    except (re.error, OverflowError, RecursionError):
+        return None
 
 
 def _split_at(words: list[str], joins: tuple[str, str]) -> list[list[str]]:

@@ -51,6 +51,7 @@ class Flow:
     matched: set[int] = field(default_factory=set)  # the lines of each `case` that found its word
     printed: list[str] | None = None  # inside $(…)
     budget: Variables = field(default_factory=Variables)
+    hold_flags: set[str] = field(default_factory=set)
     _steps: int = 0
     _depth: int = 0
 
@@ -58,7 +59,7 @@ class Flow:
         raise NotImplementedError
 
     def expander(self) -> Expander:
-        return Expander(self.scope, self._output, self.budget, self.on_host)
+        return Expander(self.scope, self._output, self.budget, self.on_host, self.hold_flags)
 
     @contextmanager
     def subshell(self, scope: Scope | None = None, note: str | None = None) -> Iterator[None]:
@@ -122,6 +123,9 @@ class Flow:
         return status
 
     def test(self, words: list[str]) -> Status:
+        if words[-2:-1] == ["-v"]:
+            name = words[-1].partition("[")[0]
+            words = [*words[:-2], "-n", "set" if self.scope.values.get(name) else f"${{{name}}}"]
         return tested(words, str(self.folder / now(self.scope.cwd or "")) if self.on_host else None)
 
     def _test(self, words: list[tree.Word]) -> Status:
@@ -131,7 +135,7 @@ class Flow:
         return self.test(texts)
 
     def _pipeline(self, stages: list[tree.Node]) -> Status:
-        outer, self.printed = self.printed, []
+        outer, self.printed = self.printed, None if self.printed is None else []
         statuses = [self.run(tree.Block([stage], is_subshell=True)) for stage in stages]
         printed, self.printed = self.printed or [], outer
         if outer is not None and len(printed) == 2 and printed[1] in CASE_CHANGES and not COMPUTED.search(printed[0]):
@@ -143,7 +147,7 @@ class Flow:
     def _branch(self, body: tree.Node, taken: bool, line: int) -> Status:
         """Run a branch. One that would end the script before any engine only checks this machine, and is passed."""
         if not taken:
-            if self.every_branch:
+            if self.every_branch and self.printed is None:
                 with self.subshell(note=f"the branch at line {line} would not run here, and was read all the same"):
                     self.run(body)
             return Status(True)

@@ -51,10 +51,10 @@ def without_prefix(words: Sequence[str]) -> tuple[dict[str, str], list[str]]:
     return assignments_in(words[:at]), list(words[at:])
 
 
-def in_environment(words: list[str], environment: object, cwd: str | None) -> list[str]:
+def in_environment(words: list[str], environment: object) -> list[str]:
     """Name the program by its path, if it comes from the virtual environment that is active."""
-    if isinstance(environment, str) and _FROM_A_PACKAGE.fullmatch(words[0]):
-        return [posixpath.join(environment, "bin", words[0]), *words[1:]]
+    if environment and isinstance(environment, str) and _FROM_A_PACKAGE.fullmatch(name := expand_set(words[0])):
+        return [posixpath.join(environment, "bin", name), *words[1:]]
     return words
 
 

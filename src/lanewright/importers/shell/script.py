@@ -8,17 +8,18 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from lanewright.config.variables import COMPUTED, DOLLAR, OPEN, expand_set, literal
+from lanewright.config.variables import COMPUTED, DOLLAR, OPEN, computed, expand_set, literal
 from lanewright.errors import LanewrightError
 from lanewright.importers.shell import programs, tree
 from lanewright.importers.shell.builtins import Status, output_of, status_of
 from lanewright.importers.shell.flow import Flow, Leave
 from lanewright.importers.shell.syntax import DECLARING, Parser
-from lanewright.importers.shell.words import Expander, Scope, Value, now, without_unset_lists
+from lanewright.importers.shell.words import Expander, Scope, Value, now
 
 # Colour, a fence, or a prompt.
 _PASTED = re.compile(r"(?m)\x1b\[[\d;]*m|^```\w*$|^(?:\([\w.-]+\) )?\[?[\w.-]+@[\w.-]+[: ]\S*[$#] |^\$ ")
 _SETS_UP_A_SHELL = re.compile(r"(activate|conda\.sh|profile|bashrc|zshrc|setvars\.sh)$")
+_HOLDS_FLAGS = re.compile(r"""\b(\w++)\+?=["'( ]*+--?[A-Za-z]""")
 _SILENT = ("echo", "printf", "pwd", "dirname", "basename", "sleep", "wait", "trap", "shopt", ":", "true")
 
 
@@ -66,6 +67,7 @@ class Script(Flow):
         self._arguments = self._arguments if self._texts else self.scope.arguments
         outer, self._name = self._name, name
         self._texts.append(text)
+        self.hold_flags |= set(_HOLDS_FLAGS.findall(text))
         try:
             for node in Parser(text, name, first_line).statements():
                 self.run(node)
@@ -76,6 +78,10 @@ class Script(Flow):
         finally:
             self._name = outer
             self._texts.pop()
+
+    def lines(self) -> list[str]:
+        """Return the start of each command."""
+        return [expand_set(" ".join(command.words[:12])) for command in self.commands]
 
     def argv(self, words: Sequence[str], name: str, line: int) -> None:
         """Read a command that is already split, as a unit or a container gives it."""
@@ -94,18 +100,20 @@ class Script(Flow):
         only_assigns = all(isinstance(word, tree.Assignment) for word in node.words)
         for word in node.words:
             if isinstance(word, tuple):
-                fields, unset = without_unset_lists(expander.fields(word), word)
-                expander.notes |= {f"${unset} is not set here, so it adds no flags": None} if unset else {}
-                words += fields
+                words += expander.fields(word)
             elif only_assigns or words:
                 self._declare(words, word.name)
                 expander.assign(word)
             elif isinstance(word.value, tuple):
                 own[word.name] = expander.joined(word.value)
-        if node.input:
+        if node.input and words[:1] != ["read"]:
             self._keep(node, words, expander)
         if not words:
             return Status(True)
+        if not now(words[0]) and isinstance(first := node.words[0], tuple) and isinstance(first[0], tree.Parameter):
+            words[0] = f"${{{first[0].name}}}"  # a program that the script looked for in vain
+        if words[0] in ("read", "mapfile", "readarray") or words[:2] == ["printf", "-v"]:
+            return self._read_into(node, words, own.get("IFS", " "), expander)
         if self.commands and re.match(r"--?[A-Za-z]", words[0]):
             self.commands[-1].notes.append(
                 f"line {node.line} starts with a flag and was left out: is a \\ missing before it?"
@@ -127,6 +135,25 @@ class Script(Flow):
             self.printed.append(literal(body))
             words.clear()
 
+    def _read_into(self, node: tree.Command, words: list[str], separator: str, expander: Expander) -> Status:
+        names = [word for word in words[1:] if word.isidentifier()][: None if words[0] == "read" else 1]
+        is_array = any(re.fullmatch(r"-[rs]*a[rs]*", word) for word in words)
+        if words[0] != "read":
+            values: list[Value] = [computed(words[0]) if words[0] == "printf" else {"0": computed(words[0])}]
+        elif node.input:
+            text = expand_set(expander.joined(node.input)).strip()
+            pieces = (
+                text.split(separator.strip()[:1] or None, -1 if is_array else len(names) - 1) if separator else [text]
+            )
+            values = (
+                [{str(at): piece for at, piece in enumerate(pieces)}] if is_array else [*pieces, *[""] * len(names)]
+            )
+        else:  # a question, which is left to its default
+            return Status(False)
+        for name, value in zip(names, values, strict=False):
+            expander.store(name, value)
+        return Status(True)
+
     def path(self, written: str) -> str:
         return posixpath.normpath(posixpath.join(self.scope.cwd or "", expand_set(written))).replace(DOLLAR, "$")
 
@@ -140,6 +167,8 @@ class Script(Flow):
             self._locals[-1].setdefault(name, self.scope.values.get(name))
 
     def _declared(self, node: tree.Command, words: list[str], expander: Expander) -> Status:
+        if "-n" in words and words[0] != "export":
+            self.scope.notes += (f"line {node.line} names one variable by another, which is not followed: check args",)
         for name, given, value in (word.partition("=") for word in words[1:]):
             if name.isidentifier():
                 self._declare(words, name)
@@ -180,7 +209,7 @@ class Script(Flow):
                 return self.test(rest[:-1] if words[0] == "[" else rest)
             case ["exit" | "return" | "break" | "continue" as keyword, *rest]:
                 raise Leave(keyword, rest in ([], ["0"]))
-            case ["false" | "read", *_]:
+            case ["false", *_]:
                 return Status(False)
             case ["getopts", *_]:
                 if scope.arguments and scope.arguments[0].startswith("-"):
@@ -200,10 +229,16 @@ class Script(Flow):
             case ["cd" | "pushd", *_, folder] if folder != "-":
                 is_known = not (OPEN.search(expand_set(folder)) or COMPUTED.search(folder))
                 scope.cwd = literal(str(self.folder / self.path(folder))) if is_known else expand_set(folder)
+            case ["source" | ".", file, name] | ["conda" | "mamba" | "micromamba" | "pyenv", file, name] if (
+                file.endswith("activate")
+            ):
+                scope.values["VIRTUAL_ENV"] = name if "/" in expand_set(name) else ""
+                note = f"the script activates {expand_set(name)}: activate it too, or check build.executable"
+                scope.notes += (note,) * ("/" not in expand_set(name))
             case ["source" | ".", file, *_]:
                 self._source(file)
-            case ["conda" | "mamba" | "micromamba" | "pyenv", "activate", name] | ["module", "load", name, *_]:
-                scope.notes += (f"the script activates {now(name)}: activate it too, or check build.executable",)
+            case ["module", "load", *names]:
+                scope.notes += (f"the script loads {now(' '.join(names))}: do so before a canary too",)
             case ["ulimit", *_]:
                 scope.notes += (f"the script sets `{now(' '.join(words))}`: do so before a canary too",)
             case ["eval", *rest]:
@@ -213,8 +248,8 @@ class Script(Flow):
         return Status(True)
 
     def _source(self, file: str) -> None:
-        if file.endswith("bin/activate"):
-            self.scope.values["VIRTUAL_ENV"] = file.removesuffix("bin/activate").rstrip("/") or "."
+        if (whole := expand_set(file)).endswith("bin/activate"):
+            self.scope.values["VIRTUAL_ENV"] = whole.removesuffix("bin/activate").rstrip("/") or "."
         elif _SETS_UP_A_SHELL.search(file) or (text := self._read(file)) is None:
             shown = expand_set(file).replace(DOLLAR, "$")
             self.scope.notes += (f"the script reads {shown}, which was not imported: check env and build.executable",)
@@ -247,7 +282,7 @@ class Script(Flow):
         ]
         is_plain = len(self._texts) == 1 and not self._locals and self.scope.arguments == tuple(self._arguments)
         command = ShellCommand(
-            programs.in_environment(rest, self.scope.values.get("VIRTUAL_ENV"), self.scope.cwd),
+            programs.in_environment(rest, self.scope.values.get("VIRTUAL_ENV")),
             env,
             self.where,
             list(dict.fromkeys(notes)),

@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from functools import cache
 from typing import NoReturn, TypeVar
 
+from lanewright.config.variables import COMPUTED
 from lanewright.errors import LanewrightError
 from lanewright.importers.shell import tree
 from lanewright.importers.shell.tree import Node, Word
@@ -289,6 +290,9 @@ class Parser:
 
     def _substitution(self, quoted: bool) -> tree.Part | None:
         start = self.at
+        if (earlier := COMPUTED.match(self.text, self.at)) and earlier[2]:  # in a string that is given to eval
+            self.at = earlier.end()
+            return tree.Text(earlier[0], True)
         if self._take(r"\$\(\("):
             return self._arithmetic(quoted)
         if self._take(r"[$<>]\("):

@@ -20,7 +20,7 @@ Value = str | dict[str, str]  # an array maps each index to its item
 _Piece = tuple[str, bool] | None  # text and whether it is quoted, or the gap between two items of an array
 
 _LONGEST_MATCHED = 500  # ${A##pattern} tries every length
-_LIST_OF_FLAGS = re.compile(r"(?i)arg|opt|flag|param|extra")
+LIST_OF_FLAGS = re.compile(r"(?i)(?<![a-z])(arg|opt|option|flag|param|extra|sudo)s?(?![a-z])")
 _BINARY: dict[type, Callable[[int, int], int]] = {
     **{ast.Add: operator.add, ast.Sub: operator.sub, ast.Mult: operator.mul, ast.Mod: operator.mod},
     **{ast.Div: lambda a, b: int(a / b), ast.Pow: lambda a, b: int(a ** min(b, 64))},
@@ -66,6 +66,7 @@ class Expander:
     output_of: Callable[[tree.Output], str]
     budget: Variables
     on_host: bool  # where this process's environment and files are the script's
+    hold_flags: set[str]  # variables that the script sets to flags, in some branch
     notes: dict[str, None] = field(default_factory=dict)
 
     def joined(self, word: Word) -> str:
@@ -83,13 +84,21 @@ class Expander:
                 fields.append([])
             elif piece[1]:
                 fields[-1].append(piece[0])
-            elif resolved := expand_set(piece[0]):
+            elif resolved := OPEN.sub(self._unless_flags, expand_set(piece[0])):
                 first, *others = re.split(r"[ \t\n]+", resolved)
                 fields[-1] += filter(None, [first if others else piece[0]])
                 fields += [[other] if other else [] for other in others]
                 has_star = has_star or "*" in resolved
         words = ["".join(parts) for parts in fields if parts]
+        words = [flag if word[:1] == "$" and (flag := expand_set(word))[:1] == "-" else word for word in words]
         return [path for word in words for path in self._matching(word)] if has_star and self.on_host else words
+
+    def _unless_flags(self, unset: re.Match[str]) -> str:
+        """Leave out an $EXTRA_ARGS that is not set. Any other variable is wanted."""
+        if unset[1] not in self.hold_flags and not LIST_OF_FLAGS.search(unset[1]):
+            return unset[0]
+        self.notes[f"${unset[1]} is not set here, so it adds no flags"] = None
+        return ""
 
     def _matching(self, word: str) -> list[str]:
         if word.count("*") > 2 or "=" in word:
@@ -273,11 +282,3 @@ def _edited(text: str, kind: str, pattern: str, other: str) -> str:
     if kind == "/#" and pattern == "~":
         return other + text[1:] if text.startswith("~") else text
     return computed(f"{DOLLAR}{{…{kind}…}}")
-
-
-def without_unset_lists(words: list[str], word: Word) -> tuple[list[str], str | None]:
-    """Leave out an unquoted $EXTRA_ARGS that is not set, as the shell does, and return its name."""
-    is_bare = len(word) == 1 and not word[0].quoted and len(words) == 1
-    if is_bare and (unset := OPEN.fullmatch(expand_set(words[0]))) and _LIST_OF_FLAGS.search(unset[1]):
-        return [], unset[1]
-    return words, None
