@@ -2,7 +2,7 @@ from dataclasses import replace
 
 import pytest
 
-from lanewright.engines.diagnosis import diagnose, scan, with_flags
+from lanewright.engines.diagnosis import diagnose, scan
 from lanewright.engines.log import EngineLog
 from tests.support.captured import FIXTURES, NOT_PROVEN, engine_of
 
@@ -12,6 +12,9 @@ DEATHS = {
     "llamacpp-9222-bad-projector": "Failed to load CLIP model",
     "llamacpp-7700-cuda-mixed": "this requires Flash Attention",
     "llamacpp-1.0-v-cache": "quantized V cache requires flash_attn",
+    "ollama-0.24-missing-tensor": "llama_model_load: error loading model: missing tensor",
+    "ollama-0.24-unknown-model": "unknown model architecture: 'llamb'",
+    "vllm-0.32-worker-killed": "VllmWorker-0 died unexpectedly",
     "vllm-0.32-align": "AssertionError: no mamba layers in the model",
     "vllm-0.32-sleep": "Value error, Sleep mode is not supported",
     "vllm-0.32-too-long": "max_model_len (65536) is greater",
@@ -20,7 +23,9 @@ DEATHS = {
 
 @pytest.mark.parametrize("with_rules", [True, False])
 @pytest.mark.parametrize("name", DEATHS)
-def test_the_root_cause_is_found_even_where_no_rule_knows_it(name, with_rules):
+def test_the_root_cause_is_found_even_where_no_rule_knows_it(name, with_rules, monkeypatch):
+    if not with_rules:
+        monkeypatch.setattr("lanewright.engines.faults.RULES", ())
     engine = engine_of(name) if with_rules else replace(engine_of(name), log_rules=())
 
     assert DEATHS[name] in diagnose(engine, EngineLog.read(FIXTURES / f"{name}.log")).line.text
@@ -68,6 +73,10 @@ def test_a_kill_with_nothing_in_the_log_points_at_memory():
         (["saving prompt"], -11, "segmentation fault"),
         (["cudaMalloc failed: out of memory", "llm-1 exited with code 139"], 139, "ran out of memory"),
         (["Main process exited, code=killed, status=9/KILL", "Failed with result 'oom-kill'."], None, "by the kernel"),
+        (["frob_load: failed to open an optional plug-in"], -9, "killed from outside"),
+        (["ggml.c:12: GGML_ASSERT(frob > 0) failed"], -9, "own checks failed"),
+        (["srv    operator(): operator(): cleaning up before exit..."], 137, "told to stop"),
+        (["E srv    send_error: task id = 1, error: the request exceeds the available context size"], -11, "segment"),
     ],
 )
 def test_an_end_that_the_system_reports_is_named_unless_the_engine_gave_a_reason(lines, code, cause):
@@ -80,11 +89,10 @@ def test_one_failure_told_in_several_lines_is_one_finding_counted_once():
     assert [finding.count for finding in scan(engine_of("llamacpp"), EngineLog.of(lines).lines)] == [1]
 
 
-def test_a_remedy_can_be_given_in_the_engines_flags():
-    engine = engine_of("llamacpp")
-    finding = with_flags(diagnose(engine, EngineLog.read(FIXTURES / "llamacpp-9222-v-cache.log")), engine)
+def test_a_remedy_names_the_engines_flag_and_the_lanes_knob():
+    finding = diagnose(engine_of("llamacpp"), EngineLog.read(FIXTURES / "llamacpp-9222-v-cache.log"))
 
-    assert finding.remedy.endswith("at f16 (flash_attention is --flash-attn)")
+    assert finding.remedy == "set --flash-attn on; or keep the cache at f16 (in a lane file: flash_attention)"
 
 
 def test_a_long_log_keeps_both_ends_and_true_numbers():

@@ -1,8 +1,9 @@
 import gzip
 import io
 import json
+import re
 import tracemalloc
-from itertools import chain
+from itertools import chain, takewhile
 
 import pytest
 from hypothesis import given
@@ -86,7 +87,11 @@ def test_a_log_as_people_save_it_reads_like_the_clean_one(encode):
     ("name", "cause"),
     [
         ("llamacpp-9222-v-cache", "needs flash attention"),
-        ("llamacpp-9222-bad-projector", "no rule knows"),
+        ("llamacpp-9222-bad-projector", "the projector could not be loaded"),
+        ("ollama-0.24-missing-tensor", "tensors or metadata"),
+        ("ollama-0.24-unknown-model", "does not know the model"),
+        ("ollama-0.24-runner-killed", "server error"),
+        ("vllm-0.32-worker-killed", "logged no reason"),
         ("vllm-0.32-align", "without state-space layers"),
         ("vllm-0.32-too-long", "longer than the model's"),
     ],
@@ -124,6 +129,9 @@ ERROR = "(APIServer pid=1) ERROR 01-02 03:04:05 [a.py:1] "
     ("name", "lines"),
     [
         (LLAMA, ["cudaMalloc failed: out of memory", "llama_context: retrying without pipeline parallelism"]),
+        (LLAMA, ["init: chat template, chat_template: {{ raise_exception('Conversation roles must alternate') }}"]),
+        (LLAMA, ["ggml_backend_sched_alloc_splits: failed to allocate graph, reserving"]),
+        (VLLM, [f"{ERROR}Chat template warmup failed", f"{ERROR}Traceback (most recent", f"{ERROR}TemplateError: a"]),
         (LLAMA, ["frob_load: failed to open an optional plug-in"]),
         (VLLM, [f"{ERROR}Error retrieving the file list: timed out, retrying 1 of 2"]),
         (VLLM, [f"{ERROR}Error in extracting tool call", f"{ERROR}Traceback (most recent", f"{ERROR}KeyError: 'a'"]),
@@ -144,6 +152,71 @@ def test_the_last_failure_of_a_restart_loop_comes_first():
 @pytest.mark.parametrize("last", ["Killed", "llm-1 exited with code 137", "llm.service: Failed with result 'oom-kill'"])
 def test_a_kill_points_at_the_hosts_memory(last):
     assert "killed from outside" in explained([*lines_of(LLAMA), last]).findings[0].cause
+
+
+DEAD = [
+    f"{ERROR}AsyncLLM output_handler failed.",
+    f"{ERROR}Traceback (most recent call last):",
+    f"{ERROR}vllm.v1.engine.exceptions.EngineDeadError: EngineCore encountered an issue.",
+]
+ANSWER = '(APIServer pid=1) INFO:     192.0.2.1:1 - "POST /v1/completions HTTP/1.1" {}'
+
+
+@pytest.mark.parametrize(
+    ("after", "verdict"),
+    [
+        ([], "pass"),
+        (DEAD, "pass"),
+        ([*DEAD, "llm-1 exited with code 137"], "pass"),
+        ([*DEAD, ANSWER.format(500)], "inconclusive"),
+        ([*DEAD, *lines_of(VLLM), *DEAD], "fail"),
+    ],
+    ids=["as captured", "EngineDeadError", "killed for being slow", "a request cut off", "a later death"],
+)
+def test_an_orderly_shutdown_is_no_failure(after, verdict):
+    found = explained([*lines_of("vllm-0.32-sigterm"), *after])
+
+    assert found.verdict == verdict
+    assert not any(finding.memory for finding in found.findings)
+
+
+def test_a_shutdown_that_follows_a_death_does_not_excuse_it():
+    assert explained([*lines_of(VLLM), *DEAD, "INFO:     Shutting down"]).verdict == "fail"
+
+
+def test_an_error_that_the_engine_got_past_does_not_explain_a_later_kill():
+    lines = [*lines_of(VLLM), f"{ERROR}KeyError: 'a'", *[ANSWER.format(200)] * 50, "Killed"]
+
+    assert [finding.line.text for finding in serious(explained(lines))] == ["Killed", f"{ERROR}KeyError: 'a'"]
+
+
+@pytest.mark.parametrize(
+    ("name", "line"),
+    [
+        (VLLM, ANSWER),
+        (LLAMA, "0.09.000.001 I srv  log_server_r: done request: POST /v1/chat/completions 192.0.2.1 {}"),
+        ("ollama-0.24-tuned", '[GIN] 2026/01/02 - 03:04:05 | {} |  1.5s |  192.0.2.1 | POST     "/api/chat"'),
+    ],
+)
+@pytest.mark.parametrize(("status", "verdict"), [(200, "pass"), (400, "inconclusive"), (500, "fail")])
+def test_a_failed_request_among_many_that_differ_only_in_their_status_is_no_pass(name, line, status, verdict):
+    start = takewhile(lambda text: not re.search('POST +"?/', text), lines_of(name))
+    sound = [line.format(200)] * 20
+
+    assert explained([*start, *sound, line.format(status), *sound]).verdict == verdict
+
+
+def test_a_health_check_or_a_scanner_is_no_failed_request():
+    probes = [ANSWER.format(503).replace("POST /v1/completions", "GET /health"), ANSWER.format(404).replace("ons", "x")]
+
+    assert explained([*lines_of(VLLM), *probes]).verdict == "pass"
+
+
+def test_ollama_outranks_the_llamacpp_inside_it_and_may_load_models_again_and_again():
+    found = explained([*lines_of(LLAMA), *lines_of("ollama-0.24-tuned"), *lines_of(LLAMA), *lines_of(LLAMA)])
+
+    assert found.engine == "ollama"
+    assert not [each for each in found.findings if "killed" in each.cause or "--" in each.remedy]
 
 
 def test_a_death_whose_cause_was_cut_away_is_still_an_error():
@@ -228,7 +301,10 @@ def test_a_retired_variable_is_held_against_what_the_engine_chose(bench):
 def test_a_secret_in_a_quoted_line_is_masked(bench):
     (bench.folder / "x.log").write_text("\n".join(with_line(VLLM, "OSError: https://me:open-sesame@hub refused")))
 
-    assert "https://me:***@hub" in bench.run("explain", "x.log").stdout
+    shown = bench.run("explain", "x.log").stdout
+
+    assert "https://me:***@hub" in shown
+    assert "sesame" not in shown
 
 
 def test_a_clean_exit_does_not_hide_a_later_kill_that_differs_only_in_its_number():

@@ -20,7 +20,7 @@ def explain(
     ] = None,
     as_json: output.JsonFlag = False,
 ) -> None:
-    """Say what a vLLM or llama.cpp log shows went wrong.
+    """Say what an engine's log shows went wrong.
 
     The root cause comes first, then overrides, fallbacks and ignored settings. For example:
 

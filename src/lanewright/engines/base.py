@@ -203,6 +203,10 @@ class LogRule:
     remedy: str
     severity: Severity = "error"
     memory: bool = False  # as an error, it might have booted with the device to itself; as a warning, a near miss
+    request: bool = False  # it failed a request, and the engine lives
+    broad: bool = False  # sound runs print these words too, so the line must also have the form of an error
+    after: str | None = None  # it holds only once a line has matched this pattern
+    variants: tuple[LogRule, ...] = ()  # what it means more exactly, by a pattern for the other lines of that failure
 
 
 warning, info = partial(LogRule, severity="warning"), partial(LogRule, severity="info")
@@ -317,7 +321,9 @@ class Engine:
     idle: str = NEVER  # one has ended
     leaving: str = NEVER  # it shuts down or unloads its model, on purpose
     harmless: str = NEVER  # warnings that sound runs print
-    log_rules: tuple[LogRule, ...] = ()
+    log_rules: tuple[LogRule, ...] = ()  # its own; faults/ has those that engines share
+    remedy_words: Mapping[str, str] = field(default_factory=dict)  # its settings, for the remedies in faults/
+    embeds: tuple[Engine, ...] = ()  # those whose lines appear in its log
 
     # How its users start it, for `import`
     program: str = NEVER  # a pattern for the words before the arguments

@@ -14,7 +14,10 @@ _LINES_AT_EACH_END = 20_000
 LONGEST_LINE = 16_000
 _LONGEST_QUOTE = 240
 _NO_NUMBER = re.compile(r"\d{100}")  # damage, which int() and float() might refuse
-_ESCAPES = re.compile(r"\x1b\[[0-9;?]*[ -/]*[@-~]|[\x00-\x08\x0b-\x1f\x7f]")
+# A colour code is often pasted without its first byte, or with something else for it.
+_ESCAPES = re.compile(
+    r"\x1b\[[0-9;?]*[ -/]*[@-~]|[\x00-\x08\x0b-\x1f\x7f]|(?:\ufffd|\^\[|␛|#033)?\[\d\d?(?:;\d\d?){0,3}m(?![a-z])"
+)
 
 
 def cleaned(text: str) -> str:

@@ -20,9 +20,9 @@ MAX_LINE_BYTES = 1 << 30
 MAX_EXPANSION = 200
 
 _TIME = r"\d{4}-\d\d-\d\d[T ]\d\d:\d\d:\d\d[\d.,]*(?:Z|[+-]\d\d:?\d\d)?"
-_STAMP = rf"(?:\w{{3}} [ \d]\d \d\d:[\d:.]+|\w{{3}} {_TIME} [A-Z]{{3,5}}|{_TIME})"
+_STAMP = rf"(?:\w{{2,5}}\.? [ \d]\d \d\d:[\d:.]+|\w{{3}} {_TIME} [A-Z]{{3,5}}|{_TIME})"
 _WRAPPERS = re.compile(
-    rf"(?:(?:{_STAMP}|\[ *[\d.]+\]|\d{{10}}\.\d+) \S+ [^\s\[]+\[\d+\]: ?)?"  # journald and syslog
+    rf"(?:(?:{_STAMP}|\[ *[\d.]+\]|\d{{10}}\.\d+) (?:\S* )?[^\s\[]+\[\d+\]: ?)?"  # journald, syslog
     r"(?:(?:\[[\w.-]+\]|(?:\d+\|)?[\w.@-]+) +\|(?: |$))?"  # compose, podman-compose, swarm and pm2
     r"(?:\[pod/[^\]]+\] )?"  # kubectl --prefix
     rf"(?:(?:{_STAMP}|\[{_TIME}\]) (?:std(?:out|err) [FP] )?)?"  # --timestamps, ts, and a container runtime's files

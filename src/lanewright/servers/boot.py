@@ -11,7 +11,8 @@ from pathlib import Path
 from typing import Protocol
 
 from lanewright.client import RefusedError, RequestError, StalledError, UnreachableError
-from lanewright.engines.diagnosis import Finding, diagnose
+from lanewright.engines.diagnosis import diagnose
+from lanewright.engines.findings import Finding
 from lanewright.engines.log import EngineLog
 from lanewright.progress import Progress
 from lanewright.servers.launch.launch import Launch

@@ -25,7 +25,11 @@ from lanewright.servers.server import BASELINE, Server, ServerError, wait_for_id
 # Starts an engine whose log is to be kept in this file, and returns it with its URL.
 Runtime = Callable[[Launch, Path], Awaitable[tuple[Process, str]]]
 
-_CLIENT_FAILURES = {125: "container", 255: "ssh connection"}  # exit codes that docker and ssh keep for themselves
+_DOCKER_FAILED = 125
+_CLIENT_FAILURES = {
+    _DOCKER_FAILED: "container",
+    255: "ssh connection",
+}  # exit codes that docker and ssh keep for themselves
 
 
 class EngineFailedError(ServerError):
@@ -211,10 +215,10 @@ class ManagedServer(Server):
         elif unexplained and lane.build.launcher and exit_code == 0 and not served:
             what = f"the {self.role}'s launcher returned before its engine answered"
             remedy = "keep the engine in the foreground (no `docker run -d`), so that its log can be read"
-        elif unexplained and exit_code in _CLIENT_FAILURES:
+        elif exit_code in _CLIENT_FAILURES and (unexplained or (lane.runs_elsewhere and exit_code == _DOCKER_FAILED)):
             way = "launcher" if lane.build.launcher else _CLIENT_FAILURES[exit_code]
             what = f"the {self.role}'s {way} failed with exit code {exit_code}{quoted}"
-            remedy = "mend it, and check that it left no engine running"
+            remedy = finding.remedy if finding.known else "mend it, and check that it left no engine running"
         else:
             return None
         where = lane.where("build", "launcher", "start")  # or the build section, where there is no launcher

@@ -3,16 +3,20 @@
 from __future__ import annotations
 
 import re
+import textwrap
 from collections import deque
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
-from lanewright.engines.base import Engine, Severity
-from lanewright.engines.diagnosis import Finding, Scanner, with_flags
+from lanewright.engines.base import NEVER, Engine, Severity
+from lanewright.engines.diagnosis import Scanner
+from lanewright.engines.findings import Finding
 from lanewright.engines.log import EngineLog, Line, cleaned
 from lanewright.engines.logfile import unwrapped
 from lanewright.engines.registry import ENGINES
+from lanewright.engines.remedies import with_knobs
+from lanewright.engines.rulebook import shape_of, status_of
 from lanewright.errors import LanewrightError
 from lanewright.progress import Progress
 from lanewright.redact import Redactor, secrets_in
@@ -36,10 +40,19 @@ _SILENT_ENDS: dict[tuple[bool, bool], tuple[Severity, str]] = {
     (False, True): ("warning", "the log stops in the middle of a request: unless it still runs, the engine was killed"),
     (False, False): ("info", "the log stops with no shutdown: unless it still runs, the engine was killed"),
 }
+# By the last line of a start-up that never ended.
+_STALLS = {
+    r"using nccl==|NCCL INFO|Init torch distributed begin": "if it hung here, the GPUs cannot reach each other: set "
+    "NCCL_P2P_DISABLE=1, and check IOMMU and ACS on the host",
+    r"model weights format|Downloading|Fetching \d+ files": "if it waits here, it is downloading the model: watch the "
+    "cache grow, or download it first",
+    r"": "get the rest; if there is none and it has gone, look at its exit code, and in `dmesg`",
+}
 _MOST_SHAPES = 20_000
 _LONGEST_SHAPE = 1000
 _LINES_PER_STEP = 200_000
-_NO_DIGITS = b"0123456789"
+_LONGEST_CAUSE = 300
+_FAILURE_STATUS = re.compile(r"[ m][45]\d\d(?![\d.:])")  # m ends a colour code
 _NEEDS_A_TWIN = "a log alone does not show this; `lanewright canary` asks the running engine"
 
 
@@ -62,11 +75,10 @@ class SavedLine(Line):
 class BootHistory:
     """Follows the start-ups in one log, and how each ended. An engine that is killed logs nothing of it."""
 
-    def __init__(self, engines: Sequence[Engine], scanner: Scanner) -> None:
-        self._engines, self._scanner = engines, scanner
+    def __init__(self, scanner: Scanner) -> None:
+        self._scanner = scanner
         self._began_at = self._restarted_at = 0
         self._silent_ends: dict[str, Finding] = {}
-        self.engine: Engine | None = None
         self.began = self.ready = False
         self.ready_line: Line | None = None
         self.restarts = 0
@@ -75,17 +87,19 @@ class BootHistory:
 
     def feed(self, line: Line) -> bool:
         """Read one line, and return whether it marks the start or the end of a start-up."""
-        self.engine = self.engine or next((e for e in self._engines if re.search(e.signature, line.text)), None)
-        begins = any(re.search(engine.booting, line.text) for engine in self._engines)
-        ready = any(re.search(engine.ready, line.text) for engine in self._engines)
-        if begins and self.began and (self.ready or line.number - self._began_at > _PREAMBLE_LINES):
+        self._scanner.rulebook.recognise(line.text)
+        engine = self._scanner.rulebook.engine
+        begins = any(re.search(each.booting, line.text) for each in ([engine] if engine else ENGINES.values()))
+        ready = any(re.search(each.ready, line.text) for each in ([engine] if engine else ENGINES.values()))
+        again = begins and self.began and (self.ready or line.number - self._began_at > _PREAMBLE_LINES)
+        if again:
             if not _ROUTED.search(self.recent[-1][1]):
                 self._note_end(restarted=True)
             self.recent.clear()
             self.lines = [kept for kept in self.lines[-_PREAMBLE_LINES:] if line.number - kept.number < _PREAMBLE_LINES]
             self.ready, self.restarts, self._restarted_at = False, self.restarts + 1, line.number
-            self._scanner.restarted()
         if begins:
+            self._scanner.began(again=again)
             self._began_at = line.number
         if ready:
             self.ready_line = line
@@ -103,12 +117,14 @@ class BootHistory:
     @property
     def has_failed(self) -> bool:
         """Whether there is an error since the last start-up began."""
-        errors = (each.line for each in self._scanner.findings() if each.severity == "error")
+        errors = (each.line for each in self._scanner.findings() if each.severity == "error" and not each.request)
         return any(line and line.number >= self._restarted_at for line in errors)
 
     def _note_end(self, restarted: bool) -> None:
-        engine = self.engine
-        if not engine or (self.began and not self.ready) or self.has_failed:
+        engine = self._scanner.rulebook.engine
+        if not engine or engine.leaving == NEVER or self._scanner.stop:  # Ollama logs no shutdown
+            return
+        if (self.began and not self.ready) or self.has_failed:
             return
         lines = [SavedLine.of(*each) for each in self.recent]
         if not lines or any(re.search(engine.leaving, line.text) for line in lines):
@@ -139,7 +155,7 @@ class Explanation:
                 "line_number": finding.line.number if finding.line else None,
                 "line_stamp": finding.line.stamp if isinstance(finding.line, SavedLine) else None,
                 "count": finding.count,
-                "cause": finding.cause,
+                "cause": f"{finding.cause}: {finding.gist}" if finding.gist else finding.cause,
                 "remedy": finding.remedy,
             }
             for finding in self.findings
@@ -155,42 +171,47 @@ class Explanation:
                 "proofs": [asdict(proof) for proof in self.proofs],
             }
         )
+        for shown in document["findings"]:  # only now, since half a secret would not be masked
+            shown["cause"] = textwrap.shorten(shown["cause"], _LONGEST_CAUSE, placeholder=" …", break_on_hyphens=False)
         return document
 
 
 def explain(texts: Iterable[str], name: str, launch: Launch | None, progress: Progress) -> Explanation:
-    engines = list(ENGINES.values())
-    scanner = Scanner(engines)
-    boots, last = BootHistory(engines, scanner), None
+    scanner = Scanner(list(ENGINES.values()))
+    boots, last = BootHistory(scanner), None
     # A long log repeats a few lines with other numbers, and each of those needs reading only once.
-    meaningless: set[bytes] = set()
+    has_status: dict[bytes, bool] = {}  # for each shape that means nothing, whether it is an access line
     for number, text in enumerate(texts, 1):
         if number % _LINES_PER_STEP == 0:
             progress.step(f"reading {name}: {number:,} lines")
         boots.recent.append((number, text))
-        shape = text.encode(errors="replace").translate(None, _NO_DIGITS)
-        if shape in meaningless and (boots.ready or len(boots.lines) >= _MOST_BOOT_LINES):
+        shape = shape_of(text)
+        calm = number > scanner.watchful_until and (boots.ready or len(boots.lines) >= _MOST_BOOT_LINES)
+        if calm and shape in has_status and not (has_status[shape] and _FAILURE_STATUS.search(text)):
             continue
         line = SavedLine.of(number, text)
         last = line if line.text else last
-        if not (boots.feed(line) | scanner.feed(line)) and boots.ready and len(shape) < _LONGEST_SHAPE:
-            if len(meaningless) >= _MOST_SHAPES:
-                meaningless.clear()
-            meaningless.add(shape)
+        if not (boots.feed(line) | scanner.feed(line)) and calm and len(shape) < _LONGEST_SHAPE:
+            if len(has_status) >= _MOST_SHAPES:
+                has_status.clear()
+            has_status[shape] = status_of(line.text) is not None
 
-    findings = scanner.findings()
+    findings, engine = scanner.findings(), scanner.rulebook.engine
     if last is None:
         raise LanewrightError("the log is empty", where=name, remedy="engines log to standard error too; add 2>&1")
-    if boots.engine is None and not findings:
-        raise LanewrightError("this does not look like a vLLM or llama.cpp log", where=name, remedy="check the file")
+    if engine is None and not findings:
+        what = f"this does not look like the log of an engine ({', '.join(ENGINES)})"
+        raise LanewrightError(what, where=name, remedy="check the file")
+    proofs = _proofs(launch, engine, boots, name) if launch else []
     if launch:
-        return _judged(findings, _proofs(launch, boots, name), boots, last)
-    return _judged([with_flags(each, boots.engine) if boots.engine else each for each in findings], [], boots, last)
+        findings = [replace(each, remedy=with_knobs(each.remedy, launch.engine)) for each in findings]
+    verdict, findings = _judged(findings, proofs, boots, last, scanner.stop)
+    return Explanation(engine.name if engine else None, verdict, findings, proofs)
 
 
-def _proofs(launch: Launch, boots: BootHistory, name: str) -> list[Proof]:
+def _proofs(launch: Launch, writer: Engine | None, boots: BootHistory, name: str) -> list[Proof]:
     engine = launch.engine
-    if boots.engine not in (None, engine):
+    if writer not in (None, engine):
         raise LanewrightError(
             f"the lane runs {engine.name}, but {name} was not written by it",
             where=launch.lane.where("engine"),
@@ -207,23 +228,31 @@ def _proofs(launch: Launch, boots: BootHistory, name: str) -> list[Proof]:
     return [replace(proof, remedy=_NEEDS_A_TWIN) if proof.status == "unknown" else proof for proof in asked]
 
 
-def _judged(findings: list[Finding], proofs: list[Proof], boots: BootHistory, last: Line) -> Explanation:
+def _judged(
+    findings: list[Finding], proofs: list[Proof], boots: BootHistory, last: Line, stop: Line | None
+) -> tuple[Verdict, list[Finding]]:
     ends = boots.silent_ends()
-    errors = sorted((each for each in (*findings, *ends) if each.severity == "error"), key=lambda each: -each.boot)
+    errors = [each for each in (*findings, *ends) if each.severity == "error"]
+    errors.sort(key=lambda each: (each.request, -each.boot))
     faults = [_as_finding(proof, boots.lines) for proof in proofs if proof.status in ("overridden", "inert")]
-    doubts = [each for each in ends if each.severity == "warning"]
-    rest = [each for each in findings if each.severity != "error"] + [each for each in ends if each.severity == "info"]
-    if boots.began and not boots.ready and not boots.has_failed:
+    others = [each for each in findings if each.severity != "error"]
+    doubts = [each for each in others if each.request or (each.line is stop and not boots.ready)]
+    # An excerpt stops anywhere, so what it does show comes first.
+    doubts += [each for each in ends if each.severity == "warning" and boots.began]
+    rest = [each for each in (*others, *ends) if each.severity != "error" and each not in doubts]
+    rest.sort(key=lambda each: each.severity == "info")
+    if boots.began and not boots.ready and not boots.has_failed and not stop:
         cause = "the log ends before the engine was ready: it is cut off, or the engine hung or was killed"
-        doubts.insert(0, Finding("warning", last, cause, "get the rest, or look for an out-of-memory kill in `dmesg`"))
+        remedy = next(remedy for pattern, remedy in _STALLS.items() if re.search(pattern, last.text))
+        doubts.insert(0, Finding("warning", last, cause, remedy))
     elif not boots.began and not errors:
         cause = "the log does not hold the engine's start-up, where most overrides are printed"
         rest.append(Finding("info", boots.lines[0], cause, "give the log from its first line"))
-    if errors and boots.restarts and boots.ready and not boots.has_failed:
+    if any(not each.request for each in errors) and boots.restarts and boots.ready and not boots.has_failed:
         cause = f"the model was loaded {boots.restarts + 1:,} times, and the last time it came up and logged no error"
         rest.insert(0, Finding("info", boots.ready_line, cause, "if nothing was changed in between, expect it again"))
     verdict: Verdict = "fail" if errors or faults else "inconclusive" if doubts or not boots.began else "pass"
-    return Explanation(boots.engine.name if boots.engine else None, verdict, [*errors, *faults, *doubts, *rest], proofs)
+    return verdict, [*errors, *faults, *doubts, *rest]
 
 
 def _as_finding(proof: Proof, lines: list[Line]) -> Finding:

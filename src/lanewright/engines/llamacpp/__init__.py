@@ -64,6 +64,7 @@ LLAMACPP = Engine(
     leaving=messages.LEAVING,
     harmless=messages.HARMLESS,
     log_rules=messages.RULES,
+    remedy_words=messages.WORDS,
     program=importing.PROGRAM,
     image=importing.IMAGE,
     name_flags=("-a", "--alias"),

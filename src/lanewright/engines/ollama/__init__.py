@@ -1,6 +1,7 @@
 """Ollama."""
 
 from lanewright.engines.base import Controls, Engine
+from lanewright.engines.llamacpp import LLAMACPP
 from lanewright.engines.ollama import builds, importing, knobs, messages, readers, server, staging
 from lanewright.engines.serving_traits import ServingTraits
 
@@ -48,6 +49,8 @@ OLLAMA = Engine(
     ready=messages.READY,
     harmless=messages.HARMLESS,
     log_rules=messages.RULES,
+    remedy_words=messages.WORDS,
+    embeds=(LLAMACPP,),
     program=importing.PROGRAM,
     image=importing.IMAGE,
 )

@@ -62,6 +62,7 @@ VLLM = Engine(
     leaving=messages.LEAVING,
     harmless=messages.HARMLESS,
     log_rules=messages.RULES,
+    remedy_words=messages.WORDS,
     program=importing.PROGRAM,
     image=importing.IMAGE,
     name_flags=("--served-model-name",),
