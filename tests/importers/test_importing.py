@@ -128,7 +128,7 @@ def test_what_a_lane_cannot_say_is_noted(launch, tmp_path):
     lane = launch(script).lane
 
     assert (lane.model, lane.env) == ("a/b:c-Q8_0", {"A": "2", "B": f"{Path.home()}/b:"})
-    assert (tmp_path / "lane.yaml").read_text().startswith("# it runs in /srv")
+    assert (tmp_path / "lane.yaml").read_text().startswith("# relative paths start in /srv")
     assert "# the script reads v/activate" in (tmp_path / "lane.yaml").read_text()
 
 

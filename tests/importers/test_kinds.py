@@ -245,14 +245,15 @@ def test_a_routers_own_flags_outrank_its_presets_and_its_folder_is_listed(tmp_pa
     assert list(lanes) == ["writer", "owner/repo:Q8_0", "eyes", "plain"]
     assert {each.lane["knobs"]["threads"] for each in lanes.values()} == {8}
     eyes = lanes["eyes"].lane
-    assert (eyes["model"], eyes["knobs"]["max_context"]) == ("m/eyes/a-00001-of-00002.gguf", 256)
-    assert "m/eyes/mmproj.gguf" in eyes["knobs"].values() and eyes["serve"] == {"group": "swap"}
+    assert (eyes["model"], eyes["knobs"]["max_context"]) == (f"{tmp_path}/m/eyes/a-00001-of-00002.gguf", 256)
+    assert f"{tmp_path}/m/eyes/mmproj.gguf" in eyes["knobs"].values() and eyes["serve"] == {"group": "swap"}
 
 
 @pytest.mark.parametrize(
     ("text", "model", "cards"),
     [
         (CONFIG, "a/b", 4),
+        (f"```yaml\n---\n{CONFIG}```\n", "a/b", 4),
         ("vllm serve c/d --config c.yaml -tp 2", "c/d", 2),
         ("services: {a: {image: vllm, volumes: ['.:/etc/v'], command: --config /etc/v/c.yaml}}", "a/b", 4),
     ],

@@ -46,9 +46,10 @@ def words_of(text: str, name: str, engine: Engine) -> list[str]:
     written, loader = parse_document(text, name, keep_case=True).data or {}, YAML(typ="safe", pure=True)
     if not isinstance(written, dict):
         raise LanewrightError("this is not a file of settings", where=name, remedy="write `flag: value` on each line")
-    loader.version = (1, 1)  # as the engines read it, where `yes` is true
+    # The engines read YAML 1.1, where `yes` is true.
+    text = "%YAML 1.1\n---\n" + re.sub(r"(?m)^(%YAML.*|---)", "", text.replace("\xa0", " "))
     try:
-        typed = {str(key): value for key, value in (loader.load(text.replace("\xa0", " ")) or {}).items()}
+        typed = {str(key): value for key, value in (loader.load(text) or {}).items()}
         return [literal(word) for key in written for word in _words(key, written[key], typed.get(key), engine)]
     except (YAMLError, TypeError, ValueError) as error:
         raise LanewrightError("a value here cannot be a flag's", where=name, remedy="put it in quotes") from error

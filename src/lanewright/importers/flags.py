@@ -119,7 +119,7 @@ def anchored(flags: Flags, engine: Engine, cwd: str) -> Flags:
     """Make the relative paths among the flags start at the engine's own folder."""
 
     def anchor(word: str, is_model: bool) -> str:
-        is_path = _A_FILE.fullmatch(word) or (is_model and word.count("/") != 1 and not word.startswith("/"))
+        is_path = _A_FILE.fullmatch(word) or (is_model and word.count("/") > 1 and ":" not in word)
         return normpath(Path(cwd, word)) if is_path or (is_model and lexists(Path(cwd, word))) else word
 
     words = [anchor(word, True) for word in flags.leading]

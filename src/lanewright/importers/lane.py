@@ -66,9 +66,11 @@ def import_lane(
 
 
 def import_lanes(text: str, name: str, folder: Path, file: Path | None) -> dict[str, ImportedLane | LanewrightError]:
-    """Make a lane of each model, or say why not."""
+    """Make a lane of each model, or say why not. Their paths are absolute, so that they can be saved anywhere."""
     lanes: dict[str, ImportedLane | LanewrightError] = {}
     for key, start in find_starts(text, name, folder, file).items():
+        if isinstance(start, EngineStart) and not start.container:
+            start.cwd = start.cwd or literal(str(folder))
         try:
             lanes[key] = start if isinstance(start, LanewrightError) else lane_of(start, folder, file)
         except LanewrightError as error:
@@ -133,7 +135,7 @@ def _lane(start: EngineStart, folder: Path, file: Path | None, model: str | None
     from_hub = mentions(flags.rest(), *HUB_FLAGS) and not mentions(flags.rest(), *OWN_PROJECTOR, WITH_PROJECTOR)
     as_written = _model(start, Flags([*flags.leading, *flags.rest()], engine), model, notes)
     if start.cwd and not container:
-        notes.insert(0, f"it runs in {cwd or 'another folder'}: check that no path below is relative to that")
+        notes.insert(0, f"relative paths start in {cwd or 'another folder'}: check that none is left below")
         flags = anchored(flags, engine, cwd) if cwd else flags
     model = _model(start, flags, model, [])
     name, aliases, name_args = _names(start, flags, as_written or engine.name)

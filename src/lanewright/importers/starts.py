@@ -43,6 +43,8 @@ _MOST_EMBEDDED = 20
 
 def find_starts(text: str, name: str, folder: Path, file: Path | None = None) -> Found:
     """Find the engines, by name or by number, with one start for each model. Raises if there are none."""
+    if text.lstrip().startswith("```") and text.count("```") <= 2:  # pasted with its fence
+        text = re.sub(r"(?m)^[ \t]*+```[\w-]*", "", text)
     source = Source(text, name, folder, file)
     if not (found := _starts(source) or _embedded(source)):
         raise _nothing_in(source)
@@ -103,8 +105,7 @@ def _script(source: Source) -> Found:
     text = re.sub(r"\r\n?", "\n", source.text)
     if not text.startswith("#!") and (blocks := _FENCED.findall(text)):
         source.embedded.update({f"block {number}": block for number, block in enumerate(blocks, 1)})
-        if blocks[1:] or kind_of(blocks[0]) != "script" or not text.lstrip().startswith("```"):
-            return {}
+        return {}
     is_windows = windows.is_script(source.name, text)
     try:
         found, script = starts_in(windows.as_shell(text) if is_windows else text, source.name, source.folder)

@@ -15,7 +15,7 @@ from lanewright.importers.shell.words import Scope
 
 __all__ = ["MAX_COMMANDS", "Script", "ShellCommand", "follow"]
 
-_MOST_LABELS = 30
+_MOST_LABELS, _MOST_REREAD = 30, 500_000  # characters
 
 
 def follow(
@@ -57,7 +57,7 @@ def follow(
     lacks_values = any(OPEN.search(expand_set(word)) for command in plain.found for word in command.words)
     if (choice := plain.choice) and (choice.refused or lacks_values or not plain.found):
         found: list[ShellCommand] = []
-        for label in choice.labels[:_MOST_LABELS]:
+        for label in choice.labels[: min(_MOST_LABELS, _MOST_REREAD // len("".join(source)))]:
             other = attempt(given={choice.variable: label}) if choice.variable else attempt(argument=label)
             if choice.line in other.matched:
                 found += [replace(command, label=label) for command in other.found]

@@ -80,6 +80,7 @@ class Flow:
 
     def run(self, node: tree.Node) -> Status:
         self._steps += isinstance(node, tree.Command | tree.Test | tree.Arithmetic | tree.For | tree.Case)
+        self._steps += len(node.items) if isinstance(node, tree.Case) else 0
         if self._steps > MAX_COMMANDS:
             what = f"this has more than {MAX_COMMANDS:,} commands"
             raise LanewrightError(what, where=self.where, remedy="give only the engine's")
