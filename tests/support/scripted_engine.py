@@ -312,4 +312,5 @@ if "spills" in faults or ("squeezes" in faults and beside_another):
     shrunk = True
 say(f"load_tensors: {'CUDA0' if 'gpu' in faults else 'CPU'} model buffer size = {60 if shrunk else 100}.00 MiB")
 say(f"initializing slots, n_slots = {options.parallel}")
-Server((os.environ.get("POD_IP", "127.0.0.1"), options.port), Handler).serve_forever()
+if __name__ == "__main__":
+    Server((os.environ.get("POD_IP", "127.0.0.1"), options.port), Handler).serve_forever()

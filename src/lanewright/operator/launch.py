@@ -83,7 +83,8 @@ def pod_launch(spec: LaneSpec, name: str, image: str | None = None, change: Obje
     version = image_version(spec.image) or spec.build.version
     asked = lane.model_copy(update={"build": BuildChoice(version=version, launcher=_ELSEWHERE)})
     image = image or spec.image
-    build = Build(spec.command, image, engine.expected_build(asked).dialect, images.digest(image))
+    command = spec.command or engine.image_command(spec.image)
+    build = Build(command, image, engine.expected_build(asked).dialect, images.digest(image))
     knobs = effective_knobs(lane, engine)
     referred = {knob: references(value) for knob, value in knobs.items() if engine.knobs[knob].refers_to}
     for knob, values in referred.items():

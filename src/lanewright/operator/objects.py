@@ -48,6 +48,8 @@ def _container(spec: LaneSpec, launch: PodLaunch, device: str) -> Object:
     referred = {name: key for name, key in spec.secrets.env.items() if name not in env}
     variables = [{"name": name, **_present(value=_literal(value))} for name, value in env.items()]
     variables += [{"name": name, "valueFrom": {"secretKeyRef": key.model_dump()}} for name, key in referred.items()]
+    flag, key_name = launch.engine.key_flag, launch.engine.api_key_variable
+    key_words = [flag, f"$({key_name})"] if flag and key_name in {*env, *referred} else []  # the kubelet fills it in
     security: Object = {"allowPrivilegeEscalation": False, "seccompProfile": {"type": "RuntimeDefault"}}
     if spec.user:
         security |= {"runAsUser": spec.user, "runAsNonRoot": True, "capabilities": {"drop": ["ALL"]}}
@@ -56,8 +58,8 @@ def _container(spec: LaneSpec, launch: PodLaunch, device: str) -> Object:
     return _present(
         name=CONTAINER,
         image=launch.build.label,
-        command=[_literal(word) for word in spec.command],
-        args=[_literal(word) for word in launch.arguments],
+        command=[_literal(word) for word in launch.build.command],
+        args=[*map(_literal, launch.arguments), *key_words],
         env=variables,
         ports=[{"name": "http", "containerPort": PORT}],
         resources=_present(**resources),

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator
+from decimal import Decimal
 
 from lanewright.engines.base import GivenFlags, ProposedKnobs
 from lanewright.engines.sglang.knobs import KNOBS, NO_RADIX_CACHE
@@ -16,7 +17,7 @@ def knobs_of(given: GivenFlags) -> Iterator[ProposedKnobs]:
     for name in ("max_context", "kv_cache_tokens"):
         flag = KNOBS[name].flag
         if size := re.fullmatch(r"(\d{1,9}(?:\.\d+)?)(k|M|Ki|Mi)", " ".join(given.get(flag, ()))):
-            yield {name: int(float(size[1]) * {"k": 10**3, "M": 10**6, "Ki": 2**10, "Mi": 2**20}[size[2]])}, (flag,)
+            yield {name: int(Decimal(size[1]) * {"k": 10**3, "M": 10**6, "Ki": 2**10, "Mi": 2**20}[size[2]])}, (flag,)
     if given.get(NO_RADIX_CACHE) == ():
         yield {"prefix_caching": False}, (NO_RADIX_CACHE,)
     drafting = (knob for knob in KNOBS.values() if "speculation" in (knob.name, knob.part_of))

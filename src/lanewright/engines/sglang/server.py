@@ -4,8 +4,7 @@ from __future__ import annotations
 
 import json
 import math
-import secrets
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 from lanewright.client import Client, expected_form
@@ -22,7 +21,6 @@ METRICS = MetricNames(
     prefix_queries="sglang:prompt_tokens_total",
     prefix_hits="sglang:cached_tokens_total",
 )
-_REORDERED_PIECE = 7  # tokens
 
 
 class SglangClient(Client):
@@ -55,27 +53,29 @@ def forcing(text: str) -> dict[str, Any]:
 
 
 async def score(client: Client, context: str, text: str, reordered: bool) -> list[ScoredToken]:
-    """Score the text in one request, which takes the context from the cache. If `reordered`, in small pieces."""
+    """Score the text in one request, which takes the context from the cache. If `reordered`, each token in turn."""
     start, ids = len(await tokenize(client, context)), await tokenize(client, context + text)
-    if not reordered:
-        return await _scored(client, ids, start)
-    apart = {"extra_key": secrets.token_hex(8)}  # or the cache would give back the very sums of an earlier reading
-    pieces = range(start, len(ids), _REORDERED_PIECE)
-    return [each for at in pieces for each in await _scored(client, ids[: at + _REORDERED_PIECE], at, **apart)]
-
-
-async def _scored(client: Client, ids: list[int], start: int, **fields: Any) -> list[ScoredToken]:
-    """Score ids[start:]. The reply begins one token earlier, with an entry that has no probabilities."""
-    asked = {"return_logprob": True, "logprob_start_len": max(0, start - 1), "top_logprobs_num": TOP_TOKENS}
-    one_token = {"temperature": 0, "max_new_tokens": 1}
-    reply = await client.json("/generate", {"input_ids": ids, "sampling_params": one_token, **asked, **fields})
     with expected_form("/generate"):
-        listed = zip(reply["meta_info"]["input_token_logprobs"], reply["meta_info"]["input_top_logprobs"], strict=True)
-        return [
-            ScoredToken(token, own[0], {str(each[1]): _chance(each[0]) for each in top or ()})
-            for token, (own, top) in zip(ids[start:], list(listed)[bool(start) :], strict=True)
-        ]
+        if reordered:
+            return [await _next(client, ids[:at], ids[at]) for at in range(start, len(ids))]
+        # The reply begins one token earlier, with an entry that has no probabilities.
+        found = await _logprobs(client, ids, logprob_start_len=max(0, start - 1))
+        listed = list(zip(found["input_token_logprobs"], found["input_top_logprobs"], strict=True))[bool(start) :]
+        return [_scored(token, *entry) for token, entry in zip(ids[start:], listed, strict=True)]
 
 
-def _chance(logprob: float | None) -> float:
-    return math.nan if logprob is None else math.exp(logprob)
+async def _next(client: Client, ids: list[int], token: int) -> ScoredToken:
+    found = await _logprobs(client, ids, token_ids_logprob=[token])
+    return _scored(token, found["output_token_ids_logprobs"][0][0], found["output_top_logprobs"][0])
+
+
+async def _logprobs(client: Client, ids: list[int], **fields: Any) -> Any:
+    asked = {"input_ids": ids, "return_logprob": True, "top_logprobs_num": TOP_TOKENS, **fields}
+    reply = await client.json("/generate", asked | {"sampling_params": {"temperature": 0, "max_new_tokens": 1}})
+    return reply["meta_info"]
+
+
+def _scored(token: int, own: Sequence[Any], top: Sequence[Sequence[Any]] | None) -> ScoredToken:
+    """Each entry is a log-probability, which is null if it is not finite, and then an id."""
+    chances = {str(each[1]): math.nan if each[0] is None else math.exp(each[0]) for each in top or ()}
+    return ScoredToken(token, own[0] and float(own[0]), chances)

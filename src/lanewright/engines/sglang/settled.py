@@ -25,8 +25,8 @@ KNOB_NAMES = {
     "max_total_tokens": "kv_cache_tokens",
     "tp_size": "tensor_parallel",
 }
-# The command line, and fields that may hold credentials under any key.
-_NOT_KEPT = re.compile(r"launch_command|env_vars|hicache_storage_backend_extra_config|\w*(linker|watermark)_config")
+# Older releases mask nothing, and these may hold credentials under any name.
+_NOT_KEPT = re.compile(r"internal_states|launch_command|env_vars|\w*(storage_backend_extra|linker|watermark)_config")
 # What differs between two boots of one lane: addresses, timings, and sizes that follow the memory that was free.
 _VOLATILE = re.compile(
     r"(.*[._])?(host|port|addr|pid|ipc_name|startup_time|throughput|memory_gb)|_\w+|status|avg_spec_accept_length"
@@ -45,8 +45,7 @@ def flat_info(page: Any) -> dict[str, Any]:
         return {}
     scheduler = dig(page, "internal_states", 0)
     merged = page | (scheduler if isinstance(scheduler, dict) else {})
-    kept = {name: value for name, value in merged.items() if not _NOT_KEPT.fullmatch(name)}
-    return without_secrets(dict(flat(kept | {"internal_states": None})))
+    return without_secrets(dict(flat({name: value for name, value in merged.items() if not _NOT_KEPT.fullmatch(name)})))
 
 
 def knob_settings(info: Mapping[str, Any], models: Any) -> dict[str, Any]:

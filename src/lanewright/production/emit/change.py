@@ -20,6 +20,7 @@ from lanewright.importers.lane import HUB_FLAGS
 from lanewright.lane import Lane
 from lanewright.models.resolve import HUB_NAME
 from lanewright.production.settings import delta, identity
+from lanewright.redact import MASK
 from lanewright.servers.launch.invocation import docker_run_of
 from lanewright.store.runs import Record
 
@@ -73,8 +74,11 @@ class EmittedSide:
 
     @property
     def name_words(self) -> list[str]:
-        flags = self.engine.name_flags
-        return [flags[-1], self.lane.name] if flags and not mentions(self.words, *flags) else []
+        """The flags that give its name and, where the engine reads no variable for it, its key."""
+        flags, key_flag = self.engine.name_flags, self.engine.key_flag
+        name = [flags[-1], self.lane.name] if flags and not mentions(self.words, *flags) else []
+        has_key = self.engine.api_key_variable in self.lane.env
+        return name + ([key_flag, MASK] if key_flag and has_key and not mentions(self.words, key_flag) else [])
 
     @property
     def mounts(self) -> list[str]:
