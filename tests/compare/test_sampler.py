@@ -209,7 +209,7 @@ class TwoLines(Scripted):
     def run_fields(self, pairs, setup):
         return {"quality": Quality("same", Estimate(0, 0, 1), positions=len(pairs))}
 
-    def setting_of(self, result):
+    def setting_of(self, result, setup):
         return f"{result.name}_margin"
 
 

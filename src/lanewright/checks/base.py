@@ -73,6 +73,7 @@ class Check:
     part: Part | None = "serving"  # with None, or if it is `blocking`, it is run whichever part --only chooses
     judged = True  # otherwise it gives only gains and figures
     stands_alone = True  # it says something of one server too, so `bench` offers it
+    setting: str | None = None  # of the gate, which holds its margin
     timed = False
     stress = False  # it could crash or slow a server, so one that Lanewright did not start gets it only on request
     whole_device = False  # if it goes wrong beside the other twin, it is tried again alone
@@ -133,9 +134,9 @@ class Check:
         """
         return None
 
-    def setting_of(self, result: Result) -> str | None:
+    def setting_of(self, result: Result, setup: Setup) -> str | None:
         """Return the setting of the gate that holds this line's margin, if it has one."""
-        return getattr(self, "setting", None)
+        return self.setting
 
     def cannot_narrow(self, result: Result, setup: Setup) -> bool:
         """Return whether this line would stay inconclusive however many more samples were taken."""

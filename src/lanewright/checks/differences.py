@@ -12,7 +12,6 @@ from dataclasses import dataclass
 from statistics import fmean
 from typing import Any
 
-from lanewright.checks.result import Estimate
 from lanewright.engines.distribution import Top, distance, kl_divergence, top_token
 from lanewright.stats import quality
 from lanewright.stats.intervals import Interval
@@ -110,9 +109,3 @@ class Measures:
 
 def _known(values: Iterable[Weighted | None]) -> list[Weighted]:
     return [value for value in values if value]
-
-
-def estimate_of(found: Interval | None) -> Estimate | None:
-    if found is None:
-        return None
-    return Estimate(found.estimate, *(end if math.isfinite(end) else None for end in (found.low, found.high)))

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from lanewright.checks.base import Check, Need, Pair, Setup
-from lanewright.checks.result import REPAIR_BASELINE, Gain, Label, Quality, Result
+from lanewright.checks.result import REPAIR_BASELINE, Gain, Label, Quality, Result, ends_of
 from lanewright.checks.speed import gain_of
 from lanewright.checks.timing import TimedCheck
 from lanewright.client import GarbledError, RefusedError
@@ -234,7 +234,7 @@ def _within_margin(name: str, losses: Sequence[float], margin: float, lead: str)
     found = Interval(found.estimate, max(0, found.low), found.high)
     verdict: Verdict = judge(found, margin)
     summary = f"{lead} {found.estimate:.4f} [{found.low:.4f}, {found.high:.4f}]; margin {margin:g}"
-    return Result(name, verdict, summary, None, None, found.estimate, found.low, found.high, margin, len(losses))
+    return Result(name, verdict, summary, **ends_of(found), margin=margin, samples=len(losses))
 
 
 class BatchCheck(TimedCheck):

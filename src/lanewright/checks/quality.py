@@ -3,12 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import asdict
 from typing import Literal
 
 from lanewright.checks.base import Pair, Setup
-from lanewright.checks.differences import Difference, Measures, Reading, difference, estimate_of
-from lanewright.checks.result import Label, Quality, Result
+from lanewright.checks.differences import Difference, Measures, Reading, difference
+from lanewright.checks.result import Label, Quality, Result, ends_of, estimate_of
 from lanewright.checks.sampled import UNPAIRED, PairedCheck
 from lanewright.stats import quality
 from lanewright.stats.intervals import Interval
@@ -35,7 +34,7 @@ def deciding_margin(setup: Setup) -> Margin:
 class QualityCheck(PairedCheck):
     """Its samples hold `readings` of passages. A subclass says which passages, and how they are read."""
 
-    part, setting = "quality", "kl"
+    part = "quality"
     rounds: tuple[int, ...]  # how many trials have been run after each
     control_of: str  # the check whose control gives this one's noise floor
 
@@ -50,6 +49,9 @@ class QualityCheck(PairedCheck):
 
     def trials(self, setup: Setup) -> tuple[int, ...]:
         return self.rounds[:1] if setup.schedule == "alone" else self.rounds
+
+    def setting_of(self, result: Result, setup: Setup) -> str:
+        return deciding_margin(setup)
 
     def differences(self, pairs: Sequence[Pair]) -> list[Difference]:
         """Each pair's are worked out once, though every round judges them again."""
@@ -85,8 +87,7 @@ class QualityCheck(PairedCheck):
         return deciding_margin(setup) == "kl" and bool(found.kl and found.kl.estimate > margin) and not is_plainly_worse
 
     def judge_sound(self, pairs: Sequence[Pair], setup: Setup) -> Result:
-        found = self.measures(pairs, setup)
-        self.setting = setting = deciding_margin(setup)
+        found, setting = self.measures(pairs, setup), deciding_margin(setup)
         # Another model's own replies say nothing of which is better.
         if not (setup.same_model or found.loss or setup.baseline.is_variant_of(setup.candidate)):
             summary = f"{ONLY_REPORTED}: {describe(found)}" if found.kl else ONLY_REPORTED
@@ -118,8 +119,7 @@ class QualityCheck(PairedCheck):
     def result(
         self, verdict: Verdict, summary: str, decided_by: Interval | None, margin: float | None, found: Measures
     ) -> Result:
-        shown = asdict(ends) if (ends := estimate_of(decided_by)) else {}
-        return Result(self.name, verdict, summary, **shown, margin=margin, samples=found.positions)
+        return Result(self.name, verdict, summary, **ends_of(decided_by), margin=margin, samples=found.positions)
 
     def quality(self, pairs: Sequence[Pair], setup: Setup) -> Quality:
         found, floor = self.measures(pairs, setup), self.noise_floor(pairs, setup)

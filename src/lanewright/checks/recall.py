@@ -18,11 +18,7 @@ from lanewright.servers import thinking
 from lanewright.servers.managed import EngineFailedError
 from lanewright.servers.server import Server
 from lanewright.stats.intervals import Interval
-from lanewright.stats.rules import (
-    RECALL_DROP,
-    Verdict,
-    judge,
-)
+from lanewright.stats.rules import RECALL_DROP, Verdict, judge
 from lanewright.workloads.haystack import ROUND
 from lanewright.workloads.needles import Needle, credit
 from lanewright.workloads.workload import Sample, TrialRequest, Workload

@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-from typing import Literal
+import math
+from dataclasses import asdict, dataclass
+from typing import Any, Literal
 
+from lanewright.stats.intervals import Interval
 from lanewright.stats.rules import Verdict
 
 UNKNOWN = "unknown: "  # opens the summary of a skipped check that could not see what it judges
 REPAIR_BASELINE = "repair the lane first: `lanewright runs last --log baseline` has its log"
+SPEEDS = ("prefill", "decode", "typical_turn")  # the times that a turn's trials give
 ALLOW_LOGPROBS = (
     "have the engine give 20 log-probabilities a token; "
     "in vLLM, leave --max-logprobs and --logprobs-mode at their defaults"
@@ -52,6 +55,17 @@ class Estimate:
     estimate: float
     low: float | None
     high: float | None
+
+
+def estimate_of(found: Interval | None) -> Estimate | None:
+    if found is None:
+        return None
+    return Estimate(found.estimate, *(end if math.isfinite(end) else None for end in (found.low, found.high)))
+
+
+def ends_of(found: Interval | None) -> dict[str, Any]:
+    """Return a Result's `estimate`, `low` and `high`."""
+    return asdict(estimate) if (estimate := estimate_of(found)) else {}
 
 
 Label = Literal["same", "different", "worse", "better", "unknown"]

@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Sequence
 from dataclasses import replace
 
 from lanewright.checks.base import Check, Need, Pair, Setup, first_fault
-from lanewright.checks.result import Result
+from lanewright.checks.result import Result, ends_of
 from lanewright.stats.intervals import Interval
 from lanewright.stats.rules import Rule, Verdict, judge
 from lanewright.workloads.workload import Sample
@@ -19,7 +18,6 @@ class PairedCheck(Check):
     """Decides what a fault of either side means. A subclass judges the pairs that have none, in `judge_sound`."""
 
     needs: tuple[Need, ...] = ("completions", "sizes")
-    setting: str  # of the gate, which holds its margin
     needs_same_model = False  # otherwise it is only reported
 
     def judge_sound(self, pairs: Sequence[Pair], setup: Setup) -> Result:
@@ -82,6 +80,7 @@ class SampledCheck(PairedCheck):
     """A subclass turns each pair of samples into `losses`, and `describe`s their interval."""
 
     rule: Rule
+    setting: str
 
     def losses(self, pair: Pair) -> list[float]:
         raise NotImplementedError
@@ -115,5 +114,4 @@ class SampledCheck(PairedCheck):
         if verdict != "fail" and (part := self.worst_part(pairs, setup)):
             verdict, lead = part[0], f"{part[1]}; over all, "
         summary = lead + self.describe(found, margin, pairs)
-        low, high = (end if math.isfinite(end) else None for end in (found.low, found.high))
-        return Result(self.name, verdict, summary, None, None, found.estimate, low, high, margin, len(losses))
+        return Result(self.name, verdict, summary, **ends_of(found), margin=margin, samples=len(losses))

@@ -7,7 +7,7 @@ from dataclasses import replace
 from typing import Any
 
 from lanewright.checks.base import Check, Pair, Setup
-from lanewright.checks.result import UNKNOWN, Gain, Result
+from lanewright.checks.result import SPEEDS, UNKNOWN, Gain, Result
 from lanewright.config.diff import Change
 from lanewright.engines.evidence import Placement, Status
 from lanewright.engines.flags import is_flag_or_variable
@@ -16,14 +16,10 @@ from lanewright.servers.flag_fields import to_prove
 from lanewright.servers.flag_proofs import SettingsDiff
 from lanewright.servers.profile import Profile
 from lanewright.servers.proofs import Proof
-from lanewright.stats.rules import (
-    Verdict,
-    overall,
-)
+from lanewright.stats.rules import Verdict, overall
 
 _VERDICTS: dict[Status, Verdict] = {"overridden": "fail", "inert": "fail", "unknown": "inconclusive"}
 _SAME_WEIGHTS = 0.99  # backends pad their buffers differently
-_SPEEDS = ("prefill", "decode", "typical_turn")
 _CLEARLY_FASTER = 0.10  # at the far end of its interval; two boots of one lane may differ by 3%
 _NO_LOG = f"{UNKNOWN}this takes the server's command line and log, which cannot be read from outside"
 
@@ -153,7 +149,7 @@ def proven_by_speed(
     changes: Sequence[Change], proofs: Sequence[Proof], results: Iterable[Result]
 ) -> list[Proof] | None:
     """Return the proofs again if the only change left no other trace, and the run then found it clearly faster."""
-    faster = [each for each in results if each.name in _SPEEDS and (each.high or 0) < -_CLEARLY_FASTER]
+    faster = [each for each in results if each.name in SPEEDS and (each.high or 0) < -_CLEARLY_FASTER]
     unknown = [proof for proof in proofs if proof.status == "unknown" and is_flag_or_variable(proof.knob)]
     if not (faster and len(changes) == len(unknown) == 1):
         return None

@@ -9,7 +9,7 @@ from statistics import median
 
 from lanewright.checks.base import Pair, Setup
 from lanewright.checks.plan import Part
-from lanewright.checks.result import UNKNOWN, Result
+from lanewright.checks.result import UNKNOWN, Result, ends_of
 from lanewright.checks.sampled import UNPAIRED, SampledCheck
 from lanewright.stats.intervals import Interval
 from lanewright.stats.rules import Verdict, judge
@@ -103,10 +103,8 @@ class TimedCheck(SampledCheck):
         slowdown = found.slowdown
         summary = found.lead + self.describe(slowdown, margin, found.pairs)
         remedy = self._remedy_if_futile(found, pairs, setup) if found.verdict == "inconclusive" else None
-        low, high = (end if math.isfinite(end) else None for end in (slowdown.low, slowdown.high))
-        return Result(
-            self.name, found.verdict, summary, None, remedy, slowdown.estimate, low, high, margin, len(found.pairs)
-        )
+        judged = {**ends_of(slowdown), "margin": margin, "samples": len(found.pairs)}
+        return Result(self.name, found.verdict, summary, remedy=remedy, **judged)
 
     def seconds_spent(self, pairs: Sequence[Pair]) -> float:
         return sum(float(sample.get("spent") or sample.get("seconds") or 0) for pair in pairs for sample in pair)

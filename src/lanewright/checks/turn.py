@@ -13,7 +13,7 @@ from statistics import median
 from typing import Any
 
 from lanewright.checks.base import Need, Pair, Setup, first_fault
-from lanewright.checks.result import UNKNOWN, Gain, Result
+from lanewright.checks.result import SPEEDS, UNKNOWN, Gain, Result
 from lanewright.checks.speed import GAIN_TRIALS, gain_of, speed_point
 from lanewright.checks.timing import TimedCheck
 from lanewright.client import Completion, RefusedError
@@ -84,15 +84,12 @@ class TurnCheck(_TurnTime):
     """Neither prefill, nor decode, nor a whole turn of a conversation is much slower."""
 
     name, sends = "typical_turn", "one turn of a conversation"
+    names: tuple[str, ...] = SPEEDS
     needs: tuple[Need, ...] = ("completions", "counts", "sizes")
 
     def __init__(self) -> None:
         self._open = set(self.names)  # further trials time only these
         self._reply_tokens: int | None = None
-
-    @property
-    def names(self) -> tuple[str, ...]:
-        return PREFILL.name, DECODE.name, self.name
 
     async def workload(self, server: Server, setup: Setup, trial: int) -> Workload:
         sizes, seed = setup.sizes, f"{server.salt}turn {trial}"

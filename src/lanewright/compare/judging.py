@@ -101,7 +101,7 @@ class Question:
         check, setup = self.check, self.setup
         if result.verdict == "fail" and check.if_baseline_not_asked and not self._trials.samples(BASELINE, check):
             return replace(result, remedy=check.if_baseline_not_asked)
-        if result.remedy or not (setting := check.setting_of(result)):
+        if result.remedy or not (setting := check.setting_of(result, setup)):
             return result
         has_lane = setup.candidate.knobs is not None and setup.plan.gate is None
         how = f"gate.{setting} in the lane file" if has_lane else f"the margin with --margin {setting}=X"

@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from lanewright.checks.result import UNKNOWN, Estimate, Gain, Quality, Result
+from lanewright.checks.result import SPEEDS, UNKNOWN, Estimate, Gain, Quality, Result
 from lanewright.compare.report import words
 from lanewright.compare.run import Run
 from lanewright.config.diff import value_text
@@ -18,7 +18,7 @@ _QUOTED = ("embeddings", "ranking", "workload_fidelity")  # their figures are on
 _PARTS = {
     "settings": ("boot", "proofs", "placement", "model"),
     "quality": (*COMPARED, *_QUOTED, "deep_fidelity", "recall", "sampling", "quality"),
-    "speed": ("prefill", "decode", "typical_turn", "batch", "workload_speed", "load", "speed"),
+    "speed": (*SPEEDS, "batch", "workload_speed", "load", "speed"),
     "run": ("time_limit", "only"),
 }
 _NOT_REACHED = ("the candidate had already failed", "the time limit came first")
