@@ -108,7 +108,7 @@ def test_a_probe_that_the_baseline_cannot_do_is_skipped_with_the_reason(bench):
 
     checks = named(run["checks"])
     assert [checks[name]["verdict"] for name in ("recall", "fidelity", "health")] == ["skipped"] * 3
-    assert checks["recall"]["summary"] == "the baseline recalls only 0 of 48 needles"
+    assert checks["recall"]["summary"] == "the baseline recalls only 0 of 24 needles"
     assert any("baseline is not sound" in warning for warning in run["warnings"])
 
 

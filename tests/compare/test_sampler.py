@@ -355,3 +355,25 @@ async def test_no_round_is_begun_that_would_pass_the_time_limit(monkeypatch, dea
         True,
         True,
     )
+
+
+class Scouting(Scripted):
+    def scouts(self, setup):
+        return True
+
+
+@pytest.mark.parametrize(("kind", "asked"), [("together", "b"), ("turns", "bb")])
+async def test_the_candidate_is_not_asked_what_the_baseline_cannot_do(kind, asked):
+    check, later = Scouting("hard", "skipped"), Scripted("later", "pass")
+
+    done = await Comparison(kind).run([check], [later])
+
+    assert (check.asked, done.verdicts) == (asked, {"hard": "skipped", "later": "pass"})
+
+
+async def test_a_scouted_trial_counts_and_never_passes_a_check_by_itself():
+    check = Scouting("easy", "pass")
+
+    done = await Comparison().run([check])
+
+    assert (sorted(check.asked), check.judged_at[-1], done.verdicts) == (list("bbcc"), 2, {"easy": "pass"})

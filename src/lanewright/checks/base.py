@@ -112,6 +112,10 @@ class Check:
         """Return how many trials a baseline takes before it is stopped to let the candidate boot."""
         return self.trials(setup)[0]
 
+    def scouts(self, setup: Setup) -> bool:
+        """Return whether the baseline takes a trial first. If that alone gets the check skipped, nobody takes more."""
+        return False
+
     async def workload(self, server: Server, setup: Setup, trial: int) -> Workload:
         """Lay out a trial's requests, using either side's tokenizer. Both sides then get the same ones."""
         return Workload()

@@ -16,7 +16,9 @@ from lanewright.workloads.workload import Sample
 
 _LONGEST_ASK = {"completion": 48, "question": 96}  # a needle's own words and its reply
 _THINKING_SHARE, _THINKING_TOKENS = 8, 1024
-_PASSAGE_ROOM = 256  # for the longest passage, at a token for each byte
+# Before each deep passage. On a CPU, llama.cpp can take 13 times as long over 63 new tokens at depth as over 64.
+LEAD_IN_WORDS = 48
+_PASSAGE_ROOM = 256 + 2 * LEAD_IN_WORDS  # for the longest passage, at a token for each byte
 
 
 class DeepPrompt:

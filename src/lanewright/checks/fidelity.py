@@ -4,10 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import replace
+from random import Random
 from typing import Any
 
 from lanewright.checks.base import Need, Pair, Setup
-from lanewright.checks.deep_prompt import DeepPrompt, fault_of_crash, why_too_deep
+from lanewright.checks.deep_prompt import LEAD_IN_WORDS, DeepPrompt, fault_of_crash, why_too_deep
 from lanewright.checks.quality import CONTROL_TRIALS, ONLY_REPORTED, QualityCheck, deciding_margin, describe
 from lanewright.checks.readings import read_passages
 from lanewright.checks.result import Result
@@ -15,6 +16,7 @@ from lanewright.client import RefusedError
 from lanewright.servers.managed import EngineFailedError
 from lanewright.servers.server import Server
 from lanewright.workloads.passages import chat_passages, plain_passages
+from lanewright.workloads.prose import document
 from lanewright.workloads.workload import Sample, TrialRequest, Workload
 
 PASSAGES = 6  # in one trial
@@ -103,8 +105,11 @@ class DeepFidelityCheck(PassagesCheck):
         return self.passages(setup, trial)
 
     def passages(self, setup: Setup, trial: int) -> Workload:
-        passages = _as_both_can_read(plain_passages(-1 - trial), setup)
-        requests = [each.model_copy(update={"prefix_letters": len(self._opening)}) for each in passages]
+        requests = []
+        for number, passage in enumerate(_as_both_can_read(plain_passages(-1 - trial), setup)):
+            lead_in = document(Random(f"lead-in {trial} {number}"), LEAD_IN_WORDS) if self._opening else []
+            body = passage.body | {"prompt": "".join([*lead_in, passage.body["prompt"]])}
+            requests.append(TrialRequest(body=body, prefix_letters=len(self._opening)))
         return Workload(text=self._opening, requests=requests)
 
     async def measure(self, server: Server, workload: Workload) -> Sample:

@@ -45,6 +45,9 @@ class RecallCheck(SampledCheck):
     def trials(self, setup: Setup) -> tuple[int, ...]:
         return (_TRIALS_ALONE,) if setup.schedule == "alone" else super().trials(setup)
 
+    def scouts(self, setup: Setup) -> bool:
+        return not self.remedy_if_impossible(setup)  # whoever asked for recall wants both sides' figures
+
     async def workload(self, server: Server, setup: Setup, trial: int) -> Workload:
         (haystack, round_), style = await self._deep.haystack(server, setup, trial), style_of(setup)
         requests = [

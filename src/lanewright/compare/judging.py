@@ -55,6 +55,13 @@ class Question:
             fields |= {name: replace(each, label="unknown") for name, each in fields.items() if type(each) is Quality}
         self._record(**fields)
 
+    def skip_if_moot(self, pair: Pair) -> None:
+        """End it if the baseline, paired with itself, already has it skipped."""
+        results = self.check.results([pair], self.setup)
+        if all(result.verdict == "skipped" for result in results):
+            self.is_open, self._results = False, results
+            self._record()
+
     def go_on_or_end(self) -> None:
         """After a round has been judged, move to the next only if some line could still be settled by it."""
         if self.round + 1 < len(self.totals) and self.undecided:

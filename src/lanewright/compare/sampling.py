@@ -101,7 +101,20 @@ class Sampler:
             checks = [check for check in self._unreached.pop(0) if self._applies(check, setup)]
             records = self.trials, self._recorder, self._progress
             self._begun.append([Question(check, setup, self._totals(check, setup), *records) for check in checks])
+            for question in self._begun[-1]:
+                await self._scout(question)
             await self._rounds(self._begun[-1])
+
+    async def _scout(self, question: Question) -> None:
+        """Spare both sides a check that the baseline turns out unable to do."""
+        check, setup = question.check, question.setup
+        if not (check.scouts(setup) and question.total):
+            return
+        job = await self.trials.job(check, 0, setup)
+        if self.trials.needs_baseline(check, 0, setup):
+            await self.trials.take(self._baseline, job, setup, f"{check.name} on the baseline")
+        if self.trials.has(BASELINE, job) and "fault" not in (sample := self.trials.samples(BASELINE, check)[0]):
+            question.skip_if_moot(Pair(sample, sample))
 
     async def _rounds(self, row: Sequence[Question]) -> None:
         """Sample and judge a row until each of its checks has ended, or waits for the other twin."""
