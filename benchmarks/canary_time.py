@@ -3,9 +3,9 @@
     git worktree add --detach ../release 6457603
     python -m benchmarks.canary_time ../release [--executable LLAMA_SERVER] [--only REGEX] [--results FILE]
 
-The lane is the demo's. Each run has a new home, except that this commit's canaries are then run again in theirs, where
-the baseline's samples are stored. Models and builds are fetched beforehand. `demo` takes no --executable, so there
-each commit runs its own default build.
+The lane is the demo's, and each run has a new home. With --stored, this commit's canaries are then run again in theirs,
+where the baseline's samples are. Models and builds are fetched beforehand. `demo` takes no --executable, so there each
+commit runs its own default build.
 
 A row's name, for --only, is like "a q8_0 cache: release", "a q8_0 cache, on LLAMA_SERVER: release" or
 "demo: this commit".
@@ -90,6 +90,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("release", type=Path, metavar="RELEASE_CHECKOUT")
     parser.add_argument("--executable", type=Path, help=f"a llama-server to use in place of build {RELEASED_BUILD}")
+    parser.add_argument("--stored", action="store_true", help="also time each canary with its baseline stored")
     add_options(parser)
     options = parser.parse_args()
     results, within = Results(options), []
@@ -104,8 +105,9 @@ def main():
             words = ["demo"] if change is None else ["canary", lane, *change]
             # One file may hold the times of several builds.
             case = f"{what}, on {options.executable}" if options.executable and change is not None else what
+            twice = options.stored and what != "demo"
             chosen = [
-                results.get(f"{case}: {who}", partial(measure, checkout, words, who != "release" and what != "demo"))
+                results.get(f"{case}: {who}", partial(measure, checkout, words, twice and who != "release"))
                 for who, checkout in checkouts.items()
             ]
             if not any(chosen):
