@@ -9,11 +9,12 @@ SMALL_SHAPES = {"self_attn.q_proj": (576, 576), "self_attn.k_proj": (192, 576), 
 TINY_SHAPES = {"self_attn.q_proj": (16, 16), "self_attn.k_proj": (8, 16), "mlp.down_proj": (16, 24)}
 
 
-def write_safetensors(path, tensors):
+def write_safetensors(path, tensors, dtype="F32"):
     header, data = {}, b""
     for name, values in tensors.items():
-        raw = values.astype("<f4").tobytes()
-        header[name] = {"dtype": "F32", "shape": values.shape, "data_offsets": [len(data), len(data) + len(raw)]}
+        whole = values.astype("<f4")
+        raw = (whole.ravel().view("<u2")[1::2] if dtype == "BF16" else whole).tobytes()  # a float's upper half
+        header[name] = {"dtype": dtype, "shape": values.shape, "data_offsets": [len(data), len(data) + len(raw)]}
         data += raw
     spelt = json.dumps(header).encode()
     path.write_bytes(len(spelt).to_bytes(8, "little") + spelt + data)

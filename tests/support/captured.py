@@ -37,6 +37,7 @@ _FAULTS = {
         "gpu_layers": ("overridden", 0),
         "parameters": ("resolved", {"temperature": 0.2, "stop": ["a b", "<|im_end|>"]}),
     },
+    "vllm-0.32-hybrid-off": {"mamba_cache_mode": ("overridden", "none")},
     "vllm-0.32-plain": {"adapters": ("unknown", {"voice": "/lane/peft"})},
     "vllm-0.32-tuned": {
         "ssm_state_dtype": ("inert", "float32"),

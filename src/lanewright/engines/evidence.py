@@ -56,6 +56,15 @@ class KvPool:
 
 
 @dataclass(frozen=True)
+class StateSize:
+    """What one recurrent layer of a hybrid model keeps for a request."""
+
+    tokens: float  # it takes the memory of this many in one layer's KV cache
+    bits: float | None  # per value, for the type that the engine says it uses
+    quote: str
+
+
+@dataclass(frozen=True)
 class Placement:
     """Where an engine put the model's weights: on a GPU or on the CPU."""
 
@@ -74,6 +83,7 @@ class Capacity:
     block_tokens: int = 1  # the prefix cache keeps only whole blocks
     pool: KvPool | None = None
     placement: Placement | None = None
+    state: StateSize | None = None
 
 
 @dataclass(frozen=True)

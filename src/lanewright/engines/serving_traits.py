@@ -76,6 +76,7 @@ class Footprint:
     resident_range: Sequence[Range] | None = None
     pool_range: Range = UNBOUNDED
     holds_a_request: bool | None = None  # None where the ranges allow either
+    holds_its_sequences: bool | None = True  # where each needs a part of the pool from the start
 
 
 def _unknown_footprint(*_: object) -> Footprint:

@@ -41,7 +41,7 @@ _MOST_GPUS = 1024
 class _Planned:
     record: Record
     resident: Mapping[str, Range]  # on each part that it uses
-    pool: Verdict  # whether its pool holds one request
+    pool: Verdict  # whether its pool is large enough to boot with
 
 
 def plan(lanes: Sequence[DeclaredLane], gpu_memory: int | None, store: ProductionStore, progress: Progress) -> Record:
@@ -150,15 +150,23 @@ def _lane(lane: Lane, parts: _Parts, on_gpu: bool, measured: Record | None, prog
         ranges = [Range(each.low, each.high and inf) for each in ranges]
     if ranges and model.geometry.doubts:  # its cache may be much smaller than was counted
         ranges = [Range(max(0, each.low - (own.cache.pool_bytes or 0)), each.high) for each in ranges]
-    return _with_ranges(record, parts, ranges, own.pool_range, own.holds_a_request)
+    return _with_ranges(record, parts, ranges, own.pool_range, own.holds_a_request, own.holds_its_sequences)
 
 
 def _with_ranges(
-    record: Record, parts: _Parts, ranges: Sequence[Range] | None, pool: Range, holds_a_request: bool | None
+    record: Record,
+    parts: _Parts,
+    ranges: Sequence[Range] | None,
+    pool: Range,
+    holds_a_request: bool | None,
+    holds_its_sequences: bool | None = True,
 ) -> _Planned:
     known = ranges if ranges and len(ranges) == len(parts) else [UNBOUNDED] * len(parts)
     resident = {part: each for part, each in zip(parts, known, strict=True) if each.high}
-    verdict: Verdict = "inconclusive" if holds_a_request is None else "pass" if holds_a_request else "fail"
+    verdict = overall(
+        "inconclusive" if holds is None else "pass" if holds else "fail"
+        for holds in (holds_a_request, holds_its_sequences)
+    )
     record = record | {"pool_range": _as_json(pool), "holds_a_request": holds_a_request}
     return _Planned(record, resident, verdict)
 
@@ -210,7 +218,10 @@ def _device(name: str, total: int | None, lanes: Sequence[_Planned]) -> Record:
         each_fits = max(least) <= total
         remedy = "give them one serve.group, so that they take turns" if each_fits else "take a smaller model or cache"
     elif pools == "fail":
-        verdict, remedy = "fail", "lower max_context, quantise the KV cache, or give the pool more memory"
+        verdict, remedy = (
+            "fail",
+            "lower max_context or max_sequences, quantise the KV cache, or give the pool more memory",
+        )
     elif total is None:
         verdict, remedy = "inconclusive", "give its size with --gpu-memory"
     elif needed.high > total or pools == "inconclusive":

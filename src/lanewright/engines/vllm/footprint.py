@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import re
 from collections import Counter
 from contextlib import suppress
 from dataclasses import replace
 from math import ceil, inf
-from typing import Any
+from typing import Any, NamedTuple
 
 from pydantic import ValidationError
 
@@ -19,12 +20,13 @@ from lanewright.engines.vllm.values import value_bits
 from lanewright.models.geometry import Layer
 
 _USUAL_CONTEXT = 4096
-_GPU_BLOCK, _CPU_BLOCK = 16, 128
+_OLD_GPU_BLOCK, _GPU_BLOCK, _CPU_BLOCK = 16, 64, 128
 _LARGEST_BLOCK = 256
 _LEAST_LIKELY_OVERHEAD = 2 * GIB
 _OUTSIDE_THE_SHARE = 3 * GIB // 4  # the CUDA context, which exists before the engine counts
 _LARGE_GPU = 70 * GIB
 _USUAL_BATCH = ((160 * GIB, 16_384), (_LARGE_GPU, 8192), (0, 2048))  # by the size of the GPU
+_SEQUENCES, _LARGE_GPU_SEQUENCES = 256, 1024
 _LEAST_OVERHEAD = GIB // 4
 _CPU_OVERHEAD = Range(GIB, 5 * GIB)  # three Python processes, each with torch
 _ENCODER = 10 * GIB  # it is profiled on the largest images and videos that a request may hold
@@ -40,6 +42,14 @@ _NOT_MODELLED = (
     *("-pp", "--pipeline-parallel-size", "-dp", "--data-parallel-size", "-dcp", "--decode-context-parallel-size"),
     *("--num-gpu-blocks-override", "--kv-cache-dtype-skip-layers", "--kv-transfer-config", "--config"),
 )
+
+
+class _Blocks(NamedTuple):
+    """The units in which the pool is handed out."""
+
+    tokens: int
+    size: float  # bytes
+    per_request: int  # at the full context
 
 
 def _with_args(sizing: Sizing) -> Sizing:
@@ -61,11 +71,12 @@ def _value_bytes(sizing: Sizing, dtype: str) -> float:
     return (value_bits((last_value(sizing.args, "--dtype") or "") if dtype == "auto" else dtype) or 16) / 8
 
 
-def _has_wide_state(sizing: Sizing) -> bool:
-    asked, geometry = sizing.knobs.get("ssm_state_dtype", "auto"), sizing.geometry
-    if "avx512_bf16" in sizing.cpu_flags and (asked == "auto" or geometry.mamba2):  # that CPU's kernels need it
-        return True
-    return bool(asked == "float32" or (asked == "auto" and geometry.wide_state))
+def _state_bytes(sizing: Sizing, layer: Layer) -> float:
+    asked, model = sizing.knobs.get("ssm_state_dtype", "auto"), sizing.geometry
+    both = last_value(sizing.args, "--mamba-cache-dtype") or "auto"
+    needs_float32 = "avx512_bf16" in sizing.cpu_flags and (asked == "auto" or model.mamba2)  # for that CPU's kernels
+    dtype = "float32" if needs_float32 or (asked == "auto" and model.wide_state) else both if asked == "auto" else asked
+    return layer.convolution * _value_bytes(sizing, both) + layer.state * _value_bytes(sizing, dtype)
 
 
 def _fixed_pool(sizing: Sizing) -> int | None:
@@ -86,32 +97,37 @@ def _share(sizing: Sizing) -> Range:
     return Range(0.92 if version else 0.9, 1)  # it falls back to 0.92 where the driver lacks virtual memory
 
 
-def _cache(sizing: Sizing, dtype: str, ranks: int, pool: int | None) -> CacheSize:
-    """Size the KV cache. Layers of one kind form equal groups, and every group draws equal pages from one pool."""
-    knobs = sizing.knobs
-    context = knobs.get("max_context") or sizing.geometry.context or _USUAL_CONTEXT
-    value, own = _value_bytes(sizing, dtype), _value_bytes(sizing, "auto")
-    # With fewer heads than GPUs, each GPU keeps a copy of one.
-    attending = Counter(
-        replace(layer, heads=padded(layer.heads, ranks), convolution=0, state=0)
-        for layer in sizing.geometry.layers
-        if layer.per_token
-    )
+def _context(sizing: Sizing) -> int:
+    return int(sizing.knobs.get("max_context") or sizing.geometry.context or _USUAL_CONTEXT)
+
+
+def _attending(sizing: Sizing, ranks: int) -> Counter[Layer]:
+    """Count the layers of each shape that attend. With fewer heads than GPUs, each GPU keeps a copy of one."""
+    layers = (layer for layer in sizing.geometry.layers if layer.per_token)
+    return Counter(replace(layer, heads=padded(layer.heads, ranks), convolution=0, state=0) for layer in layers)
+
+
+def _blocks(sizing: Sizing, dtype: str, ranks: int) -> _Blocks:
+    """Divide the KV cache. Layers of one kind form equal groups, and every group draws equal pages from one pool."""
+    knobs, context, value = sizing.knobs, _context(sizing), _value_bytes(sizing, dtype)
+    attending = _attending(sizing, ranks)
     recurrent = Counter(
         Layer(convolution=layer.convolution, state=layer.state) for layer in sizing.geometry.layers if layer.convolution
     )
-    state_bytes = 4 if _has_wide_state(sizing) else own
-    state = max((layer.convolution * own + layer.state * state_bytes for layer in recurrent), default=0)
+    state = max((_state_bytes(sizing, layer) for layer in recurrent), default=0)
     widest = max((layer.per_token for layer in attending), default=0) * value
-    block = last_number(sizing.args, "--block-size") or (_GPU_BLOCK if sizing.gpus else _CPU_BLOCK)
-    page = widest * max(block, padded(ceil(state / widest), block)) if widest else state  # a page must hold a state
+    usual = _CPU_BLOCK if not sizing.gpus else _GPU_BLOCK if _is_from_0_36(sizing) else _OLD_GPU_BLOCK
+    block = last_number(sizing.args, "--block-size") or usual
+    block = max(block, padded(ceil(state / widest), block)) if widest else block  # a page must hold a state
+    page = widest * block or state
     # On a GPU it schedules one batch while another runs, and a window is held back for both.
     overlaps = sizing.gpus and not mentions(sizing.args, "--no-async-scheduling")
     in_flight = _batch_tokens(sizing) * (2 if overlaps else 1)
+    checkpoints = sizing.geometry.mamba2 or bool(sizing.gpus and _is_from_0_36(sizing))
 
     def pages(layer: Layer) -> int:
-        if not layer.heads:  # the running state; a cached one, and for Mamba-2 a checkpoint; one for each drafted token
-            cached = 1 + sizing.geometry.mamba2 if knobs.get("prefix_caching") else 0
+        if not layer.heads:  # the running state; a cached one, and perhaps a checkpoint; one for each drafted token
+            cached = 1 + checkpoints if knobs.get("prefix_caching") else 0
             return 1 + cached + int(knobs.get("speculative_tokens", 0))
         tokens = page / (layer.per_token * value)
         if layer.window and layer.window < context and not mentions(sizing.args, "--disable-hybrid-kv-cache-manager"):
@@ -120,10 +136,15 @@ def _cache(sizing: Sizing, dtype: str, ranks: int, pool: int | None) -> CacheSiz
 
     counts = attending + recurrent
     group = max(counts.values()) if max(counts.values()) < 1.5 * min(counts.values()) else min(counts.values())
-    blocks = sum(ceil(count / group) * pages(layer) for layer, count in counts.items())
-    token_bytes = sum(layer.per_token * count for layer, count in attending.items()) * value
-    tokens = None if pool is None else int(pool // (page * group) / blocks * context)
-    return CacheSize(dtype, token_bytes, int(blocks * page * group), context, pool, tokens)
+    return _Blocks(block, page * group, sum(ceil(count / group) * pages(layer) for layer, count in counts.items()))
+
+
+def _cache(sizing: Sizing, dtype: str, ranks: int, pool: int | None) -> CacheSize:
+    blocks, context = _blocks(sizing, dtype, ranks), _context(sizing)
+    values = sum(layer.per_token * count for layer, count in _attending(sizing, ranks).items())
+    tokens = None if pool is None else int(pool // blocks.size / blocks.per_request * context)
+    request_bytes = int(blocks.per_request * blocks.size)
+    return CacheSize(dtype, values * _value_bytes(sizing, dtype), request_bytes, context, pool, tokens)
 
 
 def _batch_tokens(sizing: Sizing) -> int:
@@ -157,7 +178,8 @@ def _overhead(sizing: Sizing) -> Range:
     # A token has about eight vectors of the model's width alive at once, and three of the feed-forward's. Each value
     # takes two bytes, and as many again are allowed for the allocator's slack.
     forward = _batch_tokens(sizing) * (8 * model.widths.hidden + 3 * model.widths.feed_forward) * 4
-    sampled = knobs.get("max_sequences", 1024 if is_large else 256) * (1 + knobs.get("speculative_tokens", 0))
+    sampled = knobs.get("max_sequences", _LARGE_GPU_SEQUENCES if is_large else _SEQUENCES)
+    sampled *= 1 + knobs.get("speculative_tokens", 0)
     sampling = min(sampled, _batch_tokens(sizing)) * model.widths.vocabulary * 4 * _SAMPLER_COPIES
     activations = max(forward, sampling)
     if model.multimodal and not mentions(args, "--language-model-only"):
@@ -220,27 +242,52 @@ def footprint(sizing: Sizing, dtype: str | None) -> Footprint:
         least, most = share.low * total * _USABLE, share.high * total
         pool = max(0, int(most - besides))
         pool_range = Range(max(0, least - besides_range.high), max(0, most - besides_range.low))
-        # An engine that is left to choose its share takes no more than there is.
+        # An engine that is left to choose its share takes no more than there is. From 0.36 any share is only a cap.
         claimed = most + _OUTSIDE_THE_SHARE
-        claimed = claimed if "memory_utilization" in sizing.knobs and not _only_caps(sizing) else min(claimed, total)
+        claimed = claimed if "memory_utilization" in sizing.knobs and not _is_from_0_36(sizing) else min(claimed, total)
         each = max(most, besides_range.low)
         each_range = Range(max(least, besides_range.low), max(claimed, besides_range.low))
         notes = ["the pool is an estimate: a share of memory less all else; serve the lane once, or set kv_cache_bytes"]
 
     cache = _cache(sizing, dtype, ranks, pool * ranks)
     pool_range, request = Range(pool_range.low * ranks, pool_range.high * ranks), _request_range(sizing, cache, ranks)
-    holds = True if pool_range.low >= request.high else False if pool_range.high < request.low else None
+    holds = _holds(pool_range, request)
     if holds is False:
         notes.append("the pool cannot hold one request of max_context, so the engine will refuse to start")
-    if not sizing.gpus:
-        return Footprint(
-            cache, [int(each * ranks)], notes, [Range(*(end * ranks for end in each_range))], pool_range, holds
+    blocks = _blocks(sizing, dtype, ranks)
+    if sizing.knobs.get("prefix_caching") and blocks.tokens > _LARGEST_BLOCK:
+        notes.append(f"a cache block holds about {blocks.tokens:,} tokens, and a shorter shared prefix never hits")
+    slots = _sequences_that_need_a_block(sizing)
+    has_slots = _holds(pool_range, Range(slots.low * blocks.size, slots.high * blocks.size))
+    if not has_slots:
+        notes.append(
+            f"the engine refuses to start without a cache block for each of {slots.high:,} sequences, "
+            f"and the pool has about {int(pool * ranks // blocks.size):,}; set max_sequences below that"
         )
+    if not sizing.gpus:
+        on_host = Range(*(end * ranks for end in each_range))
+        return Footprint(cache, [int(each * ranks)], notes, [on_host], pool_range, holds)
     idle = len(sizing.gpus) - ranks
     resident, resident_range = [int(each)] * ranks + [0] * idle, [each_range] * ranks + [Range(0, 0)] * idle
-    return Footprint(cache, resident, notes, resident_range, pool_range, holds)
+    return Footprint(cache, resident, notes, resident_range, pool_range, holds, has_slots)
 
 
-def _only_caps(sizing: Sizing) -> bool:
-    """Return whether the share is only a cap. Older builds refuse to start unless all of it is free."""
+def _holds(pool: Range, needed: Range) -> bool | None:
+    return True if pool.low >= needed.high else False if pool.high < needed.low else None
+
+
+def _sequences_that_need_a_block(sizing: Sizing) -> Range:
+    """Return how many sequences a hybrid model's full CUDA graphs are captured for."""
+    is_hybrid = any(layer.convolution for layer in sizing.geometry.layers)
+    fewer_graphs = re.search(
+        r"--enforce.eager|cudagraph_mode|(-O|--optimization.level)[ =]?[01]", " ".join(sizing.args)
+    )
+    if fewer_graphs or not (is_hybrid and sizing.gpus):
+        return Range(0, 0)
+    if asked := sizing.knobs.get("max_sequences"):
+        return Range(asked, asked)
+    return Range(_SEQUENCES, _LARGE_GPU_SEQUENCES if min(sizing.gpus) >= _LARGE_GPU else _SEQUENCES)  # but an A100
+
+
+def _is_from_0_36(sizing: Sizing) -> bool:
     return (version_number(sizing.version) or (0, 0)) >= (0, 36)

@@ -14,7 +14,7 @@ from lanewright.engines import base
 from lanewright.engines.base import CommaList, Count, Emitter, Knob, KnobContext, OffIsNone, SmallCount, table
 from lanewright.engines.flags import Option, mentions, with_json_keys, without
 from lanewright.engines.lora import IF_UNKNOWN
-from lanewright.engines.vllm import readers
+from lanewright.engines.vllm import hybrid, readers
 from lanewright.engines.vllm.attention import attention_backend
 from lanewright.engines.vllm.flags import SHOWN_WITHOUT_DEV_MODE
 from lanewright.engines.vllm.server import NEEDS_DEV_MODE
@@ -121,7 +121,7 @@ KNOBS = table(
         Annotated[MAMBA_MODES.type, OffIsNone],
         "How a hybrid model's state takes part in prefix caching, before 0.35.",
         ("--mamba-cache-mode",),
-        readers.state_setting("mamba_cache_mode", "none"),
+        hybrid.cache_mode,
         choices=MAMBA_MODES,
         if_lacking="from 0.35 the engine caches a hybrid model's state by itself whenever prefix_caching is on; "
         "remove the knob, which for an upgrade's canary is --set mamba_cache_mode=",
@@ -131,7 +131,7 @@ KNOBS = table(
         STATE_TYPES.type,
         "The type of a hybrid model's recurrent state.",
         ("--mamba-ssm-cache-dtype",),
-        readers.state_setting("mamba_ssm_cache_dtype", "auto"),
+        hybrid.state_type,
         choices=STATE_TYPES,
         trades=True,
     ),

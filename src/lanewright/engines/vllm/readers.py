@@ -15,6 +15,7 @@ from lanewright.engines.evidence import (
     Placement,
     Reader,
     Reading,
+    StateSize,
     Status,
     confirmed_by_pool,
     drafting,
@@ -36,6 +37,7 @@ _AFTER_WARMUP = (
     rf"Memory after warmup: (?P<free>{_NUMBER}) GiB free, (?P<committed>{_NUMBER}) GiB committed to the KV cache, "
     rf"(?P<kept>{_NUMBER}) GiB kept .*KV cache blocks \((?P<size>{_NUMBER}) GiB\)"
 )
+_ENLARGED = r"Setting attention block size to (\d+) tokens"  # so that a block is as large as a recurrent state
 _MARGIN_GIB, _MARGIN_SHARE = 1, 0.75  # the least that it leaves free on CUDA; a share of what it keeps for activations
 _WHOLE_DEVICE = 0.9  # with its own margin and the driver's memory, an idle GPU may have no more than this to give
 _CACHE_RECIPES = {"nvfp4_swa_fp8": ("nvfp4", "fp8"), "nvfp4_4over6_swa_fp8": ("nvfp4_4over6", "fp8")}
@@ -47,7 +49,7 @@ def _config(evidence: Evidence, pattern: str) -> LogMatch | None:
     return EngineLog((line.line,)).first(pattern) if line else None
 
 
-def _label(evidence: Evidence, name: str, convert: Callable[[str], Any] = str) -> Reading | None:
+def label(evidence: Evidence, name: str, convert: Callable[[str], Any] = str) -> Reading | None:
     value = evidence.fact("cache_config", name)
     if value is None:
         return None
@@ -55,12 +57,12 @@ def _label(evidence: Evidence, name: str, convert: Callable[[str], Any] = str) -
 
 
 def _label_value(evidence: Evidence, name: str) -> int | None:
-    reading = _label(evidence, name, int)
+    reading = label(evidence, name, int)
     return reading.observed if reading else None
 
 
 def _cache_type(evidence: Evidence) -> Reading | None:
-    return _label(evidence, "cache_dtype") or from_hit(_config(evidence, r"\bkv_cache_dtype=(\w+)"), str)
+    return label(evidence, "cache_dtype") or from_hit(_config(evidence, r"\bkv_cache_dtype=(\w+)"), str)
 
 
 def _pool_bytes(evidence: Evidence) -> float | None:
@@ -71,27 +73,39 @@ def _pool_bytes(evidence: Evidence) -> float | None:
     return float(hit["size"]) * _GIB if hit else None
 
 
-def _pool(evidence: Evidence) -> KvPool | None:
-    logged = evidence.log.last(r"KV cache size: ([1-9][\d,]*) tokens")
-    tokens = from_hit(logged, lambda count: int(count.replace(",", ""))) or _label(
-        evidence, "kv_cache_size_tokens", int
-    )
-    if not (tokens and tokens.observed):
-        return None
-    kind = _cache_type(evidence)
+def _bits(kind: Reading | None, evidence: Evidence) -> float | None:
     if kind and kind.observed == "auto":
         kind = from_hit(_config(evidence, r"\bdtype=torch\.(\w+)"), str)
-    return KvPool(tokens.observed, _pool_bytes(evidence), value_bits(kind.observed) if kind else None, tokens.quotes[0])
+    return value_bits(kind.observed) if kind and kind.observed else None
+
+
+def _pool(evidence: Evidence) -> KvPool | None:
+    logged = evidence.log.last(r"KV cache size: ([1-9][\d,]*) tokens")
+    tokens = from_hit(logged, lambda count: int(count.replace(",", ""))) or label(evidence, "kv_cache_size_tokens", int)
+    if not (tokens and tokens.observed):
+        return None
+    return KvPool(tokens.observed, _pool_bytes(evidence), _bits(_cache_type(evidence), evidence), tokens.quotes[0])
+
+
+def _state(evidence: Evidence, block: int) -> StateSize | None:
+    """Return the size of a recurrent state, which the engine pads to that of a block of attention."""
+    padding = evidence.log.last(rf"Padding mamba page size by ({_NUMBER})%")
+    if padding is None:  # a few models pack their pages in another way
+        return None
+    kind = label(evidence, "mamba_ssm_cache_dtype")
+    kind = label(evidence, "mamba_cache_dtype") if kind and kind.observed == "auto" else kind
+    lines = "\n".join(quotes(evidence.log.last(_ENLARGED), padding))
+    return StateSize(block / (1 + float(padding[1]) / 100), _bits(kind, evidence), lines)
 
 
 def capacity(evidence: Evidence) -> Capacity:
     device = _config(evidence, r"device_config=(\w+)")
     # A hybrid model's blocks are enlarged in the worker, which the metric does not always follow.
-    enlarged = evidence.log.last(r"Setting attention block size to (\d+) tokens")
+    enlarged = evidence.log.last(_ENLARGED)
     block = max(_label_value(evidence, "block_size") or 1, int(enlarged[1]) if enlarged else 1)
     reading = context(0, evidence)
     placement = Placement(device[1] != "cpu", device.quote) if device else None
-    return Capacity(reading.observed if reading else None, block, _pool(evidence), placement)
+    return Capacity(reading.observed if reading else None, block, _pool(evidence), placement, _state(evidence, block))
 
 
 def context(_: int, evidence: Evidence) -> Reading | None:
@@ -138,33 +152,14 @@ def prefix_caching(requested: bool, evidence: Evidence) -> Reading | None:
     configured = _config(evidence, r"enable_prefix_caching=(True|False)")
     if configured and configured[1] == "False" and not (reading and reading.observed):
         return Reading(False, (configured.quote, *(reading.quotes if reading else ())))
-    return reading
-
-
-def state_setting(label: str, neutral: str) -> Reader:
-    """Return the reader of a setting that matters only to a model with state-space layers."""
-
-    def read(requested: str, evidence: Evidence) -> Reading | None:
-        reading = _label(evidence, label)
-        if reading is None or requested == neutral == reading.observed:
-            return reading
-        if requested == "auto":  # any choice of the engine's is what was asked for
-            return reading.marked("proven")
-        if reading.observed != requested:
-            return reading.marked("overridden", *quotes(evidence.log.last("Mamba cache mode is set to")))
-        block = _label(evidence, "mamba_block_size")
-        if block and block.observed is None:
-            return reading.marked("inert", *block.quotes, "the model has no state-space layers")
-        return reading
-
-    return read
+    return reading and replace(reading, quotes=(*reading.quotes, *quotes(evidence.log.last(_ENLARGED))))
 
 
 def cache_type(requested: str, evidence: Evidence) -> Reading | None:
     reading = _cache_type(evidence)
     if reading is None:
         return None
-    sliding = _label(evidence, "sliding_window_cache_dtype")
+    sliding = label(evidence, "sliding_window_cache_dtype")
     if requested == "auto" or {requested, reading.observed} == {"fp8", "fp8_e4m3"}:
         reading = reading.marked("proven")
     elif sliding and _CACHE_RECIPES.get(requested) == (reading.observed, sliding.observed):
@@ -296,8 +291,8 @@ def _took_all_that_was_free(evidence: Evidence) -> LogMatch | None:
 
 
 def memory_utilization(requested: float, evidence: Evidence) -> Reading | None:
-    reading = _label(evidence, "gpu_memory_utilization", float)
-    pinned = _label(evidence, "kv_cache_memory_bytes")
+    reading = label(evidence, "gpu_memory_utilization", float)
+    pinned = label(evidence, "kv_cache_memory_bytes")
     if reading and pinned and pinned.observed:
         return reading.marked("inert", *pinned.quotes, "a fixed cache size takes its place")
     # With an extensible cache the share is only a cap, and a crowded GPU gives less without an error.
@@ -308,7 +303,7 @@ def memory_utilization(requested: float, evidence: Evidence) -> Reading | None:
 
 
 def kv_bytes(_: int, evidence: Evidence) -> Reading | None:
-    return _with_pool(_label(evidence, "kv_cache_memory_bytes", int), evidence)
+    return _with_pool(label(evidence, "kv_cache_memory_bytes", int), evidence)
 
 
 def tensor_parallel(_: int, evidence: Evidence) -> Reading | None:
