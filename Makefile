@@ -7,7 +7,7 @@ unexport PYTHONDONTWRITEBYTECODE
 # Tests without a real engine spend half their time waiting, so two cores carry four of them.
 TOGETHER := --numprocesses 4 --dist worksteal
 
-.PHONY: demo test test-slow test-long test-train test-kubernetes test-docker test-vllm test-gpu lint docs .venv-vllm
+.PHONY: demo test test-slow test-long test-train test-kubernetes test-docker test-vllm-short test-vllm test-gpu lint docs .venv-vllm
 
 demo: .venv/installed
 	$(BIN)/lanewright demo
@@ -33,6 +33,10 @@ test-kubernetes: .venv/installed-dev
 
 test-docker: .venv/installed-dev
 	$(BIN)/pytest -m 'docker and not long' tests/docker
+
+# Neither file is timed, so each takes a core.
+test-vllm-short: .venv-vllm
+	$(BIN)/pytest --numprocesses 2 --dist loadfile -m 'vllm and not long' tests/real/test_hybrid.py tests/engines/test_vllm_parser.py
 
 test-vllm: .venv-vllm
 	$(BIN)/pytest -m vllm

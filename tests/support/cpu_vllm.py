@@ -18,7 +18,15 @@ ON_A_CPU = {
     "GLOO_SOCKET_IFNAME": "lo",
 }
 # Importing these proves the install, and leaves the bytecode that each new container would otherwise compile again.
-_MODULES = "vllm.entrypoints.cli.serve, vllm.v1.worker.cpu_worker, vllm.model_executor.models.llama"
+_MODULES = "vllm.entrypoints.cli.serve, vllm.v1.worker.cpu_worker"
+_MODULES += ", vllm.model_executor.models.llama, vllm.model_executor.models.qwen3_next"
+# vLLM asks torch what the CPU has, in each of its processes, and no variable overrides the answer.
+_HIDE_NEWER_INSTRUCTIONS = """
+import torch
+
+real = torch.cpu.get_capabilities()
+torch.cpu.get_capabilities = lambda: {name: has for name, has in real.items() if not name.startswith(("avx512", "amx"))}
+"""
 
 
 def environment():
@@ -29,6 +37,14 @@ def environment():
             _install(folder)
             receipt.write_text(REQUIREMENTS.read_text())
     return folder
+
+
+def only_avx2(folder):
+    """Return the variables that keep vLLM to its AVX2 kernels, so that it takes the same path on every x86 CPU."""
+    folder.mkdir()
+    (folder / "sitecustomize.py").write_text(_HIDE_NEWER_INSTRUCTIONS)
+    limits = {"ATEN_CPU_CAPABILITY": "avx2", "ONEDNN_MAX_CPU_ISA": "AVX2", "MKL_ENABLE_INSTRUCTIONS": "AVX2"}
+    return {"PYTHONPATH": str(folder), **limits}
 
 
 def _install(folder):

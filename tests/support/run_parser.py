@@ -72,6 +72,6 @@ if __name__ == "__main__":
     sys.meta_path = [StandIns(skipped=asked["skipped"]), *sys.meta_path, StandIns(asked["folders"])]
     exec(asked["code"], defined)
     parser = defined["parser"]
-    flags = {flag: action.dest for action in parser._actions for flag in action.option_strings}
+    flags = {flag: action.dest for flag, action in parser._option_string_actions.items()}
     lines = [parsed(parser, line) for line in asked["lines"]]
     print("\n" + json.dumps({"help": parser.format_help(), "flags": flags, "lines": lines}, default=repr))
