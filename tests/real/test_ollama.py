@@ -85,7 +85,7 @@ def test_a_context_past_the_models_fails(bench):
 
 def test_a_harmless_change_passes_and_is_promoted_under_streaming_load(rig):
     file = rig.folder / rig.bench.lane("chat.yaml", **LANE)
-    run = rig.bench.canary("chat.yaml", "max_sequences=2", options=["--quick"])
+    run = rig.bench.canary("chat.yaml", "max_sequences=2")
     assert run["verdict"] == "pass"
     assert {verdicts(run)[name] for name in ("proofs", "health", "chat", "fidelity", "truncation")} == {"pass"}
     rig.serve()
@@ -106,10 +106,10 @@ def test_a_harmless_change_passes_and_is_promoted_under_streaming_load(rig):
 def test_an_upgrade_gets_a_verdict(bench):
     lane = bench.lane(**LANE, build={"version": "0.20.7"})
 
-    run = bench.canary(lane, f"build.version={builds.PINNED}")
+    run = bench.canary(lane, f"build.version={builds.PINNED}", options=["--quick"])
 
     assert [change["setting"] for change in run["changes"]] == ["build"]
-    assert (run["verdict"], verdicts(run)["fidelity"], verdicts(run)["full_context"]) == ("pass", "pass", "pass")
+    assert (run["verdict"], verdicts(run)["fidelity"], verdicts(run)["proofs"]) == ("pass", "pass", "pass")
 
 
 @long

@@ -114,8 +114,8 @@ def _model(lane: Lane) -> Record:
     if ENGINES[lane.engine].stage:  # check_lane says why one is missing
         launch, missing = expected_launch(lane)
         is_found = launch.model.digest or Path(launch.model.argument).is_file()
-        elsewhere = "unknown" if lane.build.container else "to fetch"
-        return {"name": lane.model, "state": "missing" if missing else "present" if is_found else elsewhere}
+        absent = "unknown" if lane.build.container else "to fetch"
+        return {"name": lane.model, "state": "missing" if missing else "present" if is_found else absent}
     form = ENGINES[lane.engine].model_format
     source = locate(model_on_host(lane), form, lane.folder)
     try:

@@ -155,7 +155,8 @@ def _pool(evidence: Evidence, context: int | None) -> KvPool | None:
     if not (context and count and (caches or taken)):
         return None
     size = sum(float(hit["mib"]) for hit in caches) * _UNITS["MiB"] or sum(map(_bytes, taken))
-    return KvPool(context * count.observed, size, kind and _CACHE_BITS.get(kind.observed), (caches or taken)[0].quote)
+    bits = _CACHE_BITS.get(kind.observed) if kind else None
+    return KvPool(context * count.observed, size, bits, (caches or taken)[0].quote)
 
 
 def _placement(evidence: Evidence) -> Placement | None:

@@ -114,7 +114,8 @@ def parameters_in(shown: Any) -> dict[str, Any]:
 
 
 async def _loaded(client: Client) -> dict[str, Any]:
-    entry = next((each for each in _listed(await client.page("/api/ps")) if dig(each, "name") == client.model), {})
+    loaded = _listed(await client.page("/api/ps"))
+    entry: dict[str, Any] = next((each for each in loaded if dig(each, "name") == client.model), {})
     return {name: entry[name] for name in ("context_length", "size", "size_vram") if type(entry.get(name)) is int}
 
 

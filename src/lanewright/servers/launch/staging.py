@@ -39,7 +39,8 @@ def site_of(files: FileFinder, build: Build, progress: Progress | None) -> Site:
     def model(name: str) -> Model:
         return files.find_model(locate(name, engine.model_format, lane.folder), lane.where("model"))
 
-    reading, serving = (partial(each, bare, progress or Progress()) for each in (_read, _scratch_server))
+    shown = progress or Progress()
+    reading, serving = partial(_read, bare, shown), partial(_scratch_server, bare, shown)
     return Site(lane, build.digest, progress, model, partial(on_host, lane), files.shown, reading, serving)
 
 
