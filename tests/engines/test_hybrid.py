@@ -44,11 +44,13 @@ def test_a_state_type_is_proven_by_the_states_size(tmp_path):
         assert f"{ratio} times the baseline's" in proof.evidence
 
 
-@pytest.mark.parametrize(("also_changed", "status"), [({}, "inert"), ({"speculative_tokens": 3}, "unknown")])
-def test_a_state_type_that_only_the_metric_shows_is_not_proven(tmp_path, also_changed, status):
-    knobs, facts = {"ssm_state_dtype": "bfloat16", **also_changed}, with_labels(OFF, mamba_ssm_cache_dtype="bfloat16")
+@pytest.mark.parametrize(("padding", "status"), [("22.14%", "inert"), ("2.00%", "unknown")])
+def test_a_state_type_that_only_the_metric_shows_is_not_proven(tmp_path, padding, status):
+    shown = {"knobs": {"ssm_state_dtype": "bfloat16"}, "facts": with_labels(OFF, mamba_ssm_cache_dtype="bfloat16")}
 
-    proofs = proofs_of(OFF, tmp_path, knobs=knobs, facts=facts, baseline=evidence_of(OFF))
+    proofs = proofs_of(
+        OFF, tmp_path, edit=lambda log: log.replace("22.14%", padding), baseline=evidence_of(OFF), **shown
+    )
 
     assert proofs["ssm_state_dtype"].status == status
 

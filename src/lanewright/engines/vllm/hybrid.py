@@ -7,9 +7,6 @@ from dataclasses import replace
 from lanewright.engines.evidence import Evidence, Reading, quotes
 from lanewright.engines.vllm.readers import label
 
-# Beside the two types, these change how many tokens of KV cache a state is as large as.
-_STATE_SHAPERS = ("speculative_tokens", "tensor_parallel")
-
 
 def _setting(evidence: Evidence, name: str, requested: str, neutral: str, reset_line: str) -> Reading | None:
     reading = label(evidence, name)
@@ -45,5 +42,5 @@ def state_type(requested: str, evidence: Evidence) -> Reading | None:
     account = f"a layer's state takes {ratio:.2f} times the baseline's memory"
     if ratio < 0.9 if state.bits < before.bits else ratio > 1.1:
         return replace(reading, quotes=(*reading.quotes, account))
-    alike = all(evidence.knobs.get(name) == baseline.knobs.get(name) for name in _STATE_SHAPERS)
-    return reading.marked("inert" if alike else "unknown", account)
+    # Any other size comes of something else that changed, such as the model.
+    return reading.marked("inert" if abs(ratio - 1) < 0.01 else "unknown", account)
