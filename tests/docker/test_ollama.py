@@ -48,19 +48,9 @@ def test_a_twin_in_a_container_proves_its_knobs_and_leaves_the_volume_alone(benc
     lane = bench.lane(**LANE | {"model": model, "build": {"container": {"image": image, "mounts": [mount]}}})
 
     def listing():
-        return output(
-            "docker",
-            "run",
-            "--rm",
-            "-v",
-            mount,
-            "--entrypoint",
-            "ls",
-            image,
-            "-lcRa",
-            "--full-time",
-            "/root/.ollama/models",
-        )
+        ls = ["--entrypoint", "ls", image, "-lcRA", "--full-time", "/root/.ollama"]
+        lines = output("docker", "run", "--rm", "-v", mount, *ls).splitlines()
+        return [line for line in lines if not line.startswith("total")]  # blocks are allotted some time after a write
 
     before = listing()
     run = bench.canary(lane, "flash_attention=true", "kv_cache_dtype=q8_0", options=["--only", "settings"])

@@ -75,7 +75,7 @@ async def test_a_prompt_goes_raw_to_its_own_route_and_a_chat_gets_the_models_own
             await server.client.complete("break", 2, stream=True)
 
     assert (prompt["raw"], prompt["top_logprobs"]) == (True, 5)
-    assert prompt["options"] == {"temperature": 0, "num_predict": 2, "stop": ["x"]}
+    assert prompt["options"] == {"temperature": 0, "repeat_penalty": 1, "num_predict": 2, "stop": ["x"]}
     assert (reply.text, reply.tokens[0].top, reply.cached_tokens, len(reply.arrivals)) == (" a boat", {" a": 1}, 1, 2)
     assert [(body["temperature"], body["top_p"]) for body in sent if "messages" in body] == [(0.3, 0.9)]
 

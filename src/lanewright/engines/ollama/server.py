@@ -53,6 +53,8 @@ class OllamaClient(Client):
                 body = {name: self._sampling[name] for name in _USUAL_SAMPLING} | body
             return CHAT, body
         options = {name: body[name] for name in _AS_OPTIONS if name in body}
+        # Its default penalty would lead a greedy reply away from the likeliest tokens, and from a known answer.
+        options |= {"repeat_penalty": 1} if body.get("temperature") == 0 else {}
         options |= {"num_predict": body["max_tokens"]} if "max_tokens" in body else {}
         options |= {"stop": [stop] if isinstance(stop, str) else stop} if (stop := body.get("stop")) else {}
         native = {"model": body["model"], "prompt": body["prompt"], "raw": True, "stream": bool(body.get("stream"))}
