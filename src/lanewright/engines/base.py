@@ -311,6 +311,7 @@ class Engine:
 
     # Its log, as patterns
     echo: str = NEVER  # lines that only repeat the request
+    listings: str = NEVER  # lines that list what it settled on: evidence for a knob, but never a fault
     received: str = NEVER  # the one of those that lists the flags it parsed, by their names in quotes
     dismissals: tuple[str, ...] = ()  # lines whose first group is a flag or variable that it does not act on
     log_prefix: str = r"(?P<level>)"  # what stands before a message

@@ -79,7 +79,7 @@ class Rulebook:
         self._rules = [*exit_causes.RULES, *(rule for each in engines for rule in each.log_rules), *faults.RULES]
         self._awaited = {rule.after for rule in self._rules if rule.after}
         self._looked_up: dict[tuple[bytes, Weight | None], LogRule | None] = {}
-        self.echo = _compiled("|".join(engine.echo for engine in engines))
+        self.echo = _compiled("|".join(f"{engine.echo}|{engine.listings}" for engine in engines))
         self.harmless = _compiled("|".join(engine.harmless for engine in engines))
         self.working = _compiled("|".join(f"{engine.busy}|{engine.idle}" for engine in engines))
 

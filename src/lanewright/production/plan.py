@@ -78,6 +78,9 @@ def _cpu_flags() -> Sequence[str]:
 
 
 def _outline(lane: Lane, name: str, progress: Progress) -> Outline:
+    if ENGINES[lane.engine].stage:
+        what, remedy = f"the memory of {lane.engine} cannot be estimated", "`lanewright serve` measures it"
+        raise LanewrightError(what, where=lane.where("engine"), remedy=remedy)
     progress.step(f"reading the header of {name}")
     try:
         return outline(locate(on_host(lane, name) or name, ENGINES[lane.engine].model_format, lane.folder), lane.env)

@@ -7,8 +7,10 @@ import pytest
 from lanewright.checks.base import Pair
 from lanewright.checks.fidelity import FidelityCheck
 from lanewright.checks.settings import judge_placement
+from lanewright.config.diff import Change
 from lanewright.engines.log import EngineLog
 from lanewright.engines.registry import ENGINES
+from lanewright.servers.flag_proofs import SettingsDiff
 from lanewright.servers.profile import Weights
 from tests.support.captured import FIXTURES, evidence_of, proofs_of
 from tests.support.servers import profile, setup
@@ -108,3 +110,23 @@ def test_only_another_quant_of_the_same_model_is_judged_by_its_own_replies(quant
     sides = setup(side("a", "Q8_0", 135), side("b", quant, parameters))
 
     assert FidelityCheck().judge([Pair(sample(0.6), sample(chance))] * 4, sides).verdict == verdict
+
+
+@pytest.mark.parametrize(
+    ("name", "value", "shown", "status"),
+    [
+        ("KEEP_ALIVE", "10m", "10m0s", "resolved"),
+        ("GPU_OVERHEAD", "1024", "1024", "resolved"),
+        ("GPU_OVERHEAD", "1024", "0", "overridden"),
+        ("NUM_CTX", "8192", None, "unknown"),
+    ],
+)
+def test_another_variable_is_sought_among_those_that_ollama_parsed(name, value, shown, status):
+    def side(edit):
+        evidence = evidence_of("ollama-0.24-tuned", edit=edit)
+        return profile(engine="ollama", knobs={}, settled=OLLAMA.settled(evidence))
+
+    candidate = side(lambda log: re.sub(rf"OLLAMA_{name}:\S*", f"OLLAMA_{name}:{shown}", log))
+    change = Change(setting=f"env.OLLAMA_{name}", baseline=None, candidate=value)
+
+    assert [proof.status for proof in SettingsDiff(side(str), candidate, [change]).proofs()] == [status]

@@ -1,6 +1,6 @@
 """Ollama."""
 
-from lanewright.engines.base import Controls, Engine
+from lanewright.engines.base import Controls, Engine, Flag
 from lanewright.engines.llamacpp import LLAMACPP
 from lanewright.engines.ollama import builds, importing, knobs, messages, readers, server, staging
 from lanewright.engines.serving_traits import ServingTraits
@@ -11,11 +11,14 @@ _LONGER = (
     'with "truncate": false, /api/chat and /api/generate refuse what does not fit'
 )
 REMEDIES = {"prefix_cache": _NEWER, "cached_tokens": _NEWER, "truncation": _LONGER, "context": _LONGER}
+# Variables that its log shows in another form, such as 5m0s for 5m.
+_RESPELT = ("keep_alive", "load_timeout", "debug", "origins", "remotes")
 
 OLLAMA = Engine(
     name="ollama",
     model_format="gguf",
     knobs=knobs.KNOBS,
+    flags=tuple(Flag(f"--{name.replace('_', '-')}", name, gives=None) for name in _RESPELT),
     model_words=lambda *_: ["serve"],
     model_flags=(),
     stage=staging.stage,
@@ -43,6 +46,7 @@ OLLAMA = Engine(
     controls=Controls(knobs.harmless_changes),
     serving_traits=ServingTraits(usual_port=11434, cache_types=knobs.CACHE_TYPES),
     echo=messages.ECHO,
+    listings=messages.LISTINGS,
     log_prefix=messages.PREFIX,
     signature=messages.SIGNATURE,
     booting=messages.BOOTING,

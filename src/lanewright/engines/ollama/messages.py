@@ -10,7 +10,8 @@ SIGNATURE = (
 )
 BOOTING = r'server config"? env='
 READY = r"Listening on \S+ \(version|runner started in|llama-server started in"  # it loads a model when asked for one
-ECHO = rf'{BOOTING}|msg="?(chat request|generate request|subprocess|starting (runner|llama.server))'
+ECHO = r'msg="?(chat request|generate request|subprocess)'
+LISTINGS = rf'{BOOTING}|msg="?starting (runner|llama.server)'
 
 HARMLESS = (
     r"user overrode visible devices|if GPUs are not correctly|msg=.key (with type )?not found|double registration"

@@ -182,8 +182,8 @@ def capacity(evidence: Evidence) -> Capacity:
 def settled(evidence: Evidence) -> dict[str, Any]:
     """Return the variables as Ollama parsed them, and what it then loaded. Each knob has its own name."""
     config = evidence.log.first(r'msg="server config" env="map\[(.*)\]"')
-    parsed = re.findall(r"\bOLLAMA_(\w+):([^\s\[]*)", config[1] if config else "")
-    own = {"host", "models", "origins", "remotes", "context_length", "num_parallel", "kv_cache_type", "flash_attention"}
+    parsed = re.findall(r"\bOLLAMA_(\w+):(\[[^\]]*\]|\S*)", config[1] if config else "")
+    own = {"host", "models", "context_length", "num_parallel", "kv_cache_type", "flash_attention"}
     found = {name.lower(): scalar(value) for name, value in parsed if name.lower() not in own}
     readings = {
         "max_sequences": slots(1, evidence),

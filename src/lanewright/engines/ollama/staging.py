@@ -31,12 +31,13 @@ from lanewright.models.selection import split_parts
 _USUAL_STORES = ("~/.ollama/models", "/usr/share/ollama/.ollama/models", "/var/lib/ollama/models", "/var/lib/ollama")
 _STORE_OF_THE_IMAGE = "/root/.ollama/models"
 _OWN_STORE_INSIDE = Path("/lanewright/models")
+_TEN_YEARS = "87600h"  # and not -1, which a user may want to try as a change
 
 
 def own_env(lane: Lane) -> dict[str, str]:
     """Return the variables that keep it out of ~/.ollama and off the network, and its model loaded."""
     home = "/tmp" if lane.build.container else str(paths.cache() / "stores" / "home")
-    return {"HOME": home, "OLLAMA_NO_CLOUD": "1", "OLLAMA_KEEP_ALIVE": "-1"}
+    return {"HOME": home, "OLLAMA_NO_CLOUD": "1", "OLLAMA_KEEP_ALIVE": _TEN_YEARS}
 
 
 def stage(site: Site, parameters: Mapping[str, Any]) -> Staged:
