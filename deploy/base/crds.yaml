@@ -74,7 +74,7 @@ spec:
                   maxLength: 100
                 engine:
                   type: string
-                  description: llama.cpp, ollama, sglang or vllm.
+                  description: llama.cpp, sglang or vllm.
                   minLength: 1
                   enum:
                     - llama.cpp

@@ -51,17 +51,19 @@ def test_a_look_with_nothing_to_do_writes_nothing_and_twins_go_even_without_an_o
 
 def test_what_is_deleted_or_edited_by_hand_comes_back_and_a_restarted_engine_is_proven_again(space, cluster):
     image = "registry.test/scripted:moves"
-    cluster.push(image, cluster.registry[first := cluster.registry[space.lane_spec()["image"]]])
-    name = f"chat-{space.serve(image=image)['status']['serving']['label']}"
+    digest = cluster.push(image, cluster.registry[first := cluster.registry[space.lane_spec()["image"]]])
+    before = space.serve(image=image)["status"]
+    name = f"chat-{before['serving']['label']}"
 
-    moved = cluster.push(image, cluster.registry[first], build="newer")
+    cluster.push(image, cluster.registry[first], build="newer")
     space.kubectl("delete", "service", "chat")
     space.kubectl("set", "env", f"deployment/{name}", "FAULT=crashes")
-    space.when("lanes", "chat", lambda lane: lane["status"]["digest"] == moved and reason(lane, "Ready") == "Ready")
+    space.until(lambda: "FAULT" not in str(space.get("deployments", name)["spec"]))
+    space.kubectl("delete", "pod", before["pod"].partition("/")[0], "--ignore-not-found")
 
-    assert "FAULT" not in str(space.get("deployments", name)["spec"])
-    assert space.settles()["status"]["pod"].startswith(space.behind()[0]["metadata"]["name"])
-    space.until(lambda: "Drifted" in space.events())
+    space.when("lanes", "chat", lambda lane: lane["status"]["pod"] != before["pod"])
+    space.until(lambda: space.get("services", "chat") and space.behind())
+    assert space.get("lanes", "chat")["status"]["digest"] == digest, "a restart does not follow the tag"
     space.kubectl("delete", "lane", "chat")
     space.until(lambda: not space.pods(names.LANE) and not space.get("services", "chat"))
 

@@ -3,6 +3,7 @@
 import asyncio
 from concurrent.futures import Future
 from copy import deepcopy
+from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 from types import SimpleNamespace
 from unittest.mock import AsyncMock
@@ -10,7 +11,8 @@ from unittest.mock import AsyncMock
 import pytest
 
 from lanewright.client import UnreachableError
-from lanewright.operator import canaries, names, pods, proving, rollout
+from lanewright.engines.registry import ENGINES
+from lanewright.operator import canaries, names, pods, proving, rollout, twins
 from lanewright.operator.api import ApiError
 from lanewright.operator.canaries import CanaryController
 from lanewright.operator.lanes import LaneController
@@ -19,11 +21,11 @@ from lanewright.operator.patches import merged
 from lanewright.operator.spec import LaneSpec, fingerprint, parsed
 from lanewright.operator.work import Key, WorkQueue
 from lanewright.servers import boot as booting
-from lanewright.servers import managed
 from tests.support.servers import booted
 
 LANE, CANARY = Key("lanes", "n", "chat"), Key("canaries", "n", "try")
 SPEC = {"engine": "llama.cpp", "image": "example.com/llama:b9222", "model": "/models/a.gguf"}
+LOCAL, DIGEST = "sha256:" + "0" * 64, "sha256:" + "f" * 64  # of an image from no registry, and from one
 SHOWN = {"healthy": True, "warm": True, "locked": False, "on_gpu": False, "proofs": []}
 
 
@@ -75,12 +77,26 @@ class Cluster:
         (self.lanes if key == LANE else self.canaries).reconcile(key)
         return self.find(*key)["status"]
 
-    def run(self, revision, *, ready=True, minutes=0, **container):
+    def run(self, revision, *, ready=True, minutes=0, name=None, **container):
         """As a node would report that revision's pod."""
         container |= {"name": names.CONTAINER, "state": {"running": {"startedAt": ago(minutes)}}}
         status = {"containerStatuses": [container], "conditions": [{"type": "Ready", "status": str(ready)}]}
-        metadata = {"name": revision["label"], "labels": {names.REVISION: revision["label"]}}
+        metadata = {"name": name or revision["label"], "labels": {names.REVISION: revision["label"]}}
         self.create("pods", {"metadata": metadata, "spec": {}, "status": status})
+
+    def pull(self, image_id=LOCAL):
+        """As a node would report the pod that pulls the pending revision's image. Returns that revision."""
+        self.look()
+        [pod] = self.pull_pods()
+        self.create("pods", pod | {"status": {"containerStatuses": [{"name": names.CONTAINER, "imageID": image_id}]}})
+        self.look()
+        return self.look()["pending"]
+
+    def pull_pods(self):
+        return [pod for pod in self.all("pods") if pod["metadata"]["name"].endswith(names.PULLING)]
+
+    def container(self, revision):
+        return self.objects["deployments", f"chat-{revision['label']}"]["spec"]["template"]["spec"]["containers"][0]
 
     def reason(self, key, kind):
         return pods.condition(self.find(*key), kind).get("reason")
@@ -98,7 +114,7 @@ def cluster(monkeypatch):
     monkeypatch.setattr(proving, "in_flight", lambda *_: 1)
     found = Cluster()
     found.create("lanes", {"metadata": {"name": "chat"}, "spec": SPEC | {"canaries": {"promote": True}}})
-    found.run(found.look()["pending"])
+    found.run(found.pull())
     found.look()
     assert found.reason(LANE, "Ready") == "Ready"
     return found
@@ -117,10 +133,94 @@ def test_a_fix_that_is_made_during_a_drain_is_tried_though_the_revision_before_i
     assert status["pending"]["settings"]["knobs"] == {"threads": 3}
 
 
+@pytest.mark.parametrize("schedule", ["together", "turns"])
+def test_a_new_tag_is_pinned_before_anything_runs_it(cluster, monkeypatch, schedule):
+    monkeypatch.setattr(rollout.Rollout, "_drained", lambda *_: True)
+    gpu = {"limits": {"nvidia.com/gpu": 1}}
+    cluster.edit(LANE, image="example.com/llama:latest", resources=gpu, serve={"schedule": schedule})
+    cluster.look()
+    [pod] = cluster.pull_pods()
+    assert len(cluster.all("deployments")) == 1
+    assert (pod["spec"]["containers"][0]["resources"] == gpu) == (schedule == "together"), "in turns none is free"
+
+    del cluster.objects["pods", cluster.look()["serving"]["label"]]
+    new = cluster.pull(f"example.com/llama@{DIGEST}")
+
+    assert (cluster.container(new)["image"], cluster.pull_pods()) == (f"example.com/llama:latest@{DIGEST}", [])
+
+
+def test_a_digest_needs_no_pull_pod(cluster):
+    cluster.edit(LANE, image=f"example.com/llama@{DIGEST}")
+
+    assert cluster.container(cluster.look()["pending"])["image"] == f"example.com/llama@{DIGEST}"
+
+
+@pytest.mark.parametrize(("minutes", "deployments"), [(-1, 1), (1, 2)])
+def test_a_revision_waits_for_its_pull_pod_to_leave_the_gpu_but_not_for_ever(cluster, minutes, deployments):
+    cluster.delete = lambda plural, old: cluster.patch(plural, old, {"metadata": {"deletionTimestamp": ago(minutes)}})
+    cluster.edit(LANE, image="example.com/llama:b9223")
+
+    cluster.pull()
+
+    assert len(cluster.all("deployments")) == deployments
+
+
+def test_a_first_revision_pulls_again_after_an_eviction_or_an_edit():
+    cluster = Cluster()
+    cluster.create("lanes", {"metadata": {"name": "chat"}, "spec": SPEC})
+    cluster.look()
+    cluster.patch("pods", cluster.pull_pods()[0], {"status": {"phase": "Failed", "reason": "Evicted"}})
+    cluster.look()
+    cluster.look()
+    assert [pod.get("status") for pod in cluster.pull_pods()] == [None]
+
+    cluster.edit(LANE, image="example.com/llama:b9223")
+
+    assert cluster.container(cluster.pull(f"example.com/llama@{DIGEST}"))["image"].endswith(f":b9223@{DIGEST}")
+
+
+def test_an_image_from_no_registry_keeps_its_tag_and_a_change_of_it_is_drift(cluster):
+    serving = cluster.look()["serving"]
+
+    cluster.run(serving, restartCount=1, imageID=DIGEST)
+
+    assert (cluster.container(serving)["image"], cluster.look()["digest"]) == (SPEC["image"], DIGEST)
+    assert cluster.all("events")[-1]["reason"] == "Drifted"
+
+
+def test_of_several_replicas_the_one_that_restarted_is_proven_again(cluster):
+    cluster.edit(LANE, replicas=2)
+    serving = cluster.look()["serving"]
+    cluster.run(serving, name="old", minutes=600)
+    del cluster.objects["pods", serving["label"]]
+    assert cluster.look()["pod"] == f"{serving['label']}/0"
+
+    cluster.run(serving, name="restarted")
+
+    assert cluster.look()["pod"] == "restarted/0"
+
+
+def test_a_crash_is_quoted_from_the_dead_container_though_the_list_of_pods_is_older_than_its_restart(cluster):
+    serving, ended = cluster.look()["serving"], {"terminated": {"exitCode": 1}}
+    cluster.run(serving, restartCount=1, lastState=ended)
+    [pod] = cluster.all("pods")
+    listed = pod | {"status": {"containerStatuses": [{"name": names.CONTAINER, "state": ended}]}}
+    cluster.log = lambda *_, previous, **__: "V cache quantization requires flash_attn" if previous else "loading"
+
+    assert "requires flash_attn" in pods.crash(cluster, listed, ENGINES["llama.cpp"], quoting=True).message
+
+
+def test_a_twins_log_keeps_its_start_after_the_kubelet_has_rotated_it(cluster, tmp_path):
+    twin, served = twins.TwinPod(cluster, cluster.all("pods")[0], tmp_path / "log"), ["a\n", "a\nb\n", "", "c\n"]
+    cluster.log = lambda *_, **__: served.pop(0)
+
+    assert [twin.log.read_text() for _ in range(4)][-1] == "a\nb\nc\n"
+
+
 @pytest.mark.parametrize(("minutes", "state"), [(25, "Starting"), (31, "BootTimeout")])
 def test_a_slow_pull_takes_no_time_from_the_load(cluster, minutes, state):
     cluster.edit(LANE, image="example.com/llama:b9223")
-    new = cluster.look()["pending"]
+    new = cluster.pull()
     cluster.objects["deployments", f"chat-{new['label']}"]["metadata"]["creationTimestamp"] = ago(10 + minutes)
     cluster.run(new, ready=False, minutes=minutes)
 
@@ -133,7 +233,8 @@ def test_a_slow_pull_takes_no_time_from_a_twins_load(tmp_path, monkeypatch):
     clock = [0]
     monkeypatch.setattr(booting, "time", SimpleNamespace(monotonic=lambda: clock[0]))
     client = AsyncMock(busy_seconds=0)
-    monkeypatch.setattr(managed, "Client", lambda *_, **__: client)
+    launch = pod_launch(parsed(LaneSpec, SPEC), "chat")
+    launch = replace(launch, engine=replace(launch.engine, client=lambda *_, **__: client))
 
     async def pull(_launch, log):
         clock[0] += 20 * 60
@@ -148,7 +249,7 @@ def test_a_slow_pull_takes_no_time_from_a_twins_load(tmp_path, monkeypatch):
             raise UnreachableError("not yet")
 
     async def boot():
-        async with booted(pod_launch(parsed(LaneSpec, SPEC), "chat"), tmp_path, pull):
+        async with booted(launch, tmp_path, pull):
             client.ping.assert_awaited_once()
 
     client.find_model = load

@@ -125,6 +125,7 @@ def test_a_patch_turns_one_spec_into_the_other_even_when_read_as_yaml_1_1(old, n
         ),
         ("a:v0.32.0@sha256:" + "0" * 64, "a@sha256:{}", "a:v0.32.0@sha256:{}", "0.32.0"),
         ("host:5000/a", "sha256:{}", "host:5000/a", None),
+        ("a:dev", "docker.io/library/import-2026-12-31@sha256:{}", "a:dev", None),
     ],
 )
 def test_an_image_is_pinned_only_to_a_digest_that_can_be_pulled(image, image_id, pinned, version):

@@ -111,7 +111,8 @@ def operate(api: Api, health: str | None) -> None:
     if health is not None and not (_ADDRESS.fullmatch(health) and int(health.rpartition(":")[2]) < 1 << 16):
         raise LanewrightError(f"{health!r:.60} is not an address", where="--health", remedy="write it as 0.0.0.0:8080")
     logging.basicConfig(level=logging.INFO, format="%(asctime)s %(levelname)s %(message)s")
-    logging.getLogger("kopf").setLevel(logging.WARNING)
+    for name in ("kopf", "aiohttp.access"):  # the second would log each of the kubelet's probes
+        logging.getLogger(name).setLevel(logging.WARNING)
     controller = Controller(api)
     canaries = api.with_retries(30).all("canaries", None)  # which fails plainly, where kopf would wait
     controller.canaries.queue.restore(canaries)

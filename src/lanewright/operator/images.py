@@ -6,6 +6,7 @@ import re
 
 PATTERN = r"^[A-Za-z0-9][A-Za-z0-9_.:/-]*(@sha256:[0-9a-f]{64})?$"
 _REFERENCE = re.compile(r"(?P<repository>[^@]+?)(:(?P<tag>[\w.-]+))?(@.*)?")
+_IMPORTED = re.compile(r"(^|/)import-\d{4}-\d\d-\d\d@")  # containerd's name for an archive, as from `kind load`
 
 
 def repository(image: str) -> str:
@@ -20,5 +21,6 @@ def digest(image_id: str | None) -> str | None:
 
 
 def pinned(image: str, image_id: str | None) -> str:
-    """Return a reference that pulls exactly this image again. A bare id cannot be pulled, so it pins nothing."""
-    return f"{image.partition('@')[0]}@{digest(image_id)}" if "@" in (image_id or "") and digest(image_id) else image
+    """Return a reference that pulls exactly this image again. An image that came from no registry stays as it is."""
+    pullable = "@" in (image_id or "") and digest(image_id) and not _IMPORTED.search(image_id or "")
+    return f"{image.partition('@')[0]}@{digest(image_id)}" if pullable else image

@@ -64,6 +64,7 @@ class LaneController:
             rollout.retire()
         rollout.plan()
         waiting = rollout.advance() if status["pending"] else None
+        revisions.remove_pull_pods(status["pending"])
         serving = status["serving"]
         if not serving:
             revisions.select(None)
@@ -73,7 +74,6 @@ class LaneController:
             return waiting
         revisions.run(serving)
         revisions.select(serving)
-        revisions.remove_pull_pods(status["pending"])
         if not status["retiring"]:
             memory.draining.clear()
         unproven = rollout.reprove_after_restart()

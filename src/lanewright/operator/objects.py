@@ -153,22 +153,24 @@ def twin(canary: Object, side: str, spec: LaneSpec, launch: PodLaunch, node: str
 
 def digest_lookup_pod(canary: Object, spec: LaneSpec, launch: PodLaunch, node: str | None) -> Object:
     """Build a pod that makes a node pull a tag, and so report its current digest."""
-    return _canary_pod(canary, "look", {}, _pulling(spec, launch, node, "Always"))
+    return _canary_pod(canary, "look", {}, _pulling(spec, launch, node, imagePullPolicy="Always"))
 
 
-def pull_pod(lane: Object, revision: str, spec: LaneSpec, launch: PodLaunch) -> Object:
-    """Build a pod that pulls a revision's image while the old revision still has the GPU."""
+def pull_pod(lane: Object, revision: str, spec: LaneSpec, launch: PodLaunch, *, reserving: bool) -> Object:
+    """Build a pod that pulls a revision's image. With `reserving`, it goes to a node that could run the revision."""
     label = revision + names.PULLING
     labels = {names.LANE: lane["metadata"]["name"], names.REVISION: label}
-    pod_spec = _pulling(spec, launch, spec.placement.node, "IfNotPresent")
+    pod_spec = _pulling(spec, launch, spec.placement.node)
+    if reserving:
+        pod_spec["containers"][0]["resources"] = _container(spec, launch, "auto").get("resources", {})
     return _pod(_metadata(lane, deployment_name(lane, label), labels), pod_spec)
 
 
-def _pulling(spec: LaneSpec, launch: PodLaunch, node: str | None, policy: str) -> Object:
+def _pulling(spec: LaneSpec, launch: PodLaunch, node: str | None, **fields: str) -> Object:
     """Build the spec of a pod that only pulls an image. It has no GPU, no volume and none of the Lane's variables."""
     small = {"requests": {"cpu": "10m", "memory": "64Mi"}, "limits": {"cpu": "1", "memory": "1Gi"}}
     kept = ("name", "image", "command", "securityContext")
     container = {key: value for key, value in _container(spec, launch, "cpu").items() if key in kept}
-    container |= {"args": [launch.engine.help_flag], "imagePullPolicy": policy, "resources": small}
+    container |= {"args": [launch.engine.help_flag], "resources": small, **fields}
     container["env"] = [{"name": VISIBLE, "value": "void"}]
     return _pod_spec(spec, container, node) | {"restartPolicy": "Never", "volumes": []}

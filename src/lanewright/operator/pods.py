@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import time
+from collections.abc import Callable
 from dataclasses import dataclass
 from datetime import datetime
 from typing import TYPE_CHECKING, Any
@@ -78,6 +79,12 @@ def age(resource: Object) -> float:
     return time.time() - datetime.fromisoformat(resource["metadata"]["creationTimestamp"]).timestamp()
 
 
+def is_overdue(pod: Object) -> bool:
+    """Return whether a deleted pod has outlasted its grace period."""
+    deadline = pod["metadata"].get("deletionTimestamp")
+    return bool(deadline) and datetime.fromisoformat(deadline).timestamp() < time.time()
+
+
 def running_for(pod: Object) -> float:
     """Return the seconds since the engine started, or infinity if it is not running."""
     started = dig(_container(pod), "state", "running", "startedAt")
@@ -118,6 +125,14 @@ def log_text(api: Api, pod: Object, *, of_death: bool = False) -> str:
     return api.log(pod, container=CONTAINER, limitBytes=_LONGEST_LOG, previous="true" if previous else None)
 
 
+def steady_log(api: Api, pod: Object, refresh: Callable[[], Object]) -> str:
+    """Read the log of the engine that died, if one has. A status that is a moment old would name another container."""
+    while True:
+        text, before, pod = log_text(api, pod, of_death=bool(death(pod))), pod, refresh()
+        if (start_of(pod), death(pod)) == (start_of(before), death(before)):
+            return text
+
+
 def log_of(text: str) -> EngineLog:
     return EngineLog.of(text.removesuffix("\n").split("\n"))
 
@@ -125,7 +140,8 @@ def log_of(text: str) -> EngineLog:
 def crash(api: Api, pod: Object, engine: Engine, *, quoting: bool) -> Trouble:
     """Diagnose a dead engine. Turn `quoting` off once it has served users, since any log line may hold a prompt."""
     name, ended = pod["metadata"]["name"], death(pod) or {}
-    finding = diagnose(engine, log_of(log_text(api, pod, of_death=True)), ended.get("exitCode"))
+    text = steady_log(api, pod, lambda: api.find("pods", pod["metadata"]["namespace"], name) or pod)
+    finding = diagnose(engine, log_of(text), ended.get("exitCode"))
     how = "it passed its memory limit" if ended.get("reason") == "OOMKilled" else f"exit code {ended.get('exitCode')}"
     message = f"the engine in pod {name} died ({how})" + (f": {finding.cause}" if finding.known else "")
     if finding.line:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import partial
 
 from lanewright.errors import LanewrightError
 from lanewright.operator import names, objects, pods
@@ -53,6 +54,9 @@ class Revisions:
         found = self._deployments.get(revision["label"])
         return min([pods.age(found), *map(pods.running_for, self.pods(revision))]) if found else 0
 
+    def exists(self, revision: Object) -> bool:
+        return revision["label"] in self._deployments
+
     def is_stopped(self, revision: Object) -> bool:
         found = self._deployments.get(revision["label"])
         return not found or found["spec"]["replicas"] == 0
@@ -72,15 +76,22 @@ class Revisions:
         if new["label"] not in self._deployments:
             self._api.create("deployments", self._manifest(objects.deployment, new), dry_run=True)
 
-    def pull_pod(self, revision: Object) -> Object:
-        wanted = self._manifest(objects.pull_pod, revision)
+    def pull_pod(self, revision: Object, *, reserving: bool) -> Object:
+        wanted = self._manifest(partial(objects.pull_pod, reserving=reserving), revision)
         found = next((pod for pod in self._pods if _label(pod) == _label(wanted)), None)
         return found or self._api.create("pods", wanted)
 
+    def is_pulling(self, revision: Object) -> bool:
+        """Return whether its pull pod is still there. One whose node has gone would never leave."""
+        own = [pod for pod in self._pods if _label(pod) == revision["label"] + names.PULLING]
+        return not all(map(pods.is_overdue, own))
+
     def remove_pull_pods(self, pending: Object | None) -> None:
-        kept = pending and pending["label"] + names.PULLING
+        """Remove each but the one that is at work. If its node has ended that one, the next pass makes another."""
+        wanted = pending and "image_id" not in pending and pending["label"] + names.PULLING
         for pod in self._pods:
-            if is_owned(pod, self._lane) and _label(pod) != kept and not is_ending(pod):
+            at_work = _label(pod) == wanted and dig(pod, "status", "phase") != "Failed"
+            if is_owned(pod, self._lane) and not at_work and not is_ending(pod):
                 self._api.delete("pods", pod)
 
     def run(self, revision: Object, *, stopped: bool = False) -> None:

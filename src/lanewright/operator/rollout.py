@@ -65,6 +65,10 @@ class Rollout:
         failure = self.status["failure"] or {}
         return (failure.get("attempt"), failure.get("fingerprint")) == (self.attempt, fingerprint(self.spec.settings))
 
+    @property
+    def _takes_turns(self) -> bool:
+        return bool(self.status["serving"]) and self.spec.serve.schedule == "turns"
+
     def plan(self) -> None:
         status, settings = self.status, self.spec.settings
         serving, wanted = status["serving"], fingerprint(settings)
@@ -128,16 +132,13 @@ class Rollout:
 
     def _step(self, new: Object) -> Trouble | None:
         revisions, serving, number = self.revisions, self.status["serving"], new["number"]
-        if serving and self.spec.serve.schedule == "turns":
-            if waiting := self._pull_image_first(serving, new):
-                return waiting
-            if not self._stop_old_revision(serving, new):
-                return Trouble("Draining", f"revision {serving['number']} is making room for revision {number}")
+        if waiting := self._pull_first(new):
+            return waiting
+        if self._takes_turns and not self._stop_old_revision(serving, new):
+            return Trouble("Draining", f"revision {serving['number']} is making room for revision {number}")
         revisions.run(new)
         if obstacle := revisions.obstacle(new):
-            hint = "; with one GPU for both revisions, set serve.schedule: turns"
-            crowded = serving and "Insufficient" in obstacle.message and self.spec.serve.schedule != "turns"
-            return Trouble(obstacle.reason, obstacle.message + hint) if crowded else obstacle
+            return self._with_hint(obstacle)
         ready = revisions.ready(new)
         for pod in revisions.pods(new):
             if pods.death(pod) and (serving or pod not in ready):
@@ -174,18 +175,37 @@ class Rollout:
         message = f"revision {revision['number']} failed, and revision {stays} stays: {trouble.message}"
         self.status.event("RolledBack", message, warning=True)
 
-    def _pull_image_first(self, serving: Object, new: Object) -> Trouble | None:
-        """Pull the new image before production is stopped, in case the image or the node is missing."""
-        same = all(serving["settings"].get(key) == new["settings"].get(key) for key in ("image", "placement"))
-        if same or self.revisions.is_stopped(serving):
+    def _with_hint(self, obstacle: Trouble) -> Trouble:
+        hint = "; with one GPU for both revisions, set serve.schedule: turns"
+        crowded = self.status["serving"] and "Insufficient" in obstacle.message and not self._takes_turns
+        return Trouble(obstacle.reason, obstacle.message + hint) if crowded else obstacle
+
+    def _needs_pull(self, new: Object) -> bool:
+        before = dig(self.status["serving"], "settings") or {}
+        changed = {key for key in ("image", "placement") if before.get(key) != new["settings"].get(key)}
+        if self._takes_turns and changed:  # a missing image or node must show before production is stopped
+            return True
+        return "image" in changed and not images.digest(new["image"])
+
+    def _pull_first(self, new: Object) -> Trouble | None:
+        """Have a node pull a new image, and pin the revision to the digest that it got."""
+        revisions, number, limit = self.revisions, new["number"], self.spec.twin.boot_timeout
+        if revisions.exists(new) or not self._needs_pull(new):
             return None
-        pod, limit = self.revisions.pull_pod(new), self.spec.twin.boot_timeout
-        if pods.image_id(pod):
-            return None
+        starting = Trouble("Starting", f"revision {number} is starting")
+        if "image_id" in new:  # the pod that pulled may still hold the GPU
+            return starting if revisions.is_pulling(new) and not self._takes_turns else None
+        pod = revisions.pull_pod(new, reserving=not self._takes_turns)
+        if image_id := pods.image_id(pod):
+            new["image_id"] = image_id
+            new["image"] = new["image"] if images.digest(new["image"]) else images.pinned(new["image"], image_id)
+            return starting  # so that the digest is stored before anything runs on it
+        if obstacle := pods.obstacle(pod):
+            return self._with_hint(obstacle)
         if pods.age(pod) > limit:
-            message = f"the image of revision {new['number']} was not pulled within twin.boot_timeout ({limit:g} s)"
+            message = f"the image of revision {number} was not pulled within twin.boot_timeout ({limit:g} s)"
             return Trouble("BootTimeout", message, final=True)
-        return pods.obstacle(pod) or Trouble("Starting", f"pulling the image of revision {new['number']}")
+        return Trouble("Starting", f"pulling the image of revision {number}")
 
     def _stop_old_revision(self, serving: Object, new: Object) -> bool:
         if not self.revisions.is_stopped(serving):
@@ -226,14 +246,17 @@ class Rollout:
         ready = self.revisions.ready(serving)
         if not ready or self.status["pod"] in map(pods.start_of, ready):
             return None
-        shown = self._examine(ready[0], serving, serving["evidence"])
+        pod = min(ready, key=pods.running_for)  # the kubelet may have rotated the others' first log lines away
+        if len(ready) < self.spec.replicas and pods.running_for(pod) > self.spec.twin.boot_timeout:
+            return None  # the one that restarted is still loading
+        shown = self._examine(pod, serving, serving["evidence"])
         if isinstance(shown, Trouble):
             return shown
         if lost := proving.shortfalls(serving["evidence"], shown, ()):
             self.status.event("Drifted", f"since it was started again, {', and '.join(lost)}", warning=True)
-        if pods.image_id(ready[0]) != serving["image_id"]:
-            self.status.event("Drifted", f"its image is now {pods.image_id(ready[0])}", warning=True)
-        self._serve(serving, ready[0], shown)
+        if pods.image_id(pod) != serving["image_id"]:
+            self.status.event("Drifted", f"its image is now {pods.image_id(pod)}", warning=True)
+        self._serve(serving, pod, shown)
         return None
 
     def _examine(self, pod: Object, revision: Object, before: Object | None) -> Object | Trouble:

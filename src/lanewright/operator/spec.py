@@ -147,7 +147,8 @@ class LaneSpec(Section):
 
     name: Annotated[str, _field_of(Lane, "name")] | None = None
     """What clients call the model. By default the resource's name."""
-    engine: Text = _field_of(Lane, "engine")
+    engine: Text
+    """llama.cpp, sglang or vllm."""
     model: Text
     """A path in the pod, where the volume is /models, or a hub id that the engine fetches."""
     knobs: dict[str, Any] = _field_of(Lane, "knobs")

@@ -56,7 +56,7 @@ class TwinPod:
 
     def __init__(self, api: Api, pod: Object, log: Path) -> None:
         self._api, self.pod, self._log = api, pod, log
-        self._stopped = False
+        self._stopped, self._rotated, self._newest = False, "", ""
         log.touch()
 
     def refresh(self) -> Object:
@@ -71,18 +71,16 @@ class TwinPod:
     @property
     def log(self) -> Path:
         if not self._stopped:
-            self._log.write_text(self._steady_log(), encoding="utf-8")
+            self._copy_log()
         return self._log
 
-    def _steady_log(self) -> str:
-        """A restart between reading the status and reading the log would give another container's."""
-        before = self.refresh()
-        while True:
-            text = pods.log_text(self._api, before, of_death=bool(pods.death(before)))
-            after = self.refresh()
-            if pods.start_of(after) == pods.start_of(before):
-                return text
-            before = after
+    def _copy_log(self) -> None:
+        """A kubelet starts a new file at 10 MiB, and serves only that. The proofs are in the first, so it is kept."""
+        text = pods.steady_log(self._api, self.refresh(), self.refresh)
+        if not text.startswith(self._newest):
+            self._rotated += self._newest
+        self._newest = text
+        self._log.write_text(self._rotated + text, encoding="utf-8")
 
     def memory(self) -> int:
         return 0
@@ -92,7 +90,7 @@ class TwinPod:
 
     def stop(self) -> Ending:
         with suppress(LanewrightError):
-            self._log.write_text(self._steady_log(), encoding="utf-8")
+            self._copy_log()
         self._stopped = True
         remove(self._api, self.pod)
         return Ending(dig(pods.death(self.pod), "exitCode"), None)
