@@ -29,7 +29,7 @@ test-train: .venv-train/installed
 # The real engine is timed, so it runs alone. The rest share the cores, with a control plane for each worker.
 test-kubernetes: .venv/installed-dev
 	$(BIN)/pytest -m kubernetes tests/kubernetes/test_real.py
-	$(BIN)/pytest --numprocesses 3 --dist worksteal -m kubernetes tests/kubernetes --ignore tests/kubernetes/test_real.py
+	$(BIN)/pytest --numprocesses 3 --dist worksteal -m 'kubernetes and not long' tests/kubernetes --ignore tests/kubernetes/test_real.py
 
 test-docker: .venv/installed-dev
 	$(BIN)/pytest -m 'docker and not long' tests/docker

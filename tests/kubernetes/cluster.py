@@ -30,10 +30,14 @@ AUDIT = {
 
 
 class Cluster:
+    address, reconciler = "127.0.0.1", "none"  # a Service cannot lead to loopback
+    controllers = ("deployment", "replicaset", "garbagecollector", "serviceaccount")
+    patience = 1  # what each time limit of a test is multiplied by
+
     def __init__(self, folder):
         self.folder, self.processes, self.registry = folder, {}, {}
         self.port, self.etcd, self.token = free_port(), f"http://127.0.0.1:{free_port()}", secrets.token_hex(16)
-        self.server = f"https://127.0.0.1:{self.port}"
+        self.server = f"https://{self.address}:{self.port}"
 
     def __enter__(self):
         try:
@@ -54,7 +58,7 @@ class Cluster:
         request = (
             "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=test -keyout tls.key -out tls.crt"
         )
-        address = ["-addext", "subjectAltName=IP:127.0.0.1"]
+        address = ["-addext", f"subjectAltName=IP:{self.address},IP:10.96.0.1"]
         subprocess.run([tool("openssl"), *request.split(), *address], cwd=folder, check=True, capture_output=True)
         (folder / "tokens.csv").write_text(f"{self.token},admin,admin,system:masters\n")
         (folder / "audit.json").write_text(json.dumps(AUDIT))
@@ -65,20 +69,27 @@ class Cluster:
         urls = {"listen-client-urls": self.etcd, "advertise-client-urls": self.etcd, "listen-peer-urls": peer}
         self.spawn("etcd", [tool("etcd"), "--data-dir=etcd", *(f"--{name}={url}" for name, url in urls.items())])
         self.start_api_server()
-        self.kubectl("apply", "--server-side", "-k", ROOT / "deploy" / "base")
+        self.kubectl("apply", "--server-side", "-k", self.manifests())
         self.kubectl("wait", "--for=condition=Established", "crd", "--all")
         self.operator_config = self.account("lanewright", "lanewright")
-        self.spawn("node", [sys.executable, "-m", "tests.kubernetes.node", folder], cwd=ROOT)
+        self.start_nodes()
         self.start_controllers()
         self.start_operator()
 
+    def manifests(self):
+        return ROOT / "deploy" / "base"
+
+    def start_nodes(self):
+        self.spawn("node", [sys.executable, "-m", "tests.kubernetes.node", self.folder], cwd=ROOT)
+
     def start_api_server(self):
         flags = f"""
-            --etcd-servers={self.etcd} --bind-address=127.0.0.1 --advertise-address=127.0.0.1 --secure-port={self.port}
+            --etcd-servers={self.etcd} --bind-address={self.address} --advertise-address={self.address}
+            --secure-port={self.port} --kubelet-preferred-address-types=InternalIP
             --tls-cert-file=tls.crt --tls-private-key-file=tls.key --cert-dir=. --token-auth-file=tokens.csv
             --authorization-mode=RBAC --service-account-key-file=tls.crt --service-account-signing-key-file=tls.key
             --service-account-issuer={self.server} --service-cluster-ip-range=10.96.0.0/16
-            --endpoint-reconciler-type=none --disable-admission-plugins=TaintNodesByCondition
+            --endpoint-reconciler-type={self.reconciler} --disable-admission-plugins=TaintNodesByCondition
             --enable-admission-plugins=OwnerReferencesPermissionEnforcement
             --audit-policy-file=audit.json --audit-log-path=audit.log --audit-log-maxsize=10000"""
         self.spawn("kube-apiserver", [tool("kube-apiserver"), *flags.split()])
@@ -94,12 +105,14 @@ class Cluster:
     def start_controllers(self):
         common = [f"--kubeconfig={self.kubeconfig}", "--secure-port=0", "--leader-elect=false"]
         common += ["--kube-api-qps=500", "--kube-api-burst=500"]
-        chosen = "--controllers=deployment,replicaset,garbagecollector,serviceaccount"
-        self.spawn("kube-controller-manager", [tool("kube-controller-manager"), *common, chosen])
+        chosen = [f"--controllers={','.join(self.controllers)}", "--root-ca-file=tls.crt"]
+        self.spawn("kube-controller-manager", [tool("kube-controller-manager"), *common, *chosen])
         self.spawn("kube-scheduler", [tool("kube-scheduler"), *common])
 
     def start_operator(self):
-        """With the shipped Deployment's arguments, and its account's own token."""
+        """Unless it runs. With the shipped Deployment's arguments, and its account's own token."""
+        if "operator" in self.processes:
+            return
         self.health = f"127.0.0.1:{free_port()}"
         shipped = self.api.find("deployments", "lanewright", "lanewright")["spec"]["template"]["spec"]["containers"][0]
         words = [self.health if word.startswith("0.0.0.0") else word for word in shipped["args"]]

@@ -1,4 +1,5 @@
 import itertools
+import shutil
 
 import pytest
 
@@ -13,17 +14,26 @@ numbers = itertools.count()
 
 
 @pytest.fixture(scope="session")
-def models(tmp_path_factory):
-    return tmp_path_factory.mktemp("models")
+def engine(tmp_path_factory):
+    lane = tmp_path_factory.mktemp("lane") / "lane.yaml"
+    lane.write_text(f"name: x\nengine: llama.cpp\nmodel: {SMALL_MODEL}\ntwin: {{device: cpu}}")
+    return prepare_launch(load_lane(lane), Progress())
 
 
 @pytest.fixture(scope="session")
-def cluster(tmp_path_factory, models):
-    (models / "lane.yaml").write_text(f"name: x\nengine: llama.cpp\nmodel: {SMALL_MODEL}\ntwin: {{device: cpu}}")
-    launch = prepare_launch(load_lane(models / "lane.yaml"), Progress())
-    (models / "small.gguf").symlink_to(launch.model.argument)
+def models(tmp_path_factory, engine):
+    """Any user in a container can read it, and a link would lead nowhere there."""
+    folder = tmp_path_factory.mktemp("models")
+    folder.chmod(0o755)
+    shutil.copyfile(engine.model.argument, folder / "small.gguf").chmod(0o644)
+    yield folder
+    shutil.rmtree(folder)
+
+
+@pytest.fixture(scope="session")
+def cluster(tmp_path_factory, engine):
     with control_plane.Cluster(tmp_path_factory.mktemp("cluster")) as running:
-        running.push(REAL, launch.build.command)
+        running.push(REAL, engine.build.command)
         running.push(SCRIPTED, control_plane.SCRIPTED)
         yield running
         assert "Traceback" not in running.log("operator")
@@ -33,7 +43,6 @@ def cluster(tmp_path_factory, models):
 def space(cluster, models, tmp_path):
     own = Space(cluster, f"test-{next(numbers)}", models, tmp_path)
     yield own
-    if "operator" not in cluster.processes:
-        cluster.start_operator()
+    cluster.start_operator()
     cluster.clear(own.name)
     own.until(lambda: not own.pods())

@@ -55,7 +55,7 @@ class Space:
     def command(self, *words, code=0, **options):
         with self.start(*words, **options) as process:
             try:
-                out, err = process.communicate(timeout=600)
+                out, err = process.communicate(timeout=600 * self.cluster.patience)
             finally:
                 process.kill()
         assert (process.returncode, "Traceback" in err) == (code, False), out + err
@@ -89,7 +89,7 @@ class Space:
         return self.api.find(plural, self.name, name)
 
     def until(self, look, seconds=120):
-        deadline = time.monotonic() + seconds
+        deadline = time.monotonic() + seconds * self.cluster.patience
         while not (found := look()):
             if time.monotonic() > deadline:
                 shown = self.kubectl("get", "lanes,canaries,deployments,pods", "-o", "wide").stdout
