@@ -320,6 +320,7 @@ def test_a_units_limits_and_its_drop_ins(read, tmp_path):
         "image: {repository: vllm/vllm-openai, tag: v1}\nargs: [a/b, --max-model-len, 512]",
         "services: {a: {image: x, environment: [N=512], volumes: ['./run.sh:/r.sh'], entrypoint: /r.sh a/b}}",
         "services: {a: {image: x, entrypoint: /unseen.sh, command: vllm serve a/b --max-model-len 512}}",
+        "services: {a: {image: vllm, volumes: ['${NO_SUCH}:/hf'], command: 'a/b \\ --max-model-len 512'}}",
         "services: {a: {image: mine, command: --model a/b --max-model-len 512}}",
         "image: mine\nenv: [N=512]\ncommands:\n  - vllm serve a/b --max-model-len $N",
         "apiVersion: v2\nkind: HelmRelease\nspec: {values: {image: vllm, args: [a/b, --max-model-len=512]}}",
@@ -375,6 +376,13 @@ def test_ollamas_variables_are_knobs_and_its_model_is_left_to_fill_in(read, text
     assert (lane["engine"], lane["model"], lane.get("env")) == ("ollama", None, None)
     assert lane["knobs"] == {"max_context": 512, "flash_attention": True} and "--model NAME" in notes
     assert read(text, model="writer:8b")[0]["serve"] == {"aliases": ["writer:8b"]}
+
+
+def test_an_installer_gives_the_unit_that_it_writes_and_is_not_taken_for_one(read):
+    text = "#!/bin/sh\ncat > o.conf <<EOF\n[Service]\nEnvironment=OLLAMA_NUM_PARALLEL=2\nEOF\nollama pull writer:8b\n"
+    lane, _ = read(text)
+
+    assert (lane["model"], lane["knobs"], lane.get("imported")) == ("writer:8b", {"max_sequences": 2}, None)
 
 
 def test_an_ollama_service_has_a_lane_for_each_model_that_is_pulled(read, command):

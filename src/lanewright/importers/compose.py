@@ -216,7 +216,8 @@ def _options(service: Mapping[str, Any], names: _Names) -> Iterator[RunOption]:
         yield option(
             "--ulimit", f"{limit}={value['soft']}:{value['hard']}" if isinstance(value, dict) else f"{limit}={value}"
         )
-    yield from (_volume(volume, names) for volume in service.get("volumes", []))
+    volumes = (_volume(volume, names) for volume in service.get("volumes", []))
+    yield from (each for each in volumes if not each.value.startswith(":"))  # a note names the variable that is not set
     for section, folder in (("secrets", "/run/secrets"), ("configs", "/")):
         for entry in (each if isinstance(each, dict) else {"source": each} for each in service.get(section, [])):
             if file := names.file(section, entry["source"]):

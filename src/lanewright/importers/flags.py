@@ -43,7 +43,8 @@ def settled_flags(start: EngineStart, env: dict[str, str], folder: Path, notes: 
         what = f"a word starts with {curled[0]}, which a word processor or a web page puts for - or a quote"
         raise LanewrightError(what, remedy="type it again")
     from_env = [word for name, flag in engine.flag_variables.items() if name in env for word in (flag, env.pop(name))]
-    written = Flags(start.words, engine)
+    # A backslash in a folded YAML line leaves a space before the next flag.
+    written = Flags([word.lstrip() if word.lstrip().startswith("--") else word for word in start.words], engine)
     written.drop_address()
     from_file = _config(start, written, folder, notes)
     flags = Flags(overridden(engine, from_env, from_file, written.rest()), engine)

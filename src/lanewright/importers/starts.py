@@ -51,13 +51,13 @@ def find_starts(text: str, name: str, folder: Path, file: Path | None = None) ->
     return found
 
 
-def _starts(source: Source) -> Found:
+def _starts(source: Source, around: str = "") -> Found:
     kind, found = kind_of(source.text), Found()
     for key, start in _READERS[kind](source).items():
         if isinstance(start, LanewrightError):
             found[key] = start
             continue
-        models = resolved(replace(start, kind=kind), source.folder, source.text)
+        models = resolved(replace(start, kind=kind), source.folder, f"{source.text}\n{around}")
         for model, each in models.items():
             by_model = model and (key.isdecimal() or len(models) > 1)
             found[(f"{key}/{model}" if model in found else model) if by_model else key] = each
@@ -69,7 +69,9 @@ def _embedded(source: Source) -> Found:
     found = Found()
     for name, text in [each for each in source.embedded.items() if names_an_engine(each[1])][:_MOST_EMBEDDED]:
         with suppress(LanewrightError):
-            for key, start in _starts(Source(text, f"{source.name} ({name})", source.folder)).items():
+            inner = Source(text, f"{source.name} ({name})", source.folder)
+            for key, start in _starts(inner, source.text).items():
+                start = replace(start, kind="embedded") if isinstance(start, EngineStart) else start
                 found[str(len(found) + 1) if key.isdecimal() or key in found else key] = start
     return found
 
