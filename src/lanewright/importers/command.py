@@ -213,9 +213,9 @@ def _in_script(
         and start.engine.takes_flags
     ):
         text, (first, last) = command.script or "", command.span
-        own = re.match(r"""(?:\w+=(?:"[^"]*"|'[^']*'|[^\s"'])*\s+)*(?:exec\s+)?""", text[first:last])
+        lead = re.match(r"""(?:\w+=(?:"[^"]*"|'[^']*'|[^\s"'])*\s+)*(?:exec\s+)?""", text[first:last])
         program = shlex.join(map(expand_set, command.words[: len(command.words) - len(start.words)]))
-        rewritten = f'{text[:first]}{own[0] if own else ""}{program} "$@"{text[last:]}'
+        rewritten = f'{text[:first]}{lead[0] if lead else ""}{program} "$@"{text[last:]}'
         container.entrypoint, container.command = [*words[:inline], literal(rewritten), "--"], []
         return start
     if script.commands[1:] or not inline:

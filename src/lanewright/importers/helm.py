@@ -87,7 +87,11 @@ def _production_stack(values: Data) -> Iterator[tuple[str, Data, list[str]]]:
         limits = {"cpu": model.get("limitCPU"), "memory": model.get("limitMemory")}
         limits[model.get("requestGPUType", "nvidia.com/gpu")] = model.get("requestGPU", "0")
         program = "/opt/venv/bin/vllm" if model["repository"] == "lmcache/vllm-openai" else "vllm"
-        container = {"image": f"{model['repository']}:{model['tag']}", "command": [program, "serve"], "args": args}
+        container: dict[str, Any] = {
+            "image": f"{model['repository']}:{model['tag']}",
+            "command": [program, "serve"],
+            "args": args,
+        }
         container |= {"env": listed, "resources": model.get("resources") or {"limits": limits}}
         shared = {"name": "shm", "emptyDir": {"sizeLimit": model.get("shmSize", "20Gi")}}
         container["volumeMounts"] = [{"name": "shm", "mountPath": "/dev/shm"}] * ("tensorParallelSize" in config)
@@ -112,7 +116,7 @@ def _containers(data: Any, name: str) -> Iterator[tuple[str, Data, list[str]]]:
         parts = image if isinstance(image, dict) else {"repository": image}
         repository = "/".join(filter(None, (parts.get("registry"), parts.get("repository") or parts.get("name"))))
         repository = repository or "ollama/ollama" * ("ollama" in data)
-        container = {
+        container: dict[str, Any] = {
             "image": ":".join(filter(None, (repository, parts.get("tag")))),
             "resources": data.get("resources"),
         }

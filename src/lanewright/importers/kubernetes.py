@@ -107,14 +107,14 @@ def _filled(text: str, env: Mapping[str, str], budget: Variables) -> str:
 def _env(spec: Data, maps: Mapping[str, Data], notes: list[str], budget: Variables) -> dict[str, str]:
     env: dict[str, str] = {}
     for entry in spec.get("envFrom") or ():
-        name = (entry.get("configMapRef") or entry.get("secretRef") or {}).get("name")
+        name = (entry.get("configMapRef") or entry.get("secretRef") or {}).get("name", "")
         if "configMapRef" in entry and name in maps:
             env |= {entry.get("prefix", "") + key: literal(value or "") for key, value in maps[name].items()}
         else:
             notes.append(f"the variables in {name} are not in this file: add them to env")
     for entry in spec.get("env") or ():
         name, origin = entry["name"], entry.get("valueFrom") or {}
-        key = origin.get("configMapKeyRef") or origin.get("secretKeyRef")
+        key = origin.get("configMapKeyRef") or origin.get("secretKeyRef") or {}
         if not origin:
             env[name] = _filled(entry.get("value") or "", env, budget)
         elif "configMapKeyRef" in origin and key["key"] in maps.get(key["name"], {}):
@@ -169,7 +169,7 @@ def _volumes(spec: Data, pod: Data, maps: Mapping[str, Data], container: Importe
             container.notes.append(
                 f"twins lack the volume {mount['name']} at {target}: add it to build.container.mounts"
             )
-        data = maps.get((volume.get("configMap") or {}).get("name"), {})
+        data = maps.get((volume.get("configMap") or {}).get("name", ""), {})
         paths = {item["key"]: item["path"] for item in (volume.get("configMap") or {}).get("items") or ()}
         for key, text in data.items():
             container.files |= {

@@ -60,8 +60,9 @@ def _group(data: Mapping[str, Any], model: str) -> str | None:
     """Name the lanes that take turns with this one. An exclusive group unloads the others, so they are one group."""
     if len(data["models"]) == 1:
         return None
-    groups = (data.get("groups") or {}).items()
-    name, group = next(((name, each) for name, each in groups if model in (each.get("members") or ())), ("", {}))
+    groups: dict[str, Any] = data.get("groups") or {}
+    name = next((name for name, each in groups.items() if model in (each.get("members") or ())), "")
+    group = groups.get(name, {})
     is_on = {
         key: str(group.get(key, key != "persistent")).lower() == "true" for key in ("swap", "exclusive", "persistent")
     }

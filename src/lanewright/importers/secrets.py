@@ -19,7 +19,7 @@ def without_secrets(lane: dict[str, Any], notes: list[str], start: EngineStart) 
     files = {file: read_env_file(file) or {} for file in container.env_files} if container else {}
     holders = [container.dotenv] if container and container.dotenv else start.env_files
     dotenv = {file: read_env_file(file) or {} for file in holders}
-    env, used, notes, hidden = {}, set[Path](), list(notes), set[str]()
+    env, used, notes, hidden = dict[str, str](), set[Path](), list(notes), set[str]()
     for name, value in lane["env"].items():
         plain = expand_set(value).replace(DOLLAR, "$")
         if unknown := COMPUTED.search(expand_set(value)):
