@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
+from lanewright.engines.registry import ENGINES
 from lanewright.errors import LanewrightError
 from lanewright.lane import BuildChoice, Lane
 from lanewright.production import evidence
@@ -70,7 +71,8 @@ def _lane(store: ProductionStore, survey: Survey, name: str, progress: Progress)
     for cause in store.stop_errors(name):
         remedy = f"end it yourself; `lanewright start {name}` then clears this"
         found.append(_difference("state", "stop", remedy, cause=cause))
-    if warning := survey.open_port_warning(name):
+    takes_a_key = not revision or ENGINES[revision.described["settings"]["engine"]].api_key_variable
+    if takes_a_key and (warning := survey.open_port_warning(name)):
         cause, _, remedy = warning.rpartition("; ")
         found.append(_difference("state", "key", remedy, cause=cause))
     for change in (change for entry in store.unattended(name, "replace") for change in entry["changes"]):
@@ -137,6 +139,9 @@ def _evidence(promoted: Record, running: Record) -> Iterator[Record]:
 def describe_installed(lane: Lane, known: Record, progress: Progress) -> Record:
     """Describe a lane's model and build as installed now, fetching nothing. `known` is the lane as it last ran."""
     described = describe_side(installed_launch(lane, progress))
+    in_a_volume = ENGINES[lane.engine].stage and lane.build.container and not described["model"]["digest"]
+    if in_a_volume and described["model"]["path"] == known["model"]["path"]:  # only a container could read it
+        described["model"] = known["model"]
     # Where the best kind of a pinned build does not exist, a lesser one was installed, and is still the one.
     pinned = not (lane.runs_elsewhere or lane.build.executable) and Path(described["argv"][0]).is_absolute()
     same = lane.build == BuildChoice.model_validate(known["settings"]["build"]) and Path(known["argv"][0]).exists()
