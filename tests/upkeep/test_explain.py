@@ -184,6 +184,13 @@ def test_a_shutdown_that_follows_a_death_does_not_excuse_it():
     assert explained([*lines_of(VLLM), *DEAD, "INFO:     Shutting down"]).verdict == "fail"
 
 
+def test_an_error_that_was_only_logged_does_not_hide_the_exception_that_ended_it():
+    lines = [f"{ERROR}Error looking it up: Repo id must be short", *["INFO 01-02 03:04:05 [a.py:1] Loading"] * 2]
+    lines += [f"{ERROR}EngineCore failed to start.", f"{ERROR}KeyError: 'a'"]
+
+    assert [finding.line.number for finding in serious(explained(lines))] == [5, 1]
+
+
 def test_an_error_that_the_engine_got_past_does_not_explain_a_later_kill():
     lines = [*lines_of(VLLM), f"{ERROR}KeyError: 'a'", *[ANSWER.format(200)] * 50, "Killed"]
 

@@ -90,6 +90,8 @@ class Scanner:
         chained, heading = forms.CHAINED.match(message), "Traceback (most" in message
         context = next((each for each in (forms.IN_A_REQUEST, forms.CAUGHT) if each.search(message)), None)
         self._context = context or (self._last_context if chained else self._context)
+        if self._incident and self._progress > 1 and forms.OPENS.search(message) and self._incident.is_slight:
+            self._close(survived=True)
         if chained and self._incident:
             self._incident.chained = True
         if heading:
@@ -97,7 +99,9 @@ class Scanner:
             self._traceback = line if level != "W" else self._traceback
         if chained or heading or context:
             self._watch(line)
-        return bool(chained or heading or (context and not re.search(r"[:=] ?\S", message)))
+        if context and not re.search(r"[:=] ?\S", message):
+            return self.rulebook.rule_for(message, None) is None
+        return bool(chained or (heading and "hit an exception" not in message))
 
     def _read(self, line: Line, level: str, message: str) -> bool:
         form, is_exception = forms.weight_of(level, message), bool(forms.EXCEPTION.match(message))
@@ -156,7 +160,7 @@ class Scanner:
         if rule:
             self._ledger.add(Clue(line, rule, "", known=False).demoted())
         elif form and level != "W":
-            self._ledger.add(Clue(line, forms.KINDS[-1], forms.innermost(message), known=False).demoted())
+            self._ledger.add(Clue(line, forms.KINDS[-1], forms.innermost(message), form=form, known=False).demoted())
         elif level == "W" or _UNMARKED_WARNING.search(message):
             changed = level != "W" or _OVERRIDE.search(message)
             self._ledger.add(Clue(line, _CHANGED if changed else _ODD, message, known=False))

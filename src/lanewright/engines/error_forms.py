@@ -31,6 +31,7 @@ BEGUN = re.compile(r"[\w.]+(Error|Exception):$")  # an exception whose message s
 _FRAME = re.compile(r'File ".*", line \d+')
 # The code that a traceback or a template shows, and the stacks of gdb, C++ and Go.
 _CODE = re.compile(r"(raise|assert|return) |\{[{%]|[\^~]+$|(frame )?#\d+[: ]|goroutine \d|\S+\.(go|s):\d+( \+|$)")
+OPENS = re.compile(r"Traceback \(most|(Core|Proc) failed to start|hit an exception|encountered a fatal")
 CHAINED = re.compile(r"During handling of the above|The above exception was the direct cause")
 # The exception that follows failed one request, or nothing at all.
 IN_A_REQUEST = re.compile(
@@ -38,7 +39,8 @@ IN_A_REQUEST = re.compile(
     r"|while applying chat template|got exception: |send_error: |Exception caught\. Request id"
 )
 CAUGHT = re.compile(
-    r"Error in extracting |Exception ignored (in|while)|Failed to load plugin|(template warmup|freeze_gc) failed"
+    r"Error in extracting |Error trying to handle streaming|Exception ignored (in|while)|Failed to load plugin"
+    r"|(template warmup|freeze_gc) failed"
 )
 # Ollama reports these failures below the level ERROR.
 UNDERSTATED = re.compile(
@@ -46,7 +48,9 @@ UNDERSTATED = re.compile(
     r"|embedding generation failed|client connection closed before)"
 )
 # A warning by any other name.
-SURVIVED = re.compile(r"Failed to import Triton|^(\S+ )?\w*Warning: |^\[W\d+ |(?i:^(\S+: )?warning[: ])")
+SURVIVED = re.compile(
+    r"Failed to import Triton|Error retrieving (safetensors|file list)|^(\S+ )?\w*Warning: (?!CUDA init)|^\[W\d+ |(?i:^(\S+: )?warning[: ])"
+)
 
 _FATAL = re.compile(
     r"GGML_ASSERT|GGML_ABORT|^what\(\): |^(panic|fatal error): |(CUDA|HIP|ROCm|SYCL|rocBLAS|MLX) error: "

@@ -69,12 +69,6 @@ ENDINGS = (
         "read the compiler's own error near this line; most often the Python headers (python3-dev), libcuda or a "
         "CUDA toolkit of PyTorch's version is missing, all of which the engine's image has",
     ),
-    LogRule(
-        r"^Aborted|: +\d+ Aborted|SIGABRT|signal: abort|status=6/ABRT|(code|status)[:=]? *(134|-6)\b|0xc0000409"
-        r"|0xe06d7363|Python error: Aborted|^Abort trap",
-        "the engine aborted, and its reason is not in this log",
-        "use another {build}; {debug}",
-    ),
 )
 
 UNEXPLAINED = LogRule(
@@ -85,18 +79,25 @@ UNEXPLAINED = LogRule(
     r"|RayTaskError|terminate called|[Ee]ngine is already dead|Engine loop has died|Connection closed by peer"
     r"|^(Fatal Python error|signal arrived during|SIGQUIT)|Could not load any common_ops"
     r"|^RuntimeError: (cancelled|Executor failed\.)$|^[\w.]+(Error|Exception):$"
-    r"|ZMQError: (Socket operation|Context was)",
+    r"|:\d+: (CUDA|ROCm|SYCL) error$|ZMQError: (Socket operation|Context was)",
     "the engine stopped, and the reason is not in this log",
     "get the lines before this one, with standard error",
 )
 WORKER_GONE = LogRule(
-    r"died unexpectedly|exited unexpectedly|scheduler (is dead|died)|ActorDiedError|RayActorError|pid \d+ died",
+    r"died unexpectedly|exited unexpectedly|scheduler (is dead|died)|ActorDiedError|RayActorError|pid \d+ died"
+    r"|http client error: Failed to read",
     "one of the engine's processes ended and logged no reason: it was killed, or crashed in native code",
     "look in `dmesg` for a kill for the host's memory, or a segmentation fault; {debug}",
 )
 # Ends that only say where to look. They stand only where the start-up has no other error.
 VAGUE_ENDINGS = (
     WORKER_GONE,
+    LogRule(
+        r"^Aborted|: +\d+ Aborted|SIGABRT|signal: abort|status=6/ABRT|(code|status)[:=]? *(134|-6)\b|0xc0000409"
+        r"|0xe06d7363|Python error: Aborted|^Abort trap",
+        "the engine aborted, and its reason is not in this log",
+        "use another {build}; {debug}",
+    ),
     LogRule(
         r"^(exit status \w+|(unexpected )?EOF|%!w\(<nil>\))$|/(completion|embedding|load)\\?\": (EOF|read tcp)"
         r"|runner has unexpectedly stopped|process no longer running|exited prematurely",

@@ -86,12 +86,19 @@ class Incident:
     def is_grave(self) -> bool:
         return not self.cause.rule.request and (self.cause.weight != Weight.HINT or self.ended)
 
+    @property
+    def is_slight(self) -> bool:
+        """Whether it is only a logged line, which a program may well go on after."""
+        return self.cause.form != Weight.FATAL and not (self.ended or self.cause.ending)
+
     def takes(self, clue: Clue) -> bool:
         """Take in a line if it tells the same failure, and return whether it does."""
         if not self._includes(clue):
             return False
         if self._yields_to(clue):
-            self.cause = clue
+            # An error of one request that comes after the engine's own "fatal" has ended the engine.
+            fatal = clue.rule.request and self.cause.ending
+            self.cause = replace(clue, rule=replace(clue.rule, request=False)) if fatal else clue
         elif clue.general and not self.cause.general and clue.key == self.cause.key:
             self.cause = replace(self.cause, rule=clue.rule, general=clue.general)
         else:
@@ -122,6 +129,8 @@ class Incident:
         cause = self.cause
         if clue.rule is ends.KILLED:  # the log names another end
             return False
+        if cause.ending and clue.rule.request:
+            return cause.weight == Weight.NOTHING and clue.known and clue.form == Weight.FATAL
         if cause.rule is ends.WORKER_GONE:  # the errors that follow are those of the processes that miss it
             return clue.known
         if cause.weight <= Weight.VAGUE:
@@ -177,7 +186,7 @@ class Ledger:
         best = max((each.weight for each in errors if not each.rule.request), default=Weight.NOTHING)
 
         def is_echo(clue: Clue) -> bool:
-            if clue.rule in (requests.SERVER_ERROR, requests.REFUSED):
+            if clue.rule in (requests.SERVER_ERROR, requests.REFUSED, requests.NOT_FOUND):
                 return any(each.rule.request or clue.rule is requests.SERVER_ERROR for each in reasons)
             return clue.weight <= Weight.VAGUE and clue.weight < best
 
@@ -207,7 +216,7 @@ def _remedy(rule: LogRule, engine: Engine | None) -> str:
 
 def _finding(clue: Clue, remedy: str) -> Finding:
     rule = clue.rule
-    gist = clue.gist if not clue.known and rule.severity == "error" else ""
+    gist = clue.gist if not clue.known and (clue.form or rule.severity == "error") else ""
     return Finding(
         rule.severity, clue.line, rule.cause, remedy, clue.known, rule.memory, clue.count, clue.boot, rule.request, gist
     )

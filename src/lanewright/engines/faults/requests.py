@@ -94,7 +94,7 @@ RULES = (
 
 _status = partial(LogRule, severity="warning", request=True)
 
-# These two say nothing of why, so they stand only where no other line does.
+# These three say little of why, so they stand only where no other line does.
 SERVER_ERROR = _failed(
     r"5..",
     "requests failed with a server error, and the log does not say why",
@@ -103,14 +103,15 @@ SERVER_ERROR = _failed(
 REFUSED = _status(
     r"4..", "requests were refused, and the log does not say why", "read the error in the client's reply; {debug}"
 )
+NOT_FOUND = _status(
+    r"404",
+    "requests named a model or a route that the server does not have",
+    "check the client's base URL, and use a name that /v1/models lists; or {name}",
+)
 # By HTTP status.
 STATUSES = (
     _status(r"40[13]", "requests were refused for their API key or origin", "give the client the right key; {origins}"),
-    _status(
-        r"404",
-        "requests named a model or a route that the server does not have",
-        "check the client's base URL, and use a name that /v1/models lists; or {name}",
-    ),
+    NOT_FOUND,
     _status(r"499", "clients gave up before their replies came", "allow the client more time"),
     SERVER_ERROR,
     REFUSED,

@@ -195,6 +195,11 @@ RULES = (
         "keep prompts append-only; or add --swa-full, or raise --ctx-checkpoints",
     ),
     warning(
+        r"stopping wait for next result due to should_stop",
+        "a client or proxy gave up before its reply came, or the server's own limit passed",
+        "allow the client and any proxy more time; raise --timeout",
+    ),
+    warning(
         r"slot context shift|input truncated",
         "part of a conversation was dropped to make it fit",
         "raise {context}; turn context shift off",

@@ -7,6 +7,7 @@ PREFIX = r"(?:.{0,200}?\blevel=(?P<level>[A-Z]+) source=\S+ |\d{4}/\d\d/\d\d [\d
 SIGNATURE = (
     r"level=[A-Z]+ source=\w+\.go:\d+|\[GIN\] |\w\.go:\d+: INFO|llama runner|llama-server process has|ollama/ollama/"
     r"|pull(ing| model) manifest|Error: listen tcp|Error: mkdir |\bollama\.service|requires more system memory"
+    r"|\.ollama/id_ed25519"
 )
 BOOTING = r'server config"? env='
 READY = r"Listening on \S+ \(version|runner started in|llama-server started in"  # it loads a model when asked for one
@@ -62,6 +63,11 @@ RULES = (
         "clients gave up before their replies came, often while they waited in the queue",
         "allow the client, and any proxy, more time; or raise OLLAMA_NUM_PARALLEL",
         request=True,
+    ),
+    LogRule(
+        r"could not find a kv cache slot|Deepseek2 does not support K-shift",
+        "a request outgrew the KV cache, which could not make room for it",
+        "raise {context}; or lower OLLAMA_NUM_PARALLEL; or have the client cap the reply's length",
     ),
     LogRule(
         r"llama-server binary not found|no suitable llama servers found|unable to start runner",

@@ -15,7 +15,7 @@ READY = r"The server is fired up and ready to roll"
 BUSY = r"(Prefill|Decode) batch[.,]"
 IDLE = r'"POST \S+ HTTP/[\d.]+" \d{3}'
 LEAVING = r"SIGTERM received|Gracefully exiting|Shutting down"
-HARMLESS = r"(Deprecation|Future|User)Warning: |Ignore import error when loading"
+HARMLESS = r"(Deprecation|Future|User)Warning: (?!CUDA init)|Ignore import error when loading"
 
 WORDS = {
     "context": "--context-length",
@@ -76,6 +76,11 @@ RULES = (
         "the scheduler lost count of its KV cache, which is a bug of this version",
         "use another {build}; until then, turn speculation off, or set --page-size to one, or add "
         "--disable-radix-cache",
+    ),
+    LogRule(
+        r"AssertionError: res=<Response \[(403|50[234])\]>",
+        "the server's warm-up request to itself was refused, most often because it went through a proxy",
+        "add 127.0.0.1, localhost and the address of --host to NO_PROXY",
     ),
     LogRule(
         r"Not enough host memory available",

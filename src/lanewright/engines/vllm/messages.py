@@ -20,11 +20,12 @@ LEAVING = r"Shutting down|Application shutdown complete"
 HARMLESS = (
     r"Found ulimit of|Enforce eager set|Inductor compilation was disabled|using the V1 model runner instead"
     r"|[Tt]riton is (not )?installed|is not found in LD_PRELOAD|OMP_NUM_THREADS|NUM_OF_RESERVED_CPU|\[shutdown\]"
-    r"|(Deprecation|Future|User)Warning: |NUMA binding|destroy_process_group|FlashInfer is not available"
+    r"|(Deprecation|Future|User)Warning: (?!CUDA init)|NUMA binding|destroy_process_group|FlashInfer is not available"
     r"|SymmMemCommunicator|Reducing Torch parallelism|`spawn` multiprocessing|Using a slow image processor"
     r"|Async scheduling not supported with|GDN mamba backend 'none'"
     r"|variable detected: VLLM_(BUILD|IMAGE)_|present in the request but ignored"
-    r"|is deprecated and replaced with mtp|Cannot use FA version|Dumping (input data|scheduler)"
+    r"|is deprecated and replaced with mtp|Failed to create oneDNN linear|The global random seed is set to"
+    r"|Cannot use FA version|Dumping (input data|scheduler)"
 )
 
 WORDS = {
@@ -244,6 +245,11 @@ RULES = (
         r"No available shared memory broadcast block",
         "the engine waited a minute for a worker, which is compiling kernels or has hung",
         "at a first start, wait; otherwise, with several GPUs, set NCCL_P2P_DISABLE=1; {no_custom_all_reduce}",
+    ),
+    warning(
+        r"Error in extracting tool call|Error trying to handle streaming tool call",
+        "a tool call could not be parsed, so the client got it as text or not at all",
+        "check that --tool-call-parser and the chat template are this model's, and that the reply was not cut off",
     ),
     warning(
         r"aborting in-flight requests count=[1-9]",
