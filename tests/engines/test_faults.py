@@ -47,7 +47,7 @@ def rules_in(module):
 def remedies_of(engine):
     """Every remedy that a log of this engine can get, in its words."""
     shared = [*faults.RULES, *rules_in(exit_causes), *rules_in(requests), *error_forms.KINDS]
-    borrowed = [rule for inner in engine.embeds for rule in inner.log_rules]
+    borrowed = [rule for inner in engine.embeds for rule in ENGINES[inner].log_rules]
     for rules in (shared, engine.log_rules, borrowed):
         for rule in chain(rules, *(rule.variants for rule in rules)):
             yield in_words_of(engine, rule.remedy, borrowed=rules is borrowed)

@@ -324,7 +324,7 @@ class Engine:
     harmless: str = NEVER  # warnings that sound runs print
     log_rules: tuple[LogRule, ...] = ()  # its own; faults/ has those that engines share
     remedy_words: Mapping[str, str] = field(default_factory=dict)  # its settings, for the remedies in faults/
-    embeds: tuple[Engine, ...] = ()  # those whose lines appear in its log
+    embeds: tuple[str, ...] = ()  # the engines whose lines appear in its log
 
     # How its users start it, for `import`
     program: str = NEVER  # a pattern for the words before the arguments

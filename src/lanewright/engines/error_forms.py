@@ -49,7 +49,8 @@ UNDERSTATED = re.compile(
 )
 # A warning by any other name.
 SURVIVED = re.compile(
-    r"Failed to import Triton|Error retrieving (safetensors|file list)|^(\S+ )?\w*Warning: (?!CUDA init)|^\[W\d+ |(?i:^(\S+: )?warning[: ])"
+    r"Failed to import Triton|Error retrieving (safetensors|file list)"
+    r"|^(\S+ )?\w*Warning: (?!CUDA init)|^\[W\d+ |(?i:^(\S+: )?warning[: ])"
 )
 
 _FATAL = re.compile(

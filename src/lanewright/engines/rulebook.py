@@ -9,6 +9,7 @@ from functools import cache
 from lanewright.engines import exit_causes, faults
 from lanewright.engines.base import Engine, LogRule
 from lanewright.engines.error_forms import Weight
+from lanewright.engines.registry import ENGINES
 
 _LONGEST_MESSAGE = 2000  # what a line is about is said in its start
 _MOST_SHAPES = 5000
@@ -71,8 +72,8 @@ class Rulebook:
 
     def _settle_on(self, engine: Engine) -> None:
         self.engine = engine
-        self._candidates = [each for each in self._candidates if any(inner is engine for inner in each.embeds)]
-        self._use([engine, *engine.embeds])
+        self._candidates = [each for each in self._candidates if engine.name in each.embeds]
+        self._use([engine, *(ENGINES[name] for name in engine.embeds)])
 
     def _use(self, engines: Sequence[Engine]) -> None:
         self._engines = engines

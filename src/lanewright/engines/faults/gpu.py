@@ -1,11 +1,11 @@
 """GPUs and their drivers: NVIDIA, AMD, Vulkan, Intel and Apple."""
 
-from lanewright.engines.base import LogRule
+from lanewright.engines.base import LogRule, warning
 
 _GIVE_THE_GPU = "`docker run --gpus all`, or for AMD `docker run --device /dev/kfd --device /dev/dri`"
 
 # Why a GPU cannot be used. vLLM and SGLang then stop, and llama.cpp and Ollama go on with the CPU.
-UNUSABLE = (
+_UNUSABLE = (
     LogRule(
         r"(Error|failure:) 80[34]\b|unsupported display driver|forward compatibility was attempted"
         r"|[Dd]river/library version mismatch",
@@ -68,9 +68,11 @@ UNUSABLE = (
         f"{_GIVE_THE_GPU}, and a pod nvidia.com/gpu",
     ),
 )
+ON_THE_CPU = "no GPU backend loaded, so the model runs on the CPU"
+WHY_ON_THE_CPU = tuple(warning(why.pattern, f"{ON_THE_CPU}: {why.cause}", why.remedy) for why in _UNUSABLE)
 
 RULES = (
-    *UNUSABLE,
+    *_UNUSABLE,
     LogRule(
         r"no kernel image is available|invalid device function|not compatible with the current PyTorch"
         r"|device kernel image is invalid|has no device code compatible|named symbol not found"

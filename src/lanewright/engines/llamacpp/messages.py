@@ -4,7 +4,7 @@ Ollama's log holds these lines too, so a remedy names a setting as `{context}` w
 """
 
 from lanewright.engines.base import LogRule, info, warning
-from lanewright.engines.faults import gpu
+from lanewright.engines.faults.gpu import ON_THE_CPU, WHY_ON_THE_CPU
 
 PREFIX = r"(?:.{0,200}?\d\.\d\d\.\d{3}\.\d{3} )?(?:(?P<level>[DIWE]) )?"
 SIGNATURE = (
@@ -57,9 +57,6 @@ WORDS = {
     "name": "give it that name with --alias",
     "debug": "--verbose logs more",
 }
-
-ON_THE_CPU = "no GPU backend loaded, so the model runs on the CPU"
-WHY_ON_THE_CPU = tuple(warning(why.pattern, f"{ON_THE_CPU}: {why.cause}", why.remedy) for why in gpu.UNUSABLE)
 
 RULES = (
     # It stops, or fails requests.

@@ -1,7 +1,6 @@
 """Ollama."""
 
 from lanewright.engines.base import Controls, Engine, Flag
-from lanewright.engines.llamacpp import LLAMACPP
 from lanewright.engines.ollama import builds, importing, knobs, messages, readers, server, staging
 from lanewright.engines.serving_traits import ServingTraits
 
@@ -54,7 +53,7 @@ OLLAMA = Engine(
     harmless=messages.HARMLESS,
     log_rules=messages.RULES,
     remedy_words=messages.WORDS,
-    embeds=(LLAMACPP,),
+    embeds=("llama.cpp",),
     program=importing.PROGRAM,
     image=importing.IMAGE,
 )

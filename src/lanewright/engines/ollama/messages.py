@@ -1,7 +1,7 @@
 """What Ollama's log lines mean. The first rule that matches a line wins; llama.cpp's and the shared ones follow."""
 
 from lanewright.engines.base import LogRule, info, warning
-from lanewright.engines.llamacpp.messages import ON_THE_CPU, WHY_ON_THE_CPU
+from lanewright.engines.faults.gpu import ON_THE_CPU, WHY_ON_THE_CPU
 
 PREFIX = r"(?:.{0,200}?\blevel=(?P<level>[A-Z]+) source=\S+ |\d{4}/\d\d/\d\d [\d:]+ \w+\.go:\d+: )?"
 SIGNATURE = (

@@ -9,7 +9,6 @@ from lanewright.engines.sglang import builds, importing, knobs, messages, reader
 from lanewright.engines.sglang.flags import FLAGS
 from lanewright.engines.sglang.settled import settled
 from lanewright.engines.tokenizer_routes import render_chat, tokenize
-from lanewright.engines.vllm import VLLM
 
 SGLANG = Engine(
     name="sglang",
@@ -68,7 +67,7 @@ SGLANG = Engine(
     harmless=messages.HARMLESS,
     log_rules=messages.RULES,
     remedy_words=messages.WORDS,
-    embeds=(VLLM,),  # older versions import it
+    embeds=("vllm",),  # older versions import it
     program=importing.PROGRAM,
     image=importing.IMAGE,
     name_flags=("--served-model-name",),
