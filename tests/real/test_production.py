@@ -155,6 +155,8 @@ def test_the_official_client_reaches_each_route_and_no_prompt_is_kept(rig):
     assert rig.request("/tokenize", {"model": "chat", "content": "a quokka"}, key)[1]["tokens"]
     assert rig.request("/slots", None, key)[0] == 404
     assert_it_serves_llamacpps_own_clients(rig, key)
+    imported = rig.json("import", "--pid", rig.status()["process"]["pid"])["lane"]
+    assert (imported["knobs"]["max_context"], imported["env"]["LLAMA_API_KEY"]) == (512, "${LLAMA_API_KEY}")
     rig.port = rig.status()["process"]["port"]  # the engine's own
     assert rig.request("/v1/completions", {"prompt": "Hi", "max_tokens": 1})[0] == 401
     rig.end()

@@ -54,8 +54,11 @@ def render(
 
 def import_(
     source: Annotated[
-        list[str], typer.Argument(metavar="FILE", help="A file; - to read one in; or a command, in quotes or after --.")
-    ],
+        list[str] | None,
+        typer.Argument(metavar="[FILE]", help="A file; - to read one in; or a command, in quotes or after --."),
+    ] = None,
+    pid: Annotated[int | None, typer.Option(metavar="N", min=1, help="A running engine's process.")] = None,
+    container: Annotated[str | None, typer.Option(metavar="NAME", help="An engine's container.")] = None,
     service: Annotated[str | None, typer.Option(metavar="NAME", help="Which model, if it has several.")] = None,
     model: Annotated[str | None, typer.Option(metavar="NAME", help="The model, if it names none or another.")] = None,
     out: Annotated[Path | None, typer.Option(metavar="FOLDER", help="Write a lane file for each model there.")] = None,
@@ -64,15 +67,25 @@ def import_(
     """Print the lane file for what you run today.
 
     It reads a command, a script, a systemd unit, a compose file, a Dockerfile, Kubernetes manifests, Helm values, a
-    llama-swap config, llama.cpp's presets, a --config file or a Modelfile. Nothing is started.
+    llama-swap config, llama.cpp's presets, a --config file or a Modelfile. Given none, it finds the engine that is
+    running on this machine. Nothing is started.
     """
-    from lanewright.importers.lane import import_lane, import_lanes
+    from lanewright.importers import running
+    from lanewright.importers.lane import chosen_among, lane_of, lanes_of
+    from lanewright.importers.starts import find_starts, resolved
 
-    text, name, folder, file = _source(source)
+    if sum(map(bool, (source, pid, container))) > 1:
+        raise LanewrightError("there is more than one thing to import", remedy="give a file, --pid or --container")
+    if engine := running.named(source, pid, container):
+        name, folder, file = engine.start.where, engine.folder, engine.file
+        starts = resolved(engine.start, folder)
+    else:
+        text, name, folder, file = _source(source or [])
+        starts = find_starts(text, name, folder, file)
     if out and not (service or model):
-        _write_lanes(import_lanes(text, name, folder, file), out, as_json)
+        _write_lanes(lanes_of(starts, folder, file), out, as_json)
         return
-    imported = import_lane(text, name, folder, service, file, model)
+    imported = lane_of(chosen_among(starts, name, service, model), folder, file, model)
     if out:
         _write_lanes({imported.lane["name"]: imported}, out, as_json)
     else:

@@ -22,7 +22,7 @@ from lanewright.engines.flags import mentions
 from lanewright.engines.llamacpp.companions import OWN_PROJECTOR, WITH_PROJECTOR
 from lanewright.engines.ollama import OLLAMA
 from lanewright.errors import LanewrightError
-from lanewright.importers.command import EngineStart
+from lanewright.importers.command import EngineStart, Found
 from lanewright.importers.compose_files import compose_program, is_found_by_compose, overrides_of
 from lanewright.importers.container import describe
 from lanewright.importers.flags import anchored, model_among, settled_flags
@@ -66,9 +66,13 @@ def import_lane(
 
 
 def import_lanes(text: str, name: str, folder: Path, file: Path | None) -> dict[str, ImportedLane | LanewrightError]:
+    return lanes_of(find_starts(text, name, folder, file), folder, file)
+
+
+def lanes_of(starts: Found, folder: Path, file: Path | None) -> dict[str, ImportedLane | LanewrightError]:
     """Make a lane of each model, or say why not. Their paths are absolute, so that they can be saved anywhere."""
     lanes: dict[str, ImportedLane | LanewrightError] = {}
-    for key, start in find_starts(text, name, folder, file).items():
+    for key, start in starts.items():
         if isinstance(start, EngineStart) and not start.container:
             start.cwd = start.cwd or literal(str(folder))
         try:
@@ -81,7 +85,10 @@ def import_lanes(text: str, name: str, folder: Path, file: Path | None) -> dict[
 def chosen_start(
     text: str, name: str, folder: Path, service: str | None, file: Path | None, model: str | None = None
 ) -> EngineStart:
-    starts = find_starts(text, name, folder, file)
+    return chosen_among(find_starts(text, name, folder, file), name, service, model)
+
+
+def chosen_among(starts: Found, name: str, service: str | None, model: str | None = None) -> EngineStart:
     is_one_server = len({each.where for each in starts.values()}) == 1 and model is not None
     if service is None and (len(starts) == 1 or is_one_server):
         service = model if model in starts else next(iter(starts))
