@@ -80,7 +80,7 @@ TRIALS = [
     Trial("import/endless", nothing, command("import /dev/zero"), says="128 KiB"),
     *limit(
         "onto/documents",
-        deployment._MOST_DOCUMENTS,
+        document.MAX_DOCUMENTS,
         written("in", lambda n: "---\n" * (n - 1) + _COMPOSE),
         lambda _: deployment.find_container(Path("in"), "compose", None, ENGINES["vllm"]),
         "100 documents",

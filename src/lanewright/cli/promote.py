@@ -20,22 +20,24 @@ def promote(
         Path | None, typer.Option(metavar="LANE.yaml", help="The lane file to change, if the run tried another one.")
     ] = None,
     emit: Annotated[
-        Literal["command", "compose", "kubernetes"] | None,
+        Literal["command", "compose", "kubernetes", "llama-swap", "presets", "systemd"] | None,
         typer.Option(
             metavar="FORM",
             case_sensitive=False,
-            help="Change nothing, and print the change for your own deployment: command, compose or kubernetes.",
+            help="Change nothing, and print the change for your own deployment: command, compose, kubernetes, "
+            "llama-swap, presets or systemd.",
         ),
     ] = None,
     onto: Annotated[
         Path | None,
         typer.Option(
-            metavar="FILE", help="Your compose file, manifest or start script, to fit it to. It is only read."
+            metavar="FILE", help="Your deployment's file, to fit it to, if the lane was not imported from it."
         ),
     ] = None,
-    service: Annotated[str | None, typer.Option(metavar="NAME", help="Which of its containers.")] = None,
+    service: Annotated[str | None, typer.Option(metavar="NAME", help="Which of its containers or models.")] = None,
     out: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="Write it to this file. A compose override keeps what it holds.")
+        Path | None,
+        typer.Option(metavar="FILE", help="Write it to a new file, or into your override, config, presets or unit."),
     ] = None,
     as_json: output.JsonFlag = False,
 ) -> None:

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import json
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from difflib import SequenceMatcher
 from typing import Any
 
@@ -26,11 +26,7 @@ _COMMENT = re.compile(r"(?:^|[ \t])(#.*)")
 
 def edited(raw: bytes, name: str, edits: Edits) -> bytes:
     """Return the file with the edits made, in its own encoding and with its own line endings."""
-    text, encoding = decode(raw, name), encoding_of(raw) or "utf-8"
-    mark = "\ufeff" if raw.decode(encoding) != text else ""
-    endings = set(re.findall(r"\r\n|\r|\n", text))
-    ending = endings.pop() if len(endings) == 1 else "\n"
-    text = text.replace(ending, "\n")
+    text, encoded = as_saved(raw, name)
     wanted = with_edits(parse_document(text, name).data, edits)
     unended = not text.endswith("\n")
     text += "\n" if unended else ""
@@ -46,8 +42,21 @@ def edited(raw: bytes, name: str, edits: Edits) -> bytes:
             where=name,
             remedy="write it plainly, with no anchor, alias or merge key",
         )
-    text = mark + (text.removesuffix("\n") if unended else text).replace("\n", ending)
-    return text.encode(encoding, errors="backslashreplace")  # inside double quotes, those are YAML's escapes too
+    return encoded(text.removesuffix("\n") if unended else text)
+
+
+def as_saved(raw: bytes, name: str) -> tuple[str, Callable[[str], bytes]]:
+    """Return a file's text with plain line endings, and a function that saves a text in the way that the file was."""
+    text, encoding = decode(raw, name), encoding_of(raw) or "utf-8"
+    mark = "\ufeff" if raw.decode(encoding) != text else ""
+    endings = set(re.findall(r"\r\n|\r|\n", text))
+    ending = endings.pop() if len(endings) == 1 else "\n"
+
+    def encoded(new: str) -> bytes:
+        # Inside double quotes, those are YAML's escapes too.
+        return (mark + new.replace("\n", ending)).encode(encoding, errors="backslashreplace")
+
+    return text.replace(ending, "\n"), encoded
 
 
 def with_edits(data: Mapping[str, Any], edits: Edits) -> dict[str, Any]:
@@ -101,6 +110,8 @@ class _Editor:
         return len(self.text[: node.end_mark.index].rstrip())
 
     def entry_end(self, key: Node, value: Node) -> int:
+        if key.value == "<<" and value.start_mark.index < key.start_mark.index:  # its marks are those of the anchor
+            return self.line_end(key.end_mark.index) - 1
         empty = value.start_mark.index == value.end_mark.index
         return self.text.index(":", key.end_mark.index) + 1 if empty else self.end(value)
 

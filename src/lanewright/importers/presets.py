@@ -93,7 +93,9 @@ def _models(router: EngineStart, given: dict[str, list[Entry]], files: dict[str,
 
     found, shared = Found(), words(SHARED)
     for model in dict.fromkeys([*(section for section in given if section != SHARED), *files]):
-        flags = Flags(overridden(LLAMACPP, shared, files.get(model, []), words(model), router.words), LLAMACPP)
+        off = [preset_words(key, "true")[0] for key, value, _ in given.get(model, ()) if not preset_words(key, value)]
+        inherited = [word for word in shared if word not in off]
+        flags = Flags(overridden(LLAMACPP, inherited, files.get(model, []), words(model), router.words), LLAMACPP)
         aliases = [alias.strip() for value in flags.take(*LLAMACPP.name_flags) for alias in value.split(",")]
         entries, notes, own = given.get(model, []), list(router.notes), flags.rest()
         where = f"{name}:{entries[0].line}" if entries else router.where

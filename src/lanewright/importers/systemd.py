@@ -27,7 +27,8 @@ _NOT_FOR_TWINS = re.compile(
     r"Type|Restart\w*|\w*Timeout\w*|Standard\w+|Syslog\w+|Log\w+|Kill\w+|Send\w+|Exec(Stop\w*|Reload|StartPost)|User|Group"
     r"|PIDFile|RemainAfterExit|Success\w+|StartLimit\w+|Watchdog\w+|Notify\w+|OOM\w+|(Protect|Private|Restrict)\w+|UMask"
     r"|NoNewPrivileges|Read(Write|Only)Paths|SystemCall\w+|\w*Capabilit\w+|LockPersonality|MemoryDenyWriteExecute"
-    r"|\w+Directory(Mode)?|Environment(File)?|ExecStart|ContainerName|PublishPort|Health\w+|AutoUpdate|Label|Pull|HostName"
+    r"|\w+Directory(Mode)?|(Unset)?Environment(File)?|ExecStart|ContainerName|PublishPort|Health\w+|AutoUpdate|Label"
+    r"|Pull|HostName"
 )
 _QUADLET = {"Volume": "--volume", "AddDevice": "--device", "Network": "--network", "ShmSize": "--shm-size"}
 _QUADLET |= {"Entrypoint": "--entrypoint", "GroupAdd": "--group-add", "AddCapability": "--cap-add", "Mount": "--mount"}
@@ -45,7 +46,8 @@ def starts(source: Source) -> Found:
     for file in dict.fromkeys(files):
         if not variables.read_file(file, literal=True):
             notes.append(f"the unit reads {file}, which cannot be read here: check env")
-    env = dict(variables.known)
+    unset = {name for _, value in given["UnsetEnvironment"] for name in value.split()}
+    env = {name: value for name, value in variables.known.items() if name not in unset}
     cwd = next(
         (_specified(value.lstrip("-").replace("~", "%h"), source) for _, value in given["WorkingDirectory"][-1:]), None
     )
@@ -56,7 +58,7 @@ def starts(source: Source) -> Found:
     for line, value in lines:
         where = f"{source.name}:{line}"
         written = words_of(value.lstrip("-+!:"), where) if given["ExecStart"] else _podman_run(given, env, where)
-        words = [each for word in written for each in _filled(_specified(word, source), variables, notes)]
+        words = filled_words(written, variables, source, notes)
         started, script = starts_in(words, where, source.folder, env, cwd)
         variables.spend(script.budget.spent)
         found += started.values()
@@ -104,6 +106,10 @@ def words_of(value: str, where: str) -> list[str]:
             raise LanewrightError("a quote is left open", where=where, remedy="close it")
         words.append(_QUOTED.sub(plain, word[0]))
     return words
+
+
+def filled_words(words: list[str], variables: Variables, source: Source, notes: list[str]) -> list[str]:
+    return [each for word in words for each in _filled(_specified(word, source), variables, notes)]
 
 
 def _filled(word: str, variables: Variables, notes: list[str]) -> list[str]:

@@ -1,4 +1,4 @@
-"""Emit a run's change for a deployment that Lanewright does not run: a command, or a compose or Kubernetes patch."""
+"""Emit a run's change for a deployment that Lanewright does not run: a command, a patch, or its own file."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from lanewright.config.document import read_text
 from lanewright.errors import LanewrightError
 from lanewright.importers.compose_files import override_of
 from lanewright.importers.lane import chosen_start, command_as_written
-from lanewright.production.emit import command
+from lanewright.production.emit import command, own_file
 from lanewright.production.emit.change import DeploymentChange
 from lanewright.production.emit.patch import as_patch, override_heading, write_override
 from lanewright.production.policy import cautions, check_verdict, masked_reason
@@ -32,17 +32,23 @@ def emit_recorded(
     """Emit a stored run's change. Production does not change, so the history gets an entry only for an override."""
     check_verdict(run, override)
     change = DeploymentChange(run)
+    secret: list[str] = []
+    holder, heading, rewritten = "the environment", "", None
     if form == "command":
         text, secret = _as_command(change, onto, service)
-        holder, heading = "the environment", ""
+    elif form in own_file.FORMS:
+        rewritten = own_file.rewritten(change, form, *_imported_from(change, onto, service), out)
+        text, heading = rewritten.shown(), rewritten.heading()
     else:
         onto, service = _imported_from(change, onto, service) if form == "compose" else (onto, service)
         text, secret, holder = as_patch(change, form, onto, service)
         heading = _KUBERNETES_HEADING if form == "kubernetes" else override_heading(onto)
-    warnings = [*cautions(run), *change.warnings]
+    warnings = [*cautions(run), *dict.fromkeys(change.warnings)]
     if secret:
         warnings.append(f"secrets are never printed, so {holder} must hold {', '.join(dict.fromkeys(secret))}")
-    if out:
+    if out and rewritten:
+        rewritten.write(out)
+    elif out:
         _write(out, text, form, onto)
     entry = {"run": run.id, "reason": masked_reason(override), "changes": run.document()["changes"]}
     if override:
@@ -63,7 +69,7 @@ def _write(out: Path, text: str, form: str, onto: Path | None) -> None:
 
 
 def _imported_from(change: DeploymentChange, onto: Path | None, service: str | None) -> tuple[Path | None, str | None]:
-    """Fill in the compose file and the service that the lane was imported from."""
+    """Fill in the file and the service that the lane was imported from."""
     origin = change.before.lane.imported
     file = change.before.lane.folder / origin.file if origin.file else None
     if file and file.is_file() and (onto is None or onto.resolve() == file.resolve()):

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 import shlex
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import replace
 
 from lanewright.production.emit.change import DeploymentChange, EmittedSide
@@ -17,25 +17,36 @@ from lanewright.servers.launch import launcher
 from lanewright.servers.launch.builds import expected_build
 
 _ASSIGNMENT = re.compile(r"([A-Za-z_]\w*)=(.*)", re.DOTALL)
+_ONLY_THE_COMMAND = "this is only the container's command; --emit compose has the whole change"
 
 
 def own_command(change: DeploymentChange, program: Sequence[str], flags: Sequence[str], source: str) -> list[str]:
     """Make the change in the user's command. `program` is all that stands before the engine's flags."""
-    variables = [match[1] for word in program if (match := _ASSIGNMENT.fullmatch(word.removeprefix("--env=")))]
+    program, flags, env = own_words(change, program, flags, source)
+    if env and change.after.lane.build.container:
+        change.warnings.append(_ONLY_THE_COMMAND)
+        return [*program, *flags]
+    return [*_with_env(program, env), *flags]
+
+
+def own_words(
+    change: DeploymentChange, program: Sequence[str], flags: Sequence[str], source: str, around: Collection[str] = ()
+) -> tuple[list[str], list[str], dict[str, str | None]]:
+    """Return the changed program and flags, and the variables left to change. `around` names those set elsewhere."""
+    variables = [*around, *(m[1] for word in program if (m := _ASSIGNMENT.fullmatch(word.removeprefix("--env="))))]
     flags = change.apply_to(flags, source, variables)
     env = change.env | dict.fromkeys(change.removed_variables(variables))
     starts = ((at, parse_docker_run(program[at:])) for at in range(len(program)))
     at, run = next(((at, run) for at, run in starts if run), (0, None))
     if run:
-        return [*program[:at], *_changed_run(run, change, env).words, *flags]
+        return [*program[:at], *_changed_run(run, change, env).words], flags, {}
     if change.after.lane.build.container:
-        if env or change.image or change.mounts:
-            change.warnings.append("this is only the service's command; --emit compose has the whole change")
-        return [*program, *flags]
+        change.warnings += [_ONLY_THE_COMMAND] * bool(change.image or change.mounts)
+        return list(program), flags, env
     old, new = change.before.lane.build.executable, change.after.lane.build.executable
     if "build" in change.settings and not (new and old in program):
         change.warnings.append(f"the build changes too: use {change.after.described['build']['label']}")
-    return [*_with_env([new if new and word == old else word for word in program], env), *flags]
+    return [new if new and word == old else word for word in program], flags, env
 
 
 def _changed_run(run: DockerRun, change: DeploymentChange, env: dict[str, str | None]) -> DockerRun:

@@ -4,19 +4,17 @@ from __future__ import annotations
 
 import re
 import shlex
-from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path, PurePath
 from typing import Any
 
-from lanewright.config.document import parse_document, read_text
+from lanewright.config.document import parse_documents, read_text
 from lanewright.engines.base import Engine
 from lanewright.errors import LanewrightError
 from lanewright.importers.compose_files import environment_of, project_as_written
 from lanewright.store.runs import Record
 
 _WORKLOADS = ("Deployment", "StatefulSet", "DaemonSet")
-_MOST_DOCUMENTS = 100
 _WORD = re.compile(r"""(?:\$\{[^}$]*\}|"(?:\\.|[^"\\])*"|'[^']*'|\\.|\S)+""", re.DOTALL)
 _RUNS_A_SCRIPT = re.compile(r"(^|[ /])(ba|da|a|z)?sh( -\w+| pipefail)* -\w*c$")
 
@@ -39,23 +37,10 @@ class DeployedContainer:
         return " ".join(self.spellings.get(word) or shlex.quote(word) for word in words) if self.spellings else words
 
 
-def _documents(path: Path) -> Iterator[Any]:
-    text = re.sub(r"(?m)^%.*", "", re.sub(r"\r\n?", "\n", read_text(path)))
-    pieces = re.split(r"(?m)^---(?!\S)", text)
-    if len(pieces) > _MOST_DOCUMENTS:
-        raise LanewrightError(f"it has over {_MOST_DOCUMENTS} documents", where=str(path), remedy="give the workload's")
-    for at, piece in enumerate(pieces):
-        try:
-            yield parse_document(piece, str(path), keep_case=True).data
-        except LanewrightError:  # again, for the error to have its line in the whole file
-            parse_document("\n" * "".join(pieces[:at]).count("\n") + piece, str(path), keep_case=True)
-            raise
-
-
 def find_container(path: Path, form: str, service: str | None, engine: Engine) -> DeployedContainer:
     read = _services if form == "compose" else _containers
     try:
-        documents = [data for data in _documents(path) if data]
+        documents = [data for _, data in parse_documents(read_text(path), str(path)) if data]
         if form == "compose" and len(documents) == 1:
             documents = [project_as_written(documents[0], path.absolute())]
         found = [each for data in documents for each in read(data)]
