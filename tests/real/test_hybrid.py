@@ -32,7 +32,7 @@ def test_prefix_caching_brings_back_the_mamba_mode_and_hits_past_one_block(bench
     assert (off["prefix_caching"]["status"], off["ssm_state_dtype"]["status"]) == ("proven", "proven")
     assert "a repeated prompt had 0 of" in off["prefix_caching"]["evidence"]
 
-    assert {knob: proof["status"] for knob, proof in on.items()} == dict.fromkeys(knobs, "proven")
+    assert {knob: on[knob]["status"] for knob in knobs} == dict.fromkeys(knobs, "proven")
     assert f"a repeated prompt had {2 * BLOCK} of" in on["prefix_caching"]["evidence"]
     assert f"block size to {BLOCK} tokens" in on["prefix_caching"]["evidence"]
     assert "state takes 0.51 times" in on["ssm_state_dtype"]["evidence"]  # its convolution stays as it was
