@@ -38,6 +38,12 @@ _FAULTS = {
         "parameters": ("resolved", {"temperature": 0.2, "stop": ["a b", "<|im_end|>"]}),
     },
     "vllm-0.32-hybrid-off": {"mamba_cache_mode": ("overridden", "none")},
+    "sglang-1.0-tuned": {
+        "max_context": ("overridden", 3000),
+        "ssm_state_dtype": ("inert", "float32"),
+        "scheduling_policy": ("inert", "lpm"),
+        "memory_utilization": ("inert", 0.6),
+    },
     "vllm-0.32-plain": {"adapters": ("unknown", {"voice": "/lane/peft"})},
     "vllm-0.32-tuned": {
         "ssm_state_dtype": ("inert", "float32"),

@@ -69,4 +69,11 @@ engine.ROUTES |= {
     "/detokenize": lambda body: {"text": "".join(f"{words[token]} " for token in body["tokens"])},
     "/generate": generate,
 }
-engine.Server(("127.0.0.1", info["port"]), engine.Handler).serve_forever()
+
+
+class Handler(engine.Handler):
+    def do_GET(self):
+        return self.start(200) if self.path == "/health" else self.answer()  # which needs no key
+
+
+engine.Server(("127.0.0.1", info["port"]), Handler).serve_forever()

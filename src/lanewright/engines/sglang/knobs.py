@@ -17,6 +17,7 @@ from lanewright.models.facts import ModelFacts
 
 NO_RADIX_CACHE = "--disable-radix-cache"
 _QUIET_LEVELS = ("warn", "warning", "error", "critical", "fatal")
+_OWN_PORTS = ("--nccl-port", "--dist-init-addr", "--nccl-init-addr")
 _DRAFT_BY_STEPS = ("draft", "mtp", "eagle", "eagle3")
 _DRAFT_SIZES = ("speculative_tokens", "speculative_steps", "speculative_branches")
 _SERVER_INFO = "the engine's /server_info page must be readable"
@@ -177,6 +178,8 @@ def known_issues(request: KnobContext, _: ModelFacts) -> Iterator[tuple[str, str
         yield "speculative_tokens", f"with one branch the engine makes it speculative_steps + 1 = {steps + 1}"
     if knobs.get("kv_cache_tokens", math.inf) < knobs.get("max_context", 0):
         yield "kv_cache_tokens", "no request can be longer than the KV cache, so max_context is not reached"
+    for flag in (flag for flag in _OWN_PORTS if mentions(request.args, flag)):
+        yield "args", f"{flag} names a port that only one engine can have; without it, each finds a free one"
     if mentions(request.args, "--allow-auto-truncate"):
         yield "args", "--allow-auto-truncate cuts a prompt that is too long, and tells no client"
 

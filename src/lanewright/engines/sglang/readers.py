@@ -55,6 +55,11 @@ def _quoting(reading: Reading, *lines: str) -> Reading:
     return replace(reading, quotes=(*reading.quotes, *lines))
 
 
+def _inert(reading: Reading, why: str, *lines: str) -> Reading:
+    """The reason comes first, since a warning has room for one line."""
+    return Reading(reading.observed, (why, *lines, *reading.quotes), "inert")
+
+
 def _bits(dtype: object) -> int | None:
     found = re.search(r"[1-9]\d?", str(dtype))
     return int(found[0]) if found else None
@@ -83,7 +88,9 @@ def context(_: int, evidence: Evidence) -> Reading | None:
     # It goes on advertising a context that its KV cache cannot hold.
     limit = _number(evidence, "max_req_len") or _number(evidence, "max_total_num_tokens")
     if reading and limit and limit.observed < reading.observed:
-        return _quoting(limit, *reading.quotes, "no request can be longer than the KV cache")
+        return Reading(
+            limit.observed, (f"the KV cache holds only {limit.observed:,} tokens", *limit.quotes, *reading.quotes)
+        )
     return reading
 
 
@@ -109,12 +116,14 @@ def prefix_caching(requested: bool, evidence: Evidence) -> Reading | None:
     return reading
 
 
-def state_type(_: str, evidence: Evidence) -> Reading | None:
+def state_type(requested: str, evidence: Evidence) -> Reading | None:
     reading, state = _shown(evidence, "mamba_ssm_dtype"), evidence.log.first("Mamba Cache is allocated")
-    if reading is None or state:
-        return reading and _quoting(reading, *quotes(state))
+    if reading is None or reading.observed != requested:
+        return reading
+    if state:  # that line has no type, and some layers keep one of their own
+        return reading.marked("resolved", state.quote)
     if evidence.log.first(r"KV Cache (is allocated|VA upper bound)"):
-        return reading.marked("inert", "the model has no state-space layers")
+        return _inert(reading, "the model has no state-space layers")
     return reading.marked("unknown")
 
 
@@ -140,7 +149,7 @@ def if_drafting(name: str) -> Reader:
     def read(_: Any, evidence: Evidence) -> Reading | None:
         reading = _shown(evidence, name)
         if reading and evidence.fact("verify_steps") == 0:
-            return reading.marked("inert", "nothing was drafted in a copying task")
+            return _inert(reading, "nothing was drafted in a copying task")
         return reading
 
     return read
@@ -149,7 +158,7 @@ def if_drafting(name: str) -> Reader:
 def policy(requested: str, evidence: Evidence) -> Reading | None:
     reading, disabled = _shown(evidence, "schedule_policy"), _shown(evidence, "disable_radix_cache")
     if reading and requested in _PREFIX_POLICIES and disabled and disabled.observed:
-        return reading.marked("inert", *disabled.quotes, "it orders requests by their cached prefixes")
+        return _inert(reading, "it orders requests by their cached prefixes, and there is no cache", *disabled.quotes)
     return reading
 
 
@@ -157,14 +166,14 @@ def backend(_: str, evidence: Evidence) -> Reading | None:
     reading = _shown(evidence, "attention_backend")
     prefill, decode = (_shown(evidence, f"{phase}_attention_backend") for phase in ("prefill", "decode"))
     if reading and prefill and decode and not {None, reading.observed} & {prefill.observed, decode.observed}:
-        return reading.marked("inert", *prefill.quotes, *decode.quotes)
+        return _inert(reading, "prefill and decode each have another", *prefill.quotes, *decode.quotes)
     return reading
 
 
 def memory_fraction(_: float, evidence: Evidence) -> Reading | None:
     reading, cap, pool = _shown(evidence, "mem_fraction_static"), evidence.knobs.get("kv_cache_tokens"), _pool(evidence)
     if reading and pool and cap and cap - pool.tokens < evidence.capacity.block_tokens:
-        return reading.marked("inert", pool.quote, "kv_cache_tokens limits the cache before this share does")
+        return _inert(reading, "kv_cache_tokens limits the cache before this share does", pool.quote)
     return reading and _quoting(reading, *([pool.quote] if pool else []))
 
 

@@ -50,7 +50,9 @@ def flat_info(page: Any) -> dict[str, Any]:
 
 def knob_settings(info: Mapping[str, Any], models: Any) -> dict[str, Any]:
     shown = {knob: info.get(name) for name, knob in KNOB_NAMES.items()}
-    shown |= {"max_context": dig(models, "data", 0, "max_model_len"), "build": info.get("version")}
+    context, pool = dig(models, "data", 0, "max_model_len"), info.get("max_req_len") or info.get("max_total_num_tokens")
+    shown["max_context"] = min(context, pool) if type(context) is type(pool) is int else context
+    shown["build"] = info.get("version")
     if "disable_radix_cache" in info:
         shown["prefix_caching"] = not info["disable_radix_cache"]
     if "speculative_algorithm" in info:
