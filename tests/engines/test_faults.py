@@ -58,7 +58,7 @@ def settings_of(name):
     if name == "ollama":
         variables = re.findall(r"\b(OLLAMA_\w+):", (FIXTURES / "ollama-0.24-tuned.log").read_text())
         return {*variables, *(knob.flag for knob in ENGINES[name].knobs.values()), "num_ctx"}
-    [help_file] = FIXTURES.glob(f"{name.replace('.', '')}-*-help.txt")
+    help_file = max(FIXTURES.glob(f"{name.replace('.', '')}-*-help.txt"))
     return set(SupportedFlags.from_help(help_file.read_text()).listed)
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import re
 import textwrap
 from collections import deque
@@ -181,20 +182,21 @@ def explain(texts: Iterable[str], name: str, launch: Launch | None, progress: Pr
     boots, last = BootHistory(scanner), None
     # A long log repeats a few lines with other numbers, and each of those needs reading only once.
     has_status: dict[bytes, bool] = {}  # for each shape that means nothing, whether it is an access line
+    calm_after = math.inf  # every line of a start-up or of a failure is read
     for number, text in enumerate(texts, 1):
         if number % _LINES_PER_STEP == 0:
             progress.step(f"reading {name}: {number:,} lines")
         boots.recent.append((number, text))
-        shape = shape_of(text)
-        calm = number > scanner.watchful_until and (boots.ready or len(boots.lines) >= _MOST_BOOT_LINES)
-        if calm and shape in has_status and not (has_status[shape] and _FAILURE_STATUS.search(text)):
+        is_access = has_status.get(shape := shape_of(text))
+        if is_access is not None and number > calm_after and not (is_access and _FAILURE_STATUS.search(text)):
             continue
         line = SavedLine.of(number, text)
         last = line if line.text else last
-        if not (boots.feed(line) | scanner.feed(line)) and calm and len(shape) < _LONGEST_SHAPE:
+        if not (boots.feed(line) | scanner.feed(line)) and number > calm_after and len(shape) < _LONGEST_SHAPE:
             if len(has_status) >= _MOST_SHAPES:
                 has_status.clear()
             has_status[shape] = status_of(line.text) is not None
+        calm_after = scanner.watchful_until if boots.ready or len(boots.lines) >= _MOST_BOOT_LINES else math.inf
 
     findings, engine = scanner.findings(), scanner.rulebook.engine
     if last is None:
