@@ -1,9 +1,14 @@
 from dataclasses import replace
+from types import SimpleNamespace
 
 import pytest
 
 from lanewright.engines.diagnosis import diagnose, scan
 from lanewright.engines.log import EngineLog
+from lanewright.lane import Lane
+from lanewright.redact import Redactor
+from lanewright.servers.boot import Diagnosis
+from lanewright.servers.managed import ManagedServer
 from tests.support.captured import FIXTURES, NOT_PROVEN, engine_of
 
 DEATHS = {
@@ -81,6 +86,15 @@ def test_a_kill_with_nothing_in_the_log_points_at_memory():
 )
 def test_an_end_that_the_system_reports_is_named_unless_the_engine_gave_a_reason(lines, code, cause):
     assert cause in diagnose(engine_of("llamacpp"), EngineLog.of(lines), code).cause
+
+
+def test_a_container_that_docker_cannot_start_is_no_verdict_on_the_engine_even_where_the_reason_is_known():
+    lane = Lane(name="x", engine="vllm", model="m", build={"launcher": {"start": "run {port} {args}", "stop": "true"}})
+    server = SimpleNamespace(role="candidate", launch=SimpleNamespace(lane=lane, redactor=Redactor(())))
+    finding = diagnose(engine_of("vllm"), EngineLog.of(["docker: could not select device driver"]), 125)
+
+    assert "Container Toolkit" in ManagedServer._launch_error(server, Diagnosis("", finding, 125), False).remedy
+    assert ManagedServer._launch_error(server, Diagnosis("", finding, 1), False) is None
 
 
 def test_one_failure_told_in_several_lines_is_one_finding_counted_once():
