@@ -65,7 +65,7 @@ def load_yaml(text, path):
         read_cast(path)
     elif "services" not in keys:
         path.write_text(("" if "name" in keys else "name: x\nengine: llama.cpp\nmodel: a/b\n") + text)
-        assert any("8080" in word for word in expected_launch(load_lane(path))[0].argv(8080))
+        assert "8080" in str(expected_launch(load_lane(path))[0].describe(8080))
 
 
 def test_generated_docs_are_current():
