@@ -104,6 +104,8 @@ def test_a_touchy_model_is_held_to_its_own_noise_floor(difference, own, verdict)
         ({"kl": 0.003}, {}, False),
         ({"kl": 0.05}, TRADE, False),
         ({"kl": 0.2, "loss": 0.2}, {}, False),
+        ({}, {"schedule": "recording"}, True),
+        ({}, {"schedule": "recording", **TRADE}, False),
     ],
 )
 def test_the_control_is_measured_only_when_the_answer_depends_on_it(difference, fields, wanted):

@@ -147,7 +147,7 @@ def complete(body):
     prompt, count = body["prompt"], body["max_tokens"]
     usage = usage_of(prompt, min(count, 3) if "terse" in faults else count)
     if count == 64:
-        time.sleep(300 if "stalls" in faults else 0.25 if "slow" in faults else float(os.environ.get("TURN", 0.004)))
+        time.sleep(300 if "stalls" in faults else 0.6 if "slow" in faults else float(os.environ.get("TURN", 0.004)))
     if "crosstalk" in faults and prompt.endswith("Crate"):
         time.sleep(0.3)  # for the others to arrive
     text = continuation(prompt, usage["completion_tokens"], faults, depth, crowded=len(running) > 1)
