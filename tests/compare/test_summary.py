@@ -15,7 +15,7 @@ from lanewright.compare.report.html import html
 from lanewright.compare.report.markdown import markdown
 from lanewright.compare.report.summary import summarise
 from lanewright.compare.report.tables import series_table
-from lanewright.compare.report.terminal import verdict_lines
+from lanewright.compare.report.terminal import next_lines, verdict_lines
 from lanewright.compare.run import RunOptions
 from lanewright.config.diff import Change
 from tests.support.runs import SAME, WORSE, loss, proof, quant_run, rate, run_with
@@ -253,3 +253,20 @@ def test_a_matrix_shows_kl():
     table = series_table("", "change", [row_of(run_with()), row_of(run_with(quality=WORSE))], 0.95)
 
     assert [row[table.columns.index("KL")] for row in table.rows] == ["0.0030", "0.187"]
+
+
+def test_a_setting_that_the_change_mends_is_shown_beside_it():
+    run = run_with()
+    before = [*run.baseline_proofs, proof("mamba_cache_mode", "align", "overridden")]
+    after = [*run.proofs, proof("mamba_cache_mode", "align", evidence="the mode is align")]
+
+    assert "mamba_cache_mode: the mode is align" in terminal(run_with(baseline_proofs=before, proofs=after))
+    assert "mamba_cache_mode" not in terminal(run_with(baseline_proofs=after, proofs=after))
+
+
+def test_a_pass_of_one_part_is_not_offered_for_promotion():
+    whole, part = ("\n".join(next_lines(run_with(plan=RunOptions(only=only)))) for only in (None, "settings"))
+
+    assert "adopts the change" in whole
+    assert "adopts the change" not in part
+    assert "without --only" in part

@@ -16,8 +16,7 @@ from lanewright.servers.launch.launch import Launch
 from lanewright.store.runs import Store
 
 _RECENT_RUNS = 30
-# Guesses, in seconds, until a lane has been timed. vLLM compiles kernels and captures graphs at each boot.
-_BOOT_SECONDS, _OTHER_BOOT_SECONDS = {"vllm": 240}, 20
+# Guesses, in seconds, until a lane has been timed.
 _PART_SECONDS = {"settings": 10, "serving": 30, "quality": 60, "speed": 60}
 _REQUEST_SECONDS = 10  # for one of the user's, or of a load sweep, on both sides and with its repeats
 _LOAD_REQUESTS = 16  # at each level, unless it is given
@@ -61,7 +60,7 @@ def forecast(sides: Sequence[Target], plan: Plan, device: Device, store: Store) 
     if lane and len(launches) == 2 and lane.twin.schedule != "together" and plan.only != "settings":
         most = 3 if plan.only == "quality" else 4
         fewest = 4 if lane.twin.schedule == "turns" and most == 4 else 2
-    boot: float = max((_BOOT_SECONDS.get(each.lane.engine, _OTHER_BOOT_SECONDS) for each in launches), default=0)
+    boot: float = max((each.engine.boot_seconds for each in launches), default=0)
     checks = _guessed_check_seconds(launches, plan, device)
     # Whoever sets a boot's timeout knows better how long one can take.
     is_set = lane is not None and "boot_timeout" in lane.twin.model_fields_set

@@ -261,6 +261,7 @@ class Engine:
     prepare_build: Callable[[Lane, Progress], Build] = _installed_build  # only for an engine on this machine
     assumed_dialect: Callable[[Lane], SupportedFlags] = lambda _: SupportedFlags()  # if its --help cannot be read
     help_flag: str = "--help"
+    boot_seconds: int = 20  # a guess, until a lane has been timed
     image_command: Callable[[str], tuple[str, ...]] = lambda _: ()  # for an image that does not start it by itself
     build_env: Callable[[Build], dict[str, str]] = lambda _: {}  # what a build needs to start on any port
 

@@ -104,7 +104,7 @@ def proof_row(proof: Proof) -> Row:
 
 
 def changed_proofs(run: Run) -> list[Proof]:
-    """Return the proofs of what the change set, and of whatever else it stopped from taking effect."""
+    """Return the proofs of what the change set, and of whatever else it mended or stopped from taking effect."""
     changed, before = {change.setting for change in run.changes}, {proof.knob: proof for proof in run.baseline_proofs}
     judged = run.check("proofs")
     has_fault = judged is not None and judged.verdict in ("fail", "inconclusive")
@@ -112,6 +112,8 @@ def changed_proofs(run: Run) -> list[Proof]:
     def matters(proof: Proof) -> bool:
         old = before.get(proof.knob)
         if proof.knob in changed or (before and (old is None or old.requested != proof.requested)):
+            return True
+        if old and old.status in _NO_EFFECT and proof.status in _TOOK_EFFECT:
             return True
         is_faulty = proof.status in (*_NO_EFFECT, "unknown")
         return has_fault and is_faulty and (old is None or old.status != proof.status)

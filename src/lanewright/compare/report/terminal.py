@@ -79,6 +79,8 @@ def next_lines(run: Run) -> Iterator[str]:
         steps = [evidence]
     elif run.verdict == "fail":
         steps = ["keep the lane as it is; the canary changed nothing", evidence]
+    elif run.changes and run.plan.only:
+        steps = ["run it without --only, for a verdict that `promote` takes", evidence]
     elif run.changes:
         steps = ["run it without --quick, to try the full context too"] if run.plan.quick else []
         steps += _deeper(run)

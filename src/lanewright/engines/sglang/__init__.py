@@ -19,6 +19,7 @@ SGLANG = Engine(
     model_flags=("--model", "--model-path"),
     expected_build=builds.expected_build,
     prepare_build=builds.prepare_build,
+    boot_seconds=240,  # it compiles kernels and captures graphs at each boot
     image_command=builds.image_command,
     build_env=builds.build_env,
     implied_knobs=knobs.implied_knobs,

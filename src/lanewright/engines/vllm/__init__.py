@@ -18,6 +18,7 @@ VLLM = Engine(
     flags=FLAGS,
     expected_build=builds.expected_build,
     prepare_build=builds.prepare_build,
+    boot_seconds=240,  # it compiles kernels and captures graphs at each boot
     assumed_dialect=builds.assumed_dialect,
     model_words=builds.model_words,
     implied_knobs=knobs.implied_knobs,
