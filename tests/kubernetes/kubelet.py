@@ -25,8 +25,9 @@ sandbox_image = "{pause}"
 disable_apparmor = true  # its profile would be the whole machine's
 restrict_oom_score_adj = true  # no pod is safer from the OOM killer than the test is
 cni = {{bin_dir = "{plugins}", conf_dir = "{folder}/cni"}}
-registry.mirrors."{host}".endpoint = ["http://127.0.0.1:{port}"]
+registry.config_path = "{folder}/hosts"
 """
+HOSTS = f'server = "http://127.0.0.1:{registry.PORT}"\n[host]\n'  # as a mirror, a miss would go on to a name server
 NETWORK = {
     "cniVersion": "1.0.0",
     "name": "pods",
@@ -95,8 +96,9 @@ class RealCluster(Cluster):
         folder, login = self.folder, str(self.kubeconfig)
         (folder / "cni").mkdir()
         (folder / "cni" / "pods.conflist").write_text(json.dumps(NETWORK))
-        places = {"folder": folder, "plugins": self._plugins, "host": registry.HOST, "port": registry.PORT}
-        (folder / "containerd.toml").write_text(CONTAINERD.format(pause=PAUSE, **places))
+        (folder / "hosts" / registry.HOST).mkdir(parents=True)
+        (folder / "hosts" / registry.HOST / "hosts.toml").write_text(HOSTS)
+        (folder / "containerd.toml").write_text(CONTAINERD.format(pause=PAUSE, folder=folder, plugins=self._plugins))
         (folder / "kubelet.json").write_text(json.dumps(KUBELET))
         (folder / "proxy.json").write_text(json.dumps(PROXY | {"clientConnection": {"kubeconfig": login}}))
         self.spawn("containerd", ["containerd", "--config=containerd.toml"])

@@ -19,7 +19,7 @@ from tests.support.workbench import named
 
 pytestmark = [pytest.mark.kubernetes, pytest.mark.long]
 
-FATAL = {"kv_cache_dtype": "q8_0", "flash_attention": False}
+FATAL = {"model": "/models/missing.gguf"}  # not a segfault, which on a busy core loses llama.cpp's last lines
 
 
 @pytest.fixture(scope="module")
@@ -114,17 +114,17 @@ def test_each_fault_that_a_kubelet_reports_ends_in_its_cause(space):
     space.serve(real=True)
     [pod], good = space.behind(), space.get("lanes", "chat")["spec"]
     faults = [
-        ("CrashLoop", "V cache quantization requires flash_attn", {"knobs": FATAL}),
+        ("CrashLoop", "failed to open GGUF file", FATAL),
         ("CrashLoop", "it passed its memory limit", {"resources": {"limits": {"memory": "32Mi"}}}),
         ("ContainerError", "no such file", {"command": ["/app/missing"]}),
         ("ContainerError", 'secret "b" not found', {"secrets": {"env": {"A": {"name": "b", "key": "c"}}}}),
         ("ImagePullFailed", "not found", {"image": REAL.replace("b9222", "none")}),
     ]
 
-    space.try_("crashes", change={"knobs": FATAL})
+    space.try_("crashes", change=FATAL)
     status = space.ended("crashes")["status"]
     assert status["verdict"] == "fail"
-    assert "V cache quantization requires flash_attn" in named(status["checks"])["boot"]["evidence"]
+    assert "failed to open GGUF file" in named(status["checks"])["boot"]["evidence"]
     for cause, words, fault in faults:
         space.replace(good, fault | {"stuck_timeout": 1})
         lane = space.lane("chat", cause, "Stalled")
