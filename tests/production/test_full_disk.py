@@ -37,7 +37,9 @@ def test_a_full_disk_is_named_and_a_lane_that_failed_on_it_heals(rig):
 
     wait_until(lambda: rig.status()["state"] == "ready")
     assert "the disk is full" in refusal and "free some space" in refusal and "the disk is full" in cause
-    assert (rig.ask(), len(list((rig.folder / "home/production/engines").iterdir()))) == ("t1", 2)
+    assert rig.ask() == "t1"
+    # Failed tries leave no folder, but for one that was under way as the disk got room.
+    assert len(list((rig.folder / "home/production/engines").iterdir())) in (2, 3)
 
 
 def test_an_engine_is_adopted_on_a_full_disk_and_can_be_promoted_once_there_is_room(rig):

@@ -51,7 +51,7 @@ def keyed(bench, monkeypatch):
     """`serve` with a key file, and the same key in the environment."""
     monkeypatch.setenv("LANEWRIGHT_API_KEY", KEY)
     rig = Rig(bench)
-    rig.lane()
+    rig.lane(more="    max_context: 4096\n")  # which a psyche needs
     (rig.folder / "keys").write_text(f"{KEY}\n")
     rig.serve("chat.yaml", "--api-key-file", "keys")
     yield rig
