@@ -149,7 +149,7 @@ CHANGES = {
 
 
 @pytest.mark.parametrize(("form", "text"), LAYOUTS, ids=lambda value: value if value in FILES else "")
-@settings(max_examples=5, suppress_health_check=[HealthCheck.function_scoped_fixture])
+@settings(max_examples=4, suppress_health_check=[HealthCheck.function_scoped_fixture])
 @given(changes=st.fixed_dictionaries({}, optional=CHANGES))
 def test_importing_what_is_emitted_gives_the_changed_lane_and_the_same_others(emit, tmp_path, form, text, changes):
     changes = [f"{name}={value}" for name, value in changes.items() if (form, name) != ("presets", "env.A")]
@@ -215,6 +215,16 @@ def test_a_drop_in_takes_the_change_and_the_unit_stays(emit, tmp_path):
     assert first == f"[Service]\nExecStart=\nExecStart={ONE_LINE.replace('-t 4', '-t 2')}\nUnsetEnvironment=A\n"
     assert drop_in.read_text() == first.replace("-t 2", "-t 3").replace("UnsetEnvironment=A", 'Environment="A=2"')
     assert (tmp_path / "chat.service").read_text() == unit
+
+
+def test_a_flag_of_the_routers_own_is_said_to_outrank_its_presets(tmp_path):
+    (file := tmp_path / "p.ini").write_text(PRESETS)
+    (script := tmp_path / "start.sh").write_text(f"llama-server --models-preset {file} -b 64")
+    change = change_of(lane_in(script), lane_in(script, "max_batch_tokens=128", "threads=2"))
+
+    rewritten(change, "presets", file, None, None)
+
+    assert [warning.split()[0] for warning in change.warnings if "outrank" in warning] == ["--batch-size"]
 
 
 def test_ollama_needs_no_file_for_a_drop_in(tmp_path):

@@ -226,10 +226,12 @@ def _in_container(container: Inspected) -> Running:
         notes += ["its entrypoint adds flags, so twins skip it and start the engine as it now runs"] * (not direct)
     elif not seen:
         notes.append("its engine's process cannot be seen, so any flag that its entrypoint adds may be missing here")
-    with suppress(psutil.Error):
+    try:
         exported = process.environ().items() if process else ()
         added = [f"{n}={v}" for n, v in exported if _FOR_AN_ENGINE.fullmatch(n) and container.env.get(n) != v]
         run = replace(run, options=(*run.options, *(option("--env", pair) for pair in added)))
+    except psutil.Error:
+        notes += ["variables that its entrypoint exports are missing here: only root can read them"] * (not direct)
     if (start := start_of(list(map(literal, run.words)), {}, where, folder)) is None or not start.container:
         remedy = "`lanewright import` by itself finds the engines that run"
         raise LanewrightError(f"{run.image} runs no engine here", where=where, remedy=remedy)

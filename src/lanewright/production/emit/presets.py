@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+import shlex
 
 from lanewright.config.variables import DOLLAR
 from lanewright.engines.flags import Option, options, stem
@@ -29,10 +30,14 @@ def changed(text: str, name: str, start: EngineStart, change: DeploymentChange) 
         return [each for each in section if setting(preset_words(each.key, "true")[0]) == wanted]
 
     new = {setting(option.flag): option for option in options(after)}
+    imported = options(shlex.split(change.before.lane.imported.flags or ""))
+    of_the_router = {setting(each.flag) for each in imported} - {setting(each.flag) for each in options(before)}
     added: list[str] = []
     for flag in changed_flags(before, after, engine):
         if flag in engine.name_flags and "model" in change.settings:
             continue  # clients call it by its section's name
+        if setting(flag) in of_the_router:
+            change.warnings.append(f"{flag} is not in these presets; the router's own flag would outrank them")
         option, shared = new.get(setting(flag)), entries(given.get(SHARED, []), setting(flag))
         if option is None and shared:
             option = _turned_off(shared[-1], name, start)
