@@ -39,6 +39,14 @@ def test_a_failure_is_named_by_its_kind_and_its_innermost_line(engine, verdict, 
     assert not [each for each in rest if each["severity"] == "error" and "request" not in each["cause"]]
 
 
+def test_a_line_of_code_is_quoted_only_for_an_exception_that_says_nothing_itself():
+    stack = ['  File "/v/vllm/a.py", line 1, in check', "    assert frob(width)"]
+
+    assert explained([*stack, "AssertionError"])["findings"][0]["cause"].endswith("assert frob(width)")
+    told = explained([*stack, "Value error, too wide [type=value_error, input_value=None]"])
+    assert "frob" not in told["findings"][0]["cause"]
+
+
 def rules_in(module):
     values = chain.from_iterable(each if isinstance(each, tuple) else [each] for each in vars(module).values())
     return [each for each in values if isinstance(each, LogRule)]

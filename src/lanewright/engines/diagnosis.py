@@ -80,7 +80,7 @@ class Scanner:
         if self._told_to_stop(line, message):
             return True
         level = "E" if forms.UNDERSTATED.match(message) else level
-        message = f"{previous} {message}" if forms.BEGUN.match(previous) else message
+        message = forms.completed(message, previous)
         if self._is_heading(line, level, message):
             return True
         return self._read(line, level, message) or numbers_matter(message)
@@ -108,11 +108,13 @@ class Scanner:
         in_request = self._context is forms.IN_A_REQUEST and (is_exception or bool(forms.IN_A_REQUEST.search(message)))
         survived = bool(forms.SURVIVED.search(message) or (form and self._context is forms.CAUGHT))
         retried = bool(_RETRY.search(message))
-        if retried and self._incident and self._incident.is_near(line):
+        if retried and self._incident and self._incident.is_undone_by_retry(line, by_engine=bool(level)):
             self._demote_incident()
         if is_exception or in_request:
             self._traceback, self._context, self._last_context = None, None, self._context
-            if ":" not in message and self._frames:  # a bare assertion says what it is about only in its code
+            if (
+                ":" not in message and " " not in message and self._frames
+            ):  # a bare assertion says what it is about only in its code
                 message = f"{message}: {self._frames[-1]}"
         if in_request:
             form = form or Weight.LOGGED
@@ -195,6 +197,8 @@ class Scanner:
         rule = first_match(requests.STATUSES, status) if not (status == "503" and self._loading) else None
         if rule:
             self._ledger.add(Clue(line, requests.CUT_OFF if self.stop else rule, "", known=False))
+        if self._incident and rule is requests.SERVER_ERROR:
+            self._incident.answered = True
         if self._incident and self._incident.cause.rule.request:
             self._close()
         elif status and not rule:

@@ -27,7 +27,8 @@ EXCEPTION = re.compile(
     r"(- )?[\w.]*(Error|Exception|Timeout)(: |:?$|\(['\"])|([a-z_]\w*\.)+([A-Z]\w+|\w*error): "
     r"|(Value error|Assertion failed), |.* \[type=\w+, input_value="
 )
-BEGUN = re.compile(r"[\w.]+(Error|Exception):$")  # an exception whose message starts on the next line
+_BEGUN = re.compile(r"[\w.]+(Error|Exception):$")  # an exception whose message starts on the next line
+_FIELD, _OF_A_FIELD = re.compile(r"[\w.]+$"), re.compile(r" \[type=\w+, input_value=")  # as pydantic prints them
 _FRAME = re.compile(r'File ".*", line \d+')
 # The code that a traceback or a template shows, and the stacks of gdb, C++ and Go.
 _CODE = re.compile(r"(raise|assert|return) |\{[{%]|[\^~]+$|(frame )?#\d+[: ]|goroutine \d|\S+\.(go|s):\d+( \+|$)")
@@ -40,7 +41,7 @@ IN_A_REQUEST = re.compile(
 )
 CAUGHT = re.compile(
     r"Error in extracting |Error trying to handle streaming|Exception ignored (in|while)|Failed to load plugin"
-    r"|(template warmup|freeze_gc) failed"
+    r"|(template warmup|freeze_gc) failed|Exception in thread \S+ \(_report_usage"
 )
 # Ollama reports these failures below the level ERROR.
 UNDERSTATED = re.compile(
@@ -59,7 +60,7 @@ _FATAL = re.compile(
     r"|uncaught exception|version .\w+_[\d.]+. not found|symbol lookup error"
 )
 _HINT = re.compile(
-    r"^(\S+: ){0,2}(?i:error|fatal)\b[: ]|^[\w ()]+: +(failed to|couldn't|error) |command not found"
+    r"^(\S+: ){0,2}(?i:error|fatal)\b[: ]|^[\w ()]+: +(failed to|unable to|couldn't|error|invalid) |command not found"
     r"|^\S+: (line )?\d+: .*(Permission denied|not found|No such file)|^(nvcc|ptxas) fatal"
 )
 _NAMES_ITS_SOURCE = re.compile(r"(srv |slot |cmn )? *[\w()]+: |msg=")
@@ -118,6 +119,11 @@ KINDS = (
         f"use a newer {{build}}; or {{refetch}}; {SEARCH}",
     ),
     LogRule(
+        r"^[\w.]+: .* \[type=\w+, input_value=",
+        "a setting, or a field of the model's configuration, has a value that this build does not accept",
+        "if you set that field, correct it; if it is the model's, use a newer {build}",
+    ),
+    LogRule(
         r"^(ValueError|Value error)|\[type=\w+, ",
         "the engine refused the model, a setting or a value",
         f"change what the line names; {SEARCH}",
@@ -136,6 +142,13 @@ def is_code(message: str, previous: str) -> bool:
     """Return whether a line is of a stack or a template, whose words say nothing of what happened."""
     source = _FRAME.match(previous) and re.search(r"\w\(|=|import ", message) and not EXCEPTION.match(message)
     return bool(source or _FRAME.match(message) or _CODE.match(message))
+
+
+def completed(message: str, previous: str) -> str:
+    """Return an error with its start, where that is on the line before: its class, or the field that it is about."""
+    if _FIELD.match(previous) and _OF_A_FIELD.search(message):
+        return f"{previous}: {message}"
+    return f"{previous} {message}" if _BEGUN.match(previous) else message
 
 
 def kind_of(message: str, stack: Iterable[str]) -> LogRule:

@@ -81,6 +81,7 @@ class Incident:
         self.cause, self._last = first, first.line.number
         self.chained = False  # Python has said that the next exception comes from the last
         self.ended = False  # a line after the cause says that a process ended
+        self.answered = False  # a client has been told of it
 
     @property
     def is_grave(self) -> bool:
@@ -110,6 +111,11 @@ class Incident:
     def is_near(self, line: Line) -> bool:
         return line.number - self._last < _NEAR
 
+    def is_undone_by_retry(self, line: Line, *, by_engine: bool) -> bool:
+        """Return whether the engine itself tries again, and not a client or a supervisor that shares its log."""
+        ended = self.ended or self.cause.ending
+        return self.is_near(line) and not self.answered and (by_engine or not ended)
+
     def hears(self, line: Line) -> None:
         """Take in a line that is no error, but may say where this one happened."""
         if line.number - self._last < _DETAILS:
@@ -137,6 +143,10 @@ class Incident:
             return clue.weight > cause.weight
         if clue.rule is ends.OUT_OF_MEMORY:  # the kernel's word, of which all else is a consequence
             return True
+        if not clue.general and clue.rule in cause.rule.variants:  # it gives the reason for what the cause only reports
+            return True
+        if clue.key == cause.key and not (self.chained or self.ended) and _name_other_paths(cause.gist, clue.gist):
+            return True  # the engine got past the first path, as far as this one
         if clue.weight == Weight.KNOWN and cause.weight < Weight.KNOWN:
             if clue.rule.request and not cause.rule.request:
                 return self.chained or cause.weight < Weight.FATAL
@@ -146,6 +156,12 @@ class Incident:
 
 
 _CONTROL_FLOW = re.compile(r"[\w.]*(TimeoutError|Empty|WouldBlock|EndOfStream|StopIteration)\b")
+_REFUSED_PATH = re.compile(r"\[Errno \d+\] [\w -]{1,60}: '([^']+)'")
+
+
+def _name_other_paths(first: str, second: str) -> bool:
+    one, other = _REFUSED_PATH.search(first), _REFUSED_PATH.search(second)
+    return bool(one and other and one[1] != other[1])
 
 
 class Ledger:

@@ -34,6 +34,11 @@ RULES = (
         "have the client send one system message, first, and then alternate the roles; or {template} that allows it",
     ),
     _failed(
+        r"TemplateSyntaxError",
+        "the chat template is not valid Jinja, so every chat request fails",
+        "{template} that works; check that this one was not cut short, escaped or quoted on its way to the engine",
+    ),
+    _failed(
         r"jinja2\.exceptions\.|Unable to generate parser for this template|While executing \w+ at line"
         r"|at row \d+, column|chat template (is not supported|parsing error)|template: \S*:\d+:"
         r"|Unknown (method|argument|built-in filter)",

@@ -59,6 +59,31 @@ CONTAINERS = (
     ),
 )
 
+# Whose libraries disagree, by the symbol that is missing or the file that lacks it.
+_MISMATCHES = (
+    LogRule(
+        r"symbol: (roc|hip|hsa_|amd_|rccl)|lib(hip|roc|amd|hsa)[\w-]*\.so[.\d]*: undefined",
+        "ROCm's libraries are of different releases",
+        "bring all of ROCm's packages to the release that the engine was built for, or use its image; check "
+        "LD_LIBRARY_PATH for stale copies",
+    ),
+    LogRule(
+        r"symbol: (cu[a-zA-Z]*[A-Z]|nccl|_*nv(Jit|rtc))|lib(cu(?!rl\b)|nv)\w*\.so[.\d]*: undefined",
+        "the CUDA or NCCL libraries that were loaded are of another release than the build needs",
+        "take other copies off LD_LIBRARY_PATH; install the versions that the engine pins, or use its image",
+    ),
+    LogRule(
+        r"(symbol|found): _*(ZN?\d+)?(ggml|gguf|llama|mtmd|common)_",
+        "the engine's program and its own libraries (libllama, libggml) are of different builds",
+        "remove the older copies, which `ldd` on the program shows, and install one build whole",
+    ),
+    LogRule(
+        r"ImportError|-packages/|(?i:torch|numpy)|operator \w+::|_OpNamespace",
+        "a compiled library was built against another version of PyTorch, CUDA or the engine than the one loaded",
+        "install the engine afresh in an empty environment, or use its image; check LD_LIBRARY_PATH for stale copies",
+    ),
+)
+
 RULES = (
     _broad(
         r"(?i:cannot assign requested address)|requested address is not valid",
@@ -109,8 +134,9 @@ RULES = (
     _broad(
         r"undefined symbol|Symbol not found|operator \w+::\w+ does not exist|_OpNamespace.{0,40}has no attribute"
         r"|compiled with different CUDA|numpy\.dtype size changed|compiled using NumPy 1|0xc0000139",
-        "a compiled library was built against another version of PyTorch, CUDA or the engine than the one loaded",
-        "install the engine afresh in an empty environment, or use its image; check LD_LIBRARY_PATH for stale copies",
+        "a compiled library was built against another version of a library than the one loaded",
+        "install the engine afresh, or use its image; check LD_LIBRARY_PATH for stale copies",
+        variants=_MISMATCHES,
     ),
     _broad(
         r"lib(cudart|cublas\w*|nvrtc|cudnn|cusparse\w*|amdhip64|hipblas|rocblas)\.so[.\d]*: cannot open shared object",

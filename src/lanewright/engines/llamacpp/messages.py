@@ -78,6 +78,19 @@ RULES = (
         request=True,
     ),
     LogRule(
+        r"inconsistent sequence positions|positions are (not continuous|decreasing)|to incompatible sequence sets"
+        r"|in the input batch, but have diver",
+        "a slot and the KV cache disagree on how far its text has got, which is a bug of this build, and requests fail",
+        "restart the engine, and use a newer {build}; until then, lower {sequences}, or turn speculation off",
+        request=True,
+    ),
+    LogRule(
+        r"\w: invalid token\[\d+\] = ",
+        "a request or a draft held a token that is not in this model's vocabulary",
+        "have the client send text, and not another tokenizer's ids; check that any draft model is of the same family",
+        request=True,
+    ),
+    LogRule(
         r"no backends are loaded",
         "the build's backend libraries (libggml-cpu and the others) were not found",
         "keep them in the program's own folder, or start it from theirs",
@@ -218,7 +231,12 @@ RULES = (
         "fetch or convert the model again",
     ),
     warning(
-        r"falling back to chatml|failed to parse .*chat template|chat template parsing error",
+        r"(falling back|defaulting) to chatml",
+        "the model's chat template could not be used, so prompts are written in ChatML, which the model may not know",
+        "{template} that works",
+    ),
+    warning(
+        r"failed to parse .*chat template|chat template parsing error",
         "the model's chat template could not be used",
         "{template} that works",
     ),

@@ -65,10 +65,21 @@ RULES = (
         memory=True,
     ),
     LogRule(
-        r"[Oo]ut of memory\. Try to lower your batch size|Out of memory even after retracting|alloc_req_slots runs out",
+        r"[Oo]ut of memory\. Try to lower your batch size|Out of memory even after retracting",
         "the KV cache's pool ran out, though the device did not",
         "lower --max-running-requests or --chunked-prefill-size; or raise --mem-fraction-static; or use a newer "
         "{build}",
+        memory=True,
+    ),
+    LogRule(
+        r"alloc_req_slots runs out",
+        "the scheduler took in more requests than it has slots for, though memory did not run out",
+        "use a newer {build}; until then, have clients send fewer at once than --max-running-requests",
+    ),
+    LogRule(
+        r"Can not alloc mamba cache|Not enough space for mamba cache",
+        "the pool of recurrent states ran out, though the device did not",
+        "raise --max-mamba-cache-size; or lower --max-running-requests",
         memory=True,
     ),
     LogRule(
