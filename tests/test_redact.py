@@ -11,6 +11,15 @@ def test_a_secret_is_known_by_its_name(name):
     assert "open-sesame" in secrets_in({name: "open-sesame"}, [])
 
 
+@pytest.mark.parametrize(
+    "name", ["Gemma3ForConditionalGeneration", "Qwen2_5_VLForCausalLM_Custom", "SharedStorageConnectorV1Dynamic"]
+)
+def test_a_class_name_is_no_secret_unless_it_is_given_as_one(name):
+    assert name not in secrets_in({"WORKER": name}, ["--hf-overrides", f'{{"as": ["{name}"]}}'])
+    assert name in secrets_in({"API_KEY": name}, [])
+    assert masked_env({"WORKER": "Xk3ForbQ9zLw2mTv8RaPd7NcYe"}) == {"WORKER": MASK}
+
+
 def test_ordinary_settings_stay_visible():
     env = {
         "SERVED": "qwen3-coder-30b-a3b-instruct",

@@ -54,10 +54,16 @@ _SWITCH_NAME = re.compile(r"\b(disable|enable|use|no|skip|allow|require|add)\b")
 # Base64 may start with a slash too, so a path must also have an extension, or no capitals.
 _PATH = re.compile(r"(~|\.{1,2})?/([\w@ ./-]*\.[a-z]\w{0,7}|[a-z\d._-]+/[a-z\d./_-]*)")
 # What these name is long and looks random, and is no secret.
-_IDENTIFIER_NAME = re.compile(r"\b(revision|rev|commit|sha|digest|checksum|model|model name|alias|tag|version)$")
+_IDENTIFIER_NAME = re.compile(
+    r"\b(revision|rev|commit|sha|digest|checksum|model|model name|alias|tag|version|architectures)$"
+)
 _ISSUED = r"(?:hf_|sk-|gh[pousr]_|glpat-|xox[abp]-|AKIA|eyJ)"
 _ISSUED_VALUE = re.compile(rf"(?:{_ISSUED}|Bearer )[\w.=+/-]{{6,}}")
 _RANDOM_VALUE = re.compile(r"(?=.*\d)(?=.*[a-z])(?=.*[^\W_]{12})(?!GPU-|MIG-)[\w+=-]{24,}")
+_CLASS_NAME = re.compile(
+    r"[A-Z]\w{0,60}?(For[A-Z][a-z]{3}|Model|Connector|Scheduler|Worker|Executor|Processor|Parser|Loader|Backend|Manager"
+    r"|Tokenizer|Extension|Middleware)\w{0,40}"
+)
 # name=value, or a pair as JSON or Python prints one
 _ASSIGNMENT = re.compile(r"""(?<![\w-])([\w-]+)(?:=|["']\s*:\s*\[?|(?<=key|ken)["'], *)["']?""")
 _VALUE = re.compile(r"""[^\s"';&]+""")
@@ -110,7 +116,8 @@ def _is_secret_by_name(name: str, value: str) -> bool:
 def _is_secret(name: str, value: str) -> bool:
     if _is_secret_by_name(name, value) or _ISSUED_VALUE.fullmatch(value):
         return True
-    return bool(_RANDOM_VALUE.fullmatch(value)) and not _IDENTIFIER_NAME.search(_words(name))
+    looks_random = _RANDOM_VALUE.fullmatch(value) and not _CLASS_NAME.fullmatch(value)
+    return bool(looks_random) and not _IDENTIFIER_NAME.search(_words(name))
 
 
 def inherited_env() -> dict[str, str]:

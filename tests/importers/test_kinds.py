@@ -451,3 +451,65 @@ def test_a_lane_is_written_for_each_model_and_none_is_replaced(tmp_path):
     assert {load_lane(file).name for file in (tmp_path / "lanes").iterdir()} == {"writer-q4", "boxed"}
     assert first.exit_code == 2 and "speech runs whisper-server" in " ".join(first.stderr.split())
     assert "this file exists" in str(again.exception)
+
+
+@pytest.mark.parametrize("chosen", [[], ["--service", "own"], ["--service", "own", "--model", "m/a.gguf"]])
+def test_a_lane_that_is_written_elsewhere_keeps_its_paths(tmp_path, monkeypatch, chosen):
+    monkeypatch.chdir(tmp_path)
+    cmd = "bin/llama-server -m m/a.gguf --slot-save-path slots"
+    (tmp_path / "swap.yaml").write_text(f"models:\n  own:\n    cmd: {cmd}\n    env: [LLAMA_CACHE=kept, MODE=kept]")
+
+    CliRunner().invoke(app, ["import", "swap.yaml", "--out", "lanes", *chosen], catch_exceptions=False)
+
+    lane = load_lane(tmp_path / "lanes/own.yaml")
+    argv = expected_launch(lane)[0].argv(7)
+    assert {str(tmp_path / path) for path in ("bin/llama-server", "m/a.gguf", "slots")} <= set(argv)
+    assert lane.env == {"LLAMA_CACHE": str(tmp_path / "kept"), "MODE": "kept"}
+
+
+def test_a_containers_relative_paths_start_where_it_was_run(read, tmp_path):
+    run = "docker run -v ./m:/m:ro -v hub:/hub --mount type=bind,src=../t,dst=/t --env-file e vllm/vllm-openai a/b"
+
+    after_cd = read(f"cd /srv/llm\n{run}")[0]["build"]["container"]
+    [moved] = import_lanes(run, "run.sh", tmp_path, None).values()
+
+    assert after_cd["mounts"] == ["/srv/llm/m:/m:ro", "hub:/hub", "type=bind,src=/srv/t,dst=/t"]
+    assert after_cd["options"] == ["--env-file", "/srv/llm/e"]
+    assert moved.lane["build"]["container"]["mounts"][0] == f"{tmp_path}/m:/m:ro"
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "apiVersion: v1\nkind: Pod\nspec:\n  containers:\n  - image: vllm/vllm-openai\n    args: [c/d]\n"
+        "    args: [a/b, --enforce-eager]",
+        "image: vllm/vllm-openai\nargs: [c/d]\nargs: [a/b, --enforce-eager]",
+        "models:\n  one:\n    cmd: vllm serve c/d\n    cmd: vllm serve a/b --enforce-eager",
+        "model: a/b\nmax-model-len: 512\nenforce-eager: false\nenforce-eager: true",
+    ],
+)
+def test_the_last_of_a_repeated_key_counts(read, text):
+    lane, notes = read(text)
+
+    assert (lane["model"], lane["args"]) == ("a/b", ["--enforce-eager"])
+    assert "is given twice, and the last one counts" in notes
+
+
+def test_paths_on_a_drive_get_a_comment(read):
+    assert "does not run on Windows" in read("llama-server -m E:/m/a.gguf")[1]
+    assert "Windows" not in read("llama-server -m /m/a.gguf")[1]
+
+
+def test_a_changed_model_does_not_take_the_name_of_its_base(read):
+    assert "serve" not in read("FROM writer:8b\nPARAMETER top_k 3", name="Modelfile")[0]
+
+
+@pytest.mark.parametrize(
+    ("limits", "expected"), [("{}", {"options": ["--runtime", "nvidia"]}), ("{nvidia.com/gpu: 1}", {"gpus": "0"})]
+)
+def test_a_pod_may_have_its_gpu_from_its_runtime_class_alone(read, limits, expected):
+    container = f"{{image: vllm/vllm-openai, args: [a/b], resources: {{limits: {limits}}}}}"
+
+    lane, _ = read(f"apiVersion: v1\nkind: Pod\nspec:\n  runtimeClassName: nvidia\n  containers: [{container}]")
+
+    assert lane["build"]["container"] == {"image": "vllm/vllm-openai", **expected}

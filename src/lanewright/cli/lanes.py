@@ -71,7 +71,7 @@ def import_(
     running on this machine. Nothing is started.
     """
     from lanewright.importers import running
-    from lanewright.importers.lane import chosen_among, lane_of, lanes_of
+    from lanewright.importers.lane import chosen_among, lane_of, lanes_of, movable_lane_of
     from lanewright.importers.starts import find_starts, resolved
 
     if sum(map(bool, (source, pid, container))) > 1:
@@ -85,7 +85,7 @@ def import_(
     if out and not (service or model):
         _write_lanes(lanes_of(starts, folder, file), out, as_json)
         return
-    imported = lane_of(chosen_among(starts, name, service, model), folder, file, model)
+    imported = (movable_lane_of if out else lane_of)(chosen_among(starts, name, service, model), folder, file, model)
     if out:
         _write_lanes({imported.lane["name"]: imported}, out, as_json)
     else:

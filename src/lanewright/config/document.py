@@ -80,14 +80,15 @@ def compose(text: str, name: str) -> Any:
         raise _syntax_error(error, text, name) from None  # the original quotes the line, which may hold a secret
 
 
-def parse_document(text: str, name: str, *, keep_case: bool = False) -> Document:
-    root, builder = compose(text, name), _Builder(name, keep_case)
+def parse_document(text: str, name: str, *, keep_case: bool = False, repeats: list[str] | None = None) -> Document:
+    """A key that is given twice is an error. With `repeats`, the last one counts, and a note on it is added there."""
+    root, builder = compose(text, name), _Builder(name, keep_case, repeats)
     if root is None:
         return Document(None, {(): f"{name}:1"})
     return Document(builder.build(root, ()), {(): builder.place(root), **builder.places})
 
 
-def parse_documents(text: str, name: str) -> Iterator[tuple[int, Any]]:
+def parse_documents(text: str, name: str, repeats: list[str] | None = None) -> Iterator[tuple[int, Any]]:
     """Yield the first line and the data of each document of a file that may hold several. Keys keep their case."""
     pieces = re.split(r"(?m)^---(?!\S)", re.sub(r"(?m)^%.*", "", re.sub(r"\r\n?", "\n", text)))
     if len(pieces) > MAX_DOCUMENTS:
@@ -95,9 +96,9 @@ def parse_documents(text: str, name: str) -> Iterator[tuple[int, Any]]:
     above = 0
     for piece in pieces:
         try:
-            yield above + 1, parse_document(piece, name, keep_case=True).data
+            yield above + 1, parse_document(piece, name, keep_case=True, repeats=repeats).data
         except LanewrightError:  # again, for the error to have its line in the whole file
-            parse_document("\n" * above + piece, name, keep_case=True)
+            parse_document("\n" * above + piece, name, keep_case=True, repeats=repeats)
             raise
         above += piece.count("\n")
 
@@ -132,9 +133,10 @@ def _syntax_error(error: Exception, text: str, name: str) -> LanewrightError:
 
 
 class _Builder:
-    def __init__(self, name: str, keep_case: bool) -> None:
+    def __init__(self, name: str, keep_case: bool, repeats: list[str] | None) -> None:
         self.name = name
         self.keep_case = keep_case
+        self.repeats = repeats
         self.places: dict[Keys, str] = {}
         self.values = 0
         self.characters = 0
@@ -176,14 +178,17 @@ class _Builder:
                 inherited = self.merged(value_node, keys, depth) | inherited
                 continue
             key = key_node.value if self.keep_case else spelt_key(keys, key_node.value)
-            if key in own:
+            if key in own and self.repeats is None:
                 raise LanewrightError(
                     f"{key!r} is given twice (first at {self.places[(*keys, key)]})",
                     where=self.place(key_node),
                     remedy="keep one",
                 )
             self.places[(*keys, key)] = self.place(key_node)
-            own[key] = self.build(value_node, (*keys, key), depth + 1)
+            value = self.build(value_node, (*keys, key), depth + 1)
+            if self.repeats is not None and own.get(key, value) != value:
+                self.repeats.append(f"`{'.'.join((*keys, key))}` is given twice, and the last one counts")
+            own[key] = value
         return inherited | own
 
     def merged(self, node: Node, keys: Keys, depth: int) -> dict[str, Any]:

@@ -9,6 +9,7 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 
+from lanewright.config.document import Document, parse_document
 from lanewright.config.knobs import Flags
 from lanewright.config.variables import COMPUTED, DOLLAR, OPEN, Variables, expand_set, literal
 from lanewright.engines.base import Engine
@@ -36,6 +37,11 @@ class Source:
     file: Path | None = None
     unread: list[str] = field(default_factory=list)  # the programs that it runs, if none is an engine
     embedded: dict[str, str] = field(default_factory=dict)  # other files that it holds, by name
+    notes: list[str] = field(default_factory=list)  # on the text as a whole
+
+    def document(self) -> Document:
+        """Read it as YAML. Of a repeated key the last counts, as it does for Helm and the engines."""
+        return parse_document(self.text, self.name, keep_case=True, repeats=self.notes)
 
 
 @dataclass
@@ -60,6 +66,13 @@ class EngineStart:
     needs_model: bool = True  # or else its kind of file may leave that to another
     names: list[str] = field(default_factory=list)  # that clients call, if something stands before the engine
     fields: dict[str, dict[str, object]] = field(default_factory=dict)  # of the lane's `serve` and `knobs`
+
+    def start_in(self, cwd: str) -> None:
+        """Set the folder of this machine in which it is started, unless that is known."""
+        if not self.container:
+            self.cwd = self.cwd or cwd
+        elif "$" not in expand_set(cwd):
+            self.container.anchor(cwd)
 
     def path(self, written: str, folder: Path) -> Path | None:
         """Return where a file that the engine reads is on this machine."""
@@ -117,7 +130,8 @@ def starts_in(
             each.written, each.files = [*command.prefix, *command.words], script.written
             each.beside += script.lines()
             each.env_files = [folder / file for file in script.sourced]
-            each.cwd = each.cwd if each.container else command.cwd
+            if command.cwd:
+                each.start_in(command.cwd)
             flags = Flags(each.words, each.engine)
             flags.drop_address()
             identity = repr([flags.leading, flags.rest(), each.env, each.container and each.container.image])

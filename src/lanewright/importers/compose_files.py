@@ -9,6 +9,7 @@ import os
 import re
 import shutil
 import subprocess
+import textwrap
 from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
@@ -117,7 +118,7 @@ def _ask_compose(files: list[Path], own: dict[str, Any]) -> Project | str | None
     done = _run([*program, *chosen, "--profile", "*", "config"], folder)
     if done.returncode:
         said = Redactor(secrets_in(known, [])).text(" ".join(re.sub(r"(?im)^.*\bwarn.*", "", done.stderr).split()))
-        return f"`{' '.join(program)} config` failed ({said[:300]})"
+        return f"`{' '.join(program)} config` failed ({textwrap.shorten(said, 250, placeholder=' …')})"
     data = parse_document(done.stdout, f"what `{' '.join(program)} config` prints", keep_case=True).data
     if not isinstance(data, dict) or not isinstance(data.get("services"), dict):
         return None

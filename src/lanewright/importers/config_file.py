@@ -5,12 +5,13 @@ from __future__ import annotations
 import json
 import re
 import shlex
+from pathlib import Path
 from typing import Any
 
 from ruamel.yaml import YAML
+from ruamel.yaml.constructor import SafeConstructor
 from ruamel.yaml.error import YAMLError
 
-from lanewright.config.document import parse_document
 from lanewright.config.variables import literal
 from lanewright.engines.base import Engine
 from lanewright.engines.vllm import VLLM
@@ -22,9 +23,16 @@ from lanewright.importers.recognise import engine_by_flags
 _PLAIN_KEYS = r"^(model|host|port|dtype)$|^(served|trust|uvicorn|api|enable)[-_]"  # none is a knob's
 
 
+class _LastKeyCounts(SafeConstructor):
+    """The engines keep the last value of a repeated key; ruamel.yaml would keep the first."""
+
+    def check_mapping_key(self, *_: Any, **__: Any) -> bool:
+        return True
+
+
 def starts(source: Source) -> Found:
     """Read such a file by itself. Any other YAML may hold scripts, as SkyPilot's `run` is."""
-    data = parse_document(source.text, source.name, keep_case=True).data
+    data = source.document().data
     if not isinstance(data, dict):
         return {}
     if data.keys() >= {"name", "engine", "model"}:
@@ -43,7 +51,8 @@ def starts(source: Source) -> Found:
 
 def words_of(text: str, name: str, engine: Engine) -> list[str]:
     """Return the flags that the engine makes of the file."""
-    written, loader = parse_document(text, name, keep_case=True).data or {}, YAML(typ="safe", pure=True)
+    written, loader = Source(text, name, Path()).document().data or {}, YAML(typ="safe", pure=True)
+    loader.Constructor = _LastKeyCounts
     if not isinstance(written, dict):
         raise LanewrightError("this is not a file of settings", where=name, remedy="write `flag: value` on each line")
     # The engines read YAML 1.1, where `yes` is true.

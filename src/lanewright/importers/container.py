@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -23,6 +24,7 @@ _NOT_FOR_TWINS = (
 ).split()
 _DOCKER_SOCKET = "/var/run/docker.sock"
 _DESCRIBED = ("--volume", "--mount", "--gpus", "--device", "--network")
+_RELATIVE = {"--volume": r"^(\.[^:]*):", "--mount": r"(?:^|,)(?:source|src)=(\.[^,]*)", "--env-file": r"^([\w.].*)"}
 
 
 def readable_text(path: Path) -> str | None:
@@ -55,6 +57,18 @@ class ImportedContainer:
             here = self.host_path(inside, folder)
             return self.files.get(inside) or (readable_text(Path(here)) if here else None)
         return self.files.get(inside)
+
+    def anchor(self, cwd: str) -> None:
+        """Make the relative paths of its mounts and --env-file start at this folder."""
+
+        def anchored(each: RunOption) -> RunOption:
+            value = each.value
+            if relative := re.search(_RELATIVE.get(each.flag, "(?!)"), value):
+                path = os.path.normpath(f"{cwd}/{relative[1]}")
+                return option(each.flag, value[: relative.start(1)] + path + value[relative.end(1) :])
+            return each
+
+        self.options = [anchored(each) for each in self.options]
 
     @property
     def workdir(self) -> str | None:

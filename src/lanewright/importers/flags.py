@@ -8,7 +8,7 @@ from os.path import lexists, normpath
 from pathlib import Path
 
 from lanewright.config.knobs import ADDRESS_FLAGS, Flags
-from lanewright.config.variables import OPEN, expand_set, expanded_text, not_set
+from lanewright.config.variables import OPEN, expand_set, expanded_text, literal, not_set
 from lanewright.engines.base import Engine
 from lanewright.engines.flags import Option, mentions, options, stem, without
 from lanewright.errors import LanewrightError
@@ -20,6 +20,12 @@ _UNREAD = "cannot be read here|was not imported|not in this file|in the cluster"
 _SWITCH = re.compile(r"--(no|enable|disable|trust|enforce|async)-.*")
 _A_MODEL = re.compile(r"[\w.~-]*/[\w./-]+")
 _A_FILE = re.compile(r"\.\.?/.*|[\w][^:=,]*\.(gguf|jinja2?|j2|json|txt|gbnf)")
+_RELATIVE = re.compile(r"[\w.][\w./-]*")
+# Flags and variables whose value is always on disk. A model's, a tokenizer's or an adapter's may be a hub id.
+_A_PLACE = re.compile(
+    r"--(?!.*(model|tokenizer|lora|root|config))(.*[-_])?(dir|path|file)"
+    r"|(HF|XDG)_\w*(HOME|CACHE)|LLAMA_CACHE|OLLAMA_MODELS|\w+_CACHE_(DIR|ROOT)"
+)
 _IN_A_REPOSITORY = ("-hf", "-hfr", "--hf-repo", "-hff", "--hf-file", "-a", "--alias", "--served-model-name")
 
 
@@ -116,16 +122,33 @@ def model_among(flags: Flags, engine: Engine) -> Flags:
     return flags
 
 
+def anchored_path(word: str, cwd: str, is_model: bool) -> str:
+    """Return the word as a path under `cwd`, if it is a relative path."""
+    is_path = _A_FILE.fullmatch(word) or (is_model and word.count("/") > 1 and ":" not in word)
+    is_path = is_path or (is_model and lexists(Path(cwd, word)))
+    return normpath(Path(cwd, word)) if is_path and not word.startswith(("~", "hf.co/")) else word
+
+
 def anchored(flags: Flags, engine: Engine, cwd: str) -> Flags:
     """Make the relative paths among the flags start at the engine's own folder."""
-
-    def anchor(word: str, is_model: bool) -> str:
-        is_path = _A_FILE.fullmatch(word) or (is_model and word.count("/") > 1 and ":" not in word)
-        return normpath(Path(cwd, word)) if is_path or (is_model and lexists(Path(cwd, word))) else word
-
-    words = [anchor(word, True) for word in flags.leading]
+    words = [anchored_path(word, cwd, True) for word in flags.leading]
     for option in options(flags.rest()):
-        values = [anchor(value, option.flag in ("-m", "--model", "--model-path")) for value in option.values]
+        is_model, is_place = option.flag in ("-m", "--model", "--model-path"), _A_PLACE.fullmatch(option.flag)
+        values = [
+            normpath(Path(cwd, value))
+            if is_place and _RELATIVE.fullmatch(value)
+            else anchored_path(value, cwd, is_model)
+            for value in option.values
+        ]
         is_changed = option.flag not in _IN_A_REPOSITORY and values != list(option.values)
         words += [option.words[0].partition("=")[0], *values] if is_changed else option.words
     return Flags(words, engine)
+
+
+def anchored_env(env: dict[str, str], cwd: str) -> dict[str, str]:
+    """Do the same for the variables that name a folder or a file."""
+    return env | {
+        name: normpath(Path(literal(cwd), value))
+        for name, value in env.items()
+        if _RELATIVE.fullmatch(value) and (_A_PLACE.fullmatch(name) or value.startswith(("./", "../")))
+    }

@@ -9,7 +9,6 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
-from lanewright.config.document import parse_document
 from lanewright.errors import LanewrightError
 from lanewright.importers.command import EngineStart, Found, Source
 from lanewright.importers.compose_files import as_list
@@ -27,7 +26,7 @@ _READ = re.compile(
 
 
 def starts(source: Source) -> Found:
-    values, found = parse_document(source.text, source.name, keep_case=True).data, Found()
+    values, found = source.document().data, Found()
     try:
         for name, pod, notes in (
             _production_stack(values) if "servingEngineSpec" in values else _containers(values, "1")

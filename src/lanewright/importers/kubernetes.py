@@ -31,7 +31,7 @@ _NOT_FOR_TWINS = re.compile(
 
 def starts(source: Source) -> Found:
     try:
-        documents = list(parse_documents(source.text, source.name))
+        documents = list(parse_documents(source.text, source.name, source.notes))
     except LanewrightError as error:
         error.remedy = "import what `helm template` prints" if "{{" in source.text else error.remedy
         raise
@@ -135,8 +135,11 @@ def _amount(quantity: str) -> float | None:
 def _resources(spec: Data, pod: Data) -> Iterator[RunOption]:
     resources = spec.get("resources") or {}
     limits = resources.get("limits") or {}
-    for name, count in {**(resources.get("requests") or {}), **limits}.items():
-        if name.startswith("nvidia.com/") and count != "0":
+    asked = {name: count for name, count in {**(resources.get("requests") or {}), **limits}.items() if count != "0"}
+    if str(pod.get("runtimeClassName")).startswith("nvidia") and not any(name.startswith("nvidia.") for name in asked):
+        yield option("--runtime", "nvidia")  # pods share a GPU by asking for none
+    for name, count in asked.items():
+        if name.startswith("nvidia.com/"):
             yield option("--gpus", count if str(count).isdecimal() else "all")
         elif name == "amd.com/gpu":
             yield from (option("--device", device) for device in ("/dev/kfd", "/dev/dri"))

@@ -3,11 +3,9 @@
 from __future__ import annotations
 
 import io
-import json
 import os
 import re
 import shlex
-from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from pathlib import Path, PurePath
 from typing import Any
@@ -22,10 +20,11 @@ from lanewright.engines.flags import mentions
 from lanewright.engines.llamacpp.companions import OWN_PROJECTOR, WITH_PROJECTOR
 from lanewright.engines.ollama import OLLAMA
 from lanewright.errors import LanewrightError
+from lanewright.importers import advice
 from lanewright.importers.command import EngineStart, Found
-from lanewright.importers.compose_files import compose_program, is_found_by_compose, overrides_of
+from lanewright.importers.compose_files import overrides_of
 from lanewright.importers.container import describe
-from lanewright.importers.flags import anchored, model_among, settled_flags
+from lanewright.importers.flags import anchored, anchored_env, anchored_path, model_among, settled_flags
 from lanewright.importers.secrets import without_secrets
 from lanewright.importers.shell.programs import name_of
 from lanewright.importers.starts import find_starts
@@ -70,13 +69,11 @@ def import_lanes(text: str, name: str, folder: Path, file: Path | None) -> dict[
 
 
 def lanes_of(starts: Found, folder: Path, file: Path | None) -> dict[str, ImportedLane | LanewrightError]:
-    """Make a lane of each model, or say why not. Their paths are absolute, so that they can be saved anywhere."""
+    """Make a lane of each model, or say why not."""
     lanes: dict[str, ImportedLane | LanewrightError] = {}
     for key, start in starts.items():
-        if isinstance(start, EngineStart) and not start.container:
-            start.cwd = start.cwd or literal(str(folder))
         try:
-            lanes[key] = start if isinstance(start, LanewrightError) else lane_of(start, folder, file)
+            lanes[key] = start if isinstance(start, LanewrightError) else movable_lane_of(start, folder, file)
         except LanewrightError as error:
             lanes[key] = error
     return lanes
@@ -132,6 +129,14 @@ def lane_of(start: EngineStart, folder: Path, file: Path | None = None, model: s
         raise error.at(start.where) from None
 
 
+def movable_lane_of(start: EngineStart, folder: Path, file: Path | None, model: str | None = None) -> ImportedLane:
+    """Make a lane whose paths are absolute, so that it can be saved anywhere."""
+    start.start_in(literal(str(folder)))
+    if model and not start.container:  # the user typed it here, not in the source's folder
+        model = anchored_path(model, str(Path.cwd()), is_model=start.engine is not OLLAMA or Path(model).is_file())
+    return lane_of(start, folder, file, model)
+
+
 def _lane(start: EngineStart, folder: Path, file: Path | None, model: str | None) -> ImportedLane:
     engine, container, env, notes = start.engine, start.container, dict(start.env), list(start.notes)
     cwd = None if container or start.cwd is None or "$" in expand_set(start.cwd) else expanded_text(start.cwd)
@@ -143,7 +148,8 @@ def _lane(start: EngineStart, folder: Path, file: Path | None, model: str | None
     as_written = _model(start, Flags([*flags.leading, *flags.rest()], engine), model, notes)
     if start.cwd and not container:
         notes.insert(0, f"relative paths start in {cwd or 'another folder'}: check that none is left below")
-        flags = anchored(flags, engine, cwd) if cwd else flags
+        if cwd:
+            flags, env = anchored(flags, engine, cwd), anchored_env(env, cwd)
     model = _model(start, flags, model, [])
     name, aliases, name_args = _names(start, flags, as_written or engine.name)
     for model_file in flags.take(*engine.model_file_flags):
@@ -154,7 +160,7 @@ def _lane(start: EngineStart, folder: Path, file: Path | None, model: str | None
     lane: dict[str, Any] = {"name": name, "engine": engine.name, "model": model, "knobs": knobs}
     lane |= {"args": [*flags.rest(), *name_args, *[WITH_PROJECTOR] * from_hub], "env": env, "env_file": []}
     lane |= {"build": build, "serve": serve, "imported": _origin(start, file)}
-    notes += [*_implied(engine, knobs, flags), *_next_steps(start, lane, folder, file)]
+    notes += [*advice.implied(engine, knobs, flags), *advice.next_steps(start, lane, folder, file)]
     lane, notes = without_secrets(lane, notes, start)
     return ImportedLane({key: value for key, value in lane.items() if value or key == "model"}, notes)
 
@@ -239,41 +245,3 @@ def _origin(start: EngineStart, file: Path | None) -> dict[str, str]:
         override = "".join(map(str, overrides_of(file))) * (start.kind == "compose")
         origin |= {"file": str(file), "override": override, "service": start.service or ""}
     return {key: value for key, value in origin.items() if value}
-
-
-def _implied(engine: Engine, knobs: dict[str, Any], flags: Flags) -> Iterator[str]:
-    for name, value in engine.implied_knobs(knobs).items():
-        knob = engine.knobs[name]
-        if name not in knobs and not flags.given.keys() & knob.spellings.keys():
-            yield f"{name} was left to the engine; a lane sets it to {str(value).lower()}"
-
-
-def _next_steps(start: EngineStart, lane: dict[str, Any], folder: Path, file: Path | None) -> Iterator[str]:
-    container, described = start.container, lane["build"].get("container", {})
-    if container:
-        here = container.host_path(lane["model"] or "", folder)
-        yield (
-            f"twins run in the image, through {container.program[-1]}; to run them without it, remove build:"
-            + f" and set model: {here}" * bool(here)
-        )
-    uses_gpu = described.keys() & {"gpus", "devices"} or "nvidia" in described.get("options", ())
-    if uses_gpu if container else lane["knobs"].keys() & {"gpu_layers", "memory_utilization"}:
-        yield "a twin needs a free GPU: name one in twin.device, or say in twin.production how to stop and start this"
-    if commands := _stop_and_start(start, file):
-        yield "to have a canary stop this while it runs, and start it again, add this line:"
-        yield f"twin: {json.dumps({'production': commands})}"
-
-
-def _stop_and_start(start: EngineStart, file: Path | None) -> dict[str, str] | None:
-    there = ""
-    if start.kind == "compose" and start.service and file:
-        chosen = [] if is_found_by_compose(file) else ["--file", file.name]
-        program, name = [*(compose_program() or ["docker", "compose"]), *chosen], start.service
-        there = f"cd {shlex.quote(str(file.parent))} && "
-    elif start.kind == "systemd" and file and (unit := re.search(r"([^/]+)\.service(\.d/[^/]+)?$", str(file))):
-        program, name = ["systemctl", "--user"] if "/user/" in str(file) else ["sudo", "systemctl"], unit[1]
-    elif start.kind == "script" and start.container and start.container.name and "--rm" not in start.written:
-        program, name = list(start.container.program), expand_set(start.container.name)
-    else:
-        return None
-    return {verb: there + shlex.join([*program, verb, name]) for verb in ("stop", "start")}

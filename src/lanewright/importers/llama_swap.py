@@ -7,7 +7,6 @@ import shlex
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from lanewright.config.document import parse_document
 from lanewright.config.variables import Variables, literal
 from lanewright.errors import LanewrightError
 from lanewright.importers import windows
@@ -22,7 +21,7 @@ _NOT_FOR_A_LANE = "proxy checkEndpoint cmdStop name description useModelName".sp
 
 
 def starts(source: Source) -> Found:
-    document, found, budget = parse_document(source.text, source.name, keep_case=True), Found(), Variables()
+    document, found, budget = source.document(), Found(), Variables()
     for model in document.data["models"]:
         where = document.places.get(("models", model), source.name)
         try:

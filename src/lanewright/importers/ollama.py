@@ -35,7 +35,11 @@ def starts(source: Source) -> Found:
         "a Modelfile has neither the name that clients call nor the server's variables: check name and env"
     )
     called = re.sub(r"(?i)[._-]?modelfile[._-]?", "", source.file.name) if source.file else ""
-    start.names = [called or (Path(base).stem if base.endswith(".gguf") else base)]
+    if base.endswith(".gguf"):
+        base = Path(base).stem
+    elif own or said.parameters:  # clients that call the base model mean it as it is
+        base = base.replace(":", "-")
+    start.names = [called or base]
     return {"1": start}
 
 

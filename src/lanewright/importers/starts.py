@@ -39,6 +39,7 @@ _OTHER_SERVERS = {
     r"trtllm-serve|tritonserver": "TensorRT-LLM or Triton",
 }
 _MOST_EMBEDDED = 20
+_MOST_NOTES = 10
 
 
 def find_starts(text: str, name: str, folder: Path, file: Path | None = None) -> Found:
@@ -57,7 +58,10 @@ def _starts(source: Source, around: str = "") -> Found:
         if isinstance(start, LanewrightError):
             found[key] = start
             continue
-        models = resolved(replace(start, kind=kind), source.folder, f"{source.text}\n{around}")
+        repeats = source.notes[:_MOST_NOTES]
+        models = resolved(
+            replace(start, kind=kind, notes=[*start.notes, *repeats]), source.folder, f"{source.text}\n{around}"
+        )
         for model, each in models.items():
             by_model = model and (key.isdecimal() or len(models) > 1)
             found[(f"{key}/{model}" if model in found else model) if by_model else key] = each
