@@ -168,4 +168,5 @@ VALUES = st.recursive(
 def test_any_value_renders_or_gives_a_plain_error(load, engine, as_knob, key, value):
     fields = {"name": "x", "engine": engine, "model": "a/b"} | ({"knobs": {key: value}} if as_knob else {key: value})
     with contextlib.suppress(LanewrightError):
-        assert "8080" in expected_launch(load(json.dumps(fields)))[0].argv(8080)
+        launch = expected_launch(load(json.dumps(fields)))[0]
+        assert ("8080" if ENGINES[engine].takes_flags else "serve") in launch.argv(8080)
