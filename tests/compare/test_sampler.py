@@ -377,3 +377,12 @@ async def test_a_scouted_trial_counts_and_never_passes_a_check_by_itself():
     done = await Comparison().run([check])
 
     assert (sorted(check.asked), check.judged_at[-1], done.verdicts) == (list("bbcc"), 2, {"easy": "pass"})
+
+
+@pytest.mark.parametrize(("part", "rounds"), [("quality", [2]), ("speed", [2, 4])])
+async def test_answers_get_no_further_rounds_once_an_earlier_check_of_them_has_stayed_undecided(part, rounds):
+    first, later = Scripted("first", *["inconclusive"] * 3, part=part), Scripted("later", "inconclusive", "pass")
+
+    await Comparison().run([first], [later])
+
+    assert (first.judged_at, later.judged_at) == ([2, 4, 6], rounds)

@@ -14,6 +14,7 @@ from lanewright.servers.server import BASELINE, CANDIDATE
 
 # Why a line that is still inconclusive gets no more samples.
 ANOTHER_FAILED = "sampling stopped, since another check had failed"
+NO_PASS_LEFT = "sampling stopped, since an earlier check of the answers had stayed undecided"
 OUT_OF_TIME = "sampling stopped, since more would pass the time limit"
 INTERRUPTED = "sampling was interrupted"
 _BUDGET_SPENT = "the budget of samples is spent, and the loss may lie on either side of the margin"
@@ -45,6 +46,11 @@ class Question:
     def undecided(self) -> list[str]:
         """The names of its lines that more samples could settle."""
         return [result.name for result in self._results if self._could_be_settled(result)]
+
+    @property
+    def stayed_undecided(self) -> bool:
+        """Whether it has ended with a loss that may lie on either side of its margin."""
+        return not self.is_open and any(each.verdict == "inconclusive" and each.margin for each in self._results)
 
     def judge(self, pairs: list[Pair], *, planned: bool = True) -> None:
         """The intervals hold only at the end of a round, so any other look can show them but not decide by them."""

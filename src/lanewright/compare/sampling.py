@@ -20,7 +20,7 @@ from lanewright.checks.base import Check, Pair, Setup, first_fault
 from lanewright.checks.result import UNKNOWN, Result
 from lanewright.checks.table import Table
 from lanewright.compare.cost import about
-from lanewright.compare.judging import ANOTHER_FAILED, OUT_OF_TIME, Question
+from lanewright.compare.judging import ANOTHER_FAILED, NO_PASS_LEFT, OUT_OF_TIME, Question
 from lanewright.compare.recorder import Recorder
 from lanewright.compare.schedule import Schedule
 from lanewright.compare.trials import Job, Trials
@@ -165,6 +165,10 @@ class Sampler:
 
     def _worth_another_round(self, questions: list[Question]) -> list[Question]:
         """The intervals hold at every round, so stopping sooner can only leave a check undecided."""
+        if any(each.stayed_undecided and each.check.part == "quality" for row in self._begun for each in row):
+            for question in (each for each in questions if each.check.part == "quality"):
+                question.end(NO_PASS_LEFT)
+            questions = [each for each in questions if each.is_open]
         soon = self.trials.seconds_to((each.check, each.total) for each in questions)
         failed, too_late = self._recorder.has_failed, time.monotonic() + soon > self.deadline
         if failed or too_late or not questions:
