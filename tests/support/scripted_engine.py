@@ -195,8 +195,10 @@ def forced(body):
         first_batch[:] = body["prompt"]
     if "touchy" in faults:  # where the first batch ends changes its mind, and so does drifting
         asked["chance"] = 0.3 if (len(first_batch) // 8 + ("drifts" in faults)) % 2 else 0.6
-    if "wobbles" in faults or ("drifts-deep" in faults and len(body["prompt"]) > depth):
-        asked["chance"] = 0.3 if "drifts-deep" in faults or len(first_batch) % 2 else 0.6
+    if "wobbles" in faults and len(body["prompt"]) < 256:  # on half of the short passages
+        asked["chance"] = 0.3 if len(first_batch) % 2 else 0.6
+    if "drifts-deep" in faults and len(body["prompt"]) > depth:
+        asked["chance"] = 0.3
     [token] = (logprobs_of(asked, 1) or {"content": [{}]})["content"]
     listed = [each | {"id": -number} for number, each in enumerate(token.get("top_logprobs", ()))]
     logprob = -2.5 if "worse" in faults else -1.5 if "better" in faults else -2.0
