@@ -270,3 +270,10 @@ def test_a_pass_of_one_part_is_not_offered_for_promotion():
     assert "adopts the change" in whole
     assert "adopts the change" not in part
     assert "without --only" in part
+
+
+@pytest.mark.parametrize(("reach", "is_said"), [(0.06, True), (0.12, False)])
+def test_a_loss_of_recall_is_part_of_the_trade_once_it_is_shown(reach, is_said):
+    run = run_with(loss("recall", "inconclusive", 0.113, reach, 0.1), verdict="inconclusive")
+
+    assert ("recall 11 percentage points lower" in summarise(run).answer) == is_said

@@ -146,7 +146,7 @@ def _sentence(text: str) -> str:
 
 def _trade(run: Run) -> str:
     """Say what the change costs and what it buys."""
-    clauses = [*_quality_clause(run), *_amount_clauses(run), *_speed_clauses(run)]
+    clauses = [*_quality_clause(run), *_recall_clause(run), *_amount_clauses(run), *_speed_clauses(run)]
     text = ", ".join(clauses)
     if text and _was_cut_short(run):
         return f"So far: {text}."
@@ -172,6 +172,13 @@ def _quality_clause(run: Run) -> Iterator[str]:
         may_be_same = word == "different" and quality.kl and (quality.kl.low or 0) <= run.gate.get("kl", 0)
         lead = "answers" if within and may_be_same else f"{word} answers"
         yield f"{lead}{within}" + f" ({measure})" * bool(measure and word == quality.label)
+
+
+def _recall_clause(run: Run) -> Iterator[str]:
+    """Perplexity can stand still while a long prompt is forgotten."""
+    recall = run.check("recall")
+    if recall and recall.estimate and (recall.low or 0) > 0:
+        yield f"recall {100 * recall.estimate:.0f} percentage points lower"
 
 
 def _amount_clauses(run: Run) -> Iterator[str]:
