@@ -178,9 +178,11 @@ class Node:
             own.ending = own.ending or asyncio.create_task(own.end())
 
     async def watch(self):
+        # From the API server's cache as it stands. On this etcd, a watch from "now" waits until some pod changes.
+        path = "/api/v1/pods?watch=true&resourceVersion=0"
         while True:
             with suppress(aiohttp.ClientError, TimeoutError):
-                async with self.api.get("/api/v1/pods?watch=true", timeout=aiohttp.ClientTimeout()) as reply:
+                async with self.api.get(path, timeout=aiohttp.ClientTimeout()) as reply:
                     async for line in reply.content:
                         if (event := json.loads(line)).get("type") in ("ADDED", "MODIFIED", "DELETED"):
                             self.enqueue(event["object"], event["type"] == "DELETED")
