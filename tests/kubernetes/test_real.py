@@ -80,20 +80,21 @@ def test_what_the_engine_overrides_or_dies_of_never_serves_and_the_previous_log_
     locked = space.serve(real=True, secrets={"env": {"LLAMA_API_KEY": {"name": "keys", "key": "key"}}})
     assert "prefix_caching is unknown; the engine wants an API key" in message(locked, "Proven")
     assert named(locked["status"]["proofs"], "knob")["max_context"]["status"] == "proven"
-    [pod], fatal = space.behind(), {"kv_cache_dtype": "q8_0", "flash_attention": False}
+    # Not a segmentation fault, which on a busy machine can come before the engine has written its reason.
+    [pod], fatal = space.behind(), {"model": "/models/missing.gguf"}
 
-    space.try_("crashes", change={"knobs": fatal})
+    space.try_("crashes", change=fatal)
     status = space.ended("crashes")["status"]
     space.edit(knobs={"gpu_layers": "all"})
     overridden = space.lane("chat", "ProofFailed", "Stalled")
-    space.edit(knobs={"gpu_layers": None, **fatal})
+    space.edit(knobs={"gpu_layers": None}, **fatal)
     crashed = space.lane("chat", "CrashLoop", "Stalled")
 
     assert status["verdict"] == "fail"
-    assert "V cache quantization requires flash_attn" in named(status["checks"])["boot"]["evidence"]
+    assert "failed to open GGUF file" in named(status["checks"])["boot"]["evidence"]
     asked = [each["requestURI"] for each in cluster.requests()]
     assert any("/crashes-cand" in uri and "previous=true" in uri for uri in asked)
     assert "gpu_layers is overridden" in message(overridden, "Ready")
-    assert "V cache quantization requires flash_attn" in message(crashed, "Ready")
+    assert "failed to open GGUF file" in message(crashed, "Ready")
     assert reason(space.settles(), "Serving") == "PodsReady"
     assert space.behind() == [pod]
