@@ -167,5 +167,7 @@ ROWS = {
         harmless("a smaller micro-batch", "--ubatch-size=256"),
         harmful("a wrong RoPE base", "--rope-freq-base=10000"),
         harmful("a wrong tool parser", "--skip-chat-parsing"),
+        harmful("a template that does not open the reply", "chat_template_file=no-opening.jinja"),
+        harmful("an ignored flag: a full sliding-window cache", "--swa-full"),
     ),
 }
