@@ -96,7 +96,12 @@ def test_a_slowdown_that_was_not_judged_is_in_the_answer_and_is_not_called_withi
             {"quality": replace(WORSE, label="different", trades=())},
             "Different answers (KL 0.187)",
         ),
-        ("fail", loss("recall", "fail", 0.4), {}, "Fails on recall. Worse answers, recall 40 percentage points lower, 47%"),
+        (
+            "fail",
+            loss("recall", "fail", 0.4),
+            {},
+            "Fails on recall. Worse answers, recall 40 percentage points lower, 47%",
+        ),
         ("fail", Result("sampling", "fail", "it writes noise"), {}, "it writes noise. Worse answers, 47%"),
         ("fail", loss("decode", "fail", 1.5), {}, "decode 2.5× slower."),
         ("fail", Result("tool_calls", "fail", "no call is parsed"), {}, "Fails on tool_calls: no call is parsed. Same"),
