@@ -28,7 +28,7 @@ model: HuggingFaceTB/SmolLM2-135M-Instruct
 knobs: {max_context: 1024, threads: 1}
 gate: {slowdown: 3, depth: 128, turn: {new_tokens: 16, output_tokens: 8}}
 """
-HEAVY = {"aiohttp", "gguf", "huggingface_hub", "jinja2", "matplotlib", "numpy", "pydantic", "rattler", "torch"}
+HEAVY = {"aiohttp", "gguf", "huggingface_hub", "jinja2", "numpy", "pydantic", "rattler", "torch"}
 # Each module that a base install can import. The others belong to an extra, or run as programs.
 IMPORT_ALL = """
 import importlib, pathlib, lanewright

@@ -7,7 +7,6 @@ from collections.abc import Sequence
 from importlib import resources
 
 import jinja2
-from markupsafe import Markup
 
 from lanewright.compare.report import charts, parts, summary, tables, terminal, words
 from lanewright.compare.run import Run
@@ -18,7 +17,7 @@ _CHARTS = {"recall_by_depth": charts.recall_by_depth, "speed_by_depth": charts.s
 def html(run: Run, history: Sequence[Run]) -> str:
     shown = tables.figure_tables(run.figures)
     measured = [check for check in run.checks if check.estimate is not None and check.margin]
-    drawn = {name: Markup(draw(run.figures[name] or {})) for name, draw in _CHARTS.items() if name in shown}
+    drawn = {name: draw(run.figures[name] or {}) for name, draw in _CHARTS.items() if name in shown}
     environment = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True)
     environment.filters |= {
         "change": summary.change_text,
@@ -41,7 +40,7 @@ def html(run: Run, history: Sequence[Run]) -> str:
         starred=[parts.check_row(check) for check in measured if charts.rests_on_more(check)],
         quants=tables.quant_table(run.quants, run.gate["confidence"]) if run.quants else None,
         quant_answer=tables.quant_answer(run.quants) if run.quants else None,
-        intervals=Markup(charts.intervals(measured, zero)) if measured else None,
+        intervals=charts.intervals(measured, zero) if measured else None,
         tables=shown,
         matrix=tables.matrix_table(run) if run.matrix else None,
         charts=drawn,

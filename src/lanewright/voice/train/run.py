@@ -2,16 +2,13 @@
 
 from __future__ import annotations
 
-import io
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
-from matplotlib.figure import Figure
-from matplotlib.ticker import MaxNLocator
-
+from lanewright.compare.report import svg
 from lanewright.config.load import load_lane
 from lanewright.errors import LanewrightError
 from lanewright.files import try_lock, write_atomically
@@ -152,16 +149,12 @@ def train(
 
 
 def loss_plot(evaluations: Sequence[Evaluation]) -> str:
-    figure = Figure(figsize=(7, 3.5), layout="constrained")
-    axes, steps = figure.subplots(), [each.step for each in evaluations]
-    axes.axhline(evaluations[0].held_out_loss, color="#8a93a0", ls=":", label="held out, base model")
-    axes.plot(
-        steps[1:], [each.training_loss or 0 for each in evaluations[1:]], ".--", color="#8a93a0", label="training"
-    )
-    axes.plot(steps, [each.held_out_loss for each in evaluations], "o-", color="#2f7fe0", label="held out")
-    axes.set(xlabel="step", ylabel="nats per token")
-    axes.xaxis.set_major_locator(MaxNLocator(integer=True))
-    axes.legend(frameon=False)
-    drawn = io.StringIO()
-    figure.savefig(drawn, format="svg", metadata={"Date": None})
-    return drawn.getvalue()
+    held_out = [svg.Point(each.step, each.held_out_loss) for each in evaluations]
+    base = [svg.Point(each.step, evaluations[0].held_out_loss) for each in evaluations]
+    training = [svg.Point(each.step, each.training_loss) for each in evaluations]
+    series = [
+        svg.Series("held out", held_out),
+        svg.Series("training", training, svg.GREY),
+        svg.Series("held out, base model", base, svg.GREY, dashed=True),
+    ]
+    return str(svg.lines(svg.Axis("loss, nats per token", zero=False), svg.Axis("step", whole=True), series))
