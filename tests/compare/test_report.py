@@ -119,7 +119,7 @@ def test_the_page_needs_nothing_else_draws_its_charts_and_keeps_markup_as_text(b
         assert page.inner_text("body").startswith(f"PASS\nchat: env.NOTE unset → {MARKUP}")
         assert page.locator("script, img, a").count() == 0
         charts = page.locator("figure svg").all()
-        assert len(charts) == 6
+        assert len(charts) == 7  # the intervals, recall, two of speed and three of load
         assert all(chart.bounding_box()["height"] > 60 for chart in charts)
         assert "margin" in charts[0].text_content()
         assert "a repeated prompt had" in page.text_content("#proofs")
