@@ -29,9 +29,15 @@ export async function ask(path, { body, signal } = {}) {
 
 const pause = (seconds) => new Promise((wake) => setTimeout(wake, 1000 * seconds));
 
-function notice(text) {
-  const line = document.getElementById("offline");
+let heard;
+
+// Says why the server does not answer, or with no `trouble` that it does. base.css greys a stale page.
+function notice(trouble) {
+  if (!trouble) heard = new Date();
+  const age = heard ? ` Nothing here is newer than ${heard.toLocaleTimeString()}.` : "";
+  const [line, text] = [document.getElementById("offline"), trouble ? `${trouble}${age} Trying again…` : ""];
   if (line.textContent !== text) line.textContent = text;
+  document.body.classList.toggle("stale", Boolean(trouble));
 }
 
 // Asks again and again until the page is left. `path` is a function, since it may depend on the last answer.
@@ -44,12 +50,12 @@ export async function follow(path, seconds, signal, take) {
       if (signal.aborted) return;
       if (error.status === 401) return void dispatchEvent(new HashChangeEvent("hashchange"));
       if (error.status === 400) throw error;
-      notice(error instanceof Refusal ? `${error.message} Trying again…` : "The connection is lost. Trying again…");
+      notice(error instanceof Refusal ? error.message : "The connection is lost.");
       await pause(Math.min(3, 0.25 * 2 ** failures++));
       continue;
     }
     failures = 0;
-    notice("");
+    notice();
     take(found);
     await pause(seconds);
   }

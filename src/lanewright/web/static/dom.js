@@ -49,9 +49,11 @@ export const select = (name, options) =>
 export const panel = (title, ...children) => h("section.panel", {}, h("h2", {}, title), children);
 export const aside = (...children) => h("p.aside", {}, children);
 export const code = (text) => h("code", {}, text);
+export const intro = (title, ...what) => h("header.intro", {}, h("h1", {}, title), h("p", {}, what));
 
+// On a phone, each row becomes a card, in which a cell carries its column's name.
 export function table(label, head, rows) {
   const body = [h("thead", {}, h("tr", {}, head.map((name) => h("th", { scope: "col" }, name)))),
-    h("tbody", {}, rows.map((row) => h("tr", {}, row.map((cell) => h("td", {}, cell)))))];
+    h("tbody", {}, rows.map((row) => h("tr", {}, row.map((cell, place) => h("td", { "data-name": head[place] }, h("div", {}, cell))))))];
   return h(".wide", { tabindex: 0, role: "region", "aria-label": label, "data-key": label }, h("table", {}, body));
 }

@@ -42,6 +42,7 @@ async function show(event) {
   const name = Object.hasOwn(PAGES, asked) ? asked : "lanes";
   for (const link of document.querySelectorAll("nav a")) link.ariaCurrent = link.hash === `#/${name}` ? "page" : null;
   document.title = `${name[0].toUpperCase()}${name.slice(1)} · Observatory`;
+  main.replaceChildren(); // or the last page would stay for as long as the server is down
   const welcome = await admitted(signal);
   if (signal.aborted) return;
   if (!welcome) return keyPage();
