@@ -21,8 +21,9 @@ _FOLDERS = {
     "demo": r"chat\d*\.yaml",
     "live": r"\d{8}-[0-9a-f]+",
     "logs": r"twin-.+",
-    "production": r"engines|control|.*lock|observatory-key",
+    "production": r"engines|control|.*lock|observatory-key|probation",
     "psyches": r"\.?\d{8}-\d{6}-[0-9a-f]+",
+    "traffic": r"traffic\..+",
     "unfinished": r".+\.json",
 }
 _OTHER_USERS = stat.S_IRWXG | stat.S_IRWXO
