@@ -13,7 +13,7 @@ from benchmarks.limits.inputs import DEEP, HUGE, each, filled, nested, paragraph
 from lanewright.engines import logfile
 from lanewright.journal import Archive, Journal, _log, _text
 from lanewright.psyche.seed import read_seeds
-from lanewright.workloads import files
+from lanewright.workloads import files, json_stream
 from lanewright.workloads.material import read_material
 from lanewright.workloads.replay import read_request_log
 
@@ -112,7 +112,7 @@ TRIALS = [
     ),
     *limit(
         "workload/depth",
-        files.MAX_DEPTH,
+        json_stream.MAX_DEPTH,
         written("in", lambda n: f'{{"prompt": "a", "b": {nested(n - 1)}}}'),
         _workload,
         "64 deep",

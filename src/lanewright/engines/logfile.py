@@ -18,6 +18,7 @@ from lanewright.errors import LanewrightError
 
 MAX_LINE_BYTES = 1 << 30
 MAX_EXPANSION = 200
+DAMAGED = (EOFError, OSError, zlib.error, lzma.LZMAError)  # what reading an archive may raise
 
 _TIME = r"\d{4}-\d\d-\d\d[T ]\d\d:\d\d:\d\d[\d.,]*(?:Z|[+-]\d\d:?\d\d)?"
 _STAMP = rf"(?:\w{{2,5}}\.? [ \d]\d \d\d:[\d:.]+|\w{{3}} {_TIME} [A-Z]{{3,5}}|{_TIME})"
@@ -42,7 +43,7 @@ class _Counted(io.RawIOBase):
         return True
 
     def readinto(self, buffer: Any) -> int:
-        size: int = self._stream.readinto(buffer)
+        size: int = self._stream.readinto1(buffer)  # one read, so that all before any damage is returned
         self.count += size
         if self._packed and self.count > max(4 << 20, MAX_EXPANSION * self._packed.count):
             what = f"this archive expands more than {MAX_EXPANSION} times"
@@ -53,7 +54,7 @@ class _Counted(io.RawIOBase):
 def read_lines(stream: BinaryIO, name: str) -> Iterator[str]:
     """Yield a log's lines, plain or compressed. A line past the limit is cut, and still counts as one."""
     try:
-        text = _as_text(stream)
+        text = as_text(stream)
         while line := text.readline(LONGEST_LINE):
             yield line.removeprefix("\ufeff")
             skipped = 0
@@ -61,13 +62,14 @@ def read_lines(stream: BinaryIO, name: str) -> Iterator[str]:
                 skipped += len(line := text.readline(1 << 20))
                 if skipped > MAX_LINE_BYTES:
                     raise LanewrightError(f"a line is longer than {MAX_LINE_BYTES >> 30} GiB", remedy="check the file")
-    except (EOFError, OSError, zlib.error, lzma.LZMAError) as error:
+    except DAMAGED as error:
         raise LanewrightError("this file is cut short or damaged", where=name, remedy="copy it again") from error
     except LanewrightError as error:
         raise error.at(name) from None
 
 
-def _as_text(stream: BinaryIO) -> io.TextIOWrapper:
+def as_text(stream: BinaryIO | io.RawIOBase, errors: str = "replace") -> io.TextIOWrapper:
+    """Open a log, plain or compressed, in the encoding that its start shows."""
     buffered: io.BufferedReader[Any] = io.BufferedReader(stream)
     for magic, unpacked in _ARCHIVES.items():
         if buffered.peek(8).startswith(magic):
@@ -80,7 +82,7 @@ def _as_text(stream: BinaryIO) -> io.TextIOWrapper:
         raise LanewrightError("this is not a text log", remedy="export it as text, as `docker logs` or `journalctl` do")
     # Where there are newlines, a lone carriage return belongs to a progress bar, and ends no line.
     newline = None if b"\r" in start and b"\n" not in start else "\n"
-    return io.TextIOWrapper(buffered, encoding, errors="replace", newline=newline)
+    return io.TextIOWrapper(buffered, encoding, errors=errors, newline=newline)
 
 
 def _encoding_of(start: bytes) -> str | None:
