@@ -9,10 +9,10 @@ export class Refusal extends Error {
   }
 }
 
-export const keepKey = (key) => sessionStorage.setItem(KEY, key);
+export const heldKey = () => sessionStorage.getItem(KEY);
+export const keepKey = (key) => (key ? sessionStorage.setItem(KEY, key) : sessionStorage.removeItem(KEY));
 
-export async function ask(path, { body, signal } = {}) {
-  const key = sessionStorage.getItem(KEY);
+export async function ask(path, { body, signal, key = heldKey() } = {}) {
   const headers = { ...(key && { Authorization: `Bearer ${key}` }), ...(body && { "Content-Type": "application/json" }) };
   // A connection that dies in silence would otherwise be waited on for ever.
   const patience = AbortSignal.timeout(body ? 180_000 : 45_000);
@@ -61,20 +61,27 @@ export async function follow(path, seconds, signal, take) {
   }
 }
 
-// A handler that does one thing at a time, and says in `problem` why it could not.
+// Puts the outcome of a press in `line`, and brings that onto the screen.
+export function say(line, text) {
+  line.textContent = text;
+  line.scrollIntoView({ block: "nearest" });
+}
+
+// A handler that does one thing at a time, shows on the button that it is busy, and says in `problem` why it failed.
 export function action(problem, work) {
   let busy = false;
   return async (event) => {
     event.preventDefault();
-    if (busy) return;
-    busy = true;
+    const pressed = event.submitter ?? event.currentTarget;
+    if (busy || pressed.ariaDisabled === "true") return;
+    pressed.ariaBusy = busy = true;
     problem.textContent = "";
     try {
       await work(event);
     } catch (error) {
-      problem.textContent = error instanceof Refusal ? error.message : "The server did not answer. Try again.";
+      say(problem, error instanceof Refusal ? error.message : "The server did not answer. Try again.");
     } finally {
-      busy = false;
+      pressed.ariaBusy = busy = false;
     }
   };
 }

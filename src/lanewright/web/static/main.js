@@ -1,29 +1,17 @@
 // Which page is shown. The address says it all, so a reload comes back to the same place.
 
-import { action, ask, follow, keepKey, Refusal } from "./api.js";
+import { follow, Refusal } from "./api.js";
 import { canariesPage, reportPage } from "./canaries.js";
-import { aside, field, h, panel } from "./dom.js";
+import { h } from "./dom.js";
 import { lanesPage } from "./lanes.js";
+import "./presses.js";
 import { psychesPage } from "./psyches.js";
 import { runPage } from "./run.js";
+import { askForKey } from "./signin.js";
 
 const PAGES = { lanes: [lanesPage], canaries: [canariesPage, reportPage], psyches: [psychesPage, runPage] };
 const main = document.querySelector("main");
 let leaving;
-
-function keyPage() {
-  const problem = h("p.problem", { role: "alert" });
-  const input = h("input", { type: "password", required: true, pattern: "[!-~]+", autocomplete: "off" });
-  const onsubmit = action(problem, async () => {
-    keepKey(input.value);
-    if (!(await ask("access")).admitted) throw new Refusal(401, "That is not the Observatory's key. An inference key does not open it.");
-    show();
-  });
-  const form = h("form.row", { onsubmit }, field("Observatory key", input), h("button.primary", {}, "Open"));
-  const how = h("p", {}, "To print it, run ", h("code", {}, "lanewright observatory --show-key"), " where Lanewright runs.");
-  main.replaceChildren(panel("This Observatory needs its key", how, form, problem, aside("It is kept in this tab only.")));
-  input.focus();
-}
 
 async function admitted(signal) {
   const answered = new AbortController();
@@ -45,7 +33,7 @@ async function show(event) {
   main.replaceChildren(); // or the last page would stay for as long as the server is down
   const welcome = await admitted(signal);
   if (signal.aborted) return;
-  if (!welcome) return keyPage();
+  if (!welcome) return askForKey(main, show);
   const page = h(".page");
   main.replaceChildren(page);
   if (event) main.focus({ preventScroll: true });
