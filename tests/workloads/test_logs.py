@@ -142,7 +142,7 @@ SAVED = {
     "joined": b"".join(line.encode("utf-8-sig") for line in TEXT.splitlines(keepends=True)),
     "utf-16": TEXT.encode("utf-16"),
     "code-page": TEXT.encode("cp1252"),
-    "gzip": gzip.compress(TEXT.encode()),
+    "gzip": gzip.compress(TEXT.encode(), compresslevel=0),
     "indented": "".join(json.dumps(record, indent=2) for record in numbered(3)).encode(),
     "list": json.dumps(numbered(3), indent=1).encode(),
 }
