@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-import re
-from typing import Any, Literal, NamedTuple
+from typing import Literal, NamedTuple
 
 from lanewright.checks.text_faults import leaked_tag
-from lanewright.checks.tools.cases import Case, Schema
+from lanewright.checks.tools.cases import Case
+from lanewright.checks.tools.faults import CALL_MARKUP
 from lanewright.checks.tools.routes import Ask, parsed
+from lanewright.checks.tools.schemas import schema_breach
 from lanewright.client import Completion, ToolCall
 from lanewright.servers import thinking
 
@@ -20,9 +21,6 @@ Kind = Literal[
     "thinking",  # the model was cut off before it answered
     "moot",  # the case does not arise on this server, which is never held against it
 ]
-
-_MARKUP = re.compile(r"""</?[\w:]*(tool_?call|function)|\[TOOL_CALLS]|["'](name|arguments)["']\s*:""", re.IGNORECASE)
-_TYPES = {"object": dict, "array": list, "string": str, "integer": int}
 
 
 class Outcome(NamedTuple):
@@ -46,7 +44,7 @@ def outcome_of(ask: Ask, reply: Completion) -> Outcome:
         return fault
     if len({call.id for call in calls} - {""}) < len(calls):
         return Outcome("broken", "a call has no id of its own, so its result could not be sent back")
-    if _MARKUP.search(answer) or leaked_tag(answer):
+    if CALL_MARKUP.search(answer) or leaked_tag(answer):
         return Outcome("broken", f"markup leaks into the text beside a call: {answer[:80]!r}")
     if case.choice == "auto" and reply.finish_reason != "tool_calls":  # a forced call may end as plain text does
         return Outcome("broken", f"a reply with a call ends for the reason {reply.finish_reason!r:.40}")
@@ -69,10 +67,10 @@ def _outcome_of_answer(ask: Ask, reply: Completion, answer: str) -> Outcome:
 
 def _outcome_of_no_call(reply: Completion, answer: str) -> Outcome:
     is_cut = reply.finish_reason == "length"
-    if _MARKUP.search(answer) and not is_cut:
+    if CALL_MARKUP.search(answer) and not is_cut:
         return Outcome("broken", f"a call is left in the text, unparsed: {answer[:80]!r}")
     if not answer.strip() and not is_cut:
-        where = "left in the reasoning" if _MARKUP.search(reply.reasoning) else "lost"
+        where = "left in the reasoning" if CALL_MARKUP.search(reply.reasoning) else "lost"
         return Outcome("broken", f"the reply has no parsed call and no text, so the call is {where}")
     return Outcome("chosen", f"the reply has no parsed call: {answer[:80]!r}")
 
@@ -91,21 +89,3 @@ def _fault_of_call(case: Case, call: ToolCall) -> Outcome | None:
         has_own_keys = isinstance(arguments, dict) and arguments.keys() - tool.parameters["properties"].keys()
         return Outcome(made_up if has_own_keys else "broken", f"a call breaks its schema: {breach}")
     return None
-
-
-def schema_breach(value: Any, schema: Schema, place: str) -> str | None:
-    """Say where a value breaks a schema. Only the keywords that the cases use are known."""
-    if type(value) is not _TYPES[schema["type"]]:
-        return f"{place} is {value!r:.60}, which is no {schema['type']}"
-    if "enum" in schema and value not in schema["enum"]:
-        return f"{place} is {value!r:.60}, which is not among its values"
-    parts = []
-    if isinstance(value, dict):
-        if value.keys() != schema["properties"].keys():
-            return f"{place} has the keys {list(value)!r:.60}, and not {schema['required']}"
-        parts = [(value[key], part, f"{place}.{key}") for key, part in schema["properties"].items()]
-    if isinstance(value, list):
-        if not schema["minItems"] <= len(value) <= schema["maxItems"]:
-            return f"{place} has {len(value)} items"
-        parts = [(item, schema["items"], f"{place}[{at}]") for at, item in enumerate(value)]
-    return next(filter(None, (schema_breach(*part) for part in parts)), None)
