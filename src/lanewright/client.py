@@ -5,8 +5,9 @@ from __future__ import annotations
 import json
 import math
 import time
-from collections.abc import AsyncIterator, Iterator, Mapping, Sequence
+from collections.abc import AsyncIterator, Callable, Iterator, Mapping, Sequence
 from contextlib import asynccontextmanager, contextmanager
+from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -16,6 +17,8 @@ from lanewright.errors import LanewrightError
 
 MAX_REPLY_BYTES = 32 << 20
 COMPLETIONS, CHAT = "/v1/completions", "/v1/chat/completions"
+# Whoever sets this is told the path and body of each request that is posted in that context.
+on_post: ContextVar[Callable[[str, Mapping[str, Any]], None]] = ContextVar("on_post", default=lambda *_: None)
 
 
 class RequestError(LanewrightError):
@@ -232,6 +235,8 @@ class Client:
     @asynccontextmanager
     async def _request(self, path: str, body: Mapping[str, Any] | None) -> AsyncIterator[aiohttp.ClientResponse]:
         method = "GET" if body is None else "POST"
+        if body is not None:
+            on_post.get()(path, body)
         self._busy_since = self._busy_since if self._requests else time.perf_counter()
         self._requests += 1
         try:

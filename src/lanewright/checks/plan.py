@@ -45,6 +45,8 @@ class Plan:
     only: Part | None = None
     default_limit: float | None = None  # seconds; it is derived from the estimate, and holds if there is no time_limit
     for_a_table: bool = False  # a candidate that has failed still gets a round of quality and speed, for its figures
+    checks: tuple[str, ...] = ()  # run only these, each by its own name or that of one of its lines
+    trades: tuple[str, ...] = ()  # judge the answers as a trade of these settings, even if the change is none
 
     def __post_init__(self) -> None:
         options: dict[str, tuple[object, tuple[Part, ...]]] = {
@@ -83,6 +85,7 @@ class Plan:
         return {
             "quick": self.quick,
             "only": self.only,
+            "checks": list(self.checks),
             "time_limit_seconds": self.time_limit,
             "material": list(self.material.files) if self.material else [],
             "max_input_tokens": self.max_input_tokens,

@@ -14,7 +14,7 @@ from lanewright.checks.fidelity_alone import LikelihoodCheck, RepeatabilityCheck
 from lanewright.checks.health import ChatCheck, GenerationCheck, HealthCheck, StillHealthyCheck
 from lanewright.checks.ladder import RUNGS, LadderCheck
 from lanewright.checks.load.sweep import BurstCheck, PriorityCheck, SweepCheck
-from lanewright.checks.plan import LoadPlan, Part, Plan
+from lanewright.checks.plan import LoadPlan, Plan
 from lanewright.checks.pooling import AgreementCheck, BatchCheck, PoolingHealthCheck
 from lanewright.checks.pressure import PressureCheck, PressureUnderLoadCheck
 from lanewright.checks.recall import RecallCheck
@@ -59,8 +59,14 @@ def pooling_checks(task: PoolingTask) -> Table:
     return [opening, [AgreementCheck(embeds=task == "embeddings")], [BatchCheck()]]
 
 
-def only_part(table: Table, part: Part | None) -> Table:
-    return [kept for row in table if (kept := [check for check in row if check.is_in(part)])]
+def chosen(table: Table, plan: Plan) -> Table:
+    """Return the checks of the plan's part, and of those only the ones that it names, if it names any."""
+
+    def is_wanted(check: Check) -> bool:
+        is_named = not plan.checks or not {check.name, *check.names}.isdisjoint(plan.checks)
+        return is_named and check.is_in(plan.only)
+
+    return [kept for row in table if (kept := list(filter(is_wanted, row)))]
 
 
 def reply_checks() -> list[ServingCheck]:

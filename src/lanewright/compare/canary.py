@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
+from pathlib import Path
 
 from lanewright.checks.plan import Plan
 from lanewright.checks.table import comparison_checks
@@ -21,6 +22,8 @@ from lanewright.servers.launch.prepare import check_lane
 from lanewright.servers.single_server import prepared
 from lanewright.servers.snapshot import Recorded
 from lanewright.servers.url import Endpoint
+from lanewright.workloads.material import read_material
+from lanewright.workloads.replay import read_request_log
 
 
 @dataclass(frozen=True)
@@ -51,6 +54,20 @@ def run_canary(
         _check_stands_for(measured, sides.baseline, sides.progress)
     first = replace(measured, launch=sides.baseline) if measured else sides.baseline
     return compare(first, sides.candidate, comparison_checks(plan), plan, sides.progress, kind="canary")
+
+
+def plan_of(run: Run) -> Plan:
+    """Return an earlier run's options, to measure the same again. The user's files are read from where they were."""
+    asked = run.plan
+    return Plan(
+        asked.quick,
+        asked.time_limit_seconds,
+        read_material([Path(each["file"]) for each in asked.material]) if asked.material else None,
+        asked.max_input_tokens,
+        asked.recall_style,
+        read_request_log(Path(asked.workload["file"])) if asked.workload else None,
+        asked.load,
+    )
 
 
 def checked_candidate(baseline: Lane, candidate: Lane) -> Lane:

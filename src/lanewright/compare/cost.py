@@ -136,7 +136,8 @@ def _last_timed_run(lane: Lane, plan: Plan, store: Store) -> Run | None:
     """A run that stopped at a failure, or was asked for something else, says little about how long this one takes."""
 
     def asked(options: dict[str, object]) -> list[object]:
-        return [options["only"], *(bool(options[name]) for name in ("quick", "material", "workload", "load"))]
+        given = (bool(options[name]) for name in ("quick", "material", "workload", "load"))
+        return [options["only"], options["checks"], *given]
 
     for record in store.recent(_RECENT_RUNS, lane.name):
         run = load_run(record) if record.get("boots") and record.get("verdict") in ("pass", "inconclusive") else Run()

@@ -16,7 +16,7 @@ from lanewright.checks.plan import Plan
 from lanewright.checks.result import Result
 from lanewright.checks.settings import judge_proofs, proven_by_speed
 from lanewright.checks.sizes import affordable_depth, choose_sizes, recorded_sizes
-from lanewright.checks.table import Table, only_part, pooling_checks
+from lanewright.checks.table import Table, chosen, pooling_checks
 from lanewright.compare import cost, reuse, unfinished, verdict
 from lanewright.compare.change import changed_knobs, changes, lane_changes, trades
 from lanewright.compare.judging import ANOTHER_FAILED, INTERRUPTED, OUT_OF_TIME
@@ -84,7 +84,7 @@ def compare(
             for line in cost.announcement([expected], lanes[0] if lanes else None):
                 progress.note(line)
         started = time.monotonic()
-        table = only_part(checks, plan.only)
+        table = chosen(checks, plan)
         with (
             _recording(store, name_of([*targets.values()]), run, redactor, progress) as recorder,
             reserved.without_production(progress, recorder.recording.lock) as free,
@@ -204,7 +204,7 @@ class Comparison:
             raise LanewrightError(what, remedy="judge it with `lanewright compare`, `canary` or `snapshot`")
         if option := self.plan.own_text_option:
             raise LanewrightError(what, where=option, remedy="leave this option out")
-        return only_part(pooling_checks(task), self.plan.only)
+        return chosen(pooling_checks(task), self.plan)
 
     async def _baseline_goes_first(self, opening: Table, others: Table) -> Sizes | None:
         """Take its trials by a guess at the candidate, since asking later costs a boot. Return the guessed sizes."""
@@ -247,7 +247,7 @@ class Comparison:
         baseline, schedule = None if server is self.servers[0] else self._profiles[BASELINE], self._schedule
         changed, tried = changed_knobs(baseline, server.launch), self.recorder.run.changes
         setup = Setup(baseline or profile, profile, self.plan, self.gate, changed, self.device, changes=tried)
-        setup = replace(setup, trades=trades(tried, setup.baseline, profile))
+        setup = replace(setup, trades=trades(tried, setup.baseline, profile) or self.plan.trades)
         return replace(setup, schedule=schedule.kind)
 
     def _find_earlier_samples(self, server: Server, profile: Profile) -> None:

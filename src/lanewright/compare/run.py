@@ -30,6 +30,7 @@ class RunOptions(BaseModel):
 
     quick: bool = False
     only: Part | None = None
+    checks: list[str] = []  # if a search ran only these
     time_limit_seconds: int | float | None = None
     material: list[dict[str, str]] = []
     max_input_tokens: int | None = None

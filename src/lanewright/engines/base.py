@@ -259,6 +259,7 @@ class Engine:
     # Its builds
     expected_build: Callable[[Lane], Build] = _expected_build  # starts and downloads nothing
     prepare_build: Callable[[Lane, Progress], Build] = _installed_build  # only for an engine on this machine
+    conda_version: Callable[[Lane], str] | None = None  # the one that a lane asks for, if conda-forge has the engine
     assumed_dialect: Callable[[Lane], SupportedFlags] = lambda _: SupportedFlags()  # if its --help cannot be read
     help_flag: str = "--help"
     boot_seconds: int = 20  # a guess, until a lane has been timed

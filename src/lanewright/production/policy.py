@@ -46,10 +46,8 @@ def check_verdict(run: Run, override: str | None) -> None:
             f"run {run.id} did not pass: its verdict is {_verdict_text(run)}",
             remedy=f"promote one that did, {OVERRIDE}",
         )
-    elif run.plan.only and not override:
-        raise LanewrightError(
-            f"run {run.id} tried only {run.plan.only}", remedy=f"canary it without --only, {OVERRIDE}"
-        )
+    elif (part := run.plan.only or ", ".join(run.plan.checks)) and not override:
+        raise LanewrightError(f"run {run.id} tried only {part}", remedy=f"canary it without --only, {OVERRIDE}")
     elif (doubt := doubt_of_pass(run)) and not override:
         raise LanewrightError(f"run {run.id} did not judge quality: {doubt}", remedy=f"canary it again, {OVERRIDE}")
 

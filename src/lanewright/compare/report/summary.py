@@ -78,6 +78,7 @@ def _short_label(side: Side) -> str:
 def caveat_text(run: Run) -> str:
     only = run.plan.only
     gaps = [f"--only {only}: nothing else was judged"] if only else []
+    gaps += [f"only {', '.join(run.plan.checks)} was judged"] if run.plan.checks else []
     timed = parts.checks_of(run, "speed")
     gaps += ["speed was not judged"] if not only and timed and all(map(parts.is_unknown, timed)) else []
     gaps += [_QUICK] if run.plan.quick and not only and run.candidate and not run.candidate.url else []

@@ -20,6 +20,7 @@ LLAMACPP = Engine(
     flags=FLAGS,
     expected_build=builds.expected_build,
     prepare_build=builds.prepare_build,
+    conda_version=builds.version_of,
     assumed_dialect=builds.assumed_dialect,
     companions=companions,
     implied_knobs=knobs.implied_knobs,

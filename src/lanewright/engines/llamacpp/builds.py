@@ -45,18 +45,18 @@ def dialect_of(version: int) -> SupportedFlags:
     return SupportedFlags(lacking=lacking, values_known=True)
 
 
-def _version(lane: Lane) -> str:
+def version_of(lane: Lane) -> str:
     """Return a build number, or a release such as 1.0.0."""
     return (lane.build.version or str(PINNED)).lstrip("bv")
 
 
 def assumed_dialect(lane: Lane) -> SupportedFlags:
-    version = _version(lane)
+    version = version_of(lane)
     return dialect_of(int(version) if version.isdecimal() else PINNED)  # releases came after the numbered builds
 
 
 def expected_build(lane: Lane) -> Build:
-    version, dialect = _version(lane), assumed_dialect(lane)
+    version, dialect = version_of(lane), assumed_dialect(lane)
     is_known = int(version) <= PINNED if version.isdecimal() else version.startswith("1.0")
     if not is_known or (names_its_own_build(lane) and not lane.build.version):
         dialect = replace(dialect, values_known=False)
@@ -85,9 +85,9 @@ def prepare_build(lane: Lane, progress: Progress) -> Build:
         }
         return replace(build, digest=digest_of([path, *sorted(libraries)], progress))
     try:
-        installed = conda.install(_version(lane), conda.variants(lane.twin.device), progress)
+        installed = conda.install(version_of(lane), conda.variants(lane.twin.device), progress)
     except LanewrightError as error:
         raise error.at(lane.where("build", "version")) from None
     if conda.variants(lane.twin.device) == [conda.CPU]:
-        note_if_slow(_version(lane), Path(installed.command[0]), progress)
+        note_if_slow(version_of(lane), Path(installed.command[0]), progress)
     return replace(installed, dialect=build.dialect)

@@ -23,6 +23,7 @@ OLLAMA = Engine(
     stage=staging.stage,
     expected_build=builds.expected_build,
     prepare_build=builds.prepare_build,
+    conda_version=builds.version_of,
     address_variable="OLLAMA_HOST",
     api_key_variable="",
     setting_variables="OLLAMA_",

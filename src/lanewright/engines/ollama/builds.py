@@ -25,7 +25,7 @@ def _variants(lane: Lane) -> list[conda.Variant]:
     return [CUDA, CPU] if lane.twin.device != "cpu" and shutil.which("nvidia-smi") else [CPU]
 
 
-def _version(lane: Lane) -> str:
+def version_of(lane: Lane) -> str:
     return (lane.build.version or PINNED).removeprefix("v")
 
 
@@ -35,7 +35,7 @@ def expected_build(lane: Lane) -> Build:
     if lane.build.executable:
         path = expected_path(lane, lane.build.executable)
         return Build((path,), f"ollama at {path}")
-    version, variant = _version(lane), _variants(lane)[0]
+    version, variant = version_of(lane), _variants(lane)[0]
     return Build((str(conda.server_path(version, variant)),), f"ollama {version} for {variant.name} from conda-forge")
 
 
@@ -44,6 +44,6 @@ def prepare_build(lane: Lane, progress: Progress) -> Build:
         path = existing_path(lane, lane.build.executable, "point build.executable at ollama")
         return replace(expected_build(lane), digest=digest_of([path], progress))
     try:
-        return conda.install(_version(lane), _variants(lane), progress)
+        return conda.install(version_of(lane), _variants(lane), progress)
     except LanewrightError as error:
         raise error.at(lane.where("build", "version")) from None
