@@ -72,6 +72,13 @@ def test_generated_docs_are_current():
     assert [path.name for path, text in generated().items() if path.read_text() != text] == [], "run `make docs`"
 
 
+def test_the_manual_stays_short():
+    """Words are counted as `wc -w` counts them, with code blocks and tables. Generated pages are left out."""
+    written = set(PAGES) - generated().keys()
+
+    assert sum(len(page.read_text().split()) for page in written) <= 22_000
+
+
 def test_every_option_is_explained_and_a_flag_is_one_thing_everywhere():
     takes = defaultdict(set)
     for words, command in LEAF_COMMANDS.items():

@@ -426,13 +426,13 @@ spec:
                   properties:
                     slowdown:
                       type: number
-                      description: 'How much slower the typical turn may be: 0.15 is 15%.'
+                      description: 'How much more time prefill, decode and the typical turn may each take: 0.15 is 15%.'
                       maximum: 100
                       minimum: 0
                       exclusiveMinimum: true
                     recall_drop:
                       type: number
-                      description: 'How much lower recall may be: 0.10 is 10 points.'
+                      description: 'How much lower recall may be: 0.10 is 10 percentage points.'
                       minimum: 0
                       exclusiveMinimum: true
                       maximum: 1

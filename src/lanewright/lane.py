@@ -163,9 +163,9 @@ class Gate(Section):
     """The margins that a candidate must keep."""
 
     slowdown: Annotated[float, Field(gt=0, le=100)] = 0.15
-    """How much slower the typical turn may be: 0.15 is 15%."""
+    """How much more time prefill, decode and the typical turn may each take: 0.15 is 15%."""
     recall_drop: Annotated[float, Field(gt=0, lt=1)] = 0.10
-    """How much lower recall may be: 0.10 is 10 points."""
+    """How much lower recall may be: 0.10 is 10 percentage points."""
     kl: Annotated[float, Field(gt=0, le=100)] = 0.01
     """The KL divergence, in nats a token, up to which the answers count as the same."""
     likelihood_drop: Annotated[float, Field(gt=0, le=100)] = 0.05

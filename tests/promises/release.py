@@ -42,15 +42,15 @@ def still_works(example):
             pytest.fail(f"{example!r} works, so take it out of upgrade_steps.yaml")
 
 
-def _promised(shape, path=""):
+def promised(shape, path=""):
     """Yield the path and type of each field in a part of fields.yaml."""
     if isinstance(shape, dict):
         yield from [(path, "object")] if path else []
         for name, inner in shape.items():
-            yield from _promised(inner, f"{path}.{name}".lstrip("."))
+            yield from promised(inner, f"{path}.{name}".lstrip("."))
     elif isinstance(shape, list):
         yield path, "list"
-        yield from _promised(shape[0], f"{path}[]")
+        yield from promised(shape[0], f"{path}[]")
     else:
         yield path, shape
 
@@ -70,7 +70,7 @@ def check_fields(command, *documents):
 
     A field under a null or in an empty list counts as missing, so give documents that fill them between them.
     """
-    for path, promised_type in _promised(FIELDS[command]):
+    for path, promised_type in promised(FIELDS[command]):
         with still_works(f"json: {command}: {path}"):
             values = _values_at(path, documents)
             assert values, f"`{command}` gave no {path}"

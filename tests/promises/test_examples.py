@@ -16,7 +16,8 @@ from lanewright.errors import LanewrightError
 from tests.promises import release
 from tests.promises.freeze import lane_keys, runnable_blocks
 from tests.promises.release import UPGRADE_STEPS, check_fields, manual, pages, still_works
-from tests.support.manual import Block
+from tests.support.manual import PAGES as TODAYS_PAGES
+from tests.support.manual import Block, code_spans
 from tests.support.workbench import ROOT
 from tests.test_docs import command_of, flags_of, load_yaml, parse
 from tests.test_guides import exit_code_of, reader_in
@@ -159,6 +160,14 @@ def test_the_journal_has_its_arguments_and_members(kind):
                 assert list(inspect.signature(getattr(made, name)).parameters)[: len(names)] == names
             else:
                 assert name in inspect.signature(type(made)).parameters or hasattr(made, name)
+
+
+def test_todays_manual_mentions_each_promised_name():
+    names = [*MANUAL["lane keys"], *MANUAL["routes"], *MANUAL["metrics"], *MANUAL["journal"]["Journal"]]
+    names += [path for shape in release.FIELDS.values() for path, _ in release.promised(shape)]
+    spans = [span for page in TODAYS_PAGES for span in code_spans(page)]
+
+    assert set(re.findall(r"\w+", " ".join(names))) - set(re.findall(r"\w+", " ".join(spans))) == set()
 
 
 def test_the_changelog_has_each_upgrade_step():
