@@ -19,6 +19,7 @@ MAX_REPLY_BYTES = 32 << 20
 COMPLETIONS, CHAT = "/v1/completions", "/v1/chat/completions"
 # Whoever sets this is told the path and body of each request that is posted in that context.
 on_post: ContextVar[Callable[[str, Mapping[str, Any]], None]] = ContextVar("on_post", default=lambda *_: None)
+USER_AGENT = "lanewright"  # by which the gateway keeps probes out of a recording and out of probation
 
 
 class RequestError(LanewrightError):
@@ -125,7 +126,7 @@ class Client:
         self.timeout = timeout
         self._requests, self._busy_since = 0, 0.0
         self._session = aiohttp.ClientSession(
-            headers={"Authorization": f"Bearer {api_key}"} if api_key else None,
+            headers={"User-Agent": USER_AGENT} | ({"Authorization": f"Bearer {api_key}"} if api_key else {}),
             timeout=aiohttp.ClientTimeout(total=timeout),
             # Engines drop idle connections after a few seconds, and reusing one as it closes looks like a death.
             connector=aiohttp.TCPConnector(force_close=True, limit=0),

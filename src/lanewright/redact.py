@@ -17,7 +17,7 @@ _DISTINCTIVE = 12  # long enough not to occur by chance
 
 _OWN_WORDS = ("verdict", "status")  # fields that only ever hold Lanewright's vocabulary
 
-GATEWAY_KEY_VARIABLE = "LANEWRIGHT_API_KEY"
+GATEWAY_KEY_VARIABLE, WEBHOOK_VARIABLE = "LANEWRIGHT_API_KEY", "LANEWRIGHT_WEBHOOK"
 
 # A name is read as words, so that TIKTOKEN and MONKEY are not taken for TOKEN and KEY.
 _WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+")
@@ -59,6 +59,10 @@ _IDENTIFIER_NAME = re.compile(
 )
 _ISSUED = r"(?:hf_|sk-|gh[pousr]_|glpat-|xox[abp]-|AKIA|eyJ)"
 _ISSUED_VALUE = re.compile(rf"(?:{_ISSUED}|Bearer )[\w.=+/-]{{6,}}")
+# In JSON a word may also start after an escape, such as \n.
+_ISSUED_KEY = re.compile(
+    rf"(?=[hsgxAe])(?:\b|(?<=\\[nrt]))(?<!\\){_ISSUED}(?=[\w.-]{{0,100}}[A-Z\d])[\w.-]{{20,}}+(?![+/])".encode()
+)
 _RANDOM_VALUE = re.compile(r"(?=.*\d)(?=.*[a-z])(?=.*[^\W_]{12})(?!GPU-|MIG-)[\w+=-]{24,}")
 _CLASS_NAME = re.compile(
     r"[A-Z]\w{0,60}?(For[A-Z][a-z]{3}|Model|Connector|Scheduler|Worker|Executor|Processor|Parser|Loader|Backend|Manager"
@@ -122,7 +126,7 @@ def _is_secret(name: str, value: str) -> bool:
 
 def inherited_env() -> dict[str, str]:
     """Return this process's environment for a child that has no business with the gateway."""
-    return {name: value for name, value in os.environ.items() if name != GATEWAY_KEY_VARIABLE}
+    return {name: value for name, value in os.environ.items() if name not in (GATEWAY_KEY_VARIABLE, WEBHOOK_VARIABLE)}
 
 
 def _assignments(text: str) -> Iterator[tuple[str, str]]:
@@ -168,6 +172,19 @@ def _written_in(env: Mapping[str, str], words: Sequence[str]) -> set[str]:
     found = {value for name, value in named if _is_secret(name, value)}
     found |= {"".join(groups) for text in (*env.values(), " ".join(words)) for groups in _EMBEDDED.findall(text)}
     return {value for value in found if len(value) >= _SHORTEST and value.lower() not in ("true", "false", "none")}
+
+
+def without_keys(text: bytes, keys: Iterable[str]) -> bytes:
+    """Mask these keys in a request. A short one is left, as it may also be an ordinary word."""
+    for key in keys:
+        if len(key) >= _DISTINCTIVE:
+            text = text.replace(key.encode(errors="replace"), MASK.encode())
+    return text
+
+
+def without_issued_keys(text: bytes) -> bytes:
+    """Mask whatever in a request is plainly a key from a known issuer."""
+    return _ISSUED_KEY.sub(MASK.encode(), text)
 
 
 def masked_env(env: Mapping[str, str]) -> dict[str, str]:

@@ -35,6 +35,7 @@ from lanewright.cli import (
     psyche,
     runs,
     serve,
+    traffic,
 )
 from lanewright.cli.help import Function, add, name_of
 from lanewright.errors import LanewrightError, plain_errors
@@ -46,7 +47,7 @@ _SECTIONS: dict[str, tuple[_Command, ...]] = {
     "Lane files": (knobs.knobs, lanes.render, plan.plan, lanes.schema),
     "Production": (
         *(serve.serve, serve.status, promote.promote, promote.rollback, promote.history),
-        *(serve.start, serve.stop, serve.drift, park.park, park.parked, ("kube", kube.app)),
+        *(serve.start, serve.stop, serve.drift, traffic.traffic, park.park, park.parked, ("kube", kube.app)),
     ),
     "Memory and voices": (
         *(("psyche", psyche.app), observatory.observatory),

@@ -50,9 +50,22 @@ def status_lines(status: Record) -> Iterator[str]:
         if lane["requests_waiting"] is not None:
             yield f"  requests  {lane['requests_in_flight']} in flight, {lane['requests_waiting']} waiting"
         yield f"  restarts  {lane['restarts']}"
+        if recorded := lane["traffic"]:
+            yield f"  recorded  {recorded['requests']:,} requests, until {_time(recorded['newest'])}"
         if lane["proofs"] and not lane["process"]:
             yield "  no engine is up; the revision showed this when it was made:"
         yield from _proofs(lane["proofs"])
+
+
+def recording_lines(found: Record) -> Iterator[str]:
+    for lane in found["lanes"]:
+        sizes = {rank: _size(size) for rank, size in lane["body_bytes"].items()}
+        yield f"{lane['lane']}: {lane['requests']:,} requests in {lane['conversations']:,} conversations"
+        yield f"  when    {_time(lane['oldest'])} to {_time(lane['newest'])}"
+        yield f"  routes  {', '.join(f'{route} {count:,}' for route, count in lane['routes'].items())}"
+        yield f"  tools   offered in {lane['with_tools']:,}"
+        yield f"  bodies  median {sizes['p50']}, 95% up to {sizes['p95']}, longest {sizes['p100']}"
+        yield f"  stored  {_size(lane['bytes'])}"
 
 
 def _with_digest(name: str, part: Record) -> str:

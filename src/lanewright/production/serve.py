@@ -5,12 +5,9 @@ from __future__ import annotations
 import asyncio
 import gc
 import os
-import resource
-import signal
-import socket
 import time
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -24,48 +21,38 @@ from lanewright.production.gateway.access import Access
 from lanewright.production.gateway.app import Gateway
 from lanewright.production.gateway.routes import Routes
 from lanewright.production.gateway.site import Site
+from lanewright.production.recording import traffic
+from lanewright.production.recording.recorder import Recorder
+from lanewright.production.serving import Sockets, announce, on_stop_signals, prepare_process
 from lanewright.production.startup import Startup
 from lanewright.production.supervisor import Supervisor
 from lanewright.progress import Progress
 from lanewright.store.production import open_production
+from lanewright.store.traffic.store import Bounds
 
-Sockets = list[socket.socket]  # the first is the one that commands on this machine use
 Pages = Callable[[Site], str]  # adds routes to the gateway, and gives their path
 
 _LOCK_SECONDS = 3  # another command may hold it for a moment
-_OPEN_FILES = 65_536  # each stream takes two, and the usual limit is 1,024
 
 
-def serve(files: Sequence[Path], listen: Callable[[], tuple[Sockets, Access]], log: Progress, pages: Pages) -> None:
+def serve(
+    files: Sequence[Path],
+    listen: Callable[[], tuple[Sockets, Access]],
+    log: Progress,
+    pages: Pages,
+    record: Bounds | None = None,
+) -> None:
     """Serve the lanes until SIGTERM or SIGINT."""
-    with _ignoring_sighup(), _only_supervisor(), open_production() as store, ExitStack() as closing:
+    with prepare_process(), _only_supervisor(), open_production() as store, ExitStack() as closing:
         startup = Startup(store, log)
         startup.read(files)
         sockets, access = listen()
         for bound in sockets:
             closing.enter_context(bound)
         supervisor = Supervisor(startup.prepare(), store, log, startup.left_out)
-        _allow_more_files()
+        recorder = record and Recorder(record, access.keys, log)
         gc.freeze()  # or each full collection would walk every imported module, while requests wait
-        uvloop.run(_run(supervisor, sockets, access, log, pages))
-
-
-@contextmanager
-def _ignoring_sighup() -> Iterator[None]:
-    """Ignore SIGHUP. It comes from a closed terminal, a log rotation or a habit of reloading, and none means stop."""
-    before = signal.signal(signal.SIGHUP, lambda *_: None)  # engines would inherit SIG_IGN
-    try:
-        yield
-    finally:
-        signal.signal(signal.SIGHUP, before)
-
-
-def _allow_more_files() -> None:
-    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-    most = _OPEN_FILES if hard == resource.RLIM_INFINITY else min(_OPEN_FILES, hard)
-    if 0 < soft < most:
-        with suppress(ValueError, OSError):
-            resource.setrlimit(resource.RLIMIT_NOFILE, (most, hard))
+        uvloop.run(_run(supervisor, sockets, access, log, pages, recorder))
 
 
 @contextmanager
@@ -84,9 +71,18 @@ def _only_supervisor() -> Iterator[None]:
     )
 
 
-async def _run(supervisor: Supervisor, sockets: Sockets, access: Access, log: Progress, pages: Pages) -> None:
+async def _run(
+    supervisor: Supervisor, sockets: Sockets, access: Access, log: Progress, pages: Pages, recorder: Recorder | None
+) -> None:
+    gateway = Gateway(Routes(supervisor.routes()), access, recorder=recorder)
+    if recorder:
+        gateway.metrics.register(recorder)
+    async with recorder.running() if recorder else traffic.expiring():
+        await _supervise(supervisor, gateway, sockets, log, pages)
+
+
+async def _supervise(supervisor: Supervisor, gateway: Gateway, sockets: Sockets, log: Progress, pages: Pages) -> None:
     url = address.url_of(sockets[0])
-    gateway = Gateway(Routes(supervisor.routes()), access)
     watched_at = pages(gateway)
     stopping, working = asyncio.Event(), set[asyncio.Task[Any]]()
 
@@ -102,14 +98,10 @@ async def _run(supervisor: Supervisor, sockets: Sockets, access: Access, log: Pr
             supervisor.cut_short()
         stopping.set()
 
-    for number in (signal.SIGTERM, signal.SIGINT):
-        if number == signal.SIGTERM or signal.getsignal(number) is not signal.SIG_IGN:  # as in a shell's background
-            asyncio.get_running_loop().add_signal_handler(number, on_signal)
+    on_stop_signals(on_signal)
     commands = await control.listen(handle, working, log)
     await gateway.listen(*sockets)
-    log.note(f"listening on {url}/v1, {'with' if access.keys else 'without'} an API key")
-    for bound in sockets[1:]:
-        log.note(f"containers reach it at http://{address.DOCKER_HOST_NAME}:{bound.getsockname()[1]}/v1")
+    announce(sockets, gateway.access, log)
     log.note(f"the Observatory is at {url}{watched_at}")
     running, waiting = asyncio.create_task(supervisor.run()), asyncio.create_task(stopping.wait())
     await asyncio.wait((running, waiting), return_when=asyncio.FIRST_COMPLETED)

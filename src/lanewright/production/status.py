@@ -8,6 +8,7 @@ from lanewright.config.messages import suggestion
 from lanewright.errors import LanewrightError
 from lanewright.production import control, home
 from lanewright.production.gateway.state import LaneState
+from lanewright.production.recording import traffic
 from lanewright.servers.processes.detached import DetachedProcess
 from lanewright.store.production import ProductionStore
 from lanewright.store.runs import Record
@@ -28,6 +29,7 @@ class Survey:
         self.supervisor = control.live()
         self._live: Record = self.supervisor["lanes"] if self.supervisor else {}
         self._engines = [process for process in home.processes() if process.alive]
+        self._traffic, self._is_recording = traffic.totals(), traffic.is_recording()
 
     def names(self, asked: Sequence[str]) -> Sequence[str]:
         """Check the names asked for. By default, list the served lanes, or with no supervisor all that have served."""
@@ -76,6 +78,7 @@ class Survey:
             "restarts": self._store.restarts(name),
             "requests_in_flight": live.get("requests_in_flight"),
             "requests_waiting": live.get("requests_waiting"),
+            "traffic": self._traffic[name] | {"recording": self._is_recording} if name in self._traffic else None,
             "process": engine and _process(engine),
             "proofs": (shown or (revision.evidence if revision else {})).get("proofs", []),
             "warnings": [*self._store.stop_errors(name), *filter(None, [self.open_port_warning(name)])],

@@ -7,7 +7,6 @@ from functools import partial
 from typing import Any
 
 from aiohttp import web
-from prometheus_client import CONTENT_TYPE_LATEST
 
 from lanewright.production.gateway.access import Access
 from lanewright.production.gateway.limits import Limits
@@ -17,6 +16,7 @@ from lanewright.production.gateway.proxy import PATHS, Proxy
 from lanewright.production.gateway.routes import Route, Routes
 from lanewright.production.gateway.site import Site
 from lanewright.production.gateway.state import SERVABLE, LaneState
+from lanewright.production.gateway.taps import Recorder
 
 _ONE_MODEL = "/upstream/{name:.+?}"  # as in llama-swap, for clients that take a URL and cannot name a model
 
@@ -24,11 +24,13 @@ _ONE_MODEL = "/upstream/{name:.+?}"  # as in llama-swap, for clients that take a
 class Gateway(Site):
     """The OpenAI-compatible endpoint in front of all lanes, with /health and /metrics."""
 
-    def __init__(self, routes: Routes, access: Access, limits: Limits | None = None) -> None:
+    def __init__(
+        self, routes: Routes, access: Access, limits: Limits | None = None, recorder: Recorder | None = None
+    ) -> None:
         super().__init__(access, limits)
         self._routes = routes
-        self._metrics = GatewayMetrics(routes)
-        self._proxy = Proxy(routes, self._limits, self._metrics)
+        self.metrics = GatewayMetrics(routes)
+        self._proxy = Proxy(routes, self._limits, self.metrics, recorder)
         self._created = int(time.time())
         for prefix in ("", _ONE_MODEL):
             # The longest first, or the /v1 of /v1/completions would be taken for the end of a name.
@@ -39,7 +41,7 @@ class Gateway(Site):
         self.app.add_routes(
             [web.get("/v1/models/{name:.+}", self._model), web.get(f"{_ONE_MODEL}/health", self._ready)]
         )
-        self.app.add_routes([web.get("/health", self._health), web.get("/metrics", self._metrics_page)])
+        self.app.add_routes([web.get("/health", self._health), web.get("/metrics", self.metrics.handle)])
         self.public.add("/health")
 
     async def close(self) -> None:
@@ -47,7 +49,7 @@ class Gateway(Site):
         await self._proxy.close()
 
     def _turned_away(self, status: int) -> None:
-        self._metrics.requests["", "", status] += 1
+        self.metrics.requests["", "", status] += 1
 
     def _card(self, name: str, route: Route) -> dict[str, Any]:
         card = {"id": name, "object": "model", "created": self._created, "owned_by": "lanewright", "root": route.name}
@@ -86,6 +88,3 @@ class Gateway(Site):
             status = "ok" if servable == len(states) else "degraded" if servable else "down"
         page = {"status": status, "lanes": states if self.access.admits(request.headers) else None}
         return web.json_response(page, status=200 if status in ("ok", "degraded") else 503)
-
-    async def _metrics_page(self, _: web.Request) -> web.Response:
-        return web.Response(body=self._metrics.page(), headers={"Content-Type": CONTENT_TYPE_LATEST})

@@ -5,7 +5,15 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Callable, Iterator
 
-from prometheus_client import CollectorRegistry, Histogram, ProcessCollector, disable_created_metrics, generate_latest
+from aiohttp import web
+from prometheus_client import (
+    CONTENT_TYPE_LATEST,
+    CollectorRegistry,
+    Histogram,
+    ProcessCollector,
+    disable_created_metrics,
+    generate_latest,
+)
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
@@ -32,7 +40,7 @@ class GatewayMetrics(Collector):
         self.requests: Counter[tuple[str, str, int]] = Counter()  # labels never come from a client
         disable_created_metrics()  # type: ignore[no-untyped-call]
         self._registry = CollectorRegistry()
-        self._registry.register(self)
+        self.register(self)
         ProcessCollector(registry=self._registry)
         self.first_byte_seconds = self._histograms("first_byte", _FIRST_BYTE)
         self.request_seconds = self._histograms("request", "From a request's arrival to the end of its reply.")
@@ -42,8 +50,11 @@ class GatewayMetrics(Collector):
         family = Histogram(f"lanewright_{name}_seconds", summary, ["lane"], registry=self._registry, buckets=_BOUNDS)
         return {route.name: family.labels(route.name) for route in self._routes.all}
 
-    def page(self) -> bytes:
-        return generate_latest(self._registry)
+    def register(self, collector: Collector) -> None:
+        self._registry.register(collector)
+
+    async def handle(self, _: web.Request) -> web.Response:
+        return web.Response(body=generate_latest(self._registry), headers={"Content-Type": CONTENT_TYPE_LATEST})
 
     def collect(self) -> Iterator[Metric]:
         summary = "Requests, by how they ended. Status 499 means that the client left."

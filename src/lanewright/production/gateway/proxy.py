@@ -14,12 +14,14 @@ from aiohttp import web
 from aiohttp.http import HttpProcessingError
 from yarl import URL
 
+from lanewright.client import USER_AGENT
 from lanewright.production.gateway.body import Bodies, model_of, with_fields
 from lanewright.production.gateway.limits import Limits
 from lanewright.production.gateway.metrics import GatewayMetrics
 from lanewright.production.gateway.refusal import NO_RETRY, RefusalError
 from lanewright.production.gateway.routes import Route, Routes, Upstream
 from lanewright.production.gateway.suspects import request_key
+from lanewright.production.gateway.taps import Observation, Recorder
 
 # All that is ever forwarded. Engines also have routes that load adapters, write files or run code.
 PATHS = (
@@ -41,6 +43,7 @@ PATHS = (
     "/detokenize",
 )
 _REQUEST_HEADERS = ("Anthropic-Version", "Anthropic-Beta", "X-Request-Id", "Traceparent", "Tracestate")
+_KEY_HEADERS = ("Authorization", "X-Api-Key")
 _REPLY_HEADERS = ("Content-Type", "Content-Encoding", "X-Request-Id", "Retry-After")
 # In llama.cpp an open connection holds one of a few threads even while it is idle, and others queue behind it. So
 # connections are reused only while replies are quick enough for that to matter, and are not kept for long.
@@ -51,6 +54,8 @@ _CLIENT_LEFT = 499
 _WITHOUT_THE_MODEL = ("/tokenize", "/detokenize", "/v1/messages/count_tokens")
 _OPENING_SECONDS = 1
 _SUSPECT_HEAD_START, _LONGEST_SUSPECT_WAIT = 10, 60  # seconds; the next suspect goes sooner if this one finishes
+_PAGE_TIMEOUT = aiohttp.ClientTimeout(total=30)
+_LONGEST_NAME = 100
 _TAIL_BYTES = 4096  # of a stream, in which an engine that fails after its 200 says so
 
 _url = lru_cache(maxsize=256)(URL)
@@ -66,13 +71,15 @@ class _Exchange:
     sent: float = 0  # when the engine was given it
     stream: web.StreamResponse | None = None  # once the reply has begun
     finished: bool = False  # the engine gave a whole reply, and no error of its own
+    is_traffic: bool = True  # and not a probe of Lanewright's own
+    observation: Observation | None = None
 
 
 class Proxy:
     """Handles every route that is forwarded to an engine."""
 
-    def __init__(self, routes: Routes, limits: Limits, metrics: GatewayMetrics) -> None:
-        self._routes, self._metrics, self._bodies = routes, metrics, Bodies(limits)
+    def __init__(self, routes: Routes, limits: Limits, metrics: GatewayMetrics, recorder: Recorder | None) -> None:
+        self._routes, self._metrics, self._bodies, self._recorder = routes, metrics, Bodies(limits), recorder
         self._pooled = _session(aiohttp.TCPConnector(limit=0, keepalive_timeout=_IDLE_SECONDS))
         self._fresh = _session(aiohttp.TCPConnector(limit=0, force_close=True))
 
@@ -89,6 +96,9 @@ class Proxy:
             asked = request.match_info.get("name") or in_body or None  # llama.vim's default is an empty name
             route = self._routes.find(asked)
             exchange.lane = route.name
+            exchange.is_traffic = request.headers.get("User-Agent") != USER_AGENT
+            if self._recorder and exchange.is_traffic:
+                _record(self._recorder, exchange, route, body, asked)
             named = with_fields(body, {"model": asked}) if asked and asked != in_body else body
             return await self._forward(exchange, route, named, asked)
         except RefusalError as refusal:
@@ -100,6 +110,12 @@ class Proxy:
             if exchange.lane:
                 metrics.request_seconds[exchange.lane].observe(time.monotonic() - exchange.started)
 
+    async def fetch(self, request: web.Request, upstream: Upstream) -> web.Response:
+        """Get the page that a request asks for from an engine."""
+        url, headers = URL(upstream.url + request.path).with_query(request.query), _headers_for(request, upstream)
+        async with self._fresh.get(url, headers=headers, allow_redirects=False, timeout=_PAGE_TIMEOUT) as reply:
+            return web.Response(status=reply.status, body=await reply.read(), headers=_headers_of(reply))
+
     async def _forward(self, exchange: _Exchange, route: Route, body: bytes, asked: str | None) -> web.StreamResponse:
         for _ in range(_CONNECT_ATTEMPTS):
             upstream, is_suspect = await _admit(route, exchange.path, body)
@@ -107,6 +123,8 @@ class Proxy:
             upstream.suspects_in_flight += is_suspect
             try:
                 sent = _for_engine(body, asked, route, upstream, exchange)
+                if route.observer and exchange.is_traffic and route.observer.wants(exchange.path):
+                    exchange.observation = Observation(exchange.path, body, upstream.revision, upstream.in_flight - 1)
                 response = await self._try_engine(exchange, upstream, sent)
                 if response is not None:
                     return response
@@ -115,6 +133,8 @@ class Proxy:
                 upstream.suspects_in_flight -= is_suspect
                 upstream.release()
                 _note_outcome(exchange, route, upstream, body)
+                if exchange.observation:
+                    _hand_over(exchange, exchange.observation, route, upstream)
             await asyncio.sleep(_RETRY_SECONDS)
         raise RefusalError(502, "engine_unreachable", f"the engine of {route.name} takes no connections")
 
@@ -140,17 +160,13 @@ class Proxy:
             await _is_down(upstream)
             what = f"the engine of {exchange.lane} ended {'in mid-reply' if exchange.stream else 'before it answered'}"
             refusal = RefusalError(502, "engine_failed", what, final=not upstream.retired)
+        exchange.status = refusal.status
         if exchange.stream is None:
             raise refusal
-        exchange.status = refusal.status
         return await _cut(exchange.request, exchange.stream, refusal)
 
     async def _send(self, exchange: _Exchange, upstream: Upstream, body: bytes) -> aiohttp.ClientResponse | None:
-        given = exchange.request.headers
-        headers = {name: given[name] for name in _REQUEST_HEADERS if name in given and given[name].isascii()}
-        headers["Content-Type"] = "application/json"
-        if upstream.api_key:
-            headers["Authorization"] = f"Bearer {upstream.api_key}"
+        headers = _headers_for(exchange.request, upstream) | {"Content-Type": "application/json"}
         url = _url(upstream.url + exchange.path)
         # A pooled connection may have been closed just as it was taken, so that failure earns one more try. It goes to
         # the same engine: a request that killed one must not be given the next.
@@ -168,16 +184,20 @@ class Proxy:
     async def _relay(
         self, exchange: _Exchange, upstream: Upstream, reply: aiohttp.ClientResponse
     ) -> web.StreamResponse:
-        given = reply.headers
-        headers = {name: given[name] for name in _REPLY_HEADERS if name in given and given[name].isprintable()}
-        headers["X-Lanewright-Revision"] = str(upstream.revision)
+        headers, observation = _headers_of(reply), exchange.observation
+        if upstream.revision:
+            headers["X-Lanewright-Revision"] = str(upstream.revision)
         if reply.status >= 500 and await _is_down(upstream):
             headers |= NO_RETRY
         content, request = reply.content, exchange.request
         events = reply.content_type == "text/event-stream"
+        if observation:
+            observation.is_stream = events
         if content.is_eof():  # all of it is here, so one write will do
             self._first_byte(exchange)
             body = content.read_nowait()
+            if observation:
+                observation.add(body)
             await _end(exchange, upstream, reply.status, body[-_TAIL_BYTES:] if events else b"")
             return web.Response(status=reply.status, body=body, headers=headers)
         if events:  # or a proxy further out would hold them back
@@ -194,17 +214,49 @@ class Proxy:
                 previous, last, now = last, chunk, time.monotonic()
                 if now - exchange.sent > _OPENING_SECONDS and not chunk.startswith(b":"):
                     upstream.heard = now
+                if observation:
+                    observation.add(chunk)
                 # A slow client blocks this write, which stops the reading, which fills the engine's own socket.
                 await response.write(chunk)
         tail = (previous + last)[-_TAIL_BYTES:] if events else b""
         # A stream without chunks ends by closing its connection, just as it does when its engine dies.
-        if events and "Transfer-Encoding" not in given and b"[DONE]" not in tail and await _is_down(upstream):
+        if events and "Transfer-Encoding" not in reply.headers and b"[DONE]" not in tail and await _is_down(upstream):
             raise aiohttp.ClientPayloadError
         await _end(exchange, upstream, reply.status, tail)
         return response
 
     def _first_byte(self, exchange: _Exchange) -> None:
         self._metrics.first_byte_seconds[exchange.lane].observe(time.monotonic() - exchange.started)
+
+
+def _headers_for(request: web.Request, upstream: Upstream) -> dict[str, str]:
+    given, names = request.headers, _REQUEST_HEADERS + _KEY_HEADERS * upstream.gets_client_key
+    headers = {name: given[name] for name in names if name in given and given[name].isascii()}
+    if upstream.api_key:
+        headers["Authorization"] = f"Bearer {upstream.api_key}"
+    return headers
+
+
+def _headers_of(reply: aiohttp.ClientResponse) -> dict[str, str]:
+    given = reply.headers
+    return {name: given[name] for name in _REPLY_HEADERS if name in given and given[name].isprintable()}
+
+
+def _record(recorder: Recorder, exchange: _Exchange, route: Route, body: bytes, asked: str | None) -> None:
+    is_named = route.records_by_model and asked and len(asked) <= _LONGEST_NAME and asked.isprintable()
+    keys = [exchange.request.headers.get(name, "").rpartition(" ")[2] for name in _KEY_HEADERS]
+    if route.upstream and route.upstream.api_key:
+        keys.append(route.upstream.api_key)
+    recorder.add(asked if asked and is_named else route.name, exchange.path, body, keys)
+
+
+def _hand_over(exchange: _Exchange, observation: Observation, route: Route, upstream: Upstream) -> None:
+    """Give the observer a request that has ended. It has no status unless the engine decided how it ended."""
+    if exchange.sent and exchange.status != _CLIENT_LEFT and not upstream.retired:
+        observation.status, observation.is_broken = exchange.status, not exchange.finished
+    observation.ended, exchange.observation = time.monotonic(), None
+    assert route.observer
+    route.observer.observe(observation)
 
 
 async def _admit(route: Route, path: str, body: bytes) -> tuple[Upstream, bool]:
@@ -266,6 +318,8 @@ def _client_has_left(request: web.Request) -> bool:
 
 def _for_engine(body: bytes, asked: str | None, route: Route, upstream: Upstream, exchange: _Exchange) -> bytes:
     """Rewrite the body for the engine. A request for an adapter is refused before the base model answers it."""
+    if upstream.model is None:
+        return body
     if asked is None or asked in (upstream.model, route.name) or asked in route.aliases:
         fields = upstream.picking_none
     elif (name := asked.removeprefix(f"{route.name}:")) == asked or asked in route.adapters:

@@ -12,6 +12,7 @@ from lanewright.production.gateway.props import Props
 from lanewright.production.gateway.refusal import RefusalError
 from lanewright.production.gateway.state import LaneState
 from lanewright.production.gateway.suspects import Casualties, Suspects
+from lanewright.production.gateway.taps import Observer
 
 
 @dataclass(eq=False)
@@ -19,8 +20,9 @@ class Upstream:
     """One running engine."""
 
     url: str
-    model: str  # what it calls its model
+    model: str | None  # what it calls its model; None leaves every request as it came
     api_key: str | None = field(default=None, repr=False)
+    gets_client_key: bool = False
     revision: int = 0
     picking: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)  # the fields that pick each adapter
     picking_none: Mapping[str, Any] = field(default_factory=dict)
@@ -64,6 +66,8 @@ class Route:
     waiting: dict[asyncio.Future[Upstream], float] = field(default_factory=dict)  # each with when it came
     suspects: Suspects = field(default_factory=Suspects)
     boot_stalled: Callable[[], object] = lambda: False
+    records_by_model: bool = False  # it stands for a server with any number of models
+    observer: Observer | None = None
 
     @property
     def shown_state(self) -> LaneState:

@@ -34,8 +34,8 @@ _decode_fields = msgspec.msgpack.Decoder(list[tuple[str, int | None, bytes]]).de
 class Bounds:
     """How much is kept, and for how long."""
 
-    megabytes: float = 256
-    days: float = 14
+    megabytes: float
+    days: float
 
 
 class Request(NamedTuple):
@@ -171,9 +171,9 @@ class TrafficStore:
             self._delete("expires < ?", now)
             self._empty_log()
 
-    def forget(self, lane: str) -> int:
-        """Erase a lane's requests, and return how many there were."""
-        count = len(self._delete("lane = ?", lane))
+    def forget(self, lane: str | None) -> int:
+        """Erase a lane's requests, or every lane's, and return how many there were."""
+        count = len(self._delete("lane = coalesce(?, lane)", lane))
         self._db.execute("VACUUM")
         self._empty_log()
         return count
