@@ -4,6 +4,8 @@
 
 FOLDER holds Project Gutenberg's plain texts 1028, 1260, 9182 and 1342, each with its number in its name. Beside the
 chapters stands what counting the lines that start with "Chapter" would give. Exits 1 if any check fails.
+
+The rules were written with these four books at hand, so they are not a test on unseen books.
 """
 
 import json

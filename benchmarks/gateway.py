@@ -4,6 +4,10 @@ The gateway is a real `lanewright serve` with its API key and metrics, and the t
 others are pointed at that same process. It needs wrk and nginx on the PATH, and LiteLLM in an environment of its own.
 
     python benchmarks/gateway.py PATH_TO_LITELLM [--seconds N] [--rounds N]
+
+wrk sends a small chat request over 1 connection for the latency, and over 64 for the rate. Each proxy has one worker,
+and each figure is the median of rounds taken in turn. After a slow reply or a pause the gateway opens a new connection
+to the engine, and that cost is not included.
 """
 
 from __future__ import annotations

@@ -5,6 +5,9 @@
 
 The first form counts tokens, with the book standing in for every speaker and for the dreaming model. It needs
 tokenizers<1, and matplotlib for the chart. The second checks the counting on a one-slot llama.cpp with a ChatML model.
+
+One cache slot reuses the start that each prompt shares with the last. An epoch is six turns and one request, and every
+dream is scripted at full length and counted. The window keeps as many of the newest epochs as fit.
 """
 
 import argparse

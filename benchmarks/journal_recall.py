@@ -3,6 +3,10 @@
     python benchmarks/journal_recall.py LOCOMO.json [--embed intfloat/e5-small-v2] [--unrelated BOOK.txt]
 
 Needs rank-bm25, and torch and transformers for --embed. LoCoMo is by Maharana et al. (2024), CC BY-NC 4.0.
+
+Recall is the mean share of a question's evidence among the first ten hits, with one entry for each turn. Category 5 is
+left out. The weights were chosen on the first three conversations. The next two were scored during that work but not
+tuned on.
 """
 
 import argparse

@@ -4,6 +4,8 @@
 
 It needs no model. The base arm is Lanewright's own modern prose, or with --run the base model's samples from a stored
 gate. Each control is drawn anew for each seed. Exits 1 if any verdict is not the known one.
+
+The gate's distance was chosen on Charlotte Brontë and Jane Austen, so other authors may lie closer together.
 """
 
 import argparse

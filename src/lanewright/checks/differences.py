@@ -2,6 +2,10 @@
 
 A reading has the `tops` at each position. One of a given text also has its tokens' `ids` and `logprobs`; one without
 them is of the side's own greedy reply. It is None if the side could not be asked.
+
+Engines list 20 tokens. The others are taken to move among themselves as much as the listed ones do, which brings the
+estimate close to the whole vocabulary's. Own replies are compared until the sides choose differently. Models with
+different tokenizers are compared by perplexity alone.
 """
 
 from __future__ import annotations

@@ -1,4 +1,8 @@
-"""Judge whether the candidate's answers are the same, different or worse, from its distributions and the baseline's."""
+"""Judge whether the candidate's answers are the same, different or worse, from its distributions and the baseline's.
+
+The control is the baseline against itself, with the same sums in another order. It is measured only when the candidate
+seems past `gate.kl`, and never excuses a loss beyond that margin.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,10 @@
-"""The server's own sampling. Every other check overrides the sampler, and most clients do not."""
+"""The server's own sampling. Every other check overrides the sampler, and most clients do not.
+
+Engines report log-probabilities from before the sampler, so each token can be set against the distribution that it came
+from. Sampling from the model as it is gives a surprise of 0 and a temperature of 1, and anything sharper passes.
+Without log-probabilities the words decide, so a hot sampler that still writes English passes. If the baseline is itself
+past a limit, the candidate only has to be no worse.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,10 @@
-"""One dream's talk with the model: what to ask, what to believe, and what to quote if nothing can be. No I/O."""
+"""One dream's talk with the model: what to ask, what to believe, and what to quote if nothing can be. No I/O.
+
+A passage is refused if it loops, echoes the request, opens with a stock refusal, is English but not in the first
+person, or shares no word with the life. One that is too like the last is asked for again at a higher temperature. A
+ledger line is dropped if it is in the first person, shares no word with the dropped epochs, or seems cut off. The two
+parts may come from different attempts.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,9 @@
-"""A journal's folder: whether its two files belong together, and to this mind."""
+"""A journal's folder: whether its two files belong together, and to this mind.
+
+A dream syncs its entries to the archive first, and then its one record to the journal. After a crash between the two,
+the epochs are in both files and are not added twice. An archive that lacks what a dream put there is restored from the
+journal, so a damaged one may be cut or emptied.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,36 @@
-"""An append-only file of checksummed JSON records, with one writer. docs/reference/journal.md describes it."""
+"""An append-only file of checksummed JSON records, with one writer.
+
+Version 1 is UTF-8, with one JSON object to a line. The first names the format, `lanewright-journal` or
+`lanewright-archive`:
+
+    {"format":"lanewright-journal","version":1}
+    {"crc":"4507af68","type":"canary"}
+    {"crc":"c314c594","type":"begin","owner":"Ego","speaker":"Ego","system":"You are Ego.","identity":""}
+
+Every later line starts with exactly `{"crc":"`, eight lower-case hex digits and `",`. The digits are the CRC-32 (IEEE)
+of the rest of the line, without its ending, continued from the line before or from 0. A line that is changed, lost or
+moved is therefore noticed, unless whole lines are cut from the end. Every field is required, and every number is whole
+and not negative. The types of record are:
+
+- canary: the file was opened for writing. It changes nothing.
+- begin (owner, speaker, system, identity): a journal's first other record.
+- system (system): new system text.
+- epoch (number, when, turns, scale, surfaced): `turns` are [speaker, text] pairs. `scale` is real tokens to 1,000
+  estimated, at most 4,000. `surfaced` lists "owner/episode" for each memory that came up.
+- pin (id, text) and unpin (id).
+- dream (dropped, identity, similarity, lines, spilled, extractive, attempts, tokens_before, tokens_after): the oldest
+  `dropped` epochs leave, `lines` join the ledger, and then its oldest `spilled` lines leave. An attempt has
+  temperature, passage, similarity and outcome. Temperatures and similarities are in thousandths.
+- entry (id, text, speaker, episode, when, owner, key): one memory of an archive.
+
+A dropped epoch becomes the episode epoch-NUMBER-DIGEST, with the entries EPISODE.1, EPISODE.2 and so on. The digest is
+the first 16 hex digits of a SHA-256 over the owner, the `when`, and each speaker and text, each written as
+LENGTH:BYTES. Ledger lines leave as ledger-DREAM-DIGEST, over the owner and the lines.
+
+A writer takes the file's flock, reads it whole, then appends a canary and reads it back. A last record is torn if it
+fails its checksum and has no newline or holds zero bytes. Each write first checks that the path still names the open
+file, at the size that it had.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,11 @@
-"""Ranking: a quick pass picks candidates, and each is then scored in full. docs/reference/journal.md has reasons.
+"""Ranking: a quick pass picks candidates, and each is then scored in full.
+
+The score is BM25 over stems. An entry also counts the words of two entries on each side, and its episode's match. It
+gains if the query names its speaker or its date, or asks when and the entry has a word of time, and a long entry gains
+too. Among equals the newer comes first.
+
+The quick pass reads postings from the rarest term up. In a large archive, a query made only of common words therefore
+sees just the newest entries that have its rarest word, and a larger `k` can change the first hits.
 
 The Go port does the same arithmetic in the same order, so that both give the same scores.
 """

@@ -1,4 +1,9 @@
-"""Which of an archive's hits come to mind."""
+"""Which of an archive's hits come to mind.
+
+A hit must reach the policy's `min_relevance`. Relevance is the rarity of the words that it shares with the cue, over
+the square root of the rarity of all the cue's words, so one rare word is enough in a cue of two, and a cue of nine
+needs two. At most one question and one other turn of an episode surface, and none that is still in the prompt.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,18 @@
-"""How memory is written into a prompt. Only markers and speakers start a line; what anyone said never does."""
+"""How memory is written into a prompt. Only markers and speakers start a line; what anyone said never does.
+
+The parts run from the most stable to the least:
+
+    You are Ego.                          the system text
+    ## Ledger                             grows at its end, at each dream
+    ## Who I am                           rewritten at each dream
+    ## Open pins                          as of the last dream; later pins are events among the epochs
+    ## Epoch 41, 8 May                    the prefix ends after the last epoch
+    ## Epoch 42, ## Memories, ## Now      the tail: turns so far, reminiscences and guidance
+
+As messages, everything above the epochs is the system's, the mind's own turns are the assistant's, and the rest is the
+user's. Neighbours of one role are joined, so only the last message can grow. Later lines of a turn are indented, and a
+chat template's control tokens get a space, as in `< |im_end|>`. The stored text is unchanged.
+"""
 
 from __future__ import annotations
 

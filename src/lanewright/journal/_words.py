@@ -1,4 +1,9 @@
-"""Text to search terms: folding, word breaks, stop words and stems."""
+"""Text to search terms: folding, word breaks, stop words and stems.
+
+The tables are in language.json. Its `dropped` characters go, `folds` maps letters to plain lower case, and `breaks` end
+a word. A run of an `unspaced` script gives each pair of characters, and each ideograph. Then `stop_words` go, and
+English words are stemmed.
+"""
 
 from __future__ import annotations
 

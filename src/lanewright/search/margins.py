@@ -1,4 +1,8 @@
-"""From runs of known changes to a lane's noise, what its gate can see, and margins that suit it. No I/O."""
+"""From runs of known changes to a lane's noise, what its gate can see, and margins that suit it. No I/O.
+
+A suggested margin is the tightest that the lane and each harmless change keep nine times in ten by the third round. It
+is also at least one and a half times any harmless change's loss. Only the lane itself counts for speed.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,15 @@
-"""Prove changed flags and variables, and find side effects, by comparing two sides' profiles. No I/O."""
+"""Prove changed flags and variables, and find side effects, by comparing two sides' profiles. No I/O.
+
+The first case that applies gives the status:
+
+- inert, if the log says that the flag is ignored, or it needs something that is off
+- overridden, if its setting holds another value
+- proven, if the behaviour that it should move has moved; inert, if that has not and the flag does nothing else
+- resolved, if its setting moved; inert, if its setting is as in the baseline and nothing else changed
+- resolved, if no setting has its name, but it is the only change and some setting moved
+- proven, if it is the only change and the engine is clearly faster
+- unknown otherwise
+"""
 
 from __future__ import annotations
 

@@ -2,6 +2,10 @@
 
 Pairs show how much one request differs from the next. They cannot show how much one boot differs from another, since
 they all come from the same few boots. So every interval is widened by an allowance for that.
+
+The interval is Wilcoxon's, around the Hodges-Lehmann centre, so that a rare stall does not decide it. When twins take
+turns, each pair of boots gets one vote. Times from a snapshot are not pairs at all, so their interval is widened
+further for the drift of the machine.
 """
 
 from __future__ import annotations

@@ -1,4 +1,9 @@
-"""The memory that vLLM takes: a budget fixes its cache's bytes, and the type decides the tokens."""
+"""The memory that vLLM takes: a budget fixes its cache's bytes, and the type decides the tokens.
+
+The bounds for activations, graphs and libraries are round figures, which an unusual backend can exceed. On a GPU they
+have been compared only with three public logs from 80 GB cards, which were known when the bounds were chosen (vLLM
+issue 27508 and pull request 10511).
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,9 @@
-"""Decide from a survey which words are names, and whether each is a place, a surname, a woman's or a man's."""
+"""Decide from a survey which words are names, and whether each is a place, a surname, a woman's or a man's.
+
+A name is a word that keeps its capital in the middle of a sentence, is a possessive, has a title, or speaks. Its gender
+comes from its titles and from the next pronoun. Where that evidence is thin the name is `unsure`, and is still
+replaced, so that nothing leaks while it waits for review.
+"""
 
 from __future__ import annotations
 
