@@ -11,12 +11,17 @@ from typing import Any
 from lanewright.errors import LanewrightError
 from lanewright.workloads.logged import LoggedRequest
 from lanewright.workloads.logs.bodies import EXAMPLE, UnusableError
+from lanewright.workloads.logs.litellm import LiteLLM
+from lanewright.workloads.logs.llama_swap import LlamaSwap
+from lanewright.workloads.logs.mooncake import Mooncake
+from lanewright.workloads.logs.ollama import Ollama
+from lanewright.workloads.logs.otel import OpenTelemetry
 from lanewright.workloads.logs.plain import Plain
-from lanewright.workloads.logs.reader import Reader
+from lanewright.workloads.logs.reader import Reader, shaped
 from lanewright.workloads.logs.source import Source
 
 # The first that recognises a record reads it.
-_READERS: tuple[type[Reader], ...] = (Plain,)
+_READERS: tuple[type[Reader], ...] = (LlamaSwap, LiteLLM, OpenTelemetry, Mooncake, Ollama, Plain)
 _MOST_REASONS, _MOST_PLACES = 20, 5
 
 
@@ -91,9 +96,10 @@ def _entries(source: Source) -> Iterator[tuple[str, LoggedRequest | LanewrightEr
         elif not isinstance(record, dict):
             yield "", UnusableError("a request must be a JSON object", where=where, remedy=EXAMPLE)
         else:
-            reader = next(reader for reader in readers if reader.recognises(record))
+            reader = next(reader for reader in readers if reader.recognises(record, where))
             try:
-                yield from ((reader.name, found) for found in reader.read(record, where))
+                with shaped(reader.name):
+                    yield from ((reader.name, found) for found in reader.read(record, where))
             except UnusableError as error:
                 yield reader.name, error.at(where)
     for reader in readers:

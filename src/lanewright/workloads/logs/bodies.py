@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import io
+import json
 import math
 import re
 from datetime import UTC, datetime
@@ -9,6 +11,7 @@ from typing import Any
 
 from lanewright.errors import LanewrightError
 from lanewright.workloads.files import lowered
+from lanewright.workloads.json_stream import JsonStream
 from lanewright.workloads.logged import LoggedRequest
 
 CHAT, COMPLETIONS, MESSAGES, RESPONSES = "/v1/chat/completions", "/v1/completions", "/v1/messages", "/v1/responses"
@@ -17,8 +20,9 @@ _ROLES = ("system", "developer", "user", "assistant", "tool", "function")
 _LENGTHS = ("max_completion_tokens", "max_tokens", "max_output_tokens")
 _ROUTE = re.compile(r"(?:^|/)(chat/completions|completions|messages|responses)/*$")
 # A reason may name these; any other address could hold the user's text or a key.
-_OTHER_ROUTE = re.compile(r"\b(embed\w{0,5}|rerank\w{0,3}|count_tokens|(de)?tokenize|infill|audio|images|models)\b")
+_OTHER_ROUTE = re.compile(r"embed(dings?)?|rerank|count_tokens|(de)?tokenize|infill|audio|images?|models")
 _CREDENTIALS = re.compile(r"(\w*[-_])?(headers|api[-_]?key|authorization|cookies?)|api_base|base_url|mcp_servers")
+_PLACEHOLDER = re.compile(r"(?i)\*{3,}|[\[<_]+redacted[\]>_]+|redacted-by-litellm")
 _SECONDS_TO_YEAR_5000 = 1e11
 
 
@@ -69,6 +73,36 @@ def seconds(time: Any) -> float | None:
     return number
 
 
+def parsed(field: Any) -> Any:
+    """Return a field that a log keeps either as a value or as JSON text."""
+    if not isinstance(field, str):
+        return field
+    values = JsonStream(io.StringIO(f'{{"field": {field}}}').read, "")
+    if isinstance(found := next(iter(values))[1], LanewrightError):
+        raise UnusableError("the JSON inside this record is cut short or broken", remedy="raise the log's size limit")
+    return found["field"]
+
+
+def as_text(value: Any) -> str:
+    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+
+
+def tool_call(call_id: Any, function: dict[str, Any]) -> dict[str, Any]:
+    called = {"name": function["name"], "arguments": as_text(function.get("arguments") or {})}
+    return {"id": call_id, "type": "function", "function": called}
+
+
+def image(url: str) -> dict[str, Any]:
+    return {"type": "image_url", "image_url": {"url": url}}
+
+
+def json_format(schema: dict[str, Any] | None) -> dict[str, Any]:
+    """Return the `response_format` that asks for JSON of this schema, or for any JSON."""
+    if schema is None:
+        return {"type": "json_object"}
+    return {"type": "json_schema", "json_schema": {"name": "reply", "schema": schema}}
+
+
 def _iso_seconds(time: str) -> float | None:
     try:
         moment = datetime.fromisoformat(time.strip())
@@ -108,10 +142,18 @@ def _check_input(body: dict[str, Any]) -> None:
         raise UnusableError("this request continues a conversation that only its server kept", remedy=EXAMPLE)
 
 
+def _check_not_redacted(content: Any) -> None:
+    for part in content if isinstance(content, list) else [content]:
+        text = part.get("text") if isinstance(part, dict) else part
+        if isinstance(text, str) and _PLACEHOLDER.fullmatch(text):
+            raise UnusableError("this request's text was redacted", remedy="have the log keep its messages")
+
+
 def _prompt(given: Any) -> str:
     prompt = given[0] if isinstance(given, list) and len(given) == 1 else given
     if not isinstance(prompt, str) or not prompt:
         raise UnusableError("this request has no messages, and no prompt as text", remedy=EXAMPLE)
+    _check_not_redacted(prompt)
     return prompt
 
 
@@ -125,6 +167,7 @@ def _messages(given: Any) -> list[dict[str, Any]]:
             raise UnusableError(f"message {number} has no known role", remedy=f"use {', '.join(_ROLES)}")
         if not (isinstance(content, str | list) or (content is None and role == "assistant")):
             raise UnusableError(f"message {number} has no text as its content", remedy=EXAMPLE)
+        _check_not_redacted(content)
         messages.append(message | {"role": role})
     if not any(message["role"] in ("user", "tool", "function") for message in messages):
         raise UnusableError("this conversation has nothing for the model to answer", remedy="end it with the user")

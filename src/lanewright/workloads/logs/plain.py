@@ -18,7 +18,7 @@ _ABOUT_THE_REQUEST = ("version", "time", "timestamp", "url", "path", "method", "
 class Plain(Reader):
     name = "requests"
 
-    def recognises(self, record: dict[str, Any]) -> bool:
+    def recognises(self, record: dict[str, Any], where: str) -> bool:
         return True
 
     def read(self, record: dict[str, Any], where: str) -> Iterator[LoggedRequest]:
