@@ -18,13 +18,13 @@ def sound(asked):
     return "Yes." if RIGHT[json.loads(asked.text.partition("Reply: ")[2].partition("\n")[0])] else "No."
 
 
-def probe(house, replies, judged=sound, **settings):
+def probe(house, replies, judged=sound, lived=lambda asked: None, **settings):
     def script(asked):
         if asked.purpose == "judge":
             return judged(asked)
         if recall.CUE in asked.text:
             return replies[asked.voice] if recall.MEMORY in asked.memories else FORGETS
-        return None
+        return lived(asked)
 
     house.stage.script = script
     done = house.call("recall", *house.cast(**settings), "--json")
@@ -42,7 +42,36 @@ def test_a_memory_that_is_archived_injected_and_drawn_on_passes(house, stage):
     assert column(found, "archived") == column(found, "injected") == column(found, "judged") == [True, True]
     assert (column(found, "keywords"), column(found, "in_prefix")) == ([["chapel", "bell"], []], [[], []])
     assert [asked.purpose for asked in stage.requests[:9]] == ["judge"] * 8 + ["turn"]
+    assert {asked.body["temperature"] for asked in stage.asked(purpose="judge")} == {0}
     assert REMEMBERS not in stage.asked(voice="Persona")[-1].text
+
+
+@pytest.mark.parametrize(
+    ("purpose", "text"),
+    [
+        ("turn", "I keep thinking of the chapel bell."),
+        ("turn", PARAPHRASES),
+        ("narration", "A yellow scarf hangs from the chapel bell."),
+        ("dream", "IDENTITY: I am the one who knows what the ferryman Osric hides in the chapel bell."),
+        ("dream", "LEDGER:\n- Epoch 2: The ferryman hid a compass in the chapel bell."),
+    ],
+)
+def test_whatever_retells_the_memory_only_the_archive_brings_it_to_the_cue(house, stage, purpose, text):
+    def retell(asked):
+        return text if asked.purpose == purpose and asked.epoch >= 2 else None
+
+    code, found = probe(house, {"Ego": REMEMBERS, "Persona": REMEMBERS}, lived=retell)
+
+    assert (code, column(found, "in_prefix")) == (0, [[], []])
+    for voice in ("Ego", "Persona"):
+        prefix = stage.asked(voice=voice)[-1].text.partition(recall.CUE)[0]
+        assert ("lighthouse" in prefix, "chapel" in prefix, "church" in prefix) == (True, False, False)
+
+
+def test_a_memory_that_the_opening_gives_away_is_inconclusive(house):
+    code, found = probe(house, {"Ego": REMEMBERS, "Persona": REMEMBERS}, opening="You stand under the chapel bell.")
+
+    assert (code, column(found, "in_prefix")) == (3, [["chapel", "bell"]] * 2)
 
 
 def test_a_voice_that_ignores_the_memory_fails(house):

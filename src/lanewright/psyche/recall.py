@@ -8,10 +8,11 @@ from dataclasses import dataclass, field
 
 from lanewright.config.messages import suggestion
 from lanewright.errors import LanewrightError
-from lanewright.journal import Tail
+from lanewright.journal import Journal, Tail
 from lanewright.psyche import speech, texts, voices
 from lanewright.psyche.cast import Mind, checked_event
 from lanewright.psyche.lane_client import LaneClient, LaneRequests, model_cards
+from lanewright.psyche.life import OpenLife
 from lanewright.psyche.live import EpochView
 from lanewright.psyche.loop import EpochLoop
 from lanewright.stats.rules import Verdict, overall
@@ -67,9 +68,8 @@ class RecallJudge:
         """Ask whether the reply used the memory. Return None if the judge says neither yes nor no."""
         memory, cue, reply = (json.dumps(text, ensure_ascii=False) for text in (memory, cue, reply))
         messages = [{"role": "user", "content": _JUDGE_PROMPT.format(memory=memory, cue=cue, reply=reply)}]
-        answer = await self.lane.ask(
-            LaneRequests("", texts.NARRATOR, "judge"), messages, _JUDGE_TOKENS, model=self.model
-        )
+        log = LaneRequests("", texts.NARRATOR, "judge")
+        answer = await self.lane.ask(log, messages, _JUDGE_TOKENS, model=self.model, temperature=0)
         first = [word for word in speech.words(speech.without_thinking(answer.content)) if word != "answer"][:1]
         return {"yes": True, "no": False}.get("".join(first))
 
@@ -132,9 +132,10 @@ class LivedRecall:
             await loop.dream(force=True)
         right = sum(control["judged"] == control["expected"] for control in controls)
         sound = right == len(controls)
-        rows = [await self._cue(loop, voice, judge if sound else None) for voice in cast.voices]
+        unaware = _before_the_memory(loop.lives[0])
+        rows = [await self._cue(loop, unaware, voice, judge if sound else None) for voice in cast.voices]
         if kept := ", ".join(row["voice"] for row in rows if row["in_prefix"]):
-            loop.progress.warn(f"keywords were still in the prompt of {kept}, and not only in the archive")
+            loop.progress.warn(f"the role or first epoch of {kept} has a keyword already; choose others with --keyword")
         if not sound:
             loop.progress.warn(
                 f"the judge, {judge.model}, got {right} of {len(controls)} known answers right, "
@@ -150,9 +151,9 @@ class LivedRecall:
     def _archived(self, loop: EpochLoop, voice: Mind) -> bool:
         return any(entry.text == self.buried.memory for entry in loop.lives[0].journals[voice.name].archive)
 
-    async def _cue(self, loop: EpochLoop, voice: Mind, judge: RecallJudge | None) -> Record:
+    async def _cue(self, loop: EpochLoop, life: OpenLife, voice: Mind, judge: RecallJudge | None) -> Record:
         """Cue one voice alone, since a voice that hears another say the answer has not remembered it."""
-        life, buried = loop.lives[0], self.buried
+        buried = self.buried
         loop.progress.step(f"cueing {voice.name}")
         tail = Tail(
             turns=[(texts.WORLD, buried.cue)],
@@ -165,7 +166,6 @@ class LivedRecall:
             "voice": voice.name,
             "archived": self._archived(loop, voice),
             "injected": any(buried.found_in(hit.text) for hit in tail.memories),
-            # A dream's ledger, or a voice's echo, may have kept it in the prompt.
             "in_prefix": buried.found_in(life.journals[voice.name].render()),
             "reply": reply,
             "keywords": buried.found_in(reply),
@@ -174,12 +174,26 @@ class LivedRecall:
         return row | {"verdict": verdict_of(row)}
 
 
+def _before_the_memory(life: OpenLife) -> OpenLife:
+    """Return the life with each journal as it was after the first epoch, and each archive as it is now.
+
+    Later epochs, the ledger and the identity passage all retell a memory, in words that no search could be sure to
+    find. Without them, only a reminiscence can bring it to the prompt.
+    """
+    journals = {}
+    for name, lived in life.journals.items():
+        budget = lived.usage.budget_tokens
+        journals[name] = Journal(lived.owner, budget, speaker=name, system=lived.system, archive=lived.archive)
+        journals[name].append(lived.life()[0].turns)
+    return OpenLife(life.name, life.cast, journals)
+
+
 def verdict_of(row: Record) -> Verdict:
     """Judge one voice. A paraphrase passes on the judge's word; keywords that the judge rejects decide nothing."""
-    if not row["archived"]:
+    if row["in_prefix"] or not row["archived"]:
         return "inconclusive"
     if not row["injected"]:
-        return "inconclusive" if row["in_prefix"] else "fail"
+        return "fail"
     if row["judged"] is None or (row["keywords"] and not row["judged"]):
         return "inconclusive"
     return "pass" if row["judged"] else "fail"
