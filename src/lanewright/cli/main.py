@@ -16,6 +16,7 @@ import lanewright
 from lanewright.cli import (
     adapter,
     bench,
+    bisect,
     canary,
     checkpoint,
     compare,
@@ -43,7 +44,7 @@ from lanewright.errors import LanewrightError, plain_errors
 _Command = Function | tuple[str, typer.Typer]
 _SECTIONS: dict[str, tuple[_Command, ...]] = {
     "Start here": (demo.demo, lanes.import_, canary.canary, compare.compare, compare.snapshot, runs.runs, runs.report),
-    "Look into a server": (explain.explain, bench.audit, bench.bench, canary.ceiling, canary.calibrate),
+    "Look into a server": (explain.explain, bisect.bisect, bench.audit, bench.bench, canary.ceiling, canary.calibrate),
     "Lane files": (knobs.knobs, lanes.render, plan.plan, lanes.schema),
     "Production": (
         *(serve.serve, serve.status, promote.promote, promote.rollback, promote.history),

@@ -95,7 +95,7 @@ def compare(
             comparison = Comparison(servers, table, plan, gate, free.device, store, recorder, progress)
             asyncio.run(comparison.run())
             _close(recorder, servers, time.monotonic() - started)
-            if keep:
+            if keep and comparison.knows_baseline:
                 keep(comparison.snapshot().masked(redactor))
         return load_run(store.find(recorder.recording.id))
 
@@ -325,6 +325,10 @@ class Comparison:
         assert run.baseline
         trials = {name: list(numbered.values()) for name, numbered in taken.items() if numbered}
         return Snapshot(side=run.baseline, profile=self._profiles[BASELINE], sizes=run.shape or Sizes(), trials=trials)
+
+    @property
+    def knows_baseline(self) -> bool:
+        return BASELINE in self._profiles
 
     @property
     def _compares(self) -> bool:

@@ -78,7 +78,7 @@ def next_lines(run: Run) -> Iterator[str]:
     elif run.kind != "canary":
         steps = [evidence]
     elif run.verdict == "fail":
-        steps = ["keep the lane as it is; the canary changed nothing", evidence]
+        steps = ["keep the lane as it is; the canary changed nothing", *_bisect(run), evidence]
     elif run.changes and run.plan.only:
         steps = ["run it without --only, for a verdict that `promote` takes", evidence]
     elif run.changes:
@@ -89,6 +89,13 @@ def next_lines(run: Run) -> Iterator[str]:
     else:
         steps = ["try a change, with --set KNOB=VALUE", evidence]
     yield from (f"  {'' if number else 'next:':5}  {step}" for number, step in enumerate(steps))
+
+
+def _bisect(run: Run) -> list[str]:
+    if len(run.changes) > 1:
+        return [f"`lanewright bisect {run.id}` finds which of the {len(run.changes)} changes fail"]
+    is_upgrade = any(change.setting == "build" for change in run.changes)
+    return [f"`lanewright bisect {run.id}` finds the first bad build"] if is_upgrade else []
 
 
 def _deeper(run: Run) -> list[str]:
