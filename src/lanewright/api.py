@@ -42,7 +42,7 @@ def run_canary(
     from lanewright.compare import canary
     from lanewright.config.load import load_lane
     from lanewright.workloads.material import read_material
-    from lanewright.workloads.replay import read_request_log
+    from lanewright.workloads.replay import read_workload
 
     with suppress(RuntimeError):
         asyncio.get_running_loop()
@@ -64,7 +64,7 @@ def run_canary(
             time_limit,
             read_material(files) if files else None,
             max_input_tokens,
-            workload=read_request_log(Path(workload)) if workload else None,
+            workload=read_workload(_named(workload), sides[0].name) if workload else None,
             load=LoadPlan() if load else None,
         )
         return canary.run_canary(*sides, _Listener(progress) if progress else Progress(), plan).document()
@@ -83,6 +83,11 @@ def read_run(run: str = "last") -> dict[str, Any]:
 
     with plain_errors(), open_store(paths.home()) as store:
         return ranking.with_series(store.find(run), store)
+
+
+def _named(workload: _File) -> str:
+    """A path is a file, even if its name is `recorded`."""
+    return workload if isinstance(workload, str) else str(Path(workload).absolute())
 
 
 def _spelt(value: object) -> str:

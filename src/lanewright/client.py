@@ -64,6 +64,7 @@ class Token:
 
     logprob: float  # NaN where the engine sent null
     top: dict[str, float]  # probabilities, not their logarithms
+    text: str = ""  # in the chat form only
 
 
 @dataclass
@@ -228,10 +229,14 @@ class Client:
             raise GarbledError(f"the reply from {path} ended without its token counts")
         return completion
 
-    async def events(self, path: str, request: Mapping[str, Any]) -> list[dict[str, Any]]:
-        """Request a greedy reply on a route of another protocol. Return a stream's events, or else the one reply."""
+    async def events(self, path: str, request: Mapping[str, Any]) -> list[tuple[float, dict[str, Any]]]:
+        """Request a greedy reply on a route of another protocol.
+
+        Return a stream's events, or else the one reply, each with its time in seconds from the request.
+        """
+        started, stream = time.perf_counter(), bool(request.get("stream"))
         async with self._request(path, {"model": self.model, "temperature": 0, **request}) as response:
-            return [event async for event in _events(path, response, bool(request.get("stream")))]
+            return [(time.perf_counter() - started, event) async for event in _events(path, response, stream)]
 
     @asynccontextmanager
     async def _request(self, path: str, body: Mapping[str, Any] | None) -> AsyncIterator[aiohttp.ClientResponse]:
@@ -367,7 +372,11 @@ def whole_text(text: str) -> str:
 def _tokens(logprobs: dict[str, Any]) -> list[Token]:
     if "content" in logprobs:  # llama.cpp answers completions in the chat form
         return [
-            _token(entry["logprob"], [(top["token"], top["logprob"]) for top in entry.get("top_logprobs") or []])
+            _token(
+                entry["logprob"],
+                [(top["token"], top["logprob"]) for top in entry.get("top_logprobs") or []],
+                entry.get("token") or "",
+            )
             for entry in logprobs["content"] or []
         ]
     chosen = logprobs.get("token_logprobs") or []
@@ -375,8 +384,8 @@ def _tokens(logprobs: dict[str, Any]) -> list[Token]:
     return [_token(logprob, list((top or {}).items())) for logprob, top in zip(chosen, tops, strict=True)]
 
 
-def _token(logprob: float | None, alternatives: list[tuple[str, float | None]]) -> Token:
+def _token(logprob: float | None, alternatives: list[tuple[str, float | None]], spelt: str = "") -> Token:
     top: dict[str, float] = {}
     for text, value in alternatives:  # fragments of different characters can share one spelling
         top[text] = top.get(text, 0.0) + (math.nan if value is None else math.exp(value))
-    return Token(math.nan if logprob is None else float(logprob), top)
+    return Token(math.nan if logprob is None else float(logprob), top, whole_text(spelt))

@@ -84,7 +84,7 @@ def test_material_that_is_too_short_gives_no_verdict(bench, sentences, boots):
         ("none", set(), ""),
         ("slow-chat", {"workload_speed"}, "margin +300%"),
         ("drifts-in-chat", {"workload_fidelity"}, "KL 0."),
-        ("picky", {"workload_speed", "workload_fidelity"}, "answers 400 to w.jsonl:2, which the baseline serves"),
+        ("picky", {"workload_replies"}, "answers 400 to w.jsonl:2, which the baseline serves"),
     ],
 )
 def test_a_workload_finds_what_the_usual_probes_miss(bench, fault, checks, words):

@@ -39,7 +39,7 @@ settings = {
     name: os.environ.get(name) for name in ("FAULT", "DEPTH", "TURN", "SIZE", "LINGER", "SAY", "NOTE", "MY_NOTE")
 }
 context = options.ctx_size // options.parallel
-cached_words, first_batch = [], []
+cached_words, first_batch, last_tokenized = [], [], []
 completions = 0
 asked_before = set()
 slots = threading.Condition()
@@ -197,7 +197,8 @@ def forced(body):
         asked["chance"] = 0.3 if (len(first_batch) // 8 + ("drifts" in faults)) % 2 else 0.6
     if "wobbles" in faults and len(body["prompt"]) < 256:  # on half of the short passages
         asked["chance"] = 0.3 if len(first_batch) % 2 else 0.6
-    if "drifts-deep" in faults and len(body["prompt"]) > depth:
+    is_private = any("private" in word for word in last_tokenized)
+    if ("drifts-deep" in faults and len(body["prompt"]) > depth) or ("drifts-in-chat" in faults and is_private):
         asked["chance"] = 0.3
     [token] = (logprobs_of(asked, 1) or {"content": [{}]})["content"]
     listed = [each | {"id": -number} for number, each in enumerate(token.get("top_logprobs", ()))]
@@ -206,7 +207,7 @@ def forced(body):
 
 
 def tokenize(body):
-    words = body["content"].split()
+    words = last_tokenized[:] = body["content"].split()
     return {"tokens": [{"id": len(word), "piece": word} if body.get("with_pieces") else len(word) for word in words]}
 
 

@@ -114,7 +114,7 @@ def test_what_is_kept_of_skipped_lines_is_bounded_and_the_count_is_not(tmp_path)
 
 
 def test_a_log_with_nothing_usable_is_refused_for_its_commonest_cause(tmp_path):
-    embeddings = {"url": "/v1/embeddings", "body": {"input": "a"}}
+    embeddings = {"url": "/proxy/v1/embeddings", "body": {"input": "a"}}
     with pytest.raises(LanewrightError, match=r"w\.jsonl:2: this is a request for embeddings.*2 of 3"):
         log_of(tmp_path, "oops", embeddings, embeddings)
 

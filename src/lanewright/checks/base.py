@@ -82,6 +82,7 @@ class Check:
     worth_a_boot = True  # otherwise it is run only if the candidate happens to be up
     blocking = False  # if it fails, this is not the engine that was asked for, and nothing else is worth measuring
     lazy_baseline = False  # the baseline is asked only if `is_faulty` holds for the candidate's sample
+    builds_on: str | None = None  # the earlier check whose samples it cannot do without
     reusable = False  # the same server gives the same sample at any time
 
     @property

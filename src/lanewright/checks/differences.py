@@ -1,7 +1,8 @@
 """From both sides' readings of the same passages to KL divergence, loss and agreement. No I/O.
 
-A reading has the `tops` at each position. One of a given text also has its tokens' `ids` and `logprobs`; one without
-them is of the side's own greedy reply. It is None if the side could not be asked.
+A reading has the `tops` at each position. One of a given text also has its tokens' `ids`, and their `logprobs` if
+a loss on that text is fair. One without `ids` is of the side's own greedy reply. It is None if the side could
+not be asked.
 
 Engines list 20 tokens. The others are taken to move among themselves as much as the listed ones do, which brings the
 estimate close to the whole vocabulary's. Own replies are compared until the sides choose differently. Models with
@@ -43,11 +44,11 @@ def difference(baseline: Reading, candidate: Reading) -> Difference:
         return Difference(is_reply=False)
     if "ids" not in baseline:
         return _reply_difference(baseline["tops"], candidate["tops"])
-    ours, theirs = baseline["logprobs"], candidate["logprobs"]
+    ours, theirs = baseline.get("logprobs", []), candidate.get("logprobs", [])
     if baseline["ids"] != candidate["ids"]:
         is_whole = ours and theirs and None not in (*ours, *theirs)
         total = ((sum(ours) - sum(theirs)) / len(ours), len(ours)) if is_whole else None
-        return Difference(is_reply=False, loss=total, other_tokens=True)
+        return Difference(is_reply=False, loss=total, other_tokens=bool(ours))
     losses = [a - b for a, b in zip(ours, theirs, strict=True) if a is not None and b is not None]
     listed = [tops for tops in zip(baseline["tops"], candidate["tops"], strict=True) if all(tops)]
     unlisted = sum(map(bool, baseline["tops"])) - len(listed)

@@ -39,8 +39,7 @@ class PassagesCheck(QualityCheck):
 
     def control(self, pairs: Sequence[Pair], setup: Setup) -> Workload | None:
         """The baseline reads the first passages again, with the same sums in another order."""
-        may_matter = setup.schedule == "recording" and setup.same_model and not setup.trades
-        if not (may_matter or self.depends_on_noise_floor(pairs, setup)):
+        if not self.wants_control(pairs, setup):
             return None
         first = [self.passages(setup, trial) for trial in range(CONTROL_TRIALS)]
         again = [each.model_copy(update={"notes": {"reordered": True}}) for trial in first for each in trial.requests]

@@ -47,6 +47,8 @@ class Plan:
     for_a_table: bool = False  # a candidate that has failed still gets a round of quality and speed, for its figures
     checks: tuple[str, ...] = ()  # run only these, each by its own name or that of one of its lines
     trades: tuple[str, ...] = ()  # judge the answers as a trade of these settings, even if the change is none
+    arrivals: float | None = None  # also replay the workload as it arrived, this many times as fast
+    keep_replies: bool = False  # whether the run holds the text of the replies that differ most
 
     def __post_init__(self) -> None:
         options: dict[str, tuple[object, tuple[Part, ...]]] = {
@@ -54,10 +56,18 @@ class Plan:
             "--max-input-tokens": (self.max_input_tokens, ("quality",)),
             "--workload": (self.workload, ("quality", "speed")),
             "--load": (self.load, ("speed",)),
+            "--arrivals": (self.arrivals, ("speed",)),
+            "--keep-replies": (self.keep_replies, ("quality",)),
         }
         for option, (given, parts) in options.items():
             if self.only and given and self.only not in parts:
                 raise LanewrightError(f"--only {self.only} has no use for {option}", remedy="leave out one of the two")
+        if not self.workload and (self.arrivals or self.keep_replies):
+            option = "--arrivals" if self.arrivals else "--keep-replies"
+            raise LanewrightError("this is for your own requests", where=option, remedy="add --workload")
+        if self.workload and self.arrivals and len(self.workload.busiest) < 2:
+            remedy = 'give each request a "time", or record them with `lanewright serve --record`'
+            raise LanewrightError("the workload has no arrival times", where="--arrivals", remedy=remedy)
 
     @property
     def limit(self) -> float | None:
@@ -91,5 +101,6 @@ class Plan:
             "max_input_tokens": self.max_input_tokens,
             "recall_style": self.recall_style,
             "workload": self.workload.describe() if self.workload else None,
+            "arrivals": self.arrivals,
             "load": asdict(self.load) if self.load else None,
         }

@@ -178,7 +178,7 @@ class AgreementCheck(Check):
             summary = f"neither side finds the right passages, so both may be broken: {facts}"
             return Result(self.name, "inconclusive", summary, remedy="check the lane's pooling and its model")
         losses = agreement.score_disagreement(before, after)
-        result = _within_margin(self.name, losses, setup.gate.disagreement, f"{facts}; the scores disagree by")
+        result = within_margin(self.name, losses, setup.gate.disagreement, f"{facts}; the scores disagree by")
         if result.verdict != "pass" and not (self._embeds or setup.same_model):  # nothing stored depends on the scores
             return Result(self.name, "pass", f"{facts}; the model changes, so check any threshold on its scores")
         return Result(self.name, "fail", facts) if same_order < _LEAST_SAME_ORDER else result
@@ -206,7 +206,7 @@ def _judge_vectors(pair: Pair, margin: float) -> Result:
     if max(losses) > _OUTLIER * margin:
         far = sum(loss > _OUTLIER * margin for loss in losses)
         return Result(name, "fail", f"{far} of {len(losses)} vectors have moved, to a cosine of {1 - max(losses):.2f}")
-    return _within_margin(name, losses, margin, f"{len(losses)} vectors of {before.shape[1]} dimensions; 1 - cosine is")
+    return within_margin(name, losses, margin, f"{len(losses)} vectors of {before.shape[1]} dimensions; 1 - cosine is")
 
 
 def _long_inputs(pair: Pair) -> Iterator[tuple[Sample, Sample]]:
@@ -229,7 +229,7 @@ def _judge_long_inputs(pair: Pair, same_model: bool) -> Result:
     return Result(name, "pass", f"a text of nearly {longest:,} tokens is read")
 
 
-def _within_margin(name: str, losses: Sequence[float], margin: float, lead: str) -> Result:
+def within_margin(name: str, losses: Sequence[float], margin: float, lead: str) -> Result:
     found = mean(losses, RISK)
     found = Interval(found.estimate, max(0, found.low), found.high)
     verdict: Verdict = judge(found, margin)

@@ -82,10 +82,13 @@ class QualityCheck(PairedCheck):
         first = [pair.baseline for pair in pairs[:CONTROL_TRIALS]]
         if not control or any("fault" in sample for sample in (control, *first)):
             return None
-        readings = [reading for sample in first for reading in sample["readings"]]
-        return Measures.of(list(map(difference, readings, control["readings"])), setup.plan.risk).kl
+        readings = [reading for sample in first for reading in self.readings(sample)]
+        return Measures.of(list(map(difference, readings, self.readings(control))), setup.plan.risk).kl
 
-    def depends_on_noise_floor(self, pairs: Sequence[Pair], setup: Setup) -> bool:
+    def wants_control(self, pairs: Sequence[Pair], setup: Setup) -> bool:
+        """Return whether the verdict depends on the noise floor, or may do so once the baseline is gone."""
+        if setup.schedule == "recording" and setup.same_model and not setup.trades:
+            return True
         found, margin = self.measures(pairs, setup), setup.gate.kl
         is_plainly_worse = found.loss and found.loss.low > margin
         return deciding_margin(setup) == "kl" and bool(found.kl and found.kl.estimate > margin) and not is_plainly_worse

@@ -14,6 +14,7 @@ from lanewright.servers.server import Server
 from lanewright.workloads.workload import Sample, Workload
 
 REPLY_TOKENS = 16
+_RENDERED = ("messages", "tools", "chat_template_kwargs", "add_generation_prompt", "continue_final_message")
 _SAME_CHANCE = 0.999  # but for rounding
 # Of the listed tokens at the most predictable position. Twenty of 262,144 equally likely tokens still hold the first.
 _LEAST_MASS, _MOST_MASS = 5e-5, 1.05
@@ -35,11 +36,16 @@ async def read_passages(server: Server, workload: Workload) -> Sample:
                 readings.append(None)
             else:
                 return {"fault": f"refuses to give log-probabilities ({error.what})"}
+    return fault_of_readings(readings) or {"readings": readings}
+
+
+def fault_of_readings(readings: Iterable[Reading]) -> Sample | None:
+    """Return the sample of a server whose readings cannot be compared."""
     tops = [top for reading in readings if reading for top in reading["tops"]]
     if not all(math.isfinite(chance) for top in tops for chance in top.values()):
         return {"fault": "gives log-probabilities that are not finite", "broken": True}
     fault = _unusable(tops)
-    return {"fault": fault} if fault else {"readings": readings}
+    return {"fault": fault} if fault else None
 
 
 async def _read(server: Server, body: Mapping[str, Any], reordered: bool) -> Reading:
@@ -63,10 +69,21 @@ async def _read(server: Server, body: Mapping[str, Any], reordered: bool) -> Rea
     return {"ids": [each.id for each in scored], "logprobs": logprobs, "tops": _rounded(each.top for each in scored)}
 
 
-async def read_reply(server: Server, request: Mapping[str, Any]) -> dict[str, Any]:
-    """Return the distributions at the start of the server's own greedy reply."""
+async def read_given_reply(server: Server, request: Mapping[str, Any], text: str, reordered: bool) -> Reading:
+    """Return the distributions all through a given reply. One that a side chose itself would bias a signed loss."""
+    engine, prompt = server.engine, request.get("prompt")
+    if prompt is None and engine.render_chat:
+        prompt = await engine.render_chat(server.client, {key: request[key] for key in _RENDERED if key in request})
+    if not (engine.score and prompt and text):
+        return None
+    scored = await engine.score(server.client, prompt, text, reordered)
+    return {"ids": [each.id for each in scored], "tops": _rounded(each.top for each in scored)}
+
+
+async def read_reply(server: Server, request: Mapping[str, Any], most: int = REPLY_TOKENS) -> dict[str, Any]:
+    """Return the distributions of the server's own greedy reply, for at most so many tokens."""
     wanted = {"logprobs": True, "top_logprobs": TOP_TOKENS} if "messages" in request else {"logprobs": TOP_TOKENS}
-    length = min(request.get("max_tokens", REPLY_TOKENS), REPLY_TOKENS)
+    length = min(request.get("max_tokens", most), most)
     reply = await server.client.generate({**request, **wanted, "max_tokens": length})
     # A default penalty or a grammar can pass over the likeliest token. What follows is then another text's.
     detours = (at + 1 for at, token in enumerate(reply.tokens) if _is_detour(token))

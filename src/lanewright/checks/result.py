@@ -87,8 +87,44 @@ class Quality:
 
 @dataclass(frozen=True)
 class Replies:
-    """What each side said to one built-in question."""
+    """What each side said to one question."""
 
     question: str
     baseline: str
     candidate: str
+
+
+@dataclass(frozen=True)
+class Differing:
+    """One of the user's requests to which the sides reply differently."""
+
+    where: str
+    route: str
+    change: str  # worse, better, other calls or other text
+    baseline: str  # what came of it, such as "a call, 31 tokens"
+    candidate: str
+    text: Replies | None = None  # only with --keep-replies
+
+
+@dataclass(frozen=True)
+class Score:
+    """How many replies on each side hold the answer that the user expects."""
+
+    of: int
+    baseline: int
+    candidate: int
+    label: Label  # unknown while the difference could be chance
+
+
+@dataclass(frozen=True)
+class Replay:
+    """How the whole replies to the user's requests compare."""
+
+    replies: int
+    same: int
+    worse: int
+    better: int
+    with_calls: int  # on either side
+    same_calls: int
+    expected: Score | None
+    differing: tuple[Differing, ...]  # those that differ most

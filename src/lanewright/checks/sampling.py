@@ -12,16 +12,16 @@ import math
 import re
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from statistics import median
 
 from lanewright.checks.base import Check, Pair, Setup
 from lanewright.checks.own_replies import Asker, may_limit_replies
 from lanewright.checks.result import REPAIR_BASELINE, UNKNOWN, Gain, Result
+from lanewright.checks.speed import length_gain
 from lanewright.client import RefusedError
 from lanewright.servers.server import Server
 from lanewright.stats import picks
-from lanewright.stats.intervals import Interval, mean
-from lanewright.stats.rules import RISK, Verdict, overall
+from lanewright.stats.intervals import Interval
+from lanewright.stats.rules import Verdict, overall
 from lanewright.workloads.workload import Sample, TrialRequest, Workload
 
 # Even a small model ends its replies to these, which gives their length.
@@ -45,7 +45,6 @@ _MOST_REFUSALS = 6
 
 # Sampling stops at the first pass, which is tried after each reply. A failure must be far beyond luck.
 _PASS_SIGMAS, _FAIL_SIGMAS = 2.8, 3.5
-_LEAST_LENGTH_CHANGE = math.log(1.1)  # as few replies as these never show a smaller one
 _COMMON_WORD = re.compile(
     r"(?i)\W*(the|an?|and|or|but|of|to|in|on|at|as|by|for|from|with|is|was|are|were|be|it|its|that|this|i|you|he|she"
     r"|we|they|his|her|my|your|their|has|had|have|not)\W*"
@@ -213,13 +212,7 @@ class SamplingCheck(Check):
         """Compare the replies to the same questions. Fewer tokens count as the gain, since a user waits for them."""
         before, after = ({each["seed"]: each for each in side.get("answers", ())} for side in pairs[0])
         for name, field in (("reply_length", "reply_tokens"), ("thinking_length", "thinking_tokens")):
-            lengths = [(before[seed][field], after[seed][field]) for seed in before if seed in after]
-            if len(lengths) > 1 and any(map(any, lengths)):
-                found = mean([math.log((old + 1) / (new + 1)) for old, new in lengths], RISK)
-                reach = _LEAST_LENGTH_CHANGE * any(old != new for old, new in lengths)
-                ends = min(found.low, found.estimate - reach), max(found.high, found.estimate + reach)
-                medians = (median(side) for side in zip(*lengths, strict=True))
-                yield Gain(name, "tokens", *medians, *map(math.exp, (found.estimate, *ends)))
+            yield from length_gain(name, [(before[at][field], after[at][field]) for at in before if at in after])
 
 
 def _judge(baseline: Sample, candidate: Sample) -> tuple[Verdict, str, str | None]:

@@ -6,15 +6,16 @@ from collections.abc import Collection
 from dataclasses import replace
 
 from lanewright.checks.base import Setup
+from lanewright.checks.replay.shape import Shape
 from lanewright.engines.evidence import Repeat
 from lanewright.errors import LanewrightError
-from lanewright.lane import Gate, Lane
+from lanewright.lane import Gate, Lane, TurnShape
 from lanewright.progress import Progress
 from lanewright.servers.profile import cacheable_length
 from lanewright.servers.server import BASELINE, CANDIDATE, Server, ServerError
 from lanewright.workloads.workload import HEADROOM, Sizes
 
-_LEAST_DEPTH = 128
+_LEAST_DEPTH, _LEAST_PART = 128, 8
 _FIRST_DEPTH, _LAST_DEPTH = 512, 32_768
 _PREFILL_SECONDS = 0.7  # doubling stops here, so the depth chosen takes about a second
 _ASSUMED_CONTEXT = 2048  # where the server does not say
@@ -71,14 +72,24 @@ def _both_cache(setup: Setup) -> bool:
     )
 
 
-def choose_sizes(setup: Setup, depth: int, lane: Lane | None, progress: Progress) -> Sizes:
-    """Fit the usual `depth`, the typical turn and recall's haystack into both sides' contexts."""
+def _turn_like(shape: Shape, room: int) -> tuple[int, int, int]:
+    """Fit a workload's median turn into the room. Return its prefix, new tokens and output."""
+    output = min(max(shape.output or TurnShape().output_tokens, _LEAST_PART), room // 2)
+    new = min(max(shape.new, _LEAST_PART), room - output)
+    return min(shape.prefix, room - output - new), new, output
+
+
+def choose_sizes(setup: Setup, depth: int, lane: Lane | None, progress: Progress, shape: Shape | None = None) -> Sizes:
+    """Fit the usual `depth`, the typical turn and recall's haystack into both sides' contexts.
+
+    A workload's `shape` gives the turn, and any greater depth, unless the gate does.
+    """
     plan, gate, turn = setup.plan, setup.gate, setup.gate.turn
     context, room = _context(setup), longest_prompt(setup)
     block = max(side.capacity.block_tokens for side in (setup.baseline, setup.candidate))
     shorter = BASELINE if setup.baseline.capacity.context == context else CANDIDATE
     cacheable = cacheable_length(block)
-    depth = gate.depth or min(max(depth, cacheable), room)
+    depth = gate.depth or min(max(depth, cacheable, shape.deep if shape else 0), room)
     if not _LEAST_DEPTH <= depth <= room:
         setting = "gate.depth" if lane else "--depth"
         raise ServerError(
@@ -87,8 +98,11 @@ def choose_sizes(setup: Setup, depth: int, lane: Lane | None, progress: Progress
             where=lane.where(*(("gate", "depth") if gate.depth else ("knobs", "max_context"))) if lane else None,
             remedy="raise max_context" + (f", or lower {setting} to {room}" if room >= _LEAST_DEPTH else ""),
         )
-    prefix_room = room - turn.new_tokens - turn.output_tokens
-    prefix = turn.prefix_tokens or min(max(depth // 2, cacheable), prefix_room)
+    new, output = turn.new_tokens, turn.output_tokens
+    prefix = turn.prefix_tokens or min(max(depth // 2, cacheable), room - new - output)
+    if shape and turn.model_dump() == TurnShape().model_dump():
+        prefix, new, output = _turn_like(shape, room)
+    prefix_room = room - new - output
     if not 0 <= prefix <= prefix_room:
         raise ServerError(
             shorter,
@@ -99,9 +113,10 @@ def choose_sizes(setup: Setup, depth: int, lane: Lane | None, progress: Progress
     if (plan.max_input_tokens or 0) > room + HEADROOM:
         progress.warn(f"--max-input-tokens is past the context, so the haystack is fitted to {room:,} tokens")
     goes_deep = plan.material or (not gate.depth and may_fill_context(setup) and _both_cache(setup))
-    haystack = min(room, plan.max_input_tokens or (room if goes_deep else depth))
+    longest = shape.longest if shape and not gate.depth else 0
+    haystack = min(room, plan.max_input_tokens or (room if goes_deep else max(depth, longest)))
     spread = min(block, prefix_room) if block > 1 else 0
-    sizes = Sizes(depth, min(prefix, prefix_room - spread), turn.new_tokens, turn.output_tokens, haystack, spread)
+    sizes = Sizes(depth, min(prefix, prefix_room - spread), new, output, haystack, spread)
     sizes = replace(sizes, **plan.turn)
     needed = sizes.prefix_tokens + sizes.new_tokens + sizes.output_tokens
     if setup.candidate.capacity.context and needed > context:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator, Sequence
 from random import Random
 from statistics import median
@@ -11,11 +12,14 @@ from lanewright.checks.base import Check, Pair, Setup
 from lanewright.checks.result import Gain, Result
 from lanewright.servers.profile import send_twice
 from lanewright.servers.server import Server
+from lanewright.stats.intervals import mean
+from lanewright.stats.rules import RISK
 from lanewright.stats.timing import DRIFT, ratio
 from lanewright.workloads.prose import document
 from lanewright.workloads.workload import Sample, TrialRequest, Workload
 
 GAIN_TRIALS = 4
+_LEAST_LENGTH_CHANGE = math.log(1.1)  # as few replies as a run has never show a smaller one
 _SHALLOW_WORDS = 8
 _OUTPUT_TOKENS, _FEWER_TOKENS = 17, 9  # the first comes with the prefill
 _UNITS = {"first_token": "seconds", "decode_shallow": "tokens_per_second"}
@@ -102,6 +106,16 @@ def gain_of(name: str, unit: str, pairs: Sequence[Sequence[float | None]], setup
     better = ratio(befores, afters) if is_time else ratio(afters, befores)
     candidate = baseline / better.estimate if is_time else baseline * better.estimate
     yield Gain(name, unit, baseline, candidate, better.estimate, better.low / drift, better.high * drift)
+
+
+def length_gain(name: str, lengths: Sequence[tuple[int, int]]) -> Iterator[Gain]:
+    """Yield the change in the lengths of paired replies, if there are any."""
+    if len(lengths) > 1 and any(map(any, lengths)):
+        found = mean([math.log((old + 1) / (new + 1)) for old, new in lengths], RISK)
+        reach = _LEAST_LENGTH_CHANGE * any(old != new for old, new in lengths)
+        ends = min(found.low, found.estimate - reach), max(found.high, found.estimate + reach)
+        before, after = (median(side) for side in zip(*lengths, strict=True))
+        yield Gain(name, "tokens", before, after, *map(math.exp, (found.estimate, *ends)))
 
 
 def speed_point(tokens: int, cold_seconds: float | None, seconds_per_token: float | None) -> Sample:

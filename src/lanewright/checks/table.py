@@ -18,7 +18,11 @@ from lanewright.checks.plan import LoadPlan, Plan
 from lanewright.checks.pooling import AgreementCheck, BatchCheck, PoolingHealthCheck
 from lanewright.checks.pressure import PressureCheck, PressureUnderLoadCheck
 from lanewright.checks.recall import RecallCheck
-from lanewright.checks.replay import ReplayFidelityCheck, ReplayOnceCheck, ReplaySpeedCheck
+from lanewright.checks.replay.arrivals import ArrivalsCheck
+from lanewright.checks.replay.fidelity import ReplayFidelityCheck
+from lanewright.checks.replay.pooled import ReplayPooledCheck
+from lanewright.checks.replay.replies import ReplayRepliesCheck
+from lanewright.checks.replay.speed import ReplayOnceCheck, ReplaySpeedCheck
 from lanewright.checks.sampling import SamplingCheck
 from lanewright.checks.serving import ServingCheck
 from lanewright.checks.settings import PlacementCheck, ProofsCheck, WarmRepeatCheck
@@ -33,37 +37,46 @@ Table = Sequence[Sequence[Check]]
 
 
 def comparison_checks(plan: Plan) -> Table:
-    deep = DeepPrompt()
+    deep, log = DeepPrompt(), plan.workload
     table: list[list[Check]] = [
         [ProofsCheck(), PlacementCheck(), HealthCheck(), ChatCheck(), GenerationCheck(), WarmRepeatCheck()],
+        # The user's own requests say the most, and their lengths set those of the later checks.
+        *([[ReplayRepliesCheck(log)]] if log and log.judged else []),
         [FidelityCheck(), SideBySideCheck()],
+        *([[ReplayFidelityCheck(log)]] if log and log.judged else []),
         [*serving_checks()],
         [SamplingCheck()],
         [TruncationCheck()],
         # Before the deep prompt, which costs far more, and would slow the timed requests while it is in the cache.
         [SpeedCheck(), TurnCheck()],
+        *([[ReplaySpeedCheck(log)]] if log and log.turns else []),
+        *_arrivals(plan),
         [FullContextCheck(deep)],
         [DeepFidelityCheck(deep)],
         [RecallCheck(deep)],
     ]
-    if plan.workload:
-        table += [[ReplayFidelityCheck(plan.workload), ReplaySpeedCheck(plan.workload)]]
     if plan.load:
         table += [[SweepCheck(plan.load)], [PressureUnderLoadCheck()], [BurstCheck(plan.load)]]
     return [*table, [DeepToolCallCheck()], [StillHealthyCheck()]]
 
 
-def pooling_checks(task: PoolingTask) -> Table:
+def _arrivals(plan: Plan) -> list[list[Check]]:
+    return [[ArrivalsCheck(plan.workload, plan.arrivals)]] if plan.workload and plan.arrivals else []
+
+
+def pooling_checks(task: PoolingTask, plan: Plan) -> Table:
     """Return what takes the place of a comparison's checks, once the first side turns out to write no text."""
     opening = [ProofsCheck(), PlacementCheck(), PoolingHealthCheck()]
-    return [opening, [AgreementCheck(embeds=task == "embeddings")], [BatchCheck()]]
+    own = [[ReplayPooledCheck(plan.workload, task)]] if plan.workload else []
+    return [opening, [AgreementCheck(embeds=task == "embeddings")], *own, [BatchCheck()]]
 
 
 def chosen(table: Table, plan: Plan) -> Table:
     """Return the checks of the plan's part, and of those only the ones that it names, if it names any."""
+    named = {*plan.checks, *(each.builds_on for row in table for each in row if each.name in plan.checks)}
 
     def is_wanted(check: Check) -> bool:
-        is_named = not plan.checks or not {check.name, *check.names}.isdisjoint(plan.checks)
+        is_named = not plan.checks or not {check.name, *check.names}.isdisjoint(named)
         return is_named and check.is_in(plan.only)
 
     return [kept for row in table if (kept := list(filter(is_wanted, row)))]
@@ -109,7 +122,7 @@ def bench_checks(plan: Plan) -> dict[str, Table]:
         "likelihood": [[LikelihoodCheck()]],
         "warm_repeat": [[LadderCheck(plan.max_input_tokens or RUNGS[-2], truncation=False)]],
         "truncation": [[LadderCheck(plan.max_input_tokens, cache=False)]],
-        "workload": [[ReplayOnceCheck(plan.workload)]] if plan.workload else [],
+        "workload": _arrivals(plan) or ([[ReplayOnceCheck(plan.workload)]] if plan.workload else []),
         "load": [[SweepCheck(plan.load or LoadPlan())], [PressureUnderLoadCheck()]],
         "priority": [[PriorityCheck()]],
     }

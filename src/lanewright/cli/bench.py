@@ -28,6 +28,7 @@ def bench(
     max_input_tokens: extras.MaxInputTokens = None,
     recall_style: extras.RecallStyle = "completion",
     workload: extras.WorkloadFile = None,
+    arrivals: extras.Arrivals = None,
     concurrency: extras.Concurrency = None,
     rate: extras.Rate = None,
     requests: extras.Requests = None,
@@ -51,16 +52,19 @@ def bench(
     from lanewright.config.load import load_lane
     from lanewright.servers.url import looks_like_url
 
-    plan = extras.read_plan(material, max_input_tokens, recall_style, workload, concurrency, rate, requests)
-    sizes = {"prefix_tokens": prefix_tokens, "new_tokens": new_tokens, "output_tokens": output_tokens}
-    plan = replace(plan, turn={key: size for key, size in sizes.items() if size is not None})
-    name, lane = single.check_named(probe, plan), None
+    lane = None
     if looks_like_url(target):
         if changes:
             raise LanewrightError("a running server cannot be changed", where="--set", remedy="give a lane file")
     else:
         refuse_url_options(model, max_context, api_key_env, timeout)
         lane = load_lane(Path(target), changes or ())
+    given = material, max_input_tokens, recall_style, workload, concurrency, rate, requests
+    plan = extras.read_plan(*given, lane=lane.name if lane else None, arrivals=arrivals)
+    sizes = {"prefix_tokens": prefix_tokens, "new_tokens": new_tokens, "output_tokens": output_tokens}
+    plan = replace(plan, turn={key: size for key, size in sizes.items() if size is not None})
+    name = single.check_named(probe, plan)
+    if lane:
         plan.refuse_short_material(lane.knobs.get("max_context"))
     with output.showing_progress() as progress:
         subject, progress = prepared_alone(lane or endpoint(target, api_key_env, model, max_context, timeout), progress)

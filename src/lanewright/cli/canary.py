@@ -37,6 +37,8 @@ def canary(
     max_input_tokens: extras.MaxInputTokens = None,
     recall_style: extras.RecallStyle = "completion",
     workload: extras.WorkloadFile = None,
+    arrivals: extras.Arrivals = None,
+    keep_replies: extras.KeepReplies = False,
     load: extras.Load = False,
     concurrency: extras.Concurrency = None,
     rate: extras.Rate = None,
@@ -78,7 +80,8 @@ def canary(
     def changed(more: Sequence[str]) -> Lane:
         return load_lane(candidate or lane, [*(changes or ()), *as_changes(flags, without), *more])
 
-    plan = extras.read_plan(material, max_input_tokens, recall_style, workload, concurrency, rate, requests, load)
+    given = material, max_input_tokens, recall_style, workload, concurrency, rate, requests, load
+    plan = extras.read_plan(*given, lane=current.name, arrivals=arrivals, keep_replies=keep_replies)
     plan = replace(plan, only=only, quick=quick, time_limit=time_limit, stress=stress, fresh=fresh)
     measured = measured_baseline(baseline, api_key_env, current, plan)
     with extras.showing_comparison(as_json, fresh) as progress:

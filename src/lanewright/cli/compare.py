@@ -59,6 +59,8 @@ def compare(
     max_input_tokens: extras.MaxInputTokens = None,
     recall_style: extras.RecallStyle = "completion",
     workload: extras.WorkloadFile = None,
+    arrivals: extras.Arrivals = None,
+    keep_replies: extras.KeepReplies = False,
     load: extras.Load = False,
     concurrency: extras.Concurrency = None,
     rate: extras.Rate = None,
@@ -79,13 +81,16 @@ def compare(
     from lanewright.compare.arguments import compare_arguments
     from lanewright.compare.ranking import quants_of
     from lanewright.compare.report import findings, terminal
+    from lanewright.lane import Lane
     from lanewright.stats.rules import overall
 
     if len(candidates) > _MOST_CANDIDATES:
         raise LanewrightError(f"there are more than {_MOST_CANDIDATES} candidates", remedy="give fewer")
     names = [baseline, *candidates]
     arguments = _read_arguments(names, api_key_env or [], model or [], max_context, timeout)
-    plan = extras.read_plan(material, max_input_tokens, recall_style, workload, concurrency, rate, requests, load)
+    given = material, max_input_tokens, recall_style, workload, concurrency, rate, requests, load
+    lane = next((each.name for each in arguments if isinstance(each, Lane)), None)
+    plan = extras.read_plan(*given, lane=lane, arrivals=arrivals, keep_replies=keep_replies)
     gate = _gate(arguments, margin or [], depth)
     plan = replace(plan, only=only, quick=quick, time_limit=time_limit, stress=stress, fresh=fresh, gate=gate)
     if not _announce(arguments, plan, dry_run, as_json):

@@ -55,7 +55,15 @@ RecallStyle = Annotated[
     typer.Option(metavar="STYLE", case_sensitive=False, help="completion, or for a capable model question."),
 ]
 WorkloadFile = Annotated[
-    Path | None, typer.Option(metavar="FILE", readable=False, help="Replay these OpenAI-format requests (JSONL).")
+    str | None,
+    typer.Option(metavar="LOG", help="Replay your requests: a log's file or folder, `recorded`, or `recorded:LANE`."),
+]
+Arrivals = Annotated[
+    float | None,
+    typer.Option(metavar="X", help="Replay the workload at its arrival times, X times as fast, for tail latency."),
+]
+KeepReplies = Annotated[
+    bool, typer.Option("--keep-replies", help="Keep in the run the text of the workload's replies that differ most.")
 ]
 Concurrency = Annotated[
     str | None, typer.Option(metavar="N,…", help="Sweep these numbers of requests at once. [default: 1,2,4,8]")
@@ -90,16 +98,23 @@ def read_plan(
     material: list[Path] | None,
     max_input_tokens: int | None,
     recall_style: Literal["completion", "question"],
-    workload: Path | None,
+    workload: str | None,
     concurrency: str | None,
     rate: str | None,
     requests: int | None,
     load: bool = False,
+    *,
+    lane: str | None = None,
+    arrivals: float | None = None,
+    keep_replies: bool = False,
 ) -> Plan:
+    """`lane` is the one whose recording `--workload recorded` means."""
     from lanewright.checks.plan import LoadPlan, Plan
     from lanewright.workloads.material import read_material
-    from lanewright.workloads.replay import read_request_log
+    from lanewright.workloads.replay import read_workload
 
+    if arrivals is not None and not _LEAST_RATE <= arrivals <= _MOST_RATE:
+        raise LanewrightError(f"cannot use {arrivals:g}", where="--arrivals", remedy="write 1, or 2 for twice the rate")
     sweep = None
     if load or (concurrency, rate, requests) != (None, None, None):
         users = LoadPlan.concurrency if concurrency is None else _levels(concurrency, "--concurrency", 1, _MOST_USERS)
@@ -113,7 +128,9 @@ def read_plan(
         material=read_material(material) if material else None,
         max_input_tokens=max_input_tokens,
         recall_style=recall_style,
-        workload=read_request_log(workload) if workload else None,
+        workload=read_workload(workload, lane) if workload else None,
+        arrivals=arrivals,
+        keep_replies=keep_replies,
         load=sweep,
     )
 

@@ -67,31 +67,42 @@ def report(
     run: options.Run = "last",
     out: Out = None,
     markdown: Markdown = False,
+    replies: Annotated[
+        bool, typer.Option("--replies", help="Show your own text, if the run kept some with --keep-replies.")
+    ] = False,
     as_json: output.JsonFlag = False,
 ) -> None:
     """Write a run as one HTML file that works offline."""
     from lanewright import paths
     from lanewright.compare import ranking
+    from lanewright.compare.report.replies import has_text
+    from lanewright.compare.run import load_run
     from lanewright.store.runs import open_store
 
     with open_store(paths.home()) as store:
         record = ranking.with_series(store.find(run), store)
         history = store.recent(_HISTORY, record["lane"])
-    write_report(record, history, out, markdown, as_json)
+    if replies and not has_text(load_run(record)):
+        remedy = "run it with --workload and --keep-replies; it then keeps the replies that differ, if any do"
+        raise LanewrightError(f"run {record['id']} holds none of your text", where="--replies", remedy=remedy)
+    write_report(record, history, out, markdown, as_json, with_text=replies)
 
 
-def write_report(record: Any, history: list[Any], out: Path | None, markdown: bool, as_json: bool) -> None:
+def write_report(
+    record: Any, history: list[Any], out: Path | None, markdown: bool, as_json: bool, *, with_text: bool = False
+) -> None:
     from lanewright.compare.run import load_run
 
     if markdown:
         from lanewright.compare.report.markdown import markdown as render
 
-        text, path = render(load_run(record)), out
+        text, path = render(load_run(record), with_text=with_text), out
     else:
         from lanewright.compare.report.html import html
 
         history += [record] * all(each["id"] != record["id"] for each in history)
-        text, path = html(load_run(record), [*map(load_run, history)]), out or Path(f"lanewright-{record['id']}.html")
+        text = html(load_run(record), [*map(load_run, history)], with_text=with_text)
+        path = out or Path(f"lanewright-{record['id']}.html")
     text = printable(text)
     if path and path.is_dir():
         path /= f"lanewright-{record['id']}.{'md' if markdown else 'html'}"

@@ -23,7 +23,7 @@ from lanewright.servers.single_server import prepared
 from lanewright.servers.snapshot import Recorded
 from lanewright.servers.url import Endpoint
 from lanewright.workloads.material import read_material
-from lanewright.workloads.replay import read_request_log
+from lanewright.workloads.replay import read_again
 
 
 @dataclass(frozen=True)
@@ -65,8 +65,9 @@ def plan_of(run: Run) -> Plan:
         read_material([Path(each["file"]) for each in asked.material]) if asked.material else None,
         asked.max_input_tokens,
         asked.recall_style,
-        read_request_log(Path(asked.workload["file"])) if asked.workload else None,
+        read_again(asked.workload) if asked.workload else None,
         asked.load,
+        arrivals=asked.arrivals,
     )
 
 

@@ -21,6 +21,8 @@ _PART_SECONDS = {"settings": 10, "serving": 30, "quality": 60, "speed": 60}
 _REQUEST_SECONDS = 10  # for one of the user's, or of a load sweep, on both sides and with its repeats
 _LOAD_REQUESTS = 16  # at each level, unless it is given
 _GPU_PREFILL, _CPU_PREFILL = 2000, 100  # tokens a second
+_GPU_DECODE, _CPU_DECODE = 50, 10
+_PREFILLS, _LETTERS_A_TOKEN, _REPLY_TOKENS = 4, 4, 256  # each side reads a user's turn twice
 _UNKNOWN_CONTEXT = 32_768
 # The default limit is this many times the guess, or the measured time if that gives more.
 _OVER_GUESS, _OVER_MEASURED = 4, 2
@@ -105,7 +107,7 @@ def requests_to_a_url(table: Table, plan: Plan, depth: int | None) -> list[str]:
         if check.sends and (plan.stress or not check.stress):
             names.setdefault(check.cost(), []).append(check.name)
     lines = [f"{', '.join(each)}: {cost}" for cost, each in names.items()]
-    pace = "some at once" if plan.stress or plan.load else "one at a time"
+    pace = "some at once" if plan.stress or plan.load or plan.arrivals else "one at a time"
     spared = "" if plan.stress else "; nothing is meant to crash it, unless you add --stress"
     depth = max(depth or 0, plan.max_input_tokens or 0)
     length = (
@@ -125,7 +127,13 @@ def _guessed_check_seconds(launches: Sequence[Launch], plan: Plan, device: Devic
         (context or _UNKNOWN_CONTEXT) if fills_context or plan.material else 0,
     )
     seconds += 2 * tokens / (_GPU_PREFILL if device.gpus else _CPU_PREFILL)
-    requests = len(plan.workload.turns) if plan.workload else 0
+    requests = 0
+    if log := plan.workload:
+        requests = len(log.turns) + len(log.busiest) * bool(plan.arrivals)
+        letters = sum(len(turn.text()) - len(turn.text(earlier=True)) * bool(turn.previous) for turn in log.turns)
+        seconds += _PREFILLS * letters / _LETTERS_A_TOKEN / (_GPU_PREFILL if device.gpus else _CPU_PREFILL)
+        written = sum(turn.max_tokens(_REPLY_TOKENS) for turn in log.turns)
+        seconds += 2 * written / (_GPU_DECODE if device.gpus else _CPU_DECODE)
     if load := plan.load:
         levels = [*load.concurrency, *(0 for _ in load.rates or (0, 0))]
         requests += sum(max(level, load.requests or _LOAD_REQUESTS) for level in levels)

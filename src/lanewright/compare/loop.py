@@ -13,6 +13,9 @@ from itertools import takewhile
 from lanewright import paths
 from lanewright.checks.base import Setup
 from lanewright.checks.plan import Plan
+from lanewright.checks.replay.pooled import pooled_requests
+from lanewright.checks.replay.replies import REPLIES
+from lanewright.checks.replay.shape import Shape, shape_of
 from lanewright.checks.result import Result
 from lanewright.checks.settings import judge_proofs, proven_by_speed
 from lanewright.checks.sizes import affordable_depth, choose_sizes, recorded_sizes
@@ -142,6 +145,7 @@ class Comparison:
         self._sampler = Sampler(self._schedule, self.recorder, self.progress)
         self._profiles: dict[str, Profile] = {}
         self._depth: int | None = None
+        self._shape: Shape | None = None
 
     async def run(self) -> None:
         """Take the steps and stop every server. However they end, judge the samples so far and account for the rest."""
@@ -173,6 +177,7 @@ class Comparison:
         schedule, sampler, candidate = self._schedule, self._sampler, self.servers[-1]
         await schedule.start_first()
         setup = await self._profile(self.servers[0])
+        self._account_for_the_workload(setup.baseline.pooling)
         if setup.baseline.pooling:
             self.table = self._checks_without_text(setup.baseline.pooling)
         # The opening checks are cheap, and need no prompt lengths.
@@ -198,13 +203,25 @@ class Comparison:
             await sampler.run(others, setup)
         await sampler.finish(setup)
 
+    def _account_for_the_workload(self, task: PoolingTask | None) -> None:
+        """Name the requests that cannot be used, and raise if that is all of them."""
+        if not (log := self.plan.workload):
+            return
+        if not (pooled_requests(log, task) if task else log.turns):
+            what = f"the server answers {ROUTES[task]}, and writes no text" if task else "the server writes text"
+            remedy = "give requests that it serves, or leave this option out"
+            raise LanewrightError(f"{what}; none of the requests is for that", where="--workload", remedy=remedy)
+        for warning in log.left_out(ROUTES[task] if task else None):
+            self.progress.warn(warning)
+
     def _checks_without_text(self, task: PoolingTask) -> Table:
         what = f"the server answers {ROUTES[task]}, and writes no text"
         if self._schedule.kind == "alone":
             raise LanewrightError(what, remedy="judge it with `lanewright compare`, `canary` or `snapshot`")
-        if option := self.plan.own_text_option:
+        options = {"--material": self.plan.material, "--load": self.plan.load, "--arrivals": self.plan.arrivals}
+        if option := next((option for option, given in options.items() if given), None):
             raise LanewrightError(what, where=option, remedy="leave this option out")
-        return chosen(pooling_checks(task), self.plan)
+        return chosen(pooling_checks(task, self.plan), self.plan)
 
     async def _baseline_goes_first(self, opening: Table, others: Table) -> Sizes | None:
         """Take its trials by a guess at the candidate, since asking later costs a boot. Return the guessed sizes."""
@@ -217,6 +234,8 @@ class Comparison:
         setup, sizes = self._setup(self.servers[-1], baseline.model_copy(update=guess)), None
         if others:
             await self._usual_depth()
+            if self.plan.workload:  # its replies give the sizes
+                await self._sampler.take_ahead(opening, setup)
             with suppress(LanewrightError):  # it is raised again if the candidate does turn out so
                 sizes = await self._sizes(setup)
         await self._sampler.take_ahead(
@@ -300,7 +319,16 @@ class Comparison:
             return recorded_sizes(recorded, setup, self.progress)
         if setup.schedule == "alone" and self.plan.max_input_tokens:
             setup = replace(setup, gate=setup.gate.model_copy(update={"depth": None}))
-        return choose_sizes(setup, await self._usual_depth(), self._lane, self.progress)
+        return choose_sizes(setup, await self._usual_depth(), self._lane, self.progress, await self._workload_shape())
+
+    async def _workload_shape(self) -> Shape | None:
+        server = self.servers[0]
+        if self.plan.workload and self._shape is None:
+            replies = [trial.sample for trial in self._sampler.trials.taken[server.role][REPLIES].values()]
+            await self._schedule.switch_to(server)
+            async with server.watching():
+                self._shape = await shape_of(self.plan.workload, server, replies)
+        return self._shape
 
     def _account_for_the_rest(self, out_of_time: bool) -> None:
         recorder, candidate = self.recorder, self.servers[-1]

@@ -12,7 +12,7 @@ from typing import Any, Literal
 from pydantic import BaseModel, ValidationError
 
 from lanewright.checks.plan import LoadPlan, Part
-from lanewright.checks.result import Estimate, Gain, Quality, Replies, Result
+from lanewright.checks.result import Estimate, Gain, Quality, Replay, Replies, Result
 from lanewright.config.diff import Change
 from lanewright.errors import LanewrightError
 from lanewright.servers.proofs import Proof
@@ -36,6 +36,7 @@ class RunOptions(BaseModel):
     max_input_tokens: int | None = None
     recall_style: Literal["completion", "question"] = "completion"
     workload: dict[str, Any] | None = None
+    arrivals: float | None = None
     load: LoadPlan | None = None
 
 
@@ -133,6 +134,7 @@ class Run(BaseModel):
     quality: Quality = Quality()
     deep_quality: Quality | None = None  # the same measures at the end of the deep prompt
     replies: list[Replies] = []
+    replay: Replay | None = None
     gains: list[Gain] = []
     figures: dict[str, dict[str, Any] | None] = dict.fromkeys(_FIGURES)  # each by side
     warnings: list[str] = []

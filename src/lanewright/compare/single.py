@@ -60,6 +60,7 @@ def check_named(name: str, plan: Plan) -> str:
     unused = {
         "--material": plan.material and spelt != "recall",
         "--workload": plan.workload and spelt not in ("workload", "load"),
+        "--arrivals": plan.arrivals and spelt != "workload",
         "--concurrency, --rate or --requests": plan.load and spelt not in ("load", "priority", "pressure"),
     }
     if option := next((option for option, is_unused in unused.items() if is_unused), None):

@@ -95,6 +95,10 @@ class Profile(BaseModel, frozen=True):
         return ENGINES.get(self.engine, OPENAI).tokenize is None
 
     @property
+    def can_score(self) -> bool:
+        return ENGINES.get(self.engine, OPENAI).score is not None
+
+    @property
     def known_engine(self) -> str | None:
         return None if self.engine == OPENAI.name else self.engine
 

@@ -12,9 +12,9 @@ from typing import Any
 
 from lanewright.checks.base import Check, Pair, Setup
 from lanewright.checks.load import gauges
-from lanewright.checks.load.traffic import Traffic, at_concurrency, at_rate
+from lanewright.checks.load.traffic import Request, Traffic, at_concurrency, at_rate
 from lanewright.checks.plan import LoadPlan
-from lanewright.checks.replay import salt
+from lanewright.checks.replay.sending import Routed, salt
 from lanewright.checks.result import Result
 from lanewright.checks.timing import TimedCheck
 from lanewright.checks.turn import PREFIX_SEED
@@ -23,6 +23,7 @@ from lanewright.engines.priority_probe import probe_priority
 from lanewright.servers.server import Server
 from lanewright.stats.intervals import Interval
 from lanewright.workloads.prose import document, heading
+from lanewright.workloads.turns import length_field
 from lanewright.workloads.workload import Sample, Sizes, TrialRequest, Workload
 
 _SHARES_OF_CAPACITY = (0.5, 0.9)
@@ -60,7 +61,7 @@ class SweepCheck(Check):
             send = partial(at_concurrency, concurrency=concurrency) if concurrency else partial(at_rate, rate=rate or 1)
             async with gauges.watched(server) as seen:
                 traffic = await send(server.client, requests, done=done)
-            await _raise_unless_overloaded(server, traffic)
+            await raise_unless_overloaded(server, traffic)
             levels.append(level | traffic.summary() | {"preemptions": gauges.preemptions(seen, server.engine.metrics)})
             readings.append(seen)
             served.extend(traffic.served)
@@ -79,7 +80,7 @@ class SweepCheck(Check):
         levels = pairs[0].candidate["levels"]
         expected: list[Sample] = pairs[0].baseline.get("levels") or [{"errors": {}}] * len(levels)
         for before, level in zip(expected, levels, strict=True):
-            if _has_more_errors(before, level):
+            if has_more_errors(before, level):
                 what = f"{_failed(level)} of {level['requests']} requests fail: {errors_text(level)}"
                 return Result(self.name, "fail", f"at {label_of(level)}, {what}")
         if worst := next((level for level in levels if level["errors"]), None):
@@ -107,9 +108,9 @@ class BurstCheck(TimedCheck):
 
     async def measure(self, server: Server, workload: Workload) -> Sample:
         warm_up, *requests = _bodies(server, workload)
-        await at_concurrency(server.client, [warm_up | {"max_tokens": 1}], 1)
+        await at_concurrency(server.client, [_one_token(warm_up)], 1)
         traffic = await at_concurrency(server.client, requests, self._users)
-        await _raise_unless_overloaded(server, traffic)
+        await raise_unless_overloaded(server, traffic)
         return {"seconds": traffic.seconds, "errors": traffic.errors}
 
     def losses(self, pair: Pair) -> list[float]:
@@ -117,7 +118,7 @@ class BurstCheck(TimedCheck):
         return super().losses(pair) if _failed(pair.baseline) == _failed(pair.candidate) else []
 
     def gross_fault(self, pair: Pair) -> str | None:
-        worse = _has_more_errors(*pair)
+        worse = has_more_errors(*pair)
         return f"fails requests with {self._users} at once: {errors_text(pair.candidate)}" if worse else None
 
     def describe(self, found: Interval, margin: float, pairs: Sequence[Pair]) -> str:
@@ -155,26 +156,35 @@ async def _turns(server: Server, setup: Setup, sizes: Sizes, seed: str, counts: 
         for group, count in enumerate(counts):
             start = random.randrange(len(log.turns))
             laps = (divmod(start + number, len(log.turns)) for number in range(count))
-            requests += [
-                TrialRequest(body=log.turns[index].request(salt(f"{seed} {group} {lap}"))) for lap, index in laps
-            ]
+            for lap, at in laps:
+                body = log.turns[at].request(salt(f"{seed} {group} {lap}"))
+                requests.append(TrialRequest(body=body, notes={"route": log.turns[at].route}))
         return Workload(requests=requests)
     prefix = "".join(await server.prose(PREFIX_SEED, sizes.prefix_tokens))
     _, *words = await server.fit(document(Random("load"), sizes.new_tokens + 1), sizes.new_tokens) or [""]
     for _ in range(sum(counts)):
         body = {"prompt": "".join([" ", *heading(random), *words]), "max_tokens": sizes.output_tokens}
-        requests.append(TrialRequest(body=body, prefix_letters=len(prefix), notes={"built_in": True}))
+        requests.append(TrialRequest(body=body, prefix_letters=len(prefix)))
     return Workload(text=prefix, requests=requests)
 
 
-def _bodies(server: Server, workload: Workload) -> Iterator[dict[str, Any]]:
+def _bodies(server: Server, workload: Workload) -> Iterator[Request]:
     """Yield the requests, with built-in ones on whichever route the server has."""
     for request in workload.requests:
         body = workload.body(request)
-        yield server.request(body["prompt"], body["max_tokens"], **server.exact_length) if request.notes else body
+        if route := request.notes.get("route"):
+            yield Routed(route, body)
+        else:
+            yield server.request(body["prompt"], body["max_tokens"], **server.exact_length)
 
 
-async def _raise_unless_overloaded(server: Server, traffic: Traffic) -> None:
+def _one_token(request: Request) -> Request:
+    if isinstance(request, Routed):
+        return Routed(request.path, request.body | {length_field(request.path): 1})
+    return {**request, "max_tokens": 1}
+
+
+async def raise_unless_overloaded(server: Server, traffic: Traffic) -> None:
     """Raise if the server is gone, or cannot stream at all. Other errors are results."""
     errors = [reply for reply in traffic.replies if isinstance(reply, RequestError)]
     if len(errors) == len(traffic.replies) and not any(isinstance(error, RefusedError) for error in errors):
@@ -199,6 +209,6 @@ def _failed(level: Sample) -> int:
     return int(sum(level["errors"].values()))
 
 
-def _has_more_errors(before: Sample, after: Sample) -> bool:
+def has_more_errors(before: Sample, after: Sample) -> bool:
     """Any error is too many where the baseline has none; otherwise chance is allowed a quarter more."""
     return _failed(after) > math.ceil(1.25 * _failed(before))

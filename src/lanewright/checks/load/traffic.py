@@ -11,10 +11,11 @@ from itertools import pairwise
 from random import Random
 from typing import Any
 
+from lanewright.checks.replay.sending import Routed
 from lanewright.client import Client, Completion, GarbledError, RefusedError, RequestError, StalledError
 from lanewright.stats.spread import spread
 
-Request = Mapping[str, Any]
+Request = Mapping[str, Any] | Routed
 Reply = Completion | RequestError
 
 
@@ -58,7 +59,8 @@ def _error_kind(reply: Reply) -> str | None:
 
 async def _send(client: Client, request: Request, replies: list[Reply], done: Callable[[int], None]) -> None:
     try:
-        replies.append(await client.generate(request, stream=True))
+        sent = request.send(client, True) if isinstance(request, Routed) else client.generate(request, stream=True)
+        replies.append(await sent)
     except RequestError as error:
         replies.append(error)
     done(len(replies))
@@ -97,4 +99,23 @@ async def at_rate(
             await asyncio.sleep(due - time.perf_counter())
             group.create_task(_send(client, request, replies, done))
             due += gap * scale
+    return Traffic(replies, time.perf_counter() - started)
+
+
+async def as_arrived(
+    client: Client, requests: Sequence[tuple[float, Request]], done: Callable[[int], None] = lambda _: None
+) -> Traffic:
+    """Send each request at its own time, in seconds. Once all are answered, the wait for the next is left out.
+
+    That changes no queue, and lets a day's log take only as long as the server was busy.
+    """
+    replies, started, running = list[Reply](), time.perf_counter(), set[asyncio.Task[None]]()
+    offset = 0.0  # from the log's clock to this one
+    async with asyncio.TaskGroup() as group:
+        for due, request in requests:
+            if running:
+                _, running = await asyncio.wait(running, timeout=max(0, due + offset - time.perf_counter()))
+            if not running:
+                offset = time.perf_counter() - due
+            running.add(group.create_task(_send(client, request, replies, done)))
     return Traffic(replies, time.perf_counter() - started)

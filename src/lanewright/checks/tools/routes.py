@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import math
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -12,6 +13,7 @@ from lanewright.client import CHAT, Client, Completion, GarbledError, ToolCall, 
 
 _CALL_ID = "tide00001"  # Mistral's templates take only nine letters and digits
 _Json = dict[str, Any]
+Reader = Callable[[list[_Json], bool], Completion]  # from the events, and whether they were streamed
 
 
 @dataclass(frozen=True)
@@ -27,21 +29,32 @@ class Ask:
 class Route:
     path: str
     body: Callable[[Ask], _Json]
-    read: Callable[[list[_Json], bool], Completion] | None = None  # the client itself reads a chat
+    read: Reader | None = None  # the client itself reads a chat
 
     async def send(self, client: Client, ask: Ask, stream: bool, options: Mapping[str, Any]) -> Completion:
-        body = {**self.body(ask), **options}
-        if self.read is None:
-            return await client.generate(body, stream=stream)
-        events = await client.events(self.path, body | {"stream": stream})
-        with expected_form(self.path):
-            reply = self.read(events, stream)
-            reply.content, reply.reasoning = whole_text(reply.content), whole_text(reply.reasoning)
-            if reply.output_tokens >= ask.max_tokens:  # llama.cpp calls a response complete though it was cut off
-                reply.finish_reason = "length"
-        if reply.finish_reason is None:
-            raise GarbledError(f"the reply from {self.path} breaks off before its end")
-        return reply
+        return await exchange(client, self.path, self.read, {**self.body(ask), **options}, stream)
+
+
+async def exchange(client: Client, path: str, read: Reader | None, body: _Json, stream: bool) -> Completion:
+    """Send a request in its route's own format, and read and time the reply."""
+    if read is None:
+        return await client.generate(body, stream=stream)
+    limit = body.get("max_output_tokens") or body.get("max_tokens") or math.inf
+    timed = await client.events(path, body | {"stream": stream})
+    with expected_form(path):
+        reply = read([event for _, event in timed], stream)
+        reply.content, reply.reasoning = whole_text(reply.content), whole_text(reply.reasoning)
+        if reply.output_tokens >= limit:  # llama.cpp calls a response complete though it was cut off
+            reply.finish_reason = "length"
+    if reply.finish_reason is None:
+        raise GarbledError(f"the reply from {path} breaks off before its end")
+    reply.seconds, reply.arrivals = timed[-1][0], [at for at, event in timed if stream and _is_output(event)]
+    return reply
+
+
+def _is_output(event: _Json) -> bool:
+    kind = str(event.get("type"))
+    return kind == "content_block_delta" or kind.endswith(".delta") or bool(event.get("content"))
 
 
 def _functions(case: Case, schema_key: str = "parameters") -> list[_Json]:
@@ -137,12 +150,13 @@ def _add_items(reply: Completion, items: Iterable[_Json]) -> None:
 def _ended(reply: Completion, response: _Json) -> Completion:
     usage = response.get("usage") or {}
     reply.prompt_tokens, reply.output_tokens = (int(usage.get(name) or 0) for name in ("input_tokens", "output_tokens"))
+    reply.cached_tokens = _count((usage.get("input_tokens_details") or {}).get("cached_tokens"))
     is_cut = response.get("status") == "incomplete"
     reply.finish_reason = "length" if is_cut else "tool_calls" if reply.tool_calls else "stop"
     return reply
 
 
-_STOP_REASONS = {"max_tokens": "length", "tool_use": "tool_calls", "end_turn": "stop"}
+_STOP_REASONS = {"max_tokens": "length", "tool_use": "tool_calls", "end_turn": "stop", "stop_sequence": "stop"}
 
 
 def _read_messages(events: list[_Json], stream: bool) -> Completion:
@@ -151,6 +165,7 @@ def _read_messages(events: list[_Json], stream: bool) -> Completion:
     reply = Completion(finish_reason=_STOP_REASONS.get(reason or "", reason))
     reply.prompt_tokens = sum(int(usage.get(name) or 0) for name in ("input_tokens", "cache_read_input_tokens"))
     reply.output_tokens = int(usage.get("output_tokens") or 0)
+    reply.cached_tokens = _count(usage.get("cache_read_input_tokens"))
     for block in message["content"]:
         reply.content += block.get("text") or ""
         reply.reasoning += block.get("thinking") or ""
@@ -179,6 +194,10 @@ def _streamed_message(events: list[_Json]) -> _Json:
                 message["stop_reason"] = event["delta"].get("stop_reason")
                 message["usage"] |= event.get("usage") or {}
     return message | {"content": list(blocks.values())}
+
+
+def _count(value: Any) -> int | None:
+    return None if value is None else int(value)
 
 
 def parsed(text: str) -> Any:

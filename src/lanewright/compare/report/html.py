@@ -8,13 +8,14 @@ from importlib import resources
 
 import jinja2
 
-from lanewright.compare.report import charts, parts, summary, tables, terminal, words
+from lanewright.compare.report import charts, parts, replies, summary, tables, terminal, words
 from lanewright.compare.run import Run
 
 _CHARTS = {"recall_by_depth": charts.recall_by_depth, "speed_by_depth": charts.speed_by_depth, "load": charts.load}
 
 
-def html(run: Run, history: Sequence[Run]) -> str:
+def html(run: Run, history: Sequence[Run], *, with_text: bool = False) -> str:
+    run = run if with_text else replies.without_text(run)
     shown = tables.figure_tables(run.figures)
     measured = [check for check in run.checks if check.estimate is not None and check.margin]
     drawn = {name: draw(run.figures[name] or {}) for name, draw in _CHARTS.items() if name in shown}
@@ -42,6 +43,7 @@ def html(run: Run, history: Sequence[Run]) -> str:
         quant_answer=tables.quant_answer(run.quants) if run.quants else None,
         intervals=charts.intervals(measured, zero) if measured else None,
         tables=shown,
+        reply_tables=[*replies.reply_tables(run)],
         matrix=tables.matrix_table(run) if run.matrix else None,
         charts=drawn,
         history=history,

@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 
 from lanewright.compare.report import parts, words
 from lanewright.compare.report.parts import Row
+from lanewright.compare.report.replies import reply_tables, without_text
 from lanewright.compare.report.summary import changes_model, summarise, worst_first
 from lanewright.compare.report.tables import (
     Table,
@@ -65,16 +66,20 @@ def _adapter_tables(run: AdapterRun) -> list[Table]:
     ]
 
 
-def markdown(run: Run) -> str:
+def markdown(run: Run, *, with_text: bool = False) -> str:
+    run = run if with_text else without_text(run)
     summary, columns = summarise(run), ("check", "verdict", "result")
     rest = [row for row in map(parts.check_row, worst_first(run.checks)) if row not in summary.details]
     remarks = [summary.caveat, *(f"warning: {warning}" for warning in summary.warnings)]
     gains = [[words.label_of(gain.name), words.gain_direction(gain), words.gain_text(gain)] for gain in run.gains]
     replies = [[each.question, each.baseline, each.candidate] for each in run.replies[:_SAMPLES] if changes_model(run)]
+    kept = [each.text for each in run.replay.differing if each.text] if run.replay else []
+    replies += [[each.question, each.baseline, each.candidate] for each in kept[:_SAMPLES]]
     folded = [
         _rows_table(words.counted(len(rest), "other check"), columns, rest),
         Table("Every measure", ("measure", "candidate is", "baseline → candidate"), gains),
         *(_adapter_tables(run) if isinstance(run, AdapterRun) else ()),
+        *reply_tables(run),
         *figure_tables(run.figures).values(),
     ]
     lines = [

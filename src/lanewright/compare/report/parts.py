@@ -13,12 +13,13 @@ from lanewright.config.diff import value_text
 from lanewright.servers.proofs import Proof
 
 COMPARED = ("fidelity", "likelihood")  # one is judged, and the other skipped
-_QUOTED = ("embeddings", "ranking", "workload_fidelity")  # their figures are only in their summaries
+# Their figures are only in their summaries.
+_QUOTED = ("embeddings", "ranking", "workload_replies", "workload_expected", "workload_fidelity")
 # By name, since a stored run holds nothing else. Any other check is about serving.
 _PARTS = {
     "settings": ("boot", "proofs", "placement", "model"),
     "quality": (*COMPARED, *_QUOTED, "deep_fidelity", "recall", "sampling", "quality"),
-    "speed": (*SPEEDS, "batch", "workload_speed", "load", "speed"),
+    "speed": (*SPEEDS, "batch", "workload_speed", "workload_arrivals", "load", "speed"),
     "run": ("time_limit", "only"),
 }
 _NOT_REACHED = ("the candidate had already failed", "the time limit came first")
@@ -166,6 +167,8 @@ def answers_word(run: Run) -> str:
     """Return the run's label, unless a failed check contradicts it. An earlier release stored no label."""
     verdicts = {check.name: check.verdict for check in checks_of(run, "quality")}
     failed, label = {name for name, verdict in verdicts.items() if verdict == "fail"}, run.quality.label
+    if failed & {"workload_replies", "workload_expected"}:
+        return "worse"
     if failed and label not in ("different", "worse"):
         return "worse" if failed & {"recall", "likelihood", "sampling"} else "different"
     if label != "unknown" or words.quality_text(run.quality) or run.verdict is None:

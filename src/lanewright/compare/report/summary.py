@@ -147,7 +147,13 @@ def _sentence(text: str) -> str:
 
 def _trade(run: Run) -> str:
     """Say what the change costs and what it buys."""
-    clauses = [*_quality_clause(run), *_recall_clause(run), *_amount_clauses(run), *_speed_clauses(run)]
+    clauses = [
+        *_expected_clause(run),
+        *_quality_clause(run),
+        *_recall_clause(run),
+        *_amount_clauses(run),
+        *_speed_clauses(run),
+    ]
     text = ", ".join(clauses)
     if text and _was_cut_short(run):
         return f"So far: {text}."
@@ -155,6 +161,12 @@ def _trade(run: Run) -> str:
         return "Every check that was run passes."
     # A clause may open with a name such as TTFT, so only its first letter is touched.
     return _sentence(text)
+
+
+def _expected_clause(run: Run) -> Iterator[str]:
+    if run.replay and (score := run.replay.expected):
+        word = {"same": "as good", "unknown": "not clearly better or worse"}.get(score.label, score.label)
+        yield f"{word} on your expected answers ({score.baseline} → {score.candidate} of {score.of})"
 
 
 def _quality_clause(run: Run) -> Iterator[str]:

@@ -94,6 +94,16 @@ def _load(sides: BySide) -> Table:
     return _sided("Latency under load", columns, rows, ["times are p50 / p90 / p99"])
 
 
+def _arrivals(sides: BySide) -> Table:
+    times = ("first_token_seconds", "latency_seconds")
+    rows = [
+        [f"{each['speedup']:g}×", side, *(_points(each[name], 1000) for name in times), errors_text(each) or "none"]
+        for side, each in sides.items()
+    ]
+    columns = ["rate", "TTFT, ms", "latency, ms", "errors"]
+    return _sided("Your requests at their arrival times", columns, rows, ["times are p50 / p90 / p99"])
+
+
 def _gauges(sides: BySide) -> Table:
     rows, notes = [], {}
     for name, remedy in HOW_TO_KNOW.items():
@@ -123,6 +133,8 @@ def figure_tables(figures: Mapping[str, BySide | None]) -> dict[str, Table]:
             tables[name] = _recall(name.replace("_", " ").capitalize(), key, sides)
     if speeds := figures.get("speed_by_depth"):
         tables["speed_by_depth"] = _speed(speeds)
+    if arrivals := figures.get("workload_arrivals"):
+        tables["workload_arrivals"] = _arrivals(arrivals)
     if sweeps := figures.get("load"):
         tables |= {"load": _load(sweeps), "gauges": _gauges(sweeps)}
     return tables

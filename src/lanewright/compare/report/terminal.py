@@ -5,9 +5,10 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 
-from lanewright.checks.result import Result
+from lanewright.checks.result import Replies, Result
 from lanewright.compare.report import words
 from lanewright.compare.report.parts import Row, check_row, proof_row
+from lanewright.compare.report.replies import has_text, reply_tables
 from lanewright.compare.report.summary import change_text, changes_model, summarise, worst_first
 from lanewright.compare.report.tables import figure_tables, quant_table
 from lanewright.compare.run import AdapterRun, Run
@@ -33,15 +34,23 @@ def verdict_lines(run: Run, *, everything: bool = False) -> Iterator[str]:
         yield f"  copied  {match['words']} words of {match['source']}: {match['text']}"
     deep = run.plan.material or run.plan.max_input_tokens or run.plan.recall_style == "question"
     for name, table in figure_tables(run.figures).items():
-        if everything or name in ("load", "gauges") or (deep and name.startswith("recall")):
+        if everything or name in ("load", "gauges", "workload_arrivals") or (deep and name.startswith("recall")):
             yield from table.lines()
     if run.quants:
         yield from quant_table(run.quants, run.gate["confidence"]).lines()
-    for each in run.replies if everything and changes_model(run) else ():
-        said = {"asked": each.question, "baseline": each.baseline, "candidate": each.candidate}
-        yield from _aligned([Row(name, "", " ".join(text.split())) for name, text in said.items()])
+    if everything:
+        yield from (line for table in reply_tables(run) for line in table.lines())
+        for each in run.replay.differing if run.replay else ():
+            yield from ["", f"  {each.change}: {each.where}", *_side_by_side(each.text)] if each.text else ()
+        for replies in run.replies if changes_model(run) else ():
+            yield from _side_by_side(replies)
     yield from warning_lines(summary.warnings)
     yield f"  run {run.id}" + (f", {run.timing.wall_seconds:.0f} s" if run.timing else "")
+
+
+def _side_by_side(replies: Replies) -> Iterator[str]:
+    said = {"asked": replies.question, "baseline": replies.baseline, "candidate": replies.candidate}
+    return _aligned([Row(name, "", " ".join(text.split())) for name, text in said.items()])
 
 
 def _side_effect_rows(run: Run, everything: bool) -> list[Row]:
@@ -69,8 +78,8 @@ def canary_lines(run: Run) -> Iterator[str]:
 
 def next_lines(run: Run) -> Iterator[str]:
     """Say what the user can do with this verdict."""
-    replies = ", with replies side by side" if run.replies and changes_model(run) else ""
-    evidence = f"`lanewright report {run.id}` writes every check as a page{replies}"
+    replies = ", with replies side by side" if has_text(run) or (run.replies and changes_model(run)) else ""
+    evidence = f"`lanewright report {run.id}{' --replies' * has_text(run)}` writes every check as a page{replies}"
     promote = f"lanewright promote {run.id}"
     if run.verdict == "inconclusive":
         steps = [f"nothing failed, but this is no pass: see {', '.join(check.name for check in run.deciding)} above"]

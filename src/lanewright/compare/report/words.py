@@ -22,6 +22,8 @@ _GAIN_NAMES = {
     "decode_deep": "decode on a long prompt",
     "typical_turn": "turn",
     "workload_speed": "your requests",
+    "workload_arrivals": "your slowest requests",
+    "workload_length": "your replies",
     "load": "replies under load",
     "reply_length": "replies",
     "thinking_length": "thinking",

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import hashlib
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -16,12 +17,13 @@ from lanewright.workloads.logs.llama_swap import LlamaSwap
 from lanewright.workloads.logs.mooncake import Mooncake
 from lanewright.workloads.logs.ollama import Ollama
 from lanewright.workloads.logs.otel import OpenTelemetry
+from lanewright.workloads.logs.other_routes import OtherRoutes, request
 from lanewright.workloads.logs.plain import Plain
 from lanewright.workloads.logs.reader import Reader, shaped
 from lanewright.workloads.logs.source import Source
 
 # The first that recognises a record reads it.
-_READERS: tuple[type[Reader], ...] = (LlamaSwap, LiteLLM, OpenTelemetry, Mooncake, Ollama, Plain)
+_READERS: tuple[type[Reader], ...] = (LlamaSwap, LiteLLM, OpenTelemetry, Mooncake, Ollama, OtherRoutes, Plain)
 _MOST_REASONS, _MOST_PLACES = 20, 5
 
 
@@ -104,6 +106,22 @@ def _entries(source: Source) -> Iterator[tuple[str, LoggedRequest | LanewrightEr
                 yield reader.name, error.at(where)
     for reader in readers:
         yield from ((reader.name, found) for found in reader.finish())
+
+
+def checked_log(recorded: Sequence[LoggedRequest]) -> Log:
+    """Check requests as clients sent them to the gateway, as those of a file are."""
+    requests: list[LoggedRequest] = []
+    reasons: dict[str, Skipped] = {}
+    for each in recorded:
+        try:
+            requests.append(request(each.where, each.route, each.body, each.arrived))
+        except UnusableError as error:
+            _count(reasons, error.at(each.where))
+    skipped, name = sorted(reasons.values(), key=lambda each: -each.count), Path("the recording")
+    if not requests:
+        raise _nothing_usable(name, skipped, None)
+    digest = hashlib.sha256(repr([each.arrived for each in recorded]).encode()).hexdigest()
+    return Log(requests, skipped, "recording", name, f"sha256:{digest}")
 
 
 def _count(reasons: dict[str, Skipped], error: LanewrightError) -> None:

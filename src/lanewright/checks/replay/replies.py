@@ -1,0 +1,167 @@
+"""Each of the user's turns gets a whole reply from both sides. Did more go from right to wrong than the other way?"""
+
+from __future__ import annotations
+
+import math
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from lanewright.checks.base import Check, Pair, Setup
+from lanewright.checks.replay import comparing
+from lanewright.checks.replay.comparing import Compared, compared
+from lanewright.checks.replay.outcomes import Change, Said, outcome_of
+from lanewright.checks.replay.sending import Routed, attempt, salt
+from lanewright.checks.result import Gain, Result
+from lanewright.checks.speed import length_gain
+from lanewright.client import Completion
+from lanewright.servers.server import Server
+from lanewright.stats.flips import SLIGHT, Finding, Flips, judge_flips
+from lanewright.stats.rules import Verdict
+from lanewright.workloads.replay import RequestLog
+from lanewright.workloads.turns import MOST_OUTPUT_TOKENS, MOST_TIMED_TOKENS
+from lanewright.workloads.workload import Sample, TrialRequest, Workload
+
+REPLIES, EXPECTED = "workload_replies", "workload_expected"
+
+_SHARE = 8  # turns in one trial
+# The second look: so many requests in all, of so many turns at most, and of one turn so many at most.
+_ASKED_AGAIN, _MOST_TURNS_AGAIN, _MOST_REPEATS = 24, 32, 12
+_MOST_LINES = 5
+_LEAST_CACHED = 0.1  # of the baseline's prompt tokens, for a fall to be worth a warning
+_VERDICTS: dict[Finding, Verdict] = {"no worse": "pass", "worse": "fail"}
+_READ_THEM = "to read the replies, run it again with --keep-replies"
+_MORE_REQUESTS = "give more requests, since so few cannot tell this from chance"
+
+
+class ReplayRepliesCheck(Check):
+    """The first round sends every turn as its client did. The second sends those that changed again, if it must."""
+
+    name, part = REPLIES, "quality"
+    sends = "each of your requests once, and those whose replies change a few more times"
+
+    def __init__(self, log: RequestLog) -> None:
+        self._log, self._judged = log, log.judged
+        self._first_round = math.ceil(len(self._judged) / _SHARE)
+        self._in_doubt: list[int] = []
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        return (REPLIES, EXPECTED) if any(turn.expected is not None for turn in self._log.turns) else (REPLIES,)
+
+    def trials(self, setup: Setup) -> tuple[int, ...]:
+        return self._first_round, self._first_round + 1
+
+    async def workload(self, server: Server, setup: Setup, trial: int) -> Workload:
+        if trial < self._first_round:
+            places = self._judged[trial * _SHARE : (trial + 1) * _SHARE]
+            return Workload(requests=[TrialRequest(body={}, notes={"turn": at, "salt": ""}) for at in places])
+        places = self._in_doubt[:_MOST_TURNS_AGAIN]
+        repeats = range(min(_MOST_REPEATS, math.ceil(_ASKED_AGAIN / max(1, len(places)))))
+        notes = [{"turn": at, "salt": salt(f"again {repeat}")} for repeat in repeats for at in places]
+        return Workload(requests=[TrialRequest(body={}, notes=each) for each in notes], sizes={"again": 1})
+
+    async def measure(self, server: Server, workload: Workload) -> Sample:
+        outcomes, said = [], []
+        for request in workload.requests:
+            at, turn = request.notes["turn"], self._log.turns[request.notes["turn"]]
+            # vLLM refuses a limit that the context has no room for, and this one is not the client's.
+            for most in (MOST_OUTPUT_TOKENS, MOST_TIMED_TOKENS)[: 1 if turn.own_limit else 2]:
+                body = turn.request(request.notes["salt"], most=most)
+                reply = await attempt(server, Routed(turn.route, body), turn.streams)
+                if reply != {"refused": 400}:
+                    break
+            outcomes.append({"turn": at} | (outcome_of(turn, reply) if isinstance(reply, Completion) else reply))
+            said.append(Said.of(reply) if isinstance(reply, Completion) else Said())
+        return {"replies": outcomes, "_said": said, **workload.sizes}
+
+    def results(self, pairs: Sequence[Pair], setup: Setup) -> list[Result]:
+        first, again = self._compared(pairs, setup), None
+        if len(pairs) > self._first_round:
+            again = compared(self._log, pairs[self._first_round :], setup)
+        served = [each for each in first if "refused" not in each.before]
+        if not served:
+            statuses = ", ".join(sorted({str(each.before["refused"]) for each in first}))
+            remedy = "check that the lane serves their routes, and has the context for them"
+            return [Result(REPLIES, "inconclusive", f"the baseline refuses every request ({statuses})", None, remedy)]
+        if refused := [each for each in served if "refused" in each.after]:
+            lines = [f"answers {each.after['refused']} to {each.turn.where}" for each in refused]
+            return [Result(REPLIES, "fail", f"the candidate {lines[0]}, which the baseline serves", _some(lines[1:]))]
+        self._in_doubt = []
+        results = [self._line(REPLIES, served, again, setup)]
+        if scored := [each for each in served if each.turn.expected is not None]:
+            results.append(self._line(EXPECTED, scored, again, setup))
+        return results
+
+    def _compared(self, pairs: Sequence[Pair], setup: Setup) -> list[Compared]:
+        return compared(self._log, pairs[: self._first_round], setup)
+
+    def _line(self, name: str, first: list[Compared], again: list[Compared] | None, setup: Setup) -> Result:
+        def change(each: Compared) -> Change:
+            return each.change if name == REPLIES else each.expected_change
+
+        changed = [each.at for each in first if change(each).sign]
+        flips = Flips.of(change(each).sign for each in first)
+        second = None if again is None else Flips.of(change(each).sign for each in again if each.at in changed)
+        is_trade = comparing.is_trade(setup)
+        finding = judge_flips(flips, second, is_trade=is_trade, risk=setup.plan.risk)
+        was_in_doubt = judge_flips(flips, None, is_trade=is_trade, risk=setup.plan.risk) == "ask again"
+        if was_in_doubt:
+            self._in_doubt += [at for at in changed if at not in self._in_doubt]
+
+        if name == REPLIES:
+            parts = [f"of {flips.pairs} replies, {_flips_text(flips)}", comparing.calls_text(first)]
+        else:
+            score = comparing.score_of(first, setup)
+            parts = [f"{score.baseline} → {score.candidate} of {score.of} are as expected", _flips_text(flips)]
+        if second and was_in_doubt:
+            parts.append(f"asked again {second.pairs} times, {_flips_text(second)}")
+        elif finding == "no worse" and flips.worse > flips.better:
+            parts.append(f"a trade may lose {SLIGHT:.0%}")
+        if finding == "no worse":
+            return Result(name, "pass", "; ".join(filter(None, parts)), samples=flips.pairs)
+        losses = [(change(each).why, each.turn) for each in first if change(each).sign < 0]
+        lines = [
+            f"{why}: {_places([turn.where for reason, turn in losses if reason == why])}"
+            for why, _ in Counter(why for why, _ in losses).most_common()
+        ]
+        remedy = {"too few": _MORE_REQUESTS, "worse": None if setup.plan.keep_replies else _READ_THEM}.get(finding)
+        verdict = _VERDICTS.get(finding, "inconclusive")
+        return Result(name, verdict, "; ".join(filter(None, parts)), _some(lines), remedy, samples=flips.pairs)
+
+    def run_fields(self, pairs: Sequence[Pair], setup: Setup) -> dict[str, Any]:
+        return {"replay": comparing.replay_of(self._compared(pairs, setup), setup)}
+
+    def warnings(self, pairs: Sequence[Pair], setup: Setup) -> Iterator[str]:
+        refused = [each for each in self._compared(pairs, setup) if "refused" in each.before]
+        for status in sorted({each.before["refused"] for each in refused}):
+            places = _places([each.turn.where for each in refused if each.before["refused"] == status])
+            yield f"skipped {places}: the baseline answers {status}"
+        before, after = (comparing.tally(side)["cached_share"] for side in zip(*pairs, strict=True))
+        if before and after is not None and before > _LEAST_CACHED and after < before / 2:
+            yield f"the cache serves {after:.0%} of your prompts' tokens, and in the baseline {before:.0%}"
+
+    def gains(self, pairs: Sequence[Pair], setup: Setup) -> Iterator[Gain]:
+        sides = ((each.before, each.after) for each in self._compared(pairs, setup))
+        lengths = [(old["output_tokens"], new["output_tokens"]) for old, new in sides if "finish" in old.keys() & new]
+        return length_gain("workload_length", lengths)
+
+    def figures(self, samples: Sequence[Sample]) -> dict[str, Any]:
+        return {REPLIES: comparing.tally(samples)}
+
+
+def _flips_text(flips: Flips) -> str:
+    if not (flips.worse or flips.better):
+        return "none got worse or better"
+    chance = min(flips.chance_of_worse, flips.chance_of_better)
+    odds = "p < 0.001" if chance < 0.001 else f"p = {chance:.2g}"
+    return f"{flips.worse} got worse and {flips.better} better" + f" ({odds})" * (flips.worse != flips.better)
+
+
+def _places(places: Sequence[str]) -> str:
+    return places[0] + f" and {len(places) - 1} more" * (len(places) > 1)
+
+
+def _some(lines: Sequence[str]) -> str | None:
+    more = [f"and {len(lines) - _MOST_LINES} more"] * (len(lines) > _MOST_LINES)
+    return "\n".join([*lines[:_MOST_LINES], *more]) or None
