@@ -37,6 +37,7 @@ from lanewright.cli import (
     runs,
     serve,
     traffic,
+    tune,
 )
 from lanewright.cli.help import Function, add, name_of
 from lanewright.errors import LanewrightError, plain_errors
@@ -44,7 +45,8 @@ from lanewright.errors import LanewrightError, plain_errors
 _Command = Function | tuple[str, typer.Typer]
 _SECTIONS: dict[str, tuple[_Command, ...]] = {
     "Start here": (demo.demo, lanes.import_, canary.canary, compare.compare, compare.snapshot, runs.runs, runs.report),
-    "Look into a server": (explain.explain, bisect.bisect, bench.audit, bench.bench, canary.ceiling, canary.calibrate),
+    "Search": (tune.tune, bisect.bisect),
+    "Look into a server": (explain.explain, bench.audit, bench.bench, canary.ceiling, canary.calibrate),
     "Lane files": (knobs.knobs, lanes.render, plan.plan, lanes.schema),
     "Production": (
         *(serve.serve, serve.status, promote.promote, promote.rollback, promote.history),

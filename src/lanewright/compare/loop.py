@@ -89,7 +89,7 @@ def compare(
         started = time.monotonic()
         table = chosen(checks, plan)
         with (
-            _recording(store, name_of([*targets.values()]), run, redactor, progress) as recorder,
+            recorded(store, name_of([*targets.values()]), run, redactor, progress) as recorder,
             reserved.without_production(progress, recorder.recording.lock) as free,
         ):
             recorder.note(series_key=series_key)
@@ -104,7 +104,7 @@ def compare(
 
 
 @contextmanager
-def _recording(store: Store, name: str, run: Run, redactor: Redactor, progress: RecordedProgress) -> Iterator[Recorder]:
+def recorded(store: Store, name: str, run: Run, redactor: Redactor, progress: RecordedProgress) -> Iterator[Recorder]:
     """Store a run as it goes, with its warnings and with any error that ends it."""
     try:
         with store.recording(name, redactor.data(run.stored())) as recording:

@@ -27,6 +27,8 @@ def matrix_of(series: Sequence[Run]) -> Matrix:
 def with_series(record: Record, store: Store) -> Record:
     """Add the table of its series to a stored run that is part of one."""
     series = record.get("series")
+    if series and series["kind"] == "tune" and record["kind"] == "canary":
+        return record | {"tuning": store.find(series["id"])["tuning"]}
     if not (series and series["kind"] in ("matrix", "compare")):
         return record
     runs = [*map(load_run, store.series(series["id"]))]

@@ -13,6 +13,7 @@ from pydantic import BaseModel, ValidationError
 
 from lanewright.checks.plan import LoadPlan, Part
 from lanewright.checks.result import Estimate, Gain, Quality, Replay, Replies, Result
+from lanewright.compare.tuning import Tuning
 from lanewright.config.diff import Change
 from lanewright.errors import LanewrightError
 from lanewright.servers.proofs import Proof
@@ -20,7 +21,7 @@ from lanewright.servers.side import Side
 from lanewright.stats.rules import Verdict
 from lanewright.workloads.workload import Sizes
 
-RunKind = Literal["canary", "compare", "snapshot", "bench", "audit", "adapter"]
+RunKind = Literal["canary", "compare", "snapshot", "bench", "audit", "adapter", "tune", "trial"]
 _NO_PASS = ("fail", "inconclusive")
 _FIGURES = ("recall_by_depth", "recall_by_kind", "speed_by_depth", "load")
 
@@ -143,6 +144,7 @@ class Run(BaseModel):
     series: SeriesPlace | None = None
     matrix: Matrix | None = None  # made when it is asked for, from all the runs of the series
     quants: Quants | None = None  # likewise, for a series of models
+    tuning: Tuning | None = None  # a tune's own run holds it, and the canary that confirmed it is given it
     shape: Sizes | None = None
     schedule: str | None = None
     boots: int | None = None

@@ -17,7 +17,7 @@ _WEAK_OR_BROKEN = "read some replies; for a model that only answers chats, add -
 
 def verdict_of(run: Run) -> Verdict:
     """Fail if any check failed; otherwise inconclusive if any was, or if all were skipped; otherwise pass."""
-    if run.kind == "snapshot":
+    if run.candidate is None and run.kind in ("snapshot", "trial"):
         return "measured"
     verdicts = {check.verdict for check in run.checks} - {"skipped"}
     return overall(verdicts) if verdicts else "inconclusive"

@@ -22,6 +22,7 @@ from lanewright.engines.metrics import MetricNames
 from lanewright.engines.serving_traits import ServingTraits
 from lanewright.engines.settled import plain_name
 from lanewright.engines.staging import Site, Staged
+from lanewright.engines.tuning import Axis, Situation
 from lanewright.lane import Lane, Text, Tokens
 from lanewright.models.digest import digest_of
 from lanewright.models.facts import ModelFacts
@@ -306,6 +307,7 @@ class Engine:
     pooling_tasks: tuple[PoolingTask, ...] = ("embeddings", "rerank")
     metrics: MetricNames = field(default_factory=MetricNames)
     controls: Controls = Controls()
+    tuning: Callable[[Situation], Iterable[Axis]] = lambda _: ()  # what `tune` varies
     serving_traits: ServingTraits = field(default_factory=ServingTraits)
     lora: Lora = field(default_factory=Lora)
     # Request fields that discourage repeating the prompt.

@@ -6,29 +6,24 @@ does not.
 
 from __future__ import annotations
 
-import os
 from collections import Counter, defaultdict
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from math import inf
-from pathlib import Path
-from typing import Any
 
 import psutil
 
 from lanewright.engines.flags import last_number
 from lanewright.engines.registry import ENGINES
-from lanewright.engines.serving_traits import UNBOUNDED, Footprint, Range, Sizing
+from lanewright.engines.serving_traits import UNBOUNDED, Footprint, Range
 from lanewright.errors import LanewrightError
 from lanewright.lane import Lane
-from lanewright.models.outline import Outline, outline
-from lanewright.models.resolve import locate
+from lanewright.models.outline import Outline
 from lanewright.production.settings import DeclaredLane
 from lanewright.progress import Progress
 from lanewright.servers.devices import find_device
 from lanewright.servers.launch.arguments import effective_knobs, refuse_unknown_values
-from lanewright.servers.launch.files import on_host
+from lanewright.servers.sizing import outline_of, sizing_of
 from lanewright.stats.rules import Verdict, overall
 from lanewright.store.production import ProductionStore
 from lanewright.store.runs import Record
@@ -71,42 +66,11 @@ def _parts(lane: Lane, gpu_memory: int | None, progress: Progress) -> tuple[_Par
     return {f"RAM{place}": None if place else psutil.virtual_memory().total}, False
 
 
-def _cpu_flags() -> Sequence[str]:
-    with suppress(OSError), Path("/proc/cpuinfo").open() as lines:
-        return next((line.split()[2:] for line in lines if line.startswith("flags")), ())
-    return ()
-
-
 def _outline(lane: Lane, name: str, progress: Progress) -> Outline:
     if ENGINES[lane.engine].stage:
         what, remedy = f"the memory of {lane.engine} cannot be estimated", "`lanewright serve` measures it"
         raise LanewrightError(what, where=lane.where("engine"), remedy=remedy)
-    progress.step(f"reading the header of {name}")
-    try:
-        return outline(locate(on_host(lane, name) or name, ENGINES[lane.engine].model_format, lane.folder), lane.env)
-    except LanewrightError as error:
-        raise error.at(lane.where("model")) from None
-
-
-def _with_companions(lane: Lane, sizing: Sizing, progress: Progress) -> tuple[Sizing, list[str]]:
-    """Add the draft model, projector and adapters. Also return the knobs whose files could not be sized."""
-    unsized = []
-    for name, value in sizing.knobs.items():
-        kind = ENGINES[lane.engine].knobs[name].refers_to
-        try:
-            if kind == "model":
-                sizing = replace(sizing, draft=_outline(lane, value, progress))
-            elif kind == "file" and name != "chat_template_file":
-                sizing = replace(sizing, other_files=sizing.other_files + _file_bytes(lane, value))
-        except (LanewrightError, OSError):
-            unsized.append(name)
-    return sizing, unsized
-
-
-def _file_bytes(lane: Lane, value: Any) -> int:
-    names = value.values() if isinstance(value, dict) else value if isinstance(value, list) else [value]
-    paths = [lane.folder / os.path.expanduser(on_host(lane, name) or name) for name in names]  # noqa: PTH111
-    return sum(file.stat().st_size for path in paths for file in (path.iterdir() if path.is_dir() else [path]))
+    return outline_of(lane, name, progress)
 
 
 def _lane(lane: Lane, parts: _Parts, on_gpu: bool, measured: Record | None, progress: Progress) -> _Planned:
@@ -127,10 +91,7 @@ def _lane(lane: Lane, parts: _Parts, on_gpu: bool, measured: Record | None, prog
         return _with_ranges(record, parts, weighed, UNBOUNDED, True if measured else None)
     gpus = [total or 0 for total in parts.values()] if on_gpu and all(parts.values()) else []
     pool = measured["pool_bytes"] if measured else None
-    flags = () if on_gpu or lane.twin.host else _cpu_flags()
-    env = {**os.environ, **lane.env}
-    sizing = Sizing(model.geometry, model.weights, knobs, lane.args, env, gpus, pool, flags, lane.build.version)
-    sizing, unsized = _with_companions(lane, sizing, progress)
+    sizing, unsized = sizing_of(lane, model, gpus, progress, on_gpu=on_gpu, pool=pool)
     own = engine.serving_traits.footprint(sizing, None)
     others = [
         engine.serving_traits.footprint(sizing, dtype)

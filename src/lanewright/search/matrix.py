@@ -42,7 +42,7 @@ def _settings(lane: Lane) -> dict[str, Any]:
     return lane.model_dump(mode="json", exclude={"name", "gate", "twin"})
 
 
-def _changes_in(text: str) -> list[tuple[str, str]]:
+def changes_in(text: str, option: str = "--matrix") -> list[tuple[str, str]]:
     """Return the changes in one --matrix, each with the name of its axis. Each switch is an axis of its own."""
     name, equals, values = re.sub(r"^(--)?flag=", "", text).partition("=")
     name = name.strip()
@@ -51,8 +51,8 @@ def _changes_in(text: str) -> list[tuple[str, str]]:
     if is_flag_change(name) and not equals:
         return [(flag, flag) for flag in split_values(name)]
     if not (equals and name):
-        remedy = "write --matrix KNOB=A,B, or --matrix=--FLAG=A,B"
-        raise LanewrightError("it needs a name and values", where="--matrix", remedy=remedy)
+        remedy = f"write {option} KNOB=A,B, or {option}=--FLAG=A,B"
+        raise LanewrightError("it needs a name and values", where=option, remedy=remedy)
     if is_flag_change(name):
         return [(name, f"{name}={value}" if value else WITHOUT + name) for value in split_values(values)]
     return [(name.lower(), f"{name}={value}") for value in split_values(values)]
@@ -64,7 +64,7 @@ def _axes(given: Sequence[str], load: Load) -> list[list[str]]:
     for text in given:
         if text.count(",") > 20 * MOST_CELLS:
             raise _too_many()
-        for axis_name, change in _changes_in(text.strip()):
+        for axis_name, change in changes_in(text.strip()):
             axes.setdefault(axis_name, []).append(change)
     kept = []
     for changes in axes.values():

@@ -111,7 +111,11 @@ class BurstCheck(TimedCheck):
         await at_concurrency(server.client, [_one_token(warm_up)], 1)
         traffic = await at_concurrency(server.client, requests, self._users)
         await raise_unless_overloaded(server, traffic)
-        return {"seconds": traffic.seconds, "errors": traffic.errors}
+        replies = [
+            {"first_token_seconds": each.first_token_seconds, "per_token_seconds": each.seconds_per_token}
+            for each in traffic.served
+        ]
+        return {"seconds": traffic.seconds, "errors": traffic.errors, "replies": replies}
 
     def losses(self, pair: Pair) -> list[float]:
         # A request that fails is quick, so only bursts that did the same work are compared.

@@ -8,7 +8,7 @@ from importlib import resources
 
 import jinja2
 
-from lanewright.compare.report import charts, parts, replies, summary, tables, terminal, words
+from lanewright.compare.report import charts, parts, replies, summary, tables, terminal, tuning, words
 from lanewright.compare.run import Run
 
 _CHARTS = {"recall_by_depth": charts.recall_by_depth, "speed_by_depth": charts.speed_by_depth, "load": charts.load}
@@ -45,6 +45,7 @@ def html(run: Run, history: Sequence[Run], *, with_text: bool = False) -> str:
         tables=shown,
         reply_tables=[*replies.reply_tables(run)],
         matrix=tables.matrix_table(run) if run.matrix else None,
+        tuning=tuning,
         charts=drawn,
         history=history,
     )

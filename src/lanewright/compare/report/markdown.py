@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator, Sequence
 
-from lanewright.compare.report import parts, words
+from lanewright.compare.report import parts, tuning, words
 from lanewright.compare.report.parts import Row
 from lanewright.compare.report.replies import reply_tables, without_text
 from lanewright.compare.report.summary import changes_model, summarise, worst_first
@@ -92,6 +92,8 @@ def markdown(run: Run, *, with_text: bool = False) -> str:
         *(line for remark in remarks if remark for line in (f"> Note: {escaped(remark)}", "")),
         *(_paragraph(quant_answer(run.quants)) if run.quants else ()),
         *(_table(quant_table(run.quants, run.gate["confidence"])) if run.quants else ()),
+        *(_paragraph(tuning.answer(run.tuning)) if run.tuning else ()),
+        *(line for table in (tuning.tables(run.tuning) if run.tuning else ()) for line in _folded(table)),
         *(_table(matrix_table(run)) if run.matrix else ()),
         *_table(Table("", ("question", "baseline's reply", "candidate's reply"), replies)),
         *(line for table in folded for line in _folded(table)),

@@ -19,7 +19,7 @@ _QUOTED = ("embeddings", "ranking", "workload_replies", "workload_expected", "wo
 _PARTS = {
     "settings": ("boot", "proofs", "placement", "model"),
     "quality": (*COMPARED, *_QUOTED, "deep_fidelity", "recall", "sampling", "quality"),
-    "speed": (*SPEEDS, "batch", "workload_speed", "workload_arrivals", "load", "speed"),
+    "speed": (*SPEEDS, "batch", "workload_speed", "workload_arrivals", "load", "speed", "tuned", "goal"),
     "run": ("time_limit", "only"),
 }
 _NOT_REACHED = ("the candidate had already failed", "the time limit came first")

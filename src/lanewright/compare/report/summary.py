@@ -53,6 +53,8 @@ def worst_first(checks: Sequence[Result]) -> list[Result]:
 
 def change_text(run: Run) -> str:
     """Say in a few words what a run tried."""
+    if run.kind == "tune" and run.tuning:
+        return f"tuned for {run.tuning.goal}"
     if run.baseline and run.candidate:
         changes = changes_text(map(_without_folders, run.changes))
         if run.kind == "compare" and not (run.baseline.settings and run.candidate.settings):

@@ -11,6 +11,7 @@ from lanewright.compare.report.parts import Row, check_row, proof_row
 from lanewright.compare.report.replies import has_text, reply_tables
 from lanewright.compare.report.summary import change_text, changes_model, summarise, worst_first
 from lanewright.compare.report.tables import figure_tables, quant_table
+from lanewright.compare.report.tuning import tuning_lines
 from lanewright.compare.run import AdapterRun, Run
 from lanewright.config.diff import changes_text, value_text
 from lanewright.servers.proofs import Proof
@@ -22,6 +23,9 @@ _WIDEST = 160  # a side effect can be a whole chat template
 
 def verdict_lines(run: Run, *, everything: bool = False) -> Iterator[str]:
     """Lay out a run. `everything` adds each check, proof and measure to the summary."""
+    if run.kind == "tune":
+        yield from tuning_lines(run, everything=everything)
+        return
     summary = summarise(run)
     yield f"{run.outcome.upper()}  {run.lane}: {summary.change}" + (summary.caveat and f" ({summary.caveat})")
     if summary.answer:

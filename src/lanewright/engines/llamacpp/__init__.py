@@ -1,7 +1,7 @@
 """llama.cpp's server."""
 
 from lanewright.engines.base import Controls, Engine
-from lanewright.engines.llamacpp import builds, importing, knobs, messages, readers, scoring, server
+from lanewright.engines.llamacpp import builds, importing, knobs, messages, readers, scoring, server, tuning
 from lanewright.engines.llamacpp.adapters import LORA
 from lanewright.engines.llamacpp.companions import companions
 from lanewright.engines.llamacpp.flags import FLAGS
@@ -45,6 +45,7 @@ LLAMACPP = Engine(
     pooling_tasks=("rerank", "embeddings"),  # a reranker also answers the second, with numbers that mean nothing
     metrics=server.METRICS,
     controls=Controls(knobs.harmless_changes, lambda _: _WRONG_ROPE),
+    tuning=tuning.axes,
     # It sleeps only by its own idle timer, so production stops it to make room.
     serving_traits=ServingTraits(
         usual_port=8080,

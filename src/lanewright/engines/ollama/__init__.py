@@ -1,7 +1,7 @@
 """Ollama."""
 
 from lanewright.engines.base import Controls, Engine, Flag
-from lanewright.engines.ollama import builds, importing, knobs, messages, readers, server, staging
+from lanewright.engines.ollama import builds, importing, knobs, messages, readers, server, staging, tuning
 from lanewright.engines.serving_traits import ServingTraits
 
 _NEWER = "newer releases of Ollama report cached tokens; no setting turns its cache off"
@@ -44,6 +44,7 @@ OLLAMA = Engine(
     capacity=readers.capacity,
     pooling_tasks=("embeddings",),
     controls=Controls(knobs.harmless_changes),
+    tuning=tuning.axes,
     serving_traits=ServingTraits(usual_port=11434, cache_types=knobs.CACHE_TYPES),
     echo=messages.ECHO,
     listings=messages.LISTINGS,

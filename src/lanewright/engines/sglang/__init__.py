@@ -5,7 +5,7 @@ from functools import partial
 from lanewright.engines.base import Controls, Engine
 from lanewright.engines.config_overrides import wrong_model
 from lanewright.engines.serving_traits import ServingTraits
-from lanewright.engines.sglang import builds, importing, knobs, messages, readers, server
+from lanewright.engines.sglang import builds, importing, knobs, messages, readers, server, tuning
 from lanewright.engines.sglang.flags import FLAGS
 from lanewright.engines.sglang.settled import settled
 from lanewright.engines.tokenizer_routes import render_chat, tokenize
@@ -51,6 +51,7 @@ SGLANG = Engine(
         lambda lane: [f"max_batch_tokens={512 if lane.knobs.get('max_batch_tokens') == 256 else 256}"],
         partial(wrong_model, "--json-model-override-args"),
     ),
+    tuning=tuning.axes,
     serving_traits=ServingTraits(
         usual_port=30000,
         cache_types=("auto", "fp8_e4m3"),

@@ -3,7 +3,7 @@
 from lanewright.engines.base import Engine
 from lanewright.engines.serving_traits import OwnSleep, ServingTraits
 from lanewright.engines.tokenizer_routes import render_chat, tokenize
-from lanewright.engines.vllm import builds, importing, knobs, messages, readers, scoring, server
+from lanewright.engines.vllm import builds, importing, knobs, messages, readers, scoring, server, tuning
 from lanewright.engines.vllm.adapters import LORA
 from lanewright.engines.vllm.controls import CONTROLS
 from lanewright.engines.vllm.flags import FLAGS
@@ -43,6 +43,7 @@ VLLM = Engine(
     owner="vllm",
     metrics=server.METRICS,
     controls=CONTROLS,
+    tuning=tuning.axes,
     serving_traits=ServingTraits(
         usual_port=8000,
         cache_types=("auto", "fp8"),
