@@ -44,6 +44,11 @@ class Forecast:
     def limit(self) -> float:
         return self.time_limit or self.default_limit
 
+    @property
+    def range(self) -> tuple[float, float]:
+        """The seconds that it takes if the twins run together, and if they take turns."""
+        return self.seconds(self.fewest_boots), self.seconds(self.most_boots)
+
     def seconds(self, boots: int) -> float:
         return min(boots * self.boot_seconds + self.check_seconds, self.limit)
 

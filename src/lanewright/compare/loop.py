@@ -81,8 +81,8 @@ def compare(
     run = _opening_run(kind, targets, plan, gate, series, progress.warnings)
     paths.require_space(paths.home(), _ROOM_FOR_A_RUN, "a run")
     with open_store(paths.home()) as store, nullcontext(lease) if lease else lease_device(lanes, progress) as reserved:
-        if len(targets) == 2 and plan.default_limit is None:
-            expected = cost.forecast([*targets.values()], plan, reserved.device, store)
+        expected = cost.forecast([*targets.values()], plan, reserved.device, store) if len(targets) == 2 else None
+        if expected and plan.default_limit is None:
             plan = replace(plan, default_limit=expected.default_limit)
             for line in cost.announcement([expected], lanes[0] if lanes else None):
                 progress.note(line)
@@ -92,7 +92,7 @@ def compare(
             recorded(store, name_of([*targets.values()]), run, redactor, progress) as recorder,
             reserved.without_production(progress, recorder.recording.lock) as free,
         ):
-            recorder.note(series_key=series_key)
+            recorder.note(series_key=series_key, limit=plan.limit, expected=expected and expected.range)
             logs = recorder.recording.folder
             servers = [server_for(each, role, free, logs, progress, runtime) for role, each in targets.items()]
             comparison = Comparison(servers, table, plan, gate, free.device, store, recorder, progress)

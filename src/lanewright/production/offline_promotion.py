@@ -30,6 +30,7 @@ def change(request: Message, progress: Progress) -> Message:
         if name in store.lanes():
             store.close_unfinished(name)
             lanefile.catch_up(store, name, [], collector)
+            policy.check_revision(name, request.get("seen"), now.number if (now := store.current(name)) else 0)
         if request["command"] == "promote":
             run = load_run(store.runs.find(request["run"]))
             current, proposed = _promotion(store, run, request["reason"], request.get("into"), collector)

@@ -58,6 +58,13 @@ def check_baseline(moved: str | None, override: str | None, hint: str = "") -> N
         raise LanewrightError(moved, remedy=f"canary it against what runs now{hint}, {OVERRIDE}")
 
 
+def check_revision(lane: str, seen: int | None, current: int) -> None:
+    """Refuse a change that was confirmed while another revision, `seen`, was in force. Before the first, that is 0."""
+    if seen not in (None, current):
+        what = f"{lane} has changed to revision {current} since you confirmed this"
+        raise LanewrightError(what, remedy="look at it again before you decide")
+
+
 def cautions(run: Run) -> list[str]:
     """List the warnings to show when this run is promoted."""
     found = []

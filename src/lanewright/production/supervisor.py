@@ -13,7 +13,7 @@ from lanewright.compare.run import load_run
 from lanewright.config.diff import changes_text
 from lanewright.config.messages import suggestion
 from lanewright.errors import LanewrightError
-from lanewright.production import adapters, home, offline_promotion, proposal
+from lanewright.production import adapters, home, offline_promotion, policy, proposal
 from lanewright.production.boots import BootQueue
 from lanewright.production.control import Message
 from lanewright.production.gateway.routes import Route
@@ -221,6 +221,7 @@ class Supervisor:
         current, reason = lane.revision, request["reason"]
         if current is None:
             raise LanewrightError(f"{lane.name} has never started", remedy="mend its file, and restart `serve`")
+        policy.check_revision(lane.name, request.get("seen"), current.number)
         if request["command"] in ("load", "unload"):
             return await adapters.change(lane, self._groups[lane.name], current, request, progress)
         if request["command"] == "promote":

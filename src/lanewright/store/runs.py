@@ -21,6 +21,7 @@ from typing import Any
 from lanewright import paths
 from lanewright.errors import LanewrightError
 from lanewright.files import try_lock, write_atomically
+from lanewright.store.cancel import cancellable
 from lanewright.store.database import DamagedError, connect, disk_full_error, loaded
 
 Record = dict[str, Any]
@@ -60,7 +61,8 @@ class Store:
                 raise
             state = "interrupted"
             try:
-                yield Recording(self._db, run, folder, lock)
+                with cancellable(folder):
+                    yield Recording(self._db, run, folder, lock)
                 state = "finished"
             except Exception:
                 state = "error"
@@ -99,6 +101,18 @@ class Store:
     def recent(self, limit: int, lane: str | None = None) -> list[Record]:
         clauses = "WHERE :lane IS NULL OR lane = :lane ORDER BY rowid DESC LIMIT :limit"
         return self._shown(clauses, lane=lane and _text(lane), limit=limit)
+
+    def ids(self, limit: int, but: str) -> list[str]:
+        """Return the ids of the newest runs, leaving out those of the kind `but`."""
+        query = "SELECT id FROM runs WHERE json_extract(record, '$.kind') IS NOT ? ORDER BY rowid DESC LIMIT ?"
+        return [row["id"] for row in self._db.execute(query, (but, limit))]
+
+    def with_notes(self, run: str) -> Record | None:
+        return next(iter(self._select("WHERE id = :id", id=run)), None)
+
+    def folder(self, run: str) -> Path:
+        """Return the folder that a run has while it runs."""
+        return self._live / run
 
     def series(self, series: str) -> list[Record]:
         """Return the runs of the series with this id, oldest first."""
