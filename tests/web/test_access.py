@@ -30,7 +30,7 @@ async def keyless_gateway(access=None, host="127.0.0.1"):
                     return response.status
 
             async def statuses(headers=None):
-                return await status("/v1/models", headers), await status("/observatory/api/canaries", headers)
+                return await status("/v1/models", headers), await status("/observatory/api/runs", headers)
 
             yield statuses
         await gateway.close()
@@ -59,17 +59,17 @@ async def test_sharing_inference_does_not_share_the_observatory(access, host, he
 
 def test_standing_alone_it_takes_its_own_key_and_not_the_gateways(bench):
     site = Observatory(bench, env=os.environ | {"LANEWRIGHT_API_KEY": "for-inference"})
-    site.api("canaries", status=401)
-    assert "--show-key" in site.api("canaries", status=401, Authorization="Bearer for-inference")
+    site.api("runs", status=401)
+    assert "--show-key" in site.api("runs", status=401, Authorization="Bearer for-inference")
 
     key = bench.run("observatory", "--show-key").stdout.strip()
     file = paths.home() / "production" / "observatory-key"
 
-    assert site.api("canaries", Authorization=f"Bearer {key}") == {"runs": []}
+    assert site.api("runs", Authorization=f"Bearer {key}") == {"runs": []}
     assert stat.S_IMODE(file.stat().st_mode) == 0o600
     file.unlink()
-    site.api("canaries", status=401, Authorization=f"Bearer {key}")
-    site.api("canaries", status=401, Authorization="Bearer ")
+    site.api("runs", status=401, Authorization=f"Bearer {key}")
+    site.api("runs", status=401, Authorization="Bearer ")
 
 
 def test_its_key_file_is_followed_and_sighup_does_not_stop_it(bench):
@@ -79,6 +79,6 @@ def test_its_key_file_is_followed_and_sighup_does_not_stop_it(bench):
     file.write_text("second\n")
     site.process.send_signal(signal.SIGHUP)
 
-    site.api("canaries", status=401, Authorization="Bearer first")
-    assert site.api("canaries", Authorization="Bearer second") == {"runs": []}
+    site.api("runs", status=401, Authorization="Bearer first")
+    assert site.api("runs", Authorization="Bearer second") == {"runs": []}
     assert site.process.poll() is None

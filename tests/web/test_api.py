@@ -60,9 +60,9 @@ def test_data_needs_the_key_and_other_sites_are_kept_out(bench, stage):
     status, headers, _ = site.send("/observatory/")
     assert (status, "script-src 'self'" in headers["Content-Security-Policy"]) == (200, True)
     assert site.send("/")[1]["Location"] == "/observatory/"
-    assert site.send("/observatory/access")[2] == '{"admitted": false}'
-    assert site.send("/observatory/access", **keyed)[2] == '{"admitted": true}'
-    for path in ("lanes", "canaries", "canaries/1/report", "psyches", "psyches/1", "psyches/1/export"):
+    assert site.send("/observatory/access")[2] == '{"admitted": false, "administers": false}'
+    assert site.send("/observatory/access", **keyed)[2] == '{"admitted": true, "administers": true}'
+    for path in ("lanes", "runs", "runs/1/report", "psyches", "psyches/1", "psyches/1/export"):
         site.api(path, status=401)
     site.api("psyches", {}, 401)
     site.api("psyches", {}, 403, Origin="http://elsewhere.example", **keyed)
@@ -98,14 +98,14 @@ def test_a_running_canary_shows_its_step(bench):
     steps = set()
 
     def watched():
-        steps.update(run["step"] for run in site.api("canaries")["runs"] if run["step"])
+        steps.update(run["progress"]["step"] for run in site.api("runs")["runs"] if "progress" in run)
         return canary.poll() is not None
 
     wait_until(watched, 300)
 
-    [run] = site.api("canaries")["runs"]
-    assert (run["outcome"], run["change"], run["step"]) == ("pass", "against itself", None)
-    assert len(steps) >= 2
+    [run] = site.api("runs")["runs"]
+    assert (run["outcome"], run["change"], run.get("progress")) == ("pass", "against itself", None)
+    assert len(steps - {None}) >= 2
     with open_store(paths.home()) as store:
         assert "step" not in store.find(run["id"])["logs"]
 

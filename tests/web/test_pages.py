@@ -1,7 +1,6 @@
 """The pages in Chromium, on scripted engines. tests/real/test_observatory.py has them on a real one."""
 
 import os
-import re
 
 import pytest
 from playwright.sync_api import expect
@@ -9,7 +8,6 @@ from playwright.sync_api import expect
 from lanewright.psyche import runs
 from lanewright.psyche.life import describe_minds
 from lanewright.psyche.record import open_record
-from tests.production.rig import Rig
 from tests.psyche.stage import Stall, usual_reply
 from tests.support.workbench import wait_until
 from tests.web.watching import Observatory, browser, button
@@ -122,53 +120,3 @@ def test_minds_charts_and_search_work_by_keyboard_behind_a_key(bench, stage):
         expect(page.locator(".tiles")).to_contain_text("warm shareunknown")
         assert page.locator(".chart").count() == 0
         assert page.complaints == []
-
-
-def test_runs_of_any_kind_are_listed_and_a_measurement_does_not_look_like_a_pass(bench):
-    check = {"name": "decode", "verdict": "measured", "summary": "41 tokens/s", "estimate": 0.1, "margin": 0.2}
-    common = {"started": "2026-01-01T00:00:00Z", "state": "finished", "change": "", "checks": [], "proofs": []}
-    listed = [
-        common | {"id": "a", "lane": "chat", "outcome": "pass"},
-        common | {"id": "b", "lane": None, "kind": "bench", "outcome": "measured", "checks": [check]},
-        common | {"id": "c", "lane": None, "kind": "unheard-of", "outcome": "running", "state": "running"},
-    ]
-    with browser(viewport=PHONE) as page:
-        page.route("**/api/canaries", lambda route: route.fulfill(json={"runs": listed}))
-        page.goto(f"{Observatory(bench).url}#/canaries")
-
-        rows = page.get_by_role("region", name="Runs").locator("tbody tr")
-        expect(rows).to_contain_text(["passcanarychat", "measuredbench"])
-        expect(page.locator(".running header")).to_have_text("unheard-ofrunning")
-        colours = page.locator(".pill").evaluate_all("all => all.map(pill => getComputedStyle(pill).color)")
-        unknown, _, passed, measured = colours
-        assert len({unknown, passed, measured}) == 3
-        assert "null" not in page.locator("main").text_content()
-        assert (fits(page), page.complaints) == (True, [])
-
-
-def test_lanes_canaries_and_reports_are_shown_by_serve(bench, monkeypatch):
-    monkeypatch.setenv("XDG_CACHE_HOME", str(bench.folder / "cache"))  # or it would queue behind other canaries
-    rig = Rig(bench)
-    rig.lane()
-    rig.serve()
-    try:
-        rig.json("park", rig.run("threads=2"), "--reason", MARKUP)
-        with browser(viewport=PHONE) as page:
-            page.goto(f"http://127.0.0.1:{rig.port}")
-            expect(page.locator(".lane header")).to_have_text("chatready")
-            expect(page.get_by_role("region", name="Proofs of chat")).to_contain_text("threadsproven")
-            expect(page.get_by_role("region", name="History of chat")).to_contain_text("declare")
-            expect(page.get_by_role("region", name="Parked changes")).to_contain_text(MARKUP)
-            assert fits(page)
-
-            page.get_by_role("link", name="Canaries").press("Enter")
-            run = bench.canary(bench.scripted_lane(), f"env.NOTE={MARKUP}")
-            expect(page.get_by_role("img", name=re.compile("^fidelity")).locator(".dot")).to_have_count(1)
-            assert fits(page)
-            page.get_by_role("link", name=run["id"]).click()
-            expect(page.frame_locator("iframe").locator("h1")).to_contain_text(MARKUP)
-            expect(page.locator("main")).to_have_css("outline-style", "none")
-            assert page.locator("main img, main script").count() == 0
-            assert page.complaints == []
-    finally:
-        rig.end()

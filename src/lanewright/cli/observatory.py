@@ -32,7 +32,7 @@ def observatory(
     max_context: options.MaxContext = None,
     api_key_env: options.KeyVariable = None,
 ) -> None:
-    """Watch lanes, canaries and psyches in a browser.
+    """Follow runs, lanes and psyches in a browser.
 
     `serve` has the same pages.
     """

@@ -53,9 +53,15 @@ class ObservatoryAccess:
         self._stored = Access(StoredKey())
 
     async def admits(self, request: web.Request) -> bool:
+        is_open_to_all = not (isinstance(self._site, Gateway) or self._site.access.keys)
+        return is_open_to_all or await self.administers(request)
+
+    async def administers(self, request: web.Request) -> bool:
+        """Return whether the caller may change production. An Observatory that is open to all does not give that."""
+        access = self._site.access
         if self._stored.admits(request.headers):
             return True
-        if not isinstance(self._site, Gateway) and self._site.access.admits(request.headers):
+        if not isinstance(self._site, Gateway) and access.keys and access.admits(request.headers):
             return True
         if not self._is_direct(request) or request.transport is None:
             return False

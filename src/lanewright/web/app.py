@@ -5,6 +5,7 @@ from __future__ import annotations
 import asyncio
 import signal
 import socket
+from collections.abc import Awaitable, Callable
 from importlib import resources
 from pathlib import PurePath
 
@@ -19,9 +20,11 @@ from lanewright.production.gateway.refusal import RefusalError
 from lanewright.production.gateway.site import Site
 from lanewright.production.key_file import KeyFile
 from lanewright.progress import Progress
-from lanewright.web import boards
 from lanewright.web.access import ObservatoryAccess
+from lanewright.web.lanes import LaneRoutes
+from lanewright.web.orders import OrderRoutes
 from lanewright.web.psyches import PsycheRoutes, RunWatcher
+from lanewright.web.runs import RunRoutes
 from lanewright.web.starter import StartChoices, Starter
 
 PATH = "/observatory/"
@@ -45,14 +48,15 @@ def mount(site: Site, choices: StartChoices | None = None, *, keyed: bool = Fals
     guard = ObservatoryAccess(site, keyed or bool(gateway_keys))
     starter = Starter(choices or StartChoices(), gateway_keys)
     watcher = RunWatcher()
-    psyches = PsycheRoutes(starter, watcher)
+    psyches, lanes = PsycheRoutes(starter, watcher), LaneRoutes()
 
     async def to_the_page(_: web.Request) -> web.Response:
         return web.Response(status=302, headers={"Location": PATH})
 
     async def access(request: web.Request) -> web.Response:
-        """Say whether the caller is admitted, so that the page can ask for a key without first being refused."""
-        return web.json_response({"admitted": await guard.admits(request)})
+        """Say what the caller may do, so that the page can ask for a key without first being refused."""
+        admitted, administers = await guard.admits(request), await guard.administers(request)
+        return web.json_response({"admitted": admitted, "administers": administers})
 
     public: dict[str, Handler] = {"/": to_the_page, PATH.rstrip("/"): to_the_page, f"{PATH}access": access}
     for file in resources.files(__package__).joinpath("static").iterdir():
@@ -60,10 +64,14 @@ def mount(site: Site, choices: StartChoices | None = None, *, keyed: bool = Fals
             public[PATH + file.name.replace("index.html", "")] = _file(file.read_bytes(), kind)
     site.public |= public.keys()
     site.app.add_routes(web.get(path, _with_plain_errors(handler)) for path, handler in public.items())
-    for method, path, handler in (*boards.Boards().routes(), *psyches.routes()):
-        resource = site.app.router.add_resource(f"{PATH}api/{path}")
-        resource.add_route(method, _with_plain_errors(_guarded(handler, guard)))
-        site.public.add(resource.canonical)
+    for allows, routes in (
+        (guard.admits, (*RunRoutes().routes(), *lanes.routes(), *psyches.routes())),
+        (guard.administers, (*OrderRoutes().admin_routes(), *lanes.admin_routes())),
+    ):
+        for method, path, handler in routes:
+            resource = site.app.router.add_resource(f"{PATH}api/{path}")
+            resource.add_route(method, _with_plain_errors(_guarded(handler, allows)))
+            site.public.add(resource.canonical)
     site.on_closing += [psyches.close, starter.stop_all]
     site.app.on_cleanup.extend([lambda _: starter.wait(), lambda _: watcher.close()])
     return PATH
@@ -76,9 +84,9 @@ def _file(body: bytes, kind: str) -> Handler:
     return send
 
 
-def _guarded(handler: Handler, guard: ObservatoryAccess) -> Handler:
+def _guarded(handler: Handler, allows: Callable[[web.Request], Awaitable[bool]]) -> Handler:
     async def check(request: web.Request) -> web.StreamResponse:
-        if not await guard.admits(request):
+        if not await allows(request):
             what = "the Observatory has a key of its own; `lanewright observatory --show-key` prints it"
             raise RefusalError(401, "invalid_api_key", what)
         return await handler(request)

@@ -14,6 +14,8 @@ from lanewright.compare.verdict import doubt_of_pass
 from lanewright.config.diff import Change, changes_text
 from lanewright.servers.side import Side
 
+NOT_MEASURED = "not measured"
+
 _QUICK = "--quick: the full context was not tried"
 _OPEN = ("fail", "inconclusive")
 _NOTICEABLE = 0.03
@@ -105,7 +107,7 @@ def _parts(run: Run) -> Iterator[Row]:
     missing = [part.replace("quality", "answers") for part, row in rows.items() if row is None and only in (None, part)]
     if missing and (run.verdict == "fail" or _was_cut_short(run)):
         why = "the run stops at a failure" if run.verdict == "fail" else "the run has not come so far"
-        yield Row("not measured", "", f"{', '.join(missing)}: {why}")
+        yield Row(NOT_MEASURED, "", f"{', '.join(missing)}: {why}")
 
 
 def _needs_detail(check: Result, run: Run) -> bool:

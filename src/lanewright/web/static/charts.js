@@ -5,15 +5,17 @@ import { h, svg } from "./dom.js";
 const WIDTH = 340, LEFT = 40, RIGHT = 12, TOP = 14, BOTTOM = 22, MOST_DOTS = 60;
 
 // series: [{name, colour, points: [{x, y, title, colour, hollow, low, high}]}]; marks: [{x, title}]
-export function chart({ label, series, format, bottom = 0, top = 1, marks = [], band, across, height = 140, joined = true }) {
+// `names`, if given, label the places 0, 1, 2… in place of their numbers.
+export function chart({ label, series, format, bottom = 0, top = 1, marks = [], band, across, names, height = 140, joined = true }) {
   const xs = [...series.flatMap((line) => line.points), ...marks].map((point) => point.x);
-  const first = Math.floor(Math.min(...xs)), last = Math.max(first + 1, Math.ceil(Math.max(...xs)));
+  const first = names ? -0.5 : Math.floor(Math.min(...xs));
+  const last = names ? names.length - 0.5 : Math.max(first + 1, Math.ceil(Math.max(...xs)));
   const x = (value) => LEFT + 8 + ((value - first) / (last - first)) * (WIDTH - LEFT - RIGHT - 8);
   const y = (value) => TOP + ((top - Math.min(top, Math.max(bottom, value))) / (top - bottom)) * (height - TOP - BOTTOM);
   const titled = (title) => title && svg("title", {}, title);
   const level = (value, kind) => svg("line", { class: kind, x1: LEFT, x2: WIDTH - RIGHT, y1: y(value), y2: y(value) });
   const step = Math.ceil((last - first) / 8);
-  const ticks = Array.from({ length: Math.floor((last - first) / step) + 1 }, (_, place) => first + place * step);
+  const ticks = names ? [...names.keys()] : Array.from({ length: Math.floor((last - first) / step) + 1 }, (_, place) => first + place * step);
 
   const lines = series.map(({ colour, points }) => {
     const path = points.map((point, place) =>
@@ -36,7 +38,7 @@ export function chart({ label, series, format, bottom = 0, top = 1, marks = [], 
       ],
       [bottom, (bottom + top) / 2, top].map((value) =>
         [level(value, "grid"), svg("text", { x: LEFT - 5, y: y(value) + 3, "text-anchor": "end" }, format(value))]),
-      ticks.map((tick) => svg("text", { x: x(tick), y: height - 7, "text-anchor": "middle" }, String(tick))),
+      ticks.map((tick) => svg("text", { x: x(tick), y: height - 7, "text-anchor": "middle" }, names?.[tick] ?? String(tick))),
       svg("text", { x: LEFT - 5, y: height - 7, "text-anchor": "end" }, across),
       marks.map((mark) => svg("g", { class: "mark" }, titled(mark.title),
         svg("line", { x1: x(mark.x), x2: x(mark.x), y1: TOP, y2: height - BOTTOM }),

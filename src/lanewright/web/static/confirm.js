@@ -3,7 +3,8 @@
 import { action } from "./api.js";
 import { h } from "./dom.js";
 
-// Shows `body`, and calls `work` if the button `verb` is pressed. A refusal is shown in the dialog, which stays open.
+// Shows `body`, and calls `work` if the button `verb` is pressed, with a function that shows its step.
+// A refusal is shown in the dialog, which stays open.
 // Resolves to what `work` returned, or to undefined if the person backed out. With no `work`, it only informs.
 export function confirm({ title, body, verb, danger = false, busy = "Working…", work }) {
   if (document.querySelector("dialog")) return Promise.resolve();
@@ -15,7 +16,7 @@ export function confirm({ title, body, verb, danger = false, busy = "Working…"
   const onsubmit = action(problem, async () => {
     [doing.hidden, back.disabled] = [false, true];
     try {
-      result = (await work()) ?? true;
+      result = (await work((step) => (doing.textContent = step))) ?? true;
       close();
     } finally {
       [doing.hidden, back.disabled] = [true, false];

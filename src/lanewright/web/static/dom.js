@@ -37,11 +37,24 @@ export function fill(element, data, draw) {
   (again?.querySelector(":scope > summary") ?? again)?.focus({ preventScroll: true });
 }
 
+// Returns a function that keeps one card for each item, in order. `make` gives an item's {element, update}.
+export function cards(container, keyOf, make) {
+  let kept = new Map();
+  return (items) => {
+    const wanted = new Map(items.map((item) => [keyOf(item), kept.get(keyOf(item)) ?? make(item)]));
+    if (String([...wanted.keys()]) !== String([...kept.keys()])) container.replaceChildren(...[...wanted.values()].map((card) => card.element));
+    kept = wanted;
+    for (const item of items) kept.get(keyOf(item)).update(item);
+  };
+}
+
 export const pill = (word, text = word) => h("span.pill", { "data-tone": word }, text);
 export const count = (number) => (number == null ? "unknown" : number.toLocaleString("en"));
 export const percent = (share) => (share == null ? "unknown" : `${Math.round(100 * share)}%`);
 export const plural = (number, noun) => `${count(number)} ${noun}${number === 1 ? "" : "s"}`;
 export const moment = (iso) => new Date(iso).toLocaleString(undefined, { dateStyle: "medium", timeStyle: "short" });
+export const duration = (seconds) =>
+  (seconds < 100 ? `${Math.ceil(seconds)} s` : seconds < 7200 ? `${Math.round(seconds / 60)} min` : `${(seconds / 3600).toFixed(1)} h`);
 export const time = (iso) => h("time", { datetime: iso }, moment(iso));
 export const field = (label, control) => h("label.field", {}, h("span", {}, label), control);
 export const select = (name, options) =>
@@ -50,6 +63,11 @@ export const panel = (title, ...children) => h("section.panel", {}, h("h2", {}, 
 export const aside = (...children) => h("p.aside", {}, children);
 export const code = (text) => h("code", {}, text);
 export const intro = (title, ...what) => h("header.intro", {}, h("h1", {}, title), h("p", {}, what));
+export const fold = (title, key, ...children) => h("details", { "data-key": key }, h("summary", {}, title), children);
+
+// Rows as a report has them: what each is about, a word for how that stands, and the facts.
+export const findings = (rows) => h("dl.findings", {}, rows.map(({ name, word, text, notes = [], remedy }) =>
+  h("div", {}, h("dt", {}, name), h("dd", {}, word && [pill(word), " "], text, notes.map((note) => aside(note)), remedy && aside(`Try: ${remedy}`)))));
 
 // On a phone, each row becomes a card, in which a cell carries its column's name.
 export function table(label, head, rows) {

@@ -1,23 +1,23 @@
 // Which page is shown. The address says it all, so a reload comes back to the same place.
 
 import { follow, Refusal } from "./api.js";
-import { canariesPage, reportPage } from "./canaries.js";
 import { h } from "./dom.js";
 import { lanesPage } from "./lanes.js";
 import "./presses.js";
 import { psychesPage } from "./psyches.js";
 import { runPage } from "./run.js";
+import { reportPage, runsPage } from "./runs.js";
 import { askForKey } from "./signin.js";
 
-const PAGES = { lanes: [lanesPage], canaries: [canariesPage, reportPage], psyches: [psychesPage, runPage] };
+const PAGES = { runs: [runsPage, reportPage], lanes: [lanesPage], psyches: [psychesPage, runPage] };
 const main = document.querySelector("main");
 let leaving;
 
-async function admitted(signal) {
+async function accessOf(signal) {
   const answered = new AbortController();
-  let answer = false;
+  let answer;
   await follow(() => "access", 0, AbortSignal.any([signal, answered.signal]), (found) => {
-    answer = found.admitted;
+    answer = found;
     answered.abort();
   });
   return answer;
@@ -27,18 +27,18 @@ async function show(event) {
   leaving?.abort();
   const { signal } = (leaving = new AbortController());
   const [, asked, id] = /^#\/(\w+)(?:\/([0-9a-f-]+))?$/.exec(location.hash) ?? [];
-  const name = Object.hasOwn(PAGES, asked) ? asked : "lanes";
+  const name = Object.hasOwn(PAGES, asked) ? asked : "runs";
   for (const link of document.querySelectorAll("nav a")) link.ariaCurrent = link.hash === `#/${name}` ? "page" : null;
   document.title = `${name[0].toUpperCase()}${name.slice(1)} · Observatory`;
   main.replaceChildren(); // or the last page would stay for as long as the server is down
-  const welcome = await admitted(signal);
+  const access = await accessOf(signal);
   if (signal.aborted) return;
-  if (!welcome) return askForKey(main, show);
+  if (!access.admitted) return askForKey(main, show);
   const page = h(".page");
   main.replaceChildren(page);
   if (event) main.focus({ preventScroll: true });
   try {
-    await ((id && PAGES[name][1]) || PAGES[name][0])(page, signal, id);
+    await ((id && PAGES[name][1]) || PAGES[name][0])(page, signal, id, access);
   } catch (error) {
     if (signal.aborted) return;
     page.replaceChildren(h("p.problem", { role: "alert" }, error.message));
