@@ -1,6 +1,7 @@
 """What an installed copy has: its files, and its dependencies."""
 
 import ast
+import os
 import re
 import subprocess
 import sys
@@ -13,6 +14,7 @@ import pytest
 from tests.support.workbench import ROOT
 
 SOURCE = ROOT / "src" / "lanewright"
+PIP = [sys.executable, "-m", "pip", "--quiet"]
 
 
 def plain(requirement):
@@ -40,10 +42,34 @@ def test_every_import_is_declared_and_every_dependency_is_imported_and_pinned():
     assert used <= {plain(line) for line in (ROOT / "constraints.txt").read_text().splitlines() if "==" in line}
 
 
+@pytest.fixture(scope="module")
+def wheel(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("wheel")
+    subprocess.run([*PIP, "wheel", "--no-deps", "-w", folder, ROOT], check=True)
+    [file] = folder.glob("*.whl")
+    return file
+
+
 @pytest.mark.slow
-def test_the_wheel_holds_every_file_of_the_package(tmp_path):
-    subprocess.run([sys.executable, "-m", "pip", "wheel", "--quiet", "--no-deps", "-w", tmp_path, ROOT], check=True)
-    packed = {name for name in zipfile.ZipFile(*tmp_path.glob("*.whl")).namelist() if ".dist-info/" not in name}
+def test_the_wheel_holds_every_file_of_the_package(wheel):
+    packed = {name for name in zipfile.ZipFile(wheel).namelist() if ".dist-info/" not in name}
 
     files = (file for file in SOURCE.rglob("*") if file.is_file() and file.suffix != ".pyc")
     assert packed == {str(file.relative_to(SOURCE.parent)) for file in files}
+
+
+@pytest.mark.slow
+def test_a_copy_installed_from_the_wheel_runs_a_canary(wheel, bench):
+    """It borrows this environment's dependencies. benchmarks/install.py tries whole installs, and from a Git URL."""
+    site = bench.folder / "site"
+    subprocess.run([*PIP, "install", "--no-deps", "--no-compile", "--target", site, wheel], check=True)
+    # With a cache of its own, it does not queue for the device behind other tests.
+    env = os.environ | {"PYTHONPATH": str(site), "XDG_CACHE_HOME": str(bench.folder / "cache")}
+    installed = {"env": env, "cwd": bench.folder, "text": True}
+    location = subprocess.check_output([sys.executable, "-c", "import lanewright; print(lanewright)"], **installed)
+    canary = ["canary", bench.scripted_lane(), "--only", "settings"]
+
+    verdict = subprocess.check_output([sys.executable, site / "bin" / "lanewright", *canary], **installed)
+
+    assert str(site) in location
+    assert verdict.startswith("PASS")
