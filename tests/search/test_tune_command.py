@@ -6,7 +6,7 @@ import signal
 
 import pytest
 
-from tests.support.workbench import wait_until
+from tests.support.workbench import SMALL_WORKLOAD, wait_until
 
 WINDOW = {"stop": 'echo production stopped >> "$EVENTS"', "start": 'echo production started >> "$EVENTS"'}
 # The scripted engine shows only its threads.
@@ -70,3 +70,30 @@ def test_bad_input_is_refused_before_production_is_stopped(bench, words, said):
 
     assert (done.returncode, bench.lines("events")) == (2, [])
     assert said in done.stderr
+
+
+@pytest.mark.lengthy
+def test_the_context_is_raised_to_below_the_depth_at_which_the_engine_dies(bench):
+    lane = bench.scripted_lane("dies-deep", env={"DEPTH": "1600"}, knobs={"max_context": 1024})
+
+    found = bench.json("tune", lane, "--for", "context", "--try", "max_context=1536,4096", *PINS, "--lossless")
+
+    assert (found["set"], found["gain"]["ratio"]) == (["max_context=1536"], 1.5)
+    assert [(each["set"], "out of memory" in each["reason"]) for each in found["rejected"]] == [
+        (["max_context=4096"], True)
+    ]
+
+
+@pytest.mark.lengthy
+@pytest.mark.parametrize("goal", ["latency", "throughput"])
+def test_a_workload_is_timed_against_the_users_limits(bench, goal):
+    (bench.folder / "mine.jsonl").write_text(SMALL_WORKLOAD)
+    options = ["--for", goal, "--workload", "mine.jsonl", "--max-ttft", "1e-6", "--pin", "max_sequences", "--lossless"]
+    lane = bench.scripted_lane(env={"REQUESTS": str(bench.folder / "requests")})
+
+    found = bench.json("tune", lane, *PINS, *options, "--try", "env.TURN=0.001")
+
+    assert (found["verdict"], found["run"], found["boots"]["confirmation"]) == ("fail", None, 0)
+    assert "over the limit of 1e-06 s" in found["summary"]
+    assert any("Count to 20" in line for line in bench.lines("requests"))
+    assert "Count to 20" not in json.dumps(found)

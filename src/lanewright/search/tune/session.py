@@ -30,8 +30,8 @@ from lanewright.servers.launch.launch import lane_redactor
 from lanewright.store.runs import Store, open_store
 
 _USUAL_LIMIT, _BOOTS_IN_THE_LIMIT = 1800, 30  # the default limit is the longer of these
-_MOST_FOR_THE_CANARY = 0.6  # of the limit
-_TRIALS_IN_A_CANARY = 20  # its checks take about this many times as long as a trial's requests
+_MOST_FOR_THE_CANARY = 0.7  # of the limit
+_TRIALS_IN_A_CANARY = 10  # its checks take about this many times as long as the lane's own trial
 _RECENT_SEARCHES = 5
 
 

@@ -117,6 +117,9 @@ def _tried(goal: Goal, engine: Engine, situation: Situation) -> Iterator[Setting
             raise LanewrightError(f"{name} is pinned too", where="--try", remedy="leave out one of the two")
         if name == "max_context" and goal.name != "context":
             raise LanewrightError("a shorter context is no gain", where="--try", remedy="use --for context")
+        if name == "max_context":  # the search for a context goes up a ladder
+            lengths = sorted({int(length) for each in options if (length := each.partition("=")[2]).isdecimal()})
+            options = [_change(name, length) for length in lengths if length > situation.context]
         yield Setting(name, (OWN, *options), trades=_trades(name, engine))
 
 

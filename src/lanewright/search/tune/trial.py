@@ -33,7 +33,7 @@ _UNPROVEN = ("inert", "overridden", "unknown")
 
 
 class QuietProgress(Progress):
-    """Shows all that one run of a search says as passing steps, so that the search's own lines stay readable."""
+    """Shows the notes of one run of a search as passing steps, so that the search's own lines stay readable."""
 
     def __init__(self, progress: Progress, label: str) -> None:
         self._progress, self._label = progress, label
@@ -41,7 +41,10 @@ class QuietProgress(Progress):
     def step(self, text: str) -> None:
         self._progress.step(f"{self._label}: {text}")
 
-    note = warn = step
+    note = step
+
+    def warn(self, text: str) -> None:
+        self._progress.warn(text)
 
 
 class Trials:
