@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 import math
 import time
-from collections.abc import AsyncIterator, Callable, Iterator, Mapping, Sequence
+from collections.abc import AsyncIterator, Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import asynccontextmanager, contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
@@ -320,6 +320,14 @@ async def _events(path: str, response: aiohttp.ClientResponse, stream: bool) -> 
         if path in (CHAT, COMPLETIONS) and not reply.get("choices"):
             raise GarbledError(f"the reply from {path} has no choices")
         yield reply
+
+
+def completion_of(events: Iterable[dict[str, Any]]) -> Completion:
+    """Put a chat's or a completion's reply together from its events."""
+    completion = Completion()
+    for event in events:
+        _absorb(completion, event)
+    return completion
 
 
 def _absorb(completion: Completion, event: dict[str, Any]) -> bool:

@@ -6,7 +6,7 @@ import shlex
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BaseModel, ConfigDict, Field, PrivateAttr, StringConstraints, model_validator
+from pydantic import BaseModel, ConfigDict, Field, PrivateAttr, StringConstraints, field_validator, model_validator
 
 FORMAT_VERSION = 1
 
@@ -146,6 +146,16 @@ class ServeSettings(Section):
     """Seconds that each of them may wait. Allow for min_awake, a whole drain and a boot."""
     drain_timeout: Seconds = 600
     """Seconds that requests in flight get to finish before their engine sleeps or stops."""
+    probation: Literal["rollback", "alarm", "off"] = "rollback"
+    """What happens when a promoted revision does clear harm under traffic. With off, it is not watched."""
+    probation_hours: Annotated[float, Field(gt=0, le=720)] = 24
+    """How long it is watched. A quiet lane is watched until it has had 300 requests, for up to 30 days."""
+
+    @field_validator("probation", mode="before")
+    @classmethod
+    def _false_is_off(cls, value: Any) -> Any:
+        """Tools that write YAML 1.1 turn `off` into false."""
+        return {True: "rollback", False: "off"}[value] if isinstance(value, bool) else value
 
 
 class TurnShape(Section):

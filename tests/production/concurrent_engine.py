@@ -89,6 +89,7 @@ def complete(body):
     replies = json.loads(Path("replies.json").read_text()) if Path("replies.json").exists() else {}
     word = replies.get(adapter[0] if adapter else "", {}).get(prompt, f" {adapter}" if adapter else word)
     top = [{"token": "yes", "logprob": -2 if adapter else -0.1 if fault("bleeds") and (scaled or modules) else -0.5}]
+    top = [{"token": "no", "logprob": -0.5}, {"token": "yes", "logprob": -9}] if fault("raves") else top
     logprobs = {"content": [{"logprob": -0.5, "top_logprobs": top}]}
     choice = {"text": word, "message": {"content": word}, "logprobs": logprobs}
     return {"choices": [choice], "usage": usage | {"prompt_tokens_details": {"cached_tokens": cached}}}

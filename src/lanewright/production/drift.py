@@ -68,6 +68,9 @@ def _lane(store: ProductionStore, survey: Survey, name: str, progress: Progress)
     if count := store.restarts(name):
         remedy = f"`lanewright history {name}` gives the causes, and `lanewright start {name}` clears the count"
         found.append(_difference("restarts", "restarts", remedy, promoted=0, running=count))
+    for alarm in store.unattended(name, "alarm"):
+        remedy = f"see `lanewright history {name}`; a promotion, a rollback or `lanewright start {name}` clears this"
+        found.append(_difference("probation", "probation", remedy, cause=alarm["cause"]))
     for cause in store.stop_errors(name):
         remedy = f"end it yourself; `lanewright start {name}` then clears this"
         found.append(_difference("state", "stop", remedy, cause=cause))
@@ -96,6 +99,7 @@ def _lane(store: ProductionStore, survey: Survey, name: str, progress: Progress)
         "verdict": "fail" if found else "pass",
         "revision": revision and revision.number,
         "state": state,
+        "probation": survey.probation(name),
         "differences": found,
         "unknown": [{"setting": setting, "remedy": remedy} for setting, remedy in unknown],
     }

@@ -50,11 +50,18 @@ def status_lines(status: Record) -> Iterator[str]:
         if lane["requests_waiting"] is not None:
             yield f"  requests  {lane['requests_in_flight']} in flight, {lane['requests_waiting']} waiting"
         yield f"  restarts  {lane['restarts']}"
+        yield from _probation(lane["probation"])
         if recorded := lane["traffic"]:
             yield f"  recorded  {recorded['requests']:,} requests, until {_time(recorded['newest'])}"
         if lane["proofs"] and not lane["process"]:
             yield "  no engine is up; the revision showed this when it was made:"
         yield from _proofs(lane["proofs"])
+
+
+def _probation(probation: Record | None) -> Iterator[str]:
+    if probation:
+        state = probation["state"].replace("_", " ")
+        yield f"  probation revision {probation['revision']}, {state}: {probation['summary']}"
 
 
 def recording_lines(found: Record) -> Iterator[str]:
@@ -136,6 +143,8 @@ def drift_lines(found: Record) -> Iterator[str]:
             values = ", ".join(f"{side} {value_text(each[side])}" for side in sides)
             yield f"  {each['setting']}  " + ": ".join(filter(None, (values, each["cause"])))
             yield f"    try: {each['remedy']}"
+        if not any(each["kind"] == "probation" for each in differences):
+            yield from _probation(lane["probation"])
         yield from (f"  unknown  {each['setting']}: {each['remedy']}" for each in lane["unknown"])
 
 

@@ -21,6 +21,8 @@ from lanewright.production.gateway.access import Access
 from lanewright.production.gateway.app import Gateway
 from lanewright.production.gateway.routes import Routes
 from lanewright.production.gateway.site import Site
+from lanewright.production.probation import webhook
+from lanewright.production.probation.watches import Watches
 from lanewright.production.recording import traffic
 from lanewright.production.recording.recorder import Recorder
 from lanewright.production.serving import Sockets, announce, on_stop_signals, prepare_process
@@ -43,6 +45,7 @@ def serve(
     record: Bounds | None = None,
 ) -> None:
     """Serve the lanes until SIGTERM or SIGINT."""
+    webhook_url = webhook.url_from_environment()
     with prepare_process(), _only_supervisor(), open_production() as store, ExitStack() as closing:
         startup = Startup(store, log)
         startup.read(files)
@@ -50,9 +53,17 @@ def serve(
         for bound in sockets:
             closing.enter_context(bound)
         supervisor = Supervisor(startup.prepare(), store, log, startup.left_out)
-        recorder = record and Recorder(record, access.keys, log)
+        watches, recorder = Watches(supervisor, webhook_url, log), record and Recorder(record, access.keys, log)
+
+        async def run() -> None:
+            gateway = Gateway(Routes(supervisor.routes()), access, recorder=recorder)
+            for collector in filter(None, (watches, recorder)):
+                gateway.metrics.register(collector)
+            async with recorder.running() if recorder else traffic.expiring():
+                await _run(supervisor, watches, gateway, sockets, log, pages)
+
         gc.freeze()  # or each full collection would walk every imported module, while requests wait
-        uvloop.run(_run(supervisor, sockets, access, log, pages, recorder))
+        uvloop.run(run())
 
 
 @contextmanager
@@ -72,23 +83,16 @@ def _only_supervisor() -> Iterator[None]:
 
 
 async def _run(
-    supervisor: Supervisor, sockets: Sockets, access: Access, log: Progress, pages: Pages, recorder: Recorder | None
+    supervisor: Supervisor, watches: Watches, gateway: Gateway, sockets: Sockets, log: Progress, pages: Pages
 ) -> None:
-    gateway = Gateway(Routes(supervisor.routes()), access, recorder=recorder)
-    if recorder:
-        gateway.metrics.register(recorder)
-    async with recorder.running() if recorder else traffic.expiring():
-        await _supervise(supervisor, gateway, sockets, log, pages)
-
-
-async def _supervise(supervisor: Supervisor, gateway: Gateway, sockets: Sockets, log: Progress, pages: Pages) -> None:
     url = address.url_of(sockets[0])
     watched_at = pages(gateway)
     stopping, working = asyncio.Event(), set[asyncio.Task[Any]]()
 
     async def handle(request: Message, progress: Progress) -> Message:
         if request["command"] == "status":
-            return {"url": url, "pid": os.getpid(), "lanes": supervisor.status()}
+            lanes = {name: lane | {"probation": watches.shown(name)} for name, lane in supervisor.status().items()}
+            return {"url": url, "pid": os.getpid(), "lanes": lanes}
         if stopping.is_set():
             raise LanewrightError("`serve` is shutting down", remedy="try again when it has ended")
         return await supervisor.handle(request, progress)
@@ -104,7 +108,8 @@ async def _supervise(supervisor: Supervisor, gateway: Gateway, sockets: Sockets,
     announce(sockets, gateway.access, log)
     log.note(f"the Observatory is at {url}{watched_at}")
     running, waiting = asyncio.create_task(supervisor.run()), asyncio.create_task(stopping.wait())
-    await asyncio.wait((running, waiting), return_when=asyncio.FIRST_COMPLETED)
+    async with watches.running():
+        await asyncio.wait((running, waiting), return_when=asyncio.FIRST_COMPLETED)
     if running.done():
         running.result()  # a bug leaves the engines up, for the next supervisor
     else:

@@ -61,6 +61,7 @@ class ServedLane:
         self.booting: Boot | None = None
         self.route.boot_stalled = lambda: self.booting and self.booting.stalled
         self.cut = 0  # requests that outlasted a drain
+        self.crashes = 0  # deaths and failed boots of its current revision's engine, under this supervisor
         self.names_known = False  # those of its adapters, which only an engine can tell
         self._launch: Launch | None = initial.launch if initial.runnable and not initial.changes else None
         self._examined: Record | None = None  # the notes of its last engine, if that ended well
@@ -329,6 +330,7 @@ class ServedLane:
 
     def _failed(self, cause: str, *, disk_full: bool = False) -> None:
         self._failures += 1
+        self.crashes += not disk_full
         self.cause, self._examined = cause, None
         if self._failures >= MOST_FAILURES:
             # On a full disk an attempt ends before any engine starts, and so is cheap enough to repeat often.

@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import cached_property
 
 from lanewright.config.messages import suggestion
 from lanewright.errors import LanewrightError
 from lanewright.production import control, home
 from lanewright.production.gateway.state import LaneState
+from lanewright.production.probation import saved
 from lanewright.production.recording import traffic
 from lanewright.servers.processes.detached import DetachedProcess
 from lanewright.store.production import ProductionStore
@@ -29,7 +31,6 @@ class Survey:
         self.supervisor = control.live()
         self._live: Record = self.supervisor["lanes"] if self.supervisor else {}
         self._engines = [process for process in home.processes() if process.alive]
-        self._traffic, self._is_recording = traffic.totals(), traffic.is_recording()
 
     def names(self, asked: Sequence[str]) -> Sequence[str]:
         """Check the names asked for. By default, list the served lanes, or with no supervisor all that have served."""
@@ -56,6 +57,16 @@ class Survey:
         live = self.live(name)
         return live["state"] if live else "unsupervised" if self.engines(name) else "down"
 
+    @cached_property
+    def _traffic(self) -> dict[str, Record]:
+        return {name: totals | {"recording": traffic.is_recording()} for name, totals in traffic.totals().items()}
+
+    def probation(self, name: str) -> Record | None:
+        if live := self.live(name):
+            return live.get("probation")
+        state, revision = saved.load(name), self._store.current(name)
+        return state.shown() if revision and state.revision == revision.number else None
+
     def lane(self, name: str) -> Record:
         revision, engine, live = self._store.current(name), self.engine(name), self.live(name) or {}
         shown = engine.notes["evidence"] if engine else None
@@ -78,7 +89,8 @@ class Survey:
             "restarts": self._store.restarts(name),
             "requests_in_flight": live.get("requests_in_flight"),
             "requests_waiting": live.get("requests_waiting"),
-            "traffic": self._traffic[name] | {"recording": self._is_recording} if name in self._traffic else None,
+            "probation": self.probation(name),
+            "traffic": self._traffic.get(name),
             "process": engine and _process(engine),
             "proofs": (shown or (revision.evidence if revision else {})).get("proofs", []),
             "warnings": [*self._store.stop_errors(name), *filter(None, [self.open_port_warning(name)])],

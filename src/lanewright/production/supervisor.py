@@ -167,19 +167,19 @@ class Supervisor:
                 "engine": lane.active and lane.active.process.folder.name,
                 "requests_in_flight": lane.route.in_flight,
                 "requests_waiting": len(lane.route.waiting),
-                "changing": self._adopting or bool(self._commands_on(name)),
+                "changing": self._adopting or bool(self.commands_on(name)),
                 "options": lane.options.model_dump(mode="json"),
             }
             for name, lane in self.lanes.items()
         }
         return served | left_out
 
-    def _commands_on(self, name: str) -> set[str]:
+    def commands_on(self, name: str) -> set[str]:
         return {command for lane, command in self._commands if lane == name}
 
     def _stop_may_interrupt(self, lane: ServedLane, *, out_of_patience: bool = True) -> bool:
         """Return whether `stop` may end the lane's boot. That of a promotion or the like goes on, unless it stalls."""
-        only_starting = self._commands_on(lane.name) <= {"start", "stop"}
+        only_starting = self.commands_on(lane.name) <= {"start", "stop"}
         return (only_starting and out_of_patience) or bool(lane.route.boot_stalled())
 
     async def handle(self, request: Message, progress: Progress) -> Message:
@@ -191,7 +191,7 @@ class Supervisor:
         if left_out := self._left_out.get(name):
             raise LanewrightError(f"{name} was left out: {left_out.cause}", remedy="then restart `serve`")
         interrupts = command == "stop" and name in self.lanes and self._stop_may_interrupt(self.lanes[name])
-        if self._commands_on(name) and not interrupts:
+        if self.commands_on(name) and not interrupts:
             raise LanewrightError(f"another command is changing {name}", remedy="try again when it has finished")
         if name not in self.lanes and command in ("start", "stop", "load", "unload"):
             raise LanewrightError(f"`serve` has no lane named {name!r}", remedy=suggestion(name, self.lanes))

@@ -158,6 +158,12 @@ class ProductionStore:
         query = "SELECT * FROM history WHERE lane = ? AND outcome != 'began' ORDER BY id DESC LIMIT ?"
         return [*map(_entry, self._db.execute(query, (lane, count)))]
 
+    def last_change(self, lane: str) -> Record:
+        """Return the entry that made the lane's revision the current one. The lane must have one."""
+        changes = "'declare', 'edit', 'replace', 'promote', 'rollback', 'load', 'unload'"
+        query = f"SELECT * FROM history WHERE lane = ? AND outcome = 'done' AND action IN ({changes}) ORDER BY id DESC"
+        return _entry(self._db.execute(f"{query} LIMIT 1", (lane,)).fetchone())
+
     def _since(self, lane: str, *actions: str) -> list[Record]:
         """List the entries after the last of these actions that was done."""
         marks = ", ".join("?" for _ in actions)

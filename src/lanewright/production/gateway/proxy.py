@@ -51,7 +51,7 @@ _QUICK_SECONDS, _IDLE_SECONDS = 0.25, 0.25
 _CONNECT_ATTEMPTS, _RETRY_SECONDS = 100, 0.1  # the supervisor notices a dead engine long before these run out
 _CLIENT_LEFT = 499
 # An engine's HTTP server answers these by itself, and may send a stream's opening events or a keep-alive comment too.
-_WITHOUT_THE_MODEL = ("/tokenize", "/detokenize", "/v1/messages/count_tokens")
+WITHOUT_THE_MODEL = ("/tokenize", "/detokenize", "/v1/messages/count_tokens")
 _OPENING_SECONDS = 1
 _SUSPECT_HEAD_START, _LONGEST_SUSPECT_WAIT = 10, 60  # seconds; the next suspect goes sooner if this one finishes
 _PAGE_TIMEOUT = aiohttp.ClientTimeout(total=30)
@@ -307,7 +307,7 @@ async def _end(exchange: _Exchange, upstream: Upstream, status: int, stream_tail
         await _is_down(upstream)
         return
     exchange.finished = status < 500
-    if status == 200 and exchange.path not in _WITHOUT_THE_MODEL:
+    if status == 200 and exchange.path not in WITHOUT_THE_MODEL:
         upstream.heard = time.monotonic()
 
 

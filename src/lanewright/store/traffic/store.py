@@ -100,10 +100,11 @@ class TrafficStore:
             size, added = size + len(name) + len(text), added + in_blocks
         packed = msgspec.msgpack.encode(fields)
         row = (request.lane, request.arrived, expires, request.route, bool(request.body.get("tools")), size)
-        self._db.execute(
-            "INSERT INTO requests VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
-            (*row, added + len(packed) + _ROW_BYTES, conversation, ending or None, packed),
-        )
+        number = self._db.execute(
+            "INSERT INTO requests VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
+            (*row, added + len(packed) + _ROW_BYTES, conversation, ending or None),
+        ).lastrowid
+        self._db.execute("INSERT INTO bodies VALUES (?, ?)", (number, packed))
 
     def _conversation_after(self, earlier: Sequence[bytes]) -> int | None:
         """Return the conversation that a request continues, or a new one. None stands for one that was evicted."""
@@ -156,9 +157,9 @@ class TrafficStore:
 
     def _delete(self, condition: str, *values: Any) -> list[bytes | None]:
         """Delete requests, and return the ending of each."""
-        deleted = []
+        deleted, query = [], f"SELECT ending, fields FROM requests JOIN bodies USING (id) WHERE {condition} ORDER BY id"
         with self._writing():
-            for row in self._db.execute(f"SELECT ending, fields FROM requests WHERE {condition} ORDER BY id", values):
+            for row in self._db.execute(query, values):
                 deleted.append(row["ending"])
                 for _, last, _ in _fields(row["fields"]):
                     blocks.release(self._db, last)
@@ -196,7 +197,7 @@ class TrafficStore:
 
     def body(self, entry: Entry) -> dict[str, Any]:
         """Read a request's body. Call this in the same `reading` block as `entries`."""
-        packed = self._db.execute("SELECT fields FROM requests WHERE id = ?", (entry.id,)).fetchone()[0]
+        packed = self._db.execute("SELECT fields FROM bodies WHERE id = ?", (entry.id,)).fetchone()[0]
         try:
             return {
                 name: msgspec.json.decode(rest if last is None else blocks.read(self._db, last) + rest)

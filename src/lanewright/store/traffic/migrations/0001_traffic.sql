@@ -8,10 +8,15 @@ CREATE TABLE requests (
     size         INTEGER NOT NULL,  -- of the whole body, in bytes
     added        INTEGER NOT NULL,  -- the bytes that storing it took
     conversation INTEGER NOT NULL,  -- random, so that it is also the conversation's place in a sample
-    ending       BLOB,              -- a digest of its messages, by which the next turn finds it
-    fields       BLOB NOT NULL      -- MessagePack: each field's name, its last whole block, and the rest of its JSON
+    ending       BLOB               -- a digest of its messages, by which the next turn finds it
 );
 CREATE INDEX requests_by_ending ON requests (ending) WHERE ending IS NOT NULL;
+
+-- Apart from the requests, so that counting those reads little.
+CREATE TABLE bodies (
+    id     INTEGER PRIMARY KEY REFERENCES requests (id) ON DELETE CASCADE,
+    fields BLOB NOT NULL  -- MessagePack: each field's name, its last whole block, and the rest of its JSON
+);
 
 CREATE TABLE blocks (
     id     INTEGER PRIMARY KEY,

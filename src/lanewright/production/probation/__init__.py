@@ -1,0 +1,1 @@
+"""Watch a promoted revision under real traffic, and roll it back if it does clear harm."""
