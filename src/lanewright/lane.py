@@ -6,7 +6,7 @@ import shlex
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BaseModel, ConfigDict, Field, PrivateAttr, StringConstraints, field_validator, model_validator
+from pydantic import BaseModel, ConfigDict, Field, PrivateAttr, StringConstraints, model_validator
 
 FORMAT_VERSION = 1
 
@@ -150,12 +150,6 @@ class ServeSettings(Section):
     """What happens when a promoted revision does clear harm under traffic. With off, it is not watched."""
     probation_hours: Annotated[float, Field(gt=0, le=720)] = 24
     """How long it is watched. A quiet lane is watched until it has had 300 requests, for up to 30 days."""
-
-    @field_validator("probation", mode="before")
-    @classmethod
-    def _false_is_off(cls, value: Any) -> Any:
-        """Tools that write YAML 1.1 turn `off` into false."""
-        return {True: "rollback", False: "off"}[value] if isinstance(value, bool) else value
 
 
 class TurnShape(Section):

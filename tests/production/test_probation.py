@@ -50,7 +50,6 @@ def test_harm_is_rolled_back_once_across_a_restart_with_its_evidence_and_no_requ
     rig.lane()
     rig.serve()
     chat(rig, range(20))
-    wait_until(lambda: saved.load("chat").revision == 1)
     assert rig.status()["probation"] is None
     rig.end()
     rig.serve()

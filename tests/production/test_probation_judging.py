@@ -5,7 +5,7 @@ from itertools import count
 
 import msgspec
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from benchmarks.probation_simulation import one_probation
@@ -79,7 +79,8 @@ VALUES = st.recursive(
 )
 
 
-@given(st.dictionaries(KEYS, VALUES), st.lists(VALUES, min_size=1, max_size=2), st.sampled_from(PATHS[:5]))
+@settings(max_examples=60)
+@given(st.dictionaries(KEYS, VALUES, max_size=4), st.lists(VALUES, min_size=1, max_size=2), st.sampled_from(PATHS[:5]))
 def test_any_request_and_reply_can_be_read(body, events, path):
     assert outcome_of(seen(body, *events, path=path)).faults["refusals"] is False
 

@@ -61,9 +61,8 @@ async def test_a_lane_that_only_wants_an_alarm_keeps_its_revision(rig, monkeypat
         assert (it.shown()["state"], it.lane.revision.number) == ("harmed", 2)
 
 
-@pytest.mark.parametrize("off", ["off", False])
-async def test_it_can_be_turned_off(rig, monkeypatch, off):
-    async with promoted(rig, monkeypatch, probation=off) as it:
+async def test_it_can_be_turned_off(rig, monkeypatch):
+    async with promoted(rig, monkeypatch, probation="off") as it:
         assert (it.shown(), it.lane.route.observer) == (None, None)
 
 

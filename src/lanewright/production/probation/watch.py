@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import time
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterable
 from contextlib import suppress
 from datetime import datetime
 
@@ -37,6 +37,15 @@ _RECENT_SECONDS = 86_400
 
 # Rolls a lane back to a revision, for a reason. It returns None if another command is changing the lane.
 RollBack = Callable[[str, int, str], Awaitable[Record | None]]
+
+
+def _read(observations: Iterable[Observation]) -> list[tuple[int, Outcome]]:
+    """Return each one's revision and outcome. A reply that cannot be read must not keep the others unread."""
+    outcomes = []
+    for each in observations:
+        with suppress(Exception):
+            outcomes.append((each.revision, outcome_of(each)))
+    return outcomes
 
 
 class LaneWatch:
@@ -88,17 +97,15 @@ class LaneWatch:
                     self._log.warn(f"{self._lane.name}: probation failed ({type(error).__name__}), and tries again")
                     await asyncio.sleep(10)
         finally:
+            self._add_all(_read(self._unread))
             with suppress(OSError):
                 saved.save(self._lane.name, msgspec.json.encode(self._saved))
 
     async def _look(self) -> None:
-        unread, self._unread = self._unread, []
-        outcomes = await asyncio.to_thread(lambda: [*map(outcome_of, unread)]) if unread else []
-        for observation, outcome in zip(unread, outcomes, strict=True):
-            if observation.revision != self._saved.revision:
-                self._follow_revision()
-            if observation.revision == self._saved.revision:
-                self._add(outcome)
+        if unread := self._unread[:]:
+            outcomes = await asyncio.to_thread(_read, unread)
+            del self._unread[: len(unread)]
+            self._add_all(outcomes)
         self._count_crashes()
         self._follow_revision()
         if probation := self.probation:
@@ -133,13 +140,16 @@ class LaneWatch:
         is_recent = time.time() - datetime.fromisoformat(change["at"]).timestamp() < _RECENT_SECONDS
         return change["action"] == "promote" and (is_recent or last_watched == revision.parent)
 
-    def _add(self, outcome: Outcome) -> None:
-        continues, experience = self._repeats.continues(outcome), self._saved.experience
-        if self._repeats.counts(outcome):
-            experience.context = context_fields(self._lane.route.props).get("context_length")
-            experience.add(outcome, continues)
-            if self.probation:
-                self.probation.add(outcome, continues, experience.context)
+    def _add_all(self, outcomes: Iterable[tuple[int, Outcome]]) -> None:
+        for revision, outcome in outcomes:
+            if revision != self._saved.revision:
+                self._follow_revision()
+            continues, experience = self._repeats.continues(outcome), self._saved.experience
+            if revision == self._saved.revision and self._repeats.counts(outcome):
+                experience.context = context_fields(self._lane.route.props).get("context_length")
+                experience.add(outcome, continues)
+                if self.probation:
+                    self.probation.add(outcome, continues, experience.context)
 
     def _count_crashes(self) -> None:
         for _ in range(self._crashes_seen, self._lane.crashes):
