@@ -58,12 +58,12 @@ def parse(line):
 
 
 def load_yaml(text, path):
-    """Load a cast, a lane file or a part of one from `path`. A compose file is for a guide to import."""
+    """Load a cast, a lane file or a part of one from `path`. Compose files and workflows have tests of their own."""
     keys = YAML(typ="safe").load(text)
     if "voices" in keys:
         path.write_text(text)
         read_cast(path)
-    elif "services" not in keys:
+    elif not keys.keys() & {"services", "jobs"}:
         path.write_text(("" if "name" in keys else "name: x\nengine: llama.cpp\nmodel: a/b\n") + text)
         assert "8080" in str(expected_launch(load_lane(path))[0].describe(8080))
 

@@ -41,7 +41,7 @@ def lane_of(document: Document, path: Path, changes: Sequence[str] = ()) -> Lane
     for change in filterfalse(is_flag_change, changes):
         _apply(document, change)
     try:
-        lane = Lane.model_validate(_tidied(document))
+        lane = Lane.model_validate(tidied(document))
     except ValidationError as error:
         raise messages.invalid(error, document.places) from None
     lane.read_from(path, document.places)
@@ -103,7 +103,7 @@ def _apply(document: Document, change: str) -> None:
     document.places[keys] = where
 
 
-def _tidied(document: Document) -> dict[str, Any]:
+def tidied(document: Document) -> dict[str, Any]:
     """Accept the other natural spellings of a value."""
     data = dict(document.data)
     if isinstance(data.get("env"), dict):

@@ -117,7 +117,9 @@ def _add_build(container: ImportedContainer, build: Any, default_image: str, fol
     container.image = container.image or default_image
     container.notes.append(f"{expand_set(container.image)} is built here: `docker compose build` makes it for twins")
     if text := build.get("dockerfile_inline") or readable_text(context / build.get("dockerfile", "Dockerfile")):
-        built = dockerfile.container_of(text, context, environment_of({"environment": build.get("args")}))
+        arguments = environment_of({"environment": build.get("args")})
+        built = dockerfile.container_of(text, context, arguments)
+        container.recipe = repr([text, arguments, build.get("target")])
         container.base, container.files = built.base, built.files
         container.env = built.env | container.env
         container.options += built.options * (container.workdir is None)

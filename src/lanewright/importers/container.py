@@ -47,6 +47,7 @@ class ImportedContainer:
     name: str | None = None
     env_files: list[Path] = field(default_factory=list)  # some of `env` came from these
     dotenv: Path | None = None  # a compose project's
+    recipe: str = ""  # the Dockerfile and its arguments, where Compose builds the image
     notes: list[str] = field(default_factory=list)
     files: dict[str, str] = field(default_factory=dict)  # the text of those that the source itself puts in it
     base: str = ""  # the image that this one is built from

@@ -1,0 +1,1 @@
+"""The GitHub Action in action.yml: canary what a pull request changes, and comment the verdict."""
