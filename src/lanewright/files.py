@@ -55,6 +55,10 @@ def decode(raw: bytes) -> str | None:
     return None if is_damaged_utf8 or match.chaos > _MOST_CHAOS else str(match)
 
 
+def unix_newlines(text: str) -> str:
+    return text.replace("\r\n", "\n").replace("\r", "\n")
+
+
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
     """Yield a path to write a file or folder at, and rename it to `path` if the block succeeds."""

@@ -90,7 +90,7 @@ def parse_document(text: str, name: str, *, keep_case: bool = False, repeats: li
 
 def parse_documents(text: str, name: str, repeats: list[str] | None = None) -> Iterator[tuple[int, Any]]:
     """Yield the first line and the data of each document of a file that may hold several. Keys keep their case."""
-    pieces = re.split(r"(?m)^---(?!\S)", re.sub(r"(?m)^%.*", "", re.sub(r"\r\n?", "\n", text)))
+    pieces = re.split(r"(?m)^---(?!\S)", re.sub(r"(?m)^%.*", "", files.unix_newlines(text)))
     if len(pieces) > MAX_DOCUMENTS:
         raise LanewrightError(f"it has over {MAX_DOCUMENTS} documents", where=name, remedy="give the workload's")
     above = 0

@@ -9,6 +9,7 @@ from pathlib import Path
 
 from lanewright.config.document import read_text
 from lanewright.errors import LanewrightError
+from lanewright.files import unix_newlines
 
 # Stands for a dollar sign that is only text, until variables have been filled in.
 DOLLAR = "\ue000"
@@ -72,7 +73,7 @@ class Variables:
         if not (os.path.isfile(file) and os.access(file, os.R_OK)):  # noqa: PTH113 - Path.is_file can raise
             return False
         text = read_text(file)
-        for match in _ENV_LINE.finditer(text.replace("\r\n", "\n").replace("\r", "\n")):
+        for match in _ENV_LINE.finditer(unix_newlines(text)):
             name, double, single, bare = match.groups()
             double = double and re.sub(r"\\(.)", lambda escape: _ESCAPES.get(escape[1], escape[0]), double)
             value = double or single or re.split(r"[ \t]#", bare or "")[0].rstrip()

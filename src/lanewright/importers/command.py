@@ -112,20 +112,20 @@ def starts_in(
     source: str | Sequence[str], where: str, folder: Path, env: Mapping[str, str] | None = None, cwd: str | None = None
 ) -> tuple[Found, shell.Script]:
     """Return the engines that a script or a command starts on this machine, and what else was seen of it."""
+    starts: dict[int, EngineStart | LanewrightError | None] = {}  # by its words' id, which a copy of a command keeps
 
-    def start(command: ShellCommand) -> EngineStart | LanewrightError | None:
+    def starts_one(command: ShellCommand) -> bool:
         words = ["sudo"] * ("sudo" in command.prefix and "run" in command.words[1:3]) + command.words
         try:
-            return start_of(words, command.env, command.where, folder)
+            starts[id(command.words)] = start_of(words, command.env, command.where, folder)
         except LanewrightError as error:
-            return error
+            starts[id(command.words)] = error
+        return bool(starts[id(command.words)])
 
-    script = shell.follow(
-        source, where, folder, lambda c: bool(start(c)), lambda p: readable_text(folder / p), env, cwd
-    )
+    script = shell.follow(source, where, folder, starts_one, lambda path: readable_text(folder / path), env, cwd)
     found, seen = Found(), set[str]()
     for command in script.found:
-        if isinstance(each := start(command), EngineStart):
+        if isinstance(each := starts[id(command.words)], EngineStart):
             each.notes += command.notes
             each.written, each.files = [*command.prefix, *command.words], script.written
             each.beside += script.lines()

@@ -12,6 +12,7 @@ from pathlib import Path
 
 from lanewright.config.variables import DOLLAR, Variables, expand_set, literal
 from lanewright.errors import LanewrightError
+from lanewright.files import unix_newlines
 from lanewright.importers.command import Found, Source, in_container
 from lanewright.importers.container import ImportedContainer, readable_text
 from lanewright.servers.containers.docker_run import option
@@ -36,7 +37,7 @@ def starts(source: Source) -> Found:
 
 def container_of(text: str, context: Path, arguments: Mapping[str, str | None]) -> ImportedContainer:
     """`image` is empty unless the file only sets variables and a command. Raises ValueError for an open quote."""
-    text = re.sub(r"\\[ \t]*+\n\s*+", " ", re.sub(r"(?m)^[ \t]*+#.*\n", "", re.sub(r"\r\n?", "\n", text)))
+    text = re.sub(r"\\[ \t]*+\n\s*+", " ", re.sub(r"(?m)^[ \t]*+#.*\n", "", unix_newlines(text)))
     container, variables, cwd = ImportedContainer(), Variables(unset_is_empty=True), "/"
     stages: dict[str, ImportedContainer] = {}
     for found in _INSTRUCTION.finditer(text):

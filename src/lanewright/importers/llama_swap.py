@@ -12,6 +12,7 @@ from lanewright.errors import LanewrightError
 from lanewright.importers import windows
 from lanewright.importers.command import EngineStart, Found, Source, starts_in
 from lanewright.importers.compose_files import as_list
+from lanewright.importers.recognise import without_comments
 from lanewright.importers.shell.programs import name_of
 
 _MACRO = re.compile(r"\$\{([\w.-]+)\}")
@@ -90,20 +91,16 @@ def _with_macros(text: str, data: Mapping[str, Any], model: str, budget: Variabl
     def value(match: re.Match[str]) -> str:
         if match[1] not in macros and match[1] != "PORT" and not match[1].startswith("env."):
             raise LanewrightError(f"there is no macro {match[1]!r}", remedy="add it under `macros:`")
-        filled = _without_comments(macros.get(match[1], match[0]) or "")
+        filled = without_comments(macros.get(match[1], match[0]) or "")
         budget.spend(len(filled))
         return filled
 
-    text = _without_comments(text)
+    text = without_comments(text)
     for _ in range(20):  # a macro may hold others
         text, before = _MACRO.sub(value, text), text
         if text == before:
             return text
     raise LanewrightError("a macro holds itself", remedy="write its value out")
-
-
-def _without_comments(text: str) -> str:
-    return re.sub(r"(?m)^[ \t]*+#.*", "", text)
 
 
 def _with_variables(word: str) -> str:
@@ -113,5 +110,5 @@ def _with_variables(word: str) -> str:
 
 def words_of(command: str) -> list[str]:
     """Split a `cmd` as llama-swap does, by Windows's rules if it has that system's paths. Raises ValueError."""
-    command = re.sub(r"(?m)\\[ \t]*$", " ", _without_comments(command))
+    command = re.sub(r"(?m)\\[ \t]*$", " ", without_comments(command))
     return windows.words_of(command) if windows.LOOKS_LIKE_IT.search(command) else shlex.split(command)

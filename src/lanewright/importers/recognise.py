@@ -12,6 +12,7 @@ from lanewright.engines.base import Engine
 from lanewright.engines.flags import last_value, mentions, options
 from lanewright.engines.llamacpp import LLAMACPP
 from lanewright.engines.registry import ENGINES
+from lanewright.files import unix_newlines
 from lanewright.importers.shell import programs
 
 _FIRST = r"\A(?:[ \t]*+(?:[#;].*+|---[ \t]*+|%YAML.*+)?\n)*+[ \t]*+"  # after any comments
@@ -49,9 +50,13 @@ _ONLY_ASKS = ("--help", "-h", "--version", "--list-devices")
 
 
 def kind_of(text: str) -> str:
-    text = textwrap.dedent(re.sub(r"(?m)^[ \t]*+#(?!!).*", "", re.sub(r"\r\n?", "\n", text).replace("\xa0", " ")))
+    text = textwrap.dedent(re.sub(r"(?m)^[ \t]*+#(?!!).*", "", unix_newlines(text).replace("\xa0", " ")))
     found = (kind for kind, patterns in _KINDS.items() if all(re.search(pattern, text) for pattern in patterns))
     return next(found, "script")
+
+
+def without_comments(text: str) -> str:
+    return re.sub(r"(?m)^[ \t]*+#.*", "", text)
 
 
 def names_an_engine(text: str) -> bool:

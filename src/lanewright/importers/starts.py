@@ -11,6 +11,7 @@ from pathlib import Path
 from lanewright.config.variables import DOLLAR
 from lanewright.engines.registry import ENGINES
 from lanewright.errors import LanewrightError
+from lanewright.files import unix_newlines
 from lanewright.importers import (
     compose,
     config_file,
@@ -25,7 +26,7 @@ from lanewright.importers import (
     windows,
 )
 from lanewright.importers.command import EngineStart, Found, Source, starts_in, unread_in
-from lanewright.importers.recognise import engine_by_variables, kind_of, names_an_engine
+from lanewright.importers.recognise import engine_by_variables, kind_of, names_an_engine, without_comments
 from lanewright.importers.shell.programs import name_of
 
 __all__ = ["find_starts", "kind_of", "resolved"]
@@ -92,7 +93,7 @@ def resolved(start: EngineStart, folder: Path, text: str = "") -> Found:
 
 def _nothing_in(source: Source) -> LanewrightError:
     what, remedy = "nothing here starts an engine", "give the command, script, unit or manifest that does"
-    kind, code = kind_of(source.text), re.sub(r"(?m)^[ \t]*+#.*", "", source.text).lower()
+    kind, code = kind_of(source.text), without_comments(source.text).lower()
     if other := next((name for pattern, name in _OTHER_SERVERS.items() if re.search(pattern, code)), None):
         what = f"this starts {other}, which is not one of {', '.join(ENGINES)}"
         remedy = "`compare` and `audit` take its URL"
@@ -108,7 +109,7 @@ def _nothing_in(source: Source) -> LanewrightError:
 
 
 def _script(source: Source) -> Found:
-    text = re.sub(r"\r\n?", "\n", source.text)
+    text = unix_newlines(source.text)
     if not text.startswith("#!") and (blocks := _FENCED.findall(text)):
         source.embedded.update({f"block {number}": block for number, block in enumerate(blocks, 1)})
         return {}

@@ -11,7 +11,7 @@ from typing import Any
 
 from lanewright.config.document import read_bytes
 from lanewright.errors import LanewrightError
-from lanewright.files import decode
+from lanewright.files import decode, unix_newlines
 from lanewright.workloads.json_stream import JsonStream
 
 MAX_BYTES = 64 << 20
@@ -43,7 +43,7 @@ def read_file(path: Path) -> UserFile:
         )
     if raw.startswith(_PACKED) or (text := decode(raw)) is None:
         raise LanewrightError("this is not a text file", where=str(path), remedy="unpack it, or save it as UTF-8")
-    text = text.replace("\r\n", "\n").replace("\r", "\n").replace("\ufeff", "").rstrip("\x1a")
+    text = unix_newlines(text).replace("\ufeff", "").rstrip("\x1a")
     if not text.strip():
         raise EmptyFileError("the file is empty", where=str(path), remedy="check the path")
     return UserFile(path, text, f"sha256:{hashlib.sha256(raw).hexdigest()}")

@@ -7,7 +7,6 @@ from __future__ import annotations
 
 import difflib
 import os
-import re
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -17,7 +16,7 @@ from lanewright.config.knobs import Flags
 from lanewright.config.variables import DOLLAR, expand_set
 from lanewright.engines.flags import by_flag, flag_value
 from lanewright.errors import LanewrightError
-from lanewright.files import write_atomically
+from lanewright.files import unix_newlines, write_atomically
 from lanewright.importers.command import EngineStart, Found
 from lanewright.importers.flags import settled_flags
 from lanewright.importers.lane import chosen_among
@@ -107,7 +106,7 @@ def rewritten(
 
 
 def _text(file: Path) -> str:
-    return re.sub(r"\r\n?", "\n", read_text(file)) if file.exists() else ""
+    return unix_newlines(read_text(file)) if file.exists() else ""
 
 
 def _check_kind(file: Path, form: str) -> None:
