@@ -12,7 +12,7 @@ inputs:
     description: YAML with lane sections that a compose file cannot hold, such as twin and gate.
     default: ""
   workload:
-    description: A log of your requests to replay, as --workload.
+    description: Your requests to replay, as --workload. A log, or recorded:LANE.
     default: ""
   quick:
     description: Take fewer samples, as --quick.

@@ -134,6 +134,9 @@ def test_keys_and_headers_are_left_behind(tmp_path):
     [request] = log_of(tmp_path, {"messages": HELLO, "tools": [tool], "max_tokens": 9, **keys}).requests
 
     assert request.body == {"messages": HELLO, "tools": [{"type": "mcp"}], "max_tokens": 9}
+    assert log_of(tmp_path, {"url": "/v1/embeddings", "body": {"input": "a", **keys}}).requests[0].body == {
+        "input": ["a"]
+    }
 
 
 TEXT = lines(*(json.dumps(record, ensure_ascii=False) for record in numbered(3)))

@@ -21,7 +21,7 @@ from lanewright.cli.text import printable
 from lanewright.compare.canary import run_canary
 from lanewright.config.document import parse_document
 from lanewright.errors import LanewrightError, plain_errors
-from lanewright.workloads.replay import read_request_log
+from lanewright.workloads.replay import read_workload
 
 _EXIT_CODES = output.EXIT_CODES | {"unchanged": 0, "error": output.COULD_NOT_RUN}
 _MOST_SUMMARY_BYTES = 1_000_000  # GitHub takes 1 MiB
@@ -116,7 +116,7 @@ def _plan() -> Plan:
         seconds = math.nan
     if seconds is not None and not 0 < seconds < math.inf:
         raise LanewrightError("this is not a number above 0", where="time-limit", remedy="give seconds")
-    workload = read_request_log(Path(_input("workload"))) if _input("workload") else None
+    workload = read_workload(_input("workload")) if _input("workload") else None
     return Plan(_switch("quick"), seconds, workload=workload)
 
 

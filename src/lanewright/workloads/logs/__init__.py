@@ -17,13 +17,13 @@ from lanewright.workloads.logs.llama_swap import LlamaSwap
 from lanewright.workloads.logs.mooncake import Mooncake
 from lanewright.workloads.logs.ollama import Ollama
 from lanewright.workloads.logs.otel import OpenTelemetry
-from lanewright.workloads.logs.other_routes import OtherRoutes, request
+from lanewright.workloads.logs.other_routes import request
 from lanewright.workloads.logs.plain import Plain
 from lanewright.workloads.logs.reader import Reader, shaped
 from lanewright.workloads.logs.source import Source
 
 # The first that recognises a record reads it.
-_READERS: tuple[type[Reader], ...] = (LlamaSwap, LiteLLM, OpenTelemetry, Mooncake, Ollama, OtherRoutes, Plain)
+_READERS: tuple[type[Reader], ...] = (LlamaSwap, LiteLLM, OpenTelemetry, Mooncake, Ollama, Plain)
 _MOST_REASONS, _MOST_PLACES = 20, 5
 
 

@@ -34,7 +34,7 @@ def request(
     where: str, url: Any, body: dict[str, Any], arrived: float | None = None, expected: Any = None
 ) -> LoggedRequest:
     """Check a body against its route, which is told from the body if there is no URL."""
-    body = _without_credentials(lowered(body))
+    body = without_credentials(lowered(body))
     route = route_of(url) if url else _route_by_shape(body)
     _check_length(body)
     if route == RESPONSES:
@@ -44,7 +44,7 @@ def request(
     else:
         body["messages"] = _messages(body.get("messages"))
     if isinstance(body.get("tools"), list):  # a remote tool carries its own key
-        body["tools"] = [_without_credentials(tool) if isinstance(tool, dict) else tool for tool in body["tools"]]
+        body["tools"] = [without_credentials(tool) if isinstance(tool, dict) else tool for tool in body["tools"]]
     return LoggedRequest(where, route, body, arrived, expected)
 
 
@@ -111,7 +111,7 @@ def _iso_seconds(time: str) -> float | None:
     return moment.replace(tzinfo=moment.tzinfo or UTC).timestamp()
 
 
-def _without_credentials(fields: dict[str, Any]) -> dict[str, Any]:
+def without_credentials(fields: dict[str, Any]) -> dict[str, Any]:
     return {name: value for name, value in fields.items() if not _CREDENTIALS.fullmatch(name[-40:].lower())}
 
 

@@ -1,14 +1,12 @@
-"""Requests for embeddings, for reranking and to llama.cpp's own routes, as a batch file or an export has them."""
+"""Requests for embeddings, for reranking and to llama.cpp's own routes."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator
 from typing import Any
 
 from lanewright.workloads.files import lowered
 from lanewright.workloads.logged import LoggedRequest
 from lanewright.workloads.logs import bodies
-from lanewright.workloads.logs.reader import Reader
 
 EMBEDDINGS, RERANK, INFILL, NATIVE_COMPLETION = "/v1/embeddings", "/v1/rerank", "/infill", "/completion"
 POOLING_ROUTES = (EMBEDDINGS, RERANK)
@@ -18,24 +16,11 @@ _SPELLINGS = {
 }
 
 
-class OtherRoutes(Reader):
-    name = "requests"
-
-    def recognises(self, record: dict[str, Any], where: str) -> bool:
-        fields = lowered(record)
-        return isinstance(fields.get("body"), dict) and str(fields.get("url")).strip().lower() in _SPELLINGS
-
-    def read(self, record: dict[str, Any], where: str) -> Iterator[LoggedRequest]:
-        fields = lowered(record)
-        time, expected = bodies.seconds(fields.get("time")), fields.get("expected")
-        yield request(where, fields["url"].strip().lower(), fields["body"], time, expected)
-
-
 def request(
-    where: str, url: str, body: dict[str, Any], arrived: float | None = None, expected: Any = None
+    where: str, url: Any, body: dict[str, Any], arrived: float | None = None, expected: Any = None
 ) -> LoggedRequest:
     """Check a body for any route that is replayed."""
-    route, body = _SPELLINGS.get(url), lowered(body)
+    route, body = _SPELLINGS.get(str(url).strip().lower()), bodies.without_credentials(lowered(body))
     if url == "/completions" and "n_predict" in body:
         route = NATIVE_COMPLETION
     if route is None:

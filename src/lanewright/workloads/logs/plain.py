@@ -8,7 +8,7 @@ from typing import Any
 from lanewright.errors import LanewrightError
 from lanewright.workloads.files import lowered
 from lanewright.workloads.logged import LoggedRequest
-from lanewright.workloads.logs import bodies
+from lanewright.workloads.logs import bodies, other_routes
 from lanewright.workloads.logs.reader import Reader
 
 FORMAT_VERSION = 1
@@ -31,7 +31,7 @@ class Plain(Reader):
         if type(version) is int and version > FORMAT_VERSION and {"url", "body"} <= about.keys():
             what = f"this export is of version {version}, and this Lanewright reads version {FORMAT_VERSION}"
             raise LanewrightError(what, where=where, remedy="upgrade Lanewright")
-        yield bodies.request(
+        yield other_routes.request(
             where,
             about.get("url") or about.get("path"),
             {name: value for name, value in body.items() if name not in _ABOUT_THE_REQUEST},
