@@ -67,6 +67,7 @@ class DeepToolCallCheck(ToolCallsCheck):
 
     name, sends = "tool_calls_deep", "one prompt that fills the context, if the model makes calls"
     stress = costly = whole_device = True
+    builds_on = ToolCallsCheck.name
 
     def skip_reason(self, setup: Setup) -> str | None:
         if setup.plan.quick:

@@ -10,7 +10,6 @@ from lanewright.checks.base import Check
 from lanewright.checks.plan import Plan
 from lanewright.checks.result import Result
 from lanewright.checks.table import Table, comparison_checks, pooling_checks
-from lanewright.checks.tools.check import DeepToolCallCheck, ToolCallsCheck
 from lanewright.compare.report import parts
 from lanewright.compare.run import Run, load_run
 from lanewright.config.messages import suggestion
@@ -28,21 +27,24 @@ _DEATH = re.compile(r"the engine (?:died while|stopped) serving(?: the (\w+) che
 def table_of(plan: Plan) -> Table:
     """Return a canary's checks with the proofs last. Among many changes, an idle one would hide a harmful one."""
     rows = comparison_checks(plan)
-    proofs = [check for row in rows for check in row if check.name == _PROOFS]
+    checks = [check for row in rows for check in row]
+    for check in checks:
+        check.headline = False  # once something has failed, no other figures are wanted
+    proofs = [check for check in checks if check.name == _PROOFS]
     return [*([check for check in row if check not in proofs] for row in rows), proofs]
 
 
 def _checks_by_line(plan: Plan) -> dict[str, Check]:
-    rows = [*pooling_checks("embeddings"), *comparison_checks(plan)]
+    rows = [*pooling_checks("embeddings", plan), *comparison_checks(plan)]
     return {name: check for row in rows for check in row for name in check.names}
 
 
-def checks_for(name: str, plan: Plan) -> tuple[str, ...]:
-    """Return the checks that have to run for one line of a verdict."""
+def check_named(name: str, plan: Plan) -> str:
+    """Return the name of a line of a verdict, as the table spells it."""
     spelt, known = name.strip().lower().replace("-", "_"), [_BOOT, *_checks_by_line(plan)]
     if spelt not in known:
         raise LanewrightError(f"unknown check {name!r}", where="--check", remedy=suggestion(spelt, known))
-    return (spelt, ToolCallsCheck.name) if spelt == DeepToolCallCheck.name else (spelt,)
+    return spelt
 
 
 @dataclass(frozen=True)
@@ -64,7 +66,7 @@ class Failure:
         """Each part of a trade is held to the trade's budget, even a part that alone should not alter the output."""
         trades = self.run.quality.trades or (self.run.deep_quality.trades if self.run.deep_quality else ())
         if not self._follows_other_checks:
-            return replace(self.asked, checks=checks_for(self.result.name, self.asked), trades=trades)
+            return replace(self.asked, checks=(self.result.name,), trades=trades)
         reached = [each.name for each in self.run.checks if each in parts.checks_of(self.run, parts.part_of(each))]
         death = _DEATH.match(self.result.summary)
         names = [name for name in (*reached, death and death[1]) if name and name != _PROOFS]

@@ -19,7 +19,7 @@ from lanewright.lane import Lane
 from lanewright.progress import Progress
 from lanewright.search.bisect import narrow
 from lanewright.search.bisect.builds import installable_builds, listed_builds, with_build
-from lanewright.search.bisect.failure import Failure, checks_for, stored_failure
+from lanewright.search.bisect.failure import Failure, check_named, stored_failure
 from lanewright.search.bisect.mixtures import BUILD, as_text, build_text, differences, mixed, with_absolute_paths
 from lanewright.search.bisect.narrow import Answers, Mixture, Outcome
 from lanewright.search.bisect.reproduction import reproduction
@@ -63,7 +63,7 @@ def bisect(good: Lane, bad: Lane, options: Options, progress: Progress) -> Bisec
         what = f"the settings of {good.engine} and {bad.engine} cannot be mixed"
         raise LanewrightError(what, where=bad.where("engine"), remedy="judge them with `lanewright compare`")
     if options.check and not options.failed_run:
-        checks_for(options.check, Plan())  # raises before anything is fetched
+        check_named(options.check, Plan())  # raises before anything is fetched
     if good.folder != bad.folder:
         good, bad = with_absolute_paths(good), with_absolute_paths(bad)
     listed = listed_builds(good, bad, options.builds)
@@ -125,8 +125,8 @@ class _Search:
         plan = plan_of(earlier) if earlier else Plan()
         plan = replace(plan, quick=plan.quick or options.quick, fresh=options.fresh)
         if options.check:
-            checks = checks_for(options.check, plan)
-            return None, replace(plan, checks=checks), checks[0]
+            name = check_named(options.check, plan)
+            return None, replace(plan, checks=(name,)), name
         if earlier and (failure := Failure.of(earlier, plan)):
             self._progress.note(f"run {earlier.id} failed on {failure.result.name}, so that is what is looked for")
             return earlier, failure.plan, failure.result.name
