@@ -77,17 +77,17 @@ def url(port: int) -> str:
 
 
 @contextmanager
-def gateway(folder: Path, pause: float = 0) -> Iterator[tuple[int, int, int]]:
-    """Its port and process id, and the test server's port."""
+def gateway(folder: Path, pause: float = 0, *options: str, **serve: str) -> Iterator[tuple[int, int, int]]:
+    """Its port and process id, and the test server's port. Its home is the folder named as its port."""
     port = free_port()
     home = folder / str(port)
     home.mkdir()
     server = f"{sys.executable} {FAST_SERVER} $0 {pause}"  # it takes no flags
     start = f"sh -c 'case \"$*\" in *--help*) ;; *) exec {server};; esac' {{port}} {{args}}"
-    lane = {"name": "fast", "engine": "llama.cpp", "model": "./none", "twin": {"device": "cpu"}}
+    lane = {"name": "fast", "engine": "llama.cpp", "model": "./none", "twin": {"device": "cpu"}, "serve": serve}
     (home / "lane.yaml").write_text(json.dumps(lane | {"build": {"launcher": {"start": start, "stop": "true"}}}))
     command, env = [sys.executable, "-m", "lanewright"], {"LANEWRIGHT_HOME": str(home), "LANEWRIGHT_API_KEY": KEY}
-    with running([*command, "serve", "lane.yaml", "--port", str(port)], home, port, **env) as process:
+    with running([*command, "serve", "lane.yaml", "--port", str(port), *options], home, port, **env) as process:
         status = json.loads(subprocess.check_output([*command, "status", "--json"], env=os.environ | env))
         yield port, process.pid, status["lanes"][0]["process"]["port"]
 
