@@ -28,7 +28,8 @@ from lanewright.store.production import Revision
 from lanewright.store.runs import Record
 
 # Beyond these, requests are sampled. That costs the tests nothing, and bounds what a busy gateway spends on them.
-MAX_READ_PER_SECOND, MAX_READ_AT_ONCE = 20, 64
+MAX_READ_PER_SECOND = 20
+MAX_READ_AT_ONCE = 64
 _BURST = 200
 _TICK = 0.2
 _SAVE_SECONDS, _SAVE_SECONDS_ON_PROBATION = 30, 1
