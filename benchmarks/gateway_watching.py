@@ -9,12 +9,14 @@ has a revision on probation. It needs wrk on the PATH.
 import argparse
 import json
 import os
+import re
 import tempfile
 import time
 from contextlib import ExitStack
 from pathlib import Path
 from random import Random
 from statistics import median
+from urllib.request import Request, urlopen
 
 import psutil
 
@@ -23,7 +25,9 @@ from lanewright.config.load import load_lane
 from lanewright.production import control
 from lanewright.production.recording import traffic
 from lanewright.progress import Progress
-from tests.production.rig import stored_run
+from lanewright.servers.launch.prepare import prepare_launch
+from lanewright.servers.side import describe_side
+from lanewright.store.runs import open_store
 
 MEMORY_REQUESTS, MEMORY_READINGS = 100_000, 5
 AGENT_PROMPT = " ".join(Random(0).choices("the tide boat quay rope crate north harbour".split(), k=4000))
@@ -44,9 +48,15 @@ def script(file, body):
 
 def put_on_probation(home):
     os.environ["LANEWRIGHT_HOME"] = str(home)
-    run = stored_run(load_lane(home / "lane.yaml"), load_lane(home / "lane.yaml", ["env.NOTE=2"]))
-    request = {"command": "promote", "lane": "fast", "run": run["id"], "reason": "a benchmark"}
-    assert control.order(request, Progress())["outcome"] == "done"
+    lanes = load_lane(home / "lane.yaml"), load_lane(home / "lane.yaml", ["env.NOTE=2"])
+    sides = [describe_side(prepare_launch(lane, Progress())) for lane in lanes]
+    with (
+        open_store(home) as store,
+        store.recording("fast", {"verdict": "pass", "baseline": sides[0], "candidate": sides[1]}) as run,
+    ):
+        pass  # the test server would pass no canary
+    result = control.order({"command": "promote", "lane": "fast", "run": run.id, "reason": "a benchmark"}, Progress())
+    assert result["outcome"] == "done", result
 
 
 def memory(pid):
@@ -54,6 +64,11 @@ def memory(pid):
     process = psutil.Process(pid)
     [writer] = [each for each in process.children() if "recording.writer" in " ".join(each.cmdline())]
     return f"{process.memory_info().rss / 1e6:.0f} + {writer.memory_info().rss / 1e6:.0f}"
+
+
+def unrecorded(port):
+    with urlopen(Request(f"http://127.0.0.1:{port}/metrics", headers=HEADERS)) as page:
+        return float(re.findall(r"(?m)^lanewright_unrecorded_requests_total (.*)", page.read().decode())[0])
 
 
 def main():
@@ -87,7 +102,7 @@ def main():
         print(f"resident MB, gateway + writer, over {sent:,.0f} more requests: {', '.join(readings)}")
         print(f"probation: {control.live()['lanes']['fast']['probation']['summary']}")
         print(f"recorded: {traffic.totals()['fast']['requests']:,} requests")
-        print(*(line for line in (folder / str(watching) / f"{watching}.log").open() if "not all" in line), end="")
+        print(f"not recorded: {unrecorded(watching):,.0f}")
 
 
 if __name__ == "__main__":

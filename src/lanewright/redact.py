@@ -57,12 +57,12 @@ _PATH = re.compile(r"(~|\.{1,2})?/([\w@ ./-]*\.[a-z]\w{0,7}|[a-z\d._-]+/[a-z\d./
 _IDENTIFIER_NAME = re.compile(
     r"\b(revision|rev|commit|sha|digest|checksum|model|model name|alias|tag|version|architectures)$"
 )
-_ISSUED = r"(?:hf_|sk-|gh[pousr]_|glpat-|xox[abp]-|AKIA|eyJ)"
+_ISSUERS = ("hf_", "sk-", "gh[pousr]_", "glpat-", "xox[abp]-", "AKIA", "eyJ")
+_ISSUED = f"(?:{'|'.join(_ISSUERS)})"
 _ISSUED_VALUE = re.compile(rf"(?:{_ISSUED}|Bearer )[\w.=+/-]{{6,}}")
-# In JSON a word may also start after an escape, such as \n.
-_ISSUED_KEY = re.compile(
-    rf"(?=[hsgxAe])(?:\b|(?<=\\[nrt]))(?<!\\){_ISSUED}(?=[\w.-]{{0,100}}[A-Z\d])[\w.-]{{20,}}+(?![+/])".encode()
-)
+# One pattern for each, since a search for a literal start is five times as fast.
+_ISSUED_KEYS = [re.compile(rf"{start}(?=[\w.-]{{0,100}}[A-Z\d])[\w.-]{{20,}}".encode()) for start in _ISSUERS]
+_WITHIN_A_WORD = re.compile(rb"(?<=[\w+/-])(?<!\\[nrt])")  # in JSON, where a word may follow an escape such as \n
 _RANDOM_VALUE = re.compile(r"(?=.*\d)(?=.*[a-z])(?=.*[^\W_]{12})(?!GPU-|MIG-)[\w+=-]{24,}")
 _CLASS_NAME = re.compile(
     r"[A-Z]\w{0,60}?(For[A-Z][a-z]{3}|Model|Connector|Scheduler|Worker|Executor|Processor|Parser|Loader|Backend|Manager"
@@ -184,7 +184,14 @@ def without_keys(text: bytes, keys: Iterable[str]) -> bytes:
 
 def without_issued_keys(text: bytes) -> bytes:
     """Mask whatever in a request is plainly a key from a known issuer."""
-    return _ISSUED_KEY.sub(MASK.encode(), text)
+
+    def masked(key: re.Match[bytes]) -> bytes:
+        is_base64 = key.string[key.end() : key.end() + 1] in (b"+", b"/")
+        return key[0] if is_base64 or _WITHIN_A_WORD.match(key.string, key.start()) else MASK.encode()
+
+    for pattern in _ISSUED_KEYS:
+        text = pattern.sub(masked, text)
+    return text
 
 
 def masked_env(env: Mapping[str, str]) -> dict[str, str]:

@@ -103,7 +103,9 @@ def _store_until_closed(batches: Iterator[list[bytes]], bounds: Bounds, in_hand:
 
 
 def main() -> None:
-    signal.signal(signal.SIGTERM, signal.SIG_IGN)  # systemd sends it to every process; the pipe's end stops this one
+    for number in (signal.SIGTERM, signal.SIGHUP):  # systemd sends them to every process; the pipe's end stops this one
+        signal.signal(number, signal.SIG_IGN)
+    os.nice(10)  # the gateway and the engines come first
     bounds, batches = Bounds(*map(float, sys.argv[1:])), _batches()
     in_hand: list[bytes] | None = []
     while in_hand is not None:
