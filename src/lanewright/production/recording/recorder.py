@@ -71,7 +71,6 @@ class Recorder(Collector):
             stdout=asyncio.subprocess.PIPE,
             stderr=asyncio.subprocess.DEVNULL,  # a traceback could quote a request
             env=inherited_env(),
-            process_group=0,  # out of the reach of Ctrl-C, and of a kill of the whole group
         )
         self._pipe = process.stdin
         return process

@@ -105,6 +105,7 @@ def _store_until_closed(batches: Iterator[list[bytes]], bounds: Bounds, in_hand:
 def main() -> None:
     for number in (signal.SIGTERM, signal.SIGHUP):  # systemd sends them to every process; the pipe's end stops this one
         signal.signal(number, signal.SIG_IGN)
+    os.setpgid(0, 0)  # out of the reach of Ctrl-C, and of a kill of the whole group
     os.nice(10)  # the gateway and the engines come first
     bounds, batches = Bounds(*map(float, sys.argv[1:])), _batches()
     in_hand: list[bytes] | None = []
