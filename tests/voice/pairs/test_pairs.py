@@ -3,19 +3,25 @@
 import json
 import threading
 from contextlib import contextmanager
+from dataclasses import replace
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from lanewright.errors import LanewrightError
+from lanewright.progress import Progress
 from lanewright.voice.corpus.folder import Chapter, count_words
 from lanewright.voice.pairs import beats
-from lanewright.voice.pairs.folder import Pairs, TrainingPair, open_pairs, write_pairs
+from lanewright.voice.pairs.folder import Pairs, PairSettings, TrainingPair, open_pairs, write_pairs
+from lanewright.voice.pairs.make import make_pairs, require_clean
 from lanewright.voice.pairs.passages import passages_of
 from lanewright.voice.train import run as training
 from tests.production.conftest import rig as rig
 from tests.support.authors import write_book
+from tests.voice.corpus.books import chapters
+from tests.voice.rename.cast import Renamed, story
 
 
 @pytest.fixture
@@ -112,6 +118,21 @@ def test_bad_input_gets_a_plain_message(rig, pairs):
     assert "the corpus is too small" in rig.refused(*pairs, "--raw", "--min-words", 400, "--max-words", 900)
     assert "holds something else" in rig.refused(*pairs, "--raw", "--out", rig.folder / "corpus")
     assert "rename" in rig.refused(*pairs[:2], rig.folder / "corpus", *pairs[3:], "--raw")
+
+
+def test_a_word_that_is_a_name_in_another_work_may_stand_in_a_passage_but_not_in_a_beat(tmp_path):
+    line = "They called that season the Long, for it was long, and long."
+    other = "\n\n".join(f"{chapters([f'Chapter {at}'], at)}\n{line}" for at in range(1, 9))
+    renamed = Renamed(tmp_path, story(), other)
+
+    made = make_pairs(
+        renamed.out, tmp_path / "pairs", None, PairSettings(raw=True, min_words=10, max_words=20), 1, Progress()
+    )
+
+    pair = next(pair for pair in made.train if line in pair.text)
+    require_clean(made, None)
+    with pytest.raises(LanewrightError, match="survive in the pairs: Long"):
+        require_clean(replace(made, train=[replace(pair, beat=line)]), None)
 
 
 def test_training_is_blocked_by_a_leak_a_changed_file_or_a_missing_extra(rig, pairs, monkeypatch):

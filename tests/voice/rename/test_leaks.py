@@ -29,7 +29,7 @@ def done(tmp_path_factory):
     ],
 )
 def test_a_name_that_a_model_puts_back_is_caught_in_any_form(done, text, names):
-    report = open_gate(done.corpus).check([("beat 7", text)])
+    report = open_gate(done.corpus).check([("beat 7", text, None)])
 
     assert [(leak.name, leak.where) for leak in report.leaks] == [(name, "beat 7") for name in names]
     assert report.passed == (not names)

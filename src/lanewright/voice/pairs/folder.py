@@ -119,10 +119,12 @@ class Pairs:
         """Return the held-out passages that a model can be asked for."""
         return [pair for pair in self.held_out if pair.prompt]
 
-    def texts(self) -> Iterator[tuple[str, str]]:
-        """Yield all the text that a model would read, each with its pair's id."""
+    def texts(self) -> Iterator[tuple[str, str, str | None]]:
+        """Yield all the text that a model would read, with its pair's id and the work that it is from, if any."""
         for pair in (*self.train, *self.prompts):
-            yield pair.id, "\n\n".join(filter(None, (pair.context, pair.beat, pair.text)))
+            yield pair.id, "\n\n".join(filter(None, (pair.context, pair.text))), pair.work
+            if pair.beat:  # its writer may know any of the books
+                yield pair.id, pair.beat, None
 
 
 def write_pairs(pairs: Pairs) -> Pairs:

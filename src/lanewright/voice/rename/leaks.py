@@ -164,14 +164,11 @@ class LeakGate:
     def names_in(self, text: str, work: str | None = None) -> list[str]:
         return list(dict.fromkeys(name for name, _ in self.sightings(text, work)))
 
-    def check(self, texts: Iterable[tuple[str, str]]) -> LeakReport:
-        """Search texts, each given as (where it is, text)."""
-        return self._check((where, text, None) for where, text in texts)
-
     def check_corpus(self, corpus: Corpus) -> LeakReport:
-        return self._check((chapter.file, chapter.text, chapter.work) for chapter in corpus.chapters)
+        return self.check((chapter.file, chapter.text, chapter.work) for chapter in corpus.chapters)
 
-    def _check(self, texts: Iterable[tuple[str, str, str | None]]) -> LeakReport:
+    def check(self, texts: Iterable[tuple[str, str, str | None]]) -> LeakReport:
+        """Search texts, each given as (where it is, text, its work or None)."""
         leaks: dict[str, Leak] = {}
         sample = ""
         for where, text, work in texts:
@@ -225,7 +222,7 @@ def search(folder: Path, files: Sequence[Path], progress: Progress) -> LeakRepor
     if not files:
         return gate.check_corpus(read_corpus(folder, manifest))
     lines = ((file, enumerate(_searchable(file).split("\n"), 1)) for file in files)
-    return gate.check((f"{file}:{number}", line) for file, numbered in lines for number, line in numbered)
+    return gate.check((f"{file}:{number}", line, None) for file, numbered in lines for number, line in numbered)
 
 
 def _searchable(file: Path) -> str:
