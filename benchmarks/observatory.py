@@ -20,7 +20,7 @@ _STOP = """async () => {
   const state = document.getElementById("state"), started = performance.now();
   const stopped = new Promise((done) => new MutationObserver(() => state.textContent === "stopped" && done())
     .observe(state, { childList: true }));
-  document.querySelector("button[data-state=running]").click();
+  document.querySelector("button.danger").click();
   await stopped;
   return (performance.now() - started) / 1000;
 }"""

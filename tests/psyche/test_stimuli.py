@@ -1,10 +1,12 @@
 from contextlib import suppress
 
+import pytest
 from hypothesis import example, given
 from hypothesis import strategies as st
 
+from lanewright.errors import LanewrightError
 from lanewright.journal import Journal
-from lanewright.psyche import texts
+from lanewright.psyche import runs, texts
 from lanewright.psyche.cast import checked_event
 from tests.psyche.house import events, inject
 
@@ -57,6 +59,27 @@ def test_a_bad_event_is_refused_and_nothing_is_queued(house):
     ]:
         assert message in house.refused("inject", "last", *words)
     assert house.json("show")["waiting"] == []
+
+
+def test_an_event_can_be_withdrawn_except_while_a_life_has_it(house):
+    house.live(1)
+    with runs.open_run("last") as run:
+        [first], [second] = (run.inject(text, None, None) for text in ("A coin drops.", "A door opens."))
+        runs.withdraw(run, second["id"])
+        [third] = run.inject("A dog barks.", None, None)
+        with runs.held(run, None):
+            assert run.take_stimulus("Ash") == first
+            assert runs.summary(run)["waiting"] == [third]
+            for gone in (first, second):  # and a late press for the second does not hit the third
+                with pytest.raises(LanewrightError, match="no longer waits"):
+                    runs.withdraw(run, gone["id"])
+        assert runs.summary(run)["waiting"] == [first, third]  # its epoch was never stored
+        runs.withdraw(run, first["id"])
+
+    house.call("resume", "--epochs", 2)
+
+    assert situations()[1] == ("stimulus", "A dog barks.")
+    assert situations()[2][0] == "narrator"
 
 
 @given(st.text(st.characters()))

@@ -6,6 +6,7 @@ import threading
 
 import pytest
 
+from lanewright.errors import LanewrightError
 from lanewright.psyche import runs
 from lanewright.psyche.life import OpenLife
 from lanewright.psyche.live import read_live
@@ -180,3 +181,18 @@ def test_a_dream_that_the_lane_refuses_stops_the_run_unless_it_was_only_too_long
 
     assert house.json("resume")["epochs"] == 1
     assert events("dream")[0]["extractive"] == ["identity", "ledger"]
+
+
+def test_a_run_is_deleted_only_while_nothing_lives_it(house):
+    folder = runs.find(house.live(1)["id"])
+    with open_record(folder) as run:
+        with runs.held(run, None), pytest.raises(LanewrightError, match="is running"):
+            runs.delete(folder)
+        assert run.epochs == 1
+
+        runs.delete(folder)
+
+        with pytest.raises(LanewrightError, match="has been deleted"), runs.held(run, None):
+            pytest.fail("a deleted run was resumed")
+        assert runs.state(run) == "stopped"
+    assert list(runs.root().iterdir()) == []

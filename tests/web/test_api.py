@@ -46,7 +46,7 @@ def test_only_a_few_run_at_once_and_they_stop_with_the_observatory(bench, stage)
     for _ in range(MAX_STARTED):
         site.api("psyches", {})
 
-    assert "stop one" in site.api("psyches", {}, 400)
+    assert "Stop one" in site.api("psyches", {}, 400)
     assert stage.stalled.wait(60)
     assert site.end() == ""
     assert bench.survivors() == []
@@ -74,12 +74,12 @@ def test_the_page_cannot_name_a_file_or_a_server_and_bad_requests_get_a_message(
     site, lane = Observatory(bench), str(bench.folder / bench.scripted_lane())
 
     for body, said in (
-        ({"lane": stage.url}, "there is no lane"),
-        ({"lane": lane}, "there is no lane"),
-        ({"past": lane}, "past cannot be"),
-        ({"url": stage.url}, "unknown key 'url'"),
+        ({"lane": stage.url}, "There is no lane"),
+        ({"lane": lane}, "There is no lane"),
+        ({"past": lane}, "Past cannot be"),
+        ({"url": stage.url}, "Unknown key 'url'"),
         ({"names": ["../up"]}, "is not a name"),
-        ({"epochs": 0}, "epochs cannot be 0"),
+        ({"epochs": 0}, "Epochs cannot be 0"),
         ({"opening": "x" * 501}, "501 characters"),
         ({"share_archives": True}, "nobody to share"),
         (b"[" * 10_000, "not a whole JSON object"),
@@ -87,7 +87,7 @@ def test_the_page_cannot_name_a_file_or_a_server_and_bad_requests_get_a_message(
     ):
         assert said in site.api("psyches", body, 400)
     assert "must be JSON" in site.api("psyches", b"{}", 400, **{"Content-Type": "text/plain"})
-    assert "no psyche run matches" in site.api("psyches/abc", status=400)
+    assert "There is no such run" in site.api("psyches/abc", status=400)
     assert "not an event's number" in site.api("psyches/abc?after=-1", status=400)
     assert (site.api("psyches")["runs"], stage.requests) == ([], [])
 
@@ -123,6 +123,29 @@ def test_serve_has_the_same_pages_and_offers_its_lanes(bench):
         assert ("threads", "proven") in [(proof["knob"], proof["status"]) for proof in lane["proofs"]]
         assert [entry["action"] for entry in lane["history"]] == ["declare"]
         assert [(entry["change"], entry["reason"]) for entry in found["parked"]] == [("threads 1 → 2", "not yet")]
-        assert rig.request("/observatory/api/psyches")[1]["lanes"] == ["chat", "a small local lane"]
+        offered = rig.request("/observatory/api/psyches/offer")[1]["lanes"]
+        assert offered == [{"name": name, "problem": None} for name in ("chat", "a small local lane")]
+    finally:
+        rig.end()
+
+
+def test_served_lanes_that_cannot_hold_a_psyche_are_offered_with_the_reason_and_refused(bench):
+    rig = Rig(bench)
+    rig.serve(rig.lane("vectors", "env: {FAULT: embeds}\n"), rig.lane("tiny", "    max_context: 512\n"))
+
+    def problems():
+        return {lane["name"]: lane["problem"] for lane in rig.request("/observatory/api/psyches/offer")[1]["lanes"]}
+
+    try:
+        wait_until(lambda: [lane["state"] for lane in rig.json("status")["lanes"]] == ["ready"] * 2, 300)
+        found = problems()
+        assert found["vectors"] == "It serves embeddings, and writes no text."
+        assert found["tiny"].endswith("the lane has 512. Use a lane with more context.")
+        rig.json("stop", "tiny")
+        assert problems()["tiny"].startswith("Its state is stopped.")
+        assert (
+            rig.request("/observatory/api/psyches", {"lane": "vectors"}, {"Content-Type": "application/json"})[0] == 400
+        )
+        assert rig.json("psyche", "list")["runs"] == []
     finally:
         rig.end()

@@ -17,6 +17,7 @@ from lanewright.psyche.place import Place
 from lanewright.psyche.record import open_record
 from lanewright.web.psyches import Injection, PsycheRoutes, RunWatcher
 from lanewright.web.starter import StartChoices, Starter, StartRequest
+from lanewright.web.wording import for_page
 from tests.psyche.test_fuzz import VALUES, fuzzed, section
 
 
@@ -42,9 +43,46 @@ def post(folder, stage, monkeypatch):
     return send
 
 
-def test_start_fits_the_budget_to_the_lane_since_the_page_has_no_field_for_it(post):
+def test_start_fits_a_long_memory_to_the_lane(post):
     with open_record(runs.find(post("psyches", {})["id"])) as run:
         assert {mind.budget_tokens for mind in run.cast.minds} == {1100}
+
+
+def test_a_server_that_is_down_leaves_no_run(post, stage):
+    before = runs.folders()
+    stage.models.clear()
+
+    with pytest.raises(LanewrightError, match="does not list any model"):
+        post("psyches", {})
+    assert runs.folders() == before
+
+
+@pytest.mark.parametrize(
+    ("terminal", "page"),
+    [
+        (
+            "names.1: the name 'World' is taken; choose another",
+            "Second name: the name 'World' is taken. Choose another.",
+        ),
+        ("--api-key-env: that variable is not set", "That variable is not set."),
+        (
+            "--lane: 'chat' is not a lane file, and `serve` is not running; check the path",
+            "The lane 'chat' is not being served. Start it with “lanewright serve”.",
+        ),
+        ("chat: it stalled; raise --timeout, or see whether it is stuck", "chat: it stalled. See whether it is stuck."),
+        (
+            '/v1/models answered 503: {"error": {"code": 503, "message": "Loading \\"x\\""}}; try again',
+            'The server answered 503: “Loading "x"”. Try again.',
+        ),
+        (
+            '/v1/x answered 500: {"error": {"message": "cut sho; try again',
+            "The server answered 500: “cut sho”. Try again.",
+        ),
+        ("/v1/x answered 502: <html><h1>Bad&nbsp;Gateway</h1></html>", "The server answered 502."),
+    ],
+)
+def test_errors_are_reworded_for_a_page(terminal, page):
+    assert for_page(terminal) == page
 
 
 @fuzzed(40)
@@ -52,7 +90,7 @@ def test_start_fits_the_budget_to_the_lane_since_the_page_has_no_field_for_it(po
 @given(
     st.tuples(st.just("psyches"), section(StartRequest.model_fields))
     | st.tuples(st.just("inject"), section(Injection.model_fields))
-    | st.tuples(st.sampled_from(["psyches", "inject", "resume"]), VALUES)
+    | st.tuples(st.sampled_from(["psyches", "inject", "resume", "withdraw"]), VALUES)
 )
 def test_any_body_is_taken_or_refused_in_plain_words(post, asked):
     try:

@@ -93,7 +93,7 @@ def test_minds_charts_and_search_work_by_keyboard_behind_a_key(bench, stage):
         page.get_by_label("Observatory key").fill(bench.run("observatory", "--show-key").stdout.strip())
         page.keyboard.press("Enter")
 
-        warm, drift = (page.get_by_role("img", name=name) for name in ("Warm share", "Dream drift"))
+        warm, drift = (page.get_by_role("img", name=name) for name in ("Cache hits", "Change of identity"))
         expect(warm.locator(".dot")).to_have_count(16)
         assert warm.locator(".mark").count() >= 2
         expect(drift.locator(".band")).to_be_visible()
@@ -109,7 +109,7 @@ def test_minds_charts_and_search_work_by_keyboard_behind_a_key(bench, stage):
         for _ in ("the telemetry", "the search"):
             page.keyboard.press("Tab")
         page.keyboard.type("marmalade\n")
-        expect(page.locator(".hits li").first).to_have_text("Ash, Ego: I notice the marmalade.")
+        expect(page.locator(".hits li").first).to_have_text("epoch 1 Ash, Ego: I notice the marmalade.")
         with page.expect_download() as download:
             button(page, "Markdown").press("Enter")
         assert "I notice the marmalade." in download.value.path().read_text()
@@ -117,6 +117,6 @@ def test_minds_charts_and_search_work_by_keyboard_behind_a_key(bench, stage):
 
         page.goto(f"{site.url}#/psyches/{unknown['id']}")
         expect(page.locator(".warning")).to_contain_text("--enable-prompt-tokens-details")
-        expect(page.locator(".tiles")).to_contain_text("warm shareunknown")
+        expect(page.locator(".tiles")).to_contain_text("cache hitsunknown")
         assert page.locator(".chart").count() == 0
         assert page.complaints == []

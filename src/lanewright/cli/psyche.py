@@ -46,6 +46,8 @@ def _live(
         try:
             with runs.held(run, epochs, place):
                 progress.note(f"run {run.id}; watch it with `lanewright observatory`, and stop it with Ctrl-C")
+                if not (script or run.fact("until_epoch")):
+                    progress.note("it goes on until it is stopped; --epochs sets a limit")
                 live_run(run, progress, script)
         except LanewrightError:
             if run.epochs and run.fact("cause"):
@@ -241,14 +243,12 @@ def search(
     as_json: output.JsonFlag = False,
 ) -> None:
     """Search the archives that one life's voices can reach."""
-    from lanewright.psyche import runs
-    from lanewright.psyche.life import search_archives
+    from lanewright.psyche import report, runs
+    from lanewright.psyche.archives import Archives
 
     with runs.open_run(run) as record:
-        hits = search_archives(record, record.lives(life)[0], query, limit)
-    lines = [f"{hit['life']}, {hit['speaker'] or 'ledger'}: {' '.join(hit['text'].split())}" for hit in hits]
-    lines = lines or ["Nothing found. Only what a dream has dropped is in the archives."]
-    output.show({"run": record.id, "hits": hits}, lines, as_json)
+        hits = Archives(record, record.lives(life)[0]).search(query, limit)
+    output.show({"run": record.id, "hits": hits}, report.hit_lines(hits), as_json)
 
 
 def export(

@@ -54,6 +54,7 @@ def of_engine(launch: Launch, log: EngineLog, found: Profile | None, healthy: bo
         "healthy": healthy,
         "warm": bool(found and found.repeat and found.repeat.hit),
         "on_gpu": bool(capacity.placement and capacity.placement.on_gpu),
+        "pooling": found and found.pooling,
     }
 
 

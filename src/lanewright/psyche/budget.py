@@ -37,6 +37,15 @@ def _least_budget(cast: Cast, mind: Mind) -> int:
     return system_tokens + _epoch_tokens(cast, cast.narrator.reply_tokens)
 
 
+def smallest_budget(cast: Cast) -> int:
+    """Return the smallest round budget that every mind can live with, which is the one that dreams soonest."""
+    return _rounded_up(max(_least_budget(cast, mind) for mind in cast.minds))
+
+
+def _rounded_up(budget: int) -> int:
+    return max(MIN_BUDGET, -(-budget // 50) * 50)
+
+
 def refuse_if_too_small(cast: Cast) -> None:
     for mind in cast.minds:
         if mind.budget_tokens < (least := _least_budget(cast, mind)):
@@ -50,7 +59,7 @@ def fitting_budget(cast: Cast, context: int) -> int | None:
     """Return the largest round budget that fits for every mind that is now too large, if there is one."""
     large = [mind for mind in cast.minds if _needed(cast, mind) > context]
     least = max((_least_budget(cast, mind) for mind in large), default=0)
-    budgets = range(max(MIN_BUDGET, -(-least // 50) * 50), min((mind.budget_tokens for mind in large), default=0), 50)
+    budgets = range(_rounded_up(least), min((mind.budget_tokens for mind in large), default=0), 50)
 
     def needed(budget: int) -> int:
         return max(_needed(cast, replace(mind, budget_tokens=budget)) for mind in large)

@@ -128,6 +128,7 @@ def read_cast(path: Path | None, usual_budget: int = USUAL_BUDGET, **changes: An
         data = _respelt(document.data, (), document.places)
     changes = {key: value for key, value in changes.items() if value}
     places = {keys: place for keys, place in places.items() if keys and keys[0] not in changes} | {(): str(path or "")}
+    places |= {(key,): "" for key in changes}  # the file is not to blame for these
     data = {"budget_tokens": usual_budget} | data | changes
     for key in (key for key in ("names", "order") if isinstance(data.get(key), str)):
         data[key] = data[key].split(",")

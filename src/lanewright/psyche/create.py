@@ -15,7 +15,7 @@ from lanewright.errors import LanewrightError
 from lanewright.progress import Progress
 from lanewright.psyche import runs, totals
 from lanewright.psyche.budget import fitting_budget, refuse_if_too_small
-from lanewright.psyche.cast import Cast, read_cast
+from lanewright.psyche.cast import USUAL_BUDGET, Cast, read_cast
 from lanewright.psyche.life import open_lives
 from lanewright.psyche.place import Place, check_place, context_at
 from lanewright.psyche.record import open_record
@@ -25,10 +25,17 @@ _DISK_BYTES_NEEDED = 32_000_000
 
 
 def new_run(
-    place: Place, file: Path | None, progress: Progress, lives: int, seeds: Sequence[str], shared: bool, **changes: Any
+    place: Place,
+    file: Path | None,
+    progress: Progress,
+    lives: int,
+    seeds: Sequence[str],
+    shared: bool,
+    usual_budget: int = USUAL_BUDGET,
+    **changes: Any,
 ) -> Path:
     """Create a run from a cast file and `changes` to it. A budget that nobody chose is lowered to fit the lane."""
-    cast, names = read_cast(file, **changes)
+    cast, names = read_cast(file, usual_budget, **changes)
     if (context := context_at(place)) and (budget := fitting_budget(cast, context)):
         fitted, _ = read_cast(file, budget, **changes)
         if fitted != cast:

@@ -15,8 +15,6 @@ from lanewright.store.runs import Record
 
 _POLICY = Policy(rest_epochs=10)  # or a life would dwell on one memory
 
-MAX_QUERY_LETTERS = 500
-
 
 def journal_folder(run: Path, life: str, mind: str) -> Path:
     return run / "journals" / life / mind
@@ -119,14 +117,14 @@ def journal_errors() -> Iterator[None]:
         raise LanewrightError(str(error)) from error
 
 
-def _read_journal(run: PsycheRun, life: str, mind: str) -> Journal:
+def read_journal(run: PsycheRun, life: str, mind: str) -> Journal:
     with journal_errors():
         return Journal(path=journal_folder(run.folder, life, mind), read_only=True)
 
 
 def describe_minds(run: PsycheRun, life: str) -> list[Record]:
     def described(name: str, budget: int) -> Record:
-        journal = _read_journal(run, life, name)
+        journal = read_journal(run, life, name)
         return {
             "voice": name,
             "identity": journal.identity,
@@ -144,18 +142,3 @@ def describe_minds(run: PsycheRun, life: str) -> list[Record]:
         }
 
     return [described(mind.name, mind.budget_tokens) for mind in run.cast.minds]
-
-
-def search_archives(run: PsycheRun, life: str, query: str, limit: int) -> list[Record]:
-    """Search the archives of this life's voices, and the other life's too if they are shared."""
-    if len(query) > MAX_QUERY_LETTERS:
-        raise LanewrightError(f"the query is longer than {MAX_QUERY_LETTERS} characters", remedy="shorten it")
-    found: dict[tuple[str, str, str], Record] = {}
-    for owner in run.names if run.fact("shared_archives") else [life]:
-        for voice in run.cast.voices:
-            for hit in _read_journal(run, owner, voice.name).archive.search(query, limit):
-                entry: Record = {"life": owner, "speaker": hit.speaker, "text": hit.text, "relevance": 0, "voices": []}
-                entry = found.setdefault((owner, hit.speaker, hit.text), entry)
-                entry["relevance"] = max(entry["relevance"], hit.relevance)
-                entry["voices"] += [voice.name] * (voice.name not in entry["voices"])
-    return sorted(found.values(), key=lambda entry: -entry["relevance"])[:limit]

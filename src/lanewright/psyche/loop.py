@@ -63,7 +63,7 @@ class EpochLoop:
     async def _epoch_of(self, life: OpenLife, number: int) -> Record:
         view = self.views[life.name] = EpochView(number, busy=texts.NARRATOR)
         recent, rows = self.run.latest(life.name, "epoch", narrator.RECENT_EPOCHS), list[Record]()
-        if stimulus := next((each for each in self.run.waiting() if each["life"] == life.name), None):
+        if stimulus := self.run.take_stimulus(life.name):
             situation = narrator.situation(stimulus["text"], "stimulus", stimulus=stimulus)
         elif not recent:
             situation = narrator.situation(life.cast.opening, "opening")

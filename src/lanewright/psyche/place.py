@@ -10,10 +10,13 @@ from pathlib import Path
 import psutil
 
 from lanewright import paths
+from lanewright.client import RequestError
 from lanewright.config.document import Document
 from lanewright.config.load import lane_of, load_lane
 from lanewright.errors import LanewrightError
 from lanewright.lane import Lane
+from lanewright.production.gateway.props import context_fields
+from lanewright.production.gateway.state import LaneState
 from lanewright.production.own_gateway import with_gateway_key
 from lanewright.production.status import Survey, chosen
 from lanewright.progress import Progress
@@ -25,6 +28,8 @@ from lanewright.store.production import open_production
 
 SMALL_MODEL, _SMALL_CONTEXT = "HuggingFaceTB/SmolLM2-135M-Instruct", 8192
 _TIMEOUT, _ENGINE_TIMEOUT = 600, 10
+_DOWN = (LaneState.FAILED, LaneState.STOPPED, LaneState.STOPPING)  # in any other state, a request waits its turn
+_POOLING = {"embeddings": "it serves embeddings, and writes no text", "rerank": "it reranks, and writes no text"}
 
 
 @dataclass(frozen=True)
@@ -80,7 +85,10 @@ def context_at(place: Place) -> int | None:
     elif place.lane:
         with open_production(paths.home()) as store:
             revision = store.current(place.lane)
-        return revision.described["knobs"].get("max_context") if revision else None
+            if context := revision and revision.described["knobs"].get("max_context"):
+                return int(context)
+            engine = Survey(store).engine(place.lane)
+        return context_fields(engine.notes.get("props")).get("context_length") if engine else None
     return None
 
 
@@ -92,6 +100,38 @@ def check_place(place: Place, cast: Cast, lives: int) -> None:
         lane_at(place, cast, lives)
     elif place.lane:
         served_at(place, cast)
+
+
+def check_usable(place: Place, cast: Cast, lives: int) -> None:
+    """Raise also if the place's server is down, writes no text or has too little context. No lane is woken."""
+    if place.url:
+        asyncio.run(_check_server(replace(place.server(place.url), timeout=_ENGINE_TIMEOUT), cast))
+    elif place.lane and not place.file:
+        _check_served(place.lane)
+    check_place(place, cast, lives)
+
+
+async def _check_server(endpoint: remote.Endpoint, cast: Cast) -> None:
+    async with remote.connected(endpoint, Progress(), sample=None) as server:
+        # An unknown server may embed with any model, and one with a store would load the model to answer.
+        if not (server.is_generic or server.engine.stage):
+            with suppress(RequestError):  # it may be loading, or busy
+                await server.find_pooling()
+        if server.pooling:
+            raise LanewrightError(_POOLING[server.pooling], where=endpoint.url)
+        if server.context:
+            refuse_if_too_large(cast, server.context, endpoint.url)
+
+
+def _check_served(name: str) -> None:
+    with open_production(paths.home()) as store:
+        live, revision = Survey(store).live(name), store.current(name)
+    if live and live["state"] in _DOWN:
+        raise LanewrightError(f"its state is {live['state']}", where=name, remedy="choose a lane that is up")
+    if live and not revision:
+        raise LanewrightError("it has not finished starting", where=name, remedy="try again once it is ready")
+    if task := revision and revision.evidence.get("pooling"):
+        raise LanewrightError(_POOLING[task], where=name)
 
 
 def small_lane(cast: Cast, lives: int) -> dict[str, object]:

@@ -93,8 +93,11 @@ class PsycheRun:
     def last_event(self) -> int:
         return int(self._db.execute("SELECT coalesce(max(id), 0) FROM events").fetchone()[0])
 
-    def inject(self, text: str | None, preset: str | None, to: str | None) -> list[Record]:
-        """Queue a stimulus. Free text is never taken for a preset, even if it spells one's name."""
+    def inject(self, text: str | None, preset: str | None, to: str | None, *, again: bool = True) -> list[Record]:
+        """Queue a stimulus. Free text is never taken for a preset, even if it spells one's name.
+
+        Unless `again`, a life that has yet to finish with the same words does not get them a second time.
+        """
         if (text is None) == (preset is None):
             raise LanewrightError("an event is either free text or a preset", remedy="give one of the two")
         if preset is not None:
@@ -107,10 +110,29 @@ class PsycheRun:
         except ValueError as error:
             raise LanewrightError(str(error)) from None
         with self.transaction():
-            if len(self.waiting()) + len(rows) > MAX_WAITING:
+            before = self.waiting()
+            queued = {(each["life"], each["text"]) for each in before}
+            rows = [(life, preset, text) for life, preset, text in rows if again or (life, text) not in queued]
+            if len(before) + len(rows) > MAX_WAITING:
                 raise LanewrightError(f"{MAX_WAITING} events are waiting already", remedy="let some be lived first")
             self._db.executemany("INSERT INTO stimuli VALUES (NULL, ?, ?, ?, NULL)", rows)
-            return self.waiting()[-len(rows) :]
+            return self.waiting()[len(before) :]
+
+    def take_stimulus(self, life: str) -> Record | None:
+        """Return a life's next stimulus, and mark it as begun. It is used up only when its epoch is stored."""
+        with self.transaction():
+            if stimulus := next((each for each in self.waiting() if each["life"] == life), None):
+                self.set(begun=self.begun | {life: stimulus["id"]})
+            return stimulus
+
+    @property
+    def begun(self) -> dict[str, int]:
+        """The stimulus that each life last took, since the run was last started."""
+        return dict(self.fact("begun") or {})
+
+    def drop_stimulus(self, number: int) -> None:
+        """Mark a stimulus as used by epoch 0, which is never lived. Were it deleted, the next would get its id."""
+        self._db.execute("UPDATE stimuli SET epoch = 0 WHERE id = ?", (number,))
 
     def waiting(self) -> list[Record]:
         query = "SELECT id, life, preset, text FROM stimuli WHERE epoch IS NULL ORDER BY id"

@@ -74,6 +74,14 @@ def telemetry_lines(rows: Sequence[Record]) -> Iterator[str]:
     return table([[head for head, _, _ in known], *body] if body else [])
 
 
+def hit_lines(hits: Sequence[Record]) -> Iterator[str]:
+    for hit in hits:
+        when = f"epoch {hit['epoch']}" if hit["epoch"] > 0 else "its past"
+        yield f"{when}: {hit['life']}, {hit['speaker'] or 'ledger'}: {' '.join(hit['text'].split())}"
+    if not hits:
+        yield "Nothing found. Only what a dream has dropped is in the archives."
+
+
 def recall_lines(found: Record) -> Iterator[str]:
     voices = found["voices"]
     injected = sum(row["injected"] for row in voices)

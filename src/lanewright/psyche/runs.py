@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import shutil
 import time
-from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal
@@ -54,8 +55,9 @@ def open_run(part: str) -> AbstractContextManager[PsycheRun]:
 
 
 def is_held(folder: Path) -> bool:
-    with try_lock(folder, shared=True) as lock:
+    with suppress(FileNotFoundError), try_lock(folder, shared=True) as lock:
         return lock is None
+    return False  # it has been deleted
 
 
 def state(run: PsycheRun) -> State:
@@ -65,28 +67,60 @@ def state(run: PsycheRun) -> State:
 
 
 @contextmanager
+def _locked(folder: Path, is_running: Callable[[], bool]) -> Iterator[int]:
+    """Lock a run's folder. Wait for someone who only looks and for a run that is ending, and refuse one that runs."""
+    started = time.monotonic()
+    while True:
+        with try_lock(folder) if folder.exists() else nullcontext() as lock:
+            if not folder.exists():  # asked again, since it may have gone between being opened and being locked
+                raise LanewrightError(f"run {folder.name} has been deleted")
+            if lock is not None:
+                yield lock
+                return
+        if time.monotonic() - started > (_GLANCE_SECONDS if is_running() else _LEAVING_SECONDS):
+            raise LanewrightError(f"run {folder.name} is running already", remedy="`lanewright psyche stop` ends it")
+        time.sleep(0.02)
+
+
+@contextmanager
 def held(run: PsycheRun, epochs: int | None, place: Place | None = None) -> Iterator[int]:
     """Lock a run and mark it as running, for as long as any process keeps the descriptor that is yielded.
 
     It is to live `epochs` more; without them, what it had left to live, or else until it is stopped.
-
-    It is to live `epochs` more; without them, what it had left to live, or else until it is stopped.
     """
-    started = time.monotonic()
-    while True:
-        with try_lock(run.folder) as lock:
-            if lock is not None:
-                for name in (STOP_FILE, LIVE_FILE):
-                    (run.folder / name).unlink(missing_ok=True)
-                until = run.epochs + epochs if epochs else run.fact("until_epoch")
-                with run.transaction():
-                    run.set(living=True, cause=None, step="starting", **{"place": asdict(place)} if place else {})
-                    run.set(until_epoch=until if until and until > run.epochs else None)
-                yield lock
-                return
-        if time.monotonic() - started > (_GLANCE_SECONDS if state(run) == "running" else _LEAVING_SECONDS):
-            raise LanewrightError(f"run {run.id} is running already", remedy="`lanewright psyche stop` ends it")
-        time.sleep(0.02)
+    with _locked(run.folder, lambda: state(run) == "running") as lock:
+        for name in (STOP_FILE, LIVE_FILE):
+            (run.folder / name).unlink(missing_ok=True)
+        until = run.epochs + epochs if epochs else run.fact("until_epoch")
+        with run.transaction():
+            run.set(living=True, cause=None, step="starting", **{"place": asdict(place)} if place else {})
+            run.set(until_epoch=until if until and until > run.epochs else None, begun={})
+        yield lock
+
+
+def delete(folder: Path) -> None:
+    """Delete a run that is not running, even one that cannot be read. It goes whole, or not at all."""
+
+    def is_running() -> bool:
+        with suppress(LanewrightError), open_record(folder) as run:
+            return state(run) == "running"
+        return True  # someone holds it, and nothing says that they are leaving
+
+    with _locked(folder, is_running):
+        shutil.rmtree(folder.rename(folder.with_name(f".{folder.name}")))
+
+
+def _still_waiting(run: PsycheRun, now: State) -> list[Record]:
+    """List the stimuli that no life has begun. Stopping drops the unfinished epoch, so its stimulus waits again."""
+    begun = () if now == "stopped" else run.begun.values()
+    return [each for each in run.waiting() if each["id"] not in begun]
+
+
+def withdraw(run: PsycheRun, stimulus: int) -> None:
+    with run.transaction():  # or a life could take it in between
+        if all(each["id"] != stimulus for each in _still_waiting(run, state(run))):
+            raise LanewrightError("that event no longer waits, so it cannot be withdrawn")
+        run.drop_stimulus(stimulus)
 
 
 def request_stop(run: PsycheRun) -> None:
@@ -120,7 +154,7 @@ def summary(run: PsycheRun) -> Record:
         "until_epoch": facts["until_epoch"],
         **totals.overall([facts["totals"][name] for name in run.names]),
         "lives": [{"life": name, **totals.overall([facts["totals"][name]])} for name in run.names],
-        "waiting": run.waiting(),
+        "waiting": _still_waiting(run, now),
         "warnings": list(facts["warnings"].values()),
         "kv_usage_source": facts["kv_usage_source"],
         "cast": asdict(run.cast),
@@ -136,5 +170,6 @@ def summaries(limit: int) -> list[Record]:
                 whole = summary(run)
             found.append({key: whole[key] for key in _LISTED})
         except LanewrightError as error:
-            found.append(dict.fromkeys(_LISTED) | {"id": folder.name, "state": "unreadable", "cause": str(error)})
+            if folder.exists():  # or it was deleted just now
+                found.append(dict.fromkeys(_LISTED) | {"id": folder.name, "state": "unreadable", "cause": str(error)})
     return found

@@ -16,23 +16,24 @@ from aiohttp.typedefs import Handler
 from pydantic import ValidationError
 
 from lanewright.config import messages
-from lanewright.errors import LanewrightError
+from lanewright.errors import LanewrightError, plain_errors
 from lanewright.lane import Section
 from lanewright.production.gateway.refusal import RefusalError
 from lanewright.psyche import export, runs
-from lanewright.psyche.cast import read_cast
-from lanewright.psyche.life import describe_minds, search_archives
+from lanewright.psyche.archives import Archives
+from lanewright.psyche.life import describe_minds
 from lanewright.psyche.live import read_live
 from lanewright.psyche.record import PsycheRun
 from lanewright.store.runs import Record
-from lanewright.web.starter import Starter, StartRequest
+from lanewright.web.starter import ResumeRequest, Starter, StartRequest
+from lanewright.web.wording import for_page
 
 PAGE_EVENTS = 200
 _MOST_OPEN = 8
 
 MAX_WATCHERS = 64
 MAX_BODY_BYTES = 16 << 10
-_RUNS, _HITS = 50, 12
+_RUNS, _ENTRIES = 50, 12
 _HOLD_SECONDS = 20  # well inside a proxy's usual timeout
 _LOOK_SECONDS = {"running": 0.07, "stopping": 0.03, "stopped": 0.5}
 _BODY_SECONDS = 10
@@ -78,10 +79,15 @@ def _snapshot(run: PsycheRun, after: int | None) -> Record:
         events = list(run.events(after=start, limit=PAGE_EVENTS))
     living = summary["state"] != "stopped"
     found = {
-        "run": summary,
+        "run": _worded(summary),
         "live": {life: view for life, view in live.items() if living and view["epoch"] > summary["epochs"]},
     }
     return found | {"seen": f"{zlib.crc32(json.dumps(found).encode()):08x}", "events": events}
+
+
+def _worded(summary: Record) -> Record:
+    warnings = [for_page(warning) for warning in summary.get("warnings", ())]
+    return summary | {"cause": summary["cause"] and for_page(summary["cause"]), "warnings": warnings}
 
 
 class Injection(Section):
@@ -90,6 +96,12 @@ class Injection(Section):
     text: str | None = None
     preset: str | None = None
     life: str | None = None
+
+
+class Withdrawal(Section):
+    """A page's request to take back an event that waits."""
+
+    id: int
 
 
 class PsycheRoutes:
@@ -102,30 +114,47 @@ class PsycheRoutes:
 
     def routes(self) -> Iterator[tuple[str, str, Handler]]:
         run = "psyches/{run:[0-9a-f-]+}"
-        yield from (("GET", "psyches", self._list), ("POST", "psyches", self._begin), ("GET", run, self._watch))
-        yield from (("POST", f"{run}/stop", self._stop), ("POST", f"{run}/resume", self._resume))
-        yield from (("POST", f"{run}/inject", self._inject), ("GET", f"{run}/earlier", self._earlier))
-        yield from (("GET", f"{run}/minds", self._minds), ("GET", f"{run}/search", self._search))
-        yield "GET", f"{run}/export", self._export
+        routes: list[tuple[str, str, Handler]] = [
+            ("GET", "psyches", self._list),
+            ("POST", "psyches", self._begin),
+            ("GET", "psyches/offer", self._offer),
+            ("GET", run, self._watch),
+            ("POST", f"{run}/stop", self._stop),
+            ("POST", f"{run}/resume", self._resume),
+            ("POST", f"{run}/delete", self._delete),
+            ("POST", f"{run}/inject", self._inject),
+            ("POST", f"{run}/withdraw", self._withdraw),
+            ("GET", f"{run}/earlier", self._earlier),
+            ("GET", f"{run}/minds", self._minds),
+            ("GET", f"{run}/archive", self._archive),
+            ("GET", f"{run}/export", self._export),
+        ]
+        return ((method, path, _reworded(handler)) for method, path, handler in routes)
 
     def close(self) -> None:
         self._closed = True
 
     async def _list(self, _: web.Request) -> web.Response:
-        def listed() -> Record:
-            cast, names = read_cast(self._starter.choices.cast)
-            offered = {"lanes": list(self._starter.places()), "names": names[:2], "opening": cast.opening}
-            return {"runs": runs.summaries(_RUNS), **offered}
+        return web.json_response({"runs": [*map(_worded, await asyncio.to_thread(runs.summaries, _RUNS))]})
 
-        return web.json_response(await asyncio.to_thread(listed))
+    async def _offer(self, _: web.Request) -> web.Response:
+        return web.json_response(await asyncio.to_thread(self._starter.offer))
 
     async def _begin(self, request: web.Request) -> web.Response:
         asked = await _body(request, StartRequest)
         return web.json_response({"id": await asyncio.to_thread(self._starter.begin, asked)})
 
     async def _resume(self, request: web.Request) -> web.Response:
+        asked = await _body(request, ResumeRequest)
+        await _with_run(request, lambda run: self._starter.resume(run, asked.epochs))
+        return web.json_response({})
+
+    async def _delete(self, request: web.Request) -> web.Response:
         await _body(request, Section)
-        await _with_run(request, lambda run: self._starter.resume(run.folder))
+        name = request.match_info["run"]
+        if (folder := await asyncio.to_thread(runs.find, name)).name != name:
+            raise LanewrightError("a run is deleted only by its whole id")
+        await asyncio.to_thread(runs.delete, folder)
         return web.json_response({})
 
     async def _stop(self, request: web.Request) -> web.Response:
@@ -134,8 +163,13 @@ class PsycheRoutes:
 
     async def _inject(self, request: web.Request) -> web.Response:
         asked = await _body(request, Injection)
-        queued = await _with_run(request, lambda run: run.inject(asked.text, asked.preset, asked.life))
+        queued = await _with_run(request, lambda run: run.inject(asked.text, asked.preset, asked.life, again=False))
         return web.json_response({"queued": queued})
+
+    async def _withdraw(self, request: web.Request) -> web.Response:
+        asked = await _body(request, Withdrawal)
+        await _with_run(request, lambda run: runs.withdraw(run, asked.id))
+        return web.json_response({})
 
     async def _watch(self, request: web.Request) -> web.Response:
         """Answer once the run differs from what the page has `seen`, with the events `after` its last."""
@@ -164,14 +198,32 @@ class PsycheRoutes:
         minds = await _with_run(request, lambda run: {life: describe_minds(run, life) for life in run.names})
         return web.json_response(minds)
 
-    async def _search(self, request: web.Request) -> web.Response:
-        life, query = request.query.get("life"), request.query.get("q", "")
-        hits = await _with_run(request, lambda run: search_archives(run, run.lives(life)[0], query, _HITS))
-        return web.json_response({"hits": hits})
+    async def _archive(self, request: web.Request) -> web.Response:
+        """Answer with the hits for `q`, or without one with a page of all the entries, which starts at `skip`."""
+        life, voice, speaker, query = (request.query.get(name) or None for name in ("life", "voice", "speaker", "q"))
+        skip = _number(request, "skip") if "skip" in request.query else 0
+
+        def read(run: PsycheRun) -> list[Record]:
+            archives = Archives(run, run.lives(life)[0], voice, speaker)
+            return archives.search(query, _ENTRIES) if query else archives.entries()
+
+        found = await _with_run(request, read)
+        return web.json_response({"entries": found[skip : skip + _ENTRIES], "total": len(found), "page": _ENTRIES})
 
     async def _export(self, request: web.Request) -> web.Response:
         write = export.jsonl if request.query.get("format") == "jsonl" else export.markdown
         return web.json_response({"text": await _with_run(request, lambda run: "".join(write(run, run.names)))})
+
+
+def _reworded(handler: Handler) -> Handler:
+    async def answer(request: web.Request) -> web.StreamResponse:
+        try:
+            with plain_errors():
+                return await handler(request)
+        except LanewrightError as error:
+            raise LanewrightError(for_page(str(error))) from error
+
+    return answer
 
 
 async def _with_run(request: web.Request, work: Callable[[PsycheRun], _Result]) -> _Result:

@@ -21,10 +21,14 @@ from lanewright.production import control
 from lanewright.production.gateway.access import Keys
 from lanewright.progress import Progress
 from lanewright.psyche import runs
+from lanewright.psyche.budget import smallest_budget
+from lanewright.psyche.cast import USUAL_BUDGET, Cast, read_cast
 from lanewright.psyche.create import new_run
-from lanewright.psyche.place import Place, check_place
-from lanewright.psyche.record import open_record
+from lanewright.psyche.place import Place, check_usable
+from lanewright.psyche.record import PsycheRun, open_record
 from lanewright.redact import GATEWAY_KEY_VARIABLE
+from lanewright.store.runs import Record
+from lanewright.web.wording import for_page
 
 MAX_STARTED = 3  # at once; each may boot a small lane
 SMALL = "a small local lane"
@@ -38,10 +42,16 @@ class StartChoices:
     place: Place | None = None
 
 
-class StartRequest(Section):
-    """A page's request to start a run."""
+class ResumeRequest(Section):
+    """A page's request to go on with a run."""
 
     epochs: Annotated[int, Field(ge=1, le=10**9)] | None = None
+
+
+class StartRequest(ResumeRequest):
+    """A page's request to start a run."""
+
+    short_memory: bool = False
     pair: bool = False
     names: Annotated[list[str], Field(max_length=2)] = Field(default_factory=list)
     opening: str = ""
@@ -66,45 +76,72 @@ class Starter:
         others = {name: Place(lane=name, name=name) for name in served["lanes"] if name not in offered}
         return offered | others | {SMALL: Place()}
 
+    def offer(self) -> Record:
+        """Return what the page's form needs: the cast's defaults, and each place with why it cannot be used."""
+        (cast, names), short = read_cast(self.choices.cast), self._short_cast()
+
+        def problem(place: Place) -> str | None:
+            try:
+                check_usable(place, short, 1)
+            except LanewrightError as error:
+                return for_page("; ".join(filter(None, (error.what, error.remedy))))
+            return None
+
+        lanes = [{"name": name, "problem": problem(place)} for name, place in self.places().items()]
+        return {"lanes": lanes, "names": names[:2], "opening": cast.opening, "memory_can_be_short": short != cast}
+
+    def _short_budget(self) -> int:
+        return min(USUAL_BUDGET, smallest_budget(read_cast(self.choices.cast)[0]))
+
+    def _short_cast(self) -> Cast:
+        return read_cast(self.choices.cast, self._short_budget())[0]
+
     def begin(self, asked: StartRequest) -> str:
         places = self.places()
         if (lane := asked.lane or next(iter(places))) not in places:
             raise LanewrightError(f"there is no lane {lane!r:.80} here", remedy=suggestion(lane, places))
-        changes = {"names": asked.names, "opening": asked.opening.strip()}
-        lives, seeds = 1 + asked.pair, [runs.find(asked.past).name] if asked.past else []
+        place, lives, opening = places[lane], 1 + asked.pair, asked.opening.strip()
+        check_usable(place, self._short_cast(), lives)  # a longer memory is cut to fit
+        seeds = [runs.find(asked.past).name] if asked.past else []
+        budget = self._short_budget() if asked.short_memory else USUAL_BUDGET
+        changes = {"names": asked.names, "opening": opening}
         with self._lock:
             self._refuse_if_full()
-            folder = new_run(places[lane], self.choices.cast, Progress(), lives, seeds, asked.share_archives, **changes)
-            self._spawn(folder, asked.epochs)
+            folder = new_run(
+                place, self.choices.cast, Progress(), lives, seeds, asked.share_archives, budget, **changes
+            )
+            with open_record(folder) as run:
+                if seeds and opening:  # a life with a past has had its opening, so it meets this one as an event
+                    run.inject(opening, None, None)
+                self._spawn(run, asked.epochs)
         return folder.name
 
-    def resume(self, folder: Path) -> None:
+    def resume(self, run: PsycheRun, epochs: int | None) -> None:
+        check_usable(Place(**run.fact("place")), run.cast, len(run.names))
         with self._lock:
             self._refuse_if_full()
-            self._spawn(folder, None)
+            self._spawn(run, epochs)
 
     def _refuse_if_full(self) -> None:
         self._started = {process: folder for process, folder in self._started.items() if process.poll() is None}
         if self._closed:
-            raise LanewrightError("the Observatory is shutting down", remedy="use `lanewright psyche`")
+            raise LanewrightError("the Observatory is shutting down")
         if len(self._started) >= MAX_STARTED:
-            raise LanewrightError(f"{MAX_STARTED} runs from this page are living already", remedy="stop one")
+            raise LanewrightError(f"{MAX_STARTED} runs from this page are running already", remedy="stop one")
 
-    def _spawn(self, folder: Path, epochs: int | None) -> None:
+    def _spawn(self, run: PsycheRun, epochs: int | None) -> None:
         """Start a run's worker. It inherits the lock, so the run is never seen as stopped while it starts."""
-        with open_record(folder) as run:
-            place = Place(**run.fact("place"))
-            check_place(place, run.cast, len(run.names))
-            served = place.lane and not place.file
-            key = next(iter(self._keys), None) if served else None
-            env = os.environ | ({GATEWAY_KEY_VARIABLE: key} if key else {})
-            with runs.held(run, epochs) as lock:
-                command = [sys.executable, "-P", "-m", "lanewright.web.worker", str(folder)]
-                quiet = subprocess.DEVNULL
-                process = subprocess.Popen(
-                    command, env=env, pass_fds=[lock], stdin=quiet, stdout=quiet, start_new_session=True
-                )
-        self._started[process] = folder
+        place = Place(**run.fact("place"))
+        served = place.lane and not place.file
+        key = next(iter(self._keys), None) if served else None
+        env = os.environ | ({GATEWAY_KEY_VARIABLE: key} if key else {})
+        with runs.held(run, epochs) as lock:
+            command = [sys.executable, "-P", "-m", "lanewright.web.worker", str(run.folder)]
+            quiet = subprocess.DEVNULL
+            process = subprocess.Popen(
+                command, env=env, pass_fds=[lock], stdin=quiet, stdout=quiet, start_new_session=True
+            )
+        self._started[process] = run.folder
         threading.Thread(target=process.wait, daemon=True).start()  # or it would stay a zombie
 
     def stop_all(self) -> None:

@@ -61,6 +61,17 @@ export async function follow(path, seconds, signal, take) {
   }
 }
 
+// Asks until there is one answer, which is undefined if the page was left first.
+export async function answerTo(path, signal) {
+  const answered = new AbortController();
+  let answer;
+  await follow(() => path, 0, AbortSignal.any([signal, answered.signal]), (found) => {
+    answer = found;
+    answered.abort();
+  });
+  return answer;
+}
+
 // Puts the outcome of a press in `line`, and brings that onto the screen.
 export function say(line, text) {
   line.textContent = text;

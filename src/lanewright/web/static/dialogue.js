@@ -1,28 +1,36 @@
 // The dialogue: a row for each epoch, with a column for each life, and the crossings between rows.
 
+import { action } from "./api.js";
 import { aside, count, fill, h, pill, plural, svg } from "./dom.js";
 
-const FIVE = ["Shadow", "Ego", "Anima", "Persona", "Self"];
-const MARKED = { fallback: "fallback", stimulus: "injected" };
+const MARKED = { fallback: "stock event", stimulus: "injected" };
 
 export const lifeColour = (run, name) => `var(--life-${run.names.indexOf(name)})`;
 
-export function voiceColour(run, name) {
-  const place = FIVE.includes(name) ? FIVE.indexOf(name) : run.cast.voices.findIndex((voice) => voice.name === name);
-  return place < 0 ? "var(--dim)" : `var(--voice-${place % FIVE.length})`;
+// The hues are spread over all the minds of the run. The second life's fall between the first's, and are duller.
+export function voiceColour(run, life, name) {
+  const [minds, side] = [[...run.cast.voices, run.cast.narrator].map((mind) => mind.name), run.names.indexOf(life)];
+  if (!minds.includes(name)) return "var(--dim)";
+  const [hue, chroma] = [20 + (360 * (minds.indexOf(name) + side / 2)) / minds.length, side ? 0.1 : 0.15];
+  return `light-dark(oklch(${side ? 42 : 52}% ${chroma} ${hue}), oklch(${side ? 87 : 76}% ${chroma} ${hue}))`;
+}
+
+export function source(life, memory) {
+  const [owner] = memory.owner.split("/");
+  return owner === life ? "" : ` from ${owner}'s past`;
 }
 
 function situation({ text, source, rejected }, key) {
   return h(".situation", { "data-source": source },
     h("p", {}, MARKED[source] && [pill(source, MARKED[source]), " "], text),
-    rejected.length > 0 && h("details", { "data-key": `refused ${key}` }, h("summary", {}, `${plural(rejected.length, "draft")} refused`),
+    rejected.length > 0 && h("details", { "data-key": `refused ${key}` }, h("summary", {}, `${plural(rejected.length, "draft")} of the Narrator's refused`),
       rejected.map((draft) => h("p", {}, h("b", {}, `${draft.reason}: `), draft.text))));
 }
 
-function turn(run, { speaker, text, memories = [] }, kind = "") {
+function turn(run, life, { speaker, text, memories = [] }, kind = "") {
   const aloud = speaker === run.cast.speaker ? ".aloud" : "";
-  return h(`.turn${aloud}${kind}`, { style: `--tone: ${voiceColour(run, speaker)}` }, h("b", {}, speaker),
-    h("div", {}, memories.map((memory) => h("p.memory", {}, h("i", {}, `remembers, from ${memory.owner}: `), memory.text)), h("p", {}, text)));
+  return h(`.turn${aloud}${kind}`, { style: `--tone: ${voiceColour(run, life, speaker)}` }, h("b", {}, speaker),
+    h("div", {}, memories.map((memory) => h("p.memory", {}, h("i", {}, `recalls${source(life, memory)}: `), memory.text)), h("p", {}, text)));
 }
 
 function card(run, life, number, ...children) {
@@ -34,7 +42,7 @@ function card(run, life, number, ...children) {
 function lived(run, event, dreams) {
   const key = `${event.life} ${event.epoch}`;
   return card(run, event.life, event.epoch,
-    event.situation && situation(event.situation, key), event.turns.map((each) => turn(run, each)),
+    event.situation && situation(event.situation, key), event.turns.map((each) => turn(run, event.life, each)),
     dreams.length > 0 && h("details.dreams", { "data-key": `dreams ${key}` },
       h("summary", {}, `${dreams.map((dream) => dream.voice).join(", ")} dreamt`),
       dreams.map((dream) => h("p", {}, h("b", {}, `${dream.voice}, ${count(dream.tokens_before)} → ${count(dream.tokens_after)} tokens`),
@@ -45,8 +53,8 @@ function coming(run, life, view) {
   const waiting = (text) => h("p.step", {}, text);
   const element = card(run, life, view.epoch,
     view.dreaming ? waiting(`${view.busy} is dreaming`) : view.situation ? situation(view.situation, `${life} ${view.epoch}`) : waiting("The Narrator is writing"),
-    view.turns.map((each) => turn(run, each)),
-    view.situation && view.busy && turn(run, { speaker: view.busy, text: view.saying }, ".streaming"));
+    view.turns.map((each) => turn(run, life, each)),
+    view.situation && view.busy && turn(run, life, { speaker: view.busy, text: view.saying }, ".streaming"));
   element.classList.add("coming");
   return element;
 }
@@ -64,18 +72,25 @@ function crossings(run, events) {
       : h("span"))));
 }
 
-export function dialogue(earlier) {
-  const more = h("button.more", { type: "button", onclick: earlier, hidden: true }, "Show earlier epochs");
+export function dialogue(fetchEarlier) {
+  const problem = h("p.problem", { role: "alert" });
+  const more = h("button.more", { type: "button", hidden: true, onclick: action(problem, async () => {
+    const known = past.firstElementChild;
+    await fetchEarlier();
+    // The button is now far above, or gone. The reader goes on from the row that has taken its place.
+    (known.previousElementSibling ?? known).focus({ preventScroll: true });
+  }) }, "Show earlier epochs");
   const [past, present, rows] = [h("div"), h(".round"), new Map()];
-  const element = h("section.dialogue", { tabindex: 0, "aria-label": "The dialogue" }, more, past, present);
-  let drawn = "";
+  const element = h("section.dialogue", { tabindex: 0, "aria-label": "The dialogue" }, more, problem, past, present);
+  const foot = (row) => row.offsetTop + row.offsetHeight;
+  let first, last; // of the events that are drawn
 
   function drawPast(run, events) {
     const epochs = [...Map.groupBy(events, (event) => event.epoch)].sort(([one], [other]) => one - other);
     const wanted = new Set(epochs.map(([number]) => number));
     for (const [number, row] of rows) if (!wanted.has(number) && rows.delete(number)) row.remove();
     epochs.forEach(([number, group], place) => {
-      if (!rows.has(number)) past.insertBefore(rows.set(number, h(".round")).get(number), past.children[place] ?? null);
+      if (!rows.has(number)) past.insertBefore(rows.set(number, h(".round", { tabindex: -1 })).get(number), past.children[place] ?? null);
       fill(rows.get(number), group.map((event) => event.id), () => {
         const of = (life, kind) => group.filter((event) => event.life === life && event.kind === kind);
         const sides = run.names.map((life) => of(life, "epoch")[0]);
@@ -87,16 +102,19 @@ export function dialogue(earlier) {
   function update(run, events, live) {
     // It follows the newest words, unless the reader has scrolled away from them.
     const following = element.scrollHeight - element.scrollTop - element.clientHeight < 60;
+    // Otherwise the row being read stays put when earlier ones come. That goes by its foot, as it may gain events too.
+    const read = events[0]?.id !== first && [...past.children].find((row) => foot(row) > element.scrollTop);
+    const wasAt = read && foot(read);
     element.classList.toggle("pair", run.names.length > 1);
     more.hidden = !(events[0]?.id > 1);
-    const span = `${events[0]?.id} ${events.at(-1)?.id}`;
-    if (span !== drawn) drawPast(run, events);
-    drawn = span;
+    if (events[0]?.id !== first || events.at(-1)?.id !== last) drawPast(run, events);
     const cut = run.state === "stopped" && run.epochs !== run.until_epoch;
     fill(present, [live, run.step, cut], () => (Object.keys(live).length
       ? run.names.map((life) => (live[life] ? coming(run, life, live[life]) : h("span")))
       : (run.step && h("p.step", {}, run.step)) || (cut && aside(`Only whole epochs are kept. Resume goes on from the start of epoch ${run.epochs + 1}.`))));
     if (following) element.scrollTop = element.scrollHeight;
+    else if (read?.isConnected) element.scrollTop += foot(read) - wasAt;
+    [first, last] = [events[0]?.id, events.at(-1)?.id];
     return following;
   }
 

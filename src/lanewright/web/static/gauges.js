@@ -1,4 +1,4 @@
-// A run's charts: warm share, the lane's KV usage, and how far each dream moved a mind.
+// A run's charts: cache hits, the lane's KV usage, and how far each dream moved a mind.
 
 import { chart } from "./charts.js";
 import { lifeColour, voiceColour } from "./dialogue.js";
@@ -41,21 +41,25 @@ export function gauges(run, all) {
     ? chart({ label: `${name}. ${described(series)}`, series, format: percent, across: "epoch", ...options })
     : aside(events.length ? unknown : "Nothing has been measured yet."));
   return [
-    panel("Warm share", drawn("Warm share", warm, "Unknown: the server does not say how many tokens were cached.", { marks })),
-    panel("The lane's KV usage", drawn("KV usage", usage, "Unknown: this server has no such gauge. vLLM has.", { height: 96 }),
-      known(usage) && run.kv_usage_source === "counted" && aside("Counted from the replies; this engine has no gauge.")),
+    panel("Cache hits", aside("The share of prompt tokens that the server did not have to read again. A dream rewrites the prompt, so it dips."),
+      drawn("Cache hits", warm, "Unknown: the server does not say how many tokens were cached.", { marks })),
+    panel("KV cache usage", aside("How full the server's cache is.", known(usage) && run.kv_usage_source === "counted" && " It is counted from the replies."),
+      drawn("KV usage", usage, "Unknown: this server does not report it.", { height: 96 })),
   ];
 }
 
-export function drift(run, minds) {
-  const series = run.names.flatMap((life) => (minds[life] ?? []).filter((mind) => mind.drift.length).map((mind) => ({
-    name: run.names.length > 1 ? `${life}'s ${mind.voice}` : mind.voice, colour: voiceColour(run, mind.voice),
+function driftOf(run, life, minds) {
+  const series = minds.filter((mind) => mind.drift.length).map((mind) => ({
+    name: run.names.length > 1 ? `${life}'s ${mind.voice}` : mind.voice, colour: voiceColour(run, life, mind.voice),
     points: mind.drift.map((dream) => ({ x: dream.number, y: dream.similarity, hollow: dream.extractive,
       title: `${life}'s ${mind.voice}, dream ${dream.number}: ${percent(dream.similarity)} like the last` })),
-  })));
-  const band = { from: Object.values(minds)[0]?.[0].too_similar, label: "too similar: dreamt again" };
-  return panel("Dream drift", series.length
-    ? [chart({ label: `Dream drift. ${described(series)}`, series, format: percent, across: "dream", band }),
-      aside("How like its last passage each new one is. A hollow dot was quoted, not written.")]
-    : aside("A mind's second dream is the first that can be compared."));
+  }));
+  const band = { from: minds[0].too_similar, label: "too similar: dreamt again" };
+  return series.length > 0 && chart({ label: `Change of identity. ${described(series)}`, series, format: percent, across: "dream", band });
+}
+
+export function drift(run, minds) {
+  const charts = Object.entries(minds).map(([life, each]) => driftOf(run, life, each)).filter(Boolean);
+  return panel("Change of identity", aside("In each dream a voice describes itself anew. This is how like its last description that is. ",
+    charts.length ? "A hollow dot is one pieced together from its old lines, as the model wrote none." : "It shows from a voice's second dream."), charts);
 }

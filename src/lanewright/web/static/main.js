@@ -1,6 +1,6 @@
 // Which page is shown. The address says it all, so a reload comes back to the same place.
 
-import { follow, Refusal } from "./api.js";
+import { answerTo, Refusal } from "./api.js";
 import { h } from "./dom.js";
 import { lanesPage } from "./lanes.js";
 import "./presses.js";
@@ -13,16 +13,6 @@ const PAGES = { runs: [runsPage, reportPage], lanes: [lanesPage], psyches: [psyc
 const main = document.querySelector("main");
 let leaving;
 
-async function accessOf(signal) {
-  const answered = new AbortController();
-  let answer;
-  await follow(() => "access", 0, AbortSignal.any([signal, answered.signal]), (found) => {
-    answer = found;
-    answered.abort();
-  });
-  return answer;
-}
-
 async function show(event) {
   leaving?.abort();
   const { signal } = (leaving = new AbortController());
@@ -31,7 +21,7 @@ async function show(event) {
   for (const link of document.querySelectorAll("nav a")) link.ariaCurrent = link.hash === `#/${name}` ? "page" : null;
   document.title = `${name[0].toUpperCase()}${name.slice(1)} · Observatory`;
   main.replaceChildren(); // or the last page would stay for as long as the server is down
-  const access = await accessOf(signal);
+  const access = await answerTo("access", signal);
   if (signal.aborted) return;
   if (!access.admitted) return askForKey(main, show);
   const page = h(".page");
