@@ -108,7 +108,7 @@ async def test_watching_does_not_give_administering_and_another_site_gets_neithe
         monkeypatch.setattr(os, "geteuid", lambda: os.getuid() + 1)  # so this client is not the server's user
         assert await api("../access") == {"admitted": True, "administers": False}
         assert await api("../access", headers=keyed) == {"admitted": True, "administers": True}
-        for path in (promote, f"runs/{run}/cancel", "lanes/chat/rollback"):
+        for path in (promote, f"runs/{run}/cancel", "lanes/chat/rollback", "psyches/1/delete"):
             await api(path, {"seen": 0}, 401)
         for path in (f"runs/{run}/promotion", "lanes/chat/way-back", "lanes/chat/log", "orders/1"):
             await api(path, status=401)

@@ -66,7 +66,7 @@ def mount(site: Site, choices: StartChoices | None = None, *, keyed: bool = Fals
     site.app.add_routes(web.get(path, _with_plain_errors(handler)) for path, handler in public.items())
     for allows, routes in (
         (guard.admits, (*RunRoutes().routes(), *lanes.routes(), *psyches.routes())),
-        (guard.administers, (*OrderRoutes().admin_routes(), *lanes.admin_routes())),
+        (guard.administers, (*OrderRoutes().admin_routes(), *lanes.admin_routes(), *psyches.admin_routes())),
     ):
         for method, path, handler in routes:
             resource = site.app.router.add_resource(f"{PATH}api/{path}")

@@ -29,7 +29,7 @@ from lanewright.progress import Progress
 from lanewright.store import cancel
 from lanewright.store.production import ProductionStore, open_production
 from lanewright.store.runs import Record, open_store
-from lanewright.web.psyches import _body as read_body
+from lanewright.web.body import read_body
 from lanewright.web.runs import RUN
 
 _KEPT_ORDERS = 20

@@ -9,13 +9,11 @@ import zlib
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
-from typing import Any, TypeVar
+from typing import TypeVar
 
 from aiohttp import web
 from aiohttp.typedefs import Handler
-from pydantic import ValidationError
 
-from lanewright.config import messages
 from lanewright.errors import LanewrightError, plain_errors
 from lanewright.lane import Section
 from lanewright.production.gateway.refusal import RefusalError
@@ -25,6 +23,7 @@ from lanewright.psyche.life import describe_minds
 from lanewright.psyche.live import read_live
 from lanewright.psyche.record import PsycheRun
 from lanewright.store.runs import Record
+from lanewright.web.body import read_body
 from lanewright.web.starter import ResumeRequest, Starter, StartRequest
 from lanewright.web.wording import for_page
 
@@ -32,14 +31,12 @@ PAGE_EVENTS = 200
 _MOST_OPEN = 8
 
 MAX_WATCHERS = 64
-MAX_BODY_BYTES = 16 << 10
+_RUN = "psyches/{run:[0-9a-f-]+}"
 _RUNS, _ENTRIES = 50, 12
 _HOLD_SECONDS = 20  # well inside a proxy's usual timeout
 _LOOK_SECONDS = {"running": 0.07, "stopping": 0.03, "stopped": 0.5}
-_BODY_SECONDS = 10
 
 _Result = TypeVar("_Result")
-_Body = TypeVar("_Body", bound=Section)
 
 
 class RunWatcher:
@@ -113,23 +110,24 @@ class PsycheRoutes:
         self._closed = False
 
     def routes(self) -> Iterator[tuple[str, str, Handler]]:
-        run = "psyches/{run:[0-9a-f-]+}"
         routes: list[tuple[str, str, Handler]] = [
             ("GET", "psyches", self._list),
             ("POST", "psyches", self._begin),
             ("GET", "psyches/offer", self._offer),
-            ("GET", run, self._watch),
-            ("POST", f"{run}/stop", self._stop),
-            ("POST", f"{run}/resume", self._resume),
-            ("POST", f"{run}/delete", self._delete),
-            ("POST", f"{run}/inject", self._inject),
-            ("POST", f"{run}/withdraw", self._withdraw),
-            ("GET", f"{run}/earlier", self._earlier),
-            ("GET", f"{run}/minds", self._minds),
-            ("GET", f"{run}/archive", self._archive),
-            ("GET", f"{run}/export", self._export),
+            ("GET", _RUN, self._watch),
+            ("POST", f"{_RUN}/stop", self._stop),
+            ("POST", f"{_RUN}/resume", self._resume),
+            ("POST", f"{_RUN}/inject", self._inject),
+            ("POST", f"{_RUN}/withdraw", self._withdraw),
+            ("GET", f"{_RUN}/earlier", self._earlier),
+            ("GET", f"{_RUN}/minds", self._minds),
+            ("GET", f"{_RUN}/archive", self._archive),
+            ("GET", f"{_RUN}/export", self._export),
         ]
         return ((method, path, _reworded(handler)) for method, path, handler in routes)
+
+    def admin_routes(self) -> Iterator[tuple[str, str, Handler]]:
+        yield "POST", f"{_RUN}/delete", _reworded(self._delete)
 
     def close(self) -> None:
         self._closed = True
@@ -141,16 +139,16 @@ class PsycheRoutes:
         return web.json_response(await asyncio.to_thread(self._starter.offer))
 
     async def _begin(self, request: web.Request) -> web.Response:
-        asked = await _body(request, StartRequest)
+        asked = await read_body(request, StartRequest)
         return web.json_response({"id": await asyncio.to_thread(self._starter.begin, asked)})
 
     async def _resume(self, request: web.Request) -> web.Response:
-        asked = await _body(request, ResumeRequest)
+        asked = await read_body(request, ResumeRequest)
         await _with_run(request, lambda run: self._starter.resume(run, asked.epochs))
         return web.json_response({})
 
     async def _delete(self, request: web.Request) -> web.Response:
-        await _body(request, Section)
+        await read_body(request, Section)
         name = request.match_info["run"]
         if (folder := await asyncio.to_thread(runs.find, name)).name != name:
             raise LanewrightError("a run is deleted only by its whole id")
@@ -162,12 +160,12 @@ class PsycheRoutes:
         return web.json_response({})
 
     async def _inject(self, request: web.Request) -> web.Response:
-        asked = await _body(request, Injection)
+        asked = await read_body(request, Injection)
         queued = await _with_run(request, lambda run: run.inject(asked.text, asked.preset, asked.life, again=False))
         return web.json_response({"queued": queued})
 
     async def _withdraw(self, request: web.Request) -> web.Response:
-        asked = await _body(request, Withdrawal)
+        asked = await read_body(request, Withdrawal)
         await _with_run(request, lambda run: runs.withdraw(run, asked.id))
         return web.json_response({})
 
@@ -239,20 +237,3 @@ def _number(request: web.Request, name: str) -> int:
     if not (text.isascii() and text.isdecimal() and len(text) < 16):
         raise LanewrightError(f"{name} is not an event's number", remedy="reload the page")
     return int(text)
-
-
-async def _body(request: web.Request, kind: type[_Body]) -> _Body:
-    """Read and validate a request's body. Only JSON is taken, since a form on another site cannot send it."""
-    if request.content_type != "application/json" or not 0 < (request.content_length or 0) <= MAX_BODY_BYTES:
-        raise LanewrightError(f"the request must be JSON of at most {MAX_BODY_BYTES >> 10} KiB")
-    try:
-        async with asyncio.timeout(_BODY_SECONDS):
-            data: Any = json.loads(await request.read())
-    except (ValueError, RecursionError, TimeoutError):
-        data = None
-    if not (isinstance(data, dict) and all(key.isprintable() for key in data)):
-        raise LanewrightError("the request is not a whole JSON object")
-    try:
-        return kind.model_validate(data)
-    except ValidationError as error:
-        raise messages.invalid(error, {(): ""}, root=kind) from None

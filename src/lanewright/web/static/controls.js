@@ -27,7 +27,7 @@ function course(run, more) {
   return { running: `It goes on ${end}.`, stopping: "It is stopping.", stopped: `Resume goes on ${end}.` }[run.state];
 }
 
-export function controls(run) {
+export function controls(run, administers) {
   const [problem, plan] = [h("p.problem", { role: "alert" }), h("p.course")];
   const button = (name, label, work, title) => h(name, { type: "button", title, onclick: action(problem, work) }, label);
   const more = h("input", { type: "number", required: true, min: 1, max: 1e9, value: MORE_EPOCHS, "aria-label": "More epochs" });
@@ -40,7 +40,7 @@ export function controls(run) {
   });
   const element = h("form.controls", { onsubmit }, h(".row", {}, stop, resume), plan,
     h(".row", {}, button("button", "Markdown", () => download(run, "md"), "Download the story, to read"),
-      button("button", "JSONL", () => download(run, "jsonl"), "Download the story, as data"), remove),
+      button("button", "JSONL", () => download(run, "jsonl"), "Download the story, as data"), administers && remove),
     problem);
 
   function update(latest) {

@@ -57,8 +57,8 @@ function beginning({ lanes, names, opening, memory_can_be_short }, runs, signal)
   return form;
 }
 
-function listing(runs) {
-  const deleter = (run) => !["running", "stopping"].includes(run.state) &&
+function listing(runs, administers) {
+  const deleter = (run) => administers && !["running", "stopping"].includes(run.state) &&
     h("button.chip", { type: "button", "data-key": `delete ${run.id}`, onclick: () => askToDelete(run) }, "Delete");
   const rows = runs.map((run) => (run.state === "unreadable" ? [run.id, [pill("error", run.state), aside(run.cause)], "", "", "", "", deleter(run)] : [
     h("a", { href: `#/psyches/${run.id}`, "data-key": run.id }, run.names.join(" and ")), [pill(run.state), run.cause && aside(run.cause)],
@@ -66,13 +66,13 @@ function listing(runs) {
   return rows.length ? table("Runs", ["who", "state", "epochs", "dreams", "cache hits", "began", ""], rows) : aside("None yet. Press Start to begin one.");
 }
 
-export async function psychesPage(page, signal) {
+export async function psychesPage(page, signal, _, { administers }) {
   const [list, checking] = [h("div"), h("p.step", {}, "Checking which lanes can be used…")];
   page.append(
     intro("Psyches", "A psyche is a character, played by a model as several inner voices. Each voice keeps a memory, and when that is full it dreams: ",
       "it sums up what has happened, and moves the old lines to an archive. Press Start to watch one, and to see how well a server caches its growing prompts."),
     panel("Start a psyche", checking), panel("Runs", list));
-  const draw = (found) => fill(list, found.runs, listing);
+  const draw = (found) => fill(list, found.runs, (runs) => listing(runs, administers));
   const offered = async () => {
     const [offer, listed] = await Promise.all(["api/psyches/offer", "api/psyches"].map((path) => answerTo(path, signal)));
     if (offer && listed) checking.replaceWith(beginning(offer, listed.runs, signal));

@@ -28,7 +28,7 @@ function heading(run, state) {
     "A voice whose memory is full dreams: it sums up its past, and archives the old lines.");
 }
 
-function build(page, first, signal) {
+function build(page, first, signal, administers) {
   let [run, events, live, minds] = [first, [], {}, {}];
   const [state, numbers, notes, charts, drifting] = [h("span", { id: "state", role: "status" }), h("dl.tiles"), h("div"), h(".page"), h("div")];
   const place = h("p.aside");
@@ -36,7 +36,7 @@ function build(page, first, signal) {
     events = [...(await ask(`api/psyches/${run.id}/earlier?before=${events[0].id}`)).events, ...events];
     draw();
   });
-  const [buttons, happenings, inside, archive] = [controls(run), injector(run), mindsPanel(run), archivePanel(run)];
+  const [buttons, happenings, inside, archive] = [controls(run, administers), injector(run), mindsPanel(run), archivePanel(run)];
   document.title = `${run.names.join(" and ")} · Observatory`;
   page.append(heading(run, state), buttons.element, notes,
     h(".stage", {}, h(".page", {}, talk.element, happenings.element), h(".page", {}, h(".panel", {}, numbers, place), charts, drifting)),
@@ -77,10 +77,10 @@ function build(page, first, signal) {
   };
 }
 
-export function runPage(page, signal, id) {
+export function runPage(page, signal, id, { administers }) {
   let [take, after, seen] = [null, null, ""];
   return follow(() => `api/psyches/${id}?${after === null ? "" : `after=${after}&seen=${seen}`}`, 0.03, signal, (found) => {
     [after, seen] = [found.events.at(-1)?.id ?? after ?? 0, found.seen];
-    (take ??= build(page, found.run, signal))(found);
+    (take ??= build(page, found.run, signal, administers))(found);
   });
 }
