@@ -161,3 +161,20 @@ def test_the_longest_context_saves_no_more_than_it_must(lossless, expected):
     assert set(record.best) == expected
     assert record.boots["search"] <= 16
     assert all(context_of(each.set) > context_of(expected) for each in record.rejected)
+
+
+def test_a_faster_turn_is_refused_if_the_gate_would_fail_its_decoding():
+    lab = SimulatedLab(by_factors({Q8: 0.5}))
+    timed = lab.trial
+
+    def with_slow_decoding(changes, *args, **options):
+        trial = timed(changes, *args, **options)
+        return trial.model_copy(
+            update={"speeds": trial.speeds.model_copy(update={"tpot": 0.015 if Q8 in changes else 0.01})}
+        )
+
+    lab.trial = with_slow_decoding
+    record = lab.tuned(space()).record()
+
+    assert (record.run, record.boots["confirmation"]) == (None, 0)
+    assert record.rejected[0].reason == "decode takes 50% longer, and gate.slowdown allows 15%"

@@ -15,11 +15,15 @@ _PROFILE = Profile(engine="llama.cpp", weights=Weights(name="model"))
 
 
 class SimulatedLab:
-    """`seconds` gives a set of changes its true time, and `fault` any fields that refuse it. Noises are deviations."""
+    """`seconds` gives a set of changes its true time, and `fault` any fields that refuse it.
 
-    def __init__(self, seconds, seed=0, *, boot=0.0, request=0.0, drift=0.0, fault=None, canary_fault=None):
+    The noises are standard deviations. `drift` adds up from trial to trial, and `wander` does not. Neither parts two
+    twins that are timed side by side.
+    """
+
+    def __init__(self, seconds, seed=0, *, boot=0.0, request=0.0, drift=0.0, wander=0.0, fault=None, canary_fault=None):
         self.seconds, self.random, self.goal = seconds, Random(seed), Goal()
-        self.boot, self.request, self.drift = boot, request, drift
+        self.boot, self.request, self.drift, self.wander = boot, request, drift, wander
         self.fault, self.canary_fault = fault or (lambda _: None), canary_fault or (lambda _: None)
         self.machine = 1.0
         self.booted = []
@@ -30,7 +34,11 @@ class SimulatedLab:
     def trial(self, changes, seconds=math.inf, bar=math.inf, *, priced=False):
         self.booted.append(set(changes))
         self.machine *= self.noise(self.drift)
-        took = self.seconds(set(changes)) * self.machine * self.noise(math.hypot(self.boot, self.request / 6**0.5))
+        took = (
+            self.seconds(set(changes))
+            * self.machine
+            * self.noise(math.hypot(self.boot, self.wander, self.request / 6**0.5))
+        )
         speeds = Speeds(seconds=took, ttft=took / 4, tpot=took / 100)
         fields = {"outcome": "measured", "speeds": speeds, "kl": 0.0 if priced else None}
         if fault := self.fault(set(changes)):

@@ -51,7 +51,8 @@ def lease_device(lanes: Sequence[Lane], progress: Progress) -> Iterator[DeviceLe
     folder.mkdir(parents=True, exist_ok=True)
 
     def say_waiting() -> None:
-        progress.note(f"waiting for another canary to leave {device.label}")
+        progress.note(waiting := f"waiting for another canary to leave {device.label}")
+        progress.step(waiting)  # which a run that has already begun shows in the Observatory
 
     with ExitStack() as stack:
         files = (folder / f"{device.host or 'local'}-{part}.lock" for part in sorted(device.gpus) or ["cpu"])

@@ -79,18 +79,16 @@ class Search:
         """Describe the user's limits and the gate's margins that a configuration breaks, each with its factor."""
         own, lane = self._speeds(config), self._speeds(LANE)
         found = self.goal.breaches(own)
-        if self.goal.name != "throughput":  # the canary judges these for one request at a time
-            parts = {
-                "prefill": (own.prefill, lane.prefill),
-                "decode": (own.tpot, lane.tpot),
-                "a turn": (own.seconds, lane.seconds),
-            }
-            for part, (after, before) in parts.items():
-                if after and before and after / before > 1 + self._slowdown:
-                    what = (
-                        f"{part} takes {after / before - 1:.0%} longer, and gate.slowdown allows {self._slowdown:.0%}"
-                    )
-                    found[what] = after / before / (1 + self._slowdown)
+        if self.goal.name == "throughput":  # the margins are for one request at a time, which its trials never send
+            return found
+        # Whatever noise could explain is left for the canary to judge.
+        most = (1 + self._slowdown) * math.exp(2 * self.levels.doubt(config, LANE))
+        for part, name in (("prefill", "prefill"), ("decode", "tpot"), ("a turn", "seconds")):
+            after, before = getattr(own, name), getattr(lane, name)
+            if after and before and (ratio := after / before) > most:
+                found[f"{part} takes {ratio - 1:.0%} longer, and gate.slowdown allows {self._slowdown:.0%}"] = (
+                    ratio / most
+                )
         return found
 
     def penalty(self, config: Config) -> float:
@@ -174,13 +172,12 @@ class SpeedSearch(Search):
         if self.tried.total() - len(self.tried) > len(self.tried) // 5:
             return None
         for rival in self.ranked()[1:]:
-            doubt = self.levels.doubt(leader, rival)
             # Only a simpler rival, or one that may be clearly faster, is worth a boot.
             stake = 0 if rival < leader else _WORTH_A_CHANGE
             gap = self.levels[rival] + self._price(rival) - self.levels[leader] - self._price(leader)
-            slips = self.penalty(rival) - self.penalty(leader) < _BREACH_WEIGHT * 2 * doubt
-            if slips and gap + stake < doubt:
-                return next((each for each in (rival, leader) if self.tried[each] == 1), None)
+            timed_once = [each for each in (rival, leader) if self.tried[each] == 1]
+            if timed_once and gap + stake < self.levels.doubt(leader, rival):
+                return timed_once[0]
         return None
 
 

@@ -16,6 +16,7 @@ from lanewright.compare.report.tuning import trial_line
 from lanewright.compare.run import Run, RunOptions, SeriesPlace, Timing, load_run
 from lanewright.compare.targets import side_of
 from lanewright.compare.tuning import TuneTrial, Tuning
+from lanewright.errors import LanewrightError
 from lanewright.lane import Lane
 from lanewright.progress import Progress
 from lanewright.search.tune.candidates import Candidates
@@ -44,6 +45,8 @@ class Tuned:
 
 
 def tune(lane: Lane, goal: Goal, plan: Plan, progress: Progress) -> Tuned:
+    if plan.workload and not plan.workload.turns:
+        raise LanewrightError("it has no request for text", where="--workload", remedy="give chats or completions")
     progress = RecordedProgress(progress, lane_redactor(lane))
     candidates = Candidates(lane, goal, progress)
     baseline, redactor = candidates.baseline, lane_redactor(lane, *candidates.offered)
@@ -65,12 +68,7 @@ def tune(lane: Lane, goal: Goal, plan: Plan, progress: Progress) -> Tuned:
             key = _key(candidates, goal, plan, held.device)
             earlier = None if plan.fresh else _unfinished(store, key)
             recorder.note(tune_key=key)
-            progress.note(
-                f"it stops after {cost.about(limit)} at the latest"
-                + "; --time-limit changes that" * (not plan.time_limit)
-            )
-            if lane.twin.production:
-                progress.note("production will be down for all of that time")
+            _announce(lane, limit, progress, is_default=not plan.time_limit)
             with (
                 claims.kept_until_done(f"tune-{key}"),
                 held.without_production(progress, recorder.recording.lock) as lease,
@@ -162,6 +160,12 @@ class _Session:
     def _engine_seconds(self) -> float:
         runs = self.store.series(self.recorder.recording.id)
         return float(sum(run["timing"]["engine_seconds"] for run in runs if run.get("timing")))
+
+
+def _announce(lane: Lane, limit: float, progress: Progress, *, is_default: bool) -> None:
+    progress.note(f"it stops after {cost.about(limit)} at the latest" + "; --time-limit changes that" * is_default)
+    if lane.twin.production:
+        progress.note("production will be down for all of that time")
 
 
 def _key(candidates: Candidates, goal: Goal, plan: Plan, device: Device) -> str:

@@ -158,7 +158,7 @@ def _pinned(pin: str, engine: Engine, settings: Mapping[str, Setting]) -> str:
         raise LanewrightError(
             "a pin keeps the lane's own value", where=f"--pin {pin}", remedy="set it in the lane file"
         )
-    if name not in known:
+    if name not in known and not name.startswith("-"):
         raise LanewrightError(f"unknown setting {pin!r}", where="--pin", remedy=suggestion(name, known))
     return name
 
