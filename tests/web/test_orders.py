@@ -173,6 +173,27 @@ def test_the_history_is_read_again_only_when_it_has_grown(rig, monkeypatch):
     assert (lane["restarts"], lane["history"][0]["cause"]) == (1, "it fell")
 
 
+def test_a_running_tune_stands_for_its_trials_and_leads_with_what_is_unconfirmed():
+    trials = [{"set": [], "outcome": "measured"}, {"set": ["threads=2"], "outcome": "measured", "speedup": 1.5}]
+    search = {
+        "goal": "latency",
+        "time_limit_seconds": 600,
+        "trials": trials,
+        "best": ["threads=2"],
+        "best_speedup": 1.5,
+    }
+    with (
+        open_store(paths.home()) as store,
+        store.recording("chat", {"kind": "tune", "tuning": search}),
+        store.recording("chat", {"kind": "trial"}),
+    ):
+        [run] = RunRoutes().listed()
+
+    progress = run["progress"]
+    assert (run["change"], progress["limit_seconds"], len(progress["decided"])) == ("tuned for latency", 600, 2)
+    assert [row["text"] for row in progress["open"]] == ["threads=2, about 1.50 times as fast"]
+
+
 def test_a_run_that_cannot_be_read_does_not_hide_the_others(rig):
     newer, failed = rig.run("threads=2"), rig.run("threads=3", verdict="fail")
     with closing(sqlite3.connect(paths.home() / paths.STORE_FILE)) as db, db:

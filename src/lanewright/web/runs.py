@@ -14,9 +14,11 @@ from aiohttp import web
 from aiohttp.typedefs import Handler
 
 from lanewright import paths
-from lanewright.compare.report.parts import check_row
+from lanewright.compare.report import tuning
+from lanewright.compare.report.parts import Row, check_row
 from lanewright.compare.report.summary import NOT_MEASURED, summarise
 from lanewright.compare.run import Run, load_run
+from lanewright.compare.tuning import Tuning
 from lanewright.errors import LanewrightError
 from lanewright.store import cancel
 from lanewright.store.production import open_production
@@ -25,7 +27,8 @@ from lanewright.store.runs import Record, Store, open_store
 RUN = "runs/{run:[0-9a-f-]+}"
 
 _RUNS = 100
-_FIELDS = {"id", "kind", "lane", "started", "state", "series"}
+_FIELDS = {"id", "kind", "lane", "started", "state"}
+_SERIES = {"compare": "comparison", "calibrate": "calibration", "bisect": "bisection"}
 
 
 class RunRoutes:
@@ -90,10 +93,12 @@ def _listed(store: Store, run_id: str) -> Record | None:
 
 def _brief(run: Run) -> Record:
     summary = summarise(run)
+    tuned = tuning.answer(run.tuning) if run.kind == "tune" and run.tuning else ""
     return run.model_dump(mode="json", include=_FIELDS) | {
         "outcome": run.outcome,
         "change": summary.change,
-        "answer": summary.answer,
+        "answer": f"{summary.answer} {tuned}".strip(),
+        "part_of": run.series and _SERIES.get(run.series.kind, run.series.kind),
         "caveat": summary.caveat,
         "tries_a_change": run.kind == "canary" and bool(run.changes),
         "losses": [asdict(check) for check in run.checks if check.estimate is not None and check.margin],
@@ -103,16 +108,36 @@ def _brief(run: Run) -> Record:
 def _progress(store: Store, run: Run, notes: Record) -> Record:
     """Say what a running run waits for, how long it may still take, and what it has and has not yet decided."""
     together, in_turns = notes.get("_expected") or (None, None)
-    rows, parts = [check_row(check) for check in run.checks], summarise(run).parts
-    undecided = [row for row in rows if row.word == "inconclusive"]
-    unmeasured = [row for row in parts if row.name == NOT_MEASURED]
+    search = run.tuning if run.kind == "tune" else None
+    rows = _tune_rows(search) if search else _check_rows(run)
     return {
         "step": store.step(run.id),
         "seconds": (datetime.now(UTC) - datetime.fromisoformat(run.started)).total_seconds(),
         "expected_seconds": in_turns if run.schedule == "turns" else together,
-        "limit_seconds": notes.get("_limit"),
+        "limit_seconds": search.time_limit_seconds if search else notes.get("_limit"),
         "cancelling": cancel.is_requested(store.folder(run.id)),
-        "open": [asdict(row) for row in (*undecided, *unmeasured)],
-        "parts": [asdict(row) for row in parts if row not in unmeasured],
-        "decided": [asdict(row) for row in rows if row not in undecided],
+        **{name: [*map(asdict, each)] for name, each in rows.items()},
+    }
+
+
+def _check_rows(run: Run) -> dict[str, list[Row]]:
+    checks, parts = [check_row(check) for check in run.checks], summarise(run).parts
+    undecided = [row for row in checks if row.word == "inconclusive"]
+    return {
+        "open": [*undecided, *(row for row in parts if row.name == NOT_MEASURED)],
+        "so_far": [row for row in parts if row.name != NOT_MEASURED],
+        "decided": [row for row in checks if row not in undecided],
+    }
+
+
+def _tune_rows(search: Tuning) -> dict[str, list[Row]]:
+    gain = f", about {search.best_speedup:.2f} times as fast" if search.best_speedup else ""
+    leader = Row("best so far", "unconfirmed", tuning.changes_text(search.best) + gain)
+    return {
+        "open": [leader] if search.best and search.best != search.set else [],
+        "so_far": [Row("latest", "", tuning.trial_line(search))] if search.trials else [],
+        "decided": [
+            Row(f"trial {number}", trial.outcome.replace("_", " "), tuning.changes_text(trial.set))
+            for number, trial in enumerate(search.trials, 1)
+        ],
     }

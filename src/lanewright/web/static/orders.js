@@ -67,7 +67,7 @@ async function rollBack(lane) {
 const cancel = (run) => confirm({
   title: `Cancel run ${run.id}?`, verb: "Cancel the run", danger: true,
   body: [h("p", {}, "It ends as after Ctrl-C: its engines stop, and production starts again if the run stopped it. What it has measured is kept, but it gets no verdict."),
-    run.series && run.series.cells !== 1 && h("p.warning", {}, `This also ends the ${run.series.kind} that it belongs to.`)],
+    run.part_of && h("p.warning", {}, `This also ends the ${run.part_of} that it belongs to.`)],
   work: () => ask(`api/runs/${run.id}/cancel`, { body: {} }),
 });
 

@@ -13,8 +13,7 @@ const shortId = (run) => run.id.split("-").at(-1).slice(0, 4);
 // The letters by which the charts know a run stand out in its id.
 function about(run) {
   const at = run.id.indexOf("-") + 1;
-  const series = run.series && (run.series.cells > 1 ? `${run.series.cell + 1} of ${run.series.cells} in a ${run.series.kind}` : `part of a ${run.series.kind}`);
-  return aside([run.kind, series].filter(Boolean).join(", "), " · ", time(run.started), " · ",
+  return aside(run.kind, run.part_of && ` in a ${run.part_of}`, " · ", time(run.started), " · ",
     h("code.id", {}, run.id.slice(0, at), h("b", {}, shortId(run)), run.id.slice(at + 4)));
 }
 
@@ -38,9 +37,9 @@ function running(first, administers) {
     const whole = progress.expected_seconds ?? progress.limit_seconds;
     bar.hidden = !(whole > progress.seconds);
     if (!bar.hidden) bar.value = progress.seconds / whole;
-    fill(found, [progress.open, progress.parts, progress.decided], ([open, parts, decided]) => [
+    fill(found, [progress.open, progress.so_far, progress.decided], ([open, soFar, decided]) => [
       open.length > 0 && h("div", {}, h("h3", {}, "Open questions"), findings(open)),
-      parts.length > 0 && h("div", {}, h("h3", {}, "So far"), findings(parts)),
+      soFar.length > 0 && h("div", {}, h("h3", {}, "So far"), findings(soFar)),
       decided.length > 0 && fold(`Decided (${decided.length})`, "decided", findings(decided))]);
   }
   return { element, update };
