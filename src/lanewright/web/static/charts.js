@@ -2,11 +2,11 @@
 
 import { h, svg } from "./dom.js";
 
-const WIDTH = 340, LEFT = 40, RIGHT = 12, TOP = 14, BOTTOM = 22, MOST_DOTS = 60;
+const WIDTH = 340, LEFT = 44, RIGHT = 12, TOP = 14, BOTTOM = 22, MOST_DOTS = 60;
 
 // series: [{name, colour, points: [{x, y, title, colour, hollow, low, high}]}]; marks: [{x, title}]
 // `names`, if given, label the places 0, 1, 2… in place of their numbers.
-export function chart({ label, series, format, bottom = 0, top = 1, marks = [], band, across, names, height = 140, joined = true }) {
+export function chart({ label, series, format, bottom = 0, top = 1, levels = [bottom, (bottom + top) / 2, top], marks = [], band, across, names, height = 140, joined = true }) {
   const xs = [...series.flatMap((line) => line.points), ...marks].map((point) => point.x);
   const first = names ? -0.5 : Math.floor(Math.min(...xs));
   const last = names ? names.length - 0.5 : Math.max(first + 1, Math.ceil(Math.max(...xs)));
@@ -36,7 +36,7 @@ export function chart({ label, series, format, bottom = 0, top = 1, marks = [], 
         level(band.from, "edge"),
         svg("text", { class: "banded", x: WIDTH - RIGHT, y: TOP - 4, "text-anchor": "end" }, band.label),
       ],
-      [bottom, (bottom + top) / 2, top].map((value) =>
+      levels.map((value) =>
         [level(value, "grid"), svg("text", { x: LEFT - 5, y: y(value) + 3, "text-anchor": "end" }, format(value))]),
       ticks.map((tick) => svg("text", { x: x(tick), y: height - 7, "text-anchor": "middle" }, names?.[tick] ?? String(tick))),
       svg("text", { x: LEFT - 5, y: height - 7, "text-anchor": "end" }, across),

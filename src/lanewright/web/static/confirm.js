@@ -28,6 +28,7 @@ export function confirm({ title, body, verb, danger = false, busy = "Working…"
   addEventListener("hashchange", close);
   document.body.append(dialog);
   dialog.showModal();
+  dialog.scrollTop = 0; // the focus has scrolled a long one past its title
   return new Promise((resolve) => dialog.addEventListener("close", () => {
     removeEventListener("hashchange", close);
     dialog.remove();

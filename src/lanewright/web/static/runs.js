@@ -63,12 +63,12 @@ function trends(lane, newestFirst) {
     low: (check.low ?? -Infinity) / check.margin, high: (check.high ?? Infinity) / check.margin,
     title: `${run.id}, ${run.change}: ${check.summary}`,
   }))), (point) => point.name);
-  const format = (value) => (value === 1 ? "margin" : `${value}×`);
+  const format = (value) => ["no loss", "margin"][value] ?? `${value}×`;
   return runs.length > 0 && panel(`${lane}: each check's loss, run by run`,
     aside("Runs go from older to newer, named by the bold letters of their ids. A bar is the check's interval, cut off at the axis. A trade can pass on its KL while its bar crosses the margin: its report says so."),
     h(".charts", {}, [...points].map(([name, each]) => h("div", {}, h("h3", {}, name), chart({
       label: `${name}: ${each.map((point) => point.title).join("; ")}`, series: [{ colour: "var(--dim)", points: each }],
-      bottom: -1, top: 3, band: { from: 1, label: "past the margin" }, format, across: "run", names: runs.map(shortId), joined: false,
+      bottom: -1, top: 3, levels: [0, 1, 2, 3], band: { from: 1, label: "past the margin" }, format, across: "run", names: runs.map(shortId), joined: false,
     })))));
 }
 
