@@ -78,6 +78,9 @@ async def test_an_order_is_refused_once_the_lane_has_moved(rig):
         assert "threads 1 → 2" in (await api(f"runs/{second}/promotion"))["cautions"][-1]
         assert (await api.order(f"runs/{second}/promote", seen=2))["refusal"]["overridable"]
         assert "runs this already" in (await api(f"runs/{first}/promotion"))["refusal"]["message"]
+        (rig.folder / "other.yaml").write_text((rig.folder / "chat.yaml").read_text())
+        elsewhere = (await api(f"runs/{rig.run('threads=4', lane='other')}/promotion"))["refusal"]
+        assert ("--into" in elsewhere["message"], elsewhere["overridable"]) == (True, False)
         twice = await asyncio.gather(*(api.order("lanes/chat/rollback", seen=2, to=1) for _ in range(2)))
 
     assert sorted(each.get("outcome", "refused") for each in twice) == ["done", "refused"]

@@ -146,6 +146,8 @@ def _promotion(store: ProductionStore, part: str) -> Record:
     current, cautions, refusal = store.current(run.lane), policy.cautions(run), None
     running = current and identity(current.described)
     try:
+        if file := store.file(run.lane):
+            proposal.check_same_file(run, file[0], None)
         policy.check_verdict(run, None)
     except LanewrightError as error:
         refusal = _refusal(error)
