@@ -148,7 +148,7 @@ def test_a_change_is_promoted_watched_and_rolled_back(rig, page):
     page.get_by_text("Engine's log").press("Enter")
     expect(page.get_by_role("log")).to_contain_text("n_threads = 2")
     assert "--hf-token" in page.get_by_role("log").inner_text() and SECRET not in page.content()
-    page.get_by_text("Proofs that").press("Enter")
+    page.get_by_text("Settings (").press("Enter")
     expect(page.get_by_role("region", name="Proofs of chat")).to_contain_text("threadsproven")
     assert page.locator("td:has(.evidence) > div").first.bounding_box()["width"] > 200
     assert page.evaluate(STICKING_OUT) == []
@@ -173,18 +173,39 @@ def test_a_change_is_promoted_watched_and_rolled_back(rig, page):
     assert (page.locator("main img, main script").count(), page.complaints) == (0, [])
 
 
+def test_a_run_that_failed_is_promoted_only_from_its_report_and_with_a_reason(rig, page):
+    rig.lane()
+    rig.run("threads=2", verdict="fail")
+    site = Observatory(rig.bench)
+    page.goto(site.url)
+    expect(page.locator("li.run")).to_contain_text("Fails on turn")
+    assert page.locator("main button").count() == 0
+
+    page.get_by_role("link", name="chat: threads").press("Enter")
+    press(page, "Promote…")
+    dialog, reason = page.get_by_role("dialog"), page.get_by_label("Reason to go ahead")
+    expect(dialog).to_contain_text("is not running this lane")
+    assert reason.evaluate("input => input.validity.valueMissing")
+    reason.fill(MARKUP)
+    press(page, "Promote anyway")
+
+    expect(dialog).to_contain_text(f"override  {MARKUP}")
+    assert (rig.history()[-1], page.complaints) == (("promote", "done", 2), [])
+    site.end()
+
+
 def test_probation_and_traffic_are_shown_and_a_watcher_gets_no_controls(rig, page):
     rig.lane()
     rig.json("promote", rig.run("threads=2"))
     site = Observatory(rig.bench)
     found, day = site.api("lanes"), "2026-01-01T12:00:00+00:00"
     found["lanes"][0] |= {
-        "probation": {"state": "rolled_back", "revision": 2, "against": 1, "requests": 1200, "summary": MARKUP},
+        "probation": {"state": "rolled_back", "revision": 2, "since": day, "summary": MARKUP},
         "traffic": {"recording": True, "requests": 1, "bytes": 3 << 20, "oldest": day, "newest": day},
     }
     page.route("**/api/lanes", lambda route: route.fulfill(json=found))
     page.goto(f"{site.url}#/lanes")
-    expect(finding(page, "probation")).to_contain_text(f"rolled back {MARKUP}revision 2 against 1, on 1,200 requests")
+    expect(finding(page, "probation")).to_contain_text(f"rolled back {MARKUP}of revision 2, begun ")
     expect(finding(page, "traffic")).to_contain_text("recording 1 request, 3 MiB, from ")
     assert page.locator("main button, .log").count() == 2
 

@@ -23,13 +23,13 @@ function driftRows(drift) {
 
 function probationRow(probation) {
   if (!probation) return { name: "probation", text: "None. After a promotion, live requests are compared with those of the revision before." };
-  const { state, revision, against, requests, summary } = probation;
-  return { name: "probation", word: state.replace("_", " "), text: summary, notes: [`revision ${revision} against ${against}, on ${plural(requests, "request")}`] };
+  const { state, revision, since, summary } = probation;
+  return { name: "probation", word: state.replace("_", " "), text: summary, notes: [`of revision ${revision}, begun ${moment(since)}`] };
 }
 
 function trafficRow(traffic) {
   const name = "traffic";
-  if (!traffic) return { name, text: ["Not recorded. ", code("lanewright serve --record"), " keeps requests, to try changes on."] };
+  if (!traffic) return { name, text: ["Nothing is recorded. ", code("lanewright serve --record"), " keeps requests, to try changes on."] };
   const span = traffic.requests > 0 && `, from ${moment(traffic.oldest)} to ${moment(traffic.newest)}`;
   return { name, word: traffic.recording ? "recording" : "not recording", text: [`${plural(traffic.requests, "request")}, ${size(traffic.bytes)}`, span],
     notes: traffic.requests ? [[code("--workload recorded"), " tries a change on them."]] : [] };
@@ -88,7 +88,7 @@ function card(name, signal, administers) {
     const proven = lane.proofs.filter((proof) => proof.status === "proven").length;
     fill(records, [lane.history, lane.proofs, lane.process], () => [
       h("div", {}, h("h3", {}, "History"), history(lane)),
-      fold(`Proofs that settings took effect (${proven} of ${lane.proofs.length})`, "proofs", proofs(lane))]);
+      fold(`Settings (${proven} of ${lane.proofs.length} proven)`, "proofs", proofs(lane))]);
   }
   return { element, update };
 }
