@@ -72,7 +72,7 @@ def test_a_sound_server_passes_on_every_route_and_what_it_cannot_serve_is_named(
 
     run = replayed(bench, "", "", records, ("workload_fidelity", "workload_speed"))
 
-    assert {run.check(f"workload_{name}").verdict for name in ("replies", "fidelity", "speed")} == {"pass"}
+    assert {run.check(f"workload_{name}").verdict for name in ("replies", "calls", "fidelity", "speed")} == {"pass"}
     assert (run.replay.replies, run.replay.same_calls, run.replay.differing) == (3, 3, ())
     assert [each.rpartition("/")[2] for each in run.warnings] == [
         "w.jsonl:5: this request's input is not text",
@@ -94,6 +94,28 @@ def test_broken_calls_fail_without_a_word_of_the_users_being_kept(bench, fault, 
     assert {each.route for each in run.replay.differing} == set(AGENT)
     assert all("The replies that differ most" in text for text in shown[:2])
     assert not any(word in text for word in ("private", "Bergen") for text in (*shown, stored().decode("latin-1")))
+
+
+@pytest.mark.parametrize(("trades", "verdict"), [((), "fail"), (("model",), "skipped")])
+def test_valid_calls_that_differ_every_time_fail_unless_the_change_is_a_trade(bench, trades, verdict):
+    run = replayed(bench, "", "shouts", CALLS[:1], trades=trades)
+
+    assert (run.check("workload_replies").verdict, run.check("workload_calls").verdict) == ("pass", verdict)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "thought", "differs"),
+    [
+        ({"text": "b" * 40, "port": "Oslo"}, "", False),
+        ({"port": "Lima", "text": "a" * 40}, "", True),
+        ({"port": "Oslo", "text": ["a"] * 40}, "", True),
+        ({"port": "Lima", "text": "a" * 40}, "Hm.", False),
+    ],
+)
+def test_only_what_chance_would_seldom_repeat_counts_as_another_call(arguments, thought, differs):
+    first = Said(calls=(("note", {"port": "Oslo", "text": "a" * 40}),))
+
+    assert first.has_plainly_other_calls(Said("", thought, (("note", arguments),))) == differs
 
 
 def test_a_fault_that_the_baseline_shares_or_that_is_mended_passes(bench):

@@ -34,7 +34,7 @@ def tool_reply(body, prompt, faults, depth):
 
 
 def arguments_for(name, port, faults, streamed):
-    arguments = {"port": port}
+    arguments = {"port": port.upper() if "shouts" in faults else port}
     if name == "ship":
         to = json.dumps(arguments) if "flattens" in faults else arguments
         arguments = {"to": to, "boxes" if "own-keys" in faults else "crates": [{"label": "crème 🐟", "count": 2}]}

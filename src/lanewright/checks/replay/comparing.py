@@ -45,6 +45,10 @@ class Compared:
         return not self.said[0].has_same_calls(self.said[1])
 
     @property
+    def has_plainly_other_calls(self) -> bool:
+        return not self.sign and self.said[0].has_plainly_other_calls(self.said[1])
+
+    @property
     def is_same(self) -> bool:
         return not (self.sign or self.has_other_calls) and self.said[0].content == self.said[1].content
 
@@ -67,13 +71,7 @@ def compared(log: RequestLog, pairs: Sequence[Pair], setup: Setup) -> list[Compa
     return found
 
 
-def calls_text(turns: Sequence[Compared]) -> str:
-    calling = _calling(turns)
-    same = sum(not each.has_other_calls for each in calling)
-    return f"{same} of {len(calling)} with calls have the same names and arguments" if calling else ""
-
-
-def _calling(turns: Sequence[Compared]) -> list[Compared]:
+def with_calls(turns: Sequence[Compared]) -> list[Compared]:
     return [each for each in turns if any(side.calls for side in each.said)]
 
 
@@ -89,7 +87,7 @@ def score_of(scored: Sequence[Compared], setup: Setup) -> Score:
 
 def replay_of(turns: Sequence[Compared], setup: Setup) -> Replay:
     served = [each for each in turns if "refused" not in each.before]
-    flips, calling = Flips.of(each.change.sign for each in served), _calling(served)
+    flips, calling = Flips.of(each.change.sign for each in served), with_calls(served)
     scored = [each for each in served if each.turn.expected is not None]
     differing = sorted((each for each in served if not each.is_same), key=_nearness)
     return Replay(

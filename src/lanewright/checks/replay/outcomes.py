@@ -18,6 +18,7 @@ from lanewright.workloads.workload import Sample
 
 _FINISH_REASONS = ("stop", "length", "tool_calls", "content_filter")
 _LEAST_LOST_TOKENS = 8  # for a reply to count as much shorter
+_BRIEF_LETTERS = 32
 _FENCE = re.compile(r"\A```\w*|```\Z")
 
 
@@ -38,10 +39,28 @@ class Said(NamedTuple):
         ours, theirs = (sorted(json.dumps(call, sort_keys=True) for call in side.calls) for side in (self, other))
         return ours == theirs
 
+    def has_plainly_other_calls(self, other: Said) -> bool:
+        """Return whether the calls differ in a way that few tokens decide, so that chance would seldom repeat it.
+
+        Long texts part sooner or later, and after other words or thoughts any call may follow.
+        """
+        is_same_so_far = (self.content, self.reasoning) == (other.content, other.reasoning)
+        ours, theirs = (
+            Said(calls=tuple((name, _brief(given)) for name, given in side.calls)) for side in (self, other)
+        )
+        return bool(is_same_so_far and self.calls and other.calls) and not ours.has_same_calls(theirs)
+
     @property
     def shown(self) -> str:
         calls = (f"{name}({json.dumps(arguments, ensure_ascii=False)})" for name, arguments in self.calls)
         return "\n".join(filter(None, (self.content, *calls))) or self.reasoning
+
+
+def _brief(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _brief(part) for key, part in value.items()}
+    is_long = isinstance(value, str | list) and len(json.dumps(value, ensure_ascii=False)) > _BRIEF_LETTERS
+    return type(value).__name__ if is_long else value
 
 
 def outcome_of(turn: LoggedTurn, reply: Completion) -> Sample:

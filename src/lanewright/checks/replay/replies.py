@@ -16,13 +16,13 @@ from lanewright.checks.result import Gain, Result
 from lanewright.checks.speed import length_gain
 from lanewright.client import Completion
 from lanewright.servers.server import Server
-from lanewright.stats.flips import SLIGHT, Finding, Flips, judge_flips
+from lanewright.stats.flips import LOOKS, SLIGHT, Finding, Flips, judge_flips
 from lanewright.stats.rules import Verdict
 from lanewright.workloads.replay import RequestLog
 from lanewright.workloads.turns import MOST_OUTPUT_TOKENS, MOST_TIMED_TOKENS
 from lanewright.workloads.workload import Sample, TrialRequest, Workload
 
-REPLIES, EXPECTED = "workload_replies", "workload_expected"
+REPLIES, CALLS, EXPECTED = "workload_replies", "workload_calls", "workload_expected"
 
 _SHARE = 8  # turns in one trial
 # The second look: so many requests in all, of so many turns at most, and of one turn so many at most.
@@ -43,11 +43,13 @@ class ReplayRepliesCheck(Check):
     def __init__(self, log: RequestLog) -> None:
         self._log, self._judged = log, log.judged
         self._first_round = math.ceil(len(self._judged) / _SHARE)
-        self._in_doubt: list[int] = []
+        self._in_doubt: dict[int, None] = {}  # the turns that a second look is for
 
     @property
     def names(self) -> tuple[str, ...]:
-        return (REPLIES, EXPECTED) if any(turn.expected is not None for turn in self._log.turns) else (REPLIES,)
+        has_tools = any(turn.logged.body.get("tools") for turn in self._log.turns)
+        has_expected = any(turn.expected is not None for turn in self._log.turns)
+        return (REPLIES, *[CALLS] * has_tools, *[EXPECTED] * has_expected)
 
     def trials(self, setup: Setup) -> tuple[int, ...]:
         return self._first_round, self._first_round + 1
@@ -56,7 +58,7 @@ class ReplayRepliesCheck(Check):
         if trial < self._first_round:
             places = self._judged[trial * _SHARE : (trial + 1) * _SHARE]
             return Workload(requests=[TrialRequest(body={}, notes={"turn": at, "salt": ""}) for at in places])
-        places = self._in_doubt[:_MOST_TURNS_AGAIN]
+        places = [*self._in_doubt][:_MOST_TURNS_AGAIN]
         repeats = range(min(_MOST_REPEATS, math.ceil(_ASKED_AGAIN / max(1, len(places)))))
         notes = [{"turn": at, "salt": salt(f"again {repeat}")} for repeat in repeats for at in places]
         return Workload(requests=[TrialRequest(body={}, notes=each) for each in notes], sizes={"again": 1})
@@ -87,8 +89,10 @@ class ReplayRepliesCheck(Check):
         if refused := [each for each in served if "refused" in each.after]:
             lines = [f"answers {each.after['refused']} to {each.turn.where}" for each in refused]
             return [Result(REPLIES, "fail", f"the candidate {lines[0]}, which the baseline serves", _some(lines[1:]))]
-        self._in_doubt = []
+        self._in_doubt = {}
         results = [self._line(REPLIES, served, again, setup)]
+        if calling := comparing.with_calls(served):
+            results.append(self._calls_line(calling, again, setup))
         if scored := [each for each in served if each.turn.expected is not None]:
             results.append(self._line(EXPECTED, scored, again, setup))
         return results
@@ -107,10 +111,10 @@ class ReplayRepliesCheck(Check):
         finding = judge_flips(flips, second, is_trade=is_trade, risk=setup.plan.risk)
         was_in_doubt = judge_flips(flips, None, is_trade=is_trade, risk=setup.plan.risk) == "ask again"
         if was_in_doubt:
-            self._in_doubt += [at for at in changed if at not in self._in_doubt]
+            self._in_doubt |= dict.fromkeys(changed)
 
         if name == REPLIES:
-            parts = [f"of {flips.pairs} replies, {_flips_text(flips)}", comparing.calls_text(first)]
+            parts = [f"of {flips.pairs} replies, {_flips_text(flips)}"]
         else:
             score = comparing.score_of(first, setup)
             parts = [f"{score.baseline} → {score.candidate} of {score.of} are as expected", _flips_text(flips)]
@@ -119,7 +123,7 @@ class ReplayRepliesCheck(Check):
         elif finding == "no worse" and flips.worse > flips.better:
             parts.append(f"a trade may lose {SLIGHT:.0%}")
         if finding == "no worse":
-            return Result(name, "pass", "; ".join(filter(None, parts)), samples=flips.pairs)
+            return Result(name, "pass", "; ".join(parts), samples=flips.pairs)
         losses = [(change(each).why, each.turn) for each in first if change(each).sign < 0]
         lines = [
             f"{why}: {_places([turn.where for reason, turn in losses if reason == why])}"
@@ -127,7 +131,27 @@ class ReplayRepliesCheck(Check):
         ]
         remedy = {"too few": _MORE_REQUESTS, "worse": None if setup.plan.keep_replies else _READ_THEM}.get(finding)
         verdict = _VERDICTS.get(finding, "inconclusive")
-        return Result(name, verdict, "; ".join(filter(None, parts)), _some(lines), remedy, samples=flips.pairs)
+        return Result(name, verdict, "; ".join(parts), _some(lines), remedy, samples=flips.pairs)
+
+    def _calls_line(self, calling: list[Compared], again: list[Compared] | None, setup: Setup) -> Result:
+        """Neither of two valid calls is the wrong one. But chance parts them in far under half of all new tries."""
+        same = sum(not each.has_other_calls for each in calling)
+        summary = f"{same} of {len(calling)} replies with calls have the same names and arguments"
+        if comparing.is_trade(setup):
+            return Result(CALLS, "skipped", f"a trade may call otherwise; {summary}")
+        others = {each.at: each.turn.where for each in calling if each.has_plainly_other_calls}
+        if not others:
+            return Result(CALLS, "pass", summary, samples=len(calling))
+        self._in_doubt |= dict.fromkeys(others)
+        evidence = f"another call: {_places([*others.values()])}"
+        tries = Flips.of(-1 if each.has_plainly_other_calls else 1 for each in again or () if each.at in others)
+        if not tries.pairs:
+            return Result(CALLS, "inconclusive", summary, evidence, samples=len(calling))
+        summary += f"; asked again {tries.pairs} times, {tries.worse} differ"
+        if tries.chance_of_worse > setup.plan.risk / LOOKS:
+            return Result(CALLS, "pass", summary, samples=len(calling))
+        remedy = None if setup.plan.keep_replies else _READ_THEM
+        return Result(CALLS, "fail", summary, evidence, remedy, samples=len(calling))
 
     def run_fields(self, pairs: Sequence[Pair], setup: Setup) -> dict[str, Any]:
         return {"replay": comparing.replay_of(self._compared(pairs, setup), setup)}

@@ -14,7 +14,7 @@ from lanewright.servers.proofs import Proof
 
 COMPARED = ("fidelity", "likelihood")  # one is judged, and the other skipped
 # Their figures are only in their summaries.
-_QUOTED = ("embeddings", "ranking", "workload_replies", "workload_expected", "workload_fidelity")
+_QUOTED = ("embeddings", "ranking", "workload_replies", "workload_calls", "workload_expected", "workload_fidelity")
 # By name, since a stored run holds nothing else. Any other check is about serving.
 _PARTS = {
     "settings": ("boot", "proofs", "placement", "model"),
