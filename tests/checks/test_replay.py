@@ -96,11 +96,10 @@ def test_broken_calls_fail_without_a_word_of_the_users_being_kept(bench, fault, 
     assert not any(word in text for word in ("private", "Bergen") for text in (*shown, stored().decode("latin-1")))
 
 
-@pytest.mark.parametrize(("trades", "verdict"), [((), "fail"), (("model",), "skipped")])
-def test_valid_calls_that_differ_every_time_fail_unless_the_change_is_a_trade(bench, trades, verdict):
-    run = replayed(bench, "", "shouts", CALLS[:1], trades=trades)
+def test_valid_calls_that_differ_every_time_fail(bench):
+    run = replayed(bench, "", "shouts", CALLS[:1])
 
-    assert (run.check("workload_replies").verdict, run.check("workload_calls").verdict) == ("pass", verdict)
+    assert (run.check("workload_replies").verdict, run.check("workload_calls").verdict) == ("pass", "fail")
 
 
 @pytest.mark.parametrize(
@@ -137,7 +136,7 @@ def test_a_workload_that_the_baseline_cannot_serve_is_no_pass(bench):
 
     assert (run.verdict, run.check("workload_replies").summary) == (
         "inconclusive",
-        "the baseline refuses every request (400)",
+        "the baseline answers no request: refused (400)",
     )
 
 

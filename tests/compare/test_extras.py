@@ -102,6 +102,19 @@ def test_a_workload_finds_what_the_usual_probes_miss(bench, fault, checks, words
     assert b"private words" not in stored()
 
 
+@pytest.mark.parametrize(("fault", "checks"), [("none", set()), ("shouts", {"workload_calls"})])
+def test_twins_that_take_turns_replay_a_workload_and_ask_again_within_their_boots(bench, fault, checks):
+    tools = [{"type": "function", "function": {"name": "tide"}}]
+    request = {"messages": [{"role": "user", "content": "A boat is in Bergen."}], "tools": tools}
+    (bench.folder / "w.jsonl").write_text(json.dumps(request))
+    options = ["--workload", "w.jsonl", "--only", "quality", "--quick"]
+
+    run = bench.canary(bench.scripted_lane(twin={"schedule": "turns"}), f"env.FAULT={fault}", options=options)
+
+    assert (failed(run), run["boots"]) == (checks, 3 if checks else 2)
+    assert checks or verdicts(run)["workload_fidelity"] == "pass"
+
+
 @pytest.mark.parametrize(("change", "checks"), [("env.FAULT=none", set()), ("env.FAULT=sheds", {"load_errors"})])
 def test_both_sides_get_the_same_sweep_and_new_errors_fail(bench, change, checks):
     lane = bench.scripted_lane(env={"TURN": "0.03"})

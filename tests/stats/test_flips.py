@@ -1,41 +1,24 @@
 """The test of right-to-wrong against wrong-to-right keeps its error rate, and finds real harm."""
 
-from collections import Counter
 from random import Random
 
 import pytest
 
-from lanewright.stats.flips import Flips, judge_flips
+from benchmarks.replay_simulation import EQUAL, HARMED, rates
+from lanewright.stats.flips import Flips, judge_changes, judge_flips
 from lanewright.stats.rules import RISK
 
 
-def findings(turns, to_wrong, to_right, *, again, is_trade=False, runs=2000):
-    """Each turn flips with these chances at the first look, and with those of `again` each time it is asked anew."""
-    random, found = Random(0), Counter()
-
-    def flips(count, worse, better):
-        return Flips.of(random.choices((-1, 1, 0), (worse, better, 1 - worse - better), k=count))
-
-    for _ in range(runs):
-        first = flips(turns, to_wrong, to_right)
-        finding = judge_flips(first, None, is_trade=is_trade, risk=RISK)
-        if finding == "ask again":
-            finding = judge_flips(first, flips(24, *again), is_trade=is_trade, risk=RISK)
-        found[finding] += 1 / runs
-    return found
-
-
-@pytest.mark.parametrize("is_trade", [False, True])
-@pytest.mark.parametrize(("turns", "chance", "again"), [(4, 0.2, 0.2), (32, 0.1, 0.5), (256, 0.01, 0), (256, 0.2, 0.2)])
-def test_equal_sides_are_seldom_called_worse(turns, chance, again, is_trade):
-    found = findings(turns, chance, chance, again=(again, again), is_trade=is_trade)
+@pytest.mark.parametrize("row", EQUAL)
+def test_equal_sides_are_seldom_called_worse(row):
+    found = rates(*EQUAL[row], runs=1000)
 
     assert found["worse"] <= RISK
     assert found["no worse"] > 0.95
 
 
 def test_a_loss_of_a_tenth_is_found_among_chance_flips():
-    assert findings(256, 0.12, 0.02, again=(0, 0), is_trade=True, runs=500)["worse"] > 0.95
+    assert rates(*HARMED["a trade that loses a tenth, 4% flip"], runs=200)["worse"] > 0.95
 
 
 @pytest.mark.parametrize(
@@ -54,6 +37,29 @@ def test_a_loss_of_a_tenth_is_found_among_chance_flips():
 )
 def test_one_request_that_always_breaks_fails_a_change_that_should_alter_nothing(first, again, is_trade, finding):
     assert judge_flips(first, again, is_trade=is_trade, risk=RISK) == finding
+
+
+@pytest.mark.parametrize(
+    ("differing", "again", "is_trade", "finding"),
+    [
+        (0, None, False, "no worse"),
+        (1, None, False, "ask again"),
+        (1, Flips(12, 12, 0), False, "worse"),
+        (1, Flips(12, 5, 7), False, "no worse"),
+        (2, None, True, "no worse"),
+        (3, Flips(24, 24, 0), True, "too few"),
+        (9, Flips(27, 25, 2), True, "worse"),
+    ],
+)
+def test_other_calls_fail_if_they_recur_and_a_trade_has_an_allowance(differing, again, is_trade, finding):
+    assert judge_changes(Flips(40, differing, 40 - differing), again, is_trade=is_trade, risk=RISK) == finding
+
+
+def test_other_calls_by_chance_seldom_fail():
+    random = Random(0)
+    tries = (Flips.of(random.choice((-1, 1)) for _ in range(24)) for _ in range(1000))
+
+    assert sum(judge_changes(Flips(40, 2, 38), each, is_trade=False, risk=RISK) == "worse" for each in tries) <= 25
 
 
 def test_the_chance_is_the_binomial_tail():

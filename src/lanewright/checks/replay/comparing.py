@@ -46,7 +46,7 @@ class Compared:
 
     @property
     def has_plainly_other_calls(self) -> bool:
-        return not self.sign and self.said[0].has_plainly_other_calls(self.said[1])
+        return not self.sign and self.turn.expected is None and self.said[0].has_plainly_other_calls(self.said[1])
 
     @property
     def is_same(self) -> bool:

@@ -15,9 +15,9 @@ from lanewright.checks.readings import fault_of_readings, read_given_reply, read
 from lanewright.checks.replay.comparing import is_one_model
 from lanewright.checks.replay.outcomes import Said
 from lanewright.checks.replay.replies import REPLIES
-from lanewright.checks.replay.sending import salt
+from lanewright.checks.replay.sending import Routed, attempt, salt
 from lanewright.checks.result import ALLOW_LOGPROBS, UNKNOWN
-from lanewright.client import Completion, GarbledError, RefusedError
+from lanewright.client import CHAT, Completion, GarbledError, RefusedError
 from lanewright.servers.server import Server
 from lanewright.workloads.as_chat import as_chat, has_media
 from lanewright.workloads.replay import RequestLog
@@ -106,12 +106,9 @@ async def _as_written(server: Server, body: dict[str, Any], said: Said) -> str:
     """Return a reply as the model wrote it. Calls and reasoning have been parsed out, so only its tokens show that."""
     if not (said.calls or said.reasoning):
         return said.content
-    try:
-        reply = await server.client.generate(body | {"logprobs": True, "top_logprobs": 1})
-    except RefusedError as error:
-        await server.check_alive_after(error)
-        reply = Completion()
-    return "".join(token.text for token in reply.tokens) or said.reasoning + said.shown
+    reply = await attempt(server, Routed(CHAT, body | {"logprobs": True, "top_logprobs": 1}), stream=False)
+    tokens = reply.tokens if isinstance(reply, Completion) else []
+    return "".join(token.text for token in tokens) or said.reasoning + said.shown
 
 
 def _with_room(text: str, outcome: Sample, setup: Setup) -> str:

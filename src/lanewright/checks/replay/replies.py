@@ -4,19 +4,20 @@ from __future__ import annotations
 
 import math
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from functools import partial
 from typing import Any
 
 from lanewright.checks.base import Check, Pair, Setup
 from lanewright.checks.replay import comparing
 from lanewright.checks.replay.comparing import Compared, compared
-from lanewright.checks.replay.outcomes import Change, Said, outcome_of
+from lanewright.checks.replay.outcomes import Change, Said, outcome_of, outcome_text
 from lanewright.checks.replay.sending import Routed, attempt, salt
 from lanewright.checks.result import Gain, Result
 from lanewright.checks.speed import length_gain
 from lanewright.client import Completion
 from lanewright.servers.server import Server
-from lanewright.stats.flips import LOOKS, SLIGHT, Finding, Flips, judge_flips
+from lanewright.stats.flips import SLIGHT, Finding, Flips, judge_changes, judge_flips, repeats_for
 from lanewright.stats.rules import Verdict
 from lanewright.workloads.replay import RequestLog
 from lanewright.workloads.turns import MOST_OUTPUT_TOKENS, MOST_TIMED_TOKENS
@@ -25,8 +26,7 @@ from lanewright.workloads.workload import Sample, TrialRequest, Workload
 REPLIES, CALLS, EXPECTED = "workload_replies", "workload_calls", "workload_expected"
 
 _SHARE = 8  # turns in one trial
-# The second look: so many requests in all, of so many turns at most, and of one turn so many at most.
-_ASKED_AGAIN, _MOST_TURNS_AGAIN, _MOST_REPEATS = 24, 32, 12
+_MOST_TURNS_AGAIN = 64
 _MOST_LINES = 5
 _LEAST_CACHED = 0.1  # of the baseline's prompt tokens, for a fall to be worth a warning
 _VERDICTS: dict[Finding, Verdict] = {"no worse": "pass", "worse": "fail"}
@@ -59,7 +59,7 @@ class ReplayRepliesCheck(Check):
             places = self._judged[trial * _SHARE : (trial + 1) * _SHARE]
             return Workload(requests=[TrialRequest(body={}, notes={"turn": at, "salt": ""}) for at in places])
         places = [*self._in_doubt][:_MOST_TURNS_AGAIN]
-        repeats = range(min(_MOST_REPEATS, math.ceil(_ASKED_AGAIN / max(1, len(places)))))
+        repeats = range(repeats_for(len(places)))
         notes = [{"turn": at, "salt": salt(f"again {repeat}")} for repeat in repeats for at in places]
         return Workload(requests=[TrialRequest(body={}, notes=each) for each in notes], sizes={"again": 1})
 
@@ -82,10 +82,10 @@ class ReplayRepliesCheck(Check):
         if len(pairs) > self._first_round:
             again = compared(self._log, pairs[self._first_round :], setup)
         served = [each for each in first if "refused" not in each.before]
-        if not served:
-            statuses = ", ".join(sorted({str(each.before["refused"]) for each in first}))
+        if not any("finish" in each.before for each in served):
+            faults = ", ".join(sorted({outcome_text(each.before) for each in first}))
             remedy = "check that the lane serves their routes, and has the context for them"
-            return [Result(REPLIES, "inconclusive", f"the baseline refuses every request ({statuses})", None, remedy)]
+            return [Result(REPLIES, "inconclusive", f"the baseline answers no request: {faults}", None, remedy)]
         if refused := [each for each in served if "refused" in each.after]:
             lines = [f"answers {each.after['refused']} to {each.turn.where}" for each in refused]
             return [Result(REPLIES, "fail", f"the candidate {lines[0]}, which the baseline serves", _some(lines[1:]))]
@@ -107,9 +107,8 @@ class ReplayRepliesCheck(Check):
         changed = [each.at for each in first if change(each).sign]
         flips = Flips.of(change(each).sign for each in first)
         second = None if again is None else Flips.of(change(each).sign for each in again if each.at in changed)
-        is_trade = comparing.is_trade(setup)
-        finding = judge_flips(flips, second, is_trade=is_trade, risk=setup.plan.risk)
-        was_in_doubt = judge_flips(flips, None, is_trade=is_trade, risk=setup.plan.risk) == "ask again"
+        judge = partial(judge_flips, flips, is_trade=comparing.is_trade(setup), risk=setup.plan.risk)
+        finding, was_in_doubt = judge(second), judge(None) == "ask again"
         if was_in_doubt:
             self._in_doubt |= dict.fromkeys(changed)
 
@@ -122,36 +121,30 @@ class ReplayRepliesCheck(Check):
             parts.append(f"asked again {second.pairs} times, {_flips_text(second)}")
         elif finding == "no worse" and flips.worse > flips.better:
             parts.append(f"a trade may lose {SLIGHT:.0%}")
-        if finding == "no worse":
-            return Result(name, "pass", "; ".join(parts), samples=flips.pairs)
         losses = [(change(each).why, each.turn) for each in first if change(each).sign < 0]
         lines = [
             f"{why}: {_places([turn.where for reason, turn in losses if reason == why])}"
             for why, _ in Counter(why for why, _ in losses).most_common()
         ]
-        remedy = {"too few": _MORE_REQUESTS, "worse": None if setup.plan.keep_replies else _READ_THEM}.get(finding)
-        verdict = _VERDICTS.get(finding, "inconclusive")
-        return Result(name, verdict, "; ".join(parts), _some(lines), remedy, samples=flips.pairs)
+        return _result(name, finding, parts, lines, flips.pairs, setup)
 
     def _calls_line(self, calling: list[Compared], again: list[Compared] | None, setup: Setup) -> Result:
-        """Neither of two valid calls is the wrong one. But chance parts them in far under half of all new tries."""
         same = sum(not each.has_other_calls for each in calling)
-        summary = f"{same} of {len(calling)} replies with calls have the same names and arguments"
-        if comparing.is_trade(setup):
-            return Result(CALLS, "skipped", f"a trade may call otherwise; {summary}")
+        parts = [f"{same} of {len(calling)} replies with calls have the same names and arguments"]
+        if not comparing.is_one_model(setup):
+            return Result(CALLS, "skipped", f"another model may call otherwise; {parts[0]}")
+
+        def flips_of(turns: Iterable[Compared]) -> Flips:
+            return Flips.of(-1 if each.has_plainly_other_calls else 1 for each in turns)
+
         others = {each.at: each.turn.where for each in calling if each.has_plainly_other_calls}
-        if not others:
-            return Result(CALLS, "pass", summary, samples=len(calling))
-        self._in_doubt |= dict.fromkeys(others)
-        evidence = f"another call: {_places([*others.values()])}"
-        tries = Flips.of(-1 if each.has_plainly_other_calls else 1 for each in again or () if each.at in others)
-        if not tries.pairs:
-            return Result(CALLS, "inconclusive", summary, evidence, samples=len(calling))
-        summary += f"; asked again {tries.pairs} times, {tries.worse} differ"
-        if tries.chance_of_worse > setup.plan.risk / LOOKS:
-            return Result(CALLS, "pass", summary, samples=len(calling))
-        remedy = None if setup.plan.keep_replies else _READ_THEM
-        return Result(CALLS, "fail", summary, evidence, remedy, samples=len(calling))
+        judge = partial(judge_changes, flips_of(calling), is_trade=comparing.is_trade(setup), risk=setup.plan.risk)
+        second = None if again is None else flips_of(each for each in again if each.at in others)
+        if judge(None) == "ask again":
+            self._in_doubt |= dict.fromkeys(others)
+            parts += [f"asked again {second.pairs} times, {second.worse} differ"] if second else []
+        lines = [f"another call: {_places([*others.values()])}"] if others else []
+        return _result(CALLS, judge(second), parts, lines, len(calling), setup)
 
     def run_fields(self, pairs: Sequence[Pair], setup: Setup) -> dict[str, Any]:
         return {"replay": comparing.replay_of(self._compared(pairs, setup), setup)}
@@ -172,6 +165,13 @@ class ReplayRepliesCheck(Check):
 
     def figures(self, samples: Sequence[Sample]) -> dict[str, Any]:
         return {REPLIES: comparing.tally(samples)}
+
+
+def _result(name: str, finding: Finding, parts: list[str], lines: list[str], samples: int, setup: Setup) -> Result:
+    """One that is to be asked again has no remedy, and so gets another round."""
+    remedy = {"too few": _MORE_REQUESTS, "worse": None if setup.plan.keep_replies else _READ_THEM}.get(finding)
+    evidence = None if finding == "no worse" else _some(lines)
+    return Result(name, _VERDICTS.get(finding, "inconclusive"), "; ".join(parts), evidence, remedy, samples=samples)
 
 
 def _flips_text(flips: Flips) -> str:

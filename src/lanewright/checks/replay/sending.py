@@ -1,4 +1,4 @@
-"""Send one of the user's requests on its own route. Nothing that comes out of here quotes it, but the reply itself."""
+"""Send one of the user's requests on its own route."""
 
 from __future__ import annotations
 
@@ -36,7 +36,10 @@ class Routed:
     body: dict[str, Any]
 
     async def send(self, client: Client, stream: bool) -> Completion:
-        return await exchange(client, self.path, _READERS.get(self.path), self.body, stream)
+        try:
+            return await exchange(client, self.path, _READERS.get(self.path), self.body, stream)
+        except GarbledError:  # its message may quote the reply
+            raise GarbledError(f"the reply from {self.path} does not follow the protocol") from None
 
 
 async def attempt(server: Server, request: Routed, stream: bool) -> Completion | Sample:
