@@ -82,7 +82,7 @@ def page(tab, site, isolated, monkeypatch):
 @pytest.fixture(scope="module")
 def lived(site):
     """A pair in which every voice has dreamt twice."""
-    run = site.api("psyches", {"pair": True, "names": ["Elm", "Oak"], "epochs": 10, "short_memory": True})["id"]
+    run = site.api("psyches", {"pair": True, "names": ["Elm", "Oak"], "epochs": 14, "short_memory": True})["id"]
     wait_until(lambda: site.state(run) == "stopped", 600)
     return run
 
@@ -233,7 +233,7 @@ def test_a_first_run_shows_progress_dreams_and_is_resumed_for_a_stated_length(pa
     wait_until(lambda: page.evaluate(_TWO_FRAMES) and starts)
     starts[0].continue_()
 
-    expect(page.locator(".course")).to_contain_text("It has lived its 8 epochs. Resume adds")
+    expect(page.locator(".course")).to_contain_text("It has lived its 10 epochs. Resume adds")
     assert page.locator(".dreams").count() > 0
     expect(page.locator(".identity")).to_contain_text("I am Shadow")
     expect(page.locator(".halves li").first).to_contain_text("was noted")
@@ -241,7 +241,7 @@ def test_a_first_run_shows_progress_dreams_and_is_resumed_for_a_stated_length(pa
 
     page.get_by_label("More epochs").fill("2")
     button(page, "Resume").click()
-    expect(page.locator(".course")).to_contain_text("It has lived its 10 epochs.")
+    expect(page.locator(".course")).to_contain_text("It has lived its 12 epochs.")
 
 
 def test_the_archive_is_browsed_and_searched_for_one_voice_and_gives_epochs(page, site, lived):

@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from lanewright.errors import LanewrightError
 from lanewright.journal import Journal
-from lanewright.psyche.cast import MAX_EVENT_LETTERS, MIN_BUDGET, Cast, Mind
+from lanewright.psyche.cast import MAX_EVENT_LETTERS, MIN_BUDGET, USUAL_BUDGET, Cast, Mind
 
 _TURN_TOKENS = 8  # a speaker's name, and the chat template around a change of role
 _GUIDANCE_TOKENS = 40
@@ -38,8 +38,12 @@ def _least_budget(cast: Cast, mind: Mind) -> int:
 
 
 def smallest_budget(cast: Cast) -> int:
-    """Return the smallest round budget that every mind can live with, which is the one that dreams soonest."""
     return _rounded_up(max(_least_budget(cast, mind) for mind in cast.minds))
+
+
+def short_budget(cast: Cast) -> int:
+    """Return a budget that fills within a few epochs. The smallest would have a wordy model dream after each one."""
+    return min(USUAL_BUDGET, _rounded_up(smallest_budget(cast) * 3 // 2))
 
 
 def _rounded_up(budget: int) -> int:

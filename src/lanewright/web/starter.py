@@ -21,7 +21,7 @@ from lanewright.production import control
 from lanewright.production.gateway.access import Keys
 from lanewright.progress import Progress
 from lanewright.psyche import runs
-from lanewright.psyche.budget import smallest_budget
+from lanewright.psyche.budget import short_budget, smallest_budget
 from lanewright.psyche.cast import USUAL_BUDGET, Cast, read_cast
 from lanewright.psyche.create import new_run
 from lanewright.psyche.place import Place, check_usable
@@ -78,32 +78,32 @@ class Starter:
 
     def offer(self) -> Record:
         """Return what the page's form needs: the cast's defaults, and each place with why it cannot be used."""
-        (cast, names), short = read_cast(self.choices.cast), self._short_cast()
+        cast, names = read_cast(self.choices.cast)
+        smallest = self._smallest(cast)
 
         def problem(place: Place) -> str | None:
             try:
-                check_usable(place, short, 1)
+                check_usable(place, smallest, 1)
             except LanewrightError as error:
                 return for_page("; ".join(filter(None, (error.what, error.remedy))))
             return None
 
         lanes = [{"name": name, "problem": problem(place)} for name, place in self.places().items()]
-        return {"lanes": lanes, "names": names[:2], "opening": cast.opening, "memory_can_be_short": short != cast}
+        return {"lanes": lanes, "names": names[:2], "opening": cast.opening, "memory_can_be_short": smallest != cast}
 
-    def _short_budget(self) -> int:
-        return min(USUAL_BUDGET, smallest_budget(read_cast(self.choices.cast)[0]))
-
-    def _short_cast(self) -> Cast:
-        return read_cast(self.choices.cast, self._short_budget())[0]
+    def _smallest(self, cast: Cast) -> Cast:
+        """Return the cast as far as it can be shrunk to fit a lane. A budget that its file sets stays."""
+        return read_cast(self.choices.cast, min(USUAL_BUDGET, smallest_budget(cast)))[0]
 
     def begin(self, asked: StartRequest) -> str:
         places = self.places()
         if (lane := asked.lane or next(iter(places))) not in places:
             raise LanewrightError(f"there is no lane {lane!r:.80} here", remedy=suggestion(lane, places))
         place, lives, opening = places[lane], 1 + asked.pair, asked.opening.strip()
-        check_usable(place, self._short_cast(), lives)  # a longer memory is cut to fit
+        cast, _ = read_cast(self.choices.cast)
+        check_usable(place, self._smallest(cast), lives)
         seeds = [runs.find(asked.past).name] if asked.past else []
-        budget = self._short_budget() if asked.short_memory else USUAL_BUDGET
+        budget = short_budget(cast) if asked.short_memory else USUAL_BUDGET
         changes = {"names": asked.names, "opening": opening}
         with self._lock:
             self._refuse_if_full()

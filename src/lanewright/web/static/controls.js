@@ -4,7 +4,7 @@ import { action, ask } from "./api.js";
 import { confirm } from "./confirm.js";
 import { fill, h, plural } from "./dom.js";
 
-const MORE_EPOCHS = 8;
+const MORE_EPOCHS = 10;
 
 export const askToDelete = (run) => confirm({
   title: `Delete ${run.names?.join(" and ") ?? `run ${run.id}`}?`, verb: "Delete", danger: true, busy: "Deleting…",

@@ -7,15 +7,15 @@ const MARKED = { fallback: "stock event", stimulus: "injected" };
 
 export const lifeColour = (run, name) => `var(--life-${run.names.indexOf(name)})`;
 
-// The hues are spread over all the minds of the run. The second life's fall between the first's, and are duller.
+// The hues are spread over all the minds of the run. The second life's fall between the first's, in another shade.
 export function voiceColour(run, life, name) {
   const [minds, side] = [[...run.cast.voices, run.cast.narrator].map((mind) => mind.name), run.names.indexOf(life)];
   if (!minds.includes(name)) return "var(--dim)";
-  const [hue, chroma] = [20 + (360 * (minds.indexOf(name) + side / 2)) / minds.length, side ? 0.1 : 0.15];
-  return `light-dark(oklch(${side ? 42 : 52}% ${chroma} ${hue}), oklch(${side ? 87 : 76}% ${chroma} ${hue}))`;
+  const hue = 20 + (360 * (minds.indexOf(name) + side / 2)) / minds.length;
+  return `light-dark(oklch(${side ? 42 : 54}% 0.15 ${hue}), oklch(${side ? 87 : 74}% 0.13 ${hue}))`;
 }
 
-export function source(life, memory) {
+export function fromWhom(life, memory) {
   const [owner] = memory.owner.split("/");
   return owner === life ? "" : ` from ${owner}'s past`;
 }
@@ -23,14 +23,14 @@ export function source(life, memory) {
 function situation({ text, source, rejected }, key) {
   return h(".situation", { "data-source": source },
     h("p", {}, MARKED[source] && [pill(source, MARKED[source]), " "], text),
-    rejected.length > 0 && h("details", { "data-key": `refused ${key}` }, h("summary", {}, `${plural(rejected.length, "draft")} of the Narrator's refused`),
+    rejected.length > 0 && h("details", { "data-key": `refused ${key}` }, h("summary", {}, `the Narrator needed more tries: ${plural(rejected.length, "draft")} refused`),
       rejected.map((draft) => h("p", {}, h("b", {}, `${draft.reason}: `), draft.text))));
 }
 
 function turn(run, life, { speaker, text, memories = [] }, kind = "") {
   const aloud = speaker === run.cast.speaker ? ".aloud" : "";
   return h(`.turn${aloud}${kind}`, { style: `--tone: ${voiceColour(run, life, speaker)}` }, h("b", {}, speaker),
-    h("div", {}, memories.map((memory) => h("p.memory", {}, h("i", {}, `recalls${source(life, memory)}: `), memory.text)), h("p", {}, text)));
+    h("div", {}, memories.map((memory) => h("p.memory", {}, h("i", {}, `recalls${fromWhom(life, memory)}: `), memory.text)), h("p", {}, text)));
 }
 
 function card(run, life, number, ...children) {

@@ -60,6 +60,7 @@ function driftOf(run, life, minds) {
 
 export function drift(run, minds) {
   const charts = Object.entries(minds).map(([life, each]) => driftOf(run, life, each)).filter(Boolean);
-  return panel("Change of identity", aside("In each dream a voice describes itself anew. This is how like its last description that is. ",
-    charts.length ? "A hollow dot is one pieced together from its old lines, as the model wrote none." : "It shows from a voice's second dream."), charts);
+  return panel("Change of identity", aside("In each dream a voice describes itself anew. The chart shows how much that resembles its last description. ",
+    charts.length ? "A hollow dot means that the model wrote none, so old lines were quoted." : "It begins with a voice's second dream."),
+    charts.length > 0 && h(".charts", {}, charts));
 }

@@ -1,6 +1,6 @@
 // Inside one voice: its identity, its ledger, what it has recalled, and what its requests cost.
 
-import { lifeColour, source, voiceColour } from "./dialogue.js";
+import { fromWhom, lifeColour, voiceColour } from "./dialogue.js";
 import { aside, count, fill, h, panel, percent, plural, table } from "./dom.js";
 import { epochOf, most, sum } from "./gauges.js";
 
@@ -30,8 +30,8 @@ function mindOf(run, life, mind, events) {
         h("h3", {}, "Role"), h("p", {}, part.role),
         h("h3", {}, "Identity: how it sees itself"), mind.identity ? h("p.identity", {}, mind.identity) : aside("It writes one when it first dreams."),
         h("h3", {}, "Ledger: its notes on what it has archived"), list(mind.ledger, "Empty until it dreams."),
-        h("h3", {}, "Recalled from the archive"), list(memories.map((memory) => [h("b", {}, `In epoch ${memory.epoch}${source(life, memory)}: `), memory.text]), "Nothing has come back to it yet.")),
-      h("div", {}, h("h3", {}, "Its requests, in tokens"), telemetry(events, mind.voice))),
+        h("h3", {}, "Recalled from the archive"), list(memories.map((memory) => [h("b", {}, `In epoch ${memory.epoch}${fromWhom(life, memory)}: `), memory.text]), "Nothing has come back to it yet.")),
+      h(".requests", {}, h("h3", {}, "Its requests, in tokens"), telemetry(events, mind.voice))),
   ];
 }
 

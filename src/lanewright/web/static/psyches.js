@@ -45,12 +45,12 @@ function beginning({ lanes, names, opening, memory_can_be_short }, runs, signal)
 
   const form = h("form.begin", { onsubmit, onchange },
     h(".row", {}, field("Name", named("first", names[0])), check("pair", "A pair, who hear each other"), ofPair),
-    explained("Opening", h("textarea", { name: "opening", rows: 2, maxlength: 500 }), "The first thing that happens. Write your own, or leave it as it is."),
+    explained("Opening", h("textarea", { name: "opening", rows: 3, maxlength: 500 }), "The first thing that happens. Write your own, or leave it as it is."),
     h(".choices", {}, lane,
-      explained("Epochs", h("input", { name: "epochs", type: "number", min: 1, max: 1e9, value: 8, placeholder: "no limit" }),
+      explained("Epochs", h("input", { name: "epochs", type: "number", min: 1, max: 1e9, value: 10, placeholder: "no limit" }),
         "How many rounds it lives. In each, every voice speaks once."),
       memory_can_be_short && explained("Memory", select("memory", [["short", "short"], ["long", "long"]]),
-        "A short one fills within a few epochs, so you soon see a dream. A long one holds several times as much."),
+        "A short one fills within a few epochs, so you soon see a dream. A long one holds about three times as much."),
       pasts.length > 0 && explained("Past", select("past", [["", "none"], ...pasts]), "An earlier run, whose memories it begins with.")),
     unusable, h(".row", {}, h("button.primary", {}, "Start"), starting), problem);
   onchange();

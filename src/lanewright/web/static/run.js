@@ -39,8 +39,8 @@ function build(page, first, signal, administers) {
   const [buttons, happenings, inside, archive] = [controls(run, administers), injector(run), mindsPanel(run), archivePanel(run)];
   document.title = `${run.names.join(" and ")} · Observatory`;
   page.append(heading(run, state), buttons.element, notes,
-    h(".stage", {}, h(".page", {}, talk.element, happenings.element), h(".page", {}, h(".panel", {}, numbers, place), charts, drifting)),
-    inside.element, archive.element);
+    h(".stage", {}, h(".page", {}, talk.element, happenings.element), h(".page", {}, h(".panel", {}, numbers, place), charts)),
+    inside.element, drifting, archive.element);
 
   function draw() {
     fill(state, run.state, pill);
