@@ -23,7 +23,7 @@ export function fromWhom(life, memory) {
 function situation({ text, source, rejected }, key) {
   return h(".situation", { "data-source": source },
     h("p", {}, MARKED[source] && [pill(source, MARKED[source]), " "], text),
-    rejected.length > 0 && h("details", { "data-key": `refused ${key}` }, h("summary", {}, `the Narrator needed more tries: ${plural(rejected.length, "draft")} refused`),
+    rejected.length > 0 && h("details", { "data-key": `refused ${key}` }, h("summary", {}, `${plural(rejected.length, "draft")} of this event refused`),
       rejected.map((draft) => h("p", {}, h("b", {}, `${draft.reason}: `), draft.text))));
 }
 
