@@ -129,6 +129,7 @@ def test_only_when_asked_it_records_and_a_kill_loses_no_request_that_was_answere
     rig.serve()
     assert rig.status()["traffic"]["requests"] == rig.json("traffic", "chat")["requests"] == 20
     assert "chat: 20 requests in 20 conversations" in rig.call("traffic")[1]
+    assert len(rig.call("traffic", "--export", "-")[1].splitlines()) == 20
     file = rig.folder / "out.jsonl"
     assert rig.json("traffic", "--export", file, "--forget")["forgotten"] == 20
     lines = [json.loads(line) for line in file.read_text().splitlines()]

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Iterator
+from contextlib import nullcontext
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -19,7 +21,8 @@ def traffic(
         ),
     ] = None,
     export: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="Write the requests as JSON lines, which --workload takes.")
+        Path | None,
+        typer.Option(metavar="FILE", help="Write the requests as JSON lines, which --workload takes; - prints them."),
     ] = None,
     forget: Annotated[bool, typer.Option("--forget", help="Erase them, after any export.")] = False,
     as_json: output.JsonFlag = False,
@@ -31,14 +34,17 @@ def traffic(
     from lanewright.production.recording import traffic
 
     lane = options.lane_name(name) if name is not None else None
-    exported = None
+    exported, is_printed = None, str(export) in ("-", "/dev/stdout")
     if export:
         lane = traffic.only_lane(lane)
-        with output.showing_progress() as progress:
-            exported = traffic.export(lane, export, progress)
+        opened = nullcontext(sys.stdout.buffer) if is_printed else traffic.export_file(export)
+        with output.showing_progress() as progress, opened as stream:
+            exported = traffic.export(lane, stream, progress)
+            stream.flush()
     done = {"exported": exported, "forgotten": traffic.forget(lane) if forget else None}
     found = traffic.summary(lane) | done
-    output.show(found, _lines(found, lane, export), as_json)
+    if not is_printed:
+        output.show(found, _lines(found, lane, export), as_json)
 
 
 def _lines(found: dict[str, Any], lane: str | None, export: Path | None) -> Iterator[str]:

@@ -6,9 +6,10 @@ import asyncio
 import math
 from collections import Counter
 from collections.abc import AsyncIterator, Iterator, Sequence
-from contextlib import asynccontextmanager, suppress
+from contextlib import asynccontextmanager, contextmanager, suppress
 from datetime import UTC, datetime
 from pathlib import Path
+from typing import BinaryIO
 
 import msgspec
 
@@ -17,10 +18,10 @@ from lanewright.files import replacing, try_lock
 from lanewright.progress import Progress
 from lanewright.store.runs import Record
 from lanewright.store.traffic import store
-from lanewright.store.traffic.store import Entry, TrafficStore
+from lanewright.store.traffic.store import Entry
+from lanewright.workloads.logs.plain import FORMAT_VERSION
 from lanewright.workloads.recording import recorded_lanes, require_recording
 
-EXPORT_VERSION = 1
 _EXPIRY_SECONDS = 3600
 
 
@@ -97,32 +98,27 @@ def only_lane(lane: str | None) -> str:
     return lane
 
 
-def export(lane: str, file: Path, progress: Progress) -> int:
-    """Write a lane's requests as JSON lines, which only the file's owner may read. Return their number."""
-    if file.resolve().is_relative_to(store.path().parent.resolve()) or file.is_dir():
-        raise LanewrightError("the export cannot go there", where=str(file), remedy="name a file such as traffic.jsonl")
+def export(lane: str, stream: BinaryIO, progress: Progress) -> int:
+    """Write a lane's requests as JSON lines, and return their number."""
     with store.open_traffic() as traffic, traffic.reading():
         entries = traffic.entries(lane)
-        lines = _lines(traffic, entries, progress)
-        if file.exists() and not file.is_file():  # such as /dev/stdout, which must not be replaced
-            _write(file, lines)
-        else:
-            with replacing(file.resolve()) as partial:
-                partial.touch(0o600, exist_ok=False)
-                _write(partial, lines)
+        for number, entry in enumerate(entries, 1):
+            progress.step(f"exporting request {number:,} of {len(entries):,}")
+            line = {"version": FORMAT_VERSION, "time": entry.arrived, "url": entry.route, "body": traffic.body(entry)}
+            stream.write(msgspec.json.encode(line) + b"\n")
     return len(entries)
 
 
-def _write(file: Path, lines: Iterator[bytes]) -> None:
-    with file.open("wb") as stream:
-        stream.writelines(lines)
-
-
-def _lines(traffic: TrafficStore, entries: Sequence[Entry], progress: Progress) -> Iterator[bytes]:
-    for number, entry in enumerate(entries, 1):
-        progress.step(f"exporting request {number:,} of {len(entries):,}")
-        line = {"version": EXPORT_VERSION, "time": entry.arrived, "url": entry.route, "body": traffic.body(entry)}
-        yield msgspec.json.encode(line) + b"\n"
+@contextmanager
+def export_file(file: Path) -> Iterator[BinaryIO]:
+    """Open a file that only its owner may read, and that takes its name once it is whole."""
+    if file.resolve().is_relative_to(store.path().parent.resolve()) or (file.exists() and not file.is_file()):
+        remedy = "name a file such as traffic.jsonl, or - for standard output"
+        raise LanewrightError("the export cannot go there", where=str(file), remedy=remedy)
+    with replacing(file.resolve()) as partial:
+        partial.touch(0o600, exist_ok=False)
+        with partial.open("wb") as stream:
+            yield stream
 
 
 def forget(lane: str | None) -> int:
