@@ -327,6 +327,10 @@ def completion_of(events: Iterable[dict[str, Any]]) -> Completion:
     completion = Completion()
     for event in events:
         _absorb(completion, event)
+    if not completion.prompt_tokens and {"cache_n", "prompt_n", "predicted_n"} <= (own := completion.timings).keys():
+        # Few clients ask for a stream's usage, and llama.cpp gives its own counts anyway.
+        completion.cached_tokens, completion.output_tokens = int(own["cache_n"]), int(own["predicted_n"])
+        completion.prompt_tokens = completion.cached_tokens + int(own["prompt_n"])
     return completion
 
 

@@ -71,6 +71,16 @@ def test_what_is_wrong_with_a_reply(observation, faults):
     assert [name for name, is_fault in outcome_of(observation).faults.items() if is_fault] == faults
 
 
+def test_a_stream_without_usage_is_still_counted_and_timed():
+    words = [{"choices": [{"delta": {"content": "Yes"}}]}] * 9
+    timings = {"timings": {"cache_n": 90, "prompt_n": 10, "predicted_n": 30}}
+
+    counted, bare = outcome_of(seen({}, *words, timings)), outcome_of(seen({}, *words))
+
+    assert (counted.new_tokens, counted.is_cached, counted.output_tokens) == (10, True, 30)
+    assert (bare.new_tokens, bare.is_cached, list(bare.seconds)) == (None, None, ["ttft", "tpot"])
+
+
 KEYS = st.sampled_from(
     "messages role user content tools function name choices delta tool_calls usage type stop".split()
 )

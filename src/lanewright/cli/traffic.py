@@ -48,13 +48,14 @@ def traffic(
 
 
 def _lines(found: dict[str, Any], lane: str | None, export: Path | None) -> Iterator[str]:
+    from lanewright.compare.report.words import counted
     from lanewright.production.report import recording_lines
     from lanewright.workloads.recording import recorded_lanes
 
     if export:
-        yield f"wrote {found['exported']:,} requests to {export}; it holds your users' text"
+        yield f"wrote {counted(found['exported'], 'request')} to {export}; it holds your users' text"
     if found["forgotten"] is not None:
-        yield f"erased {found['forgotten']:,} requests"
+        yield f"erased {counted(found['forgotten'], 'request')}"
     if export or found["forgotten"] is not None:
         return
     yield from recording_lines(found)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Sequence
 
+from lanewright.compare.report.words import counted
 from lanewright.config.diff import changes_text, value_text
 from lanewright.production.evidence import proof_text
 from lanewright.store.runs import Record
@@ -52,7 +53,7 @@ def status_lines(status: Record) -> Iterator[str]:
         yield f"  restarts  {lane['restarts']}"
         yield from _probation(lane["probation"])
         if recorded := lane["traffic"]:
-            yield f"  recorded  {recorded['requests']:,} requests, until {_time(recorded['newest'])}"
+            yield f"  recorded  {counted(recorded['requests'], 'request')}, until {_time(recorded['newest'])}"
         if lane["proofs"] and not lane["process"]:
             yield "  no engine is up; the revision showed this when it was made:"
         yield from _proofs(lane["proofs"])
@@ -67,7 +68,8 @@ def _probation(probation: Record | None) -> Iterator[str]:
 def recording_lines(found: Record) -> Iterator[str]:
     for lane in found["lanes"]:
         sizes = {rank: _size(size) for rank, size in lane["body_bytes"].items()}
-        yield f"{lane['lane']}: {lane['requests']:,} requests in {lane['conversations']:,} conversations"
+        requests, conversations = counted(lane["requests"], "request"), counted(lane["conversations"], "conversation")
+        yield f"{lane['lane']}: {requests} in {conversations}"
         yield f"  when    {_time(lane['oldest'])} to {_time(lane['newest'])}"
         yield f"  routes  {', '.join(f'{route} {count:,}' for route, count in lane['routes'].items())}"
         yield f"  tools   offered in {lane['with_tools']:,}"

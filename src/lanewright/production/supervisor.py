@@ -199,7 +199,7 @@ class Supervisor:
         try:
             if name not in self.lanes:
                 return await asyncio.to_thread(offline_promotion.change, request, progress)
-            if command != "stop":  # which waits in its own way
+            if command != "stop" and not self._started[name].is_set():  # `stop` waits in its own way
                 progress.step(f"waiting for {name} to start")
                 with self._groups[name].abandoning_boots(f"`{command}` was waiting"):
                     await self._started[name].wait()

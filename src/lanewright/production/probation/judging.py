@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Literal, NamedTuple
 
 import msgspec
 
+from lanewright.compare.report.words import counted
 from lanewright.stats.rates import Counts, Rise, Tally, crashes_more, remember
 
 if TYPE_CHECKING:  # `status` has no use for what it imports
@@ -109,6 +110,7 @@ class Probation(msgspec.Struct):
     has_ended: bool = False
     requests: int = 0
     crashes: int = 0
+    too_long: int = 0  # prompts that the earlier revision had room for
     probes: int = 0  # rounds of them
     tallies: dict[str, Tally] = {}
     findings: list[Finding] = []
@@ -119,6 +121,7 @@ class Probation(msgspec.Struct):
         has_shrunk = bool(context and self.earlier.context and context < self.earlier.context)
         if outcome.is_too_long and has_shrunk and outcome.size <= self.earlier.longest_served:
             faults |= {"errors": True, "refusals": False}
+            self.too_long += 1
         for signal, is_fault in faults.items():
             self._count(signal, outcome.size.bit_length(), is_fault)
         for signal, kind, seconds in _times(outcome, continues):
@@ -138,6 +141,8 @@ class Probation(msgspec.Struct):
 
     def _evidence(self, name: str, rise: Rise) -> str:
         seen, earlier = f"{rise.faults} of {rise.requests} {SIGNALS[name].words}", f"revision {self.against}"
+        if name == "errors" and self.too_long:
+            seen += f" ({self.too_long} no longer fit the context)"
         if name in _TIMER_NOISE:
             return f"{seen} more than {self._slowest - 1:.0%} above {earlier}'s median for like prompts"
         if rise.earlier_rate is None:
@@ -149,7 +154,7 @@ class Probation(msgspec.Struct):
         earlier = self.earlier
         if crashes_more(self.crashes, self.requests, earlier.crashes, earlier.requests, _RISK):
             evidence = (
-                f"the engine died {self.crashes} times in {self.requests:,} requests, "
+                f"the engine died {self.crashes} times in {counted(self.requests, 'request')}, "
                 f"against {earlier.crashes} in {earlier.requests:,} on revision {self.against}"
             )
             self.find(Finding("crashes", True, evidence))
@@ -166,5 +171,5 @@ class Probation(msgspec.Struct):
     @property
     def summary(self) -> str:
         found = "; ".join(finding.evidence for finding in sorted(self.findings, key=lambda each: not each.is_harm))
-        seen = f"{self.requests:,} requests" + f" and {self.probes} rounds of probes" * bool(self.probes)
+        seen = counted(self.requests, "request") + f" and {counted(self.probes, 'round')} of probes" * bool(self.probes)
         return found or f"nothing is worse than on revision {self.against} in {seen}"

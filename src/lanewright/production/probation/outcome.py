@@ -23,6 +23,7 @@ _CALL_FAULTS = (
     *("call does not parse", "unknown tool", "arguments break the schema"),
     *("call left as text", "required call missing"),
 )
+_LEAST_TIMED_TOKENS = 8
 _LEAST_CACHED = 0.5  # of a prompt that goes on from an earlier one
 
 
@@ -61,7 +62,7 @@ def outcome_of(seen: Observation) -> Outcome:
         return outcome
     if seen.path in _CHATS and body.get("n") in (None, 1):
         outcome.faults |= _faults_of(body, seen.path, reply)
-    _add_speed(outcome, seen, reply)
+    _add_speed(outcome, seen, data, reply)
     return outcome
 
 
@@ -101,7 +102,7 @@ def _faults_of(body: dict[str, Any], path: str, reply: Completion) -> dict[str, 
     return faults
 
 
-def _add_speed(outcome: Outcome, seen: Observation, reply: Completion) -> None:
+def _add_speed(outcome: Outcome, seen: Observation, data: bytes, reply: Completion) -> None:
     outcome.output_tokens = reply.output_tokens
     if reply.cached_tokens is not None and reply.prompt_tokens:
         outcome.new_tokens = max(0, reply.prompt_tokens - reply.cached_tokens)
@@ -110,5 +111,6 @@ def _add_speed(outcome: Outcome, seen: Observation, reply: Completion) -> None:
         outcome.seconds["latency"] = seen.ended - seen.sent
         return
     outcome.seconds["ttft"] = seen.first_output - seen.sent
-    if reply.output_tokens > 8:
-        outcome.seconds["tpot"] = (seen.ended - seen.first_output) / (reply.output_tokens - 1)
+    tokens = reply.output_tokens or data.count(b"data:")  # about one to an event
+    if tokens >= _LEAST_TIMED_TOKENS:
+        outcome.seconds["tpot"] = (seen.ended - seen.first_output) / (tokens - 1)
