@@ -197,6 +197,17 @@ def test_a_running_tune_stands_for_its_trials_and_leads_with_what_is_unconfirmed
     assert [row["text"] for row in progress["open"]] == ["threads=2, about 1.50 times as fast"]
 
 
+def test_an_audit_and_a_bench_say_what_they_found():
+    health = {"name": "health", "verdict": "pass", "summary": "200"}
+    decode = {"name": "decode", "verdict": "measured", "summary": "41 tokens/s"}
+    with open_store(paths.home()) as store:
+        for kind, verdict, checks in (("audit", "pass", [health]), ("bench", "measured", [health, decode])):
+            with store.recording("chat", {"kind": kind, "verdict": verdict, "checks": checks}):
+                pass
+
+    assert [run["answer"] for run in RunRoutes().listed()] == ["41 tokens/s", "1 check passed"]
+
+
 def test_a_run_that_cannot_be_read_does_not_hide_the_others(rig):
     newer, failed = rig.run("threads=2"), rig.run("threads=3", verdict="fail")
     with closing(sqlite3.connect(paths.home() / paths.STORE_FILE)) as db, db:

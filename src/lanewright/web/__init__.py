@@ -1,1 +1,1 @@
-"""The Observatory: lanes, canaries and psyches in a browser."""
+"""The Observatory: runs, lanes and psyches in a browser."""

@@ -17,6 +17,7 @@ from lanewright import paths
 from lanewright.compare.report import tuning
 from lanewright.compare.report.parts import Row, check_row
 from lanewright.compare.report.summary import NOT_MEASURED, summarise
+from lanewright.compare.report.words import counted
 from lanewright.compare.run import Run, load_run
 from lanewright.compare.tuning import Tuning
 from lanewright.errors import LanewrightError
@@ -97,12 +98,19 @@ def _brief(run: Run) -> Record:
     return run.model_dump(mode="json", include=_FIELDS) | {
         "outcome": run.outcome,
         "change": summary.change,
-        "answer": f"{summary.answer} {tuned}".strip(),
+        "answer": f"{summary.answer} {tuned}".strip() or _findings(run),
         "part_of": run.series and _SERIES.get(run.series.kind, run.series.kind),
         "caveat": summary.caveat,
         "tries_a_change": run.kind == "canary" and bool(run.changes),
         "losses": [asdict(check) for check in run.checks if check.estimate is not None and check.margin],
     }
+
+
+def _findings(run: Run) -> str:
+    """Stand in for the sentence that only a comparison has, such as for an audit or a bench."""
+    measured = [check.summary for check in run.checks if check.verdict == "measured"]
+    passed = sum(check.verdict == "pass" for check in run.checks)
+    return "; ".join(measured or [f"{counted(passed, 'check')} passed"] * bool(passed))
 
 
 def _progress(store: Store, run: Run, notes: Record) -> Record:
