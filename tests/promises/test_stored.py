@@ -5,15 +5,21 @@ The others are in `version-1` under tests/journal, tests/psyche and tests/voice.
 
 import json
 import shutil
+import sqlite3
+from contextlib import closing
 from pathlib import Path
 
+import msgspec
 import pytest
 from ruamel.yaml import YAML
 
 from lanewright import claims, paths
 from lanewright.config.load import load_lane
 from lanewright.operator.spec import CanarySpec, LaneSpec, parsed
+from lanewright.production.probation import saved
 from lanewright.servers.processes.detached import detached_in
+from lanewright.workloads.logs import read_log
+from lanewright.workloads.recording import recorded_requests
 from tests.production.conftest import rig as rig
 from tests.promises.store import STORED, restore, stored_logs, stored_samples
 from tests.support.workbench import named
@@ -124,6 +130,22 @@ def test_a_supervisor_starts_beside_the_record_of_an_earlier_engine(rig):
     rig.serve()
 
     assert rig.ask() == "t1"
+
+
+def test_recorded_traffic_comes_back_whole():
+    with closing(sqlite3.connect(paths.private_folder("traffic") / "traffic.sqlite")) as db:
+        db.executescript((STORED / "traffic-1" / "traffic.sql").read_text())
+
+    exported = [(each.arrived, each.route, each.body) for each in read_log(STORED / "traffic-1/export.jsonl").requests]
+    assert [(each.arrived, each.route, each.body) for each in recorded_requests("chat")] == exported
+    assert len(exported) == 2
+
+
+def test_a_probation_keeps_every_count():
+    written = (STORED / "probation-1.json").read_bytes()
+    saved.save("chat", written)
+
+    assert list(differences(json.loads(msgspec.json.encode(saved.load("chat"))), json.loads(written))) == []
 
 
 def test_claims_still_keep_what_they_name(world):

@@ -27,6 +27,7 @@ _HOME = (
     ("logs", "logs of failed twins", ("logs",), "yours to delete"),
     ("logs", "logs of production", ("production",), "`serve` keeps the last few"),
     ("psyches", "lives and their journals", ("psyches",), "they cannot be had again"),
+    ("traffic", "recorded requests", ("traffic",), "`lanewright traffic --forget` erases them"),
     ("notes", "notes of the home", ("demo", claims.UNFINISHED), "Lanewright's own notes"),
 )
 _BESIDE_PACKAGES = (RECEIPT, "CACHEDIR.TAG", "conda-meta/history")

@@ -15,6 +15,7 @@ from aiohttp.http import HttpProcessingError
 from yarl import URL
 
 from lanewright.client import USER_AGENT
+from lanewright.production.gateway import passed_headers
 from lanewright.production.gateway.body import Bodies, model_of, with_fields
 from lanewright.production.gateway.limits import Limits
 from lanewright.production.gateway.metrics import GatewayMetrics
@@ -42,9 +43,6 @@ PATHS = (
     "/tokenize",
     "/detokenize",
 )
-_REQUEST_HEADERS = ("Anthropic-Version", "Anthropic-Beta", "X-Request-Id", "Traceparent", "Tracestate")
-_KEY_HEADERS = ("Authorization", "X-Api-Key")
-_REPLY_HEADERS = ("Content-Type", "Content-Encoding", "X-Request-Id", "Retry-After")
 # In llama.cpp an open connection holds one of a few threads even while it is idle, and others queue behind it. So
 # connections are reused only while replies are quick enough for that to matter, and are not kept for long.
 _QUICK_SECONDS, _IDLE_SECONDS = 0.25, 0.25
@@ -55,7 +53,6 @@ WITHOUT_THE_MODEL = ("/tokenize", "/detokenize", "/v1/messages/count_tokens")
 _OPENING_SECONDS = 1
 _SUSPECT_HEAD_START, _LONGEST_SUSPECT_WAIT = 10, 60  # seconds; the next suspect goes sooner if this one finishes
 _PAGE_TIMEOUT = aiohttp.ClientTimeout(total=30)
-_LONGEST_NAME = 100
 _TAIL_BYTES = 4096  # of a stream, in which an engine that fails after its 200 says so
 
 _url = lru_cache(maxsize=256)(URL)
@@ -98,7 +95,8 @@ class Proxy:
             exchange.lane = route.name
             exchange.is_traffic = request.headers.get("User-Agent") != USER_AGENT
             if self._recorder and exchange.is_traffic:
-                _record(self._recorder, exchange, route, body, asked)
+                keys = passed_headers.keys_in_use(request.headers, route.upstream)
+                self._recorder.add(route.recorded_as(asked), path, body, keys)
             named = with_fields(body, {"model": asked}) if asked and asked != in_body else body
             return await self._forward(exchange, route, named, asked)
         except RefusalError as refusal:
@@ -112,9 +110,11 @@ class Proxy:
 
     async def fetch(self, request: web.Request, upstream: Upstream) -> web.Response:
         """Get the page that a request asks for from an engine."""
-        url, headers = URL(upstream.url + request.path).with_query(request.query), _headers_for(request, upstream)
+        url = URL(upstream.url + request.path).with_query(request.query)
+        headers = passed_headers.for_engine(request.headers, upstream)
         async with self._fresh.get(url, headers=headers, allow_redirects=False, timeout=_PAGE_TIMEOUT) as reply:
-            return web.Response(status=reply.status, body=await reply.read(), headers=_headers_of(reply))
+            headers = passed_headers.for_client(reply.headers, upstream)
+            return web.Response(status=reply.status, body=await reply.read(), headers=headers)
 
     async def _forward(self, exchange: _Exchange, route: Route, body: bytes, asked: str | None) -> web.StreamResponse:
         for _ in range(_CONNECT_ATTEMPTS):
@@ -166,7 +166,7 @@ class Proxy:
         return await _cut(exchange.request, exchange.stream, refusal)
 
     async def _send(self, exchange: _Exchange, upstream: Upstream, body: bytes) -> aiohttp.ClientResponse | None:
-        headers = _headers_for(exchange.request, upstream) | {"Content-Type": "application/json"}
+        headers = passed_headers.for_engine(exchange.request.headers, upstream) | {"Content-Type": "application/json"}
         url = _url(upstream.url + exchange.path)
         # A pooled connection may have been closed just as it was taken, so that failure earns one more try. It goes to
         # the same engine: a request that killed one must not be given the next.
@@ -184,9 +184,7 @@ class Proxy:
     async def _relay(
         self, exchange: _Exchange, upstream: Upstream, reply: aiohttp.ClientResponse
     ) -> web.StreamResponse:
-        headers, observation = _headers_of(reply), exchange.observation
-        if upstream.revision:
-            headers["X-Lanewright-Revision"] = str(upstream.revision)
+        headers, observation = passed_headers.for_client(reply.headers, upstream), exchange.observation
         if reply.status >= 500 and await _is_down(upstream):
             headers |= NO_RETRY
         content, request = reply.content, exchange.request
@@ -227,27 +225,6 @@ class Proxy:
 
     def _first_byte(self, exchange: _Exchange) -> None:
         self._metrics.first_byte_seconds[exchange.lane].observe(time.monotonic() - exchange.started)
-
-
-def _headers_for(request: web.Request, upstream: Upstream) -> dict[str, str]:
-    given, names = request.headers, _REQUEST_HEADERS + _KEY_HEADERS * upstream.gets_client_key
-    headers = {name: given[name] for name in names if name in given and given[name].isascii()}
-    if upstream.api_key:
-        headers["Authorization"] = f"Bearer {upstream.api_key}"
-    return headers
-
-
-def _headers_of(reply: aiohttp.ClientResponse) -> dict[str, str]:
-    given = reply.headers
-    return {name: given[name] for name in _REPLY_HEADERS if name in given and given[name].isprintable()}
-
-
-def _record(recorder: Recorder, exchange: _Exchange, route: Route, body: bytes, asked: str | None) -> None:
-    is_named = route.records_by_model and asked and len(asked) <= _LONGEST_NAME and asked.isprintable()
-    keys = [exchange.request.headers.get(name, "").rpartition(" ")[2] for name in _KEY_HEADERS]
-    if route.upstream and route.upstream.api_key:
-        keys.append(route.upstream.api_key)
-    recorder.add(asked if asked and is_named else route.name, exchange.path, body, keys)
 
 
 def _hand_over(exchange: _Exchange, observation: Observation, route: Route, upstream: Upstream) -> None:

@@ -14,6 +14,8 @@ from lanewright.production.gateway.state import LaneState
 from lanewright.production.gateway.suspects import Casualties, Suspects
 from lanewright.production.gateway.taps import Observer
 
+_LONGEST_NAME = 100
+
 
 @dataclass(eq=False)
 class Upstream:
@@ -72,6 +74,12 @@ class Route:
     @property
     def shown_state(self) -> LaneState:
         return LaneState.UNRESPONSIVE if self.upstream and self.upstream.unresponsive else self.state
+
+    def recorded_as(self, model: str | None) -> str:
+        """Return the name under which a request for this model is recorded."""
+        if self.records_by_model and model and len(model) <= _LONGEST_NAME and model.isprintable():
+            return model
+        return self.name
 
     def open(self, upstream: Upstream) -> None:
         """Route to this engine. Waiting requests count as in flight at once, so all are served before a sleep."""
