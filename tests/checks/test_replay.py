@@ -175,6 +175,15 @@ def test_expected_answers_say_whether_another_model_is_better(tmp_path, before, 
     assert expected.summary.startswith(f"{before} → {after} of 20 are as expected")
 
 
+def test_broken_json_is_not_lost_among_prose_that_flips_by_chance(tmp_path):
+    asked = [{"messages": [{"role": "user", "content": str(at)}]} for at in range(48)]
+    log = log_of(tmp_path, [each | {"response_format": {"type": "json_object"}} for each in asked[:8]] + asked[8:])
+
+    [result], _ = judged(log, ["{}"] * 8 + ["a", ""] * 20, ["{"] * 8 + ["", "a"] * 20)
+
+    assert (result.verdict, result.evidence.splitlines()[0][:14]) == ("fail", "invalid JSON: ")
+
+
 def test_the_replies_that_differ_most_come_first(tmp_path):
     log = log_of(tmp_path, [{"messages": [{"role": "user", "content": str(at)}]} for at in range(4)])
 

@@ -156,6 +156,7 @@ def test_a_lane_that_is_as_quick_alone_but_starves_a_crowd_fails_on_load(bench):
         (["canary", "lane.yaml", "--workload", "lane.yaml"], "lane.yaml:1: this request has no messages"),
         (["bench", "recal", "lane.yaml"], "did you mean 'recall'?"),
         (["bench", "workload", "lane.yaml"], "--workload FILE"),
+        (["canary", "lane.yaml", "--workload", "recorded"], "no requests are recorded for 'chat'"),
     ],
 )
 def test_bad_options_are_refused_before_anything_boots(bench, words, message):

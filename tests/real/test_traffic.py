@@ -1,6 +1,7 @@
 """The official clients talk through the gateway, and canaries replay the recording on a real llama.cpp."""
 
 import json
+from itertools import product
 
 import anthropic
 import openai
@@ -19,8 +20,8 @@ from tests.support.workbench import ROOT, SMALL_MODEL, verdicts
 pytestmark = pytest.mark.slow
 
 TEMPLATE = (ROOT / "tests" / "fixtures" / "tool-calls-brief.jinja").read_text()
-# A common slip in a template: with tools, the client's system prompt is lost. No built-in probe sends both.
-EDITED = TEMPLATE.replace("in messages -%}", 'in messages if not (tools and message.role == "system") -%}')
+# A common slip in a template: a client's system prompt takes the place of the tools'. No built-in probe sends both.
+EDITED = TEMPLATE.replace("if tools and", 'if tools and messages[0].role != "system" and')
 HARMLESS, HARMFUL = "max_batch_tokens=256", "chat_template_file=edited.jinja"
 SCHEMA = {
     "type": "object",
@@ -57,16 +58,15 @@ def call_by_anthropic(url, system, question):
         return stream.get_final_message().content[-1].input
 
 
-def record(rig, ports, question="Call get_tide for my boat."):
+def record(rig, ports, questions):
     (rig.folder / "chat.jinja").write_text(TEMPLATE)
     (rig.folder / "edited.jinja").write_text(EDITED)
     knobs = {"max_context": 512, "max_sequences": 1, "chat_template_file": "chat.jinja"}
     gate = {"depth": 128, "slowdown": 9, "recall_drop": 0.5}  # a shared test machine's noise must not decide a verdict
     rig.bench.lane("chat.yaml", engine="llama.cpp", model=SMALL_MODEL, knobs=knobs, twin={"device": "cpu"}, gate=gate)
     rig.serve("chat.yaml", "--record")
-    for port in ports:
-        for call in (call_by_openai, call_by_anthropic):
-            assert call(f"http://127.0.0.1:{rig.port}", f"The user is in {port}.", question) == {"port": port}
+    for port, question, call in product(ports, questions, (call_by_openai, call_by_anthropic)):
+        assert call(f"http://127.0.0.1:{rig.port}", f"The user is in {port}.", question) == {"port": port}
     rig.end()
 
 
@@ -78,7 +78,7 @@ def assert_no_text_is_stored():
 
 
 def test_a_recording_passes_a_harmless_change_and_fails_a_context_too_short_for_it(rig):
-    record(rig, ["Dover"], "The sea is calm. " * 40 + "Call get_tide for my boat.")
+    record(rig, ["Dover"], ["The sea is calm. " * 40 + "Call get_tide for my boat."])
     file, plan = (
         rig.folder / "chat.yaml",
         Plan(workload=read_workload("recorded", "chat"), checks=("workload_replies",)),
@@ -96,7 +96,7 @@ def test_a_recording_passes_a_harmless_change_and_fails_a_context_too_short_for_
 
 @pytest.mark.long
 def test_a_whole_canary_fails_a_template_only_on_the_recording(rig):
-    record(rig, ["Dover", "Bergen"])
+    record(rig, ["Dover", "Bergen"], ["Call get_tide for my boat.", "Call get_tide for my boat today."])
     recorded = ["--workload", "recorded"]
 
     harmless = rig.bench.canary("chat.yaml", HARMLESS, options=recorded)
@@ -104,5 +104,5 @@ def test_a_whole_canary_fails_a_template_only_on_the_recording(rig):
 
     assert [run["verdict"] for run in (harmless, unseen, seen)] == ["pass", "pass", "fail"]
     assert {verdicts(harmless)[f"workload_{name}"] for name in ("replies", "calls", "fidelity", "speed")} == {"pass"}
-    assert [name for name, verdict in verdicts(seen).items() if verdict == "fail"] == ["workload_calls"]
+    assert [name for name, verdict in verdicts(seen).items() if verdict == "fail"] == ["workload_replies"]
     assert_no_text_is_stored()

@@ -13,8 +13,8 @@ from itertools import takewhile
 from lanewright import paths
 from lanewright.checks.base import Setup
 from lanewright.checks.plan import Plan
+from lanewright.checks.replay.judging import REPLIES
 from lanewright.checks.replay.pooled import pooled_requests
-from lanewright.checks.replay.replies import REPLIES
 from lanewright.checks.replay.shape import Shape, shape_of
 from lanewright.checks.result import Result
 from lanewright.checks.settings import judge_proofs, proven_by_speed

@@ -13,8 +13,8 @@ from lanewright.checks.differences import Reading
 from lanewright.checks.quality import CONTROL_TRIALS, QualityCheck
 from lanewright.checks.readings import fault_of_readings, read_given_reply, read_reply
 from lanewright.checks.replay.comparing import is_one_model
+from lanewright.checks.replay.judging import REPLIES
 from lanewright.checks.replay.outcomes import Said
-from lanewright.checks.replay.replies import REPLIES
 from lanewright.checks.replay.sending import Routed, attempt, salt
 from lanewright.checks.result import ALLOW_LOGPROBS, UNKNOWN
 from lanewright.client import CHAT, Completion, GarbledError, RefusedError

@@ -3,27 +3,24 @@
 from __future__ import annotations
 
 import math
-from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
-from functools import partial
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from lanewright.checks.base import Check, Pair, Setup
 from lanewright.checks.replay import comparing
 from lanewright.checks.replay.comparing import Compared, compared
-from lanewright.checks.replay.outcomes import Change, Said, outcome_of, outcome_text
+from lanewright.checks.replay.judging import CALLS, EXPECTED, REPLIES, Line, lines_of, places_text
+from lanewright.checks.replay.outcomes import Said, outcome_of, outcome_text
 from lanewright.checks.replay.sending import Routed, attempt, salt
 from lanewright.checks.result import Gain, Result
 from lanewright.checks.speed import length_gain
 from lanewright.client import Completion
 from lanewright.servers.server import Server
-from lanewright.stats.flips import SLIGHT, Finding, Flips, judge_changes, judge_flips, repeats_for
+from lanewright.stats.flips import Finding, repeats_for
 from lanewright.stats.rules import Verdict
 from lanewright.workloads.replay import RequestLog
 from lanewright.workloads.turns import MOST_OUTPUT_TOKENS, MOST_TIMED_TOKENS
 from lanewright.workloads.workload import Sample, TrialRequest, Workload
-
-REPLIES, CALLS, EXPECTED = "workload_replies", "workload_calls", "workload_expected"
 
 _SHARE = 8  # turns in one trial
 _MOST_TURNS_AGAIN = 64
@@ -43,7 +40,7 @@ class ReplayRepliesCheck(Check):
     def __init__(self, log: RequestLog) -> None:
         self._log, self._judged = log, log.judged
         self._first_round = math.ceil(len(self._judged) / _SHARE)
-        self._in_doubt: dict[int, None] = {}  # the turns that a second look is for
+        self._in_doubt: list[int] = []  # the turns that a second look is for
 
     @property
     def names(self) -> tuple[str, ...]:
@@ -58,7 +55,7 @@ class ReplayRepliesCheck(Check):
         if trial < self._first_round:
             places = self._judged[trial * _SHARE : (trial + 1) * _SHARE]
             return Workload(requests=[TrialRequest(body={}, notes={"turn": at, "salt": ""}) for at in places])
-        places = [*self._in_doubt][:_MOST_TURNS_AGAIN]
+        places = self._in_doubt[:_MOST_TURNS_AGAIN]
         repeats = range(repeats_for(len(places)))
         notes = [{"turn": at, "salt": salt(f"again {repeat}")} for repeat in repeats for at in places]
         return Workload(requests=[TrialRequest(body={}, notes=each) for each in notes], sizes={"again": 1})
@@ -89,62 +86,12 @@ class ReplayRepliesCheck(Check):
         if refused := [each for each in served if "refused" in each.after]:
             lines = [f"answers {each.after['refused']} to {each.turn.where}" for each in refused]
             return [Result(REPLIES, "fail", f"the candidate {lines[0]}, which the baseline serves", _some(lines[1:]))]
-        self._in_doubt = {}
-        results = [self._line(REPLIES, served, again, setup)]
-        if calling := comparing.with_calls(served):
-            results.append(self._calls_line(calling, again, setup))
-        if scored := [each for each in served if each.turn.expected is not None]:
-            results.append(self._line(EXPECTED, scored, again, setup))
-        return results
+        lines = lines_of(served, again, setup)
+        self._in_doubt = [*dict.fromkeys(at for line in lines.values() for at in line.in_doubt)]
+        return [_result(name, line, setup) for name, line in lines.items()]
 
     def _compared(self, pairs: Sequence[Pair], setup: Setup) -> list[Compared]:
         return compared(self._log, pairs[: self._first_round], setup)
-
-    def _line(self, name: str, first: list[Compared], again: list[Compared] | None, setup: Setup) -> Result:
-        def change(each: Compared) -> Change:
-            return each.change if name == REPLIES else each.expected_change
-
-        changed = [each.at for each in first if change(each).sign]
-        flips = Flips.of(change(each).sign for each in first)
-        second = None if again is None else Flips.of(change(each).sign for each in again if each.at in changed)
-        judge = partial(judge_flips, flips, is_trade=comparing.is_trade(setup), risk=setup.plan.risk)
-        finding, was_in_doubt = judge(second), judge(None) == "ask again"
-        if was_in_doubt:
-            self._in_doubt |= dict.fromkeys(changed)
-
-        if name == REPLIES:
-            parts = [f"of {flips.pairs} replies, {_flips_text(flips)}"]
-        else:
-            score = comparing.score_of(first, setup)
-            parts = [f"{score.baseline} → {score.candidate} of {score.of} are as expected", _flips_text(flips)]
-        if second and was_in_doubt:
-            parts.append(f"asked again {second.pairs} times, {_flips_text(second)}")
-        elif finding == "no worse" and flips.worse > flips.better:
-            parts.append(f"a trade may lose {SLIGHT:.0%}")
-        losses = [(change(each).why, each.turn) for each in first if change(each).sign < 0]
-        lines = [
-            f"{why}: {_places([turn.where for reason, turn in losses if reason == why])}"
-            for why, _ in Counter(why for why, _ in losses).most_common()
-        ]
-        return _result(name, finding, parts, lines, flips.pairs, setup)
-
-    def _calls_line(self, calling: list[Compared], again: list[Compared] | None, setup: Setup) -> Result:
-        same = sum(not each.has_other_calls for each in calling)
-        parts = [f"{same} of {len(calling)} replies with calls have the same names and arguments"]
-        if not comparing.is_one_model(setup):
-            return Result(CALLS, "skipped", f"another model may call otherwise; {parts[0]}")
-
-        def flips_of(turns: Iterable[Compared]) -> Flips:
-            return Flips.of(-1 if each.has_plainly_other_calls else 1 for each in turns)
-
-        others = {each.at: each.turn.where for each in calling if each.has_plainly_other_calls}
-        judge = partial(judge_changes, flips_of(calling), is_trade=comparing.is_trade(setup), risk=setup.plan.risk)
-        second = None if again is None else flips_of(each for each in again if each.at in others)
-        if judge(None) == "ask again":
-            self._in_doubt |= dict.fromkeys(others)
-            parts += [f"asked again {second.pairs} times, {second.worse} differ"] if second else []
-        lines = [f"another call: {_places([*others.values()])}"] if others else []
-        return _result(CALLS, judge(second), parts, lines, len(calling), setup)
 
     def run_fields(self, pairs: Sequence[Pair], setup: Setup) -> dict[str, Any]:
         return {"replay": comparing.replay_of(self._compared(pairs, setup), setup)}
@@ -152,7 +99,7 @@ class ReplayRepliesCheck(Check):
     def warnings(self, pairs: Sequence[Pair], setup: Setup) -> Iterator[str]:
         refused = [each for each in self._compared(pairs, setup) if "refused" in each.before]
         for status in sorted({each.before["refused"] for each in refused}):
-            places = _places([each.turn.where for each in refused if each.before["refused"] == status])
+            places = places_text([each.turn.where for each in refused if each.before["refused"] == status])
             yield f"skipped {places}: the baseline answers {status}"
         before, after = (comparing.tally(side)["cached_share"] for side in zip(*pairs, strict=True))
         if before and after is not None and before > _LEAST_CACHED and after < before / 2:
@@ -167,23 +114,13 @@ class ReplayRepliesCheck(Check):
         return {REPLIES: comparing.tally(samples)}
 
 
-def _result(name: str, finding: Finding, parts: list[str], lines: list[str], samples: int, setup: Setup) -> Result:
+def _result(name: str, line: Line, setup: Setup) -> Result:
     """One that is to be asked again has no remedy, and so gets another round."""
-    remedy = {"too few": _MORE_REQUESTS, "worse": None if setup.plan.keep_replies else _READ_THEM}.get(finding)
-    evidence = None if finding == "no worse" else _some(lines)
-    return Result(name, _VERDICTS.get(finding, "inconclusive"), "; ".join(parts), evidence, remedy, samples=samples)
-
-
-def _flips_text(flips: Flips) -> str:
-    if not (flips.worse or flips.better):
-        return "none got worse or better"
-    chance = min(flips.chance_of_worse, flips.chance_of_better)
-    odds = "p < 0.001" if chance < 0.001 else f"p = {chance:.2g}"
-    return f"{flips.worse} got worse and {flips.better} better" + f" ({odds})" * (flips.worse != flips.better)
-
-
-def _places(places: Sequence[str]) -> str:
-    return places[0] + f" and {len(places) - 1} more" * (len(places) > 1)
+    verdict = _VERDICTS.get(line.finding, "inconclusive") if line.finding else "skipped"
+    remedies: dict[Finding | None, str | None] = {"too few": _MORE_REQUESTS}
+    remedies["worse"] = None if setup.plan.keep_replies else _READ_THEM
+    evidence = None if verdict == "pass" else _some(line.losses)
+    return Result(name, verdict, line.summary, evidence, remedies.get(line.finding), samples=line.samples)
 
 
 def _some(lines: Sequence[str]) -> str | None:
