@@ -9,7 +9,7 @@ from statistics import geometric_mean
 
 from lanewright.checks.base import Check, Pair, Setup, first_fault
 from lanewright.checks.fidelity import FidelityCheck
-from lanewright.checks.plan import Plan
+from lanewright.checks.plan import Part, Plan
 from lanewright.checks.replay.speed import ReplaySpeedCheck
 from lanewright.checks.result import Gain, Result
 from lanewright.checks.timing import Finding, TimedCheck, time_text
@@ -32,7 +32,8 @@ _CONFIRMING_ROUNDS = 4
 class _OnGoal(Check):
     """Sends what the goal's own check does, from some trial number on."""
 
-    timed, part = True, "speed"
+    timed = True
+    part: Part | None = "speed"
 
     def __init__(self, goal: Goal, plan: Plan, first_trial: int) -> None:
         self._goal, self._inner, self._first = goal, goal.timing(plan), first_trial

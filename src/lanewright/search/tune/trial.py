@@ -62,12 +62,12 @@ class Trials:
     def of_the_lane(self, place: SeriesPlace, seconds: float, *, trades: bool) -> TuneTrial:
         """Record the lane, with its answers if a trade may have to be priced."""
         timing, kept = ShortTrialCheck(self._goal, self._plan), list[Snapshot]()
-        table = [[HealthCheck()], [timing], *([[PriceCheck(timing)]] if trades else [])]
+        table: list[list[Check]] = [[HealthCheck()], [timing]]
+        table += [[PriceCheck(timing)]] if trades else []
         plan, progress = replace(self._plan, time_limit=seconds), QuietProgress(self._progress, "the lane as it is")
-        shared = {"kind": "trial", "lease": self._lease, "series": place}
-        self.first_run = run = compare(
-            self._candidates.baseline, None, table, plan, progress, keep=kept.append, **shared
-        )
+        lane, lease = self._candidates.baseline, self._lease
+        run = compare(lane, None, table, plan, progress, kind="trial", lease=lease, series=place, keep=kept.append)
+        self.first_run = run
         trial = trial_of(run, place.set)
         if not kept or run.timing is None or run.timing.wall_seconds >= seconds:
             return trial
