@@ -14,6 +14,7 @@ from lanewright.engines import logfile
 from lanewright.journal import Archive, Journal, _log, _text
 from lanewright.psyche.seed import read_seeds
 from lanewright.workloads import files, json_stream
+from lanewright.workloads.logs import source
 from lanewright.workloads.material import read_material
 from lanewright.workloads.replay import read_request_log
 
@@ -38,6 +39,15 @@ def _lines(record):
 
 def _request(number):
     return {"messages": [{"role": "system", "content": paragraph(0)}, {"role": "user", "content": paragraph(number)}]}
+
+
+def _traced(number):
+    return {
+        "timestamp": number,
+        "input_length": 100_000,
+        "output_length": 9,
+        "hash_ids": [*range(number, number + 196)],
+    }
 
 
 def _epoch(number):
@@ -102,13 +112,24 @@ TRIALS = [
     *limit("material/bytes", files.MAX_BYTES, _prose, _material, "64 MiB", grows=True),
     Trial("material/conversations", _lines(_request), _material, files.MAX_BYTES, grows=True),
     Trial("material/sparse", sparse("in", "Once"), _material, HUGE, "64 MiB"),
-    *limit("workload/bytes", files.MAX_BYTES, _lines(_request), _workload, "64 MiB", grows=True),
-    Trial("workload/tiny-requests", _lines(lambda _: {"prompt": "a"}), _workload, files.MAX_BYTES, grows=True),
+    Trial("workload/bytes", _lines(_request), _workload, 2 * source.MAX_BYTES),  # the rest is not read
+    Trial("workload/tiny-requests", _lines(lambda _: {"prompt": "a"}), _workload, files.MAX_BYTES),
+    Trial("workload/broken-lines", written("in", lambda n: '{"prompt": "a"}\n' + '{"a\n' * n), _workload, 1 << 20),
+    Trial("workload/trace", _lines(_traced), _workload, 32 << 20),
+    *limit(
+        "workload/record",
+        json_stream.MAX_RECORD_BYTES,
+        written("in", lambda size: filled(size, repeat("a " * 1000), '{"prompt": "', '"}')),
+        _workload,
+        "64 MiB",
+        grows=True,
+    ),
     Trial(
         "workload/empty-lists",
         written("in", lambda size: filled(size, repeat("[]," * 1000), '{"prompt": "a", "b": [', "0]}")),
         _workload,
         files.MAX_BYTES,
+        "opening brackets",
     ),
     *limit(
         "workload/depth",
@@ -118,7 +139,7 @@ TRIALS = [
         "64 deep",
     ),
     Trial("workload/deep", written("in", nested), _workload, DEEP, "64 deep"),
-    Trial("workload/endless", nothing, command("bench workload in --workload /dev/zero"), says="64 MiB"),
+    Trial("workload/endless", nothing, lambda _: read_request_log(Path("/dev/zero")), says="256 MiB"),
     *limit("past/bytes", files.MAX_BYTES, _lines(_epoch), _past, "64 MiB", grows=True),
     *limit("journal/text", _text.MAX_TEXT_BYTES, nothing, lambda n: _append([("Ego", "a" * n)]), "1048576", grows=True),
     *limit("journal/name", _text.MAX_NAME_BYTES, nothing, lambda n: _append([("a" * n, "Yes.")]), "256 bytes"),

@@ -218,7 +218,7 @@ def test_a_traces_prompts_have_its_lengths_and_share_the_blocks_that_it_says(tmp
 def test_text_is_made_for_only_the_start_of_a_huge_trace(tmp_path, monkeypatch):
     monkeypatch.setattr(mooncake, "MAX_TOKENS", 250_000)
 
-    log = log_of(tmp_path, *[traced(100_000, [])] * 2000)
+    log = log_of(tmp_path, *[traced(100_000.0, [])] * 2000)
 
     assert (len({each.body["prompt"][:50] for each in log.requests}), log.skipped[0].count) == (2, 1998)
 

@@ -112,12 +112,11 @@ class JsonStream:
                 # No token spans lines, so a fault before a line's end is not one that more text would mend.
                 if _NEWLINE.search(self._text, error.pos):
                     raise
-                if len(self._text) - self._at > MAX_RECORD_BYTES:
-                    what = f"this record is larger than {MAX_RECORD_BYTES >> 20} MiB"
-                    raise _TooLargeError(what, where=self._place(), remedy="remove it") from None
-                if not self._read_more():
+                self._check_size(len(self._text))
+                if not self._read_to_a_line_end():
                     raise
                 continue
+            self._check_size(end)
             if isinstance(value, dict | list):
                 return value, end
             if len(self._text) - end < 32 and self._read_more():  # the rest of a number may be still to come
@@ -125,6 +124,11 @@ class JsonStream:
             if not _END_OF_LINE.match(self._text, end):  # such as the date that starts a line of an ordinary log
                 raise ValueError("expecting an object")
             return value, end
+
+    def _check_size(self, end: int) -> None:
+        if end - self._at > MAX_RECORD_BYTES:
+            what = f"this record is larger than {MAX_RECORD_BYTES >> 20} MiB"
+            raise _TooLargeError(what, where=self._place(), remedy="remove it")
 
     def _in_another_encoding(self, source: str) -> str:
         if (text := decode(source.encode(errors="surrogateescape"))) is None:
@@ -152,8 +156,15 @@ class JsonStream:
         self._line += self._text.count("\n", self._at, end)
         self._at = end
 
+    def _read_to_a_line_end(self) -> bool:
+        """Spare a long line from being parsed at each read. Return whether anything was read."""
+        before = held = len(self._text) - self._at
+        while held <= MAX_RECORD_BYTES and self._text.find("\n", self._at + before) < 0 and self._read_more():
+            held = len(self._text) - self._at
+        return held > before
+
     def _read_more(self) -> bool:
-        """Double what is held, so that a long value is parsed only a few times."""
+        """Double what is held, so that a long value is copied and parsed only a few times."""
         held = len(self._text) - self._at
         if more := self._read(max(_CHUNK, min(held, MAX_RECORD_BYTES + 1 - held))):
             self._text, self._at = self._text[self._at :] + more, 0

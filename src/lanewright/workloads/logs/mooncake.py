@@ -31,9 +31,7 @@ class Mooncake(Reader):
         return "input_length" in record and not record.keys() & {"messages", "prompt", "body", "request"}
 
     def read(self, record: dict[str, Any], where: str) -> Iterator[LoggedRequest]:
-        tokens, output_tokens = record["input_length"], record.get("output_length")
-        if not all(type(length) is int and 0 < length <= MAX_TOKENS for length in (tokens, output_tokens)):
-            raise UnusableError(f"input_length or output_length is not a whole number from 1 to {MAX_TOKENS:,}")
+        tokens, output_tokens = (_length(record, name) for name in ("input_length", "output_length"))
         arrived = record["timestamp"] / 1000 if "timestamp" in record else None
         self._tokens += tokens
         if self._tokens > MAX_TOKENS:
@@ -41,6 +39,13 @@ class Mooncake(Reader):
         prompt = _prompt(tokens, record.get("hash_ids") or [], f"after {self._tokens}")
         body = {"prompt": prompt, "max_tokens": output_tokens, "ignore_eos": True}
         yield LoggedRequest(where, COMPLETIONS, body, arrived, timing_only=True)
+
+
+def _length(record: dict[str, Any], name: str) -> int:
+    length = record.get(name)
+    if not isinstance(length, int | float) or length % 1 or not 0 < length <= MAX_TOKENS:
+        raise UnusableError(f"{name} is not a whole number from 1 to {MAX_TOKENS:,}")
+    return int(length)
 
 
 def _prompt(tokens: int, hashes: list[Any], own_seed: str) -> str:
