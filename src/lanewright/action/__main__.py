@@ -19,6 +19,7 @@ from lanewright.checks.plan import Plan
 from lanewright.cli import output
 from lanewright.cli.text import printable
 from lanewright.compare.canary import run_canary
+from lanewright.compare.report.markdown import escaped, markdown
 from lanewright.config.document import parse_document
 from lanewright.errors import LanewrightError, plain_errors
 from lanewright.workloads.replay import read_workload
@@ -34,15 +35,15 @@ def canary_step() -> int:
     os.close(descriptor)
     _append("GITHUB_OUTPUT", f"report={path}\n")
     job = "{GITHUB_SERVER_URL}/{GITHUB_REPOSITORY}/actions/runs/{GITHUB_RUN_ID}".format_map(os.environ)
-    footer = f"For {pull_request['head']['sha']}, by [this job]({job})."
+    origin = f"For {pull_request['head']['sha']}, by [this job]({job})."
     # Should this process die, the comment must not go on showing an earlier commit's pass.
-    Path(path).write_text(report([Finding("The job ended before its verdict", "error")], footer), encoding="utf-8")
+    Path(path).write_text(report([Finding("The job ended before its verdict", "error")], origin), encoding="utf-8")
     try:
         with plain_errors():
             findings = list(_findings(pull_request))
     except LanewrightError as error:
         findings = [Finding("Nothing was tried", "error", str(error))]
-    verdict, text = overall(findings), printable(report(findings, footer))
+    verdict, text = overall(findings), printable(report(findings, origin))
     Path(path).write_text(text, encoding="utf-8")
     _append("GITHUB_STEP_SUMMARY", shortened(text, _MOST_SUMMARY_BYTES))
     _append("GITHUB_OUTPUT", f"verdict={verdict}\n")
@@ -74,20 +75,29 @@ def _findings(pull_request: dict[str, Any]) -> Iterator[Finding]:
         checkout = Checkout(Path(os.environ["GITHUB_WORKSPACE"]), Path(scratch), pull_request["head"]["sha"])
         patterns = [line.strip() for line in _input("files").splitlines() if line.strip()]
         for old, new in changed_servers(checkout, patterns, _settings()):
-            server = new or old
-            assert server
-            subject = ", ".join(filter(None, (str(server.file.relative_to(checkout.root)), server.service)))
-            try:
-                with plain_errors():
-                    yield _judge(subject, old, new, plan) if new else Finding(subject, None)
-            except LanewrightError as error:
-                yield Finding(subject, "error", str(error).replace(f"{checkout.root}/", ""))
+            yield _finding(checkout, old, new, plan)
+
+
+def _finding(checkout: Checkout, old: Described | None, new: Described | None, plan: Plan) -> Finding:
+    server = new or old
+    assert server
+    subject = ", ".join(filter(None, (str(server.file.relative_to(checkout.root)), server.service)))
+    try:
+        with plain_errors():
+            found = _judge(subject, old, new, plan) if new else Finding(subject, None)
+    except LanewrightError as error:
+        found = Finding(subject, "error", str(error))
+    # The runner's folders mean nothing to a reviewer.
+    for folder, name in ((checkout.before(checkout.root), "(base) "), (checkout.root, "")):
+        found.remark = found.remark.replace(f"{folder}/", name)
+        found.details = found.details.replace(escaped(f"{folder}/"), name)
+    return found
 
 
 def _judge(subject: str, old: Described | None, new: Described, plan: Plan) -> Finding:
     if isinstance(new.lane, LanewrightError):
         raise new.lane
-    if old and old.recipe != new.recipe and old.recipe and new.recipe:
+    if old and old.recipe and new.recipe and old.recipe != new.recipe:
         remark = "Its image is built from a Dockerfile or arguments that changed, and this action builds no image"
         return Finding(subject, "inconclusive", remark)
     baseline, remark = new.lane, "It is new, so it was compared only with itself"
@@ -99,7 +109,7 @@ def _judge(subject: str, old: Described | None, new: Described, plan: Plan) -> F
         progress.note(f"trying {subject}")
         run = run_canary(baseline, new.lane, progress, plan)
     verdict = run.verdict if run.verdict in ("pass", "fail") else "inconclusive"
-    return Finding(subject, verdict, remark, run, new.notes)
+    return Finding(subject, verdict, remark, markdown(run), new.notes)
 
 
 def _pull_request() -> dict[str, Any]:

@@ -6,8 +6,7 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from lanewright.compare.report.markdown import escaped, markdown
-from lanewright.compare.run import Run
+from lanewright.compare.report.markdown import escaped
 
 _GRAVEST_FIRST = ("fail", "error", "inconclusive", "pass")
 _FOLDED = re.compile(r"(?ms)^<details>.*?^</details>\n")
@@ -21,7 +20,7 @@ class Finding:
     subject: str
     verdict: str | None
     remark: str = ""
-    run: Run | None = None
+    details: str = ""  # the run's own report
     notes: list[str] = field(default_factory=list)
 
 
@@ -30,18 +29,18 @@ def overall(findings: Sequence[Finding]) -> str:
     return next((verdict for verdict in _GRAVEST_FIRST if verdict in verdicts), "unchanged")
 
 
-def report(findings: Sequence[Finding], footer: str) -> str:
+def report(findings: Sequence[Finding], origin: str) -> str:
     """List every server before any details, since a long comment loses its end."""
     ranks = (*_GRAVEST_FIRST, None)
     findings = sorted(findings, key=lambda finding: ranks.index(finding.verdict))
-    lines = [f"# Lanewright: {overall(findings).upper()}", "", footer, ""]
+    lines = [f"# Lanewright: {overall(findings).upper()}", "", origin, ""]
     for finding in findings:
         remark = f". {escaped(finding.remark)}" if finding.remark else ""
         lines.append(f"- **{(finding.verdict or 'removed').upper()}** {escaped(finding.subject)}{remark}")
         lines += [f"  - {escaped(note)}" for note in finding.notes]
     if not findings:
         lines.append("Every engine runs as it did before, so nothing was tried.")
-    return "\n".join([*lines, "", *(markdown(finding.run) for finding in findings if finding.run)])
+    return "\n".join([*lines, "", *(finding.details for finding in findings if finding.details)])
 
 
 def shortened(text: str, most_bytes: int) -> str:
