@@ -55,7 +55,7 @@ def _from_payload(payload: dict[str, Any], route: str) -> dict[str, Any]:
     if route == bodies.RESPONSES:
         return body | {"input": said}
     if route == bodies.COMPLETIONS:
-        return body | {"prompt": said if isinstance(said, str) else [message["content"] for message in said]}
+        return body | {"prompt": said if isinstance(said, str) else [message["content"] for message in said or ()]}
     return body | {"messages": said}
 
 
