@@ -3,7 +3,7 @@
 No engine runs. The requests are conversations whose lengths drift from day to day and jump at the promotion. Faults are
 likelier in long prompts, and come in streaks. The outcomes go through the same code as the gateway's do.
 
-    python -m benchmarks.probation_simulation [--runs N]
+    python -m benchmarks.probation_simulation [--runs N] [--first-seed N]
 """
 
 import argparse
@@ -65,13 +65,15 @@ def one_probation(seed, per_day, own_rate, broken=0.0):
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--runs", type=int, default=400)
-    runs = parser.parse_args().runs
+    parser.add_argument("--first-seed", type=int, default=1000)
+    options = parser.parse_args()
+    runs, seeds = options.runs, range(options.first_seed, options.first_seed + options.runs)
     print("| requests a day | model | false rollbacks | false alarms | caught within 100 calls | median calls |")
     print("| --- " * 6 + "|")
     for per_day in DAYS_BEFORE:
         for name, own_rate in MODELS.items():
-            sound = [one_probation(seed, per_day, own_rate) for seed in range(runs)]
-            broken = [one_probation(-1 - seed, per_day, own_rate, 0.2)[0] or math.inf for seed in range(runs)]
+            sound = [one_probation(seed, per_day, own_rate) for seed in seeds]
+            broken = [one_probation(seed, per_day, own_rate, 0.2)[0] or math.inf for seed in seeds]
             rollbacks, alarms = sum(calls is not None for calls, _ in sound), sum(alarm for _, alarm in sound)
             shares = (f"{each / runs:.1%}" for each in (rollbacks, alarms, sum(calls <= 100 for calls in broken)))
             print(f"| {per_day:,} | {name} | {' | '.join(shares)} | {median(broken):g} |", flush=True)

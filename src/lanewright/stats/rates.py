@@ -15,7 +15,8 @@ import numpy as np
 
 Counts = dict[int, list[float]]  # the faults and the requests in each class of prompt length, shortest first
 
-TOLERANCE = 0.015  # a rate may wander up by this much
+# A rate may wander up by this much, and its odds by this factor: a weak model's faults come in bursts.
+TOLERANCE, ODDS_TOLERANCE = 0.015, 1.25
 LEAST_FAULTS = 5
 
 # A change breaks one of these shares of the requests that used to work, and each has this weight beforehand.
@@ -23,6 +24,7 @@ _BROKEN = np.array([[0.06], [0.2], [0.5], [0.95]])
 _WEIGHTS = np.array([0.15, 0.6, 0.15, 0.1])
 # Evenly spaced angles, so that summing over these rates applies Jeffreys' prior.
 _RATES = np.sin((np.arange(200) + 0.5) * np.pi / 400) ** 2
+_WANDERED = _RATES * ODDS_TOLERANCE / (1 + _RATES * (ODDS_TOLERANCE - 1))
 _BLOCK, _BLOCKS = 25, 16  # harm may begin late, so a test starts at every block; the latest are kept
 _FIRST_START = 0.8  # its share of the risk; later starts share the rest
 _LEAST_EARLIER = 8  # requests, for a class to be compared with
@@ -100,10 +102,10 @@ def _above_earlier(counts: Counts, earlier: Counts, risk: float) -> Rise | None:
         return None
     shares = {length: count[1] / requests for length, count in counts.items()}
     rate = sum(share * earlier[length][0] / earlier[length][1] for length, share in shares.items())
-    if not _may_be_above(faults, requests, rate, risk):
+    if not _may_be_above(faults, requests, rate + (1 - rate) * TOLERANCE, risk):
         return None
     worth = min(_MOST_EARLIER, 1 / sum(share**2 / earlier[length][1] for length, share in shares.items()))
-    ratio = _log_ratio(faults, requests, _RATES, _log_likelihood(rate * worth, worth, _RATES))
+    ratio = _log_ratio(faults, requests, _WANDERED, _log_likelihood(rate * worth, worth, _RATES))
     return Rise(int(faults), int(requests), rate) if ratio > -math.log(risk) else None
 
 
