@@ -16,7 +16,7 @@ from lanewright.checks.plan import Plan
 from lanewright.checks.replay.judging import REPLIES
 from lanewright.checks.replay.pooled import pooled_requests
 from lanewright.checks.replay.shape import Shape, shape_of
-from lanewright.checks.result import Result
+from lanewright.checks.result import Quality, Result
 from lanewright.checks.settings import judge_proofs, proven_by_speed
 from lanewright.checks.sizes import affordable_depth, choose_sizes, recorded_sizes
 from lanewright.checks.table import Table, chosen, pooling_checks
@@ -192,6 +192,7 @@ class Comparison:
                 await schedule.give_turn(candidate)
             await schedule.switch_to(candidate)
             setup = await self._profile(candidate)
+            self.recorder.update(quality=Quality(trades=tuple(setup.trades)))
             if fault := verdict.other_work(setup.baseline, setup.candidate):
                 self.recorder.result(fault)
                 return

@@ -64,13 +64,11 @@ class Failure:
     @cached_property
     def plan(self) -> Plan:
         """Each part of a trade is held to the trade's budget, even a part that alone should not alter the output."""
-        trades = self.run.quality.trades or (self.run.deep_quality.trades if self.run.deep_quality else ())
-        if not self._follows_other_checks:
-            return replace(self.asked, checks=(self.result.name,), trades=trades)
-        reached = [each.name for each in self.run.checks if each in parts.checks_of(self.run, parts.part_of(each))]
-        death = _DEATH.match(self.result.summary)
-        names = [name for name in (*reached, death and death[1]) if name and name != _PROOFS]
-        return replace(self.asked, checks=tuple(names), trades=trades)
+        names = [self.result.name]
+        if self._follows_other_checks:
+            names = [each.name for each in self.run.checks if _was_judged(each, self.run) and each.name != _PROOFS]
+            names += [death[1]] if (death := _DEATH.match(self.result.summary)) and death[1] else []
+        return replace(self.asked, checks=tuple(names), trades=self.run.quality.trades)
 
     @cached_property
     def check(self) -> Check | None:

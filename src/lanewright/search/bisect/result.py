@@ -56,15 +56,15 @@ def bisection_lines(found: Bisection) -> Iterator[str]:
     yield f"  {found.summary}"
     yield ""
     for cause in found.causes:
+        skipped = ", ".join(cause.skipped_builds)
         rows = {
             "guilty": ", ".join(cause.guilty) * (len(found.causes) > 1),
             "seen": cause.seen,
             "last good": cause.last_good,
-            "skipped": ", ".join(cause.skipped_builds) + ", any of which may be the first bad one",
+            "skipped": skipped and f"{skipped}; the fault may have come with any of these",
             "run": cause.run,
         }
-        hidden = () if cause.skipped_builds else ("skipped",)
-        yield from (f"  {name:9}  {text}" for name, text in rows.items() if text and name not in hidden)
+        yield from (f"  {name:9}  {text}" for name, text in rows.items() if text)
         yield ""
     if found.suspects:
         yield from (f"  suspects   {', '.join(found.suspects)}", "")

@@ -86,7 +86,7 @@ class _Search:
         self._redactor = lane_redactor(self._good.lane, self._bad.lane)
         self._texts = [self._redactor.text(as_text(change, self._bad.lane)) for change in self._changes]
         self._found = Bisection(lane=self._good.lane.name, changes=self._texts)
-        self._left: Mixture = frozenset(range(len(self._changes)))  # the changes that no cause holds
+        self._guilty: Mixture = frozenset()
         self._answers: Answers[Mixture] | None = None
         self._trials: Trials | None = None
         self._ending = ""  # why the search did not finish
@@ -119,10 +119,12 @@ class _Search:
     def _first_plan(self, options: Options) -> tuple[Run | None, Plan, str | None]:
         """Return any failed run of the two lanes, how to compare them, and the check that is expected to fail."""
         earlier = options.failed_run
+        plan = plan_of(earlier) if earlier else Plan()
         if not (earlier or options.check or options.fresh):
             with open_store(paths.home()) as store:
-                earlier = stored_failure(self._good, self._bad, store)
-        plan = plan_of(earlier) if earlier else Plan()
+                stored = stored_failure(self._good, self._bad, store)
+            with suppress(LanewrightError):  # the files that it read may have gone
+                earlier, plan = stored, plan_of(stored) if stored else plan
         plan = replace(plan, quick=plan.quick or options.quick, fresh=options.fresh)
         if options.check:
             name = check_named(options.check, plan)
@@ -165,7 +167,7 @@ class _Search:
         self._found.check = failure.result.name
         self._answers = Answers(attempt, {frozenset(): "good", self._left: "bad"}, noisy=failure.is_timed)
         for cause in narrow.causes(self._left, self._answers):
-            self._left -= cause
+            self._guilty |= cause
             self._found.causes.append(self._cause(self._texts_of(cause), trials, failure))
             build = frozenset(at for at in cause if self._changes[at].setting == BUILD)
             if build and self._builds:
@@ -199,6 +201,10 @@ class _Search:
         assert trial.run
         text = reproduction(self._good, trial, failure, guilty, last_good)
         return Cause(guilty=guilty, seen=trial.result.summary, run=trial.run.id, last_good=last_good, reproduction=text)
+
+    @property
+    def _left(self) -> Mixture:
+        return frozenset(range(len(self._changes))) - self._guilty
 
     def _lane_of(self, mixture: Mixture) -> Lane:
         if len(mixture) == len(self._changes):
@@ -239,5 +245,9 @@ class _Search:
         elif len(found.guilty) > 1:
             lead = f"These {len(found.guilty)} changes fail {found.check} only together."
         else:
-            lead = f"This {'is the first build that' if found.causes[0].last_good else 'alone'} fails {found.check}."
+            is_first = found.causes[0].last_good
+            which = f"is the first of {len(self._builds) + 2} builds that" if is_first else "alone"
+            lead = f"This {which} fails {found.check}."
+            if not self._builds and BUILD in (self._changes[at].setting for at in self._guilty):
+                lead += " With --build, any builds between the two are searched."
         return lead + (f" The rest of the change {_REST[found.rest]}." if found.rest else "")

@@ -72,7 +72,6 @@ class Trials:
         self._snapshot: Snapshot | None = None
         self._mildest = math.inf  # the smallest loss that has failed with both sides running
         self._request: Request | None = None
-        self._runs = 0
 
     def whole(self, bad: Launch, changes: Sequence[str], plan: Plan, check: str | None) -> tuple[Run, Failure | None]:
         """Compare the two lanes themselves, and return the failure to look for."""
@@ -122,8 +121,8 @@ class Trials:
     def _compare(self, launch: Launch, changes: Sequence[str], plan: Plan, both_sides: bool) -> Run:
         if (seconds := self._deadline - time.monotonic()) <= 0:
             raise OutOfTimeError
-        self._runs, self._request = self._runs + 1, None
-        place = SeriesPlace(kind="bisect", id=self.series, cell=self._runs - 1, cells=self._runs, set=list(changes))
+        self._request = None
+        place = SeriesPlace(kind="bisect", id=self.series, cell=len(self.done), cells=1, set=list(changes))
         plan = replace(plan, time_limit=None, default_limit=seconds)
         good = self._good if both_sides or not self._snapshot else Recorded(self._snapshot, launch=self._good)
         listening = client.on_post.set(self._note_request)
