@@ -152,6 +152,16 @@ def test_a_setting_that_is_idle_only_in_a_mixture_is_not_the_bad_lanes():
     assert [failure.outcome_of(idle(flag))[0] for flag in ("--swa-full", "--xtc-threshold")] == ["bad", "skipped"]
 
 
+def test_a_build_that_refuses_another_flag_does_not_have_the_bad_lanes_failure():
+    def refusing(line):
+        return run_with(Result("boot", "fail", "this build refused its command line", line))
+
+    failure = Failure.of(refusing('log line 1: error while handling argument "-fa"'), Plan())
+    lines = "log line 4: invalid argument: -fa", "log line 1: invalid argument: --cache-ram"
+
+    assert [failure.outcome_of(refusing(line))[0] for line in lines] == ["bad", "skipped"]
+
+
 def report(good, bad, result, plan):
     sides = launch(good), launch(bad)
     run = run_with(result, baseline=side_of(sides[0]), candidate=side_of(sides[1]))

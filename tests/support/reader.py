@@ -26,7 +26,7 @@ from tests.support.workbench import SMALL_MODEL, is_healthy, wait_until, write_g
 ENGINE = f"""\
 case "$*" in *--help*) exit;; esac  # with no help to read, the flags are spelt for its version
 case "$*" in *q8_0*) type=q8_0 size=48;; *f32*) type=f32 size=180;; *) type=f16 size=90;; esac
-case "$*" in *q4_0.gguf*) export FAULT=worse;; esac
+case "$*" in *q4_0.gguf*) export FAULT=worse;; *"repeat-penalty 3"*) export FAULT=garbles;; esac
 export SAY="llama_kv_cache: size = $size.00 MiB (4096 cells, 30 layers, 1/1 seqs), K ($type): 1 MiB, V ($type): 1 MiB"
 exec "{sys.executable}" -S "{Path(__file__).with_name("scripted_engine.py")}" "$@"
 """

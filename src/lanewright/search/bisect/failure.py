@@ -21,6 +21,7 @@ from lanewright.store.runs import Store
 
 _RECENT_RUNS = 200
 _BOOT, _HEALTH, _PROOFS = "boot", "health", "proofs"
+_FLAG = re.compile(r"(?<![\w-])--?[a-z][\w-]*")
 _DEATH = re.compile(r"the engine (?:died while|stopped) serving(?: the (\w+) check)?")
 
 
@@ -105,7 +106,9 @@ class Failure:
     def _is_alike(self, result: Result, run: Run) -> bool:
         """A mixture can fail to boot, or leave a setting idle, for a reason that the bad lane does not have."""
         if result.name == _BOOT:
-            return re.sub(r"\d+", "", result.summary) == re.sub(r"\d+", "", self.result.summary)
+            causes = {re.sub(r"\d+", "", each.summary) for each in (self.result, result)}
+            ours, theirs = (set(_FLAG.findall(each.evidence or "")) for each in (self.result, result))
+            return len(causes) == 1 and (bool(ours & theirs) or not (ours and theirs))
         if result.name == _PROOFS:
             ours, theirs = ({proof.knob for proof in parts.without_effect(each)} for each in (self.run, run))
             return bool(ours & theirs)
