@@ -134,7 +134,7 @@ class _Session:
 
     def confirm(self, changes: list[str], seconds: float, *, must_be_faster: bool) -> TuneTrial:
         self.progress.note(f"confirming {', '.join(changes)} with a canary; {cost.about(seconds)} are left")
-        plan, records = replace(self.plan, time_limit=seconds), (self.lease, self.store, self.progress)
+        plan, records = replace(self.plan, time_limit=max(1, int(seconds))), (self.lease, self.store, self.progress)
         return confirm(self.candidates, self.goal, plan, self._place(changes), *records, must_be_faster=must_be_faster)
 
     def _left(self) -> float:
