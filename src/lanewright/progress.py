@@ -47,3 +47,18 @@ def one_at_a_time(target: Path, progress: Progress) -> Iterator[None]:
     waiting = f"waiting for another command that is preparing {target.name}"
     with lock(target.with_name(f"{target.name}.lock"), on_wait=lambda: progress.step(waiting)):
         yield
+
+
+class QuietProgress(Progress):
+    """Shows the notes of one run of a search as passing steps, so that the search's own lines stay readable."""
+
+    def __init__(self, progress: Progress, label: str) -> None:
+        self._progress, self._label = progress, label
+
+    def step(self, text: str) -> None:
+        self._progress.step(f"{self._label}: {text}")
+
+    note = step
+
+    def warn(self, text: str) -> None:
+        self._progress.warn(text)

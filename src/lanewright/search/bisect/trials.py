@@ -17,7 +17,7 @@ from lanewright.compare.loop import compare
 from lanewright.compare.run import Run, SeriesPlace
 from lanewright.errors import DiskFullError, LanewrightError
 from lanewright.lane import Lane
-from lanewright.progress import Progress
+from lanewright.progress import Progress, QuietProgress
 from lanewright.search.bisect.failure import Failure, table_of
 from lanewright.search.bisect.narrow import Outcome
 from lanewright.servers.device_lease import DeviceLease
@@ -43,22 +43,6 @@ class Trial:
     run: Run | None = None  # None if it could not be measured
     launch: Launch | None = None
     request: Request | None = None  # the last one that asked for a reply
-
-
-class AsSteps(Progress):
-    """Shows a trial's notes as passing steps, so that only its outcome stays on the screen."""
-
-    def __init__(self, progress: Progress, label: str) -> None:
-        self._progress, self._label = progress, label
-
-    def step(self, text: str) -> None:
-        self._progress.step(f"{self._label}: {text}")
-
-    def note(self, text: str) -> None:
-        self.step(text)
-
-    def warn(self, text: str) -> None:
-        self.step(text)
 
 
 class Trials:
@@ -146,7 +130,7 @@ class Trials:
             self._request = path, body
 
     def _steps(self) -> Progress:
-        return AsSteps(self._progress, f"step {len(self.done) + 1}")
+        return QuietProgress(self._progress, f"step {len(self.done) + 1}")
 
     def _record(self, trial: Trial) -> Outcome:
         self.done.append(trial)

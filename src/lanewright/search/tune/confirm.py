@@ -10,11 +10,11 @@ from lanewright.checks.table import Table, comparison_checks
 from lanewright.compare.loop import compare
 from lanewright.compare.run import Run, SeriesPlace
 from lanewright.compare.tuning import TuneTrial
-from lanewright.progress import Progress
+from lanewright.progress import Progress, QuietProgress
 from lanewright.search.tune.candidates import Candidates
 from lanewright.search.tune.checks import GainCheck
 from lanewright.search.tune.goal import Goal
-from lanewright.search.tune.trial import QuietProgress, failed_trial, refused, trial_of
+from lanewright.search.tune.trial import failed_trial, refused, trial_of
 from lanewright.servers.device_lease import DeviceLease
 from lanewright.servers.server import ServerError
 from lanewright.store.runs import Store

@@ -17,7 +17,7 @@ from lanewright.compare.tuning import TuneTrial
 from lanewright.engines.diagnosis import scan
 from lanewright.engines.log import EngineLog
 from lanewright.errors import LanewrightError
-from lanewright.progress import Progress
+from lanewright.progress import Progress, QuietProgress
 from lanewright.search.tune.candidates import Candidates
 from lanewright.search.tune.checks import PriceCheck, ShortTrialCheck
 from lanewright.search.tune.goal import Goal
@@ -30,21 +30,6 @@ from lanewright.store.runs import Store
 _PATIENCE, _LEAST_WAIT = 4, 120  # a trial may take this many times as long as the lane's, and at least these seconds
 _NEAR_THE_BUDGET = 0.8  # a canary seldom shows that a price above this share of the budget is within it
 _UNPROVEN = ("inert", "overridden", "unknown")
-
-
-class QuietProgress(Progress):
-    """Shows the notes of one run of a search as passing steps, so that the search's own lines stay readable."""
-
-    def __init__(self, progress: Progress, label: str) -> None:
-        self._progress, self._label = progress, label
-
-    def step(self, text: str) -> None:
-        self._progress.step(f"{self._label}: {text}")
-
-    note = step
-
-    def warn(self, text: str) -> None:
-        self._progress.warn(text)
 
 
 class Trials:
