@@ -87,8 +87,9 @@ def summed_loss(model: Any, examples: Sequence[Example], device: str) -> Any:
         tokens[row, :end] = torch.tensor(example.tokens)
         labels[row, example.start : end] = tokens[row, example.start : end]
     first = min(example.start for example in examples)
-    kept = longest - first + 1  # a prompt's logits are never needed
-    logits = model(input_ids=tokens.to(device), use_cache=False, logits_to_keep=kept).logits[:, -kept:-1]
+    # A prompt's logits are never needed. Given a count in place of positions, torch copies the whole output head.
+    kept = torch.arange(first - 1, longest, device=device)
+    logits = model(input_ids=tokens.to(device), use_cache=False, logits_to_keep=kept).logits[:, -len(kept) : -1]
     return torch.nn.functional.cross_entropy(
         logits.float().flatten(0, 1), labels[:, first:].flatten().to(device), ignore_index=_IGNORED, reduction="sum"
     )
