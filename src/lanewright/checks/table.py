@@ -41,15 +41,15 @@ def comparison_checks(plan: Plan) -> Table:
     table: list[list[Check]] = [
         [ProofsCheck(), PlacementCheck(), HealthCheck(), ChatCheck(), GenerationCheck(), WarmRepeatCheck()],
         # The user's own requests say the most, and their lengths set those of the later checks.
-        *([[ReplayRepliesCheck(log)]] if log and log.judged else []),
+        [ReplayRepliesCheck(log)] if log and log.judged else [],
         [FidelityCheck(), SideBySideCheck()],
-        *([[ReplayFidelityCheck(log)]] if log and log.judged else []),
+        [ReplayFidelityCheck(log)] if log and log.judged else [],
         [*serving_checks()],
         [SamplingCheck()],
         [TruncationCheck()],
         # Before the deep prompt, which costs far more, and would slow the timed requests while it is in the cache.
         [SpeedCheck(), TurnCheck()],
-        *([[ReplaySpeedCheck(log)]] if log and log.turns else []),
+        [ReplaySpeedCheck(log)] if log and log.turns else [],
         *_arrivals(plan),
         [FullContextCheck(deep)],
         [DeepFidelityCheck(deep)],
@@ -57,7 +57,7 @@ def comparison_checks(plan: Plan) -> Table:
     ]
     if plan.load:
         table += [[SweepCheck(plan.load)], [PressureUnderLoadCheck()], [BurstCheck(plan.load)]]
-    return [*table, [DeepToolCallCheck()], [StillHealthyCheck()]]
+    return [*filter(None, table), [DeepToolCallCheck()], [StillHealthyCheck()]]
 
 
 def _arrivals(plan: Plan) -> list[list[Check]]:

@@ -92,8 +92,8 @@ def run(
         raise LanewrightError("there are more names than lives", where="--name", remedy="give one, or two with --pair")
     place = place_from(Place(lane, url, model, max_context, api_key_env, timeout))
     with output.showing_progress() as progress:
-        changes = {"names": name, "budget_tokens": budget_tokens}
-        folder = new_run(place, cast, progress, 1 + pair, past or (), share_archives, **changes)
+        lives, seeds = 1 + pair, past or ()
+        folder = new_run(place, cast, progress, lives, seeds, share_archives, names=name, budget_tokens=budget_tokens)
         summary = _live(folder, epochs, progress)
     output.show(summary, report.summary_lines(summary), as_json)
 

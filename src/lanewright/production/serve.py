@@ -53,12 +53,14 @@ def serve(
         for bound in sockets:
             closing.enter_context(bound)
         supervisor = Supervisor(startup.prepare(), store, log, startup.left_out)
-        watches, recorder = Watches(supervisor, webhook_url, log), record and Recorder(record, access.keys, log)
+        watches = Watches(supervisor, webhook_url, log)
+        recorder = Recorder(record, access.keys, log) if record else None
 
         async def run() -> None:
             gateway = Gateway(Routes(supervisor.routes()), access, recorder=recorder)
-            for collector in filter(None, (watches, recorder)):
-                gateway.metrics.register(collector)
+            gateway.metrics.register(watches)
+            if recorder:
+                gateway.metrics.register(recorder)
             async with recorder.running() if recorder else traffic.expiring():
                 await _run(supervisor, watches, gateway, sockets, log, pages)
 

@@ -43,7 +43,7 @@ class Archives:
             past = self._past_epochs(owner)
             hits = journal.archive.search(query, len(journal.archive) if self.speaker else limit)
             for hit in filter(self._is_wanted, hits):
-                record = _described(owner, journal, hit, past) | {"relevance": 0, "voices": []}
+                record: Record = _described(owner, journal, hit, past) | {"relevance": 0, "voices": []}
                 record = found.setdefault((owner, hit.speaker, hit.text), record)
                 record["relevance"] = max(record["relevance"], hit.relevance)
                 record["voices"] += [journal.speaker] * (journal.speaker not in record["voices"])

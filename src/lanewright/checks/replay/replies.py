@@ -84,8 +84,8 @@ class ReplayRepliesCheck(Check):
             remedy = "check that the lane serves their routes, and has the context for them"
             return [Result(REPLIES, "inconclusive", f"the baseline answers no request: {faults}", None, remedy)]
         if refused := [each for each in served if "refused" in each.after]:
-            lines = [f"answers {each.after['refused']} to {each.turn.where}" for each in refused]
-            return [Result(REPLIES, "fail", f"the candidate {lines[0]}, which the baseline serves", _some(lines[1:]))]
+            one, *more = (f"answers {each.after['refused']} to {each.turn.where}" for each in refused)
+            return [Result(REPLIES, "fail", f"the candidate {one}, which the baseline serves", _some(more))]
         lines = lines_of(served, again, setup)
         self._in_doubt = [*dict.fromkeys(at for line in lines.values() for at in line.in_doubt)]
         return [_result(name, line, setup) for name, line in lines.items()]

@@ -116,7 +116,7 @@ def charts(tuning: Tuning) -> Markup:
         )
     refused = {tuple(each.set) for each in tuning.rejected} | {key for key, each in merged.items() if each.reason}
     chosen = {tuple(tuning.set)} - {()}
-    groups = [
+    groups: list[tuple[str, set[tuple[str, ...]], str]] = [
         ("confirmed", chosen, svg.GREEN),
         ("the lane", {()}, svg.GREY),
         ("refused", refused - chosen - {()}, svg.RED),

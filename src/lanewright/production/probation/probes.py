@@ -30,7 +30,7 @@ class Probes:
 
     @classmethod
     def of_run(cls, store: Store, run_id: str) -> Probes:
-        passages = []
+        passages: list[tuple[TrialRequest, Reading]] = []
         for row in store.samples(run_id):
             if (row["probe"], row["side"]) == (FidelityCheck.name, CANDIDATE):
                 requests = [*plain_passages(row["trial"]), *chat_passages(row["trial"])]

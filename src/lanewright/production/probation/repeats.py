@@ -8,7 +8,7 @@ from typing import TypeVar
 from lanewright.production.probation.outcome import Outcome
 
 _REMEMBERED = 2000
-_Key, _Value = TypeVar("_Key"), TypeVar("_Value")
+_Value = TypeVar("_Value")
 
 
 class Repeats:
@@ -39,7 +39,7 @@ class Repeats:
         return bool(has_worked) or streak.bit_count() <= 1
 
 
-def _keep(latest: OrderedDict[_Key, _Value], key: _Key, value: _Value) -> None:
+def _keep(latest: OrderedDict[int, _Value], key: int, value: _Value) -> None:
     latest[key] = value
     latest.move_to_end(key)
     if len(latest) > _REMEMBERED:

@@ -60,7 +60,7 @@ class Failure:
     def of(cls, run: Run, plan: Plan, preferred: str | None = None) -> Failure | None:
         failed = [result for result in run.checks if result.verdict == "fail"]
         first = min(failed, key=lambda result: (result.name != preferred, result.name == _PROOFS), default=None)
-        return first and cls(run, first, plan)
+        return cls(run, first, plan) if first else None
 
     @cached_property
     def plan(self) -> Plan:
