@@ -114,12 +114,14 @@ def test_the_key_goes_to_this_homes_gateway_and_not_to_its_neighbours(keyed, mon
 
 def test_an_inference_key_gives_inference_only(keyed):
     assert keyed.ask(headers=bearer(KEY))
-    for path in ("lanes", "canaries", "canaries/1/report", "psyches", "psyches/1", "psyches/1/export"):
+    for path in ("lanes", "lanes/chat/log", "runs", "runs/1/report", "psyches", "psyches/1", "psyches/1/export"):
         for headers in (bearer(KEY), {"X-Api-Key": KEY}, {}):
             assert keyed.request(f"/observatory/api/{path}", headers=headers)[0] == 401
     as_json = {"Content-Type": "application/json"}
     for path in ("psyches", "psyches/1/resume", "psyches/1/stop", "psyches/1/inject"):
         assert keyed.request(f"/observatory/api/{path}", {"lane": "chat"}, bearer(KEY) | as_json)[0] == 401
+    for path in ("runs/1/cancel", "runs/1/promote", "lanes/chat/rollback"):
+        assert keyed.request(f"/observatory/api/{path}", {}, bearer(KEY) | as_json)[0] == 401
     assert runs.folders() == []
 
     own = keyed.call("observatory", "--show-key")[1].strip()

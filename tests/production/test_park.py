@@ -117,7 +117,7 @@ def test_a_retry_repeats_the_plan_and_needs_its_files(rig, tried):
     requests.write_text('{"prompt": "Hello"}')
     run = rig.run(
         "threads=2",
-        plan=replace(read_plan([book], 512, "question", requests, "1,3", "2", 5), quick=True, time_limit=90),
+        plan=replace(read_plan([book], 512, "question", str(requests), "1,3", "2", 5), quick=True, time_limit=90),
     )
     rig.json("park", run, "--reason", "later")
     new_build(rig)
