@@ -43,6 +43,8 @@ def test_a_killed_search_restores_production_and_carries_on_to_a_run_that_promot
     for run in (found["id"], found["run"]):
         assert bench.run("report", run, "--out", "report.html").returncode == 0
         assert "speed, as a multiple" in (bench.folder / "report.html").read_text()
+    assert "tune's goal: fresh requests -" in bench.run("runs", found["run"]).stdout
+    assert {run["kind"] for run in bench.json("runs")["runs"]} == {"tune", "canary"}
 
 
 def test_a_limit_that_comes_before_the_first_boot_ends_is_inconclusive(bench):

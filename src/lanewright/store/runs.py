@@ -27,6 +27,7 @@ from lanewright.store.database import DamagedError, connect, disk_full_error, lo
 Record = dict[str, Any]
 
 _STEP_FILE, _STEP_SECONDS = "step", 1
+_LISTED = "json_extract(record, '$.kind') IS NOT 'trial'"  # a search's trials are listed in its own run
 _DAMAGED = "restore it from a backup; or move it aside, with any -wal and -shm file, to start an empty one"
 _UNWRITABLE = "check that its disk has space, and that it and its folder are writable; or set LANEWRIGHT_HOME"
 _REMEDIES = {
@@ -99,13 +100,12 @@ class Store:
         return [public(run) for run in self._select(clauses, **values)]
 
     def recent(self, limit: int, lane: str | None = None) -> list[Record]:
-        clauses = "WHERE :lane IS NULL OR lane = :lane ORDER BY rowid DESC LIMIT :limit"
+        clauses = f"WHERE {_LISTED} AND (:lane IS NULL OR lane = :lane) ORDER BY rowid DESC LIMIT :limit"
         return self._shown(clauses, lane=lane and _text(lane), limit=limit)
 
-    def ids(self, limit: int, but: str) -> list[str]:
-        """Return the ids of the newest runs, leaving out those of the kind `but`."""
-        query = "SELECT id FROM runs WHERE json_extract(record, '$.kind') IS NOT ? ORDER BY rowid DESC LIMIT ?"
-        return [row["id"] for row in self._db.execute(query, (but, limit))]
+    def recent_ids(self, limit: int) -> list[str]:
+        query = f"SELECT id FROM runs WHERE {_LISTED} ORDER BY rowid DESC LIMIT ?"
+        return [row["id"] for row in self._db.execute(query, (limit,))]
 
     def with_notes(self, run: str) -> Record | None:
         return next(iter(self._select("WHERE id = :id", id=run)), None)

@@ -49,7 +49,7 @@ class RunRoutes:
     def listed(self) -> list[Record]:
         """List the newest runs. A tune stands for its trials."""
         with open_production() as store:
-            found = (self._ended.get(run) or _listed(store.runs, run) for run in store.runs.ids(_RUNS, but="trial"))
+            found = (self._ended.get(run) or _listed(store.runs, run) for run in store.runs.recent_ids(_RUNS))
             runs = [run for run in found if run]
             in_production = {
                 revision.run for lane in {run["lane"] for run in runs} if (revision := store.current(lane))

@@ -236,7 +236,8 @@ def speed_row(run: Run) -> Row | None:
     for verdict, lead in (("fail", "past"), ("inconclusive", "may be past"), ("pass", "within"), ("skipped", "")):
         for pace in (each for each in shown if each.verdict == verdict):
             margin = pace.check and pace.check.margin
-            groups.setdefault(f"{lead} {margin:.0%}" if lead and margin else "not judged", []).append(_pace_text(pace))
+            unbounded = "tune's goal" if pace.name == "tuned" else "not judged"
+            groups.setdefault(f"{lead} {margin:.0%}" if lead and margin else unbounded, []).append(_pace_text(pace))
     lines = [f"{lead}: {', '.join(texts)}" for lead, texts in groups.items()]
     unmeasured = (check for check in checks if check.estimate is None or is_unknown(check))
     lines += dict.fromkeys(check.summary.removeprefix(UNKNOWN) for check in unmeasured)

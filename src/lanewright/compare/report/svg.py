@@ -136,7 +136,7 @@ def _plot(up: Axis, across: Axis, series: Sequence[Series], joined: bool) -> Mar
     parts += [text(x_of(tick), bottom + 14, across.format(tick), "middle") for tick in x_ticks[::every]]
     parts += [text((left + right) / 2, bottom + 32, across.title, "middle")]
 
-    for each, points in zip(series, known, strict=True):
+    for each, points in [*zip(series, known, strict=True)][:: 1 if joined else -1]:  # a scatter's first lies on top
         if joined:
             parts += [_stroke(each, [(x_of(x), y_of(y)) for x, y, _ in points])]
         for x, y, point in points if not each.dashed or len(points) == 1 else ():

@@ -17,6 +17,7 @@ _GAIN_NAMES = {
     "kv_memory": "KV memory",
     "kv_pool": "KV pool",
     "first_token": "TTFT",
+    "tuned": "fresh requests",
     "warm_prefill": "cached TTFT",
     "decode_shallow": "decode on a short prompt",
     "decode_deep": "decode on a long prompt",
