@@ -20,8 +20,8 @@ from lanewright.production.gateway.app import Gateway
 from lanewright.production.gateway.body import MAX_FIELDS
 from lanewright.production.gateway.limits import Limits
 from lanewright.production.gateway.routes import Route, Routes, Upstream
-from lanewright.web import psyches
 from lanewright.web.app import mount
+from lanewright.web.body import MAX_BODY_BYTES
 
 _LIMITS = Limits()
 _JSON = {"Content-Type": "application/json"}
@@ -196,5 +196,5 @@ TRIALS = [
     Trial("gateway/long-header", nothing, _at_gateway(_header), 9000, "400"),
     Trial("gateway/gzip-bomb", nothing, _posting(_bomb, {"Content-Encoding": "gzip"}), 64 << 20, "415.*uncompressed"),
     Trial("gateway/deep", nothing, _posting(lambda n: f'{{"a": {nested(n)}}}'.encode()), DEEP, "400.*nested"),
-    *limit("observatory/body", psyches.MAX_BODY_BYTES, nothing, _at_gateway(_inject), "400.*16 KiB"),
+    *limit("observatory/body", MAX_BODY_BYTES, nothing, _at_gateway(_inject), "400.*16 KiB"),
 ]
