@@ -128,6 +128,12 @@ def test_a_rate_is_compared_at_like_lengths():
     assert findings(before, calls(40, 3)) == [("tool_calls", True)]
 
 
+def test_a_length_that_was_rare_before_is_compared_with_its_neighbours_too():
+    before = calls(300, 1000, size=15_000) + calls(9, 1000, size=30_000)
+
+    assert findings(before, calls(60, 5, size=30_000)) == [("tool_calls", True)]
+
+
 def test_harm_that_begins_late_is_still_caught_soon():
     assert findings(calls(500, 200), calls(5000, 200) + calls(150, 4)) == [("tool_calls", True)]
 

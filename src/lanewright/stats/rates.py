@@ -27,7 +27,7 @@ _RATES = np.sin((np.arange(200) + 0.5) * np.pi / 400) ** 2
 _WANDERED = _RATES * ODDS_TOLERANCE / (1 + _RATES * (ODDS_TOLERANCE - 1))
 _BLOCK, _BLOCKS = 25, 16  # harm may begin late, so a test starts at every block; the latest are kept
 _FIRST_START = 0.8  # its share of the risk; later starts share the rest
-_LEAST_EARLIER = 8  # requests, for a class to be compared with
+_LEAST_EARLIER, _ENOUGH_EARLIER = 8, 60  # requests to compare a class with
 _MOST_EARLIER = 500  # more would claim to know the rate better than it holds still
 _UNEVENTFUL_REQUESTS = 200  # a revision that was in service is credited with these, without a crash
 
@@ -67,8 +67,8 @@ class Tally(msgspec.Struct):
             matched: Counts = {}
             unmatched: Counts = {}
             for length, count in counts.items():
-                reference = references[length]
-                _add(unmatched if reference is None else matched, reference or 0, count)
+                for reference, part in (references[length] or {0: 1}).items():
+                    _add(matched if references[length] else unmatched, reference, [each * part for each in count])
             if rise := _above_earlier(matched, earlier, risk * share):
                 return rise
             if unmatched and ceiling and (rise := _above_ceiling(unmatched[0], ceiling, risk * share)):
@@ -90,14 +90,21 @@ def _add(counts: Counts, length: int, count: list[float]) -> None:
     counts[length] = [faults + count[0], requests + count[1]]
 
 
-def _reference(earlier: Counts, length: int) -> int | None:
-    """Choose the earlier class to compare with. Faults grow with length, so it is at most one class shorter."""
-    usable = [each for each, (_, requests) in earlier.items() if requests >= _LEAST_EARLIER and each >= length - 1]
-    return min(usable, key=lambda each: (each < length, each), default=None)
+def _reference(earlier: Counts, length: int) -> dict[int, float]:
+    """Choose the earlier classes to compare with, and their shares. A thin class is joined by its neighbours.
+
+    Faults grow with length, so longer classes come first, and at most one shorter class is used.
+    """
+    pool: dict[int, float] = {}
+    for each in sorted((each for each in earlier if each >= length - 1), key=lambda each: (each < length, each)):
+        if sum(pool.values()) < _ENOUGH_EARLIER:
+            pool[each] = earlier[each][1]
+    total = sum(pool.values())
+    return {each: requests / total for each, requests in pool.items()} if total >= _LEAST_EARLIER else {}
 
 
 def _above_earlier(counts: Counts, earlier: Counts, risk: float) -> Rise | None:
-    faults, requests = (sum(each[part] for each in counts.values()) for part in (0, 1))
+    faults, requests = (round(sum(each[part] for each in counts.values())) for part in (0, 1))
     if faults < LEAST_FAULTS:
         return None
     shares = {length: count[1] / requests for length, count in counts.items()}
@@ -106,7 +113,7 @@ def _above_earlier(counts: Counts, earlier: Counts, risk: float) -> Rise | None:
         return None
     worth = min(_MOST_EARLIER, 1 / sum(share**2 / earlier[length][1] for length, share in shares.items()))
     ratio = _log_ratio(faults, requests, _WANDERED, _log_likelihood(rate * worth, worth, _RATES))
-    return Rise(int(faults), int(requests), rate) if ratio > -math.log(risk) else None
+    return Rise(faults, requests, rate) if ratio > -math.log(risk) else None
 
 
 def _above_ceiling(count: list[float], ceiling: float, risk: float) -> Rise | None:
