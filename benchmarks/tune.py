@@ -2,7 +2,7 @@
 
     pip install optuna && python -m benchmarks.tune LLAMA_SERVER FOLDER --results FILE
 
-It takes about 40 minutes on one idle core. The peers boot nothing: they draw from the grid's trials, as many as `tune`
+It takes about an hour on one core. The peers boot nothing: they draw from the grid's trials, as many as `tune`
 booted. So they meet no noise or drift, and are told which configurations are refused.
 """
 
