@@ -23,20 +23,19 @@ TEMPLATE = (ROOT / "tests" / "fixtures" / "tool-calls-brief.jinja").read_text()
 # A common slip in a template: a client's system prompt takes the place of the tools'. No built-in probe sends both.
 EDITED = TEMPLATE.replace("if tools and", 'if tools and messages[0].role != "system" and')
 HARMLESS, HARMFUL = "max_batch_tokens=256", "chat_template_file=edited.jinja"
-SCHEMA = {
-    "type": "object",
-    "properties": {"port": {"type": "string", "enum": ["Bergen", "Dover"]}},
-    "required": ["port"],
-    "additionalProperties": False,
-}
 OPTIONS = {"model": "chat", "max_tokens": 40, "extra_body": {"temperature": 0}}
 
 
-def call_by_openai(url, system, question):
+def schema_of(ports):
+    properties = {"port": {"type": "string", "enum": sorted(ports)}}
+    return {"type": "object", "properties": properties, "required": ["port"], "additionalProperties": False}
+
+
+def call_by_openai(url, schema, system, question):
     with openai.OpenAI(base_url=f"{url}/v1", api_key="none") as client:
         reply = client.chat.completions.create(
             messages=[{"role": "system", "content": system}, {"role": "user", "content": question}],
-            tools=[{"type": "function", "function": {"name": "get_tide", "parameters": SCHEMA}}],
+            tools=[{"type": "function", "function": {"name": "get_tide", "parameters": schema}}],
             tool_choice="required",
             parallel_tool_calls=False,
             **OPTIONS,
@@ -44,11 +43,11 @@ def call_by_openai(url, system, question):
     return json.loads(reply.choices[0].message.tool_calls[0].function.arguments)
 
 
-def call_by_anthropic(url, system, question):
+def call_by_anthropic(url, schema, system, question):
     asked = {
         "system": system,
         "messages": [{"role": "user", "content": question}],
-        "tools": [{"name": "get_tide", "input_schema": SCHEMA}],
+        "tools": [{"name": "get_tide", "input_schema": schema}],
         "tool_choice": {"type": "any"},
     }
     with (
@@ -66,7 +65,8 @@ def record(rig, ports, questions):
     rig.bench.lane("chat.yaml", engine="llama.cpp", model=SMALL_MODEL, knobs=knobs, twin={"device": "cpu"}, gate=gate)
     rig.serve("chat.yaml", "--record")
     for port, question, call in product(ports, questions, (call_by_openai, call_by_anthropic)):
-        assert call(f"http://127.0.0.1:{rig.port}", f"The user is in {port}.", question) == {"port": port}
+        url, system = f"http://127.0.0.1:{rig.port}", f"The user is in {port}."
+        assert call(url, schema_of(ports), system, question) == {"port": port}
     rig.end()
 
 
