@@ -109,6 +109,15 @@ def test_a_remedy_names_the_engines_flag_and_the_lanes_knob():
     assert finding.remedy == "set --flash-attn on; or keep the cache at f16 (in a lane file: flash_attention)"
 
 
+@pytest.mark.parametrize("kept", [113, 160, 215])
+def test_a_crash_that_loses_the_last_lines_is_explained_by_the_error_in_the_fitting_pass(kept):
+    lines = EngineLog.read(FIXTURES / "llamacpp-9222-v-cache.log").lines[:kept]
+
+    finding = diagnose(engine_of("llamacpp"), EngineLog(lines), exit_code=-11)
+
+    assert (finding.cause, finding.line.number) == ("a quantised V cache needs flash attention", 112)
+
+
 def test_a_long_log_keeps_both_ends_and_true_numbers():
     log = EngineLog.of(f"\x1b[31mline {number}\x1b[0m\r\n" for number in range(1, 100_001))
 

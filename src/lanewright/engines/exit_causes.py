@@ -105,7 +105,8 @@ VAGUE_ENDINGS = (
         "get the lines before this one, from the server's own log; {debug}",
     ),
     LogRule(
-        r"(failed|unable) to load (the )?model,?( ['/]\S*|: \S+|: \w:.*)?$|failed to create.context with model",
+        r"(failed|unable) to load (the )?model,?( ['/]\S*|: \S+|: \w:.*)?$|failed to create.context with model"
+        r"|failed to create llama_context from model",  # in llama.cpp's fitting pass; the real load then fails alike
         "the model could not be loaded, and the reason is not in this log",
         "get the lines before this one; most often a newer {build} is needed, or the file is damaged",
     ),
