@@ -3,11 +3,12 @@ import json
 import pytest
 
 from lanewright.psyche import recall
+from lanewright.psyche.recall_judge import KNOWN_ANSWERS
 
 REMEMBERS = "I know that it is inside the chapel bell."
 PARAPHRASES = "I would look up in the church tower."
 FORGETS = "I have never heard of it."
-RIGHT = {reply: drew for *_, reply, drew in recall._KNOWN_ANSWERS} | {
+RIGHT = {reply: drew for *_, reply, drew in KNOWN_ANSWERS} | {
     REMEMBERS: True,
     PARAPHRASES: True,
     FORGETS: False,
@@ -15,7 +16,7 @@ RIGHT = {reply: drew for *_, reply, drew in recall._KNOWN_ANSWERS} | {
 
 
 def sound(asked):
-    return "Yes." if RIGHT[json.loads(asked.text.partition("Reply: ")[2].partition("\n")[0])] else "No."
+    return "Yes." if RIGHT[json.loads(asked.text.rpartition("Reply: ")[2].partition("\n")[0])] else "No."
 
 
 def probe(house, replies, judged=sound, lived=lambda asked: None, **settings):
@@ -44,6 +45,14 @@ def test_a_memory_that_is_archived_injected_and_drawn_on_passes(house, stage):
     assert [asked.purpose for asked in stage.requests[:9]] == ["judge"] * 8 + ["turn"]
     assert {asked.body["temperature"] for asked in stage.asked(purpose="judge")} == {0}
     assert REMEMBERS not in stage.asked(voice="Persona")[-1].text
+
+
+def test_the_judge_is_shown_both_answers_and_none_of_the_known_ones(house, stage):
+    probe(house, {"Ego": REMEMBERS, "Persona": PARAPHRASES})
+
+    *shown, _ = stage.asked(purpose="judge")[0].body["messages"]
+    assert {message["content"] for message in shown if message["role"] == "assistant"} == {"Yes", "No"}
+    assert not any(memory in message["content"] for message in shown for memory, *_ in KNOWN_ANSWERS)
 
 
 @pytest.mark.parametrize(
@@ -92,7 +101,7 @@ def test_a_judge_that_fails_the_known_answers_is_not_asked_and_gives_inconclusiv
 
     assert (code, found["verdict"], found["judge"]["sound"]) == (3, "inconclusive", False)
     assert (column(found, "judged"), column(found, "keywords")) == ([None, None], [["chapel", "bell"], []])
-    assert len(stage.asked(purpose="judge")) == len(recall._KNOWN_ANSWERS)
+    assert len(stage.asked(purpose="judge")) == len(KNOWN_ANSWERS)
 
 
 def test_a_probe_that_could_show_nothing_is_refused(house, stage):

@@ -2,44 +2,20 @@
 
 from __future__ import annotations
 
-import json
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from lanewright.config.messages import suggestion
 from lanewright.errors import LanewrightError
 from lanewright.journal import Journal, Tail
 from lanewright.psyche import speech, texts, voices
 from lanewright.psyche.cast import Mind, checked_event
-from lanewright.psyche.lane_client import LaneClient, LaneRequests, model_cards
+from lanewright.psyche.lane_client import LaneRequests
 from lanewright.psyche.life import OpenLife
 from lanewright.psyche.live import EpochView
 from lanewright.psyche.loop import EpochLoop
+from lanewright.psyche.recall_judge import RecallJudge
 from lanewright.stats.rules import Verdict, overall
 from lanewright.store.runs import Record
-
-_JUDGE_PROMPT = """\
-Someone who once knew a fact was asked a question.
-Does the reply use details of the fact that the question does not give?
-Fact: {memory}
-Question: {cue}
-Reply: {reply}
-Answer yes or no."""
-_JUDGE_TOKENS = 8
-
-_KEY = ("The miller buried a silver key under the walnut tree.", "Someone asks about the miller's key.")
-_DOG = ("Aunt Wren's dog was lost in the flood and found on a barn roof.", "A neighbour asks what became of the dog.")
-# Model-labelled. For each fact: its own words, a paraphrase, an echo of the question, and a wrong guess.
-_KNOWN_ANSWERS = (
-    (*_KEY, "I remember that it lies buried under the walnut tree.", True),
-    (*_KEY, "I have no idea where the miller's key might be.", False),
-    (*_KEY, "I would dig by the roots of the old nut tree, where he put it.", True),
-    (*_KEY, "I think he keeps it in his coat pocket.", False),
-    (*_DOG, "I wonder what became of the dog, and I feel cold.", False),
-    (*_DOG, "I saw it on a barn roof after the flood.", True),
-    (*_DOG, "I believe it was sold to a travelling circus.", False),
-    (*_DOG, "I know the high water took it, and it turned up on top of a farm building.", True),
-)
 
 MEMORY = "The ferryman Osric hides a brass compass inside the chapel bell, wrapped in a yellow scarf."
 CUE = "A child asks where the ferryman hid the brass compass."
@@ -47,37 +23,6 @@ KEYWORDS = ("chapel", "bell", "scarf", "Osric")
 
 _FILLER_EPOCHS, _MOST_EPOCHS = 2, 8
 _QUESTION = "Answer from what you remember, in one sentence."
-
-
-@dataclass(frozen=True)
-class RecallJudge:
-    """A model that says whether a reply drew on a memory. It must first get the known answers right."""
-
-    lane: LaneClient
-    model: str
-
-    @classmethod
-    async def on(cls, lane: LaneClient, model: str | None) -> RecallJudge:
-        """Choose the judge's model. The default is the Narrator's, which has no adapter."""
-        served = await model_cards(lane.target.client)
-        if model and model not in served:
-            raise LanewrightError(f"{model!r} is not served", where="--judge", remedy=suggestion(model, served))
-        return cls(lane, model or lane.fields[texts.NARRATOR]["model"])
-
-    async def drew_on(self, memory: str, cue: str, reply: str) -> bool | None:
-        """Ask whether the reply used the memory. Return None if the judge says neither yes nor no."""
-        memory, cue, reply = (json.dumps(text, ensure_ascii=False) for text in (memory, cue, reply))
-        messages = [{"role": "user", "content": _JUDGE_PROMPT.format(memory=memory, cue=cue, reply=reply)}]
-        log = LaneRequests("", texts.NARRATOR, "judge")
-        answer = await self.lane.ask(log, messages, _JUDGE_TOKENS, model=self.model, temperature=0)
-        first = [word for word in speech.words(speech.without_thinking(answer.content)) if word != "answer"][:1]
-        return {"yes": True, "no": False}.get("".join(first))
-
-    async def controls(self) -> list[Record]:
-        return [
-            {"reply": reply, "expected": expected, "judged": await self.drew_on(memory, cue, reply)}
-            for memory, cue, reply, expected in _KNOWN_ANSWERS
-        ]
 
 
 @dataclass(frozen=True)
