@@ -10,8 +10,9 @@ default in `Engine`.
 """
 
 from lanewright.client import Client
-from lanewright.engines.base import Count, Engine, Knob, LogRule, PrefixCaching, table
+from lanewright.engines.base import Engine, LogRule
 from lanewright.engines.evidence import logged, prefix_caching
+from lanewright.engines.knob import Count, Knob, PrefixCaching, table
 
 
 async def tokenize(client: Client, text: str) -> list[int]:

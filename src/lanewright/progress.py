@@ -8,6 +8,7 @@ from contextlib import asynccontextmanager, contextmanager
 from pathlib import Path
 
 from lanewright.files import lock
+from lanewright.tasks import in_background
 
 
 class Progress:
@@ -33,11 +34,8 @@ async def ticking(progress: Progress, text: str) -> AsyncIterator[None]:
             progress.step(f"{text}: {time.monotonic() - started:.0f} s")
             await asyncio.sleep(1)
 
-    ticker = asyncio.create_task(tick(time.monotonic()))
-    try:
+    with in_background(tick(time.monotonic())):
         yield
-    finally:
-        ticker.cancel()
 
 
 @contextmanager

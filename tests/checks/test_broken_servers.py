@@ -8,7 +8,8 @@ from lanewright.checks.health import ChatCheck, GenerationCheck
 from lanewright.checks.serving import CheckFailedError
 from lanewright.checks.table import reply_checks
 from lanewright.checks.turn import TurnCheck
-from lanewright.client import Completion, RefusedError
+from lanewright.client import RefusedError
+from lanewright.completion import Completion
 from lanewright.servers.server import Server
 from tests.checks.test_audit import BIG, audited
 from tests.checks.test_bench import run

@@ -7,7 +7,7 @@ import pytest
 
 from lanewright.checks.sizes import choose_sizes
 from lanewright.checks.turn import TurnCheck
-from lanewright.client import Completion
+from lanewright.completion import Completion
 from lanewright.engines.evidence import Capacity, Repeat
 from lanewright.progress import Progress
 from lanewright.servers.server import Server

@@ -6,7 +6,8 @@ from hypothesis import strategies as st
 
 from lanewright.checks.tools.faults import fault_of
 from lanewright.checks.tools.schemas import schema_breach
-from lanewright.client import CHAT, COMPLETIONS, Completion, ToolCall
+from lanewright.client import CHAT, COMPLETIONS
+from lanewright.completion import Completion, ToolCall
 
 SCHEMA = {
     "$schema": "http://json-schema.org/draft-07/schema#",

@@ -6,7 +6,7 @@ from prometheus_client.samples import Sample
 from lanewright.checks.load import gauges, traffic
 from lanewright.checks.load.sweep import SweepCheck
 from lanewright.checks.plan import LoadPlan
-from lanewright.client import Completion
+from lanewright.completion import Completion
 from lanewright.engines.metrics import Metrics
 from lanewright.engines.registry import ENGINES
 from tests.support.servers import judged

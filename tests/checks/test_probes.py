@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from lanewright.checks.sizes import affordable_depth, choose_sizes
-from lanewright.client import Completion
+from lanewright.completion import Completion
 from lanewright.engines.evidence import Capacity, Repeat
 from lanewright.errors import LanewrightError
 from lanewright.lane import Lane

@@ -13,7 +13,7 @@ from lanewright.checks.deep_prompt import depth_of
 from lanewright.checks.fidelity import PASSAGES, FidelityCheck
 from lanewright.checks.readings import read_reply
 from lanewright.checks.sizes import choose_sizes
-from lanewright.client import Completion, Token
+from lanewright.completion import Completion, Token
 from lanewright.engines.evidence import Capacity, Repeat
 from lanewright.progress import Progress
 from lanewright.stats import quality

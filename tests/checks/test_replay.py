@@ -16,11 +16,11 @@ from lanewright.checks.replay.replies import ReplayRepliesCheck
 from lanewright.checks.replay.shape import Shape
 from lanewright.checks.sizes import choose_sizes
 from lanewright.checks.table import comparison_checks
-from lanewright.client import Completion, ToolCall
 from lanewright.compare.loop import compare
 from lanewright.compare.report.html import html
 from lanewright.compare.report.markdown import markdown
 from lanewright.compare.report.terminal import verdict_lines
+from lanewright.completion import Completion, ToolCall
 from lanewright.errors import LanewrightError
 from lanewright.lane import Gate
 from lanewright.progress import Progress

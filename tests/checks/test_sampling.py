@@ -9,7 +9,8 @@ import pytest
 from lanewright.checks.base import Pair
 from lanewright.checks.own_replies import may_limit_replies
 from lanewright.checks.sampling import SamplingCheck
-from lanewright.client import Completion, RefusedError, Token
+from lanewright.client import RefusedError
+from lanewright.completion import Completion, Token
 from lanewright.engines.log import EngineLog
 from lanewright.progress import Progress
 from lanewright.servers.server import Server

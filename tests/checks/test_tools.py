@@ -9,8 +9,9 @@ from lanewright.checks.tools.cases import AUTO, CASES, NESTED, REQUIRED, SECOND_
 from lanewright.checks.tools.check import DeepToolCallCheck, ToolCallsCheck
 from lanewright.checks.tools.replies import outcome_of
 from lanewright.checks.tools.routes import ROUTES, Ask
-from lanewright.client import CHAT, Completion, ToolCall
+from lanewright.client import CHAT
 from lanewright.compare.loop import compare
+from lanewright.completion import Completion, ToolCall
 from lanewright.progress import Progress
 from lanewright.servers.url import endpoint_at
 from tests.support.servers import judged

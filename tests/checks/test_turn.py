@@ -8,7 +8,7 @@ import pytest
 
 from lanewright.checks.base import Pair
 from lanewright.checks.turn import TurnCheck
-from lanewright.client import Completion
+from lanewright.completion import Completion
 from lanewright.engines.evidence import Repeat
 from lanewright.servers.server import Server
 from lanewright.workloads.workload import Sizes

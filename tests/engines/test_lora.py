@@ -2,7 +2,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from lanewright.client import Completion
+from lanewright.completion import Completion
 from lanewright.engines.lora import effect
 from lanewright.progress import Progress
 

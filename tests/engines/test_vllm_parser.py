@@ -8,8 +8,8 @@ from contextlib import suppress
 
 import pytest
 
-from lanewright.engines.base import KnobContext
 from lanewright.engines.flags import SupportedFlags
+from lanewright.engines.knob import KnobContext
 from lanewright.engines.registry import ENGINES
 from lanewright.engines.vllm import values
 from lanewright.errors import LanewrightError

@@ -3,7 +3,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from lanewright.client import Completion
+from lanewright.completion import Completion
 from lanewright.engines.registry import ENGINES
 from lanewright.psyche.home import Home
 from lanewright.psyche.meter import RequestMeter

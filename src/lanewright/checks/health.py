@@ -9,7 +9,8 @@ from lanewright.checks.base import Check, Pair, Setup
 from lanewright.checks.pooling import pooling_fault
 from lanewright.checks.result import REPAIR_BASELINE, Result
 from lanewright.checks.text_faults import is_noise, repeats
-from lanewright.client import Completion, RefusedError
+from lanewright.client import RefusedError
+from lanewright.completion import Completion
 from lanewright.servers.server import Server
 from lanewright.workloads.workload import Sample, Workload
 

@@ -10,7 +10,8 @@ from random import Random
 from typing import Any, Literal
 
 from lanewright.checks.text_faults import repeats
-from lanewright.client import Completion, RefusedError, StalledError
+from lanewright.client import RefusedError, StalledError
+from lanewright.completion import Completion
 from lanewright.engines.diagnosis import scan
 from lanewright.progress import ticking
 from lanewright.servers.managed import EngineFailedError

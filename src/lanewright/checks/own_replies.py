@@ -8,7 +8,8 @@ from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any
 
-from lanewright.client import Completion, RefusedError
+from lanewright.client import RefusedError
+from lanewright.completion import Completion
 from lanewright.servers import thinking
 from lanewright.servers.server import Server
 from lanewright.stats.picks import pick_of

@@ -11,7 +11,7 @@ from lanewright.checks.base import Pair, Setup
 from lanewright.checks.plan import LoadPlan
 from lanewright.checks.result import Result
 from lanewright.checks.serving import CheckFailedError, ServingCheck
-from lanewright.client import Completion
+from lanewright.completion import Completion
 from lanewright.servers.server import Server
 from lanewright.workloads.prose import unrepeated
 from lanewright.workloads.workload import Sample, Workload

@@ -13,7 +13,7 @@ from lanewright.checks.serving import CheckFailedError
 from lanewright.checks.text_faults import leaked_tag, repeats
 from lanewright.checks.tools.cases import object_of
 from lanewright.checks.tools.routes import parsed
-from lanewright.client import Completion
+from lanewright.completion import Completion
 from lanewright.servers import thinking
 from lanewright.servers.server import Server
 

@@ -8,7 +8,8 @@ from datetime import date
 from typing import Any
 
 from lanewright.checks.differences import Reading
-from lanewright.client import RefusedError, Token
+from lanewright.client import RefusedError
+from lanewright.completion import Token
 from lanewright.engines.distribution import TOP_TOKENS, Top
 from lanewright.servers.server import Server
 from lanewright.workloads.workload import Sample, Workload

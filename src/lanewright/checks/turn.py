@@ -16,7 +16,8 @@ from lanewright.checks.base import Need, Pair, Setup, first_fault
 from lanewright.checks.result import SPEEDS, UNKNOWN, Gain, Result
 from lanewright.checks.speed import GAIN_TRIALS, gain_of, speed_point
 from lanewright.checks.timing import TimedCheck
-from lanewright.client import Completion, RefusedError
+from lanewright.client import RefusedError
+from lanewright.completion import Completion
 from lanewright.servers.server import Server
 from lanewright.stats.intervals import Interval
 from lanewright.stats.spread import spread

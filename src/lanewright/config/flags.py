@@ -9,8 +9,9 @@ from collections.abc import Sequence
 from typing import Any
 
 from lanewright.config.knobs import Flags, take_knobs
-from lanewright.engines.base import Engine, KnobContext
+from lanewright.engines.base import Engine
 from lanewright.engines.flags import Option, by_flag, options, parsed_json, stem, without
+from lanewright.engines.knob import KnobContext
 from lanewright.errors import LanewrightError
 from lanewright.lane import Lane
 

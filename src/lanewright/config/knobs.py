@@ -7,8 +7,9 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from lanewright.engines.base import Engine, GivenFlags
+from lanewright.engines.base import Engine
 from lanewright.engines.flags import options
+from lanewright.engines.knob import GivenFlags
 
 # A twin answers plain HTTP at the root of a loopback port.
 ADDRESS_FLAGS = (

@@ -11,7 +11,8 @@ import time
 from dataclasses import dataclass
 from typing import Any
 
-from lanewright.client import Client, Completion, RefusedError
+from lanewright.client import Client, RefusedError
+from lanewright.completion import Completion
 
 QUEUED = 4
 _ARRIVAL_SECONDS = 0.5  # for a request to pass through the API server into the scheduler

@@ -19,6 +19,7 @@ from lanewright.production.gateway.state import LaneState
 from lanewright.production.instance import as_disk_full
 from lanewright.production.served import ServedLane
 from lanewright.progress import Progress
+from lanewright.tasks import in_background
 
 _TICK = 0.05
 
@@ -80,11 +81,8 @@ class Group:
                         lane.booting.abandon(why)
                 await asyncio.sleep(_TICK)
 
-        looking = asyncio.create_task(keep_looking())
-        try:
+        with in_background(keep_looking()):
             yield
-        finally:
-            looking.cancel()
 
     @asynccontextmanager
     async def locked(self, why: str, abandon: Callable[[ServedLane], bool] = _hangs) -> AsyncIterator[None]:

@@ -9,7 +9,8 @@ from typing import Any
 
 from tenacity import AsyncRetrying, RetryCallState, stop_after_attempt, wait_chain, wait_fixed
 
-from lanewright.client import Client, Completion, RefusedError, RequestError
+from lanewright.client import Client, RefusedError, RequestError
+from lanewright.completion import Completion
 from lanewright.config.messages import suggestion
 from lanewright.errors import LanewrightError
 from lanewright.journal import Journal, Tail

@@ -6,7 +6,8 @@ import asyncio
 from collections.abc import Callable
 from contextlib import suppress
 
-from lanewright.client import Completion, RequestError
+from lanewright.client import RequestError
+from lanewright.completion import Completion
 from lanewright.engines.metrics import read_metrics
 from lanewright.psyche.home import Home
 from lanewright.store.runs import Record

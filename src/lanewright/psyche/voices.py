@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from lanewright.client import Completion, RefusedError
+from lanewright.client import RefusedError
+from lanewright.completion import Completion
 from lanewright.errors import LanewrightError
 from lanewright.journal import Dream, DreamError, Hit, Request, Tail
 from lanewright.psyche import speech, texts

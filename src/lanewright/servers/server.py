@@ -9,7 +9,8 @@ from contextlib import asynccontextmanager
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from lanewright.client import Client, Completion, GarbledError, RefusedError
+from lanewright.client import Client, GarbledError, RefusedError
+from lanewright.completion import Completion
 from lanewright.engines.base import Engine, PoolingTask
 from lanewright.engines.log import EngineLog
 from lanewright.engines.openai import OPENAI

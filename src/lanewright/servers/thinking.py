@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 
-from lanewright.client import Completion
+from lanewright.completion import Completion
 
 # Qwen and GLM templates read the first, DeepSeek and Granite templates the second. Any other template ignores both.
 SWITCHED_OFF = {"chat_template_kwargs": {"enable_thinking": False, "thinking": False}}

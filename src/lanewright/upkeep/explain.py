@@ -10,9 +10,10 @@ from collections.abc import Iterable
 from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
-from lanewright.engines.base import NEVER, Engine, Severity
+from lanewright.engines.base import Engine, Severity
 from lanewright.engines.diagnosis import Scanner
 from lanewright.engines.findings import Finding
+from lanewright.engines.knob import NEVER
 from lanewright.engines.log import EngineLog, Line, cleaned
 from lanewright.engines.logfile import unwrapped
 from lanewright.engines.registry import ENGINES

@@ -8,10 +8,12 @@ from contextlib import asynccontextmanager, suppress
 from itertools import pairwise
 from typing import Any
 
-from lanewright.client import Completion, RequestError
+from lanewright.client import RequestError
+from lanewright.completion import Completion
 from lanewright.engines.metrics import MetricNames, Metrics, read_metrics
 from lanewright.servers.server import Server
 from lanewright.stats.spread import spread
+from lanewright.tasks import in_background
 
 _WINDOW_SECONDS = 0.5
 
@@ -41,11 +43,8 @@ async def watched(server: Server) -> AsyncIterator[list[Metrics]]:
         yield readings
         return
     await read()
-    watcher = asyncio.create_task(watch())
-    try:
+    with in_background(watch()):
         yield readings
-    finally:
-        watcher.cancel()
     await read()
 
 

@@ -12,7 +12,8 @@ from random import Random
 from typing import Any
 
 from lanewright.checks.replay.sending import Routed
-from lanewright.client import Client, Completion, GarbledError, RefusedError, RequestError, StalledError
+from lanewright.client import Client, GarbledError, RefusedError, RequestError, StalledError
+from lanewright.completion import Completion
 from lanewright.stats.spread import spread
 
 Request = Mapping[str, Any] | Routed

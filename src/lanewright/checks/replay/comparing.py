@@ -11,7 +11,7 @@ from typing import Any
 from lanewright.checks.base import Pair, Setup
 from lanewright.checks.replay.outcomes import Change, Said, change_of, expected_change, outcome_text
 from lanewright.checks.result import Differing, Label, Replay, Replies, Score
-from lanewright.client import whole_text
+from lanewright.completion import whole_text
 from lanewright.stats.flips import LOOKS, Flips
 from lanewright.stats.spread import spread
 from lanewright.workloads.replay import RequestLog

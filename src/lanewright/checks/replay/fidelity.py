@@ -17,7 +17,8 @@ from lanewright.checks.replay.judging import REPLIES
 from lanewright.checks.replay.outcomes import Said
 from lanewright.checks.replay.sending import Routed, attempt, salt
 from lanewright.checks.result import ALLOW_LOGPROBS, UNKNOWN
-from lanewright.client import CHAT, Completion, GarbledError, RefusedError
+from lanewright.client import CHAT, GarbledError, RefusedError
+from lanewright.completion import Completion
 from lanewright.servers.server import Server
 from lanewright.workloads.as_chat import as_chat, has_media
 from lanewright.workloads.replay import RequestLog

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 from lanewright.checks.tools.faults import arguments_of, fault_of
 from lanewright.checks.tools.routes import parsed
-from lanewright.client import Completion
+from lanewright.completion import Completion
 from lanewright.servers import thinking
 from lanewright.workloads.turns import LoggedTurn
 from lanewright.workloads.workload import Sample

@@ -14,7 +14,7 @@ from lanewright.checks.replay.outcomes import Said, outcome_of, outcome_text
 from lanewright.checks.replay.sending import Routed, attempt, salt
 from lanewright.checks.result import Gain, Result
 from lanewright.checks.speed import length_gain
-from lanewright.client import Completion
+from lanewright.completion import Completion
 from lanewright.servers.server import Server
 from lanewright.stats.flips import Finding, repeats_for
 from lanewright.stats.rules import Verdict

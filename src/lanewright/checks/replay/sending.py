@@ -7,7 +7,8 @@ from random import Random
 from typing import Any
 
 from lanewright.checks.tools.routes import ROUTES, exchange
-from lanewright.client import CHAT, COMPLETIONS, Client, Completion, GarbledError, RefusedError, UnreachableError
+from lanewright.client import CHAT, COMPLETIONS, Client, GarbledError, RefusedError, UnreachableError
+from lanewright.completion import Completion
 from lanewright.servers.server import Server
 from lanewright.workloads.logs.other_routes import INFILL, NATIVE_COMPLETION
 from lanewright.workloads.workload import Sample

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from os.path import commonprefix
 from statistics import median
 
-from lanewright.client import whole_text
+from lanewright.completion import whole_text
 from lanewright.servers.server import Server
 from lanewright.workloads.replay import RequestLog
 from lanewright.workloads.turns import MOST_OUTPUT_TOKENS

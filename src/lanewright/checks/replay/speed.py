@@ -11,7 +11,7 @@ from lanewright.checks.base import Need, Pair, Setup
 from lanewright.checks.replay.sending import Routed, attempt, salt
 from lanewright.checks.result import Result
 from lanewright.checks.timing import TimedCheck, time_text
-from lanewright.client import Completion
+from lanewright.completion import Completion
 from lanewright.servers.server import Server
 from lanewright.stats.intervals import Interval
 from lanewright.stats.spread import spread

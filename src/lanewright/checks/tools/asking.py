@@ -9,7 +9,8 @@ from typing import Any, NamedTuple
 from lanewright.checks.tools.cases import AUTO, CASES, DEEP, FORCED_IF_NEED_BE, OPENING, REQUIRED, Case, Wording
 from lanewright.checks.tools.replies import Kind, Outcome, outcome_of
 from lanewright.checks.tools.routes import CHAT_ROUTE, ROUTES, Ask, Route
-from lanewright.client import Completion, GarbledError, RefusedError, UnreachableError
+from lanewright.client import GarbledError, RefusedError, UnreachableError
+from lanewright.completion import Completion
 from lanewright.servers import thinking
 from lanewright.servers.server import Server
 from lanewright.workloads.prose import unrepeated

@@ -8,7 +8,8 @@ from typing import Any, Literal
 
 from lanewright.checks.tools.routes import parsed
 from lanewright.checks.tools.schemas import schema_breach
-from lanewright.client import CHAT, Completion, ToolCall
+from lanewright.client import CHAT
+from lanewright.completion import Completion, ToolCall
 from lanewright.engines.evidence import dig
 from lanewright.servers import thinking
 

@@ -9,7 +9,7 @@ from lanewright.checks.tools.cases import Case
 from lanewright.checks.tools.faults import CALL_MARKUP
 from lanewright.checks.tools.routes import Ask, parsed
 from lanewright.checks.tools.schemas import schema_breach
-from lanewright.client import Completion, ToolCall
+from lanewright.completion import Completion, ToolCall
 from lanewright.servers import thinking
 
 Kind = Literal[

@@ -9,7 +9,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from lanewright.checks.tools.cases import Case, Wording
-from lanewright.client import CHAT, Client, Completion, GarbledError, ToolCall, expected_form, whole_text
+from lanewright.client import CHAT, Client, GarbledError, expected_form
+from lanewright.completion import Completion, ToolCall, whole_text
 
 _CALL_ID = "tide00001"  # Mistral's templates take only nine letters and digits
 _Json = dict[str, Any]

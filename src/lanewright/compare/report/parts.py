@@ -16,6 +16,7 @@ COMPARED = ("fidelity", "likelihood")  # one is judged, and the other skipped
 # Their figures are only in their summaries.
 _QUOTED = ("embeddings", "ranking", "workload_replies", "workload_calls", "workload_expected", "workload_fidelity")
 # By name, since a stored run holds nothing else. Any other check is about serving.
+_AGAINST_MARGIN = {"fail": "past", "inconclusive": "may be past", "pass": "within"}
 _PARTS = {
     "settings": ("boot", "proofs", "placement", "model"),
     "quality": (*COMPARED, *_QUOTED, "deep_fidelity", "recall", "sampling", "quality"),
@@ -52,6 +53,13 @@ class Pace:
     @property
     def verdict(self) -> str:
         return self.check.verdict if self.check else "skipped"
+
+    @property
+    def standing(self) -> str:
+        """Where it stands against its margin, as in "within 15%"."""
+        if self.check and self.check.margin and self.verdict in _AGAINST_MARGIN:
+            return f"{_AGAINST_MARGIN[self.verdict]} {self.check.margin:.0%}"
+        return "tune's goal" if self.name == "tuned" else "not judged"
 
     @property
     def text(self) -> str:
@@ -233,12 +241,10 @@ def _measure_of(gain: Gain) -> str:
 def speed_row(run: Run) -> Row | None:
     shown, checks = [pace for pace in paces(run) if pace.is_headline or pace.is_slower], checks_of(run, "speed")
     groups: dict[str, list[str]] = {}
-    for verdict, lead in (("fail", "past"), ("inconclusive", "may be past"), ("pass", "within"), ("skipped", "")):
+    for verdict in (*_AGAINST_MARGIN, "skipped"):
         for pace in (each for each in shown if each.verdict == verdict):
-            margin = pace.check and pace.check.margin
-            unbounded = "tune's goal" if pace.name == "tuned" else "not judged"
-            groups.setdefault(f"{lead} {margin:.0%}" if lead and margin else unbounded, []).append(_pace_text(pace))
-    lines = [f"{lead}: {', '.join(texts)}" for lead, texts in groups.items()]
+            groups.setdefault(pace.standing, []).append(_pace_text(pace))
+    lines = [f"{standing}: {', '.join(texts)}" for standing, texts in groups.items()]
     unmeasured = (check for check in checks if check.estimate is None or is_unknown(check))
     lines += dict.fromkeys(check.summary.removeprefix(UNKNOWN) for check in unmeasured)
     if not lines:

@@ -26,6 +26,7 @@ class Table:
     columns: Sequence[str]
     rows: Sequence[Sequence[str]]
     notes: Sequence[str] = ()
+    wrapping: Sequence[str] = ()  # the columns of words, which a page may break into lines
 
     def lines(self) -> Iterator[str]:
         rows = [self.columns, *self.rows]

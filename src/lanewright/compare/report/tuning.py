@@ -62,7 +62,7 @@ def tables(tuning: Tuning) -> list[Table]:
 def _rejected_table(tuning: Tuning) -> Table:
     title = "Longer, and refused" if tuning.goal == "context" else "Faster, and refused"
     rows = [[changes_text(each.set), _result(each, tuning), each.reason] for each in tuning.rejected]
-    return Table(title, ["changes", "gain", "why"], rows)
+    return Table(title, ["changes", "gain", "why"], rows, wrapping=["changes", "why"])
 
 
 def _trials_table(tuning: Tuning) -> Table:
@@ -78,7 +78,8 @@ def _trials_table(tuning: Tuning) -> Table:
         for number, each in enumerate(tuning.trials, 1)
     ]
     note = "A trial's gain comes from a few requests, and allows for drift. Only a canary's is confirmed."
-    return Table("Every trial", ["trial", "changes", "gain", "KL", "memory", "outcome"], rows, [note])
+    columns = ["trial", "changes", "gain", "KL", "memory", "outcome"]
+    return Table("Every trial", columns, rows, [note], wrapping=["changes", "outcome"])
 
 
 def tuning_lines(run: Run, *, everything: bool = False) -> Iterator[str]:

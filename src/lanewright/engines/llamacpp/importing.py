@@ -5,8 +5,8 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator, Sequence
 
-from lanewright.engines.base import GivenFlags, ProposedKnobs
 from lanewright.engines.flags import is_number
+from lanewright.engines.knob import GivenFlags, ProposedKnobs
 from lanewright.engines.llamacpp.values import PER_SLOT, USUAL_CACHE_TYPE, method_of
 
 PROGRAM = r"(\S*/)?((ik[-_])?llama([.-]?cpp)?-server(-(?!start|run|wrap|launch)[\w-]+)?(\.exe)?|llama(\.exe)? server?)"

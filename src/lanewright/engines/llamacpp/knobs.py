@@ -8,9 +8,10 @@ from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, Field, TypeAdapter, WrapValidator
 
-from lanewright.engines import base, evidence
-from lanewright.engines.base import CommaList, Count, Knob, KnobContext, Layers, OffIsNone, table
+from lanewright.engines import evidence
+from lanewright.engines import knob as shared
 from lanewright.engines.flags import Option, last_number, mentions, without
+from lanewright.engines.knob import CommaList, Count, Knob, KnobContext, Layers, OffIsNone, table
 from lanewright.engines.llamacpp import readers
 from lanewright.engines.llamacpp.values import CACHE_TYPES, METHODS, USUAL_CACHE_TYPE, cache_halves, method_of
 from lanewright.engines.lora import IF_UNKNOWN
@@ -108,7 +109,7 @@ def _adapters(files: list[str], request: KnobContext) -> list[str]:
 
 
 KNOBS = table(
-    base.MaxContext(("-c --ctx-size",), readers.context, _context),
+    shared.MaxContext(("-c --ctx-size",), readers.context, _context),
     Knob(
         "max_sequences",
         Annotated[Count | Literal["auto"], WrapValidator(_count_or_auto)],
@@ -118,7 +119,7 @@ KNOBS = table(
         lambda slots, _: [] if slots == "auto" else ["--parallel", str(slots)],
         also_called="slots",
     ),
-    base.PrefixCaching(("--cache-prompt", "--no-cache-prompt"), evidence.prefix_caching, _prefix_caching),
+    shared.PrefixCaching(("--cache-prompt", "--no-cache-prompt"), evidence.prefix_caching, _prefix_caching),
     Knob(
         "host_cache_mib",
         Annotated[int, Field(ge=0, lt=1 << 31)],
@@ -144,7 +145,7 @@ KNOBS = table(
         readers.flash_attention,
         _flash_attention,
     ),
-    base.GpuLayers(("-ngl --gpu-layers --n-gpu-layers",), readers.gpu_layers),
+    shared.GpuLayers(("-ngl --gpu-layers --n-gpu-layers",), readers.gpu_layers),
     Knob(
         "cpu_expert_layers",
         Layers,
@@ -161,7 +162,7 @@ KNOBS = table(
         readers.tensor_split,
         lambda shares, _: ["--tensor-split", ",".join(f"{share:g}" for share in shares)],
     ),
-    base.MaxBatchTokens(("-b --batch-size",), readers.context_setting("n_batch")),
+    shared.MaxBatchTokens(("-b --batch-size",), readers.context_setting("n_batch")),
     Knob(
         "micro_batch_tokens",
         Tokens,
@@ -178,7 +179,7 @@ KNOBS = table(
         _speculation,
         choices=METHODS,
     ),
-    base.SpeculativeTokens(
+    shared.SpeculativeTokens(
         (
             *("--draft --draft-n --draft-max", "--spec-draft-n-max", "--spec-ngram-size-m", "--spec-ngram-mod-n-max"),
             *(f"--spec-ngram-{kind}-size-m" for kind in ("simple", "map-k", "map-k4v")),
@@ -187,7 +188,7 @@ KNOBS = table(
         _speculative_tokens,
         if_unknown="drafts did not reach this length, or the build does not log its drafts (7880 and later do)",
     ),
-    base.DraftModel(("-md --spec-draft-model --model-draft",), readers.draft_model),
+    shared.DraftModel(("-md --spec-draft-model --model-draft",), readers.draft_model),
     Knob(
         "idle_sleep_seconds",
         Annotated[int, Field(ge=1, le=31_536_000)],

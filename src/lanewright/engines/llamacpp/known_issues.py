@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from lanewright.engines.base import KnobContext
 from lanewright.engines.flags import last_number, last_value, mentions
+from lanewright.engines.knob import KnobContext
 from lanewright.engines.llamacpp.values import PER_SLOT, cache_halves
 from lanewright.models.facts import ModelFacts
 

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from lanewright.engines.base import Choices
 from lanewright.engines.flags import SupportedFlags
+from lanewright.engines.knob import Choices
 
 CONTEXT_PADDING = 256
 USUAL_SLOTS = 4  # which share one cache, when --parallel is left to the engine

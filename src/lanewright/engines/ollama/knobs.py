@@ -7,8 +7,8 @@ from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, Field
 
-from lanewright.engines import base
-from lanewright.engines.base import Count, Knob, Lower, table
+from lanewright.engines import knob as shared
+from lanewright.engines.knob import Count, Knob, Lower, table
 from lanewright.engines.ollama import readers
 from lanewright.engines.ollama.modelfile import typed_parameters
 from lanewright.lane import Lane, Tokens
@@ -26,7 +26,7 @@ def _without_own_knob(parameters: dict[str, Any]) -> dict[str, Any]:
 
 
 KNOBS: dict[str, Knob] = table(
-    base.MaxContext(("OLLAMA_CONTEXT_LENGTH",), readers.context, via="variable"),
+    shared.MaxContext(("OLLAMA_CONTEXT_LENGTH",), readers.context, via="variable"),
     _Variable(
         "max_sequences", Count, "Requests served at once.", ("OLLAMA_NUM_PARALLEL",), readers.slots, also_called="slots"
     ),
@@ -39,7 +39,7 @@ KNOBS: dict[str, Knob] = table(
         trades=True,
     ),
     _Variable("flash_attention", bool, "Use flash attention.", ("OLLAMA_FLASH_ATTENTION",), readers.flash_attention),
-    base.GpuLayers(("num_gpu",), readers.gpu_layers, via="parameter"),
+    shared.GpuLayers(("num_gpu",), readers.gpu_layers, via="parameter"),
     _Parameter("micro_batch_tokens", Tokens, "Tokens in one pass through the model.", ("num_batch",), readers.batch),
     _Parameter("threads", Annotated[int, Field(ge=1, le=512)], "CPU threads.", ("num_thread",), readers.threads),
     _Parameter(

@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterator
 from decimal import Decimal
 
-from lanewright.engines.base import GivenFlags, ProposedKnobs
+from lanewright.engines.knob import GivenFlags, ProposedKnobs
 from lanewright.engines.sglang.knobs import KNOBS, NO_RADIX_CACHE
 
 PROGRAM = r"(\S*/)?(sglang serve|python[\d.]*( -u)? -m sglang\.launch_server)"

@@ -8,9 +8,9 @@ from typing import Annotated, Any
 
 from pydantic import AfterValidator, Field
 
-from lanewright.engines import base
-from lanewright.engines.base import Choices, Count, Knob, KnobContext, OffIsNone, SmallCount, table
+from lanewright.engines import knob as shared
 from lanewright.engines.flags import mentions, without
+from lanewright.engines.knob import Choices, Count, Knob, KnobContext, OffIsNone, SmallCount, table
 from lanewright.engines.sglang import readers
 from lanewright.lane import Lane, Tokens
 from lanewright.models.facts import ModelFacts
@@ -69,7 +69,7 @@ def _chosen(name: str, summary: str, choices: Choices, read: Any, **more: Any) -
 
 
 KNOBS = table(
-    base.MaxContext(("--context-len --context-length",), readers.context, if_unknown=_SERVER_INFO),
+    shared.MaxContext(("--context-len --context-length",), readers.context, if_unknown=_SERVER_INFO),
     Knob(
         "max_sequences",
         Count,
@@ -78,10 +78,10 @@ KNOBS = table(
         readers.sequences,
         if_unknown=_SERVER_INFO,
     ),
-    base.MaxBatchTokens(
+    shared.MaxBatchTokens(
         ("--chunked-prefill --chunked-prefill-size",), readers.shown("chunked_prefill_size"), if_unknown=_SERVER_INFO
     ),
-    base.PrefixCaching(
+    shared.PrefixCaching(
         (NO_RADIX_CACHE,),
         readers.prefix_caching,
         lambda on, _: [] if on else [NO_RADIX_CACHE],
@@ -101,7 +101,7 @@ KNOBS = table(
         if_unknown="the engine's /generate and /server_info must answer",
         choices=METHODS,
     ),
-    base.SpeculativeTokens(
+    shared.SpeculativeTokens(
         ("--speculative-num-draft-tokens",),
         readers.if_drafting("speculative_num_draft_tokens"),
         if_unknown=_SERVER_INFO,
@@ -122,7 +122,7 @@ KNOBS = table(
         readers.if_drafting("speculative_eagle_topk"),
         part_of="speculation",
     ),
-    base.DraftModel(
+    shared.DraftModel(
         ("--speculative-draft-model --speculative-draft-model-path",),
         readers.if_drafting("speculative_draft_model_path"),
         if_unknown=_SERVER_INFO,

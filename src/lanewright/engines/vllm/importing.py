@@ -7,7 +7,7 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-from lanewright.engines.base import GivenFlags, ProposedKnobs
+from lanewright.engines.knob import GivenFlags, ProposedKnobs
 from lanewright.engines.vllm.values import SPECULATION_KEYS
 
 _MODULES = r"openai\.api_server|launchers\.api_server\.entry|cli\.main serve"

@@ -10,9 +10,9 @@ from typing import Annotated, Any
 
 from pydantic import AfterValidator, BeforeValidator, ByteSize, Field, JsonValue, WithJsonSchema
 
-from lanewright.engines import base
-from lanewright.engines.base import CommaList, Count, Emitter, Knob, KnobContext, OffIsNone, SmallCount, table
+from lanewright.engines import knob as shared
 from lanewright.engines.flags import Option, mentions, with_json_keys, without
+from lanewright.engines.knob import CommaList, Count, Emitter, Knob, KnobContext, OffIsNone, SmallCount, table
 from lanewright.engines.lora import IF_UNKNOWN
 from lanewright.engines.vllm import hybrid, readers
 from lanewright.engines.vllm.attention import attention_backend
@@ -96,7 +96,7 @@ def _adapters(adapters: dict[str, str], request: KnobContext) -> list[str]:
 
 
 KNOBS = table(
-    base.MaxContext(("--max-model-len",), readers.context),
+    shared.MaxContext(("--max-model-len",), readers.context),
     Knob(
         "max_sequences",
         Count,
@@ -105,12 +105,12 @@ KNOBS = table(
         readers.sequences,
         if_unknown=_FILL_SLOTS,
     ),
-    base.MaxBatchTokens(
+    shared.MaxBatchTokens(
         ("--max-num-batched-tokens",),
         readers.batch_tokens,
         if_unknown="the engine logs it only with chunked prefill on; otherwise set VLLM_SERVER_DEV_MODE=1 in env",
     ),
-    base.PrefixCaching(
+    shared.PrefixCaching(
         _switch_flags("prefix-caching"),
         readers.prefix_caching,
         _switch("prefix-caching"),
@@ -154,7 +154,7 @@ KNOBS = table(
         if_unknown="the engine's /metrics page must be readable",
         choices=METHODS,
     ),
-    base.SpeculativeTokens(_SPECULATION, readers.speculative_tokens, _speculation),
+    shared.SpeculativeTokens(_SPECULATION, readers.speculative_tokens, _speculation),
     Knob(
         "lookup_window",
         SmallCount,
@@ -165,7 +165,7 @@ KNOBS = table(
         if_unknown=_DEV_MODE,
         part_of="speculation",
     ),
-    base.DraftModel(_SPECULATION, readers.draft_model, _speculation),
+    shared.DraftModel(_SPECULATION, readers.draft_model, _speculation),
     Knob(
         "speculative_options",
         Annotated[dict[Text, JsonValue], AfterValidator(_other_keys), WithJsonSchema({"type": "object"})],

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterator
 from difflib import get_close_matches
 
-from lanewright.engines.base import KnobContext
 from lanewright.engines.flags import last_value, mentions
+from lanewright.engines.knob import KnobContext
 from lanewright.engines.vllm.values import COMMON_BACKENDS
 from lanewright.models.facts import ModelFacts
 

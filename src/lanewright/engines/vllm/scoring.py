@@ -5,7 +5,8 @@ from __future__ import annotations
 import heapq
 from typing import Any
 
-from lanewright.client import Client, Token
+from lanewright.client import Client
+from lanewright.completion import Token
 from lanewright.engines.distribution import TOP_TOKENS, ScoredToken
 from lanewright.engines.tokenizer_routes import tokenize
 

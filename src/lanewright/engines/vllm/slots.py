@@ -5,7 +5,8 @@ from __future__ import annotations
 import asyncio
 from dataclasses import dataclass
 
-from lanewright.client import Client, Completion, RefusedError
+from lanewright.client import Client, RefusedError
+from lanewright.completion import Completion
 from lanewright.engines.metrics import read_metrics
 
 RUNNING, WAITING = "vllm:num_requests_running", "vllm:num_requests_waiting"

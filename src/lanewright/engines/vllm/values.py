@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 
-from lanewright.engines.base import Choices
+from lanewright.engines.knob import Choices
 
 CACHE_TYPES = Choices(
     "--kv-cache-dtype",

@@ -10,7 +10,8 @@ import msgspec
 
 from lanewright.checks.tools.faults import fault_of, wanted_json
 from lanewright.checks.tools.routes import ROUTES
-from lanewright.client import CHAT, COMPLETIONS, Completion, GarbledError, completion_of, expected_form
+from lanewright.client import CHAT, COMPLETIONS, GarbledError, expected_form
+from lanewright.completion import Completion, completion_of
 from lanewright.production.gateway.taps import Observation
 
 _READERS = {route.path: route.read for route in ROUTES if route.read}

@@ -19,6 +19,7 @@ from lanewright.progress import Progress
 from lanewright.store.runs import Record
 from lanewright.store.traffic import store
 from lanewright.store.traffic.store import Entry
+from lanewright.tasks import in_background
 from lanewright.workloads.logs.plain import FORMAT_VERSION
 from lanewright.workloads.recording import recorded_lanes, require_recording
 
@@ -48,11 +49,8 @@ async def expiring() -> AsyncIterator[None]:
             await asyncio.to_thread(expire)
             await asyncio.sleep(_EXPIRY_SECONDS)
 
-    task = asyncio.create_task(again_and_again())
-    try:
+    with in_background(again_and_again()):
         yield
-    finally:
-        task.cancel()
 
 
 def totals() -> dict[str, Record]:

@@ -19,8 +19,8 @@ from lanewright.config.document import read_document
 from lanewright.config.flags import is_flag_change
 from lanewright.config.knobs import Flags, take_knobs
 from lanewright.config.load import lane_of
-from lanewright.engines.base import KnobContext
 from lanewright.engines.flags import mentions, options
+from lanewright.engines.knob import KnobContext
 from lanewright.engines.serving_traits import Footprint
 from lanewright.engines.tuning import Situation
 from lanewright.errors import LanewrightError

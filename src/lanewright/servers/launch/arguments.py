@@ -7,8 +7,9 @@ from collections.abc import Iterator, Mapping
 from difflib import get_close_matches
 from typing import Any
 
-from lanewright.engines.base import Build, Choices, Engine, Knob, KnobContext
+from lanewright.engines.base import Build, Engine
 from lanewright.engines.flags import mentions, options, with_json_keys
+from lanewright.engines.knob import Choices, Knob, KnobContext
 from lanewright.errors import LanewrightError
 from lanewright.lane import Lane
 

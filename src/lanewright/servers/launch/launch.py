@@ -9,8 +9,9 @@ from functools import cached_property
 from typing import Any
 
 from lanewright.config.document import read_bytes
-from lanewright.engines.base import Build, Engine, KnobContext
+from lanewright.engines.base import Build, Engine
 from lanewright.engines.flags import last_value, mentions, options
+from lanewright.engines.knob import KnobContext
 from lanewright.lane import Lane
 from lanewright.models.resolve import Model
 from lanewright.redact import Redactor, inherited_env, masked_env, secrets_in
