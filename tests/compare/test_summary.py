@@ -81,6 +81,19 @@ def test_a_slowdown_that_was_not_judged_is_in_the_answer_and_is_not_called_withi
     assert speed.notes[0].startswith("not judged: prefill 100 → 62 tokens/s (+61% in time), TTFT")
 
 
+def test_times_that_could_not_be_judged_are_given_once_and_so_is_the_reason():
+    why = "the hardware differs from the snapshot's, so times are only shown"
+    checks = [
+        replace(loss(name, "skipped", slower), summary=f"unknown: {why}: time {slower:+.0%}")
+        for name, slower in (("decode", 0.1), ("typical_turn", 0.2))
+    ]
+
+    speed = summarise(run_with().model_copy(update={"checks": checks})).parts[-1]
+
+    assert speed.text.startswith("not judged: decode") and "turn +20%" in speed.text
+    assert list(speed.notes) == [why]
+
+
 @pytest.mark.parametrize(
     ("verdict", "check", "fields", "answer"),
     [

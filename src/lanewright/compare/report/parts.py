@@ -238,6 +238,12 @@ def _measure_of(gain: Gain) -> str:
     return "decode" if gain.name == "decode_deep" else gain.name
 
 
+def _why_not_judged(check: Result) -> str:
+    """Return the check's reason, without the figures after it, which the row already shows."""
+    reason = check.summary.removeprefix(UNKNOWN)
+    return reason if check.estimate is None else reason.partition(": ")[0]
+
+
 def speed_row(run: Run) -> Row | None:
     shown, checks = [pace for pace in paces(run) if pace.is_headline or pace.is_slower], checks_of(run, "speed")
     groups: dict[str, list[str]] = {}
@@ -246,7 +252,7 @@ def speed_row(run: Run) -> Row | None:
             groups.setdefault(pace.standing, []).append(_pace_text(pace))
     lines = [f"{standing}: {', '.join(texts)}" for standing, texts in groups.items()]
     unmeasured = (check for check in checks if check.estimate is None or is_unknown(check))
-    lines += dict.fromkeys(check.summary.removeprefix(UNKNOWN) for check in unmeasured)
+    lines += dict.fromkeys(map(_why_not_judged, unmeasured))
     if not lines:
         return None
     verdicts = {check.verdict for check in checks}
