@@ -15,8 +15,8 @@ from lanewright.servers.proofs import Proof
 COMPARED = ("fidelity", "likelihood")  # one is judged, and the other skipped
 # Their figures are only in their summaries.
 _QUOTED = ("embeddings", "ranking", "workload_replies", "workload_calls", "workload_expected", "workload_fidelity")
-# By name, since a stored run holds nothing else. Any other check is about serving.
 _AGAINST_MARGIN = {"fail": "past", "inconclusive": "may be past", "pass": "within"}
+# By name, since a stored run holds nothing else. Any other check is about serving.
 _PARTS = {
     "settings": ("boot", "proofs", "placement", "model"),
     "quality": (*COMPARED, *_QUOTED, "deep_fidelity", "recall", "sampling", "quality"),
